@@ -1,0 +1,110 @@
+// Package backend is the interface between the engine and a source of topics.
+// It is shaped like Kafka: only encoded batches cross it, offsets may have gaps,
+// and a partition's start moves. Errors carry a fault.Kind.
+//
+// All is safe for concurrent use except a Scanner. The engine checks names,
+// partition numbers and records, and refuses changes to a read-only source,
+// before it calls.
+package backend
+
+import (
+	"context"
+	"io/fs"
+	"time"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/settings"
+)
+
+// Source is a data folder, a broker's folder or a cluster.
+type Source interface {
+	Traits() Traits
+	// Topics returns the names of the listed topics, sorted.
+	Topics(ctx context.Context) ([]string, error)
+	// Topic returns the same value for as long as the topic lives, or fault.NotFound.
+	Topic(ctx context.Context, name string) (Topic, error)
+	CreateTopic(ctx context.Context, name string, access Access) error
+	DeleteTopic(ctx context.Context, name string) error
+	// Close makes all that was written durable, and wakes every watcher.
+	Close() error
+}
+
+// Traits says what a source can do.
+type Traits struct {
+	ReadOnly bool
+	// CostlySizes says that opening a Range may scan or download, so that stat by
+	// path makes do with Partition.EstimateBytes.
+	CostlySizes bool
+	// SegmentFiles says that partitions have files on this machine.
+	SegmentFiles bool
+	// UnknownPolicy says that topics' settings are not known, so any may be compacted.
+	UnknownPolicy bool
+	// Folder is where the data lies, if on this machine.
+	Folder string
+}
+
+// Access is a topic's owner, group and permission bits.
+type Access struct {
+	UID, GID uint32
+	Mode     fs.FileMode
+}
+
+// Info is what is known of a topic without asking a disk or a broker.
+type Info struct {
+	Name string
+	// ID differs between a topic and a later one of the same name.
+	ID         [16]byte
+	Partitions int
+	Access     Access
+	Created    time.Time
+	Settings   *settings.Topic
+	// Deleted says that the topic is gone. Every call then fails with fault.Stale.
+	Deleted bool
+}
+
+// Topic is a set of partitions with their settings and groups.
+type Topic interface {
+	Info() Info
+	Partition(number int) Partition
+	// Append stores each write's batches and fills in its outcome. Once it has
+	// stored or sent anything, it reports no error of the context's.
+	Append(ctx context.Context, writes []Write)
+	// Grow raises the number of partitions to count.
+	Grow(ctx context.Context, count int) error
+	SetAccess(ctx context.Context, access Access) error
+	// Config lists every effective setting, partitions and replication.factor among them.
+	Config(ctx context.Context) ([]settings.Entry, error)
+	// Configure durably sets one key but "partitions", from a value as the user
+	// typed it. An empty value inherits again.
+	Configure(ctx context.Context, key, value string) error
+	Groups
+}
+
+// Write is some batches for one partition, and what became of them.
+type Write struct {
+	Partition int
+	// Batches has no gaps. The source may change its bytes, and may not keep them.
+	Batches *batch.Set
+
+	// Stored records, the first ones, got the offsets from FirstOffset on.
+	FirstOffset int64
+	Stored      int
+	// Err may stand beside a full count, if the records are stored but not synced.
+	Err error
+}
+
+// Groups keeps a topic's consumer groups. An offset is the next one to be read.
+// An unknown group is fault.NotFound.
+type Groups interface {
+	// GroupNames returns the names, sorted.
+	GroupNames(ctx context.Context) ([]string, error)
+	// CreateGroup takes an offset for each partition.
+	CreateGroup(ctx context.Context, name string, offsets []int64) error
+	DeleteGroup(ctx context.Context, name string) error
+	// GroupOffsets returns an offset for each partition: 0 where none is stored.
+	GroupOffsets(ctx context.Context, name string) ([]int64, error)
+	// SetGroupOffsets stores offsets by partition, as safely as Append stores records.
+	SetGroupOffsets(ctx context.Context, name string, offsets map[int]int64) error
+	// SyncGroup makes the group's offsets durable.
+	SyncGroup(ctx context.Context, name string) error
+}

@@ -1,0 +1,110 @@
+package backend
+
+import (
+	"context"
+	"io/fs"
+	"math"
+	"os"
+
+	"topicfs/internal/batch"
+)
+
+// NoEnd is the end of a range that grows.
+const NoEnd = math.MaxInt64
+
+// Partition is one ordered log. Readers see neither control batches nor aborted
+// ones, and nothing at or above the stable offset.
+type Partition interface {
+	// Bounds returns the first retained offset and the stable offset.
+	Bounds(ctx context.Context) (start, stable int64, err error)
+	Status(ctx context.Context) (Status, error)
+	// OffsetForTime returns the offset of the first retained record with a timestamp
+	// at or after the given one. If there is none, it returns the stable offset and false.
+	OffsetForTime(ctx context.Context, timestamp int64) (offset int64, found bool, err error)
+
+	// OpenRange pins the offsets [from, to), clipped to what is retained, as measured
+	// text. It or a later call may fail with fault.Unseekable; Stream still works then.
+	OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (Range, error)
+	// EstimateBytes guesses the size of a range without reading records.
+	// It is 0 only if the range is empty.
+	EstimateBytes(ctx context.Context, from, to int64) (int64, error)
+	// Stream reads on from an offset, clipped to what is retained, without sizes. It
+	// passes over what compaction dropped, and fails with fault.Stale where retention
+	// overtook it. After an io.EOF it sends on wake, if that is not nil, as Watch does.
+	Stream(ctx context.Context, from int64, wake chan<- struct{}) (Scanner, error)
+	// Watch sends on wake, without blocking, when records arrive, the topic is
+	// deleted or the source closes. Give wake room for one.
+	Watch(wake chan<- struct{}) (stop func())
+
+	// Writable reports whether an append stands a chance. It is cheap.
+	Writable() bool
+	// Sync makes all acknowledged records durable.
+	Sync(ctx context.Context) error
+	Roll(ctx context.Context) error
+	// Clean runs retention and compaction now, whatever the dirty ratio.
+	Clean(ctx context.Context) error
+	DeleteBefore(ctx context.Context, offset int64) error
+
+	// SegmentFiles lists the partition's .log, .index and .timeindex files.
+	SegmentFiles(ctx context.Context) ([]fs.FileInfo, error)
+	// OpenSegmentFile opens one of them for reading, or fails with fault.NotFound.
+	OpenSegmentFile(ctx context.Context, name string) (*os.File, error)
+}
+
+// Status describes a partition.
+type Status struct {
+	StartOffset, EndOffset, StableOffset int64
+	// Segments and Bytes are -1 where unknown.
+	Segments int
+	Bytes    int64
+	// FirstTimestamp is the first retained record's, and LastTimestamp the largest.
+	// They are batch.NoTimestamp where there is none.
+	FirstTimestamp, LastTimestamp int64
+	// Replication is nil unless on a cluster.
+	Replication *Replication
+}
+
+// Replication says which brokers hold a partition.
+type Replication struct {
+	Leader        int32
+	Replicas, ISR []int32
+}
+
+// Range is some of a partition's records as text whose byte positions never
+// shift, whatever is cleaned later. Position 0 is the start of its first record.
+//
+// A stretch that was damaged or unlinked before it could be measured counts as
+// one byte, so that a reader who gets there meets its error and never skips it.
+type Range interface {
+	// Start is the first offset in the range.
+	Start() int64
+	// Grow takes in the records that have arrived, and returns the offset after them
+	// and the size of the whole. The other methods know only what it has taken in.
+	Grow(ctx context.Context) (end, size int64, err error)
+	// Current reports whether no cleaning has changed the log since the range was opened.
+	Current() bool
+	// RecordAt returns the offset and the position of the record whose text holds
+	// the byte at position, which must be below the size.
+	RecordAt(ctx context.Context, position int64) (offset, start int64, err error)
+	// PositionOf returns the size of the records whose offsets are below offset.
+	PositionOf(ctx context.Context, offset int64) (int64, error)
+	// OffsetForTime returns the offset of the first record in [from, to) with a
+	// timestamp at or after the given one, or else to.
+	OffsetForTime(ctx context.Context, from, to, timestamp int64) (int64, error)
+	// TimestampBound returns a timestamp that no record in the range exceeds. It is cheap.
+	TimestampBound() int64
+	// Scan reads on from an offset. Bytes that were unlinked give fault.Stale.
+	Scan(from int64) Scanner
+	Close()
+}
+
+// Scanner yields verified batches in order. The first and the last may also hold
+// records outside the offsets asked for, which the caller passes over.
+type Scanner interface {
+	// Next returns the next batch that starts below end; it lasts until the next call.
+	// It returns io.EOF if there is none so far, and may be called again after any
+	// error. It waits for a disk or a broker, but never for records to be written.
+	Next(ctx context.Context, end int64) (batch.Batch, error)
+	// Close gives back the scanner's buffer. An idle one at io.EOF holds none.
+	Close()
+}

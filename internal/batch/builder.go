@@ -1,0 +1,258 @@
+package batch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+)
+
+// Shape says how a Builder cuts and compresses batches.
+type Shape struct {
+	Codec Codec
+	// TargetBytes is the uncompressed size that only a batch of one record exceeds.
+	TargetBytes int
+	// LimitBytes is the size that compression may not push a batch over.
+	LimitBytes int
+}
+
+// ShapeFor returns the shape for a topic's compression.type and size limits.
+func ShapeFor(compression string, maxMessageBytes, segmentBytes int64) Shape {
+	// A plain batch stays in the processor's cache from encoding to checksum, and
+	// costs a lookup little. A codec needs more to find repeats in.
+	const plainTarget, compressedTarget = 16 << 10, 128 << 10
+	shape := Shape{Codec: codecNamed(compression), LimitBytes: int(maxMessageBytes)}
+	target := int64(plainTarget)
+	if shape.Codec != Uncompressed {
+		target = compressedTarget
+	}
+	shape.TargetBytes = int(min(target, maxMessageBytes, segmentBytes))
+	return shape
+}
+
+// Builder encodes records into batches that cover a run of offsets with no hole
+// between them. It reuses its buffers. Call Reset first.
+type Builder struct {
+	shape   Shape
+	stamp   Stamp
+	set     Set
+	scratch []byte
+	base    int64 // the first offset that no finished batch covers
+	next    int64 // the next record's offset
+	open    openBatch
+}
+
+// openBatch is the batch at the end of the set, while its count is above zero.
+type openBatch struct {
+	start, count                int
+	baseTimestamp, maxTimestamp int64
+	lineBytes                   int64
+}
+
+// Reset drops all records, and gives the next one the offset first.
+func (b *Builder) Reset(shape Shape, first int64) {
+	*b = Builder{
+		shape:   shape,
+		set:     Set{Data: b.set.Data[:0], LineBytes: b.set.LineBytes[:0]},
+		scratch: b.scratch,
+		base:    first,
+		next:    first,
+	}
+}
+
+// Len is the number of bytes encoded since Reset.
+func (b *Builder) Len() int { return len(b.set.Data) }
+
+// Cap is the size of the buffer that the builder keeps.
+func (b *Builder) Cap() int { return cap(b.set.Data) }
+
+// NextOffset is the offset that the next record gets.
+func (b *Builder) NextOffset() int64 { return b.next }
+
+// SkipTo leaves the offsets below offset without records, as compaction does.
+// A batch covers at most 2^31 offsets; keeping to one segment ensures that.
+func (b *Builder) SkipTo(offset int64) { b.next = max(b.next, offset) }
+
+// SetStamp sets the stamp of the records that follow.
+func (b *Builder) SetStamp(stamp Stamp) {
+	if stamp != b.stamp {
+		b.cut()
+		b.stamp = stamp
+	}
+}
+
+// Add appends a record at the next offset, whatever rec.Offset says.
+func (b *Builder) Add(rec *Record) {
+	const mostFraming = 1 + binary.MaxVarintLen64 + 2*binary.MaxVarintLen32
+	payload := rec.payloadBytes()
+	b.makeRoom(payload+mostFraming, rec.Timestamp)
+	timestampDelta, offsetDelta := rec.Timestamp-b.open.baseTimestamp, b.next-b.base
+
+	data := binary.AppendVarint(b.set.Data, int64(1+varintBytes(timestampDelta)+varintBytes(offsetDelta)+payload))
+	data = append(data, 0)
+	data = binary.AppendVarint(data, timestampDelta)
+	data = binary.AppendVarint(data, offsetDelta)
+	data = appendField(data, rec.Key)
+	data = appendField(data, rec.Value)
+	data = binary.AppendVarint(data, int64(rec.Headers.count))
+	b.set.Data = append(data, rec.Headers.encoded...)
+
+	b.open.maxTimestamp = max(b.open.maxTimestamp, rec.Timestamp)
+	b.open.lineBytes += int64(len(rec.Value)) + 1
+	b.open.count++
+	b.next++
+}
+
+// AddLines appends a record without a key for each line of text that ends in a
+// newline, and returns the bytes used. It stops at a line longer than longest.
+func (b *Builder) AddLines(text []byte, timestamp int64, longest int) int {
+	rec := Record{Timestamp: timestamp}
+	used := 0
+	for {
+		n := bytes.IndexByte(text[used:], '\n')
+		if n < 0 || n > longest {
+			return used
+		}
+		rec.Value = text[used : used+n]
+		b.Add(&rec)
+		used += n + 1
+		if b.open.baseTimestamp == timestamp {
+			used += b.fillWithLines(text[used:], longest)
+		}
+	}
+}
+
+// fillWithLines is the hot loop of a bulk append: Add, cut down to short lines
+// that fit in the open batch and share its base timestamp.
+func (b *Builder) fillWithLines(text []byte, longest int) int {
+	const (
+		mostFraming = 10      // with each of the three numbers in two bytes
+		twoBytes    = 1 << 13 // the numbers that fit there
+	)
+	longest = min(longest, twoBytes-mostFraming)
+	at := len(b.set.Data)
+	end := max(at, b.open.start+b.shape.TargetBytes)
+	data := slices.Grow(b.set.Data, min(end-at, (len(text)+1)*mostFraming))
+	data = data[:min(end, cap(data))]
+
+	delta, used := int(b.next-b.base), 0
+	for ; delta < twoBytes; delta++ {
+		n := bytes.IndexByte(text[used:], '\n')
+		if uint(n) > uint(longest) || at+n+mostFraming > len(data) {
+			break
+		}
+		// Attributes, timestamp delta, null key and header count take a byte each.
+		at = putShort(data, at, 4+shortBytes(delta)+shortBytes(n)+n)
+		data[at], data[at+1] = 0, 0
+		at = putShort(data, at+2, delta)
+		data[at] = 1
+		at = putShort(data, at+1, n)
+		at += copy(data[at:], text[used:used+n])
+		data[at] = 0
+		at++
+		used += n + 1
+	}
+	added := b.base + int64(delta) - b.next
+	b.set.Data = data[:at]
+	b.next += added
+	b.open.count += int(added)
+	b.open.lineBytes += int64(used)
+	return used
+}
+
+func shortBytes(v int) int {
+	if v < 64 {
+		return 1
+	}
+	return 2
+}
+
+// putShort encodes a varint that is at least 0 and below 2^13.
+func putShort(data []byte, at, v int) int {
+	if v < 64 {
+		data[at] = byte(v << 1)
+		return at + 1
+	}
+	data[at], data[at+1] = byte(v<<1)|0x80, byte(v>>6)
+	return at + 2
+}
+
+// makeRoom leaves a batch open that can take a record of this size and timestamp.
+func (b *Builder) makeRoom(size int, timestamp int64) {
+	if b.open.count > 0 {
+		fits := len(b.set.Data)-b.open.start+size <= b.shape.TargetBytes
+		if fits && (!b.stamp.AppendTime || timestamp == b.open.maxTimestamp) {
+			return
+		}
+		b.cut()
+	}
+	b.begin(timestamp)
+	if b.stamp.Horizon != 0 {
+		b.open.baseTimestamp = b.stamp.Horizon
+	}
+}
+
+func (b *Builder) begin(timestamp int64) {
+	b.open = openBatch{start: len(b.set.Data), baseTimestamp: timestamp, maxTimestamp: timestamp}
+	b.set.Data = append(b.set.Data, make([]byte, HeaderBytes)...)
+}
+
+// cut finishes the open batch, if there is one.
+func (b *Builder) cut() {
+	if b.open.count == 0 {
+		return
+	}
+	attributes := uint16(b.compress())
+	if b.stamp.AppendTime {
+		attributes |= appendTimeFlag
+	}
+	if b.stamp.Horizon != 0 {
+		attributes |= horizonFlag
+	}
+	b.writeHeader(attributes)
+}
+
+// compress compresses the open batch in place and returns the codec that it has.
+// Plain records are always valid, so they stand in whenever the codec cannot serve.
+func (b *Builder) compress() Codec {
+	if b.shape.Codec == Uncompressed {
+		return Uncompressed
+	}
+	recordsAt := b.open.start + HeaderBytes
+	packed, err := deflate(b.scratch[:0], b.set.Data[recordsAt:], b.shape.Codec)
+	b.scratch = packed
+	if err != nil || HeaderBytes+len(packed) > max(b.shape.LimitBytes, len(b.set.Data)-b.open.start) {
+		return Uncompressed
+	}
+	b.set.Data = append(b.set.Data[:recordsAt], packed...)
+	return b.shape.Codec
+}
+
+func (b *Builder) writeHeader(attributes uint16) {
+	out := Batch(b.set.Data[b.open.start:])
+	out.SetBaseOffset(b.base)
+	out.putInt32(lengthAt, int32(len(out)-leaderEpochAt))
+	out[magicAt] = magic
+	binary.BigEndian.PutUint16(out[attributesAt:], attributes)
+	out.putInt32(lastDeltaAt, int32(b.next-b.base-1))
+	out.putInt64(baseTimestampAt, b.open.baseTimestamp)
+	out.putInt64(maxTimestampAt, b.open.maxTimestamp)
+	out.putInt64(producerIDAt, -1)
+	out[producerEpochAt], out[producerEpochAt+1] = 0xff, 0xff
+	out.putInt32(baseSequenceAt, -1)
+	out.putInt32(countAt, int32(b.open.count))
+	binary.BigEndian.PutUint32(out[crcAt:], out.checksum())
+
+	b.set.LineBytes = append(b.set.LineBytes, b.open.lineBytes)
+	b.base, b.open = b.next, openBatch{}
+}
+
+// Finish returns batches that cover every offset since Reset, with an empty one
+// for skipped offsets that no other covers. They last until the next Reset.
+func (b *Builder) Finish() *Set {
+	b.cut()
+	if b.next > b.base {
+		b.begin(NoTimestamp)
+		b.writeHeader(0)
+	}
+	return &b.set
+}

@@ -1,0 +1,126 @@
+package batch
+
+import (
+	"encoding/binary"
+	"iter"
+	"math/bits"
+)
+
+// Record is one record. A nil key or value is null, which differs from empty.
+// The slices of a decoded record last until its Reader is reset.
+type Record struct {
+	Offset     int64
+	Timestamp  int64
+	Key, Value []byte
+	Headers    Headers
+}
+
+// Headers is a record's headers, kept encoded so that passing them on costs nothing.
+type Headers struct {
+	count   int
+	encoded []byte
+}
+
+// Len is the number of headers.
+func (h Headers) Len() int { return h.count }
+
+// Reset empties the headers and keeps their buffer. It is not for decoded ones.
+func (h *Headers) Reset() { *h = Headers{encoded: h.encoded[:0]} }
+
+// Add appends a header. A nil value is null; a name never is.
+func (h *Headers) Add(name, value []byte) {
+	h.encoded = append(binary.AppendVarint(h.encoded, int64(len(name))), name...)
+	h.encoded = appendField(h.encoded, value)
+	h.count++
+}
+
+// All yields each header's name and value, in order.
+func (h Headers) All() iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		at := 0
+		for range h.count {
+			var name, value []byte
+			name, at = field(h.encoded, at)
+			value, at = field(h.encoded, at)
+			if !yield(name, value) {
+				return
+			}
+		}
+	}
+}
+
+// wellFormed reports whether the bytes hold exactly the counted headers.
+func (h Headers) wellFormed() bool {
+	at := 0
+	for i := 0; i < h.count && at >= 0; i++ {
+		_, at = field(h.encoded, at)
+		_, at = field(h.encoded, at)
+	}
+	return h.count >= 0 && at == len(h.encoded)
+}
+
+// payloadBytes is the encoded size of all that follows the record's two deltas.
+func (r *Record) payloadBytes() int {
+	return fieldBytes(r.Key) + fieldBytes(r.Value) + varintBytes(int64(r.Headers.count)) + len(r.Headers.encoded)
+}
+
+// BatchBytes is the size of an uncompressed batch of this record alone, which is
+// what max.message.bytes limits.
+func (r *Record) BatchBytes() int {
+	body := len("atd") + r.payloadBytes() // attributes, and two deltas of zero
+	return HeaderBytes + varintBytes(int64(body)) + body
+}
+
+// Measure gives the size of records once rendered as text, so that a log can map
+// offsets to byte positions without knowing any format.
+type Measure struct {
+	// Name is part of a file's name. It changes whenever Size's answers do.
+	Name string
+	Size func(*Record) int64
+}
+
+// Lines measures records as their values, each followed by a newline.
+func Lines() Measure {
+	return Measure{Name: "lines1", Size: func(r *Record) int64 { return int64(len(r.Value)) + 1 }}
+}
+
+func zigzag(v int64) uint64 { return uint64(v<<1) ^ uint64(v>>63) }
+
+func varintBytes(v int64) int { return (bits.Len64(zigzag(v)|1) + 6) / 7 }
+
+func fieldBytes(b []byte) int { return varintBytes(int64(len(b))) + len(b) }
+
+func appendField(dst, b []byte) []byte {
+	if b == nil {
+		return binary.AppendVarint(dst, -1)
+	}
+	return append(binary.AppendVarint(dst, int64(len(b))), b...)
+}
+
+// varint decodes the number at b[at:] and returns where it ends. A failure gives
+// a negative position, which later calls pass on, so callers check only the last.
+func varint(b []byte, at int) (int64, int) {
+	var u uint64
+	for shift := uint(0); uint(at) < uint(len(b)) && shift < 64; shift += 7 {
+		c := b[at]
+		at++
+		u |= uint64(c&0x7f) << shift
+		if c < 0x80 {
+			return int64(u>>1) ^ -int64(u&1), at
+		}
+	}
+	return 0, -1
+}
+
+// field decodes a length and that many bytes, failing as varint does.
+func field(b []byte, at int) ([]byte, int) {
+	n, at := varint(b, at)
+	if at < 0 || n == -1 {
+		return nil, at
+	}
+	if uint64(n) > uint64(len(b)-at) {
+		return nil, -1
+	}
+	end := at + int(n)
+	return b[at:end:end], end
+}

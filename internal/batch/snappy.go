@@ -1,0 +1,67 @@
+package batch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+)
+
+// Kafka frames snappy as snappy-java does: this header, which ends in two version
+// numbers, and then blocks that each follow their length. Some clients write one
+// bare block instead.
+const (
+	snappyMagic  = "\x82SNAPPY\x00"
+	snappyHeader = snappyMagic + "\x00\x00\x00\x01\x00\x00\x00\x01"
+)
+
+func deflateSnappy(dst, src []byte) []byte {
+	const blockBytes = 32 << 10
+	dst = append(dst, snappyHeader...)
+	for plain := range slices.Chunk(src, blockBytes) {
+		dst = slices.Grow(dst, 4+s2.MaxEncodedLen(len(plain)))
+		block := s2.EncodeSnappy(dst[len(dst)+4:cap(dst)], plain)
+		dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(block))), block...)
+	}
+	return dst
+}
+
+func inflateSnappy(dst, src []byte) ([]byte, error) {
+	size := 0
+	err := eachSnappyBlock(src, func(block []byte) error {
+		n, err := s2.DecodedLen(block)
+		if size += n; size > MaxBytes {
+			return errInflatesTooFar
+		}
+		return err
+	})
+	if err != nil {
+		return dst, err
+	}
+	dst = slices.Grow(dst, size)
+	err = eachSnappyBlock(src, func(block []byte) error {
+		plain, err := s2.Decode(dst[len(dst):cap(dst)], block)
+		dst = dst[:len(dst)+len(plain)]
+		return err
+	})
+	return dst, err
+}
+
+func eachSnappyBlock(src []byte, visit func(block []byte) error) error {
+	if len(src) < len(snappyHeader) || !bytes.HasPrefix(src, []byte(snappyMagic)) {
+		return visit(src)
+	}
+	for src = src[len(snappyHeader):]; len(src) > 0; {
+		if len(src) < 4 || int64(binary.BigEndian.Uint32(src)) > int64(len(src)-4) {
+			return errors.New("a block is cut short")
+		}
+		end := 4 + int(binary.BigEndian.Uint32(src))
+		if err := visit(src[4:end]); err != nil {
+			return err
+		}
+		src = src[end:]
+	}
+	return nil
+}

@@ -1,0 +1,46 @@
+package disk
+
+import (
+	"bytes"
+	"fmt"
+	"hash/crc32"
+
+	"topicfs/internal/fault"
+)
+
+// A mirrored file holds its payload twice, each copy followed by a line with its
+// CRC-32C. It is for small files that cannot be derived again: damage to either
+// half loses nothing.
+const (
+	checksumLine      = "\ncrc32c %08x\n"
+	checksumLineBytes = len("\ncrc32c 01234567\n")
+)
+
+func withChecksum(payload []byte) []byte {
+	sum := crc32.Checksum(payload, crc32.MakeTable(crc32.Castagnoli))
+	return fmt.Appendf(bytes.Clone(payload), checksumLine, sum)
+}
+
+// WriteMirrored replaces a mirrored file, as WriteAtomic does.
+func WriteMirrored(fsys FS, path string, payload []byte) error {
+	return WriteAtomic(fsys, path, bytes.Repeat(withChecksum(payload), 2))
+}
+
+// ReadMirrored returns the payload of a mirrored file from either sound copy.
+func ReadMirrored(fsys FS, path string) ([]byte, error) {
+	content, err := ReadFile(fsys, path)
+	if err != nil {
+		return nil, err
+	}
+	middle := len(content) / 2
+	for _, half := range [][]byte{content[:middle], content[middle:]} {
+		if len(half) < checksumLineBytes {
+			continue
+		}
+		if payload := half[:len(half)-checksumLineBytes]; bytes.Equal(half, withChecksum(payload)) {
+			return payload, nil
+		}
+	}
+	return nil, fault.Damaged.Errorf("%s: both copies fail their checksums", path).
+		Remedy("unmount and run topicfs check --repair")
+}

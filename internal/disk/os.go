@@ -1,0 +1,132 @@
+package disk
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/edsrzf/mmap-go"
+	"golang.org/x/sys/unix"
+)
+
+// OS is the real filesystem.
+type OS struct{}
+
+// Open implements FS.
+func (OS) Open(path string, mode Mode) (File, error) {
+	flags := unix.O_RDONLY
+	switch mode {
+	case ReadOnly:
+	case ReadWrite:
+		flags = unix.O_RDWR
+	case Create:
+		flags = unix.O_RDWR | unix.O_CREAT | unix.O_TRUNC
+	}
+	file, err := open(path, flags)
+	if err != nil {
+		return nil, err
+	}
+	return osFile{file}, nil
+}
+
+// open is os.OpenFile without the five system calls that it spends on learning
+// that a regular file cannot be polled.
+func open(path string, flags int) (*os.File, error) {
+	for {
+		fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o600)
+		if err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
+}
+
+// Stat implements FS.
+func (OS) Stat(path string) (fs.FileInfo, error) { return os.Stat(path) }
+
+// ReadDir implements FS.
+func (OS) ReadDir(path string) ([]fs.DirEntry, error) { return os.ReadDir(path) }
+
+// Mkdir implements FS.
+func (OS) Mkdir(path string) error { return os.Mkdir(path, 0o700) }
+
+// Rename implements FS.
+func (OS) Rename(from, to string) error { return os.Rename(from, to) }
+
+// Remove implements FS.
+func (OS) Remove(path string) error { return os.Remove(path) }
+
+// SyncDir implements FS.
+func (OS) SyncDir(path string) error {
+	dir, err := open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Lock implements FS. The kernel drops the lock when its holder dies.
+func (OS) Lock(path string) (io.Closer, error) {
+	dir, err := open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return nil, errors.Join(&fs.PathError{Op: "lock", Path: path, Err: err}, dir.Close())
+	}
+	return dir, nil
+}
+
+// FreeBytes implements FS.
+func (OS) FreeBytes(path string) (int64, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return 0, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	return int64(stat.Bavail) * stat.Bsize, nil
+}
+
+type osFile struct{ *os.File }
+
+func (f osFile) Size() (int64, error) { return f.Seek(0, io.SeekEnd) }
+
+// Sync uses fdatasync, which covers the size but skips the times.
+func (f osFile) Sync() error {
+	return f.pathError("sync", unix.Fdatasync(int(f.Fd())))
+}
+
+func (f osFile) Allocate(offset, length int64) error {
+	return f.pathError("allocate", unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length))
+}
+
+func (f osFile) Map(size int) (Mapping, error) {
+	if size == 0 { // the kernel refuses to map nothing
+		return &osMapping{}, nil
+	}
+	region, err := mmap.MapRegion(f.File, size, mmap.RDONLY, 0, 0)
+	if err != nil {
+		return nil, f.pathError("map", err)
+	}
+	return &osMapping{region}, nil
+}
+
+func (f osFile) pathError(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: f.Name(), Err: err}
+}
+
+type osMapping struct{ region mmap.MMap }
+
+func (m *osMapping) Bytes() []byte { return m.region }
+
+func (m *osMapping) Close() error {
+	if m.region == nil {
+		return nil
+	}
+	return m.region.Unmap()
+}

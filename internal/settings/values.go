@@ -1,0 +1,41 @@
+// Package settings holds Kafka's settings as one table: their names, defaults,
+// precedence and the ways that people write them.
+package settings
+
+// Topic is a topic's effective settings. Once shared it never changes.
+// Times are milliseconds, and math.MaxInt64 where Kafka's default is "never".
+type Topic struct {
+	Delete, Compact bool // cleanup.policy
+
+	SegmentBytes       int64
+	SegmentMs          int64
+	SegmentJitterMs    int64
+	SegmentIndexBytes  int64
+	IndexIntervalBytes int64
+
+	RetentionMs       int64 // negative for no limit
+	RetentionBytes    int64 // negative for no limit
+	FileDeleteDelayMs int64
+
+	DeleteRetentionMs      int64
+	MinCleanableDirtyRatio float64
+	MinCompactionLagMs     int64
+	MaxCompactionLagMs     int64
+
+	FlushMessages int64
+	FlushMs       int64
+
+	MaxMessageBytes      int64
+	Compression          string // producer, uncompressed, gzip, snappy, lz4 or zstd
+	LogAppendTime        bool   // message.timestamp.type
+	TimestampBeforeMaxMs int64
+	TimestampAfterMaxMs  int64
+
+	Partitioner string // murmur2 or crc32
+}
+
+// Entry is one line of a listing of settings.
+type Entry struct {
+	Key, Value string
+	Set        bool // false if the value is inherited
+}
