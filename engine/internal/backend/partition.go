@@ -12,9 +12,23 @@ import (
 // NoEnd is the end of a range that grows.
 const NoEnd = math.MaxInt64
 
-// Partition is one ordered log. Readers see neither control batches nor aborted
-// ones, and nothing at or above the stable offset.
+// Partition is one ordered log.
 type Partition interface {
+	Reader
+
+	// Writable reports whether an append stands a chance. It is cheap.
+	Writable() bool
+	// Sync makes all acknowledged records durable.
+	Sync(ctx context.Context) error
+	Roll(ctx context.Context) error
+	// Clean runs retention and compaction now, whatever the dirty ratio.
+	Clean(ctx context.Context) error
+	DeleteBefore(ctx context.Context, offset int64) error
+}
+
+// Reader is the part of a partition that changes nothing. It shows neither control
+// batches nor aborted ones, and nothing at or above the stable offset.
+type Reader interface {
 	// Bounds returns the first retained offset and the stable offset.
 	Bounds(ctx context.Context) (start, stable int64, err error)
 	Status(ctx context.Context) (Status, error)
@@ -35,15 +49,6 @@ type Partition interface {
 	// Watch sends on wake, without blocking, when records arrive, the topic is
 	// deleted or the source closes. Give wake room for one.
 	Watch(wake chan<- struct{}) (stop func())
-
-	// Writable reports whether an append stands a chance. It is cheap.
-	Writable() bool
-	// Sync makes all acknowledged records durable.
-	Sync(ctx context.Context) error
-	Roll(ctx context.Context) error
-	// Clean runs retention and compaction now, whatever the dirty ratio.
-	Clean(ctx context.Context) error
-	DeleteBefore(ctx context.Context, offset int64) error
 
 	// SegmentFiles lists the partition's .log, .index and .timeindex files.
 	SegmentFiles(ctx context.Context) ([]fs.FileInfo, error)

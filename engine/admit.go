@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"time"
+
+	"topicfs/engine/internal/backend"
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+// admit checks a record against the topic's settings, and settles its timestamp.
+func (r *round) admit(rec *batch.Record) error {
+	if err := checkRecord(rec, &r.info); err != nil {
+		return err
+	}
+	s := r.info.Settings
+	if rec.Timestamp == batch.NoTimestamp || s.LogAppendTime {
+		rec.Timestamp = r.now
+		return nil
+	}
+	age := r.now - rec.Timestamp
+	switch {
+	case rec.Timestamp < 0:
+		return fault.Invalid.Errorf("the timestamp %d is before 1970", rec.Timestamp)
+	case age > s.TimestampBeforeMaxMs:
+		return fault.Invalid.Errorf("the timestamp %d is %d ms old, more than message.timestamp.before.max.ms (%d)",
+			rec.Timestamp, age, s.TimestampBeforeMaxMs).Remedy("raise it in %s/config", r.info.Name)
+	case -age > s.TimestampAfterMaxMs:
+		return fault.Invalid.Errorf("the timestamp %d is %d ms ahead, more than message.timestamp.after.max.ms (%d)",
+			rec.Timestamp, -age, s.TimestampAfterMaxMs).
+			Remedy("give timestamps in milliseconds, or raise it in %s/config", r.info.Name)
+	case s.Delete && s.RetentionMs >= 0 && age > s.RetentionMs:
+		r.expired++
+	}
+	return nil
+}
+
+func checkRecord(rec *batch.Record, info *backend.Info) error {
+	if limit := info.Settings.MaxMessageBytes; int64(rec.BatchBytes()) > limit {
+		return fault.TooLarge.Errorf("the record, with its framing, is over max.message.bytes (%d)", limit).
+			Remedy("raise max.message.bytes in %s/config", info.Name)
+	}
+	if info.Settings.Compact && rec.Key == nil {
+		return fault.Invalid.Errorf("%s is compacted, so every record needs a key", info.Name).
+			Remedy("write to append.kv, append.jsonl or keys/")
+	}
+	return nil
+}
+
+func errDeleted(info *backend.Info) error {
+	return fault.Stale.Errorf("the topic %s was deleted", info.Name)
+}
+
+// warnExpired speaks once a minute at most, so that a long replay leaves room for other errors.
+func (t *Topic) warnExpired(partition int, r *round) {
+	last := t.expiredWarned.Load()
+	if r.now-last < time.Minute.Milliseconds() || !t.expiredWarned.CompareAndSwap(last, r.now) {
+		return
+	}
+	t.warn(partition, fault.Invalid.Errorf(
+		"stored %d records whose timestamps are already past retention (retention.ms=%d), so they may be deleted soon",
+		r.expired, r.info.Settings.RetentionMs).Remedy("give timestamps in milliseconds, or raise retention.ms"))
+}

@@ -1,0 +1,152 @@
+// Package engine gives topics, routing, consumer groups and keys over any source:
+// a data folder, a broker's folder or a cluster.
+package engine
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"topicfs/engine/internal/backend"
+	"topicfs/internal/fault"
+)
+
+// What a source hands up unchanged.
+type (
+	// Traits says what a source can do.
+	Traits = backend.Traits
+	// Access is a topic's owner, group and mode.
+	Access = backend.Access
+	// Partition is one ordered log, for reading.
+	Partition = backend.Reader
+	// Status describes a partition.
+	Status = backend.Status
+	// Range is some of a partition's records as seekable text.
+	Range = backend.Range
+	// Scanner yields batches in order.
+	Scanner = backend.Scanner
+)
+
+// NoEnd is the end of a range that grows.
+const NoEnd = backend.NoEnd
+
+// Engine is an open source. It is safe for concurrent use.
+type Engine struct {
+	source backend.Source
+	log    *slog.Logger
+	now    func() time.Time
+
+	mu     sync.Mutex
+	topics map[string]*Topic
+}
+
+func newEngine(source backend.Source, log *slog.Logger, now func() time.Time) *Engine {
+	return &Engine{source: source, log: log, now: now, topics: map[string]*Topic{}}
+}
+
+// Traits says what the source can do.
+func (e *Engine) Traits() Traits { return e.source.Traits() }
+
+// Topics returns the names of the topics, sorted.
+func (e *Engine) Topics(ctx context.Context) ([]string, error) { return e.source.Topics(ctx) }
+
+// Topic finds a topic. It returns the same value for as long as the topic lives.
+func (e *Engine) Topic(ctx context.Context, name string) (*Topic, error) {
+	if checkName("topic", name) != nil {
+		return nil, fault.NotFound.Errorf("there is no topic %q", name)
+	}
+	found, err := e.source.Topic(ctx, name)
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	topic := e.topics[name]
+	if topic != nil && topic.Info().Deleted {
+		delete(e.topics, name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if topic == nil || topic.source != found {
+		topic = &Topic{engine: e, source: found}
+		topic.turn.Store(rand.Uint64() >> 1)
+		e.topics[name] = topic
+	}
+	return topic, nil
+}
+
+// CreateTopic makes a topic with the default number of partitions.
+func (e *Engine) CreateTopic(ctx context.Context, name string, access Access) error {
+	if err := errors.Join(e.checkWritable(), checkName("topic", name)); err != nil {
+		return err
+	}
+	if strings.ContainsAny(name, "._") {
+		if err := e.checkCollision(ctx, name); err != nil {
+			return err
+		}
+	}
+	return e.source.CreateTopic(ctx, name, access)
+}
+
+// checkCollision keeps Kafka's rule that no two names differ only in "." and "_",
+// so that any topic can later move to a broker.
+func (e *Engine) checkCollision(ctx context.Context, name string) error {
+	others, err := e.source.Topics(ctx)
+	if err != nil {
+		return err
+	}
+	folded := strings.ReplaceAll(name, ".", "_")
+	for _, other := range others {
+		if other != name && strings.ReplaceAll(other, ".", "_") == folded {
+			return fault.Invalid.Errorf("the topic name %q differs from %q only in '.' and '_'", name, other).
+				Remedy("choose another name")
+		}
+	}
+	return nil
+}
+
+// DeleteTopic deletes a topic with its records and groups.
+func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
+	if err := e.checkWritable(); err != nil {
+		return err
+	}
+	if _, err := e.Topic(ctx, name); err != nil {
+		return err
+	}
+	if err := e.source.DeleteTopic(ctx, name); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if topic := e.topics[name]; topic != nil && topic.Info().Deleted {
+		delete(e.topics, name)
+	}
+	return nil
+}
+
+// Close makes all that was written durable, and releases the source.
+func (e *Engine) Close() error { return e.source.Close() }
+
+func (e *Engine) checkWritable() error {
+	if e.source.Traits().ReadOnly {
+		return fault.ReadOnly.Errorf("the source is read-only")
+	}
+	return nil
+}
+
+// checkName applies Kafka's rules for a topic's name. They also keep a name from
+// reaching outside the data folder.
+func checkName(what, name string) error {
+	const longest = 249
+	illegal := func(r rune) bool {
+		return !(r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("._-", r))
+	}
+	if name == "" || name == "." || name == ".." || len(name) > longest || strings.ContainsFunc(name, illegal) {
+		return fault.Invalid.Errorf("%q cannot name a %s", name, what).
+			Remedy("use 1 to %d of a-z, A-Z, 0-9, '.', '_' and '-'", longest)
+	}
+	return nil
+}

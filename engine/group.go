@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+
+	"topicfs/internal/fault"
+)
+
+type groupPart struct {
+	group     string
+	partition int
+}
+
+// Position is where a group stands in a partition.
+type Position struct {
+	Partition int
+	// Next is the first offset not yet committed, never below the log's start.
+	Next int64
+	// End is the offset after the last readable record.
+	End int64
+}
+
+// Groups returns the names of the topic's groups, sorted.
+func (t *Topic) Groups(ctx context.Context) ([]string, error) { return t.source.GroupNames(ctx) }
+
+// CreateGroup makes a group at the earliest offsets.
+func (t *Topic) CreateGroup(ctx context.Context, name string) error {
+	if err := errors.Join(t.engine.checkWritable(), checkName("group", name)); err != nil {
+		return err
+	}
+	offsets := make([]int64, t.Info().Partitions)
+	for number := range offsets {
+		// A partition that cannot be read starts at 0, and does not hold up the others.
+		if start, _, err := t.source.Partition(number).Bounds(ctx); err == nil {
+			offsets[number] = start
+		} else if !errors.Is(err, fault.Damaged) {
+			return err
+		}
+	}
+	return t.source.CreateGroup(ctx, name, offsets)
+}
+
+// DeleteGroup removes a group. It deletes no record.
+func (t *Topic) DeleteGroup(ctx context.Context, name string) error {
+	if err := t.engine.checkWritable(); err != nil {
+		return err
+	}
+	t.groupsMu.Lock()
+	defer t.groupsMu.Unlock()
+	maps.DeleteFunc(t.missed, func(key groupPart, _ int64) bool { return key.group == name })
+	return t.source.DeleteGroup(ctx, name)
+}
+
+// SyncGroup makes a group's offsets durable.
+func (t *Topic) SyncGroup(ctx context.Context, name string) error {
+	if err := t.engine.checkWritable(); err != nil {
+		return err
+	}
+	return t.source.SyncGroup(ctx, name)
+}
+
+// Positions returns where a group stands in one partition, or in all.
+func (t *Topic) Positions(ctx context.Context, group string, partition int) ([]Position, error) {
+	offsets, err := t.source.GroupOffsets(ctx, group)
+	if err != nil {
+		return nil, err
+	}
+	var positions []Position
+	for number, next := range offsets {
+		if partition != AllPartitions && partition != number {
+			continue
+		}
+		start, end, err := t.source.Partition(number).Bounds(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if next < start {
+			t.warnMissed(groupPart{group, number}, next, start)
+		}
+		positions = append(positions, Position{Partition: number, Next: min(max(next, start), end), End: end})
+	}
+	return positions, nil
+}
+
+func (t *Topic) warnMissed(where groupPart, next, start int64) {
+	t.groupsMu.Lock()
+	defer t.groupsMu.Unlock()
+	if t.missed[where] == start {
+		return
+	}
+	if t.missed == nil {
+		t.missed = map[groupPart]int64{}
+	}
+	t.missed[where] = start
+	t.warn(where.partition, fault.Stale.Errorf(
+		"the group %s missed %d offsets: it stood at %d, and resumes at the log's start, %d", where.group, start-next, next, start).
+		Remedy("consume more often, or raise the topic's retention"))
+}
+
+// GroupUpdate gathers checked changes to a group's offsets, and stores them
+// together. It serves one goroutine.
+type GroupUpdate struct {
+	topic *Topic
+	group string
+	ends  map[int]int64
+	moves map[int]groupMove
+}
+
+type groupMove struct {
+	next   int64
+	rewind bool // whether next stands even if it is behind the group
+}
+
+// UpdateGroup starts a change to a group's offsets.
+func (t *Topic) UpdateGroup(name string) (*GroupUpdate, error) {
+	if err := t.engine.checkWritable(); err != nil {
+		return nil, err
+	}
+	return &GroupUpdate{topic: t, group: name, ends: map[int]int64{}, moves: map[int]groupMove{}}, nil
+}
+
+// Commit marks a record and all before it as handled. An earlier offset is ignored.
+func (u *GroupUpdate) Commit(ctx context.Context, partition int, offset int64) error {
+	if err := u.check(ctx, partition, offset, 1); err != nil {
+		return err
+	}
+	move := u.moves[partition]
+	move.next = max(move.next, offset+1)
+	u.moves[partition] = move
+	return nil
+}
+
+// MoveTo rewinds or skips, so that next is the offset to be read next.
+func (u *GroupUpdate) MoveTo(ctx context.Context, partition int, next int64) error {
+	if err := u.check(ctx, partition, next, 0); err != nil {
+		return err
+	}
+	u.moves[partition] = groupMove{next: next, rewind: true}
+	return nil
+}
+
+// check wants offset to lie at least margin below the partition's end.
+func (u *GroupUpdate) check(ctx context.Context, partition int, offset, margin int64) error {
+	if offset < 0 {
+		return fault.Invalid.Errorf("the offset %d is negative", offset)
+	}
+	if end, known := u.ends[partition]; known && offset <= end-margin {
+		return nil
+	}
+	if err := u.topic.checkPartition(partition, fault.Invalid); err != nil {
+		return err
+	}
+	_, end, err := u.topic.source.Partition(partition).Bounds(ctx)
+	if err != nil {
+		return err
+	}
+	u.ends[partition] = end
+	if offset > end-margin {
+		return fault.Invalid.Errorf("the offset %d is past the end of partition %d, whose next record gets %d", offset, partition, end)
+	}
+	return nil
+}
+
+// Store stores the changes gathered since the last call, and forgets them.
+func (u *GroupUpdate) Store(ctx context.Context) error {
+	if len(u.moves) == 0 {
+		return nil
+	}
+	defer clear(u.moves)
+	u.topic.groupsMu.Lock()
+	defer u.topic.groupsMu.Unlock()
+	stored, err := u.topic.source.GroupOffsets(ctx, u.group)
+	if err != nil {
+		return err
+	}
+	changed := map[int]int64{}
+	for partition, move := range u.moves {
+		if move.rewind || move.next > stored[partition] {
+			changed[partition] = move.next
+		}
+	}
+	if len(changed) == 0 {
+		return nil
+	}
+	return u.topic.source.SetGroupOffsets(ctx, u.group, changed)
+}

@@ -1,0 +1,165 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"topicfs/engine/internal/backend"
+	"topicfs/internal/fault"
+	"topicfs/internal/settings"
+)
+
+// AllPartitions stands for a partition's number where the whole topic is meant.
+const AllPartitions = -1
+
+// Topic is a set of partitions with their settings and groups.
+type Topic struct {
+	engine *Engine
+	source backend.Topic
+
+	turn          atomic.Uint64 // the round-robin counter
+	expiredWarned atomic.Int64  // when records past retention were last reported
+
+	groupsMu sync.Mutex          // makes a commit's read and write one step
+	missed   map[groupPart]int64 // the log start that each overtaken group was last told of
+}
+
+// Info returns what is known of the topic without asking a disk or a broker.
+func (t *Topic) Info() backend.Info { return t.source.Info() }
+
+// Partition returns a partition for reading.
+func (t *Topic) Partition(number int) (Partition, error) {
+	if err := t.checkPartition(number, fault.NotFound); err != nil {
+		return nil, err
+	}
+	return t.source.Partition(number), nil
+}
+
+func (t *Topic) checkPartition(number int, kind fault.Kind) error {
+	if info := t.Info(); number < 0 || number >= info.Partitions {
+		return kind.Errorf("%s has no partition %d: its last is %d", info.Name, number, info.Partitions-1)
+	}
+	return nil
+}
+
+// Grow raises the number of partitions to count.
+func (t *Topic) Grow(ctx context.Context, count int) error {
+	if err := t.engine.checkWritable(); err != nil {
+		return err
+	}
+	info := t.Info()
+	if count == info.Partitions {
+		return nil
+	}
+	if count < info.Partitions {
+		return fault.Invalid.Errorf("%s has %d partitions, and partitions are never removed", info.Name, info.Partitions)
+	}
+	if err := t.source.Grow(ctx, count); err != nil {
+		return err
+	}
+	if info.Settings.Compact && t.hasRecords(ctx, info.Partitions) {
+		t.warn(AllPartitions, fault.Invalid.Errorf(
+			"growing a compacted topic from %d to %d partitions moves keys, and their old values stay where they are",
+			info.Partitions, count).Remedy("read it through keys/, where the newest value wins, or replay it into a new topic"))
+	}
+	return nil
+}
+
+func (t *Topic) hasRecords(ctx context.Context, partitions int) bool {
+	for number := range partitions {
+		if start, end, err := t.source.Partition(number).Bounds(ctx); err == nil && end > start {
+			return true
+		}
+	}
+	return false
+}
+
+// SetAccess durably changes the topic's owner, group and mode.
+func (t *Topic) SetAccess(ctx context.Context, access Access) error {
+	if err := t.engine.checkWritable(); err != nil {
+		return err
+	}
+	return t.source.SetAccess(ctx, access)
+}
+
+// Config lists every effective setting.
+func (t *Topic) Config(ctx context.Context) ([]settings.Entry, error) { return t.source.Config(ctx) }
+
+// Configure durably sets one setting. An empty value inherits again.
+func (t *Topic) Configure(ctx context.Context, key, value string) error {
+	if err := t.engine.checkWritable(); err != nil {
+		return err
+	}
+	if key == "partitions" {
+		count, err := strconv.Atoi(value)
+		if err != nil {
+			return fault.Invalid.Errorf("partitions: %q is not a whole number", value)
+		}
+		return t.Grow(ctx, count)
+	}
+	if err := t.source.Configure(ctx, key, value); err != nil {
+		return err
+	}
+	now := t.Info().Settings
+	if (key == "retention.bytes" || key == "segment.bytes") && now.RetentionBytes >= 0 && now.RetentionBytes < now.SegmentBytes {
+		t.warn(AllPartitions, fault.Invalid.Errorf(
+			"retention.bytes (%d) is below segment.bytes (%d), and retention removes only whole segments",
+			now.RetentionBytes, now.SegmentBytes).Remedy("set segment.bytes to a fraction of retention.bytes"))
+	}
+	return nil
+}
+
+// Sync makes the acknowledged records of one partition, or of all, durable.
+func (t *Topic) Sync(ctx context.Context, partition int) error {
+	return t.control(partition, func(p backend.Partition) error { return p.Sync(ctx) })
+}
+
+// Roll starts a new segment in one partition, or in all.
+func (t *Topic) Roll(ctx context.Context, partition int) error {
+	return t.control(partition, func(p backend.Partition) error { return p.Roll(ctx) })
+}
+
+// Clean runs retention and compaction now, on one partition or on all.
+func (t *Topic) Clean(ctx context.Context, partition int) error {
+	return t.control(partition, func(p backend.Partition) error { return p.Clean(ctx) })
+}
+
+// DeleteBefore deletes a partition's records below an offset.
+func (t *Topic) DeleteBefore(ctx context.Context, partition int, offset int64) error {
+	if partition == AllPartitions {
+		return fault.Invalid.Errorf("delete-before needs a partition, since each has its own offsets").
+			Remedy("write it to a partition's ctl, such as %s/0/ctl", t.Info().Name)
+	}
+	return t.control(partition, func(p backend.Partition) error { return p.DeleteBefore(ctx, offset) })
+}
+
+// control acts on every partition meant, even after one fails, and returns the first error.
+func (t *Topic) control(partition int, act func(backend.Partition) error) error {
+	if err := t.engine.checkWritable(); err != nil {
+		return err
+	}
+	if partition != AllPartitions {
+		if err := t.checkPartition(partition, fault.NotFound); err != nil {
+			return err
+		}
+		return act(t.source.Partition(partition))
+	}
+	var first error
+	for number := range t.Info().Partitions {
+		if err := act(t.source.Partition(number)); first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+func (t *Topic) warn(partition int, err error) {
+	path := t.Info().Name
+	if partition != AllPartitions {
+		path = fmt.Sprintf("%s/%d", path, partition)
+	}
+	fault.Report(t.engine.log, path, err)
+}
