@@ -1,0 +1,58 @@
+package settings
+
+import (
+	"slices"
+	"strings"
+)
+
+// clientKeys are the settings of a cluster's client, as Java and librdkafka spell
+// them. All keys about security count too, listed or not.
+var clientKeys = []string{
+	"acks",
+	"bootstrap.servers",
+	"client.id",
+	"client.rack",
+	"connections.max.idle.ms",
+	"default.api.timeout.ms",
+	"delivery.timeout.ms",
+	"enable.ssl.certificate.verification",
+	"fetch.max.bytes",
+	"fetch.max.wait.ms",
+	"fetch.message.max.bytes",
+	"fetch.wait.max.ms",
+	"max.partition.fetch.bytes",
+	"message.timeout.ms",
+	"metadata.broker.list",
+	"metadata.max.age.ms",
+	"request.required.acks",
+	"request.timeout.ms",
+	"retry.backoff.ms",
+	"sasl.jaas.config",
+	"sasl.mechanism",
+	"sasl.password",
+	"sasl.username",
+	"security.protocol",
+	"socket.connection.setup.timeout.ms",
+	"socket.timeout.ms",
+	"ssl.ca.location",
+}
+
+func isClientKey(key string) bool { return isSecurityKey(key) || slices.Contains(clientKeys, key) }
+
+func isSecurityKey(key string) bool {
+	family, _, _ := strings.Cut(strings.TrimPrefix(key, "enable."), ".")
+	return plausibleKey.MatchString(key) && (family == "ssl" || family == "sasl" || family == "security")
+}
+
+// isSecret hides every security setting that is not known to be harmless, so that
+// a key we have never heard of cannot leak.
+func isSecret(key string) bool {
+	harmless := []string{"algorithm", "location", "mechanism", "mechanisms", "protocol", "protocols", "type", "username", "verification"}
+	return isSecurityKey(key) && !slices.Contains(harmless, key[strings.LastIndexByte(key, '.')+1:])
+}
+
+// isLiteral says whether a key is a credential that only librdkafka has. Its files
+// know no escapes, so a backslash there is a backslash.
+func isLiteral(key string) bool {
+	return key == "sasl.username" || key == "sasl.password" || key == "sasl.oauthbearer.client.secret"
+}
