@@ -1,0 +1,9 @@
+# shellcheck shell=bash disable=SC2034
+# The outside tools that the tests use, and where they are kept. The other scripts source this file.
+
+kafka_version=4.4.0
+slf4j_version=1.7.36
+golangci_lint_version=v2.15.0
+uutils_version=0.12.0
+
+cache=${TOPICFS_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/topicfs-dev}
