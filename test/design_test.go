@@ -1,0 +1,144 @@
+// Package test holds the tests that treat topicfs as a whole: the real binary, on a real mount.
+package test
+
+import (
+	"fmt"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const module = "topicfs"
+
+// layers lists the product's packages from the top down. A package imports only from layers below
+// its own, and from its own folder's subfolders, which rank with it unless they are listed.
+var layers = [][]string{
+	{"."},
+	{"internal/cli"},
+	{"fusefs"},
+	{"internal/tree"},
+	{"internal/view"},
+	{"internal/format"},
+	{"engine"},
+	{"engine/internal/local", "engine/internal/broker", "engine/internal/cluster"},
+	{"engine/internal/backend"},
+	{"retention"},
+	{"partition"},
+	{"segment"},
+	{"internal/batch"},
+	{"internal/metrics"},
+	{"internal/settings"},
+	{"internal/disk"},
+	{"internal/fault"},
+}
+
+// confined maps a library to the one package that may know of it.
+var confined = map[string]string{
+	"github.com/hanwen/go-fuse": "fusefs",
+	"github.com/twmb/franz-go":  "engine/internal/cluster",
+}
+
+func TestImportsFollowTheDesign(t *testing.T) {
+	root := os.DirFS("..")
+	files := productFiles(t, root)
+	require.NotEmpty(t, files)
+	for _, file := range files {
+		if _, _, ranked := rank(path.Dir(file)); !ranked {
+			t.Errorf("%s: its package has no place among the layers", file)
+			continue
+		}
+		source, err := fs.ReadFile(root, file)
+		require.NoError(t, err)
+		parsed, err := parser.ParseFile(token.NewFileSet(), file, source, parser.ImportsOnly)
+		require.NoError(t, err)
+		for _, spec := range parsed.Imports {
+			imported, err := strconv.Unquote(spec.Path.Value)
+			require.NoError(t, err)
+			assert.NoError(t, checkImport(path.Dir(file), imported), file)
+		}
+	}
+}
+
+func TestTheDesignCheckCatchesWrongImports(t *testing.T) {
+	for _, c := range []struct {
+		from, imported string
+		allowed        bool
+	}{
+		{"partition", "topicfs/segment", true},
+		{"segment", "topicfs/partition", false},
+		{"engine/internal/local", "topicfs/engine", false},
+		{"engine/internal/local", "topicfs/engine/internal/cluster", false},
+		{"engine/internal/cluster", "topicfs/engine/internal/cluster/spool", true},
+		{"internal/disk/fake", "topicfs/internal/disk", true},
+		{"internal/disk/fake", "topicfs/segment", false},
+		{"engine", "topicfs/internal/unranked", false},
+		{"engine", "topicfs/test/internal/harness", false},
+		{"fusefs", "github.com/hanwen/go-fuse/v2/fs", true},
+		{"internal/cli", "github.com/hanwen/go-fuse/v2/fuse", false},
+		{"engine", "github.com/twmb/franz-go/pkg/kgo", false},
+	} {
+		assert.Equal(t, c.allowed, checkImport(c.from, c.imported) == nil, "%s imports %s", c.from, c.imported)
+	}
+}
+
+func checkImport(from, imported string) error {
+	home, level, _ := rank(from)
+	for library, owner := range confined {
+		if within(imported, library) && home != owner {
+			return fmt.Errorf("only %s may import %s", owner, library)
+		}
+	}
+	target, ours := strings.CutPrefix(imported, module+"/")
+	if !ours {
+		return nil
+	}
+	targetHome, targetLevel, ranked := rank(target)
+	if ranked && (targetHome == home || targetLevel > level) {
+		return nil
+	}
+	return fmt.Errorf("%s imports %s, which is not below it", from, target)
+}
+
+// rank finds the nearest listed folder that holds dir, and its layer.
+func rank(dir string) (home string, level int, ranked bool) {
+	for i, layer := range layers {
+		for _, listed := range layer {
+			if within(dir, listed) && len(listed) > len(home) {
+				home, level, ranked = listed, i, true
+			}
+		}
+	}
+	return home, level, ranked
+}
+
+func within(name, folder string) bool {
+	return name == folder || strings.HasPrefix(name, folder+"/")
+}
+
+// productFiles lists the Go files that are neither tests nor examples.
+func productFiles(t *testing.T, root fs.FS) []string {
+	t.Helper()
+	var files []string
+	require.NoError(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case slices.Contains([]string{".git", "test", "docs", "dist", "data", "mnt"}, name) && entry.IsDir(),
+			entry.Name() == "testdata":
+			return fs.SkipDir
+		case strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go"):
+			files = append(files, name)
+		}
+		return nil
+	}))
+	return files
+}
