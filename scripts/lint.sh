@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Runs gofmt, go vet and the pinned golangci-lint on every module, tests included.
+# With arguments, lints only those packages of the current module: scripts/lint.sh ./segment/...
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+linter=$("$root/scripts/tools.sh" install golangci-lint)
+
+lint() {
+	go vet "$@"
+	"$linter" run --config "$root/.golangci.yml" "$@"
+}
+
+if (($#)); then
+	lint "$@"
+	exit
+fi
+
+cd "$root"
+tracked() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+unformatted=$(tracked '*.go' | xargs -0 gofmt -l)
+if [[ -n $unformatted ]]; then
+	printf 'gofmt would change:\n%s\n' "$unformatted" >&2
+	exit 1
+fi
+
+mapfile -d '' modules < <(tracked go.mod '*/go.mod')
+for module in "${modules[@]}"; do
+	cd "$root/$(dirname "$module")"
+	lint ./...
+done

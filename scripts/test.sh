@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Runs every test, with the race detector. Only Go is required: a test that lacks FUSE, Java or another
+# outside part says so and is skipped, unless CI=true, where it fails.
+# Arguments go to go test in place of ./...: scripts/test.sh ./test -run TestScript/first_steps
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+go_without() {
+	if [[ ${CI-} == true ]]; then
+		echo "test.sh: CI=true, so the tests cannot run without $1" >&2
+		exit 1
+	fi
+	echo "test.sh: running without $1" >&2
+}
+
+scripts/kafka.sh fetch || go_without "Kafka"
+
+flags=(-count=1 -timeout=30m)
+if [[ $(go env CGO_ENABLED) == 1 ]]; then
+	flags+=(-race)
+else
+	go_without "the race detector, which needs a C compiler"
+fi
+
+# Tests note here what they were skipped for, since go test shows that only with -v.
+TOPICFS_TEST_MISSING=$(mktemp)
+export TOPICFS_TEST_MISSING
+report_missing() {
+	if [[ -s $TOPICFS_TEST_MISSING ]]; then
+		echo "Some tests were skipped:"
+		sort -u "$TOPICFS_TEST_MISSING" | sed 's/^/  /'
+	fi
+	rm -f "$TOPICFS_TEST_MISSING"
+}
+trap report_missing EXIT
+
+if (($#)); then
+	go test "${flags[@]}" "$@"
+else
+	go test "${flags[@]}" ./...
+fi
