@@ -1,0 +1,89 @@
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// Need skips the test, saying what is missing, unless every outside part is there. Under CI=true it
+// fails instead. A part is a program on PATH, or one of "fuse", "root", "kafka" and "uutils".
+func Need(t testing.TB, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err := find(part); err != nil {
+			Missing(t, "%s: %v", part, err)
+		}
+	}
+}
+
+// Missing skips the test for lack of something that Need cannot look for, or fails it under CI=true.
+func Missing(t testing.TB, format string, args ...any) {
+	t.Helper()
+	message := "missing " + fmt.Sprintf(format, args...)
+	if os.Getenv("CI") == "true" {
+		t.Fatal(message)
+	}
+	// scripts/test.sh names a file in which to gather these for its summary.
+	if summary, err := os.OpenFile(os.Getenv("TOPICFS_TEST_MISSING"), os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		fmt.Fprintln(summary, message)
+		summary.Close()
+	}
+	t.Skip(message)
+}
+
+// Uutils returns the uutils coreutils program, which takes the tool's name as its first argument.
+func Uutils(t testing.TB) string {
+	t.Helper()
+	Need(t, "uutils")
+	path, _ := uutils() // Need has dealt with the error.
+	return path
+}
+
+func find(part string) error {
+	var err error
+	switch part {
+	case "fuse":
+		err = findFUSE()
+	case "root":
+		if os.Geteuid() != 0 {
+			err = errors.New("this test must run as root")
+		}
+	case "kafka":
+		_, err = script("kafka.sh", "fetch")
+	case "uutils":
+		_, err = uutils()
+	default:
+		_, err = exec.LookPath(part)
+	}
+	return err
+}
+
+func findFUSE() error {
+	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	if os.Geteuid() != 0 {
+		_, err = exec.LookPath("fusermount3")
+	}
+	return errors.Join(err, device.Close())
+}
+
+func uutils() (string, error) {
+	return script("tools.sh", "path", "uutils")
+}
+
+// script runs one of the repository's scripts and returns what it printed.
+func script(name string, args ...string) (string, error) {
+	output, err := exec.Command(filepath.Join(Root(), "scripts", name), args...).CombinedOutput()
+	text := strings.TrimSpace(string(output))
+	if err != nil {
+		return "", fmt.Errorf("%s (%w)", text, err)
+	}
+	return text, nil
+}

@@ -1,0 +1,33 @@
+package test
+
+import (
+	"sync"
+	"testing"
+
+	"topicfs/test/internal/kafka"
+	"topicfs/test/internal/transcript"
+)
+
+// Transcripts under portable/ hold for every writable source; the others for a local folder.
+const (
+	localTranscripts    = "testdata/script/*.txtar"
+	portableTranscripts = "testdata/script/portable/*.txtar"
+)
+
+func TestScript(t *testing.T) {
+	transcript.Run(t, transcript.Local(), localTranscripts, portableTranscripts)
+}
+
+func TestScriptOnCluster(t *testing.T) {
+	cluster := kafka.Start(t, kafka.Options{})
+	var turn sync.Mutex // Transcripts share topic names, so they take turns on the broker.
+	transcript.Run(t, transcript.Source{
+		Kind: "cluster",
+		Open: func(t testing.TB) (string, []string) {
+			turn.Lock()
+			t.Cleanup(turn.Unlock)
+			cluster.Empty(t)
+			return cluster.Source(), []string{"--allow-delete", "--cache-dir", t.TempDir()}
+		},
+	}, portableTranscripts)
+}
