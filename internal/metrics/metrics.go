@@ -1,0 +1,123 @@
+// Package metrics counts what a mount does, and gives it as Prometheus text.
+package metrics
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/sys/unix"
+)
+
+// Metrics is safe for concurrent use. A nil one counts nothing, so that callers
+// need no checks. Each call takes a lock and a map lookup but allocates nothing:
+// make it once for each write or read, never for each record.
+type Metrics struct {
+	registry *prometheus.Registry
+
+	recordsIn, bytesIn, recordsOut, bytesOut         *prometheus.CounterVec
+	cleanings, cleaningFailures, cleaningTime, freed *prometheus.CounterVec
+	refusals                                         *prometheus.CounterVec
+	appendTime, syncTime                             prometheus.Histogram
+}
+
+// New returns metrics at zero, with those of the process itself.
+func New() *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "topicfs_" + name, Help: help}, labels)
+		registry.MustRegister(vec)
+		return vec
+	}
+	latency := func(name, help string) prometheus.Histogram {
+		histogram := prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "topicfs_" + name, Help: help,
+			Buckets: prometheus.ExponentialBuckets(10e-6, 2, 21), // from a page-cache write to a cluster's timeout
+		})
+		registry.MustRegister(histogram)
+		return histogram
+	}
+	return &Metrics{
+		registry:         registry,
+		recordsIn:        counter("records_in_total", "Records stored.", "topic"),
+		bytesIn:          counter("bytes_in_total", "Bytes of record batches stored.", "topic"),
+		recordsOut:       counter("records_out_total", "Records rendered for readers.", "topic"),
+		bytesOut:         counter("bytes_out_total", "Bytes of text given to readers.", "topic"),
+		cleanings:        counter("cleanings_total", "Runs of retention or compaction that had work to do.", "topic", "kind"),
+		cleaningFailures: counter("cleaning_failures_total", "Runs of retention or compaction that failed.", "topic", "kind"),
+		cleaningTime:     counter("cleaning_seconds_total", "Time spent on retention or compaction.", "topic", "kind"),
+		freed:            counter("cleaned_bytes_total", "Bytes that retention or compaction took out of the log.", "topic", "kind"),
+		refusals:         counter("refusals_total", "Requests that were answered with an error.", "errno"),
+		appendTime:       latency("append_seconds", "Time to store the records of one write."),
+		syncTime:         latency("sync_seconds", "Time to make acknowledged records durable, on request."),
+	}
+}
+
+// Appended counts one write's stored records and the bytes of their batches.
+func (m *Metrics) Appended(topic string, records, bytes int, took time.Duration) {
+	if m == nil {
+		return
+	}
+	m.recordsIn.WithLabelValues(topic).Add(float64(records))
+	m.bytesIn.WithLabelValues(topic).Add(float64(bytes))
+	m.appendTime.Observe(took.Seconds())
+}
+
+// Read counts records rendered for a reader, and the bytes that it was given.
+func (m *Metrics) Read(topic string, records, bytes int) {
+	if m == nil {
+		return
+	}
+	m.recordsOut.WithLabelValues(topic).Add(float64(records))
+	m.bytesOut.WithLabelValues(topic).Add(float64(bytes))
+}
+
+// Synced counts one request to make records durable.
+func (m *Metrics) Synced(took time.Duration) {
+	if m != nil {
+		m.syncTime.Observe(took.Seconds())
+	}
+}
+
+// Cleaning is a way in which records leave a log.
+type Cleaning string
+
+const (
+	Retention  Cleaning = "retention"
+	Compaction Cleaning = "compaction"
+)
+
+// Cleaned counts one run over one partition.
+func (m *Metrics) Cleaned(topic string, kind Cleaning, freedBytes int64, took time.Duration, err error) {
+	if m == nil {
+		return
+	}
+	m.cleanings.WithLabelValues(topic, string(kind)).Inc()
+	m.cleaningTime.WithLabelValues(topic, string(kind)).Add(max(took.Seconds(), 0))
+	m.freed.WithLabelValues(topic, string(kind)).Add(float64(max(freedBytes, 0)))
+	failures := m.cleaningFailures.WithLabelValues(topic, string(kind))
+	if err != nil {
+		failures.Inc()
+	}
+}
+
+// Refused counts a request that was answered with an error.
+func (m *Metrics) Refused(errno syscall.Errno) {
+	if m != nil {
+		m.refusals.WithLabelValues(unix.ErrnoName(errno)).Inc()
+	}
+}
+
+// Forget drops a deleted topic's series, so that they do not pile up.
+func (m *Metrics) Forget(topic string) {
+	if m == nil {
+		return
+	}
+	for _, vec := range []*prometheus.CounterVec{
+		m.recordsIn, m.bytesIn, m.recordsOut, m.bytesOut, m.cleanings, m.cleaningFailures, m.cleaningTime, m.freed,
+	} {
+		vec.DeletePartialMatch(prometheus.Labels{"topic": topic})
+	}
+}
