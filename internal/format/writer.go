@@ -1,0 +1,179 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Writer turns the bytes of one descriptor, however they are cut into writes, into
+// whole lines or records. It serves one goroutine at a time.
+type Writer interface {
+	// Write stores every line that p ends. With an error, n counts the bytes up to
+	// the last stored line. The error is then sticky, unless the store failed where
+	// a retry cannot leave a fragment of a line.
+	Write(ctx context.Context, p []byte) (n int, err error)
+	// Pending reports whether there are bytes that only Finish would store.
+	Pending() bool
+	// Check is for each close. It returns the sticky error, or the one that Finish
+	// is sure to meet. That one does not stick, since the line may yet go on.
+	Check(ctx context.Context) error
+	// Sync is for fsync, before the topic or group is synced. On Raw it ends the record.
+	Sync(ctx context.Context) error
+	// Finish is for the last close. It stores what is pending and frees all.
+	// It does not repeat the sticky error.
+	Finish(ctx context.Context) error
+}
+
+// target is where a lineWriter's lines go. Lines come without their newline,
+// and first marks the first of a descriptor.
+type target interface {
+	// add takes lines that each end in a newline, and returns the bytes before the one that it refuses.
+	add(ctx context.Context, lines []byte, first bool) (used int, err error)
+	// flush stores what was added, and counts the lines, blank ones aside, that are known to be stored.
+	flush(ctx context.Context) (stored int, err error)
+	// blank reports whether add passes over a line.
+	blank(line []byte, first bool) bool
+	// checkStart refuses the start of a line that no ending could mend.
+	checkStart(start []byte, first bool) error
+	// check returns the error that add would, and changes nothing.
+	check(ctx context.Context, line []byte, first bool) error
+}
+
+// lineWriter is the Writer of every format that has lines.
+type lineWriter struct {
+	target  target
+	pending held
+	lines   int64 // how many have ended
+	err     error
+}
+
+const newline = "\n"
+
+func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
+	if w.err != nil {
+		return 0, w.err
+	}
+	before := len(w.pending.bytes)
+	whole := p[:bytes.LastIndexByte(p, '\n')+1]
+	if len(whole) == 0 {
+		return w.hold(p)
+	}
+	used, refusal := w.add(ctx, whole)
+	stored, err := w.target.flush(ctx)
+	if err != nil {
+		if stored == 0 && errors.Is(err, context.Canceled) {
+			// The caller makes an interrupted write again.
+			w.pending.truncate(before)
+			return 0, err
+		}
+		n := w.storedBytes(whole[:used], stored)
+		if n == len(p) {
+			// Stored but not synced: a full count would hide the error.
+			n = 0
+		}
+		w.lines += int64(bytes.Count(p[:n], []byte(newline)))
+		if before == 0 && len(whole) == len(p) {
+			return n, w.numbered(err)
+		}
+		return n, w.fail(err)
+	}
+
+	tail := p[len(whole):]
+	ended := int64(bytes.Count(whole[:used], []byte(newline)))
+	if refusal == nil && len(tail) > 0 {
+		refusal = w.target.checkStart(tail, false)
+	}
+	if refusal == nil {
+		// The line that was pending stays until nothing can need it for storedBytes.
+		refusal = w.pending.budget.Take(len(tail))
+	}
+	if refusal != nil {
+		n := w.storedBytes(whole[:used], stored)
+		w.lines += ended
+		return n, w.fail(refusal)
+	}
+	w.pending.truncate(0)
+	w.pending.bytes = append(w.pending.bytes, tail...)
+	w.lines += ended
+	return len(p), nil
+}
+
+// hold keeps a write that ends no line.
+func (w *lineWriter) hold(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	err := w.pending.add(p)
+	if err == nil {
+		err = w.target.checkStart(w.pending.bytes, w.lines == 0)
+	}
+	if err != nil {
+		return 0, w.fail(err)
+	}
+	return len(p), nil
+}
+
+// add hands the target whole lines, the first of them joined to what is pending.
+func (w *lineWriter) add(ctx context.Context, whole []byte) (int, error) {
+	if !w.Pending() {
+		return w.target.add(ctx, whole, w.lines == 0)
+	}
+	head := bytes.IndexByte(whole, '\n') + 1
+	// The end of a line frees more than it takes, so the budget never refuses it.
+	w.pending.budget.held.Add(int64(head))
+	w.pending.bytes = append(w.pending.bytes, whole[:head]...)
+	if _, err := w.target.add(ctx, w.pending.bytes, w.lines == 0); err != nil {
+		return 0, err
+	}
+	used, err := w.target.add(ctx, whole[head:], false)
+	return head + used, err
+}
+
+// storedBytes returns where the last of so many stored lines ends in this write.
+func (w *lineWriter) storedBytes(whole []byte, stored int) int {
+	at := 0
+	for stored > 0 && at < len(whole) {
+		line := whole[at : at+bytes.IndexByte(whole[at:], '\n')]
+		next := at + len(line) + 1
+		if at == 0 && w.Pending() {
+			line = w.pending.bytes[:len(w.pending.bytes)-1]
+		}
+		if !w.target.blank(line, at == 0 && w.lines == 0) {
+			stored--
+		}
+		at = next
+	}
+	return at
+}
+
+// numbered says that err is about the line after those that have ended.
+func (w *lineWriter) numbered(err error) error { return fmt.Errorf("line %d: %w", w.lines+1, err) }
+
+func (w *lineWriter) fail(err error) error {
+	w.pending.truncate(0)
+	w.err = w.numbered(err)
+	return w.err
+}
+
+func (w *lineWriter) Pending() bool { return len(w.pending.bytes) > 0 }
+
+func (w *lineWriter) Check(ctx context.Context) error {
+	if w.Pending() {
+		if err := w.target.check(ctx, w.pending.bytes, w.lines == 0); err != nil {
+			return w.numbered(err)
+		}
+	}
+	return w.err
+}
+
+func (w *lineWriter) Sync(context.Context) error { return w.err }
+
+func (w *lineWriter) Finish(ctx context.Context) (err error) {
+	if w.Pending() {
+		_, err = w.Write(ctx, []byte(newline))
+		w.pending.truncate(0)
+	}
+	return err
+}
