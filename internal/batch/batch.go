@@ -148,3 +148,8 @@ type Set struct {
 	// it for free, which saves the log from decoding what it has just been given.
 	LineBytes []int64
 }
+
+// Plausible is a cheap test of whether a whole header might start a batch.
+func Plausible(header Batch) bool {
+	return header[magicAt] == magic && header.Size() >= HeaderBytes && header.Size() <= MaxBytes
+}

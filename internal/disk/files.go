@@ -32,8 +32,12 @@ func ReadFile(fsys FS, path string) (content []byte, err error) {
 	return content[:n], nil
 }
 
+// ErrReplacedUnsynced says that a file has its new content, which a crash may undo.
+var ErrReplacedUnsynced = errors.New("the file was replaced, but its folder was not synced")
+
 // WriteAtomic durably replaces a file: a crash leaves the old content or the new.
-// After an error either may stand. Callers serialise the writes of one path.
+// After any error but ErrReplacedUnsynced, the old content stands. Callers
+// serialise the writes of one path.
 func WriteAtomic(fsys FS, path string, content []byte) error {
 	dir, name := filepath.Split(path)
 	if len(name)+len(TempSuffix) > syscall.NAME_MAX {
@@ -47,7 +51,10 @@ func WriteAtomic(fsys FS, path string, content []byte) error {
 	if err != nil {
 		return errors.Join(err, RemoveIfPresent(fsys, temp))
 	}
-	return fsys.SyncDir(filepath.Dir(path))
+	if err := fsys.SyncDir(filepath.Dir(path)); err != nil {
+		return fmt.Errorf("%w: %w", ErrReplacedUnsynced, err)
+	}
+	return nil
 }
 
 func writeSynced(fsys FS, path string, content []byte) error {

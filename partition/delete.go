@@ -1,0 +1,98 @@
+package partition
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/segment"
+)
+
+// retiredSegment has left the log, and stays on disk a while for those who are reading it.
+type retiredSegment struct {
+	segment *segment.Segment
+	since   time.Time
+}
+
+// DeleteBefore durably moves the log's start up to offset, and retires the segments
+// that lie wholly below it. To retire them all it rolls first, so that offsets go on.
+func (l *Log) DeleteBefore(offset int64) error {
+	l.manifestMu.Lock()
+	defer l.manifestMu.Unlock()
+	if err := l.WriteError(); err != nil {
+		return err
+	}
+	end := l.end.Load()
+	if offset < 0 || offset > end {
+		return fault.Invalid.Errorf("the offset %d is not between 0 and the partition's end, %d", offset, end)
+	}
+	if offset == end && l.snapshot(0).last.segment.Base() < end {
+		if err := l.Roll(); err != nil {
+			return err
+		}
+	}
+	l.mu.Lock()
+	segments, oldStart, cleanedTo := l.segments, l.start, l.cleanedTo
+	l.mu.Unlock()
+	start := max(offset, oldStart)
+	count := indexOf(segments, start)
+	if start == oldStart && count == 0 {
+		return nil
+	}
+	if err := l.commit(segments[count:], start, cleanedTo); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	l.segments, l.start = slices.Clone(l.segments[count:]), start
+	l.cleanings.Add(1)
+	l.mu.Unlock()
+	return l.retire(segments[:count])
+}
+
+// retire renames segments that the manifest no longer lists, oldest first.
+func (l *Log) retire(segments []*segment.Segment) (err error) {
+	now := l.opts.Now()
+	for _, s := range segments {
+		err = errors.Join(err, s.Retire())
+		l.mu.Lock()
+		l.retired = append(l.retired, retiredSegment{s, now})
+		l.mu.Unlock()
+	}
+	return err
+}
+
+// OldestRetired returns when the oldest segment that is yet to be unlinked was retired.
+func (l *Log) OldestRetired() (time.Time, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.retired) == 0 {
+		return time.Time{}, false
+	}
+	return l.retired[0].since, true
+}
+
+// Purge unlinks the segments that were retired at or before the given time.
+// What it fails to unlink, the next Open removes.
+func (l *Log) Purge(retiredBy time.Time) error {
+	l.manifestMu.Lock()
+	defer l.manifestMu.Unlock()
+	l.mu.Lock()
+	count := 0
+	for count < len(l.retired) && !l.retired[count].since.After(retiredBy) {
+		count++
+	}
+	due := l.retired[:count]
+	l.retired = slices.Clone(l.retired[count:])
+	l.mu.Unlock()
+	if count == 0 {
+		return nil
+	}
+	var err error
+	removed := map[segment.Identity]bool{}
+	for _, r := range due {
+		err = errors.Join(err, r.segment.Remove())
+		removed[r.segment.Identity()] = true
+	}
+	return errors.Join(err, l.removeExtras(func(id segment.Identity) bool { return removed[id] }))
+}

@@ -1,0 +1,86 @@
+package partition
+
+import (
+	"path/filepath"
+	"strings"
+
+	"topicfs/internal/disk"
+	"topicfs/segment"
+)
+
+// listing is a log's folder, sorted out against its manifest.
+type listing struct {
+	listed map[segment.Identity]bool
+	files  map[int64]segmentFiles
+	// unlisted holds the bases of the segments rolled since the manifest, ascending.
+	unlisted []int64
+	// staged files belong to a rewrite that the manifest has committed.
+	staged []string
+	// leftovers belong to segments that were deleted, replaced or never committed.
+	leftovers []string
+}
+
+type segmentFiles struct {
+	log, stagedLog bool
+	indexes        int
+}
+
+func (l *Log) list(m *manifest) (*listing, error) {
+	entries, err := l.disk.ReadDir(l.folder.Path)
+	if err != nil {
+		return nil, err
+	}
+	found := &listing{listed: map[segment.Identity]bool{}, files: map[int64]segmentFiles{}}
+	bases, lastBase := map[int64]bool{}, int64(-1)
+	for _, s := range m.segments {
+		found.listed[segment.Identity{Base: s.Base, Generation: s.Generation}] = true
+		bases[s.Base], lastBase = true, s.Base
+	}
+	for _, entry := range entries {
+		name, ok := segment.ParseName(entry.Name())
+		if !ok {
+			continue
+		}
+		committed := name.Staged && found.listed[segment.Identity{Base: name.Base, Generation: name.Generation}]
+		if name.Retired || name.Staged && !committed || !bases[name.Base] && name.Base < lastBase {
+			found.leftovers = append(found.leftovers, entry.Name())
+			continue
+		}
+		files := found.files[name.Base]
+		if committed {
+			found.staged = append(found.staged, entry.Name())
+			files.stagedLog = files.stagedLog || name.Log && l.opts.ReadOnly
+		}
+		if !name.Log {
+			files.indexes++
+		} else if files.log = true; name.Base > lastBase {
+			found.unlisted = append(found.unlisted, name.Base)
+		}
+		found.files[name.Base] = files
+	}
+	return found, nil
+}
+
+// tidy finishes the renames and removals that follow a commit.
+func (l *Log) tidy(found *listing) error {
+	if l.manifest != nil && len(found.staged)+len(found.leftovers) > 0 {
+		// A killed process may have left the manifest unsynced, and acting on one
+		// that a power cut then undoes would lose records.
+		if err := l.disk.SyncDir(l.folder.ExtrasPath); err != nil {
+			return err
+		}
+	}
+	for _, name := range found.leftovers {
+		if err := disk.RemoveIfPresent(l.disk, filepath.Join(l.folder.Path, name)); err != nil {
+			return err
+		}
+	}
+	for _, name := range found.staged {
+		parts := strings.SplitN(name, ".", 3)
+		lasting := parts[0] + "." + parts[1]
+		if err := l.disk.Rename(filepath.Join(l.folder.Path, name), filepath.Join(l.folder.Path, lasting)); err != nil {
+			return err
+		}
+	}
+	return l.removeExtras(func(id segment.Identity) bool { return !found.listed[id] })
+}

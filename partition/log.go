@@ -1,0 +1,223 @@
+// Package partition keeps one ordered log of segments: it appends, rolls, syncs
+// and recovers, swaps in what the cleaner rewrote, and gives readers a picture that
+// no cleaning shifts.
+package partition
+
+import (
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/internal/settings"
+	"topicfs/segment"
+)
+
+// Options is what a log needs from its owner.
+type Options struct {
+	Pool     *segment.Pool
+	Settings *settings.Topic
+	Now      func() time.Time
+	// Warn hears of damage, and of trouble that no caller is told of.
+	Warn func(error)
+	// ReadOnly recovers in memory and changes no file.
+	ReadOnly bool
+	// FirstOffset is where a new log starts.
+	FirstOffset int64
+	// Dirtied, unless nil, is called when the log first differs from its checkpoint,
+	// and after each roll, which is a good time for the next one. It must not block.
+	Dirtied func(rolled bool)
+}
+
+// Log is a partition's log. It is safe for concurrent use.
+type Log struct {
+	opts     Options
+	folder   *segment.Folder
+	disk     disk.FS
+	settings atomic.Pointer[settings.Topic]
+
+	// The locks are taken in this order. manifestMu is held through a checkpoint or
+	// a change to the list of closed segments; appends never wait for it.
+	manifestMu, appendMu, mu sync.Mutex
+
+	manifest   []byte // as last written; under manifestMu
+	jitterMs   int64  // of the active segment; under appendMu
+	firstNamed bool   // whether the first segment's name is known to be durable; under appendMu
+
+	// Under mu. Readers keep copies of segments, so its elements never change.
+	segments   []*segment.Segment
+	active     *link
+	start      int64
+	cleanedTo  int64
+	generation uint32
+	retired    []retiredSegment
+
+	end       atomic.Int64
+	cleanings atomic.Uint64 // counts changes to what a new reader would see first
+	dirty     atomic.Bool
+	closed    atomic.Pointer[error]
+
+	syncer   syncer
+	watchers watchers
+}
+
+// link chains the segments in the order they were rolled. A reader follows it from
+// where it began, and so sees every later record even if cleaning gets there first.
+type link struct {
+	segment *segment.Segment
+	next    atomic.Pointer[link]
+}
+
+// Configure changes the settings that later appends and rolls follow.
+func (l *Log) Configure(s *settings.Topic) { l.settings.Store(s) }
+
+// Bounds returns the first retained offset, and the one that the next record gets.
+func (l *Log) Bounds() (start, end int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.start, l.end.Load()
+}
+
+// Segments describes the segments, oldest first. The last is the active one.
+func (l *Log) Segments() []segment.Summary {
+	segments := l.snapshot(0).segments
+	summaries := make([]segment.Summary, len(segments))
+	for i, s := range segments {
+		summaries[i] = s.Summary()
+	}
+	return summaries
+}
+
+// OffsetForTime returns the offset of the first retained record whose timestamp is
+// at or after the given one. If there is none, it returns the log's end and false.
+func (l *Log) OffsetForTime(timestamp int64) (offset int64, found bool, err error) {
+	if err := l.closedError(); err != nil {
+		return 0, false, err
+	}
+	end := l.end.Load()
+	snapshot := l.snapshot(0)
+	for _, s := range snapshot.segments {
+		if offset, found, err = s.OffsetForTime(snapshot.from, end, timestamp); found || err != nil {
+			return offset, found, err
+		}
+	}
+	return max(end, snapshot.from), false, nil
+}
+
+// MaxTimestamp returns the largest timestamp in the segments, or batch.NoTimestamp.
+func (l *Log) MaxTimestamp() int64 {
+	largest := int64(batch.NoTimestamp)
+	for _, s := range l.snapshot(0).segments {
+		largest = max(largest, s.Summary().MaxTimestamp)
+	}
+	return largest
+}
+
+// snapshot is the segments that hold the offsets from some point on.
+type snapshot struct {
+	from      int64 // clipped to the log's start
+	segments  []*segment.Segment
+	last      *link
+	cleanings uint64
+}
+
+func (l *Log) snapshot(from int64) snapshot {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	from = max(from, l.start)
+	return snapshot{
+		from:      from,
+		segments:  slices.Clip(l.segments[indexOf(l.segments, from):]),
+		last:      l.active,
+		cleanings: l.cleanings.Load(),
+	}
+}
+
+// indexOf finds the last segment that starts at or below offset, or else the first.
+func indexOf(segments []*segment.Segment, offset int64) int {
+	return max(sort.Search(len(segments), func(i int) bool { return segments[i].Base() > offset })-1, 0)
+}
+
+// pop takes the snapshot's oldest segment, and then those rolled since. It returns nil after the active one.
+func (s *snapshot) pop() *segment.Segment {
+	if len(s.segments) > 0 {
+		oldest := s.segments[0]
+		s.segments = s.segments[1:]
+		return oldest
+	}
+	next := s.last.next.Load()
+	if next == nil {
+		return nil
+	}
+	s.segments, s.last = nil, next
+	return next.segment
+}
+
+// more reports whether pop has a segment, so that the last one it gave is complete.
+func (s *snapshot) more() bool { return len(s.segments) > 0 || s.last.next.Load() != nil }
+
+// Close checkpoints the log, so that the next Open has nothing to check, and releases it.
+func (l *Log) Close() error {
+	cause := error(fault.Closed.Errorf("%s is closed", l.folder.Path))
+	if !l.stop(cause) {
+		return nil
+	}
+	l.manifestMu.Lock()
+	defer l.manifestMu.Unlock()
+	var err error
+	if !l.opts.ReadOnly {
+		err = l.checkpoint()
+	}
+	l.release(cause)
+	return err
+}
+
+// Discard releases a log that is being deleted. Later calls fail with cause.
+func (l *Log) Discard(cause error) {
+	if l.stop(cause) {
+		l.manifestMu.Lock()
+		defer l.manifestMu.Unlock()
+		l.release(cause)
+	}
+}
+
+func (l *Log) stop(cause error) bool {
+	l.appendMu.Lock()
+	defer l.appendMu.Unlock()
+	return l.closed.CompareAndSwap(nil, &cause)
+}
+
+func (l *Log) release(cause error) {
+	l.mu.Lock()
+	segments, retired := l.segments, l.retired
+	l.mu.Unlock()
+	for _, s := range segments {
+		s.Close(cause)
+	}
+	for _, r := range retired {
+		r.segment.Close(cause)
+	}
+	l.watchers.wake()
+}
+
+func (l *Log) closedError() error {
+	if cause := l.closed.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// WriteError returns why the log takes no writes, or nil.
+func (l *Log) WriteError() error {
+	if l.opts.ReadOnly {
+		return fault.ReadOnly.Errorf("%s is open read-only", l.folder.Path)
+	}
+	if err := l.closedError(); err != nil {
+		return err
+	}
+	return l.syncer.failure()
+}

@@ -1,0 +1,167 @@
+package partition
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"path/filepath"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/segment"
+)
+
+// ExtrasName is the folder, inside a partition's, for all that a broker would not know.
+const ExtrasName = "topicfs"
+
+const manifestName = "manifest"
+
+// manifest is what a log held at its last checkpoint. All of it is durable, so
+// recovery checks only what lies past it. Replacing it is the one step that commits
+// a deletion or a compaction.
+type manifest struct {
+	start, cleanedTo int64
+	segments         []segment.Summary
+}
+
+const (
+	manifestHeaderBytes = 2 * 8
+	summaryBytes        = 7*8 + 7*4
+)
+
+// summaryFields lists a summary's fields in the order that they are stored.
+func summaryFields(s *segment.Summary) ([7]*int64, [7]*uint32) {
+	return [...]*int64{&s.Base, &s.Next, &s.Bytes, &s.LineBytes, &s.FirstTimestamp, &s.MaxTimestamp, &s.Horizon},
+		[...]*uint32{
+			&s.Generation, &s.OffsetIndex.Bytes, &s.OffsetIndex.CRC,
+			&s.TimeIndex.Bytes, &s.TimeIndex.CRC, &s.LineIndex.Bytes, &s.LineIndex.CRC,
+		}
+}
+
+func (m *manifest) encode() []byte {
+	out := make([]byte, 0, manifestHeaderBytes+len(m.segments)*summaryBytes)
+	out = binary.BigEndian.AppendUint64(out, uint64(m.start))
+	out = binary.BigEndian.AppendUint64(out, uint64(m.cleanedTo))
+	for i := range m.segments {
+		longs, words := summaryFields(&m.segments[i])
+		for _, field := range longs {
+			out = binary.BigEndian.AppendUint64(out, uint64(*field))
+		}
+		for _, field := range words {
+			out = binary.BigEndian.AppendUint32(out, *field)
+		}
+	}
+	return out
+}
+
+func decodeManifest(in []byte) (manifest, bool) {
+	if len(in) <= manifestHeaderBytes || (len(in)-manifestHeaderBytes)%summaryBytes != 0 {
+		return manifest{}, false
+	}
+	m := manifest{start: int64(binary.BigEndian.Uint64(in)), cleanedTo: int64(binary.BigEndian.Uint64(in[8:]))}
+	in = in[manifestHeaderBytes:]
+	m.segments = make([]segment.Summary, len(in)/summaryBytes)
+	for i := range m.segments {
+		longs, words := summaryFields(&m.segments[i])
+		for _, field := range longs {
+			*field, in = int64(binary.BigEndian.Uint64(in)), in[8:]
+		}
+		for _, field := range words {
+			*field, in = binary.BigEndian.Uint32(in), in[4:]
+		}
+	}
+	return m, true
+}
+
+func (l *Log) manifestPath() string { return filepath.Join(l.folder.ExtrasPath, manifestName) }
+
+// readManifest returns an empty manifest for a log that was never checkpointed.
+func (l *Log) readManifest() (manifest, error) {
+	encoded, err := disk.ReadMirrored(l.disk, l.manifestPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return manifest{}, nil
+	}
+	if err != nil {
+		return manifest{}, err
+	}
+	m, ok := decodeManifest(encoded)
+	if !ok {
+		return m, fault.Damaged.Errorf("%s is not a manifest", l.manifestPath()).Remedy("unmount and run topicfs check --repair")
+	}
+	l.manifest = encoded
+	return m, nil
+}
+
+// Checkpoint syncs the log, writes its indexes out and moves the recovery point to
+// its end. Appends go on meanwhile.
+func (l *Log) Checkpoint() error {
+	l.manifestMu.Lock()
+	defer l.manifestMu.Unlock()
+	if err := l.WriteError(); err != nil {
+		return err
+	}
+	return l.checkpoint()
+}
+
+// Dirty reports whether the log has changed since its last checkpoint.
+func (l *Log) Dirty() bool { return l.dirty.Load() }
+
+func (l *Log) checkpoint() error {
+	l.mu.Lock()
+	segments, start, cleanedTo := l.segments, l.start, l.cleanedTo
+	l.mu.Unlock()
+	if l.manifest == nil && !l.dirty.Load() {
+		return l.syncer.failure() // a log that was never used needs no manifest
+	}
+	return l.commit(segments, start, cleanedTo)
+}
+
+// commit durably records the given state, which may differ from the log's own. After
+// an error the old manifest stands, or else the log has failed. The caller holds manifestMu.
+func (l *Log) commit(segments []*segment.Segment, start, cleanedTo int64) (err error) {
+	l.dirty.Store(false)
+	defer func() {
+		if err != nil || l.snapshot(0).last.segment != segments[len(segments)-1] {
+			l.markDirty(false)
+		}
+	}()
+	m := manifest{start: start, cleanedTo: cleanedTo, segments: make([]segment.Summary, len(segments))}
+	for i, s := range segments {
+		var err error
+		// A full disk must not stop the deletion that would free it.
+		if m.segments[i], err = s.Flush(); err != nil && !disk.IsFull(err) {
+			l.opts.Warn(err)
+		}
+	}
+	if err := l.syncTo(m.segments[len(segments)-1].Next); err != nil {
+		return err
+	}
+	if encoded := m.encode(); !bytes.Equal(encoded, l.manifest) {
+		if err := l.writeManifest(encoded); err != nil {
+			return err
+		}
+	}
+	for i, s := range segments {
+		if err := s.SaveRulers(m.segments[i].Bytes); err != nil && !disk.IsFull(err) {
+			l.opts.Warn(err)
+		}
+	}
+	return nil
+}
+
+func (l *Log) writeManifest(encoded []byte) error {
+	// No manifest may name a file whose name could be lost.
+	if err := l.syncFolder(); err != nil {
+		return err
+	}
+	err := disk.WriteMirrored(l.disk, l.manifestPath(), encoded)
+	if err == nil {
+		l.manifest = encoded
+		return nil
+	}
+	if errors.Is(err, disk.ErrReplacedUnsynced) {
+		return l.fail(err)
+	}
+	return err
+}

@@ -1,0 +1,197 @@
+package partition
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/segment"
+)
+
+// Open opens the log in dir, which must exist, and recovers it if it was not closed.
+// The caller makes dir's own name durable.
+func Open(dir string, opts Options) (*Log, error) {
+	l := &Log{opts: opts, disk: opts.Pool.Disk()}
+	l.settings.Store(opts.Settings)
+	l.folder = &segment.Folder{
+		Pool: opts.Pool, Path: dir, ExtrasPath: filepath.Join(dir, ExtrasName), ReadOnly: opts.ReadOnly,
+		IndexInterval: func() int64 { return l.settings.Load().IndexIntervalBytes },
+		Warn:          opts.Warn,
+	}
+	if err := l.recover(); err != nil {
+		l.release(err)
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Log) recover() error {
+	// The manifest comes first: beside a live writer, the listing then has all that it names.
+	m, err := l.readManifest()
+	if err != nil {
+		return err
+	}
+	found, err := l.list(&m)
+	if err != nil {
+		return err
+	}
+	if !l.opts.ReadOnly {
+		if err := l.tidy(found); err != nil {
+			return err
+		}
+	}
+	l.start, l.cleanedTo, l.firstNamed = m.start, m.cleanedTo, len(m.segments) > 0
+	l.syncer.newNames.Store(true) // a process that was killed may have left some
+
+	var durable int64
+	for i, summary := range m.segments {
+		s := l.openListed(summary, found, i == len(m.segments)-1)
+		l.activate(s)
+		l.generation, durable = max(l.generation, summary.Generation), summary.Next
+	}
+	if err := l.recoverTail(found.unlisted); err != nil {
+		return err
+	}
+	l.start = max(l.start, l.segments[0].Base())
+	l.syncer.synced.Store(max(durable, l.start))
+	if l.end.Load() > l.syncer.synced.Load() || len(l.segments) > max(len(m.segments), 1) {
+		l.dirty.Store(true)
+	}
+	l.restoreIndexes(found)
+	return nil
+}
+
+func (l *Log) openListed(summary segment.Summary, found *listing, isLast bool) *segment.Segment {
+	files := found.files[summary.Base]
+	if files.stagedLog {
+		return segment.OpenStaged(l.folder, summary)
+	}
+	s := segment.Open(l.folder, summary)
+	if !files.log && !isLast {
+		l.opts.Warn(fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d", s.Path(), summary.Base, summary.Next-1).
+			Remedy("restore the file, or unmount and run topicfs check --repair"))
+	}
+	return s
+}
+
+// recoverTail checks what was written after the last checkpoint: the rest of the
+// segment that was active then, and the segments rolled since.
+func (l *Log) recoverTail(unlisted []int64) error {
+	if len(l.segments) == 0 {
+		if len(unlisted) == 0 {
+			return l.startAt(l.opts.FirstOffset)
+		}
+		l.activate(segment.Open(l.folder, segment.Empty(unlisted[0], 0)))
+		unlisted = unlisted[1:]
+	}
+	for {
+		err := l.active.segment.Recover()
+		lost := errors.Is(err, fault.Damaged)
+		if err != nil && !lost {
+			return err
+		}
+		if lost {
+			l.opts.Warn(err)
+			if len(unlisted) > 0 {
+				l.widenLost(unlisted[0])
+			}
+		}
+		end := l.active.segment.Summary().Next
+		l.end.Store(end)
+		if len(unlisted) == 0 && lost && !l.opts.ReadOnly {
+			// Offsets that readers have seen are never given out again.
+			return l.startAt(end)
+		}
+		if len(unlisted) == 0 || unlisted[0] != end {
+			return l.setAside(unlisted)
+		}
+		l.activate(segment.Open(l.folder, segment.Empty(end, 0)))
+		unlisted = unlisted[1:]
+	}
+}
+
+// startAt makes the active segment, replacing one that starts there and so is empty.
+func (l *Log) startAt(base int64) error {
+	if l.active != nil && l.active.segment.Base() == base {
+		l.dropActive()
+	}
+	l.end.Store(base)
+	if l.opts.ReadOnly {
+		l.activate(segment.Open(l.folder, segment.Empty(base, 0)))
+		return nil
+	}
+	created, err := segment.Create(l.folder, base)
+	if err == nil {
+		l.activate(created)
+	}
+	return err
+}
+
+func (l *Log) dropActive() {
+	l.active.segment.Close(fault.Closed)
+	l.segments, l.active = l.segments[:len(l.segments)-1], nil
+}
+
+// widenLost makes a segment that has lost its end stand for all offsets up to the
+// next one, whose records are then kept.
+func (l *Log) widenLost(next int64) {
+	summary := l.active.segment.Summary()
+	if next > summary.Next {
+		summary.Next = next
+		summary.LineBytes++ // so that a reader gets there, and meets the error
+		l.dropActive()
+		l.activate(segment.Open(l.folder, summary))
+	}
+}
+
+// setAside takes segments that follow a torn one out of the log. Syncs go in order,
+// so nothing in them was durable.
+func (l *Log) setAside(bases []int64) error {
+	if l.opts.ReadOnly {
+		return nil
+	}
+	for _, base := range slices.Backward(bases) {
+		s := segment.Open(l.folder, segment.Empty(base, 0))
+		from := s.Path()
+		to, err := s.SetAside()
+		if err != nil {
+			return err
+		}
+		l.opts.Warn(fault.Damaged.Errorf("set %s aside as %s, because the log before it ends at offset %d", from, to, l.end.Load()).
+			Remedy("this is expected after a power cut; the file can be deleted"))
+	}
+	return nil
+}
+
+// restoreIndexes rebuilds the indexes that have no file. One whose file is bad is
+// found and rebuilt when first used, so that a start reads none.
+func (l *Log) restoreIndexes(found *listing) {
+	if l.opts.ReadOnly {
+		return
+	}
+	for _, s := range l.segments {
+		if files := found.files[s.Base()]; files.log && files.indexes < 2 {
+			if err := s.CheckIndexes(); err != nil {
+				l.opts.Warn(err)
+			}
+			l.dirty.Store(true)
+		}
+	}
+}
+
+// removeExtras unlinks the position indexes of the segments that doomed picks.
+func (l *Log) removeExtras(doomed func(segment.Identity) bool) error {
+	entries, err := l.disk.ReadDir(l.folder.ExtrasPath)
+	if errors.Is(err, fs.ErrNotExist) {
+		return disk.EnsureDir(l.disk, l.folder.ExtrasPath)
+	}
+	for _, entry := range entries {
+		if id, ok := segment.ParseExtraName(entry.Name()); ok && doomed(id) {
+			err = errors.Join(err, disk.RemoveIfPresent(l.disk, filepath.Join(l.folder.ExtrasPath, entry.Name())))
+		}
+	}
+	return err
+}

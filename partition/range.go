@@ -1,0 +1,232 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"sort"
+	"sync"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+	"topicfs/segment"
+)
+
+// Range is some of a log's records as text whose byte positions never shift: it
+// holds on to the segments that it measured, whatever replaces them in the log.
+// It is safe for concurrent use.
+type Range struct {
+	log       *Log
+	measure   batch.Measure
+	from, to  int64
+	cleanings uint64
+
+	growMu sync.Mutex
+	ahead  snapshot // the segments after the last piece
+
+	mu           sync.Mutex
+	pieces       []piece // adjoining, in both offsets and bytes
+	maxTimestamp int64
+}
+
+// piece is the part of a range that lies in one segment.
+type piece struct {
+	segment     *segment.Segment
+	ruler       *segment.Ruler // nil until there is something to measure
+	from, to    int64          // offsets
+	start, size int64          // the piece's text, within the range's
+	skip        int64          // the ruler's reading at from
+	// The offsets from lostFrom on were unlinked unmeasured, and count as one byte.
+	lost     error
+	lostFrom int64
+}
+
+// Range pins the offsets [from, to), clipped to the log's start. It is empty until Grow.
+func (l *Log) Range(from, to int64, measure batch.Measure) *Range {
+	r := &Range{log: l, measure: measure, ahead: l.snapshot(from), maxTimestamp: batch.NoTimestamp}
+	r.from, r.to, r.cleanings = r.ahead.from, max(to, r.ahead.from), r.ahead.cleanings
+	r.pieces = make([]piece, 1, indexOf(r.ahead.segments, r.to)+1)
+	r.pieces[0] = piece{segment: r.ahead.pop(), from: r.from, to: r.from}
+	return r
+}
+
+// Start is the first offset in the range.
+func (r *Range) Start() int64 { return r.from }
+
+// Current reports whether no cleaning has changed the log since the range was made.
+func (r *Range) Current() bool {
+	return r.cleanings == r.log.cleanings.Load() && r.log.closedError() == nil
+}
+
+// Grow takes in the records that have arrived, and returns the offset after them
+// and the size of the whole. The other methods know only what it has taken in.
+func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
+	r.growMu.Lock()
+	defer r.growMu.Unlock()
+	target := min(r.to, r.log.end.Load())
+	last := r.pieces[len(r.pieces)-1]
+	for last.to < target && err == nil {
+		complete := r.ahead.more()
+		summary := last.segment.Summary()
+		isNew := complete && summary.Next <= last.to
+		if isNew {
+			last = piece{segment: r.ahead.pop(), from: last.to, to: last.to, start: last.start + last.size}
+			summary = last.segment.Summary()
+		} else if summary.Next <= last.to {
+			break
+		}
+		err = r.extend(ctx, &last, min(summary.Next, target))
+		r.publish(last, isNew, summary.MaxTimestamp)
+	}
+	return last.to, last.start + last.size, err
+}
+
+// extend measures a piece up to an offset. After an error the piece is as it was.
+func (r *Range) extend(ctx context.Context, p *piece, to int64) error {
+	if to <= p.to {
+		return nil
+	}
+	if p.lost == nil {
+		err := r.measureTo(ctx, p, to)
+		if errors.Is(err, fault.Stale) && r.log.closedError() == nil {
+			p.lost, p.lostFrom = err, p.to
+			p.size++
+		} else if err != nil {
+			return err
+		}
+	}
+	p.to = to
+	return nil
+}
+
+func (r *Range) measureTo(ctx context.Context, p *piece, to int64) error {
+	if p.ruler == nil {
+		ruler, err := p.segment.Ruler(r.measure, p.from)
+		if err != nil {
+			return err
+		}
+		if p.skip, err = ruler.BytesBefore(ctx, p.from); err != nil {
+			return err
+		}
+		p.ruler = ruler
+	}
+	bytes, err := p.ruler.BytesBefore(ctx, to)
+	if err == nil {
+		p.size = bytes - p.skip
+	}
+	return err
+}
+
+func (r *Range) publish(last piece, isNew bool, maxTimestamp int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.maxTimestamp = max(r.maxTimestamp, maxTimestamp)
+	if !isNew {
+		r.pieces[len(r.pieces)-1] = last
+		return
+	}
+	// A file that is followed for months must not keep every segment that it passed.
+	const mostUnlinked = 4096
+	for len(r.pieces) > mostUnlinked && r.pieces[0].segment.Closed() {
+		r.pieces[0] = piece{}
+		r.pieces = r.pieces[1:]
+	}
+	r.pieces = append(r.pieces, last)
+}
+
+// find returns the first piece that is reached, or else the last.
+func (r *Range) find(reached func(*piece) bool) piece {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.pieces[sort.Search(len(r.pieces)-1, func(i int) bool { return reached(&r.pieces[i]) })]
+}
+
+func (r *Range) pieceAt(offset int64) (piece, error) {
+	p := r.find(func(p *piece) bool { return p.to > offset })
+	if offset < p.from {
+		return p, errForgotten(p.from)
+	}
+	return p, nil
+}
+
+func errForgotten(kept int64) error {
+	return fault.Stale.Errorf("the offsets below %d were cleaned away after the file was opened", kept).Remedy("open the file again")
+}
+
+// RecordAt returns the offset and the position of the record whose text holds
+// the byte at position, which must be below the size.
+func (r *Range) RecordAt(_ context.Context, position int64) (offset, start int64, err error) {
+	p := r.find(func(p *piece) bool { return p.start+p.size > position })
+	switch {
+	case position < p.start:
+		return 0, 0, errForgotten(p.from)
+	case position >= p.start+p.size:
+		return 0, 0, fault.Invalid.Errorf("the position %d is past the end of the range", position)
+	case p.lost != nil && position == p.start+p.size-1:
+		return 0, 0, p.lost
+	case position == p.start:
+		return p.from, p.start, nil
+	}
+	offset, start, err = p.ruler.RecordAt(position - p.start + p.skip)
+	return offset, start - p.skip + p.start, err
+}
+
+// PositionOf returns the size of the records whose offsets are below offset.
+func (r *Range) PositionOf(ctx context.Context, offset int64) (int64, error) {
+	p, err := r.pieceAt(max(offset, r.from))
+	switch {
+	case err != nil:
+		return 0, err
+	case offset >= p.to:
+		return p.start + p.size, nil
+	case offset <= p.from:
+		return p.start, nil
+	case p.lost != nil && offset >= p.lostFrom:
+		return p.start + p.size - 1, nil
+	}
+	bytes, err := p.ruler.BytesBefore(ctx, offset)
+	return bytes - p.skip + p.start, err
+}
+
+// OffsetForTime returns the offset of the first record in [from, to) with a
+// timestamp at or after the given one, or else to.
+func (r *Range) OffsetForTime(ctx context.Context, from, to, timestamp int64) (int64, error) {
+	for from = max(from, r.from); from < to; {
+		p, err := r.pieceAt(from)
+		if err != nil || p.to <= from {
+			return to, err
+		}
+		offset, found, err := p.segment.OffsetForTime(from, min(to, p.to), timestamp)
+		if found || err != nil {
+			return offset, err
+		}
+		from = p.to
+	}
+	return to, ctx.Err()
+}
+
+// TimestampBound returns a timestamp that no record in the range exceeds.
+func (r *Range) TimestampBound() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.maxTimestamp
+}
+
+// Scan reads on from an offset, in the segments that the range measured.
+func (r *Range) Scan(from int64) *Scanner {
+	return &Scanner{log: r.log, route: rangeRoute{r}, offset: max(from, r.from)}
+}
+
+type rangeRoute struct{ *Range }
+
+func (r rangeRoute) segmentAt(offset int64) (*segment.Segment, error) {
+	p, err := r.pieceAt(offset)
+	return p.segment, err
+}
+
+func (rangeRoute) detour(int64) bool { return false }
+
+func (r rangeRoute) end() int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.pieces[len(r.pieces)-1].to
+}

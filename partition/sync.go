@@ -1,0 +1,112 @@
+package partition
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"topicfs/internal/fault"
+	"topicfs/segment"
+)
+
+// syncer lets concurrent syncs share one disk flush: while one runs, the callers
+// that it does not cover gather for the next.
+type syncer struct {
+	mu      sync.Mutex
+	running chan struct{} // closed when the flush in progress ends
+
+	synced   atomic.Int64 // all offsets below it are durable
+	newNames atomic.Bool  // the folder has names that are not
+	failed   atomic.Pointer[error]
+}
+
+func (s *syncer) failure() error {
+	if err := s.failed.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// fail stops all writes. After a failed fsync the kernel may have dropped the dirty
+// pages, so a later one that succeeds would prove nothing.
+func (l *Log) fail(cause error) error {
+	err := error(fault.Damaged.Errorf("%s takes no writes until it is recovered: %w", l.folder.Path, cause).
+		Remedy("check the disk, then unmount and mount again"))
+	l.syncer.failed.CompareAndSwap(nil, &err)
+	return l.syncer.failure()
+}
+
+// Unsynced returns how many offsets are stored but not yet durable.
+func (l *Log) Unsynced() int64 { return max(l.end.Load()-l.syncer.synced.Load(), 0) }
+
+// Sync makes all that was appended before the call durable.
+func (l *Log) Sync() error {
+	if err := l.WriteError(); err != nil {
+		return err
+	}
+	return l.syncTo(l.end.Load())
+}
+
+func (l *Log) syncTo(end int64) error {
+	s := &l.syncer
+	for {
+		s.mu.Lock()
+		if err := s.failure(); err != nil || s.synced.Load() >= end {
+			s.mu.Unlock()
+			return err
+		}
+		if running := s.running; running != nil {
+			s.mu.Unlock()
+			<-running
+			continue
+		}
+		done := make(chan struct{})
+		s.running = done
+		s.mu.Unlock()
+
+		err := l.flush()
+
+		s.mu.Lock()
+		s.running = nil
+		s.mu.Unlock()
+		close(done)
+		return err
+	}
+}
+
+func (l *Log) flush() error {
+	synced, end := l.syncer.synced.Load(), l.end.Load()
+	for _, s := range l.snapshot(synced).segments {
+		if s.Base() >= end || s.Summary().Next <= synced {
+			continue
+		}
+		if err := s.Sync(); errors.Is(err, segment.ErrSyncFailed) {
+			return l.fail(err)
+		} else if err != nil {
+			return err
+		}
+	}
+	if l.syncer.newNames.Swap(false) {
+		if err := l.syncFolder(); err != nil {
+			l.syncer.newNames.Store(true)
+			return err
+		}
+	}
+	l.syncer.synced.Store(end)
+	return nil
+}
+
+// syncFolder fails the log unless the folder could not even be opened, which a
+// low limit on open files causes and which loses nothing.
+func (l *Log) syncFolder() error {
+	err := l.disk.SyncDir(l.folder.Path)
+	if err != nil && !isOutOfFiles(err) {
+		return l.fail(err)
+	}
+	return err
+}
+
+func isOutOfFiles(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}

@@ -1,0 +1,41 @@
+package partition
+
+import (
+	"sync"
+)
+
+// watchers is who wants to hear of appends.
+type watchers struct {
+	mu       sync.Mutex
+	channels map[*chan<- struct{}]struct{}
+}
+
+// Watch sends on wake, without blocking, after each append and when the log closes.
+func (l *Log) Watch(wake chan<- struct{}) (stop func()) {
+	w := &l.watchers
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.channels == nil {
+		w.channels = map[*chan<- struct{}]struct{}{}
+	}
+	w.channels[&wake] = struct{}{}
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.channels, &wake)
+	}
+}
+
+// wake reports whether anyone heard who had not heard already.
+func (w *watchers) wake() (heard bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for wake := range w.channels {
+		select {
+		case *wake <- struct{}{}:
+			heard = true
+		default:
+		}
+	}
+	return heard
+}

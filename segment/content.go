@@ -1,0 +1,100 @@
+package segment
+
+import (
+	"encoding/binary"
+
+	"topicfs/internal/batch"
+)
+
+// The sizes of Kafka's index entries.
+const (
+	offsetEntryBytes = 8  // relative last offset, position
+	timeEntryBytes   = 12 // timestamp, relative last offset
+)
+
+// content is what a segment's batches add up to. Appending, recovery and
+// rebuilding all build it the same way, batch by batch.
+type content struct {
+	base       int64
+	generation uint32
+	end        mark // measured as plain lines
+
+	firstTimestamp, maxTimestamp, horizon int64
+
+	offsets, times table
+	lines          marks
+
+	unindexedBytes   int64 // since the last entry in offsets
+	maxAt            int64 // the last offset of the batch that set maxTimestamp
+	indexedTimestamp int64 // of the last entry in times
+}
+
+func contentOf(s Summary) content {
+	return content{
+		base: s.Base, generation: s.Generation,
+		end:            mark{offset: s.Next, position: s.Bytes, bytes: s.LineBytes},
+		firstTimestamp: s.FirstTimestamp, maxTimestamp: s.MaxTimestamp, horizon: s.Horizon,
+		offsets: storedTable(s.OffsetIndex), times: storedTable(s.TimeIndex),
+		lines: marks{table: storedTable(s.LineIndex), origin: mark{offset: s.Base}},
+		// Flush, which gives the summaries that are kept, completes the time index.
+		indexedTimestamp: s.MaxTimestamp,
+	}
+}
+
+func (c *content) summary() Summary {
+	return Summary{
+		Base: c.base, Next: c.end.offset, Bytes: c.end.position, LineBytes: c.end.bytes,
+		FirstTimestamp: c.firstTimestamp, MaxTimestamp: c.maxTimestamp, Horizon: c.horizon,
+		Generation:  c.generation,
+		OffsetIndex: c.offsets.sum, TimeIndex: c.times.sum, LineIndex: c.lines.sum,
+	}
+}
+
+// add takes in the batch at the end of the log, indexing it by Kafka's rules.
+func (c *content) add(b batch.Batch, lineBytes, indexInterval int64) {
+	last := b.NextOffset() - 1
+	if c.firstTimestamp == batch.NoTimestamp {
+		c.firstTimestamp = b.MaxTimestamp()
+	}
+	if b.MaxTimestamp() > c.maxTimestamp {
+		c.maxTimestamp, c.maxAt = b.MaxTimestamp(), last
+	}
+	if horizon := b.Stamp().Horizon; horizon != 0 && (c.horizon == 0 || horizon < c.horizon) {
+		c.horizon = horizon
+	}
+	if c.unindexedBytes > indexInterval {
+		entry := c.offsets.grow(offsetEntryBytes)
+		binary.BigEndian.PutUint32(entry, uint32(last-c.base))
+		binary.BigEndian.PutUint32(entry[4:], uint32(c.end.position))
+		c.offsets.seal(entry)
+		c.indexTime()
+		c.unindexedBytes = 0
+	}
+	c.unindexedBytes += int64(len(b))
+	c.lines.pass(c.end)
+	c.end = c.end.after(b, lineBytes)
+}
+
+// addDamage passes over a stretch that cannot be read.
+func (c *content) addDamage(d *damage, lineBytes int64) {
+	c.unindexedBytes += d.resume.position - c.end.position
+	c.lines.pass(c.end)
+	c.end = mark{offset: d.resume.offset, position: d.resume.position, bytes: c.end.bytes + lineBytes}
+}
+
+// indexTime gives the largest timestamp an entry, if it has none.
+func (c *content) indexTime() {
+	if c.maxTimestamp > c.indexedTimestamp {
+		entry := c.times.grow(timeEntryBytes)
+		binary.BigEndian.PutUint64(entry, uint64(c.maxTimestamp))
+		binary.BigEndian.PutUint32(entry[8:], uint32(c.maxAt-c.base))
+		c.times.seal(entry)
+		c.indexedTimestamp = c.maxTimestamp
+	}
+}
+
+func (c *content) unmap() {
+	c.offsets.unmap()
+	c.times.unmap()
+	c.lines.unmap()
+}

@@ -1,0 +1,108 @@
+package segment
+
+import (
+	"errors"
+	"fmt"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+const repairRemedy = "other offsets can still be read; to set the damage aside, unmount and run topicfs check --repair"
+
+// damage is a stretch of a .log file that holds no sound batch.
+type damage struct {
+	error
+	start mark
+	// resume is the next sound batch or, if last, the end of the file.
+	resume mark
+	last   bool
+}
+
+func (d *damage) Unwrap() error { return d.error }
+
+func asDamage(err error) *damage {
+	var d *damage
+	errors.As(err, &d)
+	return d
+}
+
+// locate adds the file's name to an error that came from decoding a batch.
+func (s *Segment) locate(err error) error { return fmt.Errorf("%s: %w", s.Path(), err) }
+
+// damaged describes the damage at the scanner's position, and finds its end.
+func (sc *Scanner) damaged(cause error, limit int64) error {
+	d := &damage{start: mark{offset: sc.offset, position: sc.position}}
+	resume, found, err := sc.nextSoundBatch(limit)
+	if err != nil {
+		return err
+	}
+	if !found {
+		resume = mark{offset: max(sc.segment.end().offset, sc.offset), position: limit}
+	}
+	d.resume, d.last = resume, !found
+	offsets := fmt.Sprintf("%d-%d", sc.offset, resume.offset-1)
+	if resume.offset == sc.offset {
+		offsets = fmt.Sprintf("from %d on", sc.offset)
+	}
+	d.error = fault.Damaged.Errorf("%s: position %d, offsets %s: %w", sc.segment.Path(), sc.position, offsets, cause).
+		Remedy(repairRemedy)
+	return d
+}
+
+// nextSoundBatch looks where the damaged batch says that it ends, and failing
+// that, at every byte.
+func (sc *Scanner) nextSoundBatch(limit int64) (mark, bool, error) {
+	if header, err := sc.headerAt(sc.position, limit); err == nil {
+		at, sound, err := sc.soundBatchAt(sc.position+int64(header.Size()), limit)
+		if sound || err != nil {
+			return at, sound, err
+		}
+	}
+	for position := sc.position + 1; ; position++ {
+		header, err := sc.bytesAt(position, batch.HeaderBytes, limit)
+		if len(header) < batch.HeaderBytes {
+			return mark{}, false, err
+		}
+		if !batch.Plausible(header) {
+			continue
+		}
+		at, sound, err := sc.soundBatchAt(position, limit)
+		if sound {
+			sound, err = sc.leadsOn(at, limit)
+		}
+		if sound || err != nil {
+			return at, sound, err
+		}
+	}
+}
+
+func (sc *Scanner) soundBatchAt(position, limit int64) (mark, bool, error) {
+	b, err := sc.batchAt(position, limit)
+	if err != nil {
+		return mark{}, false, unlessFlaw(err)
+	}
+	at := mark{offset: b.BaseOffset(), position: position}
+	return at, at.offset > sc.offset && at.offset-sc.segment.base < 1<<31, nil
+}
+
+// leadsOn tells a batch of the log from one that lies inside a record's value, as
+// when a segment file was itself appended: only the log's own follow each other
+// to the end, or for longer than any record.
+func (sc *Scanner) leadsOn(at mark, limit int64) (bool, error) {
+	for stop := min(limit, at.position+batch.MaxBytes); at.position < stop; {
+		header, err := sc.headerAt(at.position, limit)
+		if err != nil || header.BaseOffset() != at.offset {
+			return false, unlessFlaw(err)
+		}
+		at = mark{offset: header.NextOffset(), position: at.position + int64(header.Size())}
+	}
+	return true, nil
+}
+
+func unlessFlaw(err error) error {
+	if flaw := (*flawError)(nil); errors.As(err, &flaw) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,154 @@
+package segment
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// Create makes an empty segment. Its name is durable once the folder is synced.
+func Create(folder *Folder, base int64) (*Segment, error) {
+	s := Open(folder, Empty(base, 0))
+	return s, s.create()
+}
+
+// Stage makes an empty segment under a name that recovery discards, until Install.
+func Stage(folder *Folder, base int64, generation uint32) (*Segment, error) {
+	s := OpenStaged(folder, Empty(base, generation))
+	return s, s.create()
+}
+
+// OpenStaged is Open for a segment whose .log file was not yet installed.
+func OpenStaged(folder *Folder, summary Summary) *Segment {
+	s := Open(folder, summary)
+	s.suffix = s.suffixFor(stagedEnding)
+	return s
+}
+
+// create makes the indexes too, since Kafka's tools expect all three files.
+func (s *Segment) create() error {
+	for _, ext := range kafkaExts {
+		file, err := s.folder.Pool.disk.Open(s.path(ext), disk.Create)
+		if err != nil {
+			return errors.Join(err, s.Remove())
+		}
+		closeQuietly(file)
+	}
+	return nil
+}
+
+// Install gives a staged segment its lasting name.
+func (s *Segment) Install() error { return s.rename("") }
+
+// Retire renames the segment's files to .deleted. It stays readable until Remove.
+func (s *Segment) Retire() error { return s.rename(s.suffixFor(retiredEnding)) }
+
+func (s *Segment) rename(suffix string) error {
+	s.flushMu.Lock()
+	defer s.flushMu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, ext := range kafkaExts {
+		// After a failure the indexes may lie under the other name. They get rebuilt.
+		if err := s.folder.Pool.disk.Rename(s.path(ext), s.pathWith(ext, suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	s.suffix = suffix
+	return nil
+}
+
+// Remove closes the segment and unlinks it, but for the position indexes that were
+// built on demand, whose names only the extras folder knows.
+func (s *Segment) Remove() error {
+	s.Close(fault.Stale.Errorf("offsets %d-%d were cleaned away while they were being read", s.base, s.end().offset-1).
+		Remedy("open the file again; raise file.delete.delay.ms to give slow readers longer"))
+	s.flushMu.Lock()
+	defer s.flushMu.Unlock()
+	err := disk.RemoveIfPresent(s.folder.Pool.disk, s.positionsPath(batch.Lines().Name))
+	for _, ext := range kafkaExts {
+		err = errors.Join(err, disk.RemoveIfPresent(s.folder.Pool.disk, s.path(ext)))
+	}
+	return err
+}
+
+// Close releases the segment's files. Later calls that need them fail with cause.
+func (s *Segment) Close(cause error) {
+	s.mu.Lock()
+	if s.closed == nil {
+		s.closed = cause
+	}
+	s.closeFiles()
+	pooled := s.pooled
+	s.mu.Unlock()
+	if pooled {
+		s.folder.Pool.forget(s)
+	}
+}
+
+// ErrSyncFailed marks a failure of the fsync itself, after which written data may be lost.
+var ErrSyncFailed = errors.New("a sync failed")
+
+// Sync makes the .log file's content durable.
+func (s *Segment) Sync() error {
+	return s.withFile(func(file disk.File) error {
+		if err := file.Sync(); err != nil {
+			return fmt.Errorf("%w: %w", ErrSyncFailed, err)
+		}
+		return nil
+	})
+}
+
+// Flush writes the indexes out and returns the summary to be kept, which is true
+// once the log is synced. It is good even beside an error, since indexes that do
+// not match are rebuilt. Appends go on meanwhile.
+func (s *Segment) Flush() (Summary, error) {
+	s.flushMu.Lock()
+	defer s.flushMu.Unlock()
+	return s.flush(false)
+}
+
+// flush writes the tables that have grown, or every one.
+func (s *Segment) flush(all bool) (Summary, error) {
+	s.mu.Lock()
+	s.content.indexTime()
+	summary, skip := s.content.summary(), s.closed != nil || s.folder.ReadOnly
+	live := s.tables()
+	copies := [...]table{*live[0], *live[1], *live[2]}
+	s.mu.Unlock()
+	if skip {
+		return summary, nil
+	}
+	for i := range copies {
+		if len(copies[i].tail) == 0 && !all {
+			continue
+		}
+		if err := copies[i].writeTail(s.folder.Pool.disk, s.tablePath(live[i])); err != nil {
+			return summary, err
+		}
+		s.mu.Lock()
+		live[i].markStored(copies[i].sum)
+		s.mu.Unlock()
+	}
+	return summary, nil
+}
+
+// tables returns the indexes that are kept up as batches arrive.
+func (s *Segment) tables() [3]*table {
+	return [...]*table{&s.content.offsets, &s.content.times, &s.content.lines.table}
+}
+
+func (s *Segment) tablePath(t *table) string {
+	switch t {
+	case &s.content.offsets:
+		return s.path(indexExt)
+	case &s.content.times:
+		return s.path(timeIndexExt)
+	default:
+		return s.positionsPath(batch.Lines().Name)
+	}
+}

@@ -1,0 +1,126 @@
+package segment
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+
+	"topicfs/internal/batch"
+)
+
+// indexEntry is an entry of the offset index: a batch's last offset and position.
+type indexEntry struct{ last, position int64 }
+
+func (s *Segment) decodeEntry(entry []byte) indexEntry {
+	return indexEntry{
+		last:     s.base + int64(binary.BigEndian.Uint32(entry)),
+		position: int64(binary.BigEndian.Uint32(entry[4:])),
+	}
+}
+
+// consult runs read, under mu, on one of the segment's own tables. If the table's
+// file is bad, it rebuilds the indexes first.
+func (s *Segment) consult(t *table, read func()) error {
+	path := func() string { return s.tablePath(t) }
+	err := s.tryConsult(t, path, read)
+	if errors.Is(err, errBadTable) {
+		if err = s.rebuild(t, err); err == nil {
+			err = s.tryConsult(t, path, read)
+		}
+	}
+	return err
+}
+
+func (s *Segment) tryConsult(t *table, path func() string, read func()) error {
+	s.mu.Lock()
+	defer s.unlockUsed()
+	if s.closed != nil {
+		return s.closed
+	}
+	if !t.loaded() {
+		if err := t.load(s.folder.Pool.disk, path()); err != nil {
+			return err
+		}
+	}
+	err := surviveFaults(read)
+	if err != nil {
+		t.unmap()
+	}
+	return err
+}
+
+// entryAtOrBefore returns the last index entry that does not pass offset.
+// Its position is 0 if there is none.
+func (s *Segment) entryAtOrBefore(offset int64) (found indexEntry, err error) {
+	if offset <= s.base {
+		return found, nil
+	}
+	err = s.consult(&s.content.offsets, func() {
+		before, _ := s.content.offsets.bisect(offsetEntryBytes, func(entry []byte) bool {
+			return s.decodeEntry(entry).last > offset
+		})
+		if before != nil {
+			found = s.decodeEntry(before)
+		}
+	})
+	return found, err
+}
+
+// OffsetForTime returns the offset of the first record in [from, to) whose
+// timestamp is at or after the given one.
+func (s *Segment) OffsetForTime(from, to, timestamp int64) (offset int64, found bool, err error) {
+	summary := s.Summary()
+	if summary.MaxTimestamp < timestamp || summary.Next <= from || summary.Base >= to {
+		return 0, false, nil
+	}
+	// The time index gains an entry wherever the offset index does, if the maximum
+	// has risen. So all is too early up to the offset entry before the first time
+	// entry that is late enough, however long the maximum had stood still.
+	late := summary.Next - 1
+	err = s.consult(&s.content.times, func() {
+		_, after := s.content.times.bisect(timeEntryBytes, func(entry []byte) bool {
+			return int64(binary.BigEndian.Uint64(entry)) >= timestamp
+		})
+		if after != nil {
+			late = s.base + int64(binary.BigEndian.Uint32(after[8:]))
+		}
+	})
+	if err != nil {
+		return 0, false, err
+	}
+	early, err := s.entryAtOrBefore(late - 1)
+	if err != nil {
+		return 0, false, err
+	}
+	if early.position > 0 {
+		from = max(from, early.last+1)
+	}
+	return s.scanForTime(from, to, timestamp)
+}
+
+func (s *Segment) scanForTime(from, to, timestamp int64) (int64, bool, error) {
+	scanner := s.Scan(from)
+	defer scanner.Close()
+	var records batch.Reader
+	var rec batch.Record
+	for {
+		b, err := scanner.Next(to)
+		if errors.Is(err, io.EOF) {
+			return 0, false, nil
+		}
+		if err != nil {
+			return 0, false, err
+		}
+		if b.MaxTimestamp() < timestamp {
+			continue
+		}
+		for records.Reset(b); records.Next(&rec) && rec.Offset < to; {
+			if rec.Offset >= from && rec.Timestamp >= timestamp {
+				return rec.Offset, true, nil
+			}
+		}
+		if err := records.Err(); err != nil {
+			return 0, false, s.locate(err)
+		}
+	}
+}

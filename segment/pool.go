@@ -1,0 +1,139 @@
+package segment
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// Pool bounds how many segments have a file open or indexes mapped, so that any
+// number of them fits under the process's limits.
+type Pool struct {
+	disk disk.FS
+	most int
+
+	mu    sync.Mutex
+	queue []*Segment // oldest first; a recently used one gets a second turn
+}
+
+// NewPool returns a pool that keeps up to maxOpenFiles open, and more only while they are in use.
+func NewPool(fsys disk.FS, maxOpenFiles int) *Pool {
+	// Each segment may have five mappings, and Linux allows 65,530 in all.
+	const mostMapped = 8192
+	return &Pool{disk: fsys, most: min(max(maxOpenFiles, 1), mostMapped)}
+}
+
+// Disk is the filesystem that the segments lie on.
+func (p *Pool) Disk() disk.FS { return p.disk }
+
+// admit notes that s has opened something, and makes others close theirs.
+// The caller holds no segment's mu.
+func (p *Pool) admit(s *Segment) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queue = append(p.queue, s)
+	for turns := 2 * len(p.queue); turns > 0 && len(p.queue) > p.most; turns-- {
+		oldest := p.queue[0]
+		p.queue[0] = nil
+		p.queue = p.queue[1:]
+		if !oldest.yieldFiles() {
+			p.queue = append(p.queue, oldest)
+		}
+	}
+}
+
+func (p *Pool) forget(s *Segment) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.Index(p.queue, s); i >= 0 {
+		p.queue = slices.Delete(p.queue, i, i+1)
+	}
+}
+
+// yieldFiles closes what the segment has open, unless it is in use or lately was.
+func (s *Segment) yieldFiles() bool {
+	if !s.mu.TryLock() {
+		return false
+	}
+	defer s.mu.Unlock()
+	if s.users > 0 || s.recent {
+		s.recent = false
+		return false
+	}
+	s.closeFiles()
+	s.pooled = false
+	return true
+}
+
+func (s *Segment) closeFiles() {
+	if s.file != nil && s.users == 0 {
+		closeQuietly(s.file)
+		s.file = nil
+	}
+	s.content.unmap()
+	for _, ruler := range s.rulers {
+		ruler.built.unmap()
+	}
+}
+
+// unlockUsed ends a hold of mu in which a file may have been opened or mapped.
+func (s *Segment) unlockUsed() {
+	isNew := !s.pooled && s.closed == nil
+	s.pooled, s.recent = true, true
+	s.mu.Unlock()
+	if isNew {
+		s.folder.Pool.admit(s)
+	}
+}
+
+// acquire returns the open .log file, which stays open until release.
+func (s *Segment) acquire() (disk.File, error) {
+	s.mu.Lock()
+	defer s.unlockUsed()
+	if s.closed != nil {
+		return nil, s.closed
+	}
+	if s.file == nil {
+		mode := disk.ReadWrite
+		if s.folder.ReadOnly {
+			mode = disk.ReadOnly
+		}
+		file, err := s.folder.Pool.disk.Open(s.path(logExt), mode)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d",
+				s.path(logExt), s.base, s.content.end.offset-1).Remedy(repairRemedy)
+		}
+		if err != nil {
+			return nil, err
+		}
+		s.file = file
+	}
+	s.users++
+	return s.file, nil
+}
+
+func (s *Segment) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.users--; s.closed != nil {
+		s.closeFiles()
+	}
+}
+
+// withFile runs use on the open .log file.
+func (s *Segment) withFile(use func(disk.File) error) error {
+	file, err := s.acquire()
+	if err != nil {
+		return err
+	}
+	defer s.release()
+	return use(file)
+}
+
+// closeQuietly is for closes that can lose nothing: only Sync vouches for data.
+func closeQuietly(c io.Closer) { _ = c.Close() }

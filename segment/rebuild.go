@@ -1,0 +1,76 @@
+package segment
+
+import (
+	"errors"
+
+	"topicfs/internal/fault"
+)
+
+// CheckIndexes verifies the indexes, and rebuilds them if one is missing or bad.
+func (s *Segment) CheckIndexes() error {
+	for _, t := range s.tables() {
+		if err := s.consult(t, func() {}); err != nil {
+			return err
+		}
+	}
+	// An index without entries has nothing to verify, but Kafka's tools want its file.
+	s.flushMu.Lock()
+	defer s.flushMu.Unlock()
+	_, err := s.flush(true)
+	return err
+}
+
+// rebuild makes all the indexes again from the log, because bad could not be loaded.
+func (s *Segment) rebuild(bad *table, cause error) error {
+	s.flushMu.Lock()
+	defer s.flushMu.Unlock()
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	// Another reader may have come first.
+	if err := s.tryConsult(bad, func() string { return s.tablePath(bad) }, func() {}); !errors.Is(err, errBadTable) {
+		return err
+	}
+
+	known := s.Summary()
+	fresh, err := s.derive(known, 0)
+	if missing := known.LineBytes - fresh.end.bytes; err == nil && missing != 0 {
+		// Damage hides some text. It keeps its size, so that no open file shifts.
+		fresh, err = s.derive(known, missing)
+	}
+	if err != nil {
+		return err
+	}
+	if got := fresh.summary(); got.Next != known.Next || got.LineBytes != known.LineBytes {
+		return fault.Damaged.Errorf("%s no longer holds what it did, offsets %d-%d", s.Path(), known.Base, known.Next-1).
+			Remedy("if a live mount has compacted it, read it again; otherwise run topicfs check --repair")
+	}
+	fresh.indexTime()
+	// Retention must still know the timestamps of what is damaged.
+	fresh.maxTimestamp = max(fresh.maxTimestamp, known.MaxTimestamp)
+	fresh.indexedTimestamp = fresh.maxTimestamp
+
+	s.mu.Lock()
+	s.content.unmap()
+	s.content = fresh
+	s.mu.Unlock()
+	if s.folder.ReadOnly {
+		return nil
+	}
+	s.folder.Warn(fault.Damaged.Errorf("rebuilt the segment's indexes from its log: %w", cause))
+	if _, err := s.flush(true); err != nil {
+		s.folder.Warn(err) // they serve from memory meanwhile
+	}
+	return nil
+}
+
+// derive reads the whole log. Each damaged stretch counts as one byte of text, and
+// the first as extraBytes more.
+func (s *Segment) derive(known Summary, extraBytes int64) (content, error) {
+	fresh := contentOf(Empty(s.base, s.generation))
+	err := s.absorb(&fresh, known.Bytes, func(*Scanner, *damage) (int64, error) {
+		lineBytes := max(1+extraBytes, 0)
+		extraBytes = 0
+		return lineBytes, nil
+	})
+	return fresh, err
+}

@@ -1,0 +1,157 @@
+package segment
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"path/filepath"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// Recover takes in the batches that lie past the segment's summary, and sets a torn
+// tail aside. It is for a segment that nothing else uses yet. It fails with
+// fault.Damaged if the file holds less than the summary says.
+func (s *Segment) Recover() error {
+	size, err := s.fileSize()
+	if err != nil {
+		return err
+	}
+	if end := s.end(); size < end.position {
+		return fault.Damaged.Errorf("%s has shrunk from %d bytes to %d, losing some of offsets %d-%d",
+			s.Path(), end.position, size, s.base, end.offset-1).Remedy(repairRemedy)
+	}
+	var tear *damage
+	err = s.absorb(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
+		if torn, err := scanner.isTorn(d); torn || err != nil {
+			tear = d
+			return 0, cmp.Or(err, io.EOF)
+		}
+		s.folder.Warn(d)
+		return 1, nil
+	})
+	if err != nil || tear == nil || s.folder.ReadOnly {
+		return err
+	}
+	aside, err := s.copyAside(tear.start.position, size)
+	if err != nil {
+		return err
+	}
+	s.folder.Warn(fault.Damaged.Errorf("set aside a torn tail of %d bytes as %s: %w", size-tear.start.position, aside, tear).
+		Remedy("this is expected after a crash in the middle of a write; the file can be deleted"))
+	return s.withFile(func(file disk.File) error { return truncateSynced(file, tear.start.position) })
+}
+
+func (s *Segment) fileSize() (size int64, err error) {
+	err = s.withFile(func(file disk.File) (err error) {
+		size, err = file.Size()
+		return err
+	})
+	return size, err
+}
+
+// absorb adds the batches between c's end and limit to c. At damage it asks passOver
+// how many bytes of text that stands for, and stops if the answer is io.EOF.
+func (s *Segment) absorb(c *content, limit int64, passOver func(*Scanner, *damage) (int64, error)) error {
+	scanner := s.scanAt(c.end, limit)
+	defer scanner.Close()
+	lines, interval := batch.Lines(), s.folder.IndexInterval()
+	var records batch.Reader
+	var rec batch.Record
+	for {
+		b, err := scanner.Next(math.MaxInt64)
+		if d := asDamage(err); d != nil {
+			var lineBytes int64
+			if lineBytes, err = passOver(scanner, d); err == nil {
+				c.addDamage(d, lineBytes)
+				scanner.moveTo(d.resume)
+				continue
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		lineBytes, err := records.Measure(b, lines, math.MaxInt64, &rec)
+		if err != nil {
+			lineBytes++ // so that a reader gets there, and meets the error
+		}
+		c.add(b, lineBytes, interval)
+	}
+}
+
+// isTorn tells a write that a crash cut short from damage to whole batches, which
+// must not cost the acknowledged records that follow it. A disk may store sectors
+// out of order, so sound batches can follow a tear too, but the sectors that it
+// missed end in zeros.
+func (sc *Scanner) isTorn(d *damage) (bool, error) {
+	const sectorBytes, tellingZeros = 512, 16
+	if d.last {
+		return true, nil
+	}
+	for end := (d.start.position/sectorBytes + 1) * sectorBytes; end <= d.resume.position; end += sectorBytes {
+		start := max(end-tellingZeros, d.start.position)
+		tail, err := sc.bytesAt(start, int(end-start), end)
+		if err != nil || len(bytes.TrimLeft(tail, "\x00")) == 0 {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+// asidePath returns an unused name for bytes that were cut from position on.
+func (s *Segment) asidePath(position int64) (string, error) {
+	for n := 1; ; n++ {
+		path := filepath.Join(s.folder.ExtrasPath, fmt.Sprintf("%020d.%d-%d%s", s.base, position, n, asideExt))
+		if _, err := s.folder.Pool.disk.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			return path, nil
+		} else if err != nil {
+			return "", err
+		}
+	}
+}
+
+// copyAside durably copies the bytes [from, to) to the extras folder.
+func (s *Segment) copyAside(from, to int64) (string, error) {
+	fsys := s.folder.Pool.disk
+	path, err := s.asidePath(from)
+	if err != nil {
+		return "", err
+	}
+	aside, err := fsys.Open(path, disk.Create)
+	if err != nil {
+		return "", err
+	}
+	err = s.withFile(func(file disk.File) error {
+		_, err := io.Copy(io.NewOffsetWriter(aside, 0), io.NewSectionReader(file, from, to-from))
+		return err
+	})
+	if err == nil {
+		err = aside.Sync()
+	}
+	if err = errors.Join(err, aside.Close()); err != nil {
+		return "", errors.Join(err, disk.RemoveIfPresent(fsys, path))
+	}
+	return path, errors.Join(fsys.SyncDir(s.folder.ExtrasPath), fsys.SyncDir(s.folder.Path))
+}
+
+// SetAside moves the whole .log file to the extras folder, and removes the segment.
+func (s *Segment) SetAside() (string, error) {
+	path, err := s.asidePath(0)
+	if err != nil {
+		return "", err
+	}
+	fsys := s.folder.Pool.disk
+	if err := fsys.Rename(s.Path(), path); err != nil {
+		return "", err
+	}
+	return path, errors.Join(s.Remove(), fsys.SyncDir(s.folder.ExtrasPath), fsys.SyncDir(s.folder.Path))
+}

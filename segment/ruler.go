@@ -1,0 +1,208 @@
+package segment
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"sync"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+// Ruler maps a segment's offsets to bytes of text under one measure, and back.
+// Only differences between its answers mean anything. It is safe for concurrent use.
+//
+// For plain lines it reads the index that appends keep up. For other measures it
+// builds one as far as it is asked; there, a damaged stretch counts as one byte.
+type Ruler struct {
+	segment *Segment
+	measure batch.Measure
+	kept    bool
+
+	buildMu sync.Mutex
+	saved   int64 // how far the file covers, as a position, or -1 if it was never looked for
+	// The segment's mu guards these.
+	built marks
+	end   mark
+}
+
+// Ruler returns a ruler that serves the offsets from from on. Where the shared one
+// would have to read far to get there, it returns one that starts there.
+func (s *Segment) Ruler(measure batch.Measure, from int64) (*Ruler, error) {
+	const farBytes = 1 << 20
+	if measure.Name == batch.Lines().Name {
+		return &Ruler{segment: s, measure: measure, kept: true}, nil
+	}
+	shared := s.sharedRuler(measure)
+	shared.loadOnce()
+	covered := shared.covered()
+	if from <= covered.offset {
+		return shared, nil
+	}
+	origin, _, err := (&Ruler{segment: s, kept: true}).around(func(m mark) bool { return m.offset > from })
+	if err != nil || origin.position-covered.position < farBytes {
+		return shared, err
+	}
+	origin.bytes = 0
+	return &Ruler{segment: s, measure: measure, built: marks{origin: origin}, end: origin}, nil
+}
+
+func (s *Segment) sharedRuler(measure batch.Measure) *Ruler {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rulers[measure.Name] == nil {
+		if s.rulers == nil {
+			s.rulers = map[string]*Ruler{}
+		}
+		origin := mark{offset: s.base}
+		s.rulers[measure.Name] = &Ruler{segment: s, measure: measure, saved: -1, built: marks{origin: origin}, end: origin}
+	}
+	return s.rulers[measure.Name]
+}
+
+// covered returns how far the ruler has measured.
+func (r *Ruler) covered() mark {
+	r.segment.mu.Lock()
+	defer r.segment.mu.Unlock()
+	if r.kept {
+		return r.segment.content.end
+	}
+	return r.end
+}
+
+func (r *Ruler) around(passed func(mark) bool) (before, after mark, err error) {
+	s := r.segment
+	if r.kept {
+		err = s.consult(&s.content.lines.table, func() { before, after = s.content.lines.around(s.content.end, passed) })
+		return before, after, err
+	}
+	path := func() string { return s.positionsPath(r.measure.Name) }
+	read := func() { before, after = r.built.around(r.end, passed) }
+	if err = s.tryConsult(&r.built.table, path, read); errors.Is(err, errBadTable) {
+		if err = r.remeasure(); err == nil {
+			err = s.tryConsult(&r.built.table, path, read)
+		}
+	}
+	return before, after, err
+}
+
+// BytesBefore returns the size of the text of the records below offset.
+func (r *Ruler) BytesBefore(ctx context.Context, offset int64) (int64, error) {
+	if offset <= r.segment.base {
+		return 0, nil
+	}
+	if !r.kept {
+		if err := r.extend(ctx, offset); err != nil {
+			return 0, err
+		}
+	}
+	if end := r.covered(); offset >= end.offset {
+		return end.bytes, nil
+	}
+	at, err := r.seek(func(m mark) bool { return m.offset > offset }, func(m mark) bool { return m.offset >= offset })
+	return at.bytes, err
+}
+
+// RecordAt returns the offset of the record whose text holds the given byte, and
+// where that text starts. The byte lies below an answer of BytesBefore.
+func (r *Ruler) RecordAt(position int64) (offset, start int64, err error) {
+	at, err := r.seek(func(m mark) bool { return m.bytes > position }, nil)
+	return at.offset, at.bytes, err
+}
+
+// seek returns the start of the first record or batch whose end is passed. It stops
+// early at a boundary that is enough, so as not to touch damage that lies beyond.
+func (r *Ruler) seek(passed, enough func(mark) bool) (mark, error) {
+	at, next, err := r.around(passed)
+	if err != nil {
+		return at, err
+	}
+	scanner := r.segment.scanAt(at, followEnd)
+	defer scanner.Close()
+	var records batch.Reader
+	var rec batch.Record
+	for enough == nil || !enough(at) {
+		b, err := scanner.Next(math.MaxInt64)
+		if d := asDamage(err); d != nil {
+			if at, err = r.resumeAfter(d, next); err != nil || passed(at) {
+				return at, errors.Join(d, err)
+			}
+			scanner.moveTo(at)
+			continue
+		}
+		if errors.Is(err, io.EOF) {
+			err = fault.Damaged.Errorf("%s does not match its position index", r.segment.Path()).Remedy(repairRemedy)
+		}
+		if err != nil {
+			return at, err
+		}
+		bytes := at.bytes
+		for records.Reset(b); records.Next(&rec); {
+			size := r.measure.Size(&rec)
+			if passed(mark{offset: rec.Offset + 1, bytes: bytes + size}) {
+				return mark{offset: rec.Offset, bytes: bytes}, nil
+			}
+			bytes += size
+		}
+		err = records.Err()
+		if err != nil {
+			bytes++
+		}
+		if at = at.after(b, bytes-at.bytes); passed(at) {
+			if err != nil {
+				return at, r.segment.locate(err)
+			}
+			break
+		}
+	}
+	return at, nil
+}
+
+// resumeAfter returns the mark that follows damage, by measuring back from the next one.
+func (r *Ruler) resumeAfter(d *damage, next mark) (mark, error) {
+	if d.resume.position >= next.position {
+		return next, nil
+	}
+	resume := d.resume
+	var size int64
+	err := r.walk(context.Background(), resume, next.offset, func(from, to mark, damaged bool) {
+		if size += to.bytes - from.bytes; damaged {
+			resume, size = to, 0
+		}
+	})
+	resume.bytes = next.bytes - size
+	return resume, err
+}
+
+// walk measures the batches from a mark up to an offset, and tells visit of each.
+func (r *Ruler) walk(ctx context.Context, at mark, end int64, visit func(from, to mark, damaged bool)) error {
+	scanner := r.segment.scanAt(at, followEnd)
+	defer scanner.Close()
+	var records batch.Reader
+	var rec batch.Record
+	for ctx.Err() == nil {
+		b, err := scanner.Next(end)
+		var to mark
+		d := asDamage(err)
+		switch {
+		case d != nil:
+			to = mark{offset: d.resume.offset, position: d.resume.position, bytes: at.bytes + 1}
+			scanner.moveTo(to)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		default:
+			size, err := records.Measure(b, r.measure, math.MaxInt64, &rec)
+			if err != nil {
+				size++ // so that a reader gets there, and meets the error
+			}
+			to = at.after(b, size)
+		}
+		visit(at, to, d != nil)
+		at = to
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,130 @@
+package segment
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"maps"
+	"slices"
+
+	"topicfs/internal/disk"
+)
+
+// A position index that was built on demand vouches for itself. Its marks are
+// followed by the mark where it ends, the marks' CRC, and a CRC of those two.
+const trailerBytes = markBytes + 4 + 4
+
+// extend measures on until the ruler covers offset.
+func (r *Ruler) extend(ctx context.Context, offset int64) error {
+	r.buildMu.Lock()
+	defer r.buildMu.Unlock()
+	return r.measureTo(ctx, offset)
+}
+
+func (r *Ruler) measureTo(ctx context.Context, offset int64) error {
+	if r.covered().offset >= offset {
+		return nil
+	}
+	return r.walk(ctx, r.covered(), offset, func(from, to mark, _ bool) {
+		r.segment.mu.Lock()
+		defer r.segment.mu.Unlock()
+		r.built.pass(from)
+		r.end = to
+	})
+}
+
+// remeasure replaces marks whose file has gone bad.
+func (r *Ruler) remeasure() error {
+	r.buildMu.Lock()
+	defer r.buildMu.Unlock()
+	fresh := &Ruler{segment: r.segment, measure: r.measure, built: marks{origin: r.built.origin}, end: r.built.origin}
+	if err := fresh.measureTo(context.Background(), r.covered().offset); err != nil {
+		return err
+	}
+	r.segment.mu.Lock()
+	defer r.segment.mu.Unlock()
+	r.built.unmap()
+	r.built, r.end, r.saved = fresh.built, fresh.end, 0
+	return nil
+}
+
+// loadOnce takes up what an earlier run saved. A bad file only costs the time to measure again.
+func (r *Ruler) loadOnce() {
+	r.buildMu.Lock()
+	defer r.buildMu.Unlock()
+	if r.saved >= 0 {
+		return
+	}
+	r.saved = 0
+	s := r.segment
+	trailer, marksBytes, err := readTrailer(s.folder.Pool.disk, s.positionsPath(r.measure.Name))
+	if err != nil || binary.BigEndian.Uint32(trailer[markBytes+4:]) != crc32.Checksum(trailer[:markBytes+4], castagnoli) {
+		return
+	}
+	end := decodeMark(trailer)
+	if marksBytes%markBytes != 0 || end.position > s.end().position {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.built.table = storedTable(checksum{Bytes: uint32(marksBytes), CRC: binary.BigEndian.Uint32(trailer[markBytes:])})
+	r.end, r.saved = end, end.position
+}
+
+func readTrailer(fsys disk.FS, path string) (trailer []byte, at int64, err error) {
+	file, err := fsys.Open(path, disk.ReadOnly)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer closeQuietly(file)
+	size, err := file.Size()
+	if err != nil {
+		return nil, 0, err
+	}
+	trailer = make([]byte, trailerBytes)
+	_, err = file.ReadAt(trailer, size-trailerBytes)
+	return trailer, size - trailerBytes, err
+}
+
+// SaveRulers writes out the position indexes that were built on demand, where they
+// cover nothing past durable, a position that no crash can cut the log back from.
+func (s *Segment) SaveRulers(durable int64) error {
+	s.mu.Lock()
+	rulers := slices.Collect(maps.Values(s.rulers))
+	s.mu.Unlock()
+	var err error
+	for _, r := range rulers {
+		err = errors.Join(err, r.save(durable))
+	}
+	return err
+}
+
+func (r *Ruler) save(durable int64) error {
+	if !r.buildMu.TryLock() {
+		return nil // it is still growing, and a later call will find it
+	}
+	defer r.buildMu.Unlock()
+	s := r.segment
+	s.mu.Lock()
+	pending, end, closed := r.built.table, r.end, s.closed != nil
+	s.mu.Unlock()
+	if closed || end.position <= max(r.saved, 0) || end.position > durable {
+		return nil
+	}
+	sum := pending.sum
+	trailer := make([]byte, markBytes, trailerBytes)
+	encodeMark(trailer, end)
+	trailer = binary.BigEndian.AppendUint32(trailer, sum.CRC)
+	trailer = binary.BigEndian.AppendUint32(trailer, crc32.Checksum(trailer, castagnoli))
+	pending.tail = slices.Concat(pending.tail, trailer)
+	pending.sum.Bytes += trailerBytes
+	if err := pending.writeTail(s.folder.Pool.disk, s.positionsPath(r.measure.Name)); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.built.markStored(sum)
+	r.saved = end.position
+	return nil
+}

@@ -1,0 +1,123 @@
+package segment
+
+import (
+	"errors"
+	"io"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+// followEnd is the limit of a scanner that reads as far as the segment has grown.
+const followEnd = -1
+
+// Scanner reads a segment's batches in order, verifying each. It serves one goroutine.
+type Scanner struct {
+	window
+	from  int64 // batches that end at or below this offset are passed over
+	limit int64 // a file position, or followEnd
+
+	placed   bool
+	position int64 // of the next batch
+	offset   int64 // the base offset that it must have
+	// After a jump through the index, only the offset after the batch is known.
+	knownNext int64
+}
+
+// Scan returns a scanner whose first batch is the one that covers from.
+func (s *Segment) Scan(from int64) *Scanner {
+	return &Scanner{window: window{segment: s}, from: from, limit: followEnd}
+}
+
+// scanAt returns a scanner that starts at a mark, and needs no index.
+func (s *Segment) scanAt(at mark, limit int64) *Scanner {
+	scanner := s.Scan(at.offset)
+	scanner.limit = limit
+	scanner.moveTo(at)
+	return scanner
+}
+
+func (sc *Scanner) moveTo(at mark) {
+	sc.placed, sc.position, sc.offset, sc.knownNext = true, at.position, at.offset, 0
+}
+
+func (sc *Scanner) place() error {
+	if end := sc.segment.end(); sc.from >= end.offset {
+		sc.moveTo(end)
+		return nil
+	}
+	entry, err := sc.segment.entryAtOrBefore(sc.from)
+	if err != nil {
+		return err
+	}
+	sc.moveTo(mark{offset: sc.segment.base})
+	if entry.position > 0 {
+		sc.position, sc.offset, sc.knownNext = entry.position, entry.last, entry.last+1
+	}
+	return nil
+}
+
+// Offset is the first offset that the scanner has yet to yield.
+func (sc *Scanner) Offset() int64 { return max(sc.from, sc.offset) }
+
+// Next returns the next batch, if it holds offsets below end, and otherwise io.EOF.
+// The batch lasts until the next call. After an error the scanner has not moved.
+func (sc *Scanner) Next(end int64) (batch.Batch, error) {
+	for sc.Offset() < end {
+		if !sc.placed {
+			if err := sc.place(); err != nil {
+				return nil, err
+			}
+		}
+		b, err := sc.read()
+		if err == nil {
+			sc.moveTo(mark{offset: b.NextOffset(), position: sc.position + int64(len(b))})
+			if b.NextOffset() > sc.from {
+				return b, nil
+			}
+			continue
+		}
+		if d := asDamage(err); d != nil && sc.offset < sc.from && d.resume.offset <= sc.from {
+			sc.moveTo(d.resume)
+			continue
+		}
+		sc.Close()
+		return nil, err
+	}
+	sc.Close()
+	return nil, io.EOF
+}
+
+// read returns the verified batch at the scanner's position.
+func (sc *Scanner) read() (batch.Batch, error) {
+	limit := sc.limit
+	if limit == followEnd {
+		end := sc.segment.end()
+		if limit = end.position; sc.position >= limit && sc.offset < end.offset {
+			return nil, sc.damaged(fault.Damaged.Errorf("the file ends early"), limit)
+		}
+	}
+	if sc.position >= limit {
+		return nil, io.EOF
+	}
+	b, err := sc.batchAt(sc.position, limit)
+	if err == nil {
+		err = sc.checkPlace(b)
+	}
+	if flaw := (*flawError)(nil); err != nil && errors.As(err, &flaw) {
+		return nil, sc.damaged(flaw.error, limit)
+	}
+	return b, err
+}
+
+// checkPlace vouches for the base offset, which the CRC does not cover.
+func (sc *Scanner) checkPlace(b batch.Batch) error {
+	want := sc.offset
+	if sc.knownNext != 0 {
+		want = sc.knownNext - b.Span()
+	}
+	if b.BaseOffset() != want || b.Span() < 1 {
+		return &flawError{fault.Damaged.Errorf("the batch says that it starts at offset %d, not %d", b.BaseOffset(), want)}
+	}
+	return nil
+}

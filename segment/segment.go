@@ -1,0 +1,108 @@
+// Package segment stores one .log file of record batches with its sparse indexes:
+// Kafka's two, by offset and by time, and position indexes that map offsets to
+// bytes of rendered text.
+//
+// Kafka's CRC leaves a batch's base offset uncovered. So in the segments that
+// topicfs writes, each batch starts at the offset where the last one ended, and
+// any hole is damage. The indexes are vouched for by a Summary, which the owner
+// keeps in a checksummed file. One that does not match is rebuilt from the log.
+package segment
+
+import (
+	"sync"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+)
+
+// Folder is what the segments of one partition share.
+type Folder struct {
+	Pool *Pool
+	// Path holds the .log, .index and .timeindex files.
+	Path string
+	// ExtrasPath holds what Kafka does not know of: position indexes and torn tails.
+	ExtrasPath string
+	// ReadOnly keeps recovery and rebuilt indexes in memory.
+	ReadOnly bool
+	// IndexInterval returns index.interval.bytes.
+	IndexInterval func() int64
+	// Warn hears of damage that was mended or worked around.
+	Warn func(error)
+}
+
+// Summary is all that must be known of a segment without opening it.
+type Summary struct {
+	// The segment covers the offsets [Base, Next) in a .log file of Bytes.
+	Base, Next, Bytes int64
+	// LineBytes is the size of the records under batch.Lines: 0 if there are none.
+	LineBytes int64
+	// FirstTimestamp is the largest in the first batch, and MaxTimestamp in all.
+	// Both are batch.NoTimestamp without records.
+	FirstTimestamp, MaxTimestamp int64
+	// Horizon is the earliest time at which some tombstones may go, or 0.
+	Horizon int64
+	// Generation tells apart the rewritten segments that have had this base.
+	Generation uint32
+
+	OffsetIndex, TimeIndex, LineIndex checksum
+}
+
+// Empty returns the summary of a segment that holds nothing yet.
+func Empty(base int64, generation uint32) Summary {
+	return Summary{
+		Base: base, Next: base, Generation: generation,
+		FirstTimestamp: batch.NoTimestamp, MaxTimestamp: batch.NoTimestamp,
+	}
+}
+
+// Segment is one .log file and its indexes, opened on demand. It is safe for
+// concurrent use.
+type Segment struct {
+	folder     *Folder
+	base       int64
+	generation uint32
+
+	// writeMu is held while the content changes, and flushMu while index files are
+	// written or any file is renamed. flushMu comes first. Readers take neither.
+	flushMu, writeMu sync.Mutex
+
+	mu      sync.Mutex // guards all below
+	content content
+	rulers  map[string]*Ruler // the shared ones, by measure
+	suffix  string            // what follows ".log" in the file's name
+	closed  error             // why the segment can no longer be used
+
+	file   disk.File
+	users  int  // of file
+	pooled bool // whether the pool knows that files may be open
+	recent bool // used since the pool last looked
+}
+
+// Open returns the segment that a summary describes. It touches no file.
+func Open(folder *Folder, summary Summary) *Segment {
+	return &Segment{folder: folder, base: summary.Base, generation: summary.Generation, content: contentOf(summary)}
+}
+
+// Base is the first offset that the segment covers.
+func (s *Segment) Base() int64 { return s.base }
+
+// Summary describes the segment as it is now.
+func (s *Segment) Summary() Summary {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.content.summary()
+}
+
+// end returns the mark that follows the last batch.
+func (s *Segment) end() mark {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.content.end
+}
+
+// Closed reports whether the segment was closed or removed.
+func (s *Segment) Closed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closed != nil
+}

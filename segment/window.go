@@ -1,0 +1,127 @@
+package segment
+
+import (
+	"errors"
+	"io"
+	"math/bits"
+	"sync"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// A window reads little at first, for a lookup, and more as it goes on, up to what
+// stays in the processor's cache between the read, the checksum and the rendering.
+const (
+	smallestReadShift = 15
+	largestReadShift  = 18
+)
+
+var readBuffers [largestReadShift + 1]sync.Pool
+
+// window is a buffered stretch of a .log file.
+type window struct {
+	segment *Segment
+	buffer  *[]byte
+	data    []byte // the part of buffer that was read
+	start   int64  // where data lies in the file
+	reads   int    // since the last Close
+}
+
+// flawError says that bytes were read and are not a sound batch, as against
+// a failure to read them, which may pass.
+type flawError struct{ error }
+
+// Close gives the buffer back. Reading on takes another.
+func (w *window) Close() {
+	w.dropBuffer()
+	w.reads = 0
+}
+
+func (w *window) dropBuffer() {
+	if w.buffer != nil {
+		if shift := bits.Len(uint(len(*w.buffer) - 1)); shift <= largestReadShift {
+			readBuffers[shift].Put(w.buffer)
+		}
+	}
+	w.buffer, w.data = nil, nil
+}
+
+func (w *window) needBuffer(size int) {
+	if w.buffer != nil && len(*w.buffer) >= size {
+		return
+	}
+	w.dropBuffer()
+	if shift := max(bits.Len(uint(size-1)), smallestReadShift); shift <= largestReadShift {
+		size = 1 << shift
+		w.buffer, _ = readBuffers[shift].Get().(*[]byte)
+	}
+	if w.buffer == nil {
+		buffer := make([]byte, size)
+		w.buffer = &buffer
+	}
+}
+
+// bytesAt returns the size bytes at position, or fewer at limit or the file's end.
+func (w *window) bytesAt(position int64, size int, limit int64) ([]byte, error) {
+	size = int(min(int64(size), limit-position))
+	if size <= 0 {
+		return nil, nil
+	}
+	if at := position - w.start; at >= 0 && at+int64(size) <= int64(len(w.data)) {
+		return w.data[at:][:size], nil
+	}
+	ahead := int(min(1<<min(smallestReadShift+w.reads, largestReadShift), limit-position))
+	want := max(size, ahead)
+	w.needBuffer(want)
+	w.reads++
+	var n int
+	err := w.segment.withFile(func(file disk.File) (err error) {
+		n, err = file.ReadAt((*w.buffer)[:want], position)
+		return err
+	})
+	w.start, w.data = position, (*w.buffer)[:n]
+	if n < size && err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return w.data[:min(size, n)], nil
+}
+
+// headerAt returns the header of a batch that ends by limit.
+func (w *window) headerAt(position, limit int64) (batch.Batch, error) {
+	header, err := w.bytesAt(position, batch.HeaderBytes, limit)
+	if err != nil {
+		return nil, err
+	}
+	size, err := batch.Frame(header)
+	if err == nil && position+int64(size) > limit {
+		err = errCutShort()
+	}
+	if err != nil {
+		return nil, &flawError{err}
+	}
+	return header, nil
+}
+
+// batchAt returns a whole batch that passes its CRC.
+func (w *window) batchAt(position, limit int64) (batch.Batch, error) {
+	header, err := w.headerAt(position, limit)
+	if err != nil {
+		return nil, err
+	}
+	size := header.Size()
+	b, err := w.bytesAt(position, size, limit)
+	if err != nil {
+		return nil, err
+	}
+	if len(b) < size {
+		return nil, &flawError{errCutShort()}
+	}
+	if err := batch.Batch(b).Verify(); err != nil {
+		return nil, &flawError{err}
+	}
+	return b, nil
+}
+
+func errCutShort() error { return fault.Damaged.Errorf("the file ends inside the batch") }
