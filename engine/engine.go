@@ -13,6 +13,7 @@ import (
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/fault"
+	"topicfs/internal/metrics"
 )
 
 // What a source hands up unchanged.
@@ -36,16 +37,17 @@ const NoEnd = backend.NoEnd
 
 // Engine is an open source. It is safe for concurrent use.
 type Engine struct {
-	source backend.Source
-	log    *slog.Logger
-	now    func() time.Time
+	source  backend.Source
+	log     *slog.Logger
+	now     func() time.Time
+	metrics *metrics.Metrics
 
 	mu     sync.Mutex
 	topics map[string]*Topic
 }
 
-func newEngine(source backend.Source, log *slog.Logger, now func() time.Time) *Engine {
-	return &Engine{source: source, log: log, now: now, topics: map[string]*Topic{}}
+func newEngine(source backend.Source, log *slog.Logger, now func() time.Time, m *metrics.Metrics) *Engine {
+	return &Engine{source: source, log: log, now: now, metrics: m, topics: map[string]*Topic{}}
 }
 
 // Traits says what the source can do.
@@ -119,6 +121,7 @@ func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
 	if err := e.source.DeleteTopic(ctx, name); err != nil {
 		return err
 	}
+	e.metrics.Forget(name)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if topic := e.topics[name]; topic != nil && topic.Info().Deleted {

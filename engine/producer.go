@@ -2,8 +2,10 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/batch"
@@ -182,13 +184,16 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 	for i := range r.writes {
 		r.writes[i].Batches = r.builders[i].Finish()
 	}
+	began := time.Now()
 	p.topic.source.Append(ctx, r.writes)
-	for i := range r.writes {
-		stored += r.writes[i].Stored
-		if err == nil {
-			err = r.writes[i].Err
+	storedBytes := 0
+	for _, w := range r.writes {
+		stored += w.Stored
+		if err = cmp.Or(err, w.Err); w.Err == nil {
+			storedBytes += len(w.Batches.Data)
 		}
 	}
+	p.topic.engine.metrics.Appended(r.info.Name, stored, storedBytes, time.Since(began))
 	if err != nil && len(r.writes) > 1 {
 		stored = 0
 	}

@@ -6,9 +6,11 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/fault"
+	"topicfs/internal/metrics"
 	"topicfs/internal/settings"
 )
 
@@ -29,6 +31,9 @@ type Topic struct {
 
 // Info returns what is known of the topic without asking a disk or a broker.
 func (t *Topic) Info() backend.Info { return t.source.Info() }
+
+// Metrics is where readers of the topic count what they read. It may be nil.
+func (t *Topic) Metrics() *metrics.Metrics { return t.engine.metrics }
 
 // Partition returns a partition for reading.
 func (t *Topic) Partition(number int) (Partition, error) {
@@ -56,6 +61,9 @@ func (t *Topic) Grow(ctx context.Context, count int) error {
 	}
 	if count < info.Partitions {
 		return fault.Invalid.Errorf("%s has %d partitions, and partitions are never removed", info.Name, info.Partitions)
+	}
+	if count > settings.MaxPartitions {
+		return fault.Invalid.Errorf("%d partitions are more than the limit of %d", count, settings.MaxPartitions)
 	}
 	if err := t.source.Grow(ctx, count); err != nil {
 		return err
@@ -114,6 +122,7 @@ func (t *Topic) Configure(ctx context.Context, key, value string) error {
 
 // Sync makes the acknowledged records of one partition, or of all, durable.
 func (t *Topic) Sync(ctx context.Context, partition int) error {
+	defer func(began time.Time) { t.engine.metrics.Synced(time.Since(began)) }(time.Now())
 	return t.control(partition, func(p backend.Partition) error { return p.Sync(ctx) })
 }
 

@@ -113,6 +113,9 @@ func (t *table) writeTail(fsys disk.FS, path string) error {
 		mode = disk.Create
 	}
 	file, err := fsys.Open(path, mode)
+	if mode != disk.Create && errors.Is(err, fs.ErrNotExist) {
+		file, err = fsys.Open(path, disk.Create) // it will fail its checksum when used
+	}
 	if err != nil {
 		return err
 	}
