@@ -1,0 +1,167 @@
+package view
+
+import (
+	"context"
+	"sync"
+
+	"topicfs/engine"
+)
+
+// File is a view with a true size, whose bytes never shift. It is safe for concurrent use.
+type File struct {
+	spec Spec
+
+	growing sync.Mutex // held through a Size, which may wait for a disk or a broker
+	tips    []tip      // in step with parts
+
+	mu     sync.Mutex
+	parts  []*pinned
+	epochs epochs
+}
+
+// pinned is one part's records.
+type pinned struct {
+	engine.Range
+	rank, number int
+}
+
+// tip is how much of a part the file has taken in.
+type tip struct {
+	mark
+	latest int64 // no timestamp taken in is above it
+}
+
+// Open pins a view's records, and takes in those that are there.
+func Open(ctx context.Context, spec Spec) (*File, error) {
+	f := &File{spec: spec}
+	if _, err := f.Size(ctx); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// Size takes in the records that have arrived, and returns the size of the whole.
+func (f *File) Size(ctx context.Context) (int64, error) {
+	f.growing.Lock()
+	defer f.growing.Unlock()
+	if err := f.pinNewParts(ctx); err != nil {
+		return 0, err
+	}
+	var arrived []span
+	for i, part := range f.parts {
+		end, size, err := part.Grow(ctx)
+		if err != nil {
+			return 0, err
+		}
+		if size > f.tips[i].position {
+			arrived = append(arrived, span{part: part, from: f.tips[i].mark, to: mark{end, size}})
+		}
+	}
+	if len(arrived) > 0 {
+		inOrder := f.followsInOrder(ctx, arrived)
+		for _, s := range arrived {
+			f.tips[s.part.rank] = tip{mark: s.to, latest: s.part.TimestampBound()}
+		}
+		f.mu.Lock()
+		f.epochs.add(arrived, inOrder)
+		f.mu.Unlock()
+	}
+	return f.epochs.size, nil
+}
+
+func (f *File) pinNewParts(ctx context.Context) error {
+	parts, err := f.spec.partsAfter(len(f.parts))
+	if err != nil {
+		return err
+	}
+	for _, part := range parts {
+		r, err := part.Partition.OpenRange(ctx, part.From, part.To, f.spec.Format.Measure(part.Number))
+		if err != nil {
+			return err
+		}
+		f.tips = append(f.tips, tip{mark: mark{offset: r.Start()}})
+		f.mu.Lock()
+		f.parts = append(f.parts, &pinned{Range: r, rank: len(f.parts), number: part.Number})
+		f.mu.Unlock()
+	}
+	return nil
+}
+
+// followsInOrder reports whether a merge of everything would also put all that
+// has arrived after all that was there.
+func (f *File) followsInOrder(ctx context.Context, arrived []span) bool {
+	last, runnerUp := -1, -1 // the parts whose records end the merge so far
+	for i, t := range f.tips {
+		switch {
+		case t.position == 0:
+		case last < 0 || t.latest >= f.tips[last].latest:
+			last, runnerUp = i, last
+		case runnerUp < 0 || t.latest >= f.tips[runnerUp].latest:
+			runnerUp = i
+		}
+	}
+	for _, s := range arrived {
+		rival := last
+		if rival == s.part.rank {
+			rival = runnerUp
+		}
+		if rival < 0 {
+			continue
+		}
+		first, err := s.part.timestampAt(ctx, s.from.offset, s.to.offset)
+		if latest := f.tips[rival].latest; err != nil || first < latest || (first == latest && s.part.rank < rival) {
+			return false
+		}
+	}
+	return true
+}
+
+// Current reports whether a fresh Open of the same Spec would start with the bytes
+// taken in so far. It would not after cleaning, nor once records have arrived that
+// a fresh merge would put earlier; call Size first to take those into account.
+func (f *File) Current() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, part := range f.parts {
+		if !part.Current() {
+			return false
+		}
+	}
+	return len(f.epochs.list) <= 1
+}
+
+// Close unpins the records. Close the file's cursors first.
+func (f *File) Close() {
+	f.growing.Lock()
+	defer f.growing.Unlock()
+	for _, part := range f.parts {
+		part.Close()
+	}
+}
+
+func (f *File) takenIn() int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.epochs.size
+}
+
+func (f *File) epochAt(position int64) (epoch, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.epochs.at(position)
+}
+
+func (p *pinned) newSource() *source {
+	scan := func(_ context.Context, from int64) (engine.Scanner, error) { return p.Scan(from), nil }
+	return &source{rank: p.rank, number: p.number, scan: scan}
+}
+
+// timestampAt returns the timestamp of the first record in [from, to).
+func (p *pinned) timestampAt(ctx context.Context, from, to int64) (int64, error) {
+	s := p.newSource()
+	defer s.rest()
+	s.next, s.end = from, to
+	err := s.load(ctx)
+	return s.timestamp, err
+}
