@@ -24,6 +24,7 @@ type Topic struct {
 
 	turn          atomic.Uint64 // the round-robin counter
 	expiredWarned atomic.Int64  // when records past retention were last reported
+	keys          atomic.Pointer[Keys]
 
 	groupsMu sync.Mutex          // makes a commit's read and write one step
 	missed   map[groupPart]int64 // the log start that each overtaken group was last told of

@@ -154,7 +154,7 @@ func (p *jsonParser) field(o *object, field fields) {
 	case partitionField:
 		o.partition = p.integer("partition")
 	case offsetField:
-		p.integer("offset")
+		p.rec.Offset = p.integer("offset")
 	default: // it only says where the line came from
 		p.typed()
 	}
@@ -257,4 +257,13 @@ func errUnknownField(name []byte, place int, allowed fields) error {
 	}
 	return fault.Invalid.Errorf("the object has an unknown field, %s", shown).
 		Remedy("use key, value, headers, timestamp and partition; to store whole objects, use append or jq -c '{value: .}'")
+}
+
+// Decoder reads back the lines that JSONL renders. The zero value is ready.
+type Decoder struct{ parser jsonParser }
+
+// Decode fills rec, offset included. Its bytes last until the next call.
+func (d *Decoder) Decode(line []byte, rec *batch.Record) error {
+	_, err := d.parser.parse(bytes.TrimSuffix(line, []byte(newline)), rec)
+	return err
 }

@@ -2,8 +2,6 @@ package view
 
 import (
 	"context"
-	"errors"
-	"io"
 	"sync"
 	"time"
 
@@ -110,7 +108,7 @@ func (c *Cursor) read(ctx context.Context, p []byte, position int64) (n int, err
 		n += more
 		c.position += int64(more)
 	}
-	if errors.Is(err, io.EOF) {
+	if ranOut(err) {
 		err = errMismatch(position + int64(n))
 	}
 	return n, err
@@ -146,7 +144,7 @@ func (c *Cursor) nextEpoch(ctx context.Context) error {
 		position := c.position
 		c.forget()
 		return errMismatch(position)
-	} else if !errors.Is(err, io.EOF) {
+	} else if !ranOut(err) {
 		return err
 	}
 	e, err := c.file.epochAt(c.position)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"container/heap"
 	"context"
-	"errors"
 	"io"
 	"sync"
 
@@ -127,7 +126,7 @@ func (m *merger) earliest(ctx context.Context) (*source, error) {
 		if err == nil && len(m.waiting) == 1 && s.precedes(s.timestamp, m.ready.first()) {
 			return s, nil
 		}
-		if err != nil && !errors.Is(err, io.EOF) {
+		if err != nil && !ranOut(err) {
 			return nil, err
 		}
 		m.waiting = m.waiting[:len(m.waiting)-1]
@@ -172,5 +171,8 @@ func (m *merger) restText() {
 
 // countRead adds a read of n bytes to the topic's metrics.
 func (m *merger) countRead(spec *Spec, n int) {
-	m.records = 0
+	if n > 0 {
+		spec.Topic.Metrics().Read(spec.Topic.Info().Name, m.records, n)
+		m.records = 0
+	}
 }

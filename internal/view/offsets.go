@@ -2,8 +2,6 @@ package view
 
 import (
 	"context"
-	"errors"
-	"io"
 	"math"
 
 	"topicfs/engine"
@@ -50,7 +48,7 @@ func pass(ctx context.Context, p engine.Partition, from, to, most int64) (found,
 	s := source{next: from, end: to, scan: scan}
 	defer s.rest()
 	for ; found < most; found++ {
-		if err := s.load(ctx); errors.Is(err, io.EOF) {
+		if err := s.load(ctx); ranOut(err) {
 			break
 		} else if err != nil {
 			return 0, 0, err

@@ -34,6 +34,11 @@ type decoder struct {
 
 var decoderPool = sync.Pool{New: func() any { return new(decoder) }}
 
+// ranOut reports whether err only says that there are no more records so far.
+func ranOut(err error) bool {
+	return err == io.EOF //nolint:errorlint // damage may wrap io.EOF, and is not the end
+}
+
 // load puts the next record in rec, or returns io.EOF if there is none so far.
 // After any other error, it meets the same trouble again rather than pass over it.
 func (s *source) load(ctx context.Context) error {

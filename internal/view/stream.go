@@ -98,7 +98,7 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 	}
 	n, err := s.read(ctx, p)
 	s.merger.countRead(&s.spec, n)
-	s.caughtUp = errors.Is(err, io.EOF)
+	s.caughtUp = ranOut(err)
 	switch {
 	case s.caughtUp:
 		s.merger.restText()
@@ -117,7 +117,7 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 
 func (s *Stream) read(ctx context.Context, p []byte) (n int, err error) {
 	if !s.following {
-		if n, err = s.merger.read(ctx, p); !errors.Is(err, io.EOF) || s.spec.EndAtOpen {
+		if n, err = s.merger.read(ctx, p); !ranOut(err) || s.spec.EndAtOpen {
 			return n, err
 		}
 		s.following = true

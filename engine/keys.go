@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+// Keys is a topic seen as the latest value of each key, whether or not the cleaner
+// has run. Within a partition the last record wins, and across partitions the newest
+// timestamp. It is safe for concurrent use.
+type Keys struct {
+	topic *Topic
+	turn  chan struct{} // a lock that a caller can stop waiting for while the index is built
+	parts []*keyPartition
+}
+
+// Keys returns the topic's keys. Their index is built on first use.
+func (t *Topic) Keys() *Keys {
+	if t.keys.Load() == nil {
+		t.keys.CompareAndSwap(nil, &Keys{topic: t, turn: make(chan struct{}, 1)})
+	}
+	return t.keys.Load()
+}
+
+// withIndex runs use on an index that has every acknowledged record.
+func (k *Keys) withIndex(ctx context.Context, use func() error) error {
+	select {
+	case k.turn <- struct{}{}:
+		defer func() { <-k.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	info := k.topic.Info()
+	if info.Deleted {
+		k.parts = nil
+		return errDeleted(&info)
+	}
+	for number := len(k.parts); number < info.Partitions; number++ {
+		k.parts = append(k.parts, &keyPartition{number: number, log: k.topic.source.Partition(number)})
+	}
+	now := k.topic.engine.now().UnixMilli()
+	for _, part := range k.parts {
+		if err := part.catchUp(ctx, now, info.Settings.DeleteRetentionMs); err != nil {
+			return err
+		}
+	}
+	return use()
+}
+
+// newest returns the partition and the entry that hold a key's value, or nil if it
+// has none. A tie goes to the partition that the key is now routed to.
+func (k *Keys) newest(key []byte) (winner *keyPartition, entry keyEntry) {
+	for _, part := range k.parts {
+		e, found := part.find(key)
+		if !found {
+			continue
+		}
+		if winner == nil || e.timestamp > entry.timestamp || (e.timestamp == entry.timestamp && part.number == k.home(key)) {
+			winner, entry = part, e
+		}
+	}
+	if entry.deleted {
+		return nil, entry
+	}
+	return winner, entry
+}
+
+func (k *Keys) home(key []byte) int {
+	partition, _ := partitionOfKey(key, k.topic.Info().Settings.Partitioner, len(k.parts))
+	return partition
+}
+
+func (k *Keys) errNoKey() error {
+	return fault.NotFound.Errorf("%s has no such key", k.topic.Info().Name)
+}
+
+// Get returns a key's value and timestamp, or fault.NotFound.
+func (k *Keys) Get(ctx context.Context, key string) (value []byte, timestamp int64, err error) {
+	const attempts = 3
+	var missed int64 = -1
+	for range attempts {
+		err = k.withIndex(ctx, func() error {
+			part, entry := k.newest([]byte(key))
+			if part == nil {
+				return k.errNoKey()
+			}
+			value, err = part.valueAt(ctx, entry.offset)
+			timestamp = entry.timestamp
+			// Cleaning has just taken the record. If catching up shows no reason, the index is wrong.
+			if errors.Is(err, fault.Stale) {
+				if missed == entry.offset {
+					part.reset()
+				}
+				missed = entry.offset
+			}
+			return err
+		})
+		if !errors.Is(err, fault.Stale) {
+			break
+		}
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	k.topic.Metrics().Read(k.topic.Info().Name, 1, len(value))
+	return value, timestamp, nil
+}
+
+// List returns the keys that have a value, sorted. It leaves out the empty key and
+// those over 1024 bytes, which the other methods do not know either.
+func (k *Keys) List(ctx context.Context) (keys []string, err error) {
+	err = k.withIndex(ctx, func() error {
+		for _, part := range k.parts {
+			for _, entry := range part.table.entries {
+				key := part.table.key(entry)
+				if winner, _ := k.newest(key); winner == part {
+					keys = append(keys, string(key))
+				}
+			}
+		}
+		return nil
+	})
+	slices.Sort(keys)
+	return keys, err
+}
+
+// Put appends a key's new value. Where another partition holds the key with a
+// timestamp that would beat it, the value goes there as well.
+func (k *Keys) Put(ctx context.Context, key string, value []byte) error {
+	name := []byte(key)
+	if !indexable(name) {
+		return fault.Invalid.Errorf("a key here has 1 to %d bytes", longestKey).Remedy("write it to append.kv or append.jsonl")
+	}
+	if value == nil {
+		value = []byte{}
+	}
+	if k.topic.Info().Partitions == 1 {
+		return k.write(ctx, name, value, []int{0})
+	}
+	return k.withIndex(ctx, func() error {
+		home, now := k.home(name), k.topic.engine.now().UnixMilli()
+		partitions := []int{home}
+		for _, part := range k.parts {
+			if entry, found := part.find(name); found && part.number != home && entry.timestamp >= now {
+				partitions = append(partitions, part.number)
+			}
+		}
+		return k.write(ctx, name, value, partitions)
+	})
+}
+
+// Delete appends a tombstone to each partition that holds a value for the key.
+// It fails with fault.NotFound if the key has none.
+func (k *Keys) Delete(ctx context.Context, key string) error {
+	name := []byte(key)
+	return k.withIndex(ctx, func() error {
+		if winner, _ := k.newest(name); winner == nil {
+			return k.errNoKey()
+		}
+		var partitions []int
+		for _, part := range k.parts {
+			if entry, found := part.find(name); found && !entry.deleted {
+				partitions = append(partitions, part.number)
+			}
+		}
+		return k.write(ctx, name, nil, partitions)
+	})
+}
+
+func (k *Keys) write(ctx context.Context, key, value []byte, partitions []int) error {
+	producer, err := k.topic.NewProducer(AllPartitions, nil)
+	if err != nil {
+		return err
+	}
+	for _, partition := range partitions {
+		if err := producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: key, Value: value}, partition); err != nil {
+			return err
+		}
+	}
+	_, err = producer.Flush(ctx)
+	return err
+}

@@ -1,0 +1,126 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"io"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+// keyPartition indexes the last record of each key in one partition.
+type keyPartition struct {
+	number int
+	log    Partition
+	table  keyTable
+	start  int64 // keys below it have expired
+	next   int64 // the first offset that is not yet indexed
+	built  int   // how many entries there were after reading the log from its start
+
+	// Compaction keeps a tombstone for delete.retention.ms, so one that came after
+	// the last look is still there until that long after it.
+	lookedAt, keptMs int64
+	mayHaveMissed    bool // a record may be gone from between lookedAt and now
+}
+
+func (p *keyPartition) reset() { *p = keyPartition{number: p.number, log: p.log} }
+
+func (p *keyPartition) find(key []byte) (keyEntry, bool) {
+	entry, found := p.table.find(key)
+	return entry, found && entry.offset >= p.start
+}
+
+// catchUp indexes the records that have arrived.
+func (p *keyPartition) catchUp(ctx context.Context, now, deleteRetentionMs int64) error {
+	start, stable, err := p.log.Bounds(ctx)
+	if err != nil {
+		return err
+	}
+	if stable < p.next || (p.next > 0 && start >= p.next) || p.mostlyDead(start) {
+		p.reset()
+	}
+	fresh := p.next == 0
+	p.start, p.next = start, max(p.next, start)
+	if err := p.readTo(ctx, stable); err != nil {
+		return err
+	}
+	if !fresh && p.mayHaveMissed && now-p.lookedAt >= min(p.keptMs, deleteRetentionMs) {
+		p.reset()
+		return p.catchUp(ctx, now, deleteRetentionMs)
+	}
+	if fresh {
+		p.built = len(p.table.entries)
+	}
+	p.lookedAt, p.keptMs, p.mayHaveMissed = now, deleteRetentionMs, false
+	return nil
+}
+
+// mostlyDead reports whether deleted and expired keys have come to fill the index.
+// It counts them only when the index has doubled.
+func (p *keyPartition) mostlyDead(start int64) bool {
+	const fewEntries = 1 << 16
+	if len(p.table.entries) < 2*max(p.built, fewEntries) {
+		return false
+	}
+	p.built = len(p.table.entries)
+	dead := 0
+	for _, entry := range p.table.entries {
+		if entry.deleted || entry.offset < start {
+			dead++
+		}
+	}
+	return dead > p.built/2
+}
+
+func (p *keyPartition) readTo(ctx context.Context, end int64) error {
+	err := p.each(ctx, p.next, end, func(rec *batch.Record) {
+		p.mayHaveMissed = p.mayHaveMissed || rec.Offset > p.next
+		if p.next = rec.Offset + 1; indexable(rec.Key) {
+			p.table.put(rec)
+		}
+	})
+	if err == nil && p.next < end {
+		p.next, p.mayHaveMissed = end, true
+	}
+	return err
+}
+
+// valueAt returns a copy of a record's value, or fault.Stale if the record is gone.
+func (p *keyPartition) valueAt(ctx context.Context, offset int64) (value []byte, err error) {
+	err = p.each(ctx, offset, offset+1, func(rec *batch.Record) { value = bytes.Clone(rec.Value) })
+	if err == nil && value == nil {
+		err = fault.Stale.Errorf("the key's record, at offset %d of partition %d, was cleaned away", offset, p.number)
+	}
+	return value, err
+}
+
+// each visits the records in [from, to).
+func (p *keyPartition) each(ctx context.Context, from, to int64, visit func(*batch.Record)) error {
+	if from >= to {
+		return nil
+	}
+	scanner, err := p.log.Stream(ctx, from, nil)
+	if err != nil {
+		return err
+	}
+	defer scanner.Close()
+	var records batch.Reader
+	var rec batch.Record
+	for from < to && records.Err() == nil {
+		b, err := scanner.Next(ctx, to)
+		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
+			break
+		}
+		if err != nil {
+			return err
+		}
+		for records.Reset(b); from < to && records.Next(&rec); {
+			if rec.Offset >= from && rec.Offset < to {
+				visit(&rec)
+			}
+			from = max(from, rec.Offset+1)
+		}
+	}
+	return records.Err()
+}

@@ -1,0 +1,79 @@
+package engine
+
+import (
+	"bytes"
+	"hash/maphash"
+
+	"topicfs/internal/batch"
+)
+
+// longestKey is the longest name that the kernel passes to a FUSE filesystem.
+const longestKey = 1024
+
+func indexable(key []byte) bool { return len(key) > 0 && len(key) <= longestKey }
+
+// keyTable is a hash table from a key to its last record. It takes some 50 bytes
+// for each key, beside the key itself, and holds no pointers for the garbage collector to follow.
+type keyTable struct {
+	seed    maphash.Seed
+	slots   []uint32 // 1 + a place in entries, or 0; never more than half full
+	entries []keyEntry
+	names   []byte
+}
+
+type keyEntry struct {
+	offset, timestamp int64
+	nameAt            int
+	hash              uint32
+	nameBytes         uint16
+	deleted           bool
+}
+
+func (t *keyTable) key(e keyEntry) []byte { return t.names[e.nameAt:][:e.nameBytes] }
+
+// slot returns the slot that holds a key, or the empty one where it belongs.
+func (t *keyTable) slot(key []byte, hash uint32) *uint32 {
+	for i := int(hash); ; i++ {
+		slot := &t.slots[i&(len(t.slots)-1)]
+		if *slot == 0 || (t.entries[*slot-1].hash == hash && bytes.Equal(t.key(t.entries[*slot-1]), key)) {
+			return slot
+		}
+	}
+}
+
+func (t *keyTable) hash(key []byte) uint32 { return uint32(maphash.Bytes(t.seed, key)) }
+
+func (t *keyTable) find(key []byte) (keyEntry, bool) {
+	if len(t.entries) > 0 {
+		if place := *t.slot(key, t.hash(key)); place != 0 {
+			return t.entries[place-1], true
+		}
+	}
+	return keyEntry{}, false
+}
+
+func (t *keyTable) put(rec *batch.Record) {
+	if 2*len(t.entries) >= len(t.slots) {
+		t.grow()
+	}
+	hash := t.hash(rec.Key)
+	slot := t.slot(rec.Key, hash)
+	if *slot == 0 {
+		t.entries = append(t.entries, keyEntry{nameAt: len(t.names), nameBytes: uint16(len(rec.Key)), hash: hash})
+		t.names = append(t.names, rec.Key...)
+		*slot = uint32(len(t.entries))
+	}
+	entry := &t.entries[*slot-1]
+	entry.offset, entry.timestamp, entry.deleted = rec.Offset, rec.Timestamp, rec.Value == nil
+}
+
+func (t *keyTable) grow() {
+	const fewestSlots = 16
+	if t.slots == nil {
+		t.seed = maphash.MakeSeed()
+	}
+	t.slots = make([]uint32, max(2*len(t.slots), fewestSlots))
+	for i, entry := range t.entries {
+		*t.slot(t.key(entry), entry.hash) = uint32(i + 1)
+	}
+}
