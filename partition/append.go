@@ -105,10 +105,15 @@ func (l *Log) roll() error {
 
 func (l *Log) activate(s *segment.Segment) {
 	l.jitterMs = rand.Int64()
-	next := &link{segment: s}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.segments = append(l.segments, s)
+	l.chain(s)
+}
+
+// chain needs mu.
+func (l *Log) chain(s *segment.Segment) {
+	next := &link{segment: s}
 	if l.active != nil {
 		l.active.next.Store(next)
 	}

@@ -61,6 +61,7 @@ type Log struct {
 	dirty     atomic.Bool
 	closed    atomic.Pointer[error]
 
+	broker   *brokerState // nil in our own folders
 	syncer   syncer
 	watchers watchers
 }
@@ -101,7 +102,7 @@ func (l *Log) OffsetForTime(timestamp int64) (offset int64, found bool, err erro
 	end := l.end.Load()
 	snapshot := l.snapshot(0)
 	for _, s := range snapshot.segments {
-		if offset, found, err = s.OffsetForTime(snapshot.from, end, timestamp); found || err != nil {
+		if offset, found, err = s.OffsetForTime(snapshot.from, end, timestamp, true); found || err != nil {
 			return offset, found, err
 		}
 	}
@@ -171,6 +172,9 @@ func (l *Log) Close() error {
 	var err error
 	if !l.opts.ReadOnly {
 		err = l.checkpoint()
+	}
+	if l.broker != nil {
+		l.saveBrokerRulers()
 	}
 	l.release(cause)
 	return err

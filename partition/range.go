@@ -195,7 +195,7 @@ func (r *Range) OffsetForTime(ctx context.Context, from, to, timestamp int64) (i
 		if err != nil || p.to <= from {
 			return to, err
 		}
-		offset, found, err := p.segment.OffsetForTime(from, min(to, p.to), timestamp)
+		offset, found, err := p.segment.OffsetForTime(from, min(to, p.to), timestamp, false)
 		if found || err != nil {
 			return offset, err
 		}

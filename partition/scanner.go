@@ -56,11 +56,13 @@ func (s *Scanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
 			s.inner = covering.Scan(s.offset)
 		}
 		b, err := s.inner.Next(end)
+		stuck := fresh && s.inner.Offset() == s.offset
 		s.offset = s.inner.Offset()
 		switch {
+		case err == nil && s.log.folder.Hides(b):
 		case err == nil:
 			return b, nil
-		case errors.Is(err, io.EOF) && fresh:
+		case errors.Is(err, io.EOF) && stuck:
 			return nil, fault.Damaged.Errorf("%s has no segment that holds offset %d", s.log.folder.Path, s.offset)
 		case errors.Is(err, io.EOF), errors.Is(err, fault.Stale) && s.route.detour(s.offset):
 			s.inner = nil

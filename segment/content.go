@@ -17,7 +17,8 @@ const (
 type content struct {
 	base       int64
 	generation uint32
-	end        mark // measured as plain lines
+	end        mark
+	measured   bool // whether end.bytes and lines are kept, as plain lines
 
 	firstTimestamp, maxTimestamp, horizon int64
 
@@ -29,9 +30,9 @@ type content struct {
 	indexedTimestamp int64 // of the last entry in times
 }
 
-func contentOf(s Summary) content {
+func contentOf(s Summary, folder *Folder) content {
 	return content{
-		base: s.Base, generation: s.Generation,
+		base: s.Base, generation: s.Generation, measured: !folder.Broker,
 		end:            mark{offset: s.Next, position: s.Bytes, bytes: s.LineBytes},
 		firstTimestamp: s.FirstTimestamp, maxTimestamp: s.MaxTimestamp, horizon: s.Horizon,
 		offsets: storedTable(s.OffsetIndex), times: storedTable(s.TimeIndex),
@@ -71,15 +72,22 @@ func (c *content) add(b batch.Batch, lineBytes, indexInterval int64) {
 		c.unindexedBytes = 0
 	}
 	c.unindexedBytes += int64(len(b))
-	c.lines.pass(c.end)
-	c.end = c.end.after(b, lineBytes)
+	c.advance(c.end.after(b, lineBytes))
 }
 
 // addDamage passes over a stretch that cannot be read.
 func (c *content) addDamage(d *damage, lineBytes int64) {
 	c.unindexedBytes += d.resume.position - c.end.position
-	c.lines.pass(c.end)
-	c.end = mark{offset: d.resume.offset, position: d.resume.position, bytes: c.end.bytes + lineBytes}
+	c.advance(mark{offset: d.resume.offset, position: d.resume.position, bytes: c.end.bytes + lineBytes})
+}
+
+func (c *content) advance(to mark) {
+	if c.measured {
+		c.lines.pass(c.end)
+	} else {
+		to.bytes = 0
+	}
+	c.end = to
 }
 
 // indexTime gives the largest timestamp an entry, if it has none.

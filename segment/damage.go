@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 
@@ -25,6 +26,17 @@ func asDamage(err error) *damage {
 	var d *damage
 	errors.As(err, &d)
 	return d
+}
+
+// SkipDamage moves past the damage that Next has just reported, and returns the
+// stretch of the file that it covers. It reports false for any other error.
+func (sc *Scanner) SkipDamage(err error) (from, to int64, skipped bool) {
+	d := asDamage(err)
+	if d == nil {
+		return 0, 0, false
+	}
+	sc.moveTo(d.resume)
+	return d.start.position, d.resume.position, true
 }
 
 // locate adds the file's name to an error that came from decoding a batch.
@@ -59,14 +71,24 @@ func (sc *Scanner) nextSoundBatch(limit int64) (mark, bool, error) {
 			return at, sound, err
 		}
 	}
-	for position := sc.position + 1; ; position++ {
-		header, err := sc.bytesAt(position, batch.HeaderBytes, limit)
-		if len(header) < batch.HeaderBytes {
-			return mark{}, false, err
+	if sc.segment.folder.Broker && sc.limit != followEnd {
+		// A preallocated file may end in a gigabyte of zeros, and is looked at often.
+		if header, _ := sc.bytesAt(sc.position, batch.HeaderBytes, limit); len(bytes.TrimLeft(header, "\x00")) == 0 {
+			return mark{}, false, nil
 		}
-		if !batch.Plausible(header) {
+	}
+	const strideBytes = 4 << 10
+	for position := sc.position + 1; ; position++ {
+		data, err := sc.bytesAt(position, strideBytes, limit)
+		if len(data) < batch.HeaderBytes {
+			return mark{}, false, unlessFlaw(err)
+		}
+		skip := batch.FindHeader(data)
+		if skip < 0 {
+			position += int64(len(data) - batch.HeaderBytes)
 			continue
 		}
+		position += int64(skip)
 		at, sound, err := sc.soundBatchAt(position, limit)
 		if sound {
 			sound, err = sc.leadsOn(at, limit)
@@ -92,7 +114,7 @@ func (sc *Scanner) soundBatchAt(position, limit int64) (mark, bool, error) {
 func (sc *Scanner) leadsOn(at mark, limit int64) (bool, error) {
 	for stop := min(limit, at.position+batch.MaxBytes); at.position < stop; {
 		header, err := sc.headerAt(at.position, limit)
-		if err != nil || header.BaseOffset() != at.offset {
+		if err != nil || !sc.follows(header, at.offset) {
 			return false, unlessFlaw(err)
 		}
 		at = mark{offset: header.NextOffset(), position: at.position + int64(header.Size())}

@@ -38,6 +38,9 @@ func (s *Segment) tryConsult(t *table, path func() string, read func()) error {
 		return s.closed
 	}
 	if !t.loaded() {
+		if err := s.followBroker(); err != nil {
+			return err
+		}
 		if err := t.load(s.folder.Pool.disk, path()); err != nil {
 			return err
 		}
@@ -67,8 +70,8 @@ func (s *Segment) entryAtOrBefore(offset int64) (found indexEntry, err error) {
 }
 
 // OffsetForTime returns the offset of the first record in [from, to) whose
-// timestamp is at or after the given one.
-func (s *Segment) OffsetForTime(from, to, timestamp int64) (offset int64, found bool, err error) {
+// timestamp is at or after the given one. Kafka's own seek stops at hidden records too.
+func (s *Segment) OffsetForTime(from, to, timestamp int64, evenHidden bool) (offset int64, found bool, err error) {
 	summary := s.Summary()
 	if summary.MaxTimestamp < timestamp || summary.Next <= from || summary.Base >= to {
 		return 0, false, nil
@@ -95,10 +98,10 @@ func (s *Segment) OffsetForTime(from, to, timestamp int64) (offset int64, found 
 	if early.position > 0 {
 		from = max(from, early.last+1)
 	}
-	return s.scanForTime(from, to, timestamp)
+	return s.scanForTime(from, to, timestamp, evenHidden)
 }
 
-func (s *Segment) scanForTime(from, to, timestamp int64) (int64, bool, error) {
+func (s *Segment) scanForTime(from, to, timestamp int64, evenHidden bool) (int64, bool, error) {
 	scanner := s.Scan(from)
 	defer scanner.Close()
 	var records batch.Reader
@@ -111,7 +114,7 @@ func (s *Segment) scanForTime(from, to, timestamp int64) (int64, bool, error) {
 		if err != nil {
 			return 0, false, err
 		}
-		if b.MaxTimestamp() < timestamp {
+		if b.MaxTimestamp() < timestamp || !evenHidden && s.folder.Hides(b) {
 			continue
 		}
 		for records.Reset(b); records.Next(&rec) && rec.Offset < to; {

@@ -23,6 +23,24 @@ func (m mark) after(b batch.Batch, textBytes int64) mark {
 	return mark{offset: b.NextOffset(), position: m.position + int64(len(b)), bytes: m.bytes + textBytes}
 }
 
+// gauge measures whole batches, reusing its buffers.
+type gauge struct {
+	measure batch.Measure
+	records batch.Reader
+	record  batch.Record
+}
+
+// size counts what cannot be decoded as one byte, so that a reader gets there and meets the error.
+func (g *gauge) size(b batch.Batch) (size int64) {
+	for g.records.Reset(b); g.records.Next(&g.record); {
+		size += g.measure.Size(&g.record)
+	}
+	if g.records.Err() != nil {
+		size++
+	}
+	return size
+}
+
 // marks is a position index: a sparse table of the marks that follow its origin.
 type marks struct {
 	table

@@ -103,10 +103,13 @@ func (s *Segment) acquire() (disk.File, error) {
 		if s.folder.ReadOnly {
 			mode = disk.ReadOnly
 		}
+		if err := s.followBroker(); err != nil {
+			return nil, err
+		}
 		file, err := s.folder.Pool.disk.Open(s.path(logExt), mode)
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d",
-				s.path(logExt), s.base, s.content.end.offset-1).Remedy(repairRemedy)
+			return nil, &flawError{fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d",
+				s.path(logExt), s.base, s.content.end.offset-1).Remedy(repairRemedy)}
 		}
 		if err != nil {
 			return nil, err

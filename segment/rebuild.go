@@ -40,6 +40,9 @@ func (s *Segment) rebuild(bad *table, cause error) error {
 	if err != nil {
 		return err
 	}
+	if s.folder.Broker { // compaction may have left a hole at the end
+		fresh.end.offset = max(fresh.end.offset, known.Next)
+	}
 	if got := fresh.summary(); got.Next != known.Next || got.LineBytes != known.LineBytes {
 		return fault.Damaged.Errorf("%s no longer holds what it did, offsets %d-%d", s.Path(), known.Base, known.Next-1).
 			Remedy("if a live mount has compacted it, read it again; otherwise run topicfs check --repair")
@@ -66,7 +69,7 @@ func (s *Segment) rebuild(bad *table, cause error) error {
 // derive reads the whole log. Each damaged stretch counts as one byte of text, and
 // the first as extraBytes more.
 func (s *Segment) derive(known Summary, extraBytes int64) (content, error) {
-	fresh := contentOf(Empty(s.base, s.generation))
+	fresh := contentOf(Empty(s.base, s.generation), s.folder)
 	err := s.absorb(&fresh, known.Bytes, func(*Scanner, *damage) (int64, error) {
 		lineBytes := max(1+extraBytes, 0)
 		extraBytes = 0

@@ -61,15 +61,15 @@ func (s *Segment) fileSize() (size int64, err error) {
 func (s *Segment) absorb(c *content, limit int64, passOver func(*Scanner, *damage) (int64, error)) error {
 	scanner := s.scanAt(c.end, limit)
 	defer scanner.Close()
-	lines, interval := batch.Lines(), s.folder.IndexInterval()
-	var records batch.Reader
-	var rec batch.Record
+	lines, interval := gauge{measure: batch.Lines()}, s.folder.IndexInterval()
 	for {
 		b, err := scanner.Next(math.MaxInt64)
 		if d := asDamage(err); d != nil {
 			var lineBytes int64
 			if lineBytes, err = passOver(scanner, d); err == nil {
+				s.mu.Lock()
 				c.addDamage(d, lineBytes)
+				s.mu.Unlock()
 				scanner.moveTo(d.resume)
 				continue
 			}
@@ -80,11 +80,13 @@ func (s *Segment) absorb(c *content, limit int64, passOver func(*Scanner, *damag
 		if err != nil {
 			return err
 		}
-		lineBytes, err := records.Measure(b, lines, math.MaxInt64, &rec)
-		if err != nil {
-			lineBytes++ // so that a reader gets there, and meets the error
+		var lineBytes int64
+		if c.measured {
+			lineBytes = lines.size(b)
 		}
+		s.mu.Lock()
 		c.add(b, lineBytes, interval)
+		s.mu.Unlock()
 	}
 }
 
@@ -93,18 +95,24 @@ func (s *Segment) absorb(c *content, limit int64, passOver func(*Scanner, *damag
 // out of order, so sound batches can follow a tear too, but the sectors that it
 // missed end in zeros.
 func (sc *Scanner) isTorn(d *damage) (bool, error) {
-	const sectorBytes, tellingZeros = 512, 16
+	const sectorBytes = 512
 	if d.last {
 		return true, nil
 	}
 	for end := (d.start.position/sectorBytes + 1) * sectorBytes; end <= d.resume.position; end += sectorBytes {
-		start := max(end-tellingZeros, d.start.position)
-		tail, err := sc.bytesAt(start, int(end-start), end)
-		if err != nil || len(bytes.TrimLeft(tail, "\x00")) == 0 {
+		if zeros, err := sc.endsInZeros(d.start.position, end); zeros || err != nil {
 			return true, err
 		}
 	}
 	return false, nil
+}
+
+// endsInZeros reports whether the bytes [from, to) end in more zeros than chance explains.
+func (w *window) endsInZeros(from, to int64) (bool, error) {
+	const tellingZeros = 16
+	from = max(from, to-tellingZeros)
+	tail, err := w.bytesAt(from, int(to-from), to)
+	return len(bytes.TrimLeft(tail, "\x00")) == 0, err
 }
 
 // asidePath returns an unused name for bytes that were cut from position on.

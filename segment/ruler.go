@@ -32,7 +32,7 @@ type Ruler struct {
 // would have to read far to get there, it returns one that starts there.
 func (s *Segment) Ruler(measure batch.Measure, from int64) (*Ruler, error) {
 	const farBytes = 1 << 20
-	if measure.Name == batch.Lines().Name {
+	if measure.Name == batch.Lines().Name && !s.folder.Broker {
 		return &Ruler{segment: s, measure: measure, kept: true}, nil
 	}
 	shared := s.sharedRuler(measure)
@@ -41,12 +41,24 @@ func (s *Segment) Ruler(measure batch.Measure, from int64) (*Ruler, error) {
 	if from <= covered.offset {
 		return shared, nil
 	}
-	origin, _, err := (&Ruler{segment: s, kept: true}).around(func(m mark) bool { return m.offset > from })
+	origin, err := s.markBefore(from)
 	if err != nil || origin.position-covered.position < farBytes {
 		return shared, err
 	}
-	origin.bytes = 0
 	return &Ruler{segment: s, measure: measure, built: marks{origin: origin}, end: origin}, nil
+}
+
+// markBefore returns a place to measure from that is not far before offset.
+func (s *Segment) markBefore(offset int64) (mark, error) {
+	if s.folder.Broker { // where a mark's offset need only be a lower bound
+		scanner := s.Scan(offset)
+		defer scanner.Close()
+		err := scanner.place()
+		return mark{offset: s.base, position: scanner.position}, err
+	}
+	before, _, err := (&Ruler{segment: s, kept: true}).around(func(m mark) bool { return m.offset > offset })
+	before.bytes = 0
+	return before, err
 }
 
 func (s *Segment) sharedRuler(measure batch.Measure) *Ruler {
@@ -139,6 +151,12 @@ func (r *Ruler) seek(passed, enough func(mark) bool) (mark, error) {
 			return at, err
 		}
 		bytes := at.bytes
+		if r.segment.folder.Hides(b) {
+			if at = at.after(b, 0); passed(at) {
+				break
+			}
+			continue
+		}
 		for records.Reset(b); records.Next(&rec); {
 			size := r.measure.Size(&rec)
 			if passed(mark{offset: rec.Offset + 1, bytes: bytes + size}) {
@@ -180,8 +198,7 @@ func (r *Ruler) resumeAfter(d *damage, next mark) (mark, error) {
 func (r *Ruler) walk(ctx context.Context, at mark, end int64, visit func(from, to mark, damaged bool)) error {
 	scanner := r.segment.scanAt(at, followEnd)
 	defer scanner.Close()
-	var records batch.Reader
-	var rec batch.Record
+	text := gauge{measure: r.measure}
 	for ctx.Err() == nil {
 		b, err := scanner.Next(end)
 		var to mark
@@ -194,12 +211,10 @@ func (r *Ruler) walk(ctx context.Context, at mark, end int64, visit func(from, t
 			return nil
 		case err != nil:
 			return err
+		case r.segment.folder.Hides(b):
+			to = at.after(b, 0)
 		default:
-			size, err := records.Measure(b, r.measure, math.MaxInt64, &rec)
-			if err != nil {
-				size++ // so that a reader gets there, and meets the error
-			}
-			to = at.after(b, size)
+			to = at.after(b, text.size(b))
 		}
 		visit(at, to, d != nil)
 		at = to

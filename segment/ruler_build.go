@@ -58,6 +58,9 @@ func (r *Ruler) loadOnce() {
 	}
 	r.saved = 0
 	s := r.segment
+	if s.folder.ExtrasPath == "" {
+		return
+	}
 	trailer, marksBytes, err := readTrailer(s.folder.Pool.disk, s.positionsPath(r.measure.Name))
 	if err != nil || binary.BigEndian.Uint32(trailer[markBytes+4:]) != crc32.Checksum(trailer[:markBytes+4], castagnoli) {
 		return

@@ -51,8 +51,16 @@ func (sc *Scanner) place() error {
 		return err
 	}
 	sc.moveTo(mark{offset: sc.segment.base})
-	if entry.position > 0 {
+	switch {
+	case entry.position == 0:
+	case !sc.segment.folder.Broker:
 		sc.position, sc.offset, sc.knownNext = entry.position, entry.last, entry.last+1
+	default:
+		// A broker's entry is only a hint, and may name the last of a run of batches.
+		b, err := sc.batchAt(entry.position, sc.segment.end().position)
+		if err == nil && b.BaseOffset() >= sc.offset && b.BaseOffset() <= sc.from {
+			sc.moveTo(mark{offset: b.BaseOffset(), position: entry.position})
+		}
 	}
 	return nil
 }
@@ -70,6 +78,10 @@ func (sc *Scanner) Next(end int64) (batch.Batch, error) {
 			}
 		}
 		b, err := sc.read()
+		if err == nil && b.BaseOffset() >= end { // after a hole
+			sc.offset = b.BaseOffset()
+			break
+		}
 		if err == nil {
 			sc.moveTo(mark{offset: b.NextOffset(), position: sc.position + int64(len(b))})
 			if b.NextOffset() > sc.from {
@@ -94,7 +106,10 @@ func (sc *Scanner) read() (batch.Batch, error) {
 	if limit == followEnd {
 		end := sc.segment.end()
 		if limit = end.position; sc.position >= limit && sc.offset < end.offset {
-			return nil, sc.damaged(fault.Damaged.Errorf("the file ends early"), limit)
+			if !sc.segment.folder.Broker {
+				return nil, sc.damaged(fault.Damaged.Errorf("the file ends early"), limit)
+			}
+			sc.offset = end.offset
 		}
 	}
 	if sc.position >= limit {
@@ -110,13 +125,19 @@ func (sc *Scanner) read() (batch.Batch, error) {
 	return b, err
 }
 
+// follows reports whether b may come after the batch that ended at offset.
+func (sc *Scanner) follows(b batch.Batch, offset int64) bool {
+	holeAllowed := sc.segment.folder.Broker && b.BaseOffset() > offset && b.NextOffset()-sc.segment.base <= 1<<31
+	return b.Span() > 0 && (b.BaseOffset() == offset || holeAllowed)
+}
+
 // checkPlace vouches for the base offset, which the CRC does not cover.
 func (sc *Scanner) checkPlace(b batch.Batch) error {
 	want := sc.offset
 	if sc.knownNext != 0 {
 		want = sc.knownNext - b.Span()
 	}
-	if b.BaseOffset() != want || b.Span() < 1 {
+	if !sc.follows(b, want) {
 		return &flawError{fault.Damaged.Errorf("the batch says that it starts at offset %d, not %d", b.BaseOffset(), want)}
 	}
 	return nil

@@ -9,6 +9,7 @@
 package segment
 
 import (
+	"io/fs"
 	"sync"
 
 	"topicfs/internal/batch"
@@ -24,11 +25,19 @@ type Folder struct {
 	ExtrasPath string
 	// ReadOnly keeps recovery and rebuilt indexes in memory.
 	ReadOnly bool
+	// Broker says that Kafka wrote the files, and may still be writing them.
+	// Batches may then leave holes, and no summary vouches for the indexes.
+	Broker bool
+	// Hidden, unless nil, picks the batches that readers never see, and that so have no text.
+	Hidden func(batch.Batch) bool
 	// IndexInterval returns index.interval.bytes.
 	IndexInterval func() int64
 	// Warn hears of damage that was mended or worked around.
 	Warn func(error)
 }
+
+// Hides reports whether readers never see a batch.
+func (f *Folder) Hides(b batch.Batch) bool { return f.Hidden != nil && f.Hidden(b) }
 
 // Summary is all that must be known of a segment without opening it.
 type Summary struct {
@@ -61,6 +70,7 @@ type Segment struct {
 	folder     *Folder
 	base       int64
 	generation uint32
+	adopted    fs.FileInfo // a broker's .log file, as first seen
 
 	// writeMu is held while the content changes, and flushMu while index files are
 	// written or any file is renamed. flushMu comes first. Readers take neither.
@@ -80,7 +90,7 @@ type Segment struct {
 
 // Open returns the segment that a summary describes. It touches no file.
 func Open(folder *Folder, summary Summary) *Segment {
-	return &Segment{folder: folder, base: summary.Base, generation: summary.Generation, content: contentOf(summary)}
+	return &Segment{folder: folder, base: summary.Base, generation: summary.Generation, content: contentOf(summary, folder)}
 }
 
 // Base is the first offset that the segment covers.

@@ -29,6 +29,8 @@ type table struct {
 	stored  checksum // of those in the file
 	mapping disk.Mapping
 	tail    []byte
+	// unvouched says that the file is a broker's, whose CRC nobody knows.
+	unvouched bool
 }
 
 func storedTable(sum checksum) table { return table{sum: sum, stored: sum} }
@@ -87,6 +89,9 @@ func (t *table) load(fsys disk.FS, path string) error {
 	if size >= int64(t.stored.Bytes) {
 		if t.mapping, err = file.Map(int(t.stored.Bytes)); err != nil {
 			return err
+		}
+		if t.unvouched {
+			return nil
 		}
 		var actual uint32
 		err = surviveFaults(func() { actual = crc32.Checksum(t.mapping.Bytes(), castagnoli) })

@@ -33,6 +33,8 @@ type window struct {
 // a failure to read them, which may pass.
 type flawError struct{ error }
 
+func (e *flawError) Unwrap() error { return e.error }
+
 // Close gives the buffer back. Reading on takes another.
 func (w *window) Close() {
 	w.dropBuffer()
@@ -96,7 +98,7 @@ func (w *window) headerAt(position, limit int64) (batch.Batch, error) {
 	}
 	size, err := batch.Frame(header)
 	if err == nil && position+int64(size) > limit {
-		err = errCutShort()
+		err = errCutShort
 	}
 	if err != nil {
 		return nil, &flawError{err}
@@ -116,7 +118,7 @@ func (w *window) batchAt(position, limit int64) (batch.Batch, error) {
 		return nil, err
 	}
 	if len(b) < size {
-		return nil, &flawError{errCutShort()}
+		return nil, &flawError{errCutShort}
 	}
 	if err := batch.Batch(b).Verify(); err != nil {
 		return nil, &flawError{err}
@@ -124,4 +126,4 @@ func (w *window) batchAt(position, limit int64) (batch.Batch, error) {
 	return b, nil
 }
 
-func errCutShort() error { return fault.Damaged.Errorf("the file ends inside the batch") }
+var errCutShort error = fault.Damaged.Errorf("the file ends inside the batch")

@@ -2,7 +2,9 @@
 package batch
 
 import (
+	"bytes"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 
 	"topicfs/internal/fault"
@@ -28,7 +30,8 @@ const (
 )
 
 const (
-	magic = 2
+	magic            = 2
+	smallestOldBytes = 26 // of a v0 message
 
 	codecMask         = 0x07
 	appendTimeFlag    = 0x08
@@ -45,6 +48,9 @@ const (
 	NoTimestamp = -1
 )
 
+// ErrOldFormat refuses the messages that Kafka wrote before its version 0.11.
+var ErrOldFormat = errors.New("the old formats v0 and v1 cannot be read, only v2")
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Batch is one encoded record batch. The accessors need only its header.
@@ -57,8 +63,8 @@ func Frame(header []byte) (int, error) {
 	}
 	size := int(int32(binary.BigEndian.Uint32(header[lengthAt:]))) + leaderEpochAt
 	switch version := header[magicAt]; {
-	case version < magic && size > magicAt:
-		return 0, fault.Damaged.Errorf("the batch has the old message format v%d, and only v2 can be read", version)
+	case version < magic && size >= smallestOldBytes:
+		return 0, fault.Damaged.Errorf("the batch has message format v%d: %w", version, ErrOldFormat)
 	case version != magic:
 		return 0, fault.Damaged.Errorf("no batch starts here")
 	case size < HeaderBytes || size > MaxBytes:
@@ -149,7 +155,17 @@ type Set struct {
 	LineBytes []int64
 }
 
-// Plausible is a cheap test of whether a whole header might start a batch.
-func Plausible(header Batch) bool {
-	return header[magicAt] == magic && header.Size() >= HeaderBytes && header.Size() <= MaxBytes
+// FindHeader returns the first place in data where a whole header might start, or -1.
+func FindHeader(data []byte) int {
+	for at := 0; at+HeaderBytes <= len(data); at++ {
+		skip := bytes.IndexByte(data[at+magicAt:len(data)-HeaderBytes+magicAt+1], magic)
+		if skip < 0 {
+			break
+		}
+		at += skip
+		if size := Batch(data[at:]).Size(); size >= HeaderBytes && size <= MaxBytes {
+			return at
+		}
+	}
+	return -1
 }

@@ -96,12 +96,3 @@ func (r *Reader) malformed() bool {
 		r.baseOffset, r.baseOffset+r.span-1)
 	return false
 }
-
-// Measure returns the size under m of those records of b whose offsets are below end.
-func (r *Reader) Measure(b Batch, m Measure, end int64, scratch *Record) (int64, error) {
-	var size int64
-	for r.Reset(b); r.Next(scratch) && scratch.Offset < end; {
-		size += m.Size(scratch)
-	}
-	return size, r.err
-}

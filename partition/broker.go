@@ -1,0 +1,211 @@
+package partition
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"topicfs/internal/fault"
+	"topicfs/segment"
+)
+
+// BrokerOptions says how to read a partition folder that Kafka wrote.
+type BrokerOptions struct {
+	Pool *segment.Pool
+	Warn func(error)
+	// CachePath is a folder for position indexes. Without one they are built on every run.
+	CachePath string
+	// ReadUncommitted shows aborted records, and those of open transactions.
+	ReadUncommitted bool
+}
+
+// BrokerCheckpoints is what the files at the root of a broker's folder say of a partition.
+type BrokerCheckpoints struct {
+	// Start hides the offsets below it.
+	Start int64
+	// Flushed is the recovery point: all below it reached the disk whole.
+	Flushed int64
+	// Unclean says that the broker is running or has crashed, so that its indexes of
+	// aborted transactions may lack what lies past Flushed.
+	Unclean bool
+}
+
+// brokerState is guarded by the log's appendMu.
+type brokerState struct {
+	transactions     *transactions
+	listedAt, folder time.Time // when the folder was last listed, and its mtime then
+}
+
+// OpenBroker opens a broker's partition for reading, and changes nothing in it. The
+// log's end is the stable offset. Refresh takes in what a running broker does later.
+func OpenBroker(dir string, opts BrokerOptions, checkpoints BrokerCheckpoints) (*Log, error) {
+	const kafkaIndexInterval = 4096
+	l := &Log{
+		opts:   Options{Pool: opts.Pool, Warn: opts.Warn, ReadOnly: true},
+		disk:   opts.Pool.Disk(),
+		broker: &brokerState{transactions: newTransactions(opts.ReadUncommitted)},
+	}
+	l.folder = &segment.Folder{
+		Pool: opts.Pool, Path: dir, ExtrasPath: opts.CachePath, ReadOnly: true, Broker: true,
+		Hidden:        l.broker.transactions.hides,
+		IndexInterval: func() int64 { return kafkaIndexInterval },
+		Warn:          opts.Warn,
+	}
+	if err := l.Refresh(checkpoints); err != nil {
+		l.release(err)
+		return nil, err
+	}
+	return l, nil
+}
+
+// Refresh brings a broker's log up to date. After fault.Stale, as when the broker
+// truncated the log, it must be discarded and opened anew.
+func (l *Log) Refresh(checkpoints BrokerCheckpoints) error {
+	l.appendMu.Lock()
+	defer l.appendMu.Unlock()
+	if err := l.closedError(); err != nil {
+		return err
+	}
+	folder, err := l.disk.Stat(l.folder.Path)
+	if err != nil {
+		return err
+	}
+	// An mtime is too coarse to show a second change that follows soon after the first.
+	b := l.broker
+	if folder.ModTime().Equal(b.folder) && b.listedAt.Sub(b.folder) > time.Second {
+		err = l.active.segment.CatchUp(segment.StillOpen, checkpoints.Flushed)
+	} else {
+		listedAt := time.Now()
+		if err = l.relist(checkpoints); err == nil {
+			b.folder, b.listedAt = folder.ModTime(), listedAt
+		}
+	}
+	if err != nil {
+		return err
+	}
+	stable, err := b.transactions.catchUp(l.segments, l.opts.Warn)
+	if err != nil {
+		return err
+	}
+
+	l.mu.Lock()
+	start := min(max(checkpoints.Start, l.segments[0].Base(), l.start), l.active.segment.Summary().Next)
+	if start != l.start {
+		l.start = start
+		l.cleanings.Add(1)
+	}
+	l.end.Store(max(stable, start, l.end.Load()))
+	l.mu.Unlock()
+	return nil
+}
+
+// relist makes the log's segments those in the folder, keeping the ones it knows.
+func (l *Log) relist(checkpoints BrokerCheckpoints) error {
+	listing, err := listBrokerFolder(l.disk, l.folder.Path)
+	if err != nil {
+		return err
+	}
+	segments, err := l.adopt(listing.logs, checkpoints.Flushed)
+	if err != nil {
+		return err
+	}
+	if l.active == nil {
+		if err := l.broker.transactions.load(l.disk, listing, segments, checkpoints); err != nil {
+			return err
+		}
+	}
+	rolled, err := l.rolledSince(segments)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if known := len(l.segments); known > len(segments) || !slices.Equal(l.segments, segments[:known]) {
+		l.cleanings.Add(1)
+	}
+	l.segments = segments
+	for _, s := range rolled {
+		l.chain(s)
+	}
+	return nil
+}
+
+// adopt applies Kafka's recovery rule for .swap files: one replaces all that it covers.
+func (l *Log) adopt(logs []brokerLog, flushed int64) ([]*segment.Segment, error) {
+	var segments []*segment.Segment
+	swappedTo := int64(0)
+	for _, log := range logs {
+		if log.base < swappedTo {
+			continue
+		}
+		var s *segment.Segment
+		if i := indexOf(l.segments, log.base); i < len(l.segments) && l.segments[i].Base() == log.base && l.segments[i].Is(log.file) {
+			s = l.segments[i]
+		} else {
+			s = segment.Adopt(l.folder, log.base, log.suffix, log.file)
+		}
+		if log.suffix == swapSuffix {
+			if err := s.CatchUp(segment.StillOpen, 0); err != nil {
+				return nil, err
+			}
+			swappedTo = max(s.Summary().Next, log.base+1)
+		}
+		segments = append(segments, s)
+	}
+	if len(segments) == 0 {
+		return nil, fault.Damaged.Errorf("%s holds no .log file", l.folder.Path)
+	}
+	for i, s := range segments {
+		next := int64(segment.StillOpen)
+		if i+1 < len(segments) {
+			next = segments[i+1].Base()
+		}
+		if next == segment.StillOpen || s.Summary().Next < next {
+			if err := s.CatchUp(next, flushed); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return segments, nil
+}
+
+// rolledSince returns the segments that readers of the last active one go on to.
+func (l *Log) rolledSince(segments []*segment.Segment) ([]*segment.Segment, error) {
+	if l.active == nil {
+		return segments[len(segments)-1:], nil
+	}
+	last := l.active.segment
+	if i := slices.Index(segments, last); i >= 0 {
+		return segments[i+1:], nil
+	}
+	if err := last.CatchUp(segment.StillOpen, 0); err != nil {
+		return nil, err
+	}
+	end := last.Summary().Next
+	if end < segments[0].Base() || end > segments[len(segments)-1].Summary().Next {
+		return nil, fault.Stale.Errorf("the broker has cleaned away or truncated what followed offset %d in %s", end, l.folder.Path).
+			Remedy("open the file again")
+	}
+	return segments[indexOf(segments, end):], nil
+}
+
+// saveBrokerRulers keeps the position indexes for the next run. They are only a
+// cache, so a failure costs time and nothing else.
+func (l *Log) saveBrokerRulers() {
+	if l.folder.ExtrasPath == "" {
+		return
+	}
+	live := map[segment.Identity]bool{}
+	segments := l.snapshot(0).segments
+	for _, s := range segments {
+		live[s.Identity()] = true
+	}
+	err := l.removeExtras(func(id segment.Identity) bool { return !live[id] })
+	for _, s := range segments {
+		err = errors.Join(err, s.SaveRulers(math.MaxInt64))
+	}
+	if err != nil {
+		l.opts.Warn(err)
+	}
+}

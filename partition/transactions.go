@@ -1,0 +1,195 @@
+package partition
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"math"
+	"slices"
+	"sync"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+	"topicfs/segment"
+)
+
+// transactions knows which batches of a broker's log a read-committed consumer is
+// never given, and where an open transaction holds it up.
+type transactions struct {
+	ignored bool // read_uncommitted
+
+	open    map[int64]int64 // each producer's first offset in its open transaction
+	scanned int64           // the offset up to which open is true
+
+	mu      sync.RWMutex
+	aborted map[int64][]abortedRun // by producer, in order
+}
+
+// abortedRun is the offsets from a transaction's first batch to its abort marker.
+type abortedRun struct{ first, last int64 }
+
+func newTransactions(ignored bool) *transactions {
+	return &transactions{ignored: ignored, open: map[int64]int64{}, aborted: map[int64][]abortedRun{}}
+}
+
+func findRun(runs []abortedRun, offset int64) (int, bool) {
+	return slices.BinarySearchFunc(runs, offset, func(run abortedRun, offset int64) int { return cmp.Compare(run.last, offset) })
+}
+
+func (t *transactions) hides(b batch.Batch) bool {
+	if b.Control() || !b.Transactional() {
+		return b.Control()
+	}
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	runs := t.aborted[b.ProducerID()]
+	i, _ := findRun(runs, b.BaseOffset())
+	return i < len(runs) && runs[i].first <= b.BaseOffset()
+}
+
+func (t *transactions) abort(producer int64, run abortedRun) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if i, known := findRun(t.aborted[producer], run.last); !known {
+		t.aborted[producer] = slices.Insert(t.aborted[producer], i, run)
+	}
+}
+
+// load takes up the broker's own records of transactions as far as they can be
+// trusted, so that catchUp need not read the whole log.
+func (t *transactions) load(fsys disk.FS, listing *brokerListing, segments []*segment.Segment, checkpoints BrokerCheckpoints) error {
+	if t.ignored {
+		return nil
+	}
+	trusted := segments[len(segments)-1].Summary().Next
+	if checkpoints.Unclean {
+		trusted = min(trusted, checkpoints.Flushed)
+	}
+	for _, s := range segments {
+		// Whoever left out a segment's .index may have left out its .txnindex too.
+		if !listing.indexed[s.Base()] {
+			trusted = min(trusted, s.Base())
+		}
+	}
+	for _, path := range listing.aborts {
+		whole, err := t.loadAborts(fsys, path)
+		if err != nil {
+			return err
+		}
+		if !whole {
+			trusted = 0
+		}
+	}
+	for _, snapshot := range slices.Backward(listing.snapshots) {
+		if snapshot.offset <= trusted && t.loadSnapshot(fsys, snapshot.path) {
+			t.scanned = snapshot.offset
+			break
+		}
+	}
+	return nil
+}
+
+// loadAborts reads a .txnindex file, and reports whether all of it made sense.
+func (t *transactions) loadAborts(fsys disk.FS, path string) (bool, error) {
+	const entryBytes = 34 // version, producer, first offset, marker's offset, stable offset
+	content, err := disk.ReadFile(fsys, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	for entry := range slices.Chunk(content, entryBytes) {
+		if len(entry) < entryBytes || binary.BigEndian.Uint16(entry) != 0 {
+			return false, err
+		}
+		run := abortedRun{first: int64At(entry, 10), last: int64At(entry, 18)}
+		if run.first > run.last {
+			return false, err
+		}
+		t.abort(int64At(entry, 2), run)
+	}
+	return true, err
+}
+
+// loadSnapshot reads the open transactions from a producer snapshot, if it is sound.
+func (t *transactions) loadSnapshot(fsys disk.FS, path string) bool {
+	const crcAt, countAt, entriesAt, entryBytes, firstOffsetAt = 2, 6, 10, 46, 38
+	content, err := disk.ReadFile(fsys, path)
+	if err != nil || len(content) < entriesAt || binary.BigEndian.Uint16(content) != 1 || (len(content)-entriesAt)%entryBytes != 0 ||
+		binary.BigEndian.Uint32(content[crcAt:]) != crc32.Checksum(content[countAt:], crc32.MakeTable(crc32.Castagnoli)) {
+		return false
+	}
+	for entry := range slices.Chunk(content[entriesAt:], entryBytes) {
+		if first := int64At(entry, firstOffsetAt); first >= 0 {
+			t.open[int64At(entry, 0)] = first
+		}
+	}
+	return true
+}
+
+func int64At(b []byte, at int) int64 { return int64(binary.BigEndian.Uint64(b[at:])) }
+
+// catchUp follows the batches that it has not seen, and returns the stable offset.
+func (t *transactions) catchUp(segments []*segment.Segment, warn func(error)) (int64, error) {
+	stable := segments[len(segments)-1].Summary().Next
+	if t.ignored {
+		return stable, nil
+	}
+	if t.scanned < segments[0].Base() {
+		clear(t.open) // their markers may have gone with the segments between
+	}
+	for _, s := range segments[indexOf(segments, t.scanned):] {
+		if err := t.scan(s, warn); err != nil {
+			return 0, err
+		}
+	}
+	for _, first := range t.open {
+		stable = min(stable, first)
+	}
+	return stable, nil
+}
+
+func (t *transactions) scan(s *segment.Segment, warn func(error)) error {
+	scanner := s.Scan(max(t.scanned, s.Base()))
+	defer scanner.Close()
+	for {
+		b, err := scanner.Next(math.MaxInt64)
+		_, _, skipped := scanner.SkipDamage(err)
+		t.scanned = scanner.Offset()
+		switch {
+		case skipped:
+			warn(err)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case b.Transactional() && b.Count() > 0:
+			t.follow(b)
+		}
+	}
+}
+
+func (t *transactions) follow(b batch.Batch) {
+	const abortMarker, commitMarker = 0, 1
+	producer := b.ProducerID()
+	first, isOpen := t.open[producer]
+	if !b.Control() {
+		if !isOpen {
+			t.open[producer] = b.BaseOffset()
+		}
+		return
+	}
+	var records batch.Reader
+	var marker batch.Record
+	if records.Reset(b); !records.Next(&marker) || len(marker.Key) < 4 {
+		return
+	}
+	kind := binary.BigEndian.Uint16(marker.Key[2:])
+	if kind == abortMarker && isOpen {
+		t.abort(producer, abortedRun{first: first, last: b.BaseOffset()})
+	}
+	if kind == abortMarker || kind == commitMarker {
+		delete(t.open, producer)
+	}
+}

@@ -1,0 +1,164 @@
+package segment
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"sort"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// StillOpen stands for the next segment's base where there is none.
+const StillOpen = -1
+
+// Adopt returns the segment for a broker's .log file, whose name ends in suffix.
+// It takes up as much as the broker's indexes plausibly cover; CatchUp reads the rest.
+func Adopt(folder *Folder, base int64, suffix string, file fs.FileInfo) *Segment {
+	// Position indexes are cached by generation, so it must change with the file.
+	generation := crc32.Checksum(fmt.Appendf(nil, "%d %d", file.Size(), file.ModTime().UnixNano()), castagnoli)
+	s := Open(folder, Empty(base, generation))
+	s.suffix, s.adopted = suffix, file
+	if hinted, ok := s.readHints(); ok {
+		s.mu.Lock()
+		s.content = hinted
+		s.mu.Unlock()
+	}
+	return s
+}
+
+// readHints trusts the broker's indexes up to the last entry but one, since a live
+// broker may not have written the last one's time entry yet.
+func (s *Segment) readHints() (content, bool) {
+	c := contentOf(Empty(s.base, s.generation), s.folder)
+	var entry indexEntry
+	offsetEntries := s.countEntries(indexExt, offsetEntryBytes, 1, func(e []byte) bool {
+		position := s.decodeEntry(e).position
+		return position > 0 && position < s.adopted.Size()
+	}, func(e []byte) { entry = s.decodeEntry(e) })
+	timeEntries := s.countEntries(timeIndexExt, timeEntryBytes, 0, func(e []byte) bool {
+		return binary.BigEndian.Uint64(e) != 0 && s.base+int64(binary.BigEndian.Uint32(e[8:])) <= entry.last
+	}, func(e []byte) { c.maxTimestamp = int64(binary.BigEndian.Uint64(e)) })
+	if offsetEntries == 0 {
+		return c, false
+	}
+
+	scanner := s.scanAt(mark{offset: s.base, position: entry.position}, s.adopted.Size())
+	defer scanner.Close()
+	for scanner.offset <= entry.last {
+		if b, err := scanner.Next(entry.last + 1); err != nil || b.MaxTimestamp() > c.maxTimestamp {
+			return c, false
+		}
+	}
+	c.end, c.indexedTimestamp = mark{offset: scanner.offset, position: scanner.position}, c.maxTimestamp
+	c.offsets = storedTable(checksum{Bytes: uint32(offsetEntries * offsetEntryBytes)})
+	c.times = storedTable(checksum{Bytes: uint32(timeEntries * timeEntryBytes)})
+	c.offsets.unvouched, c.times.unvouched = true, true
+	return c, scanner.offset == entry.last+1
+}
+
+// countEntries counts an index's real entries, which padding may follow, less spare,
+// and shows the last one counted to last. An index that cannot be read has none.
+func (s *Segment) countEntries(ext string, size, spare int, isReal func([]byte) bool, last func([]byte)) int {
+	file, err := s.folder.Pool.disk.Open(s.path(ext), disk.ReadOnly)
+	if err != nil {
+		return 0
+	}
+	defer closeQuietly(file)
+	bytes, err := file.Size()
+	if err != nil {
+		return 0
+	}
+	entry := make([]byte, size)
+	read := func(i int) bool {
+		_, err := file.ReadAt(entry, int64(i*size))
+		return err == nil && isReal(entry)
+	}
+	count := sort.Search(int(min(bytes, math.MaxInt32))/size, func(i int) bool { return !read(i) }) - spare
+	if count <= 0 || !read(count-1) {
+		return 0
+	}
+	last(entry)
+	return count
+}
+
+// CatchUp takes in what the broker has written since the last call. next is the base
+// of the following segment, or StillOpen. In an open segment, what looks unfinished
+// is taken for the end, unless it lies below flushed, the broker's recovery point.
+func (s *Segment) CatchUp(next, flushed int64) error {
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	size, err := s.fileSize()
+	if err != nil {
+		return err
+	}
+	if size < s.end().position {
+		return fault.Stale.Errorf("the broker has truncated %s", s.Path())
+	}
+	err = s.absorb(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
+		if !d.last {
+			return 0, nil
+		}
+		expected := flushed
+		if next != StillOpen {
+			expected = next
+		}
+		if d.start.offset >= expected && scanner.isUnfinished(d) {
+			return 0, io.EOF
+		}
+		d.resume.offset = max(d.start.offset+1, expected)
+		return 0, nil
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		s.content.end.offset = max(s.content.end.offset, next)
+	}
+	return err
+}
+
+// isUnfinished reports whether the last stretch of a file is a batch that is being
+// written or that a crash tore, or the zeros of a preallocated file.
+func (sc *Scanner) isUnfinished(d *damage) bool {
+	if errors.Is(d, batch.ErrOldFormat) {
+		return false
+	}
+	header, err := sc.headerAt(d.start.position, d.resume.position)
+	if err != nil {
+		return true
+	}
+	zeros, err := sc.endsInZeros(d.start.position, d.start.position+int64(header.Size()))
+	return zeros || err != nil
+}
+
+// Is reports whether file is the one that the segment was adopted from. A closed
+// file's inode number may be used again, but then it has hardly the same batches.
+func (s *Segment) Is(file fs.FileInfo) bool {
+	return os.SameFile(s.adopted, file) && file.Size() >= s.end().position
+}
+
+// followBroker finds the files again after a live broker has renamed them, and
+// never takes the cleaner's output for its input. It needs mu.
+func (s *Segment) followBroker() error {
+	if s.adopted == nil {
+		return nil
+	}
+	for _, suffix := range []string{s.suffix, "", retiredEnding} {
+		file, err := s.folder.Pool.disk.Stat(s.pathWith(logExt, suffix))
+		if err == nil && os.SameFile(s.adopted, file) && file.Size() >= s.content.end.position {
+			s.suffix = suffix
+			return nil
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return fault.Stale.Errorf("the broker has cleaned %s away", s.pathWith(logExt, "")).Remedy("open the file again")
+}
