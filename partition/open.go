@@ -13,7 +13,10 @@ import (
 
 // Open opens the log in dir, which must exist, and recovers it if it was not closed.
 // The caller makes dir's own name durable.
-func Open(dir string, opts Options) (*Log, error) {
+func Open(dir string, opts Options) (*Log, error) { return open(dir, opts, false) }
+
+// open with keepAll takes a hole between segments for damage rather than for a crash's doing.
+func open(dir string, opts Options, keepAll bool) (*Log, error) {
 	l := &Log{opts: opts, disk: opts.Pool.Disk()}
 	l.settings.Store(opts.Settings)
 	l.folder = &segment.Folder{
@@ -21,14 +24,14 @@ func Open(dir string, opts Options) (*Log, error) {
 		IndexInterval: func() int64 { return l.settings.Load().IndexIntervalBytes },
 		Warn:          opts.Warn,
 	}
-	if err := l.recover(); err != nil {
+	if err := l.recover(keepAll); err != nil {
 		l.release(err)
 		return nil, err
 	}
 	return l, nil
 }
 
-func (l *Log) recover() error {
+func (l *Log) recover(keepAll bool) error {
 	// The manifest comes first: beside a live writer, the listing then has all that it names.
 	m, err := l.readManifest()
 	if err != nil {
@@ -52,7 +55,7 @@ func (l *Log) recover() error {
 		l.activate(s)
 		l.generation, durable = max(l.generation, summary.Generation), summary.Next
 	}
-	if err := l.recoverTail(found.unlisted); err != nil {
+	if err := l.recoverTail(found.unlisted, keepAll); err != nil {
 		return err
 	}
 	l.start = max(l.start, l.segments[0].Base())
@@ -79,7 +82,7 @@ func (l *Log) openListed(summary segment.Summary, found *listing, isLast bool) *
 
 // recoverTail checks what was written after the last checkpoint: the rest of the
 // segment that was active then, and the segments rolled since.
-func (l *Log) recoverTail(unlisted []int64) error {
+func (l *Log) recoverTail(unlisted []int64, keepAll bool) error {
 	if len(l.segments) == 0 {
 		if len(unlisted) == 0 {
 			return l.startAt(l.opts.FirstOffset)
@@ -95,8 +98,10 @@ func (l *Log) recoverTail(unlisted []int64) error {
 		}
 		if lost {
 			l.opts.Warn(err)
-			if len(unlisted) > 0 {
-				l.widenLost(unlisted[0])
+		}
+		if (lost || keepAll) && len(unlisted) > 0 {
+			if err := l.widenLost(unlisted[0]); err != nil {
+				return err
 			}
 		}
 		end := l.active.segment.Summary().Next
@@ -137,25 +142,28 @@ func (l *Log) dropActive() {
 
 // widenLost makes a segment that has lost its end stand for all offsets up to the
 // next one, whose records are then kept.
-func (l *Log) widenLost(next int64) {
-	summary := l.active.segment.Summary()
-	if next > summary.Next {
-		summary.Next = next
-		summary.LineBytes++ // so that a reader gets there, and meets the error
-		l.dropActive()
-		l.activate(segment.Open(l.folder, summary))
+func (l *Log) widenLost(next int64) error {
+	if next <= l.active.segment.Summary().Next {
+		return nil
 	}
+	summary, err := l.active.segment.Flush()
+	summary.Next = next
+	summary.LineBytes++ // so that a reader gets there, and meets the error
+	l.dropActive()
+	l.activate(segment.Open(l.folder, summary))
+	return err
 }
 
 // setAside takes segments that follow a torn one out of the log. Syncs go in order,
 // so nothing in them was durable.
 func (l *Log) setAside(bases []int64) error {
-	if l.opts.ReadOnly {
-		return nil
-	}
 	for _, base := range slices.Backward(bases) {
 		s := segment.Open(l.folder, segment.Empty(base, 0))
 		from := s.Path()
+		if l.opts.ReadOnly {
+			l.opts.Warn(fault.Damaged.Errorf("%s is left out, because the log before it ends at offset %d", from, l.end.Load()))
+			continue
+		}
 		to, err := s.SetAside()
 		if err != nil {
 			return err

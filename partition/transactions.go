@@ -155,7 +155,7 @@ func (t *transactions) scan(s *segment.Segment, warn func(error)) error {
 	defer scanner.Close()
 	for {
 		b, err := scanner.Next(math.MaxInt64)
-		_, _, skipped := scanner.SkipDamage(err)
+		skipped := scanner.SkipDamage(err)
 		t.scanned = scanner.Offset()
 		switch {
 		case skipped:

@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -44,8 +43,9 @@ func (s *Segment) readHints() (content, bool) {
 		return position > 0 && position < s.adopted.Size()
 	}, func(e []byte) { entry = s.decodeEntry(e) })
 	timeEntries := s.countEntries(timeIndexExt, timeEntryBytes, 0, func(e []byte) bool {
-		return binary.BigEndian.Uint64(e) != 0 && s.base+int64(binary.BigEndian.Uint32(e[8:])) <= entry.last
-	}, func(e []byte) { c.maxTimestamp = int64(binary.BigEndian.Uint64(e)) })
+		timestamp, offset := s.decodeTimeEntry(e)
+		return timestamp != 0 && offset <= entry.last
+	}, func(e []byte) { c.maxTimestamp, _ = s.decodeTimeEntry(e) })
 	if offsetEntries == 0 {
 		return c, false
 	}

@@ -28,15 +28,13 @@ func asDamage(err error) *damage {
 	return d
 }
 
-// SkipDamage moves past the damage that Next has just reported, and returns the
-// stretch of the file that it covers. It reports false for any other error.
-func (sc *Scanner) SkipDamage(err error) (from, to int64, skipped bool) {
+// SkipDamage moves past the damage that Next has just reported. It reports false for any other error.
+func (sc *Scanner) SkipDamage(err error) bool {
 	d := asDamage(err)
-	if d == nil {
-		return 0, 0, false
+	if d != nil {
+		sc.moveTo(d.resume)
 	}
-	sc.moveTo(d.resume)
-	return d.start.position, d.resume.position, true
+	return d != nil
 }
 
 // locate adds the file's name to an error that came from decoding a batch.

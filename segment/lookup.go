@@ -18,6 +18,10 @@ func (s *Segment) decodeEntry(entry []byte) indexEntry {
 	}
 }
 
+func (s *Segment) decodeTimeEntry(entry []byte) (timestamp, offset int64) {
+	return int64(binary.BigEndian.Uint64(entry)), s.base + int64(binary.BigEndian.Uint32(entry[8:]))
+}
+
 // consult runs read, under mu, on one of the segment's own tables. If the table's
 // file is bad, it rebuilds the indexes first.
 func (s *Segment) consult(t *table, read func()) error {
@@ -82,10 +86,11 @@ func (s *Segment) OffsetForTime(from, to, timestamp int64, evenHidden bool) (off
 	late := summary.Next - 1
 	err = s.consult(&s.content.times, func() {
 		_, after := s.content.times.bisect(timeEntryBytes, func(entry []byte) bool {
-			return int64(binary.BigEndian.Uint64(entry)) >= timestamp
+			reached, _ := s.decodeTimeEntry(entry)
+			return reached >= timestamp
 		})
 		if after != nil {
-			late = s.base + int64(binary.BigEndian.Uint32(after[8:]))
+			_, late = s.decodeTimeEntry(after)
 		}
 	})
 	if err != nil {

@@ -62,17 +62,22 @@ func (r *Ruler) loadOnce() {
 		return
 	}
 	trailer, marksBytes, err := readTrailer(s.folder.Pool.disk, s.positionsPath(r.measure.Name))
-	if err != nil || binary.BigEndian.Uint32(trailer[markBytes+4:]) != crc32.Checksum(trailer[:markBytes+4], castagnoli) {
+	if err != nil {
 		return
 	}
-	end := decodeMark(trailer)
-	if marksBytes%markBytes != 0 || end.position > s.end().position {
+	end, crc, ok := decodeTrailer(trailer)
+	if !ok || marksBytes%markBytes != 0 || end.position > s.end().position {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r.built.table = storedTable(checksum{Bytes: uint32(marksBytes), CRC: binary.BigEndian.Uint32(trailer[markBytes:])})
+	r.built.table = storedTable(checksum{Bytes: uint32(marksBytes), CRC: crc})
 	r.end, r.saved = end, end.position
+}
+
+func decodeTrailer(trailer []byte) (end mark, marksCRC uint32, ok bool) {
+	ok = binary.BigEndian.Uint32(trailer[markBytes+4:]) == crc32.Checksum(trailer[:markBytes+4], castagnoli)
+	return decodeMark(trailer), binary.BigEndian.Uint32(trailer[markBytes:]), ok
 }
 
 func readTrailer(fsys disk.FS, path string) (trailer []byte, at int64, err error) {

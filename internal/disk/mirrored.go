@@ -32,6 +32,28 @@ func ReadMirrored(fsys FS, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return soundCopy(content, path)
+}
+
+// CheckMirrored fails unless both copies are sound. With mend it first replaces
+// a bad copy with the good one, and reports whether it did.
+func CheckMirrored(fsys FS, path string, mend bool) (mended bool, err error) {
+	content, err := ReadFile(fsys, path)
+	if err != nil {
+		return false, err
+	}
+	payload, err := soundCopy(content, path)
+	if err != nil || bytes.Equal(content, bytes.Repeat(withChecksum(payload), 2)) {
+		return false, err
+	}
+	if !mend {
+		return false, fault.Damaged.Errorf("%s: one of its two copies fails its checksum", path)
+	}
+	err = WriteMirrored(fsys, path, payload)
+	return err == nil, err
+}
+
+func soundCopy(content []byte, path string) ([]byte, error) {
 	middle := len(content) / 2
 	for _, half := range [][]byte{content[:middle], content[middle:]} {
 		if len(half) < checksumLineBytes {

@@ -1,0 +1,128 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/segment"
+)
+
+// Check verifies every checksum and index of the log, and changes nothing. With
+// writing set, the end of the last file may be a write in progress and is not judged.
+// An error means that it could not finish.
+func (l *Log) Check(ctx context.Context, checker segment.Checker, writing bool) error {
+	segments := l.snapshot(0).segments
+	for i, s := range segments {
+		if _, err := s.Check(ctx, checker); err != nil {
+			return err
+		}
+		// A broker may preallocate, and in its closed segments Check has read to the end.
+		if excess := s.ExcessBytes(); excess > 0 && l.broker == nil && !(writing && i == len(segments)-1) {
+			checker.Problem(fault.Damaged.Errorf("%s ends in %d bytes that are no whole batch, after offset %d",
+				s.Path(), excess, s.Summary().Next-1))
+		}
+	}
+	if l.broker != nil {
+		return nil
+	}
+	if _, err := disk.CheckMirrored(l.disk, l.manifestPath(), false); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		checker.Problem(err)
+	}
+	return l.checkExtras(func(_ string, err error) error {
+		checker.Problem(err)
+		return nil
+	})
+}
+
+func (l *Log) checkExtras(bad func(path string, err error) error) error {
+	entries, err := l.disk.ReadDir(l.folder.ExtrasPath)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if _, ok := segment.ParseExtraName(entry.Name()); ok {
+			path := filepath.Join(l.folder.ExtrasPath, entry.Name())
+			if flaw := segment.CheckExtra(l.disk, path); flaw != nil && !errors.Is(flaw, fs.ErrNotExist) {
+				err = errors.Join(err, bad(path, flaw))
+			}
+		}
+	}
+	return err
+}
+
+// Repair makes the log in dir sound again, and tells opts.Warn what it did. It
+// destroys nothing: damaged bytes move to the extras folder, and their offsets stay
+// as a gap, like one that compaction leaves. Nothing else may have the log open.
+func Repair(ctx context.Context, dir string, opts Options, progress func(bytes int64)) error {
+	lostManifest, err := repairManifest(opts, filepath.Join(dir, ExtrasName, manifestName))
+	if err != nil {
+		return err
+	}
+	l, err := open(dir, opts, lostManifest)
+	if err != nil {
+		return err
+	}
+	l.dirty.Store(true)
+	err = l.checkExtras(func(path string, flaw error) error {
+		opts.Warn(fmt.Errorf("removed an index that is built on demand: %w", flaw))
+		return l.disk.Remove(path)
+	})
+	for _, s := range l.snapshot(0).segments {
+		if err == nil {
+			err = l.repair(ctx, s, progress)
+		}
+	}
+	return errors.Join(err, l.Purge(opts.Now()), l.Close())
+}
+
+func repairManifest(opts Options, path string) (lost bool, err error) {
+	fsys := opts.Pool.Disk()
+	mended, err := disk.CheckMirrored(fsys, path, true)
+	switch {
+	case mended:
+		opts.Warn(fmt.Errorf("restored a bad copy in %s from the good one", path))
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case errors.Is(err, fault.Damaged):
+		aside := fmt.Sprintf("%s.%d.damaged", path, opts.Now().UnixMilli())
+		opts.Warn(fmt.Errorf("set the manifest aside as %s and made it again from the segments, "+
+			"so records deleted from inside the first one are back: %w", aside, err))
+		return true, fsys.Rename(path, aside)
+	}
+	return false, err
+}
+
+func (l *Log) repair(ctx context.Context, s *segment.Segment, progress func(int64)) error {
+	sound, err := s.Check(ctx, segment.Checker{Progress: progress, Problem: func(error) {}})
+	if err != nil {
+		return err
+	}
+	if sound && s.ExcessBytes() == 0 {
+		return s.CheckIndexes()
+	}
+	if s == l.snapshot(0).last.segment {
+		if err := l.Roll(); err != nil {
+			return err
+		}
+	}
+	rewrite, err := l.Rewrite(s.Base(), s.Summary().Next)
+	if err != nil {
+		return err
+	}
+	err = s.Salvage(ctx, rewrite.Append, func(flaw error, path string) {
+		if path == "" {
+			l.opts.Warn(fmt.Errorf("left a gap: %w", flaw))
+		} else {
+			l.opts.Warn(fmt.Errorf("set the damage aside as %s: %w", path, flaw))
+		}
+	})
+	if err == nil {
+		err = rewrite.Commit(l.CleanedTo())
+	}
+	return errors.Join(err, rewrite.Abort())
+}

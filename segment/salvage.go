@@ -1,0 +1,38 @@
+package segment
+
+import (
+	"context"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+// Salvage passes the sound batches to keep, with an empty one in place of each
+// damaged stretch. It copies those stretches aside, and tells moved of each.
+func (s *Segment) Salvage(ctx context.Context, keep func(*batch.Set) error, moved func(flaw error, path string)) error {
+	lines := gauge{measure: batch.Lines()}
+	var filler batch.Builder
+	setAside := func(flaw error, from, to int64) error {
+		path, err := s.copyAside(from, to)
+		if err == nil || unlessFlaw(err) == nil { // a missing file leaves nothing to copy
+			moved(flaw, path)
+			return nil
+		}
+		return err
+	}
+	err := s.inspect(ctx, func(part stretch) error {
+		if part.flaw == nil {
+			return keep(&batch.Set{Data: part.batch, LineBytes: []int64{lines.size(part.batch)}})
+		}
+		if err := setAside(part.flaw, part.from.position, part.to.position); err != nil {
+			return err
+		}
+		filler.Reset(batch.Shape{}, part.from.offset)
+		filler.SkipTo(part.to.offset)
+		return keep(filler.Finish())
+	})
+	if end, excess := s.end().position, s.ExcessBytes(); err == nil && excess > 0 {
+		err = setAside(fault.Damaged.Errorf("%s had %d bytes past its end", s.Path(), excess), end, end+excess)
+	}
+	return err
+}
