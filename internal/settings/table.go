@@ -149,6 +149,9 @@ func notATopicKey(key string) error {
 }
 
 func unknownKey(key string, known []string) error {
+	if end := strings.IndexAny(key, " \t:"); end >= 0 {
+		key = key[:end] + "..." // what follows may be a secret that lacks its "="
+	}
 	suggestion, _ := nearest(key, known)
 	return fault.Invalid.Errorf("unknown setting %s; did you mean %s?", quote(key), suggestion)
 }
