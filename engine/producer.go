@@ -19,6 +19,8 @@ type Producer struct {
 	partition int
 	receipt   func(partition int, offset int64)
 	round     *round
+
+	largeBatches bool
 }
 
 // round is the records added since the last Flush. They share one reading of the
@@ -35,6 +37,8 @@ type round struct {
 	expired  int
 }
 
+const largeBatchBytes = 4 << 20
+
 var roundPool = sync.Pool{New: func() any { return new(round) }}
 
 // NewProducer returns a producer for one partition, or one that routes over
@@ -48,7 +52,7 @@ func (t *Topic) NewProducer(partition int, receipt func(partition int, offset in
 			return nil, err
 		}
 	}
-	return &Producer{topic: t, partition: partition, receipt: receipt}, nil
+	return &Producer{topic: t, partition: partition, receipt: receipt, largeBatches: t.engine.Traits().LargeBatches}, nil
 }
 
 func (p *Producer) begin() *round {
@@ -57,6 +61,9 @@ func (p *Producer) begin() *round {
 		r.info = p.topic.Info()
 		s := r.info.Settings
 		r.shape = batch.ShapeFor(s.Compression, s.MaxMessageBytes, s.SegmentBytes)
+		if p.largeBatches {
+			r.shape.TargetBytes = int(min(s.MaxMessageBytes, s.SegmentBytes, largeBatchBytes))
+		}
 		r.now = p.topic.engine.now().UnixMilli()
 		if len(r.slots) < r.info.Partitions {
 			r.slots = make([]int32, r.info.Partitions)
@@ -207,6 +214,9 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 func (p *Producer) giveReceipts(r *round) {
 	for _, slot := range r.order {
 		if w := &r.writes[slot]; w.Stored > 0 {
+			if to, jumps := w.Jumps[w.FirstOffset]; jumps {
+				w.FirstOffset = to
+			}
 			p.receipt(w.Partition, w.FirstOffset)
 			w.FirstOffset++
 			w.Stored--

@@ -124,10 +124,7 @@ func (b *Builder) AddLines(text []byte, timestamp int64, longest int) int {
 // fillWithLines is the hot loop of a bulk append: Add, cut down to short lines
 // that fit in the open batch and share its base timestamp.
 func (b *Builder) fillWithLines(text []byte, longest int) int {
-	const (
-		mostFraming = 10      // with each of the three numbers in two bytes
-		twoBytes    = 1 << 13 // the numbers that fit there
-	)
+	const mostFraming = 11 // with both lengths in two bytes, and the offset delta in three
 	longest = min(longest, twoBytes-mostFraming)
 	at := len(b.set.Data)
 	end := max(at, b.open.start+b.shape.TargetBytes)
@@ -135,7 +132,7 @@ func (b *Builder) fillWithLines(text []byte, longest int) int {
 	data = data[:min(end, cap(data))]
 
 	delta, used := int(b.next-b.base), 0
-	for ; delta < twoBytes; delta++ {
+	for ; delta < threeBytes; delta++ {
 		n := bytes.IndexByte(text[used:], '\n')
 		if uint(n) > uint(longest) || at+n+mostFraming > len(data) {
 			break
@@ -159,21 +156,32 @@ func (b *Builder) fillWithLines(text []byte, longest int) int {
 	return used
 }
 
+// The numbers from 0 up to these fit in a varint of that size.
+const oneByte, twoBytes, threeBytes = 1 << 6, 1 << 13, 1 << 20
+
 func shortBytes(v int) int {
-	if v < 64 {
+	switch {
+	case v < oneByte:
 		return 1
+	case v < twoBytes:
+		return 2
 	}
-	return 2
+	return 3
 }
 
-// putShort encodes a varint that is at least 0 and below 2^13.
+// putShort encodes a varint that is at least 0 and below threeBytes.
 func putShort(data []byte, at, v int) int {
-	if v < 64 {
+	if v < oneByte {
 		data[at] = byte(v << 1)
 		return at + 1
 	}
-	data[at], data[at+1] = byte(v<<1)|0x80, byte(v>>6)
-	return at + 2
+	data[at] = byte(v<<1) | 0x80
+	if v < twoBytes {
+		data[at+1] = byte(v >> 6)
+		return at + 2
+	}
+	data[at+1], data[at+2] = byte(v>>6)|0x80, byte(v>>13)
+	return at + 3
 }
 
 // makeRoom leaves a batch open that can take a record of this size and timestamp.

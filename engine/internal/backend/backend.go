@@ -39,6 +39,10 @@ type Traits struct {
 	SegmentFiles bool
 	// UnknownPolicy says that topics' settings are not known, so any may be compacted.
 	UnknownPolicy bool
+	// LargeBatches says that each batch costs a round trip.
+	LargeBatches bool
+	// NoDelete says that the user has not allowed records, topics or groups to be deleted.
+	NoDelete bool
 	// Folder is where the data lies, if on this machine.
 	Folder string
 }
@@ -89,6 +93,9 @@ type Write struct {
 	// Stored records, the first ones, got the offsets from FirstOffset on.
 	FirstOffset int64
 	Stored      int
+	// Jumps is for where others' records came between the batches. It maps the
+	// offset that a record would have had to the one that it got.
+	Jumps map[int64]int64
 	// Err may stand beside a full count, if the records are stored but not synced.
 	Err error
 }
