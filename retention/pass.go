@@ -1,0 +1,202 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/settings"
+	"topicfs/partition"
+	"topicfs/segment"
+)
+
+// pass is one round of compaction. It maps the keys of the offsets [from, to), and
+// then drops what they supersede from all the log below to.
+type pass struct {
+	log    *partition.Log
+	policy *settings.Topic
+	now    int64
+	result *Result
+
+	start, from, to int64
+	keys            keyMap
+	latest          offsetSet       // the mapped offsets that are the latest of their keys
+	tallies         map[int64]tally // of the mapped segments, by base
+
+	reader    batch.Reader
+	records   []batch.Record
+	sightings []sighting
+	packer    packer
+}
+
+// tally is what mapping saw of a segment, so that most need not be read again.
+type tally struct {
+	records    int
+	keyless    int64
+	tombstones bool
+}
+
+// scan visits the batches that hold the offsets [from, to), until visit returns to or
+// more. It returns the next offset of interest, and a long way there is not read.
+func (p *pass) scan(ctx context.Context, from, to int64, visit func(batch.Batch) (next int64, err error)) error {
+	const leapBatches = 32
+	scanner := p.log.Stream(from)
+	defer func() { scanner.Close() }()
+	for from < to {
+		b, err := scanner.Next(ctx, to)
+		if errors.Is(err, io.EOF) {
+			return io.ErrUnexpectedEOF
+		}
+		if err != nil {
+			return err
+		}
+		if from, err = visit(b); err != nil {
+			return err
+		}
+		if from-b.NextOffset() > leapBatches*b.Span() {
+			scanner.Close()
+			scanner = p.log.Stream(from)
+		}
+	}
+	return nil
+}
+
+// mapKeys takes in as much of the offsets below end as the map holds, and sets p.to.
+func (p *pass) mapKeys(ctx context.Context, segments []segment.Summary, end, mapBytes int64) error {
+	p.keys = newKeyMap(mapBytes, end-p.from)
+	p.to, p.tallies = end, map[int64]tally{}
+	for _, s := range segments {
+		var seen tally
+		err := p.scan(ctx, max(s.Base, p.from), min(s.Next, p.to), func(b batch.Batch) (int64, error) {
+			if err := p.mapBatch(b, &seen); err != nil || p.to < end {
+				return s.Next, err
+			}
+			return b.NextOffset(), nil
+		})
+		if err != nil {
+			return err
+		}
+		p.tallies[s.Base] = seen
+	}
+	p.latest = p.keys.offsets()
+	return nil
+}
+
+func (p *pass) mapBatch(b batch.Batch, seen *tally) error {
+	var rec batch.Record
+	sightings := p.sightings[:0]
+	for p.reader.Reset(b); p.reader.Next(&rec); {
+		switch {
+		case rec.Offset < p.from:
+		case rec.Key == nil:
+			seen.keyless++
+		default:
+			sightings = append(sightings, p.keys.sight(rec.Key, rec.Offset))
+			seen.tombstones = seen.tombstones || rec.Value == nil
+		}
+	}
+	p.sightings = sightings
+	seen.records += b.Count()
+	if err := p.reader.Err(); err != nil {
+		return err
+	}
+	taken, err := p.keys.putAll(sightings)
+	if taken < len(sightings) {
+		p.to = sightings[taken].offset
+		for p.reader.Reset(b); p.reader.Next(&rec); {
+			if rec.Key == nil && rec.Offset > p.to {
+				seen.keyless-- // left for the next pass
+			}
+		}
+	}
+	return err
+}
+
+// wanted returns the first offset, from the given one on, whose record may survive.
+func (p *pass) wanted(offset int64) int64 {
+	if offset < p.from || offset >= p.to {
+		return offset
+	}
+	return min(p.latest.next(offset), p.to)
+}
+
+// sifted is what a pass makes of one batch.
+type sifted struct {
+	records []batch.Record // the survivors, until the next batch is sifted
+	horizon int64          // for those of them below the pass's end
+	changed bool
+}
+
+func (p *pass) sift(b batch.Batch) (sifted, error) {
+	if cap(p.records) <= b.Count() {
+		p.records = make([]batch.Record, b.Count()+1)
+	}
+	records, sightings := p.records[:cap(p.records)], p.sightings[:0]
+	stamp := b.Stamp()
+	count := 0
+	for p.reader.Reset(b); p.reader.Next(&records[count]); {
+		switch rec := &records[count]; {
+		case rec.Offset >= p.to:
+			count++
+		case rec.Offset < p.start, rec.Key == nil, rec.Value == nil && isPast(stamp.Horizon, p.now):
+		case rec.Offset < p.from:
+			sightings = append(sightings, p.keys.sight(rec.Key, rec.Offset))
+			count++
+		case p.latest.has(rec.Offset):
+			count++
+		}
+	}
+	p.sightings = sightings
+
+	// The records from before the mapped range come first, one for each sighting.
+	p.keys.warm(sightings)
+	out := sifted{records: records[:0]}
+	for i := range count {
+		if i < len(sightings) && p.keys.has(sightings[i]) {
+			continue
+		}
+		if records[i].Value == nil && records[i].Offset < p.to {
+			out.horizon = p.horizonFor(stamp)
+		}
+		out.records = append(out.records, records[i])
+	}
+	out.changed = len(out.records) != b.Count() || out.horizon != stamp.Horizon
+	return out, p.reader.Err()
+}
+
+// horizonFor starts a tombstone's time when the values under it have been dropped.
+func (p *pass) horizonFor(stamp batch.Stamp) int64 {
+	if stamp.Horizon != 0 {
+		return stamp.Horizon
+	}
+	return max(p.now+min(p.policy.DeleteRetentionMs, math.MaxInt64-p.now), 1)
+}
+
+func (p *pass) isMapped(s segment.Summary) bool { return s.Base >= p.from && s.Next <= p.to }
+
+// empties reports whether a segment is known to have no survivor.
+func (p *pass) empties(s segment.Summary) bool {
+	return !hasRecords(s) || p.wanted(s.Base) >= s.Next
+}
+
+// changes reports whether the pass alters a segment. It reads one only if it must.
+func (p *pass) changes(ctx context.Context, s segment.Summary) (changed bool, err error) {
+	switch seen := p.tallies[s.Base]; {
+	case isPast(s.Horizon, p.now):
+		return true, nil
+	case p.isMapped(s):
+		return seen.tombstones || p.latest.count(s.Base, s.Next) != seen.records, nil
+	case !hasRecords(s), p.from == p.to:
+		return false, nil
+	}
+	err = p.scan(ctx, max(s.Base, p.start), min(s.Next, p.to), func(b batch.Batch) (int64, error) {
+		out, err := p.sift(b)
+		if changed = out.changed; changed {
+			return s.Next, err
+		}
+		return b.NextOffset(), err
+	})
+	return changed, err
+}
