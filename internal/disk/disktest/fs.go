@@ -187,6 +187,12 @@ func (f *FS) Mkdir(path string) error {
 	})
 }
 
+// MakePrivate implements disk.FS. All here is private from the start.
+func (f *FS) MakePrivate(path string) error {
+	_, err := f.Stat(path)
+	return err
+}
+
 // Rename implements disk.FS.
 func (f *FS) Rename(from, to string) error {
 	return f.do(Op{Name: "rename", Path: from}, func(source place) error {

@@ -1,0 +1,141 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/internal/metrics"
+	"topicfs/partition"
+	"topicfs/retention"
+)
+
+// cleaning runs work as the partition's only retention or compaction.
+func (p *part) cleaning(work func(*partition.Log) error) error {
+	p.cleanMu.Lock()
+	defer p.cleanMu.Unlock()
+	log, err := p.open()
+	if err != nil {
+		return err
+	}
+	return work(log)
+}
+
+func (p *part) DeleteBefore(_ context.Context, offset int64) error {
+	return p.cleaning(func(log *partition.Log) error {
+		return p.store.withRoom(func() error {
+			defer p.purgeLater(log)
+			return log.DeleteBefore(offset)
+		})
+	})
+}
+
+func (p *part) Clean(ctx context.Context) error {
+	if err := p.expireNow(); err != nil {
+		return err
+	}
+	s := p.store
+	if p.topic.Info().Settings.Compact && !s.settings.CleanerEnable {
+		s.report(p.path(), fault.Invalid.Errorf("clean did not compact, since log.cleaner.enable is false").
+			Remedy("mount with -X log.cleaner.enable=true"))
+	} else if err := s.withRoom(func() error { return p.compact(ctx) }); err != nil {
+		return err
+	}
+	if s.nearlyFull() {
+		s.freeRoom()
+	}
+	return nil
+}
+
+func (p *part) expireNow() error { return p.cleaning(p.expire) }
+
+// expireUnlessBusy leaves a partition that is being cleaned for the next round.
+func (p *part) expireUnlessBusy() error {
+	if p.log.Load() == nil && !p.failed.Load() || !p.cleanMu.TryLock() {
+		return nil
+	}
+	defer p.cleanMu.Unlock()
+	log, err := p.openForWriting()
+	if err != nil {
+		return err
+	}
+	return p.expire(log)
+}
+
+func (p *part) expire(log *partition.Log) error {
+	return p.store.withRoom(func() error {
+		began := time.Now()
+		result, err := retention.Expire(log, p.topic.Info().Settings, p.store.now())
+		p.account(log, metrics.Retention, began, result, err)
+		return err
+	})
+}
+
+// compact starts over if the topic's settings change under it.
+func (p *part) compact(ctx context.Context) error {
+	for {
+		state := p.topic.state.Load()
+		if err := p.topic.alive(); err != nil || !state.info.Settings.Compact {
+			return err
+		}
+		if err := p.compactUnder(ctx, state); !errors.Is(err, context.Canceled) || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+func (p *part) compactUnder(ctx context.Context, state *topicState) error {
+	s := p.store
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(state.cleaning, cancel)()
+	select {
+	case s.compacting <- struct{}{}:
+		defer func() { <-s.compacting }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return p.cleaning(func(log *partition.Log) error {
+		began := time.Now()
+		result, err := retention.Compact(ctx, log, state.info.Settings, s.now(), s.settings.DedupeBufferBytes)
+		p.account(log, metrics.Compaction, began, result, err)
+		return err
+	})
+}
+
+// account follows up on a run of retention or compaction.
+func (p *part) account(log *partition.Log, kind metrics.Cleaning, began time.Time, result retention.Result, err error) {
+	if errors.Is(err, context.Canceled) {
+		err = nil
+	}
+	if result.Retired == 0 && err == nil {
+		return
+	}
+	p.store.metrics.Cleaned(p.topic.name, kind, max(result.FreedBytes, 0), time.Since(began), err)
+	if result.Keyless > 0 {
+		p.report(fault.Invalid.Errorf("compaction dropped %d records without a key, from before the topic was compacted", result.Keyless))
+	}
+	if disk.IsFull(err) {
+		p.store.noteFull()
+	}
+	p.purgeLater(log)
+}
+
+// purgeLater has the segments that are retired by now unlinked in their time.
+func (p *part) purgeLater(log *partition.Log) {
+	if _, waiting := log.OldestRetired(); !waiting {
+		return
+	}
+	retiredBy := p.store.now()
+	p.store.unlinkLater(p.path(), millis(p.topic.Info().Settings.FileDeleteDelayMs), func() error {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		// Once the topic is deleted, its folder's name may be another's.
+		if current := p.log.Load(); current != nil {
+			return current.Purge(retiredBy)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,145 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// The marker holds one line: markerPrefix and the format's version.
+const (
+	markerName    = "topicfs.format"
+	markerPrefix  = "topicfs format "
+	formatVersion = 1
+)
+
+func markerText() string { return fmt.Sprintf("%s%d\n", markerPrefix, formatVersion) }
+
+// ForeignError says that a folder is neither empty nor topicfs's own.
+type ForeignError struct{ error }
+
+func (e ForeignError) Unwrap() error { return e.error }
+
+// Recognize reports whether a folder has the marker of a format that can be read.
+// It returns false for one that is missing or empty, and an error for any other.
+func Recognize(fsys disk.FS, dir string) (marked bool, err error) {
+	entries, err := fsys.ReadDir(dir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return false, nil
+	case errors.Is(err, syscall.ENOTDIR):
+		return false, fault.Invalid.Errorf("%s is not a folder", dir)
+	case err != nil:
+		return false, err
+	case slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == markerName }):
+		return true, checkMarker(fsys, filepath.Join(dir, markerName))
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); name != "lost+found" && name != markerName+disk.TempSuffix {
+			return false, ForeignError{fault.Invalid.Errorf("%s is not a topicfs data folder: it holds %q and has no %s", dir, name, markerName).
+				Remedy("give a new or empty folder")}
+		}
+	}
+	return false, nil
+}
+
+func checkMarker(fsys disk.FS, path string) error {
+	content, err := disk.ReadFile(fsys, path)
+	if err != nil {
+		return err
+	}
+	line, _, _ := strings.Cut(string(content), "\n")
+	number, marked := strings.CutPrefix(strings.TrimSpace(line), markerPrefix)
+	version, err := strconv.Atoi(number)
+	switch {
+	case !marked || err != nil || version < 1:
+		return fault.Damaged.Errorf("%s does not name a format version", path).
+			Remedy("if this topicfs made the folder, put the line %q back", strings.TrimSpace(markerText()))
+	case version > formatVersion:
+		return fault.Invalid.Errorf("%s says format version %d, which is newer than this topicfs's %d", path, version, formatVersion).
+			Remedy("use a newer topicfs")
+	}
+	return nil
+}
+
+// Lock makes the caller a folder's one writer. It waits a moment for a holder that is dying.
+func Lock(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
+	const pause, tries = 20 * time.Millisecond, 25
+	for range tries {
+		lock, err := fsys.Lock(dir)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return lock, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+	return nil, fault.Busy.Errorf("%s is in use: another topicfs has it open for writing", dir).
+		Remedy("write through that mount or unmount it; --read-only, cat and ls work beside it")
+}
+
+// claim locks the folder, making and marking it if it is new.
+func claim(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
+	// A foreign folder is refused before even its lock is touched.
+	if _, err := Recognize(fsys, dir); err != nil {
+		return nil, err
+	}
+	if err := makeDirs(fsys, dir); err != nil {
+		return nil, err
+	}
+	lock, err := Lock(ctx, fsys, dir)
+	if err != nil {
+		return nil, err
+	}
+	marked, err := Recognize(fsys, dir)
+	switch {
+	case err != nil:
+	case marked:
+		// A killed process may have left names that are visible but not yet durable.
+		err = fsys.SyncDir(dir)
+	default:
+		err = mark(fsys, dir)
+	}
+	if err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock, nil
+}
+
+func makeDirs(fsys disk.FS, dir string) error {
+	err := disk.EnsureDir(fsys, dir)
+	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
+		if err = makeDirs(fsys, parent); err == nil {
+			err = disk.EnsureDir(fsys, dir)
+		}
+	}
+	return err
+}
+
+// mark comes last in making a folder, so that all before it is done again after a crash.
+func mark(fsys disk.FS, dir string) error {
+	// Any of the parents may be new too. One that cannot be synced was not made here.
+	for child := dir; child != filepath.Dir(child); child = filepath.Dir(child) {
+		err := fsys.SyncDir(filepath.Dir(child))
+		if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS) {
+			break
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return disk.WriteAtomic(fsys, filepath.Join(dir, markerName), []byte(markerText()))
+}

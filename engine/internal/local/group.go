@@ -1,0 +1,159 @@
+package local
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"syscall"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// group is one consumer group's file. Its topic's groups.mu guards it.
+type group struct {
+	store *Store
+	path  string
+
+	offsets []int64 // padded to whole blocks; nil until loaded
+	lost    error   // why it cannot be loaded, if asking again is of no use
+
+	file     disk.File // kept open between commits while the store has a slot for it
+	unsynced int64     // commits since the last sync
+	inDoubt  bool      // whether a failure may have left the disk unlike offsets
+	scratch  []byte
+}
+
+// isLasting tells damage and absence from trouble that may pass.
+func isLasting(err error) bool {
+	return errors.Is(err, fault.Damaged) || errors.Is(err, fs.ErrNotExist) ||
+		errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.EISDIR)
+}
+
+func (g *group) load() error {
+	if g.offsets != nil || g.lost != nil {
+		return g.lost
+	}
+	offsets, err := g.read()
+	if isLasting(err) {
+		g.lost = err
+		g.store.report(g.path, err)
+	}
+	if err == nil {
+		g.offsets = offsets
+	}
+	return err
+}
+
+// read also makes durable what it returns, and mends a copy that is damaged or behind.
+// Otherwise an older commit could come back after the log had grown past it.
+func (g *group) read() ([]int64, error) {
+	content, err := disk.ReadFile(g.store.disk, g.path)
+	if err != nil {
+		return nil, err
+	}
+	offsets, err := decodeGroup(g.path, content)
+	if err != nil || g.store.readOnly {
+		return offsets, err
+	}
+	defer g.closeFile()
+	return offsets, g.withFile(func(file disk.File) error {
+		if whole := encodeGroup(offsets); !bytes.Equal(whole, content) {
+			if _, err := file.WriteAt(whole, 0); err != nil {
+				return err
+			}
+		}
+		return file.Sync()
+	})
+}
+
+func (g *group) withFile(use func(disk.File) error) error {
+	if g.file == nil {
+		file, err := g.store.disk.Open(g.path, disk.ReadWrite)
+		if err != nil {
+			return err
+		}
+		select {
+		case g.store.groupFiles <- struct{}{}:
+			g.file = file
+		default:
+			return errors.Join(use(file), file.Close())
+		}
+	}
+	return use(g.file)
+}
+
+func (g *group) closeFile() {
+	if g.file != nil {
+		_ = g.file.Close() // only Sync vouches for data
+		g.file = nil
+		<-g.store.groupFiles
+	}
+}
+
+// replace durably writes the whole file anew.
+func (g *group) replace(offsets []int64) error {
+	g.closeFile()
+	err := disk.WriteAtomic(g.store.disk, g.path, encodeGroup(offsets))
+	if g.inDoubt = err != nil; err == nil {
+		g.offsets, g.unsynced = offsets, 0
+	}
+	return err
+}
+
+// set stores offsets by partition, with one write for each block that they lie in.
+func (g *group) set(changes map[int]int64) error {
+	partitions := slices.Sorted(maps.Keys(changes))
+	if len(partitions) == 0 {
+		return nil
+	}
+	if last := partitions[len(partitions)-1]; last >= len(g.offsets) || g.inDoubt {
+		offsets := padOffsets(g.offsets, last+1)
+		for partition, offset := range changes {
+			offsets[partition] = offset
+		}
+		return g.replace(offsets)
+	}
+	g.unsynced++
+	for len(partitions) > 0 {
+		block := partitions[0] / offsetsPerBlock
+		inBlock, _ := slices.BinarySearch(partitions, (block+1)*offsetsPerBlock)
+		if err := g.setBlock(block, partitions[:inBlock], changes); err != nil {
+			return err
+		}
+		partitions = partitions[inBlock:]
+	}
+	return nil
+}
+
+func (g *group) setBlock(block int, partitions []int, changes map[int]int64) error {
+	before := [offsetsPerBlock]int64(g.offsets[block*offsetsPerBlock:])
+	for _, partition := range partitions {
+		g.offsets[partition] = changes[partition]
+	}
+	g.scratch = appendBlock(g.scratch[:0], g.offsets, block)
+	err := g.withFile(func(file disk.File) error {
+		_, err := file.WriteAt(g.scratch, int64(block)*blockBytes)
+		return err
+	})
+	if err != nil {
+		copy(g.offsets[block*offsetsPerBlock:], before[:])
+		g.inDoubt = true
+	}
+	return err
+}
+
+// sync never repeats a failed fsync, which may have dropped the pages: it writes a new file.
+func (g *group) sync() error {
+	if g.inDoubt {
+		return g.replace(g.offsets)
+	}
+	if g.unsynced == 0 {
+		return nil
+	}
+	err := g.withFile(disk.File.Sync)
+	g.unsynced, g.inDoubt = 0, err != nil
+	return err
+}

@@ -1,0 +1,219 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+const groupSuffix = ".group"
+
+// groups is a topic's consumer groups. They lie in its first partition's folder,
+// and so are deleted with it.
+type groups struct {
+	topic *topic
+	dir   string
+
+	mu     sync.Mutex
+	byName map[string]*group // nil until listed
+	lost   error             // why they cannot be listed, if asking again is of no use
+}
+
+// locked runs use on the listed groups.
+func (gs *groups) locked(use func() error) error {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	if err := gs.topic.alive(); err != nil {
+		return err
+	}
+	if gs.lost != nil {
+		return gs.lost
+	}
+	// A read-only store may lie beside a live one, so it looks anew each time.
+	if gs.byName == nil || gs.topic.store.readOnly {
+		if err := gs.list(); isLasting(err) {
+			gs.lost = fault.Damaged.Errorf("the groups of %s cannot be read: %v", gs.topic.name, err).
+				Remedy("unmount and put the folder back")
+			return gs.lost
+		} else if err != nil {
+			return err
+		}
+	}
+	return gs.topic.store.explainFull(use())
+}
+
+func (gs *groups) list() error {
+	store := gs.topic.store
+	entries, err := store.disk.ReadDir(gs.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		_, err = store.disk.Stat(filepath.Dir(gs.dir))
+	}
+	if err != nil {
+		return err
+	}
+	found := map[string]*group{}
+	for _, entry := range entries {
+		if name, isGroup := strings.CutSuffix(entry.Name(), groupSuffix); isGroup {
+			found[name] = gs.newGroup(name)
+		}
+	}
+	if len(found) > 0 && !store.readOnly {
+		// A killed process may have left names that are visible but not yet durable.
+		if err := store.disk.SyncDir(gs.dir); err != nil {
+			return err
+		}
+	}
+	gs.byName = found
+	return nil
+}
+
+func (gs *groups) newGroup(name string) *group {
+	return &group{store: gs.topic.store, path: filepath.Join(gs.dir, name+groupSuffix)}
+}
+
+func (gs *groups) withGroup(name string, use func(*group) error) error {
+	return gs.locked(func() error {
+		g := gs.byName[name]
+		if g == nil {
+			return gs.unknown(name)
+		}
+		if err := g.load(); err != nil {
+			return err
+		}
+		return use(g)
+	})
+}
+
+func (gs *groups) unknown(name string) error {
+	return fault.NotFound.Errorf("%s has no group %q", gs.topic.name, name)
+}
+
+func (gs *groups) GroupNames(context.Context) (names []string, err error) {
+	err = gs.locked(func() error {
+		names = slices.Sorted(maps.Keys(gs.byName))
+		return nil
+	})
+	return names, err
+}
+
+func (gs *groups) CreateGroup(_ context.Context, name string, offsets []int64) error {
+	return gs.locked(func() error {
+		if gs.byName[name] != nil {
+			return fault.Exists.Errorf("%s has a group %q already", gs.topic.name, name)
+		}
+		fsys, g := gs.topic.store.disk, gs.newGroup(name)
+		if err := disk.EnsureDir(fsys, gs.dir); err != nil {
+			return err
+		}
+		if err := fsys.SyncDir(filepath.Dir(gs.dir)); err != nil {
+			return err
+		}
+		if err := g.replace(padOffsets(offsets, 1)); err != nil {
+			return errors.Join(err, disk.RemoveIfPresent(fsys, g.path))
+		}
+		gs.byName[name] = g
+		return nil
+	})
+}
+
+func (gs *groups) DeleteGroup(_ context.Context, name string) error {
+	return gs.locked(func() error {
+		fsys, g := gs.topic.store.disk, gs.byName[name]
+		if g == nil {
+			return gs.unknown(name)
+		}
+		if err := disk.RemoveIfPresent(fsys, g.path); err != nil {
+			return err
+		}
+		g.closeFile()
+		delete(gs.byName, name)
+		return fsys.SyncDir(gs.dir)
+	})
+}
+
+func (gs *groups) GroupOffsets(_ context.Context, name string) (offsets []int64, err error) {
+	err = gs.withGroup(name, func(g *group) error {
+		offsets = make([]int64, gs.topic.Info().Partitions)
+		copy(offsets, g.offsets)
+		return nil
+	})
+	return offsets, err
+}
+
+func (gs *groups) SetGroupOffsets(_ context.Context, name string, offsets map[int]int64) error {
+	return gs.withGroup(name, func(g *group) error {
+		defer gs.topic.noteUnflushed()
+		if g.unsynced == 0 {
+			defer gs.topic.store.jobs.checkpoint.within(checkpointInterval)
+		}
+		if err := g.set(offsets); err != nil {
+			return err
+		}
+		if now := gs.topic.Info().Settings; g.unsynced >= now.FlushMessages || now.FlushMs == 0 {
+			return g.sync()
+		}
+		return nil
+	})
+}
+
+func (gs *groups) SyncGroup(_ context.Context, name string) error {
+	return gs.withGroup(name, (*group).sync)
+}
+
+// lowerTo durably brings back every commit that lies past a partition's end, which
+// power loss can leave. It must succeed before the partition takes writes, or the
+// group would skip them. A group that is lost for good holds nothing up.
+func (gs *groups) lowerTo(p *part, end int64) error {
+	err := gs.locked(func() error {
+		for name, g := range gs.byName {
+			if err := g.load(); err != nil && g.lost == nil {
+				return err
+			}
+			if p.number < len(g.offsets) && g.offsets[p.number] > end {
+				was := g.offsets[p.number]
+				if err := g.set(map[int]int64{p.number: end}); err != nil {
+					return err
+				}
+				p.report(fault.Stale.Errorf("the group %s stood at %d, past the log's end, and was lowered to %d: records that it had read were lost before they were synced",
+					name, was, end).Remedy("sync records before they are consumed, or set flush.messages=1"))
+			}
+			if err := g.sync(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if errors.Is(err, fault.Damaged) {
+		return nil
+	}
+	return err
+}
+
+// flush makes every commit durable and closes the files.
+func (gs *groups) flush() (err error) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	for _, g := range gs.byName {
+		err = errors.Join(err, g.sync())
+		g.closeFile()
+	}
+	return err
+}
+
+// discard forgets the groups of a deleted topic.
+func (gs *groups) discard() {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	for _, g := range gs.byName {
+		g.closeFile()
+	}
+	gs.byName = nil
+}

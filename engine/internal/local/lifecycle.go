@@ -1,0 +1,162 @@
+package local
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"io/fs"
+	"time"
+
+	"topicfs/engine/internal/backend"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+func (s *Store) CreateTopic(_ context.Context, name string, access backend.Access) error {
+	s.changeMu.Lock()
+	defer s.changeMu.Unlock()
+	if err := s.checkOpen(); err != nil {
+		return err
+	}
+	if _, err := s.find(name); !errors.Is(err, fault.NotFound) {
+		return fault.Exists.Errorf("there is a topic %q already", name)
+	}
+	var id [16]byte
+	rand.Read(id[:])
+	meta := metadata{ID: hex.EncodeToString(id[:]), Partitions: s.settings.NumPartitions, CreatedMs: s.now().UnixMilli()}
+	meta.setAccess(access)
+
+	err := s.finishDeletion(name)
+	if err == nil {
+		err = s.makeFolders(name, 0, meta.Partitions)
+	}
+	if err != nil {
+		return s.explainFull(err)
+	}
+	path := s.path(name + liveSuffix)
+	if err := writeMetadata(s.disk, path, meta); err != nil {
+		// The folders stay, since the file may yet come back after a crash.
+		return s.explainFull(errors.Join(err, disk.RemoveIfPresent(s.disk, path)))
+	}
+	return s.addTopic(name, meta)
+}
+
+func (s *Store) addTopic(name string, meta metadata) error {
+	effective, err := s.settings.Topic(meta.Config)
+	if err != nil {
+		return err
+	}
+	t := newTopic(s, name)
+	t.publish(meta, effective)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.topics[name] = t
+	return nil
+}
+
+// makeFolders durably makes the folders of the partitions [from, to). It takes over
+// the empty ones of an earlier try, and no others.
+func (s *Store) makeFolders(name string, from, to int) error {
+	if to-from > maxPartitions-s.partitions {
+		return fault.Invalid.Errorf("%s cannot have %d partitions: a data folder holds at most %d in all, and this one has %d",
+			name, to, maxPartitions, s.partitions).Remedy("use fewer partitions, or a second data folder")
+	}
+	var made []string
+	var err error
+	for number := from; number < to && err == nil; number++ {
+		path := s.path(folderName(name, number))
+		if err = s.disk.Mkdir(path); err == nil {
+			made = append(made, path)
+		} else if errors.Is(err, fs.ErrExist) {
+			err = s.checkEmpty(path)
+		}
+	}
+	if err == nil {
+		err = s.disk.SyncDir(s.dir)
+	}
+	if err != nil {
+		for _, path := range made {
+			_ = s.disk.Remove(path) // the next start removes what is left
+		}
+	}
+	return err
+}
+
+func (s *Store) checkEmpty(path string) error {
+	entries, err := s.disk.ReadDir(path)
+	if err == nil && len(entries) > 0 {
+		return errStray(path)
+	}
+	return err
+}
+
+func (s *Store) DeleteTopic(_ context.Context, name string) error {
+	if !s.settings.DeleteTopicEnable {
+		return fault.NotPermitted.Errorf("topics cannot be deleted, since delete.topic.enable is false").
+			Remedy("mount with -X delete.topic.enable=true")
+	}
+	s.changeMu.Lock()
+	defer s.changeMu.Unlock()
+	if err := s.checkOpen(); err != nil {
+		return err
+	}
+	t, err := s.find(name)
+	if err != nil {
+		return err
+	}
+	err = s.withRoom(func() error { return s.disk.Rename(s.path(name+liveSuffix), s.path(name+deletedSuffix)) })
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	delete(s.topics, name)
+	s.mu.Unlock()
+	last := t.state.Load()
+	t.discard()
+	s.partitions -= last.meta.Partitions
+	s.unfinished[name] = last.meta
+	return s.withRoom(func() error { return s.finishDeletion(name) })
+}
+
+// finishDeletion frees the name of a deleted topic, if that is still to be done.
+// Each step is durable before the next, so it can be taken up again at any point.
+func (s *Store) finishDeletion(name string) error {
+	meta, unfinished := s.unfinished[name]
+	if !unfinished {
+		return nil
+	}
+	if err := s.disk.SyncDir(s.dir); err != nil {
+		return err
+	}
+	for number := range meta.Partitions {
+		err := s.disk.Rename(s.path(folderName(name, number)), s.path(trashName(name, number, meta.ID)))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if err := s.disk.SyncDir(s.dir); err != nil {
+		return err
+	}
+	if err := disk.RemoveIfPresent(s.disk, s.path(name+deletedSuffix)); err != nil {
+		return err
+	}
+	if err := s.disk.SyncDir(s.dir); err != nil {
+		return err
+	}
+	delete(s.unfinished, name)
+
+	var delay time.Duration
+	if effective, err := s.settings.Topic(meta.Config); err == nil {
+		delay = millis(effective.FileDeleteDelayMs)
+	}
+	s.unlinkLater(name, delay, func() error {
+		for number := 0; number < meta.Partitions && s.life.Err() == nil; number++ {
+			if err := disk.RemoveTree(s.disk, s.path(trashName(name, number, meta.ID))); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return nil
+}

@@ -1,0 +1,220 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"topicfs/engine/internal/backend/logreader"
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/internal/settings"
+	"topicfs/partition"
+)
+
+// part implements backend.Partition. Its log is opened at the start or on first
+// use, and a failure to open it is tried again at each use.
+type part struct {
+	logreader.Reader
+	store  *Store
+	topic  *topic
+	number int
+
+	mu       sync.Mutex // held while the log is opened, configured, purged or released
+	log      atomic.Pointer[partition.Log]
+	writable atomic.Bool // whether no group's commit lies past the log's end
+	failed   atomic.Bool // whether the last try to get that far failed
+
+	cleanMu   sync.Mutex   // held through retention and compaction; taken before mu
+	restUntil atomic.Int64 // the cleaner leaves it alone until then, in Unix milliseconds
+	rolled    atomic.Bool  // since the last checkpoint
+	lastError atomic.Pointer[string]
+}
+
+func newPart(t *topic, number int) *part {
+	p := &part{store: t.store, topic: t, number: number}
+	p.Reader = logreader.Reader{Log: p.open, Disk: t.store.disk, Dir: t.store.path(folderName(t.name, number))}
+	return p
+}
+
+func (p *part) path() string { return fmt.Sprintf("%s/%d", p.topic.name, p.number) }
+
+// report does not repeat itself, so that lasting trouble leaves room for other errors.
+func (p *part) report(err error) {
+	message := err.Error()
+	if last := p.lastError.Swap(&message); last == nil || *last != message {
+		p.store.report(p.path(), err)
+	}
+}
+
+func (p *part) open() (*partition.Log, error) {
+	if log := p.log.Load(); log != nil {
+		return log, nil
+	}
+	var log *partition.Log
+	err := p.store.withRoom(func() (err error) {
+		log, err = p.tryOpen()
+		return err
+	})
+	p.failed.Store(err != nil)
+	return log, err
+}
+
+func (p *part) tryOpen() (*partition.Log, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.topic.alive(); err != nil || p.log.Load() != nil {
+		return p.log.Load(), err
+	}
+	s := p.store
+	log, err := partition.Open(p.Dir, partition.Options{
+		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly,
+		Warn: p.report, Dirtied: p.dirtied,
+	})
+	if err != nil {
+		return nil, p.explainUnopened(err)
+	}
+	p.log.Store(log)
+	if log.Dirty() && !s.readOnly {
+		p.dirtied(true) // so that the next start need not check the same bytes again
+	}
+	return log, nil
+}
+
+func (p *part) explainUnopened(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fault.Damaged.Errorf("the partition %s cannot be opened: %v", p.path(), err).
+			Remedy("put %s back or, to do without its records, make it anew, empty", p.Dir)
+	case disk.IsFull(err), errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+		return fmt.Errorf("the partition %s cannot be opened: %w", p.path(), err)
+	default:
+		return fault.Damaged.Errorf("the partition %s cannot be opened: %w", p.path(), err)
+	}
+}
+
+// openForWriting also makes sure that no group will skip what is appended.
+func (p *part) openForWriting() (*partition.Log, error) {
+	log, err := p.open()
+	if err != nil || p.writable.Load() {
+		return log, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.writable.Load() {
+		_, end := log.Bounds()
+		err = p.topic.groups.lowerTo(p, end)
+		p.writable.Store(err == nil)
+		p.failed.Store(err != nil)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s takes no writes until its groups are checked: %w", p.path(), err)
+	}
+	return log, nil
+}
+
+func (p *part) append(set *batch.Set) (first int64, stored int, err error) {
+	s := p.store
+	log, err := p.openForWriting()
+	if err == nil && s.reserve.short.Load() {
+		err = s.restoreReserve()
+	}
+	if err == nil {
+		first, stored, err = log.Append(set)
+	}
+	if err != nil && disk.IsFull(err) {
+		s.noteFull()
+		s.jobs.makeRoom.within(makeRoomDelay)
+		err = s.explainFull(err)
+	}
+	return first, stored, err
+}
+
+func (p *part) Writable() bool {
+	log := p.log.Load()
+	return !p.failed.Load() && (log == nil || log.WriteError() == nil)
+}
+
+func (p *part) Sync(context.Context) error {
+	if log := p.log.Load(); log != nil {
+		return p.store.explainFull(log.Sync())
+	}
+	if p.failed.Load() {
+		_, err := p.open()
+		if err == nil {
+			return p.Sync(context.Background())
+		}
+		return err
+	}
+	return p.topic.alive() // nothing was ever written to it
+}
+
+func (p *part) Roll(context.Context) error {
+	log, err := p.open()
+	if err != nil {
+		return err
+	}
+	return p.store.withRoom(log.Roll)
+}
+
+func (p *part) configure(effective *settings.Topic) {
+	p.restUntil.Store(0)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if log := p.log.Load(); log != nil {
+		log.Configure(effective)
+	}
+}
+
+func (p *part) dirtied(rolled bool) {
+	p.store.jobs.checkpoint.within(checkpointInterval)
+	if rolled {
+		p.rolled.Store(true)
+		p.store.jobs.checkpointRolled.within(rolledCheckpointDelay)
+	}
+}
+
+func (p *part) isDirty() bool {
+	log := p.log.Load()
+	return log != nil && log.Dirty()
+}
+
+func (p *part) checkpoint() error {
+	p.rolled.Store(false)
+	if log := p.log.Load(); log != nil && log.Dirty() {
+		return p.store.withRoom(log.Checkpoint)
+	}
+	return nil
+}
+
+// take ends the part's use of its log, once its topic is no longer alive.
+func (p *part) take() *partition.Log {
+	p.cleanMu.Lock()
+	defer p.cleanMu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.log.Swap(nil)
+}
+
+func (p *part) discard() {
+	if log := p.take(); log != nil {
+		log.Discard(p.topic.alive())
+	}
+}
+
+func (p *part) close() error {
+	log := p.take()
+	if log == nil {
+		return nil
+	}
+	if log.Dirty() && !p.store.readOnly {
+		// Close cannot be repeated, so this is the try that may use the reserve.
+		_ = p.store.withRoom(log.Checkpoint)
+	}
+	return p.store.explainFull(log.Close())
+}

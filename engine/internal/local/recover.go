@@ -1,0 +1,141 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"strings"
+	"syscall"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// load reads every topic's metadata. A topic that cannot be used leaves the others working.
+func (s *Store) load() error {
+	entries, err := s.disk.ReadDir(s.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fault.NotFound.Errorf("there is no data folder %s", s.dir)
+	}
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		name, isTopic := strings.CutSuffix(entry.Name(), liveSuffix)
+		if !isTopic || entry.IsDir() {
+			continue
+		}
+		meta, err := readMetadata(s.disk, s.path(entry.Name()))
+		if err == nil {
+			err = s.addTopic(name, meta)
+		}
+		// Beside a live mount, the topic may just have been deleted.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			s.broken[name] = fault.Damaged.Errorf("the topic %s cannot be opened, and its files are left as they are: %w", name, err)
+			s.report(name, s.broken[name])
+		}
+	}
+	return nil
+}
+
+// recover tidies what a crash left, opens every partition and starts the background work.
+func (s *Store) recover(ctx context.Context) error {
+	if err := s.load(); err != nil {
+		return err
+	}
+	if err := s.finishDeletions(); err != nil {
+		return err
+	}
+	if err := s.tidy(); err != nil {
+		return err
+	}
+	err := s.eachPart(s.allParts(), func(p *part) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if _, err := p.openForWriting(); err != nil {
+			p.report(err)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	s.reserve.short.Store(true)
+	if err := s.restoreReserve(); err != nil {
+		s.report(s.dir, s.explainFull(err))
+	}
+	s.startJobs()
+	return nil
+}
+
+func (s *Store) finishDeletions() error {
+	entries, err := s.disk.ReadDir(s.dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		name, isDeleted := strings.CutSuffix(entry.Name(), deletedSuffix)
+		if !isDeleted || entry.IsDir() {
+			continue
+		}
+		// A name is reused only once this file is gone, unless someone restored the topic by hand.
+		if _, err := s.find(name); !errors.Is(err, fault.NotFound) {
+			continue
+		}
+		meta, err := readMetadata(s.disk, s.path(entry.Name()))
+		if errors.Is(err, fault.Damaged) {
+			s.report(name, err) // its folders are then reported as strays
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		s.unfinished[name] = meta
+		if err := s.withRoom(func() error { return s.finishDeletion(name) }); err != nil {
+			s.report(name, err)
+		}
+	}
+	return nil
+}
+
+// tidy removes unfinished files, deleted folders and the empty folders of a creation that never committed.
+func (s *Store) tidy() error {
+	entries, err := s.disk.ReadDir(s.dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		name, path := entry.Name(), s.path(entry.Name())
+		var err error
+		switch {
+		case !entry.IsDir() && strings.HasSuffix(name, disk.TempSuffix):
+			err = s.disk.Remove(path)
+		case entry.IsDir() && isTrashName(name):
+			s.addTrash(trashItem{path: path, due: s.now(), unlink: func() error { return disk.RemoveTree(s.disk, path) }})
+		case entry.IsDir() && s.isStray(name):
+			if err = s.disk.Remove(path); errors.Is(err, syscall.ENOTEMPTY) {
+				err = errStray(path)
+			}
+		}
+		if err != nil {
+			s.report(path, err)
+		}
+	}
+	return nil
+}
+
+// isStray reports whether name is that of a partition's folder which no topic claims.
+func (s *Store) isStray(name string) bool {
+	topicName, number, ok := parseFolderName(name)
+	if _, deleting := s.unfinished[topicName]; !ok || deleting {
+		return false
+	}
+	t, err := s.find(topicName)
+	return errors.Is(err, fault.NotFound) || err == nil && number >= t.Info().Partitions
+}
+
+func errStray(path string) error {
+	return fault.Exists.Errorf("%s holds files, but no topic's metadata lists it; it is left as it is", path).
+		Remedy("to keep its records, move it away, make the topic and the partition, unmount, and put it in the new folder's place")
+}

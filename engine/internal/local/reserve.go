@@ -1,0 +1,129 @@
+package local
+
+import (
+	"errors"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// The reserve takes a small share of the free room, within these bounds.
+const (
+	reserveName       = "topicfs.reserve"
+	reserveShare      = 32
+	leastReserveBytes = 256 << 10
+	mostReserveBytes  = 4 << 20
+)
+
+// reserve is a file that holds room for the small writes which freeing a full disk
+// takes. Appends are refused while that room is out, or they would use it up.
+type reserve struct {
+	disk disk.FS
+	path string
+
+	short atomic.Bool // whether the file holds less than it should
+
+	mu        sync.Mutex
+	bytes     int64
+	borrowers int
+}
+
+// lend runs work with the reserve's room set free. It is taken back at the next refill.
+func (r *reserve) lend(work func() error) error {
+	r.mu.Lock()
+	r.short.Store(true)
+	r.borrowers++
+	err := disk.RemoveIfPresent(r.disk, r.path)
+	r.mu.Unlock()
+	if err == nil {
+		err = work()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.borrowers--
+	return err
+}
+
+// refill makes the reserve whole. Only a lack of room leaves it short: trouble of
+// any other kind with this file is no reason to refuse appends.
+func (r *reserve) refill() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.short.Load() {
+		return nil
+	}
+	if r.borrowers > 0 {
+		return syscall.ENOSPC
+	}
+	err := r.allocate()
+	r.short.Store(disk.IsFull(err))
+	return err
+}
+
+func (r *reserve) allocate() error {
+	free, err := r.disk.FreeBytes(filepath.Dir(r.path))
+	if err != nil {
+		return err
+	}
+	r.bytes = min(max(r.bytes, free/reserveShare, leastReserveBytes), mostReserveBytes)
+	file, err := r.disk.Open(r.path, disk.ReadWrite)
+	if errors.Is(err, syscall.ENOENT) {
+		file, err = r.disk.Open(r.path, disk.Create)
+	}
+	if err != nil {
+		return err
+	}
+	if err = file.Allocate(0, r.bytes); errors.Is(err, syscall.EOPNOTSUPP) {
+		_, err = file.WriteAt(make([]byte, r.bytes), 0)
+	}
+	return errors.Join(err, file.Close())
+}
+
+// restoreReserve refills the reserve, and returns an error if the disk is too full for that.
+func (s *Store) restoreReserve() error {
+	err := s.reserve.refill()
+	if err != nil && !disk.IsFull(err) {
+		s.report(s.reserve.path, err)
+		return nil
+	}
+	return err
+}
+
+// withRoom runs work, which must bear repeating. If the disk is too full for it,
+// it runs again in the room of the reserve and of all that waits to be unlinked.
+func (s *Store) withRoom(work func() error) error {
+	err := work()
+	if s.readOnly || !disk.IsFull(err) {
+		return err
+	}
+	s.noteFull()
+	err = s.reserve.lend(func() error {
+		s.emptyTrash()
+		return work()
+	})
+	_ = s.restoreReserve() // if it stays short, the next append tries again
+	return s.explainFull(err)
+}
+
+func (s *Store) noteFull() { s.fullUntil.Store(s.now().Add(fullMemory).UnixMilli()) }
+
+// nearlyFull reports whether room matters more than readers' grace.
+func (s *Store) nearlyFull() bool {
+	if s.reserve.short.Load() || s.now().UnixMilli() < s.fullUntil.Load() {
+		return true
+	}
+	free, err := s.disk.FreeBytes(s.dir)
+	return err == nil && free < leastReserveBytes
+}
+
+func (s *Store) explainFull(err error) error {
+	if !disk.IsFull(err) {
+		return err
+	}
+	return fault.NoSpace.Errorf("the disk that holds %s is full: %w", s.dir, err).
+		Remedy("lower retention.ms or retention.bytes in a topic's config, write clean to its ctl, or rmdir a topic")
+}

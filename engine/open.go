@@ -1,0 +1,89 @@
+package engine
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/local"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/internal/metrics"
+	"topicfs/internal/settings"
+)
+
+// Options says how a source is opened. The zero value gives the defaults.
+type Options struct {
+	Settings *settings.Mount
+	// Log hears of trouble that no caller is told of.
+	Log     *slog.Logger
+	Metrics *metrics.Metrics
+	// ReadOnly refuses changes. A data folder is then not locked, and no byte in it changes.
+	ReadOnly bool
+	// NoCleaning keeps retention and compaction in a data folder from running unasked.
+	NoCleaning bool
+	// AllowDelete permits deleting topics, groups and records on a cluster.
+	AllowDelete bool
+	// CacheDir and CacheBytes place and bound what is kept of a cluster's records.
+	CacheDir   string
+	CacheBytes int64
+
+	Disk disk.FS
+	Now  func() time.Time
+}
+
+// Open opens a source. A data folder that is missing is made, unless it is opened read-only.
+func Open(ctx context.Context, source string, opts Options) (*Engine, error) {
+	if err := opts.fillDefaults(); err != nil {
+		return nil, err
+	}
+	opened, err := openSource(ctx, source, opts)
+	if err != nil {
+		return nil, err
+	}
+	return newEngine(opened, opts.Log, opts.Now, opts.Metrics), nil
+}
+
+func (o *Options) fillDefaults() (err error) {
+	if o.Log == nil {
+		o.Log = slog.New(slog.DiscardHandler)
+	}
+	if o.Disk == nil {
+		o.Disk = disk.OS{}
+	}
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	if o.Settings == nil {
+		o.Settings, _, err = settings.Load(nil, nil)
+	}
+	return err
+}
+
+func openSource(ctx context.Context, source string, opts Options) (backend.Source, error) {
+	// The rest of a URL may hold a password, so only its scheme is repeated.
+	if scheme, _, isURL := strings.Cut(source, "://"); isURL {
+		return nil, fault.Invalid.Errorf("a source of the kind %s:// cannot be opened", scheme).Remedy("give a data folder")
+	}
+	if source == "" {
+		return nil, fault.Invalid.Errorf("the source's name is empty")
+	}
+	return openFolder(ctx, source, opts)
+}
+
+func openFolder(ctx context.Context, dir string, opts Options) (backend.Source, error) {
+	// A real path must still hold after the process has changed its working folder.
+	if _, isReal := opts.Disk.(disk.OS); isReal {
+		var err error
+		if dir, err = filepath.Abs(dir); err != nil {
+			return nil, err
+		}
+	}
+	return local.Open(ctx, dir, local.Options{
+		Settings: opts.Settings, Log: opts.Log, Metrics: opts.Metrics, Disk: opts.Disk, Now: opts.Now,
+		ReadOnly: opts.ReadOnly, NoCleaning: opts.NoCleaning,
+	})
+}
