@@ -1,0 +1,172 @@
+package spool
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+// errNoRoom stops a fill at the cache's limit. What was stored before it stands.
+var errNoRoom = errors.New("the cache is full")
+
+// filler copies batches from a feed into a spool, leaving no offset uncovered.
+type filler struct {
+	spool   *spool
+	payer   *Range // whose promised room is used first
+	set     batch.Set
+	next    int64  // the first offset that neither the spool nor set covers
+	ledger  ledger // as it will be once set is stored
+	reader  batch.Reader
+	builder batch.Builder
+}
+
+// fill extends the spool to cover the offsets below target.
+func (s *spool) fill(ctx context.Context, target int64, payer *Range) error {
+	if s.end() >= target {
+		return nil
+	}
+	if err := s.filling.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.filling.Release(1)
+	// What found no room last time is not fetched again until it would.
+	if !s.hasRoom(s.refused) {
+		return errNoRoom
+	}
+	f := &filler{spool: s, payer: payer, next: s.end()}
+	if s.ledger != nil {
+		f.ledger = *s.ledger
+	}
+	feed := s.origin.Feed(f.next)
+	defer feed.Close()
+	for f.next < target {
+		b, visible, err := feed.NextStored(ctx, target)
+		if errors.Is(err, io.EOF) {
+			f.coverUpTo(target)
+			break
+		}
+		if err == nil {
+			err = f.add(b, visible)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return f.store()
+}
+
+func (f *filler) add(b batch.Batch, visible bool) error {
+	if f.ledger.bytes >= 0 && b.BaseOffset() >= f.ledger.end {
+		f.ledger = ledger{bytes: f.ledger.bytes + int64(len(b)), end: b.NextOffset()}
+	}
+	var err error
+	switch {
+	case !visible:
+		f.coverUpTo(b.NextOffset())
+	case b.BaseOffset() < f.next:
+		err = f.addTail(b)
+	default:
+		f.coverUpTo(b.BaseOffset())
+		err = f.addWhole(b)
+	}
+	if err != nil || int64(len(f.set.Data)) < min(f.spool.segmentBytes/2, 256<<10) {
+		return err
+	}
+	return f.store()
+}
+
+func (f *filler) addWhole(b batch.Batch) error {
+	var rec batch.Record
+	lineBytes := int64(0)
+	for f.reader.Reset(b); f.reader.Next(&rec); {
+		lineBytes += int64(len(rec.Value)) + 1
+	}
+	f.extend(&batch.Set{Data: b, LineBytes: []int64{lineBytes}}, b.NextOffset())
+	return f.reader.Err()
+}
+
+// addTail takes the part of a batch that the spool does not start after.
+func (f *filler) addTail(b batch.Batch) error {
+	f.builder.Reset(batch.ShapeFor("", batch.MaxBytes, batch.MaxBytes), f.next)
+	var rec batch.Record
+	for f.reader.Reset(b); f.reader.Next(&rec); {
+		if rec.Offset >= f.next {
+			f.builder.SkipTo(rec.Offset)
+			f.builder.Add(&rec)
+		}
+	}
+	f.builder.SkipTo(b.NextOffset())
+	f.extend(f.builder.Finish(), b.NextOffset())
+	return f.reader.Err()
+}
+
+// coverUpTo adds empty batches for offsets that hold no visible record.
+func (f *filler) coverUpTo(offset int64) {
+	for f.next < offset {
+		to := min(offset, f.next+math.MaxInt32)
+		f.builder.Reset(batch.Shape{}, f.next)
+		f.builder.SkipTo(to)
+		f.extend(f.builder.Finish(), to)
+	}
+}
+
+func (f *filler) extend(more *batch.Set, next int64) {
+	f.set.Data = append(f.set.Data, more.Data...)
+	f.set.LineBytes = append(f.set.LineBytes, more.LineBytes...)
+	f.next = next
+}
+
+func (f *filler) store() error {
+	s, bytes := f.spool, int64(len(f.set.Data))
+	if bytes == 0 {
+		return nil
+	}
+	if !s.charge(bytes, f.payer) {
+		s.refused = bytes
+		return errNoRoom
+	}
+	s.refused = 0
+	if _, _, err := s.log.Append(&f.set); err != nil {
+		s.outdated.Store(true)
+		if errors.Is(err, fault.Stale) || errors.Is(err, fault.Closed) {
+			return err
+		}
+		return errUnusable(s.origin, err)
+	}
+	if s.ledger != nil {
+		*s.ledger = f.ledger
+	}
+	f.set = batch.Set{Data: f.set.Data[:0], LineBytes: f.set.LineBytes[:0]}
+	return nil
+}
+
+func (s *spool) charge(bytes int64, payer *Range) bool {
+	c := s.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.dropped { // the append that follows says why
+		return true
+	}
+	prepaid := min(bytes, payer.promised)
+	if !c.take(bytes - prepaid) {
+		return false
+	}
+	payer.promised -= prepaid
+	s.bytes += bytes
+	return true
+}
+
+func (s *spool) hasRoom(bytes int64) bool {
+	c := s.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.take(bytes) {
+		return false
+	}
+	c.used -= bytes
+	return true
+}

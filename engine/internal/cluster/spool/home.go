@@ -1,0 +1,104 @@
+package spool
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"topicfs/internal/disk"
+)
+
+const homePrefix = "topicfs-spool-"
+
+// home is a cache's private folder. Its lock tells other runs that it is in use.
+type home struct {
+	parent string // empty for the user's cache folder
+	dir    string
+	lock   io.Closer
+}
+
+func (h *home) parentDir() string {
+	if h.parent != "" {
+		return h.parent
+	}
+	if cache, err := os.UserCacheDir(); err == nil {
+		return filepath.Join(cache, "topicfs")
+	}
+	return os.TempDir()
+}
+
+// sweep removes the homes whose owners are dead.
+func (h *home) sweep() (err error) {
+	entries, _ := os.ReadDir(h.parentDir()) // what cannot be listed has nothing to sweep
+	for _, entry := range entries {
+		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), homePrefix) {
+			continue
+		}
+		dir := filepath.Join(h.parentDir(), entry.Name())
+		if lock, lockErr := (disk.OS{}).Lock(dir); lockErr == nil {
+			err = errors.Join(err, removeTree(dir), lock.Close())
+		}
+	}
+	return err
+}
+
+// newFolder makes a folder for one spool.
+func (h *home) newFolder() (string, error) {
+	// People and their tools empty cache folders, so the home may have gone.
+	if _, err := os.Stat(h.dir); err != nil {
+		if err := errors.Join(h.remove(), h.create()); err != nil {
+			return "", err
+		}
+	}
+	return os.MkdirTemp(h.dir, "")
+}
+
+func (h *home) create() (err error) {
+	if err := os.MkdirAll(h.parentDir(), 0o700); err != nil {
+		return err
+	}
+	// Another run's sweep may get to the folder before it is locked.
+	for range 3 {
+		if h.dir, err = os.MkdirTemp(h.parentDir(), homePrefix); err != nil {
+			return err
+		}
+		if h.lock, err = (disk.OS{}).Lock(h.dir); err != nil {
+			continue
+		}
+		if _, err = os.Stat(h.dir); err == nil {
+			return nil
+		}
+		err = errors.Join(err, h.remove())
+	}
+	return err
+}
+
+func (h *home) remove() error {
+	if h.lock == nil {
+		return nil
+	}
+	err := errors.Join(removeTree(h.dir), h.lock.Close())
+	h.dir, h.lock = "", nil
+	return err
+}
+
+func removeTree(dir string) error { return disk.RemoveTree(disk.OS{}, dir) }
+
+// unsynced is the real disk without its flushes: no spool outlives its process.
+type unsynced struct{ disk.OS }
+
+func (u unsynced) Open(path string, mode disk.Mode) (disk.File, error) {
+	file, err := u.OS.Open(path, mode)
+	if err != nil {
+		return nil, err
+	}
+	return unsyncedFile{file}, nil
+}
+
+func (unsynced) SyncDir(string) error { return nil }
+
+type unsyncedFile struct{ disk.File }
+
+func (unsyncedFile) Sync() error { return nil }

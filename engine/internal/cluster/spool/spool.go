@@ -1,0 +1,156 @@
+package spool
+
+import (
+	"context"
+	"errors"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"topicfs/internal/settings"
+	"topicfs/partition"
+)
+
+// folderBytes is what even an empty spool counts for, so that their number is bounded.
+const folderBytes = 4 << 10
+
+// spool is one contiguous run of a partition's offsets.
+type spool struct {
+	cache        *Cache
+	origin       Origin
+	dir          string
+	log          *partition.Log
+	segmentBytes int64
+	// outdated says that the broker's log is no longer the one that was copied.
+	outdated atomic.Bool
+
+	filling *semaphore.Weighted
+	ledger  *ledger // under filling; nil unless the topic is compacted
+	refused int64   // under filling; the bytes that last found no room
+
+	// Under the cache's mu.
+	ranges   map[*Range]struct{}
+	bytes    int64
+	lastUsed uint64
+	dropped  bool
+}
+
+func (c *Cache) newSpool(origin Origin, first int64, l *ledger) (*spool, error) {
+	dir, err := c.home.newFolder()
+	if err != nil {
+		return nil, err
+	}
+	s := &spool{
+		cache: c, origin: origin, dir: dir, ledger: l, filling: semaphore.NewWeighted(1), ranges: map[*Range]struct{}{},
+		// Room comes back a segment at a time, and a view may follow every partition of its topic.
+		segmentBytes: min(max(c.limit/16/int64(origin.Siblings()), 4<<10), 64<<20),
+	}
+	s.log, err = partition.Open(dir, partition.Options{
+		Pool: c.pool, Now: s.now, Warn: c.warn, FirstOffset: first,
+		Settings: &settings.Topic{
+			SegmentBytes: s.segmentBytes, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4 << 10,
+			SegmentMs: math.MaxInt64, FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64,
+		},
+	})
+	if err != nil {
+		return nil, errors.Join(err, removeTree(dir))
+	}
+	c.spools[origin] = append(c.spools[origin], s)
+	return s, nil
+}
+
+// now stands still: a spool's segments never age, and are unlinked as soon as retired.
+func (*spool) now() time.Time { return time.Time{} }
+
+func (s *spool) end() int64 {
+	_, end := s.log.Bounds()
+	return end
+}
+
+// spare returns how many bytes the spool could give up, and the offset that it would then start at.
+func (s *spool) spare() (below, bytes int64) {
+	if len(s.ranges) == 0 {
+		return s.end(), s.bytes
+	}
+	needed := int64(math.MaxInt64)
+	for r := range s.ranges {
+		needed = min(needed, r.firstNeeded())
+	}
+	// The kernel reads its last page again when a file grows, so a little stays behind a reader.
+	margin := min(s.segmentBytes, 256<<10)
+	segments := s.log.Segments()
+	keep := len(segments) - 1
+	for keep > 0 && segments[keep].Base > needed {
+		keep--
+	}
+	for ; keep > 0 && margin > 0; keep-- {
+		margin -= segments[keep-1].Bytes
+	}
+	for _, spent := range segments[:keep] {
+		bytes += spent.Bytes
+	}
+	return segments[keep].Base, bytes
+}
+
+// ledger detects compaction, of which Kafka gives no sign but the size of the log:
+// while nothing is cleaned, that size grows by exactly the batches that arrive.
+type ledger struct {
+	bytes int64 // of the broker's log up to end, or -1 if unknown
+	end   int64
+}
+
+// openLedger needs a moment at which nothing arrives.
+func openLedger(ctx context.Context, origin Origin, stable int64) (*ledger, error) {
+	for range 3 {
+		bytes, err := origin.LogBytes(ctx)
+		if err != nil {
+			return nil, err
+		}
+		before := stable
+		if _, stable, err = origin.Bounds(ctx); err != nil {
+			return nil, err
+		}
+		if stable == before {
+			return &ledger{bytes: bytes, end: stable}, nil
+		}
+	}
+	return &ledger{bytes: -1}, nil
+}
+
+// audit marks the spool outdated unless the broker can be shown to have compacted
+// nothing. catchUp fetches what has arrived, and reports whether there was any.
+func (s *spool) audit(ctx context.Context, catchUp func() (bool, error)) error {
+	if s.outdated.Load() || s.ledger == nil && !s.origin.Compacted() {
+		return nil
+	}
+	for tries := 0; s.ledger != nil && tries < 3; tries++ {
+		actual, err := s.origin.LogBytes(ctx)
+		if err != nil {
+			return err
+		}
+		expected, err := s.expectedBytes(ctx)
+		if err != nil || actual == expected && actual >= 0 {
+			return err
+		}
+		if actual < expected || expected < 0 {
+			break
+		}
+		if arrived, err := catchUp(); err != nil {
+			return err
+		} else if !arrived {
+			break
+		}
+	}
+	s.outdated.Store(true)
+	return nil
+}
+
+func (s *spool) expectedBytes(ctx context.Context) (int64, error) {
+	if err := s.filling.Acquire(ctx, 1); err != nil {
+		return 0, err
+	}
+	defer s.filling.Release(1)
+	return s.ledger.bytes, nil
+}
