@@ -38,4 +38,5 @@ if (($#)); then
 	go test "${flags[@]}" "$@"
 else
 	go test "${flags[@]}" ./...
+	go test -C test/bench -count=1 ./... # a module of its own
 fi
