@@ -28,6 +28,7 @@ var layers = [][]string{
 	{"internal/tree"},
 	{"internal/view"},
 	{"internal/format"},
+	{"internal/enginetest"},
 	{"engine"},
 	{"engine/internal/local", "engine/internal/broker", "engine/internal/cluster"},
 	{"engine/internal/backend"},

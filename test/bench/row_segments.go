@@ -83,9 +83,10 @@ func sendFile(path string, size int) error {
 
 	received := make(chan error, 1)
 	go func() {
+		var n int
 		var err error
 		buffer := make([]byte, mib)
-		for left, n := size, 0; left > 0 && err == nil; left -= n {
+		for left := size; left > 0 && err == nil; left -= n {
 			n, err = receiver.Read(buffer)
 		}
 		received <- err
