@@ -1,0 +1,143 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/tree"
+)
+
+func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	n := f.nodes.use(in.NodeId)
+	if n == nil {
+		return forgotten
+	}
+	defer f.nodes.done(n)
+	return f.replyAttr(f.patient(cancel), n, out)
+}
+
+func (f *filesystem) replyAttr(ctx context.Context, n *node, out *fuse.AttrOut) fuse.Status {
+	valid, err := f.describe(ctx, n, &out.Attr)
+	if err != nil {
+		return f.miss(n, "", err)
+	}
+	out.SetTimeout(valid)
+	return fuse.OK
+}
+
+// describe fills in a node's attributes, and returns how long the kernel may keep them.
+func (f *filesystem) describe(ctx context.Context, n *node, attr *fuse.Attr) (valid time.Duration, err error) {
+	access, modified := n.Access(), n.Created()
+	if n.id == fuse.FUSE_ROOT_ID {
+		access = f.rootAccess
+	}
+	// One link on a folder tells find that the count of subfolders is not known.
+	*attr = fuse.Attr{
+		Ino: n.Inode(), Mode: syscall.S_IFDIR | uint32(access.Mode&0o1777), Nlink: 1, Blksize: 4096,
+		Owner: fuse.Owner{Uid: access.UID, Gid: access.GID},
+	}
+	valid = f.lasting
+	if n.content != nil {
+		stat, err := n.content.Stat(ctx)
+		if err != nil {
+			return 0, err
+		}
+		// tar -S takes a file without blocks to be one hole.
+		attr.Mode, attr.Size, attr.Blocks = syscall.S_IFREG|uint32(access.Mode.Perm()), uint64(stat.Size), uint64(stat.Size+511)/512
+		// cat and cp size their buffers by this, and the kernel pins a whole buffer for each read.
+		if stat.Size > 128<<10 || n.Habits().Appends {
+			attr.Blksize = maxRequestBytes
+		}
+		if modified = stat.Modified; !stat.Final {
+			valid = 0
+		}
+	}
+	attr.SetTimes(&modified, &modified, &modified)
+	return valid, nil
+}
+
+func (f *filesystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	n := f.nodes.use(in.NodeId)
+	if n == nil {
+		return forgotten
+	}
+	defer f.nodes.done(n)
+	ctx := f.patient(cancel)
+	if !f.notifier.isHelper(in.Pid) {
+		if err := f.setAttr(ctx, n, in); err != nil {
+			return f.refuse(n.Path(), err)
+		}
+	}
+	return f.replyAttr(ctx, n, out)
+}
+
+func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) error {
+	if err := f.setAccess(ctx, n, in); err != nil {
+		return err
+	}
+	size, truncates := in.GetSize()
+	if !truncates && in.Valid&(fuse.FATTR_ATIME|fuse.FATTR_MTIME) == 0 {
+		return nil
+	}
+	if n.content == nil {
+		return fault.NotPermitted.Errorf("a folder's times cannot be set")
+	}
+	if id, open := in.GetFh(); open && truncates {
+		if h := f.handles.get(id); h != nil && h.Writer != nil {
+			return h.write(func() error { return h.Writer.Truncate(int64(size)) })
+		}
+	}
+	if !truncates && n.writers.Load() > 0 {
+		return nil
+	}
+	// Only a file that takes writes can be touched or truncated, which only a key heeds.
+	h, err := n.content.Open(ctx, tree.OpenMode{Write: true})
+	if errors.Is(err, fault.Denied) {
+		return fault.NotPermitted.Errorf("%w", err)
+	} else if err != nil {
+		return err
+	}
+	defer h.Reader.Close()
+	if truncates {
+		err = h.Writer.Truncate(int64(size))
+	}
+	return errors.Join(err, h.Writer.Finish(ctx))
+}
+
+// setAccess accepts on any node what is so already, as sed -i and cp -p ask for.
+func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn) error {
+	current := n.Access()
+	if n.id == fuse.FUSE_ROOT_ID {
+		current = f.rootAccess
+	}
+	wanted := current
+	if mode, ok := in.GetMode(); ok {
+		wanted.Mode = fs.FileMode(mode & 0o7777)
+	}
+	if uid, ok := in.GetUID(); ok {
+		wanted.UID = uid
+	}
+	if gid, ok := in.GetGID(); ok {
+		wanted.GID = gid
+	}
+	if wanted == current {
+		return nil
+	}
+	if wanted.Mode != wanted.Mode.Perm() {
+		return fault.NotPermitted.Errorf("the set-id and sticky bits are not kept").Remedy("give a mode up to 777")
+	}
+	if err := tree.SetAccess(ctx, n.Node, wanted); err != nil {
+		return err
+	}
+	for _, inside := range f.nodes.in(n.Topic()) {
+		// With a negative offset only attributes are dropped, which takes no lock in the kernel.
+		f.server.InodeNotify(inside.id, -1, 0)
+	}
+	return nil
+}

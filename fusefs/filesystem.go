@@ -1,0 +1,131 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/engine"
+	"topicfs/internal/fault"
+	"topicfs/internal/metrics"
+	"topicfs/internal/tree"
+)
+
+// filesystem answers the kernel's requests. Those that it leaves out get ENOSYS.
+type filesystem struct {
+	fuse.RawFileSystem
+
+	tree       *tree.Tree
+	metrics    *metrics.Metrics
+	server     *fuse.Server
+	notifier   *notifier
+	rootAccess engine.Access
+	// remote says that requests may wait on a cluster, or scan a broker's folder.
+	remote bool
+	// lasting is how long the kernel may keep what changes only through the mount.
+	lasting time.Duration
+
+	nodes   *nodeTable
+	handles handleTable
+	marks   marks
+	retries retries
+	waiting atomic.Int32 // handles on blocking views
+	closing atomic.Bool
+
+	missMu   sync.Mutex
+	lastMiss string
+	missedAt time.Time
+}
+
+func newFilesystem(t *tree.Tree, mountpoint *syscall.Stat_t, m *metrics.Metrics) *filesystem {
+	f := &filesystem{
+		RawFileSystem: fuse.NewDefaultRawFileSystem(),
+		tree:          t,
+		metrics:       m,
+		rootAccess:    engine.Access{UID: mountpoint.Uid, GID: mountpoint.Gid, Mode: fs.FileMode(mountpoint.Mode & 0o1777)},
+		remote:        t.Traits().CostlySizes,
+		lasting:       time.Hour,
+		nodes:         newNodeTable(t.Root()),
+	}
+	if f.remote || t.Traits().ReadOnly {
+		f.lasting = time.Second // others change the source too
+	}
+	return f
+}
+
+func (f *filesystem) Init(server *fuse.Server) { f.server = server }
+
+func (f *filesystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	out.Bsize, out.Frsize = 4096, 4096
+	var disk syscall.Statfs_t
+	if folder := f.tree.Traits().Folder; folder != "" && syscall.Statfs(folder, &disk) == nil {
+		out.FromStatfsT(&disk)
+	}
+	out.NameLen = 255
+	return fuse.OK
+}
+
+// refuse reports why a request about path failed, and returns its errno.
+func (f *filesystem) refuse(path string, err error) fuse.Status {
+	if err == nil {
+		return fuse.OK
+	}
+	errno := errnoOf(err)
+	if !isRoutine(err, errno) {
+		f.tree.Report(path, err)
+		f.metrics.Refused(errno)
+	}
+	return fuse.Status(errno)
+}
+
+// miss is refuse for a path that leads nowhere. A name that is merely absent is no
+// refusal, and nor is one in a deleted topic, which the kernel looks up afresh.
+func (f *filesystem) miss(at *node, name string, err error) fuse.Status {
+	topic := at.Topic()
+	if errors.Is(err, fault.NotFound) && fault.RemedyOf(err) == "" || topic != nil && topic.Info().Deleted {
+		return fuse.Status(errnoOf(err))
+	}
+	// One command may look a path up several times.
+	path, now := tree.Join(at.Path(), name), time.Now()
+	f.missMu.Lock()
+	repeated := path == f.lastMiss && now.Sub(f.missedAt) < time.Second
+	if !repeated {
+		f.lastMiss, f.missedAt = path, now
+	}
+	f.missMu.Unlock()
+	if repeated {
+		return fuse.Status(errnoOf(err))
+	}
+	return f.refuse(path, err)
+}
+
+// patient returns the context of a request that a signal should end only where it may
+// wait on others. Programs do not expect EINTR from a file on a disk.
+func (f *filesystem) patient(cancel <-chan struct{}) context.Context {
+	if f.remote {
+		return interruptible(cancel)
+	}
+	return context.Background()
+}
+
+// interruptible is a context that ends when the caller gets a signal. It takes no allocation.
+type interruptible <-chan struct{}
+
+func (i interruptible) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (i interruptible) Done() <-chan struct{}       { return i }
+func (i interruptible) Value(any) any               { return nil }
+
+func (i interruptible) Err() error {
+	select {
+	case <-i:
+		return context.Canceled
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,101 @@
+package fusefs
+
+import (
+	"io/fs"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/engine"
+	"topicfs/internal/tree"
+)
+
+func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	n := f.nodes.use(in.NodeId)
+	if n == nil {
+		return forgotten
+	}
+	id, err := f.handles.reserve(n)
+	if err != nil {
+		f.nodes.done(n)
+		return f.refuse(n.Path(), err)
+	}
+	f.handles.put(&handle{id: id, node: n})
+	out.Fh = id
+	return fuse.OK
+}
+
+func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) {
+	if h := f.handles.get(in.Fh); h != nil {
+		f.handles.remove(h.id)
+		f.nodes.done(h.node)
+	}
+}
+
+// ReadDir lists once for each pass, so that a name neither repeats nor goes missing.
+func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	h := f.handles.get(in.Fh)
+	if h == nil {
+		return fuse.EBADF
+	}
+	folder, ok := h.node.Node.(tree.Folder)
+	if !ok {
+		return fuse.ENOTDIR
+	}
+	h.readMu.Lock()
+	defer h.readMu.Unlock()
+	if in.Offset == 0 || h.listing == nil {
+		ctx := f.patient(cancel)
+		if err := f.marks.settle(ctx, folder.Topic()); err != nil {
+			return f.miss(h.node, "", err)
+		}
+		entries, err := folder.List(ctx)
+		if err != nil {
+			return f.miss(h.node, "", err)
+		}
+		h.listing = append([]tree.Entry{{Name: ".", Folder: true}, {Name: "..", Folder: true}}, entries...)
+	}
+	for _, entry := range h.listing[min(in.Offset, uint64(len(h.listing))):] {
+		mode := uint32(syscall.S_IFREG)
+		if entry.Folder {
+			mode = syscall.S_IFDIR
+		}
+		if !out.AddDirEntry(fuse.DirEntry{Name: entry.Name, Mode: mode, Ino: tree.ChildInode(folder.Inode(), entry.Name)}) {
+			break
+		}
+	}
+	return fuse.OK
+}
+
+func (f *filesystem) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return f.Fsync(cancel, in)
+}
+
+func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
+	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
+		ctx, path := f.patient(cancel), tree.Join(parent.Path(), name)
+		access := engine.Access{UID: in.Uid, GID: in.Gid, Mode: fs.FileMode(in.Mode).Perm()}
+		if err := folder.Mkdir(ctx, name, access); err != nil {
+			return f.refuse(path, err)
+		}
+		f.extendWatches(parent)
+		// The folder is made, so a signal must not make the caller try again.
+		ctx = f.patient(nil)
+		n, err := f.lookUp(ctx, parent, folder, name)
+		if err == nil {
+			err = f.enter(ctx, n, out)
+			f.nodes.done(n)
+		}
+		return f.refuse(path, err)
+	})
+}
+
+func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
+		err := folder.Rmdir(f.patient(cancel), name)
+		if err == nil {
+			f.nodes.unname(place{parent.id, name})
+		}
+		return f.refuse(tree.Join(parent.Path(), name), err)
+	})
+}

@@ -1,0 +1,100 @@
+package fusefs
+
+import (
+	"context"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/tree"
+)
+
+// inKeys serves a change to a name, which only keys/ allows.
+func (f *filesystem) inKeys(ctx context.Context, id uint64, name, done string, change func(*tree.Keys) error) fuse.Status {
+	return f.inFolder(id, func(parent *node, folder tree.Folder) fuse.Status {
+		path := tree.Join(parent.Path(), name)
+		keys, ok := folder.(*tree.Keys)
+		if !ok {
+			return f.refuse(path, errNotKeys(done))
+		}
+		err := f.marks.settle(ctx, keys.Topic())
+		if err == nil {
+			err = change(keys)
+		}
+		return f.refuse(path, err)
+	})
+}
+
+func errNotKeys(done string) error {
+	return fault.NotPermitted.Errorf("nothing can be %s here", done).
+		Remedy("only keys/ holds ordinary files; write records to append, and remove a topic or a group with rmdir")
+}
+
+func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	ctx := f.patient(cancel)
+	return f.inKeys(ctx, in.NodeId, name, "created", func(keys *tree.Keys) error {
+		file, err := keys.Create(name)
+		if err != nil {
+			return err
+		}
+		n, err := f.nodeFor(ctx, place{in.NodeId, name}, file)
+		if err != nil {
+			return err
+		}
+		h, err := f.openHandle(ctx, n, in.Flags, &out.OpenOut)
+		if err != nil {
+			return err
+		}
+		if err = f.enter(ctx, n, &out.EntryOut); err != nil {
+			f.release(h)
+		}
+		return err
+	})
+}
+
+func (f *filesystem) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	ctx := f.patient(cancel)
+	return f.inKeys(ctx, in.NodeId, name, "removed", func(keys *tree.Keys) error {
+		defer f.nodes.unname(place{in.NodeId, name})
+		return keys.Remove(ctx, name)
+	})
+}
+
+func (f *filesystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
+	ctx := f.patient(cancel)
+	return f.inFolder(in.Newdir, func(_ *node, target tree.Folder) fuse.Status {
+		return f.inKeys(ctx, in.NodeId, name, "renamed", func(keys *tree.Keys) error {
+			to, ok := target.(*tree.Keys)
+			if !ok {
+				return fault.NotPermitted.Errorf("a key can be renamed only within keys/").Remedy("copy it, and then remove it")
+			}
+			// The kernel has checked RENAME_NOREPLACE.
+			if in.Flags&^unix.RENAME_NOREPLACE != 0 {
+				return fault.Invalid.Errorf("two keys cannot be exchanged in one step").Remedy("rename them one at a time")
+			}
+			defer f.nodes.unname(place{in.NodeId, name})
+			defer f.nodes.unname(place{in.Newdir, newName})
+			return keys.Rename(ctx, name, to, newName)
+		})
+	})
+}
+
+func (f *filesystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, _ *fuse.EntryOut) fuse.Status {
+	return f.refuseSpecial(in.NodeId, name)
+}
+
+func (f *filesystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {
+	return f.refuseSpecial(in.NodeId, name)
+}
+
+func (f *filesystem) Symlink(_ <-chan struct{}, in *fuse.InHeader, _, name string, _ *fuse.EntryOut) fuse.Status {
+	return f.refuseSpecial(in.NodeId, name)
+}
+
+func (f *filesystem) refuseSpecial(id uint64, name string) fuse.Status {
+	return f.inFolder(id, func(parent *node, _ tree.Folder) fuse.Status {
+		return f.refuse(tree.Join(parent.Path(), name),
+			fault.NotPermitted.Errorf("topicfs holds no links, pipes or devices").Remedy("make it outside the mount"))
+	})
+}

@@ -1,0 +1,110 @@
+package fusefs
+
+import (
+	"context"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/internal/tree"
+)
+
+// forgotten answers a request about a node that was dropped. The kernel then looks its path up again.
+const forgotten = fuse.Status(syscall.ESTALE)
+
+func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
+		ctx := f.patient(cancel)
+		var n *node
+		var err error
+		if f.notifier.isHelper(in.Pid) {
+			n = f.lookUpForHelper(place{parent.id, name})
+		}
+		if n == nil {
+			n, err = f.lookUp(ctx, parent, folder, name)
+		}
+		if err == nil {
+			err = f.enter(ctx, n, out)
+			f.nodes.done(n)
+		}
+		if err != nil {
+			return f.miss(parent, name, err)
+		}
+		return fuse.OK
+	})
+}
+
+func (f *filesystem) Forget(id, lookups uint64) { f.nodes.forget(id, lookups) }
+
+func (f *filesystem) inFolder(id uint64, serve func(*node, tree.Folder) fuse.Status) fuse.Status {
+	n := f.nodes.use(id)
+	if n == nil {
+		return forgotten
+	}
+	defer f.nodes.done(n)
+	folder, ok := n.Node.(tree.Folder)
+	if !ok {
+		return fuse.ENOTDIR
+	}
+	return serve(n, folder)
+}
+
+// lookUp returns the node that a name means now, with the caller as its user.
+func (f *filesystem) lookUp(ctx context.Context, parent *node, folder tree.Folder, name string) (*node, error) {
+	if err := f.marks.settle(ctx, parent.Topic()); err != nil {
+		return nil, err
+	}
+	found, err := folder.Lookup(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return f.nodeFor(ctx, place{parent.id, name}, found)
+}
+
+// nodeFor keeps a name's node where it can, since flock and inotify go by the node.
+func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*node, error) {
+	old := f.nodes.useAt(at)
+	same := old != nil && old.Inode() == found.Inode() && old.Topic() == found.Topic()
+	var previous, content tree.Content
+	var err error
+	if same {
+		previous = old.content
+	}
+	if file, ok := found.(tree.File); ok {
+		content, err = file.Load(ctx, previous)
+	}
+	if err == nil && same && (content == previous || f.nodes.swap(old, content)) {
+		return old, nil
+	}
+	if old != nil {
+		f.nodes.done(old)
+	}
+	if err != nil {
+		return nil, err
+	}
+	n := &node{Node: found, place: at, content: content}
+	log, watched := found.(tree.Log)
+	if watched {
+		n.watch = newWatch()
+	}
+	f.nodes.add(n)
+	if watched {
+		f.startWatch(n, log)
+	}
+	return n, nil
+}
+
+// enter describes a node to the kernel, which then holds a reference to it.
+func (f *filesystem) enter(ctx context.Context, n *node, out *fuse.EntryOut) error {
+	valid, err := f.describe(ctx, n, &out.Attr)
+	if err != nil {
+		return err
+	}
+	out.NodeId = n.id
+	out.SetAttrTimeout(valid)
+	if n.Habits().Lasting {
+		out.SetEntryTimeout(f.lasting)
+	}
+	f.nodes.tell(n)
+	return nil
+}

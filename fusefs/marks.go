@@ -1,0 +1,110 @@
+package fusefs
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"topicfs/engine"
+)
+
+// markPatience is how long others wait for a RELEASE that may never come.
+const markPatience = 100 * time.Millisecond
+
+// marks lets the very next command see a record that only a close ends. Such a record
+// is stored at RELEASE, which the kernel sends after close has returned. So a FLUSH with
+// bytes pending marks its handle until the next WRITE or RELEASE, and others who use
+// the topic wait for the mark to go.
+type marks struct {
+	count atomic.Int32 // keeps the lock off the usual path
+
+	mu      sync.Mutex
+	byTopic map[*engine.Topic]map[*mark]bool
+}
+
+type mark struct {
+	handle  *handle
+	gone    chan struct{}
+	storing bool        // its RELEASE has come, so it is waited for however long that takes
+	timer   *time.Timer // started by the first to wait
+}
+
+func (m *marks) set(h *handle, storing bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	old := h.mark.Load()
+	if old != nil && (storing || old.timer == nil) {
+		old.storing = storing
+		return
+	}
+	// Each close earns the whole wait, but only from those who come after it.
+	m.remove(old)
+	topic := h.node.Topic()
+	if m.byTopic == nil {
+		m.byTopic = map[*engine.Topic]map[*mark]bool{}
+	}
+	if m.byTopic[topic] == nil {
+		m.byTopic[topic] = map[*mark]bool{}
+	}
+	added := &mark{handle: h, gone: make(chan struct{}), storing: storing}
+	m.byTopic[topic][added] = true
+	h.mark.Store(added)
+	m.count.Add(1)
+}
+
+func (m *marks) clear(h *handle) {
+	if h.mark.Load() == nil {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.remove(h.mark.Load())
+}
+
+func (m *marks) remove(k *mark) {
+	if k == nil || !k.handle.mark.CompareAndSwap(k, nil) {
+		return
+	}
+	topic := k.handle.node.Topic()
+	if delete(m.byTopic[topic], k); len(m.byTopic[topic]) == 0 {
+		delete(m.byTopic, topic)
+	}
+	m.count.Add(-1)
+	close(k.gone)
+}
+
+// settle waits for the marks that a topic has now.
+func (m *marks) settle(ctx context.Context, topic *engine.Topic) error {
+	if m.count.Load() == 0 {
+		return nil
+	}
+	var waits []*mark
+	m.mu.Lock()
+	for k := range m.byTopic[topic] {
+		m.startTimer(k)
+		waits = append(waits, k)
+	}
+	m.mu.Unlock()
+	for _, k := range waits {
+		select {
+		case <-k.gone:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (m *marks) startTimer(k *mark) {
+	if k.timer != nil || k.storing {
+		return
+	}
+	k.timer = time.AfterFunc(markPatience, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if !k.storing {
+			m.remove(k)
+		}
+	})
+}

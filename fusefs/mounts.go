@@ -1,0 +1,164 @@
+package fusefs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/internal/fault"
+)
+
+const (
+	subtype    = "topicfs"
+	fuseDevice = "/dev/fuse"
+	withoutIt  = "topicfs cat, ls and append work without FUSE"
+)
+
+// ClearDead detaches a topicfs mount whose daemon has gone, and reports whether
+// there was one. A live one is fault.Busy.
+func ClearDead(mountpoint string) (cleared bool, err error) {
+	mountpoint, err = canonical(mountpoint)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	for err == nil {
+		var entry *mountEntry
+		if entry, err = findMount(mountpoint); entry == nil {
+			break
+		}
+		// stat could succeed from the kernel's cache.
+		switch probe := unix.Statfs(mountpoint, new(unix.Statfs_t)); {
+		case errors.Is(probe, unix.EINTR):
+		case errors.Is(probe, unix.ENOTCONN) || errors.Is(probe, unix.ECONNABORTED):
+			cleared, err = true, detach(mountpoint)
+		default:
+			err = fault.Busy.Errorf("topicfs is already mounted on %s", mountpoint).Remedy("run topicfs umount %s first", mountpoint)
+		}
+	}
+	return cleared, err
+}
+
+// Unmount removes the topicfs mount at a mount point, at once and even if it is busy.
+// Its daemon ends when the last open file is closed.
+func Unmount(mountpoint string) error {
+	mountpoint, err := canonical(mountpoint)
+	if err != nil {
+		return err
+	}
+	entry, err := findMount(mountpoint)
+	if err != nil {
+		return err
+	}
+	if entry == nil {
+		return fault.NotFound.Errorf("topicfs is not mounted on %s", mountpoint)
+	}
+	return detach(mountpoint)
+}
+
+func detach(mountpoint string) error {
+	err := unix.Unmount(mountpoint, unix.MNT_DETACH)
+	if errors.Is(err, unix.EPERM) {
+		if program, lookErr := fusermount(); lookErr == nil {
+			var output []byte
+			if output, err = exec.Command(program, "-u", "-z", "--", mountpoint).CombinedOutput(); err != nil {
+				err = fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
+			}
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot unmount %s: %w", mountpoint, err)
+	}
+	return nil
+}
+
+func fusermount() (path string, err error) {
+	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
+		if path, err = exec.LookPath(name); err == nil {
+			break
+		}
+	}
+	return path, err
+}
+
+type mountEntry struct{ device string }
+
+// findMount returns nil unless the topmost mount at a canonical path is topicfs.
+func findMount(mountpoint string) (*mountEntry, error) {
+	table, err := os.ReadFile("/proc/self/mountinfo")
+	if err != nil {
+		return nil, err
+	}
+	escaped := strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace(mountpoint)
+	var found *mountEntry
+	for line := range strings.Lines(string(table)) {
+		before, after, _ := strings.Cut(line, " - ")
+		if fields := strings.Split(before, " "); len(fields) > 4 && fields[4] == escaped {
+			found = nil
+			if strings.HasPrefix(after, "fuse."+subtype+" ") {
+				found = &mountEntry{device: fields[2]}
+			}
+		}
+	}
+	return found, nil
+}
+
+// mountFlags returns the flags for mount(2), and the options that go beside them or to fusermount3.
+func mountFlags(opts Options) (flags uintptr, options []string, err error) {
+	known := map[string]uintptr{
+		"ro": unix.MS_RDONLY, "noexec": unix.MS_NOEXEC, "noatime": unix.MS_NOATIME, "nodiratime": unix.MS_NODIRATIME,
+		// These change nothing in a tree without devices, programs or access times.
+		"rw": 0, "nosuid": 0, "nodev": 0, "suid": 0, "dev": 0, "exec": 0, "atime": 0, "diratime": 0, "relatime": 0,
+		"norelatime": 0, "strictatime": 0, "lazytime": 0, "nolazytime": 0, "async": 0,
+		"sync": unix.MS_SYNCHRONOUS, "dirsync": unix.MS_DIRSYNC,
+	}
+	flags, options = unix.MS_NOSUID|unix.MS_NODEV, []string{"default_permissions"}
+	wanted := opts.Extra
+	if opts.ReadOnly {
+		wanted = append([]string{"ro"}, wanted...)
+	}
+	for _, option := range wanted {
+		flag, ok := known[option]
+		if !ok {
+			return 0, nil, fault.Invalid.Errorf("%q is not a mount option of topicfs", option)
+		}
+		if flags |= flag; flag != 0 && os.Geteuid() != 0 {
+			options = append(options, option)
+		}
+	}
+	return flags, options, nil
+}
+
+func checkFUSE() error {
+	if _, err := os.Stat(fuseDevice); err != nil {
+		return fault.NotFound.Errorf("FUSE is missing: %w", err).Remedy(
+			"run modprobe fuse, or start a container with --device /dev/fuse --cap-add SYS_ADMIN; %s", withoutIt)
+	}
+	if _, err := fusermount(); err != nil && os.Geteuid() != 0 {
+		return fault.NotFound.Errorf("only root can mount without fusermount3").
+			Remedy("install the package fuse3; %s", withoutIt)
+	}
+	return nil
+}
+
+func explainMountError(mountpoint string, opts Options, err error) error {
+	failure := fault.Denied.Errorf("cannot mount FUSE on %s: %s", mountpoint, strings.TrimSpace(err.Error()))
+	switch {
+	case errors.Is(err, syscall.ENOTDIR):
+		return failure.Remedy("name a folder")
+	case errors.Is(err, syscall.ENODEV):
+		return failure.Remedy("run modprobe fuse; %s", withoutIt)
+	case os.Geteuid() == 0:
+		return failure.Remedy("start a container with --device /dev/fuse --cap-add SYS_ADMIN, "+
+			"and under AppArmor --security-opt apparmor=unconfined; %s", withoutIt)
+	case opts.AllowOther:
+		return failure.Remedy("--allow-other needs the line user_allow_other in /etc/fuse.conf")
+	}
+	return failure.Remedy("you need write access to the mount point and to %s; %s", fuseDevice, withoutIt)
+}

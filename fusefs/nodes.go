@@ -1,0 +1,192 @@
+package fusefs
+
+import (
+	"container/list"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/engine"
+	"topicfs/internal/tree"
+)
+
+// mostPassingNodes bounds the nodes that are kept for names such as offset/N, of which
+// there is no end. The kernel looks those up before each use, and again after ESTALE.
+const mostPassingNodes = 1024
+
+// node is what the kernel knows by an id. While a file's node is in use its bytes
+// never shift: if the name comes to mean others, it gets a new node with the same
+// inode number, and the old one goes on growing for those who have it open.
+type node struct {
+	tree.Node
+	id    uint64
+	place place
+
+	writers atomic.Int32
+	backing backing
+	watch   *watch // nil unless it is a log
+
+	// Guarded by the table.
+	content tree.Content // nil for a folder; stays as it is while there are users
+	lookups uint64       // the kernel's references
+	users   int          // open handles, and requests under way
+	passing *list.Element
+	expired bool // it is to be dropped when its last user has gone
+	dropped bool
+}
+
+type place struct {
+	parent uint64
+	name   string
+}
+
+// nodeTable holds the nodes. Reads and writes do not touch it.
+type nodeTable struct {
+	mu      sync.Mutex
+	byID    map[uint64]*node
+	byPlace map[place]*node
+	passing list.List // least recently looked up first
+	lastID  uint64
+}
+
+func newNodeTable(root tree.Folder) *nodeTable {
+	return &nodeTable{
+		byID:    map[uint64]*node{fuse.FUSE_ROOT_ID: {Node: root, id: fuse.FUSE_ROOT_ID, lookups: 1}},
+		byPlace: map[place]*node{},
+		lastID:  fuse.FUSE_ROOT_ID,
+	}
+}
+
+// use returns the node with an id, or nil. A call of done must follow.
+func (t *nodeTable) use(id uint64) *node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return used(t.byID[id])
+}
+
+// useAt is use for the newest node of a name.
+func (t *nodeTable) useAt(at place) *node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return used(t.byPlace[at])
+}
+
+func used(n *node) *node {
+	if n != nil {
+		n.users++
+	}
+	return n
+}
+
+func (t *nodeTable) done(n *node) {
+	t.mu.Lock()
+	n.users--
+	unused := t.collect(n)
+	t.mu.Unlock()
+	unused.close()
+}
+
+// add makes a node the newest of its name, and its caller a user.
+func (t *nodeTable) add(n *node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastID++
+	n.id, n.users = t.lastID, 1
+	t.byID[n.id], t.byPlace[n.place] = n, n
+}
+
+// swap gives a node new content if the caller is its only user.
+func (t *nodeTable) swap(n *node, content tree.Content) bool {
+	t.mu.Lock()
+	old, alone := n.content, n.users == 1
+	if alone {
+		n.content = content
+	}
+	t.mu.Unlock()
+	if alone {
+		old.Close()
+	}
+	return alone
+}
+
+// tell counts a reference that a user of the node is about to give the kernel.
+func (t *nodeTable) tell(n *node) {
+	t.mu.Lock()
+	n.lookups++
+	n.expired = false
+	var unused *node
+	switch {
+	case n.passing != nil:
+		t.passing.MoveToBack(n.passing)
+	case n.content != nil && n.watch == nil && !n.Habits().Lasting:
+		n.passing = t.passing.PushBack(n)
+		if t.passing.Len() > mostPassingNodes {
+			oldest := t.passing.Remove(t.passing.Front()).(*node)
+			oldest.passing, oldest.expired = nil, true
+			unused = t.collect(oldest)
+		}
+	}
+	t.mu.Unlock()
+	unused.close()
+}
+
+func (t *nodeTable) forget(id, lookups uint64) {
+	t.mu.Lock()
+	var unused *node
+	if n := t.byID[id]; n != nil && id != fuse.FUSE_ROOT_ID {
+		n.lookups -= min(lookups, n.lookups)
+		unused = t.collect(n)
+	}
+	t.mu.Unlock()
+	unused.close()
+}
+
+// collect drops and returns a node that nothing needs, for closing outside the lock.
+func (t *nodeTable) collect(n *node) *node {
+	if n.dropped || n.users > 0 || n.lookups > 0 && !n.expired {
+		return nil
+	}
+	n.dropped = true
+	delete(t.byID, n.id)
+	if t.byPlace[n.place] == n {
+		delete(t.byPlace, n.place)
+	}
+	if n.passing != nil {
+		t.passing.Remove(n.passing)
+	}
+	return n
+}
+
+func (n *node) close() {
+	if n != nil && n.content != nil {
+		n.watch.stop()
+		n.content.Close()
+	}
+}
+
+// unname makes the next lookup of a name give a new node.
+func (t *nodeTable) unname(at place) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.byPlace, at)
+}
+
+func (t *nodeTable) isNewest(n *node) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byPlace[n.place] == n
+}
+
+// in lists the nodes of a topic. The caller does not become their user.
+func (t *nodeTable) in(topic *engine.Topic) []*node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var nodes []*node
+	for _, n := range t.byID {
+		if n.Topic() == topic {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}

@@ -1,0 +1,153 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/tree"
+)
+
+func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	mayRetry := f.retries.begin(in.Pid)
+	n := f.nodes.use(in.NodeId)
+	if n == nil {
+		return f.retries.ask(in.Pid)
+	}
+	// The kernel locks a node for each write and fsync, so each writer gets its own.
+	if mayRetry && n.Habits().Appends && openMode(in.Flags).Write && n.writers.Load() > 0 {
+		f.nodes.done(n)
+		return f.retries.ask(in.Pid)
+	}
+	h, err := f.openHandle(f.patient(cancel), n, in.Flags, out)
+	switch {
+	case errors.Is(err, fault.Stale) && mayRetry:
+		return f.retries.ask(in.Pid)
+	case errors.Is(err, fault.NotFound):
+		return f.miss(n, "", err)
+	case err != nil:
+		return f.refuse(n.Path(), err)
+	case h.Resized && mayRetry:
+		// sendfile stops at the size that the kernel got from its lookup.
+		f.release(h)
+		return f.retries.ask(in.Pid)
+	}
+	return fuse.OK
+}
+
+func openMode(flags uint32) tree.OpenMode {
+	access := flags & syscall.O_ACCMODE
+	return tree.OpenMode{
+		Read:        access != syscall.O_WRONLY,
+		Write:       access != syscall.O_RDONLY,
+		Append:      flags&syscall.O_APPEND != 0,
+		Truncate:    flags&syscall.O_TRUNC != 0,
+		NonBlocking: flags&syscall.O_NONBLOCK != 0,
+	}
+}
+
+// openHandle takes over the caller's use of the node, even if it fails.
+func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, out *fuse.OpenOut) (*handle, error) {
+	id, err := f.handles.reserve(n)
+	if err != nil {
+		f.nodes.done(n)
+		return nil, err
+	}
+	h := &handle{id: id, node: n, synced: flags&syscall.O_DSYNC != 0}
+	if h.Handle, err = n.content.Open(ctx, openMode(flags)); err != nil {
+		f.handles.remove(id)
+		f.nodes.done(n)
+		return nil, err
+	}
+	out.Fh, out.OpenFlags = id, fuse.FOPEN_DIRECT_IO
+	if disk, ok := h.Reader.(tree.DiskReader); ok {
+		if out.BackingID, ok = n.backing.open(f.server, disk.File); ok {
+			out.OpenFlags = fuse.FOPEN_PASSTHROUGH
+		}
+	}
+	if h.Writer != nil {
+		n.writers.Add(1)
+	} else {
+		out.OpenFlags |= fuse.FOPEN_NOFLUSH
+	}
+	if n.Habits().Sequential {
+		out.OpenFlags |= fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE
+	}
+	if h.Hangup != nil {
+		f.waiting.Add(1)
+	}
+	f.handles.put(h)
+	if f.closing.Load() {
+		f.release(h)
+		return nil, errClosing()
+	}
+	return h, nil
+}
+
+func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	if h := f.handles.get(in.Fh); h != nil {
+		f.release(h)
+	}
+}
+
+func (f *filesystem) release(h *handle) {
+	if h.Writer != nil {
+		h.node.writers.Add(-1)
+		_ = f.finish(h) // reported, and no caller is left to tell
+	}
+	if h.Hangup != nil {
+		f.waiting.Add(-1)
+	}
+	if _, ok := h.Reader.(tree.DiskReader); ok {
+		h.node.backing.close(f.server)
+	}
+	h.readMu.Lock()
+	h.Reader.Close()
+	h.readMu.Unlock()
+	f.handles.remove(h.id)
+	f.nodes.done(h.node)
+}
+
+// hangUp refuses new opens, and ends every blocking view.
+func (f *filesystem) hangUp() {
+	f.closing.Store(true)
+	for h := range f.handles.all() {
+		if h.Hangup != nil {
+			h.Hangup()
+		}
+	}
+}
+
+func errClosing() error { return fault.Closed.Errorf("topicfs is shutting down") }
+
+// retries is the threads whose open was answered ESTALE. The kernel then looks the
+// path up afresh and opens it again, but only once.
+type retries struct {
+	mu      sync.Mutex
+	threads map[uint32]bool
+}
+
+// begin reports whether this open is a first try.
+func (r *retries) begin(thread uint32) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	again := r.threads[thread]
+	delete(r.threads, thread)
+	// Threads outside our pid namespace all come as 0.
+	return !again && thread != 0
+}
+
+func (r *retries) ask(thread uint32) fuse.Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// A thread whose lookup failed never comes back.
+	if r.threads == nil || len(r.threads) > mostHandles {
+		r.threads = map[uint32]bool{}
+	}
+	r.threads[thread] = true
+	return forgotten
+}

@@ -1,0 +1,40 @@
+package fusefs
+
+import (
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
+	h := f.handles.get(in.Fh)
+	if h == nil || h.Reader == nil {
+		return nil, fuse.EBADF
+	}
+	ctx := f.patient(cancel)
+	if h.Hangup != nil {
+		ctx = interruptible(cancel)
+	} else if h.Writer == nil {
+		if err := f.marks.settle(ctx, h.node.Topic()); err != nil {
+			return nil, f.refuseOnce(h, err)
+		}
+	}
+	h.readMu.Lock()
+	defer h.readMu.Unlock()
+	var n int
+	var err error
+	// Only a read(2) has a lock owner. The rest fill the page cache.
+	if in.ReadFlags&fuse.READ_LOCKOWNER != 0 {
+		n, err = h.Reader.Read(ctx, buffer[:in.Size], int64(in.Offset))
+	} else {
+		n, err = h.Reader.Fill(ctx, buffer[:in.Size], int64(in.Offset))
+	}
+	if err != nil {
+		return nil, f.refuseOnce(h, err)
+	}
+	return fuse.ReadResultData(buffer[:n]), fuse.OK
+}
+
+// CopyFileRange makes cat and cp fall back on read(2). Left to itself the kernel would
+// copy through the page cache, where a view has no end as of the open.
+func (f *filesystem) CopyFileRange(<-chan struct{}, *fuse.CopyFileRangeIn) (uint32, fuse.Status) {
+	return 0, fuse.EINVAL
+}

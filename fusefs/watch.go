@@ -1,0 +1,103 @@
+package fusefs
+
+import (
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/internal/tree"
+)
+
+const (
+	// eventGap is the least time between two inotify events on a log.
+	eventGap = 10 * time.Millisecond
+	// aliasName, in the root and for the helper alone, reaches a node that has lost its name.
+	aliasName = ".topicfs alias"
+)
+
+// watch raises inotify events on a log's node for as long as the kernel knows the node.
+// The kernel does not say whether anyone listens.
+type watch struct {
+	wake, extend, done chan struct{}
+}
+
+func newWatch() *watch {
+	return &watch{wake: make(chan struct{}, 1), extend: make(chan struct{}, 1), done: make(chan struct{})}
+}
+
+func (w *watch) stop() {
+	if w != nil {
+		close(w.done)
+	}
+}
+
+func (f *filesystem) startWatch(n *node, log tree.Log) {
+	if f.notifier == nil {
+		return
+	}
+	w, watcher := n.watch, log.Watch(n.watch.wake)
+	go func() {
+		defer watcher.Stop()
+		for {
+			grew := false
+			select {
+			case <-w.wake:
+			case <-w.extend:
+				grew = true
+			case <-w.done:
+				return
+			case <-f.notifier.stopped:
+				return
+			}
+			if added := watcher.Extend(); added || !grew {
+				f.raiseEvent(n)
+				time.Sleep(eventGap)
+			}
+		}
+	}()
+}
+
+// extendWatches makes the logs of a node's topic watch any partitions that were added.
+func (f *filesystem) extendWatches(changed *node) {
+	if changed.Topic() == nil {
+		return
+	}
+	for _, n := range f.nodes.in(changed.Topic()) {
+		if n.watch != nil {
+			select {
+			case n.watch.extend <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+// raiseEvent goes by the log's own name where it can, so that those who watch its folder hear too.
+func (f *filesystem) raiseEvent(n *node) {
+	f.notifier.mu.Lock()
+	defer f.notifier.mu.Unlock()
+	if f.nodes.isNewest(n) {
+		if f.notifier.touch(n.Path()); f.nodes.isNewest(n) {
+			return
+		}
+	}
+	f.notifier.alias.Store(n.id)
+	f.notifier.touch(aliasName)
+	// This lookup fails, which makes the kernel drop the alias and so let go of the node.
+	f.notifier.alias.Store(0)
+	f.notifier.touch(aliasName)
+}
+
+// lookUpForHelper returns a log's node as it stands, or nil. The helper's own lookups
+// must not take a name from the node that it is to touch.
+func (f *filesystem) lookUpForHelper(at place) *node {
+	if at == (place{fuse.FUSE_ROOT_ID, aliasName}) {
+		return f.nodes.use(f.notifier.alias.Load())
+	}
+	n := f.nodes.useAt(at)
+	if n != nil && n.watch == nil {
+		f.nodes.done(n)
+		return nil
+	}
+	return n
+}

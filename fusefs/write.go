@@ -1,0 +1,112 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	h := f.handles.get(in.Fh)
+	if h == nil || h.Writer == nil {
+		return 0, fuse.EBADF
+	}
+	ctx := f.patient(cancel)
+	f.marks.clear(h)
+	if err := f.marks.settle(ctx, h.node.Topic()); err != nil {
+		return 0, f.refuseOnce(h, err)
+	}
+	var n int
+	err := h.write(func() (err error) {
+		n, err = h.Writer.WriteAt(ctx, data, int64(in.Offset))
+		return err
+	})
+	status := f.refuseOnce(h, err)
+	if n == 0 {
+		return 0, status
+	}
+	if f.waiting.Load() > 0 {
+		// A reader that was just woken would otherwise wait for this thread's next system call.
+		runtime.Gosched()
+	}
+	if !h.node.Habits().Appends {
+		f.extendWatches(h.node) // config may have added partitions
+	}
+	// The kernel sends no FSYNC for a direct write.
+	if in.Flags&syscall.O_DSYNC != 0 {
+		if err := h.node.Sync(context.Background()); err != nil {
+			return 0, f.refuseOnce(h, err)
+		}
+	}
+	// Beside an error the count is short, and the next write gets the error.
+	return uint32(n), fuse.OK
+}
+
+// Flush comes with every close, also of a copy of the descriptor, so it stores nothing.
+func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	h := f.handles.get(in.Fh)
+	if h == nil || h.Writer == nil {
+		return fuse.OK
+	}
+	return f.refuseOnce(h, h.write(func() error {
+		if h.Writer.Pending() {
+			f.marks.set(h, false)
+		}
+		return h.Writer.Check(context.Background())
+	}))
+}
+
+// Fsync also serves `sync FILE`, which opens the file anew and only to read.
+func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	h := f.handles.get(in.Fh)
+	if h == nil {
+		return fuse.EBADF
+	}
+	ctx := context.Background()
+	f.marks.clear(h)
+	err := f.marks.settle(ctx, h.node.Topic())
+	if h.Writer != nil {
+		err = errors.Join(err, h.write(func() error { return h.Writer.Sync(ctx) }))
+	}
+	// What was stored before a bad line is made durable all the same.
+	return f.refuseOnce(h, errors.Join(err, h.node.Sync(ctx)))
+}
+
+// finish stores what only the last close ends.
+func (f *filesystem) finish(h *handle) error {
+	h.writeMu.Lock()
+	defer h.writeMu.Unlock()
+	if h.finished {
+		return nil
+	}
+	h.finished = true
+	defer f.marks.clear(h)
+	pending := h.Writer.Pending()
+	if pending {
+		f.marks.set(h, true)
+	}
+	err := h.Writer.Finish(context.Background())
+	if err == nil && pending && h.synced {
+		err = h.node.Sync(context.Background())
+	}
+	f.refuseOnce(h, err)
+	return err
+}
+
+// finishWriters treats shutting down as the last close of every file.
+func (f *filesystem) finishWriters() error {
+	var first error
+	for h := range f.handles.all() {
+		if h.Writer == nil {
+			continue
+		}
+		// A torn line is the writer's trouble, not the daemon's.
+		if err := f.finish(h); first == nil && err != nil && errnoOf(err) != syscall.EINVAL && errnoOf(err) != syscall.ESTALE {
+			first = err
+		}
+	}
+	return first
+}

@@ -1,0 +1,93 @@
+package tree
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+// table is the rows of status or offsets.
+type table struct {
+	columns []string
+	rows    [][]cell
+}
+
+// cell is one value, as people read it and as JSON.
+type cell struct{ text, json string }
+
+func unknown() cell { return cell{"-", "null"} }
+
+// number takes a negative one as unknown.
+func number[N int | int32 | int64](n N) cell {
+	if n < 0 {
+		return unknown()
+	}
+	digits := strconv.FormatInt(int64(n), 10)
+	return cell{digits, digits}
+}
+
+func timestamp(millis int64) cell {
+	c := number(millis)
+	if millis >= 0 {
+		c.text = time.UnixMilli(millis).UTC().Format(timeLayout)
+	}
+	return c
+}
+
+const timeLayout = "2006-01-02T15:04:05.000Z"
+
+func numbers(list []int32) cell {
+	each := make([]string, len(list))
+	for i, n := range list {
+		each[i] = number(n).json
+	}
+	joined := strings.Join(each, ",")
+	return cell{cmp.Or(joined, unknown().text), "[" + joined + "]"}
+}
+
+// tabulate renders a table in the form that a file's name asks for.
+func tabulate(name string, build func(context.Context) (table, error)) func(context.Context) ([]byte, error) {
+	return func(ctx context.Context) ([]byte, error) {
+		t, err := build(ctx)
+		switch {
+		case err != nil:
+			return nil, err
+		case strings.HasSuffix(name, ".jsonl"):
+			return t.jsonl(), nil
+		}
+		return t.aligned()
+	}
+}
+
+func (t table) aligned() ([]byte, error) {
+	var text bytes.Buffer
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, strings.Join(t.columns, "\t"))
+	fields := make([]string, len(t.columns))
+	for _, row := range t.rows {
+		for i, c := range row {
+			fields[i] = c.text
+		}
+		fmt.Fprintln(w, strings.Join(fields, "\t"))
+	}
+	err := w.Flush()
+	return text.Bytes(), err
+}
+
+func (t table) jsonl() []byte {
+	var text []byte
+	for _, row := range t.rows {
+		separator := '{'
+		for i, c := range row {
+			text = fmt.Appendf(text, "%c%q:%s", separator, t.columns[i], c.json)
+			separator = ','
+		}
+		text = append(text, "}\n"...)
+	}
+	return text
+}

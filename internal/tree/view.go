@@ -1,0 +1,126 @@
+package tree
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/format"
+)
+
+// offsetFolder holds a partition's views by offset.
+type offsetFolder struct{ fixedFolder }
+
+// List gives an example that takes no fetch to describe.
+func (f *offsetFolder) List(context.Context) ([]Entry, error) { return files("0-"), nil }
+
+func (f *offsetFolder) Lookup(_ context.Context, name string) (Node, error) {
+	return f.namedView(name, parseOffsets)
+}
+
+// timeFolder holds views by timestamp.
+type timeFolder struct{ fixedFolder }
+
+func (f *timeFolder) List(context.Context) ([]Entry, error) { return files("15m"), nil }
+
+func (f *timeFolder) Lookup(_ context.Context, name string) (Node, error) {
+	return f.namedView(name, func(stem string) (span, error) { return parseTimes(stem, f.tree.opts.Now()) })
+}
+
+func (s *site) namedView(name string, parse func(stem string) (span, error)) (Node, error) {
+	// Shells and file managers probe every folder for dot files.
+	if strings.HasPrefix(name, ".") && !strings.HasPrefix(name, "..") {
+		return nil, errAbsent()
+	}
+	if err := s.checkAlive(); err != nil {
+		return nil, err
+	}
+	parsed := parseViewName(name)
+	records, err := parse(parsed.stem)
+	if err != nil {
+		return nil, err
+	}
+	return s.viewFile(name, parsed, records)
+}
+
+// viewFile is some records in a format.
+type viewFile struct {
+	site
+	records span
+	format  format.Format
+	follow  bool
+}
+
+func (s *site) viewFile(name string, parsed viewName, records span) (Node, error) {
+	switch {
+	case parsed.format == format.Raw && !records.single:
+		return nil, fault.NotFound.Errorf(".raw has nothing to part records, so it reads only one").
+			Remedy("read offset/N.raw in a partition, or use .jsonl")
+	case parsed.follow && records.to != nil:
+		return nil, fault.NotFound.Errorf("a view with an end cannot be followed").Remedy("leave out the end, or .follow")
+	}
+	return &viewFile{site: s.child(name, readMask, Habits{}), records: records, format: parsed.format, follow: parsed.follow}, nil
+}
+
+func (v *viewFile) Load(ctx context.Context, previous Content) (Content, error) {
+	if v.follow {
+		if previous != nil {
+			return previous, nil
+		}
+		return &blocking{v}, nil
+	}
+	spec, err := v.resolve(ctx, v.records, v.format)
+	if err != nil {
+		return nil, err
+	}
+	if old, ok := previous.(*seekable); ok && slices.EqualFunc(old.spec.Parts, spec.Parts, sameOffsets) && old.current(ctx) {
+		return old, nil
+	}
+	return &seekable{file: v, spec: spec}, nil
+}
+
+// Log is the view of all that is retained, whose growth can be watched.
+type Log struct{ *viewFile }
+
+func (s *site) logFile(name string, parsed viewName) (Node, error) {
+	node, err := s.viewFile(name, parsed, span{from: atOffset(0)})
+	if file, ok := node.(*viewFile); ok && !file.follow {
+		return Log{file}, nil
+	}
+	return node, err
+}
+
+// Watch returns a watcher that sends on wake, without blocking, when records arrive.
+func (l Log) Watch(wake chan<- struct{}) *Watcher {
+	w := &Watcher{site: &l.site, wake: wake}
+	w.Extend()
+	return w
+}
+
+// Watcher watches a Log. It serves one goroutine.
+type Watcher struct {
+	site  *site
+	wake  chan<- struct{}
+	stops []func()
+}
+
+// Extend takes in the partitions that were added since the last call, and reports whether there were any.
+func (w *Watcher) Extend() (added bool) {
+	first, end := w.site.partitions()
+	for number := first + len(w.stops); number < end; number++ {
+		partition, err := w.site.topic.Partition(number)
+		if err != nil {
+			break
+		}
+		w.stops, added = append(w.stops, partition.Watch(w.wake)), true
+	}
+	return added
+}
+
+// Stop ends the watch.
+func (w *Watcher) Stop() {
+	for _, stop := range w.stops {
+		stop()
+	}
+}
