@@ -78,7 +78,6 @@ func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string
 		if err := folder.Mkdir(ctx, name, access); err != nil {
 			return f.refuse(path, err)
 		}
-		f.extendWatches(parent)
 		// The folder is made, so a signal must not make the caller try again.
 		ctx = f.patient(nil)
 		n, err := f.lookUp(ctx, parent, folder, name)

@@ -85,11 +85,11 @@ func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*n
 	n := &node{Node: found, place: at, content: content}
 	log, watched := found.(tree.Log)
 	if watched {
-		n.watch = newWatch()
+		n.unwatch = make(chan struct{})
 	}
 	f.nodes.add(n)
 	if watched {
-		f.startWatch(n, log)
+		f.watch(n, log)
 	}
 	return n, nil
 }

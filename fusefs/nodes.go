@@ -25,7 +25,7 @@ type node struct {
 
 	writers atomic.Int32
 	backing backing
-	watch   *watch // nil unless it is a log
+	unwatch chan struct{} // nil unless it is a log
 
 	// Guarded by the table.
 	content tree.Content // nil for a folder; stays as it is while there are users
@@ -119,7 +119,7 @@ func (t *nodeTable) tell(n *node) {
 	switch {
 	case n.passing != nil:
 		t.passing.MoveToBack(n.passing)
-	case n.content != nil && n.watch == nil && !n.Habits().Lasting:
+	case n.content != nil && n.unwatch == nil && !n.Habits().Lasting:
 		n.passing = t.passing.PushBack(n)
 		if t.passing.Len() > mostPassingNodes {
 			oldest := t.passing.Remove(t.passing.Front()).(*node)
@@ -159,10 +159,13 @@ func (t *nodeTable) collect(n *node) *node {
 }
 
 func (n *node) close() {
-	if n != nil && n.content != nil {
-		n.watch.stop()
-		n.content.Close()
+	if n == nil || n.content == nil {
+		return
 	}
+	if n.unwatch != nil {
+		close(n.unwatch)
+	}
+	n.content.Close()
 }
 
 // unname makes the next lookup of a name give a new node.

@@ -17,59 +17,27 @@ const (
 
 // watch raises inotify events on a log's node for as long as the kernel knows the node.
 // The kernel does not say whether anyone listens.
-type watch struct {
-	wake, extend, done chan struct{}
-}
-
-func newWatch() *watch {
-	return &watch{wake: make(chan struct{}, 1), extend: make(chan struct{}, 1), done: make(chan struct{})}
-}
-
-func (w *watch) stop() {
-	if w != nil {
-		close(w.done)
-	}
-}
-
-func (f *filesystem) startWatch(n *node, log tree.Log) {
+func (f *filesystem) watch(n *node, log tree.Log) {
 	if f.notifier == nil {
 		return
 	}
-	w, watcher := n.watch, log.Watch(n.watch.wake)
+	wake := make(chan struct{}, 1)
+	watcher := log.Watch(wake)
 	go func() {
 		defer watcher.Stop()
 		for {
-			grew := false
 			select {
-			case <-w.wake:
-			case <-w.extend:
-				grew = true
-			case <-w.done:
+			case <-wake:
+			case <-n.unwatch:
 				return
 			case <-f.notifier.stopped:
 				return
 			}
-			if added := watcher.Extend(); added || !grew {
-				f.raiseEvent(n)
-				time.Sleep(eventGap)
-			}
+			watcher.Extend()
+			f.raiseEvent(n)
+			time.Sleep(eventGap)
 		}
 	}()
-}
-
-// extendWatches makes the logs of a node's topic watch any partitions that were added.
-func (f *filesystem) extendWatches(changed *node) {
-	if changed.Topic() == nil {
-		return
-	}
-	for _, n := range f.nodes.in(changed.Topic()) {
-		if n.watch != nil {
-			select {
-			case n.watch.extend <- struct{}{}:
-			default:
-			}
-		}
-	}
 }
 
 // raiseEvent goes by the log's own name where it can, so that those who watch its folder hear too.
@@ -95,7 +63,7 @@ func (f *filesystem) lookUpForHelper(at place) *node {
 		return f.nodes.use(f.notifier.alias.Load())
 	}
 	n := f.nodes.useAt(at)
-	if n != nil && n.watch == nil {
+	if n != nil && n.unwatch == nil {
 		f.nodes.done(n)
 		return nil
 	}

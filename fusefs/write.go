@@ -32,9 +32,6 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 		// A reader that was just woken would otherwise wait for this thread's next system call.
 		runtime.Gosched()
 	}
-	if !h.node.Habits().Appends {
-		f.extendWatches(h.node) // config may have added partitions
-	}
 	// The kernel sends no FSYNC for a direct write.
 	if in.Flags&syscall.O_DSYNC != 0 {
 		if err := h.node.Sync(context.Background()); err != nil {
