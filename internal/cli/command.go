@@ -1,0 +1,216 @@
+package cli
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"github.com/xrash/smetrics"
+)
+
+// command defines one command.
+type command struct {
+	name string
+	// args names the arguments. Brackets make one optional, and "..." repeats the last.
+	args    string
+	summary string
+	details string
+	example string
+	flags   []cli.Flag
+	// run is called with as many arguments as args allows.
+	run cli.ActionFunc
+}
+
+const appHelp = `topicfs: {{.Usage}}
+
+Usage:
+  topicfs COMMAND [FLAGS] [ARGUMENTS]
+  topicfs COMMAND --help
+  topicfs --version
+
+{{.Description}}
+
+Commands:{{range .VisibleCommands}}
+  {{.Name}}{{"\t"}}{{.Usage}}{{end}}
+
+Example:
+{{indent 2 .Metadata.example}}
+
+Exit status: 0 done, 1 failed, 2 wrong usage.
+`
+
+const commandHelp = `{{.HelpName}}: {{.Usage}}
+
+Usage:
+  {{.UsageText}}
+
+{{.Description}}
+
+Flags:{{range .VisibleFlags}}
+  {{.}}{{end}}
+
+Example:
+`
+
+func (c command) synopsis() string {
+	words := []string{"topicfs", c.name}
+	if len(c.flags) > 0 {
+		words = append(words, "[FLAGS]")
+	}
+	return strings.Join(append(words, strings.Fields(c.args)...), " ")
+}
+
+func (c command) definition() *cli.Command {
+	return &cli.Command{
+		Name:               c.name,
+		Usage:              c.summary,
+		UsageText:          c.synopsis(),
+		Description:        c.details,
+		Flags:              c.flags,
+		CustomHelpTemplate: commandHelp + "  " + strings.ReplaceAll(c.example, "\n", "\n  ") + "\n",
+		HideHelpCommand:    true,
+		OnUsageError:       onUsageError,
+		Action: func(ctx *cli.Context) error {
+			if err := c.checkArgs(ctx.Args().Slice()); err != nil {
+				return err
+			}
+			return c.run(ctx)
+		},
+	}
+}
+
+func onUsageError(_ *cli.Context, err error, _ bool) error { return usageError{err} }
+
+func (c command) checkArgs(given []string) error {
+	names := slices.DeleteFunc(strings.Fields(c.args), func(name string) bool { return name == "--" })
+	for i, name := range names {
+		if !strings.HasPrefix(name, "[") && (i >= len(given) || given[i] == "") {
+			return usageErrorf("%s is missing: %s", strings.TrimSuffix(name, "..."), c.synopsis())
+		}
+	}
+	if len(given) > len(names) && !strings.Contains(c.args, "...") {
+		return usageErrorf("too many arguments: %s", c.synopsis())
+	}
+	return nil
+}
+
+func findCommand(name string) (command, bool) {
+	for _, c := range commands() {
+		if c.name == name {
+			return c, true
+		}
+	}
+	return command{}, false
+}
+
+func unknownCommand(name string) error {
+	var known []string
+	for _, c := range commands() {
+		known = append(known, c.name)
+	}
+	return usageErrorf("unknown command %q%s", name, suggest(name, known))
+}
+
+// suggest names the nearest known word, if a slip of the fingers could explain the difference.
+func suggest(word string, known []string) string {
+	best, fewest := "", math.MaxInt
+	for _, candidate := range known {
+		if edits := smetrics.WagnerFischer(word, candidate, 1, 1, 2); edits < fewest {
+			best, fewest = candidate, edits
+		}
+	}
+	if fewest > (len(word)+len(best))/3 {
+		return ""
+	}
+	return "; did you mean " + best + "?"
+}
+
+// flag finds a flag under any of its names.
+func (c command) flag(name string) (cli.DocGenerationFlag, bool) {
+	for _, f := range c.documentedFlags() {
+		if slices.Contains(f.Names(), name) {
+			return f, true
+		}
+	}
+	return nil, false
+}
+
+func (c command) documentedFlags() []cli.DocGenerationFlag {
+	var flags []cli.DocGenerationFlag
+	for _, f := range append(slices.Clone(c.flags), cli.HelpFlag) {
+		if documented, ok := f.(cli.DocGenerationFlag); ok {
+			flags = append(flags, documented)
+		}
+	}
+	return flags
+}
+
+// spellings returns a flag's names as they are typed.
+func spellings(f cli.Flag) []string {
+	var typed []string
+	for _, name := range f.Names() {
+		typed = append(typed, "--"[:min(len(name), 2)]+name)
+	}
+	return typed
+}
+
+// flagsFirst moves a command's flags before its arguments, since the library stops
+// reading flags at the first argument. It also turns "help COMMAND" into "COMMAND --help".
+func flagsFirst(args []string) ([]string, error) {
+	if len(args) > 1 && slices.Contains([]string{"help", "--help", "-h"}, args[1]) {
+		args = slices.Concat(args[:1], args[2:min(len(args), 3)], []string{"--help"})
+	}
+	if len(args) < 2 || strings.HasPrefix(args[1], "-") {
+		return args, nil
+	}
+	c, ok := findCommand(args[1])
+	if !ok {
+		return nil, unknownCommand(args[1])
+	}
+	ordered, operands := slices.Clone(args[:2]), []string{"--"}
+	for rest := args[2:]; len(rest) > 0; rest = rest[1:] {
+		word := rest[0]
+		if word == "--" {
+			operands = append(operands, rest[1:]...)
+			break
+		}
+		if len(word) < 2 || word[0] != '-' {
+			operands = append(operands, word)
+			continue
+		}
+		f, value, attached, err := c.parseFlag(word)
+		switch {
+		case err != nil:
+			return nil, err
+		case f.Names()[0] == "help":
+			return append(ordered[:2], "--help"), nil
+		case !attached && !f.TakesValue():
+			value = "true"
+		case !attached && len(rest) == 1:
+			return nil, usageErrorf("%s needs a value", word)
+		case !attached:
+			rest = rest[1:]
+			value = rest[0]
+		}
+		// Always the first name, since the library refuses two spellings of one flag.
+		ordered = append(ordered, spellings(f)[0]+"="+value)
+	}
+	return append(ordered, operands...), nil
+}
+
+// parseFlag reads --name, --name=value or -Nvalue.
+func (c command) parseFlag(word string) (f cli.DocGenerationFlag, value string, attached bool, err error) {
+	typed, value, attached := strings.Cut(word, "=")
+	if f, ok := c.flag(strings.TrimLeft(typed, "-")); ok {
+		return f, value, attached, nil
+	}
+	if f, ok := c.flag(word[1:2]); ok && f.TakesValue() {
+		return f, word[2:], true, nil
+	}
+	var known []string
+	for _, f := range c.documentedFlags() {
+		known = append(known, spellings(f)...)
+	}
+	return nil, "", false, usageErrorf("%s has no flag %s%s", c.name, typed, suggest(typed, known))
+}

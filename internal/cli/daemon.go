@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/sys/unix"
+)
+
+// Go cannot fork, so --daemon runs the same command line again. The child has a
+// pipe to its parent, on which it writes its first messages and then readyMark.
+// If the pipe closes without one, the child has failed.
+const (
+	parentPipeVariable = "_TOPICFS_PARENT_PIPE"
+	readyMark          = "\x00\n"
+)
+
+func startDaemon(ctx context.Context, c *cli.Context) error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return err
+	}
+	messages := os.NewFile(uintptr(ends[0]), "pipe")
+	defer messages.Close()
+	// Inherited under its own number, so that it displaces no descriptor that --config names.
+	if _, err := unix.FcntlInt(uintptr(ends[1]), unix.F_SETFD, 0); err != nil {
+		return err
+	}
+	args, _ := c.App.Metadata[argsKey].([]string)
+	child := exec.Command(program, args[1:]...)
+	child.Env = append(os.Environ(), fmt.Sprintf("%s=%d", parentPipeVariable, ends[1]))
+	child.Stdin = os.Stdin
+	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := errors.Join(child.Start(), unix.Close(ends[1])); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = child.Process.Signal(syscall.SIGTERM) })()
+
+	if relay(messages, c.App.ErrWriter) {
+		return context.Cause(ctx)
+	}
+	_ = child.Wait() // its state says more
+	if status := child.ProcessState.ExitCode(); status > 0 {
+		return exitStatus(status)
+	}
+	return fmt.Errorf("the daemon ended before the mount was usable: %s", child.ProcessState)
+}
+
+// relay copies the child's messages as they come, and reports whether it became ready.
+func relay(from io.Reader, to io.Writer) (ready bool) {
+	for lines := bufio.NewReader(from); ; {
+		line, err := lines.ReadString('\n')
+		if line == readyMark {
+			return true
+		}
+		fmt.Fprint(to, line)
+		if err != nil {
+			return false
+		}
+	}
+}
+
+// parent is the process that waits for this daemon's mount.
+type parent struct{ pipe *os.File }
+
+// findParent returns nil unless startDaemon started this process.
+func findParent() *parent {
+	fd, err := strconv.Atoi(os.Getenv(parentPipeVariable))
+	if err != nil {
+		return nil
+	}
+	syscall.CloseOnExec(fd)
+	return &parent{os.NewFile(uintptr(fd), "pipe")}
+}
+
+// release lets the parent return. The mount goes on even if nobody waited for it.
+func (p *parent) release() {
+	_, _ = p.pipe.WriteString(readyMark)
+	_ = p.pipe.Close()
+}
+
+// leaveCaller lets go of the caller's folder, terminal, pipes and locks. What the
+// runtime prints if it crashes goes to logFile, unless that is nil.
+func leaveCaller(logFile *os.File) error {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	for fd, file := range []*os.File{null, null, cmp.Or(logFile, null)} {
+		if err := unix.Dup3(int(file.Fd()), fd, 0); err != nil {
+			return err
+		}
+	}
+	open, err := os.ReadDir("/proc/self/fd")
+	if err != nil {
+		return err
+	}
+	for _, entry := range open {
+		fd, _ := strconv.Atoi(entry.Name())
+		// All that Go opens is close-on-exec, so the rest was inherited.
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
+	return os.Chdir("/")
+}
+
+func writePIDFile(name string) error {
+	if name == "" {
+		return nil
+	}
+	if err := os.WriteFile(name, fmt.Appendln(nil, os.Getpid()), 0o644); err != nil {
+		return fmt.Errorf("--pid-file: %w", err)
+	}
+	return nil
+}
+
+// removePIDFile leaves a file that the next daemon has taken over.
+func removePIDFile(name string) error {
+	if pid, err := readPID(name); err != nil || pid != os.Getpid() {
+		return nil
+	}
+	if err := os.Remove(name); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func readPID(name string) (int, error) {
+	text, err := os.ReadFile(name)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(text)))
+}

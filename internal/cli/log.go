@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"topicfs/internal/fault"
+)
+
+// logOutput is where a command's messages go: to the user, to a log file, or to both.
+type logOutput struct {
+	mu      sync.Mutex
+	console io.Writer // nil once detached
+	file    *os.File  // nil unless asked for; its lines carry the time
+}
+
+func (o *logOutput) handler() slog.Handler { return logHandler{out: o} }
+
+// openFile keeps the file open until the process ends. It appends, so that the
+// log can be rotated by copying and truncating.
+func (o *logOutput) openFile(name string) error {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
+	if err != nil {
+		return fmt.Errorf("--log-file: %w", err)
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.file = file
+	return nil
+}
+
+// detach leaves only the file.
+func (o *logOutput) detach() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.console = nil
+}
+
+func (o *logOutput) print(at time.Time, line string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.console != nil {
+		fmt.Fprintf(o.console, "topicfs: %s\n", line)
+	}
+	if o.file != nil {
+		fmt.Fprintf(o.file, "%s %s\n", at.UTC().Format("2006-01-02T15:04:05.000Z"), line)
+	}
+}
+
+// logHandler writes each message as one sentence: "path: cause; remedy".
+type logHandler struct {
+	out   *logOutput
+	attrs []slog.Attr
+}
+
+func (h logHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+
+func (h logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return logHandler{h.out, slices.Concat(h.attrs, attrs)}
+}
+
+func (h logHandler) WithGroup(string) slog.Handler { return h }
+
+func (h logHandler) Handle(_ context.Context, record slog.Record) error {
+	record = record.Clone()
+	record.AddAttrs(h.attrs...)
+	line, remedy := record.Message, ""
+	record.Attrs(func(attr slog.Attr) bool {
+		switch value := attr.Value.String(); {
+		case value == "":
+		case attr.Key == fault.PathKey:
+			line = value + ": " + line
+		case attr.Key == fault.RemedyKey:
+			remedy = value
+		default:
+			line += " " + attr.String()
+		}
+		return true
+	})
+	// A name from a user of the mount must not forge a line or steer a terminal.
+	h.out.print(record.Time, strings.Map(func(r rune) rune {
+		if r < ' ' || r == 0x7f {
+			return '?'
+		}
+		return r
+	}, withRemedy(line, remedy)))
+	return nil
+}

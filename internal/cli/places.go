@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"topicfs/fusefs"
+	"topicfs/internal/fault"
+)
+
+// checkPlaces clears a dead mount, and refuses a mount point that would hide
+// anything. A daemon that reached its own files through its own mount would hang.
+func (m *mounter) checkPlaces() error {
+	if _, err := fusefs.ClearDead(m.mountpoint); err != nil {
+		return err
+	}
+	mountpoint := resolve(m.mountpoint)
+	if m.source.isFolder() {
+		if data := resolve(m.source.name); within(data, mountpoint) || within(mountpoint, data) {
+			return fault.Invalid.Errorf("the data folder %s and the mount point %s overlap", m.source.name, m.mountpoint).
+				Remedy("choose two folders of which neither holds the other")
+		}
+	}
+	for _, own := range []struct{ flag, path string }{
+		{"--cache-dir", m.source.options.CacheDir}, {"--log-file", m.logFile}, {"--pid-file", m.pidFile},
+	} {
+		if own.path != "" && within(resolve(own.path), mountpoint) {
+			return fault.Invalid.Errorf("%s %s lies in the mount point", own.flag, own.path).Remedy("put it elsewhere")
+		}
+	}
+	return checkEmpty(m.mountpoint)
+}
+
+func checkEmpty(mountpoint string) error {
+	info, err := os.Stat(mountpoint)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case isDying(err):
+		return fault.Busy.Errorf("a dead mount lies on %s", mountpoint).Remedy("remove it with: umount -l %s", mountpoint)
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return fault.Invalid.Errorf("the mount point %s is not a folder", mountpoint)
+	}
+	dir, err := os.Open(mountpoint)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(1)
+	if errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("the mount point: %w", err)
+	}
+	return fault.Invalid.Errorf("the mount point %s is not empty, and a mount would hide %s", mountpoint, names[0]).
+		Remedy("choose an empty folder; the order is SOURCE and then MNT")
+}
+
+func isDying(err error) bool {
+	return errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED)
+}
+
+// resolve follows the links in as much of an absolute path as exists.
+func resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil || path == "/" {
+		return resolved
+	}
+	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+}
+
+func within(path, folder string) bool {
+	return path == folder || strings.HasPrefix(path, strings.TrimSuffix(folder, "/")+"/")
+}

@@ -1,0 +1,16 @@
+// Topicfs mounts Kafka's storage model as a filesystem: a topic is a folder, and a record is a line.
+package main
+
+import (
+	"os"
+
+	"topicfs/fusefs"
+	"topicfs/internal/cli"
+)
+
+func main() {
+	if fusefs.RunHelper(os.Args) {
+		return
+	}
+	os.Exit(cli.Run(os.Args, os.Stdin, os.Stdout, os.Stderr))
+}
