@@ -2,12 +2,16 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/broker"
 	"topicfs/engine/internal/local"
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
@@ -82,8 +86,29 @@ func openFolder(ctx context.Context, dir string, opts Options) (backend.Source, 
 			return nil, err
 		}
 	}
+	_, err := local.Recognize(opts.Disk, dir)
+	if isBroker, err := recognizeBroker(dir, err); err != nil {
+		return nil, err
+	} else if isBroker {
+		return broker.Open(dir, broker.Options{Settings: opts.Settings, Log: opts.Log, CacheDir: opts.CacheDir})
+	}
 	return local.Open(ctx, dir, local.Options{
 		Settings: opts.Settings, Log: opts.Log, Metrics: opts.Metrics, Disk: opts.Disk, Now: opts.Now,
 		ReadOnly: opts.ReadOnly, NoCleaning: opts.NoCleaning,
 	})
+}
+
+// recognizeBroker looks again at a folder that local.Recognize has refused.
+func recognizeBroker(dir string, refusal error) (bool, error) {
+	if !errors.As(refusal, new(local.ForeignError)) {
+		return false, refusal
+	}
+	if broker.HoldsSegments(dir) {
+		return false, fault.Invalid.Errorf("%s is one partition's folder", dir).Remedy("give the folder that holds it")
+	}
+	// Without its marker, our own folder would pass for a broker's and lose its settings and groups.
+	if ours, _ := fs.Glob(os.DirFS(dir), "*.topic"); len(ours) == 0 && broker.Recognize(dir) {
+		return true, nil
+	}
+	return false, refusal
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"topicfs/internal/disk"
 	"topicfs/internal/fault"
 	"topicfs/segment"
 )
@@ -33,8 +34,8 @@ type BrokerCheckpoints struct {
 
 // brokerState is guarded by the log's appendMu.
 type brokerState struct {
-	transactions     *transactions
-	listedAt, folder time.Time // when the folder was last listed, and its mtime then
+	transactions *transactions
+	listed       disk.Listed
 }
 
 // OpenBroker opens a broker's partition for reading, and changes nothing in it. The
@@ -59,6 +60,13 @@ func OpenBroker(dir string, opts BrokerOptions, checkpoints BrokerCheckpoints) (
 	return l, nil
 }
 
+// Empty returns a read-only log without records, to stand in for a folder that is not there.
+func Empty(dir string, pool *segment.Pool) *Log {
+	l := &Log{opts: Options{Pool: pool, ReadOnly: true}, disk: pool.Disk(), folder: &segment.Folder{Pool: pool, Path: dir, ReadOnly: true}}
+	l.activate(segment.Open(l.folder, segment.Empty(0, 0)))
+	return l
+}
+
 // Refresh brings a broker's log up to date. After fault.Stale, as when the broker
 // truncated the log, it must be discarded and opened anew.
 func (l *Log) Refresh(checkpoints BrokerCheckpoints) error {
@@ -71,14 +79,13 @@ func (l *Log) Refresh(checkpoints BrokerCheckpoints) error {
 	if err != nil {
 		return err
 	}
-	// An mtime is too coarse to show a second change that follows soon after the first.
 	b := l.broker
-	if folder.ModTime().Equal(b.folder) && b.listedAt.Sub(b.folder) > time.Second {
+	if b.listed.Covers(folder.ModTime()) {
 		err = l.active.segment.CatchUp(segment.StillOpen, checkpoints.Flushed)
 	} else {
-		listedAt := time.Now()
+		listed := disk.Listed{At: time.Now(), Modified: folder.ModTime()}
 		if err = l.relist(checkpoints); err == nil {
-			b.folder, b.listedAt = folder.ModTime(), listedAt
+			b.listed = listed
 		}
 	}
 	if err != nil {
@@ -193,7 +200,7 @@ func (l *Log) rolledSince(segments []*segment.Segment) ([]*segment.Segment, erro
 // saveBrokerRulers keeps the position indexes for the next run. They are only a
 // cache, so a failure costs time and nothing else.
 func (l *Log) saveBrokerRulers() {
-	if l.folder.ExtrasPath == "" {
+	if _, err := l.disk.Stat(l.folder.ExtrasPath); err != nil {
 		return
 	}
 	live := map[segment.Identity]bool{}

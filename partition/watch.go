@@ -26,6 +26,9 @@ func (l *Log) Watch(wake chan<- struct{}) (stop func()) {
 	}
 }
 
+// Wake wakes the watchers for a reason of the owner's, such as a new partition.
+func (l *Log) Wake() { l.watchers.wake() }
+
 // wake reports whether anyone heard who had not heard already.
 func (w *watchers) wake() (heard bool) {
 	w.mu.Lock()

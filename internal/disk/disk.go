@@ -25,6 +25,8 @@ type FS interface {
 	// ReadDir lists a folder, sorted by name.
 	ReadDir(path string) ([]fs.DirEntry, error)
 	Mkdir(path string) error
+	// MakePrivate leaves a folder to its owner alone.
+	MakePrivate(path string) error
 	Rename(from, to string) error
 	// Remove unlinks a file or an empty folder.
 	Remove(path string) error

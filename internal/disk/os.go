@@ -53,6 +53,9 @@ func (OS) ReadDir(path string) ([]fs.DirEntry, error) { return os.ReadDir(path) 
 // Mkdir implements FS.
 func (OS) Mkdir(path string) error { return os.Mkdir(path, 0o700) }
 
+// MakePrivate implements FS.
+func (OS) MakePrivate(path string) error { return os.Chmod(path, 0o700) }
+
 // Rename implements FS.
 func (OS) Rename(from, to string) error { return os.Rename(from, to) }
 
@@ -87,6 +90,13 @@ func (OS) FreeBytes(path string) (int64, error) {
 		return 0, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
 	return int64(stat.Bavail) * stat.Bsize, nil
+}
+
+// OpenFileLimit returns how many files the process may have open.
+func OpenFileLimit() (int, error) {
+	var limit unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	return int(min(limit.Cur, 1<<20)), err
 }
 
 type osFile struct{ *os.File }

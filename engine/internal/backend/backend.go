@@ -59,9 +59,12 @@ type Info struct {
 	// ID differs between a topic and a later one of the same name.
 	ID         [16]byte
 	Partitions int
-	Access     Access
-	Created    time.Time
-	Settings   *settings.Topic
+	// Absent holds the partitions that a broker's folder lacks, since they lie on
+	// other brokers. They read as empty, and are not shown.
+	Absent   map[int]bool
+	Access   Access
+	Created  time.Time
+	Settings *settings.Topic
 	// Deleted says that the topic is gone. Every call then fails with fault.Stale.
 	Deleted bool
 }

@@ -1,0 +1,217 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/backend/logreader"
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/partition"
+)
+
+// part implements backend.Partition. Its log is opened on first use and brought up
+// to date on each. One that the folder does not hold reads as empty.
+type part struct {
+	logreader.Reader
+	topic  *topic
+	number int
+	folder string
+	cache  string
+
+	mu     sync.Mutex
+	log    *partition.Log
+	absent bool // whether log stands in for a folder that is not there
+	ended  error
+}
+
+func newPart(t *topic, number int) *part {
+	p := &part{topic: t, number: number, folder: partition.FolderName(t.name, number)}
+	p.Reader = logreader.Reader{Log: p.refreshed, Disk: disk.OS{}, Dir: filepath.Join(t.source.dir, p.folder)}
+	if t.source.cacheDir != "" {
+		p.cache = filepath.Join(t.source.cacheDir, p.folder)
+	}
+	return p
+}
+
+func (p *part) report(err error) {
+	fault.Report(p.topic.source.opts.Log, fmt.Sprintf("%s/%d", p.topic.name, p.number), err)
+}
+
+func (p *part) refreshed() (*partition.Log, error) {
+	s := p.topic.source
+	root, err := s.currentRoot()
+	if err == nil {
+		err = p.topic.follow(root)
+	}
+	if err != nil {
+		return nil, err
+	}
+	absent := p.topic.Info().Absent[p.number]
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended != nil {
+		return nil, p.ended
+	}
+	if p.log != nil {
+		if absent != p.absent {
+			err = fault.Stale.Errorf("the broker has moved the partition %s", p.folder).Remedy("open the file again")
+		} else if !absent {
+			err = p.log.Refresh(root.checkpoints(p.folder))
+		}
+		if !errors.Is(err, fault.Stale) {
+			return p.log, err
+		}
+		p.log.Discard(err)
+	}
+	if p.absent = absent; absent {
+		p.log = partition.Empty(p.Dir, s.pool)
+		return p.log, nil
+	}
+	p.log, err = partition.OpenBroker(p.Dir, partition.BrokerOptions{
+		Pool: s.pool, Warn: p.report, CachePath: p.cache, ReadUncommitted: !s.opts.Settings.ReadCommitted,
+	}, root.checkpoints(p.folder))
+	return p.log, err
+}
+
+func (p *part) end(cause error) *partition.Log {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	log := p.log
+	p.log, p.ended = nil, cause
+	return log
+}
+
+func (p *part) discard(cause error) {
+	if log := p.end(cause); log != nil {
+		log.Discard(cause)
+	}
+}
+
+func (p *part) close() error {
+	if log := p.end(fault.Closed.Errorf("%s has been closed", p.Dir)); log != nil {
+		return log.Close()
+	}
+	return nil
+}
+
+func (p *part) Status(ctx context.Context) (backend.Status, error) {
+	status, err := p.Reader.Status(ctx)
+	if err != nil {
+		return status, err
+	}
+	log, err := p.refreshed()
+	if err == nil {
+		segments := log.Segments()
+		status.EndOffset = segments[len(segments)-1].Next
+	}
+	return status, err
+}
+
+// EstimateBytes goes by the files' sizes, which compression and framing both skew.
+func (p *part) EstimateBytes(_ context.Context, from, to int64) (size int64, err error) {
+	log, err := p.refreshed()
+	if err != nil {
+		return 0, err
+	}
+	start, stable := log.Bounds()
+	for _, s := range log.Segments() {
+		if offsets := min(to, stable, s.Next) - max(from, start, s.Base); offsets > 0 {
+			size += max(int64(float64(s.Bytes)*float64(offsets)/float64(s.Next-s.Base)), 1)
+		}
+	}
+	return size, nil
+}
+
+func (p *part) OpenRange(_ context.Context, from, to int64, measure batch.Measure) (backend.Range, error) {
+	if p.cache != "" && !p.topic.Info().Absent[p.number] {
+		_ = os.MkdirAll(p.cache, 0o700) // without it, indexes are only not remembered
+	}
+	log, err := p.refreshed()
+	if err != nil {
+		return nil, err
+	}
+	return liveRange{logreader.Range{Range: log.Range(from, to, measure)}, p, log}, nil
+}
+
+// liveRange looks at the folder whenever it is asked to grow.
+type liveRange struct {
+	backend.Range
+	part *part
+	log *partition.Log
+}
+
+func (r liveRange) Grow(ctx context.Context) (end, size int64, err error) {
+	log, refreshErr := r.part.refreshed()
+	if refreshErr == nil && log != r.log {
+		refreshErr = fault.Stale.Errorf("the broker has truncated or moved %s", r.part.folder).Remedy("open the file again")
+	}
+	end, size, err = r.Range.Grow(ctx)
+	return end, size, cmp.Or(err, refreshErr)
+}
+
+func (r liveRange) Current() bool {
+	_, err := r.part.refreshed()
+	return err == nil && r.Range.Current()
+}
+
+func (p *part) Stream(ctx context.Context, from int64, wake chan<- struct{}) (backend.Scanner, error) {
+	stop := func() {}
+	if wake != nil {
+		stop = p.Watch(wake)
+	}
+	scanner, err := p.Reader.Stream(ctx, from, nil)
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	return liveScanner{scanner, p, stop}, nil
+}
+
+// liveScanner looks at the folder whenever it runs out.
+type liveScanner struct {
+	backend.Scanner
+	part *part
+	stop func()
+}
+
+func (s liveScanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
+	b, err := s.Scanner.Next(ctx, end)
+	if !errors.Is(err, io.EOF) {
+		return b, err
+	}
+	if _, err := s.part.refreshed(); err != nil {
+		return nil, err
+	}
+	return s.Scanner.Next(ctx, end)
+}
+
+func (s liveScanner) Close() {
+	s.stop()
+	s.Scanner.Close()
+}
+
+func (p *part) Watch(wake chan<- struct{}) (stop func()) {
+	stop, err := p.topic.source.watcher.watch(p.Dir, wake)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		p.report(fault.OverLimit.Errorf("readers will not be woken when the broker appends: %w", err).
+			Remedy("raise fs.inotify.max_user_watches and max_user_instances"))
+	}
+	return stop
+}
+
+func (p *part) Writable() bool                            { return false }
+func (p *part) Sync(context.Context) error                { return errReadOnly() }
+func (p *part) Roll(context.Context) error                { return errReadOnly() }
+func (p *part) Clean(context.Context) error               { return errReadOnly() }
+func (p *part) DeleteBefore(context.Context, int64) error { return errReadOnly() }

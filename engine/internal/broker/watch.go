@@ -1,0 +1,104 @@
+package broker
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/fsnotify/fsnotify"
+)
+
+// watcher wakes readers when a running broker changes a partition's folder.
+// It starts with the first of them.
+type watcher struct {
+	mu     sync.Mutex
+	events *fsnotify.Watcher
+	wakes  map[string]map[*chan<- struct{}]struct{} // by folder
+	closed bool
+}
+
+// watch returns a stop function even beside an error, and wakes at close regardless.
+func (w *watcher) watch(dir string, wake chan<- struct{}) (stop func(), err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		send(wake)
+		return func() {}, nil
+	}
+	if w.wakes == nil {
+		w.wakes = map[string]map[*chan<- struct{}]struct{}{}
+	}
+	if w.wakes[dir] == nil {
+		w.wakes[dir] = map[*chan<- struct{}]struct{}{}
+	}
+	w.wakes[dir][&wake] = struct{}{}
+	if w.events == nil {
+		if w.events, err = fsnotify.NewWatcher(); err == nil {
+			go w.relay(w.events)
+		}
+	}
+	if err == nil {
+		err = w.events.Add(dir)
+	}
+	return func() { w.forget(dir, &wake) }, err
+}
+
+func (w *watcher) forget(dir string, wake *chan<- struct{}) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if delete(w.wakes[dir], wake); len(w.wakes[dir]) == 0 && w.events != nil {
+		delete(w.wakes, dir)
+		_ = w.events.Remove(dir) // it fails only if the folder has gone, and its watch with it
+	}
+}
+
+func (w *watcher) relay(events *fsnotify.Watcher) {
+	for {
+		select {
+		case event, open := <-events.Events:
+			if !open {
+				return
+			}
+			w.wake(event.Name, filepath.Dir(event.Name))
+		case <-events.Errors: // events were lost
+			w.wakeAll()
+		}
+	}
+}
+
+func (w *watcher) wake(dirs ...string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, dir := range dirs {
+		for wake := range w.wakes[dir] {
+			send(*wake)
+		}
+	}
+}
+
+func (w *watcher) wakeAll() {
+	w.mu.Lock()
+	dirs := slices.Collect(maps.Keys(w.wakes))
+	w.mu.Unlock()
+	w.wake(dirs...)
+}
+
+func send(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watcher) close() error {
+	w.mu.Lock()
+	w.closed = true
+	events := w.events
+	w.mu.Unlock()
+	w.wakeAll()
+	if events == nil {
+		return nil
+	}
+	return events.Close()
+}
