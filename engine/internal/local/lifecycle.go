@@ -2,8 +2,6 @@ package local
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"io/fs"
 	"time"
@@ -22,11 +20,7 @@ func (s *Store) CreateTopic(_ context.Context, name string, access backend.Acces
 	if _, err := s.find(name); !errors.Is(err, fault.NotFound) {
 		return fault.Exists.Errorf("there is a topic %q already", name)
 	}
-	var id [16]byte
-	rand.Read(id[:])
-	meta := metadata{ID: hex.EncodeToString(id[:]), Partitions: s.settings.NumPartitions, CreatedMs: s.now().UnixMilli()}
-	meta.setAccess(access)
-
+	meta := newMetadata(s.settings.NumPartitions, access, s.now())
 	err := s.finishDeletion(name)
 	if err == nil {
 		err = s.makeFolders(name, 0, meta.Partitions)

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -32,6 +33,14 @@ type metadata struct {
 	Mode       fs.FileMode       `json:"mode"`
 	CreatedMs  int64             `json:"created_ms"`
 	Config     map[string]string `json:"config,omitempty"`
+}
+
+func newMetadata(partitions int, access backend.Access, now time.Time) metadata {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	m := metadata{ID: hex.EncodeToString(id[:]), Partitions: partitions, CreatedMs: now.UnixMilli()}
+	m.setAccess(access)
+	return m
 }
 
 func (m *metadata) setAccess(a backend.Access) { m.UID, m.GID, m.Mode = a.UID, a.GID, a.Mode }

@@ -137,5 +137,5 @@ func (s *Store) isStray(name string) bool {
 
 func errStray(path string) error {
 	return fault.Exists.Errorf("%s holds files, but no topic's metadata lists it; it is left as it is", path).
-		Remedy("to keep its records, move it away, make the topic and the partition, unmount, and put it in the new folder's place")
+		Remedy("to take it in, unmount and run topicfs check --repair; otherwise move it away")
 }

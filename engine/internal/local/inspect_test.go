@@ -1,0 +1,61 @@
+package local
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/disk/disktest"
+)
+
+func TestInspectFindsAndMendsWithoutDestroying(t *testing.T) {
+	const meta, group = dataDir + "/orders.topic", dataDir + "/orders-0/topicfs/g.group"
+	sound := disktest.New()
+	r := newRig(t, sound, "num.partitions=2")
+	orders := r.create("orders")
+	older, err := disk.ReadFile(sound, meta)
+	require.NoError(t, err)
+	require.NoError(t, orders.Grow(t.Context(), 3))
+	r.append(orders, 2, "a=1")
+	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{0, 0, 1}))
+	require.NoError(t, r.Close())
+
+	inspect := func(fsys disk.FS, repair bool) (problems []error) {
+		require.NoError(t, Inspect(fsys, dataDir, repair, func(err error) { problems = append(problems, err) }))
+		return problems
+	}
+	require.Empty(t, inspect(sound, false))
+
+	for name, spoil := range map[string]func(*disktest.FS) error{
+		"one copy of the metadata": func(f *disktest.FS) error { return f.Flip(meta, 3, 1) },
+		"all the metadata":         func(f *disktest.FS) error { return disk.WriteAtomic(f, meta, []byte("evidence")) },
+		"no metadata":              func(f *disktest.FS) error { return f.Remove(meta) },
+		"older metadata":           func(f *disktest.FS) error { return disk.WriteAtomic(f, meta, older) },
+		"no folder":                func(f *disktest.FS) error { return f.Remove(dataDir + "/orders-1") },
+		"one copy of a group":      func(f *disktest.FS) error { return f.Flip(group, 600, 1) },
+		"all of a group":           func(f *disktest.FS) error { return disk.WriteAtomic(f, group, []byte("evidence")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			fsys := sound.Killed()
+			require.NoError(t, spoil(fsys))
+			spoilt := fsys.Files()
+			require.Len(t, inspect(fsys, false), 1)
+			require.Equal(t, spoilt, fsys.Files())
+			require.Len(t, inspect(fsys, true), 1)
+			require.Empty(t, inspect(fsys, false))
+			for path, aside := range map[string]string{meta: dataDir + "/orders.bad1", group: dataDir + "/orders-0/topicfs/g.bad1"} {
+				if string(spoilt[path]) == "evidence" {
+					require.Equal(t, spoilt[path], fsys.Files()[aside])
+				}
+			}
+
+			r := newRig(t, fsys)
+			r.advance(time.Hour)
+			r.runRetention()
+			require.Equal(t, map[int64]string{0: "a=1"}, r.read(r.topic("orders"), 2))
+			require.Empty(t, r.reports.String())
+		})
+	}
+}
