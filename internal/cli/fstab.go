@@ -90,6 +90,8 @@ func flagForOption(option string) (string, error) {
 		return "--read-only", nil
 	case name == "rw":
 		return "--read-only=false", nil
+	case name == "noexec" || name == "noatime" || name == "nodiratime":
+		return "--kernel-option=" + name, nil
 	case isStandardOption(name):
 		return "", nil
 	case isFlag && hasValue:
@@ -107,7 +109,7 @@ func flagForOption(option string) (string, error) {
 }
 
 // isStandardOption knows the options that any filesystem may be given. A mount
-// holds no devices or programs, and keeps no access times.
+// is always nosuid and nodev, and keeps no access times.
 func isStandardOption(name string) bool {
 	negatable := []string{"atime", "auto", "dev", "diratime", "exec", "iversion", "lazytime", "relatime", "strictatime", "suid", "user", "users"}
 	others := []string{"_netdev", "async", "comment", "default_permissions", "defaults", "group", "loud", "nofail", "owner", "silent"}

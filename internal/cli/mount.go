@@ -40,6 +40,7 @@ topicfs mount kafka://localhost:9092 mnt -F client.properties`,
 			&cli.StringFlag{Name: "pid-file", Usage: "keep the daemon's process id in `FILE`"},
 			&cli.StringFlag{Name: "log-file", Usage: "append the log to `FILE`"},
 			&cli.StringFlag{Name: "metrics-listen", Usage: "serve Prometheus metrics on `HOST:PORT`, under /metrics"},
+			&cli.StringSliceFlag{Name: "kernel-option", Usage: "give the kernel the mount `OPTION` noexec, noatime or nodiratime"},
 		),
 		run: runMount,
 	}
@@ -50,6 +51,7 @@ type mounter struct {
 	source                       source
 	mountpoint, pidFile, logFile string
 	allowOther                   bool
+	kernelOptions                []string
 	metricsAddress               string
 
 	parent   *parent // nil in the foreground
@@ -99,6 +101,7 @@ func (m *mounter) configure(c *cli.Context) error {
 		m.source, err = readSource(c, m.log)
 	}
 	m.allowOther, m.metricsAddress = c.Bool("allow-other"), c.String("metrics-listen")
+	m.kernelOptions = c.StringSlice("kernel-option")
 	m.source.options.ReadOnly = c.Bool("read-only")
 	m.source.options.Metrics = metrics.New()
 	return err
@@ -159,7 +162,8 @@ func (m *mounter) serve(ctx context.Context, e *engine.Engine) error {
 	}
 	t := tree.New(e, tree.Options{Settings: options.Settings, Log: m.log, Errors: m.errorLog, Metrics: scrape})
 	server, err := fusefs.Mount(t, m.mountpoint, fusefs.Options{
-		Source: m.source.name, ReadOnly: options.ReadOnly, AllowOther: m.allowOther, Log: m.log, Metrics: options.Metrics,
+		Source: m.source.name, ReadOnly: options.ReadOnly, AllowOther: m.allowOther, Extra: m.kernelOptions,
+		Log: m.log, Metrics: options.Metrics,
 	})
 	if err != nil {
 		return err
