@@ -20,7 +20,7 @@ func NewBudget(bytes int64) *Budget { return &Budget{limit: bytes} }
 func (b *Budget) Take(n int) error {
 	for {
 		held := b.held.Load()
-		if held+int64(n) > b.limit {
+		if n > 0 && held+int64(n) > b.limit {
 			return fault.OverLimit.Errorf("unfinished lines, unread receipts and open keys would take over the limit of %d bytes", b.limit).
 				Remedy("end the lines, read the receipts or close the files that other writers hold open")
 		}
@@ -48,6 +48,27 @@ func (h *held) add(p []byte) error {
 		h.bytes = append(h.bytes, p...)
 	}
 	return err
+}
+
+// complete adds the last bytes. They free more than they take, so they are never refused.
+func (h *held) complete(p []byte) {
+	h.budget.held.Add(int64(len(p)))
+	h.bytes = append(h.bytes, p...)
+}
+
+// replace holds p instead, or fails and changes nothing.
+func (h *held) replace(p []byte) error {
+	if len(h.bytes)+len(p) == 0 {
+		return nil
+	}
+	if err := h.budget.Take(len(p) - len(h.bytes)); err != nil {
+		return err
+	}
+	if cap(h.bytes) > max(2*len(p), mostKeptBytes) {
+		h.bytes = nil
+	}
+	h.bytes = append(h.bytes[:0], p...)
+	return nil
 }
 
 func (h *held) truncate(size int) {

@@ -86,18 +86,16 @@ func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 		refusal = w.target.checkStart(tail, false)
 	}
 	if refusal == nil {
-		// The line that was pending stays until nothing can need it for storedBytes.
-		refusal = w.pending.budget.Take(len(tail))
+		refusal = w.pending.replace(tail)
 	}
+	n := len(p)
 	if refusal != nil {
-		n := w.storedBytes(whole[:used], stored)
-		w.lines += ended
+		n = w.storedBytes(whole[:used], stored)
+	}
+	if w.lines += ended; refusal != nil {
 		return n, w.fail(refusal)
 	}
-	w.pending.truncate(0)
-	w.pending.bytes = append(w.pending.bytes, tail...)
-	w.lines += ended
-	return len(p), nil
+	return n, nil
 }
 
 // hold keeps a write that ends no line.
@@ -121,9 +119,7 @@ func (w *lineWriter) add(ctx context.Context, whole []byte) (int, error) {
 		return w.target.add(ctx, whole, w.lines == 0)
 	}
 	head := bytes.IndexByte(whole, '\n') + 1
-	// The end of a line frees more than it takes, so the budget never refuses it.
-	w.pending.budget.held.Add(int64(head))
-	w.pending.bytes = append(w.pending.bytes, whole[:head]...)
+	w.pending.complete(whole[:head])
 	if _, err := w.target.add(ctx, w.pending.bytes, w.lines == 0); err != nil {
 		return 0, err
 	}
