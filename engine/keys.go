@@ -156,6 +156,9 @@ func (k *Keys) Put(ctx context.Context, key string, value []byte) error {
 // Delete appends a tombstone to each partition that holds a value for the key.
 // It fails with fault.NotFound if the key has none.
 func (k *Keys) Delete(ctx context.Context, key string) error {
+	if k.topic.engine.Traits().NoDelete {
+		return fault.NotPermitted.Errorf("deleting a key on a cluster is not allowed").Remedy("mount with --allow-delete")
+	}
 	name := []byte(key)
 	return k.withIndex(ctx, func() error {
 		if winner, _ := k.newest(name); winner == nil {
