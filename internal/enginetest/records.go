@@ -2,6 +2,9 @@ package enginetest
 
 import (
 	"bytes"
+	"cmp"
+	"math"
+	"slices"
 
 	"pgregory.net/rapid"
 
@@ -39,4 +42,33 @@ func Record() *rapid.Generator[batch.Record] {
 		}
 		return rec
 	})
+}
+
+// Merge renders partitions' records, listed by partition, in the order of a topic's
+// views. It sorts them by running maximum timestamp, where the views merge.
+func Merge(partitions [][]batch.Record, render func(dst []byte, rec *batch.Record, partition int) []byte) []byte {
+	type placed struct {
+		clock     int64
+		partition int
+		rec       *batch.Record
+	}
+	var all []placed
+	for number, records := range partitions {
+		clock := int64(math.MinInt64)
+		for i := range records {
+			clock = max(clock, records[i].Timestamp)
+			all = append(all, placed{clock, number, &records[i]})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b placed) int { return cmp.Compare(a.clock, b.clock) })
+	text := []byte{}
+	for _, p := range all {
+		text = render(text, p.rec, p.partition)
+	}
+	return text
+}
+
+// Between returns the records whose offsets are in [from, to).
+func Between(records []batch.Record, from, to int64) []batch.Record {
+	return slices.DeleteFunc(slices.Clone(records), func(rec batch.Record) bool { return rec.Offset < from || rec.Offset >= to })
 }

@@ -91,6 +91,14 @@ func (r *Rig) Restart() {
 	r.findTopic()
 }
 
+// CutPower opens another engine on what a loss of power leaves of the disk in memory.
+func (r *Rig) CutPower(seed uint64) {
+	r.t.Helper()
+	r.Memory = r.Memory.PowerCut(seed)
+	r.disk = r.Memory
+	r.Restart()
+}
+
 // Now reads the clock.
 func (r *Rig) Now() time.Time { return time.UnixMilli(Epoch + r.elapsed.Load()) }
 

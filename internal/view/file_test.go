@@ -48,7 +48,7 @@ func TestDamageStopsAReaderAndSparesTheRest(t *testing.T) {
 
 func TestAReaderWhoseBytesWereUnlinkedIsTold(t *testing.T) {
 	for _, partitions := range []int{1, 2} {
-		rig := enginetest.InMemory(t, partitions, "segment.bytes=4KiB", "retention.ms=1h")
+		rig := enginetest.InMemory(t, partitions, "segment.bytes=4KiB", "retention.ms=1h", "file.delete.delay.ms=0")
 		rig.Append(0, numbered("old", 500, enginetest.Epoch, 0)...)
 		spec := wholeTopic(rig, format.Lines)
 		file, slow := openFile(t, spec)
@@ -59,10 +59,8 @@ func TestAReaderWhoseBytesWereUnlinkedIsTold(t *testing.T) {
 		old, err := readOn(follower, 0, 4096)
 		require.NoError(t, err)
 
-		for range 2 {
-			rig.Advance(2 * time.Hour)
-			rig.Clean()
-		}
+		rig.Advance(2 * time.Hour)
+		rig.Clean()
 		assert.False(t, file.Current())
 		_, err = readOn(slow, 10, 4096)
 		assert.ErrorIs(t, err, fault.Stale)

@@ -1,12 +1,9 @@
 package view
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
-	"math"
-	"slices"
 
 	"github.com/stretchr/testify/require"
 
@@ -25,29 +22,13 @@ func wholeTopic(rig *enginetest.Rig, f format.Format) Spec {
 	return spec
 }
 
-// merged renders what parts hold now, by sorting rather than by merging.
+// merged renders what parts hold now. They start at partition 0.
 func merged(rig *enginetest.Rig, parts []Part, f format.Format) []byte {
-	type placed struct {
-		clock  int64
-		number int
-		rec    batch.Record
-	}
-	var all []placed
+	var partitions [][]batch.Record
 	for _, part := range parts {
-		clock := int64(math.MinInt64)
-		for _, rec := range rig.Records(part.Number) {
-			if rec.Offset >= part.From && rec.Offset < part.To {
-				clock = max(clock, rec.Timestamp)
-				all = append(all, placed{clock, part.Number, rec})
-			}
-		}
+		partitions = append(partitions, enginetest.Between(rig.Records(part.Number), part.From, part.To))
 	}
-	slices.SortStableFunc(all, func(a, b placed) int { return cmp.Compare(a.clock, b.clock) })
-	text := []byte{}
-	for _, p := range all {
-		text = f.Append(text, &p.rec, p.number)
-	}
-	return text
+	return enginetest.Merge(partitions, f.Append)
 }
 
 func openFile(t enginetest.T, spec Spec) (*File, *Cursor) {

@@ -194,8 +194,7 @@ func TestOffsetsAreFoundOverGaps(t *testing.T) {
 		count := rapid.IntRange(0, len(records)+2).Draw(t, "count")
 		start, err := StartOfLast(ctx, p, int64(count))
 		require.NoError(t, err)
-		after := slices.DeleteFunc(slices.Clone(records), func(rec batch.Record) bool { return rec.Offset < start })
-		require.Len(t, after, min(count, len(records)))
+		require.Len(t, enginetest.Between(records, start, engine.NoEnd), min(count, len(records)))
 
 		offset := rapid.Int64Range(0, 1500).Draw(t, "offset")
 		found, err := HasRecord(ctx, p, offset)
