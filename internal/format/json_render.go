@@ -57,15 +57,38 @@ func appendField(dst, b []byte) []byte {
 		return append(base64.StdEncoding.AppendEncode(append(dst, `_base64":"`...), b), '"')
 	}
 	dst = append(append(dst, `":"`...), b[:plain]...)
-	for b = b[plain:]; len(b) > 0; b = b[plain:] {
-		if needsEscape(b[0]) {
-			dst, plain = appendEscape(dst, b[0]), 1
-		} else {
-			plain = plainPrefix(b, 0)
-			dst = append(dst, b[:plain]...)
-		}
+	if plain < len(b) {
+		dst = appendEscaped(dst, b[plain:])
 	}
 	return append(dst, '"')
+}
+
+// appendEscaped copies a word at a time, and backs up to the first byte that needs an escape.
+func appendEscaped(dst, b []byte) []byte {
+	for len(b) >= 8 {
+		word := binary.LittleEndian.Uint64(b)
+		dst = binary.LittleEndian.AppendUint64(dst, word)
+		found := firstToEscape(word)
+		if found == 0 {
+			b = b[8:]
+			continue
+		}
+		plain := bits.TrailingZeros64(found) / 8
+		if c := b[plain]; c >= ' ' {
+			dst = append(dst[:len(dst)-8+plain], '\\', c)
+		} else {
+			dst = appendEscape(dst[:len(dst)-8+plain], c)
+		}
+		b = b[plain+1:]
+	}
+	for _, c := range b {
+		if needsEscape(c) {
+			dst = appendEscape(dst, c)
+		} else {
+			dst = append(dst, c)
+		}
+	}
+	return dst
 }
 
 func fieldBytes(b []byte) int {
@@ -77,14 +100,29 @@ func fieldBytes(b []byte) int {
 		return len(`_base64":""`) + base64.StdEncoding.EncodedLen(len(b))
 	}
 	size := len(`":""`) + len(b)
-	for rest = rest[plainPrefix(rest, 0):]; len(rest) > 0; rest = rest[1+plainPrefix(rest[1:], 0):] {
-		if shortEscape(rest[0]) != 0 {
-			size += len(`\n`) - 1
+	for ; len(rest) >= 8; rest = rest[8:] {
+		word := binary.LittleEndian.Uint64(rest)
+		if zeroBytes(word&^(0x1f*lowBits)) != 0 {
+			size += escapeBytes(rest[:8])
 		} else {
-			size += len(`\u0000`) - 1
+			size += bits.OnesCount64(zeroBytes(word^'"'*lowBits) | zeroBytes(word^'\\'*lowBits))
 		}
 	}
-	return size
+	return size + escapeBytes(rest)
+}
+
+// escapeBytes is how much longer escapes make b.
+func escapeBytes(b []byte) (extra int) {
+	for _, c := range b {
+		switch {
+		case !needsEscape(c):
+		case shortEscape(c) != 0:
+			extra += len(`\n`) - 1
+		default:
+			extra += len(`\u0000`) - 1
+		}
+	}
+	return extra
 }
 
 func appendEscape(dst []byte, c byte) []byte {
@@ -116,15 +154,26 @@ const (
 	highBits = 0x8080808080808080
 )
 
+// zeroBytes sets the high bit of exactly those bytes of a word that are zero.
+func zeroBytes(word uint64) uint64 {
+	const lowSeven = 0x7f * lowBits
+	return ^((word&lowSeven + lowSeven) | word) & highBits
+}
+
+// firstToEscape sets the high bit of a word's first byte that needs an escape.
+// Later bytes may be marked wrongly, since subtraction borrows from them.
+func firstToEscape(word uint64) uint64 {
+	below := (word - ' '*lowBits) | ((word ^ '"'*lowBits) - lowBits) | ((word ^ '\\'*lowBits) - lowBits)
+	return below &^ word & highBits
+}
+
 // plainPrefix counts the leading bytes that need no escape, eight at a time.
 // With stopBits set to highBits it also stops at the first byte outside ASCII.
 func plainPrefix(b []byte, stopBits uint64) int {
 	at := 0
 	for ; at+8 <= len(b); at += 8 {
 		word := binary.LittleEndian.Uint64(b[at:])
-		// Subtraction borrows only from bytes above a match, so the lowest bit is exact.
-		below := (word - ' '*lowBits) | ((word ^ '"'*lowBits) - lowBits) | ((word ^ '\\'*lowBits) - lowBits)
-		if found := below&^word&highBits | word&stopBits; found != 0 {
+		if found := firstToEscape(word) | word&stopBits; found != 0 {
 			return at + bits.TrailingZeros64(found)/8
 		}
 	}

@@ -1,6 +1,8 @@
 package format
 
 import (
+	"encoding/binary"
+	"math/bits"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -129,11 +131,11 @@ func (s *jsonScanner) text() []byte {
 		return s.line[start : s.at-1]
 	}
 	first := len(s.scratch)
+	s.scratch = append(s.scratch, s.line[start:s.at]...)
 	for {
-		s.scratch = append(s.scratch, s.line[start:s.at]...)
+		s.copyPlain()
 		switch {
-		case s.at < len(s.line) && s.line[s.at] == '"':
-			s.at++
+		case s.takeAny(`"`):
 			return s.scratch[first:]
 		case s.at < len(s.line) && s.line[s.at] == '\\':
 			s.unescape()
@@ -141,9 +143,26 @@ func (s *jsonScanner) text() []byte {
 			s.expected("control characters to be escaped")
 			return nil
 		}
-		start = s.at
-		s.at += plainPrefix(s.line[start:], 0)
 	}
+}
+
+// copyPlain decodes a string into scratch as far as its only escapes are of quotes,
+// which is all of most JSON that is kept in a string.
+func (s *jsonScanner) copyPlain() {
+	out, rest := s.scratch, s.line[s.at:]
+	for len(rest) > 8 {
+		word := binary.LittleEndian.Uint64(rest)
+		plain := bits.TrailingZeros64(firstToEscape(word)) / 8
+		out, rest = binary.LittleEndian.AppendUint64(out, word)[:len(out)+plain], rest[plain:]
+		if plain < 8 {
+			if rest[0] != '\\' || rest[1] != '"' {
+				break
+			}
+			out, rest = append(out, '"'), rest[2:]
+		}
+	}
+	plain := plainPrefix(rest, 0)
+	s.scratch, s.at = append(out, rest[:plain]...), len(s.line)-len(rest)+plain
 }
 
 const (
@@ -156,10 +175,6 @@ func (s *jsonScanner) escape() rune {
 	s.at++
 	rest := s.line[s.at:]
 	if len(rest) > 0 {
-		if rest[0] == '"' {
-			s.at++
-			return '"'
-		}
 		if i := strings.IndexByte(escapeLetters, rest[0]); i >= 0 {
 			s.at++
 			return rune(escapedBytes[i])
