@@ -298,22 +298,25 @@ func isDigit(c byte) bool { return c-'0' <= 9 }
 // integer reads the whole number that a field must hold.
 func (s *jsonScanner) integer(field string) int64 {
 	const alwaysFits, exactFloat = 18, 1 << 53
-	typed := s.typed()
-	var v int64
-	for i, c := range typed {
-		if isDigit(c) && i < alwaysFits {
-			v = v*10 + int64(c-'0')
-			continue
-		}
-		if v, err := strconv.ParseInt(string(typed), 10, 64); err == nil {
-			return v
-		}
-		// Some programs print every number as a float.
-		if f, err := strconv.ParseFloat(string(typed), 64); err == nil && f > -exactFloat && f < exactFloat && f == float64(int64(f)) {
-			return int64(f)
-		}
-		s.fail(fault.Invalid.Errorf("%s is not a whole number", field))
-		return 0
+	s.peek()
+	var plain int64
+	at := s.at
+	for ; at < len(s.line) && isDigit(s.line[at]); at++ {
+		plain = plain*10 + int64(s.line[at]-'0')
 	}
-	return v
+	width := at - s.at
+	if at < len(s.line) && s.line[at] == ',' && (width == 1 || width > 1 && width <= alwaysFits && s.line[s.at] != '0') {
+		s.at = at
+		return plain
+	}
+	typed := s.typed()
+	if v, err := strconv.ParseInt(string(typed), 10, 64); err == nil {
+		return v
+	}
+	// Some programs print every number as a float.
+	if f, err := strconv.ParseFloat(string(typed), 64); err == nil && f > -exactFloat && f < exactFloat && f == float64(int64(f)) {
+		return int64(f)
+	}
+	s.fail(fault.Invalid.Errorf("%s is not a whole number", field))
+	return 0
 }
