@@ -131,6 +131,10 @@ func makeDirs(fsys disk.FS, dir string) error {
 
 // mark comes last in making a folder, so that all before it is done again after a crash.
 func mark(fsys disk.FS, dir string) error {
+	// A shared volume may belong to someone else. What is made in it is private all the same.
+	if err := fsys.MakePrivate(dir); err != nil && !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
 	// Any of the parents may be new too. One that cannot be synced was not made here.
 	for child := dir; child != filepath.Dir(child); child = filepath.Dir(child) {
 		err := fsys.SyncDir(filepath.Dir(child))

@@ -1,7 +1,6 @@
 package local
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
 	"maps"
@@ -47,8 +46,9 @@ func (g *group) load() error {
 	return err
 }
 
-// read also makes durable what it returns, and mends a copy that is damaged or behind.
-// Otherwise an older commit could come back after the log had grown past it.
+// read also writes what it returns back, durably: a copy may be damaged or behind,
+// or lie only in the page cache after a failed sync. Otherwise an older commit could
+// come back after the log had grown past it.
 func (g *group) read() ([]int64, error) {
 	content, err := disk.ReadFile(g.store.disk, g.path)
 	if err != nil {
@@ -60,10 +60,9 @@ func (g *group) read() ([]int64, error) {
 	}
 	defer g.closeFile()
 	return offsets, g.withFile(func(file disk.File) error {
-		if whole := encodeGroup(offsets); !bytes.Equal(whole, content) {
-			if _, err := file.WriteAt(whole, 0); err != nil {
-				return err
-			}
+		// A full disk that copies on write refuses even this, and the group must still be read.
+		if _, err := file.WriteAt(encodeGroup(offsets), 0); err != nil && !disk.IsFull(err) {
+			return err
 		}
 		return file.Sync()
 	})

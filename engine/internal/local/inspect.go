@@ -32,7 +32,7 @@ func PartitionFolders(fsys disk.FS, dir string) (names []string, err error) {
 		}
 	}
 	for _, entry := range entries {
-		if name, _, ok := parseFolderName(entry.Name()); ok && !deleted[name] {
+		if name, _, ok := partition.ParseFolderName(entry.Name()); ok && !deleted[name] {
 			names = append(names, entry.Name())
 		}
 	}
@@ -59,7 +59,7 @@ func Inspect(fsys disk.FS, dir string, repair bool, report func(error)) error {
 		}
 	}
 	for _, folder := range folders {
-		name, number, _ := parseFolderName(folder)
+		name, number, _ := partition.ParseFolderName(folder)
 		if held, _ := fsys.ReadDir(filepath.Join(dir, folder)); len(held) > 0 && number < maxPartitions {
 			needed[name] = max(needed[name], number+1)
 		}
@@ -97,7 +97,7 @@ func (i *inspection) found(problem error, mending string, mend func() error) err
 func (i *inspection) run(needed int) error {
 	partitions, err := i.metadata(needed)
 	for number := 0; number < partitions && err == nil; number++ {
-		path := filepath.Join(i.dir, folderName(i.topic, number))
+		path := filepath.Join(i.dir, partition.FolderName(i.topic, number))
 		if _, err = i.disk.Stat(path); errors.Is(err, fs.ErrNotExist) {
 			err = i.found(fault.Damaged.Errorf("%s is missing", path), "made an empty partition", func() error {
 				return errors.Join(i.disk.Mkdir(path), i.disk.SyncDir(i.dir))
@@ -131,7 +131,7 @@ func (i *inspection) metadata(needed int) (partitions int, err error) {
 		return 0, err
 	case meta.Partitions < needed:
 		meta.Partitions = needed
-		return needed, i.found(errStray(filepath.Join(i.dir, folderName(i.topic, needed-1))), "grew the topic to take it in",
+		return needed, i.found(errStray(filepath.Join(i.dir, partition.FolderName(i.topic, needed-1))), "grew the topic to take it in",
 			func() error { return writeMetadata(i.disk, path, meta) })
 	}
 	if _, err = disk.CheckMirrored(i.disk, path, false); errors.Is(err, fault.Damaged) {
@@ -141,7 +141,7 @@ func (i *inspection) metadata(needed int) (partitions int, err error) {
 }
 
 func (i *inspection) groups() error {
-	dir := filepath.Join(i.dir, folderName(i.topic, 0), partition.ExtrasName)
+	dir := filepath.Join(i.dir, partition.FolderName(i.topic, 0), partition.ExtrasName)
 	entries, err := i.disk.ReadDir(dir)
 	if isLasting(err) {
 		return nil // there are none, or the partition's own check says why

@@ -9,6 +9,7 @@ import (
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
+	"topicfs/partition"
 )
 
 func (s *Store) CreateTopic(_ context.Context, name string, access backend.Access) error {
@@ -59,7 +60,7 @@ func (s *Store) makeFolders(name string, from, to int) error {
 	var made []string
 	var err error
 	for number := from; number < to && err == nil; number++ {
-		path := s.path(folderName(name, number))
+		path := s.path(partition.FolderName(name, number))
 		if err = s.disk.Mkdir(path); err == nil {
 			made = append(made, path)
 		} else if errors.Is(err, fs.ErrExist) {
@@ -124,7 +125,7 @@ func (s *Store) finishDeletion(name string) error {
 		return err
 	}
 	for number := range meta.Partitions {
-		err := s.disk.Rename(s.path(folderName(name, number)), s.path(trashName(name, number, meta.ID)))
+		err := s.disk.Rename(s.path(partition.FolderName(name, number)), s.path(trashName(name, number, meta.ID)))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

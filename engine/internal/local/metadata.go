@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -85,18 +84,6 @@ func isID(text string) bool {
 }
 
 func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
-
-func folderName(topic string, number int) string { return topic + "-" + strconv.Itoa(number) }
-
-// parseFolderName is the inverse of folderName.
-func parseFolderName(name string) (topic string, number int, ok bool) {
-	cut := strings.LastIndexByte(name, '-')
-	if cut < 1 {
-		return "", 0, false
-	}
-	number, err := strconv.Atoi(name[cut+1:])
-	return name[:cut], number, err == nil && folderName(name[:cut], number) == name
-}
 
 // trashName is Kafka's name for a deleted partition's folder. The id keeps it
 // unique where the topic's name must be cut to fit.

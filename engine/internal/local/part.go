@@ -38,7 +38,7 @@ type part struct {
 
 func newPart(t *topic, number int) *part {
 	p := &part{store: t.store, topic: t, number: number}
-	p.Reader = logreader.Reader{Log: p.open, Disk: t.store.disk, Dir: t.store.path(folderName(t.name, number))}
+	p.Reader = logreader.Reader{Log: p.open, Disk: t.store.disk, Dir: t.store.path(partition.FolderName(t.name, number))}
 	return p
 }
 

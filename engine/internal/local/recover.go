@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
+	"topicfs/partition"
 )
 
 // load reads every topic's metadata. A topic that cannot be used leaves the others working.
@@ -127,7 +128,7 @@ func (s *Store) tidy() error {
 
 // isStray reports whether name is that of a partition's folder which no topic claims.
 func (s *Store) isStray(name string) bool {
-	topicName, number, ok := parseFolderName(name)
+	topicName, number, ok := partition.ParseFolderName(name)
 	if _, deleting := s.unfinished[topicName]; !ok || deleting {
 		return false
 	}

@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/disk"
@@ -100,11 +99,10 @@ func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 }
 
 func newStore(dir string, opts Options) (*Store, error) {
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+	files, err := disk.OpenFileLimit()
+	if err != nil {
 		return nil, err
 	}
-	files := int(min(limit.Cur, 1<<20))
 	s := &Store{
 		dir: dir, readOnly: opts.ReadOnly, settings: opts.Settings,
 		log: opts.Log, metrics: opts.Metrics, disk: opts.Disk, now: opts.Now,

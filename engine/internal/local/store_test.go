@@ -21,12 +21,16 @@ import (
 )
 
 func TestTopicLastsThroughARestartOnARealDisk(t *testing.T) {
-	ctx, dir := t.Context(), filepath.Join(t.TempDir(), "new", "data")
+	ctx, dir := t.Context(), t.TempDir()
+	require.NoError(t, os.Chmod(dir, 0o755))
 	opts := Options{Disk: disk.OS{}, Settings: mountSettings(t, "num.partitions=2")}
 	r, err := tryRig(t, dir, opts)
 	require.NoError(t, err)
 	orders := r.create("orders", "retention.ms=2d", "segment.bytes=4096", "segment.bytes=")
+	wake := make(chan struct{}, 1)
+	defer orders.Partition(0).Watch(wake)()
 	require.NoError(t, orders.Grow(ctx, 3))
+	require.Len(t, wake, 1, "followers hear of new partitions")
 	require.NoError(t, orders.SetAccess(ctx, backend.Access{UID: 7, GID: 8, Mode: 0o750 | fs.ModeSetgid}))
 	r.append(orders, 2, "a=1", "b=2")
 	require.NoError(t, orders.CreateGroup(ctx, "billing", []int64{0, 0, 0}))

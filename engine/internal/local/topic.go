@@ -38,7 +38,7 @@ type topicState struct {
 
 func newTopic(s *Store, name string) *topic {
 	t := &topic{store: s, name: name}
-	t.groups.topic, t.groups.dir = t, filepath.Join(s.dir, folderName(name, 0), partition.ExtrasName)
+	t.groups.topic, t.groups.dir = t, filepath.Join(s.dir, partition.FolderName(name, 0), partition.ExtrasName)
 	t.flush.work = t.flushNow
 	return t
 }
@@ -68,6 +68,12 @@ func (t *topic) publish(meta metadata, effective *settings.Topic) {
 		}
 		t.unflushed.Store(false)
 		t.noteUnflushed()
+	}
+	if last != nil && len(next.parts) > len(last.parts) {
+		// Whoever follows the whole topic watches its first partition, and must learn of the new ones.
+		if log := next.parts[0].log.Load(); log != nil {
+			log.Wake()
+		}
 	}
 	if effective.Compact {
 		t.store.wakeCleaner()

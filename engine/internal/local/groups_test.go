@@ -1,0 +1,106 @@
+package local
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"topicfs/internal/disk/disktest"
+)
+
+func (r *rig) commits(name, group string) []int64 {
+	r.t.Helper()
+	offsets, err := r.topic(name).GroupOffsets(r.t.Context(), group)
+	require.NoError(r.t, err)
+	return offsets
+}
+
+func TestCommitCostsOneWrite(t *testing.T) {
+	fsys := disktest.New()
+	r := newRig(t, fsys, "num.partitions=100")
+	orders := r.create("orders")
+	require.NoError(t, orders.CreateGroup(t.Context(), "g", make([]int64, 100)))
+	require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", map[int]int64{0: 1}))
+	var ops []string
+	fsys.Hook(func(op disktest.Op) error { ops = append(ops, op.Name); return nil })
+	require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", map[int]int64{70: 2, 99: 3}))
+	fsys.Hook(nil)
+	require.Equal(t, []string{"write"}, ops)
+}
+
+func TestCommitsCoverPartitionsAddedLater(t *testing.T) {
+	fsys := disktest.New()
+	r := newRig(t, fsys)
+	orders := r.create("orders")
+	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{0}))
+	require.NoError(t, orders.Grow(t.Context(), 200))
+	want := make([]int64, 200)
+	require.Equal(t, want, r.commits("orders", "g"))
+	for _, partitions := range [][]int{{0, 199}, {62, 63, 126}} {
+		changes := map[int]int64{}
+		for _, number := range partitions {
+			r.append(orders, number, "a=1")
+			want[number], changes[number] = 1, 1
+		}
+		require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", changes))
+		require.Equal(t, want, newRig(t, fsys.Killed()).commits("orders", "g"))
+	}
+}
+
+func TestFlushMessagesMakesCommitsDurable(t *testing.T) {
+	fsys := disktest.New()
+	r := newRig(t, fsys, "flush.messages=2")
+	orders := r.create("orders")
+	r.append(orders, 0, "a=1", "b=2")
+	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{0}))
+	for next, durable := range []int64{0, 2} {
+		require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", map[int]int64{0: int64(next + 1)}))
+		require.Equal(t, []int64{durable}, newRig(t, fsys.PowerCut(0)).commits("orders", "g"))
+	}
+}
+
+func TestCommitPastTheEndIsLoweredDurablyAndReported(t *testing.T) {
+	fsys := disktest.New()
+	r := newRig(t, fsys)
+	orders := r.create("orders")
+	r.append(orders, 0, "a=1")
+	require.NoError(t, orders.Partition(0).Sync(t.Context()))
+	r.append(orders, 0, "b=2", "c=3")
+	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{3}))
+
+	fsys = fsys.PowerCut(0)
+	r = newRig(t, fsys)
+	require.Contains(t, r.reports.String(), "the group g stood at 3, past the log's end, and was lowered to 1")
+	r.append(r.topic("orders"), 0, "d=4", "e=5", "f=6")
+	require.NoError(t, r.topic("orders").Partition(0).Sync(t.Context()))
+	require.Equal(t, []int64{1}, newRig(t, fsys.PowerCut(0)).commits("orders", "g"))
+}
+
+func TestManyGroupsKeepFewFilesOpen(t *testing.T) {
+	fsys := disktest.New()
+	r := newRig(t, fsys)
+	r.groupFiles = make(chan struct{}, 3)
+	orders := r.create("orders")
+	for i := range 10 {
+		name := fmt.Sprint("g", i)
+		require.NoError(t, orders.CreateGroup(t.Context(), name, []int64{0}))
+		require.NoError(t, orders.SetGroupOffsets(t.Context(), name, map[int]int64{0: 0}))
+	}
+	require.Equal(t, 3, fsys.OpenFiles())
+	r.checkpointAll()
+	require.Zero(t, fsys.OpenFiles())
+}
+
+func FuzzGroupFile(f *testing.F) {
+	f.Add(encodeGroup(padOffsets([]int64{1, 2}, 70)))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		offsets, err := decodeGroup("g", content)
+		if err != nil {
+			return
+		}
+		again, err := decodeGroup("g", encodeGroup(offsets))
+		require.NoError(t, err)
+		require.Equal(t, offsets, again)
+	})
+}

@@ -1,0 +1,108 @@
+package local
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/disk/disktest"
+	"topicfs/internal/fault"
+)
+
+func largeRecord() string { return "k=" + strings.Repeat("v", 20_000) }
+
+// fillDisk appends to the topic "hog" until the disk is full to its last block.
+func fillDisk(t *testing.T, config ...string) (*rig, *disktest.FS) {
+	fsys := disktest.New()
+	fsys.SetCapacity(1 << 20)
+	r, err := openStill(t, fsys, mountSettings(t, "segment.bytes=100000"))
+	require.NoError(t, err)
+	hog := r.create("hog", config...)
+	r.append(r.create("other"), 0, "a=1")
+	require.NoError(t, hog.CreateGroup(t.Context(), "g", []int64{0}))
+	stored := 0
+	for ; err == nil; stored++ {
+		err = r.tryAppend(hog, 0, largeRecord()).Err
+	}
+	require.ErrorIs(t, err, fault.NoSpace)
+	require.ErrorIs(t, err, syscall.ENOSPC)
+	fsys.SetCapacity(fsys.UsedBytes())
+	require.Len(t, r.read(hog, 0), stored-1)
+	require.NoError(t, hog.SetGroupOffsets(t.Context(), "g", map[int]int64{0: 1}))
+	return r, fsys
+}
+
+func TestFullDiskIsFreedAtOnce(t *testing.T) {
+	for name, c := range map[string]struct {
+		config []string
+		free   func(r *rig) error
+	}{
+		"config": {free: func(r *rig) error { return r.topic("hog").Configure(t.Context(), "retention.bytes", "200000") }},
+		"rmdir":  {free: func(r *rig) error { return r.DeleteTopic(t.Context(), "hog") }},
+		"delete-before": {free: func(r *rig) error {
+			return r.topic("hog").Partition(0).DeleteBefore(t.Context(), 20)
+		}},
+		"clean": {[]string{"retention.bytes=0"}, func(r *rig) error { return r.topic("hog").Partition(0).Clean(t.Context()) }},
+		"compact": {[]string{"cleanup.policy=compact"}, func(r *rig) error {
+			return r.topic("hog").Partition(0).Clean(t.Context())
+		}},
+		"background": {[]string{"retention.ms=1h"}, func(r *rig) error {
+			r.advance(2 * time.Hour)
+			r.runRetention()
+			return nil
+		}},
+	} {
+		for _, restart := range []string{"none", "close", "kill"} {
+			t.Run(fmt.Sprintf("%s restart=%s", name, restart), func(t *testing.T) {
+				r, fsys := fillDisk(t, c.config...)
+				if restart == "close" {
+					require.NoError(t, r.Close())
+				}
+				if restart != "none" {
+					fsys = fsys.Killed()
+					r = newRig(t, fsys, "segment.bytes=100000")
+				}
+				require.NoError(t, c.free(r))
+				require.Contains(t, fsys.Files(), dataDir+"/"+reserveName)
+				require.False(t, r.reserve.short.Load())
+				for range 10 {
+					r.append(r.topic("other"), 0, largeRecord())
+				}
+				require.NoError(t, r.Close())
+			})
+		}
+	}
+}
+
+func TestAppendsCannotUseUpTheReserve(t *testing.T) {
+	r, fsys := fillDisk(t)
+	hog := r.topic("hog")
+	for i := range 100 {
+		require.NoError(t, hog.Configure(t.Context(), "segment.ms", fmt.Sprint(1_000_000+i)))
+		require.ErrorIs(t, r.tryAppend(hog, 0, largeRecord()).Err, fault.NoSpace)
+	}
+	fsys.SetCapacity(2 << 20)
+	r.append(hog, 0, largeRecord())
+}
+
+func TestTornTailIsSetAsideOnAFullDisk(t *testing.T) {
+	_, fsys := fillDisk(t)
+	fsys = fsys.Killed()
+	file, err := fsys.Open(dataDir+"/other-0/00000000000000000000.log", disk.ReadWrite)
+	require.NoError(t, err)
+	size, err := file.Size()
+	require.NoError(t, err)
+	_, err = file.WriteAt([]byte("torn"), size)
+	require.NoError(t, err)
+
+	r := newRig(t, fsys)
+	require.Contains(t, r.reports.String(), "set aside a torn tail")
+	require.Equal(t, map[int64]string{0: "a=1"}, r.read(r.topic("other"), 0))
+	require.NoError(t, r.DeleteTopic(t.Context(), "hog"))
+	r.append(r.topic("other"), 0, largeRecord())
+}
