@@ -12,6 +12,7 @@ import (
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/broker"
+	"topicfs/engine/internal/cluster"
 	"topicfs/engine/internal/local"
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
@@ -68,9 +69,15 @@ func (o *Options) fillDefaults() (err error) {
 }
 
 func openSource(ctx context.Context, source string, opts Options) (backend.Source, error) {
+	if addresses, isCluster := strings.CutPrefix(source, "kafka://"); isCluster {
+		return cluster.Open(ctx, addresses, cluster.Options{
+			Settings: opts.Settings, Log: opts.Log, ReadOnly: opts.ReadOnly, AllowDelete: opts.AllowDelete,
+			CacheDir: opts.CacheDir, CacheBytes: opts.CacheBytes,
+		})
+	}
 	// The rest of a URL may hold a password, so only its scheme is repeated.
 	if scheme, _, isURL := strings.Cut(source, "://"); isURL {
-		return nil, fault.Invalid.Errorf("a source of the kind %s:// cannot be opened", scheme).Remedy("give a data folder")
+		return nil, fault.Invalid.Errorf("a source of the kind %s:// cannot be opened", scheme).Remedy("give a data folder, or kafka://HOST:PORT")
 	}
 	if source == "" {
 		return nil, fault.Invalid.Errorf("the source's name is empty")

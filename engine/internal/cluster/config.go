@@ -1,0 +1,182 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/fault"
+	"topicfs/internal/settings"
+)
+
+const (
+	replicationKey = "replication.factor"
+	partitionerKey = "partitioner"
+	compressionKey = "compression.type"
+)
+
+// askConfig returns the topic's settings as a broker has them, sorted.
+func (t *topic) askConfig(ctx context.Context, broker kmsg.Requestor) (entries []settings.Entry, err error) {
+	req := &kmsg.DescribeConfigsRequest{
+		Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name}},
+	}
+	resp, err := req.RequestWith(ctx, broker)
+	if err != nil {
+		return nil, err
+	}
+	err = sole(resp.Resources, func(r *kmsg.DescribeConfigsResponseResource) error {
+		for _, c := range r.Configs {
+			if c.Value != nil {
+				entries = append(entries, settings.Entry{Key: c.Name, Value: *c.Value, Set: c.Source == kmsg.ConfigSourceDynamicTopicConfig})
+			}
+		}
+		return brokerError(r.ErrorCode, r.ErrorMessage)
+	})
+	entries = append(entries, settings.Entry{Key: partitionerKey, Value: t.state.Load().info.Settings.Partitioner})
+	slices.SortFunc(entries, func(a, b settings.Entry) int { return strings.Compare(a.Key, b.Key) })
+	return entries, err
+}
+
+// loadConfig asks once, and takes in the answer. A user may have the right to read and
+// write a topic but not its settings; it then returns none, and the broker does the checking.
+func (t *topic) loadConfig(ctx context.Context) ([]settings.Entry, error) {
+	asked := time.Now()
+	entries, err := t.askConfig(ctx, t.source.client)
+	if errors.Is(err, kerr.TopicAuthorizationFailed) {
+		entries = nil
+	} else if err != nil {
+		return nil, err
+	}
+	effective := effectiveSettings(t.source.opts.Settings, entries)
+	t.amend(func(state *topicState) {
+		if asked.After(state.configured) { // a slow answer does not undo a later one
+			state.info.Settings, state.policyUnknown, state.configured = effective, entries == nil, asked
+		}
+	})
+	return entries, nil
+}
+
+// effectiveSettings reads what the engine needs to check and encode records.
+func effectiveSettings(mount *settings.Mount, entries []settings.Entry) *settings.Topic {
+	// Brokers before Kafka 3.6 have no such limit.
+	known := map[string]string{"message.timestamp.after.max.ms": strconv.FormatInt(math.MaxInt64, 10)}
+	for _, entry := range entries {
+		_, err := settings.Normalize(entry.Key, entry.Value)
+		switch {
+		case entry.Key == compressionKey && entry.Value == "producer": // so the mount's choice holds
+		case strings.HasSuffix(entry.Key, "compaction.lag.ms"): // the broker's affair, and it may allow what we refuse
+		case err == nil:
+			known[entry.Key] = entry.Value
+		case entry.Key == "max.message.bytes": // above the most that we take
+			known[entry.Key] = "100MiB"
+		}
+	}
+	effective, _ := mount.Topic(known) // each value was checked
+	return effective
+}
+
+func (t *topic) readConfig(ctx context.Context) (entries []settings.Entry, err error) {
+	err = t.source.call(ctx, "read the settings of "+t.name, t.guarded(func(ctx context.Context) (err error) {
+		if entries, err = t.loadConfig(ctx); err == nil && entries == nil {
+			return kerr.TopicAuthorizationFailed
+		}
+		return err
+	}))
+	return entries, err
+}
+
+func (t *topic) Config(ctx context.Context) ([]settings.Entry, error) {
+	if err := t.confirm(ctx, 0); err != nil {
+		return nil, err
+	}
+	entries, err := t.readConfig(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return append([]settings.Entry{
+		{Key: "partitions", Value: strconv.Itoa(t.state.Load().info.Partitions), Set: true},
+		{Key: replicationKey, Value: strconv.Itoa(len(t.partition(0).placement.Load().Replicas)), Set: true},
+	}, entries...), nil
+}
+
+func (t *topic) Configure(ctx context.Context, key, value string) error {
+	if key == replicationKey {
+		return t.replicate(ctx, value)
+	}
+	value, err := t.normalize(ctx, key, value)
+	if err != nil {
+		return err
+	}
+	if key == partitionerKey {
+		if value == "" || value == t.state.Load().info.Settings.Partitioner {
+			return t.alive()
+		}
+		return fault.Invalid.Errorf("a cluster has nowhere to keep a topic's partitioner").Remedy("mount with -X partitioner=%s", value)
+	}
+	edit := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: key, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value}
+	if value == "" {
+		edit.Op, edit.Value = kmsg.IncrementalAlterConfigOpDelete, nil
+	}
+	err = t.source.change(ctx, "set "+key+" on "+t.name, t.guarded(func(ctx context.Context) error {
+		req := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{edit},
+		}}}
+		resp, err := req.RequestWith(ctx, t.source.client)
+		if err != nil {
+			return err
+		}
+		return sole(resp.Resources, func(r *kmsg.IncrementalAlterConfigsResponseResource) error {
+			return brokerError(r.ErrorCode, r.ErrorMessage)
+		})
+	}))
+	if err != nil {
+		return err
+	}
+	t.source.awaitBrokers(ctx, func(ctx context.Context, broker kmsg.Requestor) (bool, error) {
+		entries, err := t.askConfig(ctx, broker)
+		i := slices.IndexFunc(entries, func(e settings.Entry) bool { return e.Key == key && e.Set })
+		return value == "" && i < 0 || i >= 0 && sameValue(entries[i].Value, value), err
+	})
+	_, _ = t.readConfig(context.WithoutCancel(ctx)) // if it fails, the next lookup reads them
+	return nil
+}
+
+// sameValue allows for the broker's own way of writing a number or a list.
+func sameValue(stored, given string) bool {
+	a, errA := strconv.ParseFloat(stored, 32)
+	b, errB := strconv.ParseFloat(given, 32)
+	if errA == nil && errB == nil && strings.Contains(stored, ".") {
+		return a == b
+	}
+	return strings.EqualFold(strings.ReplaceAll(stored, " ", ""), strings.ReplaceAll(given, " ", ""))
+}
+
+// normalize also takes the settings that only a broker has, such as min.insync.replicas.
+func (t *topic) normalize(ctx context.Context, key, value string) (string, error) {
+	if settings.IsTopicKey(key) {
+		if value == "" {
+			return "", nil
+		}
+		return settings.Normalize(key, value)
+	}
+	entries, err := t.readConfig(ctx)
+	if err != nil {
+		return "", err
+	}
+	if !slices.ContainsFunc(entries, func(e settings.Entry) bool { return e.Key == key }) {
+		return settings.Normalize(key, value)
+	}
+	for suffix, parse := range map[string]func(string) (int64, error){".ms": settings.ParseMillis, ".bytes": settings.ParseBytes} {
+		if n, err := parse(value); err == nil && strings.HasSuffix(key, suffix) {
+			return strconv.FormatInt(n, 10), nil
+		}
+	}
+	return value, nil
+}

@@ -1,0 +1,181 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+// chunk is one partition's part of a fetch. Once made it never changes, so readers share it.
+type chunk struct {
+	// It covers the offsets [from, next), of a log that readers may see up to stable.
+	from, next, stable int64
+	batches            []fetchedBatch
+}
+
+type fetchedBatch struct {
+	batch.Batch
+	visible bool
+}
+
+type fetchAnswer = kmsg.FetchResponseTopicPartition
+
+// fetchWish is where to read a partition, and about how much.
+type fetchWish struct {
+	partition   *partition
+	from, bytes int64
+}
+
+// fetch asks a broker once. An answer is nil where it gave none.
+func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, wishes []fetchWish, waitMillis int32) ([]*fetchAnswer, error) {
+	req := kmsg.NewPtrFetchRequest()
+	req.IsolationLevel, req.MaxWaitMillis, req.MinBytes, req.MaxBytes = s.isolation(), waitMillis, 1, int32(s.config.FetchBytes)
+	type name struct {
+		topic  string
+		id     [16]byte
+		number int32
+	}
+	// A response names a topic by its id or by its name, as its version has it.
+	topics, places := map[*topic]int{}, make(map[name]int, 2*len(wishes))
+	for i, wish := range wishes {
+		t, number := wish.partition.topic, wish.partition.number
+		if _, seen := topics[t]; !seen {
+			topics[t] = len(req.Topics)
+			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: t.name, TopicID: t.id})
+		}
+		wanted := kmsg.NewFetchRequestTopicPartition()
+		wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = number, wish.from, int32(wish.bytes)
+		req.Topics[topics[t]].Partitions = append(req.Topics[topics[t]].Partitions, wanted)
+		places[name{topic: t.name, number: number}], places[name{id: t.id, number: number}] = i, i
+	}
+	resp, err := req.RequestWith(ctx, broker)
+	if err == nil {
+		err = kerr.ErrorForCode(resp.ErrorCode)
+	}
+	if err != nil {
+		return nil, err
+	}
+	answers := make([]*fetchAnswer, len(wishes))
+	for _, t := range resp.Topics {
+		for i := range t.Partitions {
+			if place, asked := places[name{t.Topic, t.TopicID, t.Partitions[i].Partition}]; asked {
+				answers[place] = &t.Partitions[i]
+			}
+		}
+	}
+	return answers, nil
+}
+
+// fetchChunk returns what there is from an offset on, without waiting for more.
+func (p *partition) fetchChunk(ctx context.Context, from, bytes int64) (c *chunk, err error) {
+	err = p.onLeader(ctx, "read", func(ctx context.Context, leader kmsg.Requestor) error {
+		expected, wish := p.end(), fetchWish{p, from, bytes}
+		bytes = min(bytes, leastFetchBytes) // a slow link may be why a try fails
+		answers, err := p.topic.source.fetch(ctx, leader, []fetchWish{wish}, 0)
+		if err != nil {
+			return err
+		}
+		if c, err = p.parse(answers[0], from); err != nil || c.next > from || from >= max(expected, c.stable) {
+			return err
+		}
+		// A new leader shows less than the old one did until its followers report.
+		if stable, err := p.stableEnd(ctx); err != nil || stable <= from {
+			return err
+		}
+		return errUnanswered
+	})
+	if err == nil {
+		p.raiseEnd(c.stable)
+	}
+	return c, err
+}
+
+// parse verifies the batches of an answer, and marks those that a reader must not see.
+func (p *partition) parse(answer *fetchAnswer, from int64) (*chunk, error) {
+	if answer == nil {
+		return nil, errUnanswered
+	}
+	if err := kerr.ErrorForCode(answer.ErrorCode); errors.Is(err, kerr.OffsetOutOfRange) {
+		return nil, fault.Stale.Errorf("the broker no longer has offset %d of %s: %w", from, p.Path(), err).
+			Remedy("open the file again, to start at the new head")
+	} else if err != nil {
+		return nil, err
+	}
+	c := &chunk{from: from, next: from, stable: answer.HighWatermark}
+	if p.topic.source.opts.Settings.ReadCommitted && answer.LastStableOffset >= 0 {
+		c.stable = answer.LastStableOffset
+	}
+	aborts := newAborts(answer.AbortedTransactions)
+	for rest := answer.RecordBatches; len(rest) > 0; {
+		b, err := firstBatch(rest)
+		if err != nil && c.next == from {
+			return nil, fault.Damaged.Errorf("%s, at offset %d: %w", p.Path(), from, err).Remedy("check the leader's disk")
+		}
+		if b == nil { // the next fetch starts here, and meets any damage first
+			break
+		}
+		rest = rest[len(b):]
+		if hidden := aborts.hide(b); b.NextOffset() > c.next {
+			c.batches, c.next = append(c.batches, fetchedBatch{b, !hidden && b.Count() > 0}), b.NextOffset()
+		}
+	}
+	return c, nil
+}
+
+// firstBatch returns nil for a batch that the fetch's size limit has cut short.
+func firstBatch(data []byte) (batch.Batch, error) {
+	const prefixBytes = 12 // the offset and the length, in every message format
+	if len(data) < prefixBytes {
+		return nil, nil
+	}
+	if size := batch.Batch(data).Size(); size > len(data) && size <= batch.MaxBytes {
+		return nil, nil
+	}
+	size, err := batch.Frame(data)
+	if err != nil {
+		return nil, err
+	}
+	b := batch.Batch(data[:size:size])
+	if err := b.Verify(); err != nil {
+		return nil, fmt.Errorf("offsets %d-%d: %w", b.BaseOffset(), b.NextOffset()-1, err)
+	}
+	return b, nil
+}
+
+// aborts follows which producers are inside an aborted transaction, batch by batch.
+type aborts struct {
+	ahead []kmsg.FetchResponseTopicPartitionAbortedTransaction
+	open  map[int64]bool
+}
+
+func newAborts(listed []kmsg.FetchResponseTopicPartitionAbortedTransaction) *aborts {
+	slices.SortFunc(listed, func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
+		return cmp.Compare(a.FirstOffset, b.FirstOffset)
+	})
+	return &aborts{ahead: listed, open: map[int64]bool{}}
+}
+
+func (a *aborts) hide(b batch.Batch) bool {
+	for ; len(a.ahead) > 0 && a.ahead[0].FirstOffset < b.NextOffset(); a.ahead = a.ahead[1:] {
+		a.open[a.ahead[0].ProducerID] = true
+	}
+	if !b.Control() {
+		return b.Transactional() && a.open[b.ProducerID()]
+	}
+	var records batch.Reader
+	var marker batch.Record
+	// A marker's key is a version and a type, of two bytes each. Type 0 ends an abort.
+	if records.Reset(b); records.Next(&marker) && len(marker.Key) >= 4 && binary.BigEndian.Uint16(marker.Key[2:]) == 0 {
+		delete(a.open, b.ProducerID())
+	}
+	return true
+}

@@ -1,0 +1,144 @@
+package cluster
+
+import (
+	"context"
+	"sync"
+)
+
+// followBytes is the most that one long poll brings of a partition.
+const followBytes = 1 << 20
+
+// follower long-polls for the streams that have reached their partitions' ends, with
+// one fetch at a time to each broker. It only ever saves them work: after any
+// trouble it lets them go, and they fetch for themselves.
+type follower struct {
+	source *Source
+
+	mu      sync.Mutex
+	tails   map[*partition]*tail
+	polling map[int32]bool // by broker
+}
+
+// tail is a partition that streams wait on.
+type tail struct {
+	leader int32
+	next   int64
+	latest *chunk // which ends at next; nil once all streams are past it
+	// streams says of each whether it has come back to wait since the last records.
+	streams map[*stream]bool
+}
+
+// await wakes a stream that is at the end, once there is more.
+func (f *follower) await(s *stream) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p := s.partition
+	if f.tails == nil {
+		f.tails, f.polling = map[*partition]*tail{}, map[int32]bool{}
+	}
+	t := f.tails[p]
+	if t == nil {
+		t = &tail{leader: p.leader(), next: s.next, streams: map[*stream]bool{}}
+		f.tails[p] = t
+	}
+	t.streams[s] = true
+	if t.next > s.next {
+		signal(s.wake)
+	} else if len(t.streams) == 1 {
+		t.latest = nil
+	}
+	if !f.polling[t.leader] {
+		f.polling[t.leader] = true
+		f.source.spawn(func(ctx context.Context) { f.poll(ctx, t.leader) })
+	}
+}
+
+// delivered returns what follows a stream's place, which may be nothing, if a poll can tell.
+func (f *follower) delivered(s *stream) *chunk {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch t := f.tails[s.partition]; {
+	case t == nil:
+	case t.latest != nil && t.latest.from <= s.next && s.next < t.latest.next:
+		return t.latest
+	case t.next <= s.next && s.partition.end() <= s.next:
+		return &chunk{from: s.next, next: s.next, stable: s.next}
+	}
+	return nil
+}
+
+func (f *follower) leave(s *stream) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if t := f.tails[s.partition]; t != nil {
+		if delete(t.streams, s); len(t.streams) == 0 {
+			delete(f.tails, s.partition)
+		}
+	}
+}
+
+func (f *follower) poll(ctx context.Context, leader int32) {
+	s := f.source
+	for ctx.Err() == nil {
+		wishes := f.wishes(leader)
+		if len(wishes) == 0 {
+			return
+		}
+		answers, err := []*fetchAnswer(nil), error(errUnanswered)
+		if leader >= 0 {
+			answers, err = s.fetch(ctx, s.patient.Broker(int(leader)), wishes, int32(s.config.PollWait.Milliseconds()))
+		}
+		troubled := false
+		for i, wish := range wishes {
+			var c *chunk
+			if err == nil {
+				c, _ = wish.partition.parse(answers[i], wish.from) // the stream meets the error itself
+			}
+			if f.deliver(wish, c); c == nil {
+				troubled = true
+			} else {
+				wish.partition.raiseEnd(c.stable)
+			}
+		}
+		if troubled {
+			pause(ctx, s.config.Backoff)
+		}
+	}
+}
+
+// wishes ends the polling of a broker if it finds none.
+func (f *follower) wishes(leader int32) (wishes []fetchWish) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for p, t := range f.tails {
+		if t.leader == leader {
+			wishes = append(wishes, fetchWish{p, t.next, followBytes})
+		}
+	}
+	if len(wishes) == 0 {
+		delete(f.polling, leader)
+	}
+	return wishes
+}
+
+// deliver takes a poll's outcome, which is nil after trouble.
+func (f *follower) deliver(wish fetchWish, c *chunk) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	t := f.tails[wish.partition]
+	if t == nil || c != nil && (t.next != wish.from || c.next == c.from) {
+		return
+	}
+	for s, waiting := range t.streams {
+		signal(s.wake)
+		// One that has not taken the last records is not waiting, so nothing is fetched for it.
+		if t.streams[s] = false; !waiting {
+			delete(t.streams, s)
+		}
+	}
+	if c == nil || len(t.streams) == 0 {
+		delete(f.tails, wish.partition)
+		return
+	}
+	t.latest, t.next = c, c.next
+}

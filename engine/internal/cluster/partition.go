@@ -1,0 +1,160 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/cluster/spool"
+	"topicfs/internal/batch"
+	"topicfs/internal/fault"
+)
+
+// partition implements backend.Partition, and spool.Origin.
+type partition struct {
+	topic     *topic
+	number    int32
+	placement atomic.Pointer[backend.Replication]
+
+	mu sync.Mutex
+	// knownEnd is where a broker last said that the records end, or unknown.
+	knownEnd  int64
+	listeners map[*chan<- struct{}]struct{}
+}
+
+const unknown = -1
+
+func newPartition(t *topic, number int) *partition {
+	p := &partition{topic: t, number: int32(number), knownEnd: unknown}
+	p.placement.Store(&backend.Replication{Leader: unknown})
+	return p
+}
+
+func (p *partition) leader() int32 { return p.placement.Load().Leader }
+
+// byLeader sorts out things that belong to partitions, so that each broker gets one request.
+func byLeader[T any](things []T, partitionOf func(T) *partition) map[int32][]T {
+	sorted := map[int32][]T{}
+	for _, thing := range things {
+		leader := partitionOf(thing).leader()
+		sorted[leader] = append(sorted[leader], thing)
+	}
+	return sorted
+}
+
+// broker returns where to send a leader's requests.
+func (s *Source) broker(leader int32) kmsg.Requestor {
+	if leader < 0 {
+		return noLeader{}
+	}
+	return s.client.Broker(int(leader))
+}
+
+type noLeader struct{}
+
+func (noLeader) Request(context.Context, kmsg.Request) (kmsg.Response, error) {
+	return nil, kerr.LeaderNotAvailable
+}
+
+// onLeader is Source.call for a request to the partition's leader, whichever broker that becomes.
+func (p *partition) onLeader(ctx context.Context, verb string, try func(context.Context, kmsg.Requestor) error) error {
+	s := p.topic.source
+	return s.call(ctx, verb+" "+p.Path(), p.topic.guarded(func(ctx context.Context) error { return try(ctx, s.broker(p.leader())) }))
+}
+
+func (p *partition) Path() string  { return fmt.Sprintf("%s/%d", p.topic.name, p.number) }
+func (p *partition) Siblings() int { return p.topic.state.Load().info.Partitions }
+
+func (p *partition) Compacted() bool {
+	state := p.topic.state.Load()
+	return state.info.Settings.Compact || state.policyUnknown
+}
+
+func (p *partition) Writable() bool { return p.leader() >= 0 }
+
+// Sync has nothing to do: a record is acknowledged only once all in-sync replicas have it.
+func (p *partition) Sync(context.Context) error { return p.topic.alive() }
+
+func (p *partition) Roll(context.Context) error {
+	return fault.Invalid.Errorf("roll is not available on a cluster, since Kafka has no call for it").
+		Remedy("lower segment.ms or segment.bytes in %s/config", p.topic.name)
+}
+
+func (p *partition) Clean(context.Context) error {
+	return fault.Invalid.Errorf("clean is not available on a cluster, since Kafka has no call for it").
+		Remedy("the brokers clean by themselves; to hurry them, lower retention.ms or max.compaction.lag.ms in %s/config", p.topic.name)
+}
+
+func (p *partition) DeleteBefore(ctx context.Context, offset int64) error {
+	s, t := p.topic.source, p.topic
+	if err := s.checkDelete("records"); err != nil {
+		return err
+	}
+	if offset < 0 { // to Kafka, -1 means all of them
+		return fault.Invalid.Errorf("the offset %d is negative", offset)
+	}
+	// The request names the topic, so it must still be the one that was meant.
+	if err := t.confirm(ctx, 0); err != nil {
+		return err
+	}
+	defer t.surveys.forget()
+	return s.change(ctx, fmt.Sprintf("delete the records of %s below %d", p.Path(), offset), t.guarded(func(ctx context.Context) error {
+		req := &kmsg.DeleteRecordsRequest{TimeoutMillis: s.requestMillis(), Topics: []kmsg.DeleteRecordsRequestTopic{{
+			Topic: t.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.number, Offset: offset}},
+		}}}
+		resp, err := req.RequestWith(ctx, s.broker(p.leader()))
+		if err != nil {
+			return err
+		}
+		return sole(resp.Topics, func(r *kmsg.DeleteRecordsResponseTopic) error {
+			return sole(r.Partitions, func(r *kmsg.DeleteRecordsResponseTopicPartition) error { return kerr.ErrorForCode(r.ErrorCode) })
+		})
+	}))
+}
+
+func (p *partition) OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (backend.Range, error) {
+	if err := p.confirmIdentity(ctx); err != nil {
+		return nil, err
+	}
+	r, err := p.topic.source.cache.Open(ctx, p, from, to, measure)
+	if err != nil {
+		return nil, err
+	}
+	return confirmedRange{r, p}, nil
+}
+
+// confirmIdentity keeps a spool from standing in for a topic that was made anew under
+// its name. One answer serves all the partitions of a view.
+func (p *partition) confirmIdentity(ctx context.Context) error {
+	return p.topic.confirm(ctx, 20*time.Millisecond)
+}
+
+type confirmedRange struct {
+	*spool.Range
+	of *partition
+}
+
+func (r confirmedRange) Grow(ctx context.Context) (end, size int64, err error) {
+	if err := r.of.confirmIdentity(ctx); err != nil {
+		return 0, 0, err
+	}
+	return r.Range.Grow(ctx)
+}
+
+func (p *partition) SegmentFiles(context.Context) ([]fs.FileInfo, error) { return nil, errNoSegments() }
+
+func (p *partition) OpenSegmentFile(context.Context, string) (*os.File, error) {
+	return nil, errNoSegments()
+}
+
+func errNoSegments() error {
+	return fault.NotFound.Errorf("a cluster's segment files are on its brokers")
+}

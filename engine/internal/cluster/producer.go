@@ -1,0 +1,98 @@
+package cluster
+
+import (
+	"context"
+	"encoding/binary"
+	"hash/crc32"
+	"math"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/batch"
+)
+
+// producer is an idempotent producer's identity. It serves one Append at a time and
+// has one batch in flight for each partition, so a batch sent again is stored once
+// and no batch can overtake another.
+type producer struct {
+	id        int64
+	epoch     int16
+	sequences map[*partition]*sequence
+}
+
+// sequence numbers a producer's records in one partition.
+type sequence struct {
+	epoch int16
+	next  int32
+}
+
+// restart begins a new epoch. The broker then refuses any batch of the old one that is still on its way.
+func (s *sequence) restart() { *s = sequence{epoch: s.epoch + 1} }
+
+func (s *sequence) advance(records int) {
+	s.next = int32((int64(s.next) + int64(records)) & math.MaxInt32)
+}
+
+func (p *producer) sequenceOf(of *partition) *sequence {
+	if p.sequences[of] == nil {
+		p.sequences[of] = &sequence{epoch: p.epoch}
+	}
+	return p.sequences[of]
+}
+
+// producers is the identities that no Append is using.
+type producers struct {
+	mu   sync.Mutex
+	idle []*producer
+}
+
+func (s *Source) takeProducer(ctx context.Context) (taken *producer, err error) {
+	pool := &s.producers
+	pool.mu.Lock()
+	if last := len(pool.idle) - 1; last >= 0 {
+		taken, pool.idle = pool.idle[last], pool.idle[:last]
+	}
+	pool.mu.Unlock()
+	if taken != nil {
+		return taken, nil
+	}
+	err = s.call(ctx, "get a producer id, so nothing was stored", func(ctx context.Context) error {
+		resp, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, s.client)
+		if err != nil {
+			return err
+		}
+		taken = &producer{id: resp.ProducerID, epoch: resp.ProducerEpoch, sequences: map[*partition]*sequence{}}
+		return kerr.ErrorForCode(resp.ErrorCode)
+	})
+	return taken, err
+}
+
+// returnProducer keeps an identity unless it runs short of epochs, or has met very many partitions.
+func (s *Source) returnProducer(p *producer, used []*delivery) {
+	const mostPartitions = 1 << 16
+	for _, d := range used {
+		if d.sequence.epoch > math.MaxInt16/2 || len(p.sequences) > mostPartitions {
+			return
+		}
+	}
+	s.producers.mu.Lock()
+	defer s.producers.mu.Unlock()
+	s.producers.idle = append(s.producers.idle, p)
+}
+
+// sign rewrites a batch's header as a producer's, in place.
+func sign(b batch.Batch, id int64, seq sequence) error {
+	const crcAt, crcEnd, appendTimeFlag = 17, 21, 0x08
+	var header kmsg.RecordBatch
+	if err := header.ReadFrom(b); err != nil {
+		return err
+	}
+	header.FirstOffset, header.PartitionLeaderEpoch, header.Records = 0, unknown, nil
+	header.ProducerID, header.ProducerEpoch, header.FirstSequence = id, seq.epoch, seq.next
+	header.Attributes &^= appendTimeFlag // only a broker may say that it set the time
+	header.AppendTo(b[:0])
+	binary.BigEndian.PutUint32(b[crcAt:], crc32.Checksum(b[crcEnd:], crc32.MakeTable(crc32.Castagnoli)))
+	return nil
+}
