@@ -31,7 +31,7 @@ func manual() string {
 	}
 	fmt.Fprintf(&page, "```\n\n# DESCRIPTION\n\n%s\n\n```\n%s\n```\n\n# COMMANDS\n\n", prose(description), example)
 	for _, c := range commands() {
-		fmt.Fprintf(&page, "## %s\n\n%s\n\n", prose(c.synopsis()), prose(c.details))
+		fmt.Fprintf(&page, "### %s\n\n%s\n\n", prose(c.synopsis()), prose(c.details))
 		for _, f := range c.documentedFlags()[:len(c.flags)] {
 			fmt.Fprintf(&page, "**%s** %s\n: %s\n\n", strings.Join(spellings(f), ", "), placeholder(f), prose(f.GetUsage()))
 		}

@@ -35,17 +35,28 @@ func Run(ctx context.Context, opts Options) error {
 	if _, err := exec.LookPath(opts.Command[0]); err != nil {
 		return err
 	}
-	if !opts.Follow {
-		_, _, err := handleBatch(ctx, g, opts)
-		return err
+	if opts.Follow {
+		return follow(ctx, g, opts)
 	}
+	locks, _, err := g.claim(opts.MaxRecords)
+	if err == nil {
+		_, err = handleBatch(ctx, g, locks, opts)
+	}
+	return err
+}
+
+func follow(ctx context.Context, g group, opts Options) error {
 	// The watch comes before the first look, so that no record falls between them.
 	w, err := watch(g)
 	if err != nil {
 		return err
 	}
 	for {
-		handled, held, err := handleBatch(ctx, g, opts)
+		locks, held, err := g.claim(opts.MaxRecords)
+		if err != nil {
+			return w.unlessEnded(err)
+		}
+		handled, err := handleBatch(ctx, g, locks, opts)
 		if err != nil {
 			return err
 		}
@@ -58,11 +69,10 @@ func Run(ctx context.Context, opts Options) error {
 	}
 }
 
-// handleBatch also returns the partitions that had records but were held by another worker.
-func handleBatch(ctx context.Context, g group, opts Options) (handled bool, held []int, err error) {
-	locks, held, err := g.claim(opts.MaxRecords)
-	if err != nil || len(locks) == 0 {
-		return false, held, err
+// handleBatch consumes the locked partitions, and releases them.
+func handleBatch(ctx context.Context, g group, locks locks, opts Options) (handled bool, err error) {
+	if len(locks) == 0 {
+		return false, nil
 	}
 	defer locks.release()
 
@@ -70,28 +80,28 @@ func handleBatch(ctx context.Context, g group, opts Options) (handled bool, held
 	// done, and a topic that is deleted and made again is not committed by mistake.
 	commit, err := os.OpenFile(g.file("commit"), os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
-		return false, nil, err
+		return false, err
 	}
 	defer commit.Close()
 
 	b, err := gather(ctx, g, locks.partitions(), opts)
 	if err != nil {
-		return false, nil, err
+		return false, err
 	}
 	defer b.input.Close()
 	if b.records == 0 {
-		return false, held, nil
+		return false, nil
 	}
 	locks.keepOnly(b.last)
 
 	if err := feed(ctx, b.input, opts); err != nil {
-		return false, nil, fmt.Errorf("%s: %w; nothing of the batch is committed", opts.Command[0], err)
+		return false, fmt.Errorf("%s: %w; nothing of the batch is committed", opts.Command[0], err)
 	}
 	_, err = commit.Write(b.commitLines())
 	if err = errors.Join(err, commit.Close()); err != nil {
-		return false, nil, fmt.Errorf("the batch was handled but may not be committed, so it may come again: %w", err)
+		return false, fmt.Errorf("the batch was handled but may not be committed, so it may come again: %w", err)
 	}
-	return true, held, nil
+	return true, nil
 }
 
 func feed(ctx context.Context, input *os.File, opts Options) error {

@@ -104,7 +104,8 @@ func (g group) oldestFirst(behind []backlog) ([]backlog, error) {
 }
 
 // claim locks partitions that have records pending. With a limit it takes only as
-// many as fill a batch, and leaves the rest to other workers.
+// many as fill a batch, and leaves the rest to other workers. It also returns
+// those that it passed over because another worker holds them.
 func (g group) claim(maxRecords int) (taken locks, held []int, err error) {
 	behind, err := g.backlogs()
 	if err == nil && maxRecords > 0 && len(behind) > 1 {

@@ -2,9 +2,12 @@ package consume
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
+	"syscall"
+	"time"
 )
 
 // mostLockWaits bounds the threads that wait in flock(2). Any release leads to a
@@ -34,7 +37,7 @@ func (s signal) Write(p []byte) (int, error) {
 }
 
 func watch(g group) (*watcher, error) {
-	follow, err := os.Open(filepath.Join(g.scope, "follow"))
+	arrivals, err := os.Open(filepath.Join(g.scope, "follow"))
 	if err != nil {
 		return nil, err
 	}
@@ -42,12 +45,35 @@ func watch(g group) (*watcher, error) {
 		group: g, arrived: make(signal, 1), ended: make(chan error, 1),
 		freed: make(chan int, mostLockWaits), awaited: map[int]bool{},
 	}
-	go func() {
-		defer follow.Close()
-		_, err := io.Copy(w.arrived, follow)
-		w.ended <- err
-	}()
+	go func() { w.ended <- w.listen(arrivals) }()
 	return w, nil
+}
+
+func (w *watcher) listen(arrivals *os.File) error {
+	for {
+		_, err := io.Copy(w.arrived, arrivals)
+		_ = arrivals.Close()
+		if !errors.Is(err, syscall.ESTALE) {
+			return err
+		}
+		// Retention overtook us. That loses nothing, since we only want to be woken.
+		if arrivals, err = os.Open(arrivals.Name()); err != nil {
+			return err
+		}
+		_, _ = w.arrived.Write(nil)
+	}
+}
+
+// unlessEnded drops an error that came only of an orderly unmount or the topic's deletion.
+func (w *watcher) unlessEnded(err error) error {
+	select {
+	case cause := <-w.ended:
+		if cause == nil {
+			return nil
+		}
+	case <-time.After(time.Second):
+	}
+	return err
 }
 
 // wait reports whether to look again. It does not after a signal, an unmount or the topic's deletion.
