@@ -48,6 +48,9 @@ func (h *file) doUnlessFailed(name string, act func() error) error {
 
 func (h *file) ReadAt(p []byte, offset int64) (n int, err error) {
 	err = h.doUnlessFailed("read", func() error {
+		if offset < 0 {
+			return syscall.EINVAL
+		}
 		n = copy(p, h.node.data[min(offset, int64(len(h.node.data))):])
 		return nil
 	})
