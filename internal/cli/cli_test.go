@@ -31,6 +31,8 @@ func TestWrongUsageExitsTwoAndSaysWhy(t *testing.T) {
 		"mount a b -X":                  "-X needs a value",
 		"mount a b --daemon=perhaps":    "perhaps",
 		"mount a b --cache-bytes lots":  "--cache-bytes",
+		"mount localhost:9092 b":        "write kafka://HOST:PORT",
+		"mount kafka:/localhost b":      "write kafka://HOST:PORT",
 		"cat a":                         "PATH is missing",
 		"consume g --":                  "CMD is missing",
 		"consume g --format xml -- cat": `unknown format "xml"`,
@@ -80,12 +82,12 @@ func TestEveryCommandAndFlagIsInTheHelpTheManualAndTheDocs(t *testing.T) {
 		_, example, _ := strings.Cut(help, "\nExample:\n")
 		assert.Contains(t, example, "topicfs "+c.name)
 		assert.Contains(t, overview, "\n  "+c.name+" ")
-		assert.Contains(t, page, ".SS topicfs "+c.name)
+		assert.True(t, strings.Contains(page, ".SS topicfs "+c.name), "the manual lacks %s", c.name)
 		assert.True(t, strings.Contains(string(docs), "`"+c.name), "docs/commands.md lacks %s", c.name)
 		for _, f := range c.flags {
 			name := spellings(f)[0]
 			assert.Contains(t, help, name)
-			assert.Contains(t, page, name)
+			assert.True(t, strings.Contains(page, name), "the manual lacks %s", name)
 			assert.True(t, strings.Contains(string(docs), "`"+name), "docs/commands.md lacks %s %s", c.name, name)
 		}
 	}

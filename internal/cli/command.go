@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -40,18 +41,35 @@ Example:
 Exit status: 0 done, 1 failed, 2 wrong usage.
 `
 
-const commandHelp = `{{.HelpName}}: {{.Usage}}
+// help returns a template for the library that holds only text. The library lines up its tabs.
+func (c command) help() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "topicfs %s: %s\n\nUsage:\n  %s\n\n%s\n\nFlags:\n", c.name, c.summary, c.synopsis(), c.details)
+	for _, f := range c.documentedFlags() {
+		fmt.Fprintf(&text, "  %s %s\t%s\n", strings.Join(spellings(f), ", "), placeholder(f), meaning(f))
+	}
+	fmt.Fprintf(&text, "\nExample:\n  %s\n", strings.ReplaceAll(c.example, "\n", "\n  "))
+	return text.String()
+}
 
-Usage:
-  {{.UsageText}}
+// placeholder returns the word in backquotes that stands for a flag's value, or "".
+func placeholder(f cli.DocGenerationFlag) string {
+	if parts := strings.Split(f.GetUsage(), "`"); len(parts) >= 3 {
+		return parts[1]
+	}
+	return ""
+}
 
-{{.Description}}
-
-Flags:{{range .VisibleFlags}}
-  {{.}}{{end}}
-
-Example:
-`
+func meaning(f cli.DocGenerationFlag) string {
+	text := strings.ReplaceAll(f.GetUsage(), "`", "")
+	if _, repeats := f.(*cli.StringSliceFlag); repeats {
+		return text + "; may be repeated"
+	}
+	if fallback := strings.Trim(f.GetDefaultText(), `"`); f.TakesValue() && fallback != "" {
+		return text + " (default: " + fallback + ")"
+	}
+	return text
+}
 
 func (c command) synopsis() string {
 	words := []string{"topicfs", c.name}
@@ -65,10 +83,8 @@ func (c command) definition() *cli.Command {
 	return &cli.Command{
 		Name:               c.name,
 		Usage:              c.summary,
-		UsageText:          c.synopsis(),
-		Description:        c.details,
 		Flags:              c.flags,
-		CustomHelpTemplate: commandHelp + "  " + strings.ReplaceAll(c.example, "\n", "\n  ") + "\n",
+		CustomHelpTemplate: c.help(),
 		HideHelpCommand:    true,
 		OnUsageError:       onUsageError,
 		Action: func(ctx *cli.Context) error {
@@ -153,64 +169,4 @@ func spellings(f cli.Flag) []string {
 		typed = append(typed, "--"[:min(len(name), 2)]+name)
 	}
 	return typed
-}
-
-// flagsFirst moves a command's flags before its arguments, since the library stops
-// reading flags at the first argument. It also turns "help COMMAND" into "COMMAND --help".
-func flagsFirst(args []string) ([]string, error) {
-	if len(args) > 1 && slices.Contains([]string{"help", "--help", "-h"}, args[1]) {
-		args = slices.Concat(args[:1], args[2:min(len(args), 3)], []string{"--help"})
-	}
-	if len(args) < 2 || strings.HasPrefix(args[1], "-") {
-		return args, nil
-	}
-	c, ok := findCommand(args[1])
-	if !ok {
-		return nil, unknownCommand(args[1])
-	}
-	ordered, operands := slices.Clone(args[:2]), []string{"--"}
-	for rest := args[2:]; len(rest) > 0; rest = rest[1:] {
-		word := rest[0]
-		if word == "--" {
-			operands = append(operands, rest[1:]...)
-			break
-		}
-		if len(word) < 2 || word[0] != '-' {
-			operands = append(operands, word)
-			continue
-		}
-		f, value, attached, err := c.parseFlag(word)
-		switch {
-		case err != nil:
-			return nil, err
-		case f.Names()[0] == "help":
-			return append(ordered[:2], "--help"), nil
-		case !attached && !f.TakesValue():
-			value = "true"
-		case !attached && len(rest) == 1:
-			return nil, usageErrorf("%s needs a value", word)
-		case !attached:
-			rest = rest[1:]
-			value = rest[0]
-		}
-		// Always the first name, since the library refuses two spellings of one flag.
-		ordered = append(ordered, spellings(f)[0]+"="+value)
-	}
-	return append(ordered, operands...), nil
-}
-
-// parseFlag reads --name, --name=value or -Nvalue.
-func (c command) parseFlag(word string) (f cli.DocGenerationFlag, value string, attached bool, err error) {
-	typed, value, attached := strings.Cut(word, "=")
-	if f, ok := c.flag(strings.TrimLeft(typed, "-")); ok {
-		return f, value, attached, nil
-	}
-	if f, ok := c.flag(word[1:2]); ok && f.TakesValue() {
-		return f, word[2:], true, nil
-	}
-	var known []string
-	for _, f := range c.documentedFlags() {
-		known = append(known, spellings(f)...)
-	}
-	return nil, "", false, usageErrorf("%s has no flag %s%s", c.name, typed, suggest(typed, known))
 }

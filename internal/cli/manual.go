@@ -24,7 +24,7 @@ func manCommand() command {
 // manual returns the manual page as Markdown.
 func manual() string {
 	var page strings.Builder
-	prose := strings.NewReplacer(`\`, `\\`, "_", `\_`, "*", `\*`, "[", `\[`, "`", "").Replace
+	prose := strings.NewReplacer(`\`, `\\`, "_", `\_`, "*", `\*`, "[", `\[`).Replace
 	fmt.Fprintf(&page, "%% TOPICFS 1 \"\" topicfs \"User Commands\"\n\n# NAME\n\ntopicfs - %s\n\n# SYNOPSIS\n\n```\n", summary)
 	for _, c := range commands() {
 		fmt.Fprintln(&page, c.synopsis())
@@ -33,7 +33,7 @@ func manual() string {
 	for _, c := range commands() {
 		fmt.Fprintf(&page, "### %s\n\n%s\n\n", prose(c.synopsis()), prose(c.details))
 		for _, f := range c.documentedFlags()[:len(c.flags)] {
-			fmt.Fprintf(&page, "**%s** %s\n: %s\n\n", strings.Join(spellings(f), ", "), placeholder(f), prose(f.GetUsage()))
+			fmt.Fprintf(&page, "**%s** %s\n: %s\n\n", strings.Join(spellings(f), ", "), placeholder(f), prose(meaning(f)))
 		}
 		fmt.Fprintf(&page, "Example:\n\n```\n%s\n```\n\n", c.example)
 	}
@@ -41,12 +41,4 @@ func manual() string {
 		"# FILES\n\n**MNT/.topicfs/help**\n: every path in a mount\n\n**MNT/.topicfs/errors**\n: why each request was refused\n\n" +
 		"# SEE ALSO\n\n**fstab**(5), **fusermount3**(1), **mount.fuse3**(8)\n")
 	return page.String()
-}
-
-// placeholder returns the word in backquotes that stands for a flag's value, or "".
-func placeholder(f cli.DocGenerationFlag) string {
-	if parts := strings.Split(f.GetUsage(), "`"); len(parts) >= 3 {
-		return parts[1]
-	}
-	return ""
 }

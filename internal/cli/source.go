@@ -2,7 +2,9 @@ package cli
 
 import (
 	"log/slog"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -23,7 +25,7 @@ func sourceFlags() []cli.Flag {
 }
 
 func switchFlag(name, usage string) cli.Flag {
-	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
+	return &cli.BoolFlag{Name: name, Usage: usage}
 }
 
 func allowDeleteFlag() cli.Flag {
@@ -35,6 +37,9 @@ type source struct {
 	name    string // a folder's absolute path, or an address
 	options engine.Options
 }
+
+// likeAnAddress keeps a slip from making a local folder that passes for a cluster.
+var likeAnAddress = regexp.MustCompile(`^kafka:|^[^/]+:\d+/?$`)
 
 func (s source) isFolder() bool { return !strings.Contains(s.name, "://") }
 
@@ -51,6 +56,9 @@ func readSource(c *cli.Context, log *slog.Logger) (s source, err error) {
 	}
 	load := settings.Load
 	if s.isFolder() {
+		if _, err := os.Stat(s.name); err != nil && likeAnAddress.MatchString(s.name) {
+			return s, usageErrorf("SOURCE looks like an address: write kafka://HOST:PORT for a cluster, or put ./ before a new folder's name")
+		}
 		load = settings.LoadForFolder
 		if s.name, err = absolute(s.name); err != nil {
 			return s, err
