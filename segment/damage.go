@@ -23,8 +23,7 @@ type damage struct {
 func (d *damage) Unwrap() error { return d.error }
 
 func asDamage(err error) *damage {
-	var d *damage
-	errors.As(err, &d)
+	d, _ := errors.AsType[*damage](err)
 	return d
 }
 
@@ -121,7 +120,7 @@ func (sc *Scanner) leadsOn(at mark, limit int64) (bool, error) {
 }
 
 func unlessFlaw(err error) error {
-	if flaw := (*flawError)(nil); errors.As(err, &flaw) {
+	if _, ok := errors.AsType[*flawError](err); ok {
 		return nil
 	}
 	return err

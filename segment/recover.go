@@ -23,9 +23,10 @@ func (s *Segment) Recover() error {
 	if err != nil {
 		return err
 	}
-	if end := s.end(); size < end.position {
+	checked := s.end()
+	if size < checked.position {
 		return fault.Damaged.Errorf("%s has shrunk from %d bytes to %d, losing some of offsets %d-%d",
-			s.Path(), end.position, size, s.base, end.offset-1).Remedy(repairRemedy)
+			s.Path(), checked.position, size, s.base, checked.offset-1).Remedy(repairRemedy)
 	}
 	var tear *damage
 	err = s.absorb(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
@@ -36,7 +37,10 @@ func (s *Segment) Recover() error {
 		s.folder.Warn(d)
 		return 1, nil
 	})
-	if err != nil || tear == nil || s.folder.ReadOnly {
+	if err != nil || s.folder.ReadOnly {
+		return err
+	}
+	if err := s.writeAgain(checked.position, s.end().position); err != nil || tear == nil {
 		return err
 	}
 	aside, err := s.copyAside(tear.start.position, size)
@@ -46,6 +50,23 @@ func (s *Segment) Recover() error {
 	s.folder.Warn(fault.Damaged.Errorf("set aside a torn tail of %d bytes as %s: %w", size-tear.start.position, aside, tear).
 		Remedy("this is expected after a crash in the middle of a write; the file can be deleted"))
 	return s.withFile(func(file disk.File) error { return truncateSynced(file, tear.start.position) })
+}
+
+// writeAgain makes the next sync cover the bytes [from, to). After a failed fsync,
+// Linux keeps pages readable that it will never write.
+func (s *Segment) writeAgain(from, to int64) error {
+	if from == to {
+		return nil
+	}
+	err := s.withFile(func(file disk.File) error {
+		buffer := make([]byte, min(to-from, 1<<largestReadShift))
+		_, err := io.CopyBuffer(io.NewOffsetWriter(file, from), io.NewSectionReader(file, from, to-from), buffer)
+		return err
+	})
+	if disk.IsFull(err) {
+		return nil // a full copy-on-write disk must still be mounted, to be freed
+	}
+	return err
 }
 
 func (s *Segment) fileSize() (size int64, err error) {

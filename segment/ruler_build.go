@@ -90,6 +90,9 @@ func readTrailer(fsys disk.FS, path string) (trailer []byte, at int64, err error
 	if err != nil {
 		return nil, 0, err
 	}
+	if size < trailerBytes {
+		return nil, 0, errBadTable
+	}
 	trailer = make([]byte, trailerBytes)
 	_, err = file.ReadAt(trailer, size-trailerBytes)
 	return trailer, size - trailerBytes, err

@@ -119,7 +119,7 @@ func (sc *Scanner) read() (batch.Batch, error) {
 	if err == nil {
 		err = sc.checkPlace(b)
 	}
-	if flaw := (*flawError)(nil); err != nil && errors.As(err, &flaw) {
+	if flaw, ok := errors.AsType[*flawError](err); ok {
 		return nil, sc.damaged(flaw.error, limit)
 	}
 	return b, err
