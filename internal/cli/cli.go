@@ -37,6 +37,8 @@ func commands() []command {
 		lsCommand(),
 		appendCommand(),
 		consumeCommand(),
+		checkCommand(),
+		dumpCommand(),
 		planCommand(),
 		manCommand(),
 		completionCommand(),

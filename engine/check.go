@@ -1,0 +1,56 @@
+package engine
+
+import (
+	"context"
+
+	"topicfs/engine/internal/broker"
+	"topicfs/engine/internal/local"
+	"topicfs/internal/fault"
+	"topicfs/partition"
+	"topicfs/segment"
+)
+
+// CheckOptions says whom Check tells of what it finds. None may be nil.
+type CheckOptions struct {
+	// Repair rebuilds indexes and sets damaged bytes aside, in topicfs's own folders only.
+	Repair bool
+	// Progress is told of the bytes of log that were read.
+	Progress func(bytes int64)
+	// Problem hears of what is wrong, and Mended of what was.
+	Problem, Mended func(error)
+}
+
+// Check verifies every checksum and index in a data folder or a broker's folder.
+// An error means that it could not finish.
+func Check(ctx context.Context, dir string, check CheckOptions) error {
+	const openFiles = 16
+	var opts Options
+	if err := opts.fillDefaults(); err != nil {
+		return err
+	}
+	marked, err := local.Recognize(opts.Disk, dir)
+	isBroker, err := recognizeBroker(dir, err)
+	if err != nil {
+		return err
+	}
+	pool := segment.NewPool(opts.Disk, openFiles)
+	checker := segment.Checker{Progress: check.Progress, Problem: check.Problem}
+	switch {
+	case isBroker && check.Repair:
+		return fault.ReadOnly.Errorf("%s is a broker's folder, which topicfs never changes", dir).
+			Remedy("leave --repair out, and copy what can be read with topicfs cat")
+	case isBroker:
+		return broker.Check(ctx, dir, pool, checker)
+	case !marked:
+		return fault.NotFound.Errorf("%s is missing or empty", dir)
+	}
+	defaults, err := opts.Settings.Topic(nil)
+	if err != nil {
+		return err
+	}
+	logs := partition.Options{Pool: pool, Settings: defaults, Now: opts.Now, Warn: check.Mended}
+	if check.Repair {
+		return local.Repair(ctx, dir, logs, checker)
+	}
+	return local.Check(ctx, dir, logs, checker)
+}

@@ -1,0 +1,68 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"syscall"
+
+	"topicfs/partition"
+	"topicfs/segment"
+)
+
+// Check verifies a whole data folder and changes nothing. It works beside a live mount.
+func Check(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
+	fsys := opts.Pool.Disk()
+	lock, err := fsys.Lock(dir)
+	mounted := errors.Is(err, syscall.EWOULDBLOCK)
+	if err == nil {
+		if err := lock.Close(); err != nil {
+			return err
+		}
+	}
+	if err := Inspect(fsys, dir, false, checker.Problem); err != nil {
+		return err
+	}
+	opts.ReadOnly, opts.Warn = true, checker.Problem
+	return eachFolder(ctx, dir, opts, checker.Problem, func(folder string) error {
+		log, err := partition.Open(folder, opts)
+		if err != nil {
+			return err
+		}
+		return errors.Join(log.Check(ctx, checker, mounted), log.Close())
+	})
+}
+
+// Repair mends a data folder, destroying nothing. It tells opts.Warn what it did,
+// and checker of what it could not mend.
+func Repair(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
+	fsys := opts.Pool.Disk()
+	lock, err := Lock(ctx, fsys, dir)
+	if err != nil {
+		return err
+	}
+	if err = Inspect(fsys, dir, true, opts.Warn); err == nil {
+		err = eachFolder(ctx, dir, opts, checker.Problem, func(folder string) error {
+			return partition.Repair(ctx, folder, opts, checker.Progress)
+		})
+	}
+	return errors.Join(err, lock.Close())
+}
+
+// eachFolder goes on after a partition that fails, so that one cannot hide the others.
+func eachFolder(ctx context.Context, dir string, opts partition.Options, problem func(error), visit func(folder string) error) error {
+	folders, err := PartitionFolders(opts.Pool.Disk(), dir)
+	if err != nil {
+		return err
+	}
+	for _, folder := range folders {
+		err := visit(filepath.Join(dir, folder))
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err != nil {
+			problem(err)
+		}
+	}
+	return nil
+}
