@@ -89,6 +89,16 @@ func TestWithoutFUSETheErrorNamesTheFixAndCatWorks(t *testing.T) {
 	assert.Contains(t, out, "\nstatus 1\none\n")
 }
 
+func TestUmountFailsIfTheDaemonDoes(t *testing.T) {
+	out := inOwnMachine(t, harness.New(t), `
+		mkdir run; mount -t tmpfs run run
+		topicfs mount --daemon data mnt --pid-file run/pid --log-file log
+		mount -o remount,ro run
+		topicfs umount mnt 2>&1 || echo "status $?"
+		tail -n 1 log`)
+	assert.Regexp(t, "ended with an error.*\nstatus 1\n.*run/pid: read-only file system\n", out)
+}
+
 func TestMountTellsSystemdWhenItIsReady(t *testing.T) {
 	harness.Need(t, "fuse")
 	box := harness.New(t)

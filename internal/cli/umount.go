@@ -39,7 +39,7 @@ func umount(mountpoint string) error {
 	if mountpoint, err = filepath.Abs(mountpoint); err != nil {
 		return err
 	}
-	pidfd, unreachable := findDaemon(mountpoint)
+	pid, pidfd, unreachable := findDaemon(mountpoint)
 	if unreachable != nil {
 		if err := fusefs.Unmount(mountpoint); err != nil || isDying(unreachable) {
 			return err
@@ -52,25 +52,25 @@ func umount(mountpoint string) error {
 		return fmt.Errorf("stopping the daemon on %s: %w", mountpoint, err)
 	}
 	// An error here would be about the next daemon, if one has started already.
-	if cleared, _ := fusefs.ClearDead(mountpoint); cleared || failed(pidfd) {
+	if cleared, _ := fusefs.ClearDead(mountpoint); cleared || failed(pid, pidfd) {
 		return fault.Damaged.Errorf("the daemon on %s ended with an error, so not all may be flushed", mountpoint).Remedy("see its log")
 	}
 	return nil
 }
 
 // findDaemon returns a pidfd, which can never come to mean another process.
-func findDaemon(mountpoint string) (pidfd int, err error) {
-	pid, err := readPID(filepath.Join(mountpoint, ".topicfs", "pid"))
+func findDaemon(mountpoint string) (pid, pidfd int, err error) {
+	pid, err = readPID(filepath.Join(mountpoint, ".topicfs", "pid"))
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	if pidfd, err = unix.PidfdOpen(pid, 0); err != nil {
-		return 0, fmt.Errorf("process %d: %w", pid, err)
+		return 0, 0, fmt.Errorf("process %d: %w", pid, err)
 	}
 	if !isMountCommand(pid) {
-		return 0, errors.Join(fmt.Errorf("process %d is not a topicfs mount", pid), unix.Close(pidfd))
+		return 0, 0, errors.Join(fmt.Errorf("process %d is not a topicfs mount", pid), unix.Close(pidfd))
 	}
-	return pidfd, nil
+	return pid, pidfd, nil
 }
 
 // isMountCommand guards against a process id from another namespace, which here may be anyone's.
@@ -91,18 +91,22 @@ func stopAndWait(pidfd int) error {
 			return err
 		}
 	}
-	// Until its parent reaps it, scripts still see the process, and its status is
-	// not known. In a container there may be no parent that ever does.
-	const patience = 250 * time.Millisecond
+	// Until its parent reaps it, scripts still see the process. In a container
+	// there may be no parent that ever does.
+	const patience = 100 * time.Millisecond
 	for deadline := time.Now().Add(patience); unix.PidfdSendSignal(pidfd, 0, nil, 0) == nil && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 	return nil
 }
 
-// failed reports whether an ended process is known to have failed. Before Linux
-// 6.15 only its parent can know.
-func failed(pidfd int) bool {
+// failed reports whether an ended process is known to have failed. Its status is in
+// /proc until it is reaped, and from Linux 6.15 with its pidfd afterwards.
+func failed(pid, pidfd int) bool {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err == nil && unix.PidfdSendSignal(pidfd, 0, nil, 0) == nil {
+		return !strings.HasSuffix(string(stat), " 0\n")
+	}
 	info := unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}
 	return unix.IoctlPidfdInfo(pidfd, &info) == nil && info.Mask&unix.PIDFD_INFO_EXIT != 0 && info.Exit_code != 0
 }
