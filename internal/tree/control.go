@@ -94,10 +94,7 @@ func (s *site) parseConfig(line string) (func(context.Context) error, error) {
 	if !ok {
 		return nil, err
 	}
-	return func(ctx context.Context) error {
-		defer s.extendWatchers()
-		return s.topic.Configure(ctx, key, value)
-	}, nil
+	return func(ctx context.Context) error { return s.topic.Configure(ctx, key, value) }, nil
 }
 
 type configSink struct{ commands }

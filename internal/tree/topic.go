@@ -119,7 +119,6 @@ func (f *topicFolder) Mkdir(ctx context.Context, name string, _ engine.Access) e
 		return fault.Invalid.Errorf("the next partition is %d", count).
 			Remedy("make them in order, or write partitions=%d to %s/config", number+1, f.path)
 	}
-	defer f.extendWatchers()
 	return f.topic.Grow(ctx, count+1)
 }
 

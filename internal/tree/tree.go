@@ -10,7 +10,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"sync"
 	"time"
 
 	"topicfs/engine"
@@ -41,8 +40,6 @@ type Tree struct {
 	drafts  drafts
 	owner   engine.Access // of all that lies outside the topics
 	started time.Time
-
-	topicWatchers sync.Map // a set of *Watcher
 }
 
 // New returns the tree of an open source.
