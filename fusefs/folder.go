@@ -46,7 +46,7 @@ func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.
 	defer h.readMu.Unlock()
 	if in.Offset == 0 || h.listing == nil {
 		ctx := f.patient(cancel)
-		if err := f.marks.settle(ctx, folder.Topic()); err != nil {
+		if err := f.marks.settle(ctx, folder); err != nil {
 			return f.miss(h.node, "", err)
 		}
 		entries, err := folder.List(ctx)

@@ -18,7 +18,7 @@ func (f *filesystem) inKeys(ctx context.Context, id uint64, name, done string, c
 		if !ok {
 			return f.refuse(path, errNotKeys(done))
 		}
-		err := f.marks.settle(ctx, keys.Topic())
+		err := f.marks.settle(ctx, keys)
 		if err == nil {
 			err = change(keys)
 		}

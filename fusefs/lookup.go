@@ -51,7 +51,7 @@ func (f *filesystem) inFolder(id uint64, serve func(*node, tree.Folder) fuse.Sta
 
 // lookUp returns the node that a name means now, with the caller as its user.
 func (f *filesystem) lookUp(ctx context.Context, parent *node, folder tree.Folder, name string) (*node, error) {
-	if err := f.marks.settle(ctx, parent.Topic()); err != nil {
+	if err := f.marks.settle(ctx, parent); err != nil {
 		return nil, err
 	}
 	found, err := folder.Lookup(ctx, name)

@@ -2,11 +2,14 @@ package fusefs
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/tree"
 )
 
 // markPatience is how long others wait for a RELEASE that may never come.
@@ -74,16 +77,21 @@ func (m *marks) remove(k *mark) {
 	close(k.gone)
 }
 
-// settle waits for the marks that a topic has now.
-func (m *marks) settle(ctx context.Context, topic *engine.Topic) error {
-	if m.count.Load() == 0 {
+// settle waits for the marks that a node's topic has now. In .topicfs/ it waits for all
+// of them, so that the next command also sees why a last line was refused.
+func (m *marks) settle(ctx context.Context, at tree.Node) error {
+	if m.count.Load() == 0 || at.Path() == "" {
 		return nil
 	}
 	var waits []*mark
 	m.mu.Lock()
-	for k := range m.byTopic[topic] {
+	for topic, marked := range m.byTopic {
+		if at.Topic() == nil || at.Topic() == topic {
+			waits = slices.AppendSeq(waits, maps.Keys(marked))
+		}
+	}
+	for _, k := range waits {
 		m.startTimer(k)
-		waits = append(waits, k)
 	}
 	m.mu.Unlock()
 	for _, k := range waits {

@@ -13,7 +13,7 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 	if h.Hangup != nil {
 		ctx = interruptible(cancel)
 	} else if h.Writer == nil {
-		if err := f.marks.settle(ctx, h.node.Topic()); err != nil {
+		if err := f.marks.settle(ctx, h.node); err != nil {
 			return nil, f.refuseOnce(h, err)
 		}
 	}

@@ -16,7 +16,7 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	}
 	ctx := f.patient(cancel)
 	f.marks.clear(h)
-	if err := f.marks.settle(ctx, h.node.Topic()); err != nil {
+	if err := f.marks.settle(ctx, h.node); err != nil {
 		return 0, f.refuseOnce(h, err)
 	}
 	var n int
@@ -48,12 +48,18 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	if h == nil || h.Writer == nil {
 		return fuse.OK
 	}
-	return f.refuseOnce(h, h.write(func() error {
-		if h.Writer.Pending() {
+	var pending bool
+	err := h.write(func() error {
+		if pending = h.Writer.Pending(); pending {
 			f.marks.set(h, false)
 		}
 		return h.Writer.Check(context.Background())
-	}))
+	})
+	if err != nil && pending {
+		// The line may yet go on. If it does not, RELEASE reports it.
+		return fuse.Status(errnoOf(err))
+	}
+	return f.refuseOnce(h, err)
 }
 
 // Fsync also serves `sync FILE`, which opens the file anew and only to read.
@@ -64,7 +70,7 @@ func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	}
 	ctx := context.Background()
 	f.marks.clear(h)
-	err := f.marks.settle(ctx, h.node.Topic())
+	err := f.marks.settle(ctx, h.node)
 	if h.Writer != nil {
 		err = errors.Join(err, h.write(func() error { return h.Writer.Sync(ctx) }))
 	}

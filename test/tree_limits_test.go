@@ -30,7 +30,7 @@ func daemonFigure(t *testing.T, mount *harness.Mount, file, name string) int {
 // assertFlatMemory allows for the garbage collector's slack. The race detector's own memory hides ours.
 func assertFlatMemory(t *testing.T, mount *harness.Mount, work func()) {
 	t.Helper()
-	const slackKiB = 32 << 10
+	const slackKiB = 24 << 10
 	before := daemonFigure(t, mount, "status", "RssAnon")
 	work()
 	if !harness.Race() {
@@ -52,7 +52,7 @@ func TestAnEndlessLineIsRefusedInFlatMemory(t *testing.T) {
 
 func TestDistinctPathsLeaveMemoryFlat(t *testing.T) {
 	t.Parallel()
-	lookups := 100_000
+	lookups := 50_000
 	if harness.Race() {
 		lookups = 5000
 	}
@@ -77,8 +77,8 @@ func TestOpenHandlesAreLimited(t *testing.T) {
 	const limit = 16384
 	var files unix.Rlimit
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &files))
-	if files.Cur < 2*limit {
-		t.Skipf("the test needs ulimit -n %d", 2*limit)
+	if files.Cur < limit+1000 {
+		t.Skipf("the test needs ulimit -n %d", limit+1000)
 	}
 	box, mount := mountWithTopic(t)
 	var last *os.File

@@ -13,9 +13,12 @@ func (s *site) status(ctx context.Context) (table, error) {
 	t := table{columns: []string{
 		"partition", "start_offset", "end_offset", "stable_offset", "segments", "bytes", "first_timestamp", "last_timestamp",
 	}}
-	replicated := false
+	replicated, absent := false, s.topic.Info().Absent
 	first, end := s.partitions()
 	for at := first; at < end; at++ {
+		if absent[at] {
+			continue
+		}
 		row := []cell{number(at)}
 		partition, err := s.topic.Partition(at)
 		if err != nil {

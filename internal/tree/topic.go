@@ -29,7 +29,9 @@ func (f *topicFolder) List(context.Context) ([]Entry, error) {
 			folders = append(folders, "keys")
 		}
 		for number := range info.Partitions {
-			folders = append(folders, strconv.Itoa(number))
+			if !info.Absent[number] {
+				folders = append(folders, strconv.Itoa(number))
+			}
 		}
 	} else {
 		folders = append(folders, "offset")
@@ -86,9 +88,11 @@ func (f *topicFolder) subfolder(name string) Folder {
 		at.habits.Lasting = false // it goes with cleanup.policy
 		return &Keys{at}
 	}
-	if number, ok := partitionNumber(name); ok && f.whole() && number < f.topic.Info().Partitions {
-		at.partition = number
-		return &topicFolder{at}
+	if number, ok := partitionNumber(name); ok && f.whole() {
+		if info := f.topic.Info(); number < info.Partitions && !info.Absent[number] {
+			at.partition = number
+			return &topicFolder{at}
+		}
 	}
 	return nil
 }
