@@ -12,9 +12,6 @@ import (
 	"topicfs/internal/view"
 )
 
-// keepMeasured is how long a view of a costly source stays open after its last handle.
-const keepMeasured = 2 * time.Second
-
 // seekable is the content of a view that has a size. Where sizes are costly, it
 // holds a view.File only around its handles, and otherwise estimates.
 type seekable struct {
@@ -24,25 +21,30 @@ type seekable struct {
 	mu       sync.Mutex
 	text     *view.File // nil until needed
 	users    int
-	idle     *time.Timer
-	stat     Stat        // the last one given
-	measured []view.Part // the offsets of which stat.Size is the true size, on a costly source
-	tooLarge bool        // for the cache, when last tried
+	stat     Stat // the last one given
+	tooLarge bool // for the cache, when last tried
+
+	// On a costly source, the offsets that were last measured, and their size.
+	measured      []view.Part
+	measuredBytes int64
 }
 
 func (s *seekable) costly() bool { return s.file.tree.traits.CostlySizes }
 
 // current reports whether the same offsets would still give the same bytes.
 func (s *seekable) current(ctx context.Context) bool {
-	// Records that have yet to be taken in may belong earlier in a merge.
-	if len(s.spec.Parts) > 1 {
-		if _, err := s.Stat(ctx); err != nil {
+	text, _ := s.hold(ctx, false)
+	if text == nil {
+		return true
+	}
+	defer s.release()
+	// Only by taking in what is new does a merge find late records, or a cluster tell of cleaning.
+	if len(s.spec.Parts) > 1 || s.costly() {
+		if _, err := text.Size(ctx); err != nil {
 			return false
 		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text == nil || s.text.Current()
+	return text.Current()
 }
 
 // hold returns the text, which is nil if it is not open and may not be opened.
@@ -73,9 +75,10 @@ func (s *seekable) hold(ctx context.Context, mayOpen bool) (*view.File, error) {
 
 func (s *seekable) release() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.users--; s.users == 0 && s.costly() && s.idle == nil {
-		s.idle = time.AfterFunc(keepMeasured, s.Close)
+	s.users--
+	s.mu.Unlock()
+	if s.costly() {
+		s.Close() // or it would pin its share of the cache
 	}
 }
 
@@ -83,10 +86,6 @@ func (s *seekable) release() {
 func (s *seekable) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.idle != nil {
-		s.idle.Stop()
-		s.idle = nil
-	}
 	if s.text != nil && s.users == 0 {
 		s.text.Close()
 		s.text = nil
@@ -133,26 +132,33 @@ func (s *seekable) measure(ctx context.Context, mayOpen bool) (*view.File, Stat,
 	if text == nil {
 		return nil, Stat{}, err
 	}
-	s.measured = now.Parts
+	s.measured, s.measuredBytes = now.Parts, size
 	s.setSize(ctx, size)
 	reached := func(a, b view.Part) bool { return a.To == b.To }
-	s.stat.Final = s.file.records.single || slices.EqualFunc(now.Parts, s.spec.Parts, reached)
+	s.stat.Final = !s.costly() && (s.file.records.single || slices.EqualFunc(now.Parts, s.spec.Parts, reached))
 	return text, s.stat, nil
 }
 
+// estimate guesses only what lies beyond the last true size.
 func (s *seekable) estimate(ctx context.Context) (Stat, error) {
 	now, err := asOfNow(ctx, s.spec)
 	if err != nil {
 		return Stat{}, err
 	}
 	s.mu.Lock()
-	stat, known := s.stat, !s.tooLarge && slices.EqualFunc(s.measured, now.Parts, sameOffsets)
+	size, measured := s.measuredBytes, s.measured
 	s.mu.Unlock()
-	if known {
-		return stat, nil
+	grown := func(then, now view.Part) bool { return then.From == now.From && then.To <= now.To }
+	if !slices.EqualFunc(measured, now.Parts, grown) {
+		size, measured = 0, nil
 	}
-	var size int64
-	for _, part := range now.Parts {
+	for i, part := range now.Parts {
+		if measured != nil {
+			part.From = measured[i].To
+		}
+		if part.From == part.To {
+			continue
+		}
 		bytes, err := part.Partition.EstimateBytes(ctx, part.From, part.To)
 		if err != nil {
 			return Stat{}, err
@@ -166,7 +172,6 @@ func (s *seekable) estimate(ctx context.Context) (Stat, error) {
 		const page = 64 << 10
 		size = (max(size, s.stat.Size, 1) + page - 1) / page * page
 	}
-	s.measured, s.stat.Final = nil, false
 	s.setSize(ctx, size)
 	return s.stat, nil
 }
@@ -228,56 +233,4 @@ func (s *seekable) openFrontToBack(ctx context.Context, cause error) (Handle, er
 	refusal := fault.Unseekable.Errorf("this view can be read only from front to back: %w", cause).
 		Remedy("use cat or grep, a narrower view such as %s, or a larger --cache-bytes", narrower)
 	return Handle{Reader: &streamReader{stream: stream, refusal: refusal}}, nil
-}
-
-// cursor reads a seekable view. Read straight through, it meets one end of file
-// at the end as of the open; after that, or after a seek, it goes on.
-type cursor struct {
-	content  *seekable
-	text     *view.File
-	cursor   *view.Cursor
-	size     int64 // as of the open while an end is owed, and then as last seen
-	next     int64 // where a sequential read starts
-	endsOwed int
-}
-
-func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {
-	if position != c.next {
-		c.endsOwed = 0
-	}
-	if c.endsOwed > 0 {
-		if position >= c.size {
-			c.endsOwed--
-			return 0, nil
-		}
-		if left := c.size - position; left < int64(len(p)) {
-			p = p[:left]
-		} else if left == int64(len(p)) && len(p) >= splitReadBytes {
-			c.endsOwed = 2 // the first may answer the rest of this very read(2), unseen
-		}
-	}
-	n, err := c.Fill(ctx, p, position)
-	c.next = position + int64(n)
-	if n > 0 {
-		return n, nil // the next read meets the error
-	}
-	return 0, err
-}
-
-func (c *cursor) Fill(ctx context.Context, p []byte, position int64) (int, error) {
-	if position+int64(len(p)) > c.size {
-		size, err := c.text.Size(ctx)
-		if err != nil && position >= c.size {
-			return 0, err
-		}
-		if err == nil && c.endsOwed == 0 {
-			c.size = size
-		}
-	}
-	return c.cursor.ReadAt(ctx, p, position)
-}
-
-func (c *cursor) Close() {
-	c.cursor.Close()
-	c.content.release()
 }

@@ -123,8 +123,9 @@ func TestACostlySourceIsMeasuredOnlyOnceOpened(t *testing.T) {
 	assert.True(t, handle.Resized)
 	assert.Equal(t, size, sizeOf(t, content))
 	handle.Reader.Close()
-	content.Close()
 	assert.Equal(t, size, sizeOf(t, content), "the true size stands until the log changes")
+	write(t, tree, "t/append", "c\n")
+	assert.Greater(t, sizeOf(t, content), size)
 	assert.Nil(t, content.(*seekable).text)
 }
 

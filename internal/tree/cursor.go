@@ -1,0 +1,59 @@
+package tree
+
+import (
+	"context"
+
+	"topicfs/internal/view"
+)
+
+// cursor reads a seekable view. Read straight through, it meets one end of file
+// at the end as of the open; after that, or after a seek, it goes on.
+type cursor struct {
+	content  *seekable
+	text     *view.File
+	cursor   *view.Cursor
+	size     int64 // as of the open while an end is owed, and then as last seen
+	next     int64 // where a sequential read starts
+	endsOwed int
+}
+
+func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {
+	if position != c.next {
+		c.endsOwed = 0
+	}
+	if c.endsOwed > 0 {
+		if position >= c.size {
+			c.endsOwed--
+			return 0, nil
+		}
+		if left := c.size - position; left < int64(len(p)) {
+			p = p[:left]
+		} else if left == int64(len(p)) && len(p) >= splitReadBytes {
+			c.endsOwed = 2 // the first may answer the rest of this very read(2), unseen
+		}
+	}
+	n, err := c.Fill(ctx, p, position)
+	c.next = position + int64(n)
+	if n > 0 {
+		return n, nil // the next read meets the error
+	}
+	return 0, err
+}
+
+func (c *cursor) Fill(ctx context.Context, p []byte, position int64) (int, error) {
+	if position+int64(len(p)) > c.size {
+		size, err := c.text.Size(ctx)
+		if err != nil && position >= c.size {
+			return 0, err
+		}
+		if err == nil && c.endsOwed == 0 {
+			c.size = size
+		}
+	}
+	return c.cursor.ReadAt(ctx, p, position)
+}
+
+func (c *cursor) Close() {
+	c.cursor.Close()
+	c.content.release()
+}
