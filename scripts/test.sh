@@ -22,6 +22,11 @@ else
 	go_without "the race detector, which needs a C compiler"
 fi
 
+# Property tests try the same cases on every run; a soak looks for new ones.
+if [[ ${TOPICFS_SOAK-} != 1 ]]; then
+	export RAPID_SEED=${RAPID_SEED:-1} RAPID_NOFAILFILE=true
+fi
+
 # Tests note here what they were skipped for, since go test shows that only with -v.
 TOPICFS_TEST_MISSING=$(mktemp)
 export TOPICFS_TEST_MISSING

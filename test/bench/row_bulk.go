@@ -26,12 +26,13 @@ type bulkRace struct {
 // race starts each system with a lap that does not count. Each lap sizes a peer's next one.
 func (l *lab) race(r bulkRace) {
 	shares := map[string]*dataset{}
+	least := r.in.count / 16 // or a client's start-up, which no share shortens, could shrink it to nothing
 	lap := func(r bulkRace, s system) error {
 		in := shares[s.name]
 		return s.withTopic(r.need, func(t topic) error {
 			took, err := l.lap(r, s.name, t, in)
 			if err == nil && r.sizes(s) {
-				shares[s.name] = r.in.first(int(perSecond(in.count, took) * l.scaledTime(r.peerTime).Seconds()))
+				shares[s.name] = r.in.first(max(least, int(perSecond(in.count, took)*l.scaledTime(r.peerTime).Seconds())))
 			}
 			return err
 		})
@@ -42,7 +43,7 @@ func (l *lab) race(r bulkRace) {
 		if shares[s.name] == nil {
 			shares[s.name] = r.in
 			if r.sizes(s) {
-				shares[s.name] = r.in.first(r.in.count / 16)
+				shares[s.name] = r.in.first(least)
 			}
 			if err := errors.Join(lap(warmUp, s), l.settle()); err != nil {
 				return err
