@@ -146,7 +146,7 @@ func TestEveryFlippedByteGivesTheTruthOrANamedError(t *testing.T) {
 			var failed failures
 			files, bits := sound.Files(), quickOrSoak(1, 8)
 			for _, name := range slices.Sorted(maps.Keys(files)) {
-				for flip := range len(files[name]) * bits {
+				for flip := 0; flip < len(files[name])*bits; flip += stride() {
 					position, mask := flip/bits, byte(1)<<(flip%8)
 					spoilt := sound.Killed()
 					require.NoError(t, spoilt.Flip(name, position, mask))

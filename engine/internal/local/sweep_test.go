@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +25,15 @@ func quickOrSoak(quick, soak int) int {
 		return soak
 	}
 	return quick
+}
+
+// stride is how many steps a sweep advances by. The race detector makes a whole
+// sweep too slow, so scripts/test.sh runs that without it.
+func stride() int {
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return 13
+	}
+	return 1
 }
 
 // crash is a moment at which the process might have died.
@@ -165,7 +175,8 @@ func TestCrashAtEveryStep(t *testing.T) {
 	mount := sweptSettings(t)
 	var failed failures
 	crashes := workloadCrashes(t, mount)
-	for step, c := range crashes {
+	for step := 0; step < len(crashes); step += stride() {
+		c := crashes[step]
 		failed.add(recoverFrom(t, c, mount), "killed at step %d, before %v", step, c.before)
 		for round := range quickOrSoak(2, 30) {
 			seed := uint64(round * (1000 + step))
@@ -190,7 +201,7 @@ func TestFailureAtEveryStep(t *testing.T) {
 	for _, fault := range faults() {
 		t.Run(fmt.Sprintf("%v lasting=%v", fault.Errno, fault.Lasting), func(t *testing.T) {
 			var failed failures
-			for ; ; fault.At++ {
+			for ; ; fault.At += stride() {
 				w := newWorkload(t, mount)
 				struck := w.disk.Fail(fault)
 				w.run()
@@ -227,7 +238,7 @@ func TestCrashOrFailureAtEveryStepOfRecovery(t *testing.T) {
 	mount := sweptSettings(t)
 	var failed failures
 	crashes := workloadCrashes(t, mount)
-	for step := 0; step < len(crashes); step += quickOrSoak(37, 1) {
+	for step := len(crashes) - 1; step >= 0; step -= quickOrSoak(37, 1) * stride() {
 		for _, first := range []crash{crashes[step], crashes[step].withoutPower(uint64(step))} {
 			where := fmt.Sprintf("after a crash at step %d, before %v, with power lost=%v", step, first.before, first.powerLost)
 			failed.add(crashRecovery(t, first, mount), "%s", where)

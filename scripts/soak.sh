@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Runs the long form of the fault tests, and then fuzzes each parser. Every part is bounded in count and time.
+#   scripts/soak.sh [sweeps|kills|power|model|fuzz]...    all of them unless some are named
+# SOAK_TIMEOUT (1h) bounds each part, and FUZZ_TIME (30s) each parser. The power cuts need root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# With CI=true a test that lacks FUSE or a loop device fails, so that a soak never passes by skipping.
+export TOPICFS_SOAK=1 CI=true
+
+soak() { go test -count=1 -v -timeout="${SOAK_TIMEOUT:-1h}" "$@"; }
+
+fuzz() {
+	local file target status=0
+	while IFS=: read -r file target; do
+		go test "$(dirname "$file")" -run='^$' -fuzz="^${target#func }\$" -fuzztime="${FUZZ_TIME:-30s}" </dev/null || status=1
+	done < <(grep -ro --include='*_test.go' '^func Fuzz[A-Za-z0-9]*' . | sort)
+	return "$status"
+}
+
+run() {
+	case $1 in
+	sweeps) soak ./engine/internal/local -run Every ;;
+	kills) soak ./test/durability -run Kills ;;
+	power) soak ./test/durability -run PowerCuts ;;
+	model) soak ./test/model ;;
+	fuzz) fuzz ;;
+	esac
+}
+
+(($#)) || set -- sweeps kills power model fuzz
+for part; do
+	if [[ ! $part =~ ^(sweeps|kills|power|model|fuzz)$ ]]; then
+		echo "usage: scripts/soak.sh [sweeps|kills|power|model|fuzz]..." >&2
+		exit 2
+	fi
+done
+
+failed=()
+for part; do
+	echo "soak.sh: $part"
+	run "$part" || failed+=("$part")
+done
+if ((${#failed[@]})); then
+	echo "soak.sh: failed: ${failed[*]}" >&2
+	exit 1
+fi

@@ -1,0 +1,69 @@
+package durability
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"topicfs/test/internal/harness"
+)
+
+func TestFullDiskIsFreedThroughTheMount(t *testing.T) {
+	box := harness.New(t)
+	newImage(t, box, 24)
+	m := box.Mount("disk/data", "mnt", "-X", "segment.bytes=1MiB")
+	box.Sh(`mkdir mnt/hog mnt/other; echo first > mnt/other/append`)
+	fill := func() {
+		t.Helper()
+		result := box.Try(`seq -f '%099.0f' 1000000 >> mnt/hog/0/append`)
+		require.Contains(t, result.Stderr, "No space left on device")
+		box.Try(`cat /dev/zero >> disk/crumbs; sync disk/crumbs; cat /dev/zero >> disk/crumbs`)
+		require.Empty(t, box.Sh(`grep -vxm1 '[0-9]\{99\}' mnt/hog/0/log || [ $? = 1 ]`), "a partial record stayed")
+	}
+	resume := func() {
+		t.Helper()
+		box.Sh(`seq 200000 >> mnt/other/append; sync mnt/other/append; rm disk/crumbs`)
+	}
+
+	fill()
+	require.Contains(t, box.Sh(`cat mnt/.topicfs/errors`), "is full")
+	box.Sh(`echo retention.bytes=2MiB > mnt/hog/config`)
+	resume()
+
+	box.Sh(`echo retention.bytes=-1 > mnt/hog/config`)
+	fill()
+	m.Restart()
+	box.Sh(`echo retention.ms=0 > mnt/hog/config; echo clean > mnt/hog/ctl`)
+	resume()
+
+	box.Sh(`echo retention.ms=-1 > mnt/hog/config`)
+	fill()
+	m.Kill()
+	m.Start()
+	box.Sh(`rmdir mnt/hog`)
+	resume()
+	require.Equal(t, "600001\n", box.Sh(`wc -l < mnt/other/log`))
+}
+
+func TestTenThousandPartitionsUnderALowOpenFileLimit(t *testing.T) {
+	const partitions = 10_000
+	harness.Need(t, "fuse")
+	box := harness.New(t)
+	mount := fmt.Sprintf(`(ulimit -n 1024; topicfs mount --daemon --log-file log %s mnt)`, quickFolder(box))
+	box.Sh(fmt.Sprintf(`%s
+		mkdir mnt/wide mnt/wide/groups/g
+		echo partitions=%d > mnt/wide/config
+		seq %d > input
+		cat input >> mnt/wide/append
+		sort -n mnt/wide/log | cmp - input
+		cat mnt/wide/groups/g/pending.jsonl > batch
+		cat batch > mnt/wide/groups/g/commit
+		topicfs umount mnt`, mount, partitions, 2*partitions))
+	box.Sh(mount + `
+		sort -n mnt/wide/log | cmp - input
+		[ ! -s mnt/wide/groups/g/pending ]`)
+	require.Equal(t, partitions, strings.Count(box.Sh(`cat mnt/wide/status.jsonl`), `"end_offset":2,`))
+	require.Empty(t, box.Sh(`cat mnt/.topicfs/errors; topicfs umount mnt`))
+}
