@@ -77,6 +77,8 @@ func (t *parsedLines) parse(line []byte, first bool) (chosen int, blank bool, er
 	text := t.trim(line, first)
 	switch {
 	case err != nil:
+	case first && t.format == KV && isPairsEndedByCR(line):
+		err = errBareCR()
 	case t.format == KV && splitKV(text, &t.rec):
 		return engine.AllPartitions, false, nil
 	case t.blank(line, first):

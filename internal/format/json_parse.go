@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -203,6 +204,10 @@ func (p *jsonParser) timestamp() int64 {
 			c = 'T'
 		}
 		p.scratch = append(p.scratch, c)
+	}
+	// date +%z and strftime leave the colon out of the zone.
+	if zone := len(p.scratch) - len("+0530"); zone > first+dateBytes && (p.scratch[zone] == '+' || p.scratch[zone] == '-') {
+		p.scratch = slices.Insert(p.scratch, zone+len("+05"), ':')
 	}
 	var when time.Time
 	if when.UnmarshalText(p.scratch[first:]) != nil {

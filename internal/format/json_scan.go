@@ -76,7 +76,10 @@ func (s *jsonScanner) takeWord(word string) bool {
 // more reports whether the open list or object, which closer ends, has an item i.
 func (s *jsonScanner) more(i int, closer byte) bool {
 	if i > 0 && s.take(',') {
-		return true
+		if s.peek() == closer {
+			s.fail(fault.Invalid.Errorf("bad JSON at byte %d: a trailing comma comes before it", s.at+1))
+		}
+		return s.err == nil
 	}
 	if s.take(closer) {
 		return false
@@ -94,6 +97,8 @@ func (s *jsonScanner) openLine() {
 	case s.peek() == '[':
 		s.fail(fault.Invalid.Errorf("the line holds a JSON list, not an object").
 			Remedy("write one object on each line, as jq -c '.[]' does"))
+	case s.peek() == '#' || s.peek() == '/' || s.peek() == '`':
+		s.fail(fault.Invalid.Errorf("the line is a comment or a code fence, which JSON does not have").Remedy("take it out"))
 	default:
 		s.fail(fault.Invalid.Errorf("the line is not a JSON object").
 			Remedy(`write one object on each line, as jq -c does, such as {"value":"text"}`))
@@ -102,9 +107,14 @@ func (s *jsonScanner) openLine() {
 
 // closeLine checks that nothing follows the object, and returns the first failure.
 func (s *jsonScanner) closeLine() error {
-	if s.peek(); s.at < len(s.line) {
+	end := s.at
+	switch s.peek(); {
+	case s.at == len(s.line):
+	case s.line[end] == '\r':
+		s.fail(errBareCR())
+	default:
 		s.fail(fault.Invalid.Errorf("more follows the JSON object, at byte %d", s.at+1).
-			Remedy("write one object on each line, as jq -c does, and end lines with LF or CRLF"))
+			Remedy("write one object on each line, as jq -c does"))
 	}
 	return s.err
 }
@@ -218,6 +228,8 @@ func (s *jsonScanner) skip(depth int) {
 	switch c := s.peek(); {
 	case c == '"':
 		s.skipText()
+	case !isDigit(c) && (s.takeWord("NaN") || s.takeWord("Infinity") || s.takeWord("-Infinity")):
+		s.fail(fault.Invalid.Errorf("JSON has no NaN or Infinity, at byte %d", s.at).Remedy("write null or a string"))
 	case c == '-' || isDigit(c):
 		s.skipNumber()
 	case c != '{' && c != '[':

@@ -108,6 +108,7 @@ func goodLines() map[string]string {
 		`{"value":true,"timestamp":1.7e12}`:           `1700000000000,"key":null,"value":"true"`,
 
 		`{"value":1,"timestamp":"1970-01-01 05:30:01.5+05:30"}`:                            `1500,"key":null,"value":"1"`,
+		`{"value":1,"ts":"1970-01-01t00:00:00-0100"}`:                                      `3600000,"key":null,"value":"1"`,
 		`{"value":1,"timestamp":null,"headers":null,"partition":null,"value_base64":null}`: `-1,"key":null,"value":"1"`,
 		`{"value":1,"headers":[{"key":"h","value":2},{"key":"h"}]}`:                        `-1,"key":null,"value":"1","headers":[{"key":"h","value":"2"},{"key":"h","value":null}]`,
 
@@ -144,7 +145,10 @@ func badLines() map[string]string {
 		`{"value":"secret`:                 "torn",
 		`[{"value":"secret"}]`:             "jq -c '.[]'",
 		`{"value":1}{"value":"secret"}`:    "more follows",
-		`{"value":"secret",}`:              "byte 19",
+		`{"value":"secret",}`:              "byte 19: a trailing comma",
+		`{"value":[1,-Infinity]}`:          "NaN or Infinity",
+		`// secret`:                        "comment",
+		"{\"value\":1}\r{\"value\":2}":     "CR alone",
 		`{'value':'secret'}`:               "double quotes",
 		`{"value":secret}`:                 "a value",
 		`{"value":01}`:                     "a comma",

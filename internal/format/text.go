@@ -22,7 +22,9 @@ func trimEnds(line []byte, mayHaveMark bool) []byte {
 // checkEncoding refuses a first line in UTF-16 or UTF-32. Without a byte order mark,
 // UTF-16 shows as Latin text with a zero in every other byte.
 func checkEncoding(line []byte) error {
+	const enough = 256
 	var zeros [2]int
+	line = line[:min(len(line), enough)]
 	for i, c := range line {
 		if c == 0 {
 			zeros[i%2]++
@@ -38,6 +40,24 @@ func checkEncoding(line []byte) error {
 	}
 	return fault.Invalid.Errorf("the text is %s, and only UTF-8 is read", name).
 		Remedy("save it as UTF-8, or pipe it through iconv -f %s -t UTF-8", name)
+}
+
+// isPairsEndedByCR reports whether a line is really several of .kv that each end in a CR alone.
+func isPairsEndedByCR(line []byte) bool {
+	line, ended := bytes.CutSuffix(line, []byte("\r"))
+	if !ended || bytes.IndexByte(line, '\r') < 0 {
+		return false
+	}
+	for piece := range bytes.SplitSeq(line, []byte("\r")) {
+		if len(piece) > 0 && bytes.IndexByte(piece, '\t') < 0 {
+			return false
+		}
+	}
+	return bytes.Count(line, []byte("\t")) > 1
+}
+
+func errBareCR() error {
+	return fault.Invalid.Errorf("the lines end in a CR alone, and only LF and CRLF are read").Remedy(`pipe the text through tr '\r' '\n'`)
 }
 
 // eachLine calls take for each line, and returns the bytes before the one that it refuses.

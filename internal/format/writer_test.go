@@ -76,6 +76,8 @@ func TestWhatFilesStore(t *testing.T) {
 		{KV, "\xff\xfek\x00\t\x00v\x00\n\x00", nil, "UTF-16"},
 		{KV, "\x00k\x00\t\x00v\x00\n", nil, "UTF-16"},
 		{JSONL, "\ufeff{\"value\":1}\r\n \t\r\n\ufeff{\"value\":2}", []string{"=1", "=2"}, ""},
+		{KV, "a\t1\rb\t2\r", nil, "CR alone"},
+		{KV, "a\t1\r2\r\n", []string{"a=1\r2"}, ""},
 		{JSONL, "{\n  \"value\": 1\n}\n", nil, "line 1: the JSON ends"},
 		{JSONL, "{\"value\":1}\n{\"value\":", []string{"=1"}, "line 2: the JSON ends"},
 		{JSONL, `{"value":1,"partition":1}`, nil, "no partition 1"},
