@@ -60,6 +60,9 @@ func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, err
 	c.lastRead = position
 	c.merger.countRead(&c.file.spec, n)
 	if c.position == size {
+		// Offsets without records are passed now, while their files are still there.
+		// Any trouble is met again by the read that goes on from here.
+		_ = c.finishSpans(ctx)
 		c.restSources()
 	}
 	if c.idle != nil {
@@ -120,12 +123,21 @@ func errMismatch(position int64) error {
 }
 
 func (c *Cursor) seek(ctx context.Context, position int64) error {
+	err := c.seekWithin(ctx, position, cheapToRender)
+	if unreadable(err) {
+		// The trouble may lie only in what was rendered to get there.
+		err = c.seekWithin(ctx, position, 0)
+	}
+	return err
+}
+
+func (c *Cursor) seekWithin(ctx context.Context, position, slack int64) error {
 	c.forget()
 	e, err := c.file.epochAt(position)
 	if err != nil {
 		return err
 	}
-	spans, skip, err := e.locate(ctx, position)
+	spans, skip, err := e.locate(ctx, position, slack)
 	if err != nil {
 		return err
 	}
@@ -137,14 +149,24 @@ func (c *Cursor) seek(ctx context.Context, position int64) error {
 	return nil
 }
 
+// finishSpans checks that the cursor's spans hold no more text, which would be skipped unseen.
+func (c *Cursor) finishSpans(ctx context.Context) error {
+	for len(c.merger.text) == 0 {
+		if _, err := c.merger.render(ctx, nil); ranOut(err) {
+			for _, s := range c.sources {
+				s.next = max(s.next, s.end)
+			}
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return errMismatch(c.position)
+}
+
 // nextEpoch goes on to what the file has taken in after the cursor's spans.
 func (c *Cursor) nextEpoch(ctx context.Context) error {
-	// Only records with no text may be left: any other would be skipped unseen.
-	if err := c.merger.discard(ctx, 1); err == nil {
-		position := c.position
-		c.forget()
-		return errMismatch(position)
-	} else if !ranOut(err) {
+	if err := c.finishSpans(ctx); err != nil {
 		return err
 	}
 	e, err := c.file.epochAt(c.position)
@@ -174,7 +196,7 @@ func (c *Cursor) forget() {
 	m.text, m.ready, m.waiting = nil, m.ready[:0], m.waiting[:0]
 	c.restSources()
 	for _, s := range c.sources {
-		s.next = 0
+		s.next, s.end = 0, 0
 	}
 	c.position = nowhere
 }

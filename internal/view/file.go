@@ -56,6 +56,8 @@ func (f *File) Size(ctx context.Context) (int64, error) {
 		}
 		if size > f.tips[i].position {
 			arrived = append(arrived, span{part: part, from: f.tips[i].mark, to: mark{end, size}})
+		} else {
+			f.tips[i].offset = end
 		}
 	}
 	if len(arrived) > 0 {

@@ -2,24 +2,27 @@ package view
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
+
+	"topicfs/internal/fault"
 )
 
 // cheapToRender is so few bytes that rendering them costs less than a step of a search.
 const cheapToRender = 32 << 10
 
-// locate returns the epoch's spans as they stand at or a little before a position,
-// and how many bytes they have before it.
-func (e epoch) locate(ctx context.Context, position int64) (left []span, skip int64, err error) {
-	s := search{window: slices.Clone(e.spans), target: position - e.start, first: math.MinInt64, last: math.MinInt64}
+// locate returns the epoch's spans as they stand shortly before a position, and how
+// many bytes they have before it: part of a record, or up to slack.
+func (e epoch) locate(ctx context.Context, position, slack int64) (left []span, skip int64, err error) {
+	s := search{window: slices.Clone(e.spans), target: position - e.start, slack: slack, first: math.MinInt64, last: math.MinInt64}
 	if len(e.spans) > 1 {
 		for _, w := range e.spans {
 			s.last = max(s.last, w.part.TimestampBound())
 		}
 	}
-	for step := 0; s.first < s.last && s.target > cheapToRender; step++ {
-		if err := s.split(ctx, s.pivot(ctx, step)); err != nil {
+	for step := 0; s.first < s.last && s.target > slack; step++ {
+		if err := s.splitAtOrAfter(ctx, s.pivot(ctx, step)); err != nil {
 			return nil, 0, err
 		}
 	}
@@ -37,10 +40,10 @@ func (e epoch) locate(ctx context.Context, position int64) (left []span, skip in
 // search closes in on a byte of a merge. The window holds the records whose running
 // maximum timestamps are from first to last, and target counts from its start.
 type search struct {
-	window      []span
-	first, last int64
-	target      int64
-	cuts        []mark
+	window        []span
+	first, last   int64
+	target, slack int64
+	cuts          []mark
 }
 
 // pivot picks a time above first and not above last. The record that lies as far
@@ -48,7 +51,7 @@ type search struct {
 // close, whatever the size of the data. Halving the times bounds the other cases.
 func (s *search) pivot(ctx context.Context, step int) int64 {
 	const trustedSteps = 6
-	half := s.last - int64(uint64(s.last-s.first)/2)
+	half := s.halfwayFrom(s.first)
 	if step >= trustedSteps && step%2 == 0 {
 		return half
 	}
@@ -59,7 +62,7 @@ func (s *search) pivot(ctx context.Context, step int) int64 {
 		}
 	}
 	// Aim a little early, since landing there ends the search.
-	share := float64(s.target-cheapToRender/2) / float64(sizeOf(s.window))
+	share := float64(s.target-s.slack/2) / float64(sizeOf(s.window))
 	into := min(int64(share*float64(widest.size())), widest.size()-1)
 	offset, _, err := widest.part.RecordAt(ctx, widest.from.position+into)
 	if err != nil {
@@ -70,6 +73,23 @@ func (s *search) pivot(ctx context.Context, step int) int64 {
 		return half
 	}
 	return min(max(timestamp, s.first+1), s.last)
+}
+
+// halfwayFrom returns a time above one that is below last, and not above last.
+func (s *search) halfwayFrom(timestamp int64) int64 {
+	return s.last - int64(uint64(s.last-timestamp)/2)
+}
+
+// splitAtOrAfter tries later times where records cannot be read, so that an unlinked
+// head does not keep a reader from the bytes that follow it.
+func (s *search) splitAtOrAfter(ctx context.Context, timestamp int64) error {
+	for {
+		err := s.split(ctx, timestamp)
+		if timestamp == s.last || !unreadable(err) {
+			return err
+		}
+		timestamp = s.halfwayFrom(timestamp)
+	}
 }
 
 // split cuts the window at a time, and keeps the side that holds the target.
@@ -133,3 +153,6 @@ func (s *search) enterTie(ctx context.Context) error {
 	}
 	return nil
 }
+
+// unreadable reports whether err is about some records alone, so that others may be read.
+func unreadable(err error) bool { return errors.Is(err, fault.Stale) || errors.Is(err, fault.Damaged) }

@@ -59,11 +59,18 @@ func (s *Stream) addFeeds(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.feeds = append(s.feeds, &feed{part: part, source: source{
+		f := &feed{part: part, source: source{
 			rank: len(s.feeds), number: part.Number,
 			next: max(part.From, start), end: min(part.To, stable),
 			scan: scanExactly(part.Partition, wake),
-		}})
+		}}
+		// Starting now keeps retention from taking the head before the first read.
+		if f.next < f.end {
+			if f.scanner, err = part.Partition.Stream(ctx, f.next, wake); err != nil {
+				return err
+			}
+		}
+		s.feeds = append(s.feeds, f)
 	}
 	return nil
 }
