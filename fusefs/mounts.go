@@ -157,8 +157,10 @@ func explainMountError(mountpoint string, opts Options, err error) error {
 	case os.Geteuid() == 0:
 		return failure.Remedy("start a container with --device /dev/fuse --cap-add SYS_ADMIN, "+
 			"and under AppArmor --security-opt apparmor=unconfined; %s", withoutIt)
+	case unix.Access(fuseDevice, unix.R_OK|unix.W_OK) != nil:
+		return failure.Remedy("you may not open %s, whose usual mode is 666: ask root; %s", fuseDevice, withoutIt)
 	case opts.AllowOther:
 		return failure.Remedy("--allow-other needs the line user_allow_other in /etc/fuse.conf")
 	}
-	return failure.Remedy("you need write access to the mount point and to %s; %s", fuseDevice, withoutIt)
+	return failure.Remedy("you need write access to the mount point; %s", withoutIt)
 }
