@@ -95,6 +95,7 @@ func (s *Segment) countEntries(ext string, size, spare int, isReal func([]byte) 
 func (s *Segment) CatchUp(next, flushed int64) error {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
+	s.nextBase.Store(next)
 	size, err := s.fileSize()
 	if err != nil {
 		return err

@@ -117,7 +117,7 @@ func (sc *Scanner) read() (batch.Batch, error) {
 	}
 	b, err := sc.batchAt(sc.position, limit)
 	if err == nil {
-		err = sc.checkPlace(b)
+		err = sc.checkPlace(b, limit)
 	}
 	if flaw, ok := errors.AsType[*flawError](err); ok {
 		return nil, sc.damaged(flaw.error, limit)
@@ -131,13 +131,32 @@ func (sc *Scanner) follows(b batch.Batch, offset int64) bool {
 	return b.Span() > 0 && (b.BaseOffset() == offset || holeAllowed)
 }
 
+// overshoots reports whether a broker's batch that follows a hole runs into the
+// offsets of what comes after it, so that the hole is damage and not compaction.
+func (sc *Scanner) overshoots(b batch.Batch, limit int64) bool {
+	position := sc.position + int64(len(b))
+	next := sc.segment.nextBase.Load()
+	if position < limit {
+		// Reading on in this window could overwrite b.
+		ahead := sc.window
+		if position+batch.HeaderBytes > ahead.start+int64(len(ahead.data)) {
+			ahead = window{segment: sc.segment}
+			defer ahead.Close()
+		}
+		if header, err := ahead.headerAt(position, limit); err == nil {
+			next = header.BaseOffset()
+		}
+	}
+	return next >= sc.offset+b.Span() && next < b.NextOffset()
+}
+
 // checkPlace vouches for the base offset, which the CRC does not cover.
-func (sc *Scanner) checkPlace(b batch.Batch) error {
+func (sc *Scanner) checkPlace(b batch.Batch, limit int64) error {
 	want := sc.offset
 	if sc.knownNext != 0 {
 		want = sc.knownNext - b.Span()
 	}
-	if !sc.follows(b, want) {
+	if !sc.follows(b, want) || b.BaseOffset() > want && sc.overshoots(b, limit) {
 		return &flawError{fault.Damaged.Errorf("the batch says that it starts at offset %d, not %d", b.BaseOffset(), want)}
 	}
 	return nil

@@ -11,6 +11,7 @@ package segment
 import (
 	"io/fs"
 	"sync"
+	"sync/atomic"
 
 	"topicfs/internal/batch"
 	"topicfs/internal/disk"
@@ -70,7 +71,8 @@ type Segment struct {
 	folder     *Folder
 	base       int64
 	generation uint32
-	adopted    fs.FileInfo // a broker's .log file, as first seen
+	adopted    fs.FileInfo  // a broker's .log file, as first seen
+	nextBase   atomic.Int64 // of the broker's following segment, once there is one
 
 	// writeMu is held while the content changes, and flushMu while index files are
 	// written or any file is renamed. flushMu comes first. Readers take neither.
