@@ -26,6 +26,8 @@ type Options struct {
 	Warn func(error)
 	// ReadOnly recovers in memory and changes no file.
 	ReadOnly bool
+	// ShortOfRoom, unless nil, says when indexes must leave the disk's last room to the manifest.
+	ShortOfRoom func() bool
 	// FirstOffset is where a new log starts.
 	FirstOffset int64
 	// Dirtied, unless nil, is called when the log first differs from its checkpoint,

@@ -22,7 +22,7 @@ func open(dir string, opts Options, keepAll bool) (*Log, error) {
 	l.folder = &segment.Folder{
 		Pool: opts.Pool, Path: dir, ExtrasPath: filepath.Join(dir, ExtrasName), ReadOnly: opts.ReadOnly,
 		IndexInterval: func() int64 { return l.settings.Load().IndexIntervalBytes },
-		Warn:          opts.Warn,
+		Warn:          opts.Warn, ShortOfRoom: opts.ShortOfRoom,
 	}
 	if err := l.recover(keepAll); err != nil {
 		l.release(err)

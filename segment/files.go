@@ -116,7 +116,7 @@ func (s *Segment) Flush() (Summary, error) {
 func (s *Segment) flush(all bool) (Summary, error) {
 	s.mu.Lock()
 	s.content.indexTime()
-	summary, skip := s.content.summary(), s.closed != nil || s.folder.ReadOnly
+	summary, skip := s.content.summary(), s.closed != nil || s.folder.ReadOnly || !all && s.folder.sparesRoom()
 	live := s.tables()
 	copies := [...]table{*live[0], *live[1], *live[2]}
 	s.mu.Unlock()

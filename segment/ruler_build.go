@@ -120,7 +120,7 @@ func (r *Ruler) save(durable int64) error {
 	s.mu.Lock()
 	pending, end, closed := r.built.table, r.end, s.closed != nil
 	s.mu.Unlock()
-	if closed || end.position <= max(r.saved, 0) || end.position > durable {
+	if closed || end.position <= max(r.saved, 0) || end.position > durable || s.folder.sparesRoom() {
 		return nil
 	}
 	sum := pending.sum

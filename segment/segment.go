@@ -33,9 +33,14 @@ type Folder struct {
 	Hidden func(batch.Batch) bool
 	// IndexInterval returns index.interval.bytes.
 	IndexInterval func() int64
+	// ShortOfRoom, unless nil, says when the disk has room only for what cannot be derived
+	// again. Indexes then wait in memory.
+	ShortOfRoom func() bool
 	// Warn hears of damage that was mended or worked around.
 	Warn func(error)
 }
+
+func (f *Folder) sparesRoom() bool { return f.ShortOfRoom != nil && f.ShortOfRoom() }
 
 // Hides reports whether readers never see a batch.
 func (f *Folder) Hides(b batch.Batch) bool { return f.Hidden != nil && f.Hidden(b) }
