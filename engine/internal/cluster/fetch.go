@@ -105,7 +105,7 @@ func (p *partition) parse(answer *fetchAnswer, from int64) (*chunk, error) {
 		return nil, errUnanswered
 	}
 	if err := kerr.ErrorForCode(answer.ErrorCode); errors.Is(err, kerr.OffsetOutOfRange) {
-		return nil, fault.Stale.Errorf("the broker no longer has offset %d of %s: %w", from, p.Path(), err).
+		return nil, fault.Stale.Errorf("the broker no longer has offset %d of %s", from, p.Path()).
 			Remedy("open the file again, to start at the new head")
 	} else if err != nil {
 		return nil, err

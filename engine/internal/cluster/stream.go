@@ -2,10 +2,7 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"io"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/cluster/spool"
@@ -25,8 +22,6 @@ type stream struct {
 	from      int64 // the first offset that the reader wants, which the log may not have reached
 	next      int64 // where the next fetch starts
 	queue     []fetchedBatch
-	// mayClip says that nothing has been read, so that a start which has moved is no loss.
-	mayClip bool
 
 	fetchBytes int64
 	ahead      *prefetch
@@ -42,18 +37,13 @@ type prefetch struct {
 }
 
 func (p *partition) Stream(ctx context.Context, from int64, wake chan<- struct{}) (backend.Scanner, error) {
-	s := &stream{partition: p, from: max(from, 0), next: max(from, 0), mayClip: true, wake: wake}
-	// Brokers refuse a fetch beyond the end, so a reader who starts there waits at the end.
-	if s.from > p.end() {
-		stable, err := p.stableEnd(ctx)
-		if err != nil {
-			return nil, err
-		}
-		s.next = min(s.from, stable)
-	}
-	if err := p.topic.alive(); err != nil {
+	start, stable, err := p.Bounds(ctx)
+	if err != nil {
 		return nil, err
 	}
+	// Brokers refuse a fetch beyond the end, so a reader who starts there waits at the end.
+	from = max(from, start)
+	s := &stream{partition: p, from: from, next: min(from, stable), wake: wake}
 	if wake != nil {
 		s.stopWaking = p.listen(wake, false)
 	}
@@ -107,7 +97,7 @@ func (s *stream) refill(ctx context.Context, end int64) error {
 	for len(s.queue) > 0 && s.queue[0].NextOffset() <= max(s.from, s.next) {
 		s.queue = s.queue[1:]
 	}
-	s.next, s.mayClip = c.next, false
+	s.next = c.next
 	if s.fetchBytes > leastFetchBytes && s.next < min(end, c.stable) {
 		s.startPrefetch()
 	}
@@ -131,16 +121,7 @@ func (s *stream) nextChunk(ctx context.Context) (*chunk, error) {
 			return c, nil
 		}
 	}
-	c, err := p.fetchChunk(ctx, s.next, s.growFetch())
-	if s.mayClip && errors.Is(err, kerr.OffsetOutOfRange) {
-		start, stable, err := p.Bounds(ctx)
-		if err != nil {
-			return nil, err
-		}
-		s.next, s.fetchBytes = min(max(s.next, start), stable), 0
-		return p.fetchChunk(ctx, s.next, s.growFetch())
-	}
-	return c, err
+	return p.fetchChunk(ctx, s.next, s.growFetch())
 }
 
 func (s *stream) growFetch() int64 {
