@@ -98,10 +98,15 @@ func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 		return ctx.Err()
 	}
 	return p.cleaning(func(log *partition.Log) error {
-		began := time.Now()
-		result, err := retention.Compact(ctx, log, state.info.Settings, s.now(), s.settings.DedupeBufferBytes)
-		p.account(log, metrics.Compaction, began, result, err)
-		return err
+		for {
+			began := time.Now()
+			result, err := retention.Compact(ctx, log, state.info.Settings, s.now(), s.settings.DedupeBufferBytes)
+			p.account(log, metrics.Compaction, began, result, err)
+			// On a full disk, the segments that it did replace have just made room for more.
+			if !disk.IsFull(err) || result.FreedBytes <= 0 {
+				return err
+			}
+		}
 	})
 }
 

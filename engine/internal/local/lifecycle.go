@@ -146,8 +146,8 @@ func (s *Store) finishDeletion(name string) error {
 		delay = millis(effective.FileDeleteDelayMs)
 	}
 	s.unlinkLater(name, delay, func() error {
-		for number := 0; number < meta.Partitions && s.life.Err() == nil; number++ {
-			if err := disk.RemoveTree(s.disk, s.path(trashName(name, number, meta.ID))); err != nil {
+		for number := range meta.Partitions {
+			if err := s.removeTree(s.path(trashName(name, number, meta.ID))); err != nil {
 				return err
 			}
 		}

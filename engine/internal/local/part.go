@@ -74,7 +74,7 @@ func (p *part) tryOpen() (*partition.Log, error) {
 	s := p.store
 	log, err := partition.Open(p.Dir, partition.Options{
 		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly,
-		Warn: p.report, Dirtied: p.dirtied,
+		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load,
 	})
 	if err != nil {
 		return nil, p.explainUnopened(err)
@@ -108,7 +108,7 @@ func (p *part) openForWriting() (*partition.Log, error) {
 	defer p.mu.Unlock()
 	if !p.writable.Load() {
 		_, end := log.Bounds()
-		err = p.topic.groups.lowerTo(p, end)
+		err = p.topic.lowerTo(p, end)
 		p.writable.Store(err == nil)
 		p.failed.Store(err != nil)
 	}
@@ -177,6 +177,11 @@ func (p *part) dirtied(rolled bool) {
 		p.rolled.Store(true)
 		p.store.jobs.checkpointRolled.within(rolledCheckpointDelay)
 	}
+}
+
+func (p *part) isSynced() bool {
+	log := p.log.Load()
+	return log == nil || log.Unsynced() == 0
 }
 
 func (p *part) isDirty() bool {

@@ -110,10 +110,10 @@ func (s *Store) tidy() error {
 		name, path := entry.Name(), s.path(entry.Name())
 		var err error
 		switch {
-		case !entry.IsDir() && strings.HasSuffix(name, disk.TempSuffix):
+		case !entry.IsDir() && strings.HasSuffix(name, liveSuffix+disk.TempSuffix):
 			err = s.disk.Remove(path)
 		case entry.IsDir() && isTrashName(name):
-			s.addTrash(trashItem{path: path, due: s.now(), unlink: func() error { return disk.RemoveTree(s.disk, path) }})
+			s.addTrash(trashItem{path: path, due: s.now(), unlink: func() error { return s.removeTree(path) }})
 		case entry.IsDir() && s.isStray(name):
 			if err = s.disk.Remove(path); errors.Is(err, syscall.ENOTEMPTY) {
 				err = errStray(path)

@@ -106,3 +106,18 @@ func TestTornTailIsSetAsideOnAFullDisk(t *testing.T) {
 	require.NoError(t, r.DeleteTopic(t.Context(), "hog"))
 	r.append(r.topic("other"), 0, largeRecord())
 }
+
+func TestCompactionFreesAFullDiskSegmentBySegment(t *testing.T) {
+	fsys := disktest.New()
+	fsys.SetCapacity(4 << 20)
+	r, err := openStill(t, fsys, mountSettings(t, "segment.bytes=100000", "cleanup.policy=compact"))
+	require.NoError(t, err)
+	table := r.create("table")
+	// Half of each segment survives, which in all is many times the reserve.
+	keys := 0
+	for ; r.tryAppend(table, 0, largeRecord(), fmt.Sprint(keys, largeRecord())).Err == nil; keys++ {
+	}
+	fsys.SetCapacity(fsys.UsedBytes())
+	require.NoError(t, table.Partition(0).Clean(t.Context()))
+	require.InDelta(t, keys, len(r.read(table, 0)), 4)
+}

@@ -38,7 +38,7 @@ type topicState struct {
 
 func newTopic(s *Store, name string) *topic {
 	t := &topic{store: s, name: name}
-	t.groups.topic, t.groups.dir = t, filepath.Join(s.dir, partition.FolderName(name, 0), partition.ExtrasName)
+	t.groups = groups{topic: t, dir: filepath.Join(s.dir, partition.FolderName(name, 0), partition.ExtrasName)}
 	t.flush.work = t.flushNow
 	return t
 }
@@ -112,7 +112,8 @@ func (t *topic) noteUnflushed() {
 
 func (t *topic) flushNow() {
 	t.unflushed.Store(false)
-	t.store.maintain(t.parts(), func(p *part) error { return p.Sync(context.Background()) })
+	unsynced := slices.DeleteFunc(slices.Clone(t.parts()), (*part).isSynced)
+	t.store.maintain(unsynced, func(p *part) error { return p.Sync(context.Background()) })
 	t.flushGroups()
 }
 

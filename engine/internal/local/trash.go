@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"topicfs/internal/disk"
 )
 
 // trash holds what was deleted and waits out file.delete.delay.ms.
@@ -61,6 +63,14 @@ func (s *Store) unlinkIf(chosen func(trashItem) bool) {
 			s.addTrash(item)
 		}
 	}
+}
+
+// removeTree leaves the work to the next start, rather than hold up Close.
+func (s *Store) removeTree(path string) error {
+	if err := s.checkOpen(); err != nil {
+		return err
+	}
+	return disk.RemoveTree(s.disk, path)
 }
 
 func (s *Store) takeTrash(chosen func(trashItem) bool) (taken []trashItem) {
