@@ -43,5 +43,7 @@ if (($#)); then
 	go test "${flags[@]}" "$@"
 else
 	go test "${flags[@]}" ./...
+	# Under the race detector the fault sweeps take only some of their steps, so here they take all.
+	go test -count=1 ./engine/internal/local -run Every
 	go test -C test/bench -count=1 ./... # a module of its own
 fi
