@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	"topicfs/internal/batch"
 	"topicfs/internal/enginetest"
@@ -61,4 +62,27 @@ func TestAStreamKeepsTheHeadThatItWasOpenedAt(t *testing.T) {
 	s := openStream(t, wholeTopic(rig, format.Lines))
 	require.NoError(t, rig.Topic.DeleteBefore(t.Context(), 0, 1))
 	sameAs(t, []byte("a\n"))(drain(s, 100))
+}
+
+func TestWhateverIsUnlinkedAReadIsRightOrStale(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		w.Configure("file.delete.delay.ms=0")
+		w.grow(t)
+		spec := w.drawSpec(t)
+		file, c := openFile(t, spec)
+		want := merged(w.Rig, spec.Parts, spec.Format)
+		for range 3 {
+			w.clean(t)
+			position := rapid.IntRange(0, len(want)).Draw(t, "position")
+			got, err := readOn(c, position, 4096)
+			if err != nil {
+				require.ErrorIs(t, err, fault.Stale)
+			} else {
+				require.Len(t, got, len(want)-position)
+			}
+			sameAs(t, want[position:][:len(got)])(got, nil)
+		}
+		require.Equal(t, len(want), sizeNow(t, file))
+	})
 }
