@@ -100,8 +100,8 @@ func (f *follower) poll(ctx context.Context, leader int32) {
 				wish.partition.raiseEnd(c.stable)
 			}
 		}
-		if troubled {
-			pause(ctx, s.config.Backoff)
+		if troubled && pause(ctx, s.config.Backoff) {
+			_, _ = s.askMetadata(ctx, s.patient, []string{}) // the broker may have a new address
 		}
 	}
 }

@@ -59,12 +59,12 @@ func (c *Config) warn(format string, args ...any) {
 }
 
 func parseSeeds(addresses string) ([]string, error) {
+	if strings.Contains(addresses, "@") {
+		return nil, fault.Invalid.Errorf("a cluster's address takes no user or password").
+			Remedy("give sasl.username and sasl.password in a file, with -F")
+	}
 	var seeds []string
 	for address := range strings.SplitSeq(strings.TrimSuffix(addresses, "/"), ",") {
-		if strings.Contains(address, "@") {
-			return nil, fault.Invalid.Errorf("a cluster's address takes no user or password").
-				Remedy("give sasl.username and sasl.password in a file, with -F")
-		}
 		address = strings.TrimSpace(address)
 		if _, rest, hasListener := strings.Cut(address, "://"); hasListener {
 			address = rest
@@ -73,7 +73,7 @@ func parseSeeds(addresses string) ([]string, error) {
 		if err != nil {
 			host, port, err = net.SplitHostPort(address + ":9092")
 		}
-		if number, _ := strconv.ParseUint(port, 10, 32); err != nil || host == "" || number == 0 || number > math.MaxUint16 {
+		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host == "" || strings.Contains(host, "/") {
 			return nil, fault.Invalid.Errorf("%q is not a broker's address", address).Remedy("write kafka://HOST:PORT[,HOST:PORT...]")
 		}
 		seeds = append(seeds, net.JoinHostPort(host, port))

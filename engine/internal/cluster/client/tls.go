@@ -13,7 +13,7 @@ import (
 
 type tlsSettings struct {
 	trusted, identity []material
-	checkName         bool
+	identification    string
 	verification      string
 	protocols         string
 	ciphers           string
@@ -32,17 +32,19 @@ func takeTLS(k keys) tlsSettings {
 		return found
 	}
 	algorithm, given := k["ssl.endpoint.identification.algorithm"]
-	algorithm = strings.ToLower(strings.TrimSpace(algorithm))
+	if algorithm = strings.ToLower(strings.TrimSpace(algorithm)); given && algorithm == "" {
+		algorithm = "none" // as Java writes it
+	}
 	// A store's content says what type it is, and ssl.protocol names only the newest version to try.
 	k.take("ssl.endpoint.identification.algorithm", "ssl.truststore.type", "ssl.keystore.type", "ssl.protocol")
 	return tlsSettings{
 		trusted: gather(trustPassword, "ssl.ca.location", "ssl.ca.pem", "ssl.truststore.location", "ssl.truststore.certificates"),
 		identity: gather(cmp.Or(storePassword, keyPassword), "ssl.keystore.location", "ssl.keystore.key", "ssl.keystore.certificate.chain",
 			"ssl.key.location", "ssl.key.pem", "ssl.certificate.location", "ssl.certificate.pem"),
-		checkName:    !given || algorithm != "" && algorithm != "none",
-		verification: strings.ToLower(k.take("enable.ssl.certificate.verification")),
-		protocols:    k.take("ssl.enabled.protocols"),
-		ciphers:      k.take("ssl.cipher.suites"),
+		identification: algorithm,
+		verification:   strings.ToLower(k.take("enable.ssl.certificate.verification")),
+		protocols:      k.take("ssl.enabled.protocols"),
+		ciphers:        k.take("ssl.cipher.suites"),
 	}
 }
 
@@ -62,9 +64,11 @@ func (s tlsSettings) config() (config *tls.Config, err error) {
 	switch {
 	case !slices.Contains([]string{"", "true", "false"}, s.verification):
 		return nil, fault.Invalid.Errorf("enable.ssl.certificate.verification: %q is not true or false", s.verification)
+	case !slices.Contains([]string{"", "https", "none"}, s.identification):
+		return nil, fault.Invalid.Errorf("ssl.endpoint.identification.algorithm: %q is not https or none", s.identification)
 	case s.verification == "false":
 		config.InsecureSkipVerify = true
-	case !s.checkName:
+	case s.identification == "none":
 		config.InsecureSkipVerify, config.VerifyConnection = true, verifyChainOnly(config.RootCAs)
 	}
 	return config, cmp.Or(s.limitVersions(config), s.limitCiphers(config))

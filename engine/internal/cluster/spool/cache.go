@@ -122,9 +122,13 @@ func (c *Cache) drop(s *spool, cause error) {
 
 // take counts bytes as used, if they fit. To that end it drops the spools that are
 // not open, and then what the readers of open ones have left behind. It drops
-// nothing in vain.
-func (c *Cache) take(bytes int64) bool {
-	if short := c.used + bytes - c.limit; short > 0 {
+// nothing in vain. The last of the room is kept for files that are followed.
+func (c *Cache) take(bytes int64, followed bool) bool {
+	limit := c.limit
+	if !followed {
+		limit -= limit / 32
+	}
+	if short := c.used + bytes - limit; short > 0 && bytes > 0 {
 		all := c.all()
 		for _, s := range all {
 			_, spare := s.spare()
@@ -134,12 +138,12 @@ func (c *Cache) take(bytes int64) bool {
 			return false
 		}
 		for _, s := range all {
-			if len(s.ranges) == 0 && c.used+bytes > c.limit {
+			if len(s.ranges) == 0 && c.used+bytes > limit {
 				c.drop(s, fault.Stale)
 			}
 		}
 		for _, s := range all {
-			if !s.dropped && c.used+bytes > c.limit {
+			if !s.dropped && c.used+bytes > limit {
 				c.trim(s)
 			}
 		}

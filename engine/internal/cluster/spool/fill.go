@@ -34,7 +34,7 @@ func (s *spool) fill(ctx context.Context, target int64, payer *Range) error {
 	}
 	defer s.filling.Release(1)
 	// What found no room last time is not fetched again until it would.
-	if !s.hasRoom(s.refused) {
+	if !s.hasRoom(s.refused, payer) {
 		return errNoRoom
 	}
 	f := &filler{spool: s, payer: payer, next: s.end()}
@@ -73,7 +73,7 @@ func (f *filler) add(b batch.Batch, visible bool) error {
 		f.coverUpTo(b.BaseOffset())
 		err = f.addWhole(b)
 	}
-	if err != nil || int64(len(f.set.Data)) < min(f.spool.segmentBytes/2, 256<<10) {
+	if err != nil || int64(len(f.set.Data)) < min(f.spool.segmentBytes/followedShare, 256<<10) {
 		return err
 	}
 	return f.store()
@@ -152,7 +152,7 @@ func (s *spool) charge(bytes int64, payer *Range) bool {
 		return true
 	}
 	prepaid := min(bytes, payer.promised)
-	if !c.take(bytes - prepaid) {
+	if !c.take(bytes-prepaid, payer.followed.Load()) {
 		return false
 	}
 	payer.promised -= prepaid
@@ -160,11 +160,12 @@ func (s *spool) charge(bytes int64, payer *Range) bool {
 	return true
 }
 
-func (s *spool) hasRoom(bytes int64) bool {
+func (s *spool) hasRoom(bytes int64, payer *Range) bool {
 	c := s.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.take(bytes) {
+	bytes -= min(bytes, payer.promised)
+	if !c.take(bytes, payer.followed.Load()) {
 		return false
 	}
 	c.used -= bytes

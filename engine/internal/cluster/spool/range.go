@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"sync/atomic"
 
 	"topicfs/engine/internal/backend"
@@ -87,6 +88,9 @@ func (c *Cache) pinExisting(origin Origin, from, to int64, measure batch.Measure
 	if best == nil {
 		return nil
 	}
+	if _, err := os.Stat(best.dir); err != nil { // someone has emptied the cache folder
+		best.outdated.Store(true)
+	}
 	return best.pin(from, to, measure)
 }
 
@@ -96,7 +100,7 @@ func (c *Cache) pinNew(origin Origin, from, to int64, measure batch.Measure, l *
 	if c.closed {
 		return nil, errClosed()
 	}
-	if !c.take(folderBytes) {
+	if !c.take(folderBytes, false) {
 		return nil, c.errTooLarge(origin)
 	}
 	s, err := c.newSpool(origin, from, l)
@@ -157,7 +161,7 @@ func (r *Range) promise(bytes int64) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.used -= r.promised
-	if r.promised = 0; !c.take(bytes) {
+	if r.promised = 0; !c.take(bytes, false) {
 		return false
 	}
 	r.promised = bytes
@@ -182,16 +186,22 @@ func (r *Range) audit(ctx context.Context) error {
 // one takes in what fits, and the rest once the reader has left some behind.
 func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	s := r.spool
+	first, copied := s.log.Bounds()
 	start, stable, err := s.origin.Bounds(ctx)
 	if err != nil {
 		return 0, 0, err
+	}
+	if stable < copied && first < copied {
+		s.outdated.Store(true)
+		return 0, 0, fault.Stale.Errorf("the cluster has lost offsets %d-%d of %s, as after an unclean leader election", stable, copied-1, s.origin.Path()).
+			Remedy("open the file again")
 	}
 	if start > r.Start() {
 		r.clipped.Store(true)
 	}
 	target, opened := min(r.to, stable), r.opened.Load()
-	if opened && target > s.end() {
-		r.followed.Store(true)
+	if opened && target > copied && !r.followed.Swap(true) {
+		s.log.Configure(logSettings(s.segmentBytes / followedShare))
 	}
 	err = s.fill(ctx, target, r)
 	r.promise(0)

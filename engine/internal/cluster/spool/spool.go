@@ -13,8 +13,13 @@ import (
 	"topicfs/partition"
 )
 
-// folderBytes is what even an empty spool counts for, so that their number is bounded.
-const folderBytes = 4 << 10
+const (
+	// folderBytes is what even an empty spool counts for, so that their number is bounded.
+	folderBytes = 4 << 10
+	// followedShare is how many times smaller segments become once a spool is followed,
+	// so that it gets by on the room that is kept for it.
+	followedShare = 8
+)
 
 // spool is one contiguous run of a partition's offsets.
 type spool struct {
@@ -48,17 +53,20 @@ func (c *Cache) newSpool(origin Origin, first int64, l *ledger) (*spool, error) 
 		segmentBytes: min(max(c.limit/16/int64(origin.Siblings()), 4<<10), 64<<20),
 	}
 	s.log, err = partition.Open(dir, partition.Options{
-		Pool: c.pool, Now: s.now, Warn: c.warn, FirstOffset: first,
-		Settings: &settings.Topic{
-			SegmentBytes: s.segmentBytes, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4 << 10,
-			SegmentMs: math.MaxInt64, FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64,
-		},
+		Pool: c.pool, Now: s.now, Warn: c.warn, FirstOffset: first, Settings: logSettings(s.segmentBytes),
 	})
 	if err != nil {
 		return nil, errors.Join(err, removeTree(dir))
 	}
 	c.spools[origin] = append(c.spools[origin], s)
 	return s, nil
+}
+
+func logSettings(segmentBytes int64) *settings.Topic {
+	return &settings.Topic{
+		SegmentBytes: segmentBytes, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4 << 10,
+		SegmentMs: math.MaxInt64, FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64,
+	}
 }
 
 // now stands still: a spool's segments never age, and are unlinked as soon as retired.
@@ -79,7 +87,7 @@ func (s *spool) spare() (below, bytes int64) {
 		needed = min(needed, r.firstNeeded())
 	}
 	// The kernel reads its last page again when a file grows, so a little stays behind a reader.
-	margin := min(s.segmentBytes, 256<<10)
+	margin := min(max(s.segmentBytes/followedShare, 8<<10), 256<<10)
 	segments := s.log.Segments()
 	keep := len(segments) - 1
 	for keep > 0 && segments[keep].Base > needed {
