@@ -16,10 +16,10 @@ import (
 func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	n := f.nodes.use(in.NodeId)
 	if n == nil {
-		return forgotten
+		return f.retries.ask(in.Pid)
 	}
 	defer f.nodes.done(n)
-	return f.replyAttr(f.patient(cancel), n, out)
+	return f.retries.note(in.Pid, f.replyAttr(f.patient(cancel), n, out))
 }
 
 func (f *filesystem) replyAttr(ctx context.Context, n *node, out *fuse.AttrOut) fuse.Status {

@@ -13,7 +13,7 @@ import (
 const forgotten = fuse.Status(syscall.ESTALE)
 
 func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
+	status := f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
 		ctx := f.patient(cancel)
 		var n *node
 		var err error
@@ -32,6 +32,7 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 		}
 		return fuse.OK
 	})
+	return f.retries.note(in.Pid, status)
 }
 
 func (f *filesystem) Forget(id, lookups uint64) { f.nodes.forget(id, lookups) }

@@ -3,7 +3,6 @@ package fusefs
 import (
 	"context"
 	"errors"
-	"sync"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -110,44 +109,4 @@ func (f *filesystem) release(h *handle) {
 	h.readMu.Unlock()
 	f.handles.remove(h.id)
 	f.nodes.done(h.node)
-}
-
-// hangUp refuses new opens, and ends every blocking view.
-func (f *filesystem) hangUp() {
-	f.closing.Store(true)
-	for h := range f.handles.all() {
-		if h.Hangup != nil {
-			h.Hangup()
-		}
-	}
-}
-
-func errClosing() error { return fault.Closed.Errorf("topicfs is shutting down") }
-
-// retries is the threads whose open was answered ESTALE. The kernel then looks the
-// path up afresh and opens it again, but only once.
-type retries struct {
-	mu      sync.Mutex
-	threads map[uint32]bool
-}
-
-// begin reports whether this open is a first try.
-func (r *retries) begin(thread uint32) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	again := r.threads[thread]
-	delete(r.threads, thread)
-	// Threads outside our pid namespace all come as 0.
-	return !again && thread != 0
-}
-
-func (r *retries) ask(thread uint32) fuse.Status {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	// A thread whose lookup failed never comes back.
-	if r.threads == nil || len(r.threads) > mostHandles {
-		r.threads = map[uint32]bool{}
-	}
-	r.threads[thread] = true
-	return forgotten
 }

@@ -70,8 +70,10 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 
 	// The helper starts first, or it would inherit the FUSE device and keep a dead mount hanging.
 	fs := newFilesystem(t, &beneath, opts.Metrics)
-	if fs.notifier, err = startNotifier(mountpoint); err != nil {
-		fault.Report(opts.Log, mountpoint, err)
+	if flags&syscall.MS_RDONLY == 0 { // or the kernel would refuse all that it does
+		if fs.notifier, err = startNotifier(mountpoint); err != nil {
+			fault.Report(opts.Log, mountpoint, err)
+		}
 	}
 	server, err := fuse.NewServer(fs, mountpoint, &fuse.MountOptions{
 		Name:              subtype,
@@ -123,9 +125,10 @@ func (s *Server) shutDown() error {
 	}
 	select {
 	case <-s.served:
+		return errors.Join(err, s.fs.finishWriters(true))
 	case <-time.After(grace):
+		return errors.Join(err, s.fs.finishWriters(false))
 	}
-	return errors.Join(err, s.fs.finishWriters())
 }
 
 // canonical resolves a path as the kernel lists it, even where a dead mount cannot be entered.

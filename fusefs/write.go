@@ -98,18 +98,3 @@ func (f *filesystem) finish(h *handle) error {
 	f.refuseOnce(h, err)
 	return err
 }
-
-// finishWriters treats shutting down as the last close of every file.
-func (f *filesystem) finishWriters() error {
-	var first error
-	for h := range f.handles.all() {
-		if h.Writer == nil {
-			continue
-		}
-		// A torn line is the writer's trouble, not the daemon's.
-		if err := f.finish(h); first == nil && err != nil && errnoOf(err) != syscall.EINVAL && errnoOf(err) != syscall.ESTALE {
-			first = err
-		}
-	}
-	return first
-}

@@ -33,7 +33,7 @@ type snapshot struct {
 }
 
 func (s *snapshot) Stat(context.Context) (Stat, error) {
-	return Stat{Size: int64(len(s.text)), Modified: s.made, Final: true}, nil
+	return Stat{Size: int64(len(s.text)), Modified: s.made}, nil
 }
 
 func (s *snapshot) Open(ctx context.Context, mode OpenMode) (Handle, error) {

@@ -50,7 +50,7 @@ func (k *Keys) Create(name string) (File, error) {
 
 func (k *Keys) file(name string) (*keyFile, error) {
 	key, err := parseKeyName(name)
-	return &keyFile{site: k.child(name, readWriteMask, Habits{}), key: key}, err
+	return &keyFile{site: k.child(name, readWriteMask, Habits{OneValue: true}), key: key}, err
 }
 
 // Remove appends a tombstone. As with any file, what is still open for writing goes with it.

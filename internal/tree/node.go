@@ -32,6 +32,8 @@ type Habits struct {
 	Appends bool
 	// Sequential says that a file position would mislead.
 	Sequential bool
+	// OneValue says that all that is written makes one value, of which a part is no use.
+	OneValue bool
 }
 
 // Folder is a node that holds others.

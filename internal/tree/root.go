@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 
 	"topicfs/engine"
@@ -47,6 +48,17 @@ func (r *root) Rmdir(ctx context.Context, name string) error {
 		return errFixed("removed")
 	}
 	return r.tree.engine.DeleteTopic(ctx, name)
+}
+
+// Sync covers every topic, as one who syncs the mount point expects.
+func (r *root) Sync(ctx context.Context) error {
+	names, err := r.tree.engine.Topics(ctx)
+	for _, name := range names {
+		if topic, lookupErr := r.Lookup(ctx, name); lookupErr == nil {
+			err = cmp.Or(err, topic.Sync(ctx))
+		}
+	}
+	return err
 }
 
 // fixedFolder is a folder in which no folder can be made or removed.

@@ -3,6 +3,7 @@ package tree
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 
 	"topicfs/internal/fault"
@@ -14,7 +15,7 @@ var (
 	// ErrWouldBlock says that a read would wait, on a handle that was opened not to.
 	ErrWouldBlock = errors.New("no records yet")
 	// ErrNoPages says that only Read works. Callers of sendfile then fall back on it.
-	ErrNoPages = errors.New("a blocking view cannot be mapped or spliced")
+	ErrNoPages = errors.New("mmap and sendfile do not work here")
 )
 
 const (
@@ -127,7 +128,7 @@ func (r *streamReader) Fill(context.Context, []byte, int64) (int, error) {
 	if r.follow {
 		return 0, ErrNoPages
 	}
-	return 0, errors.Join(ErrNoPages, r.refusal)
+	return 0, fmt.Errorf("%w: %w", ErrNoPages, r.refusal)
 }
 
 func (r *streamReader) Close() { r.stream.Close() }

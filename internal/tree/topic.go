@@ -103,7 +103,7 @@ func (f *topicFolder) appendFile(name string) (Node, error) {
 	if stem != "append" {
 		return nil, errAbsent()
 	}
-	habits := Habits{Lasting: true, Appends: true, Sequential: receipts || form == format.Raw}
+	habits := Habits{Lasting: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
 	return &appendFile{site: f.child(name, readWriteMask, habits), format: form, receipts: receipts}, nil
 }
 

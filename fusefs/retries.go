@@ -1,0 +1,43 @@
+package fusefs
+
+import (
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// retries is the threads whose open was answered ESTALE. The kernel then looks the
+// path up afresh and opens it again, but only once.
+type retries struct {
+	mu      sync.Mutex
+	threads map[uint32]bool
+}
+
+// begin reports whether this open is a first try.
+func (r *retries) begin(thread uint32) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	again := r.threads[thread]
+	delete(r.threads, thread)
+	// Threads outside our pid namespace all come as 0.
+	return !again && thread != 0
+}
+
+func (r *retries) ask(thread uint32) fuse.Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// A thread whose lookup failed never comes back.
+	if r.threads == nil || len(r.threads) > mostHandles {
+		r.threads = map[uint32]bool{}
+	}
+	r.threads[thread] = true
+	return forgotten
+}
+
+// note passes on the answer to a step of a path walk. An ESTALE there uses up the one retry too.
+func (r *retries) note(thread uint32, status fuse.Status) fuse.Status {
+	if status == forgotten {
+		return r.ask(thread)
+	}
+	return status
+}
