@@ -22,6 +22,7 @@ type filler struct {
 	ledger  ledger // as it will be once set is stored
 	reader  batch.Reader
 	builder batch.Builder
+	lines   []byte // rendering a batch is the quickest way to measure it
 }
 
 // fill extends the spool to cover the offsets below target.
@@ -80,12 +81,9 @@ func (f *filler) add(b batch.Batch, visible bool) error {
 }
 
 func (f *filler) addWhole(b batch.Batch) error {
-	var rec batch.Record
-	lineBytes := int64(0)
-	for f.reader.Reset(b); f.reader.Next(&rec); {
-		lineBytes += int64(len(rec.Value)) + 1
-	}
-	f.extend(&batch.Set{Data: b, LineBytes: []int64{lineBytes}}, b.NextOffset())
+	f.reader.Reset(b)
+	f.lines = f.reader.AppendLines(f.lines[:0])
+	f.extend(&batch.Set{Data: b, LineBytes: []int64{int64(len(f.lines))}}, b.NextOffset())
 	return f.reader.Err()
 }
 
