@@ -52,6 +52,10 @@ func Open(ctx context.Context, source string, opts Options) (*Engine, error) {
 	return newEngine(opened, opts.Log, opts.Now, opts.Metrics), nil
 }
 
+// AsOfNow marks the start of a request that does not wait for records. A cluster may then
+// answer all its calls with whatever the brokers have said since, which saves round trips.
+func AsOfNow(ctx context.Context) context.Context { return cluster.AsOfNow(ctx) }
+
 func (o *Options) fillDefaults() (err error) {
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)

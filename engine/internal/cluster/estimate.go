@@ -70,7 +70,7 @@ func (p *partition) LogBytes(ctx context.Context) (size int64, err error) {
 }
 
 // takeSurvey covers whichever partitions answer, and returns the first error beside them.
-func (t *topic) takeSurvey(ctx context.Context) (*survey, error) {
+func (t *topic) takeSurvey(ctx context.Context, withSizes bool) (*survey, error) {
 	s := t.source
 	made := &survey{taken: time.Now(), extents: map[int32]extent{}}
 	var mu sync.Mutex
@@ -89,7 +89,9 @@ func (t *topic) takeSurvey(ctx context.Context) (*survey, error) {
 				ends, err = s.listOffsets(ctx, broker, partitions, atEnd, s.isolation())
 				return err
 			})
-			three.Go(func() (err error) { sizes, err = t.logBytes(ctx, broker, partitions); return err })
+			if withSizes {
+				three.Go(func() (err error) { sizes, err = t.logBytes(ctx, broker, partitions); return err })
+			}
 			err := three.Wait()
 			mu.Lock()
 			defer mu.Unlock()
@@ -97,6 +99,8 @@ func (t *topic) takeSurvey(ctx context.Context) (*survey, error) {
 				start, hasStart := starts[p.name()]
 				if end, hasEnd := ends[p.name()]; hasStart && hasEnd {
 					made.extents[p.number] = extent{start: start.Offset, end: end.Offset, bytes: sizeIn(sizes, p)}
+					p.noteBounds(made.taken, start.Offset, end.Offset)
+					p.raiseEnd(end.Offset)
 				}
 			}
 			return err
@@ -114,7 +118,7 @@ func (p *partition) extent(ctx context.Context, reaching int64) (found extent, e
 		}
 	}
 	err = t.source.call(ctx, "find the size of "+p.Path(), t.guarded(func(ctx context.Context) error {
-		made, err := t.takeSurvey(ctx)
+		made, err := t.takeSurvey(ctx, true)
 		t.surveys.latest.Store(made)
 		var ok bool
 		if found, ok = made.extents[p.number]; ok {
@@ -148,7 +152,7 @@ func (p *partition) EstimateBytes(ctx context.Context, from, to int64) (int64, e
 	}
 	if min(to, e.end) <= max(from, e.start) {
 		// Programs do not read a file of size 0, so that answer must not be an old one.
-		stable, err := p.stableEnd(ctx)
+		_, stable, err := p.Bounds(ctx)
 		if err != nil || min(to, stable) <= max(from, e.start) {
 			return 0, err
 		}

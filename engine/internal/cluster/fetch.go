@@ -88,7 +88,7 @@ func (p *partition) fetchChunk(ctx context.Context, from, bytes int64) (c *chunk
 			return err
 		}
 		// A new leader shows less than the old one did until its followers report.
-		if stable, err := p.stableEnd(ctx); err != nil || stable <= from {
+		if stable, err := p.StableEnd(ctx); err != nil || stable <= from {
 			return err
 		}
 		return errUnanswered

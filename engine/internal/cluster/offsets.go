@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -87,7 +88,7 @@ func (p *partition) listOffset(ctx context.Context, timestamp int64, isolation i
 	return answer, err
 }
 
-func (p *partition) stableEnd(ctx context.Context) (int64, error) {
+func (p *partition) StableEnd(ctx context.Context) (int64, error) {
 	answer, err := p.listOffset(ctx, atEnd, p.topic.source.isolation())
 	if err == nil {
 		p.setEnd(answer.Offset)
@@ -95,20 +96,29 @@ func (p *partition) stableEnd(ctx context.Context) (int64, error) {
 	return answer.Offset, err
 }
 
-// Bounds sends its two questions together, since a request can ask only one of a partition.
-func (p *partition) Bounds(ctx context.Context) (start, stable int64, err error) {
+// askBounds sends its two questions together, since a request can ask only one of a partition.
+func (p *partition) askBounds(ctx context.Context) (*bounds, error) {
+	asked := time.Now()
 	var first listedOffset
 	var firstErr error
 	var both sync.WaitGroup
 	both.Go(func() { first, firstErr = p.listOffset(ctx, atStart, uncommitted) })
-	stable, err = p.stableEnd(ctx)
-	both.Wait()
-	return first.Offset, max(stable, first.Offset), cmp.Or(err, firstErr)
+	stable, err := p.StableEnd(ctx)
+	if both.Wait(); err != nil || firstErr != nil {
+		return nil, cmp.Or(err, firstErr)
+	}
+	return p.noteBounds(asked, first.Offset, stable), nil
+}
+
+func (p *partition) noteBounds(asked time.Time, start, stable int64) *bounds {
+	b := &bounds{asked: asked, start: start, stable: max(stable, start)}
+	p.bounds.Store(b)
+	return b
 }
 
 func (p *partition) OffsetForTime(ctx context.Context, timestamp int64) (offset int64, found bool, err error) {
 	// The end comes first, so that a miss passes over nothing that arrives in between.
-	stable, err := p.stableEnd(ctx)
+	_, stable, err := p.Bounds(ctx)
 	if err != nil {
 		return 0, false, err
 	}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -23,6 +22,7 @@ type partition struct {
 	topic     *topic
 	number    int32
 	placement atomic.Pointer[backend.Replication]
+	bounds    atomic.Pointer[bounds]
 
 	mu sync.Mutex
 	// knownEnd is where a broker last said that the records end, or unknown.
@@ -121,7 +121,7 @@ func (p *partition) DeleteBefore(ctx context.Context, offset int64) error {
 }
 
 func (p *partition) OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (backend.Range, error) {
-	if err := p.confirmIdentity(ctx); err != nil {
+	if err := p.topic.confirmIdentity(ctx); err != nil {
 		return nil, err
 	}
 	r, err := p.topic.source.cache.Open(ctx, p, from, to, measure)
@@ -131,19 +131,13 @@ func (p *partition) OpenRange(ctx context.Context, from, to int64, measure batch
 	return confirmedRange{r, p}, nil
 }
 
-// confirmIdentity keeps a spool from standing in for a topic that was made anew under
-// its name. One answer serves all the partitions of a view.
-func (p *partition) confirmIdentity(ctx context.Context) error {
-	return p.topic.confirm(ctx, 20*time.Millisecond)
-}
-
 type confirmedRange struct {
 	*spool.Range
 	of *partition
 }
 
 func (r confirmedRange) Grow(ctx context.Context) (end, size int64, err error) {
-	if err := r.of.confirmIdentity(ctx); err != nil {
+	if err := r.of.topic.confirmIdentity(ctx); err != nil {
 		return 0, 0, err
 	}
 	return r.Range.Grow(ctx)

@@ -23,7 +23,9 @@ type Origin interface {
 	Siblings() int
 	// Compacted reports whether the broker may drop records from the middle of the log.
 	Compacted() bool
+	// Bounds may be as old as the request that ctx belongs to. StableEnd asks anew.
 	Bounds(ctx context.Context) (start, stable int64, err error)
+	StableEnd(ctx context.Context) (int64, error)
 	// LogBytes returns the present size of the broker's log, or -1 if it will not tell.
 	LogBytes(ctx context.Context) (int64, error)
 	// ShareOfLog guesses the size of some offsets from that of the log, or returns -1.

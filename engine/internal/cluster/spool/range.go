@@ -171,7 +171,7 @@ func (r *Range) promise(bytes int64) bool {
 func (r *Range) audit(ctx context.Context) error {
 	s := r.spool
 	return s.audit(ctx, func() (bool, error) {
-		_, stable, err := s.origin.Bounds(ctx)
+		stable, err := s.origin.StableEnd(ctx)
 		if err != nil || stable <= s.end() || r.to < stable {
 			return false, err
 		}
@@ -188,6 +188,9 @@ func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	s := r.spool
 	first, copied := s.log.Bounds()
 	start, stable, err := s.origin.Bounds(ctx)
+	if err == nil && stable < copied && first < copied {
+		stable, err = s.origin.StableEnd(ctx)
+	}
 	if err != nil {
 		return 0, 0, err
 	}

@@ -117,7 +117,7 @@ func openLedger(ctx context.Context, origin Origin, stable int64) (*ledger, erro
 			return nil, err
 		}
 		before := stable
-		if _, stable, err = origin.Bounds(ctx); err != nil {
+		if stable, err = origin.StableEnd(ctx); err != nil {
 			return nil, err
 		}
 		if stable == before {

@@ -71,6 +71,8 @@ func (o *fakeOrigin) Bounds(context.Context) (start, stable int64, err error) {
 	return o.start, o.end, nil
 }
 
+func (o *fakeOrigin) StableEnd(context.Context) (int64, error) { return o.end, nil }
+
 func (o *fakeOrigin) LogBytes(context.Context) (bytes int64, err error) {
 	if o.secretive {
 		return -1, nil

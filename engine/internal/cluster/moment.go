@@ -1,0 +1,65 @@
+package cluster
+
+import (
+	"context"
+	"time"
+)
+
+// A moment is one request of a user's. Whatever a broker was asked after it began is
+// new enough for it, so a walk over many partitions need not ask about each in turn.
+type moment struct{ began time.Time }
+
+type momentKey struct{}
+
+// AsOfNow marks the start of a request that does not wait for records to arrive.
+func AsOfNow(ctx context.Context) context.Context {
+	return context.WithValue(ctx, momentKey{}, &moment{began: time.Now()})
+}
+
+// momentOf returns nil if ctx is not marked.
+func momentOf(ctx context.Context) *moment {
+	m, _ := ctx.Value(momentKey{}).(*moment)
+	return m
+}
+
+func (m *moment) takes(asked time.Time) bool { return m != nil && asked.After(m.began) }
+
+// bounds is a leader's answer about a partition.
+type bounds struct {
+	asked         time.Time
+	start, stable int64
+}
+
+// boundsFor returns nil unless there is an answer that is new enough.
+func (p *partition) boundsFor(m *moment) *bounds {
+	if b := p.bounds.Load(); b != nil && m.takes(b.asked) && b.stable >= p.end() {
+		return b
+	}
+	return nil
+}
+
+func (p *partition) Bounds(ctx context.Context) (start, stable int64, err error) {
+	m := momentOf(ctx)
+	b := p.boundsFor(m)
+	// A request that goes on from the first partition to the second will want them all.
+	if b == nil && p.number == 1 && p.topic.partition(0).boundsFor(m) != nil {
+		bounded, cancel := context.WithTimeout(ctx, p.topic.source.config.CallTimeout/4)
+		_, _ = p.topic.takeSurvey(bounded, false) // a partition that it misses is asked by itself
+		cancel()
+		b = p.boundsFor(m)
+	}
+	if b == nil {
+		if b, err = p.askBounds(ctx); err != nil {
+			return 0, 0, err
+		}
+	}
+	return b.start, b.stable, p.topic.alive()
+}
+
+// confirmIdentity keeps a spool from standing in for a topic that was made anew under its name.
+func (t *topic) confirmIdentity(ctx context.Context) error {
+	if m := momentOf(ctx); m != nil {
+		return t.confirm(ctx, time.Since(m.began))
+	}
+	return t.confirm(ctx, 0)
+}
