@@ -3,6 +3,7 @@ package retention
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -88,7 +89,7 @@ func Compact(ctx context.Context, log *partition.Log, policy *settings.Topic, no
 	}
 	e := extentOf(log, policy, ms)
 	for goal := e.dirtyTo; ; e = extentOf(log, policy, ms) {
-		p := &pass{log: log, policy: policy, now: ms, start: e.start, from: e.dirtyFrom, result: &result}
+		p := &pass{log: log, policy: policy, now: ms, start: e.start, from: e.dirtyFrom, result: &result, seed: rand.Uint64()}
 		err := p.mapKeys(ctx, e.segments, min(goal, e.dirtyTo), mapBytes)
 		if err == nil {
 			err = p.clean(ctx, slices.DeleteFunc(e.segments, func(s segment.Summary) bool { return s.Base >= p.to }))

@@ -79,7 +79,7 @@ func TestKeyMapGrowsToNeedWithinItsBound(t *testing.T) {
 	defer func() { require.NoError(t, m.close()) }()
 	for offset := int64(0); ; offset++ {
 		before := len(m.table)
-		taken, err := m.putAll([]sighting{m.sight(fmt.Append(nil, offset), offset)})
+		taken, err := m.putAll([]sighting{new(pass).sight(fmt.Append(nil, offset), offset)})
 		require.NoError(t, err)
 		if len(m.table) != before {
 			require.LessOrEqual(t, before+len(m.table), limit)

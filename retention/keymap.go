@@ -3,7 +3,6 @@ package retention
 import (
 	"encoding/binary"
 	"math/bits"
-	"math/rand/v2"
 
 	"github.com/edsrzf/mmap-go"
 	"github.com/zeebo/xxh3"
@@ -20,11 +19,10 @@ const (
 	fewestSlots = 1 << 10
 )
 
-// keyMap holds the latest offset of each key, known by a 128-bit hash whose seed
-// no writer can know. Its table lies outside Go's heap, so that it costs the
-// collector nothing and goes back to the system the moment that it is closed.
+// keyMap holds the latest offset of each key, known by a 128-bit hash. Its table
+// lies outside Go's heap, so that it costs the collector nothing and goes back to
+// the system the moment that it is closed.
 type keyMap struct {
-	seed      uint64
 	mostSlots int
 	growths   int // those that are left
 
@@ -44,7 +42,7 @@ type sighting struct {
 // newKeyMap returns a map for up to mostKeys that never takes more than limitBytes,
 // unless that is too little for a single key.
 func newKeyMap(limitBytes, mostKeys int64) keyMap {
-	m := keyMap{seed: rand.Uint64(), mostSlots: int(max(min(limitBytes/slotBytes/5*4, 2*min(mostKeys, mostOffsets)), 2))}
+	m := keyMap{mostSlots: int(max(min(limitBytes/slotBytes/5*4, 2*min(mostKeys, mostOffsets)), 2))}
 	for m.mostSlots>>(growthShift*m.growths) >= fewestSlots {
 		m.growths++
 	}
@@ -57,10 +55,6 @@ func (m *keyMap) close() error {
 		return nil
 	}
 	return m.table.Unmap()
-}
-
-func (m *keyMap) sight(key []byte, offset int64) sighting {
-	return sighting{xxh3.Hash128Seed(key, m.seed), offset}
 }
 
 func (m *keyMap) home(hash xxh3.Uint128) int {
@@ -108,8 +102,11 @@ func (m *keyMap) putAll(sightings []sighting) (taken int, err error) {
 	if m.keys == 0 && len(sightings) > 0 {
 		m.first = sightings[0].offset
 	}
-	m.warm(sightings)
 	for i, s := range sightings {
+		const warmAhead = 128 // few enough to stay in the nearest cache
+		if i%warmAhead == 0 {
+			m.warm(sightings[i:min(i+warmAhead, len(sightings))])
+		}
 		if m.room == 0 && m.growths > 0 {
 			if err := m.grow(); err != nil {
 				return i, err

@@ -6,6 +6,8 @@ import (
 	"io"
 	"math"
 
+	"github.com/zeebo/xxh3"
+
 	"topicfs/internal/batch"
 	"topicfs/internal/settings"
 	"topicfs/partition"
@@ -19,6 +21,7 @@ type pass struct {
 	policy *settings.Topic
 	now    int64
 	result *Result
+	seed   uint64 // of the keys' hashes, so that no writer can make two collide
 
 	start, from, to int64
 	keys            keyMap
@@ -31,11 +34,8 @@ type pass struct {
 	packer    packer
 }
 
-// tally is what mapping saw of a segment, so that most need not be read again.
-type tally struct {
-	records    int
-	keyless    int64
-	tombstones bool
+func (p *pass) sight(key []byte, offset int64) sighting {
+	return sighting{xxh3.Hash128Seed(key, p.seed), offset}
 }
 
 // scan visits the batches that hold the offsets [from, to), until visit returns to or
@@ -61,57 +61,6 @@ func (p *pass) scan(ctx context.Context, from, to int64, visit func(batch.Batch)
 		}
 	}
 	return nil
-}
-
-// mapKeys takes in as much of the offsets below end as the map holds, and sets p.to.
-func (p *pass) mapKeys(ctx context.Context, segments []segment.Summary, end, mapBytes int64) error {
-	p.keys = newKeyMap(mapBytes, end-p.from)
-	p.to, p.tallies = end, map[int64]tally{}
-	for _, s := range segments {
-		var seen tally
-		err := p.scan(ctx, max(s.Base, p.from), min(s.Next, p.to), func(b batch.Batch) (int64, error) {
-			if err := p.mapBatch(b, &seen); err != nil || p.to < end {
-				return s.Next, err
-			}
-			return b.NextOffset(), nil
-		})
-		if err != nil {
-			return err
-		}
-		p.tallies[s.Base] = seen
-	}
-	p.latest = p.keys.offsets()
-	return nil
-}
-
-func (p *pass) mapBatch(b batch.Batch, seen *tally) error {
-	var rec batch.Record
-	sightings := p.sightings[:0]
-	for p.reader.Reset(b); p.reader.Next(&rec); {
-		switch {
-		case rec.Offset < p.from:
-		case rec.Key == nil:
-			seen.keyless++
-		default:
-			sightings = append(sightings, p.keys.sight(rec.Key, rec.Offset))
-			seen.tombstones = seen.tombstones || rec.Value == nil
-		}
-	}
-	p.sightings = sightings
-	seen.records += b.Count()
-	if err := p.reader.Err(); err != nil {
-		return err
-	}
-	taken, err := p.keys.putAll(sightings)
-	if taken < len(sightings) {
-		p.to = sightings[taken].offset
-		for p.reader.Reset(b); p.reader.Next(&rec); {
-			if rec.Key == nil && rec.Offset > p.to {
-				seen.keyless-- // left for the next pass
-			}
-		}
-	}
-	return err
 }
 
 // wanted returns the first offset, from the given one on, whose record may survive.
@@ -142,7 +91,7 @@ func (p *pass) sift(b batch.Batch) (sifted, error) {
 			count++
 		case rec.Offset < p.start, rec.Key == nil, rec.Value == nil && isPast(stamp.Horizon, p.now):
 		case rec.Offset < p.from:
-			sightings = append(sightings, p.keys.sight(rec.Key, rec.Offset))
+			sightings = append(sightings, p.sight(rec.Key, rec.Offset))
 			count++
 		case p.latest.has(rec.Offset):
 			count++
