@@ -93,8 +93,8 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 			return h.write(func() error { return h.Writer.Truncate(int64(size)) })
 		}
 	}
-	if !truncates && n.writers.Load() > 0 {
-		return nil
+	if !truncates && n.Habits().OneValue {
+		return nil // opening a key that is still being made would store it
 	}
 	// Only a file that takes writes can be touched or truncated, which only a key heeds.
 	h, err := n.content.Open(ctx, tree.OpenMode{Write: true})

@@ -35,6 +35,7 @@ type filesystem struct {
 	handles handleTable
 	marks   marks
 	retries retries
+	locks   locks
 	waiting atomic.Int32 // handles on blocking views
 	closing atomic.Bool
 

@@ -33,6 +33,7 @@ type handle struct {
 
 	reported atomic.Pointer[string] // the last error, which is not reported again
 	mark     atomic.Pointer[mark]
+	locked   atomic.Bool // it may hold a flock
 }
 
 // write runs a call on the handle's Writer.

@@ -42,7 +42,7 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 		if err != nil {
 			return err
 		}
-		h, err := f.openHandle(ctx, n, in.Flags, &out.OpenOut)
+		h, err := f.openHandle(ctx, n, in.Flags, false, &out.OpenOut)
 		if err != nil {
 			return err
 		}

@@ -62,7 +62,7 @@ func (f *filesystem) lookUp(ctx context.Context, parent *node, folder tree.Folde
 	return f.nodeFor(ctx, place{parent.id, name}, found)
 }
 
-// nodeFor keeps a name's node where it can, since flock and inotify go by the node.
+// nodeFor keeps a name's node where it can, since inotify, and flock on a folder, go by the node.
 func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*node, error) {
 	old := f.nodes.useAt(at)
 	same := old != nil && old.Inode() == found.Inode() && old.Topic() == found.Topic()

@@ -23,7 +23,7 @@ type node struct {
 	id    uint64
 	place place
 
-	writers atomic.Int32
+	opens   atomic.Int32
 	backing backing
 	unwatch chan struct{} // nil unless it is a log
 

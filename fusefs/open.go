@@ -17,12 +17,7 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 	if n == nil {
 		return f.retries.ask(in.Pid)
 	}
-	// The kernel locks a node for each write and fsync, so each writer gets its own.
-	if mayRetry && n.Habits().Appends && openMode(in.Flags).Write && n.writers.Load() > 0 {
-		f.nodes.done(n)
-		return f.retries.ask(in.Pid)
-	}
-	h, err := f.openHandle(f.patient(cancel), n, in.Flags, out)
+	h, err := f.openHandle(f.patient(cancel), n, in.Flags, mayRetry, out)
 	switch {
 	case errors.Is(err, fault.Stale) && mayRetry:
 		return f.retries.ask(in.Pid)
@@ -50,16 +45,22 @@ func openMode(flags uint32) tree.OpenMode {
 }
 
 // openHandle takes over the caller's use of the node, even if it fails.
-func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, out *fuse.OpenOut) (*handle, error) {
+func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayRetry bool, out *fuse.OpenOut) (*handle, error) {
+	// The kernel has one size for each node, and locks it for each write and fsync.
+	// So a writer or a key's reader who finds the node open is sent for a new one.
+	if habits := n.Habits(); n.opens.Add(1) > 1 && mayRetry && (habits.Appends || habits.OneValue) {
+		f.leave(n)
+		return nil, fault.Stale
+	}
 	id, err := f.handles.reserve(n)
 	if err != nil {
-		f.nodes.done(n)
+		f.leave(n)
 		return nil, err
 	}
 	h := &handle{id: id, node: n, synced: flags&syscall.O_DSYNC != 0}
 	if h.Handle, err = n.content.Open(ctx, openMode(flags)); err != nil {
 		f.handles.remove(id)
-		f.nodes.done(n)
+		f.leave(n)
 		return nil, err
 	}
 	out.Fh, out.OpenFlags = id, fuse.FOPEN_DIRECT_IO
@@ -68,9 +69,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, out 
 			out.OpenFlags = fuse.FOPEN_PASSTHROUGH
 		}
 	}
-	if h.Writer != nil {
-		n.writers.Add(1)
-	} else {
+	if h.Writer == nil {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
 	}
 	if n.Habits().Sequential {
@@ -95,7 +94,6 @@ func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 
 func (f *filesystem) release(h *handle) {
 	if h.Writer != nil {
-		h.node.writers.Add(-1)
 		_ = f.finish(h) // reported, and no caller is left to tell
 	}
 	if h.Hangup != nil {
@@ -107,6 +105,12 @@ func (f *filesystem) release(h *handle) {
 	h.readMu.Lock()
 	h.Reader.Close()
 	h.readMu.Unlock()
+	f.locks.unlock(h)
 	f.handles.remove(h.id)
-	f.nodes.done(h.node)
+	f.leave(h.node)
+}
+
+func (f *filesystem) leave(n *node) {
+	n.opens.Add(-1)
+	f.nodes.done(n)
 }

@@ -120,37 +120,27 @@ func (f *keyFile) get(ctx context.Context) (value []byte, modified time.Time, st
 	return value, time.UnixMilli(millis), true, err
 }
 
-func (f *keyFile) Load(ctx context.Context, previous Content) (Content, error) {
+// Load never keeps the previous content, whose size may follow a writer's draft.
+func (f *keyFile) Load(ctx context.Context, _ Content) (Content, error) {
 	value, modified, _, err := f.get(ctx)
 	if err != nil {
 		return nil, err
 	}
-	stat := Stat{Size: int64(len(value)), Modified: modified}
-	if old, ok := previous.(*keyContent); ok && old.is(stat) {
-		return old, nil
-	}
-	return &keyContent{file: f, stat: stat}, nil
+	return &keyContent{file: f, stat: Stat{Size: int64(len(value)), Modified: modified}}, nil
 }
 
 // keyContent holds no value until it is opened, so that listing keys costs no memory.
 type keyContent struct {
 	file *keyFile
 
-	mu      sync.Mutex
-	stat    Stat
-	written bool // stat follows a draft
-}
-
-func (c *keyContent) is(stat Stat) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return !c.written && c.stat.Size == stat.Size && c.stat.Modified.Equal(stat.Modified)
+	mu   sync.Mutex
+	stat Stat
 }
 
 func (c *keyContent) resize(size int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stat.Size, c.written = int64(size), true
+	c.stat.Size = int64(size)
 }
 
 func (c *keyContent) Stat(context.Context) (Stat, error) {

@@ -1,0 +1,84 @@
+package fusefs
+
+import (
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// lockPatience is how long even LOCK_NB waits, since a holder's RELEASE comes after its close.
+const lockPatience = 20 * time.Millisecond
+
+// locks is flock(2) on files. The kernel's own goes by the node, and one file may have several.
+type locks struct {
+	mu      sync.Mutex
+	byInode map[uint64]*lock
+}
+
+type lock struct {
+	holders   map[*handle]bool
+	exclusive bool
+	free      chan struct{} // closed when the last holder has gone
+}
+
+func (f *filesystem) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
+	return f.flock(nil, time.After(lockPatience), in)
+}
+
+func (f *filesystem) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
+	return f.flock(cancel, nil, in)
+}
+
+func (f *filesystem) flock(cancel <-chan struct{}, giveUp <-chan time.Time, in *fuse.LkIn) fuse.Status {
+	h := f.handles.get(in.Fh)
+	if h == nil {
+		return fuse.EBADF
+	}
+	// As in the kernel, changing a lock's kind first gives it up.
+	for held := f.locks.try(h, in.Lk.Typ); held != nil; held = f.locks.try(h, in.Lk.Typ) {
+		select {
+		case <-held.free:
+		case <-giveUp:
+			return fuse.EAGAIN
+		case <-cancel:
+			return fuse.EINTR
+		}
+	}
+	return fuse.OK
+}
+
+// try returns the lock that is in the way, or nil once the handle has what it asked for.
+func (l *locks) try(h *handle, kind uint32) *lock {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	inode, exclusive := h.node.Inode(), kind == syscall.F_WRLCK
+	if held := l.byInode[inode]; held != nil && held.holders[h] {
+		if delete(held.holders, h); len(held.holders) == 0 {
+			delete(l.byInode, inode)
+			close(held.free)
+		}
+	}
+	switch held := l.byInode[inode]; {
+	case kind == syscall.F_UNLCK:
+		return nil
+	case held == nil:
+		if l.byInode == nil {
+			l.byInode = map[uint64]*lock{}
+		}
+		l.byInode[inode] = &lock{holders: map[*handle]bool{h: true}, exclusive: exclusive, free: make(chan struct{})}
+	case exclusive || held.exclusive:
+		return held
+	default:
+		held.holders[h] = true
+	}
+	h.locked.Store(true)
+	return nil
+}
+
+func (l *locks) unlock(h *handle) {
+	if h.locked.Load() {
+		l.try(h, syscall.F_UNLCK)
+	}
+}
