@@ -45,8 +45,8 @@ func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
 	if in.Offset == 0 || h.listing == nil {
-		ctx := f.patient(cancel)
-		if err := f.marks.settle(ctx, folder); err != nil {
+		ctx, err := f.settled(cancel, folder)
+		if err != nil {
 			return f.miss(h.node, "", err)
 		}
 		entries, err := folder.List(ctx)

@@ -11,16 +11,16 @@ import (
 )
 
 // inKeys serves a change to a name, which only keys/ allows.
-func (f *filesystem) inKeys(ctx context.Context, id uint64, name, done string, change func(*tree.Keys) error) fuse.Status {
+func (f *filesystem) inKeys(cancel <-chan struct{}, id uint64, name, done string, change func(context.Context, *tree.Keys) error) fuse.Status {
 	return f.inFolder(id, func(parent *node, folder tree.Folder) fuse.Status {
 		path := tree.Join(parent.Path(), name)
 		keys, ok := folder.(*tree.Keys)
 		if !ok {
 			return f.refuse(path, errNotKeys(done))
 		}
-		err := f.marks.settle(ctx, keys)
+		ctx, err := f.settled(cancel, keys)
 		if err == nil {
-			err = change(keys)
+			err = change(ctx, keys)
 		}
 		return f.refuse(path, err)
 	})
@@ -32,8 +32,7 @@ func errNotKeys(done string) error {
 }
 
 func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	ctx := f.patient(cancel)
-	return f.inKeys(ctx, in.NodeId, name, "created", func(keys *tree.Keys) error {
+	return f.inKeys(cancel, in.NodeId, name, "created", func(ctx context.Context, keys *tree.Keys) error {
 		file, err := keys.Create(name)
 		if err != nil {
 			return err
@@ -54,17 +53,15 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 }
 
 func (f *filesystem) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	ctx := f.patient(cancel)
-	return f.inKeys(ctx, in.NodeId, name, "removed", func(keys *tree.Keys) error {
+	return f.inKeys(cancel, in.NodeId, name, "removed", func(ctx context.Context, keys *tree.Keys) error {
 		defer f.nodes.unname(place{in.NodeId, name})
 		return keys.Remove(ctx, name)
 	})
 }
 
 func (f *filesystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
-	ctx := f.patient(cancel)
 	return f.inFolder(in.Newdir, func(_ *node, target tree.Folder) fuse.Status {
-		return f.inKeys(ctx, in.NodeId, name, "renamed", func(keys *tree.Keys) error {
+		return f.inKeys(cancel, in.NodeId, name, "renamed", func(ctx context.Context, keys *tree.Keys) error {
 			to, ok := target.(*tree.Keys)
 			if !ok {
 				return fault.NotPermitted.Errorf("a key can be renamed only within keys/").Remedy("copy it, and then remove it")

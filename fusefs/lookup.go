@@ -14,9 +14,11 @@ const forgotten = fuse.Status(syscall.ESTALE)
 
 func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	status := f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
-		ctx := f.patient(cancel)
+		ctx, err := f.settled(cancel, parent)
+		if err != nil {
+			return f.miss(parent, name, err)
+		}
 		var n *node
-		var err error
 		if f.notifier.isHelper(in.Pid) {
 			n = f.lookUpForHelper(place{parent.id, name})
 		}
@@ -52,9 +54,6 @@ func (f *filesystem) inFolder(id uint64, serve func(*node, tree.Folder) fuse.Sta
 
 // lookUp returns the node that a name means now, with the caller as its user.
 func (f *filesystem) lookUp(ctx context.Context, parent *node, folder tree.Folder, name string) (*node, error) {
-	if err := f.marks.settle(ctx, parent); err != nil {
-		return nil, err
-	}
 	found, err := folder.Lookup(ctx, name)
 	if err != nil {
 		return nil, err

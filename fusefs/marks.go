@@ -116,3 +116,14 @@ func (m *marks) startTimer(k *mark) {
 		}
 	})
 }
+
+// settled waits for a node's marks, and only then starts the request's context, so
+// that nothing which a cluster said before the wait can answer it.
+func (f *filesystem) settled(cancel <-chan struct{}, at tree.Node) (context.Context, error) {
+	if f.marks.count.Load() > 0 {
+		if err := f.marks.settle(f.patient(cancel), at); err != nil {
+			return nil, err
+		}
+	}
+	return f.patient(cancel), nil
+}

@@ -1,6 +1,8 @@
 package fusefs
 
 import (
+	"context"
+
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
@@ -9,18 +11,16 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 	if h == nil || h.Reader == nil {
 		return nil, fuse.EBADF
 	}
-	ctx := f.patient(cancel)
-	if h.Hangup != nil {
-		ctx = interruptible(cancel)
-	} else if h.Writer == nil {
-		if err := f.marks.settle(ctx, h.node); err != nil {
+	var ctx context.Context = interruptible(cancel)
+	var err error
+	if h.Hangup == nil && h.Writer == nil {
+		if ctx, err = f.settled(cancel, h.node); err != nil {
 			return nil, f.refuseOnce(h, err)
 		}
 	}
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
 	var n int
-	var err error
 	// Only a read(2) has a lock owner. The rest fill the page cache.
 	if in.ReadFlags&fuse.READ_LOCKOWNER != 0 {
 		n, err = h.Reader.Read(ctx, buffer[:in.Size], int64(in.Offset))

@@ -14,13 +14,13 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	if h == nil || h.Writer == nil {
 		return 0, fuse.EBADF
 	}
-	ctx := f.patient(cancel)
 	f.marks.clear(h)
-	if err := f.marks.settle(ctx, h.node); err != nil {
+	ctx, err := f.settled(cancel, h.node)
+	if err != nil {
 		return 0, f.refuseOnce(h, err)
 	}
 	var n int
-	err := h.write(func() (err error) {
+	err = h.write(func() (err error) {
 		n, err = h.Writer.WriteAt(ctx, data, int64(in.Offset))
 		return err
 	})
