@@ -110,7 +110,7 @@ func (f *filesystem) miss(at *node, name string, err error) fuse.Status {
 // wait on others. Programs do not expect EINTR from a file on a disk.
 func (f *filesystem) patient(cancel <-chan struct{}) context.Context {
 	if f.remote {
-		return interruptible(cancel)
+		return engine.AsOfNow(interruptible(cancel))
 	}
 	return context.Background()
 }
