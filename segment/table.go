@@ -110,8 +110,8 @@ func (t *table) unmap() {
 	}
 }
 
-// writeTail brings the file up to date with a copy of a table. It does not sync:
-// after a power cut the checksum fails, and the index is rebuilt.
+// writeTail brings the file up to date with a copy of a table. It syncs, so that
+// a power cut costs no rebuild and leaves nothing that looks like damage.
 func (t *table) writeTail(fsys disk.FS, path string) error {
 	mode := disk.ReadWrite
 	if t.stored.Bytes == 0 {
@@ -126,6 +126,9 @@ func (t *table) writeTail(fsys disk.FS, path string) error {
 	}
 	if _, err = file.WriteAt(t.tail, int64(t.stored.Bytes)); err == nil && mode != disk.Create {
 		err = file.Truncate(int64(t.sum.Bytes))
+	}
+	if err == nil {
+		err = file.Sync()
 	}
 	return errors.Join(err, file.Close())
 }
