@@ -1,7 +1,6 @@
 package durability
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -50,10 +49,6 @@ func TestPowerCutsLoseNoDurableRecord(t *testing.T) {
 	}
 	require.Positive(t, lossy, "no cut lost an unsynced record, so the cuts prove nothing")
 	l.mount.Stop()
-	// Indexes are never synced, and a lost one is rebuilt only when a reader needs it.
-	for problem := range strings.Lines(box.Try(`topicfs check disk/data`).Stdout) {
-		require.Regexp(t, `index|^checked `, problem)
-	}
-	box.Sh(`topicfs check --repair disk/data; topicfs check disk/data`)
+	box.Sh(`topicfs check disk/data`)
 	t.Logf("%d cuts, of which %d lost unsynced records; %d records read back", rounds, lossy, l.checked)
 }
