@@ -42,7 +42,7 @@ func (p *partition) Bounds(ctx context.Context) (start, stable int64, err error)
 	m := momentOf(ctx)
 	b := p.boundsFor(m)
 	// A request that goes on from the first partition to the second will want them all.
-	if b == nil && p.number == 1 && p.topic.partition(0).boundsFor(m) != nil {
+	if first := p.topic.partition(0).bounds.Load(); b == nil && p.number == 1 && first != nil && m.takes(first.asked) {
 		bounded, cancel := context.WithTimeout(ctx, p.topic.source.config.CallTimeout/4)
 		_, _ = p.topic.takeSurvey(bounded, false) // a partition that it misses is asked by itself
 		cancel()
