@@ -133,8 +133,11 @@ func (c *Cache) take(bytes int64, followed bool) bool {
 	if short := c.used + bytes - limit; short > 0 && bytes > 0 {
 		all := c.all()
 		for _, s := range all {
-			_, spare := s.spare()
-			short -= spare
+			if len(s.ranges) == 0 {
+				short -= s.bytes
+			} else {
+				short -= sizeOf(s.spareSegments())
+			}
 		}
 		if short > 0 {
 			return false
@@ -144,24 +147,42 @@ func (c *Cache) take(bytes int64, followed bool) bool {
 				c.drop(s, fault.Stale)
 			}
 		}
-		for _, s := range all {
-			if !s.dropped && c.used+bytes > limit {
-				c.trim(s)
-			}
+		if short = c.used + bytes - limit; short > 0 {
+			c.trim(short)
 		}
 	}
 	c.used += bytes
 	return true
 }
 
-func (c *Cache) trim(s *spool) {
-	below, spare := s.spare()
-	if spare == 0 {
-		return
+// trim frees no more than it must, and from the spools that can best spare it, so
+// that as much as possible stays behind each reader.
+func (c *Cache) trim(bytes int64) {
+	spares := map[*spool][]segment.Summary{}
+	all := c.all()
+	for _, s := range all {
+		spares[s] = s.spareSegments()
 	}
-	c.report(errors.Join(s.log.DeleteBefore(below), s.log.Purge(s.now())))
-	s.bytes -= spare
-	c.used -= spare
+	slices.SortStableFunc(all, func(a, b *spool) int { return cmp.Compare(sizeOf(spares[b]), sizeOf(spares[a])) })
+	for _, s := range all {
+		count := 0
+		for ; count < len(spares[s]) && bytes > 0; count++ {
+			bytes -= spares[s][count].Bytes
+		}
+		if count > 0 {
+			c.report(errors.Join(s.log.DeleteBefore(spares[s][count-1].Next), s.log.Purge(s.now())))
+			freed := sizeOf(spares[s][:count])
+			s.bytes -= freed
+			c.used -= freed
+		}
+	}
+}
+
+func sizeOf(segments []segment.Summary) (bytes int64) {
+	for _, s := range segments {
+		bytes += s.Bytes
+	}
+	return bytes
 }
 
 func (c *Cache) errTooLarge(origin Origin) error {

@@ -25,6 +25,7 @@ type Range struct {
 	clipped  atomic.Bool  // the broker has deleted records that the range shows
 	readFrom atomic.Int64 // where the batch that was read last starts
 	readTo   atomic.Int64 // and where it ends
+	seenTo   atomic.Int64 // where the last batch ends that was read or looked at
 
 	promised int64 // room that is kept for the first Grow; under the cache's mu
 }
@@ -254,11 +255,16 @@ type scanner struct {
 
 func (s scanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
 	b, err := s.Scanner.Next(ctx, end)
-	if err == nil {
-		s.of.readFrom.Store(b.BaseOffset())
-		s.of.readTo.Store(b.NextOffset())
+	if err != nil {
+		return nil, err
 	}
-	return b, err
+	// A merge looks ahead at single batches, which says nothing of where its reader is.
+	r := s.of
+	if adjoins := r.seenTo.Swap(b.NextOffset()) == b.BaseOffset(); adjoins && b.Count() > 0 || b.BaseOffset() <= r.readTo.Load() {
+		r.readFrom.Store(b.BaseOffset())
+		r.readTo.Store(b.NextOffset())
+	}
+	return b, nil
 }
 
 // Close leaves the spool to later ranges, for as long as there is room.

@@ -11,6 +11,7 @@ import (
 
 	"topicfs/internal/settings"
 	"topicfs/partition"
+	"topicfs/segment"
 )
 
 const (
@@ -77,11 +78,8 @@ func (s *spool) end() int64 {
 	return end
 }
 
-// spare returns how many bytes the spool could give up, and the offset that it would then start at.
-func (s *spool) spare() (below, bytes int64) {
-	if len(s.ranges) == 0 {
-		return s.end(), s.bytes
-	}
+// spareSegments returns the oldest segments, as far as no open range needs them.
+func (s *spool) spareSegments() []segment.Summary {
 	needed := int64(math.MaxInt64)
 	for r := range s.ranges {
 		needed = min(needed, r.firstNeeded())
@@ -96,10 +94,7 @@ func (s *spool) spare() (below, bytes int64) {
 	for ; keep > 0 && margin > 0; keep-- {
 		margin -= segments[keep-1].Bytes
 	}
-	for _, spent := range segments[:keep] {
-		bytes += spent.Bytes
-	}
-	return segments[keep].Base, bytes
+	return segments[:keep]
 }
 
 // ledger detects compaction, of which Kafka gives no sign but the size of the log:

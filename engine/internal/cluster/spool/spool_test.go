@@ -265,6 +265,28 @@ func TestAFollowedRangeOutlastsTheCache(t *testing.T) {
 	check(t, c, o, 0, 500) // a follower does not keep the cache to itself
 }
 
+func TestALookAheadCostsALaggingReaderNothing(t *testing.T) {
+	c, o := newCache(t, 128<<10), new(fakeOrigin).addKiB(1)
+	r, err := c.Open(t.Context(), o, 0, backend.NoEnd, batch.Lines())
+	require.NoError(t, err)
+	defer r.Close()
+	_, next, _ := readOn(t, r, 0)
+	for taken := next; o.end < 2000; {
+		o.addKiB(40)
+		end, _, err := r.Grow(t.Context())
+		require.NoError(t, err)
+		if end > taken {
+			scanner := r.Scan(taken)
+			_, err = scanner.Next(t.Context(), end)
+			require.NoError(t, err)
+			scanner.Close()
+		}
+		taken = end
+	}
+	text, end, _ := readOn(t, r, next)
+	assert.True(t, o.text(next, end) == text)
+}
+
 func TestAFollowerGoesOnBesideARangeThatFillsTheCache(t *testing.T) {
 	c, o, large := newCache(t, 1<<20), new(fakeOrigin).addKiB(1), new(fakeOrigin).addKiB(1100)
 	r, err := c.Open(t.Context(), o, 0, backend.NoEnd, batch.Lines())
