@@ -12,9 +12,19 @@ type cursor struct {
 	content  *seekable
 	text     *view.File
 	cursor   *view.Cursor
+	ahead    *view.Ahead
 	size     int64 // as of the open while an end is owed, and then as last seen
 	next     int64 // where a sequential read starts
 	endsOwed int
+}
+
+// Lend leaves the read that reaches the end to Read, which knows what to do there.
+func (c *cursor) Lend(position int64, size int) *view.Loan {
+	loan := c.ahead.Borrow(position, size, c.size-1)
+	if loan != nil {
+		c.next = position + int64(size)
+	}
+	return loan
 }
 
 func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {
@@ -54,6 +64,7 @@ func (c *cursor) Fill(ctx context.Context, p []byte, position int64) (int, error
 }
 
 func (c *cursor) Close() {
+	c.ahead.Close()
 	c.cursor.Close()
 	c.content.release()
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/view"
 )
 
 // Node is a Folder or a File.
@@ -101,6 +102,12 @@ type Reader interface {
 	// Fill serves mmap and sendfile, to which a short count means the end of the file.
 	Fill(ctx context.Context, p []byte, position int64) (int, error)
 	Close()
+}
+
+// Lender is a Reader that may have the text of a read(2) ready, and so save a copy.
+type Lender interface {
+	// Lend is called before each Read. Unless it returns nil, it takes that Read's place.
+	Lend(position int64, size int) *view.Loan
 }
 
 // Writer is a format.Writer that is told the file position, which only a key heeds.

@@ -16,6 +16,7 @@ import (
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
 	"topicfs/internal/settings"
+	"topicfs/internal/view"
 )
 
 // heldBytesLimit bounds unfinished lines, unread receipts and open keys together.
@@ -33,6 +34,8 @@ type Options struct {
 
 // Tree is a source seen as folders and files. It is safe for concurrent use.
 type Tree struct {
+	spareCores view.Cores
+
 	engine  *engine.Engine
 	traits  engine.Traits
 	opts    Options
