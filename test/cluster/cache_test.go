@@ -24,7 +24,6 @@ func testFetchedBytes(t *testing.T, s *session) {
 	if os.Getenv("TOPICFS_SOAK") != "" {
 		size, s.Timeout = 2048, 10*s.Timeout
 	}
-	// Others' topics would count too, so only this one is listed.
 	m := s.mountTopic()
 	s.Sh(records + `records 1 8192 > MiB; for _ in $(seq ` + strconv.Itoa(size) + `); do cat MiB; done >> $T/0/append; mkdir $T/groups/$N`)
 

@@ -151,16 +151,17 @@ func (s *session) produce(client *kgo.Client, values ...string) {
 // its cache and the kernel, so it is an upper bound on what was fetched.
 func (s *session) bytesRead(m *harness.Mount, script string) int64 {
 	s.t.Helper()
-	total := func() int64 {
-		counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", m.PID()))
-		require.NoError(s.t, err)
-		n, err := strconv.ParseInt(string(regexp.MustCompile(`rchar: (\d+)`).FindSubmatch(counters)[1]), 10, 64)
-		require.NoError(s.t, err)
-		return n
-	}
-	before := total()
+	before := s.ioCounter(m, "rchar")
 	s.Sh(script)
-	read := total() - before
+	read := s.ioCounter(m, "rchar") - before
 	s.t.Logf("%d bytes for: %s", read, script)
 	return read
+}
+
+func (s *session) ioCounter(m *harness.Mount, name string) int64 {
+	counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", m.PID()))
+	require.NoError(s.t, err)
+	n, err := strconv.ParseInt(string(regexp.MustCompile(name + `: (\d+)`).FindSubmatch(counters)[1]), 10, 64)
+	require.NoError(s.t, err)
+	return n
 }

@@ -39,22 +39,23 @@ func (s *session) awaitSyscall(p *harness.Process) {
 
 func testFrozenBroker(t *testing.T, s *session) {
 	// No call times out here, so only an interrupt can end one.
-	s.mountTopic("-X", "default.api.timeout.ms=10m")
+	m := s.mountTopic("-X", "default.api.timeout.ms=10m")
 	s.mount("hasty", "-X", "default.api.timeout.ms=10m", "-X", "request.timeout.ms=200")
-	const writer = `trap : INT; exec 3>> $1/$N/0/append; echo ready >&3; echo open; until [[ -e go ]]; do sleep 0.02; done; echo sending; echo $2 >&3`
-	interrupted, retried := s.Start(writer, "mnt", "interrupted"), s.Start(writer, "hasty", "retried")
+	const writer = `trap : INT; exec 3>> $1/$N/0/append; echo ready >&3; echo open; until [[ -e go ]]; do sleep 0.02; done; echo $2 >&3`
+	const longLine = 20_000
+	interrupted, retried := s.Start(writer, "mnt", strings.Repeat("x", longLine)), s.Start(writer, "hasty", "retried")
 	s.awaitOutput(interrupted, "open\n")
 	s.awaitOutput(retried, "open\n")
 
 	thaw := s.freeze()
+	before := s.ioCounter(m, "wchar")
 	s.WriteFile("go", "")
+	harness.Eventually(t, "the write to be sent", func() bool { return s.ioCounter(m, "wchar") > before+longLine })
 	reader := s.Start(`exec cat $T/0/log`)
 	s.awaitSyscall(reader)
 	reader.Signal(syscall.SIGINT)
 	assert.NotZero(t, reader.Wait().Code)
 
-	s.awaitOutput(interrupted, "open\nsending\n")
-	s.awaitSyscall(interrupted)
 	interrupted.Signal(syscall.SIGINT)
 	assert.Contains(t, interrupted.Wait().Stderr, "timed out")
 	thaw()
@@ -65,7 +66,7 @@ func testFrozenBroker(t *testing.T, s *session) {
 }
 
 func testBrokerAway(t *testing.T, s *session) {
-	m := s.mountTopic("-X", "default.api.timeout.ms=2s")
+	m := s.mountTopic("-X", "default.api.timeout.ms=3s")
 	file, err := os.OpenFile(m.Path(s.topic, "append"), os.O_WRONLY, 0)
 	require.NoError(t, err)
 	defer file.Close()
@@ -74,7 +75,7 @@ func testBrokerAway(t *testing.T, s *session) {
 	follower := s.Start(`cat $T/log.follow`)
 	s.awaitOutput(follower, "before\n")
 
-	s.Cluster.Stop(t)
+	s.Stop(t)
 	listing, reading := s.Start(`ls mnt`), s.Start(`cat $T/log`)
 	_, err = file.WriteString("lost\n")
 	assert.ErrorIs(t, err, syscall.ETIMEDOUT)
