@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"sync"
@@ -35,6 +34,7 @@ type round struct {
 	builders []*batch.Builder // in step with writes, then spares
 	order    []int32          // each record's place in writes, if receipts are wanted
 	expired  int
+	later    laterLines
 }
 
 const largeBatchBytes = 4 << 20
@@ -70,6 +70,9 @@ func (p *Producer) begin() *round {
 		}
 		p.round = r
 	}
+	if r := p.round; r.later.text != nil { // it must come before whatever is added now
+		p.onlyBuilder().AddLines(r.later.take(), r.now, r.longestSafeLine())
+	}
 	return p.round
 }
 
@@ -91,32 +94,6 @@ func (p *Producer) Add(rec *batch.Record, chosen int) error {
 		r.order = append(r.order, slot)
 	}
 	return nil
-}
-
-// AddLines adds each line of text that ends in a newline as a record without a
-// key. It returns the bytes used, which stop before a line that it refuses.
-func (p *Producer) AddLines(text []byte) (int, error) {
-	// No shorter line can be over the limit, whatever its framing takes.
-	const mostFraming = batch.HeaderBytes + 16
-	r := p.begin()
-	only, single := max(p.partition, 0), p.partition != AllPartitions || r.info.Partitions == 1
-	bulk := single && p.receipt == nil && !r.info.Settings.Compact
-	used := 0
-	for {
-		if bulk {
-			longest := int(r.info.Settings.MaxMessageBytes) - mostFraming
-			slot := r.slotOf(only)
-			used += r.builders[slot].AddLines(text[used:], r.now, longest)
-		}
-		n := bytes.IndexByte(text[used:], '\n')
-		if n < 0 {
-			return used, nil
-		}
-		if err := p.Add(&batch.Record{Timestamp: batch.NoTimestamp, Value: text[used : used+n]}, AllPartitions); err != nil {
-			return used, err
-		}
-		used += n + 1
-	}
 }
 
 // Check returns the error that a record would get for its size or its missing key,
@@ -163,13 +140,16 @@ func (r *round) slotOf(partition int) int32 {
 		if len(r.builders) == len(r.writes) {
 			r.builders = append(r.builders, new(batch.Builder))
 		}
-		builder := r.builders[len(r.writes)]
-		builder.Reset(r.shape, 0)
-		builder.SetStamp(batch.Stamp{AppendTime: r.info.Settings.LogAppendTime})
+		r.prepare(r.builders[len(r.writes)])
 		r.writes = append(r.writes, backend.Write{Partition: partition})
 		r.slots[partition] = int32(len(r.writes))
 	}
 	return r.slots[partition] - 1
+}
+
+func (r *round) prepare(builder *batch.Builder) {
+	builder.Reset(r.shape, 0)
+	builder.SetStamp(batch.Stamp{AppendTime: r.info.Settings.LogAppendTime})
 }
 
 // Flush stores the records added since the last one, and returns how many of them,
@@ -191,6 +171,21 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 	for i := range r.writes {
 		r.writes[i].Batches = r.builders[i].Finish()
 	}
+	stored, err = p.store(ctx, r)
+	if r.later.take() != nil && err == nil {
+		r.writes[0] = backend.Write{Partition: r.writes[0].Partition, Batches: r.later.builder.Finish()}
+		var more int
+		more, err = p.store(ctx, r)
+		stored += more
+	}
+	p.giveReceipts(r)
+	if r.expired > 0 {
+		p.topic.warnExpired(p.partition, r)
+	}
+	return stored, err
+}
+
+func (p *Producer) store(ctx context.Context, r *round) (stored int, err error) {
 	began := time.Now()
 	p.topic.source.Append(ctx, r.writes)
 	storedBytes := 0
@@ -203,10 +198,6 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 	p.topic.engine.metrics.Appended(r.info.Name, stored, storedBytes, time.Since(began))
 	if err != nil && len(r.writes) > 1 {
 		stored = 0
-	}
-	p.giveReceipts(r)
-	if r.expired > 0 {
-		p.topic.warnExpired(p.partition, r)
 	}
 	return stored, err
 }
@@ -227,7 +218,8 @@ func (p *Producer) giveReceipts(r *round) {
 func (r *round) release() {
 	// Buffers that grew for one huge record are left to the garbage collector.
 	const mostKeptBytes = 8 << 20
-	kept := 0
+	r.later.take()
+	kept := r.later.builder.Cap()
 	for _, builder := range r.builders {
 		kept += builder.Cap()
 	}
@@ -238,6 +230,6 @@ func (r *round) release() {
 		r.slots[w.Partition] = 0
 	}
 	clear(r.writes)
-	*r = round{slots: r.slots, writes: r.writes[:0], builders: r.builders, order: r.order[:0]}
+	r.info, r.writes, r.order, r.expired = backend.Info{}, r.writes[:0], r.order[:0], 0
 	roundPool.Put(r)
 }

@@ -2,8 +2,11 @@ package engine_test
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -108,5 +111,58 @@ func TestTopicNamesFollowKafkasRules(t *testing.T) {
 	require.NoError(t, create(strings.Repeat("n", 249)))
 	for _, name := range []string{"", ".", "..", "../out", "a b", "é", "a_b", strings.Repeat("n", 250)} {
 		assert.ErrorIs(t, create(name), fault.Invalid, name)
+	}
+}
+
+func numberedLines(count int) (text []byte) {
+	for i := range count {
+		text = fmt.Appendf(text, "%099d\n", i)
+	}
+	return text
+}
+
+func storedLines(rig *enginetest.Rig) (text []byte) {
+	for _, rec := range rig.Records(0) {
+		text = append(append(text, rec.Value...), '\n')
+	}
+	return text
+}
+
+func TestALargeTextKeepsItsOrderAndItsLimit(t *testing.T) {
+	rig := enginetest.InMemory(t, 1, "max.message.bytes=10000")
+	producer, err := rig.Topic.NewProducer(0, nil)
+	require.NoError(t, err)
+	text := numberedLines(4000)
+	tooLong := slices.Concat(text, bytes.Repeat([]byte("x"), 10_000), text)
+	for _, added := range [][]byte{text, []byte("between\n"), text, tooLong} {
+		used, err := producer.AddLines(added)
+		assert.Equal(t, min(len(added), len(text)), used)
+		assert.Equal(t, used < len(added), errors.Is(err, fault.TooLarge))
+	}
+	stored, err := producer.Flush(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, 3*4000+1, stored)
+	assert.True(t, bytes.Equal(slices.Concat(text, []byte("between\n"), text, text), storedLines(rig)))
+}
+
+func TestALargeTextStopsAtTheFirstFailedWrite(t *testing.T) {
+	text := numberedLines(4000)
+	for failing := range 3 {
+		rig := enginetest.InMemory(t, 1)
+		producer, err := rig.Topic.NewProducer(0, nil)
+		require.NoError(t, err)
+		var writes atomic.Int32
+		rig.Memory.Hook(func(op disktest.Op) error {
+			if op.Name == "write" && strings.HasSuffix(op.Path, ".log") && int(writes.Add(1))-1 == failing {
+				return syscall.EIO
+			}
+			return nil
+		})
+		_, err = producer.AddLines(text)
+		require.NoError(t, err)
+		stored, err := producer.Flush(t.Context())
+		assert.Equal(t, stored < 4000, err != nil)
+		assert.Equal(t, []int{0, 1601, 4000}[failing], stored)
+		assert.True(t, bytes.Equal(text[:stored*100], storedLines(rig)))
 	}
 }

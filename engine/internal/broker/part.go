@@ -148,7 +148,7 @@ func (p *part) OpenRange(_ context.Context, from, to int64, measure batch.Measur
 type liveRange struct {
 	backend.Range
 	part *part
-	log *partition.Log
+	log  *partition.Log
 }
 
 func (r liveRange) Grow(ctx context.Context) (end, size int64, err error) {
