@@ -141,7 +141,7 @@ func (b *Builder) fillWithLines(text []byte, longest int) int {
 		at = putShort(data, at, 4+shortBytes(delta)+shortBytes(n)+n)
 		data[at], data[at+1] = 0, 0
 		at = putShort(data, at+2, delta)
-		data[at] = 1
+		data[at] = nullLength
 		at = putShort(data, at+1, n)
 		at += copy(data[at:], text[used:used+n])
 		data[at] = 0

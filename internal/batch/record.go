@@ -112,6 +112,9 @@ func varint(b []byte, at int) (int64, int) {
 	return 0, -1
 }
 
+// nullLength is -1 as a varint.
+const nullLength = 1
+
 // field decodes a length and that many bytes, failing as varint does.
 func field(b []byte, at int) ([]byte, int) {
 	n, at := varint(b, at)
