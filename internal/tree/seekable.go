@@ -216,7 +216,7 @@ func (s *seekable) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 		return Handle{}, err
 	}
 	reader := &cursor{content: s, text: text, cursor: text.NewCursor(), size: stat.Size, endsOwed: 1}
-	reader.ahead = reader.cursor.NewAhead(&s.file.tree.spareCores)
+	reader.ahead = text.NewAhead(&s.file.tree.spareCores)
 	return Handle{Reader: reader, Resized: s.costly() && stat.Size != before}, nil
 }
 

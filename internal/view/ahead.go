@@ -12,19 +12,23 @@ const (
 	aheadBlockBytes = 1 << 20
 	// aheadAfter is how far a reader must have gone straight on to be worth rendering ahead for.
 	aheadAfter = 2 << 20
+	// mostLanes is about where the kernel's copying becomes the limit.
+	mostLanes = 4
 )
 
-// Ahead renders on another core what a sequential reader will ask for next, while
+// Ahead renders on other cores what a sequential reader will ask for next, while
 // the kernel copies what it asked for last. It serves one goroutine at a time.
 type Ahead struct {
-	cursor *Cursor
-	spare  *Cores
+	file  *File
+	spare *Cores
 
 	next, straight int64 // where a sequential read starts, and how far such reads have come
-	blocks         chan *block
-	stop           context.CancelFunc
-	current        *block
-	unread         []byte // of current
+	// Each renderer has a lane, and they take the blocks in turns.
+	lanes   []chan *block
+	turn    int
+	stop    context.CancelFunc
+	current *block
+	unread  []byte // of current
 }
 
 // Cores counts the readers that are being rendered ahead for. More of them than
@@ -67,11 +71,11 @@ func (l *Loan) Return() {
 	}
 }
 
-// NewAhead returns what renders ahead through the cursor.
-func (c *Cursor) NewAhead(spare *Cores) *Ahead { return &Ahead{cursor: c, spare: spare} }
+// NewAhead returns what renders ahead for one reader.
+func (f *File) NewAhead(spare *Cores) *Ahead { return &Ahead{file: f, spare: spare} }
 
 // Borrow is told of every read of size bytes, and lends their text if it has it.
-// Otherwise it returns nil, and the caller reads through the cursor, where it also
+// Otherwise it returns nil, and the caller reads through its cursor, where it also
 // meets any error. Nothing is rendered past end.
 func (a *Ahead) Borrow(position int64, size int, end int64) *Loan {
 	if position != a.next {
@@ -82,16 +86,30 @@ func (a *Ahead) Borrow(position int64, size int, end int64) *Loan {
 		a.Close()
 		return nil
 	}
-	if a.blocks == nil {
+	if a.lanes == nil {
 		if a.straight <= aheadAfter || end-position < aheadAfter || !a.spare.take() {
 			return nil
 		}
-		var ctx context.Context
-		ctx, a.stop = context.WithCancel(context.Background())
-		a.blocks = make(chan *block, 1)
-		go a.render(ctx, a.blocks, position, end)
+		a.start(position, end)
 	}
 	return a.lend(size)
+}
+
+func (a *Ahead) start(position, end int64) {
+	var ctx context.Context
+	ctx, a.stop = context.WithCancel(context.Background())
+	a.lanes, a.turn = make([]chan *block, min(runtime.NumCPU(), mostLanes)), 0
+	stride := int64(len(a.lanes)) * aheadBlockBytes
+	var renderers sync.WaitGroup
+	for i := range a.lanes {
+		lane := make(chan *block, 2)
+		a.lanes[i] = lane
+		renderers.Go(func() { a.file.renderAhead(ctx, lane, position+int64(i)*aheadBlockBytes, stride, end) })
+	}
+	go func() {
+		renderers.Wait()
+		a.spare.busy.Add(-1)
+	}()
 }
 
 func (a *Ahead) lend(size int) *Loan {
@@ -100,7 +118,8 @@ func (a *Ahead) lend(size int) *Loan {
 	for i := 0; size > 0; i++ {
 		if len(a.unread) == 0 {
 			a.current.release()
-			if a.current = <-a.blocks; a.current == nil {
+			a.current, a.turn = <-a.lanes[a.turn], (a.turn+1)%len(a.lanes)
+			if a.current == nil {
 				loan.Return()
 				a.Close()
 				return nil
@@ -115,22 +134,23 @@ func (a *Ahead) lend(size int) *Loan {
 	return loan
 }
 
-// render sends full blocks, and a last one that reaches end. It gives up at any
-// trouble, and on a reader that has paused.
-func (a *Ahead) render(ctx context.Context, blocks chan *block, position, end int64) {
+// renderAhead sends a block for each stride, full unless it reaches end. It gives up
+// at any trouble, and on a reader that has paused.
+func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, stride, end int64) {
 	defer close(blocks)
-	defer a.spare.busy.Add(-1)
+	cursor := f.NewCursor()
+	defer cursor.Close()
 	paused := time.NewTimer(restAfter)
 	defer paused.Stop()
 	for position < end {
 		b := blockPool.Get().(*block)
 		b.users.Store(1)
 		b.text = b.buffer[:min(end-position, aheadBlockBytes)]
-		if n, _ := a.cursor.ReadAt(ctx, b.text, position); n < len(b.text) {
+		if n, _ := cursor.ReadAt(ctx, b.text, position); n < len(b.text) {
 			b.release()
 			return
 		}
-		position += int64(len(b.text))
+		position += stride
 		paused.Reset(restAfter)
 		select {
 		case blocks <- b:
@@ -148,14 +168,14 @@ func (a *Ahead) render(ctx context.Context, blocks chan *block, position, end in
 	}
 }
 
-// Close stops rendering, and leaves the cursor to its owner. Loans stay good.
+// Close stops rendering. Loans stay good.
 func (a *Ahead) Close() {
-	if a.blocks != nil {
+	for _, lane := range a.lanes {
 		a.stop()
-		for b := range a.blocks {
+		for b := range lane {
 			b.release()
 		}
 	}
 	a.current.release()
-	a.blocks, a.current, a.unread, a.straight = nil, nil, nil, 0
+	a.lanes, a.current, a.unread, a.straight = nil, nil, nil, 0
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -35,9 +36,9 @@ func largeView(t *testing.T) (*enginetest.Rig, []byte) {
 
 func TestLoansAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
 	rig, want := largeView(t)
-	_, c := openFile(t, wholeTopic(rig, format.Lines))
+	file, _ := openFile(t, wholeTopic(rig, format.Lines))
 	var cores Cores
-	ahead := c.NewAhead(&cores)
+	ahead := file.NewAhead(&cores)
 	random := rand.New(rand.NewPCG(3, 3))
 	held := map[*Loan][]byte{}
 	for _, position := range []int{0, 12345} { // the second pass begins with a seek
@@ -57,14 +58,14 @@ func TestLoansAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
 		assert.True(t, bytes.Equal(text, slices.Concat(loan.Pieces...)))
 		loan.Return()
 	}
-	assert.Zero(t, cores.busy.Load())
+	assert.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
 }
 
 func TestRenderingAheadLeavesDamageToTheReader(t *testing.T) {
 	rig, want := largeView(t)
-	_, c := openFile(t, wholeTopic(rig, format.Lines))
+	file, c := openFile(t, wholeTopic(rig, format.Lines))
 	require.NoError(t, rig.Memory.Flip("/data/t-0/00000000000000000000.log", 8<<20, 1))
-	ahead := c.NewAhead(new(Cores))
+	ahead := file.NewAhead(new(Cores))
 	defer ahead.Close()
 	var got []byte
 	var err error
