@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -168,6 +169,11 @@ func (m *mounter) serve(ctx context.Context, e *engine.Engine) error {
 	if err != nil {
 		return err
 	}
+	// A goroutine that waits in a system call keeps its processor for a while, and a
+	// mount always has some that do. Without spares, runnable ones wait behind them.
+	// This follows the mount, which would otherwise start more such waiters.
+	const spareProcessors = 4
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
 	for _, line := range retentionInForce(ctx, e, options.Settings) {
 		m.log.Info(line)
 	}
