@@ -4,16 +4,20 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/fault"
 )
 
 const helperFlag = "--inotify-helper"
@@ -39,37 +43,70 @@ func RunHelper(args []string) bool {
 	return true
 }
 
-// notifier is the daemon's end of the helper: a path goes out, and an empty line comes back.
+// notifier is the daemon's end of the helper: a path goes out, and an empty line comes
+// back. The helper starts with the first event, so a mount that has none is one process.
 type notifier struct {
+	mountpoint string
+	log        *slog.Logger
+
 	thread  atomic.Uint32 // the helper's, as the kernel names it in requests
 	alias   atomic.Uint64 // the node that aliasName means
 	stopped chan struct{}
 
 	mu      sync.Mutex
-	paths   io.WriteCloser
+	start   sync.Once
+	paths   io.Writer // nil unless the helper runs
 	replies *bufio.Reader
 }
 
-func startNotifier(mountpoint string) (*notifier, error) {
-	helper := exec.Command("/proc/self/exe", helperFlag, mountpoint)
+func newNotifier(mountpoint string, log *slog.Logger) *notifier {
+	return &notifier{mountpoint: mountpoint, log: log, stopped: make(chan struct{})}
+}
+
+func (n *notifier) startHelper() error {
+	if err := keepDeviceFromChildren(); err != nil {
+		return err
+	}
+	helper := exec.Command("/proc/self/exe", helperFlag, n.mountpoint)
 	helper.Args[0], helper.Dir = subtype, "/"
 	paths, err := helper.StdinPipe()
-	var replies io.Reader
-	if err == nil {
-		replies, err = helper.StdoutPipe()
+	if err != nil {
+		return err
 	}
+	replies, err := helper.StdoutPipe()
 	if err == nil {
 		err = helper.Start()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("appends will raise no inotify events, since the helper process did not start: %w", err)
+		return err
 	}
-	n := &notifier{stopped: make(chan struct{}), paths: paths, replies: bufio.NewReader(replies)}
 	go func() {
 		<-n.stopped
+		_ = paths.Close() // which ends it
 		_ = helper.Wait() // only to reap it
 	}()
-	return n, nil
+	n.replies = bufio.NewReader(replies)
+	var thread uint32
+	if _, err := fmt.Fscanln(n.replies, &thread); err != nil {
+		return err
+	}
+	n.thread.Store(thread)
+	n.paths = paths
+	return nil
+}
+
+// keepDeviceFromChildren mends go-fuse's direct mount, whose descriptor a child would
+// inherit. If the daemon then died, the mount would hang rather than fail.
+func keepDeviceFromChildren() error {
+	const folder = "/proc/self/fd"
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		target, _ := os.Readlink(filepath.Join(folder, entry.Name())) // it may have been closed since
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && target == "/dev/fuse" {
+			syscall.CloseOnExec(fd)
+		}
+	}
+	return err
 }
 
 func (n *notifier) isHelper(thread uint32) bool {
@@ -78,12 +115,13 @@ func (n *notifier) isHelper(thread uint32) bool {
 
 // touch raises an event on a path, and needs mu. Without the helper there are simply no events.
 func (n *notifier) touch(path string) {
-	if n.thread.Load() == 0 {
-		var thread uint32
-		if _, err := fmt.Fscanln(n.replies, &thread); err != nil {
-			return
+	n.start.Do(func() {
+		if err := n.startHelper(); err != nil {
+			fault.Report(n.log, n.mountpoint, fmt.Errorf("appends will raise no inotify events, since the helper process did not start: %w", err))
 		}
-		n.thread.Store(thread)
+	})
+	if n.paths == nil {
+		return
 	}
 	if _, err := fmt.Fprintln(n.paths, path); err == nil {
 		_, _ = n.replies.ReadSlice('\n')
@@ -92,7 +130,6 @@ func (n *notifier) touch(path string) {
 
 func (n *notifier) stop() {
 	if n != nil {
-		_ = n.paths.Close()
 		close(n.stopped)
 	}
 }

@@ -17,7 +17,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/fault"
 	"topicfs/internal/metrics"
 	"topicfs/internal/tree"
 )
@@ -68,12 +67,9 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 		return nil, err
 	}
 
-	// The helper starts first, or it would inherit the FUSE device and keep a dead mount hanging.
 	fs := newFilesystem(t, &beneath, opts.Metrics)
 	if flags&syscall.MS_RDONLY == 0 { // or the kernel would refuse all that it does
-		if fs.notifier, err = startNotifier(mountpoint); err != nil {
-			fault.Report(opts.Log, mountpoint, err)
-		}
+		fs.notifier = newNotifier(mountpoint, opts.Log)
 	}
 	server, err := fuse.NewServer(fs, mountpoint, &fuse.MountOptions{
 		Name:              subtype,
@@ -94,7 +90,6 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 		Logger:               slog.NewLogLogger(opts.Log.Handler(), slog.LevelInfo),
 	})
 	if err != nil {
-		fs.notifier.stop()
 		return nil, explainMountError(mountpoint, opts, err)
 	}
 	s := &Server{fs: fs, mountpoint: mountpoint, served: make(chan struct{})}
