@@ -12,14 +12,17 @@ type cursor struct {
 	content  *seekable
 	text     *view.File
 	cursor   *view.Cursor
-	ahead    *view.Ahead
-	size     int64 // as of the open while an end is owed, and then as last seen
-	next     int64 // where a sequential read starts
+	ahead    *view.Ahead // may be nil
+	size     int64       // as of the open while an end is owed, and then as last seen
+	next     int64       // where a sequential read starts
 	endsOwed int
 }
 
 // Lend leaves the read that reaches the end to Read, which knows what to do there.
 func (c *cursor) Lend(position int64, size int) *view.Loan {
+	if c.ahead == nil {
+		return nil
+	}
 	loan := c.ahead.Borrow(position, size, c.size-1)
 	if loan != nil {
 		c.next = position + int64(size)
@@ -64,7 +67,9 @@ func (c *cursor) Fill(ctx context.Context, p []byte, position int64) (int, error
 }
 
 func (c *cursor) Close() {
-	c.ahead.Close()
+	if c.ahead != nil {
+		c.ahead.Close()
+	}
 	c.cursor.Close()
 	c.content.release()
 }

@@ -216,7 +216,10 @@ func (s *seekable) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 		return Handle{}, err
 	}
 	reader := &cursor{content: s, text: text, cursor: text.NewCursor(), size: stat.Size, endsOwed: 1}
-	reader.ahead = text.NewAhead(&s.file.tree.spareCores)
+	// A cluster's cache keeps what lies around one reading position, and lanes would have several.
+	if s.file.tree.traits.Folder != "" {
+		reader.ahead = text.NewAhead(&s.file.tree.spareCores)
+	}
 	return Handle{Reader: reader, Resized: s.costly() && stat.Size != before}, nil
 }
 
