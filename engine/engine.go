@@ -145,7 +145,8 @@ func (e *Engine) checkWritable() error {
 func checkName(what, name string) error {
 	const longest = 249
 	illegal := func(r rune) bool {
-		return !(r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("._-", r))
+		legal := r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("._-", r)
+		return !legal
 	}
 	if name == "" || name == "." || name == ".." || len(name) > longest || strings.ContainsFunc(name, illegal) {
 		return fault.Invalid.Errorf("%q cannot name a %s", name, what).

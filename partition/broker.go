@@ -35,7 +35,6 @@ type BrokerCheckpoints struct {
 // brokerState is guarded by the log's appendMu.
 type brokerState struct {
 	transactions *transactions
-	listed       disk.Listed
 }
 
 // OpenBroker opens a broker's partition for reading, and changes nothing in it. The
@@ -79,31 +78,22 @@ func (l *Log) Refresh(checkpoints BrokerCheckpoints) error {
 	if err != nil {
 		return err
 	}
-	b := l.broker
-	if b.listed.Covers(folder.ModTime()) {
+	if l.listed.Covers(folder.ModTime()) {
 		err = l.active.segment.CatchUp(segment.StillOpen, checkpoints.Flushed)
 	} else {
 		listed := disk.Listed{At: time.Now(), Modified: folder.ModTime()}
 		if err = l.relist(checkpoints); err == nil {
-			b.listed = listed
+			l.listed = listed
 		}
 	}
 	if err != nil {
 		return err
 	}
-	stable, err := b.transactions.catchUp(l.segments, l.opts.Warn)
+	stable, err := l.broker.transactions.catchUp(l.segments, l.opts.Warn)
 	if err != nil {
 		return err
 	}
-
-	l.mu.Lock()
-	start := min(max(checkpoints.Start, l.segments[0].Base(), l.start), l.active.segment.Summary().Next)
-	if start != l.start {
-		l.start = start
-		l.cleanings.Add(1)
-	}
-	l.end.Store(max(stable, start, l.end.Load()))
-	l.mu.Unlock()
+	l.advance(checkpoints.Start, stable)
 	return nil
 }
 
@@ -118,24 +108,14 @@ func (l *Log) relist(checkpoints BrokerCheckpoints) error {
 		return err
 	}
 	if l.active == nil {
-		if err := l.broker.transactions.load(l.disk, listing, segments, checkpoints); err != nil {
-			return err
-		}
+		err = l.broker.transactions.load(l.disk, listing, segments, checkpoints)
+	} else if !slices.Contains(segments, l.active.segment) {
+		err = l.active.segment.CatchUp(segment.StillOpen, 0)
 	}
-	rolled, err := l.rolledSince(segments)
 	if err != nil {
 		return err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if known := len(l.segments); known > len(segments) || !slices.Equal(l.segments, segments[:known]) {
-		l.cleanings.Add(1)
-	}
-	l.segments = segments
-	for _, s := range rolled {
-		l.chain(s)
-	}
-	return nil
+	return l.replaceSegments(segments)
 }
 
 // adopt applies Kafka's recovery rule for .swap files: one replaces all that it covers.
@@ -175,26 +155,6 @@ func (l *Log) adopt(logs []brokerLog, flushed int64) ([]*segment.Segment, error)
 		}
 	}
 	return segments, nil
-}
-
-// rolledSince returns the segments that readers of the last active one go on to.
-func (l *Log) rolledSince(segments []*segment.Segment) ([]*segment.Segment, error) {
-	if l.active == nil {
-		return segments[len(segments)-1:], nil
-	}
-	last := l.active.segment
-	if i := slices.Index(segments, last); i >= 0 {
-		return segments[i+1:], nil
-	}
-	if err := last.CatchUp(segment.StillOpen, 0); err != nil {
-		return nil, err
-	}
-	end := last.Summary().Next
-	if end < segments[0].Base() || end > segments[len(segments)-1].Summary().Next {
-		return nil, fault.Stale.Errorf("the broker has cleaned away or truncated what followed offset %d in %s", end, l.folder.Path).
-			Remedy("open the file again")
-	}
-	return segments[indexOf(segments, end):], nil
 }
 
 // saveBrokerRulers keeps the position indexes for the next run. They are only a

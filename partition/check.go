@@ -18,13 +18,8 @@ import (
 func (l *Log) Check(ctx context.Context, checker segment.Checker, writing bool) error {
 	segments := l.snapshot(0).segments
 	for i, s := range segments {
-		if _, err := s.Check(ctx, checker); err != nil {
+		if err := l.checkSegment(ctx, s, checker, writing && i == len(segments)-1); err != nil {
 			return err
-		}
-		// A broker may preallocate, and in its closed segments Check has read to the end.
-		if excess := s.ExcessBytes(); excess > 0 && l.broker == nil && !(writing && i == len(segments)-1) {
-			checker.Problem(fault.Damaged.Errorf("%s ends in %d bytes that are no whole batch, after offset %d",
-				s.Path(), excess, s.Summary().Next-1))
 		}
 	}
 	if l.broker != nil {
@@ -37,6 +32,33 @@ func (l *Log) Check(ctx context.Context, checker segment.Checker, writing bool) 
 		checker.Problem(err)
 		return nil
 	})
+}
+
+func (l *Log) checkSegment(ctx context.Context, s *segment.Segment, checker segment.Checker, writing bool) error {
+	cleanedAway := func() bool {
+		if l.folder.Holds == nil {
+			return false
+		}
+		held, err := l.folder.Holds(s.Identity())
+		return err == nil && !held
+	}
+	problem := func(err error) {
+		if !cleanedAway() {
+			checker.Problem(err)
+		}
+	}
+	if _, err := s.Check(ctx, segment.Checker{Progress: checker.Progress, Problem: problem}); errors.Is(err, fault.Stale) {
+		return nil // a live writer has cleaned it away
+	} else if err != nil {
+		return err
+	}
+	if l.broker != nil {
+		return s.CheckBrokerTail(ctx, writing, problem)
+	}
+	if excess := s.ExcessBytes(); excess > 0 && !writing {
+		problem(fault.Damaged.Errorf("%s ends in %d bytes that are no whole batch, after offset %d", s.Path(), excess, s.Summary().Next-1))
+	}
+	return nil
 }
 
 func (l *Log) checkExtras(bad func(path string, err error) error) error {

@@ -21,8 +21,8 @@ type listing struct {
 }
 
 type segmentFiles struct {
-	log, stagedLog bool
-	indexes        int
+	log     bool
+	indexes int
 }
 
 func (l *Log) list(m *manifest) (*listing, error) {
@@ -33,7 +33,7 @@ func (l *Log) list(m *manifest) (*listing, error) {
 	found := &listing{listed: map[segment.Identity]bool{}, files: map[int64]segmentFiles{}}
 	bases, lastBase := map[int64]bool{}, int64(-1)
 	for _, s := range m.segments {
-		found.listed[segment.Identity{Base: s.Base, Generation: s.Generation}] = true
+		found.listed[s.Identity()] = true
 		bases[s.Base], lastBase = true, s.Base
 	}
 	for _, entry := range entries {
@@ -49,7 +49,6 @@ func (l *Log) list(m *manifest) (*listing, error) {
 		files := found.files[name.Base]
 		if committed {
 			found.staged = append(found.staged, entry.Name())
-			files.stagedLog = files.stagedLog || name.Log && l.opts.ReadOnly
 		}
 		if !name.Log {
 			files.indexes++

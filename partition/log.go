@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/batch"
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
@@ -24,8 +23,11 @@ type Options struct {
 	Now      func() time.Time
 	// Warn hears of damage, and of trouble that no caller is told of.
 	Warn func(error)
-	// ReadOnly recovers in memory and changes no file.
+	// ReadOnly recovers in memory and changes no file. CatchUp then follows a writer.
 	ReadOnly bool
+	// Owned, unless nil, fails once a read-only log's folder has passed to another log.
+	// It must not call into the log.
+	Owned func() error
 	// ShortOfRoom, unless nil, says when indexes must leave the disk's last room to the manifest.
 	ShortOfRoom func() bool
 	// FirstOffset is where a new log starts.
@@ -63,6 +65,7 @@ type Log struct {
 	dirty     atomic.Bool
 	closed    atomic.Pointer[error]
 
+	listed   disk.Listed  // of what another process writes; under appendMu
 	broker   *brokerState // nil in our own folders
 	syncer   syncer
 	watchers watchers
@@ -109,15 +112,6 @@ func (l *Log) OffsetForTime(timestamp int64) (offset int64, found bool, err erro
 		}
 	}
 	return max(end, snapshot.from), false, nil
-}
-
-// MaxTimestamp returns the largest timestamp in the segments, or batch.NoTimestamp.
-func (l *Log) MaxTimestamp() int64 {
-	largest := int64(batch.NoTimestamp)
-	for _, s := range l.snapshot(0).segments {
-		largest = max(largest, s.Summary().MaxTimestamp)
-	}
-	return largest
 }
 
 // snapshot is the segments that hold the offsets from some point on.

@@ -23,6 +23,7 @@ const manifestName = "manifest"
 type manifest struct {
 	start, cleanedTo int64
 	segments         []segment.Summary
+	encoded          []byte // as read from the disk
 }
 
 const (
@@ -89,7 +90,7 @@ func (l *Log) readManifest() (manifest, error) {
 	if !ok {
 		return m, fault.Damaged.Errorf("%s is not a manifest", l.manifestPath()).Remedy("unmount and run topicfs check --repair")
 	}
-	l.manifest = encoded
+	m.encoded = encoded
 	return m, nil
 }
 

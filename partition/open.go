@@ -13,7 +13,16 @@ import (
 
 // Open opens the log in dir, which must exist, and recovers it if it was not closed.
 // The caller makes dir's own name durable.
-func Open(dir string, opts Options) (*Log, error) { return open(dir, opts, false) }
+func Open(dir string, opts Options) (l *Log, err error) {
+	// Beside a writer, cleaning may take a segment between the listing and the reading.
+	const tries = 10
+	for range tries {
+		if l, err = open(dir, opts, false); !errors.Is(err, fault.Stale) {
+			break
+		}
+	}
+	return l, err
+}
 
 // open with keepAll takes a hole between segments for damage rather than for a crash's doing.
 func open(dir string, opts Options, keepAll bool) (*Log, error) {
@@ -23,6 +32,9 @@ func open(dir string, opts Options, keepAll bool) (*Log, error) {
 		Pool: opts.Pool, Path: dir, ExtrasPath: filepath.Join(dir, ExtrasName), ReadOnly: opts.ReadOnly,
 		IndexInterval: func() int64 { return l.settings.Load().IndexIntervalBytes },
 		Warn:          opts.Warn, ShortOfRoom: opts.ShortOfRoom,
+	}
+	if opts.ReadOnly {
+		l.folder.Holds = l.holds
 	}
 	if err := l.recover(keepAll); err != nil {
 		l.release(err)
@@ -37,6 +49,7 @@ func (l *Log) recover(keepAll bool) error {
 	if err != nil {
 		return err
 	}
+	l.manifest = m.encoded
 	found, err := l.list(&m)
 	if err != nil {
 		return err
@@ -68,12 +81,8 @@ func (l *Log) recover(keepAll bool) error {
 }
 
 func (l *Log) openListed(summary segment.Summary, found *listing, isLast bool) *segment.Segment {
-	files := found.files[summary.Base]
-	if files.stagedLog {
-		return segment.OpenStaged(l.folder, summary)
-	}
 	s := segment.Open(l.folder, summary)
-	if !files.log && !isLast {
+	if !found.files[summary.Base].log && !isLast {
 		l.opts.Warn(fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d", s.Path(), summary.Base, summary.Next-1).
 			Remedy("restore the file, or unmount and run topicfs check --repair"))
 	}

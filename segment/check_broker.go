@@ -2,13 +2,43 @@ package segment
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"io/fs"
+	"time"
 
 	"topicfs/internal/batch"
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
 )
+
+// CheckBrokerTail reports a last batch that is not whole. If the broker may be writing,
+// it first gives the write time to end. The zeros of a preallocated file are no batch.
+func (s *Segment) CheckBrokerTail(ctx context.Context, writing bool, problem func(error)) error {
+	const longestWrite = time.Second
+	end, excess := s.end(), s.ExcessBytes()
+	if excess == 0 {
+		return nil
+	}
+	scanner := s.scanAt(end, end.position+excess)
+	defer scanner.Close()
+	header, err := scanner.bytesAt(end.position, batch.HeaderBytes, end.position+excess)
+	if err != nil || allZeros(header) {
+		return unlessFlaw(err)
+	}
+	for waited := time.Duration(0); writing && waited < longestWrite; waited += longestWrite / 20 {
+		if err := cmp.Or(s.CatchUp(StillOpen, 0), ctx.Err()); err != nil || s.end() != end {
+			return err
+		}
+		time.Sleep(longestWrite / 20)
+	}
+	problem(fault.Damaged.Errorf("%s ends in a torn batch at position %d, where offset %d would be", s.Path(), end.position, end.offset).
+		Remedy("this is expected after a crash, and the broker cuts it off when it starts; after a copy, copy the file again"))
+	return nil
+}
+
+func allZeros(data []byte) bool { return len(bytes.TrimLeft(data, "\x00")) == 0 }
 
 // indexClaims is the entries of a broker's two indexes that no batch has borne out yet.
 type indexClaims struct {
@@ -54,17 +84,16 @@ func (c *indexClaims) meet(b batch.Batch, position int64) {
 // report passes over padding, and over entries for what a live broker wrote meanwhile.
 func (c *indexClaims) report(problem func(error)) {
 	s := c.segment
-	padding := func(rest []byte) bool { return len(bytes.TrimLeft(rest, "\x00")) == 0 }
 	end := s.end().offset
 	mismatch := func(ext string) {
 		problem(fault.Damaged.Errorf("%s has an entry that matches no batch", s.pathWith(ext, "")).
 			Remedy("with the broker stopped, delete the segment's .index and .timeindex, and it makes them again"))
 	}
 	growing := s.ExcessBytes() > 0
-	if !padding(c.offsets) && (len(c.offsets) < offsetEntryBytes || !growing || s.decodeEntry(c.offsets).last < end) {
+	if !allZeros(c.offsets) && (len(c.offsets) < offsetEntryBytes || !growing || s.decodeEntry(c.offsets).last < end) {
 		mismatch(indexExt)
 	}
-	if !padding(c.times) {
+	if !allZeros(c.times) {
 		if len(c.times) < timeEntryBytes {
 			mismatch(timeIndexExt)
 		} else if _, offset := s.decodeTimeEntry(c.times); !growing || offset < end {

@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 
@@ -9,7 +8,12 @@ import (
 	"topicfs/internal/fault"
 )
 
-const repairRemedy = "other offsets can still be read; to set the damage aside, unmount and run topicfs check --repair"
+func (f *Folder) repairRemedy() string {
+	if f.Broker {
+		return "other offsets can still be read; for these, use a replica or a backup"
+	}
+	return "other offsets can still be read; to set the damage aside, unmount and run topicfs check --repair"
+}
 
 // damage is a stretch of a .log file that holds no sound batch.
 type damage struct {
@@ -55,7 +59,7 @@ func (sc *Scanner) damaged(cause error, limit int64) error {
 		offsets = fmt.Sprintf("from %d on", sc.offset)
 	}
 	d.error = fault.Damaged.Errorf("%s: position %d, offsets %s: %w", sc.segment.Path(), sc.position, offsets, cause).
-		Remedy(repairRemedy)
+		Remedy("%s", sc.segment.folder.repairRemedy())
 	return d
 }
 
@@ -70,7 +74,7 @@ func (sc *Scanner) nextSoundBatch(limit int64) (mark, bool, error) {
 	}
 	if sc.segment.folder.Broker && sc.limit != followEnd {
 		// A preallocated file may end in a gigabyte of zeros, and is looked at often.
-		if header, _ := sc.bytesAt(sc.position, batch.HeaderBytes, limit); len(bytes.TrimLeft(header, "\x00")) == 0 {
+		if header, _ := sc.bytesAt(sc.position, batch.HeaderBytes, limit); allZeros(header) {
 			return mark{}, false, nil
 		}
 	}

@@ -18,15 +18,9 @@ func Create(folder *Folder, base int64) (*Segment, error) {
 
 // Stage makes an empty segment under a name that recovery discards, until Install.
 func Stage(folder *Folder, base int64, generation uint32) (*Segment, error) {
-	s := OpenStaged(folder, Empty(base, generation))
-	return s, s.create()
-}
-
-// OpenStaged is Open for a segment whose .log file was not yet installed.
-func OpenStaged(folder *Folder, summary Summary) *Segment {
-	s := Open(folder, summary)
+	s := Open(folder, Empty(base, generation))
 	s.suffix = s.suffixFor(stagedEnding)
-	return s
+	return s, s.create()
 }
 
 // create makes the indexes too, since Kafka's tools expect all three files.

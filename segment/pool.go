@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"time"
 
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
@@ -18,8 +19,13 @@ type Pool struct {
 	most int
 
 	mu    sync.Mutex
-	queue []*Segment // oldest first; a recently used one gets a second turn
+	queue []*Segment  // oldest first; a recently used one gets a second turn
+	idle  *time.Timer // runs while a read-only segment may have files open
 }
+
+// idleTime is how long, at the least, an unused read-only segment keeps its files. Its
+// writer may have unlinked them, and the disk gets no room back until they are closed.
+const idleTime = 5 * time.Second
 
 // NewPool returns a pool that keeps up to maxOpenFiles open, and more only while they are in use.
 func NewPool(fsys disk.FS, maxOpenFiles int) *Pool {
@@ -37,6 +43,9 @@ func (p *Pool) admit(s *Segment) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.queue = append(p.queue, s)
+	if s.folder.ReadOnly && p.idle == nil {
+		p.idle = time.AfterFunc(idleTime, p.closeIdle)
+	}
 	for turns := 2 * len(p.queue); turns > 0 && len(p.queue) > p.most; turns-- {
 		oldest := p.queue[0]
 		p.queue[0] = nil
@@ -45,6 +54,16 @@ func (p *Pool) admit(s *Segment) {
 			p.queue = append(p.queue, oldest)
 		}
 	}
+}
+
+func (p *Pool) closeIdle() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.queue = slices.DeleteFunc(p.queue, (*Segment).yieldFiles); len(p.queue) == 0 {
+		p.idle = nil
+		return
+	}
+	p.idle.Reset(idleTime)
 }
 
 func (p *Pool) forget(s *Segment) {
@@ -99,17 +118,10 @@ func (s *Segment) acquire() (disk.File, error) {
 		return nil, s.closed
 	}
 	if s.file == nil {
-		mode := disk.ReadWrite
-		if s.folder.ReadOnly {
-			mode = disk.ReadOnly
-		}
-		if err := s.followBroker(); err != nil {
-			return nil, err
-		}
-		file, err := s.folder.Pool.disk.Open(s.path(logExt), mode)
+		file, err := s.openFile()
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, &flawError{fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d",
-				s.path(logExt), s.base, s.content.end.offset-1).Remedy(repairRemedy)}
+				s.path(logExt), s.base, s.content.end.offset-1).Remedy("%s", s.folder.repairRemedy())}
 		}
 		if err != nil {
 			return nil, err
@@ -118,6 +130,20 @@ func (s *Segment) acquire() (disk.File, error) {
 	}
 	s.users++
 	return s.file, nil
+}
+
+func (s *Segment) openFile() (disk.File, error) {
+	if s.folder.Holds != nil {
+		return s.openBesideWriter()
+	}
+	if err := s.followBroker(); err != nil {
+		return nil, err
+	}
+	mode := disk.ReadWrite
+	if s.folder.ReadOnly {
+		mode = disk.ReadOnly
+	}
+	return s.folder.Pool.disk.Open(s.path(logExt), mode)
 }
 
 func (s *Segment) release() {

@@ -45,7 +45,7 @@ func (s *Segment) rebuild(bad *table, cause error) error {
 	}
 	if got := fresh.summary(); got.Next != known.Next || got.LineBytes != known.LineBytes {
 		return fault.Damaged.Errorf("%s no longer holds what it did, offsets %d-%d", s.Path(), known.Base, known.Next-1).
-			Remedy("if a live mount has compacted it, read it again; otherwise run topicfs check --repair")
+			Remedy("%s", s.folder.repairRemedy())
 	}
 	fresh.indexTime()
 	// Retention must still know the timestamps of what is damaged.

@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -16,9 +15,11 @@ import (
 )
 
 // Recover takes in the batches that lie past the segment's summary, and sets a torn
-// tail aside. It is for a segment that nothing else uses yet. It fails with
-// fault.Damaged if the file holds less than the summary says.
+// tail aside. Unless it is read-only, nothing else may be using the segment yet. It
+// fails with fault.Damaged if the file holds less than the summary says.
 func (s *Segment) Recover() error {
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
 	size, err := s.fileSize()
 	if err != nil {
 		return err
@@ -26,7 +27,10 @@ func (s *Segment) Recover() error {
 	checked := s.end()
 	if size < checked.position {
 		return fault.Damaged.Errorf("%s has shrunk from %d bytes to %d, losing some of offsets %d-%d",
-			s.Path(), checked.position, size, s.base, checked.offset-1).Remedy(repairRemedy)
+			s.Path(), checked.position, size, s.base, checked.offset-1).Remedy("%s", s.folder.repairRemedy())
+	}
+	if size == checked.position {
+		return nil
 	}
 	var tear *damage
 	err = s.absorb(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
@@ -133,7 +137,7 @@ func (w *window) endsInZeros(from, to int64) (bool, error) {
 	const tellingZeros = 16
 	from = max(from, to-tellingZeros)
 	tail, err := w.bytesAt(from, int(to-from), to)
-	return len(bytes.TrimLeft(tail, "\x00")) == 0, err
+	return allZeros(tail), err
 }
 
 // asidePath returns an unused name for bytes that were cut from position on.

@@ -145,7 +145,7 @@ func (r *Ruler) seek(passed, enough func(mark) bool) (mark, error) {
 			continue
 		}
 		if errors.Is(err, io.EOF) {
-			err = fault.Damaged.Errorf("%s does not match its position index", r.segment.Path()).Remedy(repairRemedy)
+			err = fault.Damaged.Errorf("%s does not match its position index", r.segment.Path()).Remedy("%s", r.segment.folder.repairRemedy())
 		}
 		if err != nil {
 			return at, err

@@ -29,6 +29,9 @@ type Folder struct {
 	// Broker says that Kafka wrote the files, and may still be writing them.
 	// Batches may then leave holes, and no summary vouches for the indexes.
 	Broker bool
+	// Holds, unless nil, says that another topicfs may be writing the files, and
+	// reports whether a segment is still part of its log.
+	Holds func(Identity) (bool, error)
 	// Hidden, unless nil, picks the batches that readers never see, and that so have no text.
 	Hidden func(batch.Batch) bool
 	// IndexInterval returns index.interval.bytes.
@@ -61,6 +64,9 @@ type Summary struct {
 
 	OffsetIndex, TimeIndex, LineIndex checksum
 }
+
+// Identity returns the identity of the segment that is described.
+func (s Summary) Identity() Identity { return Identity{s.Base, s.Generation} }
 
 // Empty returns the summary of a segment that holds nothing yet.
 func Empty(base int64, generation uint32) Summary {

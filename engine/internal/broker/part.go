@@ -1,12 +1,9 @@
 package broker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -22,7 +19,7 @@ import (
 // part implements backend.Partition. Its log is opened on first use and brought up
 // to date on each. One that the folder does not hold reads as empty.
 type part struct {
-	logreader.Reader
+	logreader.Live
 	topic  *topic
 	number int
 	folder string
@@ -37,6 +34,7 @@ type part struct {
 func newPart(t *topic, number int) *part {
 	p := &part{topic: t, number: number, folder: partition.FolderName(t.name, number)}
 	p.Reader = logreader.Reader{Log: p.refreshed, Disk: disk.OS{}, Dir: filepath.Join(t.source.dir, p.folder)}
+	p.Watcher, p.Report = &t.source.watcher, p.report
 	if t.source.cacheDir != "" {
 		p.cache = filepath.Join(t.source.cacheDir, p.folder)
 	}
@@ -133,81 +131,11 @@ func (p *part) EstimateBytes(_ context.Context, from, to int64) (size int64, err
 	return size, nil
 }
 
-func (p *part) OpenRange(_ context.Context, from, to int64, measure batch.Measure) (backend.Range, error) {
+func (p *part) OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (backend.Range, error) {
 	if p.cache != "" && !p.topic.Info().Absent[p.number] {
 		_ = os.MkdirAll(p.cache, 0o700) // without it, indexes are only not remembered
 	}
-	log, err := p.refreshed()
-	if err != nil {
-		return nil, err
-	}
-	return liveRange{logreader.Range{Range: log.Range(from, to, measure)}, p, log}, nil
-}
-
-// liveRange looks at the folder whenever it is asked to grow.
-type liveRange struct {
-	backend.Range
-	part *part
-	log  *partition.Log
-}
-
-func (r liveRange) Grow(ctx context.Context) (end, size int64, err error) {
-	log, refreshErr := r.part.refreshed()
-	if refreshErr == nil && log != r.log {
-		refreshErr = fault.Stale.Errorf("the broker has truncated or moved %s", r.part.folder).Remedy("open the file again")
-	}
-	end, size, err = r.Range.Grow(ctx)
-	return end, size, cmp.Or(err, refreshErr)
-}
-
-func (r liveRange) Current() bool {
-	_, err := r.part.refreshed()
-	return err == nil && r.Range.Current()
-}
-
-func (p *part) Stream(ctx context.Context, from int64, wake chan<- struct{}) (backend.Scanner, error) {
-	stop := func() {}
-	if wake != nil {
-		stop = p.Watch(wake)
-	}
-	scanner, err := p.Reader.Stream(ctx, from, nil)
-	if err != nil {
-		stop()
-		return nil, err
-	}
-	return liveScanner{scanner, p, stop}, nil
-}
-
-// liveScanner looks at the folder whenever it runs out.
-type liveScanner struct {
-	backend.Scanner
-	part *part
-	stop func()
-}
-
-func (s liveScanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
-	b, err := s.Scanner.Next(ctx, end)
-	if !errors.Is(err, io.EOF) {
-		return b, err
-	}
-	if _, err := s.part.refreshed(); err != nil {
-		return nil, err
-	}
-	return s.Scanner.Next(ctx, end)
-}
-
-func (s liveScanner) Close() {
-	s.stop()
-	s.Scanner.Close()
-}
-
-func (p *part) Watch(wake chan<- struct{}) (stop func()) {
-	stop, err := p.topic.source.watcher.watch(p.Dir, wake)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		p.report(fault.OverLimit.Errorf("readers will not be woken when the broker appends: %w", err).
-			Remedy("raise fs.inotify.max_user_watches and max_user_instances"))
-	}
-	return stop
+	return p.Live.OpenRange(ctx, from, to, measure)
 }
 
 func (p *part) Writable() bool                            { return false }

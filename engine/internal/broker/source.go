@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/backend/logreader"
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
@@ -38,7 +39,7 @@ type Source struct {
 	opts     Options
 	defaults *settings.Topic
 	pool     *segment.Pool
-	watcher  watcher
+	watcher  logreader.Watcher
 
 	mu     sync.Mutex
 	root   *root
@@ -146,7 +147,7 @@ func (s *Source) Close() error {
 			err = errors.Join(err, p.close())
 		}
 	}
-	return errors.Join(err, s.watcher.close())
+	return errors.Join(err, s.watcher.Close())
 }
 
 // cacheFor keeps apart the indexes of different folders and isolation levels.

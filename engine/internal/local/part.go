@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/backend/logreader"
 	"topicfs/internal/batch"
 	"topicfs/internal/disk"
@@ -20,10 +21,11 @@ import (
 // part implements backend.Partition. Its log is opened at the start or on first
 // use, and a failure to open it is tried again at each use.
 type part struct {
-	logreader.Reader
+	backend.Reader
 	store  *Store
 	topic  *topic
 	number int
+	dir    string
 
 	mu       sync.Mutex // held while the log is opened, configured, purged or released
 	log      atomic.Pointer[partition.Log]
@@ -37,8 +39,13 @@ type part struct {
 }
 
 func newPart(t *topic, number int) *part {
-	p := &part{store: t.store, topic: t, number: number}
-	p.Reader = logreader.Reader{Log: p.open, Disk: t.store.disk, Dir: t.store.path(partition.FolderName(t.name, number))}
+	s := t.store
+	p := &part{store: s, topic: t, number: number, dir: s.path(partition.FolderName(t.name, number))}
+	reader := logreader.Reader{Log: p.open, Disk: s.disk, Dir: p.dir}
+	if p.Reader = &reader; s.readOnly {
+		reader.Log = p.openCaughtUp
+		p.Reader = &logreader.Live{Reader: reader, Watcher: &s.watcher, Report: p.report}
+	}
 	return p
 }
 
@@ -72,9 +79,9 @@ func (p *part) tryOpen() (*partition.Log, error) {
 		return p.log.Load(), err
 	}
 	s := p.store
-	log, err := partition.Open(p.Dir, partition.Options{
+	log, err := partition.Open(p.dir, partition.Options{
 		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly,
-		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load,
+		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load, Owned: p.topic.checkOwned,
 	})
 	if err != nil {
 		return nil, p.explainUnopened(err)
@@ -90,7 +97,7 @@ func (p *part) explainUnopened(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fault.Damaged.Errorf("the partition %s cannot be opened: %v", p.path(), err).
-			Remedy("put %s back or, to do without its records, make it anew, empty", p.Dir)
+			Remedy("put %s back or, to do without its records, make it anew, empty", p.dir)
 	case disk.IsFull(err), errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
 		return fmt.Errorf("the partition %s cannot be opened: %w", p.path(), err)
 	default:

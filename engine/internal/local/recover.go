@@ -12,18 +12,18 @@ import (
 	"topicfs/partition"
 )
 
-// load reads every topic's metadata. A topic that cannot be used leaves the others working.
+// load reads the metadata of every topic that is not known yet. One that cannot be
+// used leaves the others working.
 func (s *Store) load() error {
 	entries, err := s.disk.ReadDir(s.dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return fault.NotFound.Errorf("there is no data folder %s", s.dir)
-	}
 	if err != nil {
 		return err
 	}
+	broken := map[string]error{}
 	for _, entry := range entries {
 		name, isTopic := strings.CutSuffix(entry.Name(), liveSuffix)
-		if !isTopic || entry.IsDir() {
+		known, wasBroken := s.find(name)
+		if !isTopic || entry.IsDir() || known != nil {
 			continue
 		}
 		meta, err := readMetadata(s.disk, s.path(entry.Name()))
@@ -32,10 +32,15 @@ func (s *Store) load() error {
 		}
 		// Beside a live mount, the topic may just have been deleted.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			s.broken[name] = fault.Damaged.Errorf("the topic %s cannot be opened, and its files are left as they are: %w", name, err)
-			s.report(name, s.broken[name])
+			broken[name] = fault.Damaged.Errorf("the topic %s cannot be opened, and its files are left as they are: %w", name, err)
+			if errors.Is(wasBroken, fault.NotFound) {
+				s.report(name, broken[name])
+			}
 		}
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.broken = broken
 	return nil
 }
 

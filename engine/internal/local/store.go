@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/backend/logreader"
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
 	"topicfs/internal/metrics"
@@ -38,8 +39,7 @@ type Options struct {
 	Metrics  *metrics.Metrics
 	Disk     disk.FS
 	Now      func() time.Time
-	// ReadOnly takes no lock and changes no byte. It shows each partition as it
-	// was when first used.
+	// ReadOnly takes no lock and changes no byte. It follows a writer beside it.
 	ReadOnly bool
 	// NoCleaning keeps retention and compaction from running unasked.
 	NoCleaning bool
@@ -64,9 +64,10 @@ type Store struct {
 	groupFiles chan struct{} // one element for each group file that is kept open
 	workers    int
 
-	changeMu   sync.Mutex          // serialises changes to the root folder, and guards these two
+	changeMu   sync.Mutex          // serialises changes to the root folder, and guards these three
 	partitions int                 // of all topics
 	unfinished map[string]metadata // deleted topics whose folders still have their names
+	listed     disk.Listed         // when a read-only store last read the root
 
 	mu     sync.RWMutex
 	topics map[string]*topic
@@ -75,6 +76,7 @@ type Store struct {
 	jobs       jobs
 	compacting chan struct{} // held by the one compaction that may run, which bounds their memory
 	trash      trash
+	watcher    logreader.Watcher // of a read-only store
 	reserve    reserve
 	fullUntil  atomic.Int64 // the disk counts as full until then, in Unix milliseconds
 }
@@ -87,7 +89,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 	}
 	if s.readOnly {
 		if _, err = Recognize(s.disk, dir); err == nil {
-			err = s.load()
+			err = s.refresh()
 		}
 	} else if s.lock, err = claim(ctx, s.disk, dir); err == nil {
 		err = s.recover(ctx)
@@ -137,6 +139,9 @@ func (s *Store) Traits() backend.Traits {
 
 // Topics lists those with damaged metadata too, so that none vanishes without a word.
 func (s *Store) Topics(context.Context) ([]string, error) {
+	if err := s.refresh(); err != nil {
+		return nil, err
+	}
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	names := slices.AppendSeq(slices.Collect(maps.Keys(s.topics)), maps.Keys(s.broken))
@@ -145,6 +150,9 @@ func (s *Store) Topics(context.Context) ([]string, error) {
 }
 
 func (s *Store) Topic(_ context.Context, name string) (backend.Topic, error) {
+	if err := s.refresh(); err != nil {
+		return nil, err
+	}
 	t, err := s.find(name)
 	if err != nil {
 		return nil, err
@@ -205,5 +213,5 @@ func (s *Store) Close() error {
 	if s.lock != nil {
 		err = errors.Join(err, s.lock.Close())
 	}
-	return err
+	return errors.Join(err, s.watcher.Close())
 }

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -88,10 +89,12 @@ func (t *topic) Partition(number int) backend.Partition { return t.parts()[numbe
 
 func (t *topic) alive() error {
 	if t.state.Load().info.Deleted {
-		return fault.Stale.Errorf("the topic %s was deleted", t.name)
+		return t.errDeleted()
 	}
 	return t.store.checkOpen()
 }
+
+func (t *topic) errDeleted() error { return fault.Stale.Errorf("the topic %s was deleted", t.name) }
 
 func (t *topic) Append(_ context.Context, writes []backend.Write) {
 	parts := t.parts()
@@ -164,7 +167,7 @@ func (t *topic) SetAccess(_ context.Context, access backend.Access) error {
 const replicationKey = "replication.factor"
 
 func (t *topic) Config(context.Context) ([]settings.Entry, error) {
-	if err := t.alive(); err != nil {
+	if err := cmp.Or(t.store.refresh(), t.alive()); err != nil {
 		return nil, err
 	}
 	meta := t.state.Load().meta

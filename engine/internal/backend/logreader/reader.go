@@ -93,16 +93,15 @@ func (r *Reader) OpenRange(_ context.Context, from, to int64, measure batch.Meas
 	if err != nil {
 		return nil, err
 	}
-	return Range{log.Range(from, to, measure)}, nil
+	return logRange{log.Range(from, to, measure)}, nil
 }
 
-// Range implements backend.Range.
-type Range struct{ *partition.Range }
+type logRange struct{ *partition.Range }
 
-func (r Range) Scan(from int64) backend.Scanner { return r.Range.Scan(from) }
+func (r logRange) Scan(from int64) backend.Scanner { return r.Range.Scan(from) }
 
 // Close has nothing to release: a range holds no file open.
-func (Range) Close() {}
+func (logRange) Close() {}
 
 func (r *Reader) EstimateBytes(_ context.Context, from, to int64) (size int64, err error) {
 	log, err := r.Log()
@@ -148,10 +147,7 @@ func (r *Reader) Watch(wake chan<- struct{}) (stop func()) {
 		_, err = r.Log() // it may have closed before the watch began
 	}
 	if err != nil {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
+		send(wake)
 	}
 	return stop
 }

@@ -1,4 +1,4 @@
-package broker
+package logreader
 
 import (
 	"maps"
@@ -9,9 +9,9 @@ import (
 	"github.com/fsnotify/fsnotify"
 )
 
-// watcher wakes readers when a running broker changes a partition's folder.
+// Watcher wakes readers when another process changes a folder.
 // It starts with the first of them.
-type watcher struct {
+type Watcher struct {
 	mu     sync.Mutex
 	events *fsnotify.Watcher
 	wakes  map[string]map[*chan<- struct{}]struct{} // by folder
@@ -19,7 +19,7 @@ type watcher struct {
 }
 
 // watch returns a stop function even beside an error, and wakes at close regardless.
-func (w *watcher) watch(dir string, wake chan<- struct{}) (stop func(), err error) {
+func (w *Watcher) watch(dir string, wake chan<- struct{}) (stop func(), err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed {
@@ -44,7 +44,7 @@ func (w *watcher) watch(dir string, wake chan<- struct{}) (stop func(), err erro
 	return func() { w.forget(dir, &wake) }, err
 }
 
-func (w *watcher) forget(dir string, wake *chan<- struct{}) {
+func (w *Watcher) forget(dir string, wake *chan<- struct{}) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if delete(w.wakes[dir], wake); len(w.wakes[dir]) == 0 && w.events != nil {
@@ -53,7 +53,7 @@ func (w *watcher) forget(dir string, wake *chan<- struct{}) {
 	}
 }
 
-func (w *watcher) relay(events *fsnotify.Watcher) {
+func (w *Watcher) relay(events *fsnotify.Watcher) {
 	for {
 		select {
 		case event, open := <-events.Events:
@@ -61,13 +61,15 @@ func (w *watcher) relay(events *fsnotify.Watcher) {
 				return
 			}
 			w.wake(event.Name, filepath.Dir(event.Name))
-		case <-events.Errors: // events were lost
-			w.wakeAll()
+		case lost := <-events.Errors:
+			if lost != nil {
+				w.wakeAll()
+			}
 		}
 	}
 }
 
-func (w *watcher) wake(dirs ...string) {
+func (w *Watcher) wake(dirs ...string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, dir := range dirs {
@@ -77,7 +79,7 @@ func (w *watcher) wake(dirs ...string) {
 	}
 }
 
-func (w *watcher) wakeAll() {
+func (w *Watcher) wakeAll() {
 	w.mu.Lock()
 	dirs := slices.Collect(maps.Keys(w.wakes))
 	w.mu.Unlock()
@@ -91,7 +93,8 @@ func send(wake chan<- struct{}) {
 	}
 }
 
-func (w *watcher) close() error {
+// Close wakes every reader.
+func (w *Watcher) Close() error {
 	w.mu.Lock()
 	w.closed = true
 	events := w.events

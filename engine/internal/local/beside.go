@@ -1,0 +1,86 @@
+package local
+
+import (
+	"errors"
+	"io/fs"
+	"reflect"
+	"time"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/partition"
+)
+
+// refresh brings a read-only store's topics up to date with a writer beside it.
+func (s *Store) refresh() error {
+	if !s.readOnly {
+		return nil
+	}
+	s.changeMu.Lock()
+	defer s.changeMu.Unlock()
+	if err := s.checkOpen(); err != nil {
+		return err
+	}
+	root, err := s.disk.Stat(s.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fault.NotFound.Errorf("there is no data folder %s", s.dir)
+	}
+	if err != nil || s.listed.Covers(root.ModTime()) {
+		return err
+	}
+	listed := disk.Listed{At: time.Now(), Modified: root.ModTime()}
+	s.refreshKnown()
+	if err := s.load(); err != nil {
+		return err
+	}
+	s.listed = listed
+	return nil
+}
+
+// refreshKnown forgets the topics that were deleted or made anew, and updates the rest.
+func (s *Store) refreshKnown() {
+	for _, t := range s.allTopics() {
+		meta, err := t.readOwnMetadata()
+		if errors.Is(err, fault.Stale) {
+			s.mu.Lock()
+			delete(s.topics, t.name)
+			s.mu.Unlock()
+			t.discard()
+		} else if err == nil && !reflect.DeepEqual(meta, t.state.Load().meta) {
+			if effective, err := s.settings.Topic(meta.Config); err == nil {
+				t.publish(meta, effective)
+			}
+		}
+	}
+}
+
+// readOwnMetadata fails with fault.Stale once the name is no longer this topic's.
+func (t *topic) readOwnMetadata() (metadata, error) {
+	meta, err := readMetadata(t.store.disk, t.store.path(t.name+liveSuffix))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && meta.ID != t.state.Load().meta.ID {
+		return meta, t.errDeleted()
+	}
+	return meta, err
+}
+
+func (t *topic) checkOwned() error {
+	_, err := t.readOwnMetadata()
+	return err
+}
+
+// openCaughtUp is open for a read-only store.
+func (p *part) openCaughtUp() (*partition.Log, error) {
+	if err := p.store.refresh(); err != nil {
+		return nil, err
+	}
+	if log := p.log.Load(); log != nil {
+		err := log.CatchUp()
+		if !errors.Is(err, fault.Stale) {
+			return log, err
+		}
+		if p.log.CompareAndSwap(log, nil) {
+			log.Discard(err)
+		}
+	}
+	return p.open()
+}

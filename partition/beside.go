@@ -1,0 +1,157 @@
+package partition
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/segment"
+)
+
+// CatchUp takes in what another process has done to a log that is open read-only.
+// After fault.Stale the log must be discarded and opened anew.
+func (l *Log) CatchUp() error {
+	l.appendMu.Lock()
+	defer l.appendMu.Unlock()
+	if err := l.closedError(); err != nil {
+		return err
+	}
+	// The manifest comes first, so that the appends then reach as far as it does.
+	m, listed, err := l.newerManifest()
+	if err == nil {
+		err = l.takeInAppends()
+	}
+	if err == nil && m.encoded != nil {
+		if err = l.takeInCleaning(m); err == nil {
+			l.manifest, err = m.encoded, l.takeInAppends()
+		}
+	}
+	if err == nil {
+		l.listed = listed
+	}
+	return err
+}
+
+// newerManifest returns an empty manifest unless the writer has replaced it.
+func (l *Log) newerManifest() (manifest, disk.Listed, error) {
+	extras, err := l.disk.Stat(l.folder.ExtrasPath)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && l.listed.Covers(extras.ModTime()) {
+		return manifest{}, l.listed, nil
+	}
+	if err != nil {
+		return manifest{}, l.listed, err
+	}
+	listed := disk.Listed{At: time.Now(), Modified: extras.ModTime()}
+	m, err := l.readManifest()
+	if bytes.Equal(m.encoded, l.manifest) {
+		m = manifest{}
+	}
+	return m, listed, err
+}
+
+// takeInAppends needs no listing, since each segment starts where the last one ended.
+func (l *Log) takeInAppends() error {
+	for {
+		active := l.active.segment
+		// A file that is not there yet, or no longer, has nothing new. Whoever reads it learns why.
+		if err := active.Recover(); err != nil && !errors.Is(err, fault.Damaged) && !errors.Is(err, fault.Stale) {
+			return err
+		}
+		end := active.Summary().Next
+		l.end.Store(end)
+		if end == active.Base() {
+			return nil
+		}
+		next := segment.Open(l.folder, segment.Empty(end, 0))
+		if rolled, err := next.Exists(); !rolled {
+			return err
+		}
+		l.activate(next)
+	}
+}
+
+// takeInCleaning makes the segments those of the manifest and those rolled since.
+func (l *Log) takeInCleaning(m manifest) error {
+	segments := make([]*segment.Segment, len(m.segments))
+	for i, summary := range m.segments {
+		known := l.segments[indexOf(l.segments, summary.Base)]
+		if known.Identity() != summary.Identity() || known.Summary().Next < summary.Next {
+			known = segment.Open(l.folder, summary)
+		}
+		segments[i] = known
+	}
+	lastBase := segments[len(segments)-1].Base()
+	if i := slices.IndexFunc(l.segments, func(s *segment.Segment) bool { return s.Base() > lastBase }); i >= 0 {
+		segments = append(segments, l.segments[i:]...)
+	}
+	if err := l.replaceSegments(segments); err != nil {
+		return err
+	}
+	l.advance(m.start, l.active.segment.Summary().Next)
+	return nil
+}
+
+// holds asks the disk whether a segment is still part of the log.
+func (l *Log) holds(id segment.Identity) (bool, error) {
+	if l.opts.Owned != nil {
+		if err := l.opts.Owned(); err != nil {
+			return false, err
+		}
+	}
+	m, err := l.readManifest()
+	if err != nil || len(m.segments) == 0 || id.Base > m.segments[len(m.segments)-1].Base {
+		return err == nil, err
+	}
+	return slices.ContainsFunc(m.segments, func(s segment.Summary) bool { return s.Identity() == id }), nil
+}
+
+// replaceSegments takes over the segments that another process has left, and leads
+// the readers of the last active one on to them. It needs appendMu.
+func (l *Log) replaceSegments(segments []*segment.Segment) error {
+	rolled, err := l.rolledSince(segments)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if known := len(l.segments); known > len(segments) || !slices.Equal(l.segments, segments[:known]) {
+		l.cleanings.Add(1)
+	}
+	l.segments = segments
+	for _, s := range rolled {
+		l.chain(s)
+	}
+	return nil
+}
+
+func (l *Log) rolledSince(segments []*segment.Segment) ([]*segment.Segment, error) {
+	if l.active == nil {
+		return segments[len(segments)-1:], nil
+	}
+	last := l.active.segment
+	if i := slices.Index(segments, last); i >= 0 {
+		return segments[i+1:], nil
+	}
+	end := last.Summary().Next
+	if end < segments[0].Base() || end > segments[len(segments)-1].Summary().Next {
+		return nil, fault.Stale.Errorf("what followed offset %d in %s was cleaned away or truncated", end, l.folder.Path).
+			Remedy("open the file again")
+	}
+	return segments[indexOf(segments, end):], nil
+}
+
+// advance moves the bounds on, never back, as far as the segments allow. It needs appendMu.
+func (l *Log) advance(start, end int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	start = min(max(start, l.segments[0].Base(), l.start), l.active.segment.Summary().Next)
+	if start != l.start {
+		l.start = start
+		l.cleanings.Add(1)
+	}
+	l.end.Store(max(end, start, l.end.Load()))
+}

@@ -1,0 +1,150 @@
+package partition
+
+import (
+	"errors"
+	"io/fs"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"topicfs/internal/batch"
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+	"topicfs/segment"
+)
+
+// justChanged is a disk on which no listing is ever known to hold.
+type justChanged struct{ disk.FS }
+
+type justChangedInfo struct{ fs.FileInfo }
+
+func (justChangedInfo) ModTime() time.Time { return time.Now() }
+
+func (d justChanged) Stat(path string) (fs.FileInfo, error) {
+	info, err := d.FS.Stat(path)
+	return justChangedInfo{info}, err
+}
+
+func (f *fixture) openBeside() *Log {
+	opts := f.options()
+	opts.Pool, opts.ReadOnly = segment.NewPool(justChanged{f.disk}, 2), true
+	log, err := Open(testDir, opts)
+	require.NoError(f.t, err)
+	return log
+}
+
+func TestReadOnlyLogKeepsUpWithAWriter(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		f := newFixture(t, "segment.bytes=1024")
+		defer f.Close()
+		beside := f.openBeside()
+		defer func() { require.NoError(rt, beside.Close()) }()
+		var written, model []record
+		stream, streamed := beside.Stream(0), int64(0)
+
+		rt.Repeat(map[string]func(*rapid.T){
+			"append": func(rt *rapid.T) {
+				for range rapid.IntRange(1, 20).Draw(rt, "count") {
+					added := f.append(record{timestamp: 1, value: strconv.Itoa(len(written))})
+					written, model = append(written, added...), append(model, added...)
+				}
+			},
+			"roll":       func(rt *rapid.T) { require.NoError(rt, f.Roll()) },
+			"checkpoint": func(rt *rapid.T) { require.NoError(rt, f.Checkpoint()) },
+			"purge":      func(rt *rapid.T) { require.NoError(rt, f.Purge(time.Now())) },
+			"restart":    func(*rapid.T) { f.reopen() },
+			"compact": func(rt *rapid.T) {
+				every := rapid.Int64Range(1, 4).Draw(rt, "every")
+				model = f.compact(model, func(r record) bool { return r.offset%every == 0 })
+			},
+			"delete": func(rt *rapid.T) {
+				offset := rapid.Int64Range(0, int64(len(written))).Draw(rt, "offset")
+				require.NoError(rt, f.DeleteBefore(offset))
+				model = between(model, offset, noEnd)
+			},
+			"look": func(rt *rapid.T) {
+				start, end := f.Bounds()
+				if err := beside.CatchUp(); err != nil {
+					require.ErrorIs(rt, err, fault.Stale)
+					require.Less(rt, streamed, start, "only retention may overtake a reader")
+					beside.Discard(err)
+					beside = f.openBeside()
+					stream, streamed = beside.Stream(start), start
+				}
+				besideStart, besideEnd := beside.Bounds()
+				require.Equal(rt, []int64{start, end}, []int64{besideStart, besideEnd})
+				fresh, err := drain(t, beside.Stream(start), start, noEnd)
+				require.NoError(rt, err)
+				require.Equal(rt, between(model, 0, noEnd), fresh)
+				_, size, err := beside.Range(start, noEnd, wide()).Grow(t.Context())
+				require.NoError(rt, err)
+				require.Equal(rt, sizeOf(wide(), model), size)
+
+				// A stream that was open all along may also see what has since been cleaned.
+				got, err := drain(t, stream, streamed, noEnd)
+				if errors.Is(err, fault.Stale) && streamed < start {
+					stream, streamed = beside.Stream(end), end
+					return
+				}
+				require.NoError(rt, err)
+				require.Subset(rt, got, between(model, streamed, noEnd))
+				require.Subset(rt, written[streamed:], got)
+				streamed = end
+			},
+		})
+		require.Empty(rt, f.warned())
+	})
+}
+
+func TestReadOnlyRangeNeverTakesTheCleanersOutputForItsInput(t *testing.T) {
+	f := newFixture(t, "segment.bytes=1024")
+	before := f.fill(100)
+	require.NoError(t, f.Checkpoint())
+	pinned := f.openBeside().Range(0, noEnd, batch.Lines())
+	_, _, err := pinned.Grow(t.Context())
+	require.NoError(t, err)
+
+	f.compact(before, func(r record) bool { return r.offset%2 == 1 })
+	got, err := drain(t, pinned.Scan(0), 0, noEnd)
+	require.NoError(t, err)
+	require.Equal(t, before, got)
+
+	require.NoError(t, f.Purge(time.Now()))
+	got, err = drain(t, pinned.Scan(0), 0, noEnd)
+	require.ErrorIs(t, err, fault.Stale)
+	require.Empty(t, got)
+}
+
+func TestCheckBesideAWriterPassesOverWhatIsCleanedMeanwhile(t *testing.T) {
+	f := newFixture(t, "segment.bytes=1024")
+	model := f.fill(100)
+	require.NoError(t, f.Checkpoint())
+	beside := f.openBeside()
+	f.compact(model, func(r record) bool { return r.offset%2 == 1 })
+	checker := segment.Checker{Progress: func(int64) {}, Problem: func(err error) { t.Error(err) }}
+	require.NoError(t, beside.Check(t.Context(), checker, true))
+	require.NoError(t, f.Purge(time.Now()))
+	require.NoError(t, beside.Check(t.Context(), checker, true))
+}
+
+func TestIdleReadOnlyLogHoldsNoFileOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		want := f.fill(3)
+		require.NoError(t, f.Close())
+		beside := f.openBeside()
+		defer beside.Close()
+		for range 2 {
+			got, err := drain(t, beside.Stream(0), 0, noEnd)
+			require.NoError(t, err)
+			require.Equal(t, want, got)
+			require.Positive(t, f.disk.OpenFiles())
+			time.Sleep(time.Minute)
+			require.Zero(t, f.disk.OpenFiles())
+		}
+	})
+}

@@ -1,0 +1,51 @@
+package segment
+
+import (
+	"errors"
+	"io/fs"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// openBesideWriter opens the .log file of a folder that another topicfs may be
+// cleaning. It tries the names in the order that a file has them. It needs mu.
+func (s *Segment) openBesideWriter() (disk.File, error) {
+	for _, suffix := range []string{s.suffixFor(stagedEnding), "", s.suffixFor(retiredEnding)} {
+		file, err := s.folder.Pool.disk.Open(s.pathWith(logExt, suffix), disk.ReadOnly)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		// The plain name passes to the cleaner's output, but only after the log has dropped its input.
+		held, err := s.folder.Holds(s.Identity())
+		if err == nil && (held || suffix != "") {
+			s.suffix = suffix
+			return file, nil
+		}
+		if closeQuietly(file); err != nil {
+			return nil, err
+		}
+	}
+	held, err := s.folder.Holds(s.Identity())
+	switch {
+	case err != nil:
+		return nil, err
+	case held:
+		return nil, fs.ErrNotExist
+	}
+	return nil, fault.Stale.Errorf("the mount that writes %s has cleaned it away", s.pathWith(logExt, "")).
+		Remedy("open the file again; raise file.delete.delay.ms to give slow readers longer")
+}
+
+// Exists reports whether a writer has made the segment, even if it has since retired it.
+func (s *Segment) Exists() (bool, error) {
+	for _, suffix := range []string{"", s.suffixFor(retiredEnding)} {
+		if _, err := s.folder.Pool.disk.Stat(s.pathWith(logExt, suffix)); !errors.Is(err, fs.ErrNotExist) {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
