@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sort"
 	"strings"
 	"testing"
 
@@ -96,8 +97,13 @@ func parseRecords(t *testing.T, jsonl string) (records []record) {
 	return records
 }
 
-// readView reads a .jsonl view, and checks that its size is true.
 func readView(t *testing.T, path string) []record {
+	t.Helper()
+	return parseRecords(t, readText(t, path))
+}
+
+// readText reads a view, and checks that its size is true.
+func readText(t *testing.T, path string) string {
 	t.Helper()
 	file, err := os.Open(path)
 	require.NoError(t, err)
@@ -107,7 +113,7 @@ func readView(t *testing.T, path string) []record {
 	content, err := os.ReadFile(path)
 	require.NoError(t, err)
 	assert.EqualValues(t, len(content), info.Size(), path)
-	return parseRecords(t, string(content))
+	return string(content)
 }
 
 // agrees checks a mount against the verdict on the partitions that it covers.
@@ -117,17 +123,17 @@ func (v verdict) agrees(t *testing.T, mount *harness.Mount, only ...string) {
 		if len(only) > 0 && !slices.Contains(only, path) {
 			continue
 		}
-		from := func(offset int64) []record {
-			if i := slices.IndexFunc(want, func(r record) bool { return r.offset >= offset }); i >= 0 {
-				return want[i:]
-			}
-			return nil
+		whole := readText(t, mount.Path(path+"/log.jsonl"))
+		require.Equal(t, want, parseRecords(t, whole), path)
+		// Parsing is slow, so the other views are compared with the text that has just proved right.
+		lines := strings.SplitAfter(whole, "\n")
+		from := func(offset int64) string {
+			return strings.Join(lines[sort.Search(len(want), func(i int) bool { return want[i].offset >= offset }):], "")
 		}
-		require.Equal(t, want, readView(t, mount.Path(path+"/log.jsonl")), path)
 		require.Equal(t, want[max(len(want)-7, 0):], readView(t, mount.Path(path+"/offset/-7.jsonl")), path)
 		for time, offset := range v.times[path] {
-			require.Equal(t, from(offset), readView(t, mount.Path(fmt.Sprintf("%s/time/%d.jsonl", path, time))), "%s at %d", path, time)
-			require.Equal(t, from(offset), readView(t, mount.Path(fmt.Sprintf("%s/offset/%d-.jsonl", path, offset))), "%s from %d", path, offset)
+			require.Equal(t, from(offset), readText(t, mount.Path(fmt.Sprintf("%s/time/%d.jsonl", path, time))), "%s at %d", path, time)
+			require.Equal(t, from(offset), readText(t, mount.Path(fmt.Sprintf("%s/offset/%d-.jsonl", path, offset))), "%s from %d", path, offset)
 		}
 	}
 }
