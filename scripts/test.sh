@@ -43,7 +43,7 @@ if (($#)); then
 	go test "${flags[@]}" "$@"
 else
 	go test "${flags[@]}" ./...
-	# Under the race detector the fault sweeps take only some of their steps, so here they take all.
-	go test -count=1 ./engine/internal/local -run Every
+	# Under the race detector the fault sweeps take only some of their steps, and memory goes unchecked.
+	go test -count=1 ./engine/internal/local ./test -run 'Every|Flat'
 	go test -C test/bench -count=1 ./... # a module of its own
 fi

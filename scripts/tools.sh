@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Builds the pinned versions of outside tools, once, into a cache outside the repository.
+# Installs the pinned versions of outside tools, once, into a cache outside the repository.
 set -euo pipefail
 
 usage() {
 	cat >&2 <<'END'
 usage: scripts/tools.sh install|path golangci-lint|uutils
 
-  install   build the tool unless it is there (uutils needs cargo), and print its path
+  install   install the tool unless it is there (uutils needs cargo), and print its path
   path      print its path, or fail if it is not there
 END
 	exit 2
@@ -19,14 +19,18 @@ END
 case $2 in
 golangci-lint)
 	home=$cache/golangci-lint-$golangci_lint_version
-	program=$home/golangci-lint
-	build=(env "GOBIN=$home" go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$golangci_lint_version")
+	program=$home/bin/golangci-lint
+	if command -v micromamba >/dev/null; then # conda-forge's build saves minutes of compiling
+		build=(micromamba create --quiet --yes --prefix "$home" --channel conda-forge "golangci-lint=$golangci_lint_version")
+	else
+		build=(env "GOBIN=$home/bin" go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_lint_version")
+	fi
 	;;
 uutils)
 	# Only the tools that the tests compare with GNU's, and unoptimized, which builds far sooner.
 	home=$cache/uutils-$uutils_version
 	program=$home/bin/coreutils
-	build=(cargo install --quiet --locked --debug --root "$home" "coreutils@$uutils_version"
+	build=(env CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --root "$home" "coreutils@$uutils_version"
 		--no-default-features --features "cat,tail,cp" --bin coreutils)
 	;;
 *) usage ;;
@@ -37,7 +41,7 @@ if [[ ! -x $program ]]; then
 		echo "not installed; run scripts/tools.sh install $2" >&2
 		exit 1
 	fi
-	echo "tools.sh: building $2 into $home" >&2
+	echo "tools.sh: installing $2 into $home" >&2
 	"${build[@]}" >&2
 fi
 echo "$program"

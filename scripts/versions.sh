@@ -3,7 +3,7 @@
 
 kafka_version=4.4.0
 slf4j_version=1.7.36
-golangci_lint_version=v2.15.0
+golangci_lint_version=2.12.2
 uutils_version=0.12.0
 
 cache=${TOPICFS_DEV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/topicfs-dev}

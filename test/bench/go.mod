@@ -15,13 +15,13 @@ require (
 require (
 	github.com/antithesishq/antithesis-sdk-go v0.8.0-default-no-op // indirect
 	github.com/google/go-tpm v0.9.8 // indirect
-	github.com/klauspost/compress v1.20.5 // indirect
+	github.com/klauspost/compress v1.21.0 // indirect
 	github.com/minio/highwayhash v1.0.4 // indirect
 	github.com/nats-io/jwt/v2 v2.8.2 // indirect
 	github.com/nats-io/nkeys v0.4.16 // indirect
 	github.com/nats-io/nuid v1.0.1 // indirect
-	github.com/pierrec/lz4/v4 v4.1.34 // indirect
-	github.com/twmb/franz-go/pkg/kmsg v1.15.2 // indirect
-	golang.org/x/crypto v0.57.0 // indirect
+	github.com/pierrec/lz4/v4 v4.2.0 // indirect
+	github.com/twmb/franz-go/pkg/kmsg v1.15.3 // indirect
+	golang.org/x/crypto v0.62.0 // indirect
 	golang.org/x/time v0.16.0 // indirect
 )
