@@ -11,7 +11,6 @@ import (
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/backend/logreader"
-	"topicfs/internal/batch"
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
 	"topicfs/internal/settings"
@@ -123,23 +122,6 @@ func (p *part) openForWriting() (*partition.Log, error) {
 		return nil, fmt.Errorf("%s takes no writes until its groups are checked: %w", p.path(), err)
 	}
 	return log, nil
-}
-
-func (p *part) append(set *batch.Set) (first int64, stored int, err error) {
-	s := p.store
-	log, err := p.openForWriting()
-	if err == nil && s.reserve.short.Load() {
-		err = s.restoreReserve()
-	}
-	if err == nil {
-		first, stored, err = log.Append(set)
-	}
-	if err != nil && disk.IsFull(err) {
-		s.noteFull()
-		s.jobs.makeRoom.within(makeRoomDelay)
-		err = s.explainFull(err)
-	}
-	return first, stored, err
 }
 
 func (p *part) Writable() bool {

@@ -2,6 +2,7 @@ package local
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -120,4 +121,42 @@ func TestCompactionFreesAFullDiskSegmentBySegment(t *testing.T) {
 	fsys.SetCapacity(fsys.UsedBytes())
 	require.NoError(t, table.Partition(0).Clean(t.Context()))
 	require.InDelta(t, keys, len(r.read(table, 0)), 4)
+}
+
+func TestAnAppendTakesTheRoomOfDeletedFiles(t *testing.T) {
+	for name, remove := range map[string]func(r *rig) error{
+		"rmdir":         func(r *rig) error { return r.DeleteTopic(t.Context(), "hog") },
+		"delete-before": func(r *rig) error { return r.topic("hog").Partition(0).DeleteBefore(t.Context(), 50) },
+	} {
+		// One write of many records meets the full disk after a roll, with some of them stored.
+		for _, perWrite := range []int{1, 40} {
+			t.Run(fmt.Sprintf("%s, %d to a write", name, perWrite), func(t *testing.T) {
+				fsys := disktest.New()
+				fsys.SetCapacity(4 << 20)
+				r, err := openStill(t, fsys, mountSettings(t, "segment.bytes=100000"))
+				require.NoError(t, err)
+				hog, other := r.create("hog"), r.create("other")
+				r.append(hog, 0, slices.Repeat([]string{largeRecord()}, 50)...)
+				before := fsys.UsedBytes()
+				fsys.SetCapacity(before + 2*leastReserveBytes)
+				require.NoError(t, remove(r))
+				require.Greater(t, fsys.UsedBytes(), before-100_000, "the files did not wait out their delay")
+
+				want := map[int64]string{}
+				for len(want) < 40 {
+					first, records := int64(len(want)), []string{}
+					for i := range int64(perWrite) {
+						want[first+i] = fmt.Sprint(first+i, largeRecord())
+						records = append(records, want[first+i])
+					}
+					w := r.tryAppend(other, 0, records...)
+					require.NoError(t, w.Err)
+					require.Equal(t, first, w.FirstOffset)
+					require.Equal(t, perWrite, w.Stored)
+					require.Empty(t, w.Jumps)
+				}
+				require.Equal(t, want, r.read(other, 0))
+			})
+		}
+	}
 }

@@ -99,8 +99,7 @@ func (t *topic) errDeleted() error { return fault.Stale.Errorf("the topic %s was
 func (t *topic) Append(_ context.Context, writes []backend.Write) {
 	parts := t.parts()
 	for i := range writes {
-		w := &writes[i]
-		w.FirstOffset, w.Stored, w.Err = parts[w.Partition].append(w.Batches)
+		parts[writes[i].Partition].append(&writes[i])
 	}
 	t.noteUnflushed()
 }
