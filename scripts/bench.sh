@@ -5,6 +5,6 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 out=$root/dist/bench
-CGO_ENABLED=0 go build -C "$root" -o "$out/topicfs" .
-CGO_ENABLED=0 go build -C "$root/test/bench" -o "$out/bench" .
+CGO_ENABLED=0 go build -C "$root" -trimpath -o "$out/topicfs" .
+CGO_ENABLED=0 go build -C "$root/test/bench" -trimpath -o "$out/bench" .
 exec "$out/bench" -topicfs "$out/topicfs" -kafka-script "$root/scripts/kafka.sh" -out "$out" "$@"

@@ -6,6 +6,10 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 linter=$("$root/scripts/tools.sh" install golangci-lint)
 
+# With the flags of package.sh, so that the two share Go's cache.
+GOFLAGS="$(go env GOFLAGS) -trimpath"
+export GOFLAGS CGO_ENABLED=0
+
 lint() {
 	go vet "$@"
 	"$linter" run --config "$root/.golangci.yml" "$@"

@@ -43,6 +43,9 @@ if (($#)); then
 	go test "${flags[@]}" "$@"
 else
 	go test "${flags[@]}" ./...
+	# With the flags of package.sh, so that the two share Go's cache.
+	GOFLAGS="$(go env GOFLAGS) -trimpath"
+	export GOFLAGS CGO_ENABLED=0
 	# Under the race detector the fault sweeps take only some of their steps, and memory goes unchecked.
 	go test -count=1 ./engine/internal/local ./test -run 'Every|Flat'
 	go test -C test/bench -count=1 ./... # a module of its own

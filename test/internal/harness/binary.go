@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -15,11 +14,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Root returns the top folder of the repository.
-func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(file, "..", "..", "..", "..")
-}
+// Root returns the top folder of the repository. go test starts each package in its own folder, below it.
+var Root = sync.OnceValue(func() string {
+	dir, _ := os.Getwd() // without it, every path that is built on the result fails to open
+	for dir != filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+		dir = filepath.Dir(dir)
+	}
+	return dir
+})
 
 // Race reports whether the tests, and so the binary, are built with the race detector.
 func Race() bool {
