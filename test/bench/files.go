@@ -4,7 +4,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -138,22 +137,4 @@ func readFile(path string, out io.Writer) error {
 	// The wrappers hide the shortcuts with which Copy would bypass the buffer.
 	_, err = io.CopyBuffer(struct{ io.Writer }{out}, struct{ io.Reader }{file}, make([]byte, mib))
 	return err
-}
-
-// evict drops a file, or all in a folder, from the page cache. Only clean pages can go.
-func (l *lab) evict(root string) error {
-	if err := l.settle(); err != nil {
-		return err
-	}
-	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
-		}
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		return unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
-	})
 }

@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"topicfs/test/bench/report"
 )
 
@@ -139,16 +137,6 @@ func (l *lab) interleave(rounds int, contenders ...contender) {
 			}
 		}
 	}
-}
-
-// settle writes out dirty pages, so that nobody pays for the contender before.
-func (l *lab) settle() error {
-	dir, err := os.Open(l.dir)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return unix.Syncfs(int(dir.Fd()))
 }
 
 // newName returns a name that no topic or file of this run has had.

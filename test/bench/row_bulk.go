@@ -18,6 +18,8 @@ type bulkRace struct {
 	appends, reads *report.Metric
 	// cold drops the topic from the page cache before it is read.
 	cold bool
+	// readsWrite says that a read fills a cache, and so takes memory as an append does.
+	readsWrite bool
 	// peerTime is about how long a peer's append should last: it gets as many of the records as it
 	// manages in that time. With 0 it gets them all, as every other contender does.
 	peerTime time.Duration
@@ -59,9 +61,15 @@ func (r bulkRace) sizes(s system) bool {
 
 // lap records the rates only once the output has proved right, and returns how long the append took.
 func (l *lab) lap(r bulkRace, name string, t topic, in *dataset) (time.Duration, error) {
+	if err := l.primeMemory(len(in.data)); err != nil {
+		return 0, err
+	}
 	loadTime, err := t.load(in)
 	if err == nil && r.cold {
 		err = l.evict(t.files())
+	}
+	if err == nil && r.readsWrite {
+		err = l.primeMemory(len(in.data))
 	}
 	var drainTime time.Duration
 	if err == nil && r.reads != nil {
@@ -206,7 +214,7 @@ func clusterRow(l *lab) error {
 	appends.Note = "Both are idempotent with `acks=all`, and read committed records. Each topic is read for the first time."
 	l.race(bulkRace{
 		in: in, need: spec{idempotent: true}, systems: []system{mounted, l.kafkaSystem(kafkaKcat)}, rounds: l.fewRounds(),
-		appends: appends, reads: l.rate("Bulk read from a mounted broker", report.Times(0.8, kafkaKcat)),
+		readsWrite: true, appends: appends, reads: l.rate("Bulk read from a mounted broker", report.Times(0.8, kafkaKcat)),
 	})
 	return nil
 }

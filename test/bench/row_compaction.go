@@ -58,6 +58,9 @@ func compactionRow(l *lab) error {
 
 	contenders := []contender{{topicfs, c.byTopicfs}, {bulkAppend, func() error {
 		return l.topicfsSystem().withTopic(spec{}, func(t topic) error {
+			if err := l.primeMemory(len(plain.data)); err != nil {
+				return err
+			}
 			took, err := t.load(plain)
 			if err == nil {
 				c.speed.Add(bulkAppend, perSecond(len(plain.data), took)/1e6)
