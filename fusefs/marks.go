@@ -2,8 +2,6 @@ package fusefs
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,22 +25,20 @@ type marks struct {
 }
 
 type mark struct {
-	handle  *handle
-	gone    chan struct{}
-	storing bool        // its RELEASE has come, so it is waited for however long that takes
-	timer   *time.Timer // started by the first to wait
+	handle   *handle
+	gone     chan struct{}
+	storing  bool      // its RELEASE has come, so it is waited for however long that takes
+	deadline time.Time // set by the first to wait after a close
 }
 
 func (m *marks) set(h *handle, storing bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	old := h.mark.Load()
-	if old != nil && (storing || old.timer == nil) {
-		old.storing = storing
+	if old := h.mark.Load(); old != nil {
+		// Each close earns the whole wait from those who come after it. Others keep their deadline.
+		old.storing, old.deadline = storing, time.Time{}
 		return
 	}
-	// Each close earns the whole wait, but only from those who come after it.
-	m.remove(old)
 	topic := h.node.Topic()
 	if m.byTopic == nil {
 		m.byTopic = map[*engine.Topic]map[*mark]bool{}
@@ -83,38 +79,55 @@ func (m *marks) settle(ctx context.Context, at tree.Node) error {
 	if m.count.Load() == 0 || at.Path() == "" {
 		return nil
 	}
-	var waits []*mark
-	m.mu.Lock()
-	for topic, marked := range m.byTopic {
-		if at.Topic() == nil || at.Topic() == topic {
-			waits = slices.AppendSeq(waits, maps.Keys(marked))
-		}
-	}
-	for _, k := range waits {
-		m.startTimer(k)
-	}
-	m.mu.Unlock()
-	for _, k := range waits {
-		select {
-		case <-k.gone:
-		case <-ctx.Done():
-			return ctx.Err()
+	for k, deadline := range m.toWaitFor(at.Topic()) {
+		if err := m.await(ctx, k, deadline); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (m *marks) startTimer(k *mark) {
-	if k.timer != nil || k.storing {
-		return
-	}
-	k.timer = time.AfterFunc(markPatience, func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if !k.storing {
-			m.remove(k)
+func (m *marks) toWaitFor(only *engine.Topic) map[*mark]time.Time {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	deadlines := map[*mark]time.Time{}
+	for topic, marked := range m.byTopic {
+		if only != nil && only != topic {
+			continue
 		}
-	})
+		for k := range marked {
+			if k.deadline.IsZero() {
+				k.deadline = time.Now().Add(markPatience)
+			}
+			deadlines[k] = k.deadline
+		}
+	}
+	return deadlines
+}
+
+func (m *marks) await(ctx context.Context, k *mark, deadline time.Time) error {
+	for timeUp := time.After(time.Until(deadline)); ; {
+		select {
+		case <-k.gone:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-timeUp:
+			if m.giveUp(k, deadline) {
+				return nil
+			}
+		}
+	}
+}
+
+// giveUp reports whether a wait may end. It removes the mark unless a later close has renewed it.
+func (m *marks) giveUp(k *mark, deadline time.Time) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !k.storing && k.deadline.Equal(deadline) {
+		m.remove(k)
+	}
+	return !k.storing
 }
 
 // settled waits for a node's marks, and only then starts the request's context, so
