@@ -146,6 +146,7 @@ func TestSignalsNeitherRepeatNorLoseRecords(t *testing.T) {
 	threads, done := make(chan int), make(chan error)
 	go func() {
 		runtime.LockOSThread()
+		defer runtime.UnlockOSThread() // or the thread would end, and with it any daemon that it once started
 		threads <- unix.Gettid()
 		var err error
 		for i := 1; i <= records && err == nil; i++ {
