@@ -9,6 +9,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/fault"
 	"topicfs/internal/tree"
 )
@@ -52,7 +53,7 @@ func (f *filesystem) describe(ctx context.Context, n *node, attr *fuse.Attr) (va
 		attr.Mode, attr.Size, attr.Blocks = syscall.S_IFREG|uint32(access.Mode.Perm()), uint64(stat.Size), uint64(stat.Size+511)/512
 		// cat and cp size their buffers by this, and the kernel pins a whole buffer for each read.
 		if stat.Size > 128<<10 || n.Habits().Appends {
-			attr.Blksize = maxRequestBytes
+			attr.Blksize = kernel.MostBytes
 		}
 		if modified = stat.Modified; !stat.Final {
 			valid = 0
@@ -136,8 +137,7 @@ func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn)
 		return err
 	}
 	for _, inside := range f.nodes.in(n.Topic()) {
-		// With a negative offset only attributes are dropped, which takes no lock in the kernel.
-		f.server.InodeNotify(inside.id, -1, 0)
+		f.conn.DropAttributes(inside.id)
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/fault"
 	"topicfs/internal/metrics"
 	"topicfs/internal/tree"
@@ -23,7 +24,7 @@ type filesystem struct {
 
 	tree       *tree.Tree
 	metrics    *metrics.Metrics
-	server     *fuse.Server
+	conn       *kernel.Conn
 	notifier   *notifier
 	rootAccess engine.Access
 	// remote says that requests may wait on a cluster, or scan a broker's folder.
@@ -59,8 +60,6 @@ func newFilesystem(t *tree.Tree, mountpoint *syscall.Stat_t, m *metrics.Metrics)
 	}
 	return f
 }
-
-func (f *filesystem) Init(server *fuse.Server) { f.server = server }
 
 func (f *filesystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	out.Bsize, out.Frsize = 4096, 4096

@@ -10,7 +10,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -64,9 +63,6 @@ func newNotifier(mountpoint string, log *slog.Logger) *notifier {
 }
 
 func (n *notifier) startHelper() error {
-	if err := keepDeviceFromChildren(); err != nil {
-		return err
-	}
 	helper := exec.Command("/proc/self/exe", helperFlag, n.mountpoint)
 	helper.Args[0], helper.Dir = subtype, "/"
 	paths, err := helper.StdinPipe()
@@ -93,20 +89,6 @@ func (n *notifier) startHelper() error {
 	n.thread.Store(thread)
 	n.paths = paths
 	return nil
-}
-
-// keepDeviceFromChildren mends go-fuse's direct mount, whose descriptor a child would
-// inherit. If the daemon then died, the mount would hang rather than fail.
-func keepDeviceFromChildren() error {
-	const folder = "/proc/self/fd"
-	entries, err := os.ReadDir(folder)
-	for _, entry := range entries {
-		target, _ := os.Readlink(filepath.Join(folder, entry.Name())) // it may have been closed since
-		if fd, err := strconv.Atoi(entry.Name()); err == nil && target == "/dev/fuse" {
-			syscall.CloseOnExec(fd)
-		}
-	}
-	return err
 }
 
 func (n *notifier) isHelper(thread uint32) bool {

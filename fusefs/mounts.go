@@ -1,24 +1,21 @@
 package fusefs
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/fault"
 )
 
 const (
-	subtype    = "topicfs"
-	fuseDevice = "/dev/fuse"
-	withoutIt  = "topicfs cat, ls and append work without FUSE"
+	subtype   = "topicfs"
+	withoutIt = "topicfs cat, ls and append work without FUSE"
 )
 
 // ClearDead detaches a topicfs mount whose daemon has gone, and reports whether
@@ -37,7 +34,7 @@ func ClearDead(mountpoint string) (cleared bool, err error) {
 		switch probe := unix.Statfs(mountpoint, new(unix.Statfs_t)); {
 		case errors.Is(probe, unix.EINTR):
 		case errors.Is(probe, unix.ENOTCONN) || errors.Is(probe, unix.ECONNABORTED):
-			cleared, err = true, detach(mountpoint)
+			cleared, err = true, kernel.Detach(mountpoint)
 		default:
 			err = fault.Busy.Errorf("topicfs is already mounted on %s", mountpoint).Remedy("run topicfs umount %s first", mountpoint)
 		}
@@ -59,32 +56,7 @@ func Unmount(mountpoint string) error {
 	if entry == nil {
 		return fault.NotFound.Errorf("topicfs is not mounted on %s", mountpoint)
 	}
-	return detach(mountpoint)
-}
-
-func detach(mountpoint string) error {
-	err := unix.Unmount(mountpoint, unix.MNT_DETACH)
-	if errors.Is(err, unix.EPERM) {
-		if program, lookErr := fusermount(); lookErr == nil {
-			var output []byte
-			if output, err = exec.Command(program, "-u", "-z", "--", mountpoint).CombinedOutput(); err != nil {
-				err = fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
-			}
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("cannot unmount %s: %w", mountpoint, err)
-	}
-	return nil
-}
-
-func fusermount() (path string, err error) {
-	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
-		if path, err = exec.LookPath(name); err == nil {
-			break
-		}
-	}
-	return path, err
+	return kernel.Detach(mountpoint)
 }
 
 type mountEntry struct{ device string }
@@ -119,6 +91,9 @@ func mountFlags(opts Options) (flags uintptr, options []string, err error) {
 		"sync": unix.MS_SYNCHRONOUS, "dirsync": unix.MS_DIRSYNC,
 	}
 	flags, options = unix.MS_NOSUID|unix.MS_NODEV, []string{"default_permissions"}
+	if opts.AllowOther {
+		options = append(options, "allow_other")
+	}
 	wanted := opts.Extra
 	if opts.ReadOnly {
 		wanted = append([]string{"ro"}, wanted...)
@@ -136,11 +111,11 @@ func mountFlags(opts Options) (flags uintptr, options []string, err error) {
 }
 
 func checkFUSE() error {
-	if _, err := os.Stat(fuseDevice); err != nil {
+	if _, err := os.Stat(kernel.Device); err != nil {
 		return fault.NotFound.Errorf("FUSE is missing: %w", err).Remedy(
 			"run modprobe fuse, or start a container with --device /dev/fuse --cap-add SYS_ADMIN; %s", withoutIt)
 	}
-	if _, err := fusermount(); err != nil && os.Geteuid() != 0 {
+	if os.Geteuid() != 0 && !kernel.HasFusermount() {
 		return fault.NotFound.Errorf("only root can mount without fusermount3").
 			Remedy("install the package fuse3; %s", withoutIt)
 	}
@@ -157,8 +132,8 @@ func explainMountError(mountpoint string, opts Options, err error) error {
 	case os.Geteuid() == 0:
 		return failure.Remedy("start a container with --device /dev/fuse --cap-add SYS_ADMIN, "+
 			"and under AppArmor --security-opt apparmor=unconfined; %s", withoutIt)
-	case unix.Access(fuseDevice, unix.R_OK|unix.W_OK) != nil:
-		return failure.Remedy("you may not open %s, whose usual mode is 666: ask root; %s", fuseDevice, withoutIt)
+	case unix.Access(kernel.Device, unix.R_OK|unix.W_OK) != nil:
+		return failure.Remedy("you may not open %s, whose usual mode is 666: ask root; %s", kernel.Device, withoutIt)
 	case opts.AllowOther:
 		return failure.Remedy("--allow-other needs the line user_allow_other in /etc/fuse.conf")
 	}

@@ -65,7 +65,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayR
 	}
 	out.Fh, out.OpenFlags = id, fuse.FOPEN_DIRECT_IO
 	if disk, ok := h.Reader.(tree.DiskReader); ok {
-		if out.BackingID, ok = n.backing.open(f.server, disk.File); ok {
+		if out.BackingID, ok = n.backing.open(f.conn, disk.File); ok {
 			out.OpenFlags = fuse.FOPEN_PASSTHROUGH
 		}
 	}
@@ -100,7 +100,7 @@ func (f *filesystem) release(h *handle) {
 		f.waiting.Add(-1)
 	}
 	if _, ok := h.Reader.(tree.DiskReader); ok {
-		h.node.backing.close(f.server)
+		h.node.backing.close(f.conn)
 	}
 	h.readMu.Lock()
 	h.Reader.Close()

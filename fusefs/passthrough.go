@@ -4,7 +4,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
+	"topicfs/fusefs/internal/kernel"
 )
 
 // backing lets the kernel read a segment file for itself. All handles of a node must
@@ -12,25 +12,23 @@ import (
 type backing struct {
 	mu      sync.Mutex
 	handles int
-	id      int32 // 0 where the kernel, or the lack of CAP_SYS_ADMIN, rules it out
+	id      int32 // 0 if they go without
 }
 
-func (b *backing) open(server *fuse.Server, file *os.File) (id int32, ok bool) {
+func (b *backing) open(conn *kernel.Conn, file *os.File) (id int32, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.handles++; b.handles == 1 {
-		if id, errno := server.RegisterBackingFd(&fuse.BackingMap{Fd: int32(file.Fd())}); errno == 0 {
-			b.id = id
-		}
+		b.id = conn.AddBacking(file)
 	}
 	return b.id, b.id != 0
 }
 
-func (b *backing) close(server *fuse.Server) {
+func (b *backing) close(conn *kernel.Conn) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.handles--; b.handles == 0 && b.id != 0 {
-		_ = server.UnregisterBackingFd(b.id) // fails only once the mount, and the id with it, is gone
+		conn.RemoveBacking(b.id)
 		b.id = 0
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/tree"
-	"topicfs/internal/view"
 )
 
 func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
@@ -26,11 +25,6 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 	var n int
 	// Only a read(2) has a lock owner. The rest fill the page cache.
 	if in.ReadFlags&fuse.READ_LOCKOWNER != 0 {
-		if lender, ok := h.Reader.(tree.Lender); ok {
-			if loan := lender.Lend(int64(in.Offset), int(in.Size)); loan != nil {
-				return lent{loan}, fuse.OK
-			}
-		}
 		n, err = h.Reader.Read(ctx, buffer[:in.Size], int64(in.Offset))
 	} else {
 		n, err = h.Reader.Fill(ctx, buffer[:in.Size], int64(in.Offset))
@@ -41,15 +35,23 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 	return fuse.ReadResultData(buffer[:n]), fuse.OK
 }
 
-// lent is a reply that go-fuse writes straight from the lender's buffers.
-type lent struct{ *view.Loan }
-
-func (l lent) Slices() ([][]byte, fuse.Status) { return l.Pieces, fuse.OK }
-func (l lent) Size() int                       { return fuse.ReadResultVector(l.Pieces).Size() }
-func (l lent) Done()                           { l.Return() }
-
-func (l lent) Bytes(buffer []byte) ([]byte, fuse.Status) {
-	return fuse.ReadResultVector(l.Pieces).Bytes(buffer)
+// Lend serves a read(2) from text that was rendered ahead. That lies below the size
+// which the reader already knows, so no mark is waited for.
+func (f *filesystem) Lend(in *fuse.ReadIn) (pieces [][]byte, done func()) {
+	h := f.handles.get(in.Fh)
+	if h == nil || in.ReadFlags&fuse.READ_LOCKOWNER == 0 {
+		return nil, nil
+	}
+	lender, ok := h.Reader.(tree.Lender)
+	if !ok {
+		return nil, nil
+	}
+	h.readMu.Lock()
+	defer h.readMu.Unlock()
+	if loan := lender.Lend(int64(in.Offset), int(in.Size)); loan != nil {
+		return loan.Pieces, loan.Return
+	}
+	return nil, nil
 }
 
 // CopyFileRange makes cat and cp fall back on read(2). Left to itself the kernel would

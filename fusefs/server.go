@@ -17,6 +17,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/metrics"
 	"topicfs/internal/tree"
 )
@@ -43,9 +44,6 @@ type Server struct {
 	close      func() error
 }
 
-// maxRequestBytes is the most that the kernel passes in one read or write.
-const maxRequestBytes = 1 << 20
-
 // Mount clears a dead topicfs mount from the mount point, mounts the tree there, and
 // returns once it is usable. The root takes the mount point's owner and mode.
 // The program must call RunHelper first thing in main.
@@ -71,23 +69,17 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 	if flags&syscall.MS_RDONLY == 0 { // or the kernel would refuse all that it does
 		fs.notifier = newNotifier(mountpoint, opts.Log)
 	}
-	server, err := fuse.NewServer(fs, mountpoint, &fuse.MountOptions{
-		Name:              subtype,
-		FsName:            opts.Source,
-		AllowOther:        opts.AllowOther,
-		Options:           options,
-		DirectMountStrict: os.Geteuid() == 0,
-		DirectMountFlags:  flags,
-		MaxWrite:          maxRequestBytes,
-		MaxBackground:     1024,
-		DisableXAttrs:     true,
-		// A listing must not measure every view that it names.
-		DisableReadDirPlus:   true,
-		DisableSplice:        true,
-		ExtraCapabilities:    fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
-		EnableLocks:          true,
-		DisabledCapabilities: fuse.CAP_POSIX_LOCKS,
-		Logger:               slog.NewLogLogger(opts.Log.Handler(), slog.LevelInfo),
+	fs.conn, err = kernel.Mount(fs, mountpoint, kernel.Options{
+		Source: cmp.Or(opts.Source, subtype), Subtype: subtype, Flags: flags, Options: options, Log: opts.Log,
+		Protocol: fuse.MountOptions{
+			MaxBackground: 1024,
+			DisableXAttrs: true,
+			// A listing must not measure every view that it names.
+			DisableReadDirPlus:   true,
+			ExtraCapabilities:    fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+			EnableLocks:          true,
+			DisabledCapabilities: fuse.CAP_POSIX_LOCKS,
+		},
 	})
 	if err != nil {
 		return nil, explainMountError(mountpoint, opts, err)
@@ -99,7 +91,7 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 	}
 	go func() {
 		defer close(s.served)
-		server.Serve()
+		fs.conn.Serve()
 	}()
 	return s, nil
 }
@@ -118,7 +110,7 @@ func (s *Server) shutDown() error {
 	s.fs.notifier.stop()
 	entry, err := findMount(s.mountpoint)
 	if entry != nil && entry.device == s.device {
-		err = detach(s.mountpoint)
+		err = kernel.Detach(s.mountpoint)
 	}
 	select {
 	case <-s.served:

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -63,19 +65,20 @@ func TestMountFromFstab(t *testing.T) {
 func TestMountAsAnOrdinaryUser(t *testing.T) {
 	harness.Need(t, "fusermount3", "setpriv")
 	box := harness.New(t)
-	assert.Equal(t, "65534\none\none\n0\n", inOwnMachine(t, box, `
+	assert.Equal(t, "1\n65534\none\none\n0\n", inOwnMachine(t, box, `
 		# The user gets a home and a FUSE device of their own, as on a desktop.
 		mkdir home; mount -t tmpfs home home; cp "$1" home/topicfs
 		mknod -m 666 home/fuse c 10 229; mount --bind home/fuse /dev/fuse
 		mount --rbind home /mnt; cd /mnt; umask 022
 		setpriv --reuid 65534 --regid 65534 --clear-groups bash -e -c '
-			./topicfs mount --daemon data mnt --pid-file pid
+			./topicfs mount --daemon da,ta mnt --pid-file pid --kernel-option noexec
+			grep -c "^/mnt/da,ta /mnt/mnt fuse.topicfs .*noexec" /proc/self/mounts
 			mkdir mnt/t; stat -c %u mnt/t
 			echo one >> mnt/t/append
-			kill -9 $(< pid); ./topicfs mount --daemon data mnt
+			kill -9 $(< pid); ./topicfs mount --daemon da,ta mnt
 			exec 3< mnt/t/log; cat <&3
 			./topicfs umount mnt
-			./topicfs cat data t/log
+			./topicfs cat da,ta t/log
 			grep -c fuse.topicfs.*=65534 /proc/self/mounts || true'`))
 }
 
@@ -97,6 +100,28 @@ func TestUmountFailsIfTheDaemonDoes(t *testing.T) {
 		topicfs umount mnt 2>&1 || echo "status $?"
 		tail -n 1 log`)
 	assert.Regexp(t, "ended with an error.*\nstatus 1\n.*run/pid: read-only file system\n", out)
+}
+
+func TestAForcedUnmountEndsTheDaemonWhateverWaits(t *testing.T) {
+	harness.Need(t, "fuse", "root", "flock")
+	box := harness.New(t)
+	daemon := box.Start(`exec topicfs mount data mnt`)
+	harness.Eventually(t, "the mount", func() bool { return harness.Mounted(box.Path("mnt")) })
+	box.Sh(`mkdir mnt/t; echo kept >> mnt/t/append`)
+	const locked = `exec 3< mnt/t/0/status; flock 3; cat mnt/t/log.follow`
+	holder := box.Start(locked)
+	harness.Eventually(t, "the lock to be taken", func() bool { return holder.Stdout() == "kept\n" })
+	waiter := box.Start(`exec flock mnt/t/0/status true`)
+	harness.Eventually(t, "a second to wait for it", func() bool {
+		call, _ := os.ReadFile(fmt.Sprintf("/proc/%d/syscall", waiter.PID()))
+		return strings.HasPrefix(string(call), fmt.Sprint(syscall.SYS_FLOCK, " "))
+	})
+
+	require.NoError(t, syscall.Unmount(box.Path("mnt"), syscall.MNT_FORCE|syscall.MNT_DETACH))
+	assert.NotZero(t, holder.Wait().Code)
+	assert.NotZero(t, waiter.Wait().Code)
+	assert.Zero(t, daemon.Wait().Code)
+	assert.Equal(t, "kept\n", box.Sh(`topicfs cat data t/log`))
 }
 
 func TestMountTellsSystemdWhenItIsReady(t *testing.T) {

@@ -171,7 +171,7 @@ func (m *mounter) serve(ctx context.Context, e *engine.Engine) error {
 	}
 	// A goroutine that waits in a system call keeps its processor for a while, and a
 	// mount always has some that do. Without spares, runnable ones wait behind them.
-	// This follows the mount, which would otherwise start more such waiters.
+	// This follows the mount, which goes by the true number.
 	const spareProcessors = 4
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
 	for _, line := range retentionInForce(ctx, e, options.Settings) {

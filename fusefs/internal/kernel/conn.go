@@ -1,0 +1,120 @@
+// Package kernel is a mount's connection to the kernel. go-fuse parses, dispatches and
+// answers each request; this package carries them, because go-fuse's own loop always
+// sleeps between two, and waking up is most of what a small request costs.
+package kernel
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// Filesystem answers requests.
+type Filesystem interface {
+	fuse.RawFileSystem
+	// Lend is asked before Read. Unless done is nil the pieces are the answer, which
+	// saves copying them, and done is called once the kernel has them.
+	Lend(in *fuse.ReadIn) (pieces [][]byte, done func())
+}
+
+// Conn is an open FUSE device with a mount on it.
+type Conn struct {
+	device   int
+	bell     bell
+	fs       Filesystem
+	protocol *fuse.ProtocolServer
+	log      *slog.Logger
+	poller   poller
+
+	workers  sync.WaitGroup
+	sleepers atomic.Int32
+	gone     chan struct{} // closed once the kernel has let go
+	noteGone func()
+
+	mu       sync.Mutex
+	handling map[uint64]struct{} // by the kernel's number for each request
+}
+
+// newConn takes over a device whose first request, the handshake, is yet to be read.
+func newConn(device int, fs Filesystem, opts Options) (*Conn, error) {
+	protocol := opts.Protocol
+	protocol.MaxWrite = MostBytes
+	protocol.Logger = slog.NewLogLogger(opts.Log.Handler(), slog.LevelInfo)
+	c := &Conn{
+		device: device, fs: fs, protocol: fuse.NewProtocolServer(fs, &protocol), log: opts.Log,
+		gone: make(chan struct{}), handling: map[uint64]struct{}{},
+	}
+	c.noteGone = sync.OnceFunc(func() { close(c.gone) })
+	c.poller.disabled = runtime.GOMAXPROCS(0) < 2 // the caller needs the processor
+
+	w := &worker{Conn: c}
+	request, err := w.read(time.Now().Add(time.Minute)) // the device still blocks, so only a signal repeats this
+	if err == nil {
+		w.answer(request)
+		err = unix.SetNonblock(device, true)
+	}
+	if err == nil {
+		c.bell, err = newBell(device)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot serve the FUSE device: %w", err)
+	}
+	return c, nil
+}
+
+// Serve answers requests until the kernel lets go of the mount, and then closes the device.
+func (c *Conn) Serve() {
+	c.addWorker()
+	<-c.gone
+	ended := make(chan struct{})
+	go func() {
+		c.workers.Wait()
+		close(ended)
+	}()
+	// After a forced unmount, requests may still wait for a record or a lock. One
+	// that has only just been read misses its interrupt, so they are repeated.
+	for again := time.Tick(10 * time.Millisecond); ; {
+		select {
+		case <-again:
+			c.interruptAll()
+		case <-ended:
+			c.warn(os.NewSyscallError("close", errors.Join(c.bell.close(), unix.Close(c.device))))
+			return
+		}
+	}
+}
+
+func (c *Conn) setHandling(unique uint64, handling bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if handling {
+		c.handling[unique] = struct{}{}
+	} else {
+		delete(c.handling, unique)
+	}
+}
+
+func (c *Conn) interruptAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for unique := range c.handling {
+		request := encode(fuse.InterruptIn{InHeader: fuse.InHeader{Opcode: opInterrupt}, Unique: unique})
+		binary.NativeEndian.PutUint32(request, uint32(len(request)))
+		c.protocol.HandleRequest([][]byte{request}, [][]byte{make([]byte, replyHeaderBytes)})
+	}
+}
+
+func (c *Conn) warn(err error) {
+	if err != nil {
+		c.log.Info("the FUSE device: " + err.Error())
+	}
+}

@@ -1,0 +1,139 @@
+package kernel
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// Device is the file that every FUSE mount starts with.
+const Device = "/dev/fuse"
+
+// Options says how to mount.
+type Options struct {
+	// Source and Subtype are what the mount table shows.
+	Source, Subtype string
+	// Root mounts with Flags and Options. Others give Options to fusermount3.
+	Flags   uintptr
+	Options []string
+	// Protocol says what to agree on with the kernel.
+	Protocol fuse.MountOptions
+	Log      *slog.Logger
+}
+
+// Mount mounts a filesystem on a folder. Requests wait until Serve is called.
+func Mount(fs Filesystem, mountpoint string, opts Options) (*Conn, error) {
+	opts.Options = append(slices.Clone(opts.Options), fmt.Sprint("max_read=", MostBytes))
+	mount := mountAsRoot
+	if os.Geteuid() != 0 {
+		mount = mountThroughFusermount
+	}
+	device, err := mount(mountpoint, opts)
+	if err != nil {
+		return nil, err
+	}
+	c, err := newConn(device, fs, opts)
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(device), Detach(mountpoint))
+	}
+	return c, nil
+}
+
+// No child may inherit the device. If the daemon died, the mount would then hang rather than fail.
+func mountAsRoot(mountpoint string, opts Options) (device int, err error) {
+	if device, err = unix.Open(Device, unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
+		return -1, err
+	}
+	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=0,group_id=%d,%s", device, unix.S_IFDIR, os.Getegid(), strings.Join(opts.Options, ","))
+	if err := unix.Mount(opts.Source, mountpoint, "fuse."+opts.Subtype, opts.Flags, data); err != nil {
+		return -1, errors.Join(err, unix.Close(device))
+	}
+	return device, nil
+}
+
+// mountThroughFusermount has the set-uid program open the device, mount it, and send it over a socket.
+func mountThroughFusermount(mountpoint string, opts Options) (device int, err error) {
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, os.NewSyscallError("socketpair", err)
+	}
+	ours, theirs := os.NewFile(uintptr(sockets[0]), "socket"), os.NewFile(uintptr(sockets[1]), "socket")
+	defer ours.Close()
+	defer theirs.Close()
+	source := strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(opts.Source)
+	options := strings.Join(append(opts.Options, "subtype="+opts.Subtype, "fsname="+source), ",")
+	if err := runFusermount(theirs, "-o", options, "--", mountpoint); err != nil {
+		return -1, err
+	}
+	if device, err = receiveDescriptor(sockets[0]); err != nil {
+		return -1, errors.Join(fmt.Errorf("fusermount3 sent no device: %w", err), Detach(mountpoint))
+	}
+	return device, nil
+}
+
+func receiveDescriptor(socket int) (int, error) {
+	control := make([]byte, unix.CmsgSpace(4))
+	_, size, _, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
+	if err != nil {
+		return -1, err
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:size])
+	if err != nil || len(messages) != 1 {
+		return -1, errors.Join(err, unix.EBADMSG)
+	}
+	descriptors, err := unix.ParseUnixRights(&messages[0])
+	if err != nil || len(descriptors) != 1 {
+		return -1, errors.Join(err, unix.EBADMSG)
+	}
+	return descriptors[0], nil
+}
+
+// Detach unmounts at once, even if the mount is busy.
+func Detach(mountpoint string) error {
+	err := unix.Unmount(mountpoint, unix.MNT_DETACH)
+	if errors.Is(err, unix.EPERM) && HasFusermount() {
+		err = runFusermount(nil, "-u", "-z", "--", mountpoint)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot unmount %s: %w", mountpoint, err)
+	}
+	return nil
+}
+
+// HasFusermount reports whether others than root can mount.
+func HasFusermount() bool {
+	_, err := findFusermount()
+	return err == nil
+}
+
+func findFusermount() (path string, err error) {
+	for _, name := range []string{"fusermount3", "/bin/fusermount3", "fusermount", "/bin/fusermount"} {
+		if path, err = exec.LookPath(name); err == nil {
+			break
+		}
+	}
+	return path, err
+}
+
+func runFusermount(socket *os.File, args ...string) error {
+	program, err := findFusermount()
+	if err != nil {
+		return err
+	}
+	command := exec.Command(program, args...)
+	if socket != nil {
+		command.ExtraFiles, command.Env = []*os.File{socket}, append(os.Environ(), "_FUSE_COMMFD=3")
+	}
+	if output, err := command.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
+	}
+	return nil
+}

@@ -1,0 +1,46 @@
+package kernel
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// pollTime is how long a caller in a loop needs, at most, to wake and ask again.
+	pollTime = 100 * time.Microsecond
+	// mostSkipped bounds both the time that is wasted on slow callers, and how many
+	// requests it takes to notice a fast one.
+	mostSkipped = 255
+)
+
+// poller decides when a worker looks for the next request without sleeping first. That
+// pays for a caller in a tight loop, and harms a busy machine, where the caller needs
+// the processor. So each poll in vain doubles the number that are skipped.
+type poller struct {
+	disabled bool
+
+	mu            sync.Mutex // held while polling, which one worker does at a time
+	penalty, skip int
+}
+
+// begin reports whether to poll. If so, end must follow.
+func (p *poller) begin() bool {
+	if p.disabled || !p.mu.TryLock() {
+		return false
+	}
+	if p.skip == 0 {
+		return true
+	}
+	p.skip--
+	p.mu.Unlock()
+	return false
+}
+
+func (p *poller) end(paid bool) {
+	defer p.mu.Unlock()
+	if paid {
+		p.penalty /= 2
+		return
+	}
+	p.skip, p.penalty = p.penalty, min(2*p.penalty+1, mostSkipped)
+}

@@ -1,0 +1,165 @@
+package kernel
+
+import (
+	"errors"
+	"os"
+	"time"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// mostSleepers is few, since each keeps one of Go's processors for a while.
+const mostSleepers = 3
+
+// worker reads a request, answers it, and reads the next. There is one for each
+// request that is being answered, and a few more asleep.
+type worker struct {
+	*Conn
+	// Most requests are copied here, so that one that blocks keeps no large buffer.
+	small  [1024]byte
+	large  *[requestBytes]byte
+	header fuse.OutHeader
+	in     [1][]byte
+	out    [2][]byte
+}
+
+func (c *Conn) addWorker() {
+	c.sleepers.Add(1)
+	c.workers.Go((&worker{Conn: c}).run)
+}
+
+func (w *worker) run() {
+	for {
+		w.bell.wait()
+		w.sleepers.Add(-1)
+		request, err := w.read(time.Time{})
+		w.warn(w.bell.on())
+		for err == nil {
+			// The kernel sends forgets without waiting, so they must not call up workers without end.
+			if op := headerOf(request).Opcode; w.sleepers.Load() == 0 && op != opForget && op != opBatchForget {
+				w.addWorker()
+			}
+			w.answer(request)
+			request, err = w.poll()
+		}
+		switch {
+		case errors.Is(err, unix.ENODEV), errors.Is(err, unix.ECONNABORTED):
+			w.noteGone()
+			return
+		case !isNoRequest(err):
+			w.warn(os.NewSyscallError("read", err))
+		}
+		if w.sleepers.Add(1) > mostSleepers && w.leave() {
+			return
+		}
+	}
+}
+
+// leave gives up a place among the sleepers, unless too few would remain.
+func (w *worker) leave() bool {
+	for {
+		sleepers := w.sleepers.Load()
+		if sleepers <= mostSleepers {
+			return false
+		}
+		if w.sleepers.CompareAndSwap(sleepers, sleepers-1) {
+			return true
+		}
+	}
+}
+
+// isNoRequest takes ENOENT for a request that was withdrawn.
+func isNoRequest(err error) bool {
+	return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT)
+}
+
+// poll looks for a request for a moment, while the other workers sleep on.
+func (w *worker) poll() (request []byte, err error) {
+	if !w.poller.begin() {
+		return nil, unix.EAGAIN
+	}
+	w.warn(w.bell.off())
+	until := time.Now().Add(pollTime)
+	request, err = w.read(until)
+	w.warn(w.bell.on())
+	// A request that is found late was sent only once this thread had lost its processor.
+	w.poller.end(err == nil && time.Now().Before(until))
+	return request, err
+}
+
+// read tries until a time, and at least once. The request lasts until it is answered.
+func (w *worker) read(until time.Time) ([]byte, error) {
+	buffer := requestBuffers.Get().(*[requestBytes]byte)
+	n, err := unix.Read(w.device, buffer[:])
+	for isNoRequest(err) && time.Now().Before(until) {
+		n, err = unix.Read(w.device, buffer[:])
+	}
+	if n > len(w.small) {
+		w.large = buffer
+		return buffer[:n], nil
+	}
+	defer requestBuffers.Put(buffer)
+	return w.small[:copy(w.small[:], buffer[:max(n, 0)])], err
+}
+
+func (w *worker) answer(request []byte) {
+	unique := headerOf(request).Unique
+	w.setHandling(unique, true)
+	if !w.answerWithLoan(request) {
+		w.dispatch(request)
+	}
+	w.setHandling(unique, false)
+	if w.large != nil {
+		requestBuffers.Put(w.large)
+		w.large = nil
+	}
+}
+
+func (w *worker) answerWithLoan(request []byte) bool {
+	if headerOf(request).Opcode != opRead {
+		return false
+	}
+	pieces, done := w.fs.Lend(readOf(request))
+	if done == nil {
+		return false
+	}
+	defer done()
+	w.reply(headerOf(request), fuse.OK, pieces)
+	return true
+}
+
+func (w *worker) dispatch(request []byte) {
+	room := takeReplyBuffer(mostReplyBytes(request))
+	defer returnReplyBuffer(room)
+	w.in[0], w.out[0], w.out[1] = request, w.headerBytes(), *room
+	n, status := w.protocol.HandleRequest(w.in[:], w.out[:])
+	switch {
+	case !status.Ok():
+		w.reply(headerOf(request), status, nil)
+	case n > 0:
+		w.out[1] = w.out[1][:n-replyHeaderBytes]
+		w.send(w.out[:])
+	}
+	w.in[0], w.out[1] = nil, nil // or a sleeper would keep the buffers from the collector
+}
+
+func (w *worker) headerBytes() []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(&w.header)), replyHeaderBytes)
+}
+
+func (w *worker) reply(to *fuse.InHeader, status fuse.Status, pieces [][]byte) {
+	w.header = fuse.OutHeader{Length: uint32(replyHeaderBytes), Status: -int32(status), Unique: to.Unique}
+	for _, piece := range pieces {
+		w.header.Length += uint32(len(piece))
+	}
+	w.send(append([][]byte{w.headerBytes()}, pieces...))
+}
+
+// send passes over ENOENT, which says that nobody waits for the message any more.
+func (c *Conn) send(message [][]byte) {
+	if _, err := unix.Writev(c.device, message); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
+		c.warn(os.NewSyscallError("writev", err))
+	}
+}
