@@ -103,6 +103,21 @@ type osFile struct{ *os.File }
 
 func (f osFile) Size() (int64, error) { return f.Seek(0, io.SeekEnd) }
 
+// WriteAt allocates a large write's blocks in one call where that pays: ext4 would
+// otherwise reserve them one by one, which takes longer than copying the bytes.
+func (f osFile) WriteAt(p []byte, offset int64) (int, error) {
+	const largeBytes = 256 << 10
+	if len(p) >= largeBytes && f.onExt4() {
+		_ = f.Allocate(offset, int64(len(p))) // the write meets any trouble that matters
+	}
+	return f.File.WriteAt(p, offset)
+}
+
+func (f osFile) onExt4() bool {
+	var stat unix.Statfs_t
+	return unix.Fstatfs(int(f.Fd()), &stat) == nil && stat.Type == unix.EXT4_SUPER_MAGIC
+}
+
 // Sync uses fdatasync, which covers the size but skips the times.
 func (f osFile) Sync() error {
 	return f.pathError("sync", unix.Fdatasync(int(f.Fd())))
