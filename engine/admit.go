@@ -36,7 +36,7 @@ func (r *round) admit(rec *batch.Record) error {
 }
 
 func checkRecord(rec *batch.Record, info *backend.Info) error {
-	if limit := info.Settings.MaxMessageBytes; int64(rec.BatchBytes()) > limit {
+	if limit := info.Settings.MaxMessageBytes; !rec.FitsIn(limit) {
 		return fault.TooLarge.Errorf("the record, with its framing, is over max.message.bytes (%d)", limit).
 			Remedy("raise max.message.bytes in %s/config", info.Name)
 	}

@@ -100,7 +100,8 @@ func TestLayoutIsKafkas(t *testing.T) {
 		" 0000 00000000 00000000000003e8 00000000000003e8 ffffffffffffffff ffff ffffffff 00000001" +
 		" 16 00 00 00 026b 0276 02 0268 01"
 	assert.Equal(t, strings.ReplaceAll(want, " ", ""), hex.EncodeToString(b))
-	assert.Len(t, b, rec.BatchBytes())
+	assert.True(t, rec.FitsIn(int64(len(b))))
+	assert.False(t, rec.FitsIn(int64(len(b)-1)))
 }
 
 func TestSkippedOffsetsAloneGiveAnEmptyBatch(t *testing.T) {

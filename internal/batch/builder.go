@@ -87,14 +87,22 @@ func (b *Builder) Add(rec *Record) {
 	b.makeRoom(payload+mostFraming, rec.Timestamp)
 	timestampDelta, offsetDelta := rec.Timestamp-b.open.baseTimestamp, b.next-b.base
 
-	data := binary.AppendVarint(b.set.Data, int64(1+varintBytes(timestampDelta)+varintBytes(offsetDelta)+payload))
-	data = append(data, 0)
-	data = binary.AppendVarint(data, timestampDelta)
-	data = binary.AppendVarint(data, offsetDelta)
-	data = appendField(data, rec.Key)
-	data = appendField(data, rec.Value)
-	data = binary.AppendVarint(data, int64(rec.Headers.count))
-	b.set.Data = append(data, rec.Headers.encoded...)
+	at := len(b.set.Data)
+	b.set.Data = slices.Grow(b.set.Data, payload+mostFraming)
+	data := b.set.Data[:at+payload+mostFraming]
+	at = putVarint(data, at, int64(1+varintBytes(timestampDelta)+varintBytes(offsetDelta)+payload))
+	data[at] = 0
+	at = putVarint(data, at+1, timestampDelta)
+	at = putVarint(data, at, offsetDelta)
+	at = putVarint(data, at, fieldLength(rec.Key))
+	at += copy(data[at:], rec.Key)
+	at = putVarint(data, at, fieldLength(rec.Value))
+	at += copy(data[at:], rec.Value)
+	at = putVarint(data, at, int64(rec.Headers.count))
+	if rec.Headers.count > 0 {
+		at += copy(data[at:], rec.Headers.encoded)
+	}
+	b.set.Data = b.set.Data[:at]
 
 	b.open.maxTimestamp = max(b.open.maxTimestamp, rec.Timestamp)
 	b.open.lineBytes += int64(len(rec.Value)) + 1

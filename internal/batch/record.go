@@ -64,11 +64,16 @@ func (r *Record) payloadBytes() int {
 	return fieldBytes(r.Key) + fieldBytes(r.Value) + varintBytes(int64(r.Headers.count)) + len(r.Headers.encoded)
 }
 
-// BatchBytes is the size of an uncompressed batch of this record alone, which is
-// what max.message.bytes limits.
-func (r *Record) BatchBytes() int {
-	body := len("atd") + r.payloadBytes() // attributes, and two deltas of zero
-	return HeaderBytes + varintBytes(int64(body)) + body
+// FitsIn reports whether an uncompressed batch of this record alone is within a
+// limit, which is what max.message.bytes asks.
+func (r *Record) FitsIn(limit int64) bool {
+	const fixed = len("atd") // attributes, and two deltas of zero
+	const mostFraming = HeaderBytes + fixed + 4*binary.MaxVarintLen64
+	if int64(len(r.Key)+len(r.Value)+len(r.Headers.encoded)+mostFraming) <= limit {
+		return true
+	}
+	body := fixed + r.payloadBytes()
+	return int64(HeaderBytes+varintBytes(int64(body))+body) <= limit
 }
 
 // Measure gives the size of records once rendered as text, so that a log can map
@@ -90,11 +95,24 @@ func varintBytes(v int64) int { return (bits.Len64(zigzag(v)|1) + 6) / 7 }
 
 func fieldBytes(b []byte) int { return varintBytes(int64(len(b))) + len(b) }
 
-func appendField(dst, b []byte) []byte {
+func fieldLength(b []byte) int64 {
 	if b == nil {
-		return binary.AppendVarint(dst, -1)
+		return -1
 	}
-	return append(binary.AppendVarint(dst, int64(len(b))), b...)
+	return int64(len(b))
+}
+
+func appendField(dst, b []byte) []byte { return append(binary.AppendVarint(dst, fieldLength(b)), b...) }
+
+// putVarint encodes a number at data[at:], which has room, and returns where it ends.
+func putVarint(data []byte, at int, v int64) int {
+	u := zigzag(v)
+	for ; u >= 0x80; u >>= 7 {
+		data[at] = byte(u) | 0x80
+		at++
+	}
+	data[at] = byte(u)
+	return at + 1
 }
 
 // varint decodes the number at b[at:] and returns where it ends. A failure gives

@@ -1,10 +1,45 @@
 package local
 
 import (
+	"context"
+	"sync"
+	"sync/atomic"
+
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/batch"
 	"topicfs/internal/disk"
 )
+
+// sharedBytes is the size from which a second core repays the time that it takes to wake.
+const sharedBytes = 256 << 10
+
+func (t *topic) Append(_ context.Context, writes []backend.Write) {
+	parts, bytes := t.parts(), 0
+	for i := range writes {
+		bytes += len(writes[i].Batches.Data)
+	}
+	if len(writes) > 1 && bytes >= sharedBytes {
+		appendOnTwoCores(parts, writes)
+	} else {
+		for i := range writes {
+			parts[writes[i].Partition].append(&writes[i])
+		}
+	}
+	t.noteUnflushed()
+}
+
+func appendOnTwoCores(parts []*part, writes []backend.Write) {
+	var taken atomic.Int64
+	work := func() {
+		for i := taken.Add(1) - 1; i < int64(len(writes)); i = taken.Add(1) - 1 {
+			parts[writes[i].Partition].append(&writes[i])
+		}
+	}
+	var helper sync.WaitGroup
+	helper.Go(work)
+	work()
+	helper.Wait()
+}
 
 func (p *part) append(w *backend.Write) {
 	s := p.store

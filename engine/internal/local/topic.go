@@ -96,14 +96,6 @@ func (t *topic) alive() error {
 
 func (t *topic) errDeleted() error { return fault.Stale.Errorf("the topic %s was deleted", t.name) }
 
-func (t *topic) Append(_ context.Context, writes []backend.Write) {
-	parts := t.parts()
-	for i := range writes {
-		parts[writes[i].Partition].append(&writes[i])
-	}
-	t.noteUnflushed()
-}
-
 // noteUnflushed starts the clock of flush.ms, unless it is running.
 func (t *topic) noteUnflushed() {
 	ms := t.state.Load().info.Settings.FlushMs
