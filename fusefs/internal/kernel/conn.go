@@ -37,6 +37,7 @@ type Conn struct {
 
 	workers  sync.WaitGroup
 	sleepers atomic.Int32
+	busy     atomic.Int32  // requests being answered, but for reads, which may wait for days
 	gone     chan struct{} // closed once the kernel has let go
 	noteGone func()
 

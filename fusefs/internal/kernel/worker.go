@@ -75,9 +75,10 @@ func isNoRequest(err error) bool {
 	return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT)
 }
 
-// poll looks for a request for a moment, while the other workers sleep on.
+// poll looks for a request for a moment, while the other workers sleep on. Beside
+// other callers it would only take a processor from them.
 func (w *worker) poll() (request []byte, err error) {
-	if !w.poller.begin() {
+	if w.busy.Load() > 0 || !w.poller.begin() {
 		return nil, unix.EAGAIN
 	}
 	w.warn(w.bell.off())
@@ -107,7 +108,11 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 func (w *worker) answer(request []byte) {
 	unique := headerOf(request).Unique
 	w.setHandling(unique, true)
-	if !w.answerWithLoan(request) {
+	if headerOf(request).Opcode != opRead {
+		w.busy.Add(1)
+		w.dispatch(request)
+		w.busy.Add(-1)
+	} else if !w.answerWithLoan(request) {
 		w.dispatch(request)
 	}
 	w.setHandling(unique, false)
@@ -118,9 +123,6 @@ func (w *worker) answer(request []byte) {
 }
 
 func (w *worker) answerWithLoan(request []byte) bool {
-	if headerOf(request).Opcode != opRead {
-		return false
-	}
 	pieces, done := w.fs.Lend(readOf(request))
 	if done == nil {
 		return false
