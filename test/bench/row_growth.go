@@ -144,7 +144,8 @@ func lookupRow(l *lab) error {
 				return took, errors.Join(err, f.mount.stop())
 			})
 		}
-		l.interleave(3*l.rounds, afresh(topicfs, big), afresh(smallName, small))
+		// A first request meets many page faults, whose cost varies tenfold.
+		l.interleave(15*l.rounds, afresh(topicfs, big), afresh(smallName, small))
 	}
 	compare("A record by offset", func(f *filledLog) (time.Duration, error) {
 		offset := rand.N(f.records)
