@@ -41,7 +41,7 @@ func isClientKey(key string) bool { return isSecurityKey(key) || slices.Contains
 
 func isSecurityKey(key string) bool {
 	family, _, _ := strings.Cut(strings.TrimPrefix(key, "enable."), ".")
-	return plausibleKey.MatchString(key) && (family == "ssl" || family == "sasl" || family == "security")
+	return plausibleKey().MatchString(key) && (family == "ssl" || family == "sasl" || family == "security")
 }
 
 // isSecret hides every security setting that is not known to be harmless, so that

@@ -105,7 +105,7 @@ func describeUnknown(p property) string {
 	if meant, edits := nearest(p.key, mountKeys()); edits <= slip {
 		return fmt.Sprintf("%s (did you mean %s?)", p.key, meant)
 	}
-	if plausibleKey.MatchString(p.key) || slices.Contains([]string{"listeners", "retries", "debug"}, p.key) {
+	if plausibleKey().MatchString(p.key) || slices.Contains([]string{"listeners", "retries", "debug"}, p.key) {
 		return p.key
 	}
 	return fmt.Sprintf("line %d", p.line)
@@ -116,7 +116,7 @@ func (l *loader) loadOverrides(overrides []string) error {
 	for _, override := range overrides {
 		key, value, ok := strings.Cut(override, "=")
 		key = strings.TrimSpace(key)
-		if !ok && plausibleKey.MatchString(key) {
+		if !ok && plausibleKey().MatchString(key) {
 			return fault.Invalid.Errorf("-X %s has no value", key).Remedy("write -X %s=VALUE", key)
 		} else if !ok {
 			return fault.Invalid.Errorf("-X takes key=value")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/magiconair/properties"
@@ -22,7 +23,8 @@ type property struct {
 
 var (
 	// plausibleKey tells keys from stray text, which may be half of a secret and so is never repeated.
-	plausibleKey    = regexp.MustCompile(`^[A-Za-z][\w-]{0,63}(\.[\w-]{1,63}){1,15}$`)
+	// Compiling it takes 400 KB, and few starts need it.
+	plausibleKey    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z][\w-]{0,63}(\.[\w-]{1,63}){1,15}$`) })
 	trailingComment = regexp.MustCompile(`^(.+?)\s*(#|//).*$`)
 )
 
