@@ -127,13 +127,14 @@ func (v verdict) agrees(t *testing.T, mount *harness.Mount, only ...string) {
 		require.Equal(t, want, parseRecords(t, whole), path)
 		// Parsing is slow, so the other views are compared with the text that has just proved right.
 		lines := strings.SplitAfter(whole, "\n")
-		from := func(offset int64) string {
-			return strings.Join(lines[sort.Search(len(want), func(i int) bool { return want[i].offset >= offset }):], "")
+		place := func(offset int64) int {
+			return sort.Search(len(want), func(i int) bool { return want[i].offset >= offset })
 		}
 		require.Equal(t, want[max(len(want)-7, 0):], readView(t, mount.Path(path+"/offset/-7.jsonl")), path)
 		for time, offset := range v.times[path] {
-			require.Equal(t, from(offset), readText(t, mount.Path(fmt.Sprintf("%s/time/%d.jsonl", path, time))), "%s at %d", path, time)
-			require.Equal(t, from(offset), readText(t, mount.Path(fmt.Sprintf("%s/offset/%d-.jsonl", path, offset))), "%s from %d", path, offset)
+			fromTime, someOffsets := fmt.Sprintf("%s/time/%d.jsonl", path, time), fmt.Sprintf("%s/offset/%d-%d.jsonl", path, offset, offset+19)
+			require.Equal(t, strings.Join(lines[place(offset):], ""), readText(t, mount.Path(fromTime)), fromTime)
+			require.Equal(t, strings.Join(lines[place(offset):place(offset+20)], ""), readText(t, mount.Path(someOffsets)), someOffsets)
 		}
 	}
 }
