@@ -73,7 +73,7 @@ func parseSeeds(addresses string) ([]string, error) {
 		if err != nil {
 			host, port, err = net.SplitHostPort(address + ":9092")
 		}
-		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || host == "" || strings.Contains(host, "/") {
+		if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || number == 0 || host == "" || strings.Contains(host, "/") {
 			return nil, fault.Invalid.Errorf("%q is not a broker's address", address).Remedy("write kafka://HOST:PORT[,HOST:PORT...]")
 		}
 		seeds = append(seeds, net.JoinHostPort(host, port))

@@ -21,7 +21,7 @@ func TestAddresses(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"a:1", "b:2"}, c.Seeds)
 
-	for _, bad := range []string{"", "a:1,", ":1", "a:x", "a:70000", "a:1/topic", "a/topic", "u:secret@a:1", "u:secret,x@a:1"} {
+	for _, bad := range []string{"", "a:1,", ":1", "a:x", "a:0", "a:70000", "a:1/topic", "a/topic", "u:secret@a:1", "u:secret,x@a:1"} {
 		_, err := New(bad, nil)
 		require.ErrorIs(t, err, fault.Invalid, bad)
 		assert.NotContains(t, err.Error(), "secret")
