@@ -17,7 +17,7 @@ import (
 )
 
 func testTwoMountsAndKcat(_ *testing.T, s *session) {
-	s.mountTopic()
+	s.mountTopic("-X", "retention.ms=-1") // or the broker may delete the first record, which is old
 	s.mount("other")
 	s.Sh(`
 		echo '{"key":"k1","value":"one","timestamp":1700000000000,"headers":[{"key":"h","value":"a"},{"key":"h","value":null}]}' >> $T/append.jsonl
