@@ -47,10 +47,6 @@ func checkRecord(rec *batch.Record, info *backend.Info) error {
 	return nil
 }
 
-func errDeleted(info *backend.Info) error {
-	return fault.Stale.Errorf("the topic %s was deleted", info.Name)
-}
-
 // warnExpired speaks once a minute at most, so that a long replay leaves room for other errors.
 func (t *Topic) warnExpired(partition int, r *round) {
 	last := t.expiredWarned.Load()

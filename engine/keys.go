@@ -37,7 +37,7 @@ func (k *Keys) withIndex(ctx context.Context, use func() error) error {
 	info := k.topic.Info()
 	if info.Deleted {
 		k.parts = nil
-		return errDeleted(&info)
+		return fault.TopicDeleted(info.Name)
 	}
 	for number := len(k.parts); number < info.Partitions; number++ {
 		k.parts = append(k.parts, &keyPartition{number: number, log: k.topic.source.Partition(number)})

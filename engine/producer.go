@@ -101,7 +101,7 @@ func (p *Producer) Add(rec *batch.Record, chosen int) error {
 func (p *Producer) Check(rec *batch.Record) error {
 	info := p.topic.Info()
 	if info.Deleted {
-		return errDeleted(&info)
+		return fault.TopicDeleted(info.Name)
 	}
 	return checkRecord(rec, &info)
 }
@@ -163,7 +163,7 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 	p.round = nil
 	defer r.release()
 	if r.info.Deleted {
-		return 0, errDeleted(&r.info)
+		return 0, fault.TopicDeleted(r.info.Name)
 	}
 	if len(r.writes) == 0 || r.builders[0].NextOffset() == 0 {
 		return 0, nil

@@ -5,11 +5,9 @@ import (
 	"slices"
 	"sync"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/batch"
 )
-
-// sharedTextBytes is the size from which a second core repays the time that it takes to wake.
-const sharedTextBytes = 256 << 10
 
 // laterLines is the end of a large text, which another goroutine encodes while the
 // producer's own encodes and stores the beginning.
@@ -27,7 +25,7 @@ func (p *Producer) AddLines(text []byte) (int, error) {
 	single := p.partition != AllPartitions || r.info.Partitions == 1
 	bulk := single && p.receipt == nil && !r.info.Settings.Compact
 	text = text[:bytes.LastIndexByte(text, '\n')+1]
-	if bulk && !p.largeBatches && len(text) >= sharedTextBytes && linesAreShort(text, r.longestSafeLine()) {
+	if bulk && !p.largeBatches && len(text) >= backend.TwoCoreBytes && linesAreShort(text, r.longestSafeLine()) {
 		p.addLinesOnTwoCores(text)
 		return len(text), nil
 	}

@@ -68,3 +68,6 @@ func RemedyOf(err error) string {
 	}
 	return ""
 }
+
+// TopicDeleted is what every use of a topic gets once it has been deleted.
+func TopicDeleted(name string) error { return Stale.Errorf("the topic %s was deleted", name) }

@@ -143,7 +143,7 @@ func partitionNumber(name string) (int, bool) {
 
 func (s *site) checkAlive() error {
 	if info := s.topic.Info(); info.Deleted {
-		return fault.Stale.Errorf("the topic %s was deleted", info.Name)
+		return fault.TopicDeleted(info.Name)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -21,7 +20,7 @@ const records = `records() { seq -f %0127.0f $1 $2; }; `
 
 func testFetchedBytes(t *testing.T, s *session) {
 	size := 32
-	if os.Getenv("TOPICFS_SOAK") != "" {
+	if harness.Soak() {
 		size, s.Timeout = 2048, 10*s.Timeout
 	}
 	m := s.mountTopic()

@@ -33,7 +33,7 @@ func busyFlags() []string {
 }
 
 func quickOrSoak(quick, soak int) int {
-	if os.Getenv("TOPICFS_SOAK") == "1" {
+	if harness.Soak() {
 		return soak
 	}
 	return quick

@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -22,11 +21,12 @@ import (
 	"topicfs/internal/enginetest"
 	"topicfs/internal/format"
 	"topicfs/internal/tree"
+	"topicfs/test/internal/harness"
 )
 
 // rounds is 1, or many in a soak.
 func rounds() int {
-	if os.Getenv("TOPICFS_SOAK") == "1" {
+	if harness.Soak() {
 		return 30
 	}
 	return 1

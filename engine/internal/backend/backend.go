@@ -87,6 +87,9 @@ type Topic interface {
 	Groups
 }
 
+// TwoCoreBytes is the size of a write from which a second core repays the time that it takes to wake.
+const TwoCoreBytes = 256 << 10
+
 // Write is some batches for one partition, and what became of them.
 type Write struct {
 	Partition int

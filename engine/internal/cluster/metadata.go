@@ -160,7 +160,7 @@ func (s *Source) bury(t *topic) {
 	s.mu.Unlock()
 	t.amend(func(state *topicState) { state.info.Deleted = true })
 	for _, p := range t.state.Load().partitions {
-		s.cache.Forget(p, t.errDeleted())
+		s.cache.Forget(p, fault.TopicDeleted(t.name))
 	}
 	t.wakeAll()
 }

@@ -125,12 +125,10 @@ func (t *topic) alive() error {
 	case t.source.lifetime.Err() != nil:
 		return errClosed()
 	case t.state.Load().info.Deleted:
-		return t.errDeleted()
+		return fault.TopicDeleted(t.name)
 	}
 	return nil
 }
-
-func (t *topic) errDeleted() error { return fault.Stale.Errorf("the topic %s was deleted", t.name) }
 
 func (t *topic) wakeAll() {
 	for _, p := range t.state.Load().partitions {

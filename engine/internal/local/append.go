@@ -10,15 +10,12 @@ import (
 	"topicfs/internal/disk"
 )
 
-// sharedBytes is the size from which a second core repays the time that it takes to wake.
-const sharedBytes = 256 << 10
-
 func (t *topic) Append(_ context.Context, writes []backend.Write) {
 	parts, bytes := t.parts(), 0
 	for i := range writes {
 		bytes += len(writes[i].Batches.Data)
 	}
-	if len(writes) > 1 && bytes >= sharedBytes {
+	if len(writes) > 1 && bytes >= backend.TwoCoreBytes {
 		appendOnTwoCores(parts, writes)
 	} else {
 		for i := range writes {

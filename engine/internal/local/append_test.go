@@ -16,7 +16,7 @@ func TestALargeAppendReachesEachPartitionOnce(t *testing.T) {
 	const partitions = 16
 	r := newRig(t, disktest.New(), fmt.Sprint("num.partitions=", partitions))
 	wide := r.create("wide")
-	value := strings.Repeat("v", sharedBytes/partitions)
+	value := strings.Repeat("v", backend.TwoCoreBytes/partitions)
 	var writes []backend.Write
 	for number := range partitions {
 		var builder batch.Builder

@@ -58,7 +58,7 @@ func (s *Store) refreshKnown() {
 func (t *topic) readOwnMetadata() (metadata, error) {
 	meta, err := readMetadata(t.store.disk, t.store.path(t.name+liveSuffix))
 	if errors.Is(err, fs.ErrNotExist) || err == nil && meta.ID != t.state.Load().meta.ID {
-		return meta, t.errDeleted()
+		return meta, fault.TopicDeleted(t.name)
 	}
 	return meta, err
 }

@@ -89,12 +89,10 @@ func (t *topic) Partition(number int) backend.Partition { return t.parts()[numbe
 
 func (t *topic) alive() error {
 	if t.state.Load().info.Deleted {
-		return t.errDeleted()
+		return fault.TopicDeleted(t.name)
 	}
 	return t.store.checkOpen()
 }
-
-func (t *topic) errDeleted() error { return fault.Stale.Errorf("the topic %s was deleted", t.name) }
 
 // noteUnflushed starts the clock of flush.ms, unless it is running.
 func (t *topic) noteUnflushed() {

@@ -51,20 +51,20 @@ func (w *worker) run() {
 		case !isNoRequest(err):
 			w.warn(os.NewSyscallError("read", err))
 		}
-		if w.sleepers.Add(1) > mostSleepers && w.leave() {
+		if !w.joinSleepers() {
 			return
 		}
 	}
 }
 
-// leave gives up a place among the sleepers, unless too few would remain.
-func (w *worker) leave() bool {
+// joinSleepers reports whether there was a place among them.
+func (w *worker) joinSleepers() bool {
 	for {
 		sleepers := w.sleepers.Load()
-		if sleepers <= mostSleepers {
+		if sleepers >= mostSleepers {
 			return false
 		}
-		if w.sleepers.CompareAndSwap(sleepers, sleepers-1) {
+		if w.sleepers.CompareAndSwap(sleepers, sleepers+1) {
 			return true
 		}
 	}

@@ -32,6 +32,9 @@ func Race() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
+// Soak reports whether the tests take their long form.
+func Soak() bool { return os.Getenv("TOPICFS_SOAK") == "1" }
+
 // binary builds topicfs under dist/, where the next test package or run finds it up to date.
 var binary = sync.OnceValues(func() (string, error) {
 	if err := dependOnSources(); err != nil {
