@@ -6,6 +6,13 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 linter=$("$root/scripts/tools.sh" install golangci-lint)
 
+# The linter finds a cached result by the files' contents, yet keeps their absolute paths in it. A result
+# from another checkout would be judged by that checkout's paths and lines, so each has its own cache.
+# shellcheck source=scripts/versions.sh
+. "$root/scripts/versions.sh"
+GOLANGCI_LINT_CACHE=$cache/lint-results/$(sha256sum <<<"$root" | cut -c1-16)
+export GOLANGCI_LINT_CACHE
+
 # With the flags of package.sh, so that the two share Go's cache.
 GOFLAGS="$(go env GOFLAGS) -trimpath"
 export GOFLAGS CGO_ENABLED=0
