@@ -5,6 +5,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/tree"
 )
 
@@ -33,6 +34,20 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 		return nil, f.refuseOnce(h, err)
 	}
 	return fuse.ReadResultData(buffer[:n]), fuse.OK
+}
+
+// Waiter lets a read(2) of a blocking view wait for its records.
+func (f *filesystem) Waiter(in *fuse.ReadIn) kernel.Wait {
+	h := f.handles.get(in.Fh)
+	if h == nil || h.Await == nil || in.ReadFlags&fuse.READ_LOCKOWNER == 0 {
+		return nil
+	}
+	return func(cancel <-chan struct{}) ([]byte, fuse.Status) {
+		h.readMu.Lock()
+		defer h.readMu.Unlock()
+		answer, err := h.Await(interruptible(cancel), int64(in.Offset), int(in.Size))
+		return answer, f.refuseOnce(h, err)
+	}
 }
 
 // Lend serves a read(2) from text that was rendered ahead. That lies below the size

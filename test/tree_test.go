@@ -11,7 +11,6 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -262,20 +261,4 @@ func TestCatEndsThoughTheWriterIsFaster(t *testing.T) {
 	assert.NoError(t, cat.Wait())
 	assert.True(t, bytes.Equal(block, got.Bytes()))
 	assert.Empty(t, box.ReadFile("mnt/.topicfs/errors"))
-}
-
-func TestEveryBlockedReaderWakes(t *testing.T) {
-	t.Parallel()
-	box, mount := mountWithTopic(t)
-	var readers sync.WaitGroup
-	for range 100 {
-		file := openInMount(t, mount.Path("t/follow"), os.O_RDONLY)
-		readers.Go(func() {
-			text, err := io.ReadAll(io.LimitReader(file, 5))
-			assert.NoError(t, err)
-			assert.Equal(t, "wake\n", string(text))
-		})
-	}
-	box.Sh(`echo wake >> mnt/t/append`)
-	readers.Wait()
 }

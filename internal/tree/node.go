@@ -93,6 +93,10 @@ type Handle struct {
 	// Hangup is nil unless a read may wait for records. It ends the file for that
 	// read and all later ones, and may be called at any time.
 	Hangup func()
+	// Await is nil unless a read waits for records. Called before a Read of size bytes,
+	// it does that Read's waiting, so that the caller needs no buffer meanwhile. If it
+	// returns a short text or an error, that takes the Read's place.
+	Await func(ctx context.Context, position int64, size int) ([]byte, error)
 }
 
 // Reader reads a Content. The end is a count of 0, not an error.

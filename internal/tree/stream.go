@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ const (
 	splitReadBytes = 512 << 10
 	// rereadBytes is the largest read that a stream keeps for seeking back.
 	rereadBytes = 256 << 10
+	// awaitBytes is the buffer that a read waits with, and holds most single records.
+	awaitBytes = 4 << 10
 )
 
 // blocking is the content of a view that waits for records. Each open has its own.
@@ -45,7 +48,11 @@ func (b *blocking) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	refusal := fault.Unseekable.Errorf("a blocking view can be read only from front to back").
 		Remedy("use cat, or seek in a view without .follow")
 	reader := &streamReader{stream: stream, follow: true, nonBlocking: mode.NonBlocking, refusal: refusal}
-	return Handle{Reader: reader, Hangup: stream.Close}, nil
+	handle := Handle{Reader: reader, Hangup: stream.Close}
+	if !mode.NonBlocking {
+		handle.Await, reader.room = reader.await, make([]byte, awaitBytes)
+	}
+	return handle, nil
 }
 
 func (b *blocking) Close() {}
@@ -69,6 +76,26 @@ type streamReader struct {
 
 	last []byte
 	next int64 // the position after last
+
+	room    []byte // for await
+	awaited []byte // the start of a long text, which await took from the stream
+}
+
+func (r *streamReader) await(ctx context.Context, position int64, size int) ([]byte, error) {
+	if position != r.next || len(r.awaited) > 0 {
+		return nil, nil
+	}
+	n, err := r.take(ctx, r.room[:min(size, len(r.room))])
+	switch {
+	case n == 0:
+		return nil, err
+	case n == len(r.room) && n < size:
+		r.awaited = r.room
+		return nil, nil
+	}
+	r.next += int64(n)
+	r.last = append(r.last[:0], r.room[:n]...)
+	return bytes.Clone(r.last), nil
 }
 
 func (r *streamReader) Read(ctx context.Context, p []byte, position int64) (int, error) {
@@ -94,6 +121,14 @@ func (r *streamReader) Read(ctx context.Context, p []byte, position int64) (int,
 }
 
 func (r *streamReader) take(ctx context.Context, p []byte) (int, error) {
+	if len(r.awaited) > 0 {
+		n := copy(p, r.awaited)
+		if r.awaited = r.awaited[n:]; n == len(p) {
+			return n, nil
+		}
+		more, _ := r.stream.Read(ctx, p[n:]) // the next read meets any error again
+		return n + more, nil
+	}
 	for {
 		n, err := r.stream.Read(ctx, p)
 		if n > 0 || len(p) == 0 {

@@ -16,7 +16,7 @@ const (
 
 var (
 	requestBuffers = sync.Pool{New: func() any { return new([requestBytes]byte) }}
-	// Replies have a pool for each power of two, since a blocked read keeps its buffer.
+	// Replies have a pool for each power of two, since a slow read keeps its buffer.
 	replyBuffers [mostBytesShift + 1]sync.Pool
 )
 

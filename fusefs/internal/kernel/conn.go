@@ -4,7 +4,6 @@
 package kernel
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -21,10 +20,16 @@ import (
 // Filesystem answers requests.
 type Filesystem interface {
 	fuse.RawFileSystem
+	// Waiter is asked first about each read, so that one that waits for days holds no
+	// buffer. It returns nil for a read that does not wait.
+	Waiter(in *fuse.ReadIn) Wait
 	// Lend is asked before Read. Unless done is nil the pieces are the answer, which
 	// saves copying them, and done is called once the kernel has them.
 	Lend(in *fuse.ReadIn) (pieces [][]byte, done func())
 }
+
+// Wait returns once a read can be answered. If it has neither the answer nor an error, Read has.
+type Wait func(cancel <-chan struct{}) (answer []byte, status fuse.Status)
 
 // Conn is an open FUSE device with a mount on it.
 type Conn struct {
@@ -41,8 +46,7 @@ type Conn struct {
 	gone     chan struct{} // closed once the kernel has let go
 	noteGone func()
 
-	mu       sync.Mutex
-	handling map[uint64]struct{} // by the kernel's number for each request
+	unanswered unanswered
 }
 
 // newConn takes over a device whose first request, the handshake, is yet to be read.
@@ -52,7 +56,7 @@ func newConn(device int, fs Filesystem, opts Options) (*Conn, error) {
 	protocol.Logger = slog.NewLogLogger(opts.Log.Handler(), slog.LevelInfo)
 	c := &Conn{
 		device: device, fs: fs, protocol: fuse.NewProtocolServer(fs, &protocol), log: opts.Log,
-		gone: make(chan struct{}), handling: map[uint64]struct{}{},
+		gone: make(chan struct{}), unanswered: unanswered{cancels: map[uint64]chan struct{}{}},
 	}
 	c.noteGone = sync.OnceFunc(func() { close(c.gone) })
 	c.poller.disabled = runtime.GOMAXPROCS(0) < 2 // the caller needs the processor
@@ -91,26 +95,6 @@ func (c *Conn) Serve() {
 			c.warn(os.NewSyscallError("close", errors.Join(c.bell.close(), unix.Close(c.device))))
 			return
 		}
-	}
-}
-
-func (c *Conn) setHandling(unique uint64, handling bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if handling {
-		c.handling[unique] = struct{}{}
-	} else {
-		delete(c.handling, unique)
-	}
-}
-
-func (c *Conn) interruptAll() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for unique := range c.handling {
-		request := encode(fuse.InterruptIn{InHeader: fuse.InHeader{Opcode: opInterrupt}, Unique: unique})
-		binary.NativeEndian.PutUint32(request, uint32(len(request)))
-		c.protocol.HandleRequest([][]byte{request}, [][]byte{make([]byte, replyHeaderBytes)})
 	}
 }
 

@@ -29,6 +29,10 @@ const replyHeaderBytes = int(unsafe.Sizeof(fuse.OutHeader{}))
 func headerOf(request []byte) *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&request[0])) }
 func readOf(request []byte) *fuse.ReadIn     { return (*fuse.ReadIn)(unsafe.Pointer(&request[0])) }
 
+func interruptOf(request []byte) *fuse.InterruptIn {
+	return (*fuse.InterruptIn)(unsafe.Pointer(&request[0]))
+}
+
 // mostReplyBytes is the room that go-fuse wants after the header, even to refuse a request.
 func mostReplyBytes(request []byte) int {
 	if op := headerOf(request).Opcode; op == opRead || op == opReadDir {

@@ -106,30 +106,43 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 }
 
 func (w *worker) answer(request []byte) {
-	unique := headerOf(request).Unique
-	w.setHandling(unique, true)
-	if headerOf(request).Opcode != opRead {
+	header := headerOf(request)
+	w.unanswered.set(header.Unique, nil)
+	switch {
+	case header.Opcode == opRead:
+		w.answerRead(request)
+	case header.Opcode == opInterrupt && w.unanswered.interrupt(interruptOf(request).Unique):
+	default:
 		w.busy.Add(1)
 		w.dispatch(request)
 		w.busy.Add(-1)
-	} else if !w.answerWithLoan(request) {
-		w.dispatch(request)
 	}
-	w.setHandling(unique, false)
+	w.unanswered.remove(header.Unique)
 	if w.large != nil {
 		requestBuffers.Put(w.large)
 		w.large = nil
 	}
 }
 
-func (w *worker) answerWithLoan(request []byte) bool {
-	pieces, done := w.fs.Lend(readOf(request))
+func (w *worker) answerRead(request []byte) {
+	in := readOf(request)
+	if wait := w.fs.Waiter(in); wait != nil {
+		cancel := make(chan struct{})
+		w.unanswered.set(in.Unique, cancel)
+		answer, status := wait(cancel)
+		w.unanswered.set(in.Unique, nil)
+		if len(answer) > 0 || !status.Ok() {
+			w.reply(&in.InHeader, status, [][]byte{answer})
+			return
+		}
+	}
+	pieces, done := w.fs.Lend(in)
 	if done == nil {
-		return false
+		w.dispatch(request)
+		return
 	}
 	defer done()
-	w.reply(headerOf(request), fuse.OK, pieces)
-	return true
+	w.reply(&in.InHeader, fuse.OK, pieces)
 }
 
 func (w *worker) dispatch(request []byte) {
