@@ -134,11 +134,18 @@ func readersRow(l *lab) error {
 	time.Sleep(l.scaledTime(time.Second))
 	cpu, cpuErr := cpuPercent(m.pid(), l.scaledTime(4*time.Second))
 	after, memoryErr := memoryMiB(family(m.pid()), residentMemory)
-	if err := errors.Join(cpuErr, memoryErr, reachAll(2)); err != nil {
+	peak, trafficErr := peakAnonymousMiB(m.pid(), func() (err error) {
+		for i := 0; i < max(l.scaled(200), 1) && err == nil; i++ {
+			err = reachAll(2 + i)
+		}
+		return err
+	})
+	if err := errors.Join(cpuErr, memoryErr, trafficErr); err != nil {
 		return err
 	}
 	l.bounded("CPU with 500 blocked readers", report.PercentOfACore, restingCPU).Add(topicfs, cpu)
 	l.bounded("Resident memory added by 500 blocked readers", report.MiB, 32).Add(topicfs, after-before)
+	l.bounded("Peak anonymous memory, waking 500 readers for each of 200 records", report.MiB, 64).Add(topicfs, peak)
 	return nil
 }
 
