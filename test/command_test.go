@@ -92,14 +92,33 @@ func TestWithoutFUSETheErrorNamesTheFixAndCatWorks(t *testing.T) {
 	assert.Contains(t, out, "\nstatus 1\none\n")
 }
 
-func TestUmountFailsIfTheDaemonDoes(t *testing.T) {
-	out := inOwnMachine(t, harness.New(t), `
-		mkdir run; mount -t tmpfs run run
-		topicfs mount --daemon data mnt --pid-file run/pid --log-file log
-		mount -o remount,ro run
-		topicfs umount mnt 2>&1 || echo "status $?"
-		tail -n 1 log`)
-	assert.Regexp(t, "ended with an error.*\nstatus 1\n.*run/pid: read-only file system\n", out)
+func TestUmountSucceedsOnlyIfTheDaemonIsKnownTo(t *testing.T) {
+	harness.Need(t, "setpriv")
+	for name, c := range map[string]struct{ script, want string }{
+		"it ends well": {`topicfs umount mnt`, "^status 0\n$"},
+		"it fails": {
+			`mount -o remount,ro run; trap 'tail -n 1 log' EXIT; topicfs umount mnt`,
+			"ended with an error.*\n.*run/pid: read-only file system\nstatus 1\n$",
+		},
+		"it is killed after unmounting": {
+			// Its last step is to read the pid file, where a FIFO holds it up.
+			`daemon=$(< run/pid); rm run/pid; mkfifo run/pid
+			topicfs umount mnt & exec 3> run/pid; kill -9 $daemon; wait $!`,
+			"ended with an error.*\nstatus 1\n$",
+		},
+		"it has more privileges": {
+			`setpriv --bounding-set=-all --inh-caps=-all topicfs umount mnt`,
+			"whether it flushed all is unknown.*permission denied.*\nstatus 1\n$",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			assert.Regexp(t, c.want, inOwnMachine(t, harness.New(t), `
+				mkdir run; mount -t tmpfs run run
+				topicfs mount --daemon data mnt --pid-file run/pid --log-file log
+				(`+c.script+`) 2>&1 && echo "status 0" || echo "status $?"
+				ls mnt/.topicfs 2> /dev/null || true`))
+		})
+	}
 }
 
 func TestAForcedUnmountEndsTheDaemonWhateverWaits(t *testing.T) {

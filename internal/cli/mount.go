@@ -77,11 +77,13 @@ func runMount(c *cli.Context) error {
 	m.errorLog = tree.NewErrorLog(m.output.handler())
 	m.log = slog.New(m.errorLog)
 
+	noteGoodEnd := offerOutcome()
 	err := m.configure(c)
 	if err == nil {
 		err = m.run(ctx)
 	}
 	if err == nil {
+		noteGoodEnd()
 		return nil
 	}
 	m.output.detach()

@@ -48,12 +48,21 @@ func umount(mountpoint string) error {
 			Remedy("to wait for it, run topicfs umount as the user who mounted, in the same container")
 	}
 	defer unix.Close(pidfd)
+	outcome, unknown := openOutcome(pid)
+	if unknown == nil {
+		defer outcome.Close()
+	}
 	if err := stopAndWait(pidfd); err != nil {
 		return fmt.Errorf("stopping the daemon on %s: %w", mountpoint, err)
 	}
 	// An error here would be about the next daemon, if one has started already.
-	if cleared, _ := fusefs.ClearDead(mountpoint); cleared || failed(pid, pidfd) {
+	cleared, _ = fusefs.ClearDead(mountpoint)
+	switch {
+	case cleared || unknown == nil && !endedWell(outcome):
 		return fault.Damaged.Errorf("the daemon on %s ended with an error, so not all may be flushed", mountpoint).Remedy("see its log")
+	case unknown != nil:
+		return fault.NotFound.Errorf("the daemon on %s has ended, but whether it flushed all is unknown: %w", mountpoint, unknown).
+			Remedy("see its log; to be told, run topicfs umount with the user, group and privileges that it has")
 	}
 	return nil
 }
@@ -98,15 +107,4 @@ func stopAndWait(pidfd int) error {
 		time.Sleep(time.Millisecond)
 	}
 	return nil
-}
-
-// failed reports whether an ended process is known to have failed. Its status is in
-// /proc until it is reaped, and from Linux 6.15 with its pidfd afterwards.
-func failed(pid, pidfd int) bool {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err == nil && unix.PidfdSendSignal(pidfd, 0, nil, 0) == nil {
-		return !strings.HasSuffix(string(stat), " 0\n")
-	}
-	info := unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}
-	return unix.IoctlPidfdInfo(pidfd, &info) == nil && info.Mask&unix.PIDFD_INFO_EXIT != 0 && info.Exit_code != 0
 }
