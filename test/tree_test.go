@@ -2,7 +2,6 @@ package test
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -37,6 +36,16 @@ func openInMount(t *testing.T, path string, flags int) *os.File {
 	require.NoError(t, err)
 	t.Cleanup(func() { file.Close() })
 	return file
+}
+
+func linuxIsAtLeast(t *testing.T, wantMajor, wantMinor int) bool {
+	t.Helper()
+	var kernel unix.Utsname
+	require.NoError(t, unix.Uname(&kernel))
+	var major, minor int
+	_, err := fmt.Sscanf(unix.ByteSliceToString(kernel.Release[:]), "%d.%d", &major, &minor)
+	require.NoError(t, err)
+	return major > wantMajor || major == wantMajor && minor >= wantMinor
 }
 
 // numberedLines returns the lines first to last, as seq prints them.
@@ -174,12 +183,18 @@ func TestMmapAndSendfileGiveTheSameBytes(t *testing.T) {
 	box.WriteFile("copy.py", `import mmap, os, sys
 with open(sys.argv[1], "rb") as f, open("mapped", "wb") as mapped, open("sent", "wb") as sent:
     size = os.fstat(f.fileno()).st_size
-    mapped.write(mmap.mmap(f.fileno(), 0, mmap.MAP_SHARED, mmap.PROT_READ))
+    mapped.write(mmap.mmap(f.fileno(), 0, getattr(mmap, sys.argv[2]), mmap.PROT_READ))
     while sent.tell() < size and os.sendfile(sent.fileno(), f.fileno(), None, size):
         pass
 `)
-	for _, path := range []string{"log", "0/log.jsonl", "1/offset/-5", "0/segments/00000000000000000000.log"} {
-		box.Sh(`python3 copy.py "$1"; cmp mapped "$1"; cmp sent "$1"`, "mnt/t/"+path)
+	kinds := []string{"MAP_PRIVATE"}
+	if linuxIsAtLeast(t, 6, 6) {
+		kinds = append(kinds, "MAP_SHARED")
+	}
+	for _, kind := range kinds {
+		for _, path := range []string{"log", "0/log.jsonl", "1/offset/-5", "0/segments/00000000000000000000.log"} {
+			box.Sh(`python3 copy.py "$1" "$2"; cmp mapped "$1"; cmp sent "$1"`, "mnt/t/"+path, kind)
+		}
 	}
 }
 
@@ -187,13 +202,9 @@ func TestSegmentsAreReadWithoutTheDaemon(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "root")
 	box, mount := mountWithTopic(t)
-	var kernel unix.Utsname
 	var disk unix.Statfs_t
-	var major, minor int
-	require.NoError(t, errors.Join(unix.Uname(&kernel), unix.Statfs(box.Dir, &disk)))
-	_, err := fmt.Sscanf(unix.ByteSliceToString(kernel.Release[:]), "%d.%d", &major, &minor)
-	require.NoError(t, err)
-	if major*100+minor < 609 || disk.Type == unix.OVERLAYFS_SUPER_MAGIC {
+	require.NoError(t, unix.Statfs(box.Dir, &disk))
+	if !linuxIsAtLeast(t, 6, 9) || disk.Type == unix.OVERLAYFS_SUPER_MAGIC {
 		t.Skip("passthrough needs Linux 6.9, and a data folder that is not on overlayfs")
 	}
 	box.Sh(`seq 500000 >> mnt/t/append`)
