@@ -3,6 +3,7 @@ package kernel
 import (
 	"math/bits"
 	"sync"
+	"sync/atomic"
 )
 
 // MostBytes is the most that the kernel passes in one read or write.
@@ -14,11 +15,39 @@ const (
 	requestBytes = MostBytes + 4096
 )
 
+type requestBuffer [requestBytes]byte
+
 var (
-	requestBuffers = sync.Pool{New: func() any { return new([requestBytes]byte) }}
+	// Most requests touch one page of their buffer. On the heap all of it would count, and
+	// be cleared, which brings on a collection and hundreds of page faults at the first lookup.
+	standingBuffers [mostSleepers + 1]struct {
+		taken  atomic.Bool
+		buffer requestBuffer
+	}
+	extraBuffers = sync.Pool{New: func() any { return new(requestBuffer) }}
+
 	// Replies have a pool for each power of two, since a slow read keeps its buffer.
 	replyBuffers [mostBytesShift + 1]sync.Pool
 )
+
+func takeRequestBuffer() *requestBuffer {
+	for i := range standingBuffers {
+		if standing := &standingBuffers[i]; standing.taken.CompareAndSwap(false, true) {
+			return &standing.buffer
+		}
+	}
+	return extraBuffers.Get().(*requestBuffer)
+}
+
+func returnRequestBuffer(buffer *requestBuffer) {
+	for i := range standingBuffers {
+		if standing := &standingBuffers[i]; buffer == &standing.buffer {
+			standing.taken.Store(false)
+			return
+		}
+	}
+	extraBuffers.Put(buffer)
+}
 
 func replyShift(size int) int {
 	return min(max(bits.Len(uint(max(size, 1)-1)), leastBytesShift), mostBytesShift)

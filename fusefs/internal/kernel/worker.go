@@ -19,7 +19,7 @@ type worker struct {
 	*Conn
 	// Most requests are copied here, so that one that blocks keeps no large buffer.
 	small  [1024]byte
-	large  *[requestBytes]byte
+	large  *requestBuffer
 	header fuse.OutHeader
 	in     [1][]byte
 	out    [2][]byte
@@ -92,7 +92,7 @@ func (w *worker) poll() (request []byte, err error) {
 
 // read tries until a time, and at least once. The request lasts until it is answered.
 func (w *worker) read(until time.Time) ([]byte, error) {
-	buffer := requestBuffers.Get().(*[requestBytes]byte)
+	buffer := takeRequestBuffer()
 	n, err := unix.Read(w.device, buffer[:])
 	for isNoRequest(err) && time.Now().Before(until) {
 		n, err = unix.Read(w.device, buffer[:])
@@ -101,7 +101,7 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 		w.large = buffer
 		return buffer[:n], nil
 	}
-	defer requestBuffers.Put(buffer)
+	defer returnRequestBuffer(buffer)
 	return w.small[:copy(w.small[:], buffer[:max(n, 0)])], err
 }
 
@@ -119,7 +119,7 @@ func (w *worker) answer(request []byte) {
 	}
 	w.unanswered.remove(header.Unique)
 	if w.large != nil {
-		requestBuffers.Put(w.large)
+		returnRequestBuffer(w.large)
 		w.large = nil
 	}
 }

@@ -1,0 +1,25 @@
+package kernel
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestARequestBufferHasOneHolderAndTheStandingOnesComeBack(t *testing.T) {
+	for range 2 {
+		held := map[*requestBuffer]bool{}
+		for range 3 * len(standingBuffers) {
+			buffer := takeRequestBuffer()
+			require.False(t, held[buffer])
+			held[buffer] = true
+		}
+		for i := range standingBuffers {
+			assert.True(t, held[&standingBuffers[i].buffer])
+		}
+		for buffer := range held {
+			returnRequestBuffer(buffer)
+		}
+	}
+}
