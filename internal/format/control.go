@@ -47,7 +47,12 @@ func (c *control) clean(line []byte, first bool) ([]byte, error) {
 			return nil, err
 		}
 	}
-	return bytes.TrimSpace(trimEnds(line, true)), c.checkStart(line, first)
+	text := bytes.TrimSpace(trimEnds(line, true))
+	// Taken as one line, the later ones would pass for a comment or for more columns.
+	if bytes.IndexByte(text, '\r') >= 0 {
+		return nil, errBareCR()
+	}
+	return text, c.checkStart(line, first)
 }
 
 func (c *control) flush(ctx context.Context) (stored int, err error) {

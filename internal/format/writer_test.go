@@ -297,6 +297,19 @@ func TestControlFilesGetCleanLines(t *testing.T) {
 	assert.NoError(t, d.writeAndClose("{"+strings.Repeat("x", 100<<10)))
 }
 
+func TestControlFilesRefuseLinesEndedByCRAlone(t *testing.T) {
+	for _, joined := range []string{"# a comment\rretention.ms=-1", "segment.ms=1h # why\rretention.ms=-1", "0 1\r1 2"} {
+		for _, end := range []string{"", "\r", "\n", "\r\n"} {
+			input := "roll\r\r\n" + joined + end
+			for _, writes := range [][]string{{input}, strings.Split(input, "")} {
+				d, sink := openControl()
+				assert.ErrorContains(t, d.writeAndClose(writes...), "line 2: the lines end in a CR alone", "%q", writes)
+				assert.Equal(t, []string{"roll"}, sink.done, "%q", writes)
+			}
+		}
+	}
+}
+
 func TestAnInterruptedWriteCanBeMadeAgain(t *testing.T) {
 	d, sink := openControl()
 	_, err := d.write("ro")
