@@ -78,3 +78,11 @@ func (h *held) truncate(size int) {
 		h.bytes = nil
 	}
 }
+
+// take hands the bytes over to the caller.
+func (h *held) take() []byte {
+	bytes := h.bytes
+	h.truncate(0)
+	h.bytes = nil
+	return bytes
+}

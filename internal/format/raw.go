@@ -6,6 +6,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/batch"
+	"topicfs/internal/fault"
 )
 
 // rawWriter stores all that is written up to an fsync or the last close as one value.
@@ -61,4 +62,15 @@ func (w *rawWriter) Finish(ctx context.Context) error {
 	}
 	defer w.pending.truncate(0)
 	return w.Sync(ctx)
+}
+
+func (w *rawWriter) Abandon() []byte {
+	w.err = ErrAbandoned()
+	return w.pending.take()
+}
+
+// ErrAbandoned is what a descriptor gets once the first part of its value has been abandoned.
+func ErrAbandoned() error {
+	return fault.Invalid.Errorf("the start of this value was dropped, so the rest cannot be stored").
+		Remedy("open the file again, and write the whole value")
 }

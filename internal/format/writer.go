@@ -24,6 +24,9 @@ type Writer interface {
 	// Finish is for the last close. It stores what is pending and frees all.
 	// It does not repeat the sticky error.
 	Finish(ctx context.Context) error
+	// Abandon forgets what is pending, and returns it. Lines may follow. On Raw every
+	// later call fails, since what follows would be the rest of a value.
+	Abandon() []byte
 }
 
 // target is where a lineWriter's lines go. Lines come without their newline,
@@ -173,3 +176,5 @@ func (w *lineWriter) Finish(ctx context.Context) (err error) {
 	}
 	return err
 }
+
+func (w *lineWriter) Abandon() []byte { return w.pending.take() }

@@ -9,6 +9,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/batch"
 	"topicfs/internal/fault"
+	"topicfs/internal/format"
 )
 
 // draft is one descriptor's copy of a key's value. Others see it only once it is
@@ -122,6 +123,13 @@ func (d *draft) Finish(ctx context.Context) error {
 		return nil
 	}
 	return d.store(ctx)
+}
+
+func (d *draft) Abandon() []byte {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.err = format.ErrAbandoned()
+	return slices.Clone(d.value)
 }
 
 func (d *draft) store(ctx context.Context) error {

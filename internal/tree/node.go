@@ -122,6 +122,7 @@ type Writer interface {
 	Check(ctx context.Context) error
 	Sync(ctx context.Context) error
 	Finish(ctx context.Context) error
+	Abandon() []byte
 }
 
 // The permission bits that each kind of node takes from its topic.
