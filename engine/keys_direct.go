@@ -1,0 +1,30 @@
+package engine
+
+import "sync"
+
+// maxDirectWrites is how many records a KeyChanges may have to pass over at once.
+const maxDirectWrites = 1 << 16
+
+type recordID struct {
+	partition int
+	offset    int64
+}
+
+// directWrites notes the records that Keys itself writes, for each KeyChanges to leave out.
+type directWrites struct {
+	// writing is read-locked from before such a record is stored until it is noted.
+	writing sync.RWMutex
+
+	mu      sync.Mutex
+	unheard map[*map[recordID]bool]bool
+}
+
+func (d *directWrites) note(partition int, offset int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for records := range d.unheard {
+		if len(*records) < maxDirectWrites {
+			(*records)[recordID{partition, offset}] = true
+		}
+	}
+}
