@@ -116,7 +116,7 @@ func TestACostlySourceIsMeasuredOnlyOnceOpened(t *testing.T) {
 	estimate, size := sizeOf(t, content), len(cat(t, tree, "t/log.jsonl"))
 	assert.Positive(t, estimate)
 	require.NotEqual(t, size, estimate)
-	assert.Nil(t, content.(*seekable).text)
+	assert.Nil(t, content.(*estimated).text.Load())
 
 	handle, err := content.Open(t.Context(), OpenMode{Read: true})
 	require.NoError(t, err)
@@ -126,13 +126,14 @@ func TestACostlySourceIsMeasuredOnlyOnceOpened(t *testing.T) {
 	assert.Equal(t, size, sizeOf(t, content), "the true size stands until the log changes")
 	write(t, tree, "t/append", "c\n")
 	assert.Greater(t, sizeOf(t, content), size)
-	assert.Nil(t, content.(*seekable).text)
+	assert.Nil(t, content.(*estimated).text.Load())
 }
 
 func TestAViewTooLargeToSeekInIsReadFromFrontToBack(t *testing.T) {
 	tree := newTestTree(t)
 	write(t, tree, "t/append", "a\nb\nc\n")
-	handle, err := load(t, tree, "t/0/log", nil).(*seekable).openFrontToBack(t.Context(), fault.Unseekable)
+	tree.traits.CostlySizes = true
+	handle, err := load(t, tree, "t/0/log", nil).(*estimated).openFrontToBack(t.Context(), fault.Unseekable)
 	require.NoError(t, err)
 	defer handle.Reader.Close()
 	write(t, tree, "t/append", "after the open\n")

@@ -2,11 +2,11 @@ package tree
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
+	"topicfs/internal/view"
 )
 
 // offsetFolder holds a partition's views by offset.
@@ -63,6 +63,11 @@ func (s *site) viewFile(name string, parsed viewName, records span) (Node, error
 	return &viewFile{site: s.child(name, readMask, Habits{}), records: records, format: parsed.format, follow: parsed.follow}, nil
 }
 
+// reusable is a seekable or an estimated.
+type reusable interface {
+	shows(context.Context, view.Spec) bool
+}
+
 func (v *viewFile) Load(ctx context.Context, previous Content) (Content, error) {
 	if v.follow {
 		if previous != nil {
@@ -74,8 +79,11 @@ func (v *viewFile) Load(ctx context.Context, previous Content) (Content, error) 
 	if err != nil {
 		return nil, err
 	}
-	if old, ok := previous.(*seekable); ok && slices.EqualFunc(old.spec.Parts, spec.Parts, sameOffsets) && old.current(ctx) {
-		return old, nil
+	if old, ok := previous.(reusable); ok && old.shows(ctx, spec) {
+		return previous, nil
+	}
+	if v.tree.traits.CostlySizes {
+		return &estimated{seekable: seekable{file: v, spec: spec}}, nil
 	}
 	return &seekable{file: v, spec: spec}, nil
 }
