@@ -36,7 +36,7 @@ func (f *topicFolder) List(context.Context) ([]Entry, error) {
 	} else {
 		folders = append(folders, "offset")
 		if f.tree.traits.SegmentFiles {
-			folders = append(folders, "segments")
+			folders = append(folders, "parts", "segments")
 		}
 	}
 	for _, name := range folders {
@@ -84,6 +84,8 @@ func (f *topicFolder) subfolder(name string) Folder {
 		return &offsetFolder{at}
 	case !f.whole() && name == "segments" && f.tree.traits.SegmentFiles:
 		return &segmentsFolder{at}
+	case !f.whole() && name == "parts" && f.tree.traits.SegmentFiles:
+		return &partsFolder{at}
 	case f.whole() && name == "keys" && (f.topic.Info().Settings.Compact || f.tree.traits.UnknownPolicy):
 		at.habits.Lasting = false // it goes with cleanup.policy
 		return &Keys{at}

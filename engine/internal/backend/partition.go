@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"time"
 
 	"topicfs/internal/batch"
 )
@@ -54,6 +55,23 @@ type Reader interface {
 	SegmentFiles(ctx context.Context) ([]fs.FileInfo, error)
 	// OpenSegmentFile opens one of them for reading, or fails with fault.NotFound.
 	OpenSegmentFile(ctx context.Context, name string) (*os.File, error)
+
+	// PartOffsets returns where each segment's retained records start, ascending.
+	PartOffsets(ctx context.Context) ([]int64, error)
+	// Part returns the records from one of those offsets to the end of its segment,
+	// or fails with fault.NotFound.
+	Part(ctx context.Context, first int64) (Part, error)
+}
+
+// Part is the retained records of one segment.
+type Part struct {
+	// Version tells apart the parts that have started at the same offset. While it is
+	// the same, records are only added at the end, also from one process to the next.
+	Version string
+	// Modified returns when the segment was last written.
+	Modified func() time.Time
+	// Open returns a range that grows until the log rolls.
+	Open func(batch.Measure) Range
 }
 
 // Status describes a partition.

@@ -25,6 +25,8 @@ type part struct {
 	folder string
 	cache  string
 
+	versions versions
+
 	mu     sync.Mutex
 	log    *partition.Log
 	absent bool // whether log stands in for a folder that is not there
@@ -37,6 +39,7 @@ func newPart(t *topic, number int) *part {
 	p.Watcher, p.Report = &t.source.watcher, p.report
 	if t.source.cacheDir != "" {
 		p.cache = filepath.Join(t.source.cacheDir, p.folder)
+		p.versions.dir = p.cache
 	}
 	return p
 }
@@ -132,10 +135,14 @@ func (p *part) EstimateBytes(_ context.Context, from, to int64) (size int64, err
 }
 
 func (p *part) OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (backend.Range, error) {
+	p.makeCache()
+	return p.Live.OpenRange(ctx, from, to, measure)
+}
+
+func (p *part) makeCache() {
 	if p.cache != "" && !p.topic.Info().Absent[p.number] {
 		_ = os.MkdirAll(p.cache, 0o700) // without it, indexes are only not remembered
 	}
-	return p.Live.OpenRange(ctx, from, to, measure)
 }
 
 func (p *part) Writable() bool                            { return false }

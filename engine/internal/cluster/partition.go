@@ -149,6 +149,12 @@ func (p *partition) OpenSegmentFile(context.Context, string) (*os.File, error) {
 	return nil, errNoSegments()
 }
 
+func (p *partition) PartOffsets(context.Context) ([]int64, error) { return nil, errNoSegments() }
+
+func (p *partition) Part(context.Context, int64) (backend.Part, error) {
+	return backend.Part{}, errNoSegments()
+}
+
 func errNoSegments() error {
 	return fault.NotFound.Errorf("a cluster's segment files are on its brokers")
 }
