@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
-	"topicfs/internal/batch"
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/fault"
 )
 
@@ -16,6 +17,10 @@ type Keys struct {
 	topic *Topic
 	turn  chan struct{} // a lock that a caller can stop waiting for while the index is built
 	parts []*keyPartition
+
+	// writing is shared by all who append to the topic, and held alone by one whose
+	// records depend on what it has read. It is taken before turn.
+	writing sync.RWMutex
 }
 
 // Keys returns the topic's keys. Their index is built on first use.
@@ -70,7 +75,7 @@ func (k *Keys) newest(key []byte) (winner *keyPartition, entry keyEntry) {
 }
 
 func (k *Keys) home(key []byte) int {
-	partition, _ := partitionOfKey(key, k.topic.Info().Settings.Partitioner, len(k.parts))
+	partition, _ := backend.PartitionOfKey(key, k.topic.Info().Settings.Partitioner, len(k.parts))
 	return partition
 }
 
@@ -80,6 +85,13 @@ func (k *Keys) errNoKey() error {
 
 // Get returns a key's value and timestamp, or fault.NotFound.
 func (k *Keys) Get(ctx context.Context, key string) (value []byte, timestamp int64, err error) {
+	if value, timestamp, err = k.get(ctx, key); err == nil {
+		k.topic.Metrics().Read(k.topic.Info().Name, 1, len(value))
+	}
+	return value, timestamp, err
+}
+
+func (k *Keys) get(ctx context.Context, key string) (value []byte, timestamp int64, err error) {
 	const attempts = 3
 	var missed int64 = -1
 	for range attempts {
@@ -106,7 +118,6 @@ func (k *Keys) Get(ctx context.Context, key string) (value []byte, timestamp int
 	if err != nil {
 		return nil, 0, err
 	}
-	k.topic.Metrics().Read(k.topic.Info().Name, 1, len(value))
 	return value, timestamp, nil
 }
 
@@ -126,64 +137,4 @@ func (k *Keys) List(ctx context.Context) (keys []string, err error) {
 	})
 	slices.Sort(keys)
 	return keys, err
-}
-
-// Put appends a key's new value. Where another partition holds the key with a
-// timestamp that would beat it, the value goes there as well.
-func (k *Keys) Put(ctx context.Context, key string, value []byte) error {
-	name := []byte(key)
-	if !indexable(name) {
-		return fault.Invalid.Errorf("a key here has 1 to %d bytes", longestKey).Remedy("write it to append.kv or append.jsonl")
-	}
-	if value == nil {
-		value = []byte{}
-	}
-	if k.topic.Info().Partitions == 1 {
-		return k.write(ctx, name, value, []int{0})
-	}
-	return k.withIndex(ctx, func() error {
-		home, now := k.home(name), k.topic.engine.now().UnixMilli()
-		partitions := []int{home}
-		for _, part := range k.parts {
-			if entry, found := part.find(name); found && part.number != home && entry.timestamp >= now {
-				partitions = append(partitions, part.number)
-			}
-		}
-		return k.write(ctx, name, value, partitions)
-	})
-}
-
-// Delete appends a tombstone to each partition that holds a value for the key.
-// It fails with fault.NotFound if the key has none.
-func (k *Keys) Delete(ctx context.Context, key string) error {
-	if k.topic.engine.Traits().NoDelete {
-		return fault.NotPermitted.Errorf("deleting a key on a cluster is not allowed").Remedy("mount with --allow-delete")
-	}
-	name := []byte(key)
-	return k.withIndex(ctx, func() error {
-		if winner, _ := k.newest(name); winner == nil {
-			return k.errNoKey()
-		}
-		var partitions []int
-		for _, part := range k.parts {
-			if entry, found := part.find(name); found && !entry.deleted {
-				partitions = append(partitions, part.number)
-			}
-		}
-		return k.write(ctx, name, nil, partitions)
-	})
-}
-
-func (k *Keys) write(ctx context.Context, key, value []byte, partitions []int) error {
-	producer, err := k.topic.NewProducer(AllPartitions, nil)
-	if err != nil {
-		return err
-	}
-	for _, partition := range partitions {
-		if err := producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: key, Value: value}, partition); err != nil {
-			return err
-		}
-	}
-	_, err = producer.Flush(ctx)
-	return err
 }
