@@ -36,6 +36,14 @@ func (f *filesystem) flock(cancel <-chan struct{}, giveUp <-chan time.Time, in *
 	if h == nil {
 		return fuse.EBADF
 	}
+	var err error
+	if in.Lk.Typ != syscall.F_WRLCK && f.locks.holds(h) {
+		err = f.storeValue(h)
+	}
+	if err != nil || in.Lk.Typ == syscall.F_UNLCK {
+		f.locks.unlock(h)
+		return f.refuseOnce(h, err)
+	}
 	// As in the kernel, changing a lock's kind first gives it up.
 	for held := f.locks.try(h, in.Lk.Typ); held != nil; held = f.locks.try(h, in.Lk.Typ) {
 		select {
@@ -46,7 +54,17 @@ func (f *filesystem) flock(cancel <-chan struct{}, giveUp <-chan time.Time, in *
 			return fuse.EINTR
 		}
 	}
-	return fuse.OK
+	if err = f.refresh(cancel, h, true); err != nil {
+		f.locks.unlock(h)
+	}
+	return f.refuseOnce(h, err)
+}
+
+func (l *locks) holds(h *handle) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held := l.byInode[h.node.Inode()]
+	return held != nil && held.holders[h]
 }
 
 // try returns the lock that is in the way, or nil once the handle has what it asked for.

@@ -30,6 +30,7 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 		f.release(h)
 		return f.retries.ask(in.Pid)
 	}
+	f.showValue(h)
 	return fuse.OK
 }
 

@@ -23,6 +23,13 @@ func (r *retries) begin(thread uint32) bool {
 	return !again && thread != 0
 }
 
+// isLast reports whether the thread's next open will be its last try.
+func (r *retries) isLast(thread uint32) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.threads[thread] || thread == 0
+}
+
 func (r *retries) ask(thread uint32) fuse.Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -1,16 +1,27 @@
 package tree
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
 	"sync"
+	"time"
+
+	"github.com/zeebo/xxh3"
 
 	"topicfs/engine"
 	"topicfs/internal/batch"
 	"topicfs/internal/fault"
 	"topicfs/internal/format"
 )
+
+// Draft is the Reader of a key's file. It reads the value as of the open, or of the last Refresh.
+type Draft interface {
+	// Refresh takes in the key's latest value, unless that would undo a change which
+	// is not yet stored. locked says that the descriptor has just got the file's lock.
+	Refresh(ctx context.Context, locked bool) (differs bool, err error)
+}
 
 // draft is one descriptor's copy of a key's value. Others see it only once it is
 // stored, and then whole.
@@ -24,6 +35,25 @@ type draft struct {
 	kept    int // how much of value came from the log, or -1 once truncated
 	changed bool
 	err     error // after which nothing is stored, since the value has a piece missing
+
+	// An open that makes or empties a key stores that only at its close. If nothing is
+	// written meanwhile, that must not wipe out what others have stored since.
+	written bool    // since the open
+	yields  bool    // to any value but the one that it was opened on
+	opened  version // that value
+}
+
+// version tells a key's values apart. It is zero where the key has none.
+type version struct {
+	millis int64
+	hash   uint64
+}
+
+func versionOf(value []byte, millis int64) version {
+	if value == nil {
+		return version{}
+	}
+	return version{millis, xxh3.Hash(value)}
 }
 
 func (d *draft) file() *keyFile { return d.content.file }
@@ -35,7 +65,40 @@ func (d *draft) Read(ctx context.Context, p []byte, position int64) (int, error)
 }
 
 func (d *draft) Fill(ctx context.Context, p []byte, position int64) (int, error) {
+	// The kernel takes any short count for the end, so only the true end may give one.
+	if position > d.size() {
+		return 0, ErrNoPages
+	}
 	return d.Read(ctx, p, position)
+}
+
+func (d *draft) size() int64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return int64(len(d.value))
+}
+
+func (d *draft) Refresh(ctx context.Context, locked bool) (bool, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.yields = d.yields || locked
+	if d.err != nil || d.key == "" || d.changed && (d.written || d.kept < 0) {
+		return false, nil
+	}
+	latest, millis, err := d.file().topic.Keys().Get(ctx, d.key)
+	if errors.Is(err, fault.NotFound) {
+		return false, nil // a file that is removed keeps its content for those who have it open
+	}
+	if err == nil {
+		err = d.file().tree.budget.Take(len(latest) - len(d.value))
+	}
+	if err != nil {
+		return false, err
+	}
+	differs := !bytes.Equal(latest, d.value)
+	d.value, d.kept, d.changed = latest, len(latest), false
+	d.content.describe(d, time.UnixMilli(millis))
+	return differs, nil
 }
 
 func (d *draft) WriteAt(_ context.Context, p []byte, position int64) (int, error) {
@@ -65,8 +128,8 @@ func (d *draft) resize(size int64) error {
 		d.err = d.allocate(size)
 	}
 	if d.err == nil {
-		d.changed = true
-		d.content.resize(len(d.value))
+		d.changed, d.written = true, true
+		d.content.describe(d, time.Time{})
 	}
 	return d.err
 }
@@ -136,31 +199,36 @@ func (d *draft) store(ctx context.Context) error {
 	if !d.changed || d.key == "" {
 		return nil
 	}
-	keys, value := d.file().topic.Keys(), d.value
-	if d.appends && d.kept >= 0 {
-		// What others have appended since the open must stay.
-		appending := &d.file().tree.drafts.appending
-		appending.Lock()
-		defer appending.Unlock()
-		latest, _, err := keys.Get(ctx, d.key)
-		if err != nil && !errors.Is(err, fault.NotFound) {
-			return err
-		}
-		value = slices.Concat(latest, value[d.kept:])
+	var err error
+	if keys := d.file().topic.Keys(); d.extends() || d.yields && !d.written {
+		err = keys.Update(ctx, d.key, d.merge)
+	} else {
+		err = keys.Put(ctx, d.key, d.value)
 	}
-	if value == nil {
-		value = []byte{} // not a tombstone
-	}
-	err := keys.Put(ctx, d.key, value)
 	if err == nil {
 		d.changed, d.kept = false, len(d.value)
 	}
 	return err
 }
 
+// extends reports whether the draft only adds to the end of whatever the key holds.
+func (d *draft) extends() bool { return d.appends && d.kept >= 0 }
+
+// merge returns the value that is to follow the key's latest, or nil if that is to stay.
+func (d *draft) merge(latest []byte, millis int64) []byte {
+	if !d.written && versionOf(latest, millis) != d.opened {
+		return nil
+	}
+	if d.extends() {
+		return append(append([]byte{}, latest...), d.value[d.kept:]...)
+	}
+	return append([]byte{}, d.value...)
+}
+
 func (d *draft) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.content.disown(d)
 	d.file().tree.budget.Give(len(d.value))
 	d.value = nil
 }
@@ -175,56 +243,4 @@ func (d *draft) rename(key string) {
 	if d.key = key; listed {
 		all.list(d)
 	}
-}
-
-// drafts is the keys that are open for writing, so that they can be found,
-// renamed and removed before they are stored.
-type drafts struct {
-	appending sync.Mutex // makes the read and the write of an append one step
-
-	mu   sync.Mutex
-	open map[topicKey][]*draft
-}
-
-type topicKey struct {
-	topic *engine.Topic
-	key   string
-}
-
-func (all *drafts) of(topic *engine.Topic, key string) []*draft {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	return slices.Clone(all.open[topicKey{topic, key}])
-}
-
-func (all *drafts) add(d *draft) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	all.list(d)
-}
-
-func (all *drafts) remove(d *draft) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	all.unlist(d)
-}
-
-func (all *drafts) list(d *draft) {
-	if all.open == nil {
-		all.open = map[topicKey][]*draft{}
-	}
-	at := topicKey{d.file().topic, d.key}
-	all.open[at] = append(all.open[at], d)
-}
-
-func (all *drafts) unlist(d *draft) bool {
-	at := topicKey{d.file().topic, d.key}
-	i := slices.Index(all.open[at], d)
-	if i < 0 {
-		return false
-	}
-	if all.open[at] = slices.Delete(all.open[at], i, i+1); len(all.open[at]) == 0 {
-		delete(all.open, at)
-	}
-	return true
 }

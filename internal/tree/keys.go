@@ -3,9 +3,7 @@ package tree
 import (
 	"context"
 	"errors"
-	"sync"
 	"syscall"
-	"time"
 
 	"topicfs/internal/fault"
 )
@@ -69,8 +67,13 @@ func (k *Keys) Remove(ctx context.Context, name string) error {
 	return nil
 }
 
-// Rename writes the target, and only then deletes the source.
+// Rename moves a key's value, and with it the descriptors that are writing to it.
 func (k *Keys) Rename(ctx context.Context, name string, to *Keys, newName string) error {
+	keys := k.topic.Keys()
+	// This comes first, or mv would copy over its target before it is refused.
+	if err := keys.CheckDelete(); err != nil {
+		return err
+	}
 	if to.topic != k.topic {
 		return syscall.EXDEV // which makes mv copy and remove
 	}
@@ -85,12 +88,7 @@ func (k *Keys) Rename(ctx context.Context, name string, to *Keys, newName string
 			return err
 		}
 	}
-	keys := k.topic.Keys()
-	value, _, err := keys.Get(ctx, key)
-	if err != nil {
-		return err
-	}
-	if err := keys.Put(ctx, newKey, value); err != nil {
+	if err := keys.Rename(ctx, key, newKey); err != nil {
 		return err
 	}
 	for _, d := range k.tree.drafts.of(k.topic, newKey) {
@@ -99,83 +97,5 @@ func (k *Keys) Rename(ctx context.Context, name string, to *Keys, newName string
 	for _, d := range open {
 		d.rename(newKey)
 	}
-	return keys.Delete(context.WithoutCancel(ctx), key)
+	return nil
 }
-
-type keyFile struct {
-	site
-	key      string
-	creating bool
-}
-
-// get returns the stored value. A key that is being made has an empty one, and is not stored.
-func (f *keyFile) get(ctx context.Context) (value []byte, modified time.Time, stored bool, err error) {
-	value, millis, err := f.topic.Keys().Get(ctx, f.key)
-	if errors.Is(err, fault.NotFound) {
-		if f.creating || len(f.tree.drafts.of(f.topic, f.key)) > 0 {
-			return nil, f.tree.opts.Now(), false, nil
-		}
-		err = errAbsent()
-	}
-	return value, time.UnixMilli(millis), true, err
-}
-
-// Load never keeps the previous content, whose size may follow a writer's draft.
-func (f *keyFile) Load(ctx context.Context, _ Content) (Content, error) {
-	value, modified, _, err := f.get(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return &keyContent{file: f, stat: Stat{Size: int64(len(value)), Modified: modified}}, nil
-}
-
-// keyContent holds no value until it is opened, so that listing keys costs no memory.
-type keyContent struct {
-	file *keyFile
-
-	mu   sync.Mutex
-	stat Stat
-}
-
-func (c *keyContent) resize(size int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.stat.Size = int64(size)
-}
-
-func (c *keyContent) Stat(context.Context) (Stat, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.stat, nil
-}
-
-func (c *keyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
-	value, _, stored, err := c.file.get(ctx)
-	if err != nil {
-		return Handle{}, err
-	}
-	// Creating a file makes it, even if it is opened only to read.
-	writes := mode.Write || c.file.creating && !stored
-	if writes {
-		if err := c.file.tree.checkWritable(); err != nil {
-			return Handle{}, err
-		}
-	}
-	d := &draft{content: c, key: c.file.key, appends: mode.Append, kept: len(value), changed: writes && !stored}
-	if writes && mode.Truncate {
-		value, d.kept, d.changed = nil, -1, true
-	}
-	if err := c.file.tree.budget.Take(len(value)); err != nil {
-		return Handle{}, err
-	}
-	d.value = value
-	if !writes {
-		stat, err := c.Stat(ctx)
-		return Handle{Reader: d, Resized: stat.Size != int64(len(value))}, err
-	}
-	c.resize(len(value))
-	c.file.tree.drafts.add(d)
-	return Handle{Reader: d, Writer: d}, nil
-}
-
-func (c *keyContent) Close() {}

@@ -1,0 +1,85 @@
+package fusefs
+
+import (
+	"context"
+
+	"topicfs/internal/tree"
+)
+
+// The kernel has one size and one page cache for each node, and sendfile and mmap go by
+// them. Each descriptor of a key has a value of its own, so it needs a node of its own.
+
+// needsOwnNode reports whether a lookup is of a key, and for an open that cannot be sent back.
+func (f *filesystem) needsOwnNode(folder tree.Folder, thread uint32) bool {
+	_, inKeys := folder.(*tree.Keys)
+	return inKeys && f.retries.isLast(thread)
+}
+
+// lookUpOwnNode is lookUp for a node that no other lookup will get.
+func (f *filesystem) lookUpOwnNode(ctx context.Context, parent *node, folder tree.Folder, name string) (*node, error) {
+	found, err := folder.Lookup(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	n := &node{Node: found, place: place{parent.id, name}}
+	if file, ok := found.(tree.File); ok {
+		if n.content, err = file.Load(ctx, nil); err != nil {
+			return nil, err
+		}
+	}
+	f.nodes.addUnnamed(n)
+	return n, nil
+}
+
+// addUnnamed is add for a node that does not take over its name.
+func (t *nodeTable) addUnnamed(n *node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastID++
+	n.id, n.users = t.lastID, 1
+	t.byID[n.id] = n
+}
+
+// showValue makes sure that the kernel does not go by the size of another value of the key.
+func (f *filesystem) showValue(h *handle) {
+	if _, ok := h.Reader.(tree.Draft); !ok {
+		return
+	}
+	if stat, err := h.node.content.Stat(context.Background()); err == nil {
+		f.conn.Replace(h.node.id, stat.Size)
+	}
+}
+
+// refresh brings an open key up to date, as a descriptor of a plain file always is.
+func (f *filesystem) refresh(cancel <-chan struct{}, h *handle, locked bool) error {
+	draft, ok := h.Reader.(tree.Draft)
+	if !ok {
+		return nil
+	}
+	f.marks.clear(h) // it is in use, so no RELEASE is on its way
+	ctx, err := f.settled(cancel, h.node)
+	if err != nil {
+		return err
+	}
+	changed, err := draft.Refresh(ctx, locked)
+	if changed {
+		f.showValue(h)
+	}
+	return err
+}
+
+// storeValue stores what was written to an open key, for whoever gets its lock next.
+func (f *filesystem) storeValue(h *handle) error {
+	if _, ok := h.Reader.(tree.Draft); !ok || h.Writer == nil {
+		return nil
+	}
+	defer f.marks.clear(h)
+	ctx := context.Background()
+	return h.write(func() error {
+		pending := h.Writer.Pending()
+		if err := h.Writer.Sync(ctx); err != nil || !pending || !h.synced {
+			return err
+		}
+		return h.node.Sync(ctx)
+	})
+}
