@@ -76,6 +76,16 @@ func Dirtiness(log *partition.Log, policy *settings.Topic, now time.Time) (ratio
 // It works from the oldest segment on and commits as it goes. So wherever an error,
 // damage or the context stops it, no tombstone is gone while a value under it stays.
 func Compact(ctx context.Context, log *partition.Log, policy *settings.Topic, now time.Time, mapBytes int64) (Result, error) {
+	return CompactAmong(ctx, log, nil, policy, now, mapBytes)
+}
+
+// CompactAmong is Compact for a partition whose keys may also lie in others, as after
+// its topic has grown. A tombstone stays for as long as it hides a value in one of them.
+// It asks for those only when tombstones are due to go, and keeps all if that fails.
+func CompactAmong(
+	ctx context.Context, log *partition.Log, others func(context.Context) ([]*partition.Log, error),
+	policy *settings.Topic, now time.Time, mapBytes int64,
+) (Result, error) {
 	var result Result
 	if !policy.Compact {
 		return result, nil
@@ -90,6 +100,7 @@ func Compact(ctx context.Context, log *partition.Log, policy *settings.Topic, no
 	e := extentOf(log, policy, ms)
 	for goal := e.dirtyTo; ; e = extentOf(log, policy, ms) {
 		p := &pass{log: log, policy: policy, now: ms, start: e.start, from: e.dirtyFrom, result: &result, seed: rand.Uint64()}
+		p.needed = neededTombstones(ctx, log, e.segments, others, ms)
 		err := p.mapKeys(ctx, e.segments, min(goal, e.dirtyTo), mapBytes)
 		if err == nil {
 			err = p.clean(ctx, slices.DeleteFunc(e.segments, func(s segment.Summary) bool { return s.Base >= p.to }))

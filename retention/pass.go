@@ -21,6 +21,7 @@ type pass struct {
 	policy *settings.Topic
 	now    int64
 	result *Result
+	needed tombstoneSet
 	seed   uint64 // of the keys' hashes, so that no writer can make two collide
 
 	start, from, to int64
@@ -89,7 +90,7 @@ func (p *pass) sift(b batch.Batch) (sifted, error) {
 		switch rec := &records[count]; {
 		case rec.Offset >= p.to:
 			count++
-		case rec.Offset < p.start, rec.Key == nil, rec.Value == nil && isPast(stamp.Horizon, p.now):
+		case rec.Offset < p.start, rec.Key == nil, rec.Value == nil && isPast(stamp.Horizon, p.now) && !p.needed.has(rec.Key):
 		case rec.Offset < p.from:
 			sightings = append(sightings, p.sight(rec.Key, rec.Offset))
 			count++
@@ -117,10 +118,13 @@ func (p *pass) sift(b batch.Batch) (sifted, error) {
 
 // horizonFor starts a tombstone's time when the values under it have been dropped.
 func (p *pass) horizonFor(stamp batch.Stamp) int64 {
-	if stamp.Horizon != 0 {
+	keptMs := p.policy.DeleteRetentionMs
+	if isPast(stamp.Horizon, p.now) {
+		keptMs = max(keptMs, recheckMs) // it is still needed
+	} else if stamp.Horizon != 0 {
 		return stamp.Horizon
 	}
-	return max(p.now+min(p.policy.DeleteRetentionMs, math.MaxInt64-p.now), 1)
+	return max(p.now+min(keptMs, math.MaxInt64-p.now), 1)
 }
 
 func (p *pass) isMapped(s segment.Summary) bool { return s.Base >= p.from && s.Next <= p.to }

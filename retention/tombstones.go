@@ -1,0 +1,117 @@
+package retention
+
+import (
+	"context"
+	"io"
+	"math/rand/v2"
+
+	"github.com/zeebo/xxh3"
+
+	"topicfs/internal/batch"
+	"topicfs/partition"
+	"topicfs/segment"
+)
+
+const (
+	// maxCheckedTombstones bounds the memory of one check, to some 50 MiB. The rest stay until a later one.
+	maxCheckedTombstones = 1 << 19
+	// recheckMs is the least time between two checks of a tombstone, since each reads other partitions whole.
+	recheckMs = 60 * 60 * 1000
+)
+
+// tombstoneSet is the tombstones that must outlive their time. Its zero value has none.
+type tombstoneSet struct {
+	guarded bool // so that it has all but those in spare
+	seed    uint64
+	spare   map[xxh3.Uint128]int64 // the timestamp of each, by the hash of its key
+}
+
+func (s *tombstoneSet) hash(key []byte) xxh3.Uint128 { return xxh3.Hash128Seed(key, s.seed) }
+
+func (s *tombstoneSet) has(key []byte) bool {
+	if !s.guarded {
+		return false
+	}
+	_, spare := s.spare[s.hash(key)]
+	return !spare
+}
+
+// neededTombstones finds which of the tombstones that are due hide a value in another
+// partition. Trouble there must not stop this one's compaction, so it then spares none.
+func neededTombstones(
+	ctx context.Context, log *partition.Log, segments []segment.Summary, others func(context.Context) ([]*partition.Log, error), now int64,
+) tombstoneSet {
+	var due []segment.Summary
+	for _, s := range segments {
+		if isPast(s.Horizon, now) {
+			due = append(due, s)
+		}
+	}
+	if others == nil || len(due) == 0 {
+		return tombstoneSet{}
+	}
+	logs, err := others(ctx)
+	if err == nil && len(logs) == 0 {
+		return tombstoneSet{}
+	}
+	set := tombstoneSet{guarded: true, seed: rand.Uint64(), spare: map[xxh3.Uint128]int64{}}
+	for i := 0; err == nil && i < len(due); i++ {
+		err = set.addSpares(ctx, log, due[i])
+	}
+	for i := 0; err == nil && i < len(logs) && len(set.spare) > 0; i++ {
+		err = set.keepThoseHiding(ctx, logs[i])
+	}
+	if err != nil {
+		set.spare = nil
+	}
+	return set
+}
+
+func (s *tombstoneSet) addSpares(ctx context.Context, log *partition.Log, from segment.Summary) error {
+	return eachRecord(ctx, log, from.Base, from.Next, func(rec *batch.Record) {
+		if rec.Value == nil && rec.Key != nil && len(s.spare) < maxCheckedTombstones {
+			s.spare[s.hash(rec.Key)] = rec.Timestamp
+		}
+	})
+}
+
+// keepThoseHiding takes from the spares each key whose last record in other is a value that is no newer.
+func (s *tombstoneSet) keepThoseHiding(ctx context.Context, other *partition.Log) error {
+	hides := map[xxh3.Uint128]bool{}
+	start, end := other.Bounds()
+	err := eachRecord(ctx, other, start, end, func(rec *batch.Record) {
+		hash := s.hash(rec.Key)
+		if deletedAt, found := s.spare[hash]; found {
+			hides[hash] = rec.Value != nil && rec.Timestamp <= deletedAt
+		}
+	})
+	for hash, needed := range hides {
+		if needed {
+			delete(s.spare, hash)
+		}
+	}
+	return err
+}
+
+// eachRecord visits the retained records in [from, to).
+func eachRecord(ctx context.Context, log *partition.Log, from, to int64, visit func(*batch.Record)) error {
+	scanner := log.Stream(from)
+	defer scanner.Close()
+	var records batch.Reader
+	var rec batch.Record
+	for records.Err() == nil {
+		b, err := scanner.Next(ctx, to)
+		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		for records.Reset(b); records.Next(&rec); {
+			if rec.Offset >= from && rec.Offset < to {
+				visit(&rec)
+			}
+		}
+	}
+	return records.Err()
+}
