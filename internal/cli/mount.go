@@ -163,7 +163,7 @@ func (m *mounter) serve(ctx context.Context, e *engine.Engine) error {
 	if err := writePIDFile(m.pidFile); err != nil {
 		return err
 	}
-	t := tree.New(e, tree.Options{Settings: options.Settings, Log: m.log, Errors: m.errorLog, Metrics: scrape})
+	t := tree.New(e, tree.Options{Settings: options.Settings, Log: m.log, Errors: m.errorLog, Metrics: scrape, CacheDir: options.CacheDir})
 	server, err := fusefs.Mount(t, m.mountpoint, fusefs.Options{
 		Source: m.source.name, ReadOnly: options.ReadOnly, AllowOther: m.allowOther, Extra: m.kernelOptions,
 		Log: m.log, Metrics: options.Metrics,

@@ -132,6 +132,8 @@ func withTree(c *cli.Context, purpose purpose, use func(*engine.Engine, *tree.Tr
 	if err != nil {
 		return err
 	}
-	err = use(e, tree.New(e, tree.Options{Settings: s.options.Settings, Log: log, Errors: errorLog, Metrics: scraper(c.Context, e, metrics.New())}))
+	err = use(e, tree.New(e, tree.Options{
+		Settings: s.options.Settings, Log: log, Errors: errorLog, Metrics: scraper(c.Context, e, metrics.New()), CacheDir: s.options.CacheDir,
+	}))
 	return errors.Join(err, e.Close())
 }

@@ -10,10 +10,17 @@ import (
 	"topicfs/internal/fault"
 )
 
-// NewAppender returns the Writer of an append file, for one partition or for
-// engine.AllPartitions. Unless receipt is nil, it is called for each stored record.
-func NewAppender(f Format, topic *engine.Topic, partition int, receipt func(partition int, offset int64), budget *Budget) (Writer, error) {
-	producer, err := topic.NewProducer(partition, receipt)
+// Events tells the owner of an append file what became of its records. Any field may be nil.
+type Events struct {
+	// Stored is called for each stored record.
+	Stored func(partition int, offset int64)
+	// Truncated is called for each line of which only so many bytes are kept.
+	Truncated func(kept int)
+}
+
+// NewAppender returns the Writer of an append file, for one partition or for engine.AllPartitions.
+func NewAppender(f Format, topic *engine.Topic, partition int, events Events, budget *Budget) (Writer, error) {
+	producer, err := topic.NewProducer(partition, events.Stored)
 	if err != nil {
 		return nil, err
 	}
@@ -22,30 +29,12 @@ func NewAppender(f Format, topic *engine.Topic, partition int, receipt func(part
 	case Raw:
 		return &rawWriter{producer: producer, pending: pending}, nil
 	case Lines:
-		return &lineWriter{target: &plainLines{producer: producer}, pending: pending}, nil
+		target := &plainLines{topic: topic, producer: producer, truncated: events.Truncated}
+		return &lineWriter{target: target, pending: pending}, nil
 	default:
 		target := &parsedLines{format: f, topic: topic, partition: partition, producer: producer}
 		return &lineWriter{target: target, pending: pending}, nil
 	}
-}
-
-// plainLines stores each line, exactly, as a value.
-type plainLines struct{ producer *engine.Producer }
-
-func (t *plainLines) add(_ context.Context, lines []byte, _ bool) (int, error) {
-	return t.producer.AddLines(lines)
-}
-
-func (t *plainLines) flush(ctx context.Context) (int, error) { return t.producer.Flush(ctx) }
-
-func (t *plainLines) blank([]byte, bool) bool { return false }
-
-func (t *plainLines) checkStart(start []byte, _ bool) error {
-	return t.producer.Check(&batch.Record{Value: start})
-}
-
-func (t *plainLines) check(_ context.Context, line []byte, first bool) error {
-	return t.checkStart(line, first)
 }
 
 // parsedLines stores lines of .kv or .jsonl.

@@ -44,10 +44,17 @@ type target interface {
 	check(ctx context.Context, line []byte, first bool) error
 }
 
+// truncator is a target that may keep the start of a line that is too long.
+type truncator interface {
+	// truncate returns that start, or nil if the line is to be refused.
+	truncate(line []byte) []byte
+}
+
 // lineWriter is the Writer of every format that has lines.
 type lineWriter struct {
 	target  target
 	pending held
+	cut     bool  // pending is all that is kept of a line, whose rest is being skipped
 	lines   int64 // how many have ended
 	err     error
 }
@@ -85,8 +92,8 @@ func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 
 	tail := p[len(whole):]
 	ended := int64(bytes.Count(whole[:used], []byte(newline)))
-	if refusal == nil && len(tail) > 0 {
-		refusal = w.target.checkStart(tail, false)
+	if w.cut = false; refusal == nil && len(tail) > 0 {
+		tail, refusal = w.admitStart(tail, false)
 	}
 	if refusal == nil {
 		refusal = w.pending.replace(tail)
@@ -103,17 +110,30 @@ func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 
 // hold keeps a write that ends no line.
 func (w *lineWriter) hold(p []byte) (int, error) {
-	if len(p) == 0 {
-		return 0, nil
+	if len(p) == 0 || w.cut {
+		return len(p), nil
 	}
-	err := w.pending.add(p)
-	if err == nil {
-		err = w.target.checkStart(w.pending.bytes, w.lines == 0)
+	if err := w.pending.add(p); err != nil {
+		return 0, w.fail(err)
 	}
+	kept, err := w.admitStart(w.pending.bytes, w.lines == 0)
 	if err != nil {
 		return 0, w.fail(err)
 	}
+	w.pending.truncate(len(kept))
 	return len(p), nil
+}
+
+// admitStart returns what to hold of the start of a line, or why no ending could mend it.
+func (w *lineWriter) admitStart(start []byte, first bool) ([]byte, error) {
+	err := w.target.checkStart(start, first)
+	if target, ok := w.target.(truncator); ok && err != nil {
+		if kept := target.truncate(start); kept != nil {
+			w.cut = true
+			return kept, nil
+		}
+	}
+	return start, err
 }
 
 // add hands the target whole lines, the first of them joined to what is pending.
@@ -122,7 +142,11 @@ func (w *lineWriter) add(ctx context.Context, whole []byte) (int, error) {
 		return w.target.add(ctx, whole, w.lines == 0)
 	}
 	head := bytes.IndexByte(whole, '\n') + 1
-	w.pending.complete(whole[:head])
+	if w.cut {
+		w.pending.complete([]byte(newline))
+	} else {
+		w.pending.complete(whole[:head])
+	}
 	if _, err := w.target.add(ctx, w.pending.bytes, w.lines == 0); err != nil {
 		return 0, err
 	}
@@ -177,4 +201,7 @@ func (w *lineWriter) Finish(ctx context.Context) (err error) {
 	return err
 }
 
-func (w *lineWriter) Abandon() []byte { return w.pending.take() }
+func (w *lineWriter) Abandon() []byte {
+	w.cut = false
+	return w.pending.take()
+}

@@ -30,7 +30,7 @@ type descriptor struct {
 
 func open(t require.TestingT, rig *enginetest.Rig, f Format) descriptor {
 	budget := NewBudget(64 << 20)
-	w, err := NewAppender(f, rig.Topic, engine.AllPartitions, nil, budget)
+	w, err := NewAppender(f, rig.Topic, engine.AllPartitions, Events{}, budget)
 	require.NoError(t, err)
 	return descriptor{Writer: w, rig: rig, budget: budget}
 }
@@ -188,7 +188,7 @@ func TestTheLargestRecordsSurviveAJSONRoundTrip(t *testing.T) {
 func TestUnfinishedLinesShareABudget(t *testing.T) {
 	first := open(t, enginetest.InMemory(t, 1), Lines)
 	first.budget.limit = 10
-	second, err := NewAppender(Lines, first.rig.Topic, 0, nil, first.budget)
+	second, err := NewAppender(Lines, first.rig.Topic, 0, Events{}, first.budget)
 	require.NoError(t, err)
 	_, err = first.write("12345678")
 	require.NoError(t, err)

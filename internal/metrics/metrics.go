@@ -18,6 +18,7 @@ type Metrics struct {
 
 	recordsIn, bytesIn, recordsOut, bytesOut         *prometheus.CounterVec
 	cleanings, cleaningFailures, cleaningTime, freed *prometheus.CounterVec
+	dropped, truncated                               *prometheus.CounterVec
 	refusals                                         *prometheus.CounterVec
 	appendTime, syncTime                             prometheus.Histogram
 }
@@ -49,6 +50,8 @@ func New() *Metrics {
 		cleaningFailures: counter("cleaning_failures_total", "Runs of retention or compaction that failed.", "topic", "kind"),
 		cleaningTime:     counter("cleaning_seconds_total", "Time spent on retention or compaction.", "topic", "kind"),
 		freed:            counter("cleaned_bytes_total", "Bytes that retention or compaction took out of the log.", "topic", "kind"),
+		dropped:          counter("fragments_dropped_total", "Unfinished lines and values that were not stored.", "topic"),
+		truncated:        counter("lines_truncated_total", "Lines that were cut to fit max.message.bytes.", "topic"),
 		refusals:         counter("refusals_total", "Requests that were answered with an error.", "errno"),
 		appendTime:       latency("append_seconds", "Time to store the records of one write."),
 		syncTime:         latency("sync_seconds", "Time to make acknowledged records durable, on request."),
@@ -103,6 +106,20 @@ func (m *Metrics) Cleaned(topic string, kind Cleaning, freedBytes int64, took ti
 	}
 }
 
+// Dropped counts an unfinished line or value that was not stored.
+func (m *Metrics) Dropped(topic string) {
+	if m != nil {
+		m.dropped.WithLabelValues(topic).Inc()
+	}
+}
+
+// Truncated counts a line that was cut to fit.
+func (m *Metrics) Truncated(topic string) {
+	if m != nil {
+		m.truncated.WithLabelValues(topic).Inc()
+	}
+}
+
 // Refused counts a request that was answered with an error.
 func (m *Metrics) Refused(errno syscall.Errno) {
 	if m != nil {
@@ -117,6 +134,7 @@ func (m *Metrics) Forget(topic string) {
 	}
 	for _, vec := range []*prometheus.CounterVec{
 		m.recordsIn, m.bytesIn, m.recordsOut, m.bytesOut, m.cleanings, m.cleaningFailures, m.cleaningTime, m.freed,
+		m.dropped, m.truncated,
 	} {
 		vec.DeletePartialMatch(prometheus.Labels{"topic": topic})
 	}

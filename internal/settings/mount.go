@@ -99,6 +99,8 @@ func (m *Mount) Topic(overrides map[string]string) (*Topic, error) {
 		TimestampBeforeMaxMs:   v.number("message.timestamp.before.max.ms"),
 		TimestampAfterMaxMs:    v.number("message.timestamp.after.max.ms"),
 		Partitioner:            v.text("partitioner"),
+		DropUnfinishedLines:    v.text("unfinished.line.policy") == "drop",
+		TruncateOversizeLines:  v.text("oversize.line.policy") == "truncate",
 	}
 	if t.MinCompactionLagMs > t.MaxCompactionLagMs {
 		return nil, fault.Invalid.Errorf("min.compaction.lag.ms (%d) is above max.compaction.lag.ms (%d)",

@@ -58,6 +58,7 @@ var topicSettings = []setting{
 	{"message.timestamp.type", "CreateTime", oneOf("CreateTime", "LogAppendTime"), also("log.message.timestamp.type")},
 	{"min.cleanable.dirty.ratio", "0.5", ratio, also("log.cleaner.min.cleanable.ratio")},
 	{"min.compaction.lag.ms", "0", millis(0), also("log.cleaner.min.compaction.lag.ms")},
+	{"oversize.line.policy", "fail", oneOf("fail", "truncate"), nil},
 	{"partitioner", "murmur2", oneOf("murmur2", "crc32").
 		orAlias(map[string]string{"murmur2_random": "murmur2", "consistent_random": "crc32", "consistent": "crc32"}), nil},
 	{"preallocate", "false", boolean, also("log.preallocate")},
@@ -71,6 +72,13 @@ var topicSettings = []setting{
 	{"segment.index.bytes", "10485760", size(4, math.MaxInt32), also("log.index.size.max.bytes")},
 	{"segment.jitter.ms", "0", millis(0), []synonym{{"log.roll.jitter.ms", nil}, {"log.roll.jitter.hours", timeIn(hour, 0)}}},
 	{"segment.ms", "604800000", millis(1), []synonym{{"log.roll.ms", nil}, {"log.roll.hours", timeIn(hour, 1)}}},
+	{"unfinished.line.policy", "store", oneOf("store", "drop"), nil},
+}
+
+// IsWriterKey says whether a topic's setting is one that Kafka does not have, since it
+// governs how writes become records. A cluster has nowhere to keep those.
+func IsWriterKey(key string) bool {
+	return key == "partitioner" || key == "oversize.line.policy" || key == "unfinished.line.policy"
 }
 
 // mountSettings hold for a whole mount.

@@ -32,6 +32,9 @@ type Topic struct {
 	TimestampAfterMaxMs  int64
 
 	Partitioner string // murmur2 or crc32
+
+	DropUnfinishedLines   bool // unfinished.line.policy
+	TruncateOversizeLines bool // oversize.line.policy
 }
 
 // Entry is one line of a listing of settings.

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync"
 
+	"topicfs/internal/fault"
 	"topicfs/internal/format"
 )
 
@@ -22,13 +23,54 @@ func (f *appendFile) Load(context.Context, Content) (Content, error) {
 
 func (f *appendFile) open(_ context.Context, mode OpenMode) (Handle, error) {
 	if !f.receipts || !mode.Read {
-		writer, err := format.NewAppender(f.format, f.topic, f.partition, nil, f.tree.budget)
+		writer, err := f.newWriter(nil)
 		return Handle{Reader: fixedBytes(nil), Writer: appender{writer}}, err
 	}
 	r := &receipts{budget: f.tree.budget}
 	var err error
-	r.Writer, err = format.NewAppender(f.format, f.topic, f.partition, r.add, f.tree.budget)
+	r.Writer, err = f.newWriter(r.add)
 	return Handle{Reader: r, Writer: appender{r}}, err
+}
+
+func (f *appendFile) newWriter(receipt func(partition int, offset int64)) (format.Writer, error) {
+	events := format.Events{Stored: receipt, Truncated: f.reportTruncated}
+	writer, err := format.NewAppender(f.format, f.topic, f.partition, events, f.tree.budget)
+	if f.format == format.Raw {
+		return writer, err
+	}
+	return linePolicy{writer, f}, err
+}
+
+func (f *appendFile) reportTruncated(kept int) {
+	info := f.topic.Info()
+	f.topic.Metrics().Truncated(info.Name)
+	f.tree.Report(f.path, fault.TooLarge.Errorf("a line over max.message.bytes (%d) was cut to its first %d bytes", info.Settings.MaxMessageBytes, kept).
+		Remedy("to keep such lines whole, raise max.message.bytes in %s/config", info.Name))
+}
+
+// linePolicy is a writer of lines that heeds unfinished.line.policy.
+type linePolicy struct {
+	format.Writer
+	file *appendFile
+}
+
+func (w linePolicy) drops() bool {
+	return w.Pending() && w.file.topic.Info().Settings.DropUnfinishedLines
+}
+
+// Check does not judge a line that is not going to be stored.
+func (w linePolicy) Check(ctx context.Context) error {
+	if w.drops() {
+		return nil
+	}
+	return w.Writer.Check(ctx)
+}
+
+func (w linePolicy) Finish(ctx context.Context) error {
+	if w.drops() {
+		w.file.tree.Drop(w.file, w.Abandon(), "it has no newline, and unfinished.line.policy is drop")
+	}
+	return w.Writer.Finish(ctx)
 }
 
 // writeOnly is the content of a file that takes writes and reads as empty.

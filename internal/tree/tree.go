@@ -30,6 +30,8 @@ type Options struct {
 	Errors  *ErrorLog
 	Metrics func(io.Writer) error
 	Now     func() time.Time
+	// CacheDir is where a source without a folder sets unfinished lines aside.
+	CacheDir string
 }
 
 // Tree is a source seen as folders and files. It is safe for concurrent use.

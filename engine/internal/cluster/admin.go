@@ -43,7 +43,7 @@ func (s *Source) CreateTopic(ctx context.Context, name string, _ backend.Access)
 		wanted.ReplicationFactor = int16(mount.ReplicationFactor)
 	}
 	for _, entry := range mount.Entries() {
-		if entry.Set && settings.IsTopicKey(entry.Key) && entry.Key != partitionerKey && entry.Key != compressionKey {
+		if entry.Set && settings.IsTopicKey(entry.Key) && !settings.IsWriterKey(entry.Key) && entry.Key != compressionKey {
 			wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: entry.Key, Value: &entry.Value})
 		}
 	}

@@ -18,7 +18,6 @@ import (
 
 const (
 	replicationKey = "replication.factor"
-	partitionerKey = "partitioner"
 	compressionKey = "compression.type"
 )
 
@@ -39,9 +38,14 @@ func (t *topic) askConfig(ctx context.Context, broker kmsg.Requestor) (entries [
 		}
 		return brokerError(r.ErrorCode, r.ErrorMessage)
 	})
-	entries = append(entries, settings.Entry{Key: partitionerKey, Value: t.state.Load().info.Settings.Partitioner})
+	entries = append(entries, t.source.writerSettings()...)
 	slices.SortFunc(entries, func(a, b settings.Entry) int { return strings.Compare(a.Key, b.Key) })
 	return entries, err
+}
+
+// writerSettings returns the topic settings that Kafka does not have, and that the whole mount therefore shares.
+func (s *Source) writerSettings() []settings.Entry {
+	return slices.DeleteFunc(s.opts.Settings.TopicEntries(nil), func(e settings.Entry) bool { return !settings.IsWriterKey(e.Key) })
 }
 
 // loadConfig asks once, and takes in the answer. A user may have the right to read and
@@ -114,11 +118,11 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 	if err != nil {
 		return err
 	}
-	if key == partitionerKey {
-		if value == "" || value == t.state.Load().info.Settings.Partitioner {
+	if settings.IsWriterKey(key) {
+		if value == "" || slices.Contains(t.source.writerSettings(), settings.Entry{Key: key, Value: value}) {
 			return t.alive()
 		}
-		return fault.Invalid.Errorf("a cluster has nowhere to keep a topic's partitioner").Remedy("mount with -X partitioner=%s", value)
+		return fault.Invalid.Errorf("a cluster has nowhere to keep a topic's %s", key).Remedy("mount with -X %s=%s", key, value)
 	}
 	edit := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: key, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value}
 	if value == "" {
