@@ -101,7 +101,7 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended() {
-		return 0, io.EOF
+		return s.readRest(p)
 	}
 	n, err := s.read(ctx, p)
 	s.merger.countRead(&s.spec, n)
@@ -120,6 +120,16 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 		return n, nil
 	}
 	return 0, err
+}
+
+// readRest gives what was rendered before the stream ended, so that it ends between records.
+func (s *Stream) readRest(p []byte) (int, error) {
+	if len(s.merger.text) == 0 {
+		return 0, io.EOF
+	}
+	n := copy(p, s.merger.text)
+	s.merger.text = s.merger.text[n:]
+	return n, nil
 }
 
 func (s *Stream) read(ctx context.Context, p []byte) (n int, err error) {
@@ -215,11 +225,10 @@ func (s *Stream) end() {
 	for _, f := range s.feeds {
 		f.rest()
 	}
-	s.merger.text = nil
 	s.merger.restText()
 }
 
-// Close ends the stream, and any Wait with it.
+// Close ends the stream, and any Wait with it. Reads go on to the end of a record.
 func (s *Stream) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
