@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -30,6 +31,8 @@ type handle struct {
 
 	writeMu  sync.Mutex
 	finished bool
+	author   author
+	closedAt time.Time // of the last close that left bytes pending, until the next write
 
 	reported atomic.Pointer[string] // the last error, which is not reported again
 	mark     atomic.Pointer[mark]

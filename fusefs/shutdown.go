@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"errors"
+	"time"
 
 	"topicfs/internal/fault"
 )
@@ -18,16 +19,15 @@ func (f *filesystem) hangUp() {
 
 func errClosing() error { return fault.Closed.Errorf("topicfs is shutting down") }
 
-// finishWriters treats shutting down as the last close of every file. Once
-// disconnected, the kernel may have dropped the RELEASE of one that was closed.
+// finishWriters ends every handle that takes writes. Its owner hears of it at the next write or close.
 func (f *filesystem) finishWriters(disconnected bool) error {
 	var first error
 	for h := range f.handles.all() {
-		closed := disconnected && h.mark.Load() != nil
-		if h.Writer == nil || !closed && f.dropPartialValue(h) {
+		if h.Writer == nil {
 			continue
 		}
-		// A torn line or a deleted topic is the writer's trouble, not the daemon's.
+		f.dropIfOpen(h, disconnected)
+		// A bad line or a deleted topic is the writer's trouble, not the daemon's.
 		if err := f.finish(h); first == nil && !errors.Is(err, fault.Invalid) && !errors.Is(err, fault.Stale) {
 			first = err
 		}
@@ -35,17 +35,16 @@ func (f *filesystem) finishWriters(disconnected bool) error {
 	return first
 }
 
-// dropPartialValue keeps the first part of a value from replacing a whole one.
-// Its writer hears of it at the next write or close.
-func (f *filesystem) dropPartialValue(h *handle) bool {
+// dropIfOpen keeps the first part of a line or a value from being stored as the whole.
+func (f *filesystem) dropIfOpen(h *handle, disconnected bool) {
 	h.writeMu.Lock()
 	defer h.writeMu.Unlock()
-	if h.finished || !h.node.Habits().OneValue || !h.Writer.Pending() {
-		return false
+	// An unmount just after a close makes the kernel drop the RELEASE. An older close was of a
+	// copy of the descriptor, and the unmount a forced one.
+	const releaseTime = time.Second
+	closed := disconnected && time.Since(h.closedAt) < releaseTime
+	if !h.finished && !closed && h.Writer.Pending() {
+		f.drop(h, "topicfs stopped while the file was open")
 	}
-	h.finished = true
-	f.marks.clear(h)
-	f.refuseOnce(h, fault.Closed.Errorf("topicfs shut down while a value was being written, so it was not stored").
-		Remedy("write it again"))
-	return true
+	h.finished = h.finished || !closed
 }

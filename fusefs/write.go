@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
@@ -21,6 +22,7 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	}
 	var n int
 	err = h.write(func() (err error) {
+		h.author, h.closedAt = author{owner: in.LockOwner}, time.Time{}
 		n, err = h.Writer.WriteAt(ctx, data, int64(in.Offset))
 		return err
 	})
@@ -51,7 +53,12 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	var pending bool
 	err := h.write(func() error {
 		if pending = h.Writer.Pending(); pending {
-			f.marks.set(h, false)
+			if signal := h.author.noteClose(in); signal != 0 {
+				f.drop(h, killedBy(signal))
+			} else {
+				h.closedAt = time.Now()
+				f.marks.set(h, false)
+			}
 		}
 		return h.Writer.Check(context.Background())
 	})
@@ -87,6 +94,9 @@ func (f *filesystem) finish(h *handle) error {
 	}
 	h.finished = true
 	defer f.marks.clear(h)
+	if signal := h.author.killedEarly; signal != 0 && h.Writer.Pending() {
+		f.drop(h, killedBy(signal))
+	}
 	pending := h.Writer.Pending()
 	if pending {
 		f.marks.set(h, true)
