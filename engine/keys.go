@@ -18,6 +18,8 @@ type Keys struct {
 	turn  chan struct{} // a lock that a caller can stop waiting for while the index is built
 	parts []*keyPartition
 
+	direct directWrites
+
 	// writing is shared by all who append to the topic, and held alone by one whose
 	// records depend on what it has read. It is taken before turn.
 	writing sync.RWMutex

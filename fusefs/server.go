@@ -69,7 +69,7 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 	if flags&syscall.MS_RDONLY == 0 { // or the kernel would refuse all that it does
 		fs.notifier = newNotifier(mountpoint, opts.Log)
 	}
-	fs.conn, err = kernel.Mount(fs, mountpoint, kernel.Options{
+	fs.conn, err = kernel.Mount(helperFilter{fs}, mountpoint, kernel.Options{
 		Source: cmp.Or(opts.Source, subtype), Subtype: subtype, Flags: flags, Options: options, Log: opts.Log,
 		Protocol: fuse.MountOptions{
 			MaxBackground: 1024,
