@@ -156,7 +156,9 @@ func (k *Keys) write(ctx context.Context, key string, value []byte, partitions [
 	if !indexable(name) {
 		return fault.Invalid.Errorf("a key here has 1 to %d bytes", longestKey).Remedy("write it to append.kv or append.jsonl")
 	}
-	producer, err := k.topic.NewProducer(AllPartitions, nil)
+	k.direct.writing.RLock()
+	defer k.direct.writing.RUnlock()
+	producer, err := k.topic.NewProducer(AllPartitions, k.direct.note)
 	if err != nil {
 		return err
 	}
