@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"io/fs"
 	"syscall"
 
@@ -60,7 +61,7 @@ func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.
 		if entry.Folder {
 			mode = syscall.S_IFDIR
 		}
-		if !out.AddDirEntry(fuse.DirEntry{Name: entry.Name, Mode: mode, Ino: tree.ChildInode(folder.Inode(), entry.Name)}) {
+		if !out.AddDirEntry(fuse.DirEntry{Name: entry.Name, Mode: mode, Ino: cmp.Or(entry.Inode, tree.ChildInode(folder.Inode(), entry.Name))}) {
 			break
 		}
 	}

@@ -52,6 +52,8 @@ type Folder interface {
 type Entry struct {
 	Name   string
 	Folder bool
+	// Inode is 0 where ChildInode gives it.
+	Inode uint64
 }
 
 // File is a node that can be opened.
