@@ -153,8 +153,8 @@ func (r *round) prepare(builder *batch.Builder) {
 }
 
 // Flush stores the records added since the last one, and returns how many of them,
-// counted from the first, are known to be stored. After an error with several
-// partitions, later ones may be stored as well.
+// counted from the first, are known to be stored. In a data folder no others are.
+// On a cluster, after an error with several partitions, later ones may be stored as well.
 func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 	r := p.round
 	if r == nil {
@@ -196,10 +196,17 @@ func (p *Producer) store(ctx context.Context, r *round) (stored int, err error) 
 		}
 	}
 	p.topic.engine.metrics.Appended(r.info.Name, stored, storedBytes, time.Since(began))
-	if err != nil && len(r.writes) > 1 {
-		stored = 0
+	if err != nil && len(r.writes) > 1 && stored < r.count() {
+		stored = 0 // those that are stored need not be the first ones
 	}
 	return stored, err
+}
+
+func (r *round) count() (records int) {
+	for _, builder := range r.builders[:len(r.writes)] {
+		records += int(builder.NextOffset())
+	}
+	return records
 }
 
 func (p *Producer) giveReceipts(r *round) {

@@ -1,128 +1,153 @@
 package partition
 
 import (
+	"cmp"
 	"errors"
-	"math/rand/v2"
 	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"topicfs/internal/batch"
-	"topicfs/segment"
+	"topicfs/internal/fault"
 )
 
+// lastRank numbers the logs as they are opened.
+var lastRank atomic.Uint64
+
 // Append gives the batches the log's next offsets and stores them in the page cache,
-// syncing if flush.messages or a flush.ms of 0 says so. After an error, the first
-// stored records are in the log, from the offset first on, and the rest are not.
+// all or none, syncing if flush.messages or a flush.ms of 0 says so. They lie from the
+// offset first on. An error beside a count says that they are stored but not synced.
 func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
-	first, stored, err = l.appendLocked(*set)
-	if l.end.Load() == first {
-		return first, stored, err
-	}
-	l.markDirty(false)
-	if l.watchers.wake() {
-		// Let the reader run now rather than when this thread next sleeps.
-		runtime.Gosched()
-	}
-	if s := l.settings.Load(); err == nil && (s.FlushMs == 0 || l.Unsynced() >= s.FlushMessages) {
-		err = l.Sync()
-	}
-	return first, stored, err
-}
-
-func (l *Log) appendLocked(rest batch.Set) (first int64, stored int, err error) {
+	w := Write{Log: l, Batches: set}
 	l.appendMu.Lock()
-	defer l.appendMu.Unlock()
-	first = l.end.Load()
-	if err := l.WriteError(); err != nil {
-		return first, 0, err
+	if w.write(); w.Err == nil {
+		w.publish()
+	} else {
+		w.cutBack()
 	}
-	for len(rest.Data) > 0 {
-		active := l.active.segment
-		fitting := active.Fit(rest, l.limits())
-		if len(fitting.Data) == 0 {
-			if err := l.roll(); err != nil {
-				return first, stored, err
-			}
-			continue
-		}
-		next, records, err := active.Append(fitting)
-		if errors.Is(err, segment.ErrTailUnknown) {
-			err = l.fail(err)
-		}
-		if err != nil {
-			return first, stored, err
-		}
-		l.end.Store(next)
-		stored += records
-		rest = batch.Set{Data: rest.Data[len(fitting.Data):], LineBytes: rest.LineBytes[len(fitting.LineBytes):]}
+	l.appendMu.Unlock()
+	if w.Err == nil && len(set.Data) > 0 {
+		wakeReaders(&w)
+		w.syncIfDue()
 	}
-	return first, stored, nil
+	return w.First, w.Stored, w.Err
 }
 
-func (l *Log) limits() segment.Limits {
-	s := l.settings.Load()
-	age := s.SegmentMs
-	if s.Compact {
-		age = min(age, s.MaxCompactionLagMs)
+// AppendAll is Append for several logs at once: it stores every write or none, and
+// fills in their outcomes. No log may come twice. With twoCores it uses a second goroutine.
+//
+// All is written before any is published, under all the logs' append locks. A crash
+// in between may still keep some of the writes, since recovery takes each log alone.
+func AppendAll(writes []Write, twoCores bool) {
+	ordered := make([]*Write, len(writes))
+	for i := range writes {
+		writes[i] = Write{Log: writes[i].Log, Batches: writes[i].Batches}
+		ordered[i] = &writes[i]
 	}
-	if most := min(s.SegmentJitterMs, age); most > 0 {
-		age -= l.jitterMs % most
+	slices.SortFunc(ordered, func(a, b *Write) int { return cmp.Compare(a.Log.rank, b.Log.rank) })
+	err := checkDistinct(ordered)
+	if err == nil {
+		err = storeAll(ordered, twoCores)
 	}
-	return segment.Limits{Bytes: s.SegmentBytes, IndexBytes: s.SegmentIndexBytes, AgeMs: age}
-}
-
-// Roll starts a new segment, unless the active one is empty.
-func (l *Log) Roll() error {
-	l.appendMu.Lock()
-	defer l.appendMu.Unlock()
-	if err := l.WriteError(); err != nil {
-		return err
-	}
-	if l.active.segment.Base() == l.end.Load() {
-		return nil
-	}
-	return l.roll()
-}
-
-// roll leaves syncing the old segment and writing its indexes to the next checkpoint.
-func (l *Log) roll() error {
-	if !l.firstNamed {
-		// With no manifest yet, recovery takes the first segment that it finds for
-		// the log's start, so a power cut must not keep the second and lose the first.
-		if err := l.disk.SyncDir(l.folder.Path); err != nil {
-			return err
-		}
-		l.firstNamed = true
-	}
-	created, err := segment.Create(l.folder, l.end.Load())
 	if err != nil {
-		return err
+		for _, w := range ordered {
+			w.Err = err
+		}
+		return
 	}
-	l.syncer.newNames.Store(true)
-	l.activate(created)
-	l.markDirty(true)
+	wakeReaders(ordered...)
+	due := slices.DeleteFunc(ordered, func(w *Write) bool { return !w.Log.syncIsDue() })
+	forEach(due, twoCores, (*Write).syncIfDue)
+}
+
+func checkDistinct(ordered []*Write) error {
+	for i := 1; i < len(ordered); i++ {
+		if log := ordered[i].Log; log.rank == ordered[i-1].Log.rank {
+			return cmp.Or(log.WriteError(), error(fault.Invalid.Errorf("%s comes twice in one append", log.folder.Path)))
+		}
+	}
 	return nil
 }
 
-func (l *Log) activate(s *segment.Segment) {
-	l.jitterMs = rand.Int64()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.segments = append(l.segments, s)
-	l.chain(s)
-}
-
-// chain needs mu.
-func (l *Log) chain(s *segment.Segment) {
-	next := &link{segment: s}
-	if l.active != nil {
-		l.active.next.Store(next)
+func storeAll(ordered []*Write, twoCores bool) (err error) {
+	for _, w := range ordered {
+		w.Log.appendMu.Lock()
 	}
-	l.active = next
+	defer func() {
+		for _, w := range ordered {
+			w.Log.appendMu.Unlock()
+		}
+	}()
+	// What is known beforehand should cost the other logs no write and no undoing.
+	for _, w := range ordered {
+		if err := w.Log.WriteError(); err != nil {
+			return err
+		}
+	}
+	var failed atomic.Pointer[Write]
+	forEach(ordered, twoCores, func(w *Write) {
+		if failed.Load() != nil {
+			return
+		}
+		if w.write(); w.Err != nil {
+			failed.CompareAndSwap(nil, w)
+		}
+	})
+	cause := failed.Load()
+	if cause == nil {
+		for _, w := range ordered {
+			w.publish()
+		}
+		return nil
+	}
+	forEach(ordered, twoCores, (*Write).cutBack)
+	// A log that has failed for good matters more than what set it off.
+	for _, w := range ordered {
+		if errors.Is(w.Err, fault.Damaged) {
+			return w.Err
+		}
+	}
+	return cause.Err
 }
 
-func (l *Log) markDirty(rolled bool) {
-	wasClean := !l.dirty.Load() && l.dirty.CompareAndSwap(false, true)
-	if (wasClean || rolled) && l.opts.Dirtied != nil {
-		l.opts.Dirtied(rolled)
+func forEach(writes []*Write, twoCores bool, do func(*Write)) {
+	if !twoCores || len(writes) < 2 {
+		for _, w := range writes {
+			do(w)
+		}
+		return
+	}
+	var taken atomic.Int64
+	work := func() {
+		for i := taken.Add(1) - 1; i < int64(len(writes)); i = taken.Add(1) - 1 {
+			do(writes[i])
+		}
+	}
+	var helper sync.WaitGroup
+	helper.Go(work)
+	work()
+	helper.Wait()
+}
+
+func wakeReaders(writes ...*Write) {
+	heard := false
+	for _, w := range writes {
+		heard = w.Log.watchers.wake() || heard
+	}
+	if heard {
+		// Let the reader run now rather than when this thread next sleeps.
+		runtime.Gosched()
+	}
+}
+
+func (l *Log) syncIsDue() bool {
+	s := l.settings.Load()
+	return s.FlushMs == 0 || l.Unsynced() >= s.FlushMessages
+}
+
+func (w *Write) syncIfDue() {
+	if w.Log.syncIsDue() {
+		w.Err = w.Log.Sync()
 	}
 }

@@ -20,6 +20,10 @@ func (l *Log) CatchUp() error {
 	if err := l.closedError(); err != nil {
 		return err
 	}
+	if l.wasCutBack() {
+		return fault.Stale.Errorf("the mount that writes %s has undone a failed write that was already seen here", l.folder.Path).
+			Remedy("open the file again")
+	}
 	// The manifest comes first, so that the appends then reach as far as it does.
 	m, listed, err := l.newerManifest()
 	if err == nil {
@@ -34,6 +38,16 @@ func (l *Log) CatchUp() error {
 		l.listed = listed
 	}
 	return err
+}
+
+// wasCutBack looks at the newest segment that holds anything.
+func (l *Log) wasCutBack() bool {
+	for _, s := range slices.Backward(l.segments) {
+		if cut := s.WasCutBack(); cut || s.Summary().Bytes > 0 {
+			return cut
+		}
+	}
+	return false
 }
 
 // newerManifest returns an empty manifest unless the writer has replaced it.

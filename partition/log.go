@@ -43,6 +43,7 @@ type Log struct {
 	folder   *segment.Folder
 	disk     disk.FS
 	settings atomic.Pointer[settings.Topic]
+	rank     uint64 // orders the append locks of several logs
 
 	// The locks are taken in this order. manifestMu is held through a checkpoint or
 	// a change to the list of closed segments; appends never wait for it.

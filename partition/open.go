@@ -26,7 +26,7 @@ func Open(dir string, opts Options) (l *Log, err error) {
 
 // open with keepAll takes a hole between segments for damage rather than for a crash's doing.
 func open(dir string, opts Options, keepAll bool) (*Log, error) {
-	l := &Log{opts: opts, disk: opts.Pool.Disk()}
+	l := &Log{opts: opts, disk: opts.Pool.Disk(), rank: lastRank.Add(1)}
 	l.settings.Store(opts.Settings)
 	l.folder = &segment.Folder{
 		Pool: opts.Pool, Path: dir, ExtrasPath: filepath.Join(dir, ExtrasName), ReadOnly: opts.ReadOnly,
@@ -115,6 +115,12 @@ func (l *Log) recoverTail(unlisted []int64, keepAll bool) error {
 		}
 		end := l.active.segment.Summary().Next
 		l.end.Store(end)
+		// A segment inside the log's offsets is left from a roll that was undone. Those after it count.
+		inside, _ := slices.BinarySearch(unlisted, end)
+		if err := l.setAside(unlisted[:inside]); err != nil {
+			return err
+		}
+		unlisted = unlisted[inside:]
 		if len(unlisted) == 0 && lost && !l.opts.ReadOnly {
 			// Offsets that readers have seen are never given out again.
 			return l.startAt(end)
@@ -163,8 +169,8 @@ func (l *Log) widenLost(next int64) error {
 	return err
 }
 
-// setAside takes segments that follow a torn one out of the log. Syncs go in order,
-// so nothing in them was durable.
+// setAside takes segments that do not adjoin the log's end out of it. Syncs go in
+// order, so nothing in those that follow a torn one was durable.
 func (l *Log) setAside(bases []int64) error {
 	for _, base := range slices.Backward(bases) {
 		s := segment.Open(l.folder, segment.Empty(base, 0))

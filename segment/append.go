@@ -59,6 +59,16 @@ func (s *Segment) Fit(set batch.Set, limits Limits) batch.Set {
 func (s *Segment) Append(set batch.Set) (next int64, records int, err error) {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
+	if next, records, err = s.Write(set); err == nil {
+		s.publish(set)
+	}
+	return next, records, err
+}
+
+// Write is the half of Append that can fail. The batches lie past the segment's end,
+// unseen by its readers, until Publish or CutBack. The caller keeps other writers
+// out until then.
+func (s *Segment) Write(set batch.Set) (next int64, records int, err error) {
 	end := s.end()
 	next = end.offset
 	for rest := batch.Batch(set.Data); len(rest) > 0; rest = rest[rest.Size():] {
@@ -69,7 +79,17 @@ func (s *Segment) Append(set batch.Set) (next int64, records int, err error) {
 	if err := s.withFile(func(file disk.File) error { return writeWhole(file, set.Data, end.position) }); err != nil {
 		return end.offset, 0, err
 	}
+	return next, records, nil
+}
 
+// Publish moves the segment's end over the batches that Write was given.
+func (s *Segment) Publish(set batch.Set) {
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	s.publish(set)
+}
+
+func (s *Segment) publish(set batch.Set) {
 	interval := s.folder.IndexInterval()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -78,7 +98,14 @@ func (s *Segment) Append(set batch.Set) (next int64, records int, err error) {
 		s.content.add(rest[:rest.Size()], lineBytes, interval)
 		rest = rest[rest.Size():]
 	}
-	return next, records, nil
+}
+
+// CutBack durably undoes a Write, or fails with ErrTailUnknown.
+func (s *Segment) CutBack() error {
+	if err := s.withFile(func(file disk.File) error { return truncateSynced(file, s.end().position) }); err != nil {
+		return fmt.Errorf("%w: %w", ErrTailUnknown, err)
+	}
+	return nil
 }
 
 // writeWhole undoes a failed write durably. Otherwise a power cut could bring back

@@ -2,8 +2,10 @@ package segment
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 
+	"topicfs/internal/batch"
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
 )
@@ -48,4 +50,26 @@ func (s *Segment) Exists() (bool, error) {
 		}
 	}
 	return false, nil
+}
+
+// WasCutBack reports whether the writer has undone batches that Recover took in.
+func (s *Segment) WasCutBack() bool {
+	s.mu.Lock()
+	last := s.content.last
+	if s.content.end.position == 0 && s.base > 0 {
+		s.closeFiles() // the writer may have undone the roll, and made another file of this name
+	}
+	s.mu.Unlock()
+	if last == (batchID{}) {
+		return false
+	}
+	header := make(batch.Batch, batch.HeaderBytes)
+	err := s.withFile(func(file disk.File) error {
+		_, err := file.ReadAt(header, last.position)
+		return err
+	})
+	if err != nil {
+		return errors.Is(err, io.EOF) || errors.Is(err, fault.Damaged)
+	}
+	return identify(header, last.position) != last
 }

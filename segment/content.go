@@ -28,6 +28,18 @@ type content struct {
 	unindexedBytes   int64 // since the last entry in offsets
 	maxAt            int64 // the last offset of the batch that set maxTimestamp
 	indexedTimestamp int64 // of the last entry in times
+
+	last batchID // the zero value until a batch is added
+}
+
+// batchID tells a batch from another that was written in its place.
+type batchID struct {
+	position, next int64
+	crc            uint32
+}
+
+func identify(b batch.Batch, position int64) batchID {
+	return batchID{position: position, next: b.NextOffset(), crc: b.CRC()}
 }
 
 func contentOf(s Summary, folder *Folder) content {
@@ -72,6 +84,7 @@ func (c *content) add(b batch.Batch, lineBytes, indexInterval int64) {
 		c.unindexedBytes = 0
 	}
 	c.unindexedBytes += int64(len(b))
+	c.last = identify(b, c.end.position)
 	c.advance(c.end.after(b, lineBytes))
 }
 

@@ -74,7 +74,8 @@ type Topic interface {
 	Info() Info
 	Partition(number int) Partition
 	// Append stores each write's batches and fills in its outcome. Once it has
-	// stored or sent anything, it reports no error of the context's.
+	// stored or sent anything, it reports no error of the context's. No two writes
+	// have one partition. A data folder stores all of them or none.
 	Append(ctx context.Context, writes []Write)
 	// Grow raises the number of partitions to count.
 	Grow(ctx context.Context, count int) error

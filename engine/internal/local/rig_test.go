@@ -97,8 +97,8 @@ func (r *rig) topic(name string) *topic {
 	return t
 }
 
-// tryAppend stores records written as "key=value", or as "key" for a tombstone.
-func (r *rig) tryAppend(t *topic, number int, records ...string) backend.Write {
+// encode takes records written as "key=value", or as "key" for a tombstone.
+func (r *rig) encode(t *topic, records []string) *batch.Set {
 	var builder batch.Builder
 	s := t.Info().Settings
 	builder.Reset(batch.ShapeFor(s.Compression, s.MaxMessageBytes, s.SegmentBytes), 0)
@@ -110,7 +110,11 @@ func (r *rig) tryAppend(t *topic, number int, records ...string) backend.Write {
 		}
 		builder.Add(&rec)
 	}
-	writes := []backend.Write{{Partition: number, Batches: builder.Finish()}}
+	return builder.Finish()
+}
+
+func (r *rig) tryAppend(t *topic, number int, records ...string) backend.Write {
+	writes := []backend.Write{{Partition: number, Batches: r.encode(t, records)}}
 	t.Append(context.Background(), writes)
 	return writes[0]
 }

@@ -1,0 +1,56 @@
+package engine_test
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"topicfs/engine"
+	"topicfs/internal/batch"
+	"topicfs/internal/disk/disktest"
+	"topicfs/internal/enginetest"
+)
+
+// A caller that repeats what was not counted must end up with each record once.
+func TestTheCountAndTheReceiptsAreExactWhicheverStepFails(t *testing.T) {
+	const partitions, records = 3, 30
+	for _, errno := range []syscall.Errno{syscall.EIO, syscall.ENOSPC, syscall.EMFILE} {
+		refused := 0
+		for at := 0; ; at++ {
+			rig := enginetest.InMemory(t, partitions, "segment.bytes=1024", "flush.messages=1")
+			receipts := map[string]bool{}
+			producer, err := rig.Topic.NewProducer(engine.AllPartitions, func(partition int, offset int64) {
+				receipts[fmt.Sprint(partition, offset)] = true
+			})
+			require.NoError(t, err)
+			for range records {
+				rec := batch.Record{Timestamp: batch.NoTimestamp, Value: []byte(strings.Repeat("v", 150))}
+				require.NoError(t, producer.Add(&rec, engine.AllPartitions))
+			}
+			struck := rig.Memory.Fail(disktest.Fault{At: at, Errno: errno, Lasting: errno != syscall.EIO})
+			stored, err := producer.Flush(t.Context())
+			rig.Memory.Hook(nil)
+
+			found := map[string]bool{}
+			for partition := range partitions {
+				for _, rec := range rig.Records(partition) {
+					found[fmt.Sprint(partition, rec.Offset)] = true
+				}
+			}
+			require.Len(t, found, stored, "%v at step %d: %v", errno, at, err)
+			require.Equal(t, found, receipts)
+			if stored < records {
+				require.Error(t, err)
+				refused++
+			}
+			_ = rig.Engine.Close() // a partition whose sync failed says so again
+			if !struck() {
+				break
+			}
+		}
+		require.NotZero(t, refused)
+	}
+}

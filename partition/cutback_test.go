@@ -1,0 +1,79 @@
+package partition
+
+import (
+	"errors"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/disk/disktest"
+	"topicfs/internal/fault"
+)
+
+func longRecords(count int, letter string) (records []record) {
+	for range count {
+		records = append(records, record{timestamp: 1, value: strings.Repeat(letter, 400)})
+	}
+	return records
+}
+
+func TestAReadOnlyLogNeverKeepsAWriteThatWasUndone(t *testing.T) {
+	for _, again := range []string{"a", "b"} { // the same bytes once more, or others
+		for lookAt, looked := 0, true; looked; lookAt++ {
+			f := newFixture(t, "segment.bytes=1024")
+			want := f.fill(1)
+			beside := f.openBeside()
+			steps, writes := 0, 0
+			looked = false
+			f.disk.Hook(func(op disktest.Op) error {
+				if !op.Changes() {
+					return nil
+				}
+				if steps++; steps-1 == lookAt {
+					looked = true
+					require.NoError(t, beside.CatchUp())
+				}
+				if op.Name == "write" {
+					if writes++; writes == 3 {
+						return syscall.ENOSPC
+					}
+				}
+				return nil
+			})
+			_, stored, err := f.Append(encode(0, 0, longRecords(6, "a")))
+			require.ErrorIs(t, err, syscall.ENOSPC)
+			require.Zero(t, stored)
+			f.disk.Hook(nil)
+			want = append(want, f.append(longRecords(6, again)...)...)
+
+			if err := beside.CatchUp(); errors.Is(err, fault.Stale) {
+				beside.Discard(err)
+				beside = f.openBeside()
+			}
+			got, err := drain(t, beside.Stream(0), 0, noEnd)
+			require.NoError(t, err, "looked at step %d", lookAt)
+			require.Equal(t, want, got, "looked at step %d", lookAt)
+			require.NoError(t, errors.Join(beside.Close(), f.Close()))
+		}
+	}
+}
+
+func TestAFileLeftByAFailedRollCostsNoLaterSegment(t *testing.T) {
+	f := newFixture(t, "segment.bytes=1024")
+	want := f.fill(30)
+	require.NoError(t, errors.Join(f.Sync(), disk.WriteAtomic(f.disk, logName(1), nil)))
+	f.open(f.disk.PowerCut(0))
+	require.Equal(t, want, f.read(0))
+	require.Contains(t, f.warned(), logName(1))
+}
+
+func TestALogThatComesTwiceInOneAppendIsRefused(t *testing.T) {
+	f := newFixture(t)
+	writes := []Write{{Log: f.Log, Batches: encode(0, 0, longRecords(1, "a"))}, {Log: f.Log, Batches: encode(0, 0, longRecords(1, "b"))}}
+	AppendAll(writes, false)
+	require.ErrorIs(t, writes[0].Err, fault.Invalid)
+	require.Empty(t, f.read(0))
+}

@@ -1,0 +1,121 @@
+package partition
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"topicfs/internal/batch"
+	"topicfs/segment"
+)
+
+// Write is one log's share of AppendAll, and what became of it.
+type Write struct {
+	Log     *Log
+	Batches *batch.Set
+
+	// Stored records got the offsets from First on. It counts all of them or none.
+	First  int64
+	Stored int
+	// Err may stand beside a full count, if the records are stored but not synced.
+	Err error
+
+	// What is written but not yet published: first to the active segment, and
+	// then to new ones that the log does not list yet.
+	active  pendingWrite
+	created []pendingWrite
+}
+
+// pendingWrite is batches that lie past the end of a segment.
+type pendingWrite struct {
+	segment *segment.Segment
+	batches batch.Set
+	next    int64
+	records int
+}
+
+// write puts the batches in files, where no reader of the log sees them. It needs
+// appendMu, which stays held until publish or, after an error, cutBack.
+func (w *Write) write() {
+	l := w.Log
+	w.First = l.end.Load()
+	if w.Err = l.WriteError(); w.Err != nil || len(w.Batches.Data) == 0 {
+		return
+	}
+	rest := *w.Batches
+	fitting := l.active.segment.Fit(rest, l.limits())
+	if len(fitting.Data) == 0 {
+		// This roll holds nothing of the write, so it can stand whatever follows.
+		if w.Err = l.roll(); w.Err != nil {
+			return
+		}
+		fitting = l.active.segment.Fit(rest, l.limits())
+	}
+	w.active.segment = l.active.segment
+	for last := &w.active; ; {
+		if w.Err = last.write(fitting); w.Err != nil {
+			return
+		}
+		rest = batch.Set{Data: rest.Data[len(fitting.Data):], LineBytes: rest.LineBytes[len(fitting.LineBytes):]}
+		if len(rest.Data) == 0 {
+			return
+		}
+		var created *segment.Segment
+		if created, w.Err = l.createSegment(last.next); w.Err != nil {
+			return
+		}
+		w.created = append(w.created, pendingWrite{segment: created})
+		last, fitting = &w.created[len(w.created)-1], created.Fit(rest, l.limits())
+	}
+}
+
+func (p *pendingWrite) write(batches batch.Set) (err error) {
+	if p.next, p.records, err = p.segment.Write(batches); err == nil {
+		p.batches = batches
+	}
+	return err
+}
+
+// publish moves the log's end before each roll, since the cleaner takes a closed
+// segment to be readable to its end.
+func (w *Write) publish() {
+	if w.active.segment == nil {
+		return
+	}
+	w.publishPending(&w.active)
+	for i := range w.created {
+		w.Log.rollTo(w.created[i].segment)
+		w.publishPending(&w.created[i])
+	}
+	// Under appendMu, or Close could take the log for unchanged and skip its sync.
+	w.Log.markDirty(false)
+}
+
+func (w *Write) publishPending(p *pendingWrite) {
+	p.segment.Publish(p.batches)
+	w.Log.end.Store(p.next)
+	w.Stored += p.records
+}
+
+// cutBack undoes write, newest first, so that a crash meanwhile leaves no hole.
+// If it cannot, the log fails.
+func (w *Write) cutBack() {
+	var err error
+	for _, p := range slices.Backward(w.created) {
+		// Once the file is durably empty, no power cut brings its records back with its name.
+		err = errors.Join(err, p.cutBack(), p.segment.Remove())
+		w.Log.syncer.newNames.Store(true)
+	}
+	if err = errors.Join(err, w.active.cutBack()); err != nil {
+		w.Err = w.Log.fail(fmt.Errorf("it may hold records of a write that was refused: %w", err))
+	} else if errors.Is(w.Err, segment.ErrTailUnknown) {
+		w.Err = w.Log.fail(w.Err)
+	}
+}
+
+func (p *pendingWrite) cutBack() error {
+	if len(p.batches.Data) == 0 {
+		return nil
+	}
+	return p.segment.CutBack()
+}
