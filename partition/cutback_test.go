@@ -77,3 +77,16 @@ func TestALogThatComesTwiceInOneAppendIsRefused(t *testing.T) {
 	require.ErrorIs(t, writes[0].Err, fault.Invalid)
 	require.Empty(t, f.read(0))
 }
+
+func TestAMissedSectorIsATearWhereverTheNextBatchStarts(t *testing.T) {
+	for length := 420; length < 460; length++ { // the second batch starts around byte 512
+		f := newFixture(t)
+		f.append(record{timestamp: 1, value: strings.Repeat("a", length)})
+		f.append(longRecords(1, "b")...)
+		f.fill(1)
+		f.overwrite(logName(0), 0, make([]byte, 512))
+		f.open(f.disk.Killed())
+		require.Empty(t, f.read(0), length)
+		require.Contains(t, f.warned(), "torn tail")
+	}
+}

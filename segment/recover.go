@@ -129,6 +129,14 @@ func (sc *Scanner) isTorn(d *damage) (bool, error) {
 			return true, err
 		}
 	}
+	// A batch starts with zeros, so it stays sound if a missed sector ends in those.
+	const baseOffsetBytes = 8
+	if into := sectorBytes - d.resume.position%sectorBytes; into < baseOffsetBytes {
+		if zeros, err := sc.endsInZeros(d.resume.position, d.resume.position+into); !zeros || err != nil {
+			return false, err
+		}
+		return sc.endsInZeros(d.start.position, d.resume.position)
+	}
 	return false, nil
 }
 
