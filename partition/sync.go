@@ -75,9 +75,13 @@ func (l *Log) syncTo(end int64) error {
 	}
 }
 
+// flush goes by the segments' own end, which is what a manifest records. The log's
+// end follows it a moment later.
 func (l *Log) flush() error {
-	synced, end := l.syncer.synced.Load(), l.end.Load()
-	for _, s := range l.snapshot(synced).segments {
+	synced := l.syncer.synced.Load()
+	unsynced := l.snapshot(synced)
+	end := unsynced.last.segment.Summary().Next
+	for _, s := range unsynced.segments {
 		if s.Base() >= end || s.Summary().Next <= synced {
 			continue
 		}

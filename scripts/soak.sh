@@ -20,7 +20,7 @@ fuzz() {
 
 run() {
 	case $1 in
-	sweeps) soak ./engine/internal/local -run Every ;;
+	sweeps) soak ./engine/internal/local ./partition -run Every ;;
 	kills) soak ./test/durability -run Kills ;;
 	power) soak ./test/durability -run PowerCuts ;;
 	model) soak ./test/model ;;
