@@ -3,6 +3,7 @@ package release
 import (
 	"flag"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,25 +22,50 @@ const (
 		"# Made by: " + renewCommand + "\n"
 )
 
-var update = flag.Bool("update", false, "write "+promisesFile+" from the code as it is")
+var update = flag.Bool("update", false, "add the names that are new to "+promisesFile)
 
 func TestPromises(t *testing.T) {
 	box := buildersBox(t)
 	offered := slices.Concat(commandLine(t, box), exportedNames(t, box))
 	slices.Sort(offered)
 	if *update {
-		require.NoError(t, os.WriteFile(promisesFile, []byte(promisesHead+strings.Join(offered, "\n")+"\n"), 0o644))
+		addPromises(t, promisesFile, offered)
 	}
 
-	text, err := os.ReadFile(promisesFile)
-	require.NoError(t, err)
-	promised := strings.Split(strings.TrimSpace(strings.TrimPrefix(string(text), promisesHead)), "\n")
+	promised := readPromises(t, promisesFile)
 	if broken := without(promised, offered); broken != "" {
 		t.Errorf("users rely on these, which have gone or changed:\n%s", broken)
 	}
 	if added := without(offered, promised); added != "" {
 		t.Errorf("these would be promised for good; hide them, or run %s:\n%s", renewCommand, added)
 	}
+}
+
+func readPromises(t *testing.T, path string) (promised []string) {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	for line := range strings.Lines(string(text)) {
+		if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "#") {
+			promised = append(promised, line)
+		}
+	}
+	return promised
+}
+
+// addPromises keeps every line, so that a name that has gone still fails the test.
+func addPromises(t *testing.T, path string, offered []string) {
+	t.Helper()
+	all := slices.Concat(readPromises(t, path), offered)
+	slices.Sort(all)
+	require.NoError(t, os.WriteFile(path, []byte(promisesHead+strings.Join(slices.Compact(all), "\n")+"\n"), 0o644))
+}
+
+func TestUpdatingThePromisesOnlyAdds(t *testing.T) {
+	path := filepath.Join(t.TempDir(), promisesFile)
+	require.NoError(t, os.WriteFile(path, []byte(promisesHead+"go kept\r\ngo removed\n"), 0o644))
+	addPromises(t, path, []string{"go kept", "go new"})
+	require.Equal(t, []string{"go kept", "go new", "go removed"}, readPromises(t, path))
 }
 
 func without(lines, others []string) string {
