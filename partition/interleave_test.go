@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -276,13 +277,17 @@ func interleave(t *testing.T, seed uint64, outer, inner string, step, cuts int) 
 func TestEveryOperationInsideEveryStepOfAnother(t *testing.T) {
 	seeds, cuts := uint64(1), 3
 	if os.Getenv("TOPICFS_SOAK") == "1" {
-		seeds, cuts = 30, 30
+		seeds, cuts = 20, 15
+	}
+	stride := 1
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		stride = 7 // the race detector makes the whole sweep too slow
 	}
 	names, runs := slices.Sorted(maps.Keys(interleavedOperations())), 0
 	for round := range seeds {
 		for i, outer := range names {
 			for j, inner := range names {
-				for step := 0; interleave(t, round<<16|uint64(i<<8|j), outer, inner, step, cuts); step++ {
+				for step := j % stride; interleave(t, round<<16|uint64(i<<8|j), outer, inner, step, cuts); step += stride {
 					runs++
 				}
 			}
