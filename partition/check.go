@@ -13,9 +13,16 @@ import (
 )
 
 // Check verifies every checksum and index of the log, and changes nothing. With
-// writing set, the end of the last file may be a write in progress and is not judged.
-// An error means that it could not finish.
+// writing set, the end of the last file may be a write in progress, and indexes may
+// wait in the writer's memory; neither is judged. An error means that it could not finish.
 func (l *Log) Check(ctx context.Context, checker segment.Checker, writing bool) error {
+	if problem := checker.Problem; writing {
+		checker.Problem = func(err error) {
+			if !errors.Is(err, segment.ErrIndexLags) {
+				problem(err)
+			}
+		}
+	}
 	segments := l.snapshot(0).segments
 	for i, s := range segments {
 		if err := l.checkSegment(ctx, s, checker, writing && i == len(segments)-1); err != nil {

@@ -33,7 +33,7 @@ type Options struct {
 	// FirstOffset is where a new log starts.
 	FirstOffset int64
 	// Dirtied, unless nil, is called when the log first differs from its checkpoint,
-	// and after each roll, which is a good time for the next one. It must not block.
+	// and after each roll or rebuilt index, which is a good time for the next one. It must not block.
 	Dirtied func(rolled bool)
 }
 

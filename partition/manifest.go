@@ -122,18 +122,21 @@ func (l *Log) checkpoint() error {
 // an error the old manifest stands, or else the log has failed. The caller holds manifestMu.
 func (l *Log) commit(segments []*segment.Segment, start, cleanedTo int64) (err error) {
 	l.dirty.Store(false)
+	indexesWait := false // for room, so that a later checkpoint must write them
 	defer func() {
-		if err != nil || l.snapshot(0).last.segment != segments[len(segments)-1] {
+		if err != nil || indexesWait || l.snapshot(0).last.segment != segments[len(segments)-1] {
 			l.markDirty(false)
 		}
 	}()
 	m := manifest{start: start, cleanedTo: cleanedTo, segments: make([]segment.Summary, len(segments))}
 	for i, s := range segments {
 		var err error
+		wasShort := l.shortOfRoom()
 		// A full disk must not stop the deletion that would free it.
 		if m.segments[i], err = s.Flush(); err != nil && !disk.IsFull(err) {
 			l.opts.Warn(err)
 		}
+		indexesWait = indexesWait || wasShort || l.shortOfRoom() || disk.IsFull(err)
 	}
 	if err := l.syncTo(m.segments[len(segments)-1].Next); err != nil {
 		return err
@@ -150,6 +153,8 @@ func (l *Log) commit(segments []*segment.Segment, start, cleanedTo int64) (err e
 	}
 	return nil
 }
+
+func (l *Log) shortOfRoom() bool { return l.opts.ShortOfRoom != nil && l.opts.ShortOfRoom() }
 
 func (l *Log) writeManifest(encoded []byte) error {
 	// No manifest may name a file whose name could be lost.

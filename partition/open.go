@@ -32,6 +32,7 @@ func open(dir string, opts Options, keepAll bool) (*Log, error) {
 		Pool: opts.Pool, Path: dir, ExtrasPath: filepath.Join(dir, ExtrasName), ReadOnly: opts.ReadOnly,
 		IndexInterval: func() int64 { return l.settings.Load().IndexIntervalBytes },
 		Warn:          opts.Warn, ShortOfRoom: opts.ShortOfRoom,
+		Rebuilt: func() { l.markDirty(true) },
 	}
 	if opts.ReadOnly {
 		l.folder.Holds = l.holds

@@ -3,8 +3,10 @@ package segment
 import (
 	"context"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"math"
 	"path/filepath"
 
@@ -86,12 +88,34 @@ func (s *Segment) inspect(ctx context.Context, visit func(stretch) error) error 
 	return ctx.Err()
 }
 
+// ErrIndexLags marks an index whose file lacks its newest entries. A writer keeps
+// those in memory while the disk is full.
+var ErrIndexLags = errors.New("its newest entries were not written")
+
 func (s *Segment) checkTables(problem func(error)) {
 	for _, t := range s.tables() {
-		if err := s.tryConsult(t, func() string { return s.tablePath(t) }, func() {}); err != nil {
+		// The size comes first, or the file could be completed between the two looks.
+		lags := s.lags(t)
+		err := s.tryConsult(t, func() string { return s.tablePath(t) }, func() {})
+		if lags && errors.Is(err, errBadTable) {
+			err = fmt.Errorf("%w: %w", err, ErrIndexLags)
+		}
+		if err != nil {
 			problem(err)
 		}
 	}
+}
+
+func (s *Segment) lags(t *table) bool {
+	s.mu.Lock()
+	path, stored := s.tablePath(t), int64(t.stored.Bytes)
+	s.mu.Unlock()
+	info, err := s.folder.Pool.disk.Stat(path)
+	if err != nil {
+		// Kafka's two are made with the segment, and the position index with its first entries.
+		return t == &s.content.lines.table && errors.Is(err, fs.ErrNotExist)
+	}
+	return info.Size() < stored
 }
 
 // ExcessBytes returns how much of the .log file lies past the segment's end.

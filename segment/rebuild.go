@@ -63,6 +63,9 @@ func (s *Segment) rebuild(bad *table, cause error) error {
 	if _, err := s.flush(true); err != nil {
 		s.folder.Warn(err) // they serve from memory meanwhile
 	}
+	if s.folder.Rebuilt != nil {
+		s.folder.Rebuilt()
+	}
 	return nil
 }
 

@@ -39,6 +39,9 @@ type Folder struct {
 	// ShortOfRoom, unless nil, says when the disk has room only for what cannot be derived
 	// again. Indexes then wait in memory.
 	ShortOfRoom func() bool
+	// Rebuilt, unless nil, hears that index files were made anew, and so may no longer
+	// match the summary that is kept. It must not block.
+	Rebuilt func()
 	// Warn hears of damage that was mended or worked around.
 	Warn func(error)
 }
