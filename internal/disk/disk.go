@@ -31,7 +31,7 @@ type FS interface {
 	// Remove unlinks a file or an empty folder.
 	Remove(path string) error
 	SyncDir(path string) error
-	// Lock takes a folder's advisory lock, or fails with EWOULDBLOCK.
+	// Lock takes the advisory lock of a folder or a file, or fails with EWOULDBLOCK.
 	Lock(path string) (io.Closer, error)
 	// FreeBytes returns the room left on the filesystem that holds path.
 	FreeBytes(path string) (int64, error)
@@ -45,7 +45,8 @@ type File interface {
 	Size() (int64, error)
 	Truncate(size int64) error
 	Sync() error
-	// Allocate reserves blocks without changing the file's size.
+	// Allocate reserves blocks without changing the file's size. It fails with
+	// EOPNOTSUPP on a filesystem that holds no room that way.
 	Allocate(offset, length int64) error
 	// Map maps the first size bytes, read-only. The mapping outlives Close.
 	Map(size int) (Mapping, error)

@@ -73,14 +73,18 @@ func (OS) SyncDir(path string) error {
 
 // Lock implements FS. The kernel drops the lock when its holder dies.
 func (OS) Lock(path string) (io.Closer, error) {
-	dir, err := open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	// NFS locks only a file that is open for writing.
+	file, err := open(path, unix.O_RDWR)
+	if errors.Is(err, unix.EISDIR) {
+		file, err = open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	}
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return nil, errors.Join(&fs.PathError{Op: "lock", Path: path, Err: err}, dir.Close())
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return nil, errors.Join(&fs.PathError{Op: "lock", Path: path, Err: err}, file.Close())
 	}
-	return dir, nil
+	return file, nil
 }
 
 // FreeBytes implements FS.
@@ -108,7 +112,7 @@ func (f osFile) Size() (int64, error) { return f.Seek(0, io.SeekEnd) }
 func (f osFile) WriteAt(p []byte, offset int64) (int, error) {
 	const largeBytes = 256 << 10
 	if len(p) >= largeBytes && f.onExt4() {
-		_ = f.Allocate(offset, int64(len(p))) // the write meets any trouble that matters
+		_ = f.fallocate(offset, int64(len(p))) // the write meets any trouble that matters
 	}
 	return f.File.WriteAt(p, offset)
 }
@@ -123,8 +127,22 @@ func (f osFile) Sync() error {
 	return f.pathError("sync", unix.Fdatasync(int(f.Fd())))
 }
 
+// Allocate counts the blocks afterwards: ZFS only checks that there is room, and holds none.
 func (f osFile) Allocate(offset, length int64) error {
-	return f.pathError("allocate", unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length))
+	const statBlockBytes = 512
+	var stat unix.Stat_t
+	err := f.fallocate(offset, length)
+	if err == nil {
+		err = unix.Fstat(int(f.Fd()), &stat)
+	}
+	if err == nil && stat.Blocks*statBlockBytes < length {
+		err = unix.EOPNOTSUPP
+	}
+	return f.pathError("allocate", err)
+}
+
+func (f osFile) fallocate(offset, length int64) error {
+	return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length)
 }
 
 func (f osFile) Map(size int) (Mapping, error) {

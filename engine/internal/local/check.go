@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
-	"syscall"
 
 	"topicfs/partition"
 	"topicfs/segment"
@@ -13,12 +12,9 @@ import (
 // Check verifies a whole data folder and changes nothing. It works beside a live mount.
 func Check(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
 	fsys := opts.Pool.Disk()
-	lock, err := fsys.Lock(dir)
-	mounted := errors.Is(err, syscall.EWOULDBLOCK)
-	if err == nil {
-		if err := lock.Close(); err != nil {
-			return err
-		}
+	mounted, err := hasWriter(fsys, dir)
+	if err != nil {
+		return err
 	}
 	if err := Inspect(fsys, dir, false, checker.Problem); err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"topicfs/internal/disk"
 	"topicfs/internal/fault"
@@ -46,12 +45,23 @@ func Recognize(fsys disk.FS, dir string) (marked bool, err error) {
 		return true, checkMarker(fsys, filepath.Join(dir, markerName))
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); name != "lost+found" && name != markerName+disk.TempSuffix {
+		if name := entry.Name(); !comesWithVolume(name) && name != lockName && name != markerName+disk.TempSuffix {
 			return false, ForeignError{fault.Invalid.Errorf("%s is not a topicfs data folder: it holds %q and has no %s", dir, name, markerName).
 				Remedy("give a new or empty folder")}
 		}
 	}
 	return false, nil
+}
+
+// comesWithVolume reports whether a filesystem or a file server shows this name on a
+// volume that nobody has used.
+func comesWithVolume(name string) bool {
+	return slices.Contains([]string{
+		"lost+found",
+		".snapshot", "~snapshot", ".snapshots", ".snap", ".zfs", ".ckpt", "#snapshot",
+		"#recycle", "@eaDir", "@Recycle", "@Recently-Snapshot", ".trashcan", "$RECYCLE.BIN", "System Volume Information",
+		"aquota.user", "aquota.group", "quota.user", "quota.group",
+	}, name)
 }
 
 func checkMarker(fsys disk.FS, path string) error {
@@ -71,24 +81,6 @@ func checkMarker(fsys disk.FS, path string) error {
 			Remedy("use a newer topicfs")
 	}
 	return nil
-}
-
-// Lock makes the caller a folder's one writer. It waits a moment for a holder that is dying.
-func Lock(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
-	const pause, tries = 20 * time.Millisecond, 25
-	for range tries {
-		lock, err := fsys.Lock(dir)
-		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			return lock, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(pause):
-		}
-	}
-	return nil, fault.Busy.Errorf("%s is in use: another topicfs has it open for writing", dir).
-		Remedy("write through that mount or unmount it; --read-only, cat and ls work beside it")
 }
 
 // claim locks the folder, making and marking it if it is new.

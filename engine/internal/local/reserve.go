@@ -1,7 +1,9 @@
 package local
 
 import (
+	"crypto/rand"
 	"errors"
+	"io"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -77,15 +79,50 @@ func (r *reserve) allocate() error {
 	if err != nil {
 		return err
 	}
-	if err = file.Allocate(0, r.bytes); errors.Is(err, syscall.EOPNOTSUPP) {
-		_, err = file.WriteAt(make([]byte, r.bytes), 0)
+	return errors.Join(holdRoom(file, r.bytes), file.Close())
+}
+
+// holdRoom makes a file take up so many bytes of the disk.
+func holdRoom(file disk.File, bytes int64) error {
+	size, err := file.Size()
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, file.Close())
+	if size == 0 {
+		if err := file.Allocate(0, bytes); !errors.Is(err, syscall.EOPNOTSUPP) {
+			return err
+		}
+	}
+	var head, zeros [16]byte
+	if _, err := file.ReadAt(head[:], 0); err != nil || head == zeros {
+		size = 0 // the first release wrote zeros
+	}
+	if size >= bytes {
+		return nil
+	}
+	return writeNoise(file, size, bytes)
+}
+
+// writeNoise fills [from, to) with bytes that no filesystem can compress or deduplicate.
+func writeNoise(file disk.File, from, to int64) error {
+	_, err := io.CopyN(io.NewOffsetWriter(file, from), rand.Reader, to-from)
+	if err == nil {
+		err = file.Sync() // NFS may learn only now that there is no room
+	}
+	if err != nil {
+		// The size must not vouch for room that the file may not hold.
+		return errors.Join(err, file.Truncate(from))
+	}
+	return nil
 }
 
 // restoreReserve refills the reserve, and returns an error if the disk is too full for that.
 func (s *Store) restoreReserve() error {
+	wasShort := s.reserve.short.Load()
 	err := s.reserve.refill()
+	if err == nil && wasShort && s.fullUntil.Load() != 0 {
+		s.jobs.checkpoint.within(rolledCheckpointDelay) // for the indexes that waited for room
+	}
 	if err != nil && !disk.IsFull(err) {
 		s.report(s.reserve.path, err)
 		return nil

@@ -55,7 +55,7 @@ func TestTopicLastsThroughARestartOnARealDisk(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, config, settings.Entry{Key: "retention.ms", Value: "172800000", Set: true})
 	require.Contains(t, config, settings.Entry{Key: "segment.bytes", Value: "1073741824"})
-	require.Equal(t, []string{"orders-0", "orders-1", "orders-2", "orders.topic", markerName, reserveName}, r.rootNames())
+	require.Equal(t, []string{"orders-0", "orders-1", "orders-2", "orders.topic", markerName, lockName, reserveName}, r.rootNames())
 	require.Empty(t, r.reports.String())
 
 	info, err := os.Stat(dir)
@@ -66,6 +66,12 @@ func TestTopicLastsThroughARestartOnARealDisk(t *testing.T) {
 func TestOnlyOwnOrEmptyFoldersAreOpened(t *testing.T) {
 	for _, c := range []struct{ file, content, refusal string }{
 		{"lost+found", "", ""},
+		{".snapshot", "", ""},
+		{".snapshots", "", ""},
+		{".zfs", "", ""},
+		{"#recycle", "", ""},
+		{lockName, "", ""},
+		{".git", "", `holds ".git"`},
 		{markerName + disk.TempSuffix, "topi", ""},
 		{markerName, "topicfs format 1\r\n", ""},
 		{"notes.txt", "mine", `holds "notes.txt"`},
@@ -142,7 +148,7 @@ func TestDeletedTopicWaitsOutItsDelayAndFreesItsName(t *testing.T) {
 
 	r.advance(time.Minute - time.Millisecond)
 	r.purge()
-	require.Len(t, r.rootNames(), 7)
+	require.Len(t, r.rootNames(), 8)
 	own := fsys.Files()
 	r.advance(time.Millisecond)
 	r.purge()

@@ -96,7 +96,7 @@ func recoverFrom(t testing.TB, c crash, mount *settings.Mount) error {
 
 func checkTidy(r *rig) error {
 	r.emptyTrash()
-	want := []string{markerName, reserveName}
+	want := []string{markerName, lockName, reserveName}
 	for _, t := range r.allTopics() {
 		want = append(want, t.name+liveSuffix)
 		for _, p := range t.parts() {

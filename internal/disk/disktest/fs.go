@@ -253,28 +253,28 @@ func (c change) touches(match func(place) bool) bool {
 // Lock implements disk.FS.
 func (f *FS) Lock(path string) (held io.Closer, err error) {
 	err = f.do(Op{Name: "lock", Path: path}, func(at place) error {
-		dir, err := at.folder()
-		if err != nil {
-			return err
+		n := at.node()
+		if n == nil {
+			return syscall.ENOENT
 		}
-		if dir.locked {
+		if n.locked {
 			return syscall.EWOULDBLOCK
 		}
-		dir.locked, held = true, lock{f, dir}
+		n.locked, held = true, lock{f, n}
 		return nil
 	})
 	return held, err
 }
 
 type lock struct {
-	fs  *FS
-	dir *node
+	fs   *FS
+	node *node
 }
 
 func (l lock) Close() error {
 	l.fs.mu.Lock()
 	defer l.fs.mu.Unlock()
-	l.dir.locked = false
+	l.node.locked = false
 	return nil
 }
 

@@ -1,0 +1,95 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"topicfs/internal/disk"
+	"topicfs/internal/fault"
+)
+
+// lockName is an empty file that is never removed, since a new one would be a new lock.
+const lockName = "topicfs.lock"
+
+// writerLock is two locks. NFS shows only a regular file's to other hosts, and the
+// first release of topicfs takes only the folder's.
+type writerLock struct{ folder, file io.Closer }
+
+func (l writerLock) Close() error { return errors.Join(l.file.Close(), l.folder.Close()) }
+
+// Lock makes the caller a folder's one writer. It waits a moment for a holder that is dying.
+func Lock(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
+	const pause, tries = 20 * time.Millisecond, 25
+	for range tries {
+		lock, err := tryLock(fsys, dir)
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return lock, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+	return nil, fault.Busy.Errorf("%s is in use: another topicfs has it open for writing", dir).
+		Remedy("write through that mount or unmount it; --read-only, cat and ls work beside it")
+}
+
+func tryLock(fsys disk.FS, dir string) (io.Closer, error) {
+	folder, err := fsys.Lock(dir)
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(dir, lockName)
+	file, err := fsys.Lock(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = createLockFile(fsys, dir); err == nil {
+			file, err = fsys.Lock(path)
+		}
+	}
+	switch {
+	case err == nil:
+		return writerLock{folder: folder, file: file}, nil
+	case errors.Is(err, syscall.ENOLCK):
+		err = fault.Invalid.Errorf("%s cannot be kept to one writer: %w", dir, err).
+			Remedy("start NFS's lock service or, if only this host uses the share, mount it with local_lock=flock")
+	case errors.Is(err, fs.ErrPermission):
+		err = fault.NotPermitted.Errorf("%s cannot be locked: %w", dir, err).
+			Remedy("the folder and all in it must belong to the user who mounts it")
+	}
+	return nil, errors.Join(err, folder.Close())
+}
+
+func createLockFile(fsys disk.FS, dir string) error {
+	path := filepath.Join(dir, lockName)
+	file, err := fsys.Open(path, disk.Create)
+	// A full folder from before there was this file must be mounted, to be freed.
+	if disk.IsFull(err) && fsys.Remove(filepath.Join(dir, reserveName)) == nil {
+		file, err = fsys.Open(path, disk.Create)
+	}
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// hasWriter reports whether anyone holds either lock. It makes no file.
+func hasWriter(fsys disk.FS, dir string) (bool, error) {
+	for _, path := range []string{dir, filepath.Join(dir, lockName)} {
+		lock, err := fsys.Lock(path)
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return true, nil
+		}
+		if err == nil {
+			if err := lock.Close(); err != nil {
+				return false, err
+			}
+		}
+	}
+	return false, nil
+}
