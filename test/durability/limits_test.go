@@ -67,3 +67,20 @@ func TestTenThousandPartitionsUnderALowOpenFileLimit(t *testing.T) {
 	require.Equal(t, partitions, strings.Count(box.Sh(`cat mnt/wide/status.jsonl`), `"end_offset":2,`))
 	require.Empty(t, box.Sh(`cat mnt/.topicfs/errors; topicfs umount mnt`))
 }
+
+func TestAFullDiskUnderAWideWriteRepeatsNothing(t *testing.T) {
+	box := harness.New(t)
+	newImage(t, box, 24)
+	box.Sh(`head -c 10000000 /dev/zero > disk/filler`)
+	box.Mount("disk/data", "mnt", "-X", "num.partitions=8", "-X", "segment.bytes=300000")
+	box.Sh(`mkdir mnt/wide; seq -f '%099.0f' 120000 > input`)
+	result := box.Try(`LC_ALL=C dd if=input of=mnt/wide/append bs=1000000 oflag=append conv=notrunc 2> report`)
+	require.NotZero(t, result.Code)
+	box.Sh(`grep -q 'No space left on device' report
+		written=$(sed -n 's/ bytes.*copied.*//p' report)
+		head -c "$written" input | cmp - <(sort mnt/wide/log)
+		rm disk/filler
+		tail -c +$((written + 1)) input >> mnt/wide/append
+		sort mnt/wide/log | cmp - input
+		topicfs check disk/data`)
+}
