@@ -152,7 +152,7 @@ func TestDeletedTopicWaitsOutItsDelayAndFreesItsName(t *testing.T) {
 	own := fsys.Files()
 	r.advance(time.Millisecond)
 	r.purge()
-	require.Len(t, r.rootNames(), 5)
+	require.Len(t, r.rootNames(), 6)
 	for path := range own {
 		if !strings.Contains(path, trashSuffix) {
 			require.Contains(t, fsys.Files(), path, "purging the old topic took a file of the new one")
