@@ -109,7 +109,7 @@ func TestPlan(t *testing.T) {
 func TestMountHelperLines(t *testing.T) {
 	for line, want := range map[string]string{
 		"/sbin/mount.topicfs d m -n -o ro,noatime,_netdev,nofail,x-systemd.idle-timeout=1,user=me": "--read-only --kernel-option=noatime -- d m",
-		"topicfs d m -o rw,allow_other,log-file=l,config=c,dev,suid":                               "--read-only=false --allow-other --log-file=l --config=c -- d m",
+		"topicfs d m -o rw,allow_other,exact_sizes,log-file=l,config=c,dev,suid":                   "--read-only=false --allow-other --exact-sizes --log-file=l --config=c -- d m",
 		`mount.topicfs d m -o cleanup.policy="compact,delete",partitions=2`:                        "-X=cleanup.policy=compact,delete -X=partitions=2 -- d m",
 		"mount.topicfs d m -o log.cleanup.policy=delete,compact,ro -t topicfs":                     "-X=log.cleanup.policy=delete,compact --read-only -- d m",
 		"mount.topicfs d m -sv -o bogus":                                                           "-- d m",

@@ -38,6 +38,7 @@ topicfs mount kafka://localhost:9092 mnt -F client.properties`,
 			switchFlag("read-only", "take no writes, and clean nothing"),
 			switchFlag("allow-other", "let other users in, as far as each topic's owner and mode allow"),
 			allowDeleteFlag(),
+			switchFlag("exact-sizes", "on a broker's folder or a cluster, make stat read the records rather than estimate"),
 			&cli.StringFlag{Name: "pid-file", Usage: "keep the daemon's process id in `FILE`"},
 			&cli.StringFlag{Name: "log-file", Usage: "append the log to `FILE`"},
 			&cli.StringFlag{Name: "metrics-listen", Usage: "serve Prometheus metrics on `HOST:PORT`, under /metrics"},
@@ -51,7 +52,7 @@ topicfs mount kafka://localhost:9092 mnt -F client.properties`,
 type mounter struct {
 	source                       source
 	mountpoint, pidFile, logFile string
-	allowOther                   bool
+	allowOther, exactSizes       bool
 	kernelOptions                []string
 	metricsAddress               string
 
@@ -104,7 +105,7 @@ func (m *mounter) configure(c *cli.Context) error {
 		m.source, err = readSource(c, m.log)
 	}
 	m.allowOther, m.metricsAddress = c.Bool("allow-other"), c.String("metrics-listen")
-	m.kernelOptions = c.StringSlice("kernel-option")
+	m.kernelOptions, m.exactSizes = c.StringSlice("kernel-option"), c.Bool("exact-sizes")
 	m.source.options.ReadOnly = c.Bool("read-only")
 	m.source.options.Metrics = metrics.New()
 	return err
@@ -163,7 +164,7 @@ func (m *mounter) serve(ctx context.Context, e *engine.Engine) error {
 	if err := writePIDFile(m.pidFile); err != nil {
 		return err
 	}
-	t := tree.New(e, tree.Options{Settings: options.Settings, Log: m.log, Errors: m.errorLog, Metrics: scrape, CacheDir: options.CacheDir})
+	t := tree.New(e, tree.Options{Settings: options.Settings, Log: m.log, Errors: m.errorLog, Metrics: scrape, CacheDir: options.CacheDir, ExactSizes: m.exactSizes})
 	server, err := fusefs.Mount(t, m.mountpoint, fusefs.Options{
 		Source: m.source.name, ReadOnly: options.ReadOnly, AllowOther: m.allowOther, Extra: m.kernelOptions,
 		Log: m.log, Metrics: options.Metrics,

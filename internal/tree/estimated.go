@@ -16,6 +16,9 @@ type estimated struct {
 	seekable
 	tooLarge atomic.Bool // for the cache, when last tried
 	measured atomic.Pointer[measurement]
+
+	streams          atomic.Int32 // the handles that read from front to back
+	sampledExpansion atomic.Int64 // set before the first of them
 }
 
 // measurement is some offsets and their true size.
@@ -24,8 +27,39 @@ type measurement struct {
 	size  int64
 }
 
+// rest returns the known size of the start of some parts, and what lies beyond that. m may be nil.
+func (m *measurement) rest(now []view.Part) (size int64, rest []view.Part) {
+	grown := func(then, now view.Part) bool { return then.From == now.From && then.To <= now.To }
+	if m == nil || !slices.EqualFunc(m.parts, now, grown) {
+		return 0, now
+	}
+	rest = slices.Clone(now)
+	for i := range rest {
+		rest[i].From = m.parts[i].To
+	}
+	return m.size, rest
+}
+
 // Stat guesses only what lies beyond the last true size.
 func (s *estimated) Stat(ctx context.Context) (Stat, error) {
+	return s.describe(ctx, false, func(now []view.Part) (int64, error) {
+		size, rest := s.measured.Load().rest(now)
+		stored, err := sum(ctx, rest, storedBytes)
+		expansion := int64(maxExpansion)
+		if s.streams.Load() > 0 {
+			// Programs that read a whole file allocate its size as soon as they have opened it.
+			expansion = s.sampledExpansion.Load()
+		}
+		if size += overestimate(stored, expansion); s.tooLarge.Load() {
+			const page = 64 << 10 // wc -c takes any size but a multiple of the page size on trust
+			size = (size/page + 1) * page
+		}
+		return size, err
+	})
+}
+
+// describe gives the true size if the text is open, or may be opened, and fits the cache.
+func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now []view.Part) (int64, error)) (Stat, error) {
 	s.users.RLock()
 	defer s.Close()
 	defer s.release()
@@ -33,7 +67,7 @@ func (s *estimated) Stat(ctx context.Context) (Stat, error) {
 	if err != nil {
 		return Stat{}, err
 	}
-	if s.text.Load() != nil && !s.tooLarge.Load() {
+	if (mayOpen || s.text.Load() != nil) && !s.tooLarge.Load() {
 		if size, err := s.measure(ctx); err == nil {
 			s.measured.Store(&measurement{now.Parts, size})
 			return s.record(size, false, s.file.Created), nil
@@ -42,26 +76,9 @@ func (s *estimated) Stat(ctx context.Context) (Stat, error) {
 		}
 		s.tooLarge.Store(true)
 	}
-	var size int64
-	grown := func(then, now view.Part) bool { return then.From == now.From && then.To <= now.To }
-	if last := s.measured.Load(); last != nil && slices.EqualFunc(last.parts, now.Parts, grown) {
-		size = last.size
-		for i := range now.Parts {
-			now.Parts[i].From = last.parts[i].To
-		}
-	}
-	for _, part := range now.Parts {
-		if part.From < part.To {
-			bytes, err := part.Partition.EstimateBytes(ctx, part.From, part.To)
-			if err != nil {
-				return Stat{}, err
-			}
-			size += bytes
-		}
-	}
-	if s.tooLarge.Load() {
-		const page = 64 << 10 // wc -c takes any size but a multiple of the page size on trust
-		size = (size/page + 1) * page
+	size, err := otherwise(now.Parts)
+	if err != nil {
+		return Stat{}, err
 	}
 	return s.record(size, false, s.file.Created), nil
 }
@@ -93,6 +110,13 @@ func (c unpinningCursor) Close() {
 }
 
 func (s *estimated) openFrontToBack(ctx context.Context, cause error) (Handle, error) {
+	if s.sampledExpansion.Load() == 0 {
+		expansion, err := sampleExpansion(ctx, s.spec)
+		if err != nil {
+			return Handle{}, err
+		}
+		s.sampledExpansion.Store(expansion)
+	}
 	now := s.spec
 	now.EndAtOpen = true
 	stream, err := view.OpenStream(ctx, now)
@@ -105,5 +129,17 @@ func (s *estimated) openFrontToBack(ctx context.Context, cause error) (Handle, e
 	}
 	refusal := fault.Unseekable.Errorf("this view can be read only from front to back: %w", cause).
 		Remedy("use cat or grep, a narrower view such as %s, or a larger --cache-bytes", narrower)
-	return Handle{Reader: &streamReader{stream: stream, refusal: refusal}}, nil
+	s.streams.Add(1)
+	return Handle{Reader: countedStream{&streamReader{stream: stream, refusal: refusal}, &s.streams}}, nil
+}
+
+// countedStream counts itself out when it is closed.
+type countedStream struct {
+	*streamReader
+	open *atomic.Int32
+}
+
+func (c countedStream) Close() {
+	c.streamReader.Close()
+	c.open.Add(-1)
 }

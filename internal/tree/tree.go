@@ -30,6 +30,8 @@ type Options struct {
 	Errors  *ErrorLog
 	Metrics func(io.Writer) error
 	Now     func() time.Time
+	// ExactSizes makes stat read a broker's folder, or fetch from a cluster, rather than estimate.
+	ExactSizes bool
 	// CacheDir is where a source without a folder sets unfinished lines aside.
 	CacheDir string
 }

@@ -110,12 +110,11 @@ func TestContentIsKeptUntilItsBytesWouldShift(t *testing.T) {
 
 func TestACostlySourceIsMeasuredOnlyOnceOpened(t *testing.T) {
 	tree := newTestTree(t)
-	tree.traits.CostlySizes = true
+	pretendCluster(tree)
 	write(t, tree, "t/append", "a\nb\n")
 	content := load(t, tree, "t/log.jsonl", nil)
 	estimate, size := sizeOf(t, content), len(cat(t, tree, "t/log.jsonl"))
-	assert.Positive(t, estimate)
-	require.NotEqual(t, size, estimate)
+	require.Greater(t, estimate, size)
 	assert.Nil(t, content.(*estimated).text.Load())
 
 	handle, err := content.Open(t.Context(), OpenMode{Read: true})
@@ -132,7 +131,7 @@ func TestACostlySourceIsMeasuredOnlyOnceOpened(t *testing.T) {
 func TestAViewTooLargeToSeekInIsReadFromFrontToBack(t *testing.T) {
 	tree := newTestTree(t)
 	write(t, tree, "t/append", "a\nb\nc\n")
-	tree.traits.CostlySizes = true
+	pretendCluster(tree)
 	handle, err := load(t, tree, "t/0/log", nil).(*estimated).openFrontToBack(t.Context(), fault.Unseekable)
 	require.NoError(t, err)
 	defer handle.Reader.Close()

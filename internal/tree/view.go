@@ -63,7 +63,7 @@ func (s *site) viewFile(name string, parsed viewName, records span) (Node, error
 	return &viewFile{site: s.child(name, readMask, Habits{}), records: records, format: parsed.format, follow: parsed.follow}, nil
 }
 
-// reusable is a seekable or an estimated.
+// reusable is the content of any view that has a size.
 type reusable interface {
 	shows(context.Context, view.Spec) bool
 }
@@ -82,8 +82,5 @@ func (v *viewFile) Load(ctx context.Context, previous Content) (Content, error) 
 	if old, ok := previous.(reusable); ok && old.shows(ctx, spec) {
 		return previous, nil
 	}
-	if v.tree.traits.CostlySizes {
-		return &estimated{seekable: seekable{file: v, spec: spec}}, nil
-	}
-	return &seekable{file: v, spec: spec}, nil
+	return v.newContent(ctx, spec)
 }

@@ -64,6 +64,7 @@ func TestOneBroker(t *testing.T) {
 			"two-mounts-and-kcat": testTwoMountsAndKcat,
 			"receipts":            testReceiptsAmongOtherWriters,
 			"compression":         testCompression,
+			"sizes":               testSizesBeforeAnOpen,
 			"transactions":        testTransactions,
 			"follow":              testFollow,
 			"others-topics":       testOthersTopics,
