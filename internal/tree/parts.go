@@ -27,6 +27,10 @@ func (f *partsFolder) List(ctx context.Context) ([]Entry, error) {
 	entries := make([]Entry, len(offsets))
 	for i, first := range offsets {
 		entries[i].Name = fmt.Sprintf("%0*d.txt", partDigits, first)
+		// A part that has just gone, or cannot be read, must not fail the listing.
+		if part, err := f.Lookup(ctx, entries[i].Name); err == nil {
+			entries[i].Inode = part.Inode()
+		}
 	}
 	return entries, err
 }
