@@ -121,7 +121,7 @@ func (p *Producer) route(key []byte, chosen int) (int, error) {
 		}
 		return chosen, nil
 	}
-	if partition, placed := partitionOfKey(key, info.Settings.Partitioner, info.Partitions); placed {
+	if partition, placed := backend.PartitionOfKey(key, info.Settings.Partitioner, info.Partitions); placed {
 		return partition, nil
 	}
 	// If none can take writes, the last one tried gives the reason at Flush.
@@ -187,7 +187,7 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 
 func (p *Producer) store(ctx context.Context, r *round) (stored int, err error) {
 	began := time.Now()
-	p.topic.source.Append(ctx, r.writes)
+	p.topic.append(ctx, r.writes)
 	storedBytes := 0
 	for _, w := range r.writes {
 		stored += w.Stored

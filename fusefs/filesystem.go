@@ -32,13 +32,14 @@ type filesystem struct {
 	// lasting is how long the kernel may keep what changes only through the mount.
 	lasting time.Duration
 
-	nodes   *nodeTable
-	handles handleTable
-	marks   marks
-	retries retries
-	locks   locks
-	waiting atomic.Int32 // handles on blocking views
-	closing atomic.Bool
+	nodes    *nodeTable
+	handles  handleTable
+	marks    marks
+	retries  retries
+	locks    locks
+	removals removals
+	waiting  atomic.Int32 // handles on blocking views
+	closing  atomic.Bool
 
 	missMu   sync.Mutex
 	lastMiss string

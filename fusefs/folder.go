@@ -21,13 +21,16 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 		f.nodes.done(n)
 		return f.refuse(n.Path(), err)
 	}
-	f.handles.put(&handle{id: id, node: n})
+	h := &handle{id: id, node: n}
+	f.handles.put(h)
+	f.removals.open(in.Pid, h)
 	out.Fh = id
 	return fuse.OK
 }
 
 func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) {
 	if h := f.handles.get(in.Fh); h != nil {
+		f.removals.close(h)
 		f.handles.remove(h.id)
 		f.nodes.done(h.node)
 	}
@@ -92,7 +95,10 @@ func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string
 
 func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
 	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
-		err := folder.Rmdir(f.patient(cancel), name)
+		err := f.removals.check(in.Pid, parent)
+		if err == nil {
+			err = folder.Rmdir(f.patient(cancel), name)
+		}
 		if err == nil {
 			f.nodes.unname(place{parent.id, name})
 		}

@@ -37,6 +37,7 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 		if err != nil {
 			return err
 		}
+		f.nodes.unname(place{in.NodeId, name}) // others may be about to open the node that it had
 		n, err := f.nodeFor(ctx, place{in.NodeId, name}, file)
 		if err != nil {
 			return err
@@ -53,9 +54,17 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 }
 
 func (f *filesystem) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return f.inKeys(cancel, in.NodeId, name, "removed", func(ctx context.Context, keys *tree.Keys) error {
-		defer f.nodes.unname(place{in.NodeId, name})
-		return keys.Remove(ctx, name)
+	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
+		if _, ok := folder.(*tree.Keys); !ok {
+			f.removals.noteRefusal(in.Pid, parent.Topic())
+		}
+		return f.inKeys(cancel, in.NodeId, name, "removed", func(ctx context.Context, keys *tree.Keys) error {
+			if err := f.removals.check(in.Pid, parent); err != nil {
+				return err
+			}
+			defer f.nodes.unname(place{in.NodeId, name})
+			return keys.Remove(ctx, name)
+		})
 	})
 }
 

@@ -22,7 +22,9 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 		if f.notifier.isHelper(in.Pid) {
 			n = f.lookUpForHelper(place{parent.id, name})
 		}
-		if n == nil {
+		if n == nil && f.needsOwnNode(folder, in.Pid) {
+			n, err = f.lookUpOwnNode(ctx, parent, folder, name)
+		} else if n == nil {
 			n, err = f.lookUp(ctx, parent, folder, name)
 		}
 		if err == nil {

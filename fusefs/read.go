@@ -21,6 +21,12 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 			return nil, f.refuseOnce(h, err)
 		}
 	}
+	// One who updates a key in place must start from its latest value.
+	if h.Writer != nil && in.Offset == 0 && in.ReadFlags&fuse.READ_LOCKOWNER != 0 {
+		if err := f.refresh(cancel, h, false); err != nil {
+			return nil, f.refuseOnce(h, err)
+		}
+	}
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
 	var n int

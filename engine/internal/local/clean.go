@@ -100,7 +100,7 @@ func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 	return p.cleaning(func(log *partition.Log) error {
 		for {
 			began := time.Now()
-			result, err := retention.Compact(ctx, log, state.info.Settings, s.now(), s.settings.DedupeBufferBytes)
+			result, err := retention.CompactAmong(ctx, log, p.sharingKeys, state.info.Settings, s.now(), s.settings.DedupeBufferBytes)
 			p.account(log, metrics.Compaction, began, result, err)
 			// On a full disk, the segments that it did replace have just made room for more.
 			if !disk.IsFull(err) || result.FreedBytes <= 0 {

@@ -31,7 +31,8 @@ type part struct {
 	writable atomic.Bool // whether no group's commit lies past the log's end
 	failed   atomic.Bool // whether the last try to get that far failed
 
-	cleanMu   sync.Mutex   // held through retention and compaction; taken before mu
+	cleanMu   sync.Mutex // held through retention and compaction; taken before mu
+	strays    strays
 	restUntil atomic.Int64 // the cleaner leaves it alone until then, in Unix milliseconds
 	rolled    atomic.Bool  // since the last checkpoint
 	lastError atomic.Pointer[string]

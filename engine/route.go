@@ -1,7 +1,0 @@
-package engine
-
-import "topicfs/engine/internal/backend"
-
-func partitionOfKey(key []byte, partitioner string, partitions int) (int, bool) {
-	return backend.PartitionOfKey(key, partitioner, partitions)
-}
