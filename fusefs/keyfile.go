@@ -45,9 +45,11 @@ func (f *filesystem) showValue(h *handle) {
 	if _, ok := h.Reader.(tree.Draft); !ok {
 		return
 	}
-	if stat, err := h.node.content.Stat(context.Background()); err == nil {
-		f.conn.Replace(h.node.id, stat.Size)
-	}
+	// A key's content is in memory, so neither call can fail.
+	ctx, tail := context.Background(), make([]byte, 1)
+	stat, _ := h.node.content.Stat(ctx)
+	n, _ := h.Reader.Read(ctx, tail, max(stat.Size-1, 0))
+	f.conn.Replace(h.node.id, stat.Size, tail[:n])
 }
 
 // refresh brings an open key up to date, as a descriptor of a plain file always is.
