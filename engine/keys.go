@@ -70,10 +70,22 @@ func (k *Keys) newest(key []byte) (winner *keyPartition, entry keyEntry) {
 			winner, entry = part, e
 		}
 	}
-	if entry.deleted {
+	if entry.deleted || winner != nil && k.outlived(key, winner, entry) {
 		return nil, entry
 	}
 	return winner, entry
+}
+
+// outlived reports whether a value lies where its key is no longer routed, and retention
+// may have taken a later record from where it is. Whole segments expire, so a value can
+// outlast its own tombstone. It is then past retention.ms itself.
+func (k *Keys) outlived(key []byte, part *keyPartition, entry keyEntry) bool {
+	s := k.topic.Info().Settings
+	if !s.Compact || !s.Delete || s.RetentionMs < 0 || part.lookedAt-entry.timestamp <= s.RetentionMs {
+		return false
+	}
+	home := k.parts[k.home(key)]
+	return home != part && home.start > 0
 }
 
 func (k *Keys) home(key []byte) int {

@@ -60,6 +60,23 @@ func TestKeysBehaveAsAMap(t *testing.T) {
 				}
 				delete(model, key)
 			},
+			"append a tombstone": func(t *rapid.T) {
+				key := names.Draw(t, "key")
+				rig.Advance(time.Millisecond) // nothing else orders records of different partitions
+				rig.Append(engine.AllPartitions, batch.Record{Timestamp: batch.NoTimestamp, Key: []byte(key)})
+				delete(model, key)
+			},
+			"rename": func(t *rapid.T) {
+				from, to := names.Draw(t, "from"), names.Draw(t, "to")
+				value, held := model[from]
+				if err := rig.Topic.Keys().Rename(ctx, from, to); held {
+					require.NoError(t, err)
+					delete(model, from)
+					model[to] = value
+				} else {
+					require.ErrorIs(t, err, fault.NotFound)
+				}
+			},
 			"grow":    func(*rapid.T) { rig.Configure(fmt.Sprint("partitions=", min(rig.Topic.Info().Partitions+1, 4))) },
 			"wait":    func(*rapid.T) { rig.Advance(20 * time.Millisecond) },
 			"clean":   func(*rapid.T) { rig.Clean() },
