@@ -60,6 +60,7 @@ func testDeletingNeedsLeave(_ *testing.T, s *session) {
 	for _, deletion := range deletions {
 		s.refused(deletion, "not permitted", "--allow-delete")
 	}
+	s.refused(`mv $T/keys/a $T/keys/b`, "not permitted", "--allow-delete")
 	s.expect("1\n2\n"+s.topic+"\n", `cat $T/log; ls $T/groups`)
 
 	m.Flags = append(m.Flags, "--allow-delete")
