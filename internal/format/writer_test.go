@@ -230,9 +230,11 @@ func TestAWriteThatFillsTheDiskCountsExactlyTheStoredLines(t *testing.T) {
 	line := "\nk\t" + strings.Repeat("v", 100) + "\n"
 	input := strings.Repeat(line, 5000)
 	d.rig.Memory.SetCapacity(d.rig.Memory.UsedBytes() + 200<<10)
-	n, err := d.write(input)
+	n, err := d.write(input[:1000*len(line)])
+	require.NoError(t, err)
+	more, err := d.write(input[n:])
 	require.Error(t, err)
-	require.Positive(t, n)
+	n += more
 	assert.Equal(t, len(d.stored())*len(line), n)
 
 	d.rig.Memory.SetCapacity(1 << 40)
