@@ -16,6 +16,12 @@ import (
 
 const fingerprint = `cd "$1"; find . -printf '%p %s %T@\n' | sort; find . -type f -print0 | sort -z | xargs -0 cksum`
 
+// describeParts also checks that each partition's parts add up to its log.
+const describeParts = `for parts in mnt/*/*/parts; do
+	cat $parts/* | cmp - $parts/../log
+	stat -c '%n %i %s %y' $parts/*
+done`
+
 func TestABrokersFolderGivesWhatItsConsumerGives(t *testing.T) {
 	harness.Need(t, "fuse", "kafka", "kcat", "jq")
 	cluster, box := startBroker(t), harness.New(t)
@@ -28,11 +34,14 @@ func TestABrokersFolderGivesWhatItsConsumerGives(t *testing.T) {
 	// check mounts a folder that nothing else writes, and wants it left as it was.
 	check := func(t *testing.T, box *harness.Box, dir string, only ...string) {
 		before := box.Sh(fingerprint, dir)
-		for range 2 { // the second time with the position indexes of the first
+		var parts [2]string
+		for i := range parts { // the second time with the position indexes of the first
 			mount := box.Mount(dir, "mnt", "--cache-dir", box.Path("cache"))
 			want.agrees(t, mount, only...)
+			parts[i] = box.Sh(describeParts)
 			mount.Stop()
 		}
+		assert.Equal(t, parts[0], parts[1])
 		assert.NotEmpty(t, box.Sh(`find cache -type f`))
 		assert.Contains(t, box.Sh(`topicfs check "$1"`, dir), "no problems")
 		assert.Equal(t, before, box.Sh(fingerprint, dir))
