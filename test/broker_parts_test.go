@@ -59,8 +59,10 @@ func TestABrokersPartKeepsItsInodeOnlyWhileItGrows(t *testing.T) {
 	mount.Restart()
 	expect("remounted", "a 2 3 4 5", true)
 
-	box.Sh(`cp other cleaned; mv cleaned broker/t-0/00000000000000000000.log`)
-	expect("replaced by the cleaner", "A B C D E F", false)
+	box.Sh(`cp other cleaned; mv cleaned broker/t-0/00000000000000000000.log.swap`)
+	expect("being replaced by the cleaner", "A B C D E F", false)
+	box.Sh(`mv broker/t-0/00000000000000000000.log{.swap,}`)
+	expect("replaced by the cleaner", "A B C D E F", true)
 	box.Sh(`printf '0\n1\nt 0 4\n' > broker/log-start-offset-checkpoint`)
 	assert.Equal(t, "00000000000000000004.txt\nE\nF\n", box.Sh(`cd mnt/t/0/parts; ls; cat *`))
 	mount.Stop()

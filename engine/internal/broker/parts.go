@@ -38,9 +38,6 @@ func (p *part) findPart(first int64) (backend.Part, error) {
 	}
 	p.makeCache()
 	version, err := p.checkVersion(log, s, first)
-	if errors.Is(err, errReplaced) {
-		p.forget(log, err)
-	}
 	if err != nil {
 		return backend.Part{}, err
 	}

@@ -83,6 +83,9 @@ func (v *versions) observe(s *segment.Segment, first int64) (_ fileVersion, trun
 // openSegment returns a segment's file, with its identity and the size of its whole batches.
 func openSegment(s *segment.Segment) (*os.File, observation, error) {
 	file, err := os.Open(s.Path())
+	if lasting, swapped := strings.CutSuffix(s.Path(), ".swap"); swapped && errors.Is(err, fs.ErrNotExist) {
+		file, err = os.Open(lasting) // the cleaner has finished since the segment was last read
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		err = errReplaced
 	}
