@@ -15,6 +15,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/fault"
 )
 
 // Filesystem answers requests.
@@ -40,6 +42,9 @@ type Conn struct {
 	log      *slog.Logger
 	poller   poller
 
+	mountpoint string
+	warned     atomic.Int64 // when, in Unix nanoseconds
+
 	workers  sync.WaitGroup
 	sleepers atomic.Int32
 	busy     atomic.Int32  // requests being answered, but for reads, which may wait for days
@@ -50,12 +55,12 @@ type Conn struct {
 }
 
 // newConn takes over a device whose first request, the handshake, is yet to be read.
-func newConn(device int, fs Filesystem, opts Options) (*Conn, error) {
+func newConn(device int, fs Filesystem, mountpoint string, opts Options) (*Conn, error) {
 	protocol := opts.Protocol
 	protocol.MaxWrite = MostBytes
-	protocol.Logger = slog.NewLogLogger(opts.Log.Handler(), slog.LevelInfo)
+	protocol.Logger = slog.NewLogLogger(opts.Log.With(fault.PathKey, mountpoint).Handler(), slog.LevelWarn)
 	c := &Conn{
-		device: device, fs: fs, protocol: fuse.NewProtocolServer(fs, &protocol), log: opts.Log,
+		device: device, fs: fs, protocol: fuse.NewProtocolServer(fs, &protocol), log: opts.Log, mountpoint: mountpoint,
 		gone: make(chan struct{}), unanswered: unanswered{cancels: map[uint64]chan struct{}{}},
 	}
 	c.noteGone = sync.OnceFunc(func() { close(c.gone) })
@@ -98,8 +103,14 @@ func (c *Conn) Serve() {
 	}
 }
 
+// warn reports at most one error a second. A broken device fails on every try, and
+// would push all other errors out of .topicfs/errors.
 func (c *Conn) warn(err error) {
-	if err != nil {
-		c.log.Info("the FUSE device: " + err.Error())
+	if err == nil {
+		return
+	}
+	last, now := c.warned.Load(), time.Now().UnixNano()
+	if time.Duration(now-last).Abs() >= time.Second && c.warned.CompareAndSwap(last, now) {
+		fault.Report(c.log, c.mountpoint, fmt.Errorf("the FUSE device: %w", err))
 	}
 }

@@ -40,7 +40,7 @@ func Mount(fs Filesystem, mountpoint string, opts Options) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := newConn(device, fs, opts)
+	c, err := newConn(device, fs, mountpoint, opts)
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(device), Detach(mountpoint))
 	}
