@@ -20,11 +20,11 @@ func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fu
 		return f.retries.ask(in.Pid)
 	}
 	defer f.nodes.done(n)
-	return f.retries.note(in.Pid, f.replyAttr(f.patient(cancel), n, out))
+	return f.retries.note(in.Pid, f.replyAttr(f.patient(cancel), n, f.statFor(in.Pid), out))
 }
 
-func (f *filesystem) replyAttr(ctx context.Context, n *node, out *fuse.AttrOut) fuse.Status {
-	valid, err := f.describe(ctx, n, &out.Attr)
+func (f *filesystem) replyAttr(ctx context.Context, n *node, measure statFunc, out *fuse.AttrOut) fuse.Status {
+	valid, err := f.describe(ctx, n, measure, &out.Attr)
 	if err != nil {
 		return f.miss(n, "", err)
 	}
@@ -33,7 +33,7 @@ func (f *filesystem) replyAttr(ctx context.Context, n *node, out *fuse.AttrOut) 
 }
 
 // describe fills in a node's attributes, and returns how long the kernel may keep them.
-func (f *filesystem) describe(ctx context.Context, n *node, attr *fuse.Attr) (valid time.Duration, err error) {
+func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, attr *fuse.Attr) (valid time.Duration, err error) {
 	access, modified := n.Access(), n.Created()
 	if n.id == fuse.FUSE_ROOT_ID {
 		access = f.rootAccess
@@ -45,7 +45,7 @@ func (f *filesystem) describe(ctx context.Context, n *node, attr *fuse.Attr) (va
 	}
 	valid = f.lasting
 	if n.content != nil {
-		stat, err := n.content.Stat(ctx)
+		stat, err := measure(ctx, n)
 		if err != nil {
 			return 0, err
 		}
@@ -70,12 +70,13 @@ func (f *filesystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fu
 	}
 	defer f.nodes.done(n)
 	ctx := f.patient(cancel)
-	if !f.notifier.isHelper(in.Pid) {
-		if err := f.setAttr(ctx, n, in); err != nil {
-			return f.refuse(n.Path(), err)
-		}
+	if f.notifier.isHelper(in.Pid) {
+		return f.replyAttr(ctx, n, f.statForTouch, out)
 	}
-	return f.replyAttr(ctx, n, out)
+	if err := f.setAttr(ctx, n, in); err != nil {
+		return f.refuse(n.Path(), err)
+	}
+	return f.replyAttr(ctx, n, f.statForSetAttr, out)
 }
 
 func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) error {

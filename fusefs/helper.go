@@ -50,6 +50,7 @@ type notifier struct {
 
 	thread  atomic.Uint32 // the helper's, as the kernel names it in requests
 	alias   atomic.Uint64 // the node that aliasName means
+	done    atomic.Pointer[func()]
 	stopped chan struct{}
 
 	mu      sync.Mutex
@@ -107,6 +108,16 @@ func (n *notifier) touch(path string) {
 	}
 	if _, err := fmt.Fprintln(n.paths, path); err == nil {
 		_, _ = n.replies.ReadSlice('\n')
+	}
+	if done := n.done.Swap(nil); done != nil {
+		(*done)()
+	}
+}
+
+// whenDone has done called once the helper is back from the request that is being answered.
+func (n *notifier) whenDone(done func()) {
+	if earlier := n.done.Swap(&done); earlier != nil {
+		(*earlier)()
 	}
 }
 

@@ -28,7 +28,7 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 			n, err = f.lookUp(ctx, parent, folder, name)
 		}
 		if err == nil {
-			err = f.enter(ctx, n, out)
+			err = f.enterAs(ctx, n, f.statFor(in.Pid), out)
 			f.nodes.done(n)
 		}
 		if err != nil {
@@ -66,7 +66,7 @@ func (f *filesystem) lookUp(ctx context.Context, parent *node, folder tree.Folde
 // nodeFor keeps a name's node where it can, since inotify, and flock on a folder, go by the node.
 func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*node, error) {
 	old := f.nodes.useAt(at)
-	same := old != nil && old.Inode() == found.Inode() && old.Topic() == found.Topic()
+	same := old != nil && old.Inode() == found.Inode() && old.Topic() == found.Topic() && !old.retired()
 	var previous, content tree.Content
 	var err error
 	if same {
@@ -75,7 +75,7 @@ func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*n
 	if file, ok := found.(tree.File); ok {
 		content, err = file.Load(ctx, previous)
 	}
-	if err == nil && same && (content == previous || f.nodes.swap(old, content)) {
+	if err == nil && same && (content == previous || old.fits(ctx, content) && f.nodes.swap(old, content)) {
 		return old, nil
 	}
 	if old != nil {
@@ -84,7 +84,8 @@ func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*n
 	if err != nil {
 		return nil, err
 	}
-	n := &node{Node: found, place: at, content: content}
+	n := &node{Node: found, place: at, content: content, access: found.Access()}
+	n.size.turn = make(chan struct{}, 1)
 	log, watched := found.(tree.Log)
 	if watched {
 		n.unwatch = make(chan struct{})
@@ -96,9 +97,38 @@ func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*n
 	return n, nil
 }
 
+// retired reports whether a growing file's node should be left to those who have it open.
+func (n *node) retired() bool {
+	if !n.grows() || n.writable() {
+		return false
+	}
+	// Other programs' lookups would move the end under a sendfile or a mapping. And while
+	// a file grows the kernel drops the replies about it, and would keep the old mode.
+	_, paged := n.size.get()
+	return paged && n.opens.Load() > 0 || n.access != n.Access()
+}
+
+// fits reports whether a node can take other content. The kernel's size can be raised
+// reliably, but not lowered.
+func (n *node) fits(ctx context.Context, content tree.Content) bool {
+	if !n.grows() || n.writable() {
+		return true
+	}
+	stat, err := content.Stat(ctx)
+	size, _ := n.size.get()
+	return err == nil && stat.Size >= size
+}
+
+// writable files keep their node, or a watch on one would miss the next write.
+func (n *node) writable() bool { return n.Access().Mode&0o222 != 0 }
+
 // enter describes a node to the kernel, which then holds a reference to it.
 func (f *filesystem) enter(ctx context.Context, n *node, out *fuse.EntryOut) error {
-	valid, err := f.describe(ctx, n, &out.Attr)
+	return f.enterAs(ctx, n, f.stat, out)
+}
+
+func (f *filesystem) enterAs(ctx context.Context, n *node, measure statFunc, out *fuse.EntryOut) error {
+	valid, err := f.describe(ctx, n, measure, &out.Attr)
 	if err != nil {
 		return err
 	}

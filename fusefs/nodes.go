@@ -24,6 +24,8 @@ type node struct {
 	place place
 
 	opens   atomic.Int32
+	size    kernelSize
+	access  engine.Access // as of its making
 	backing backing
 	unwatch chan struct{} // nil unless it is a log
 

@@ -32,14 +32,25 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 	var n int
 	// Only a read(2) has a lock owner. The rest fill the page cache.
 	if in.ReadFlags&fuse.READ_LOCKOWNER != 0 {
+		h.showSize(in)
 		n, err = h.Reader.Read(ctx, buffer[:in.Size], int64(in.Offset))
 	} else {
-		n, err = h.Reader.Fill(ctx, buffer[:in.Size], int64(in.Offset))
+		n, err = h.node.size.fill(int64(in.Offset), int(in.Size), func() (int, error) {
+			return h.Reader.Fill(ctx, buffer[:in.Size], int64(in.Offset))
+		})
 	}
 	if err != nil {
 		return nil, f.refuseOnce(h, err)
 	}
 	return fuse.ReadResultData(buffer[:n]), fuse.OK
+}
+
+// showSize tells a reader that starts out what fstat may have told its program. It needs readMu.
+func (h *handle) showSize(in *fuse.ReadIn) {
+	if ender, ok := h.Reader.(tree.Ender); ok && in.Offset == 0 {
+		size, _ := h.node.size.get()
+		ender.Shown(size)
+	}
 }
 
 // Waiter lets a read(2) of a blocking view wait for its records.
@@ -69,6 +80,7 @@ func (f *filesystem) Lend(in *fuse.ReadIn) (pieces [][]byte, done func()) {
 	}
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
+	h.showSize(in)
 	if loan := lender.Lend(int64(in.Offset), int(in.Size)); loan != nil {
 		return loan.Pieces, loan.Return
 	}

@@ -16,6 +16,21 @@ type cursor struct {
 	size     int64       // as of the open while an end is owed, and then as last seen
 	next     int64       // where a sequential read starts
 	endsOwed int
+	shown    int64 // a size that stat gave before the first read
+}
+
+// Ender is a Reader that ends a growing file at the end as of the open.
+type Ender interface {
+	// Shown is called before a read at position 0, with the size that stat last gave.
+	// A read that asks for no more than that meets no end: tar would take it for a file
+	// that has shrunk, and pad it with zeros.
+	Shown(size int64)
+}
+
+func (c *cursor) Shown(size int64) {
+	if c.next == 0 {
+		c.shown = size
+	}
 }
 
 // Lend leaves the read that reaches the end to Read, which knows what to do there.
@@ -33,6 +48,12 @@ func (c *cursor) Lend(position int64, size int) *view.Loan {
 func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {
 	if position != c.next {
 		c.endsOwed = 0
+	}
+	if end := position + int64(len(p)); c.endsOwed > 0 && c.size < end && end <= c.shown {
+		if size, err := c.text.Size(ctx); err == nil {
+			c.size = min(c.shown, size) // what was shown may have been an estimate
+		}
+		c.shown = 0
 	}
 	if c.endsOwed > 0 {
 		if position >= c.size {

@@ -86,17 +86,21 @@ func (c *errorsContent) Open(_ context.Context, mode OpenMode) (Handle, error) {
 	return Handle{Reader: c}, nil
 }
 
-func (c *errorsContent) Read(_ context.Context, p []byte, position int64) (int, error) {
-	n := copy(p, c.head[min(position, int64(len(c.head))):])
-	more, kept := c.lines.readAt(p[n:], c.origin+position+int64(n))
-	if n == 0 && !kept {
-		return 0, fault.Stale.Errorf("newer errors have pushed out the next one")
+func (c *errorsContent) Read(ctx context.Context, p []byte, position int64) (int, error) {
+	n, err := c.Fill(ctx, p, position)
+	if n > 0 {
+		return n, nil // the next read meets the error
 	}
-	return n + more, nil
+	return 0, err
 }
 
-func (c *errorsContent) Fill(ctx context.Context, p []byte, position int64) (int, error) {
-	return c.Read(ctx, p, position)
+func (c *errorsContent) Fill(_ context.Context, p []byte, position int64) (int, error) {
+	n := copy(p, c.head[min(position, int64(len(c.head))):])
+	more, kept := c.lines.readAt(p[n:], c.origin+position+int64(n))
+	if n < len(p) && !kept {
+		return n, fault.Stale.Errorf("newer errors have pushed out the next one")
+	}
+	return n + more, nil
 }
 
 func (c *errorsContent) Close() {}

@@ -41,7 +41,7 @@ func mostReplyBytes(request []byte) int {
 	return 128 << 10 // an extended attribute takes up to half of this
 }
 
-func encode[Message fuse.InterruptIn | fuse.OutHeader | fuse.NotifyInvalInodeOut](message Message) []byte {
+func encode[Message fuse.InterruptIn | fuse.OutHeader | fuse.NotifyInvalInodeOut | fuse.NotifyStoreOut](message Message) []byte {
 	encoded, _ := binary.Append(nil, binary.NativeEndian, message) // it fails only for types without a fixed size
 	return encoded
 }
@@ -49,8 +49,30 @@ func encode[Message fuse.InterruptIn | fuse.OutHeader | fuse.NotifyInvalInodeOut
 // DropAttributes makes the kernel ask for a node's attributes again. It takes no lock
 // there, and so may be called while a request is being answered.
 func (c *Conn) DropAttributes(node uint64) {
-	body := encode(fuse.NotifyInvalInodeOut{Ino: node, Off: -1}) // no offset, so no pages
+	c.DropPages(node, -1) // no offset, so no pages
+}
+
+// DropPages is DropAttributes that also empties the page cache from a position on. It
+// waits for reads of those pages, so the caller must hold nothing that a read needs.
+func (c *Conn) DropPages(node uint64, from int64) {
+	body := encode(fuse.NotifyInvalInodeOut{Ino: node, Off: from})
 	c.send([][]byte{encode(fuse.OutHeader{Length: uint32(replyHeaderBytes + len(body)), Status: notifyInvalidateInode}), body})
+}
+
+// Extend raises the kernel's size of a file, and never lowers it. It waits as DropPages does.
+//
+// Only a notification that stores bytes does that, and it sets the size before it copies
+// them. So this one offers the file's last byte at no address: the copy fails with EFAULT
+// and leaves the page as it was, and nobody has to read the byte.
+func (c *Conn) Extend(node uint64, size int64) {
+	body := encode(fuse.NotifyStoreOut{Nodeid: node, Offset: uint64(size - 1), Size: 1})
+	message := append(encode(fuse.OutHeader{Length: uint32(replyHeaderBytes + len(body) + 1), Status: notifyStore}), body...)
+	pieces := [2]unix.Iovec{{Base: &message[0]}, {Len: 1}}
+	pieces[0].SetLen(len(message))
+	_, _, errno := unix.Syscall(unix.SYS_WRITEV, uintptr(c.device), uintptr(unsafe.Pointer(&pieces)), uintptr(len(pieces)))
+	if errno != 0 && errno != unix.EFAULT {
+		c.checkSent(errno)
+	}
 }
 
 // AddBacking returns an id by which the kernel reads a file for itself, or 0 where

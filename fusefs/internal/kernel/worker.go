@@ -172,9 +172,14 @@ func (w *worker) reply(to *fuse.InHeader, status fuse.Status, pieces [][]byte) {
 	w.send(append([][]byte{w.headerBytes()}, pieces...))
 }
 
-// send passes over ENOENT, which says that nobody waits for the message any more.
 func (c *Conn) send(message [][]byte) {
-	if _, err := unix.Writev(c.device, message); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
+	_, err := unix.Writev(c.device, message)
+	c.checkSent(err)
+}
+
+// checkSent passes over ENOENT, which says that nobody waits for the message any more.
+func (c *Conn) checkSent(err error) {
+	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
 		c.warn(os.NewSyscallError("writev", err))
 	}
 }

@@ -1,0 +1,127 @@
+package fusefs
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"topicfs/fusefs/internal/kernel"
+	"topicfs/internal/tree"
+)
+
+// mmap, sendfile and splice read through the page cache, and go by the size that the
+// kernel keeps for the node. A reply is no safe way to raise that size:
+//
+//   - The kernel drops a GETATTR or LOOKUP reply that another has overtaken, yet gives
+//     its size to stat. A mapping of that length gets SIGBUS.
+//   - It takes a SETATTR reply however old it is, lowers the size, and zeroes the rest
+//     of the last page, even while that page waits in a pipe.
+//   - It raises the size first and only then drops the last page, whose padding of
+//     zeros can be read as data meanwhile.
+//
+// So the daemon drops the last page and raises the size by notifications, before it
+// replies. A reply then repeats the size that the kernel already has.
+
+const (
+	// helperPatience is how long a file's growth waits for the helper's SETATTR to return.
+	helperPatience = time.Second
+	// setAttrPatience is the same for other programs, whose return cannot be seen.
+	setAttrPatience = 100 * time.Millisecond
+)
+
+// kernelSize is the kernel's idea of a file's size, and of its last page.
+type kernelSize struct {
+	// turn is a lock that a caller can stop waiting for. It is held from measuring a file
+	// until the kernel has the size, so that sizes get there in order.
+	turn     chan struct{}
+	modified time.Time     // as last given; zero until the kernel has been given a size
+	setAttr  chan struct{} // is closed once the last SETATTR reply has taken effect; may be nil
+
+	// filling is read-locked while a read for the page cache may meet the end of the file.
+	filling sync.RWMutex
+
+	mu         sync.Mutex
+	bytes      int64
+	paged      bool  // the page cache has been used
+	padded     bool  // it may hold zeros in place of bytes to come
+	paddedFrom int64 // the first of them
+}
+
+func (s *kernelSize) lock(ctx context.Context) error {
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *kernelSize) unlock() { <-s.turn }
+
+func (s *kernelSize) get() (bytes int64, paged bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.bytes, s.paged
+}
+
+// set gives the kernel a node's size ahead of a reply, and needs the lock. Only an
+// estimate or a rewritten file gets smaller, and that is left to the reply.
+func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat tree.Stat) {
+	bytes := stat.Size
+	if old, _ := s.get(); !s.modified.IsZero() && bytes > old {
+		if s.setAttr != nil {
+			<-s.setAttr
+		}
+		if from, padded := s.takePadding(bytes); padded {
+			conn.DropPages(node, from)
+		}
+		conn.Extend(node, bytes)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.modified, s.bytes = stat.Modified, bytes
+}
+
+// takePadding returns where cached zeros start, if that is below size. A read that
+// starts after it finds at least size bytes.
+func (s *kernelSize) takePadding(size int64) (from int64, padded bool) {
+	s.filling.Lock()
+	defer s.filling.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.padded || s.paddedFrom >= size {
+		return 0, false
+	}
+	s.padded = false
+	return s.paddedFrom, true
+}
+
+// hold keeps the size from growing while a SETATTR reply is on its way, until release
+// is called or patience ends. It needs the lock.
+func (s *kernelSize) hold(patience time.Duration) (release func()) {
+	applied := make(chan struct{})
+	s.setAttr = applied
+	release = sync.OnceFunc(func() { close(applied) })
+	time.AfterFunc(patience, release)
+	return release
+}
+
+// fill runs a read of length bytes for the page cache, and notes where the kernel will pad it.
+func (s *kernelSize) fill(position int64, length int, read func() (int, error)) (int, error) {
+	s.mu.Lock()
+	s.paged = true
+	nearEnd := position+int64(length) > s.bytes
+	s.mu.Unlock()
+	if !nearEnd {
+		return read()
+	}
+	s.filling.RLock()
+	defer s.filling.RUnlock()
+	n, err := read()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if end := position + int64(n); err == nil && n < length && (!s.padded || end < s.paddedFrom) {
+		s.padded, s.paddedFrom = true, end
+	}
+	return n, err
+}
