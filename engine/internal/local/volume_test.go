@@ -140,5 +140,5 @@ func TestARebuiltIndexReachesTheManifest(t *testing.T) {
 	_, _, err := r.topic("orders").parts()[0].log.Load().OffsetForTime(epochMs)
 	require.NoError(t, err)
 	r.checkpointAll()
-	require.Empty(t, problemsOf(t, fsys))
+	require.Empty(t, problemsOf(t, fsys.Killed()))
 }
