@@ -28,3 +28,27 @@ func (d *directWrites) note(partition int, offset int64) {
 		}
 	}
 }
+
+func (d *directWrites) listen(records *map[recordID]bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.unheard == nil {
+		d.unheard = map[*map[recordID]bool]bool{}
+	}
+	d.unheard[records] = true
+}
+
+func (d *directWrites) ignore(records *map[recordID]bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.unheard, records)
+}
+
+// take returns what a listener has been told, and empties it.
+func (d *directWrites) take(records *map[recordID]bool) map[recordID]bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	taken := *records
+	*records = map[recordID]bool{}
+	return taken
+}

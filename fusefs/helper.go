@@ -5,44 +5,14 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"os/exec"
-	"os/signal"
-	"path/filepath"
-	"runtime"
 	"sync"
 	"sync/atomic"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"topicfs/internal/fault"
 )
 
-const helperFlag = "--inotify-helper"
-
-// RunHelper reports whether args, the program's own, start the process that Mount uses
-// to raise inotify events. If so it has done that work, and the program should exit.
-//
-// The kernel raises events only for what goes through the mount, and a daemon that
-// touches its own mount can become unkillable.
-func RunHelper(args []string) bool {
-	if len(args) != 3 || args[1] != helperFlag {
-		return false
-	}
-	// It ends with its input, so that it lasts exactly as long as the daemon.
-	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	runtime.LockOSThread()
-	fmt.Println(unix.Gettid())
-	onlyModified := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}
-	for paths := bufio.NewScanner(os.Stdin); paths.Scan(); {
-		_ = unix.UtimesNanoAt(unix.AT_FDCWD, filepath.Join(args[2], paths.Text()), onlyModified, 0) // the path may be gone
-		fmt.Println()
-	}
-	return true
-}
-
-// notifier is the daemon's end of the helper: a path goes out, and an empty line comes
+// notifier is the daemon's end of the helper: an action goes out, and an empty line comes
 // back. The helper starts with the first event, so a mount that has none is one process.
 type notifier struct {
 	mountpoint string
@@ -51,6 +21,7 @@ type notifier struct {
 	thread  atomic.Uint32 // the helper's, as the kernel names it in requests
 	alias   atomic.Uint64 // the node that aliasName means
 	done    atomic.Pointer[func()]
+	acting  atomic.Pointer[keyChange] // what the helper is acting out, if anything
 	stopped chan struct{}
 
 	mu      sync.Mutex
@@ -96,8 +67,11 @@ func (n *notifier) isHelper(thread uint32) bool {
 	return n != nil && thread != 0 && thread == n.thread.Load()
 }
 
-// touch raises an event on a path, and needs mu. Without the helper there are simply no events.
-func (n *notifier) touch(path string) {
+// touch raises IN_MODIFY on a path, and needs mu.
+func (n *notifier) touch(path string) { n.ask(actTouch, path) }
+
+// ask has the helper act on a path, and needs mu. Without the helper there are simply no events.
+func (n *notifier) ask(act action, path string) {
 	n.start.Do(func() {
 		if err := n.startHelper(); err != nil {
 			fault.Report(n.log, n.mountpoint, fmt.Errorf("appends will raise no inotify events, since the helper process did not start: %w", err))
@@ -106,7 +80,7 @@ func (n *notifier) touch(path string) {
 	if n.paths == nil {
 		return
 	}
-	if _, err := fmt.Fprintln(n.paths, path); err == nil {
+	if _, err := fmt.Fprintf(n.paths, "%s %q\n", act, path); err == nil {
 		_, _ = n.replies.ReadSlice('\n')
 	}
 	if done := n.done.Swap(nil); done != nil {

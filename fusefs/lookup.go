@@ -86,13 +86,16 @@ func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*n
 	}
 	n := &node{Node: found, place: at, content: content, access: found.Access()}
 	n.size.turn = make(chan struct{}, 1)
-	log, watched := found.(tree.Log)
-	if watched {
+	log, isLog := found.(tree.Log)
+	keys, isKeys := found.(*tree.Keys)
+	if isLog || isKeys {
 		n.unwatch = make(chan struct{})
 	}
 	f.nodes.add(n)
-	if watched {
+	if isLog {
 		f.watch(n, log)
+	} else if isKeys {
+		f.watchKeys(ctx, n, keys)
 	}
 	return n, nil
 }

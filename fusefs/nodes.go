@@ -27,7 +27,7 @@ type node struct {
 	size    kernelSize
 	access  engine.Access // as of its making
 	backing backing
-	unwatch chan struct{} // nil unless it is a log
+	unwatch chan struct{} // nil unless it is a log or keys/
 
 	// Guarded by the table.
 	content tree.Content // nil for a folder; stays as it is while there are users
@@ -161,13 +161,15 @@ func (t *nodeTable) collect(n *node) *node {
 }
 
 func (n *node) close() {
-	if n == nil || n.content == nil {
+	if n == nil {
 		return
 	}
 	if n.unwatch != nil {
 		close(n.unwatch)
 	}
-	n.content.Close()
+	if n.content != nil {
+		n.content.Close()
+	}
 }
 
 // unname makes the next lookup of a name give a new node.

@@ -34,13 +34,13 @@ type kernelSize struct {
 	// turn is a lock that a caller can stop waiting for. It is held from measuring a file
 	// until the kernel has the size, so that sizes get there in order.
 	turn     chan struct{}
-	modified time.Time     // as last given; zero until the kernel has been given a size
-	setAttr  chan struct{} // is closed once the last SETATTR reply has taken effect; may be nil
+	modified time.Time // as last given; zero until the kernel has been given a size
 
 	// filling is read-locked while a read for the page cache may meet the end of the file.
 	filling sync.RWMutex
 
 	mu         sync.Mutex
+	setAttr    chan struct{} // is closed once the last SETATTR reply has taken effect; may be nil
 	bytes      int64
 	paged      bool  // the page cache has been used
 	padded     bool  // it may hold zeros in place of bytes to come
@@ -69,9 +69,7 @@ func (s *kernelSize) get() (bytes int64, paged bool) {
 func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat tree.Stat) {
 	bytes := stat.Size
 	if old, _ := s.get(); !s.modified.IsZero() && bytes > old {
-		if s.setAttr != nil {
-			<-s.setAttr
-		}
+		s.awaitSetAttr()
 		if from, padded := s.takePadding(bytes); padded {
 			conn.DropPages(node, from)
 		}
@@ -97,13 +95,24 @@ func (s *kernelSize) takePadding(size int64) (from int64, padded bool) {
 }
 
 // hold keeps the size from growing while a SETATTR reply is on its way, until release
-// is called or patience ends. It needs the lock.
+// is called or patience ends.
 func (s *kernelSize) hold(patience time.Duration) (release func()) {
 	applied := make(chan struct{})
+	s.mu.Lock()
 	s.setAttr = applied
+	s.mu.Unlock()
 	release = sync.OnceFunc(func() { close(applied) })
 	time.AfterFunc(patience, release)
 	return release
+}
+
+func (s *kernelSize) awaitSetAttr() {
+	s.mu.Lock()
+	applied := s.setAttr
+	s.mu.Unlock()
+	if applied != nil {
+		<-applied
+	}
 }
 
 // fill runs a read of length bytes for the page cache, and notes where the kernel will pad it.

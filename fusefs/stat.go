@@ -32,6 +32,7 @@ func (f *filesystem) statForSetAttr(ctx context.Context, n *node) (tree.Stat, er
 // statAnd calls next before another request can change the size.
 func (f *filesystem) statAnd(ctx context.Context, n *node, next func()) (tree.Stat, error) {
 	if !n.grows() {
+		n.size.awaitSetAttr() // or the helper's reply could bring back the size of a key's old value
 		return n.content.Stat(ctx)
 	}
 	if err := n.size.lock(ctx); err != nil {
@@ -58,6 +59,7 @@ func (f *filesystem) statForTouch(ctx context.Context, n *node) (tree.Stat, erro
 // those who hear its event will ask for the new one.
 func (f *filesystem) statUnchanged(ctx context.Context, n *node, next func()) (tree.Stat, error) {
 	if !n.grows() {
+		next()
 		return n.content.Stat(ctx)
 	}
 	if err := n.size.lock(ctx); err != nil {

@@ -25,19 +25,23 @@ func (f *filesystem) watch(n *node, log tree.Log) {
 	watcher := log.Watch(wake)
 	go func() {
 		defer watcher.Stop()
-		for {
-			select {
-			case <-wake:
-			case <-n.unwatch:
-				return
-			case <-f.notifier.stopped:
-				return
-			}
+		for f.awaitRecords(n, wake) {
 			watcher.Extend()
 			f.raiseEvent(n)
 			time.Sleep(eventGap)
 		}
 	}()
+}
+
+// awaitRecords reports false once the node or the helper is gone.
+func (f *filesystem) awaitRecords(n *node, wake <-chan struct{}) bool {
+	select {
+	case <-wake:
+		return true
+	case <-n.unwatch:
+	case <-f.notifier.stopped:
+	}
+	return false
 }
 
 // raiseEvent goes by the log's own name where it can, so that those who watch its folder hear too.

@@ -1,0 +1,19 @@
+package fusefs
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// After an unmount, the mount point may show real files of the same names.
+func TestTheHelperChangesNoRealFile(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "old"), nil, 0o644))
+	require.Error(t, actRemove.do(dir, "old"))
+	require.Error(t, actCreate.do(dir, "new"))
+	require.FileExists(t, filepath.Join(dir, "old"))
+	require.NoFileExists(t, filepath.Join(dir, "new"))
+}
