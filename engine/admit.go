@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // admit checks a record against the topic's settings, and settles its timestamp.

@@ -5,7 +5,7 @@ import (
 
 	"topicfs/engine/internal/broker"
 	"topicfs/engine/internal/local"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 	"topicfs/partition"
 	"topicfs/segment"
 )

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/fault"
-	"topicfs/internal/metrics"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
 )
 
 // What a source hands up unchanged.

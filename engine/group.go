@@ -5,7 +5,7 @@ import (
 	"errors"
 	"maps"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 type groupPart struct {

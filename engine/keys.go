@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // Keys is a topic seen as the latest value of each key, whether or not the cleaner

@@ -5,7 +5,7 @@ import (
 	"hash/maphash"
 	"slices"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 const (

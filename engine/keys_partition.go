@@ -5,8 +5,8 @@ import (
 	"context"
 	"io"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // keyPartition indexes the last record of each key in one partition.

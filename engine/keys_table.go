@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"hash/maphash"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 // longestKey is the longest name that the kernel passes to a FUSE filesystem.

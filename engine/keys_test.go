@@ -14,9 +14,9 @@ import (
 	"pgregory.net/rapid"
 
 	"topicfs/engine"
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
-	"topicfs/internal/fault"
 )
 
 func keyedRecord(key, value string, timestamp int64) batch.Record {

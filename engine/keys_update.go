@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // Put appends a key's new value. Where another partition holds the key with a

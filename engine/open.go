@@ -14,10 +14,10 @@ import (
 	"topicfs/engine/internal/broker"
 	"topicfs/engine/internal/cluster"
 	"topicfs/engine/internal/local"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
-	"topicfs/internal/metrics"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/settings"
 )
 
 // Options says how a source is opened. The zero value gives the defaults.

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
-	"topicfs/internal/batch"
-	"topicfs/internal/disk/disktest"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/enginetest"
 )
 

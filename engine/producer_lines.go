@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 // laterLines is the end of a large text, which another goroutine encodes while the

@@ -14,10 +14,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
-	"topicfs/internal/batch"
-	"topicfs/internal/disk/disktest"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
-	"topicfs/internal/fault"
 )
 
 // route appends a record for each key, and returns the partitions that they went to.

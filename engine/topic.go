@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/fault"
-	"topicfs/internal/metrics"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/settings"
 )
 
 // AllPartitions stands for a partition's number where the whole topic is meant.

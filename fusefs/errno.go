@@ -5,8 +5,8 @@ import (
 	"errors"
 	"syscall"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/tree"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/tree"
 )
 
 // errnoOf is the one table from errors to errnos.

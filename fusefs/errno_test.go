@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 func TestErrnoOf(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 
 	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
-	"topicfs/internal/fault"
-	"topicfs/internal/metrics"
-	"topicfs/internal/tree"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/vfs/tree"
 )
 
 // filesystem answers the kernel's requests. Those that it leaves out get ENOSYS.

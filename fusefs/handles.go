@@ -9,8 +9,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/tree"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/tree"
 )
 
 const (

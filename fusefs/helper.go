@@ -9,7 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // notifier is the daemon's end of the helper: an action goes out, and an empty line comes

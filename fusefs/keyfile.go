@@ -3,7 +3,7 @@ package fusefs
 import (
 	"context"
 
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 // The kernel has one size and one page cache for each node, and sendfile and mmap go by

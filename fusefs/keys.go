@@ -6,8 +6,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/tree"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/tree"
 )
 
 // inKeys serves a change to a name, which only keys/ allows.

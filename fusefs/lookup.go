@@ -6,7 +6,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 // forgotten answers a request about a node that was dropped. The kernel then looks its path up again.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 // markPatience is how long others wait for a RELEASE that may never come.

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"topicfs/engine"
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 type placeInTopic struct {

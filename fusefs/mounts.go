@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/fusefs/internal/kernel"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 const (

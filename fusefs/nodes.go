@@ -8,7 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 // mostPassingNodes bounds the nodes that are kept for names such as offset/N, of which

@@ -6,7 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/fusefs/internal/kernel"
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {

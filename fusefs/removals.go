@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // refusalMemory is how long a recursive removal may take from one folder to the next.

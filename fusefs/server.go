@@ -18,8 +18,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/fusefs/internal/kernel"
-	"topicfs/internal/metrics"
-	"topicfs/internal/tree"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/vfs/tree"
 )
 
 // Options says how to mount.

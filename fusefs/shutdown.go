@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // hangUp refuses new opens, and ends every blocking view.

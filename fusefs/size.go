@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"topicfs/fusefs/internal/kernel"
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 // mmap, sendfile and splice read through the page cache, and go by the size that the

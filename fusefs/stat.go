@@ -3,7 +3,7 @@ package fusefs
 import (
 	"context"
 
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 // statFunc measures a file for a reply, and keeps the node's kernelSize in step with it.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/tree"
 )
 
 // keyEventRest is how many times as long as a round of events on keys/ took, the next one waits.

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // lastRank numbers the logs as they are opened.

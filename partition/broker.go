@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 const swapSuffix = ".swap"

@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
 )
 
 func longRecords(count int, letter string) (records []record) {

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

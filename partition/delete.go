@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

@@ -17,7 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/disk/disktest"
+	"topicfs/internal/base/disk/disktest"
 	"topicfs/segment"
 )
 

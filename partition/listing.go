@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"topicfs/internal/disk"
+	"topicfs/internal/base/disk"
 	"topicfs/segment"
 )
 

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 	"topicfs/segment"
 )
 

@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
 )
 
 func TestLookupsAgreeWithAModelWhateverTheLayout(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

@@ -6,8 +6,8 @@ import (
 	"sort"
 	"sync"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"slices"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

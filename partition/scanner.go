@@ -5,8 +5,8 @@ import (
 	"errors"
 	"io"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

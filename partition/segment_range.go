@@ -3,7 +3,7 @@ package partition
 import (
 	"math"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 	"topicfs/segment"
 )
 

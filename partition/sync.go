@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

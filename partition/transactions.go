@@ -11,8 +11,8 @@ import (
 	"slices"
 	"sync"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
 	"topicfs/segment"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 	"topicfs/segment"
 )
 

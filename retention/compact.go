@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"topicfs/internal/settings"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 	"topicfs/segment"
 )

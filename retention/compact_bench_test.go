@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
 	"topicfs/partition"
 	"topicfs/segment"
 )

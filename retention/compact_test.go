@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
 )
 
 const compacted = "cleanup.policy=compact"

@@ -6,7 +6,7 @@ package retention
 import (
 	"time"
 
-	"topicfs/internal/settings"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 	"topicfs/segment"
 )

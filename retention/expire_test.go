@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 func TestTimeRetentionStopsAtTheFirstSegmentItKeeps(t *testing.T) {

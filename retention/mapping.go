@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 	"topicfs/segment"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 	"topicfs/segment"
 )

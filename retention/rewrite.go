@@ -5,8 +5,8 @@ import (
 	"errors"
 	"math"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 	"topicfs/segment"
 )

@@ -7,7 +7,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 	"topicfs/partition"
 	"topicfs/segment"
 )

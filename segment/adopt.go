@@ -10,9 +10,9 @@ import (
 	"os"
 	"sort"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // StillOpen stands for the next segment's base where there is none.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
 )
 
 // ErrTailUnknown says that a write failed and could not be undone, so that the

@@ -5,9 +5,9 @@ import (
 	"io"
 	"io/fs"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // openBesideWriter opens the .log file of a folder that another topicfs may be

@@ -10,9 +10,9 @@ import (
 	"math"
 	"path/filepath"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // Checker hears what a check finds.

@@ -8,9 +8,9 @@ import (
 	"io/fs"
 	"time"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // CheckBrokerTail reports a last batch that is not whole. If the broker may be writing,

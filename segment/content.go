@@ -3,7 +3,7 @@ package segment
 import (
 	"encoding/binary"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 // The sizes of Kafka's index entries.

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 func (f *Folder) repairRemedy() string {

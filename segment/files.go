@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"io/fs"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // Create makes an empty segment. Its name is durable once the folder is synced.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 // indexEntry is an entry of the offset index: a batch's last offset and position.

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // Pool bounds how many segments have a file open or indexes mapped, so that any

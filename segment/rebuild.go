@@ -3,7 +3,7 @@ package segment
 import (
 	"errors"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // CheckIndexes verifies the indexes, and rebuilds them if one is missing or bad.

@@ -9,9 +9,9 @@ import (
 	"math"
 	"path/filepath"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // Recover takes in the batches that lie past the segment's summary, and sets a torn

@@ -7,8 +7,8 @@ import (
 	"math"
 	"sync"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // Ruler maps a segment's offsets to bytes of text under one measure, and back.

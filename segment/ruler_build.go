@@ -8,7 +8,7 @@ import (
 	"maps"
 	"slices"
 
-	"topicfs/internal/disk"
+	"topicfs/internal/base/disk"
 )
 
 // A position index that was built on demand vouches for itself. Its marks are

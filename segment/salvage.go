@@ -3,8 +3,8 @@ package segment
 import (
 	"context"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // Salvage passes the sound batches to keep, with an empty one in place of each

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"io"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // followEnd is the limit of a scanner that reads as far as the segment has grown.

@@ -13,8 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
 )
 
 // Folder is what the segments of one partition share.

@@ -9,7 +9,7 @@ import (
 	"runtime/debug"
 	"sort"
 
-	"topicfs/internal/disk"
+	"topicfs/internal/base/disk"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

@@ -6,9 +6,9 @@ import (
 	"math/bits"
 	"sync"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // A window reads little at first, for a lookup, and more as it goes on, up to what

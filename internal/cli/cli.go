@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // version is set by the linker in a packaged build.

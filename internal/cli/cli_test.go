@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/settings"
+	"topicfs/internal/base/settings"
 )
 
 func runLine(line string) (status int, stdout, stderr string) {

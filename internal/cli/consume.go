@@ -4,7 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/cli/consume"
-	"topicfs/internal/format"
+	"topicfs/internal/vfs/format"
 )
 
 func consumeCommand() command {

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // logOutput is where a command's messages go: to the user, to a log file, or to both.

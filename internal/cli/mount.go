@@ -16,9 +16,9 @@ import (
 
 	"topicfs/engine"
 	"topicfs/fusefs"
-	"topicfs/internal/fault"
-	"topicfs/internal/metrics"
-	"topicfs/internal/tree"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/vfs/tree"
 )
 
 func mountCommand() command {

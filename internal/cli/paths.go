@@ -11,9 +11,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/engine"
-	"topicfs/internal/fault"
-	"topicfs/internal/metrics"
-	"topicfs/internal/tree"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/vfs/tree"
 )
 
 func catCommand() command {

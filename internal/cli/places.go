@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"topicfs/fusefs"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // checkPlaces clears a dead mount, and refuses a mount point that would hide

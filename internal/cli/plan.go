@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/internal/settings"
+	"topicfs/internal/base/settings"
 )
 
 // headroom covers framing, indexes, and segments that wait to be deleted.

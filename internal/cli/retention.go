@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"topicfs/engine"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/settings"
 )
 
 // retentionInForce says what a mount will delete, since Kafka's default of a week

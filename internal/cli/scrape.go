@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/fault"
-	"topicfs/internal/metrics"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
 )
 
 // scrapeTimeout keeps a silent cluster from hiding the counters.

@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/engine"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/settings"
 )
 
 // sourceFlags are those of every command that opens a SOURCE.

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/fusefs"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 func umountCommand() command {

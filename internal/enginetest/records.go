@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 // Bytes draws content that is hard on formats: null, empty, escapes, text and binary.

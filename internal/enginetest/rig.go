@@ -14,10 +14,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/settings"
 )
 
 // T is what tests, benchmarks and property checks have in common.

@@ -17,10 +17,10 @@ import (
 	"pgregory.net/rapid"
 
 	"topicfs/engine"
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 	"topicfs/internal/enginetest"
-	"topicfs/internal/format"
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/tree"
 	"topicfs/test/internal/harness"
 )
 

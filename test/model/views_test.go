@@ -12,11 +12,11 @@ import (
 	"pgregory.net/rapid"
 
 	"topicfs/engine"
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
-	"topicfs/internal/tree"
+	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/tree"
 )
 
 // view is a name, and the records that it picks from a partition.

@@ -12,8 +12,8 @@ import (
 	"io/fs"
 	"time"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/settings"
 )
 
 // Source is a data folder, a broker's folder or a cluster.

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 // NoEnd is the end of a range that grows.

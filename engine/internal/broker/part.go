@@ -10,9 +10,9 @@ import (
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/backend/logreader"
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/partition"
 )
 

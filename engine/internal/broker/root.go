@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/partition"
 	"topicfs/segment"
 )

@@ -12,8 +12,8 @@ import (
 	"syscall"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

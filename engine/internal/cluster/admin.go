@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 func (s *Source) requestMillis() int32 { return int32(s.config.RequestTimeout.Milliseconds()) }

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // requestBytes keeps a request for many partitions well under a broker's socket.request.max.bytes.

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 const (

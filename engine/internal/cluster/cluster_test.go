@@ -10,9 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 // What only a broker can show is tested in test/cluster.

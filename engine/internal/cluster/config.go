@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // Kafka's groups span topics. A topic has those that have committed an offset in it.

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // What ListOffsets takes in place of a timestamp.

@@ -13,8 +13,8 @@ import (
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/cluster/spool"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // partition implements backend.Partition, and spool.Origin.

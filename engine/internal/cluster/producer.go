@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 // producer is an idempotent producer's identity. It serves one Append at a time and

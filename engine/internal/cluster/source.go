@@ -20,9 +20,9 @@ import (
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/cluster/client"
 	"topicfs/engine/internal/cluster/spool"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 const defaultCacheBytes = 1 << 30

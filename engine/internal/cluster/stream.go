@@ -6,7 +6,7 @@ import (
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/cluster/spool"
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 )
 
 const (

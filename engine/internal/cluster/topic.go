@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // topic implements backend.Topic.

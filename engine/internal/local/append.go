@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/disk"
+	"topicfs/internal/base/disk"
 	"topicfs/partition"
 )
 

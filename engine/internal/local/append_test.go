@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/disk/disktest"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk/disktest"
 )
 
 func TestALargeAppendReachesEachPartitionOnce(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"reflect"
 	"time"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/partition"
 )
 

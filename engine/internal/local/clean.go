@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
-	"topicfs/internal/metrics"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
 	"topicfs/partition"
 	"topicfs/retention"
 )

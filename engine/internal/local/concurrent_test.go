@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
 )
 
 // Every call races every other on one name, which is deleted and made again under them.

@@ -14,10 +14,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
 	"topicfs/partition"
 )
 

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"syscall"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // The marker holds one line: markerPrefix and the format's version.

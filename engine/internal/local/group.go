@@ -7,8 +7,8 @@ import (
 	"slices"
 	"syscall"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // group is one consumer group's file. Its topic's groups.mu guards it.

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // A group's file is a run of blocks, each the same sector twice. A sector holds,

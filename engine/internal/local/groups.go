@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 const groupSuffix = ".group"

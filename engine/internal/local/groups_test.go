@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/disk/disktest"
+	"topicfs/internal/base/disk/disktest"
 )
 
 func (r *rig) commits(name, group string) []int64 {

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/partition"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/disk/disktest"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/disk/disktest"
 )
 
 func TestInspectFindsAndMendsWithoutDestroying(t *testing.T) {

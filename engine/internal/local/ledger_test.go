@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // A ledger holds what a store has promised, as bounds: a change that was tried

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // lockName is an empty file that is never removed, since a new one would be a new lock.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // What follows a topic's name in the root. Each fits after the longest name.

@@ -11,9 +11,9 @@ import (
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/backend/logreader"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"syscall"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/partition"
 )
 

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // The reserve takes a small share of the free room, within these bounds.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/disk"
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
 )
 
 func largeRecord() string { return "k=" + strings.Repeat("v", 20_000) }

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/settings"
 )
 
 const (

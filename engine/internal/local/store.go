@@ -21,10 +21,10 @@ import (
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/backend/logreader"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
-	"topicfs/internal/metrics"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/settings"
 	"topicfs/segment"
 )
 

@@ -13,11 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 func TestTopicLastsThroughARestartOnARealDisk(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
+	"topicfs/internal/base/batch"
 	"topicfs/partition"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 )
 

@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 )
 

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/internal/disk"
+	"topicfs/internal/base/disk"
 )
 
 // trash holds what was deleted and waits out file.delete.delay.ms.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/disk/disktest"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/settings"
 )
 
 // workload does one of everything to a store, and writes what it is promised in a

@@ -16,7 +16,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // Filesystem answers requests.

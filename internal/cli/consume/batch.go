@@ -13,9 +13,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
-	"topicfs/internal/format"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/format"
 )
 
 // work is one batch. It lies whole in a file before the command starts. A pipe

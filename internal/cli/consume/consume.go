@@ -12,7 +12,7 @@ import (
 	"runtime"
 	"syscall"
 
-	"topicfs/internal/format"
+	"topicfs/internal/vfs/format"
 )
 
 // Options says what to consume, and how.

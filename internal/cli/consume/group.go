@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // group is a group's folder, under a topic or under one of its partitions.

@@ -14,7 +14,7 @@ import (
 	"strconv"
 	"strings"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 // File prints the .log, .index or .timeindex file at path. Its kind comes from its

@@ -8,8 +8,8 @@ import (
 	"io"
 	"strconv"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 type logDump struct {

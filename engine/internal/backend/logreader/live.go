@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 	"topicfs/partition"
 )
 

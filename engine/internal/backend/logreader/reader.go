@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/disk"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/partition"
 	"topicfs/segment"
 )

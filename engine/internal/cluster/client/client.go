@@ -15,8 +15,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"topicfs/internal/fault"
-	"topicfs/internal/settings"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 // Config is how to reach a cluster, and how long to wait for it.

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 func TestAddresses(t *testing.T) {

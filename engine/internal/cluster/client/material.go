@@ -16,7 +16,7 @@ import (
 	"github.com/youmark/pkcs8"
 	"software.sslmate.com/src/go-pkcs12"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 const (

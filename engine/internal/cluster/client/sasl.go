@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 type saslSettings struct {

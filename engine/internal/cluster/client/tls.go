@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"topicfs/internal/fault"
+	"topicfs/internal/base/fault"
 )
 
 type tlsSettings struct {

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"sync"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 

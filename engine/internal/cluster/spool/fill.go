@@ -6,8 +6,8 @@ import (
 	"io"
 	"math"
 
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // errNoRoom stops a fill at the cache's limit. What was stored before it stands.

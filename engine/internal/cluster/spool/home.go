@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"topicfs/internal/disk"
+	"topicfs/internal/base/disk"
 )
 
 const homePrefix = "topicfs-spool-"

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"topicfs/internal/settings"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 	"topicfs/segment"
 )

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/internal/batch"
-	"topicfs/internal/fault"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 // fakeOrigin is a partition in memory that counts what is fetched of it.

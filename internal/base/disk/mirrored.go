@@ -1,0 +1,68 @@
+package disk
+
+import (
+	"bytes"
+	"fmt"
+	"hash/crc32"
+
+	"topicfs/internal/base/fault"
+)
+
+// A mirrored file holds its payload twice, each copy followed by a line with its
+// CRC-32C. It is for small files that cannot be derived again: damage to either
+// half loses nothing.
+const (
+	checksumLine      = "\ncrc32c %08x\n"
+	checksumLineBytes = len("\ncrc32c 01234567\n")
+)
+
+func withChecksum(payload []byte) []byte {
+	sum := crc32.Checksum(payload, crc32.MakeTable(crc32.Castagnoli))
+	return fmt.Appendf(bytes.Clone(payload), checksumLine, sum)
+}
+
+// WriteMirrored replaces a mirrored file, as WriteAtomic does.
+func WriteMirrored(fsys FS, path string, payload []byte) error {
+	return WriteAtomic(fsys, path, bytes.Repeat(withChecksum(payload), 2))
+}
+
+// ReadMirrored returns the payload of a mirrored file from either sound copy.
+func ReadMirrored(fsys FS, path string) ([]byte, error) {
+	content, err := ReadFile(fsys, path)
+	if err != nil {
+		return nil, err
+	}
+	return soundCopy(content, path)
+}
+
+// CheckMirrored fails unless both copies are sound. With mend it first replaces
+// a bad copy with the good one, and reports whether it did.
+func CheckMirrored(fsys FS, path string, mend bool) (mended bool, err error) {
+	content, err := ReadFile(fsys, path)
+	if err != nil {
+		return false, err
+	}
+	payload, err := soundCopy(content, path)
+	if err != nil || bytes.Equal(content, bytes.Repeat(withChecksum(payload), 2)) {
+		return false, err
+	}
+	if !mend {
+		return false, fault.Damaged.Errorf("%s: one of its two copies fails its checksum", path)
+	}
+	err = WriteMirrored(fsys, path, payload)
+	return err == nil, err
+}
+
+func soundCopy(content []byte, path string) ([]byte, error) {
+	middle := len(content) / 2
+	for _, half := range [][]byte{content[:middle], content[middle:]} {
+		if len(half) < checksumLineBytes {
+			continue
+		}
+		if payload := half[:len(half)-checksumLineBytes]; bytes.Equal(half, withChecksum(payload)) {
+			return payload, nil
+		}
+	}
+	return nil, fault.Damaged.Errorf("%s: both copies fail their checksums", path).
+		Remedy("unmount and run topicfs check --repair")
+}

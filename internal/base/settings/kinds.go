@@ -1,0 +1,103 @@
+package settings
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"topicfs/internal/base/fault"
+)
+
+// kind checks a value as typed, and returns it as Kafka would store it.
+type kind func(value string) (string, error)
+
+func number(parse func(string) (int64, error), least, most int64) kind {
+	return func(value string) (string, error) {
+		n, err := parse(value)
+		switch {
+		case err != nil:
+			return "", err
+		case n < least:
+			return "", fault.Invalid.Errorf("%s is below the minimum, %d", quote(value), least)
+		case n > most:
+			return "", fault.Invalid.Errorf("%s is above the maximum, %d", quote(value), most)
+		}
+		return strconv.FormatInt(n, 10), nil
+	}
+}
+
+func size(least, most int64) kind { return number(ParseBytes, least, most) }
+
+// timeIn is a length of time whose bare numbers count in the given unit.
+func timeIn(unit, least int64) kind {
+	return number(func(s string) (int64, error) { return parseTime(s, unit) }, least, never)
+}
+
+func millis(least int64) kind { return timeIn(1, least) }
+
+// brokerRetention takes any negative number for "no limit", as a broker does.
+func brokerRetention(unit int64) kind {
+	return number(func(s string) (int64, error) {
+		n, err := parseTime(s, unit)
+		return max(n, -1), err
+	}, -1, never)
+}
+
+func count(least, most int64) kind {
+	return number(func(s string) (int64, error) {
+		n, err := strconv.ParseInt(s, 10, 64)
+		if err != nil {
+			return 0, fault.Invalid.Errorf("%s is not a whole number that fits 64 bits", quote(s))
+		}
+		return n, nil
+	}, least, most)
+}
+
+func ratio(value string) (string, error) {
+	n, err := strconv.ParseFloat(value, 64)
+	if inRange := n >= 0 && n <= 1; err != nil || !inRange {
+		return "", fault.Invalid.Errorf("%s is not a number from 0 to 1, such as 0.5", quote(value))
+	}
+	return strconv.FormatFloat(n, 'f', -1, 64), nil
+}
+
+func oneOf(choices ...string) kind {
+	return func(value string) (string, error) {
+		for _, choice := range choices {
+			if strings.EqualFold(value, choice) {
+				return choice, nil
+			}
+		}
+		return "", fault.Invalid.Errorf("%s is not one of %s", quote(value), strings.Join(choices, ", "))
+	}
+}
+
+// orAlias also takes the spellings that Kafka's clients have for the same values.
+func (k kind) orAlias(aliases map[string]string) kind {
+	return func(value string) (string, error) {
+		if meant, ok := aliases[value]; ok {
+			value = meant
+		}
+		return k(value)
+	}
+}
+
+func boolean(value string) (string, error) { return oneOf("true", "false")(value) }
+
+// policies also takes a list in the brackets that kafka-configs.sh asks for.
+func policies(value string) (string, error) {
+	if strings.HasPrefix(value, "[") && strings.HasSuffix(value, "]") {
+		value = value[1 : len(value)-1]
+	}
+	var list []string
+	for item := range strings.SplitSeq(value, ",") {
+		policy, err := oneOf("delete", "compact")(strings.TrimSpace(item))
+		if err != nil {
+			return "", err
+		}
+		if !slices.Contains(list, policy) {
+			list = append(list, policy)
+		}
+	}
+	return strings.Join(list, ","), nil
+}

@@ -1,0 +1,165 @@
+package settings
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"topicfs/internal/base/fault"
+)
+
+// Load reads properties files and then overrides of the form key=value. Each file
+// stands above those before it, and the overrides above all. Load(nil, nil) gives
+// the defaults.
+func Load(files, overrides []string) (m *Mount, warnings []string, err error) {
+	return new(loader).load(files, overrides)
+}
+
+// LoadForFolder is Load for a source that is not a cluster, so that a client's
+// keys are among those that do not apply.
+func LoadForFolder(files, overrides []string) (m *Mount, warnings []string, err error) {
+	return (&loader{folder: true}).load(files, overrides)
+}
+
+type loader struct {
+	folder   bool
+	given    values
+	origins  map[string]string // where each given setting stands
+	ranks    map[string]int    // of the names that set each setting in the present file
+	client   map[string]string
+	unused   []string
+	warnings []string
+}
+
+func (l *loader) load(files, overrides []string) (*Mount, []string, error) {
+	l.given, l.origins, l.client = values{}, map[string]string{}, map[string]string{}
+	for _, file := range files {
+		if err := l.loadFile(file); err != nil {
+			return nil, nil, err
+		}
+	}
+	if err := l.loadOverrides(overrides); err != nil {
+		return nil, nil, err
+	}
+	m := newMount(l.given, l.client)
+	topic, err := m.Topic(nil)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s and %s: %w", l.origins["min.compaction.lag.ms"], l.origins["max.compaction.lag.ms"], err)
+	}
+	if topic.RetentionBytes >= 0 && topic.RetentionBytes < topic.SegmentBytes {
+		l.warnings = append(l.warnings, fmt.Sprintf(
+			"%s: retention.bytes (%d) is below segment.bytes (%d), and retention removes only whole segments",
+			l.origins["retention.bytes"], topic.RetentionBytes, topic.SegmentBytes))
+	}
+	return m, l.warnings, nil
+}
+
+func (l *loader) loadFile(file string) error {
+	data, err := readSmallFile(file)
+	if err != nil {
+		return err
+	}
+	found, err := parseProperties(file, data)
+	if err != nil {
+		return err
+	}
+	l.ranks = map[string]int{}
+	last := map[string]int{}
+	for _, p := range found {
+		last[p.key] = p.line
+	}
+	for _, p := range found {
+		if last[p.key] != p.line {
+			continue
+		}
+		known, err := l.set(fmt.Sprintf("%s:%d", file, p.line), p.key, p.value)
+		if err != nil {
+			return err
+		}
+		if !known {
+			l.unused = append(l.unused, describeUnknown(p))
+		}
+	}
+	l.warnUnused(file)
+	return nil
+}
+
+func readSmallFile(file string) ([]byte, error) {
+	const largest = 4 << 20
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, largest+1))
+	if len(data) > largest {
+		return nil, fault.Invalid.Errorf("%s is over %d MiB, too large for a properties file", file, largest>>20)
+	}
+	return data, err
+}
+
+func describeUnknown(p property) string {
+	const slip = 2 // edits; a key that is further off is likely one of a broker's own
+	if meant, edits := nearest(p.key, mountKeys()); edits <= slip {
+		return fmt.Sprintf("%s (did you mean %s?)", p.key, meant)
+	}
+	if plausibleKey().MatchString(p.key) || slices.Contains([]string{"listeners", "retries", "debug"}, p.key) {
+		return p.key
+	}
+	return fmt.Sprintf("line %d", p.line)
+}
+
+func (l *loader) loadOverrides(overrides []string) error {
+	l.ranks = map[string]int{}
+	for _, override := range overrides {
+		key, value, ok := strings.Cut(override, "=")
+		key = strings.TrimSpace(key)
+		if !ok && plausibleKey().MatchString(key) {
+			return fault.Invalid.Errorf("-X %s has no value", key).Remedy("write -X %s=VALUE", key)
+		} else if !ok {
+			return fault.Invalid.Errorf("-X takes key=value")
+		}
+		known, err := l.set("-X", key, value)
+		if err != nil {
+			return err
+		}
+		if !known {
+			return fmt.Errorf("-X: %w", unknownKey(key, mountKeys()))
+		}
+	}
+	l.warnUnused("-X")
+	return nil
+}
+
+func (l *loader) set(origin, key, value string) (known bool, err error) {
+	if isClientKey(key) {
+		if strings.HasSuffix(key, ".ms") || strings.HasSuffix(key, ".bytes") || strings.HasSuffix(key, "acks") {
+			value = withoutComment(value)
+		}
+		l.client[key] = value
+		if l.folder {
+			l.unused = append(l.unused, key)
+		}
+		return true, nil
+	}
+	found, known := find(allSettings(), key)
+	if !known {
+		return false, nil
+	}
+	if value, err = found.kind(withoutComment(strings.TrimSpace(value))); err != nil {
+		return true, fmt.Errorf("%s: %s: %w", origin, key, err)
+	}
+	if rank, taken := l.ranks[found.setting]; !taken || found.rank <= rank {
+		l.given[found.setting], l.origins[found.setting], l.ranks[found.setting] = value, origin, found.rank
+	}
+	return true, nil
+}
+
+func (l *loader) warnUnused(origin string) {
+	if len(l.unused) > 0 {
+		l.warnings = append(l.warnings, fmt.Sprintf("%s: ignored, since they do not apply: %s", origin, strings.Join(l.unused, ", ")))
+	}
+	l.unused = nil
+}

@@ -1,0 +1,141 @@
+package settings
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"topicfs/internal/base/fault"
+)
+
+// Mount is the settings of a whole mount, and the defaults of its topics.
+// Once shared it never changes.
+type Mount struct {
+	NumPartitions     int
+	ReplicationFactor int
+	// These say whether the two above were given. If not, a cluster's own defaults hold.
+	NumPartitionsSet, ReplicationFactorSet bool
+
+	DeleteTopicEnable bool
+	CleanerEnable     bool
+	ReadCommitted     bool
+
+	RetentionCheckIntervalMs int64
+	CleanerBackoffMs         int64
+	DedupeBufferBytes        int64
+
+	// Client holds the keys for a cluster's client as they were given, secrets too.
+	Client map[string]string
+
+	given values
+}
+
+// values holds normalized values by each setting's first name.
+type values map[string]string
+
+func (v values) text(key string) string {
+	if value, given := v[key]; given {
+		return value
+	}
+	table := allSettings()
+	return table[slices.IndexFunc(table, func(s setting) bool { return s.key == key })].fallback
+}
+
+func (v values) number(key string) int64 {
+	n, _ := strconv.ParseInt(v.text(key), 10, 64) // normalized, so it parses
+	return n
+}
+
+func newMount(given values, client map[string]string) *Mount {
+	return &Mount{
+		NumPartitions:            int(given.number("num.partitions")),
+		ReplicationFactor:        int(given.number("default.replication.factor")),
+		NumPartitionsSet:         given["num.partitions"] != "",
+		ReplicationFactorSet:     given["default.replication.factor"] != "",
+		DeleteTopicEnable:        given.text("delete.topic.enable") == "true",
+		CleanerEnable:            given.text("log.cleaner.enable") == "true",
+		ReadCommitted:            given.text("isolation.level") == "read_committed",
+		RetentionCheckIntervalMs: given.number("log.retention.check.interval.ms"),
+		CleanerBackoffMs:         given.number("log.cleaner.backoff.ms"),
+		DedupeBufferBytes:        given.number("log.cleaner.dedupe.buffer.size"),
+		Client:                   client,
+		given:                    given,
+	}
+}
+
+// Topic returns the effective settings of a topic that has set these for itself.
+func (m *Mount) Topic(overrides map[string]string) (*Topic, error) {
+	v := values{}
+	maps.Copy(v, m.given)
+	for _, key := range slices.Sorted(maps.Keys(overrides)) {
+		value, err := Normalize(key, overrides[key])
+		if err != nil {
+			return nil, err
+		}
+		v[key] = value
+	}
+	dirtyRatio, _ := strconv.ParseFloat(v.text("min.cleanable.dirty.ratio"), 64) // normalized, so it parses
+	t := &Topic{
+		Delete:                 strings.Contains(v.text("cleanup.policy"), "delete"),
+		Compact:                strings.Contains(v.text("cleanup.policy"), "compact"),
+		SegmentBytes:           v.number("segment.bytes"),
+		SegmentMs:              v.number("segment.ms"),
+		SegmentJitterMs:        v.number("segment.jitter.ms"),
+		SegmentIndexBytes:      v.number("segment.index.bytes"),
+		IndexIntervalBytes:     v.number("index.interval.bytes"),
+		RetentionMs:            v.number("retention.ms"),
+		RetentionBytes:         v.number("retention.bytes"),
+		FileDeleteDelayMs:      v.number("file.delete.delay.ms"),
+		DeleteRetentionMs:      v.number("delete.retention.ms"),
+		MinCleanableDirtyRatio: dirtyRatio,
+		MinCompactionLagMs:     v.number("min.compaction.lag.ms"),
+		MaxCompactionLagMs:     v.number("max.compaction.lag.ms"),
+		FlushMessages:          v.number("flush.messages"),
+		FlushMs:                v.number("flush.ms"),
+		MaxMessageBytes:        v.number("max.message.bytes"),
+		Compression:            v.text("compression.type"),
+		LogAppendTime:          v.text("message.timestamp.type") == "LogAppendTime",
+		TimestampBeforeMaxMs:   v.number("message.timestamp.before.max.ms"),
+		TimestampAfterMaxMs:    v.number("message.timestamp.after.max.ms"),
+		Partitioner:            v.text("partitioner"),
+		DropUnfinishedLines:    v.text("unfinished.line.policy") == "drop",
+		TruncateOversizeLines:  v.text("oversize.line.policy") == "truncate",
+	}
+	if t.MinCompactionLagMs > t.MaxCompactionLagMs {
+		return nil, fault.Invalid.Errorf("min.compaction.lag.ms (%d) is above max.compaction.lag.ms (%d)",
+			t.MinCompactionLagMs, t.MaxCompactionLagMs)
+	}
+	return t, nil
+}
+
+// TopicEntries lists the effective settings of a topic that has set these, already
+// normalized, for itself. It leaves out partitions and replication.factor.
+func (m *Mount) TopicEntries(overrides map[string]string) []Entry {
+	return list(topicSettings, overrides, m.given)
+}
+
+// Entries lists the mount's settings, its topics' defaults and its client's keys, with secrets hidden.
+func (m *Mount) Entries() []Entry {
+	entries := list(allSettings(), m.given, nil)
+	for _, key := range slices.Sorted(maps.Keys(m.Client)) {
+		value := m.Client[key]
+		if isSecret(key) {
+			value = "[hidden]"
+		}
+		entries = append(entries, Entry{Key: key, Value: value, Set: true})
+	}
+	return entries
+}
+
+func list(table []setting, own, inherited values) []Entry {
+	entries := make([]Entry, len(table))
+	for i, s := range table {
+		value, set := own[s.key]
+		if !set {
+			value = inherited.text(s.key)
+		}
+		entries[i] = Entry{Key: s.key, Value: value, Set: set}
+	}
+	return entries
+}

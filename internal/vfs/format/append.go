@@ -1,0 +1,167 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"topicfs/engine"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+)
+
+// Events tells the owner of an append file what became of its records. Any field may be nil.
+type Events struct {
+	// Stored is called for each stored record.
+	Stored func(partition int, offset int64)
+	// Truncated is called for each line of which only so many bytes are kept.
+	Truncated func(kept int)
+}
+
+// NewAppender returns the Writer of an append file, for one partition or for engine.AllPartitions.
+func NewAppender(f Format, topic *engine.Topic, partition int, events Events, budget *Budget) (Writer, error) {
+	producer, err := topic.NewProducer(partition, events.Stored)
+	if err != nil {
+		return nil, err
+	}
+	pending := held{budget: budget}
+	switch f {
+	case Raw:
+		return &rawWriter{producer: producer, pending: pending}, nil
+	case Lines:
+		target := &plainLines{topic: topic, producer: producer, truncated: events.Truncated}
+		return &lineWriter{target: target, pending: pending}, nil
+	default:
+		target := &parsedLines{format: f, topic: topic, partition: partition, producer: producer}
+		return &lineWriter{target: target, pending: pending}, nil
+	}
+}
+
+// parsedLines stores lines of .kv or .jsonl.
+type parsedLines struct {
+	format    Format
+	topic     *engine.Topic
+	partition int
+	producer  *engine.Producer
+	json      jsonParser
+	rec       batch.Record
+}
+
+func (t *parsedLines) add(_ context.Context, lines []byte, first bool) (int, error) {
+	return eachLine(lines, first, func(line []byte, first bool) error {
+		chosen, blank, err := t.parse(line, first)
+		if blank || err != nil {
+			return err
+		}
+		return t.producer.Add(&t.rec, chosen)
+	})
+}
+
+// parse fills t.rec. A line that is too long is refused as that, whatever else is
+// wrong with it, just as it is when it comes in pieces.
+func (t *parsedLines) parse(line []byte, first bool) (chosen int, blank bool, err error) {
+	if first {
+		err = checkEncoding(line)
+	}
+	text := t.trim(line, first)
+	switch {
+	case err != nil:
+	case first && t.format == KV && isPairsEndedByCR(line):
+		err = errBareCR()
+	case t.format == KV && splitKV(text, &t.rec):
+		return engine.AllPartitions, false, nil
+	case t.blank(line, first):
+		blank = true
+	case t.format == KV:
+		err = fault.Invalid.Errorf("there is no TAB between key and value").
+			Remedy(`write KEY, a TAB and VALUE; to delete a key, use rm in keys/ or "value":null in append.jsonl`)
+	default:
+		if chosen, err = t.json.parse(text, &t.rec); err == nil && int64(len(line)) <= longestJSONLine(0) {
+			return chosen, false, nil
+		}
+	}
+	if tooLong := t.checkStart(line, first); errors.Is(tooLong, fault.TooLarge) {
+		err = tooLong
+	}
+	return chosen, blank, err
+}
+
+// trim takes a mark off any line of JSON, as joined files have, but off only the
+// first line of .kv, where it could be part of a key.
+func (t *parsedLines) trim(line []byte, first bool) []byte {
+	return trimEnds(line, first || t.format == JSONL)
+}
+
+// splitKV reports whether the line has a TAB. If not, it is all taken for the key.
+func splitKV(line []byte, rec *batch.Record) bool {
+	rec.Key, rec.Value, rec.Timestamp = line, nil, batch.NoTimestamp
+	tab := bytes.IndexByte(line, '\t')
+	if tab < 0 {
+		return false
+	}
+	rec.Key, rec.Value = line[:tab], line[tab+1:]
+	if tab == 0 {
+		rec.Key = nil
+	}
+	return true
+}
+
+func (t *parsedLines) flush(ctx context.Context) (int, error) {
+	defer t.forget()
+	return t.producer.Flush(ctx)
+}
+
+// forget lets go of the caller's bytes, and of buffers that grew large.
+func (t *parsedLines) forget() {
+	t.json.line, t.rec.Key, t.rec.Value = nil, nil, nil
+	if cap(t.json.scratch) > mostKeptBytes {
+		t.json.scratch = nil
+	}
+	if t.json.mostHeaderBytes > mostKeptBytes {
+		t.rec.Headers, t.json.mostHeaderBytes = batch.Headers{}, 0
+	}
+}
+
+func (t *parsedLines) blank(line []byte, first bool) bool {
+	for _, c := range t.trim(line, first) {
+		if c != ' ' && c != '\r' && (c != '\t' || t.format == KV) {
+			return false
+		}
+	}
+	return true
+}
+
+func (t *parsedLines) checkStart(start []byte, first bool) error {
+	if t.format == KV {
+		var rec batch.Record
+		splitKV(t.trim(start, first), &rec)
+		return t.producer.Check(&rec)
+	}
+	info := t.topic.Info()
+	if limit := info.Settings.MaxMessageBytes; int64(len(start)) > longestJSONLine(limit) {
+		return fault.TooLarge.Errorf("the line is too long to hold a record within max.message.bytes (%d)", limit).
+			Remedy("raise max.message.bytes in %s/config", info.Name)
+	}
+	return t.producer.Check(&batch.Record{Key: []byte{}})
+}
+
+func (t *parsedLines) check(_ context.Context, line []byte, first bool) error {
+	defer t.forget()
+	chosen, blank, err := t.parse(line, first)
+	if blank || err != nil {
+		return err
+	}
+	if err := t.producer.Check(&t.rec); err != nil || (chosen == engine.AllPartitions && t.rec.Timestamp == batch.NoTimestamp) {
+		return err
+	}
+	// Only Add judges partitions and timestamps, so give the record to a producer that
+	// is never flushed. Naming a partition keeps it from taking a turn of the round robin.
+	trial, err := t.topic.NewProducer(t.partition, nil)
+	if err != nil {
+		return err
+	}
+	if chosen == engine.AllPartitions {
+		chosen = max(t.partition, 0)
+	}
+	return trial.Add(&t.rec, chosen)
+}

@@ -1,0 +1,98 @@
+package format
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/enginetest"
+)
+
+const sampleRecords = 5000
+
+// samples are records of 100 bytes: plain text, and JSON full of quotes to escape.
+func samples() map[string]*batch.Record {
+	record := func(piece string) *batch.Record {
+		return &batch.Record{Timestamp: enginetest.Epoch, Key: []byte("user-12345"), Value: []byte(strings.Repeat(piece, 100)[:100])}
+	}
+	return map[string]*batch.Record{"text": record("some words "), "quotes": record(`{"name":"value"},`)}
+}
+
+func sampleText(dst []byte, f Format, rec batch.Record) []byte {
+	for rec.Offset = 1e6; rec.Offset < 1e6+sampleRecords; rec.Offset++ {
+		dst = f.Append(dst, &rec, 0)
+	}
+	return dst
+}
+
+func TestNothingAllocatesForEachRecord(t *testing.T) {
+	rec := withHeaders(*samples()["quotes"], []byte("binary"), []byte("\xff\xfe"))
+	for f := Lines; f <= JSONL; f++ {
+		text, measure := sampleText(nil, f, rec), f.Measure(0)
+		assert.Zero(t, testing.AllocsPerRun(5, func() {
+			text = sampleText(text[:0], f, rec)
+			measure.Size(&rec)
+		}), "rendering %q", f.Suffix())
+
+		if f == JSONL {
+			text = append(text, strings.Repeat(`{"value":{"a":[1.5]},"ts":"2025-12-25T10:00:00Z"}`+"\n", sampleRecords)...)
+		}
+		d := open(t, enginetest.InFolder(t, t.TempDir(), 4), f)
+		// A write allocates a little, and more when the race detector empties the pools.
+		assert.Less(t, testing.AllocsPerRun(5, func() {
+			_, err := d.Write(context.Background(), text)
+			require.NoError(t, err)
+		}), float64(sampleRecords/10), "writing %q", f.Suffix())
+	}
+}
+
+func eachSample(b *testing.B, run func(b *testing.B, f Format, rec *batch.Record, text []byte)) {
+	for f := Lines; f <= JSONL; f++ {
+		for name, rec := range samples() {
+			if f != JSONL && name != "text" {
+				continue
+			}
+			b.Run(fmt.Sprint(name, f.Suffix()), func(b *testing.B) {
+				text := sampleText(nil, f, *rec)
+				b.SetBytes(int64(len(text)))
+				b.ReportAllocs()
+				run(b, f, rec, text)
+				b.ReportMetric(float64(b.N)*sampleRecords/b.Elapsed().Seconds(), "records/s")
+			})
+		}
+	}
+}
+
+func BenchmarkWrite(b *testing.B) {
+	eachSample(b, func(b *testing.B, f Format, _ *batch.Record, text []byte) {
+		d := open(b, enginetest.InFolder(b, b.TempDir(), 1), f)
+		for b.Loop() {
+			_, err := d.Write(b.Context(), text)
+			require.NoError(b, err)
+		}
+	})
+}
+
+func BenchmarkRender(b *testing.B) {
+	eachSample(b, func(b *testing.B, f Format, rec *batch.Record, text []byte) {
+		for b.Loop() {
+			text = sampleText(text[:0], f, *rec)
+		}
+	})
+}
+
+func BenchmarkMeasure(b *testing.B) {
+	eachSample(b, func(b *testing.B, f Format, rec *batch.Record, _ []byte) {
+		measure := f.Measure(0)
+		for b.Loop() {
+			for range sampleRecords {
+				measure.Size(rec)
+			}
+		}
+	})
+}

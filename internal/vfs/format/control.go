@@ -1,0 +1,89 @@
+package format
+
+import (
+	"bytes"
+	"context"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+)
+
+// LineSink takes the lines of a control file, trimmed and never blank.
+// It may not keep their bytes.
+type LineSink interface {
+	Line(ctx context.Context, line []byte) error
+	// Flush follows the lines of each write, also after a bad one.
+	Flush(ctx context.Context) error
+	// Check returns the error that Line is sure to give, and changes nothing.
+	Check(ctx context.Context, line []byte) error
+}
+
+// NewControlWriter returns the Writer of a control file.
+func NewControlWriter(sink LineSink, budget *Budget) Writer {
+	return &lineWriter{target: &control{sink: sink}, pending: held{budget: budget}}
+}
+
+type control struct {
+	sink  LineSink
+	taken int // lines since the last flush
+}
+
+func (c *control) add(ctx context.Context, lines []byte, first bool) (int, error) {
+	return eachLine(lines, first, func(line []byte, first bool) error {
+		line, err := c.clean(line, first)
+		if err != nil || len(line) == 0 {
+			return err
+		}
+		if err = c.sink.Line(ctx, line); err == nil {
+			c.taken++
+		}
+		return err
+	})
+}
+
+func (c *control) clean(line []byte, first bool) ([]byte, error) {
+	if first {
+		if err := checkEncoding(line); err != nil {
+			return nil, err
+		}
+	}
+	text := bytes.TrimSpace(trimEnds(line, true))
+	// Taken as one line, the later ones would pass for a comment or for more columns.
+	if bytes.IndexByte(text, '\r') >= 0 {
+		return nil, errBareCR()
+	}
+	return text, c.checkStart(line, first)
+}
+
+func (c *control) flush(ctx context.Context) (stored int, err error) {
+	stored, c.taken = c.taken, 0
+	if err := c.sink.Flush(ctx); err != nil {
+		return 0, err
+	}
+	return stored, nil
+}
+
+func (c *control) blank(line []byte, _ bool) bool {
+	return len(bytes.TrimSpace(trimEnds(line, true))) == 0
+}
+
+func (c *control) checkStart(start []byte, _ bool) error {
+	const longestCommand = 64 << 10
+	limit := int64(longestCommand)
+	// An object is a record on its way to being committed.
+	if len(start) > longestCommand && bytes.HasPrefix(bytes.TrimSpace(trimEnds(start[:longestCommand], true)), []byte("{")) {
+		limit = longestJSONLine(batch.MaxBytes)
+	}
+	if int64(len(start)) > limit {
+		return fault.Invalid.Errorf("the line is longer than %d bytes", limit)
+	}
+	return nil
+}
+
+func (c *control) check(ctx context.Context, line []byte, first bool) error {
+	line, err := c.clean(line, first)
+	if err != nil || len(line) == 0 {
+		return err
+	}
+	return c.sink.Check(ctx, line)
+}

@@ -1,0 +1,74 @@
+package format
+
+import (
+	"bytes"
+
+	"topicfs/internal/base/fault"
+)
+
+const byteOrderMark = "\xef\xbb\xbf"
+
+// trimEnds takes off what editors add to a line: a CR, and perhaps a byte order mark.
+func trimEnds(line []byte, mayHaveMark bool) []byte {
+	if mayHaveMark && len(line) >= len(byteOrderMark) && string(line[:len(byteOrderMark)]) == byteOrderMark {
+		line = line[len(byteOrderMark):]
+	}
+	if last := len(line) - 1; last >= 0 && line[last] == '\r' {
+		return line[:last]
+	}
+	return line
+}
+
+// checkEncoding refuses a first line in UTF-16 or UTF-32. Without a byte order mark,
+// UTF-16 shows as Latin text with a zero in every other byte.
+func checkEncoding(line []byte) error {
+	const enough = 256
+	var zeros [2]int
+	line = line[:min(len(line), enough)]
+	for i, c := range line {
+		if c == 0 {
+			zeros[i%2]++
+		}
+	}
+	name := "UTF-16"
+	switch {
+	case bytes.HasPrefix(line, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(line, []byte("\x00\x00\xfe\xff")):
+		name = "UTF-32"
+	case bytes.HasPrefix(line, []byte("\xff\xfe")), bytes.HasPrefix(line, []byte("\xfe\xff")):
+	case min(zeros[0], zeros[1]) > 0 || max(zeros[0], zeros[1]) < max(2, len(line)/2):
+		return nil
+	}
+	return fault.Invalid.Errorf("the text is %s, and only UTF-8 is read", name).
+		Remedy("save it as UTF-8, or pipe it through iconv -f %s -t UTF-8", name)
+}
+
+// isPairsEndedByCR reports whether a line is really several of .kv that each end in a CR alone.
+func isPairsEndedByCR(line []byte) bool {
+	line, ended := bytes.CutSuffix(line, []byte("\r"))
+	if !ended || bytes.IndexByte(line, '\r') < 0 {
+		return false
+	}
+	for piece := range bytes.SplitSeq(line, []byte("\r")) {
+		if len(piece) > 0 && bytes.IndexByte(piece, '\t') < 0 {
+			return false
+		}
+	}
+	return bytes.Count(line, []byte("\t")) > 1
+}
+
+func errBareCR() error {
+	return fault.Invalid.Errorf("the lines end in a CR alone, and only LF and CRLF are read").Remedy(`pipe the text through tr '\r' '\n'`)
+}
+
+// eachLine calls take for each line, and returns the bytes before the one that it refuses.
+func eachLine(lines []byte, first bool, take func(line []byte, first bool) error) (int, error) {
+	used := 0
+	for used < len(lines) {
+		n := bytes.IndexByte(lines[used:], '\n')
+		if err := take(lines[used:used+n], first && used == 0); err != nil {
+			return used, err
+		}
+		used += n + 1
+	}
+	return used, nil
+}

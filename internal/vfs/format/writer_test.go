@@ -1,0 +1,325 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"topicfs/engine"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/enginetest"
+)
+
+// descriptor is an open append file of a rig's topic.
+type descriptor struct {
+	Writer
+	rig    *enginetest.Rig
+	budget *Budget
+}
+
+func open(t require.TestingT, rig *enginetest.Rig, f Format) descriptor {
+	budget := NewBudget(64 << 20)
+	w, err := NewAppender(f, rig.Topic, engine.AllPartitions, Events{}, budget)
+	require.NoError(t, err)
+	return descriptor{Writer: w, rig: rig, budget: budget}
+}
+
+func (d descriptor) write(text string) (int, error) {
+	return d.Write(context.Background(), []byte(text))
+}
+
+// writeAndClose does what a program does: it stops at an error, and closes.
+func (d descriptor) writeAndClose(writes ...string) (err error) {
+	for _, text := range writes {
+		if _, err = d.write(text); err != nil {
+			break
+		}
+	}
+	if closing := d.Check(context.Background()); err == nil {
+		err = closing
+	}
+	if last := d.Finish(context.Background()); (last != nil) && err == nil {
+		return fmt.Errorf("only the release failed: %v", last)
+	}
+	return err
+}
+
+// stored returns the first partition's records as key=value.
+func (d descriptor) stored() (records []string) {
+	for _, rec := range d.rig.Records(0) {
+		records = append(records, fmt.Sprintf("%s=%s", rec.Key, rec.Value))
+	}
+	return records
+}
+
+func TestWhatFilesStore(t *testing.T) {
+	for _, c := range []struct {
+		format  Format
+		input   string
+		stored  []string
+		refusal string
+	}{
+		{Lines, "\ufeffa\r\n\nb", []string{"=\ufeffa\r", "=", "=b"}, ""},
+		{KV, "\ufeffk\tv\r\n\r\n  \n\tx\ty\n\t\nlast\tline\r", []string{"k=v", "=x\ty", "=", "last=line"}, ""},
+		{KV, "k\tv\n\nno tab\nk\tw\n", []string{"k=v"}, "line 3: there is no TAB"},
+		{KV, "\xff\xfek\x00\t\x00v\x00\n\x00", nil, "UTF-16"},
+		{KV, "\x00k\x00\t\x00v\x00\n", nil, "UTF-16"},
+		{JSONL, "\ufeff{\"value\":1}\r\n \t\r\n\ufeff{\"value\":2}", []string{"=1", "=2"}, ""},
+		{KV, "a\t1\rb\t2\r", nil, "CR alone"},
+		{KV, "a\t1\r2\r\n", []string{"a=1\r2"}, ""},
+		{JSONL, "{\n  \"value\": 1\n}\n", nil, "line 1: the JSON ends"},
+		{JSONL, "{\"value\":1}\n{\"value\":", []string{"=1"}, "line 2: the JSON ends"},
+		{JSONL, `{"value":1,"partition":1}`, nil, "no partition 1"},
+		{JSONL, `{"value":1,"timestamp":-5}`, nil, "before 1970"},
+		{JSONL, "{\x00\"\x00v\x00\n\x00", nil, "UTF-16"},
+		{Raw, "\x00\n\xff", []string{"=\x00\n\xff"}, ""},
+		{Raw, "", nil, ""},
+	} {
+		for _, writes := range [][]string{{c.input}, strings.Split(c.input, "")} {
+			d := open(t, enginetest.InMemory(t, 1), c.format)
+			if err := d.writeAndClose(writes...); c.refusal == "" {
+				assert.NoError(t, err, "%q", writes)
+			} else if assert.ErrorIs(t, err, fault.Invalid, "%q", writes) {
+				assert.ErrorContains(t, err, c.refusal)
+			}
+			assert.Equal(t, c.stored, d.stored(), "%q", writes)
+		}
+	}
+}
+
+func TestCuttingTheInputIntoWritesChangesNothing(t *testing.T) {
+	long := strings.Repeat("x", 300)
+	lines := rapid.SampledFrom([]string{
+		"", " ", "\r", "k\tv", "k\tv\r", "\ufeffk\t", "\tv", `{"value":"v"}`, "{\"key\":\"k\",\t\"value\":\"é\\n\"}\r",
+		`{"value":`, "k\t" + long, long, `{"value":"` + long + `"}`,
+	})
+	rapid.Check(t, func(t *rapid.T) {
+		f := Format(rapid.IntRange(int(Lines), int(Raw)).Draw(t, "format"))
+		good := rapid.SampledFrom([]string{"", "\r", "{\"key\":\"k\",\t\"value\":1}"}) // in every format
+		input := strings.Join(slices.Concat(rapid.SliceOf(good).Draw(t, "good"), rapid.SliceOfN(lines, 0, 4).Draw(t, "any")), "\n")
+		var writes []string
+		for rest := input; rest != ""; {
+			cut := rapid.IntRange(1, len(rest)).Draw(t, "cut")
+			writes, rest = append(writes, rest[:cut]), rest[cut:]
+		}
+		whole := open(t, enginetest.InMemory(t, 1, "max.message.bytes=256"), f)
+		cut := open(t, enginetest.InMemory(t, 1, "max.message.bytes=256"), f)
+		require.Equal(t, fmt.Sprint(whole.writeAndClose(input)), fmt.Sprint(cut.writeAndClose(writes...)))
+		require.Equal(t, whole.stored(), cut.stored())
+		require.Zero(t, cut.budget.held.Load())
+	})
+}
+
+func TestABadLineGivesAShortCountAndSticks(t *testing.T) {
+	d := open(t, enginetest.InMemory(t, 1), KV)
+	_, err := d.write("a\t")
+	require.NoError(t, err)
+	n, err := d.write("1\n\nb\t2\n\nbad\nc\t3\n")
+	assert.Equal(t, len("1\n\nb\t2\n"), n)
+	require.ErrorContains(t, err, "line 5:")
+
+	n, again := d.write("d\t4\n")
+	assert.Zero(t, n)
+	assert.Equal(t, []error{err, err, err}, []error{again, d.Check(t.Context()), d.Sync(t.Context())})
+	assert.NoError(t, d.Finish(t.Context()))
+	assert.Equal(t, []string{"a=1", "b=2"}, d.stored())
+}
+
+func TestACloseInTheMiddleOfALineLeavesItWhole(t *testing.T) {
+	d := open(t, enginetest.InMemory(t, 1), JSONL)
+	_, err := d.write(`{"value":`)
+	require.NoError(t, err)
+	require.ErrorIs(t, d.Check(t.Context()), fault.Invalid)
+	require.NoError(t, d.writeAndClose("1}"))
+	assert.Equal(t, []string{"=1"}, d.stored())
+}
+
+func TestChecksTakeNoTurnOfTheRoundRobin(t *testing.T) {
+	rig := enginetest.InMemory(t, 2)
+	for range 4 {
+		require.NoError(t, open(t, rig, JSONL).writeAndClose(`{"value":1,"timestamp":5}`))
+	}
+	assert.Len(t, rig.Records(0), 2)
+}
+
+func TestALineWithoutEndIsRefusedOnceItIsOver(t *testing.T) {
+	const limit = 1 << 20
+	chunk := strings.Repeat("x", 64<<10)
+	for f, most := range map[Format]int64{Lines: limit, KV: limit, Raw: limit, JSONL: longestJSONLine(limit)} {
+		d := open(t, enginetest.InMemory(t, 1, "max.message.bytes=1MiB"), f)
+		var err error
+		for err == nil {
+			require.LessOrEqual(t, d.budget.held.Load(), most)
+			_, err = d.write(chunk)
+		}
+		assert.ErrorIs(t, err, fault.TooLarge)
+		assert.ErrorIs(t, d.writeAndClose("rest\n"), fault.TooLarge)
+		assert.Zero(t, d.budget.held.Load())
+		assert.Empty(t, d.stored())
+	}
+}
+
+func TestTheLargestRecordsSurviveAJSONRoundTrip(t *testing.T) {
+	escapes := batch.Record{Timestamp: 1, Value: make([]byte, 1<<20-100)}
+	headers := batch.Record{Timestamp: 2, Offset: 1, Value: make([]byte, 1<<20-100-2*maxHeaders)}
+	for range maxHeaders {
+		headers.Headers.Add(nil, nil)
+	}
+	d := open(t, enginetest.InMemory(t, 1, "max.message.bytes=1MiB"), JSONL)
+	var writes []string
+	for piece := range slices.Chunk(JSONL.Append(JSONL.Append(nil, &escapes, 0), &headers, 0), 128<<10) {
+		writes = append(writes, string(piece))
+	}
+	require.NoError(t, d.writeAndClose(writes...))
+	assert.True(t, assert.ObjectsAreEqual([]batch.Record{escapes, headers}, d.rig.Records(0)))
+}
+
+func TestUnfinishedLinesShareABudget(t *testing.T) {
+	first := open(t, enginetest.InMemory(t, 1), Lines)
+	first.budget.limit = 10
+	second, err := NewAppender(Lines, first.rig.Topic, 0, Events{}, first.budget)
+	require.NoError(t, err)
+	_, err = first.write("12345678")
+	require.NoError(t, err)
+	n, err := second.Write(t.Context(), []byte("a\nbcd"))
+	assert.Equal(t, 2, n)
+	assert.ErrorIs(t, err, fault.OverLimit)
+
+	// Ending a line is never refused, and makes room for the next.
+	require.NoError(t, first.writeAndClose("9 and more\n12345678"))
+	assert.Equal(t, []string{"=a", "=123456789 and more", "=12345678"}, first.stored())
+	assert.Zero(t, first.budget.held.Load())
+}
+
+func TestAFullDiskNeverLeavesAFragmentOfALine(t *testing.T) {
+	for _, c := range []struct {
+		before, failing string
+		resumes         bool
+	}{{"a\n", "b\n", true}, {"a\nb", "b\n", false}, {"a\n", "b\nb", false}} {
+		d := open(t, enginetest.InMemory(t, 1), Lines)
+		_, err := d.write(c.before)
+		require.NoError(t, err)
+		d.rig.Memory.Fail(disktest.Fault{Errno: syscall.ENOSPC, Lasting: true})
+		n, err := d.write(c.failing)
+		assert.Zero(t, n)
+		require.ErrorContains(t, err, "line 2:")
+		d.rig.Memory.Hook(nil)
+		if err := d.writeAndClose("c\n"); c.resumes {
+			assert.NoError(t, err)
+			assert.Equal(t, []string{"=a", "=c"}, d.stored())
+		} else {
+			assert.Error(t, err)
+			assert.Equal(t, []string{"=a"}, d.stored())
+		}
+	}
+}
+
+func TestAWriteThatFillsTheDiskCountsExactlyTheStoredLines(t *testing.T) {
+	d := open(t, enginetest.InMemory(t, 1, "segment.bytes=16KiB"), KV)
+	line := "\nk\t" + strings.Repeat("v", 100) + "\n"
+	input := strings.Repeat(line, 5000)
+	d.rig.Memory.SetCapacity(d.rig.Memory.UsedBytes() + 200<<10)
+	n, err := d.write(input[:1000*len(line)])
+	require.NoError(t, err)
+	more, err := d.write(input[n:])
+	require.Error(t, err)
+	n += more
+	assert.Equal(t, len(d.stored())*len(line), n)
+
+	d.rig.Memory.SetCapacity(1 << 40)
+	require.NoError(t, d.writeAndClose(input[n:]))
+	assert.Len(t, d.stored(), 5000)
+}
+
+func TestFsyncEndsARawRecord(t *testing.T) {
+	d := open(t, enginetest.InMemory(t, 1), Raw)
+	_, err := d.write("a\n")
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(d.Sync(t.Context()), d.Sync(t.Context())))
+	assert.False(t, d.Pending())
+	require.NoError(t, d.writeAndClose("b", "c"))
+	assert.Equal(t, []string{"=a\n", "=bc"}, d.stored())
+}
+
+// commands is a control file that refuses "bad", and whose flush can be made to fail.
+type commands struct {
+	waiting, done []string
+	flushErr      error
+}
+
+func (c *commands) Check(_ context.Context, line []byte) error {
+	if bytes.Equal(line, []byte("bad")) {
+		return fault.Invalid
+	}
+	return nil
+}
+
+func (c *commands) Line(ctx context.Context, line []byte) error {
+	err := c.Check(ctx, line)
+	if err == nil {
+		c.waiting = append(c.waiting, string(line))
+	}
+	return err
+}
+
+func (c *commands) Flush(context.Context) error {
+	if c.flushErr == nil {
+		c.done = append(c.done, c.waiting...)
+	}
+	c.waiting = nil
+	return c.flushErr
+}
+
+func openControl() (descriptor, *commands) {
+	sink := new(commands)
+	return descriptor{Writer: NewControlWriter(sink, NewBudget(1<<20))}, sink
+}
+
+func TestControlFilesGetCleanLines(t *testing.T) {
+	d, sink := openControl()
+	require.ErrorContains(t, d.writeAndClose("\ufeff roll \r\n\r\ncle", "an\nbad"), "line 4:")
+	assert.Equal(t, []string{"roll", "clean"}, sink.done)
+
+	d, _ = openControl()
+	assert.ErrorContains(t, d.writeAndClose("\xff\xfer\x00\n\x00"), "UTF-16")
+	d, _ = openControl()
+	assert.ErrorContains(t, d.writeAndClose(strings.Repeat("x", 100<<10)), "longer than")
+	d, _ = openControl()
+	assert.NoError(t, d.writeAndClose("{"+strings.Repeat("x", 100<<10)))
+}
+
+func TestControlFilesRefuseLinesEndedByCRAlone(t *testing.T) {
+	for _, joined := range []string{"# a comment\rretention.ms=-1", "segment.ms=1h # why\rretention.ms=-1", "0 1\r1 2"} {
+		for _, end := range []string{"", "\r", "\n", "\r\n"} {
+			input := "roll\r\r\n" + joined + end
+			for _, writes := range [][]string{{input}, strings.Split(input, "")} {
+				d, sink := openControl()
+				assert.ErrorContains(t, d.writeAndClose(writes...), "line 2: the lines end in a CR alone", "%q", writes)
+				assert.Equal(t, []string{"roll"}, sink.done, "%q", writes)
+			}
+		}
+	}
+}
+
+func TestAnInterruptedWriteCanBeMadeAgain(t *testing.T) {
+	d, sink := openControl()
+	_, err := d.write("ro")
+	require.NoError(t, err)
+	sink.flushErr = context.Canceled
+	_, err = d.write("ll\ncle")
+	require.ErrorIs(t, err, context.Canceled)
+	sink.flushErr = nil
+	require.NoError(t, d.writeAndClose("ll\ncle", "an"))
+	assert.Equal(t, []string{"roll", "clean"}, sink.done)
+}

@@ -1,0 +1,165 @@
+package tree
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/format"
+)
+
+// appendFile stores what is written to it as records.
+type appendFile struct {
+	site
+	format   format.Format
+	receipts bool
+}
+
+func (f *appendFile) Load(context.Context, Content) (Content, error) {
+	return &writeOnly{site: &f.site, open: f.open}, nil
+}
+
+func (f *appendFile) open(_ context.Context, mode OpenMode) (Handle, error) {
+	if !f.receipts || !mode.Read {
+		writer, err := f.newWriter(nil)
+		return Handle{Reader: fixedBytes(nil), Writer: appender{writer}}, err
+	}
+	r := &receipts{budget: f.tree.budget}
+	var err error
+	r.Writer, err = f.newWriter(r.add)
+	return Handle{Reader: r, Writer: appender{r}}, err
+}
+
+func (f *appendFile) newWriter(receipt func(partition int, offset int64)) (format.Writer, error) {
+	events := format.Events{Stored: receipt, Truncated: f.reportTruncated}
+	writer, err := format.NewAppender(f.format, f.topic, f.partition, events, f.tree.budget)
+	if f.format == format.Raw {
+		return writer, err
+	}
+	return linePolicy{writer, f}, err
+}
+
+func (f *appendFile) reportTruncated(kept int) {
+	info := f.topic.Info()
+	f.topic.Metrics().Truncated(info.Name)
+	f.tree.Report(f.path, fault.TooLarge.Errorf("a line over max.message.bytes (%d) was cut to its first %d bytes", info.Settings.MaxMessageBytes, kept).
+		Remedy("to keep such lines whole, raise max.message.bytes in %s/config", info.Name))
+}
+
+// linePolicy is a writer of lines that heeds unfinished.line.policy.
+type linePolicy struct {
+	format.Writer
+	file *appendFile
+}
+
+func (w linePolicy) drops() bool {
+	return w.Pending() && w.file.topic.Info().Settings.DropUnfinishedLines
+}
+
+// Check does not judge a line that is not going to be stored.
+func (w linePolicy) Check(ctx context.Context) error {
+	if w.drops() {
+		return nil
+	}
+	return w.Writer.Check(ctx)
+}
+
+func (w linePolicy) Finish(ctx context.Context) error {
+	if w.drops() {
+		w.file.tree.Drop(w.file, w.Abandon(), "it has no newline, and unfinished.line.policy is drop")
+	}
+	return w.Writer.Finish(ctx)
+}
+
+// writeOnly is the content of a file that takes writes and reads as empty.
+type writeOnly struct {
+	site *site
+	open func(context.Context, OpenMode) (Handle, error)
+}
+
+func (w *writeOnly) Stat(context.Context) (Stat, error) {
+	return Stat{Modified: w.site.Created(), Final: true}, nil
+}
+
+func (w *writeOnly) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+	if err := w.site.checkAlive(); err != nil || !mode.Write {
+		return Handle{Reader: fixedBytes(nil)}, err
+	}
+	return w.open(ctx, mode)
+}
+
+func (w *writeOnly) Close() {}
+
+// appender is a Writer for which every write appends and nothing truncates.
+type appender struct{ format.Writer }
+
+func (a appender) WriteAt(ctx context.Context, p []byte, _ int64) (int, error) {
+	return a.Write(ctx, p)
+}
+
+func (a appender) Truncate(int64) error { return nil }
+
+// receipts is a writer that reads back "PARTITION OFFSET" for each record that it stored.
+type receipts struct {
+	format.Writer
+	budget *format.Budget
+
+	mu     sync.Mutex
+	unread []byte
+	paid   int // how much of unread the budget covers
+}
+
+func (r *receipts) add(partition int, offset int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.unread = append(strconv.AppendInt(r.unread, int64(partition), 10), ' ')
+	r.unread = append(strconv.AppendInt(r.unread, offset, 10), '\n')
+}
+
+// Write pays for the receipts of earlier writes, since a stored record cannot be refused one.
+func (r *receipts) Write(ctx context.Context, p []byte) (int, error) {
+	if err := r.pay(); err != nil {
+		return 0, fmt.Errorf("the receipts of earlier writes are unread: %w", err)
+	}
+	return r.Writer.Write(ctx, p)
+}
+
+func (r *receipts) pay() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.unread) == r.paid {
+		return nil
+	}
+	err := r.budget.Take(len(r.unread) - r.paid)
+	if err == nil {
+		r.paid = len(r.unread)
+	}
+	return err
+}
+
+func (r *receipts) Read(_ context.Context, p []byte, _ int64) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	n := copy(p, r.unread)
+	r.drop(n)
+	return n, nil
+}
+
+func (r *receipts) Fill(context.Context, []byte, int64) (int, error) { return 0, ErrNoPages }
+
+func (r *receipts) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.drop(len(r.unread))
+}
+
+func (r *receipts) drop(n int) {
+	freed := min(n, r.paid)
+	r.budget.Give(freed)
+	r.paid -= freed
+	if r.unread = r.unread[n:]; len(r.unread) == 0 {
+		r.unread = nil
+	}
+}

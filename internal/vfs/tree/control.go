@@ -1,0 +1,109 @@
+package tree
+
+import (
+	"context"
+	"strings"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+	"topicfs/internal/vfs/format"
+)
+
+// newSink makes what takes the lines of one descriptor of a control file.
+type newSink func(context.Context) (format.LineSink, error)
+
+// controlFile takes lines and reads as empty.
+type controlFile struct {
+	site
+	sink newSink
+}
+
+func (s *site) controlFile(name string, sink newSink) *controlFile {
+	return &controlFile{site: s.child(name, readWriteMask, Habits{Lasting: true, Appends: true}), sink: sink}
+}
+
+func (f *controlFile) Load(context.Context, Content) (Content, error) {
+	return &writeOnly{site: &f.site, open: func(ctx context.Context, _ OpenMode) (Handle, error) {
+		writer, err := f.openControl(ctx, f.sink)
+		return Handle{Reader: fixedBytes(nil), Writer: writer}, err
+	}}, nil
+}
+
+func (s *site) openControl(ctx context.Context, open newSink) (Writer, error) {
+	if err := s.tree.checkWritable(); err != nil {
+		return nil, err
+	}
+	sink, err := open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return appender{format.NewControlWriter(sink, s.tree.budget)}, nil
+}
+
+// commands is a sink whose lines each act at once. It turns a line into its action.
+type commands func(line string) (func(context.Context) error, error)
+
+func (c commands) Line(ctx context.Context, line []byte) error {
+	act, err := c(string(line))
+	if err != nil || act == nil {
+		return err
+	}
+	return act(ctx)
+}
+
+func (c commands) Check(_ context.Context, line []byte) error {
+	_, err := c(string(line))
+	return err
+}
+
+func (c commands) Flush(context.Context) error { return nil }
+
+func (s *site) newCtl(context.Context) (format.LineSink, error) { return commands(s.parseCtl), nil }
+
+func (s *site) parseCtl(line string) (func(context.Context) error, error) {
+	on := func(act func(context.Context, int) error) func(context.Context) error {
+		return func(ctx context.Context) error { return act(ctx, s.partition) }
+	}
+	switch line {
+	case "roll":
+		return on(s.topic.Roll), nil
+	case "flush":
+		return on(s.topic.Sync), nil
+	case "clean":
+		return on(s.topic.Clean), nil
+	}
+	if words := strings.Fields(line); len(words) == 2 && words[0] == "delete-before" {
+		if offset, ok := parseCount(words[1]); ok {
+			return func(ctx context.Context) error { return s.topic.DeleteBefore(ctx, s.partition, offset) }, nil
+		}
+	}
+	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean or delete-before OFFSET")
+}
+
+func (s *site) renderConfig(ctx context.Context) ([]byte, error) {
+	entries, err := s.topic.Config(ctx)
+	return settings.Render(entries), err
+}
+
+func (s *site) newConfig(context.Context) (format.LineSink, error) {
+	return configSink{s.parseConfig}, nil
+}
+
+func (s *site) parseConfig(line string) (func(context.Context) error, error) {
+	key, value, ok, err := settings.ParseLine(line)
+	if !ok {
+		return nil, err
+	}
+	return func(ctx context.Context) error { return s.topic.Configure(ctx, key, value) }, nil
+}
+
+type configSink struct{ commands }
+
+// Check also knows a bad value of a key that every source has.
+func (c configSink) Check(_ context.Context, line []byte) error {
+	key, value, ok, err := settings.ParseLine(string(line))
+	if ok && value != "" && settings.IsTopicKey(key) {
+		_, err = settings.Normalize(key, value)
+	}
+	return err
+}

@@ -1,0 +1,96 @@
+package tree
+
+import (
+	"context"
+
+	"topicfs/internal/vfs/view"
+)
+
+// cursor reads a seekable view. Read straight through, it meets one end of file
+// at the end as of the open; after that, or after a seek, it goes on.
+type cursor struct {
+	content  *seekable
+	text     *view.File
+	cursor   *view.Cursor
+	ahead    *view.Ahead // may be nil
+	size     int64       // as of the open while an end is owed, and then as last seen
+	next     int64       // where a sequential read starts
+	endsOwed int
+	shown    int64 // a size that stat gave before the first read
+}
+
+// Ender is a Reader that ends a growing file at the end as of the open.
+type Ender interface {
+	// Shown is called before a read at position 0, with the size that stat last gave.
+	// A read that asks for no more than that meets no end: tar would take it for a file
+	// that has shrunk, and pad it with zeros.
+	Shown(size int64)
+}
+
+func (c *cursor) Shown(size int64) {
+	if c.next == 0 {
+		c.shown = size
+	}
+}
+
+// Lend leaves the read that reaches the end to Read, which knows what to do there.
+func (c *cursor) Lend(position int64, size int) *view.Loan {
+	if c.ahead == nil {
+		return nil
+	}
+	loan := c.ahead.Borrow(position, size, c.size-1)
+	if loan != nil {
+		c.next = position + int64(size)
+	}
+	return loan
+}
+
+func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {
+	if position != c.next {
+		c.endsOwed = 0
+	}
+	if end := position + int64(len(p)); c.endsOwed > 0 && c.size < end && end <= c.shown {
+		if size, err := c.text.Size(ctx); err == nil {
+			c.size = min(c.shown, size) // what was shown may have been an estimate
+		}
+		c.shown = 0
+	}
+	if c.endsOwed > 0 {
+		if position >= c.size {
+			c.endsOwed--
+			return 0, nil
+		}
+		if left := c.size - position; left < int64(len(p)) {
+			p = p[:left]
+		} else if left == int64(len(p)) && len(p) >= splitReadBytes {
+			c.endsOwed = 2 // the first may answer the rest of this very read(2), unseen
+		}
+	}
+	n, err := c.Fill(ctx, p, position)
+	c.next = position + int64(n)
+	if n > 0 {
+		return n, nil // the next read meets the error
+	}
+	return 0, err
+}
+
+func (c *cursor) Fill(ctx context.Context, p []byte, position int64) (int, error) {
+	if position+int64(len(p)) > c.size {
+		size, err := c.text.Size(ctx)
+		if err != nil && position >= c.size {
+			return 0, err
+		}
+		if err == nil && c.endsOwed == 0 {
+			c.size = size
+		}
+	}
+	return c.cursor.ReadAt(ctx, p, position)
+}
+
+func (c *cursor) Close() {
+	if c.ahead != nil {
+		c.ahead.Close()
+	}
+	c.cursor.Close()
+	c.content.release()
+}

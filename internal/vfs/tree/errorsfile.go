@@ -1,0 +1,106 @@
+package tree
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"topicfs/internal/base/fault"
+)
+
+const keptErrors = 1000
+
+// recentLines is the end of an endless text.
+type recentLines struct {
+	mu         sync.Mutex
+	lines      []string
+	start, end int64 // positions in the whole text
+	changed    time.Time
+}
+
+func (r *recentLines) add(line string, at time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.lines) == keptErrors {
+		r.start += int64(len(r.lines[0]))
+		r.lines = r.lines[1:]
+	}
+	r.lines = append(r.lines, line)
+	r.end += int64(len(line))
+	r.changed = at
+}
+
+// readAt reports false if the line at position is no longer kept.
+func (r *recentLines) readAt(p []byte, position int64) (n int, kept bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	skip := position - r.start
+	if skip < 0 {
+		return 0, false
+	}
+	for _, line := range r.lines {
+		if skip < int64(len(line)) {
+			n += copy(p[n:], line[skip:])
+		}
+		skip = max(skip-int64(len(line)), 0)
+	}
+	return n, true
+}
+
+// errorsFile is .topicfs/errors. Like a log, it grows while it is open.
+type errorsFile struct{ site }
+
+func (f *errorsFile) Load(_ context.Context, previous Content) (Content, error) {
+	lines := f.tree.opts.Errors.lines
+	lines.mu.Lock()
+	defer lines.mu.Unlock()
+	if old, ok := previous.(*errorsContent); ok && old.origin == lines.start {
+		return old, nil
+	}
+	return &errorsContent{file: f, lines: lines, origin: lines.start, head: strings.Join(lines.lines, "")}, nil
+}
+
+// errorsContent keeps the lines that it started with, so that new ones cannot push them out under cat.
+type errorsContent struct {
+	file   *errorsFile
+	lines  *recentLines
+	origin int64
+	head   string
+}
+
+func (c *errorsContent) Stat(context.Context) (Stat, error) {
+	c.lines.mu.Lock()
+	defer c.lines.mu.Unlock()
+	stat := Stat{Size: c.lines.end - c.origin, Modified: c.lines.changed}
+	if stat.Modified.IsZero() {
+		stat.Modified = c.file.Created()
+	}
+	return stat, nil
+}
+
+func (c *errorsContent) Open(_ context.Context, mode OpenMode) (Handle, error) {
+	if mode.Write {
+		return Handle{}, fault.Denied.Errorf("this file can only be read").Remedy("it keeps only the last %d lines by itself", keptErrors)
+	}
+	return Handle{Reader: c}, nil
+}
+
+func (c *errorsContent) Read(ctx context.Context, p []byte, position int64) (int, error) {
+	n, err := c.Fill(ctx, p, position)
+	if n > 0 {
+		return n, nil // the next read meets the error
+	}
+	return 0, err
+}
+
+func (c *errorsContent) Fill(_ context.Context, p []byte, position int64) (int, error) {
+	n := copy(p, c.head[min(position, int64(len(c.head))):])
+	more, kept := c.lines.readAt(p[n:], c.origin+position+int64(n))
+	if n < len(p) && !kept {
+		return n, fault.Stale.Errorf("newer errors have pushed out the next one")
+	}
+	return n + more, nil
+}
+
+func (c *errorsContent) Close() {}

@@ -1,0 +1,145 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/view"
+)
+
+// estimated is the content of a view that is costly to measure. It keeps its text
+// only while it is open, so as not to pin the cache, and otherwise estimates its size.
+type estimated struct {
+	seekable
+	tooLarge atomic.Bool // for the cache, when last tried
+	measured atomic.Pointer[measurement]
+
+	streams          atomic.Int32 // the handles that read from front to back
+	sampledExpansion atomic.Int64 // set before the first of them
+}
+
+// measurement is some offsets and their true size.
+type measurement struct {
+	parts []view.Part
+	size  int64
+}
+
+// rest returns the known size of the start of some parts, and what lies beyond that. m may be nil.
+func (m *measurement) rest(now []view.Part) (size int64, rest []view.Part) {
+	grown := func(then, now view.Part) bool { return then.From == now.From && then.To <= now.To }
+	if m == nil || !slices.EqualFunc(m.parts, now, grown) {
+		return 0, now
+	}
+	rest = slices.Clone(now)
+	for i := range rest {
+		rest[i].From = m.parts[i].To
+	}
+	return m.size, rest
+}
+
+// Stat guesses only what lies beyond the last true size.
+func (s *estimated) Stat(ctx context.Context) (Stat, error) {
+	return s.describe(ctx, false, func(now []view.Part) (int64, error) {
+		size, rest := s.measured.Load().rest(now)
+		stored, err := sum(ctx, rest, storedBytes)
+		expansion := int64(maxExpansion)
+		if s.streams.Load() > 0 {
+			// Programs that read a whole file allocate its size as soon as they have opened it.
+			expansion = s.sampledExpansion.Load()
+		}
+		if size += overestimate(stored, expansion); s.tooLarge.Load() {
+			const page = 64 << 10 // wc -c takes any size but a multiple of the page size on trust
+			size = (size/page + 1) * page
+		}
+		return size, err
+	})
+}
+
+// describe gives the true size if the text is open, or may be opened, and fits the cache.
+func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now []view.Part) (int64, error)) (Stat, error) {
+	s.users.RLock()
+	defer s.Close()
+	defer s.release()
+	now, err := asOfNow(ctx, s.spec)
+	if err != nil {
+		return Stat{}, err
+	}
+	if (mayOpen || s.text.Load() != nil) && !s.tooLarge.Load() {
+		if size, err := s.measure(ctx); err == nil {
+			s.measured.Store(&measurement{now.Parts, size})
+			return s.record(size, false, s.file.Created), nil
+		} else if !errors.Is(err, fault.Unseekable) {
+			return Stat{}, err
+		}
+		s.tooLarge.Store(true)
+	}
+	size, err := otherwise(now.Parts)
+	if err != nil {
+		return Stat{}, err
+	}
+	return s.record(size, false, s.file.Created), nil
+}
+
+func (s *estimated) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+	defer s.Close()
+	handle, err := s.seekable.Open(ctx, mode)
+	if errors.Is(err, fault.Unseekable) {
+		s.tooLarge.Store(true)
+		return s.openFrontToBack(ctx, err)
+	} else if err != nil {
+		return Handle{}, err
+	}
+	s.tooLarge.Store(false)
+	reader := handle.Reader.(*cursor)
+	s.mu.Lock()
+	resized := reader.size != s.stat.Size
+	s.mu.Unlock()
+	_, _ = s.Stat(ctx) // to keep the true size; a failure only leaves the estimate
+	return Handle{Reader: unpinningCursor{reader}, Resized: resized}, nil
+}
+
+// unpinningCursor closes the text after its last reader.
+type unpinningCursor struct{ *cursor }
+
+func (c unpinningCursor) Close() {
+	c.cursor.Close()
+	c.content.Close()
+}
+
+func (s *estimated) openFrontToBack(ctx context.Context, cause error) (Handle, error) {
+	if s.sampledExpansion.Load() == 0 {
+		expansion, err := sampleExpansion(ctx, s.spec)
+		if err != nil {
+			return Handle{}, err
+		}
+		s.sampledExpansion.Store(expansion)
+	}
+	now := s.spec
+	now.EndAtOpen = true
+	stream, err := view.OpenStream(ctx, now)
+	if err != nil {
+		return Handle{}, err
+	}
+	narrower := s.file.topic.Info().Name + "/time/-15m"
+	if len(now.Parts) == 1 {
+		narrower = s.file.partitionPath(now.Parts[0].Number) + "/offset/-1000"
+	}
+	refusal := fault.Unseekable.Errorf("this view can be read only from front to back: %w", cause).
+		Remedy("use cat or grep, a narrower view such as %s, or a larger --cache-bytes", narrower)
+	s.streams.Add(1)
+	return Handle{Reader: countedStream{&streamReader{stream: stream, refusal: refusal}, &s.streams}}, nil
+}
+
+// countedStream counts itself out when it is closed.
+type countedStream struct {
+	*streamReader
+	open *atomic.Int32
+}
+
+func (c countedStream) Close() {
+	c.streamReader.Close()
+	c.open.Add(-1)
+}

@@ -1,0 +1,70 @@
+package tree
+
+import (
+	"bytes"
+	"context"
+	"time"
+
+	"topicfs/internal/base/fault"
+)
+
+// generated is a small file that is made anew for each lookup. With a sink it also takes lines.
+type generated struct {
+	site
+	render func(context.Context) ([]byte, error)
+	sink   newSink
+}
+
+func (g *generated) Load(ctx context.Context, previous Content) (Content, error) {
+	text, err := g.render(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if old, ok := previous.(*snapshot); ok && bytes.Equal(old.text, text) {
+		return old, nil
+	}
+	return &snapshot{file: g, text: text, made: g.tree.opts.Now()}, nil
+}
+
+type snapshot struct {
+	file *generated
+	text []byte
+	made time.Time
+}
+
+func (s *snapshot) Stat(context.Context) (Stat, error) {
+	return Stat{Size: int64(len(s.text)), Modified: s.made}, nil
+}
+
+func (s *snapshot) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+	if !mode.Write {
+		return Handle{Reader: fixedBytes(s.text)}, nil
+	}
+	if s.file.sink == nil {
+		return Handle{}, s.file.errNotWritable()
+	}
+	writer, err := s.file.openControl(ctx, s.file.sink)
+	return Handle{Reader: fixedBytes(s.text), Writer: writer}, err
+}
+
+func (s *snapshot) Close() {}
+
+// fixedBytes reads bytes that never change.
+type fixedBytes []byte
+
+func (b fixedBytes) Read(_ context.Context, p []byte, position int64) (int, error) {
+	return copy(p, b[min(position, int64(len(b))):]), nil
+}
+
+func (b fixedBytes) Fill(ctx context.Context, p []byte, position int64) (int, error) {
+	return b.Read(ctx, p, position)
+}
+
+func (b fixedBytes) Close() {}
+
+func (s *site) errNotWritable() error {
+	if err := s.tree.checkWritable(); err != nil {
+		return err
+	}
+	return fault.Denied.Errorf("this file can only be read").Remedy("records are added through append, and never changed")
+}

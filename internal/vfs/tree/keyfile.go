@@ -1,0 +1,131 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"topicfs/internal/base/fault"
+)
+
+type keyFile struct {
+	site
+	key      string
+	creating bool
+}
+
+// get returns the stored value. A key that is being made has an empty one, and is not stored.
+func (f *keyFile) get(ctx context.Context) (value []byte, modified time.Time, stored bool, err error) {
+	value, millis, err := f.topic.Keys().Get(ctx, f.key)
+	if errors.Is(err, fault.NotFound) {
+		if f.creating || len(f.tree.drafts.of(f.topic, f.key)) > 0 {
+			return nil, f.tree.opts.Now(), false, nil
+		}
+		err = errAbsent()
+	}
+	return value, time.UnixMilli(millis), true, err
+}
+
+// Load never keeps the previous content, whose size may follow a writer's draft.
+func (f *keyFile) Load(ctx context.Context, _ Content) (Content, error) {
+	value, modified, _, err := f.get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &keyContent{file: f, stat: Stat{Size: int64(len(value)), Modified: modified}}, nil
+}
+
+// keyContent holds no value until it is opened, so that listing keys costs no memory.
+type keyContent struct {
+	file *keyFile
+
+	mu    sync.Mutex
+	stat  Stat
+	owner *draft // the first that is open; stat follows it alone
+}
+
+// describe makes a draft the owner, if there is none. Its caller holds d.mu, or has not
+// yet shared d. A zero time leaves the old one.
+func (c *keyContent) describe(d *draft, modified time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.owner != nil && c.owner != d {
+		return
+	}
+	c.owner, c.stat.Size = d, int64(len(d.value))
+	if !modified.IsZero() {
+		c.stat.Modified = modified
+	}
+}
+
+func (c *keyContent) disown(d *draft) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.owner == d {
+		c.owner = nil
+	}
+}
+
+func (c *keyContent) currentOwner() *draft {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.owner
+}
+
+// ownersValue returns a copy of the value that the size stands for, if that is open.
+func (c *keyContent) ownersValue() (value []byte, open bool) {
+	owner := c.currentOwner()
+	if owner == nil {
+		return nil, false
+	}
+	owner.mu.Lock()
+	defer owner.mu.Unlock()
+	return slices.Clone(owner.value), c.currentOwner() == owner
+}
+
+func (c *keyContent) Stat(context.Context) (Stat, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.stat, nil
+}
+
+func (c *keyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+	value, modified, stored, err := c.file.get(ctx)
+	if err != nil {
+		return Handle{}, err
+	}
+	// Creating a file makes it, even if it is opened only to read.
+	writes := mode.Write || c.file.creating && !stored
+	if writes {
+		if err := c.file.tree.checkWritable(); err != nil {
+			return Handle{}, err
+		}
+	}
+	d := &draft{content: c, key: c.file.key, appends: mode.Append, kept: len(value)}
+	if writes {
+		d.changed, d.yields, d.opened = !stored, !stored, versionOf(value, modified.UnixMilli())
+	} else if shared, open := c.ownersValue(); open {
+		value = shared // it is opened again through /dev/fd, and there is one size for both
+	}
+	if writes && mode.Truncate {
+		value, d.kept, d.changed = nil, -1, true
+	}
+	stat, err := c.Stat(ctx)
+	if err == nil {
+		err = c.file.tree.budget.Take(len(value))
+	}
+	if err != nil {
+		return Handle{}, err
+	}
+	d.value = value
+	c.describe(d, modified)
+	if !writes {
+		return Handle{Reader: d, Resized: stat.Size != int64(len(value))}, nil
+	}
+	c.file.tree.drafts.add(d)
+	return Handle{Reader: d, Writer: d}, nil
+}
+
+func (c *keyContent) Close() {}

@@ -1,0 +1,112 @@
+package tree
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"topicfs/internal/base/fault"
+)
+
+var noon = time.Date(2026, 12, 25, 12, 0, 0, 0, time.UTC)
+
+func TestParseTime(t *testing.T) {
+	for text, before := range map[string]time.Duration{
+		"2026-12-25":                  12 * time.Hour,
+		"2026-12-25T10":               2 * time.Hour,
+		"2026-12-25 10:30":            90 * time.Minute,
+		"2026-12-25t11:59:59z":        time.Second,
+		"2026-12-25T11:59:59.25":      750 * time.Millisecond,
+		"2026-12-25T11:59:59,9981Z":   time.Millisecond,
+		"2026-12-25T17:30+05:30":      0,
+		"2026-12-25 04:00:00 -0800":   0,
+		"2026-12-25T13+01":            0,
+		"1798200000":                  0,
+		"1798199999999":               time.Millisecond,
+		"-15m":                        15 * time.Minute,
+		"2h30m":                       150 * time.Minute,
+		"1.5h":                        90 * time.Minute,
+		"7d":                          7 * 24 * time.Hour,
+		"1960-01-01":                  noon.Sub(time.Unix(0, 0)),
+		"2026-12-25T12:00:00.000000Z": 0,
+	} {
+		got, ok := parseTime(text, noon)
+		assert.True(t, ok, text)
+		assert.Equal(t, noon.Add(-before).UnixMilli(), got, text)
+	}
+	for _, text := range []string{
+		"", "15", "-15", "+15m", "15x", "m", "179820000", "17982000000", "2026", "2026-13-01", "2026-02-30", "2026-12-25T",
+		"2026-12-25T25", "2026-12-25T10:3", "12/25/2026", "10:30", "now", "99999999999999999999d",
+	} {
+		_, ok := parseTime(text, noon)
+		assert.False(t, ok, text)
+	}
+}
+
+func TestParseOffsetsRefuses(t *testing.T) {
+	for _, stem := range []string{"", "-", "--1", "1--2", "+1", "1-2-3", "0x10", "1_0", " 1", "2-1", "1.5", "9223372036854775808"} {
+		_, err := parseOffsets(stem)
+		assert.ErrorIs(t, err, fault.NotFound, stem)
+		assert.NotEmpty(t, fault.RemedyOf(err), stem)
+	}
+}
+
+// FuzzViewNames wants any name to be absent, with a remedy, or a slice of the log with a true size.
+func FuzzViewNames(f *testing.F) {
+	for _, name := range []string{
+		"1", "0-1.kv", "-2", "1-.jsonl", "2.raw", "9223372036854775807", "0-9223372036854775807", "-9223372036854775807",
+		"-15m", "..2026-12-25", "2026-12-25 10:30..1h", "1798200000..", "..", "9999999999999", "0-.follow",
+	} {
+		f.Add(name)
+	}
+	tree := newTestTree(f)
+	write(f, tree, "t/0/append", "a\nb\nc\n")
+	f.Fuzz(func(t *testing.T, name string) {
+		ctx := context.Background()
+		for _, path := range []string{"t/0/offset", "t/0/time", "t/time"} {
+			folder, err := tree.walk(ctx, path)
+			require.NoError(t, err)
+			node, err := folder.(Folder).Lookup(ctx, name)
+			var content Content
+			if err == nil {
+				content, err = node.(File).Load(ctx, nil)
+			}
+			if err != nil {
+				require.ErrorIs(t, err, fault.NotFound)
+				continue
+			}
+			stat, err := content.Stat(ctx)
+			content.Close()
+			require.NoError(t, err)
+			if parsed := parseViewName(name); !parsed.follow && name != ".." {
+				text := cat(t, tree, node.Path())
+				require.EqualValues(t, len(text), stat.Size)
+				require.Contains(t, cat(t, tree, "t/log"+strings.TrimSuffix(parsed.format.Suffix(), ".raw")), text)
+			}
+		}
+	})
+}
+
+func FuzzKeyNames(f *testing.F) {
+	for _, key := range []string{"plain", "a/b", ".", "..", "%2F", "100%", "\x00\n\x7f\u009b", "\xff\xfe", "é \ufffd", "a+b"} {
+		f.Add(key)
+	}
+	f.Fuzz(func(t *testing.T, key string) {
+		name := keyName(key)
+		require.True(t, utf8.ValidString(name))
+		require.False(t, strings.HasPrefix(name, ".") || strings.Contains(name, "/") || strings.ContainsFunc(name, unicode.IsControl))
+		back, err := parseKeyName(name)
+		if len(name) > longestName {
+			require.Error(t, err)
+			return
+		}
+		require.NoError(t, err)
+		require.Equal(t, key, back)
+	})
+}

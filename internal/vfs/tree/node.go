@@ -1,0 +1,217 @@
+package tree
+
+import (
+	"context"
+	"io/fs"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/vfs/view"
+)
+
+// Node is a Folder or a File.
+type Node interface {
+	// Path is the path as typed, from the root.
+	Path() string
+	// Topic is nil outside the topics.
+	Topic() *engine.Topic
+	// Inode follows from the path and the topic's id, so a new topic of an old name differs.
+	Inode() uint64
+	// Access is the owner, group and permission bits, which are cut from the topic's.
+	Access() engine.Access
+	Created() time.Time
+	Habits() Habits
+	// Sync makes durable whatever has been written to the partitions or the group meant.
+	Sync(ctx context.Context) error
+}
+
+// Habits says how a node differs from an ordinary file or folder.
+type Habits struct {
+	// Lasting says that the name means the same until it is removed by that very path.
+	Lasting bool
+	// Appends says that the file only takes writes, so that its writers share nothing.
+	Appends bool
+	// Sequential says that a file position would mislead.
+	Sequential bool
+	// OneValue says that all that is written makes one value, of which a part is no use.
+	OneValue bool
+}
+
+// Folder is a node that holds others.
+type Folder interface {
+	Node
+	// Lookup fails with fault.NotFound. That has a remedy if the name is mistyped,
+	// and none if it is merely absent.
+	Lookup(ctx context.Context, name string) (Node, error)
+	List(ctx context.Context) ([]Entry, error)
+	Mkdir(ctx context.Context, name string, access engine.Access) error
+	Rmdir(ctx context.Context, name string) error
+}
+
+// Entry is a name in a listing.
+type Entry struct {
+	Name   string
+	Folder bool
+	// Inode is 0 where ChildInode gives it.
+	Inode uint64
+}
+
+// File is a node that can be opened.
+type File interface {
+	Node
+	// Load returns what the file holds now. That is previous, which may be nil, if
+	// previous still has the same bytes at the same positions.
+	Load(ctx context.Context, previous Content) (Content, error)
+}
+
+// Content is a file's bytes, which may grow but never shrink or shift.
+// It is safe for concurrent use.
+type Content interface {
+	Stat(ctx context.Context) (Stat, error)
+	Open(ctx context.Context, mode OpenMode) (Handle, error)
+	// Close follows the end of every Handle.
+	Close()
+}
+
+// Stat describes a Content.
+type Stat struct {
+	Size     int64
+	Modified time.Time
+	// Final says that neither will change.
+	Final bool
+}
+
+// OpenMode is what an open asks for.
+type OpenMode struct {
+	Read, Write, Append, Truncate, NonBlocking bool
+}
+
+// Handle is an open Content. Its Reader and its Writer each serve one goroutine at a time.
+type Handle struct {
+	Reader Reader
+	Writer Writer // nil unless opened to write
+	// Resized says that the size which Stat gave before the open does not hold.
+	Resized bool
+	// Hangup is nil unless a read may wait for records. It ends the file for that
+	// read and all later ones, and may be called at any time.
+	Hangup func()
+	// Await is nil unless a read waits for records. Called before a Read of size bytes,
+	// it does that Read's waiting, so that the caller needs no buffer meanwhile. If it
+	// returns a short text or an error, that takes the Read's place.
+	Await func(ctx context.Context, position int64, size int) ([]byte, error)
+}
+
+// Reader reads a Content. The end is a count of 0, not an error.
+type Reader interface {
+	// Read serves read(2). It may return less than is there.
+	Read(ctx context.Context, p []byte, position int64) (int, error)
+	// Fill serves mmap and sendfile, to which a short count means the end of the file.
+	Fill(ctx context.Context, p []byte, position int64) (int, error)
+	Close()
+}
+
+// Lender is a Reader that may have the text of a read(2) ready, and so save a copy.
+type Lender interface {
+	// Lend is called before each Read. Unless it returns nil, it takes that Read's place.
+	Lend(position int64, size int) *view.Loan
+}
+
+// Writer is a format.Writer that is told the file position, which only a key heeds.
+type Writer interface {
+	WriteAt(ctx context.Context, p []byte, position int64) (int, error)
+	Truncate(size int64) error
+	Pending() bool
+	Check(ctx context.Context) error
+	Sync(ctx context.Context) error
+	Finish(ctx context.Context) error
+	Abandon() []byte
+}
+
+// The permission bits that each kind of node takes from its topic.
+const (
+	folderMask    fs.FileMode = 0o777
+	readMask      fs.FileMode = 0o444
+	readWriteMask fs.FileMode = 0o666
+	privateMask   fs.FileMode = 0o400
+)
+
+const rootInode = 1
+
+// site is where a node lies, and gives it the methods of a Node.
+type site struct {
+	tree      *Tree
+	topic     *engine.Topic
+	partition int    // or engine.AllPartitions
+	group     string // or ""
+	path      string
+	inode     uint64
+	mask      fs.FileMode
+	habits    Habits
+}
+
+func (s *site) Path() string         { return s.path }
+func (s *site) Topic() *engine.Topic { return s.topic }
+func (s *site) Inode() uint64        { return s.inode }
+func (s *site) Habits() Habits       { return s.habits }
+
+func (s *site) Access() engine.Access {
+	access := s.tree.owner
+	if s.topic != nil {
+		access = s.topic.Info().Access
+	}
+	access.Mode &= s.mask
+	return access
+}
+
+func (s *site) Created() time.Time {
+	if s.topic != nil {
+		if created := s.topic.Info().Created; !created.IsZero() {
+			return created
+		}
+	}
+	return s.tree.started
+}
+
+func (s *site) Sync(ctx context.Context) error {
+	switch {
+	case s.topic == nil || s.tree.traits.ReadOnly:
+		return nil
+	case s.group != "":
+		return s.topic.SyncGroup(ctx, s.group)
+	}
+	return s.topic.Sync(ctx, s.partition)
+}
+
+// child returns the site of a name in this folder.
+func (s *site) child(name string, mask fs.FileMode, habits Habits) site {
+	c := *s
+	c.path, c.inode, c.mask, c.habits = Join(s.path, name), ChildInode(s.inode, name), mask, habits
+	return c
+}
+
+// partitions returns the numbers [first, end) of the partitions meant.
+func (s *site) partitions() (first, end int) {
+	if s.partition == engine.AllPartitions {
+		return 0, s.topic.Info().Partitions
+	}
+	return s.partition, s.partition + 1
+}
+
+// Join returns the path of a name in a folder.
+func Join(folder, name string) string {
+	if folder == "" || name == "" {
+		return folder + name
+	}
+	return folder + "/" + name
+}
+
+// ChildInode returns the inode number of a name in a folder. It is an FNV-1a hash,
+// kept within 53 bits for programs that hold it in a float.
+func ChildInode(parent uint64, name string) uint64 {
+	const prime = 1099511628211
+	hash := (parent ^ '/') * prime
+	for i := range len(name) {
+		hash = (hash ^ uint64(name[i])) * prime
+	}
+	return (hash^hash>>32)&(1<<52-1) | 1<<52
+}

@@ -1,0 +1,105 @@
+package tree
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/view"
+)
+
+const partDigits = 20
+
+// partsFolder shows a partition as rotated text files, one for each segment, for
+// programs that resume by inode and position.
+type partsFolder struct{ fixedFolder }
+
+func (f *partsFolder) List(ctx context.Context) ([]Entry, error) {
+	partition, err := f.topic.Partition(f.partition)
+	if err != nil {
+		return nil, err
+	}
+	offsets, err := partition.PartOffsets(ctx)
+	entries := make([]Entry, len(offsets))
+	for i, first := range offsets {
+		entries[i].Name = fmt.Sprintf("%0*d.txt", partDigits, first)
+		// A part that has just gone, or cannot be read, must not fail the listing.
+		if part, err := f.Lookup(ctx, entries[i].Name); err == nil {
+			entries[i].Inode = part.Inode()
+		}
+	}
+	return entries, err
+}
+
+func parsePartName(name string) (first int64, form format.Format, ok bool) {
+	if len(name) <= partDigits {
+		return 0, 0, false
+	}
+	offset, err := strconv.ParseUint(name[:partDigits], 10, 63)
+	form, known := map[string]format.Format{".txt": format.Lines, ".kv": format.KV, ".jsonl": format.JSONL}[name[partDigits:]]
+	return int64(offset), form, known && err == nil
+}
+
+func (f *partsFolder) Lookup(ctx context.Context, name string) (Node, error) {
+	first, form, ok := parsePartName(name)
+	if !ok {
+		return nil, errAbsent()
+	}
+	partition, err := f.topic.Partition(f.partition)
+	if err != nil {
+		return nil, err
+	}
+	part, err := partition.Part(ctx, first)
+	if err != nil {
+		return nil, err
+	}
+	at := f.child(name, readMask, Habits{})
+	at.inode = ChildInode(at.inode, part.Version)
+	records := view.Part{Number: f.partition, Partition: oneSegment{partition, part.Open}, From: first, To: engine.NoEnd}
+	return &partFile{
+		viewFile: viewFile{site: at},
+		spec:     view.Spec{Topic: f.topic, Format: form, Parts: []view.Part{records}},
+		modified: part.Modified,
+	}, nil
+}
+
+// oneSegment is a partition whose every range is the same part.
+type oneSegment struct {
+	engine.Partition
+	open func(batch.Measure) engine.Range
+}
+
+func (s oneSegment) OpenRange(_ context.Context, _, _ int64, measure batch.Measure) (engine.Range, error) {
+	return s.open(measure), nil
+}
+
+// partFile is the segment that its name meant at the lookup.
+type partFile struct {
+	viewFile
+	spec     view.Spec
+	modified func() time.Time
+}
+
+// Load never estimates, since a size that later fell would look like a truncation.
+func (f *partFile) Load(ctx context.Context, previous Content) (Content, error) {
+	if old, ok := previous.(*partContent); ok && old.file.inode == f.inode && old.shows(ctx, f.spec) {
+		return old, nil
+	}
+	return &partContent{&seekable{file: &f.viewFile, spec: f.spec}, f.modified}, nil
+}
+
+// partContent is dated by its segment's file, so that rsync finds it unchanged after a remount.
+type partContent struct {
+	*seekable
+	modified func() time.Time
+}
+
+func (c *partContent) Stat(ctx context.Context) (Stat, error) {
+	stat, err := c.seekable.Stat(ctx)
+	stat.Modified = c.modified()
+	return stat, err
+}

@@ -1,0 +1,84 @@
+package tree
+
+import (
+	"cmp"
+	"context"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+)
+
+// root holds the topics.
+type root struct{ site }
+
+func (r *root) Lookup(ctx context.Context, name string) (Node, error) {
+	at := r.child(name, folderMask, Habits{Lasting: true})
+	if name == selfName {
+		return &selfFolder{fixedFolder{at}}, nil
+	}
+	topic, err := r.tree.engine.Topic(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	id := topic.Info().ID
+	at.topic, at.inode = topic, ChildInode(at.inode, string(id[:]))
+	return &topicFolder{fixedFolder{at}}, nil
+}
+
+func (r *root) List(ctx context.Context) ([]Entry, error) {
+	names, err := r.tree.engine.Topics(ctx)
+	if err != nil {
+		return nil, err
+	}
+	entries := []Entry{{Name: selfName, Folder: true}}
+	for _, name := range names {
+		if name != selfName {
+			entries = append(entries, Entry{Name: name, Folder: true})
+		}
+	}
+	return entries, nil
+}
+
+func (r *root) Mkdir(ctx context.Context, name string, access engine.Access) error {
+	return r.tree.engine.CreateTopic(ctx, name, access)
+}
+
+func (r *root) Rmdir(ctx context.Context, name string) error {
+	if name == selfName {
+		return errFixed("removed")
+	}
+	return r.tree.engine.DeleteTopic(ctx, name)
+}
+
+// Sync covers every topic, as one who syncs the mount point expects.
+func (r *root) Sync(ctx context.Context) error {
+	names, err := r.tree.engine.Topics(ctx)
+	for _, name := range names {
+		if topic, lookupErr := r.Lookup(ctx, name); lookupErr == nil {
+			err = cmp.Or(err, topic.Sync(ctx))
+		}
+	}
+	return err
+}
+
+// fixedFolder is a folder in which no folder can be made or removed.
+type fixedFolder struct{ site }
+
+func (f *fixedFolder) Mkdir(context.Context, string, engine.Access) error { return errFixed("made") }
+func (f *fixedFolder) Rmdir(context.Context, string) error                { return errFixed("removed") }
+
+func errFixed(done string) error {
+	return fault.NotPermitted.Errorf("this folder cannot be %s", done).
+		Remedy("mkdir makes topics, partitions and groups; rmdir removes topics and groups")
+}
+
+// errAbsent is for a name that is simply not there.
+func errAbsent() error { return fault.NotFound.Errorf("no such file or directory") }
+
+func files(names ...string) []Entry {
+	entries := make([]Entry, len(names))
+	for i, name := range names {
+		entries[i].Name = name
+	}
+	return entries
+}

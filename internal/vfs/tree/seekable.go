@@ -1,0 +1,120 @@
+package tree
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/vfs/view"
+)
+
+// seekable is the content of a view whose size is always true.
+type seekable struct {
+	file  *viewFile
+	spec  view.Spec
+	text  atomic.Pointer[view.File] // nil until needed
+	users sync.RWMutex              // read-locked by each cursor and each call that uses the text
+	mu    sync.Mutex
+	stat  Stat // the last one given
+}
+
+// shows reports whether a view of spec would have the same bytes at the same positions.
+func (s *seekable) shows(ctx context.Context, spec view.Spec) bool {
+	s.users.RLock()
+	defer s.release()
+	text := s.text.Load()
+	if same := slices.EqualFunc(s.spec.Parts, spec.Parts, sameOffsets); !same || text == nil {
+		return same
+	}
+	// Only by taking in what is new does a merge find late records, or a cluster tell of cleaning.
+	_, err := text.Size(ctx)
+	return err == nil && text.Current()
+}
+
+// measure opens the text if need be, and returns its size. The caller is one of the users.
+func (s *seekable) measure(ctx context.Context) (int64, error) {
+	if s.text.Load() == nil {
+		if text, err := view.Open(ctx, s.spec); err != nil {
+			return 0, err
+		} else if !s.text.CompareAndSwap(nil, text) {
+			text.Close()
+		}
+	}
+	return s.text.Load().Size(ctx)
+}
+
+func (s *seekable) release() { s.users.RUnlock() }
+
+// Close lets go of the text unless it is in use. A later call opens it again.
+func (s *seekable) Close() {
+	if s.users.TryLock() {
+		defer s.users.Unlock()
+		if text := s.text.Swap(nil); text != nil {
+			text.Close()
+		}
+	}
+}
+
+func (s *seekable) Stat(ctx context.Context) (Stat, error) {
+	s.users.RLock()
+	defer s.release()
+	final := s.file.records.single
+	if s.file.records.to != nil && !final {
+		now, err := asOfNow(ctx, s.spec)
+		final = err == nil && slices.EqualFunc(now.Parts, s.spec.Parts, func(a, b view.Part) bool { return a.To == b.To })
+	}
+	size, err := s.measure(ctx)
+	if err != nil {
+		return Stat{}, err
+	}
+	return s.record(size, final, func() time.Time { return s.firstModified(ctx) }), nil
+}
+
+// record dates each change of size by when it was first seen, since timestamps may run backwards.
+func (s *seekable) record(size int64, final bool, firstModified func() time.Time) Stat {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stat.Modified.IsZero() {
+		s.stat.Modified = firstModified()
+	} else if size != s.stat.Size {
+		s.stat.Modified = s.file.tree.opts.Now()
+	}
+	s.stat.Size, s.stat.Final = size, final
+	return s.stat
+}
+
+// firstModified is the newest timestamp where that belongs to the view.
+func (s *seekable) firstModified(ctx context.Context) time.Time {
+	modified := s.file.Created()
+	for _, part := range s.spec.Parts {
+		if part.To != engine.NoEnd {
+			break
+		}
+		if status, err := part.Partition.Status(ctx); err == nil && status.LastTimestamp > modified.UnixMilli() {
+			modified = time.UnixMilli(min(status.LastTimestamp, s.file.tree.opts.Now().UnixMilli()))
+		}
+	}
+	return modified
+}
+
+func (s *seekable) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+	if mode.Write {
+		return Handle{}, s.file.errNotWritable()
+	}
+	s.users.RLock()
+	size, err := s.measure(ctx)
+	if err != nil {
+		s.release()
+		return Handle{}, err
+	}
+	text := s.text.Load()
+	reader := &cursor{content: s, text: text, cursor: text.NewCursor(), size: size, endsOwed: 1}
+	// A cluster's cache keeps what lies around one reading position, and lanes would have several.
+	if s.file.tree.traits.Folder != "" {
+		reader.ahead = text.NewAhead(&s.file.tree.spareCores)
+	}
+	return Handle{Reader: reader}, nil
+}

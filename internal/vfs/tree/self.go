@@ -1,0 +1,60 @@
+package tree
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"fmt"
+	"os"
+
+	"topicfs/internal/base/settings"
+)
+
+const selfName = ".topicfs"
+
+//go:embed help.txt
+var helpText string
+
+// selfFolder describes the mount. What may tell of other users' topics is private.
+type selfFolder struct{ fixedFolder }
+
+func (f *selfFolder) List(context.Context) ([]Entry, error) {
+	return files("config", "errors", "help", "metrics"), nil
+}
+
+func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
+	public, private := f.child(name, readMask, Habits{}), f.child(name, privateMask, Habits{})
+	switch name {
+	case "help":
+		return &generated{site: public, render: constant(helpText)}, nil
+	case "pid":
+		return &generated{site: public, render: constant(fmt.Sprintln(os.Getpid()))}, nil
+	case "config":
+		return &generated{site: private, render: f.renderConfig}, nil
+	case "metrics":
+		return &generated{site: private, render: f.renderMetrics}, nil
+	case "errors":
+		return &errorsFile{private}, nil
+	}
+	return nil, errAbsent()
+}
+
+func constant(text string) func(context.Context) ([]byte, error) {
+	return func(context.Context) ([]byte, error) { return []byte(text), nil }
+}
+
+func (f *selfFolder) renderConfig(context.Context) ([]byte, error) {
+	if f.tree.opts.Settings == nil {
+		return nil, nil
+	}
+	return settings.Render(f.tree.opts.Settings.Entries()), nil
+}
+
+func (f *selfFolder) renderMetrics(context.Context) ([]byte, error) {
+	if f.tree.opts.Metrics == nil {
+		return nil, nil
+	}
+	var text bytes.Buffer
+	err := f.tree.opts.Metrics(&text)
+	return text.Bytes(), err
+}

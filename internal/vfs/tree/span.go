@@ -1,0 +1,109 @@
+package tree
+
+import (
+	"context"
+
+	"topicfs/engine"
+	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/view"
+)
+
+// span says which records a view holds. It is all that sets log, offset/, time/
+// and pending apart.
+type span struct {
+	from   mark // nil for where the site's group stands
+	to     mark // nil if the view grows
+	single bool // whether the view is absent without its one record
+}
+
+// mark finds an offset in a partition.
+type mark func(context.Context, engine.Partition) (int64, error)
+
+func atOffset(offset int64) mark {
+	return func(context.Context, engine.Partition) (int64, error) { return offset, nil }
+}
+
+func atTime(millis int64) mark {
+	return func(ctx context.Context, p engine.Partition) (int64, error) {
+		offset, _, err := p.OffsetForTime(ctx, millis)
+		return offset, err
+	}
+}
+
+func beforeLast(count int64) mark {
+	return func(ctx context.Context, p engine.Partition) (int64, error) { return view.StartOfLast(ctx, p, count) }
+}
+
+func atStart(ctx context.Context, p engine.Partition) (int64, error) {
+	start, _, err := p.Bounds(ctx)
+	return start, err
+}
+
+func atEnd(ctx context.Context, p engine.Partition) (int64, error) {
+	_, end, err := p.Bounds(ctx)
+	return end, err
+}
+
+// resolve finds a span's offsets, as of now, in each partition that the site covers.
+func (s *site) resolve(ctx context.Context, records span, form format.Format) (view.Spec, error) {
+	spec := view.Spec{Topic: s.topic, Format: form, AllPartitions: s.partition == engine.AllPartitions && records.to == nil}
+	first, end := s.partitions()
+	var positions []engine.Position
+	if records.from == nil {
+		var err error
+		if positions, err = s.topic.Positions(ctx, s.group, s.partition); err != nil {
+			return spec, err
+		}
+		end = first + len(positions)
+	}
+	spec.Parts = make([]view.Part, end-first)
+	for i := range spec.Parts {
+		if positions != nil {
+			records.from = atOffset(positions[i].Next)
+		}
+		var err error
+		if spec.Parts[i], err = records.in(ctx, s.topic, first+i); err != nil {
+			return spec, err
+		}
+	}
+	return spec, nil
+}
+
+func (s span) in(ctx context.Context, topic *engine.Topic, number int) (part view.Part, err error) {
+	part = view.Part{Number: number, To: engine.NoEnd}
+	if part.Partition, err = topic.Partition(number); err != nil {
+		return part, err
+	}
+	if part.From, err = s.from(ctx, part.Partition); err != nil || s.to == nil {
+		return part, err
+	}
+	if part.To, err = s.to(ctx, part.Partition); err != nil {
+		return part, err
+	}
+	part.To = max(part.To, part.From)
+	if s.single {
+		var there bool
+		if there, err = view.HasRecord(ctx, part.Partition, part.From); err == nil && !there {
+			err = errAbsent()
+		}
+	}
+	return part, err
+}
+
+// asOfNow returns spec cut to what its partitions retain now.
+func asOfNow(ctx context.Context, spec view.Spec) (view.Spec, error) {
+	parts := make([]view.Part, len(spec.Parts))
+	for i, part := range spec.Parts {
+		start, end, err := part.Partition.Bounds(ctx)
+		if err != nil {
+			return spec, err
+		}
+		part.From = max(part.From, start)
+		part.To = max(min(part.To, end), part.From)
+		parts[i] = part
+	}
+	spec.Parts, spec.AllPartitions = parts, false
+	return spec, nil
+}
+
+func sameOffsets(a, b view.Part) bool { return a.From == b.From && a.To == b.To }

@@ -1,0 +1,155 @@
+package tree
+
+import (
+	"context"
+	"strconv"
+	"strings"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/format"
+)
+
+// topicFolder is a topic or one of its partitions. They differ only in which
+// partitions they cover, and in a few names.
+type topicFolder struct{ fixedFolder }
+
+func (f *topicFolder) whole() bool { return f.partition == engine.AllPartitions }
+
+func (f *topicFolder) List(context.Context) ([]Entry, error) {
+	if err := f.checkAlive(); err != nil {
+		return nil, err
+	}
+	entries := files("append", "append.jsonl", "append.kv", "append.raw", "ctl", "log", "status")
+	folders := []string{"groups", "time"}
+	if f.whole() {
+		info := f.topic.Info()
+		entries = append(entries, Entry{Name: "config"})
+		if info.Settings.Compact {
+			folders = append(folders, "keys")
+		}
+		for number := range info.Partitions {
+			if !info.Absent[number] {
+				folders = append(folders, strconv.Itoa(number))
+			}
+		}
+	} else {
+		folders = append(folders, "offset")
+		if f.tree.traits.SegmentFiles {
+			folders = append(folders, "parts", "segments")
+		}
+	}
+	for _, name := range folders {
+		entries = append(entries, Entry{Name: name, Folder: true})
+	}
+	return entries, nil
+}
+
+func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
+	if err := f.checkAlive(); err != nil {
+		return nil, err
+	}
+	if folder := f.subfolder(name); folder != nil {
+		return folder, nil
+	}
+	switch {
+	case strings.HasPrefix(name, "append"):
+		return f.appendFile(name)
+	case name == "ctl":
+		return f.controlFile(name, f.newCtl), nil
+	case name == "config" && f.whole():
+		return &generated{site: f.child(name, readWriteMask, Habits{}), render: f.renderConfig, sink: f.newConfig}, nil
+	case name == "status" || name == "status.jsonl":
+		return &generated{site: f.child(name, readMask, Habits{}), render: tabulate(name, f.status)}, nil
+	}
+	parsed := parseViewName(name)
+	switch {
+	case parsed.stem == "log":
+		return f.logFile(name, parsed)
+	case parsed.stem == "follow" && !parsed.follow:
+		parsed.follow = true
+		return f.viewFile(name, parsed, span{from: atEnd})
+	}
+	return nil, errAbsent()
+}
+
+func (f *topicFolder) subfolder(name string) Folder {
+	at := fixedFolder{f.child(name, folderMask, Habits{Lasting: true})}
+	switch {
+	case name == "time":
+		return &timeFolder{at}
+	case name == "groups":
+		return &groupsFolder{at.site}
+	case !f.whole() && name == "offset":
+		return &offsetFolder{at}
+	case !f.whole() && name == "segments" && f.tree.traits.SegmentFiles:
+		return &segmentsFolder{at}
+	case !f.whole() && name == "parts" && f.tree.traits.SegmentFiles:
+		return &partsFolder{at}
+	case f.whole() && name == "keys" && (f.topic.Info().Settings.Compact || f.tree.traits.UnknownPolicy):
+		at.habits.Lasting = false // it goes with cleanup.policy
+		return &Keys{at}
+	}
+	if number, ok := partitionNumber(name); ok && f.whole() {
+		if info := f.topic.Info(); number < info.Partitions && !info.Absent[number] {
+			at.partition = number
+			return &topicFolder{at}
+		}
+	}
+	return nil
+}
+
+func (f *topicFolder) appendFile(name string) (Node, error) {
+	rest, receipts := strings.CutSuffix(name, ".receipts")
+	stem, form := format.CutSuffix(rest)
+	if stem != "append" {
+		return nil, errAbsent()
+	}
+	habits := Habits{Lasting: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
+	return &appendFile{site: f.child(name, readWriteMask, habits), format: form, receipts: receipts}, nil
+}
+
+// Mkdir adds the next partition.
+func (f *topicFolder) Mkdir(ctx context.Context, name string, _ engine.Access) error {
+	number, ok := partitionNumber(name)
+	count := f.topic.Info().Partitions
+	switch {
+	case name == "keys" && f.whole():
+		return fault.NotPermitted.Errorf("only a compacted topic has keys/").
+			Remedy("write cleanup.policy=compact to %s/config", f.path)
+	case !ok || !f.whole():
+		return errFixed("made")
+	case number < count:
+		return fault.Exists.Errorf("the partition is there already")
+	case number > count:
+		return fault.Invalid.Errorf("the next partition is %d", count).
+			Remedy("make them in order, or write partitions=%d to %s/config", number+1, f.path)
+	}
+	return f.topic.Grow(ctx, count+1)
+}
+
+// SetAccess changes the owner, group and mode of a topic, and so of all in it.
+func SetAccess(ctx context.Context, node Node, access engine.Access) error {
+	if folder, ok := node.(*topicFolder); ok && folder.whole() {
+		return folder.topic.SetAccess(ctx, access)
+	}
+	return fault.NotPermitted.Errorf("only a topic has an owner and a mode of its own").
+		Remedy("use chown or chmod on the topic's folder, which governs all that is in it")
+}
+
+// partitionNumber accepts one spelling only, so that a partition has one folder.
+func partitionNumber(name string) (int, bool) {
+	number, err := strconv.ParseUint(name, 10, 31)
+	return int(number), err == nil && (name[0] != '0' || name == "0")
+}
+
+func (s *site) checkAlive() error {
+	if info := s.topic.Info(); info.Deleted {
+		return fault.TopicDeleted(info.Name)
+	}
+	return nil
+}
+
+func (s *site) partitionPath(number int) string {
+	return Join(s.topic.Info().Name, strconv.Itoa(number))
+}

@@ -1,0 +1,114 @@
+// Package tree says what each path means. It knows nothing of FUSE, so that the
+// mount and the commands that need no mount give the same answers.
+//
+// A path leads to a Folder or a File. Loading a File fixes its Content, whose
+// bytes never shift, and opening that gives a Handle.
+package tree
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/view"
+)
+
+// heldBytesLimit bounds unfinished lines, unread receipts and open keys together.
+const heldBytesLimit = 256 << 20
+
+// Options is what a Tree needs beside its engine. Any field may be nil.
+type Options struct {
+	Settings *settings.Mount
+	// Log gets every refusal. It should pass through Errors.
+	Log     *slog.Logger
+	Errors  *ErrorLog
+	Metrics func(io.Writer) error
+	Now     func() time.Time
+	// ExactSizes makes stat read a broker's folder, or fetch from a cluster, rather than estimate.
+	ExactSizes bool
+	// CacheDir is where a source without a folder sets unfinished lines aside.
+	CacheDir string
+}
+
+// Tree is a source seen as folders and files. It is safe for concurrent use.
+type Tree struct {
+	spareCores view.Cores
+
+	engine  *engine.Engine
+	traits  engine.Traits
+	opts    Options
+	budget  *format.Budget
+	drafts  drafts
+	owner   engine.Access // of all that lies outside the topics
+	started time.Time
+}
+
+// New returns the tree of an open source.
+func New(e *engine.Engine, opts Options) *Tree {
+	if opts.Errors == nil {
+		opts.Errors = NewErrorLog(slog.DiscardHandler)
+	}
+	if opts.Log == nil {
+		opts.Log = slog.New(opts.Errors)
+	}
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
+	return &Tree{
+		engine:  e,
+		traits:  e.Traits(),
+		opts:    opts,
+		budget:  format.NewBudget(heldBytesLimit),
+		owner:   engine.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755},
+		started: opts.Now(),
+	}
+}
+
+// Traits says what the source can do.
+func (t *Tree) Traits() engine.Traits { return t.traits }
+
+// Root returns the folder that holds the topics.
+func (t *Tree) Root() Folder {
+	return &root{site{tree: t, partition: engine.AllPartitions, inode: rootInode, mask: folderMask}}
+}
+
+// Report says why something at path was refused, and what can be done about it.
+func (t *Tree) Report(path string, err error) {
+	var kind fault.Kind
+	if fault.RemedyOf(err) == "" && errors.As(err, &kind) {
+		err = kind.Errorf("%w", err).Remedy("%s", generalRemedy(kind))
+	}
+	fault.Report(t.opts.Log, printable(path), err)
+}
+
+// generalRemedy is for errors that bring none of their own.
+func generalRemedy(kind fault.Kind) string {
+	switch kind {
+	case fault.Stale, fault.NotFound:
+		return "open the path again"
+	case fault.ReadOnly:
+		return "write to a source that is mounted writable"
+	case fault.Damaged:
+		return "run topicfs check on the data folder"
+	case fault.NoSpace:
+		return "lower a topic's retention and write clean to its ctl, or remove a topic"
+	case fault.Timeout, fault.Busy:
+		return "try again later"
+	case fault.Closed:
+		return "mount it again"
+	}
+	return "see .topicfs/help"
+}
+
+func (t *Tree) checkWritable() error {
+	if t.traits.ReadOnly {
+		return fault.ReadOnly.Errorf("the source is read-only")
+	}
+	return nil
+}

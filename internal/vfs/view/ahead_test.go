@@ -1,0 +1,85 @@
+package view
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/enginetest"
+	"topicfs/internal/vfs/format"
+)
+
+// largeView returns a rig whose view takes a good many blocks, and that view's text.
+func largeView(t *testing.T) (*enginetest.Rig, []byte) {
+	if runtime.NumCPU() < 2 {
+		t.Skip("rendering ahead needs a second processor")
+	}
+	rig := enginetest.InMemory(t, 1)
+	var records []batch.Record
+	var text []byte
+	for i := range 3000 {
+		value := strings.Repeat(string(rune('a'+i%26)), 3000+i)
+		records, text = append(records, line(value)), append(append(text, value...), '\n')
+	}
+	rig.Append(0, records...)
+	return rig, text
+}
+
+func TestLoansAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
+	rig, want := largeView(t)
+	file, _ := openFile(t, wholeTopic(rig, format.Lines))
+	var cores Cores
+	ahead := file.NewAhead(&cores)
+	random := rand.New(rand.NewPCG(3, 3))
+	held := map[*Loan][]byte{}
+	for _, position := range []int{0, 12345} { // the second pass begins with a seek
+		for position < len(want)-aheadBlockBytes {
+			size := []int{1, 4096, 300_001, aheadBlockBytes}[random.IntN(4)]
+			if loan := ahead.Borrow(int64(position), size, int64(len(want))); loan != nil {
+				held[loan] = want[position : position+size]
+			}
+			position += size
+		}
+	}
+	assert.Nil(t, ahead.Borrow(int64(len(want))-1, 2, int64(len(want))))
+	ahead.Close()
+
+	assert.Greater(t, len(held), 20)
+	for loan, text := range held {
+		assert.True(t, bytes.Equal(text, slices.Concat(loan.Pieces...)))
+		loan.Return()
+	}
+	assert.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
+}
+
+func TestRenderingAheadLeavesDamageToTheReader(t *testing.T) {
+	rig, want := largeView(t)
+	file, c := openFile(t, wholeTopic(rig, format.Lines))
+	require.NoError(t, rig.Memory.Flip("/data/t-0/00000000000000000000.log", 8<<20, 1))
+	ahead := file.NewAhead(new(Cores))
+	defer ahead.Close()
+	var got []byte
+	var err error
+	for p := make([]byte, 100_000); err == nil; {
+		if loan := ahead.Borrow(int64(len(got)), len(p), int64(len(want))); loan != nil {
+			got = append(got, slices.Concat(loan.Pieces...)...)
+			loan.Return()
+			continue
+		}
+		var n int
+		n, err = c.ReadAt(t.Context(), p, int64(len(got)))
+		got = append(got, p[:n]...)
+	}
+	assert.ErrorIs(t, err, fault.Damaged)
+	assert.InDelta(t, 8<<20, len(got), 100_000)
+	assert.True(t, bytes.HasPrefix(want, got))
+}

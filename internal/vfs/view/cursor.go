@@ -1,0 +1,228 @@
+package view
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"topicfs/internal/base/fault"
+)
+
+const (
+	// restAfter is how long a cursor keeps its buffers after a read.
+	restAfter = time.Second
+	// A reader who steps backwards, as tac and tail do, is served from a block that
+	// doubles between these sizes, so that few of its reads need a seek.
+	leastLookBack, mostLookBack = 32 << 10, 1 << 20
+
+	nowhere = -1
+)
+
+// Cursor reads a File. It keeps its place, so that reading on needs no seek.
+// It is safe for concurrent use, and serves one read at a time.
+type Cursor struct {
+	file *File
+
+	mu       sync.Mutex
+	merger   merger
+	sources  map[*pinned]*source
+	position int64 // of the merger's next byte, or nowhere
+	end      int64 // where the merger's sources run out
+	lastRead int64 // where the last read began
+	block    []byte
+	blockAt  int64
+	idle     *time.Timer
+}
+
+// NewCursor returns a cursor, which holds no buffers until it reads.
+func (f *File) NewCursor() *Cursor {
+	return &Cursor{file: f, merger: merger{format: f.spec.Format}, sources: map[*pinned]*source{}, position: nowhere}
+}
+
+// ReadAt fills p from a position. It stops short, with no error, at the size that
+// the file has taken in. With an error it returns the bytes before the trouble.
+func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, error) {
+	if position < 0 {
+		return 0, fault.Invalid.Errorf("the position %d is negative", position)
+	}
+	size := c.file.takenIn()
+	if p = p[:max(min(int64(len(p)), size-position), 0)]; len(p) == 0 {
+		return 0, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n, err := c.fromBlock(ctx, p, position), error(nil)
+	if n < len(p) {
+		var more int
+		more, err = c.read(ctx, p[n:], position+int64(n))
+		n += more
+	}
+	c.lastRead = position
+	c.merger.countRead(&c.file.spec, n)
+	if c.position == size {
+		// Offsets without records are passed now, while their files are still there.
+		// Any trouble is met again by the read that goes on from here.
+		_ = c.finishSpans(ctx)
+		c.restSources()
+	}
+	if c.idle != nil {
+		c.idle.Reset(restAfter)
+	} else if c.position != size || c.block != nil {
+		c.idle = time.AfterFunc(restAfter, c.rest)
+	}
+	return n, err
+}
+
+// fromBlock copies what the block holds of a read, after filling it for one that steps back.
+func (c *Cursor) fromBlock(ctx context.Context, p []byte, position int64) int {
+	if position >= c.blockAt && position < c.blockAt+int64(len(c.block)) {
+		return copy(p, c.block[position-c.blockAt:])
+	}
+	size := int64(min(max(2*cap(c.block), leastLookBack), mostLookBack))
+	if back := c.lastRead - position; back <= 0 || back > size || int64(len(p)) >= size {
+		return 0
+	}
+	if int64(cap(c.block)) < size {
+		c.block = make([]byte, size)
+	}
+	end := position + int64(len(p))
+	c.blockAt = max(end-size, 0)
+	c.block = c.block[:end-c.blockAt]
+	if _, err := c.read(ctx, c.block, c.blockAt); err != nil {
+		// The trouble may lie before the bytes that were asked for.
+		c.block = c.block[:0]
+		return 0
+	}
+	return copy(p, c.block[position-c.blockAt:])
+}
+
+func (c *Cursor) read(ctx context.Context, p []byte, position int64) (n int, err error) {
+	if position != c.position {
+		err = c.seek(ctx, position)
+	}
+	for err == nil && n < len(p) {
+		if c.position == c.end {
+			if err = c.nextEpoch(ctx); err != nil {
+				break
+			}
+		}
+		var more int
+		more, err = c.merger.read(ctx, p[n:n+int(min(int64(len(p)-n), c.end-c.position))])
+		n += more
+		c.position += int64(more)
+	}
+	if ranOut(err) {
+		err = errMismatch(position + int64(n))
+	}
+	return n, err
+}
+
+func errMismatch(position int64) error {
+	return fault.Damaged.Errorf("the records near byte %d are not of the size that was measured", position).
+		Remedy("open the file again; if that fails too, run topicfs check")
+}
+
+func (c *Cursor) seek(ctx context.Context, position int64) error {
+	err := c.seekWithin(ctx, position, cheapToRender)
+	if unreadable(err) {
+		// The trouble may lie only in what was rendered to get there.
+		err = c.seekWithin(ctx, position, 0)
+	}
+	return err
+}
+
+func (c *Cursor) seekWithin(ctx context.Context, position, slack int64) error {
+	c.forget()
+	e, err := c.file.epochAt(position)
+	if err != nil {
+		return err
+	}
+	spans, skip, err := e.locate(ctx, position, slack)
+	if err != nil {
+		return err
+	}
+	c.enter(spans, e.end)
+	if err := c.merger.discard(ctx, skip); err != nil {
+		return err
+	}
+	c.position = position
+	return nil
+}
+
+// finishSpans checks that the cursor's spans hold no more text, which would be skipped unseen.
+func (c *Cursor) finishSpans(ctx context.Context) error {
+	for len(c.merger.text) == 0 {
+		if _, err := c.merger.render(ctx, nil); ranOut(err) {
+			for _, s := range c.sources {
+				s.next = max(s.next, s.end)
+			}
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return errMismatch(c.position)
+}
+
+// nextEpoch goes on to what the file has taken in after the cursor's spans.
+func (c *Cursor) nextEpoch(ctx context.Context) error {
+	if err := c.finishSpans(ctx); err != nil {
+		return err
+	}
+	e, err := c.file.epochAt(c.position)
+	if err == nil {
+		c.enter(e.spans, e.end)
+	}
+	return err
+}
+
+// enter aims the sources at spans, less what they have already yielded.
+func (c *Cursor) enter(spans []span, end int64) {
+	for _, span := range spans {
+		s := c.sources[span.part]
+		if s == nil {
+			s = span.part.newSource()
+			c.sources[span.part] = s
+		}
+		s.next, s.end = max(s.next, span.from.offset), span.to.offset
+		c.merger.waiting = append(c.merger.waiting, s)
+	}
+	c.end = end
+}
+
+// forget drops the cursor's place.
+func (c *Cursor) forget() {
+	m := &c.merger
+	m.text, m.ready, m.waiting = nil, m.ready[:0], m.waiting[:0]
+	c.restSources()
+	for _, s := range c.sources {
+		s.next, s.end = 0, 0
+	}
+	c.position = nowhere
+}
+
+func (c *Cursor) restSources() {
+	for _, s := range c.sources {
+		s.rest()
+	}
+	c.merger.buffered = 0
+	c.merger.restText()
+}
+
+func (c *Cursor) rest() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.restSources()
+	c.block, c.idle = nil, nil
+}
+
+// Close gives back the cursor's buffers.
+func (c *Cursor) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.idle != nil {
+		c.idle.Stop()
+	}
+	c.forget()
+	c.block, c.idle = nil, nil
+}

@@ -1,0 +1,178 @@
+package view
+
+import (
+	"bytes"
+	"container/heap"
+	"context"
+	"io"
+	"sync"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/vfs/format"
+)
+
+// mostBuffered is how many of a merger's sources may hold buffers. The others read
+// their batch again at each turn, which keeps memory flat over thousands of partitions.
+const mostBuffered = 128
+
+// merger renders the records of some sources in the view's order.
+type merger struct {
+	format   format.Format
+	ready    queue     // sources whose next timestamp is known
+	waiting  []*source // sources that may have a next record
+	buffered int       // how many of those that are ready hold buffers
+	records  int       // rendered since countRead
+
+	spill *[]byte // for text that may not fit in the caller's buffer
+	text  []byte  // rendered and not yet read
+}
+
+var spillPool = sync.Pool{New: func() any { return new([]byte) }}
+
+// read fills p, unless an error stops it. io.EOF says that every source has run out.
+func (m *merger) read(ctx context.Context, p []byte) (n int, err error) {
+	for {
+		copied := copy(p[n:], m.text)
+		m.text = m.text[copied:]
+		if n += copied; n == len(p) {
+			return n, nil
+		}
+		rendered, err := m.render(ctx, p[n:n:len(p)])
+		if n += rendered; err != nil {
+			return n, err
+		}
+	}
+}
+
+// discard passes over so many bytes.
+func (m *merger) discard(ctx context.Context, count int64) error {
+	for count > int64(len(m.text)) {
+		count -= int64(len(m.text))
+		m.text = nil
+		if _, err := m.render(ctx, nil); err != nil {
+			return err
+		}
+	}
+	m.text = m.text[count:]
+	return nil
+}
+
+// render renders records from one batch of the earliest source: into the empty
+// dst as far as they surely fit, and then perhaps some more into text.
+func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
+	s, err := m.earliest(ctx)
+	if err != nil {
+		return 0, err
+	}
+	rival := m.ready.first()
+	if m.format == format.Lines && s.batch.NextOffset() <= s.end && s.precedes(s.batch.MaxTimestamp(), rival) {
+		return m.renderLines(s, dst)
+	}
+	for {
+		m.records++
+		if !surelyFits(&s.rec, cap(dst)-len(dst)) {
+			m.keep(m.format.Append(m.spare(), &s.rec, s.number))
+			s.take()
+			return len(dst), nil
+		}
+		dst = m.format.Append(dst, &s.rec, s.number)
+		if !s.take() || s.rec.Offset >= s.end || !s.precedes(s.rec.Timestamp, rival) {
+			return len(dst), nil
+		}
+	}
+}
+
+// surelyFits reports whether a record takes no more than room in any format.
+func surelyFits(rec *batch.Record, room int) bool {
+	const mostPerByte, mostFraming = len(`\u0000`), 160
+	return rec.Headers.Len() == 0 && mostPerByte*(len(rec.Key)+len(rec.Value))+mostFraming <= room
+}
+
+// renderLines renders all that is left of a batch as plain lines.
+func (m *merger) renderLines(s *source, dst []byte) (int, error) {
+	direct := s.batch.Codec() == batch.Uncompressed && len(s.batch) <= cap(dst)
+	if !direct {
+		dst = m.spare()
+	}
+	dst = s.reader.AppendLines(format.Lines.Append(dst, &s.rec, s.number))
+	if err := s.reader.Err(); err != nil {
+		s.rest()
+		return 0, err
+	}
+	m.records += 1 + s.unread
+	s.next, s.unread, s.loaded = s.batch.NextOffset(), 0, false
+	if direct {
+		return len(dst), nil
+	}
+	m.keep(dst)
+	return 0, nil
+}
+
+func (m *merger) spare() []byte {
+	if m.spill == nil {
+		m.spill = spillPool.Get().(*[]byte)
+	}
+	return (*m.spill)[:0]
+}
+
+func (m *merger) keep(text []byte) { *m.spill, m.text = text, text }
+
+// earliest returns the source whose record comes next, with that record loaded.
+// The source is left waiting, since its record is about to be taken.
+func (m *merger) earliest(ctx context.Context) (*source, error) {
+	for len(m.waiting) > 0 {
+		s := m.waiting[len(m.waiting)-1]
+		err := s.load(ctx)
+		if err == nil && len(m.waiting) == 1 && s.precedes(s.timestamp, m.ready.first()) {
+			return s, nil
+		}
+		if err != nil && !ranOut(err) {
+			return nil, err
+		}
+		m.waiting = m.waiting[:len(m.waiting)-1]
+		if err == nil {
+			m.enqueue(s)
+		}
+	}
+	if len(m.ready) == 0 {
+		return nil, io.EOF
+	}
+	s := heap.Pop(&m.ready).(*source)
+	if s.queued = false; s.decoder != nil {
+		m.buffered--
+	}
+	m.waiting = append(m.waiting, s)
+	// Once more, since a source without buffers may find that compaction took its record.
+	return m.earliest(ctx)
+}
+
+func (m *merger) enqueue(s *source) {
+	if m.buffered < mostBuffered {
+		m.buffered++
+	} else {
+		s.rest()
+	}
+	s.queued = true
+	heap.Push(&m.ready, s)
+}
+
+// restText gives up the spill buffer, and keeps only the text that is yet to be read.
+func (m *merger) restText() {
+	if m.spill == nil {
+		return
+	}
+	if len(m.text) == 0 {
+		m.text = nil
+	}
+	m.text = bytes.Clone(m.text)
+	spillPool.Put(m.spill)
+	m.spill = nil
+}
+
+// countRead adds a read of n bytes to the topic's metrics.
+func (m *merger) countRead(spec *Spec, n int) {
+	if n > 0 {
+		spec.Topic.Metrics().Read(spec.Topic.Info().Name, m.records, n)
+		m.records = 0
+	}
+}

@@ -1,0 +1,150 @@
+package view
+
+import (
+	"context"
+	"io"
+	"sync"
+
+	"topicfs/engine"
+	"topicfs/internal/base/batch"
+)
+
+// source yields one partition's records in [next, end). It can give up its buffers
+// at any time and still knows its place.
+type source struct {
+	rank      int // its place among the parts, which breaks ties
+	number    int
+	next, end int64
+	timestamp int64 // of the record that load last found
+	queued    bool  // it is among a merger's ready sources
+	scan      func(ctx context.Context, from int64) (engine.Scanner, error)
+
+	scanner engine.Scanner
+	*decoder
+}
+
+// decoder is a batch being read.
+type decoder struct {
+	batch  batch.Batch
+	reader batch.Reader
+	rec    batch.Record
+	unread int  // records after rec
+	loaded bool // rec is the source's next record
+}
+
+var decoderPool = sync.Pool{New: func() any { return new(decoder) }}
+
+// ranOut reports whether err only says that there are no more records so far.
+func ranOut(err error) bool {
+	return err == io.EOF //nolint:errorlint // damage may wrap io.EOF, and is not the end
+}
+
+// load puts the next record in rec, or returns io.EOF if there is none so far.
+// After any other error, it meets the same trouble again rather than pass over it.
+func (s *source) load(ctx context.Context) error {
+	for s.decoder == nil || !s.loaded {
+		if s.decoder != nil && s.step() {
+			break
+		}
+		if err := s.nextBatch(ctx); err != nil {
+			return err
+		}
+	}
+	if s.rec.Offset >= s.end {
+		s.next = s.end
+		s.rest()
+		return io.EOF
+	}
+	s.timestamp = s.rec.Timestamp
+	return nil
+}
+
+// step moves to the batch's first record at or after next, and reports whether it has one.
+func (s *source) step() bool {
+	d := s.decoder
+	for d.unread > 0 && d.reader.Next(&d.rec) {
+		if d.unread--; d.rec.Offset >= s.next {
+			d.loaded = true
+			return true
+		}
+	}
+	d.loaded = false
+	return false
+}
+
+// take passes the loaded record, and loads the next one if the batch has it.
+func (s *source) take() bool {
+	s.next = s.rec.Offset + 1
+	return s.step()
+}
+
+func (s *source) nextBatch(ctx context.Context) (err error) {
+	if s.decoder != nil && s.reader.Err() != nil {
+		err = s.reader.Err()
+		s.rest()
+		return err
+	}
+	if s.next >= s.end {
+		s.rest()
+		return io.EOF
+	}
+	if s.scanner == nil {
+		if s.scanner, err = s.scan(ctx, s.next); err != nil {
+			s.scanner = nil
+			return err
+		}
+	}
+	b, err := s.scanner.Next(ctx, s.end)
+	if err != nil {
+		s.dropDecoder()
+		return err
+	}
+	if s.decoder == nil {
+		s.decoder = decoderPool.Get().(*decoder)
+	}
+	s.batch, s.unread, s.loaded = b, b.Count(), false
+	s.reader.Reset(b)
+	return nil
+}
+
+// rest gives up the source's buffers.
+func (s *source) rest() {
+	s.dropDecoder()
+	if s.scanner != nil {
+		s.scanner.Close()
+		s.scanner = nil
+	}
+}
+
+func (s *source) dropDecoder() {
+	if s.decoder != nil {
+		decoderPool.Put(s.decoder)
+		s.decoder = nil
+	}
+}
+
+// precedes reports whether a record of s with this timestamp comes before rival's next.
+func (s *source) precedes(timestamp int64, rival *source) bool {
+	return rival == nil || timestamp < rival.timestamp || (timestamp == rival.timestamp && s.rank < rival.rank)
+}
+
+// queue is a heap of sources by their next records.
+type queue []*source
+
+func (q *queue) Len() int           { return len(*q) }
+func (q *queue) Less(i, j int) bool { return (*q)[i].precedes((*q)[i].timestamp, (*q)[j]) }
+func (q *queue) Swap(i, j int)      { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
+func (q *queue) Push(s any)         { *q = append(*q, s.(*source)) }
+
+func (q *queue) Pop() any {
+	last := (*q)[len(*q)-1]
+	*q = (*q)[:len(*q)-1]
+	return last
+}
+
+func (q *queue) first() *source {
+	if len(*q) == 0 {
+		return nil
+	}
+	return (*q)[0]
+}

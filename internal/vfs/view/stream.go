@@ -1,0 +1,236 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+)
+
+// Stream is a view that is read once, in order, and needs no sizes. It merges the
+// records that are there at the open, and then follows. It is safe for concurrent use.
+type Stream struct {
+	spec Spec
+	wake chan struct{}
+	done chan struct{} // closed once there can be no more
+
+	mu        sync.Mutex
+	merger    merger
+	feeds     []*feed
+	following bool // it is past the records that were there at the open
+	caughtUp  bool // the last read found nothing, so that a wake is due for anything new
+}
+
+// feed is one part of a stream.
+type feed struct {
+	source
+	part       Part
+	allWritten bool // the partition has reached the end of the part
+}
+
+// OpenStream starts a stream.
+func OpenStream(ctx context.Context, spec Spec) (*Stream, error) {
+	s := &Stream{spec: spec, wake: make(chan struct{}, 1), done: make(chan struct{}), merger: merger{format: spec.Format}}
+	if err := s.addFeeds(ctx); err != nil {
+		s.Close()
+		return nil, err
+	}
+	for _, f := range s.feeds {
+		s.merger.waiting = append(s.merger.waiting, &f.source)
+	}
+	return s, nil
+}
+
+func (s *Stream) addFeeds(ctx context.Context) error {
+	parts, err := s.spec.partsAfter(len(s.feeds))
+	if err != nil {
+		return err
+	}
+	wake := s.wake
+	if s.spec.EndAtOpen {
+		wake = nil
+	}
+	for _, part := range parts {
+		start, stable, err := part.Partition.Bounds(ctx)
+		if err != nil {
+			return err
+		}
+		f := &feed{part: part, source: source{
+			rank: len(s.feeds), number: part.Number,
+			next: max(part.From, start), end: min(part.To, stable),
+			scan: scanExactly(part.Partition, wake),
+		}}
+		// Starting now keeps retention from taking the head before the first read.
+		if f.next < f.end {
+			if f.scanner, err = part.Partition.Stream(ctx, f.next, wake); err != nil {
+				return err
+			}
+		}
+		s.feeds = append(s.feeds, f)
+	}
+	return nil
+}
+
+// scanExactly streams from an offset, and fails rather than start later than that.
+func scanExactly(p engine.Partition, wake chan<- struct{}) func(context.Context, int64) (engine.Scanner, error) {
+	return func(ctx context.Context, from int64) (engine.Scanner, error) {
+		scanner, err := p.Stream(ctx, from, wake)
+		if err != nil {
+			return nil, err
+		}
+		start, _, err := p.Bounds(ctx)
+		if err == nil && start > from {
+			err = fault.Stale.Errorf("the offsets %d-%d were deleted before they were read", from, start-1).
+				Remedy("open the file again, to start at the new head")
+		}
+		if err != nil {
+			scanner.Close()
+			return nil, err
+		}
+		return scanner, nil
+	}
+}
+
+// Read returns what there is, up to len(p), and never waits for a writer. It returns
+// 0 and io.EOF if there is nothing now. An error never comes beside bytes.
+func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended() {
+		return s.readRest(p)
+	}
+	n, err := s.read(ctx, p)
+	s.merger.countRead(&s.spec, n)
+	s.caughtUp = ranOut(err)
+	switch {
+	case s.caughtUp:
+		s.merger.restText()
+		if s.spec.EndAtOpen || s.complete() {
+			s.end()
+		}
+	case err != nil && n == 0 && !s.spec.EndAtOpen && (errors.Is(err, fault.Closed) || s.spec.Topic.Info().Deleted):
+		s.end()
+		return 0, io.EOF
+	}
+	if n > 0 {
+		return n, nil
+	}
+	return 0, err
+}
+
+// readRest gives what was rendered before the stream ended, so that it ends between records.
+func (s *Stream) readRest(p []byte) (int, error) {
+	if len(s.merger.text) == 0 {
+		return 0, io.EOF
+	}
+	n := copy(p, s.merger.text)
+	s.merger.text = s.merger.text[n:]
+	return n, nil
+}
+
+func (s *Stream) read(ctx context.Context, p []byte) (n int, err error) {
+	if !s.following {
+		if n, err = s.merger.read(ctx, p); !ranOut(err) || s.spec.EndAtOpen {
+			return n, err
+		}
+		s.following = true
+	}
+	if err := s.lookForMore(ctx); err != nil {
+		return n, err
+	}
+	more, err := s.merger.read(ctx, p[n:])
+	return n + more, err
+}
+
+// lookForMore gives each feed that had run out another turn.
+func (s *Stream) lookForMore(ctx context.Context) error {
+	// Whatever woke the stream is about to be seen.
+	select {
+	case <-s.wake:
+	default:
+	}
+	if err := s.addFeeds(ctx); err != nil {
+		return err
+	}
+	s.merger.waiting = s.merger.waiting[:0]
+	for _, f := range s.feeds {
+		if !f.queued {
+			s.merger.waiting = append(s.merger.waiting, &f.source)
+		}
+	}
+	for _, f := range s.feeds {
+		f.end = f.part.To
+		// The last offsets of a bounded part may hold no record that would show its end.
+		if f.end != engine.NoEnd && !f.allWritten {
+			_, stable, err := f.part.Partition.Bounds(ctx)
+			if err != nil {
+				return err
+			}
+			f.allWritten = stable >= f.end
+		}
+	}
+	return nil
+}
+
+// complete reports whether a stream that has caught up can have no more.
+func (s *Stream) complete() bool {
+	open := func(f *feed) bool { return !f.allWritten && f.next < f.part.To }
+	return !s.spec.AllPartitions && !slices.ContainsFunc(s.feeds, open)
+}
+
+// Wait returns when a Read may have more. It returns io.EOF if none ever will: the
+// stream has reached its end or was closed, its topic is deleted or its source closed.
+func (s *Stream) Wait(ctx context.Context) error {
+	s.mu.Lock()
+	caughtUp := s.caughtUp
+	s.mu.Unlock()
+	if caughtUp {
+		if s.spec.Topic.Info().Deleted {
+			return io.EOF
+		}
+		select {
+		case <-s.wake:
+			s.mu.Lock()
+			s.caughtUp = false
+			s.mu.Unlock()
+		case <-s.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	if s.ended() || s.spec.Topic.Info().Deleted {
+		return io.EOF
+	}
+	return nil
+}
+
+func (s *Stream) ended() bool {
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s *Stream) end() {
+	if s.ended() {
+		return
+	}
+	close(s.done)
+	for _, f := range s.feeds {
+		f.rest()
+	}
+	s.merger.restText()
+}
+
+// Close ends the stream, and any Wait with it. Reads go on to the end of a record.
+func (s *Stream) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.end()
+}

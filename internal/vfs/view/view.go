@@ -1,0 +1,47 @@
+// Package view shows offset ranges of some partitions, in a format, as a seekable
+// File or as a Stream. Both give the same bytes for the same records.
+//
+// Partitions are merged by taking the earliest of their next records, and on a tie
+// the one listed first. That orders records by their partition's running maximum
+// timestamp, which never falls, so a byte position can be found by searching on time.
+package view
+
+import (
+	"topicfs/engine"
+	"topicfs/internal/vfs/format"
+)
+
+// Part is the offsets [From, To) of one partition. To may be engine.NoEnd.
+type Part struct {
+	Number    int
+	Partition engine.Partition
+	From, To  int64
+}
+
+// Spec says what a view shows.
+type Spec struct {
+	Topic  *engine.Topic
+	Parts  []Part
+	Format format.Format
+	// AllPartitions says that Parts holds every partition, in order, and that the
+	// view takes in the whole of those that are added later.
+	AllPartitions bool
+	// EndAtOpen makes a Stream end with the records that are there when it is opened.
+	EndAtOpen bool
+}
+
+// partsAfter returns the partitions that a view of so many has yet to take in.
+func (s *Spec) partsAfter(known int) ([]Part, error) {
+	parts := s.Parts[min(known, len(s.Parts)):len(s.Parts):len(s.Parts)]
+	if !s.AllPartitions {
+		return parts, nil
+	}
+	for number, count := known+len(parts), s.Topic.Info().Partitions; number < count; number++ {
+		partition, err := s.Topic.Partition(number)
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, Part{Number: number, Partition: partition, To: engine.NoEnd})
+	}
+	return parts, nil
+}
