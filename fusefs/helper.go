@@ -6,14 +6,17 @@ import (
 	"io"
 	"log/slog"
 	"os/exec"
+	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"topicfs/internal/base/fault"
 )
 
 // notifier is the daemon's end of the helper: an action goes out, and an empty line comes
-// back. The helper starts with the first event, so a mount that has none is one process.
+// back. The helper starts with the first event or the first use of the page cache, so a
+// mount that has neither is one process.
 type notifier struct {
 	mountpoint string
 	log        *slog.Logger
@@ -42,17 +45,24 @@ func (n *notifier) startHelper() error {
 		return err
 	}
 	replies, err := helper.StdoutPipe()
-	if err == nil {
-		err = helper.Start()
-	}
 	if err != nil {
 		return err
 	}
+	helper.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: daemonDied}
+	started := make(chan error)
 	go func() {
-		<-n.stopped
-		_ = paths.Close() // which ends it
-		_ = helper.Wait() // only to reap it
+		runtime.LockOSThread() // the signal goes by the thread that started the child
+		defer runtime.UnlockOSThread()
+		err := helper.Start()
+		if started <- err; err == nil {
+			<-n.stopped
+			_ = paths.Close() // which ends it
+			_ = helper.Wait() // only to reap it
+		}
 	}()
+	if err := <-started; err != nil {
+		return err
+	}
 	n.replies = bufio.NewReader(replies)
 	var thread uint32
 	if _, err := fmt.Fscanln(n.replies, &thread); err != nil {
@@ -67,16 +77,24 @@ func (n *notifier) isHelper(thread uint32) bool {
 	return n != nil && thread != 0 && thread == n.thread.Load()
 }
 
-// touch raises IN_MODIFY on a path, and needs mu.
-func (n *notifier) touch(path string) { n.ask(actTouch, path) }
-
-// ask has the helper act on a path, and needs mu. Without the helper there are simply no events.
-func (n *notifier) ask(act action, path string) {
+// needHelper starts the helper, if that has not been tried.
+func (n *notifier) needHelper() {
+	if n == nil {
+		return
+	}
 	n.start.Do(func() {
 		if err := n.startHelper(); err != nil {
 			fault.Report(n.log, n.mountpoint, fmt.Errorf("appends will raise no inotify events, since the helper process did not start: %w", err))
 		}
 	})
+}
+
+// touch raises IN_MODIFY on a path, and needs mu.
+func (n *notifier) touch(path string) { n.ask(actTouch, path) }
+
+// ask has the helper act on a path, and needs mu. Without the helper there are simply no events.
+func (n *notifier) ask(act action, path string) {
+	n.needHelper()
 	if n.paths == nil {
 		return
 	}

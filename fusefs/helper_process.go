@@ -36,6 +36,7 @@ func RunHelper(args []string) bool {
 	}
 	// It ends with its input, so that it lasts exactly as long as the daemon.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	abortIfStuck(args[2])
 	runtime.LockOSThread()
 	fmt.Println(unix.Gettid())
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {

@@ -35,6 +35,7 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 		h.showSize(in)
 		n, err = h.Reader.Read(ctx, buffer[:in.Size], int64(in.Offset))
 	} else {
+		f.notifier.needHelper() // for abortIfStuck
 		n, err = h.node.size.fill(int64(in.Offset), int(in.Size), func() (int, error) {
 			return h.Reader.Fill(ctx, buffer[:in.Size], int64(in.Offset))
 		})
