@@ -197,3 +197,31 @@ func watchSize(file *os.File, turns int) error {
 	}
 	return nil
 }
+
+// A fast writer moves the end of the last page while it is being read, as the slow ones above seldom do.
+func TestTheLastPageOfAFastLogHoldsNoPadding(t *testing.T) {
+	b := newBusyMount(t)
+	defer b.end()
+	require.NoError(t, os.Mkdir(b.mount.Path("fast"), 0o755))
+	out, err := os.OpenFile(b.mount.Path("fast/append"), os.O_WRONLY, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = out.Close() })
+	b.repeat(50*time.Microsecond, func() error {
+		_, err := out.WriteString("xx\n")
+		return err
+	})
+	onlyLines := func(text []byte) error {
+		if string(text) != strings.Repeat("xx\n", len(text)/3) {
+			return fmt.Errorf("its %d bytes end in %q", len(text), text[max(len(text)-12, 0):])
+		}
+		return nil
+	}
+	var readers sync.WaitGroup
+	for _, w := range ways() {
+		readers.Go(func() {
+			for turn := 0; turn < 300*rounds() && assert.NoError(t, w.check(target{b.mount.Path("fast/0/log"), onlyLines})); turn++ {
+			}
+		})
+	}
+	readers.Wait()
+}
