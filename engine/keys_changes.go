@@ -75,7 +75,7 @@ func (c *KeyChanges) Next(ctx context.Context) (changes []KeyChange, listed bool
 	if err != nil {
 		return nil, false
 	}
-	from := append(c.next, make([]int64, len(ends)-len(c.next))...) //nolint:gocritic // c.next is replaced
+	from := append(c.next, make([]int64, len(ends)-len(c.next))...)
 	c.next = ends
 	records, listed := c.read(ctx, from, ends, direct)
 	if !listed {

@@ -67,7 +67,8 @@ func (a action) do(mountpoint, path string) error {
 	name, flags := filepath.Base(path), unix.O_WRONLY
 	if a == actRemove {
 		return unix.Unlinkat(folder, name, 0)
-	} else if a == actCreate {
+	}
+	if a == actCreate {
 		flags |= unix.O_CREAT | unix.O_EXCL
 	}
 	file, err := unix.Openat(folder, name, flags, 0)
