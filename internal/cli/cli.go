@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/daemon"
 )
 
 // version is set by the linker in a packaged build.
@@ -56,9 +57,7 @@ const (
 )
 
 // exitStatus is an error that has been printed already.
-type exitStatus int
-
-func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+type exitStatus = daemon.ExitStatus
 
 // usageError says that the command line is wrong, so that nothing was tried.
 type usageError struct{ error }
@@ -124,20 +123,11 @@ func report(w io.Writer, err error) int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	fmt.Fprintf(w, "topicfs: %s\n", explain(err))
+	fmt.Fprintf(w, "topicfs: %s\n", fault.Explain(err))
 	if errors.As(err, new(usageError)) {
 		return exitUsage
 	}
 	return exitFailed
-}
-
-func explain(err error) string { return withRemedy(err.Error(), fault.RemedyOf(err)) }
-
-func withRemedy(cause, remedy string) string {
-	if remedy == "" {
-		return cause
-	}
-	return cause + "; " + remedy
 }
 
 func helpTopic(args []string) string {

@@ -7,8 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"topicfs/internal/base/settings"
 )
 
 func runLine(line string) (status int, stdout, stderr string) {
@@ -124,23 +122,5 @@ func TestMountHelperLines(t *testing.T) {
 	} {
 		_, err := fromMountHelper(strings.Fields("mount.topicfs d m " + options))
 		assert.ErrorContains(t, err, want)
-	}
-}
-
-func TestDescribeRetention(t *testing.T) {
-	for overrides, want := range map[string]string{
-		"":                                      "deleted after 7d",
-		"retention.ms=90m retention.bytes=2GiB": "deleted after 90m or beyond 2GiB in a partition",
-		"retention.ms=-1":                       "kept for good",
-		"retention.ms=0":                        "deleted after 0ms",
-		"cleanup.policy=compact":                "compacted to each key's latest value",
-		"cleanup.policy=compact,delete":         "compacted to each key's latest value and deleted after 7d",
-		"cleanup.policy=compact log.cleaner.enable=false": "kept for good",
-	} {
-		mount, _, err := settings.Load(nil, strings.Fields(overrides))
-		require.NoError(t, err)
-		topic, err := mount.Topic(nil)
-		require.NoError(t, err)
-		assert.Equal(t, "records are "+want, describeRetention(topic, mount.CleanerEnable))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/cli/consume"
+	"topicfs/internal/daemon"
 	"topicfs/internal/vfs/format"
 )
 
@@ -46,7 +47,7 @@ func runConsume(c *cli.Context) error {
 	case f == format.Raw:
 		most = 1
 	}
-	ctx, stop := untilSignal(c.Context)
+	ctx, stop := daemon.UntilSignal(c.Context)
 	defer stop()
 	return consume.Run(ctx, consume.Options{
 		GroupDir:   c.Args().First(),

@@ -13,6 +13,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/daemon"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -114,26 +115,29 @@ const (
 
 // withTree opens the command's SOURCE for as long as use runs.
 func withTree(c *cli.Context, purpose purpose, use func(*engine.Engine, *tree.Tree) error) error {
-	errorLog := tree.NewErrorLog((&logOutput{console: c.App.ErrWriter}).handler())
-	log := slog.New(errorLog)
-	s, err := readSource(c, log)
+	errorLog := tree.NewErrorLog(daemon.NewLogHandler(c.App.ErrWriter))
+	source, err := readSource(c)
 	if err != nil {
 		return err
 	}
-	if s.isFolder() && !c.Bool("create") {
-		if _, err := os.Stat(s.name); err != nil {
+	opts, err := source.Options(slog.New(errorLog))
+	if err != nil {
+		return err
+	}
+	if source.IsFolder() && !c.Bool("create") {
+		if _, err := os.Stat(source.Name); err != nil {
 			return err
 		}
 	}
-	s.options.ReadOnly = purpose == forReading
+	opts.ReadOnly = purpose == forReading
 	// The mount may be given a longer retention than the defaults that hold here.
-	s.options.NoCleaning = true
-	e, err := engine.Open(c.Context, s.name, s.options)
+	opts.NoCleaning = true
+	e, err := engine.Open(c.Context, source.Name, opts)
 	if err != nil {
 		return err
 	}
 	err = use(e, tree.New(e, tree.Options{
-		Settings: s.options.Settings, Log: log, Errors: errorLog, Metrics: scraper(c.Context, e, metrics.New()), CacheDir: s.options.CacheDir,
+		Settings: opts.Settings, Log: opts.Log, Errors: errorLog, Metrics: daemon.Scraper(c.Context, e, metrics.New()), CacheDir: opts.CacheDir,
 	}))
 	return errors.Join(err, e.Close())
 }

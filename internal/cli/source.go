@@ -1,16 +1,14 @@
 package cli
 
 import (
-	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/engine"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/daemon"
 )
 
 // sourceFlags are those of every command that opens a SOURCE.
@@ -32,43 +30,27 @@ func allowDeleteFlag() cli.Flag {
 	return switchFlag("allow-delete", "on a cluster, allow rmdir, rm and delete-before")
 }
 
-// source is a SOURCE argument with all that is needed to open it.
-type source struct {
-	name    string // a folder's absolute path, or an address
-	options engine.Options
-}
-
 // likeAnAddress keeps a slip from making a local folder that passes for a cluster.
 var likeAnAddress = regexp.MustCompile(`^kafka:|^[^/]+:\d+/?$`)
 
-func (s source) isFolder() bool { return !strings.Contains(s.name, "://") }
-
-// readSource reads the first argument and sourceFlags, and logs the settings' warnings.
-func readSource(c *cli.Context, log *slog.Logger) (s source, err error) {
-	s = source{name: c.Args().First(), options: engine.Options{Log: log, AllowDelete: c.Bool("allow-delete")}}
+// readSource reads the first argument and sourceFlags.
+func readSource(c *cli.Context) (s daemon.Source, err error) {
+	s = daemon.Source{
+		Name: c.Args().First(), ConfigFiles: c.StringSlice("config"), Overrides: c.StringSlice("X"),
+		ReadOnly: c.Bool("read-only"), AllowDelete: c.Bool("allow-delete"),
+	}
 	if c.IsSet("cache-bytes") {
-		if s.options.CacheBytes, err = positiveFlag(c, "cache-bytes", settings.ParseBytes); err != nil {
+		if s.CacheBytes, err = positiveFlag(c, "cache-bytes", settings.ParseBytes); err != nil {
 			return s, err
 		}
 	}
-	if s.options.CacheDir, err = absolute(c.String("cache-dir")); err != nil {
+	if s.CacheDir, err = absolute(c.String("cache-dir")); err != nil || !s.IsFolder() {
 		return s, err
 	}
-	load := settings.Load
-	if s.isFolder() {
-		if _, err := os.Stat(s.name); err != nil && likeAnAddress.MatchString(s.name) {
-			return s, usageErrorf("SOURCE looks like an address: write kafka://HOST:PORT for a cluster, or put ./ before a new folder's name")
-		}
-		load = settings.LoadForFolder
-		if s.name, err = absolute(s.name); err != nil {
-			return s, err
-		}
+	if _, err := os.Stat(s.Name); err != nil && likeAnAddress.MatchString(s.Name) {
+		return s, usageErrorf("SOURCE looks like an address: write kafka://HOST:PORT for a cluster, or put ./ before a new folder's name")
 	}
-	var warnings []string
-	s.options.Settings, warnings, err = load(c.StringSlice("config"), c.StringSlice("X"))
-	for _, warning := range warnings {
-		log.Warn(warning)
-	}
+	s.Name, err = absolute(s.Name)
 	return s, err
 }
 

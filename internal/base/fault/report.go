@@ -17,3 +17,11 @@ func Report(log *slog.Logger, path string, err error) {
 	}
 	log.Warn(err.Error(), attrs...)
 }
+
+// Explain gives an error as one sentence for people: its cause, and then any remedy.
+func Explain(err error) string {
+	if remedy := RemedyOf(err); remedy != "" {
+		return err.Error() + "; " + remedy
+	}
+	return err.Error()
+}

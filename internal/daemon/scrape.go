@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"bytes"
@@ -19,12 +19,12 @@ import (
 // scrapeTimeout keeps a silent cluster from hiding the counters.
 const scrapeTimeout = 8 * time.Second
 
-// scraper returns a function that writes all metrics as they stand.
-func scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.Writer) error {
+// Scraper returns a function that writes all metrics as they stand.
+func Scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.Writer) error {
 	return func(w io.Writer) error {
 		ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 		defer cancel()
-		var s survey
+		var s gauges
 		names, err := e.Topics(ctx)
 		s.succeeded(err)
 		for _, name := range names {
@@ -37,17 +37,17 @@ func scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.
 	}
 }
 
-// survey gathers gauges, and goes on past whatever cannot be read.
-type survey struct{ metrics.State }
+// gauges gathers the state of a source, and goes on past whatever cannot be read.
+type gauges struct{ metrics.State }
 
-func (s *survey) succeeded(err error) bool {
+func (s *gauges) succeeded(err error) bool {
 	if deleted := errors.Is(err, fault.NotFound) || errors.Is(err, fault.Stale); err != nil && !deleted {
 		s.Unreadable++
 	}
 	return err == nil
 }
 
-func (s *survey) addPartitions(ctx context.Context, topic *engine.Topic, traits engine.Traits) {
+func (s *gauges) addPartitions(ctx context.Context, topic *engine.Topic, traits engine.Traits) {
 	info := topic.Info()
 	for number := range info.Partitions {
 		partition, err := topic.Partition(number)
@@ -69,7 +69,7 @@ func (s *survey) addPartitions(ctx context.Context, topic *engine.Topic, traits 
 	}
 }
 
-func (s *survey) addGroups(ctx context.Context, topic *engine.Topic) {
+func (s *gauges) addGroups(ctx context.Context, topic *engine.Topic) {
 	groups, err := topic.Groups(ctx)
 	s.succeeded(err)
 	for _, group := range groups {

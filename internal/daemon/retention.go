@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 // retentionInForce says what a mount will delete, since Kafka's default of a week
 // surprises those who expect a filesystem to keep things.
 func retentionInForce(ctx context.Context, e *engine.Engine, mount *settings.Mount) []string {
-	const mostTopics = 10
+	const maxTopics = 10
 	switch traits := e.Traits(); {
 	case traits.Folder == "":
 		return []string{"retention: as the cluster has it; each topic's config shows it"}
@@ -35,8 +35,8 @@ func retentionInForce(ctx context.Context, e *engine.Engine, mount *settings.Mou
 			lines = append(lines, fmt.Sprintf("retention of %s: %s", name, own))
 		}
 	}
-	if more := len(lines) - 1 - mostTopics; more > 1 {
-		lines = append(lines[:1+mostTopics], fmt.Sprintf("retention: %d more topics have their own", more))
+	if more := len(lines) - 1 - maxTopics; more > 1 {
+		lines = append(lines[:1+maxTopics], fmt.Sprintf("retention: %d more topics have their own", more))
 	}
 	return lines
 }
@@ -59,4 +59,29 @@ func describeRetention(t *settings.Topic, cleanerRuns bool) string {
 		return "records are kept for good"
 	}
 	return "records are " + strings.Join(rules, " and ")
+}
+
+type unit struct {
+	name string
+	size int64
+}
+
+// exactTime and exactBytes give a setting as it could be typed, in the largest unit that divides it.
+func exactTime(millis int64) string {
+	return exact(millis, "ms", []unit{{"d", 24 * 60 * 60 * 1000}, {"h", 60 * 60 * 1000}, {"m", 60 * 1000}, {"s", 1000}})
+}
+
+func exactBytes(size int64) string {
+	return exact(size, "B", []unit{
+		{"TB", 1e12}, {"TiB", 1 << 40}, {"GB", 1e9}, {"GiB", 1 << 30}, {"MB", 1e6}, {"MiB", 1 << 20}, {"KB", 1e3}, {"KiB", 1 << 10},
+	})
+}
+
+func exact(n int64, smallest string, larger []unit) string {
+	for _, u := range larger {
+		if n != 0 && n%u.size == 0 {
+			return fmt.Sprint(n/u.size, u.name)
+		}
+	}
+	return fmt.Sprint(n, smallest)
 }

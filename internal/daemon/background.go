@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"bufio"
@@ -7,14 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"strconv"
-	"strings"
 	"syscall"
 
-	"github.com/urfave/cli/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -26,7 +23,12 @@ const (
 	readyMark          = "\x00\n"
 )
 
-func startDaemon(ctx context.Context, c *cli.Context) error {
+// ExitStatus is an error that has been printed already.
+type ExitStatus int
+
+func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func startInBackground(ctx context.Context, args []string, console io.Writer) error {
 	program, err := os.Executable()
 	if err != nil {
 		return err
@@ -41,8 +43,7 @@ func startDaemon(ctx context.Context, c *cli.Context) error {
 	if _, err := unix.FcntlInt(uintptr(ends[1]), unix.F_SETFD, 0); err != nil {
 		return err
 	}
-	args, _ := c.App.Metadata[argsKey].([]string)
-	child := exec.Command(program, args[1:]...)
+	child := exec.Command(program, args...)
 	child.Env = append(os.Environ(), fmt.Sprintf("%s=%d", parentPipeVariable, ends[1]))
 	child.Stdin = os.Stdin
 	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -51,12 +52,12 @@ func startDaemon(ctx context.Context, c *cli.Context) error {
 	}
 	defer context.AfterFunc(ctx, func() { _ = child.Process.Signal(syscall.SIGTERM) })()
 
-	if relay(messages, c.App.ErrWriter) {
+	if relay(messages, console) {
 		return context.Cause(ctx)
 	}
 	_ = child.Wait() // its state says more
 	if status := child.ProcessState.ExitCode(); status > 0 {
-		return exitStatus(status)
+		return ExitStatus(status)
 	}
 	return fmt.Errorf("the daemon ended before the mount was usable: %s", child.ProcessState)
 }
@@ -78,7 +79,7 @@ func relay(from io.Reader, to io.Writer) (ready bool) {
 // parent is the process that waits for this daemon's mount.
 type parent struct{ pipe *os.File }
 
-// findParent returns nil unless startDaemon started this process.
+// findParent returns nil unless startInBackground started this process.
 func findParent() *parent {
 	fd, err := strconv.Atoi(os.Getenv(parentPipeVariable))
 	if err != nil {
@@ -119,33 +120,4 @@ func leaveCaller(logFile *os.File) error {
 		}
 	}
 	return os.Chdir("/")
-}
-
-func writePIDFile(name string) error {
-	if name == "" {
-		return nil
-	}
-	if err := os.WriteFile(name, fmt.Appendln(nil, os.Getpid()), 0o644); err != nil {
-		return fmt.Errorf("--pid-file: %w", err)
-	}
-	return nil
-}
-
-// removePIDFile leaves a file that the next daemon has taken over.
-func removePIDFile(name string) error {
-	if pid, err := readPID(name); err != nil || pid != os.Getpid() {
-		return nil
-	}
-	if err := os.Remove(name); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-func readPID(name string) (int, error) {
-	text, err := os.ReadFile(name)
-	if err != nil {
-		return 0, err
-	}
-	return strconv.Atoi(strings.TrimSpace(string(text)))
 }

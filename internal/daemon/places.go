@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"errors"
@@ -16,25 +16,25 @@ import (
 
 // checkPlaces clears a dead mount, and refuses a mount point that would hide
 // anything. A daemon that reached its own files through its own mount would hang.
-func (m *mounter) checkPlaces() error {
-	if _, err := fusefs.ClearDead(m.mountpoint); err != nil {
+func (c *Config) checkPlaces() error {
+	if _, err := fusefs.ClearDead(c.Mountpoint); err != nil {
 		return err
 	}
-	mountpoint := resolve(m.mountpoint)
-	if m.source.isFolder() {
-		if data := resolve(m.source.name); within(data, mountpoint) || within(mountpoint, data) {
-			return fault.Invalid.Errorf("the data folder %s and the mount point %s overlap", m.source.name, m.mountpoint).
+	mountpoint := resolve(c.Mountpoint)
+	if c.Source.IsFolder() {
+		if data := resolve(c.Source.Name); within(data, mountpoint) || within(mountpoint, data) {
+			return fault.Invalid.Errorf("the data folder %s and the mount point %s overlap", c.Source.Name, c.Mountpoint).
 				Remedy("choose two folders of which neither holds the other")
 		}
 	}
 	for _, own := range []struct{ flag, path string }{
-		{"--cache-dir", m.source.options.CacheDir}, {"--log-file", m.logFile}, {"--pid-file", m.pidFile},
+		{"--cache-dir", c.Source.CacheDir}, {"--log-file", c.LogFile}, {"--pid-file", c.PIDFile},
 	} {
 		if own.path != "" && within(resolve(own.path), mountpoint) {
 			return fault.Invalid.Errorf("%s %s lies in the mount point", own.flag, own.path).Remedy("put it elsewhere")
 		}
 	}
-	return checkEmpty(m.mountpoint)
+	return checkEmpty(c.Mountpoint)
 }
 
 func checkEmpty(mountpoint string) error {

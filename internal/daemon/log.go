@@ -1,4 +1,4 @@
-package cli
+package daemon
 
 import (
 	"context"
@@ -21,7 +21,10 @@ type logOutput struct {
 	file    *os.File  // nil unless asked for; its lines carry the time
 }
 
-func (o *logOutput) handler() slog.Handler { return logHandler{out: o} }
+// NewLogHandler returns the handler of a command that logs only to its user.
+func NewLogHandler(console io.Writer) slog.Handler {
+	return logHandler{out: &logOutput{console: console}}
+}
 
 // openFile keeps the file open until the process ends. It appends, so that the
 // log can be rotated by copying and truncating.
@@ -84,12 +87,15 @@ func (h logHandler) Handle(_ context.Context, record slog.Record) error {
 		}
 		return true
 	})
+	if remedy != "" {
+		line += "; " + remedy
+	}
 	// A name from a user of the mount must not forge a line or steer a terminal.
 	h.out.print(record.Time, strings.Map(func(r rune) rune {
 		if r < ' ' || r == 0x7f {
 			return '?'
 		}
 		return r
-	}, withRemedy(line, remedy)))
+	}, line))
 	return nil
 }

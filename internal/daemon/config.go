@@ -1,0 +1,50 @@
+// Package daemon is the life of a long-running topicfs: it opens the source, starts the
+// front ends, tells of its readiness, and stops on a signal.
+package daemon
+
+import (
+	"log/slog"
+	"strings"
+
+	"topicfs/engine"
+	"topicfs/internal/base/settings"
+)
+
+// Config is what a daemon is asked to do. Its paths are absolute.
+type Config struct {
+	Source Source
+
+	Mountpoint             string
+	AllowOther, ExactSizes bool
+	KernelOptions          []string
+
+	MetricsAddress   string
+	PIDFile, LogFile string
+}
+
+// Source is a SOURCE argument with all that is needed to open it.
+type Source struct {
+	// Name is a folder's absolute path, or an address.
+	Name                   string
+	ConfigFiles, Overrides []string
+	CacheDir               string
+	CacheBytes             int64
+	ReadOnly, AllowDelete  bool
+}
+
+func (s Source) IsFolder() bool { return !strings.Contains(s.Name, "://") }
+
+// Options reads the settings, and logs their warnings.
+func (s Source) Options(log *slog.Logger) (engine.Options, error) {
+	load := settings.Load
+	if s.IsFolder() {
+		load = settings.LoadForFolder
+	}
+	loaded, warnings, err := load(s.ConfigFiles, s.Overrides)
+	for _, warning := range warnings {
+		log.Warn(warning)
+	}
+	return engine.Options{
+		Settings: loaded, Log: log, ReadOnly: s.ReadOnly, AllowDelete: s.AllowDelete, CacheDir: s.CacheDir, CacheBytes: s.CacheBytes,
+	}, err
+}
