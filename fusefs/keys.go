@@ -47,7 +47,7 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 			return err
 		}
 		if err = f.enter(ctx, n, &out.EntryOut); err != nil {
-			f.release(h)
+			f.undoOpen(h)
 		}
 		return err
 	})

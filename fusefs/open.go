@@ -27,7 +27,7 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 		return f.refuse(n.Path(), err)
 	case h.Resized && mayRetry:
 		// sendfile stops at the size that the kernel got from its lookup.
-		f.release(h)
+		f.undoOpen(h)
 		return f.retries.ask(in.Pid)
 	}
 	f.showValue(h)
@@ -81,7 +81,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayR
 	}
 	f.handles.put(h)
 	if f.closing.Load() {
-		f.release(h)
+		f.undoOpen(h)
 		return nil, errClosing()
 	}
 	return h, nil
@@ -91,6 +91,17 @@ func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	if h := f.handles.get(in.Fh); h != nil {
 		f.release(h)
 	}
+}
+
+// undoOpen releases a handle that its caller will never get. A key that it has made or
+// truncated must not be stored.
+func (f *filesystem) undoOpen(h *handle) {
+	if h.Writer != nil {
+		h.writeMu.Lock()
+		h.Writer.Abandon()
+		h.writeMu.Unlock()
+	}
+	f.release(h)
 }
 
 func (f *filesystem) release(h *handle) {
