@@ -20,7 +20,7 @@ func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fu
 		return f.retries.ask(in.Pid)
 	}
 	defer f.nodes.done(n)
-	return f.retries.note(in.Pid, f.replyAttr(f.patient(cancel), n, f.statFor(in.Pid), out))
+	return f.retries.note(in.Pid, f.replyAttr(f.requestContext(cancel), n, f.statFor(in.Pid), out))
 }
 
 func (f *filesystem) replyAttr(ctx context.Context, n *node, measure statFunc, out *fuse.AttrOut) fuse.Status {
@@ -43,7 +43,7 @@ func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, at
 		Ino: n.Inode(), Mode: syscall.S_IFDIR | uint32(access.Mode&0o1777), Nlink: 1, Blksize: 4096,
 		Owner: fuse.Owner{Uid: access.UID, Gid: access.GID},
 	}
-	valid = f.lasting
+	valid = f.cacheTimeout
 	if n.content != nil {
 		stat, err := measure(ctx, n)
 		if err != nil {
@@ -53,7 +53,7 @@ func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, at
 		attr.Mode, attr.Size, attr.Blocks = syscall.S_IFREG|uint32(access.Mode.Perm()), uint64(stat.Size), uint64(stat.Size+511)/512
 		// cat and cp size their buffers by this, and the kernel pins a whole buffer for each read.
 		if stat.Size > 128<<10 || n.Habits().Appends {
-			attr.Blksize = kernel.MostBytes
+			attr.Blksize = kernel.MaxBytes
 		}
 		if modified = stat.Modified; !stat.Final {
 			valid = 0
@@ -66,10 +66,10 @@ func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, at
 func (f *filesystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	n := f.nodes.use(in.NodeId)
 	if n == nil {
-		return forgotten
+		return staleNode
 	}
 	defer f.nodes.done(n)
-	ctx := f.patient(cancel)
+	ctx := f.requestContext(cancel)
 	if f.notifier.isHelper(in.Pid) {
 		return f.replyAttr(ctx, n, f.statForTouch, out)
 	}

@@ -29,12 +29,12 @@ type filesystem struct {
 	rootAccess engine.Access
 	// remote says that requests may wait on a cluster, or scan a broker's folder.
 	remote bool
-	// lasting is how long the kernel may keep what changes only through the mount.
-	lasting time.Duration
+	// cacheTimeout is how long the kernel may keep what changes only through the mount.
+	cacheTimeout time.Duration
 
 	nodes    *nodeTable
 	handles  handleTable
-	marks    marks
+	barrier  closeBarrier
 	retries  retries
 	locks    locks
 	removals removals
@@ -53,11 +53,11 @@ func newFilesystem(t *tree.Tree, mountpoint *syscall.Stat_t, m *metrics.Metrics)
 		metrics:       m,
 		rootAccess:    engine.Access{UID: mountpoint.Uid, GID: mountpoint.Gid, Mode: fs.FileMode(mountpoint.Mode & 0o1777)},
 		remote:        t.Traits().CostlySizes,
-		lasting:       time.Hour,
+		cacheTimeout:  time.Hour,
 		nodes:         newNodeTable(t.Root()),
 	}
 	if f.remote || t.Traits().ReadOnly {
-		f.lasting = time.Second // others change the source too
+		f.cacheTimeout = time.Second // others change the source too
 	}
 	return f
 }
@@ -106,9 +106,9 @@ func (f *filesystem) miss(at *node, name string, err error) fuse.Status {
 	return f.refuse(path, err)
 }
 
-// patient returns the context of a request that a signal should end only where it may
+// requestContext returns the context of a request that a signal should end only where it may
 // wait on others. Programs do not expect EINTR from a file on a disk.
-func (f *filesystem) patient(cancel <-chan struct{}) context.Context {
+func (f *filesystem) requestContext(cancel <-chan struct{}) context.Context {
 	if f.remote {
 		return engine.AsOfNow(interruptible(cancel))
 	}

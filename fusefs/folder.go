@@ -14,7 +14,7 @@ import (
 func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	n := f.nodes.use(in.NodeId)
 	if n == nil {
-		return forgotten
+		return staleNode
 	}
 	id, err := f.handles.reserve(n)
 	if err != nil {
@@ -49,7 +49,7 @@ func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
 	if in.Offset == 0 || h.listing == nil {
-		ctx, err := f.settled(cancel, folder)
+		ctx, err := f.afterCloses(cancel, folder)
 		if err != nil {
 			return f.miss(h.node, "", err)
 		}
@@ -77,16 +77,16 @@ func (f *filesystem) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Sta
 
 func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
 	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
-		ctx, path := f.patient(cancel), tree.Join(parent.Path(), name)
+		ctx, path := f.requestContext(cancel), tree.Join(parent.Path(), name)
 		access := engine.Access{UID: in.Uid, GID: in.Gid, Mode: fs.FileMode(in.Mode).Perm()}
 		if err := folder.Mkdir(ctx, name, access); err != nil {
 			return f.refuse(path, err)
 		}
 		// The folder is made, so a signal must not make the caller try again.
-		ctx = f.patient(nil)
+		ctx = f.requestContext(nil)
 		n, err := f.lookUp(ctx, parent, folder, name)
 		if err == nil {
-			err = f.enter(ctx, n, out)
+			err = f.fillEntry(ctx, n, out)
 			f.nodes.done(n)
 		}
 		return f.refuse(path, err)
@@ -97,10 +97,10 @@ func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name strin
 	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
 		err := f.removals.check(in.Pid, parent)
 		if err == nil {
-			err = folder.Rmdir(f.patient(cancel), name)
+			err = folder.Rmdir(f.requestContext(cancel), name)
 		}
 		if err == nil {
-			f.nodes.unname(place{parent.id, name})
+			f.nodes.unname(dentry{parent.id, name})
 		}
 		return f.refuse(tree.Join(parent.Path(), name), err)
 	})

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	mostHandles = 16384
+	maxHandles = 16384
 	// spareHandles lie beyond the limit, so that .topicfs/ can still say why it was reached.
 	spareHandles = 64
 )
@@ -34,9 +34,9 @@ type handle struct {
 	author   author
 	closedAt time.Time // of the last close that left bytes pending, until the next write
 
-	reported atomic.Pointer[string] // the last error, which is not reported again
-	mark     atomic.Pointer[mark]
-	locked   atomic.Bool // it may hold a flock
+	reported     atomic.Pointer[string] // the last error, which is not reported again
+	pendingClose atomic.Pointer[pendingClose]
+	locked       atomic.Bool // it may hold a flock
 }
 
 // write runs a call on the handle's Writer.
@@ -63,7 +63,7 @@ func (f *filesystem) refuseOnce(h *handle, err error) fuse.Status {
 
 // handleTable finds a handle without a lock.
 type handleTable struct {
-	slots [mostHandles + spareHandles]atomic.Pointer[handle]
+	slots [maxHandles + spareHandles]atomic.Pointer[handle]
 
 	mu   sync.Mutex
 	free []uint64
@@ -82,7 +82,7 @@ func (t *handleTable) reserve(n *node) (uint64, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	open := int(t.used) - len(t.free)
-	if open >= len(t.slots) || open >= mostHandles && n.Topic() != nil {
+	if open >= len(t.slots) || open >= maxHandles && n.Topic() != nil {
 		return 0, fault.OverLimit.Errorf("%d files and folders are open on this mount: %w", open, syscall.ENFILE).
 			Remedy("close some; fuser -m lists who has them")
 	}

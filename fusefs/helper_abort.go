@@ -19,7 +19,7 @@ const daemonDied = syscall.SIGUSR1
 // device stays open, and all who use the mount hang. Any other death closes the helper's
 // input, which ends it before it acts.
 func abortIfStuck(mountpoint string) {
-	const patience = 500 * time.Millisecond
+	const timeout = 500 * time.Millisecond
 	died := make(chan os.Signal, 1)
 	signal.Notify(died, daemonDied)
 	ours, err := findMount(mountpoint)
@@ -28,7 +28,7 @@ func abortIfStuck(mountpoint string) {
 	}
 	go func() {
 		<-died
-		time.Sleep(patience)
+		time.Sleep(timeout)
 		if now, err := findMount(mountpoint); err != nil || now == nil || now.device != ours.device {
 			return
 		}

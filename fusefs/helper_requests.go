@@ -23,21 +23,21 @@ func (f helperFilter) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name str
 	if !f.notifier.isHelper(in.Pid) {
 		return f.filesystem.Lookup(cancel, in, name, out)
 	}
-	at, change := place{in.NodeId, name}, f.notifier.acting.Load()
+	at, change := dentry{in.NodeId, name}, f.notifier.acting.Load()
 	switch {
-	case at == place{fuse.FUSE_ROOT_ID, greetingName}:
+	case at == dentry{fuse.FUSE_ROOT_ID, greetingName}:
 		return fuse.Status(greeting)
-	case change == nil || at != place{change.folder, change.Name}:
+	case change == nil || at != dentry{change.folder, change.Name}:
 		return f.filesystem.Lookup(cancel, in, name, out)
 	case change.Created:
 		return fuse.ENOENT // or the kernel would send no CREATE
 	}
-	return f.enterKey(at, change.Deleted, out)
+	return f.fillKeyEntry(at, change.Deleted, out)
 }
 
-// enterKey gives the helper a key's node as it stands, since that is the one being watched.
+// fillKeyEntry gives the helper a key's node as it stands, since that is the one being watched.
 // It fails if the key has been made or removed since the change that is being acted out.
-func (f helperFilter) enterKey(at place, deleted bool, out *fuse.EntryOut) fuse.Status {
+func (f helperFilter) fillKeyEntry(at dentry, deleted bool, out *fuse.EntryOut) fuse.Status {
 	return f.inFolder(at.parent, func(_ *node, folder tree.Folder) fuse.Status {
 		ctx := context.Background()
 		keys, ok := folder.(*tree.Keys)
@@ -55,7 +55,7 @@ func (f helperFilter) enterKey(at place, deleted bool, out *fuse.EntryOut) fuse.
 			}
 		}
 		defer f.nodes.done(n)
-		if f.enter(ctx, n, out) != nil {
+		if f.fillEntry(ctx, n, out) != nil {
 			return fuse.ENOENT
 		}
 		return fuse.OK
@@ -78,7 +78,7 @@ func (f helperFilter) Create(cancel <-chan struct{}, in *fuse.CreateIn, name str
 		return f.filesystem.Create(cancel, in, name, out)
 	}
 	out.OpenOut = noHandle
-	return f.enterKey(place{in.NodeId, name}, false, &out.EntryOut)
+	return f.fillKeyEntry(dentry{in.NodeId, name}, false, &out.EntryOut)
 }
 
 func (f helperFilter) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -93,7 +93,7 @@ func (f helperFilter) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name str
 	if !f.notifier.isHelper(in.Pid) {
 		return f.filesystem.Unlink(cancel, in, name)
 	}
-	f.nodes.unname(place{in.NodeId, name})
+	f.nodes.unname(dentry{in.NodeId, name})
 	return fuse.OK
 }
 

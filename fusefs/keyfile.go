@@ -21,7 +21,7 @@ func (f *filesystem) lookUpOwnNode(ctx context.Context, parent *node, folder tre
 	if err != nil {
 		return nil, err
 	}
-	n := &node{Node: found, place: place{parent.id, name}}
+	n := &node{Node: found, dentry: dentry{parent.id, name}}
 	if file, ok := found.(tree.File); ok {
 		if n.content, err = file.Load(ctx, nil); err != nil {
 			return nil, err
@@ -58,8 +58,8 @@ func (f *filesystem) refresh(cancel <-chan struct{}, h *handle, locked bool) err
 	if !ok {
 		return nil
 	}
-	f.marks.clear(h) // it is in use, so no RELEASE is on its way
-	ctx, err := f.settled(cancel, h.node)
+	f.barrier.clear(h) // it is in use, so no RELEASE is on its way
+	ctx, err := f.afterCloses(cancel, h.node)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (f *filesystem) storeValue(h *handle) error {
 	if _, ok := h.Reader.(tree.Draft); !ok || h.Writer == nil {
 		return nil
 	}
-	defer f.marks.clear(h)
+	defer f.barrier.clear(h)
 	ctx := context.Background()
 	return h.write(func() error {
 		pending := h.Writer.Pending()

@@ -18,7 +18,7 @@ func (f *filesystem) inKeys(cancel <-chan struct{}, id uint64, name, done string
 		if !ok {
 			return f.refuse(path, errNotKeys(done))
 		}
-		ctx, err := f.settled(cancel, keys)
+		ctx, err := f.afterCloses(cancel, keys)
 		if err == nil {
 			err = change(ctx, keys)
 		}
@@ -37,8 +37,8 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 		if err != nil {
 			return err
 		}
-		f.nodes.unname(place{in.NodeId, name}) // others may be about to open the node that it had
-		n, err := f.nodeFor(ctx, place{in.NodeId, name}, file)
+		f.nodes.unname(dentry{in.NodeId, name}) // others may be about to open the node that it had
+		n, err := f.nodeFor(ctx, dentry{in.NodeId, name}, file)
 		if err != nil {
 			return err
 		}
@@ -46,7 +46,7 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 		if err != nil {
 			return err
 		}
-		if err = f.enter(ctx, n, &out.EntryOut); err != nil {
+		if err = f.fillEntry(ctx, n, &out.EntryOut); err != nil {
 			f.undoOpen(h)
 		}
 		return err
@@ -62,7 +62,7 @@ func (f *filesystem) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name stri
 			if err := f.removals.check(in.Pid, parent); err != nil {
 				return err
 			}
-			defer f.nodes.unname(place{in.NodeId, name})
+			defer f.nodes.unname(dentry{in.NodeId, name})
 			return keys.Remove(ctx, name)
 		})
 	})
@@ -79,8 +79,8 @@ func (f *filesystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name, new
 			if in.Flags&^unix.RENAME_NOREPLACE != 0 {
 				return fault.Invalid.Errorf("two keys cannot be exchanged in one step").Remedy("rename them one at a time")
 			}
-			defer f.nodes.unname(place{in.NodeId, name})
-			defer f.nodes.unname(place{in.Newdir, newName})
+			defer f.nodes.unname(dentry{in.NodeId, name})
+			defer f.nodes.unname(dentry{in.Newdir, newName})
 			return keys.Rename(ctx, name, to, newName)
 		})
 	})

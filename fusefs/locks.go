@@ -8,8 +8,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
 
-// lockPatience is how long even LOCK_NB waits, since a holder's RELEASE comes after its close.
-const lockPatience = 20 * time.Millisecond
+// lockTimeout is how long even LOCK_NB waits, since a holder's RELEASE comes after its close.
+const lockTimeout = 20 * time.Millisecond
 
 // locks is flock(2) on files. The kernel's own goes by the node, and one file may have several.
 type locks struct {
@@ -24,7 +24,7 @@ type lock struct {
 }
 
 func (f *filesystem) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
-	return f.flock(nil, time.After(lockPatience), in)
+	return f.flock(nil, time.After(lockTimeout), in)
 }
 
 func (f *filesystem) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {

@@ -9,18 +9,18 @@ import (
 	"topicfs/internal/vfs/tree"
 )
 
-// forgotten answers a request about a node that was dropped. The kernel then looks its path up again.
-const forgotten = fuse.Status(syscall.ESTALE)
+// staleNode answers a request about a node that was dropped. The kernel then looks its path up again.
+const staleNode = fuse.Status(syscall.ESTALE)
 
 func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	status := f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
-		ctx, err := f.settled(cancel, parent)
+		ctx, err := f.afterCloses(cancel, parent)
 		if err != nil {
 			return f.miss(parent, name, err)
 		}
 		var n *node
 		if f.notifier.isHelper(in.Pid) {
-			n = f.lookUpForHelper(place{parent.id, name})
+			n = f.lookUpForHelper(dentry{parent.id, name})
 		}
 		if n == nil && f.needsOwnNode(folder, in.Pid) {
 			n, err = f.lookUpOwnNode(ctx, parent, folder, name)
@@ -28,7 +28,7 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 			n, err = f.lookUp(ctx, parent, folder, name)
 		}
 		if err == nil {
-			err = f.enterAs(ctx, n, f.statFor(in.Pid), out)
+			err = f.fillEntryAs(ctx, n, f.statFor(in.Pid), out)
 			f.nodes.done(n)
 		}
 		if err != nil {
@@ -44,7 +44,7 @@ func (f *filesystem) Forget(id, lookups uint64) { f.nodes.forget(id, lookups) }
 func (f *filesystem) inFolder(id uint64, serve func(*node, tree.Folder) fuse.Status) fuse.Status {
 	n := f.nodes.use(id)
 	if n == nil {
-		return forgotten
+		return staleNode
 	}
 	defer f.nodes.done(n)
 	folder, ok := n.Node.(tree.Folder)
@@ -60,11 +60,11 @@ func (f *filesystem) lookUp(ctx context.Context, parent *node, folder tree.Folde
 	if err != nil {
 		return nil, err
 	}
-	return f.nodeFor(ctx, place{parent.id, name}, found)
+	return f.nodeFor(ctx, dentry{parent.id, name}, found)
 }
 
 // nodeFor keeps a name's node where it can, since inotify, and flock on a folder, go by the node.
-func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*node, error) {
+func (f *filesystem) nodeFor(ctx context.Context, at dentry, found tree.Node) (*node, error) {
 	old := f.nodes.useAt(at)
 	same := old != nil && old.Inode() == found.Inode() && old.Topic() == found.Topic() && !old.retired()
 	var previous, content tree.Content
@@ -84,7 +84,7 @@ func (f *filesystem) nodeFor(ctx context.Context, at place, found tree.Node) (*n
 	if err != nil {
 		return nil, err
 	}
-	n := &node{Node: found, place: at, content: content, access: found.Access()}
+	n := &node{Node: found, dentry: at, content: content, access: found.Access()}
 	n.size.turn = make(chan struct{}, 1)
 	log, isLog := found.(tree.Log)
 	keys, isKeys := found.(*tree.Keys)
@@ -125,12 +125,12 @@ func (n *node) fits(ctx context.Context, content tree.Content) bool {
 // writable files keep their node, or a watch on one would miss the next write.
 func (n *node) writable() bool { return n.Access().Mode&0o222 != 0 }
 
-// enter describes a node to the kernel, which then holds a reference to it.
-func (f *filesystem) enter(ctx context.Context, n *node, out *fuse.EntryOut) error {
-	return f.enterAs(ctx, n, f.stat, out)
+// fillEntry describes a node to the kernel, which then holds a reference to it.
+func (f *filesystem) fillEntry(ctx context.Context, n *node, out *fuse.EntryOut) error {
+	return f.fillEntryAs(ctx, n, f.stat, out)
 }
 
-func (f *filesystem) enterAs(ctx context.Context, n *node, measure statFunc, out *fuse.EntryOut) error {
+func (f *filesystem) fillEntryAs(ctx context.Context, n *node, measure statFunc, out *fuse.EntryOut) error {
 	valid, err := f.describe(ctx, n, measure, &out.Attr)
 	if err != nil {
 		return err
@@ -138,8 +138,8 @@ func (f *filesystem) enterAs(ctx context.Context, n *node, measure statFunc, out
 	out.NodeId = n.id
 	out.SetAttrTimeout(valid)
 	if n.Habits().Lasting {
-		out.SetEntryTimeout(f.lasting)
+		out.SetEntryTimeout(f.cacheTimeout)
 	}
-	f.nodes.tell(n)
+	f.nodes.addLookup(n)
 	return nil
 }

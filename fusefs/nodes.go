@@ -11,17 +11,17 @@ import (
 	"topicfs/internal/vfs/tree"
 )
 
-// mostPassingNodes bounds the nodes that are kept for names such as offset/N, of which
+// maxEvictableNodes bounds the nodes that are kept for names such as offset/N, of which
 // there is no end. The kernel looks those up before each use, and again after ESTALE.
-const mostPassingNodes = 1024
+const maxEvictableNodes = 1024
 
 // node is what the kernel knows by an id. While a file's node is in use its bytes
 // never shift: if the name comes to mean others, it gets a new node with the same
 // inode number, and the old one goes on growing for those who have it open.
 type node struct {
 	tree.Node
-	id    uint64
-	place place
+	id     uint64
+	dentry dentry
 
 	opens   atomic.Int32
 	size    kernelSize
@@ -30,33 +30,34 @@ type node struct {
 	unwatch chan struct{} // nil unless it is a log or keys/
 
 	// Guarded by the table.
-	content tree.Content // nil for a folder; stays as it is while there are users
-	lookups uint64       // the kernel's references
-	users   int          // open handles, and requests under way
-	passing *list.Element
-	expired bool // it is to be dropped when its last user has gone
-	dropped bool
+	content   tree.Content // nil for a folder; stays as it is while there are users
+	lookups   uint64       // the kernel's references
+	users     int          // open handles, and requests under way
+	evictable *list.Element
+	expired   bool // it is to be dropped when its last user has gone
+	dropped   bool
 }
 
-type place struct {
+// dentry is a name in a folder.
+type dentry struct {
 	parent uint64
 	name   string
 }
 
 // nodeTable holds the nodes. Reads and writes do not touch it.
 type nodeTable struct {
-	mu      sync.Mutex
-	byID    map[uint64]*node
-	byPlace map[place]*node
-	passing list.List // least recently looked up first
-	lastID  uint64
+	mu        sync.Mutex
+	byID      map[uint64]*node
+	byDentry  map[dentry]*node
+	evictable list.List // least recently looked up first
+	lastID    uint64
 }
 
 func newNodeTable(root tree.Folder) *nodeTable {
 	return &nodeTable{
-		byID:    map[uint64]*node{fuse.FUSE_ROOT_ID: {Node: root, id: fuse.FUSE_ROOT_ID, lookups: 1}},
-		byPlace: map[place]*node{},
-		lastID:  fuse.FUSE_ROOT_ID,
+		byID:     map[uint64]*node{fuse.FUSE_ROOT_ID: {Node: root, id: fuse.FUSE_ROOT_ID, lookups: 1}},
+		byDentry: map[dentry]*node{},
+		lastID:   fuse.FUSE_ROOT_ID,
 	}
 }
 
@@ -68,10 +69,10 @@ func (t *nodeTable) use(id uint64) *node {
 }
 
 // useAt is use for the newest node of a name.
-func (t *nodeTable) useAt(at place) *node {
+func (t *nodeTable) useAt(at dentry) *node {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return used(t.byPlace[at])
+	return used(t.byDentry[at])
 }
 
 func used(n *node) *node {
@@ -95,7 +96,7 @@ func (t *nodeTable) add(n *node) {
 	defer t.mu.Unlock()
 	t.lastID++
 	n.id, n.users = t.lastID, 1
-	t.byID[n.id], t.byPlace[n.place] = n, n
+	t.byID[n.id], t.byDentry[n.dentry] = n, n
 }
 
 // swap gives a node new content if the caller is its only user.
@@ -112,20 +113,20 @@ func (t *nodeTable) swap(n *node, content tree.Content) bool {
 	return alone
 }
 
-// tell counts a reference that a user of the node is about to give the kernel.
-func (t *nodeTable) tell(n *node) {
+// addLookup counts a reference that a user of the node is about to give the kernel.
+func (t *nodeTable) addLookup(n *node) {
 	t.mu.Lock()
 	n.lookups++
 	n.expired = false
 	var unused *node
 	switch {
-	case n.passing != nil:
-		t.passing.MoveToBack(n.passing)
+	case n.evictable != nil:
+		t.evictable.MoveToBack(n.evictable)
 	case n.content != nil && n.unwatch == nil && !n.Habits().Lasting:
-		n.passing = t.passing.PushBack(n)
-		if t.passing.Len() > mostPassingNodes {
-			oldest := t.passing.Remove(t.passing.Front()).(*node)
-			oldest.passing, oldest.expired = nil, true
+		n.evictable = t.evictable.PushBack(n)
+		if t.evictable.Len() > maxEvictableNodes {
+			oldest := t.evictable.Remove(t.evictable.Front()).(*node)
+			oldest.evictable, oldest.expired = nil, true
 			unused = t.collect(oldest)
 		}
 	}
@@ -151,11 +152,11 @@ func (t *nodeTable) collect(n *node) *node {
 	}
 	n.dropped = true
 	delete(t.byID, n.id)
-	if t.byPlace[n.place] == n {
-		delete(t.byPlace, n.place)
+	if t.byDentry[n.dentry] == n {
+		delete(t.byDentry, n.dentry)
 	}
-	if n.passing != nil {
-		t.passing.Remove(n.passing)
+	if n.evictable != nil {
+		t.evictable.Remove(n.evictable)
 	}
 	return n
 }
@@ -173,16 +174,16 @@ func (n *node) close() {
 }
 
 // unname makes the next lookup of a name give a new node.
-func (t *nodeTable) unname(at place) {
+func (t *nodeTable) unname(at dentry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.byPlace, at)
+	delete(t.byDentry, at)
 }
 
 func (t *nodeTable) isNewest(n *node) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.byPlace[n.place] == n
+	return t.byDentry[n.dentry] == n
 }
 
 // in lists the nodes of a topic. The caller does not become their user.

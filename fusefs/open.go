@@ -17,7 +17,7 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 	if n == nil {
 		return f.retries.ask(in.Pid)
 	}
-	h, err := f.openHandle(f.patient(cancel), n, in.Flags, mayRetry, out)
+	h, err := f.openHandle(f.requestContext(cancel), n, in.Flags, mayRetry, out)
 	switch {
 	case errors.Is(err, fault.Stale) && mayRetry:
 		return f.retries.ask(in.Pid)
@@ -47,8 +47,9 @@ func openMode(flags uint32) tree.OpenMode {
 
 // openHandle takes over the caller's use of the node, even if it fails.
 func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayRetry bool, out *fuse.OpenOut) (*handle, error) {
-	// The kernel has one size for each node, and locks it for each write and fsync.
-	// So a writer or a key's reader who finds the node open is sent for a new one.
+	// The kernel locks a node for each write and fsync, so writers who shared one would take
+	// turns. It also has one size for each node, while each open key has a value of its own.
+	// So a second open of such a node gets ESTALE, and the kernel's retry looks up a new node.
 	if habits := n.Habits(); n.opens.Add(1) > 1 && mayRetry && (habits.Appends || habits.OneValue) {
 		f.leave(n)
 		return nil, fault.Stale

@@ -17,7 +17,7 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 	var ctx context.Context = interruptible(cancel)
 	var err error
 	if h.Hangup == nil && h.Writer == nil {
-		if ctx, err = f.settled(cancel, h.node); err != nil {
+		if ctx, err = f.afterCloses(cancel, h.node); err != nil {
 			return nil, f.refuseOnce(h, err)
 		}
 	}
@@ -69,7 +69,7 @@ func (f *filesystem) Waiter(in *fuse.ReadIn) kernel.Wait {
 }
 
 // Lend serves a read(2) from text that was rendered ahead. That lies below the size
-// which the reader already knows, so no mark is waited for.
+// which the reader already knows, so it need not wait at the close barrier.
 func (f *filesystem) Lend(in *fuse.ReadIn) (pieces [][]byte, done func()) {
 	h := f.handles.get(in.Fh)
 	if h == nil || in.ReadFlags&fuse.READ_LOCKOWNER == 0 {

@@ -32,9 +32,9 @@ func (r *removals) noteRefusal(thread uint32, topic *engine.Topic) {
 	if r.refused == nil {
 		r.refused = map[uint32]refusal{}
 	}
-	if len(r.refused) >= mostHandles {
+	if len(r.refused) >= maxHandles {
 		for other, last := range r.refused {
-			if len(r.refused) >= mostHandles || time.Since(last.at) > refusalMemory {
+			if len(r.refused) >= maxHandles || time.Since(last.at) > refusalMemory {
 				delete(r.refused, other)
 			}
 		}

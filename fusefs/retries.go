@@ -34,16 +34,16 @@ func (r *retries) ask(thread uint32) fuse.Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// A thread whose lookup failed never comes back.
-	if r.threads == nil || len(r.threads) > mostHandles {
+	if r.threads == nil || len(r.threads) > maxHandles {
 		r.threads = map[uint32]bool{}
 	}
 	r.threads[thread] = true
-	return forgotten
+	return staleNode
 }
 
 // note passes on the answer to a step of a path walk. An ESTALE there uses up the one retry too.
 func (r *retries) note(thread uint32, status fuse.Status) fuse.Status {
-	if status == forgotten {
+	if status == staleNode {
 		return r.ask(thread)
 	}
 	return status

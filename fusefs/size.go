@@ -23,10 +23,10 @@ import (
 // replies. A reply then repeats the size that the kernel already has.
 
 const (
-	// helperPatience is how long a file's growth waits for the helper's SETATTR to return.
-	helperPatience = time.Second
-	// setAttrPatience is the same for other programs, whose return cannot be seen.
-	setAttrPatience = 100 * time.Millisecond
+	// helperTimeout is how long a file's growth waits for the helper's SETATTR to return.
+	helperTimeout = time.Second
+	// setAttrTimeout is the same for other programs, whose return cannot be seen.
+	setAttrTimeout = 100 * time.Millisecond
 )
 
 // kernelSize is the kernel's idea of a file's size, and of its last page.
@@ -95,14 +95,14 @@ func (s *kernelSize) takePadding(size int64) (from int64, padded bool) {
 }
 
 // hold keeps the size from growing while a SETATTR reply is on its way, until release
-// is called or patience ends.
-func (s *kernelSize) hold(patience time.Duration) (release func()) {
+// is called or timeout ends.
+func (s *kernelSize) hold(timeout time.Duration) (release func()) {
 	applied := make(chan struct{})
 	s.mu.Lock()
 	s.setAttr = applied
 	s.mu.Unlock()
 	release = sync.OnceFunc(func() { close(applied) })
-	time.AfterFunc(patience, release)
+	time.AfterFunc(timeout, release)
 	return release
 }
 

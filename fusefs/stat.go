@@ -26,7 +26,7 @@ func (f *filesystem) stat(ctx context.Context, n *node) (tree.Stat, error) {
 }
 
 func (f *filesystem) statForSetAttr(ctx context.Context, n *node) (tree.Stat, error) {
-	return f.statAnd(ctx, n, func() { n.size.hold(setAttrPatience) })
+	return f.statAnd(ctx, n, func() { n.size.hold(setAttrTimeout) })
 }
 
 // statAnd calls next before another request can change the size.
@@ -52,7 +52,7 @@ func (f *filesystem) statForHelper(ctx context.Context, n *node) (tree.Stat, err
 }
 
 func (f *filesystem) statForTouch(ctx context.Context, n *node) (tree.Stat, error) {
-	return f.statUnchanged(ctx, n, func() { f.notifier.whenDone(n.size.hold(helperPatience)) })
+	return f.statUnchanged(ctx, n, func() { f.notifier.whenDone(n.size.hold(helperTimeout)) })
 }
 
 // statUnchanged is statAnd for the helper, which leaves the kernel's size as it is:

@@ -62,8 +62,8 @@ func (f *filesystem) raiseEvent(n *node) {
 
 // lookUpForHelper returns a log's node as it stands, or nil. The helper's own lookups
 // must not take a name from the node that it is to touch.
-func (f *filesystem) lookUpForHelper(at place) *node {
-	if at == (place{fuse.FUSE_ROOT_ID, aliasName}) {
+func (f *filesystem) lookUpForHelper(at dentry) *node {
+	if at == (dentry{fuse.FUSE_ROOT_ID, aliasName}) {
 		return f.nodes.use(f.notifier.alias.Load())
 	}
 	n := f.nodes.useAt(at)

@@ -15,8 +15,8 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	if h == nil || h.Writer == nil {
 		return 0, fuse.EBADF
 	}
-	f.marks.clear(h)
-	ctx, err := f.settled(cancel, h.node)
+	f.barrier.clear(h)
+	ctx, err := f.afterCloses(cancel, h.node)
 	if err != nil {
 		return 0, f.refuseOnce(h, err)
 	}
@@ -57,7 +57,7 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 				f.drop(h, killedBy(signal))
 			} else {
 				h.closedAt = time.Now()
-				f.marks.set(h, false)
+				f.barrier.set(h, false)
 			}
 		}
 		return h.Writer.Check(context.Background())
@@ -76,8 +76,8 @@ func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 		return fuse.EBADF
 	}
 	ctx := context.Background()
-	f.marks.clear(h)
-	err := f.marks.settle(ctx, h.node)
+	f.barrier.clear(h)
+	err := f.barrier.wait(ctx, h.node)
 	if h.Writer != nil {
 		err = errors.Join(err, h.write(func() error { return h.Writer.Sync(ctx) }))
 	}
@@ -93,13 +93,13 @@ func (f *filesystem) finish(h *handle) error {
 		return nil
 	}
 	h.finished = true
-	defer f.marks.clear(h)
+	defer f.barrier.clear(h)
 	if signal := h.author.killedEarly; signal != 0 && h.Writer.Pending() {
 		f.drop(h, killedBy(signal))
 	}
 	pending := h.Writer.Pending()
 	if pending {
-		f.marks.set(h, true)
+		f.barrier.set(h, true)
 	}
 	err := h.Writer.Finish(context.Background())
 	if err == nil && pending && h.synced {

@@ -6,13 +6,13 @@ import (
 	"sync/atomic"
 )
 
-// MostBytes is the most that the kernel passes in one read or write.
-const MostBytes = 1 << mostBytesShift
+// MaxBytes is the most that the kernel passes in one read or write.
+const MaxBytes = 1 << maxBytesShift
 
 const (
-	leastBytesShift, mostBytesShift = 12, 20
+	minBytesShift, maxBytesShift = 12, 20
 	// The kernel gives no request to a buffer that could not hold the largest.
-	requestBytes = MostBytes + 4096
+	requestBytes = MaxBytes + 4096
 )
 
 type requestBuffer [requestBytes]byte
@@ -20,29 +20,29 @@ type requestBuffer [requestBytes]byte
 var (
 	// Most requests touch one page of their buffer. On the heap all of it would count, and
 	// be cleared, which brings on a collection and hundreds of page faults at the first lookup.
-	standingBuffers [mostSleepers + 1]struct {
+	staticBuffers [maxSleepers + 1]struct {
 		taken  atomic.Bool
 		buffer requestBuffer
 	}
 	extraBuffers = sync.Pool{New: func() any { return new(requestBuffer) }}
 
 	// Replies have a pool for each power of two, since a slow read keeps its buffer.
-	replyBuffers [mostBytesShift + 1]sync.Pool
+	replyBuffers [maxBytesShift + 1]sync.Pool
 )
 
 func takeRequestBuffer() *requestBuffer {
-	for i := range standingBuffers {
-		if standing := &standingBuffers[i]; standing.taken.CompareAndSwap(false, true) {
-			return &standing.buffer
+	for i := range staticBuffers {
+		if static := &staticBuffers[i]; static.taken.CompareAndSwap(false, true) {
+			return &static.buffer
 		}
 	}
 	return extraBuffers.Get().(*requestBuffer)
 }
 
 func returnRequestBuffer(buffer *requestBuffer) {
-	for i := range standingBuffers {
-		if standing := &standingBuffers[i]; buffer == &standing.buffer {
-			standing.taken.Store(false)
+	for i := range staticBuffers {
+		if static := &staticBuffers[i]; buffer == &static.buffer {
+			static.taken.Store(false)
 			return
 		}
 	}
@@ -50,7 +50,7 @@ func returnRequestBuffer(buffer *requestBuffer) {
 }
 
 func replyShift(size int) int {
-	return min(max(bits.Len(uint(max(size, 1)-1)), leastBytesShift), mostBytesShift)
+	return min(max(bits.Len(uint(max(size, 1)-1)), minBytesShift), maxBytesShift)
 }
 
 func takeReplyBuffer(size int) *[]byte {

@@ -10,13 +10,13 @@ import (
 func TestARequestBufferHasOneHolderAndTheStandingOnesComeBack(t *testing.T) {
 	for range 2 {
 		held := map[*requestBuffer]bool{}
-		for range 3 * len(standingBuffers) {
+		for range 3 * len(staticBuffers) {
 			buffer := takeRequestBuffer()
 			require.False(t, held[buffer])
 			held[buffer] = true
 		}
-		for i := range standingBuffers {
-			assert.True(t, held[&standingBuffers[i].buffer])
+		for i := range staticBuffers {
+			assert.True(t, held[&staticBuffers[i].buffer])
 		}
 		for buffer := range held {
 			returnRequestBuffer(buffer)

@@ -36,7 +36,7 @@ type Wait func(cancel <-chan struct{}) (answer []byte, status fuse.Status)
 // Conn is an open FUSE device with a mount on it.
 type Conn struct {
 	device   int
-	bell     bell
+	waker    waker
 	fs       Filesystem
 	protocol *fuse.ProtocolServer
 	log      *slog.Logger
@@ -51,17 +51,17 @@ type Conn struct {
 	gone     chan struct{} // closed once the kernel has let go
 	noteGone func()
 
-	unanswered unanswered
+	inflight inflight
 }
 
 // newConn takes over a device whose first request, the handshake, is yet to be read.
 func newConn(device int, fs Filesystem, mountpoint string, opts Options) (*Conn, error) {
 	protocol := opts.Protocol
-	protocol.MaxWrite = MostBytes
+	protocol.MaxWrite = MaxBytes
 	protocol.Logger = slog.NewLogLogger(opts.Log.With(fault.PathKey, mountpoint).Handler(), slog.LevelWarn)
 	c := &Conn{
 		device: device, fs: fs, protocol: fuse.NewProtocolServer(fs, &protocol), log: opts.Log, mountpoint: mountpoint,
-		gone: make(chan struct{}), unanswered: unanswered{cancels: map[uint64]chan struct{}{}},
+		gone: make(chan struct{}), inflight: inflight{cancels: map[uint64]chan struct{}{}},
 	}
 	c.noteGone = sync.OnceFunc(func() { close(c.gone) })
 	c.poller.disabled = runtime.GOMAXPROCS(0) < 2 // the caller needs the processor
@@ -73,7 +73,7 @@ func newConn(device int, fs Filesystem, mountpoint string, opts Options) (*Conn,
 		err = unix.SetNonblock(device, true)
 	}
 	if err == nil {
-		c.bell, err = newBell(device)
+		c.waker, err = newWaker(device)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve the FUSE device: %w", err)
@@ -97,7 +97,7 @@ func (c *Conn) Serve() {
 		case <-again:
 			c.interruptAll()
 		case <-ended:
-			c.warn(os.NewSyscallError("close", errors.Join(c.bell.close(), unix.Close(c.device))))
+			c.warn(os.NewSyscallError("close", errors.Join(c.waker.close(), unix.Close(c.device))))
 			return
 		}
 	}

@@ -33,8 +33,8 @@ func interruptOf(request []byte) *fuse.InterruptIn {
 	return (*fuse.InterruptIn)(unsafe.Pointer(&request[0]))
 }
 
-// mostReplyBytes is the room that go-fuse wants after the header, even to refuse a request.
-func mostReplyBytes(request []byte) int {
+// maxReplyBytes is the room that go-fuse wants after the header, even to refuse a request.
+func maxReplyBytes(request []byte) int {
 	if op := headerOf(request).Opcode; op == opRead || op == opReadDir {
 		return int(readOf(request).Size)
 	}

@@ -31,7 +31,7 @@ type Options struct {
 
 // Mount mounts a filesystem on a folder. Requests wait until Serve is called.
 func Mount(fs Filesystem, mountpoint string, opts Options) (*Conn, error) {
-	opts.Options = append(slices.Clone(opts.Options), fmt.Sprint("max_read=", MostBytes))
+	opts.Options = append(slices.Clone(opts.Options), fmt.Sprint("max_read=", MaxBytes))
 	mount := mountAsRoot
 	if os.Geteuid() != 0 {
 		mount = mountThroughFusermount

@@ -8,9 +8,9 @@ import (
 const (
 	// pollTime is how long a caller in a loop needs, at most, to wake and ask again.
 	pollTime = 100 * time.Microsecond
-	// mostSkipped bounds both the time that is wasted on slow callers, and how many
+	// maxSkipped bounds both the time that is wasted on slow callers, and how many
 	// requests it takes to notice a fast one.
-	mostSkipped = 255
+	maxSkipped = 255
 )
 
 // poller decides when a worker looks for the next request without sleeping first. That
@@ -42,5 +42,5 @@ func (p *poller) end(paid bool) {
 		p.penalty /= 2
 		return
 	}
-	p.skip, p.penalty = p.penalty, min(2*p.penalty+1, mostSkipped)
+	p.skip, p.penalty = p.penalty, min(2*p.penalty+1, maxSkipped)
 }

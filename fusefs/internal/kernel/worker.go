@@ -10,8 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mostSleepers is few, since each keeps one of Go's processors for a while.
-const mostSleepers = 3
+// maxSleepers bounds the idle workers. It is low, since a goroutine in epoll_wait holds one of
+// Go's processors until the runtime takes it back.
+const maxSleepers = 3
 
 // worker reads a request, answers it, and reads the next. There is one for each
 // request that is being answered, and a few more asleep.
@@ -32,10 +33,10 @@ func (c *Conn) addWorker() {
 
 func (w *worker) run() {
 	for {
-		w.bell.wait()
+		w.waker.wait()
 		w.sleepers.Add(-1)
 		request, err := w.read(time.Time{})
-		w.warn(w.bell.on())
+		w.warn(w.waker.arm())
 		for err == nil {
 			// The kernel sends forgets without waiting, so they must not call up workers without end.
 			if op := headerOf(request).Opcode; w.sleepers.Load() == 0 && op != opForget && op != opBatchForget {
@@ -61,7 +62,7 @@ func (w *worker) run() {
 func (w *worker) joinSleepers() bool {
 	for {
 		sleepers := w.sleepers.Load()
-		if sleepers >= mostSleepers {
+		if sleepers >= maxSleepers {
 			return false
 		}
 		if w.sleepers.CompareAndSwap(sleepers, sleepers+1) {
@@ -81,10 +82,10 @@ func (w *worker) poll() (request []byte, err error) {
 	if w.busy.Load() > 0 || !w.poller.begin() {
 		return nil, unix.EAGAIN
 	}
-	w.warn(w.bell.off())
+	w.warn(w.waker.disarm())
 	until := time.Now().Add(pollTime)
 	request, err = w.read(until)
-	w.warn(w.bell.on())
+	w.warn(w.waker.arm())
 	// A request that is found late was sent only once this thread had lost its processor.
 	w.poller.end(err == nil && time.Now().Before(until))
 	return request, err
@@ -107,17 +108,17 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 
 func (w *worker) answer(request []byte) {
 	header := headerOf(request)
-	w.unanswered.set(header.Unique, nil)
+	w.inflight.set(header.Unique, nil)
 	switch {
 	case header.Opcode == opRead:
 		w.answerRead(request)
-	case header.Opcode == opInterrupt && w.unanswered.interrupt(interruptOf(request).Unique):
+	case header.Opcode == opInterrupt && w.inflight.interrupt(interruptOf(request).Unique):
 	default:
 		w.busy.Add(1)
 		w.dispatch(request)
 		w.busy.Add(-1)
 	}
-	w.unanswered.remove(header.Unique)
+	w.inflight.remove(header.Unique)
 	if w.large != nil {
 		returnRequestBuffer(w.large)
 		w.large = nil
@@ -128,9 +129,9 @@ func (w *worker) answerRead(request []byte) {
 	in := readOf(request)
 	if wait := w.fs.Waiter(in); wait != nil {
 		cancel := make(chan struct{})
-		w.unanswered.set(in.Unique, cancel)
+		w.inflight.set(in.Unique, cancel)
 		answer, status := wait(cancel)
-		w.unanswered.set(in.Unique, nil)
+		w.inflight.set(in.Unique, nil)
 		if len(answer) > 0 || !status.Ok() {
 			w.reply(&in.InHeader, status, [][]byte{answer})
 			return
@@ -146,7 +147,7 @@ func (w *worker) answerRead(request []byte) {
 }
 
 func (w *worker) dispatch(request []byte) {
-	room := takeReplyBuffer(mostReplyBytes(request))
+	room := takeReplyBuffer(maxReplyBytes(request))
 	defer returnReplyBuffer(room)
 	w.in[0], w.out[0], w.out[1] = request, w.headerBytes(), *room
 	n, status := w.protocol.HandleRequest(w.in[:], w.out[:])

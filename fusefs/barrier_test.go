@@ -22,28 +22,28 @@ func (p placeInTopic) Path() string         { return "t/append" }
 // A copy of a descriptor, such as a child's, may be closed at any time, and each close is a FLUSH.
 func TestAReaderWaitsForTheLastCloseOrItsOwnDeadline(t *testing.T) {
 	const ms = time.Millisecond
-	flush := func(m *marks, h *handle) { m.set(h, false) }
-	release := func(m *marks, h *handle) { m.set(h, true) }
-	stored := (*marks).clear
-	type events map[time.Duration]func(*marks, *handle)
+	flush := func(m *closeBarrier, h *handle) { m.set(h, false) }
+	release := func(m *closeBarrier, h *handle) { m.set(h, true) }
+	stored := (*closeBarrier).clear
+	type events map[time.Duration]func(*closeBarrier, *handle)
 	for name, c := range map[string]struct {
 		events events
 		// One reader comes at once, and a second when the first is done.
 		first, second time.Duration
 	}{
-		"never released":      {nil, markPatience, 0},
+		"never released":      {nil, maxReleaseWait, 0},
 		"released":            {events{10 * ms: release, 20 * ms: stored}, 20 * ms, 0},
 		"slow to store":       {events{10 * ms: release, 900 * ms: stored}, 900 * ms, 0},
 		"a copy closes first": {events{10 * ms: flush, 20 * ms: flush, 30 * ms: release, 40 * ms: stored}, 40 * ms, 0},
-		"only copies close":   {events{50 * ms: flush, 90 * ms: flush}, markPatience, markPatience},
+		"only copies close":   {events{50 * ms: flush, 90 * ms: flush}, maxReleaseWait, maxReleaseWait},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var m marks
+				var m closeBarrier
 				h := &handle{node: &node{Node: placeInTopic{topic: new(engine.Topic)}}}
 				wait := func(at tree.Node) time.Duration {
 					began := time.Now()
-					assert.NoError(t, m.settle(t.Context(), at))
+					assert.NoError(t, m.wait(t.Context(), at))
 					return time.Since(began)
 				}
 				flush(&m, h)
