@@ -27,8 +27,8 @@ type filesystem struct {
 	conn       *kernel.Conn
 	notifier   *notifier
 	rootAccess engine.Access
-	// remote says that requests may wait on a cluster, or scan a broker's folder.
-	remote bool
+	// onCluster says that requests wait on the network, and that others change the topics too.
+	onCluster bool
 	// cacheTimeout is how long the kernel may keep what changes only through the mount.
 	cacheTimeout time.Duration
 
@@ -52,11 +52,11 @@ func newFilesystem(t *tree.Tree, mountpoint *syscall.Stat_t, m *metrics.Metrics)
 		tree:          t,
 		metrics:       m,
 		rootAccess:    engine.Access{UID: mountpoint.Uid, GID: mountpoint.Gid, Mode: fs.FileMode(mountpoint.Mode & 0o1777)},
-		remote:        t.Traits().CostlySizes,
+		onCluster:     t.Traits().Folder == "",
 		cacheTimeout:  time.Hour,
 		nodes:         newNodeTable(t.Root()),
 	}
-	if f.remote || t.Traits().ReadOnly {
+	if f.onCluster || t.Traits().ReadOnly {
 		f.cacheTimeout = time.Second // others change the source too
 	}
 	return f
@@ -106,11 +106,14 @@ func (f *filesystem) miss(at *node, name string, err error) fuse.Status {
 	return f.refuse(path, err)
 }
 
-// requestContext returns the context of a request that a signal should end only where it may
-// wait on others. Programs do not expect EINTR from a file on a disk.
+// requestContext returns the context of a request. A signal ends it only where it may wait
+// on a cluster or scan a broker's folder. Programs do not expect EINTR from a file on a disk.
 func (f *filesystem) requestContext(cancel <-chan struct{}) context.Context {
-	if f.remote {
+	switch {
+	case f.onCluster:
 		return engine.AsOfNow(interruptible(cancel))
+	case f.tree.Traits().CostlySizes:
+		return interruptible(cancel)
 	}
 	return context.Background()
 }
