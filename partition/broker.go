@@ -103,7 +103,7 @@ func (l *Log) relist(checkpoints BrokerCheckpoints) error {
 	if err != nil {
 		return err
 	}
-	segments, err := l.adopt(listing.logs, checkpoints.Flushed)
+	segments, err := l.openExternal(listing.logs, checkpoints.Flushed)
 	if err != nil {
 		return err
 	}
@@ -118,8 +118,8 @@ func (l *Log) relist(checkpoints BrokerCheckpoints) error {
 	return l.replaceSegments(segments)
 }
 
-// adopt applies Kafka's recovery rule for .swap files: one replaces all that it covers.
-func (l *Log) adopt(logs []brokerLog, flushed int64) ([]*segment.Segment, error) {
+// openExternal applies Kafka's recovery rule for .swap files: one replaces all that it covers.
+func (l *Log) openExternal(logs []brokerLog, flushed int64) ([]*segment.Segment, error) {
 	var segments []*segment.Segment
 	swappedTo := int64(0)
 	for _, log := range logs {
@@ -164,7 +164,7 @@ func (l *Log) saveBrokerRulers() {
 		return
 	}
 	live := map[segment.Identity]bool{}
-	segments := l.snapshot(0).segments
+	segments := l.segmentsFrom(0).segments
 	for _, s := range segments {
 		live[s.Identity()] = true
 	}

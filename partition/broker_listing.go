@@ -46,7 +46,7 @@ func listBrokerFolder(fsys disk.FS, dir string) (*brokerListing, error) {
 			return nil, err
 		}
 		if try > 0 && slices.EqualFunc(entries, last, func(a, b fs.DirEntry) bool { return a.Name() == b.Name() }) {
-			if listing, err := sortOut(fsys, dir, entries); !errors.Is(err, fs.ErrNotExist) {
+			if listing, err := classifyFiles(fsys, dir, entries); !errors.Is(err, fs.ErrNotExist) {
 				return listing, err
 			}
 		}
@@ -55,7 +55,7 @@ func listBrokerFolder(fsys disk.FS, dir string) (*brokerListing, error) {
 	return nil, fault.Busy.Errorf("%s changes faster than it can be listed", dir)
 }
 
-func sortOut(fsys disk.FS, dir string, entries []fs.DirEntry) (*brokerListing, error) {
+func classifyFiles(fsys disk.FS, dir string, entries []fs.DirEntry) (*brokerListing, error) {
 	listing := &brokerListing{indexed: map[int64]bool{}}
 	// The cleaner's output counts only once none of it is still named .cleaned.
 	lowestCleaned := int64(math.MaxInt64)

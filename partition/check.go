@@ -23,7 +23,7 @@ func (l *Log) Check(ctx context.Context, checker segment.Checker, writing bool) 
 			}
 		}
 	}
-	segments := l.snapshot(0).segments
+	segments := l.segmentsFrom(0).segments
 	for i, s := range segments {
 		if err := l.checkSegment(ctx, s, checker, writing && i == len(segments)-1); err != nil {
 			return err
@@ -76,15 +76,15 @@ func (l *Log) checkExtras(bad func(path string, err error) error) error {
 	for _, entry := range entries {
 		if _, ok := segment.ParseExtraName(entry.Name()); ok {
 			path := filepath.Join(l.folder.ExtrasPath, entry.Name())
-			if flaw := segment.CheckExtra(l.disk, path); flaw != nil && !errors.Is(flaw, fs.ErrNotExist) {
-				err = errors.Join(err, bad(path, flaw))
+			if cause := segment.CheckExtra(l.disk, path); cause != nil && !errors.Is(cause, fs.ErrNotExist) {
+				err = errors.Join(err, bad(path, cause))
 			}
 		}
 	}
 	return err
 }
 
-// Repair makes the log in dir sound again, and tells opts.Warn what it did. It
+// Repair makes the log in dir valid again, and tells opts.Warn what it did. It
 // destroys nothing: damaged bytes move to the extras folder, and their offsets stay
 // as a gap, like one that compaction leaves. Nothing else may have the log open.
 func Repair(ctx context.Context, dir string, opts Options, progress func(bytes int64)) error {
@@ -97,11 +97,11 @@ func Repair(ctx context.Context, dir string, opts Options, progress func(bytes i
 		return err
 	}
 	l.dirty.Store(true)
-	err = l.checkExtras(func(path string, flaw error) error {
-		opts.Warn(fmt.Errorf("removed an index that is built on demand: %w", flaw))
+	err = l.checkExtras(func(path string, cause error) error {
+		opts.Warn(fmt.Errorf("removed an index that is built on demand: %w", cause))
 		return l.disk.Remove(path)
 	})
-	for _, s := range l.snapshot(0).segments {
+	for _, s := range l.segmentsFrom(0).segments {
 		if err == nil {
 			err = l.repair(ctx, s, progress)
 		}
@@ -111,9 +111,9 @@ func Repair(ctx context.Context, dir string, opts Options, progress func(bytes i
 
 func repairManifest(opts Options, path string) (lost bool, err error) {
 	fsys := opts.Pool.Disk()
-	mended, err := disk.CheckMirrored(fsys, path, true)
+	repaired, err := disk.CheckMirrored(fsys, path, true)
 	switch {
-	case mended:
+	case repaired:
 		opts.Warn(fmt.Errorf("restored a bad copy in %s from the good one", path))
 	case errors.Is(err, fs.ErrNotExist):
 		return false, nil
@@ -127,14 +127,14 @@ func repairManifest(opts Options, path string) (lost bool, err error) {
 }
 
 func (l *Log) repair(ctx context.Context, s *segment.Segment, progress func(int64)) error {
-	sound, err := s.Check(ctx, segment.Checker{Progress: progress, Problem: func(error) {}})
+	valid, err := s.Check(ctx, segment.Checker{Progress: progress, Problem: func(error) {}})
 	if err != nil {
 		return err
 	}
-	if sound && s.ExcessBytes() == 0 {
+	if valid && s.ExcessBytes() == 0 {
 		return s.CheckIndexes()
 	}
-	if s == l.snapshot(0).last.segment {
+	if s == l.segmentsFrom(0).last.segment {
 		if err := l.Roll(); err != nil {
 			return err
 		}
@@ -143,11 +143,11 @@ func (l *Log) repair(ctx context.Context, s *segment.Segment, progress func(int6
 	if err != nil {
 		return err
 	}
-	err = s.Salvage(ctx, rewrite.Append, func(flaw error, path string) {
+	err = s.Salvage(ctx, rewrite.Append, func(cause error, path string) {
 		if path == "" {
-			l.opts.Warn(fmt.Errorf("left a gap: %w", flaw))
+			l.opts.Warn(fmt.Errorf("left a gap: %w", cause))
 		} else {
-			l.opts.Warn(fmt.Errorf("set the damage aside as %s: %w", path, flaw))
+			l.opts.Warn(fmt.Errorf("set the damage aside as %s: %w", path, cause))
 		}
 	})
 	if err == nil {

@@ -25,7 +25,7 @@ func TestAReadOnlyLogNeverKeepsAWriteThatWasUndone(t *testing.T) {
 		for lookAt, looked := 0, true; looked; lookAt++ {
 			f := newFixture(t, "segment.bytes=1024")
 			want := f.fill(1)
-			beside := f.openBeside()
+			follower := f.openFollower()
 			steps, writes := 0, 0
 			looked = false
 			f.disk.Hook(func(op disktest.Op) error {
@@ -34,7 +34,7 @@ func TestAReadOnlyLogNeverKeepsAWriteThatWasUndone(t *testing.T) {
 				}
 				if steps++; steps-1 == lookAt {
 					looked = true
-					require.NoError(t, beside.CatchUp())
+					require.NoError(t, follower.CatchUp())
 				}
 				if op.Name == "write" {
 					if writes++; writes == 3 {
@@ -49,14 +49,14 @@ func TestAReadOnlyLogNeverKeepsAWriteThatWasUndone(t *testing.T) {
 			f.disk.Hook(nil)
 			want = append(want, f.append(longRecords(6, again)...)...)
 
-			if err := beside.CatchUp(); errors.Is(err, fault.Stale) {
-				beside.Discard(err)
-				beside = f.openBeside()
+			if err := follower.CatchUp(); errors.Is(err, fault.Stale) {
+				follower.Discard(err)
+				follower = f.openFollower()
 			}
-			got, err := drain(t, beside.Stream(0), 0, noEnd)
+			got, err := drain(t, follower.Stream(0), 0, noEnd)
 			require.NoError(t, err, "looked at step %d", lookAt)
 			require.Equal(t, want, got, "looked at step %d", lookAt)
-			require.NoError(t, errors.Join(beside.Close(), f.Close()))
+			require.NoError(t, errors.Join(follower.Close(), f.Close()))
 		}
 	}
 }

@@ -27,7 +27,7 @@ func (l *Log) DeleteBefore(offset int64) error {
 	if offset < 0 || offset > end {
 		return fault.Invalid.Errorf("the offset %d is not between 0 and the partition's end, %d", offset, end)
 	}
-	if offset == end && l.snapshot(0).last.segment.Base() < end {
+	if offset == end && l.segmentsFrom(0).last.segment.Base() < end {
 		if err := l.Roll(); err != nil {
 			return err
 		}

@@ -76,8 +76,8 @@ func (l *Log) tidy(found *listing) error {
 	}
 	for _, name := range found.staged {
 		parts := strings.SplitN(name, ".", 3)
-		lasting := parts[0] + "." + parts[1]
-		if err := l.disk.Rename(filepath.Join(l.folder.Path, name), filepath.Join(l.folder.Path, lasting)); err != nil {
+		final := parts[0] + "." + parts[1]
+		if err := l.disk.Rename(filepath.Join(l.folder.Path, name), filepath.Join(l.folder.Path, final)); err != nil {
 			return err
 		}
 	}

@@ -91,7 +91,7 @@ func (l *Log) Bounds() (start, end int64) {
 
 // Segments describes the segments, oldest first. The last is the active one.
 func (l *Log) Segments() []segment.Summary {
-	segments := l.snapshot(0).segments
+	segments := l.segmentsFrom(0).segments
 	summaries := make([]segment.Summary, len(segments))
 	for i, s := range segments {
 		summaries[i] = s.Summary()
@@ -106,28 +106,28 @@ func (l *Log) OffsetForTime(timestamp int64) (offset int64, found bool, err erro
 		return 0, false, err
 	}
 	end := l.end.Load()
-	snapshot := l.snapshot(0)
-	for _, s := range snapshot.segments {
-		if offset, found, err = s.OffsetForTime(snapshot.from, end, timestamp, true); found || err != nil {
+	list := l.segmentsFrom(0)
+	for _, s := range list.segments {
+		if offset, found, err = s.OffsetForTime(list.from, end, timestamp, true); found || err != nil {
 			return offset, found, err
 		}
 	}
-	return max(end, snapshot.from), false, nil
+	return max(end, list.from), false, nil
 }
 
-// snapshot is the segments that hold the offsets from some point on.
-type snapshot struct {
+// segmentList is the segments that hold the offsets from some point on.
+type segmentList struct {
 	from      int64 // clipped to the log's start
 	segments  []*segment.Segment
 	last      *link
 	cleanings uint64
 }
 
-func (l *Log) snapshot(from int64) snapshot {
+func (l *Log) segmentsFrom(from int64) segmentList {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	from = max(from, l.start)
-	return snapshot{
+	return segmentList{
 		from:      from,
 		segments:  slices.Clip(l.segments[indexOf(l.segments, from):]),
 		last:      l.active,
@@ -140,8 +140,8 @@ func indexOf(segments []*segment.Segment, offset int64) int {
 	return max(sort.Search(len(segments), func(i int) bool { return segments[i].Base() > offset })-1, 0)
 }
 
-// pop takes the snapshot's oldest segment, and then those rolled since. It returns nil after the active one.
-func (s *snapshot) pop() *segment.Segment {
+// pop takes the list's oldest segment, and then those rolled since. It returns nil after the active one.
+func (s *segmentList) pop() *segment.Segment {
 	if len(s.segments) > 0 {
 		oldest := s.segments[0]
 		s.segments = s.segments[1:]
@@ -156,7 +156,7 @@ func (s *snapshot) pop() *segment.Segment {
 }
 
 // more reports whether pop has a segment, so that the last one it gave is complete.
-func (s *snapshot) more() bool { return len(s.segments) > 0 || s.last.next.Load() != nil }
+func (s *segmentList) more() bool { return len(s.segments) > 0 || s.last.next.Load() != nil }
 
 // Close checkpoints the log, so that the next Open has nothing to check, and releases it.
 func (l *Log) Close() error {

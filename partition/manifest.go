@@ -124,7 +124,7 @@ func (l *Log) commit(segments []*segment.Segment, start, cleanedTo int64) (err e
 	l.dirty.Store(false)
 	indexesWait := false // for room, so that a later checkpoint must write them
 	defer func() {
-		if err != nil || indexesWait || l.snapshot(0).last.segment != segments[len(segments)-1] {
+		if err != nil || indexesWait || l.segmentsFrom(0).last.segment != segments[len(segments)-1] {
 			l.markDirty(false)
 		}
 	}()

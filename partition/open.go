@@ -110,7 +110,7 @@ func (l *Log) recoverTail(unlisted []int64, keepAll bool) error {
 			l.opts.Warn(err)
 		}
 		if (lost || keepAll) && len(unlisted) > 0 {
-			if err := l.widenLost(unlisted[0]); err != nil {
+			if err := l.extendOverGap(unlisted[0]); err != nil {
 				return err
 			}
 		}
@@ -156,9 +156,9 @@ func (l *Log) dropActive() {
 	l.segments, l.active = l.segments[:len(l.segments)-1], nil
 }
 
-// widenLost makes a segment that has lost its end stand for all offsets up to the
+// extendOverGap makes a segment that has lost its end stand for all offsets up to the
 // next one, whose records are then kept.
-func (l *Log) widenLost(next int64) error {
+func (l *Log) extendOverGap(next int64) error {
 	if next <= l.active.segment.Summary().Next {
 		return nil
 	}
@@ -207,13 +207,13 @@ func (l *Log) restoreIndexes(found *listing) {
 }
 
 // removeExtras unlinks the position indexes of the segments that doomed picks.
-func (l *Log) removeExtras(doomed func(segment.Identity) bool) error {
+func (l *Log) removeExtras(obsolete func(segment.Identity) bool) error {
 	entries, err := l.disk.ReadDir(l.folder.ExtrasPath)
 	if errors.Is(err, fs.ErrNotExist) {
 		return disk.EnsureDir(l.disk, l.folder.ExtrasPath)
 	}
 	for _, entry := range entries {
-		if id, ok := segment.ParseExtraName(entry.Name()); ok && doomed(id) {
+		if id, ok := segment.ParseExtraName(entry.Name()); ok && obsolete(id) {
 			err = errors.Join(err, disk.RemoveIfPresent(l.disk, filepath.Join(l.folder.ExtrasPath, entry.Name())))
 		}
 	}

@@ -21,7 +21,7 @@ type Range struct {
 	cleanings uint64
 
 	growMu sync.Mutex
-	ahead  snapshot // the segments after the last piece
+	ahead  segmentList // the segments after the last piece
 
 	mu           sync.Mutex
 	pieces       []piece // adjoining, in both offsets and bytes
@@ -42,7 +42,7 @@ type piece struct {
 
 // Range pins the offsets [from, to), clipped to the log's start. It is empty until Grow.
 func (l *Log) Range(from, to int64, measure batch.Measure) *Range {
-	r := &Range{log: l, measure: measure, ahead: l.snapshot(from), maxTimestamp: batch.NoTimestamp}
+	r := &Range{log: l, measure: measure, ahead: l.segmentsFrom(from), maxTimestamp: batch.NoTimestamp}
 	r.from, r.to, r.cleanings = r.ahead.from, max(to, r.ahead.from), r.ahead.cleanings
 	r.pieces = make([]piece, 1, indexOf(r.ahead.segments, r.to)+1)
 	r.pieces[0] = piece{segment: r.ahead.pop(), from: r.from, to: r.from}
@@ -125,8 +125,8 @@ func (r *Range) publish(last piece, isNew bool, maxTimestamp int64) {
 		return
 	}
 	// A file that is followed for months must not keep every segment that it passed.
-	const mostUnlinked = 4096
-	for len(r.pieces) > mostUnlinked && r.pieces[0].segment.Closed() {
+	const maxUnlinked = 4096
+	for len(r.pieces) > maxUnlinked && r.pieces[0].segment.Closed() {
 		r.pieces[0] = piece{}
 		r.pieces = r.pieces[1:]
 	}
@@ -143,12 +143,12 @@ func (r *Range) find(reached func(*piece) bool) piece {
 func (r *Range) pieceAt(offset int64) (piece, error) {
 	p := r.find(func(p *piece) bool { return p.to > offset })
 	if offset < p.from {
-		return p, errForgotten(p.from)
+		return p, errCleanedAway(p.from)
 	}
 	return p, nil
 }
 
-func errForgotten(kept int64) error {
+func errCleanedAway(kept int64) error {
 	return fault.Stale.Errorf("the offsets below %d were cleaned away after the file was opened", kept).Remedy("open the file again")
 }
 
@@ -158,7 +158,7 @@ func (r *Range) RecordAt(_ context.Context, position int64) (offset, start int64
 	p := r.find(func(p *piece) bool { return p.start+p.size > position })
 	switch {
 	case position < p.start:
-		return 0, 0, errForgotten(p.from)
+		return 0, 0, errCleanedAway(p.from)
 	case position >= p.start+p.size:
 		return 0, 0, fault.Invalid.Errorf("the position %d is past the end of the range", position)
 	case p.lost != nil && position == p.start+p.size-1:
@@ -223,7 +223,7 @@ func (r rangeRoute) segmentAt(offset int64) (*segment.Segment, error) {
 	return p.segment, err
 }
 
-func (rangeRoute) detour(int64) bool { return false }
+func (rangeRoute) reroute(int64) bool { return false }
 
 func (r rangeRoute) end() int64 {
 	r.mu.Lock()

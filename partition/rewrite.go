@@ -49,7 +49,7 @@ func (l *Log) Rewrite(from, to int64) (*Rewrite, error) {
 	l.mu.Unlock()
 	first, last := indexOf(segments, from), indexOf(segments, to)
 	if from >= to || segments[first].Base() != from || segments[last].Base() != to {
-		return nil, l.errOvertaken(from, to)
+		return nil, l.errSegmentsGone(from, to)
 	}
 	staged, err := segment.Stage(l.folder, from, generation)
 	if err != nil {
@@ -58,7 +58,7 @@ func (l *Log) Rewrite(from, to int64) (*Rewrite, error) {
 	return &Rewrite{log: l, originals: segments[first:last], to: to, staged: staged}, nil
 }
 
-func (l *Log) errOvertaken(from, to int64) error {
+func (l *Log) errSegmentsGone(from, to int64) error {
 	return fault.Stale.Errorf("%s no longer has closed segments that cover offsets %d-%d", l.folder.Path, from, to-1)
 }
 
@@ -90,7 +90,7 @@ func (w *Rewrite) Commit(cleanedTo int64) error {
 	first := indexOf(segments, staged.Base())
 	last := min(first+len(w.originals), len(segments))
 	if !slices.Equal(segments[first:last], w.originals) {
-		return l.errOvertaken(staged.Base(), w.to)
+		return l.errSegmentsGone(staged.Base(), w.to)
 	}
 	swapped := func(segments []*segment.Segment) []*segment.Segment {
 		return slices.Concat(segments[:first], []*segment.Segment{staged}, segments[last:])

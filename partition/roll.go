@@ -12,8 +12,8 @@ func (l *Log) limits() segment.Limits {
 	if s.Compact {
 		age = min(age, s.MaxCompactionLagMs)
 	}
-	if most := min(s.SegmentJitterMs, age); most > 0 {
-		age -= l.jitterMs % most
+	if maxJitter := min(s.SegmentJitterMs, age); maxJitter > 0 {
+		age -= l.jitterMs % maxJitter
 	}
 	return segment.Limits{Bytes: s.SegmentBytes, IndexBytes: s.SegmentIndexBytes, AgeMs: age}
 }

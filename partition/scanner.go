@@ -23,7 +23,7 @@ type route interface {
 	// segmentAt returns the segment that covers offset, which never goes back.
 	segmentAt(offset int64) (*segment.Segment, error)
 	// detour is told of a segment that was unlinked, and reports whether segmentAt now has another.
-	detour(offset int64) bool
+	reroute(offset int64) bool
 	// end is the offset after the last that can be read now.
 	end() int64
 }
@@ -32,7 +32,7 @@ type route interface {
 // as they were appended for as long as their files last, and then passes over what
 // compaction dropped. Where retention has overtaken it, it fails with fault.Stale.
 func (l *Log) Stream(from int64) *Scanner {
-	route := &streamRoute{log: l, ahead: l.snapshot(from)}
+	route := &streamRoute{log: l, ahead: l.segmentsFrom(from)}
 	return &Scanner{log: l, route: route, offset: route.ahead.from}
 }
 
@@ -64,7 +64,7 @@ func (s *Scanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
 			return b, nil
 		case errors.Is(err, io.EOF) && stuck:
 			return nil, fault.Damaged.Errorf("%s has no segment that holds offset %d", s.log.folder.Path, s.offset)
-		case errors.Is(err, io.EOF), errors.Is(err, fault.Stale) && s.route.detour(s.offset):
+		case errors.Is(err, io.EOF), errors.Is(err, fault.Stale) && s.route.reroute(s.offset):
 			s.inner = nil
 		default:
 			return nil, err
@@ -83,7 +83,7 @@ func (s *Scanner) Close() {
 
 type streamRoute struct {
 	log     *Log
-	ahead   snapshot
+	ahead   segmentList
 	current *segment.Segment
 }
 
@@ -95,8 +95,8 @@ func (r *streamRoute) segmentAt(offset int64) (*segment.Segment, error) {
 	return r.current, nil
 }
 
-func (r *streamRoute) detour(offset int64) bool {
-	now := r.log.snapshot(offset)
+func (r *streamRoute) reroute(offset int64) bool {
+	now := r.log.segmentsFrom(offset)
 	if now.from > offset || r.log.closedError() != nil {
 		return false
 	}

@@ -79,7 +79,7 @@ func (l *Log) syncTo(end int64) error {
 // end follows it a moment later.
 func (l *Log) flush() error {
 	synced := l.syncer.synced.Load()
-	unsynced := l.snapshot(synced)
+	unsynced := l.segmentsFrom(synced)
 	end := unsynced.last.segment.Summary().Next
 	for _, s := range unsynced.segments {
 		if s.Base() >= end || s.Summary().Next <= synced {

@@ -112,7 +112,7 @@ func (t *transactions) loadAborts(fsys disk.FS, path string) (bool, error) {
 	return true, err
 }
 
-// loadSnapshot reads the open transactions from a producer snapshot, if it is sound.
+// loadSnapshot reads the open transactions from a producer snapshot, if it is valid.
 func (t *transactions) loadSnapshot(fsys disk.FS, path string) bool {
 	const crcAt, countAt, entriesAt, entryBytes, firstOffsetAt = 2, 6, 10, 46, 38
 	content, err := disk.ReadFile(fsys, path)

@@ -18,7 +18,7 @@ import (
 // random. The log is synced and in the page cache. Run it with -benchtime=1x.
 func BenchmarkCompact(b *testing.B) {
 	const logBytes, keys = 1 << 30, 1_000_000
-	policy := newRig(b, compacted, "segment.bytes=128MiB").policy
+	policy := newFixture(b, compacted, "segment.bytes=128MiB").policy
 	random := rand.New(rand.NewPCG(1, 1))
 	b.SetBytes(logBytes)
 	for b.Loop() {

@@ -20,7 +20,7 @@ import (
 const compacted = "cleanup.policy=compact"
 
 func TestLatestValuesStayAtTheirOffsets(t *testing.T) {
-	r := newRig(t, compacted)
+	r := newFixture(t, compacted)
 	r.writeSegment("K1=V1", "K2=V1", "K1=V2", "K2=V2", "K1=V3", "K3=V1")
 	r.write("K1=active", "K1=too")
 	require.Positive(t, r.compact().FreedBytes)
@@ -28,7 +28,7 @@ func TestLatestValuesStayAtTheirOffsets(t *testing.T) {
 }
 
 func TestDirtyRatioAndLagsDecideWhatIsDue(t *testing.T) {
-	r := newRig(t, compacted, "min.compaction.lag.ms=1m", "max.compaction.lag.ms=1h")
+	r := newFixture(t, compacted, "min.compaction.lag.ms=1m", "max.compaction.lag.ms=1h")
 	r.writeSegment(numbered("k%d=1", 20)...)
 	require.False(t, r.isDue())
 	require.Zero(t, r.compact())
@@ -54,7 +54,7 @@ func TestDirtyRatioAndLagsDecideWhatIsDue(t *testing.T) {
 
 func TestRecordsWithoutKeysAreDroppedAndCounted(t *testing.T) {
 	for _, mapBytes := range []int64{0, roomyMap} {
-		r := newRig(t, compacted)
+		r := newFixture(t, compacted)
 		r.writeSegment("=1", "a=1", "=2", "b=1", "=3")
 		r.build(func(b *batch.Builder) { b.Add(&batch.Record{Key: []byte{}, Value: []byte("empty key")}) })
 		require.NoError(t, r.Roll())
@@ -65,7 +65,7 @@ func TestRecordsWithoutKeysAreDroppedAndCounted(t *testing.T) {
 
 // KAFKA-3894
 func TestSegmentWithMoreKeysThanTheMapConverges(t *testing.T) {
-	r := newRig(t, compacted)
+	r := newFixture(t, compacted)
 	r.writeSegment(slices.Concat(numbered("k%d=old", 300), numbered("k%d=new", 300))...)
 	require.Greater(t, r.compactWith(1024).Retired, 5)
 	require.Len(t, r.records(), 300)
@@ -79,11 +79,11 @@ func TestKeyMapGrowsToNeedWithinItsBound(t *testing.T) {
 	defer func() { require.NoError(t, m.close()) }()
 	for offset := int64(0); ; offset++ {
 		before := len(m.table)
-		taken, err := m.putAll([]sighting{new(pass).sight(fmt.Append(nil, offset), offset)})
+		taken, err := m.putAll([]keyEntry{new(pass).entryFor(fmt.Append(nil, offset), offset)})
 		require.NoError(t, err)
 		if len(m.table) != before {
 			require.LessOrEqual(t, before+len(m.table), limit)
-			require.LessOrEqual(t, len(m.table), slotBytes*max(fewestSlots, 6*m.keys))
+			require.LessOrEqual(t, len(m.table), slotBytes*max(minSlots, 6*m.keys))
 		}
 		if taken == 0 {
 			set := m.offsets()
@@ -96,7 +96,7 @@ func TestKeyMapGrowsToNeedWithinItsBound(t *testing.T) {
 
 // KAFKA-8764
 func TestProgressMovesPastGaps(t *testing.T) {
-	r := newRig(t, compacted)
+	r := newFixture(t, compacted)
 	r.build(func(b *batch.Builder) {
 		b.SkipTo(5)
 		b.Add(record("a=1", epochMs))
@@ -111,7 +111,7 @@ func TestProgressMovesPastGaps(t *testing.T) {
 
 // KAFKA-8522
 func TestTombstoneOnAQuietTopicGoesAtItsHorizon(t *testing.T) {
-	r := newRig(t, compacted, "delete.retention.ms=1h")
+	r := newFixture(t, compacted, "delete.retention.ms=1h")
 	r.writeSegment("a=1", "b=1", "a")
 	r.advance(48 * time.Hour) // its time starts when it is first compacted
 	r.compact()
@@ -130,7 +130,7 @@ func TestTombstoneOnAQuietTopicGoesAtItsHorizon(t *testing.T) {
 
 // KAFKA-17076 and KAFKA-7385
 func TestLogEndOutlivesAllItsRecords(t *testing.T) {
-	r := newRig(t, compacted, "delete.retention.ms=0")
+	r := newFixture(t, compacted, "delete.retention.ms=0")
 	r.writeSegment("a=1", "a")
 	for range 3 {
 		r.compact()
@@ -145,7 +145,7 @@ func TestLogEndOutlivesAllItsRecords(t *testing.T) {
 // KAFKA-5413 and KAFKA-12889
 func TestMergesNeverOverflowARelativeOffset(t *testing.T) {
 	const step = 1 << 29
-	r := newRig(t, compacted)
+	r := newFixture(t, compacted)
 	for i := range 9 {
 		r.build(func(b *batch.Builder) {
 			b.Add(record(fmt.Sprintf("k%d=v", min(i, 1)), epochMs))
@@ -163,7 +163,7 @@ func TestMergesNeverOverflowARelativeOffset(t *testing.T) {
 func TestBatchOverTodaysLimitSurvivesWhole(t *testing.T) {
 	for _, codec := range []string{"uncompressed", "gzip", "snappy", "lz4", "zstd"} {
 		large := "large=" + strings.Repeat("x", 900<<10)
-		r := newRig(t, compacted, "compression.type="+codec)
+		r := newFixture(t, compacted, "compression.type="+codec)
 		r.writeSegment("a=1", large, "a=2")
 		before := r.Segments()[0].Bytes
 		r.configure("max.message.bytes=100", "compression.type=uncompressed")
@@ -175,7 +175,7 @@ func TestBatchOverTodaysLimitSurvivesWhole(t *testing.T) {
 
 // KAFKA-9133 and KAFKA-9826
 func TestStartInsideTheActiveSegmentLeavesNothingToDo(t *testing.T) {
-	r := newRig(t, compacted, "min.cleanable.dirty.ratio=0")
+	r := newFixture(t, compacted, "min.cleanable.dirty.ratio=0")
 	r.writeSegment("a=1")
 	r.write("a=2", "a=3", "a=4")
 	require.NoError(t, r.DeleteBefore(2))
@@ -186,7 +186,7 @@ func TestStartInsideTheActiveSegmentLeavesNothingToDo(t *testing.T) {
 }
 
 func TestSmallSegmentsMergeAndUnchangedLargeOnesAreLeftAlone(t *testing.T) {
-	r := newRig(t, compacted, "segment.bytes=4096")
+	r := newFixture(t, compacted, "segment.bytes=4096")
 	r.writeSegment(numbered("large%d=0123456789", 120)...)
 	for _, text := range numbered("small%d=1", 5) {
 		r.writeSegment(text)
@@ -200,7 +200,7 @@ func TestSmallSegmentsMergeAndUnchangedLargeOnesAreLeftAlone(t *testing.T) {
 
 func TestDamagedBatchStopsCompactionAndCostsNothing(t *testing.T) {
 	for _, damaged := range []string{"t-0/00000000000000000000.log", "t-0/00000000000000000002.log"} {
-		r := newRig(t, compacted, "delete.retention.ms=0")
+		r := newFixture(t, compacted, "delete.retention.ms=0")
 		r.writeSegment("a=1", "b=1")
 		r.compact()
 		r.writeSegment("a", "b=2")
@@ -217,7 +217,7 @@ func TestDamagedBatchStopsCompactionAndCostsNothing(t *testing.T) {
 }
 
 func TestAppendsNeverWaitForTheCleanerAndItCanBeCancelled(t *testing.T) {
-	r := newRig(t, compacted, "segment.bytes=1024")
+	r := newFixture(t, compacted, "segment.bytes=1024")
 	r.writeSegment(slices.Repeat(numbered("k%d=v", 100), 3)...)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -289,7 +289,7 @@ func compactModel(log []modelRecord, closedEnd, now, graceMs int64) (kept []mode
 func TestCompactionMatchesASimpleModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const graceMs = 1000
-		r := newRig(t, compacted, fmt.Sprint("delete.retention.ms=", graceMs))
+		r := newFixture(t, compacted, fmt.Sprint("delete.retention.ms=", graceMs))
 		var model []modelRecord
 		t.Repeat(map[string]func(*rapid.T){
 			"append": func(t *rapid.T) {

@@ -11,7 +11,7 @@ import (
 )
 
 func TestTimeRetentionStopsAtTheFirstSegmentItKeeps(t *testing.T) {
-	r := newRig(t, "retention.ms=1000")
+	r := newFixture(t, "retention.ms=1000")
 	for _, age := range []int64{5000, 1001, 1000, 9000} {
 		r.writeAt(epochMs - age)
 		require.NoError(t, r.Roll())
@@ -25,7 +25,7 @@ func TestTimeRetentionStopsAtTheFirstSegmentItKeeps(t *testing.T) {
 }
 
 func TestSizeRetentionNeverGoesBelowItsLimit(t *testing.T) {
-	r := newRig(t, "retention.ms=-1")
+	r := newFixture(t, "retention.ms=-1")
 	for range 4 {
 		r.writeSegment("k=v")
 	}
@@ -47,7 +47,7 @@ func TestEachPolicyActsOnlyWhenChosen(t *testing.T) {
 	for policy, left := range map[string][]string{
 		"delete": {"1:a=1", "2:a=2"}, "compact": {"0:old=1", "2:a=2"}, "compact,delete": {"2:a=2"},
 	} {
-		r := newRig(t, "cleanup.policy="+policy, "retention.ms=1h")
+		r := newFixture(t, "cleanup.policy="+policy, "retention.ms=1h")
 		r.writeSegment("old=1")
 		r.advance(2 * time.Hour)
 		r.writeSegment("a=1", "a=2")
@@ -59,7 +59,7 @@ func TestEachPolicyActsOnlyWhenChosen(t *testing.T) {
 
 // KAFKA-6388
 func TestIndexWithoutCapacityStillTakesAppends(t *testing.T) {
-	r := newRig(t, "segment.index.bytes=4")
+	r := newFixture(t, "segment.index.bytes=4")
 	r.write("a=1")
 	r.write("b=2")
 	require.Equal(t, []string{"0:a=1", "1:b=2"}, r.records())
@@ -68,7 +68,7 @@ func TestIndexWithoutCapacityStillTakesAppends(t *testing.T) {
 // redpanda-data/redpanda#11450
 func TestOffsetsGoOnAfterAllHasExpired(t *testing.T) {
 	for _, rolled := range []bool{true, false} {
-		r := newRig(t, "retention.ms=1h")
+		r := newFixture(t, "retention.ms=1h")
 		r.writeSegment(numbered("k=%d", 11)...)
 		r.write(numbered("k=%d", 5)...)
 		if rolled {
@@ -87,7 +87,7 @@ func TestOffsetsGoOnAfterAllHasExpired(t *testing.T) {
 
 // KAFKA-12177
 func TestUnexpiredSegmentBelowTheStartHoldsNothingUp(t *testing.T) {
-	r := newRig(t, "retention.ms=1000")
+	r := newFixture(t, "retention.ms=1000")
 	for _, timestamp := range []int64{epochMs, epochMs - 5000, epochMs} {
 		r.writeAt(timestamp)
 		require.NoError(t, r.Roll())
@@ -101,7 +101,7 @@ func TestUnexpiredSegmentBelowTheStartHoldsNothingUp(t *testing.T) {
 // redpanda-data/redpanda#4010 and #4035
 func TestLargestTimestampStaysExactFarFromTheFirst(t *testing.T) {
 	const far = 1 << 33
-	r := newRig(t, "retention.ms=1000", "segment.ms=9223372036854775807")
+	r := newFixture(t, "retention.ms=1000", "segment.ms=9223372036854775807")
 	r.writeAt(epochMs, epochMs-far, epochMs+far, epochMs-1)
 	require.NoError(t, r.Sync())
 	require.NoError(t, r.disk.SyncDir("."))
@@ -117,7 +117,7 @@ func TestLargestTimestampStaysExactFarFromTheFirst(t *testing.T) {
 
 // redpanda-data/redpanda#6606 and #18112
 func TestSeekByTimeFindsTheRecordAndKeepsToTheStart(t *testing.T) {
-	r := newRig(t)
+	r := newFixture(t)
 	r.writeAt(100, 300, 200, 400)
 	r.writeAt(500)
 	seek := func(timestamp int64) int64 {
@@ -133,7 +133,7 @@ func TestSeekByTimeFindsTheRecordAndKeepsToTheStart(t *testing.T) {
 }
 
 func TestSegmentWithoutRecordsDoesNotMoveTheStartAlone(t *testing.T) {
-	r := newRig(t, "retention.ms=1h")
+	r := newFixture(t, "retention.ms=1h")
 	r.build(func(b *batch.Builder) { b.SkipTo(10) })
 	require.NoError(t, r.Roll())
 	r.writeSegment("a=1")

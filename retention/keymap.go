@@ -12,19 +12,19 @@ import (
 const (
 	// A slot holds a key's hash, then 1 + its offset less the map's first, or 0 if it is free.
 	slotBytes = 16 + 4
-	// mostOffsets bounds the range that one map covers, and so its offsetSet to 16 MiB.
-	mostOffsets = 1 << 27
+	// maxOffsets bounds the range that one map covers, and so its offsetSet to 16 MiB.
+	maxOffsets = 1 << 27
 	// A table grows fourfold, so the last two together take five quarters of the last.
 	growthShift = 2
-	fewestSlots = 1 << 10
+	minSlots    = 1 << 10
 )
 
 // keyMap holds the latest offset of each key, known by a 128-bit hash. Its table
 // lies outside Go's heap, so that it costs the collector nothing and goes back to
 // the system the moment that it is closed.
 type keyMap struct {
-	mostSlots int
-	growths   int // those that are left
+	maxSlots int
+	growths  int // those that are left
 
 	table        mmap.MMap
 	slots, room  int // room is how many more keys it takes
@@ -33,17 +33,17 @@ type keyMap struct {
 	warmedUnused byte // keeps warm's loads from being optimised away
 }
 
-// sighting is a key at an offset.
-type sighting struct {
+// keyEntry is a key at an offset.
+type keyEntry struct {
 	hash   xxh3.Uint128
 	offset int64
 }
 
-// newKeyMap returns a map for up to mostKeys that never takes more than limitBytes,
+// newKeyMap returns a map for up to maxKeys that never takes more than limitBytes,
 // unless that is too little for a single key.
-func newKeyMap(limitBytes, mostKeys int64) keyMap {
-	m := keyMap{mostSlots: int(max(min(limitBytes/slotBytes/5*4, 2*min(mostKeys, mostOffsets)), 2))}
-	for m.mostSlots>>(growthShift*m.growths) >= fewestSlots {
+func newKeyMap(limitBytes, maxKeys int64) keyMap {
+	m := keyMap{maxSlots: int(max(min(limitBytes/slotBytes/5*4, 2*min(maxKeys, maxOffsets)), 2))}
+	for m.maxSlots>>(growthShift*m.growths) >= minSlots {
 		m.growths++
 	}
 	m.growths++ // to the first table
@@ -82,30 +82,30 @@ func (m *keyMap) find(hash xxh3.Uint128) *[slotBytes]byte {
 
 // warm brings the keys' slots into the processor's cache all at once, where
 // lookups would wait for each in turn.
-func (m *keyMap) warm(sightings []sighting) {
+func (m *keyMap) prefetch(entries []keyEntry) {
 	const cacheLine = 64
 	if m.keys == 0 {
 		return
 	}
 	var sum byte
-	for i := range sightings {
-		at := m.home(sightings[i].hash)
+	for i := range entries {
+		at := m.home(entries[i].hash)
 		sum += m.table[at] + m.table[min(at+cacheLine, len(m.table)-1)]
 	}
 	m.warmedUnused = sum
 }
 
-func (m *keyMap) has(s sighting) bool { return m.keys > 0 && slotValue(m.find(s.hash)) != 0 }
+func (m *keyMap) has(s keyEntry) bool { return m.keys > 0 && slotValue(m.find(s.hash)) != 0 }
 
-// putAll notes sightings, whose offsets only rise, and returns how many it had room for.
-func (m *keyMap) putAll(sightings []sighting) (taken int, err error) {
-	if m.keys == 0 && len(sightings) > 0 {
-		m.first = sightings[0].offset
+// putAll notes entries, whose offsets only rise, and returns how many it had room for.
+func (m *keyMap) putAll(entries []keyEntry) (taken int, err error) {
+	if m.keys == 0 && len(entries) > 0 {
+		m.first = entries[0].offset
 	}
-	for i, s := range sightings {
-		const warmAhead = 128 // few enough to stay in the nearest cache
-		if i%warmAhead == 0 {
-			m.warm(sightings[i:min(i+warmAhead, len(sightings))])
+	for i, s := range entries {
+		const prefetchAhead = 128 // few enough to stay in the nearest cache
+		if i%prefetchAhead == 0 {
+			m.prefetch(entries[i:min(i+prefetchAhead, len(entries))])
 		}
 		if m.room == 0 && m.growths > 0 {
 			if err := m.grow(); err != nil {
@@ -114,7 +114,7 @@ func (m *keyMap) putAll(sightings []sighting) (taken int, err error) {
 		}
 		slot := m.find(s.hash)
 		isNew := slotValue(slot) == 0
-		if isNew && m.room == 0 || s.offset-m.first >= mostOffsets {
+		if isNew && m.room == 0 || s.offset-m.first >= maxOffsets {
 			return i, nil
 		}
 		if isNew {
@@ -126,11 +126,11 @@ func (m *keyMap) putAll(sightings []sighting) (taken int, err error) {
 		binary.LittleEndian.PutUint32(slot[16:], uint32(s.offset-m.first+1))
 		m.last = s.offset
 	}
-	return len(sightings), nil
+	return len(entries), nil
 }
 
 func (m *keyMap) grow() error {
-	slots := m.mostSlots >> (growthShift * (m.growths - 1))
+	slots := m.maxSlots >> (growthShift * (m.growths - 1))
 	table, err := mmap.MapRegion(nil, slots*slotBytes, mmap.COPY, mmap.ANON, 0)
 	if err != nil {
 		return err

@@ -9,17 +9,17 @@ import (
 	"topicfs/segment"
 )
 
-// tally is what mapping saw of a segment, so that most need not be read again.
-type tally struct {
+// segmentStats is what mapping saw of a segment, so that most need not be read again.
+type segmentStats struct {
 	records    int
 	keyless    int64
 	tombstones bool
 }
 
-// chunk is a stretch of one segment on its way to the map.
-type chunk struct {
+// keyBatch is a stretch of one segment on its way to the map.
+type keyBatch struct {
 	base       int64
-	sightings  []sighting
+	entries    []keyEntry
 	keyless    []int64 // offsets
 	records    int
 	tombstones bool
@@ -28,18 +28,18 @@ type chunk struct {
 // A chunk is long enough to be worth handing over, and so short that the goroutine
 // which takes it in keeps no append from a processor.
 const (
-	chunkRecords   = 4096
-	chunksInFlight = 4
+	keyBatchRecords    = 4096
+	keyBatchesInFlight = 4
 )
 
 // mapKeys takes in as much of the offsets below end as the map holds, and sets p.to.
 // Filling the map waits on memory about as long as reading takes, so the two overlap.
 func (p *pass) mapKeys(ctx context.Context, segments []segment.Summary, end, mapBytes int64) error {
 	p.keys = newKeyMap(mapBytes, end-p.from)
-	p.to, p.tallies = end, map[int64]tally{}
-	filled, spare := make(chan *chunk, chunksInFlight), make(chan *chunk, chunksInFlight)
-	for range chunksInFlight {
-		spare <- new(chunk)
+	p.to, p.stats = end, map[int64]segmentStats{}
+	filled, spare := make(chan *keyBatch, keyBatchesInFlight), make(chan *keyBatch, keyBatchesInFlight)
+	for range keyBatchesInFlight {
+		spare <- new(keyBatch)
 	}
 	reading, stopReading := context.WithCancel(ctx)
 	defer stopReading()
@@ -50,7 +50,7 @@ func (p *pass) mapKeys(ctx context.Context, segments []segment.Summary, end, map
 	}()
 	for c := range filled {
 		if putErr == nil && p.to == end {
-			if putErr = p.takeIn(c); putErr != nil || p.to < end {
+			if putErr = p.addKeys(c); putErr != nil || p.to < end {
 				stopReading()
 			}
 		}
@@ -63,19 +63,19 @@ func (p *pass) mapKeys(ctx context.Context, segments []segment.Summary, end, map
 	return errors.Join(readErr, putErr)
 }
 
-func (p *pass) readKeys(ctx context.Context, segments []segment.Summary, end int64, spare <-chan *chunk, filled chan<- *chunk) error {
+func (p *pass) readKeys(ctx context.Context, segments []segment.Summary, end int64, spare <-chan *keyBatch, filled chan<- *keyBatch) error {
 	for _, s := range segments {
-		var c *chunk
+		var c *keyBatch
 		to := min(s.Next, end)
 		err := p.scan(ctx, max(s.Base, p.from), to, func(b batch.Batch) (int64, error) {
 			if c == nil {
 				c = <-spare
-				*c = chunk{base: s.Base, sightings: c.sightings[:0], keyless: c.keyless[:0]}
+				*c = keyBatch{base: s.Base, entries: c.entries[:0], keyless: c.keyless[:0]}
 			}
 			if err := p.readBatch(b, c); err != nil {
 				return 0, err
 			}
-			if c.records >= chunkRecords || b.NextOffset() >= to {
+			if c.records >= keyBatchRecords || b.NextOffset() >= to {
 				filled <- c
 				c = nil
 			}
@@ -88,7 +88,7 @@ func (p *pass) readKeys(ctx context.Context, segments []segment.Summary, end int
 	return nil
 }
 
-func (p *pass) readBatch(b batch.Batch, c *chunk) error {
+func (p *pass) readBatch(b batch.Batch, c *keyBatch) error {
 	var rec batch.Record
 	for p.reader.Reset(b); p.reader.Next(&rec); {
 		switch {
@@ -96,7 +96,7 @@ func (p *pass) readBatch(b batch.Batch, c *chunk) error {
 		case rec.Key == nil:
 			c.keyless = append(c.keyless, rec.Offset)
 		default:
-			c.sightings = append(c.sightings, p.sight(rec.Key, rec.Offset))
+			c.entries = append(c.entries, p.entryFor(rec.Key, rec.Offset))
 			c.tombstones = c.tombstones || rec.Value == nil
 		}
 	}
@@ -104,13 +104,13 @@ func (p *pass) readBatch(b batch.Batch, c *chunk) error {
 	return p.reader.Err()
 }
 
-func (p *pass) takeIn(c *chunk) error {
-	taken, err := p.keys.putAll(c.sightings)
-	if taken < len(c.sightings) {
-		p.to = c.sightings[taken].offset
+func (p *pass) addKeys(c *keyBatch) error {
+	taken, err := p.keys.putAll(c.entries)
+	if taken < len(c.entries) {
+		p.to = c.entries[taken].offset
 	}
 	keyless, _ := slices.BinarySearch(c.keyless, p.to)
-	seen := p.tallies[c.base]
-	p.tallies[c.base] = tally{seen.records + c.records, seen.keyless + int64(keyless), seen.tombstones || c.tombstones}
+	seen := p.stats[c.base]
+	p.stats[c.base] = segmentStats{seen.records + c.records, seen.keyless + int64(keyless), seen.tombstones || c.tombstones}
 	return err
 }

@@ -26,17 +26,17 @@ type pass struct {
 
 	start, from, to int64
 	keys            keyMap
-	latest          offsetSet       // the mapped offsets that are the latest of their keys
-	tallies         map[int64]tally // of the mapped segments, by base
+	latest          offsetSet              // the mapped offsets that are the latest of their keys
+	stats           map[int64]segmentStats // of the mapped segments, by base
 
-	reader    batch.Reader
-	records   []batch.Record
-	sightings []sighting
-	packer    packer
+	reader  batch.Reader
+	records []batch.Record
+	entries []keyEntry
+	packer  packer
 }
 
-func (p *pass) sight(key []byte, offset int64) sighting {
-	return sighting{xxh3.Hash128Seed(key, p.seed), offset}
+func (p *pass) entryFor(key []byte, offset int64) keyEntry {
+	return keyEntry{xxh3.Hash128Seed(key, p.seed), offset}
 }
 
 // scan visits the batches that hold the offsets [from, to), until visit returns to or
@@ -72,18 +72,18 @@ func (p *pass) wanted(offset int64) int64 {
 	return min(p.latest.next(offset), p.to)
 }
 
-// sifted is what a pass makes of one batch.
-type sifted struct {
+// filtered is what a pass makes of one batch.
+type filtered struct {
 	records []batch.Record // the survivors, until the next batch is sifted
 	horizon int64          // for those of them below the pass's end
 	changed bool
 }
 
-func (p *pass) sift(b batch.Batch) (sifted, error) {
+func (p *pass) filter(b batch.Batch) (filtered, error) {
 	if cap(p.records) <= b.Count() {
 		p.records = make([]batch.Record, b.Count()+1)
 	}
-	records, sightings := p.records[:cap(p.records)], p.sightings[:0]
+	records, entries := p.records[:cap(p.records)], p.entries[:0]
 	stamp := b.Stamp()
 	count := 0
 	for p.reader.Reset(b); p.reader.Next(&records[count]); {
@@ -92,19 +92,19 @@ func (p *pass) sift(b batch.Batch) (sifted, error) {
 			count++
 		case rec.Offset < p.start, rec.Key == nil, rec.Value == nil && isPast(stamp.Horizon, p.now) && !p.needed.has(rec.Key):
 		case rec.Offset < p.from:
-			sightings = append(sightings, p.sight(rec.Key, rec.Offset))
+			entries = append(entries, p.entryFor(rec.Key, rec.Offset))
 			count++
 		case p.latest.has(rec.Offset):
 			count++
 		}
 	}
-	p.sightings = sightings
+	p.entries = entries
 
-	// The records from before the mapped range come first, one for each sighting.
-	p.keys.warm(sightings)
-	out := sifted{records: records[:0]}
+	// The records from before the mapped range come first, one for each keyEntry.
+	p.keys.prefetch(entries)
+	out := filtered{records: records[:0]}
 	for i := range count {
-		if i < len(sightings) && p.keys.has(sightings[i]) {
+		if i < len(entries) && p.keys.has(entries[i]) {
 			continue
 		}
 		if records[i].Value == nil && records[i].Offset < p.to {
@@ -136,7 +136,7 @@ func (p *pass) empties(s segment.Summary) bool {
 
 // changes reports whether the pass alters a segment. It reads one only if it must.
 func (p *pass) changes(ctx context.Context, s segment.Summary) (changed bool, err error) {
-	switch seen := p.tallies[s.Base]; {
+	switch seen := p.stats[s.Base]; {
 	case isPast(s.Horizon, p.now):
 		return true, nil
 	case p.isMapped(s):
@@ -145,7 +145,7 @@ func (p *pass) changes(ctx context.Context, s segment.Summary) (changed bool, er
 		return false, nil
 	}
 	err = p.scan(ctx, max(s.Base, p.start), min(s.Next, p.to), func(b batch.Batch) (int64, error) {
-		out, err := p.sift(b)
+		out, err := p.filter(b)
 		if changed = out.changed; changed {
 			return s.Next, err
 		}

@@ -91,7 +91,7 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Summary) (err error)
 	p.result.Retired += len(group)
 	p.result.FreedBytes += totalBytes(group) - out.written
 	for _, s := range group {
-		p.result.Keyless += p.tallies[s.Base].keyless
+		p.result.Keyless += p.stats[s.Base].keyless
 	}
 	return nil
 }
@@ -99,7 +99,7 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Summary) (err error)
 func (p *pass) copySurvivors(b batch.Batch) error {
 	// Smaller batches are packed together, which saves their headers.
 	const worthKeepingBytes = 4 << 10
-	kept, err := p.sift(b)
+	kept, err := p.filter(b)
 	if err != nil {
 		return err
 	}

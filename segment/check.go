@@ -23,53 +23,53 @@ type Checker struct {
 }
 
 // Check verifies every batch and record, and the index files, and changes nothing.
-// It reports whether the log itself is sound. An error means that it could not finish.
-func (s *Segment) Check(ctx context.Context, checker Checker) (sound bool, err error) {
-	var claims *indexClaims
+// It reports whether the log itself is valid. An error means that it could not finish.
+func (s *Segment) Check(ctx context.Context, checker Checker) (valid bool, err error) {
+	var unmatched *brokerIndexes
 	if s.folder.Broker {
-		if claims, err = s.readClaims(); err != nil {
+		if unmatched, err = s.readBrokerIndexes(); err != nil {
 			return false, err
 		}
 	} else {
-		s.checkTables(checker.Problem)
+		s.verifyIndexes(checker.Problem)
 	}
-	sound = true
-	err = s.inspect(ctx, func(part stretch) error {
+	valid = true
+	err = s.inspect(ctx, func(part region) error {
 		checker.Progress(part.to.position - part.from.position)
-		if part.flaw != nil {
-			sound = false
-			checker.Problem(part.flaw)
-		} else if claims != nil {
-			claims.meet(part.batch, part.from.position)
+		if part.err != nil {
+			valid = false
+			checker.Problem(part.err)
+		} else if unmatched != nil {
+			unmatched.match(part.batch, part.from.position)
 		}
 		return nil
 	})
-	if err == nil && sound && claims != nil {
-		claims.report(checker.Problem)
+	if err == nil && valid && unmatched != nil {
+		unmatched.report(checker.Problem)
 	}
-	return sound, err
+	return valid, err
 }
 
-// stretch is a sound batch, or else some bytes with a flaw.
-type stretch struct {
-	from, to mark // of offsets and positions only
+// region is a valid batch, or else some bytes with a flaw.
+type region struct {
+	from, to boundary // of offsets and positions only
 	batch    batch.Batch
-	flaw     error
+	err      error
 }
 
-func (s *Segment) inspect(ctx context.Context, visit func(stretch) error) error {
+func (s *Segment) inspect(ctx context.Context, visit func(region) error) error {
 	scanner := s.Scan(s.base)
 	defer scanner.Close()
 	var records batch.Reader
 	var rec batch.Record
 	for ctx.Err() == nil {
-		part := stretch{from: mark{offset: scanner.Offset(), position: scanner.position}}
+		part := region{from: boundary{offset: scanner.Offset(), position: scanner.position}}
 		b, err := scanner.Next(math.MaxInt64)
 		switch {
 		case errors.Is(err, io.EOF):
 			return nil
 		case scanner.SkipDamage(err):
-			part.flaw = err
+			part.err = err
 		case err != nil:
 			return err
 		default:
@@ -77,10 +77,10 @@ func (s *Segment) inspect(ctx context.Context, visit func(stretch) error) error 
 			for records.Reset(b); records.Next(&rec); {
 			}
 			if err := records.Err(); err != nil {
-				part.flaw = s.locate(err)
+				part.err = s.locate(err)
 			}
 		}
-		part.to = mark{offset: scanner.offset, position: scanner.position}
+		part.to = boundary{offset: scanner.offset, position: scanner.position}
 		if err := visit(part); err != nil {
 			return err
 		}
@@ -92,12 +92,12 @@ func (s *Segment) inspect(ctx context.Context, visit func(stretch) error) error 
 // those in memory while the disk is full.
 var ErrIndexLags = errors.New("its newest entries were not written")
 
-func (s *Segment) checkTables(problem func(error)) {
-	for _, t := range s.tables() {
+func (s *Segment) verifyIndexes(problem func(error)) {
+	for _, t := range s.indexes() {
 		// The size comes first, or the file could be completed between the two looks.
 		lags := s.lags(t)
-		err := s.tryConsult(t, func() string { return s.tablePath(t) }, func() {})
-		if lags && errors.Is(err, errBadTable) {
+		err := s.tryReadIndex(t, func() string { return s.indexPath(t) }, func() {})
+		if lags && errors.Is(err, errBadIndex) {
 			err = fmt.Errorf("%w: %w", err, ErrIndexLags)
 		}
 		if err != nil {
@@ -106,14 +106,14 @@ func (s *Segment) checkTables(problem func(error)) {
 	}
 }
 
-func (s *Segment) lags(t *table) bool {
+func (s *Segment) lags(t *index) bool {
 	s.mu.Lock()
-	path, stored := s.tablePath(t), int64(t.stored.Bytes)
+	path, stored := s.indexPath(t), int64(t.stored.Bytes)
 	s.mu.Unlock()
 	info, err := s.folder.Pool.disk.Stat(path)
 	if err != nil {
 		// Kafka's two are made with the segment, and the position index with its first entries.
-		return t == &s.content.lines.table && errors.Is(err, fs.ErrNotExist)
+		return t == &s.content.lines.index && errors.Is(err, fs.ErrNotExist)
 	}
 	return info.Size() < stored
 }
@@ -141,5 +141,5 @@ func CheckExtra(fsys disk.FS, path string) error {
 			return nil
 		}
 	}
-	return fault.Damaged.Errorf("%s: %w", path, errBadTable)
+	return fault.Damaged.Errorf("%s: %w", path, errBadIndex)
 }

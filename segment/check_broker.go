@@ -25,7 +25,7 @@ func (s *Segment) CheckBrokerTail(ctx context.Context, writing bool, problem fun
 	defer scanner.Close()
 	header, err := scanner.bytesAt(end.position, batch.HeaderBytes, end.position+excess)
 	if err != nil || allZeros(header) {
-		return unlessFlaw(err)
+		return ignoreCorrupt(err)
 	}
 	for waited := time.Duration(0); writing && waited < longestWrite; waited += longestWrite / 20 {
 		if err := cmp.Or(s.CatchUp(StillOpen, 0), ctx.Err()); err != nil || s.end() != end {
@@ -40,14 +40,14 @@ func (s *Segment) CheckBrokerTail(ctx context.Context, writing bool, problem fun
 
 func allZeros(data []byte) bool { return len(bytes.TrimLeft(data, "\x00")) == 0 }
 
-// indexClaims is the entries of a broker's two indexes that no batch has borne out yet.
-type indexClaims struct {
+// brokerIndexes is the entries of a broker's two indexes that no batch has borne out yet.
+type brokerIndexes struct {
 	segment        *Segment
 	offsets, times []byte
 	runStarted     bool // a batch began at the position that the first offset entry names
 }
 
-func (s *Segment) readClaims() (*indexClaims, error) {
+func (s *Segment) readBrokerIndexes() (*brokerIndexes, error) {
 	read := func(ext string) ([]byte, error) {
 		s.flushMu.Lock()
 		defer s.flushMu.Unlock()
@@ -62,10 +62,10 @@ func (s *Segment) readClaims() (*indexClaims, error) {
 		return nil, err
 	}
 	times, err := read(timeIndexExt)
-	return &indexClaims{segment: s, offsets: offsets, times: times}, err
+	return &brokerIndexes{segment: s, offsets: offsets, times: times}, err
 }
 
-func (c *indexClaims) meet(b batch.Batch, position int64) {
+func (c *brokerIndexes) match(b batch.Batch, position int64) {
 	last := b.NextOffset() - 1
 	if len(c.offsets) >= offsetEntryBytes {
 		entry := c.segment.decodeEntry(c.offsets)
@@ -82,7 +82,7 @@ func (c *indexClaims) meet(b batch.Batch, position int64) {
 }
 
 // report passes over padding, and over entries for what a live broker wrote meanwhile.
-func (c *indexClaims) report(problem func(error)) {
+func (c *brokerIndexes) report(problem func(error)) {
 	s := c.segment
 	end := s.end().offset
 	mismatch := func(ext string) {

@@ -17,13 +17,13 @@ const (
 type content struct {
 	base       int64
 	generation uint32
-	end        mark
+	end        boundary
 	measured   bool // whether end.bytes and lines are kept, as plain lines
 
 	firstTimestamp, maxTimestamp, horizon int64
 
-	offsets, times table
-	lines          marks
+	offsets, times index
+	lines          positionIndex
 
 	unindexedBytes   int64 // since the last entry in offsets
 	maxAt            int64 // the last offset of the batch that set maxTimestamp
@@ -45,10 +45,10 @@ func identify(b batch.Batch, position int64) batchID {
 func contentOf(s Summary, folder *Folder) content {
 	return content{
 		base: s.Base, generation: s.Generation, measured: !folder.Broker,
-		end:            mark{offset: s.Next, position: s.Bytes, bytes: s.LineBytes},
+		end:            boundary{offset: s.Next, position: s.Bytes, bytes: s.LineBytes},
 		firstTimestamp: s.FirstTimestamp, maxTimestamp: s.MaxTimestamp, horizon: s.Horizon,
-		offsets: storedTable(s.OffsetIndex), times: storedTable(s.TimeIndex),
-		lines: marks{table: storedTable(s.LineIndex), origin: mark{offset: s.Base}},
+		offsets: storedIndex(s.OffsetIndex), times: storedIndex(s.TimeIndex),
+		lines: positionIndex{index: storedIndex(s.LineIndex), origin: boundary{offset: s.Base}},
 		// Flush, which gives the summaries that are kept, completes the time index.
 		indexedTimestamp: s.MaxTimestamp,
 	}
@@ -91,12 +91,12 @@ func (c *content) add(b batch.Batch, lineBytes, indexInterval int64) {
 // addDamage passes over a stretch that cannot be read.
 func (c *content) addDamage(d *damage, lineBytes int64) {
 	c.unindexedBytes += d.resume.position - c.end.position
-	c.advance(mark{offset: d.resume.offset, position: d.resume.position, bytes: c.end.bytes + lineBytes})
+	c.advance(boundary{offset: d.resume.offset, position: d.resume.position, bytes: c.end.bytes + lineBytes})
 }
 
-func (c *content) advance(to mark) {
+func (c *content) advance(to boundary) {
 	if c.measured {
-		c.lines.pass(c.end)
+		c.lines.addSparse(c.end)
 	} else {
 		to.bytes = 0
 	}

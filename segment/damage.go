@@ -15,12 +15,12 @@ func (f *Folder) repairRemedy() string {
 	return "other offsets can still be read; to set the damage aside, unmount and run topicfs check --repair"
 }
 
-// damage is a stretch of a .log file that holds no sound batch.
+// damage is a stretch of a .log file that holds no valid batch.
 type damage struct {
 	error
-	start mark
-	// resume is the next sound batch or, if last, the end of the file.
-	resume mark
+	start boundary
+	// resume is the next valid batch or, if last, the end of the file.
+	resume boundary
 	last   bool
 }
 
@@ -45,13 +45,13 @@ func (s *Segment) locate(err error) error { return fmt.Errorf("%s: %w", s.Path()
 
 // damaged describes the damage at the scanner's position, and finds its end.
 func (sc *Scanner) damaged(cause error, limit int64) error {
-	d := &damage{start: mark{offset: sc.offset, position: sc.position}}
-	resume, found, err := sc.nextSoundBatch(limit)
+	d := &damage{start: boundary{offset: sc.offset, position: sc.position}}
+	resume, found, err := sc.nextValidBatch(limit)
 	if err != nil {
 		return err
 	}
 	if !found {
-		resume = mark{offset: max(sc.segment.end().offset, sc.offset), position: limit}
+		resume = boundary{offset: max(sc.segment.end().offset, sc.offset), position: limit}
 	}
 	d.resume, d.last = resume, !found
 	offsets := fmt.Sprintf("%d-%d", sc.offset, resume.offset-1)
@@ -63,26 +63,26 @@ func (sc *Scanner) damaged(cause error, limit int64) error {
 	return d
 }
 
-// nextSoundBatch looks where the damaged batch says that it ends, and failing
+// nextValidBatch looks where the damaged batch says that it ends, and failing
 // that, at every byte.
-func (sc *Scanner) nextSoundBatch(limit int64) (mark, bool, error) {
+func (sc *Scanner) nextValidBatch(limit int64) (boundary, bool, error) {
 	if header, err := sc.headerAt(sc.position, limit); err == nil {
-		at, sound, err := sc.soundBatchAt(sc.position+int64(header.Size()), limit)
-		if sound || err != nil {
-			return at, sound, err
+		at, valid, err := sc.validBatchAt(sc.position+int64(header.Size()), limit)
+		if valid || err != nil {
+			return at, valid, err
 		}
 	}
 	if sc.segment.folder.Broker && sc.limit != followEnd {
 		// A preallocated file may end in a gigabyte of zeros, and is looked at often.
 		if header, _ := sc.bytesAt(sc.position, batch.HeaderBytes, limit); allZeros(header) {
-			return mark{}, false, nil
+			return boundary{}, false, nil
 		}
 	}
 	const strideBytes = 4 << 10
 	for position := sc.position + 1; ; position++ {
 		data, err := sc.bytesAt(position, strideBytes, limit)
 		if len(data) < batch.HeaderBytes {
-			return mark{}, false, unlessFlaw(err)
+			return boundary{}, false, ignoreCorrupt(err)
 		}
 		skip := batch.FindHeader(data)
 		if skip < 0 {
@@ -90,41 +90,41 @@ func (sc *Scanner) nextSoundBatch(limit int64) (mark, bool, error) {
 			continue
 		}
 		position += int64(skip)
-		at, sound, err := sc.soundBatchAt(position, limit)
-		if sound {
-			sound, err = sc.leadsOn(at, limit)
+		at, valid, err := sc.validBatchAt(position, limit)
+		if valid {
+			valid, err = sc.continuesLog(at, limit)
 		}
-		if sound || err != nil {
-			return at, sound, err
+		if valid || err != nil {
+			return at, valid, err
 		}
 	}
 }
 
-func (sc *Scanner) soundBatchAt(position, limit int64) (mark, bool, error) {
+func (sc *Scanner) validBatchAt(position, limit int64) (boundary, bool, error) {
 	b, err := sc.batchAt(position, limit)
 	if err != nil {
-		return mark{}, false, unlessFlaw(err)
+		return boundary{}, false, ignoreCorrupt(err)
 	}
-	at := mark{offset: b.BaseOffset(), position: position}
+	at := boundary{offset: b.BaseOffset(), position: position}
 	return at, at.offset > sc.offset && at.offset-sc.segment.base < 1<<31, nil
 }
 
-// leadsOn tells a batch of the log from one that lies inside a record's value, as
+// continuesLog tells a batch of the log from one that lies inside a record's value, as
 // when a segment file was itself appended: only the log's own follow each other
 // to the end, or for longer than any record.
-func (sc *Scanner) leadsOn(at mark, limit int64) (bool, error) {
+func (sc *Scanner) continuesLog(at boundary, limit int64) (bool, error) {
 	for stop := min(limit, at.position+batch.MaxBytes); at.position < stop; {
 		header, err := sc.headerAt(at.position, limit)
 		if err != nil || !sc.follows(header, at.offset) {
-			return false, unlessFlaw(err)
+			return false, ignoreCorrupt(err)
 		}
-		at = mark{offset: header.NextOffset(), position: at.position + int64(header.Size())}
+		at = boundary{offset: header.NextOffset(), position: at.position + int64(header.Size())}
 	}
 	return true, nil
 }
 
-func unlessFlaw(err error) error {
-	if _, ok := errors.AsType[*flawError](err); ok {
+func ignoreCorrupt(err error) error {
+	if _, ok := errors.AsType[*corruptError](err); ok {
 		return nil
 	}
 	return err

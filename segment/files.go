@@ -106,13 +106,13 @@ func (s *Segment) Flush() (Summary, error) {
 	return s.flush(false)
 }
 
-// flush writes the tables that have grown, or every one.
+// flush writes the indexes that have grown, or every one.
 func (s *Segment) flush(all bool) (Summary, error) {
 	s.mu.Lock()
 	s.content.indexTime()
-	summary, skip := s.content.summary(), s.closed != nil || s.folder.ReadOnly || !all && s.folder.sparesRoom()
-	live := s.tables()
-	copies := [...]table{*live[0], *live[1], *live[2]}
+	summary, skip := s.content.summary(), s.closed != nil || s.folder.ReadOnly || !all && s.folder.shortOfRoom()
+	live := s.indexes()
+	copies := [...]index{*live[0], *live[1], *live[2]}
 	s.mu.Unlock()
 	if skip {
 		return summary, nil
@@ -121,7 +121,7 @@ func (s *Segment) flush(all bool) (Summary, error) {
 		if len(copies[i].tail) == 0 && !all {
 			continue
 		}
-		if err := copies[i].writeTail(s.folder.Pool.disk, s.tablePath(live[i])); err != nil {
+		if err := copies[i].writeTail(s.folder.Pool.disk, s.indexPath(live[i])); err != nil {
 			return summary, err
 		}
 		s.mu.Lock()
@@ -131,12 +131,12 @@ func (s *Segment) flush(all bool) (Summary, error) {
 	return summary, nil
 }
 
-// tables returns the indexes that are kept up as batches arrive.
-func (s *Segment) tables() [3]*table {
-	return [...]*table{&s.content.offsets, &s.content.times, &s.content.lines.table}
+// indexes returns the indexes that are kept up as batches arrive.
+func (s *Segment) indexes() [3]*index {
+	return [...]*index{&s.content.offsets, &s.content.times, &s.content.lines.index}
 }
 
-func (s *Segment) tablePath(t *table) string {
+func (s *Segment) indexPath(t *index) string {
 	switch t {
 	case &s.content.offsets:
 		return s.path(indexExt)

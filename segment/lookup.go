@@ -22,34 +22,34 @@ func (s *Segment) decodeTimeEntry(entry []byte) (timestamp, offset int64) {
 	return int64(binary.BigEndian.Uint64(entry)), s.base + int64(binary.BigEndian.Uint32(entry[8:]))
 }
 
-// consult runs read, under mu, on one of the segment's own tables. If the table's
+// readIndex runs read, under mu, on one of the segment's own indexes. If the index's
 // file is bad, it rebuilds the indexes first.
-func (s *Segment) consult(t *table, read func()) error {
-	path := func() string { return s.tablePath(t) }
-	err := s.tryConsult(t, path, read)
-	if errors.Is(err, errBadTable) {
+func (s *Segment) readIndex(t *index, read func()) error {
+	path := func() string { return s.indexPath(t) }
+	err := s.tryReadIndex(t, path, read)
+	if errors.Is(err, errBadIndex) {
 		if err = s.rebuild(t, err); err == nil {
-			err = s.tryConsult(t, path, read)
+			err = s.tryReadIndex(t, path, read)
 		}
 	}
 	return err
 }
 
-func (s *Segment) tryConsult(t *table, path func() string, read func()) error {
+func (s *Segment) tryReadIndex(t *index, path func() string, read func()) error {
 	s.mu.Lock()
 	defer s.unlockUsed()
 	if s.closed != nil {
 		return s.closed
 	}
 	if !t.loaded() {
-		if err := s.followBroker(); err != nil {
+		if err := s.findRenamed(); err != nil {
 			return err
 		}
 		if err := t.load(s.folder.Pool.disk, path()); err != nil {
 			return err
 		}
 	}
-	err := surviveFaults(read)
+	err := catchSIGBUS(read)
 	if err != nil {
 		t.unmap()
 	}
@@ -62,7 +62,7 @@ func (s *Segment) entryAtOrBefore(offset int64) (found indexEntry, err error) {
 	if offset <= s.base {
 		return found, nil
 	}
-	err = s.consult(&s.content.offsets, func() {
+	err = s.readIndex(&s.content.offsets, func() {
 		before, _ := s.content.offsets.bisect(offsetEntryBytes, func(entry []byte) bool {
 			return s.decodeEntry(entry).last > offset
 		})
@@ -84,7 +84,7 @@ func (s *Segment) OffsetForTime(from, to, timestamp int64, evenHidden bool) (off
 	// has risen. So all is too early up to the offset entry before the first time
 	// entry that is late enough, however long the maximum had stood still.
 	late := summary.Next - 1
-	err = s.consult(&s.content.times, func() {
+	err = s.readIndex(&s.content.times, func() {
 		_, after := s.content.times.bisect(timeEntryBytes, func(entry []byte) bool {
 			reached, _ := s.decodeTimeEntry(entry)
 			return reached >= timestamp

@@ -15,8 +15,8 @@ import (
 // Pool bounds how many segments have a file open or indexes mapped, so that any
 // number of them fits under the process's limits.
 type Pool struct {
-	disk disk.FS
-	most int
+	disk    disk.FS
+	maxOpen int
 
 	mu    sync.Mutex
 	queue []*Segment  // oldest first; a recently used one gets a second turn
@@ -30,8 +30,8 @@ const idleTime = 5 * time.Second
 // NewPool returns a pool that keeps up to maxOpenFiles open, and more only while they are in use.
 func NewPool(fsys disk.FS, maxOpenFiles int) *Pool {
 	// Each segment may have five mappings, and Linux allows 65,530 in all.
-	const mostMapped = 8192
-	return &Pool{disk: fsys, most: min(max(maxOpenFiles, 1), mostMapped)}
+	const maxMapped = 8192
+	return &Pool{disk: fsys, maxOpen: min(max(maxOpenFiles, 1), maxMapped)}
 }
 
 // Disk is the filesystem that the segments lie on.
@@ -46,7 +46,7 @@ func (p *Pool) admit(s *Segment) {
 	if s.folder.ReadOnly && p.idle == nil {
 		p.idle = time.AfterFunc(idleTime, p.closeIdle)
 	}
-	for turns := 2 * len(p.queue); turns > 0 && len(p.queue) > p.most; turns-- {
+	for turns := 2 * len(p.queue); turns > 0 && len(p.queue) > p.maxOpen; turns-- {
 		oldest := p.queue[0]
 		p.queue[0] = nil
 		p.queue = p.queue[1:]
@@ -120,7 +120,7 @@ func (s *Segment) acquire() (disk.File, error) {
 	if s.file == nil {
 		file, err := s.openFile()
 		if errors.Is(err, fs.ErrNotExist) {
-			return nil, &flawError{fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d",
+			return nil, &corruptError{fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d",
 				s.path(logExt), s.base, s.content.end.offset-1).Remedy("%s", s.folder.repairRemedy())}
 		}
 		if err != nil {
@@ -134,9 +134,9 @@ func (s *Segment) acquire() (disk.File, error) {
 
 func (s *Segment) openFile() (disk.File, error) {
 	if s.folder.Holds != nil {
-		return s.openBesideWriter()
+		return s.openAsFollower()
 	}
-	if err := s.followBroker(); err != nil {
+	if err := s.findRenamed(); err != nil {
 		return nil, err
 	}
 	mode := disk.ReadWrite

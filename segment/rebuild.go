@@ -8,8 +8,8 @@ import (
 
 // CheckIndexes verifies the indexes, and rebuilds them if one is missing or bad.
 func (s *Segment) CheckIndexes() error {
-	for _, t := range s.tables() {
-		if err := s.consult(t, func() {}); err != nil {
+	for _, t := range s.indexes() {
+		if err := s.readIndex(t, func() {}); err != nil {
 			return err
 		}
 	}
@@ -21,13 +21,13 @@ func (s *Segment) CheckIndexes() error {
 }
 
 // rebuild makes all the indexes again from the log, because bad could not be loaded.
-func (s *Segment) rebuild(bad *table, cause error) error {
+func (s *Segment) rebuild(bad *index, cause error) error {
 	s.flushMu.Lock()
 	defer s.flushMu.Unlock()
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
 	// Another reader may have come first.
-	if err := s.tryConsult(bad, func() string { return s.tablePath(bad) }, func() {}); !errors.Is(err, errBadTable) {
+	if err := s.tryReadIndex(bad, func() string { return s.indexPath(bad) }, func() {}); !errors.Is(err, errBadIndex) {
 		return err
 	}
 
@@ -73,7 +73,7 @@ func (s *Segment) rebuild(bad *table, cause error) error {
 // the first as extraBytes more.
 func (s *Segment) derive(known Summary, extraBytes int64) (content, error) {
 	fresh := contentOf(Empty(s.base, s.generation), s.folder)
-	err := s.absorb(&fresh, known.Bytes, func(*Scanner, *damage) (int64, error) {
+	err := s.scanInto(&fresh, known.Bytes, func(*Scanner, *damage) (int64, error) {
 		lineBytes := max(1+extraBytes, 0)
 		extraBytes = 0
 		return lineBytes, nil

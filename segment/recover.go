@@ -33,7 +33,7 @@ func (s *Segment) Recover() error {
 		return nil
 	}
 	var tear *damage
-	err = s.absorb(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
+	err = s.scanInto(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
 		if torn, err := scanner.isTorn(d); torn || err != nil {
 			tear = d
 			return 0, cmp.Or(err, io.EOF)
@@ -81,17 +81,17 @@ func (s *Segment) fileSize() (size int64, err error) {
 	return size, err
 }
 
-// absorb adds the batches between c's end and limit to c. At damage it asks passOver
+// scanInto adds the batches between c's end and limit to c. At damage it asks onDamage
 // how many bytes of text that stands for, and stops if the answer is io.EOF.
-func (s *Segment) absorb(c *content, limit int64, passOver func(*Scanner, *damage) (int64, error)) error {
+func (s *Segment) scanInto(c *content, limit int64, onDamage func(*Scanner, *damage) (int64, error)) error {
 	scanner := s.scanAt(c.end, limit)
 	defer scanner.Close()
-	lines, interval := gauge{measure: batch.Lines()}, s.folder.IndexInterval()
+	lines, interval := sizer{measure: batch.Lines()}, s.folder.IndexInterval()
 	for {
 		b, err := scanner.Next(math.MaxInt64)
 		if d := asDamage(err); d != nil {
 			var lineBytes int64
-			if lineBytes, err = passOver(scanner, d); err == nil {
+			if lineBytes, err = onDamage(scanner, d); err == nil {
 				s.mu.Lock()
 				c.addDamage(d, lineBytes)
 				s.mu.Unlock()
@@ -117,7 +117,7 @@ func (s *Segment) absorb(c *content, limit int64, passOver func(*Scanner, *damag
 
 // isTorn tells a write that a crash cut short from damage to whole batches, which
 // must not cost the acknowledged records that follow it. A disk may store sectors
-// out of order, so sound batches can follow a tear too, but the sectors that it
+// out of order, so valid batches can follow a tear too, but the sectors that it
 // missed end in zeros.
 func (sc *Scanner) isTorn(d *damage) (bool, error) {
 	const sectorBytes = 512
@@ -129,7 +129,7 @@ func (sc *Scanner) isTorn(d *damage) (bool, error) {
 			return true, err
 		}
 	}
-	// A batch starts with zeros, so it stays sound if a missed sector ends in those.
+	// A batch starts with zeros, so it stays valid if a missed sector ends in those.
 	const baseOffsetBytes = 8
 	if into := sectorBytes - d.resume.position%sectorBytes; into < baseOffsetBytes {
 		if zeros, err := sc.endsInZeros(d.resume.position, d.resume.position+into); !zeros || err != nil {
@@ -142,8 +142,8 @@ func (sc *Scanner) isTorn(d *damage) (bool, error) {
 
 // endsInZeros reports whether the bytes [from, to) end in more zeros than chance explains.
 func (w *window) endsInZeros(from, to int64) (bool, error) {
-	const tellingZeros = 16
-	from = max(from, to-tellingZeros)
+	const minZeros = 16
+	from = max(from, to-minZeros)
 	tail, err := w.bytesAt(from, int(to-from), to)
 	return allZeros(tail), err
 }

@@ -19,13 +19,13 @@ import (
 type Ruler struct {
 	segment *Segment
 	measure batch.Measure
-	kept    bool
+	ofLines bool
 
 	buildMu sync.Mutex
 	saved   int64 // how far the file covers, as a position, or -1 if it was never looked for
 	// The segment's mu guards these.
-	built marks
-	end   mark
+	built positionIndex
+	end   boundary
 }
 
 // Ruler returns a ruler that serves the offsets from from on. Where the shared one
@@ -33,7 +33,7 @@ type Ruler struct {
 func (s *Segment) Ruler(measure batch.Measure, from int64) (*Ruler, error) {
 	const farBytes = 1 << 20
 	if measure.Name == batch.Lines().Name && !s.folder.Broker {
-		return &Ruler{segment: s, measure: measure, kept: true}, nil
+		return &Ruler{segment: s, measure: measure, ofLines: true}, nil
 	}
 	shared := s.sharedRuler(measure)
 	shared.loadOnce()
@@ -41,22 +41,22 @@ func (s *Segment) Ruler(measure batch.Measure, from int64) (*Ruler, error) {
 	if from <= covered.offset {
 		return shared, nil
 	}
-	origin, err := s.markBefore(from)
+	origin, err := s.boundaryBefore(from)
 	if err != nil || origin.position-covered.position < farBytes {
 		return shared, err
 	}
-	return &Ruler{segment: s, measure: measure, built: marks{origin: origin}, end: origin}, nil
+	return &Ruler{segment: s, measure: measure, built: positionIndex{origin: origin}, end: origin}, nil
 }
 
-// markBefore returns a place to measure from that is not far before offset.
-func (s *Segment) markBefore(offset int64) (mark, error) {
-	if s.folder.Broker { // where a mark's offset need only be a lower bound
+// boundaryBefore returns a place to measure from that is not far before offset.
+func (s *Segment) boundaryBefore(offset int64) (boundary, error) {
+	if s.folder.Broker { // where a boundary's offset need only be a lower bound
 		scanner := s.Scan(offset)
 		defer scanner.Close()
 		err := scanner.place()
-		return mark{offset: s.base, position: scanner.position}, err
+		return boundary{offset: s.base, position: scanner.position}, err
 	}
-	before, _, err := (&Ruler{segment: s, kept: true}).around(func(m mark) bool { return m.offset > offset })
+	before, _, err := (&Ruler{segment: s, ofLines: true}).around(func(m boundary) bool { return m.offset > offset })
 	before.bytes = 0
 	return before, err
 }
@@ -68,33 +68,33 @@ func (s *Segment) sharedRuler(measure batch.Measure) *Ruler {
 		if s.rulers == nil {
 			s.rulers = map[string]*Ruler{}
 		}
-		origin := mark{offset: s.base}
-		s.rulers[measure.Name] = &Ruler{segment: s, measure: measure, saved: -1, built: marks{origin: origin}, end: origin}
+		origin := boundary{offset: s.base}
+		s.rulers[measure.Name] = &Ruler{segment: s, measure: measure, saved: -1, built: positionIndex{origin: origin}, end: origin}
 	}
 	return s.rulers[measure.Name]
 }
 
 // covered returns how far the ruler has measured.
-func (r *Ruler) covered() mark {
+func (r *Ruler) covered() boundary {
 	r.segment.mu.Lock()
 	defer r.segment.mu.Unlock()
-	if r.kept {
+	if r.ofLines {
 		return r.segment.content.end
 	}
 	return r.end
 }
 
-func (r *Ruler) around(passed func(mark) bool) (before, after mark, err error) {
+func (r *Ruler) around(passed func(boundary) bool) (before, after boundary, err error) {
 	s := r.segment
-	if r.kept {
-		err = s.consult(&s.content.lines.table, func() { before, after = s.content.lines.around(s.content.end, passed) })
+	if r.ofLines {
+		err = s.readIndex(&s.content.lines.index, func() { before, after = s.content.lines.around(s.content.end, passed) })
 		return before, after, err
 	}
 	path := func() string { return s.positionsPath(r.measure.Name) }
 	read := func() { before, after = r.built.around(r.end, passed) }
-	if err = s.tryConsult(&r.built.table, path, read); errors.Is(err, errBadTable) {
+	if err = s.tryReadIndex(&r.built.index, path, read); errors.Is(err, errBadIndex) {
 		if err = r.remeasure(); err == nil {
-			err = s.tryConsult(&r.built.table, path, read)
+			err = s.tryReadIndex(&r.built.index, path, read)
 		}
 	}
 	return before, after, err
@@ -105,7 +105,7 @@ func (r *Ruler) BytesBefore(ctx context.Context, offset int64) (int64, error) {
 	if offset <= r.segment.base {
 		return 0, nil
 	}
-	if !r.kept {
+	if !r.ofLines {
 		if err := r.extend(ctx, offset); err != nil {
 			return 0, err
 		}
@@ -113,20 +113,20 @@ func (r *Ruler) BytesBefore(ctx context.Context, offset int64) (int64, error) {
 	if end := r.covered(); offset >= end.offset {
 		return end.bytes, nil
 	}
-	at, err := r.seek(func(m mark) bool { return m.offset > offset }, func(m mark) bool { return m.offset >= offset })
+	at, err := r.seek(func(m boundary) bool { return m.offset > offset }, func(m boundary) bool { return m.offset >= offset })
 	return at.bytes, err
 }
 
 // RecordAt returns the offset of the record whose text holds the given byte, and
 // where that text starts. The byte lies below an answer of BytesBefore.
 func (r *Ruler) RecordAt(position int64) (offset, start int64, err error) {
-	at, err := r.seek(func(m mark) bool { return m.bytes > position }, nil)
+	at, err := r.seek(func(m boundary) bool { return m.bytes > position }, nil)
 	return at.offset, at.bytes, err
 }
 
 // seek returns the start of the first record or batch whose end is passed. It stops
 // early at a boundary that is enough, so as not to touch damage that lies beyond.
-func (r *Ruler) seek(passed, enough func(mark) bool) (mark, error) {
+func (r *Ruler) seek(passed, enough func(boundary) bool) (boundary, error) {
 	at, next, err := r.around(passed)
 	if err != nil {
 		return at, err
@@ -159,8 +159,8 @@ func (r *Ruler) seek(passed, enough func(mark) bool) (mark, error) {
 		}
 		for records.Reset(b); records.Next(&rec); {
 			size := r.measure.Size(&rec)
-			if passed(mark{offset: rec.Offset + 1, bytes: bytes + size}) {
-				return mark{offset: rec.Offset, bytes: bytes}, nil
+			if passed(boundary{offset: rec.Offset + 1, bytes: bytes + size}) {
+				return boundary{offset: rec.Offset, bytes: bytes}, nil
 			}
 			bytes += size
 		}
@@ -178,14 +178,14 @@ func (r *Ruler) seek(passed, enough func(mark) bool) (mark, error) {
 	return at, nil
 }
 
-// resumeAfter returns the mark that follows damage, by measuring back from the next one.
-func (r *Ruler) resumeAfter(d *damage, next mark) (mark, error) {
+// resumeAfter returns the boundary that follows damage, by measuring back from the next one.
+func (r *Ruler) resumeAfter(d *damage, next boundary) (boundary, error) {
 	if d.resume.position >= next.position {
 		return next, nil
 	}
 	resume := d.resume
 	var size int64
-	err := r.walk(context.Background(), resume, next.offset, func(from, to mark, damaged bool) {
+	err := r.walk(context.Background(), resume, next.offset, func(from, to boundary, damaged bool) {
 		if size += to.bytes - from.bytes; damaged {
 			resume, size = to, 0
 		}
@@ -194,18 +194,18 @@ func (r *Ruler) resumeAfter(d *damage, next mark) (mark, error) {
 	return resume, err
 }
 
-// walk measures the batches from a mark up to an offset, and tells visit of each.
-func (r *Ruler) walk(ctx context.Context, at mark, end int64, visit func(from, to mark, damaged bool)) error {
+// walk measures the batches from a boundary up to an offset, and tells visit of each.
+func (r *Ruler) walk(ctx context.Context, at boundary, end int64, visit func(from, to boundary, damaged bool)) error {
 	scanner := r.segment.scanAt(at, followEnd)
 	defer scanner.Close()
-	text := gauge{measure: r.measure}
+	text := sizer{measure: r.measure}
 	for ctx.Err() == nil {
 		b, err := scanner.Next(end)
-		var to mark
+		var to boundary
 		d := asDamage(err)
 		switch {
 		case d != nil:
-			to = mark{offset: d.resume.offset, position: d.resume.position, bytes: at.bytes + 1}
+			to = boundary{offset: d.resume.offset, position: d.resume.position, bytes: at.bytes + 1}
 			scanner.moveTo(to)
 		case errors.Is(err, io.EOF):
 			return nil

@@ -12,8 +12,8 @@ import (
 )
 
 // A position index that was built on demand vouches for itself. Its marks are
-// followed by the mark where it ends, the marks' CRC, and a CRC of those two.
-const trailerBytes = markBytes + 4 + 4
+// followed by the boundary where it ends, the marks' CRC, and a CRC of those two.
+const trailerBytes = positionEntryBytes + 4 + 4
 
 // extend measures on until the ruler covers offset.
 func (r *Ruler) extend(ctx context.Context, offset int64) error {
@@ -26,10 +26,10 @@ func (r *Ruler) measureTo(ctx context.Context, offset int64) error {
 	if r.covered().offset >= offset {
 		return nil
 	}
-	return r.walk(ctx, r.covered(), offset, func(from, to mark, _ bool) {
+	return r.walk(ctx, r.covered(), offset, func(from, to boundary, _ bool) {
 		r.segment.mu.Lock()
 		defer r.segment.mu.Unlock()
-		r.built.pass(from)
+		r.built.addSparse(from)
 		r.end = to
 	})
 }
@@ -38,7 +38,7 @@ func (r *Ruler) measureTo(ctx context.Context, offset int64) error {
 func (r *Ruler) remeasure() error {
 	r.buildMu.Lock()
 	defer r.buildMu.Unlock()
-	fresh := &Ruler{segment: r.segment, measure: r.measure, built: marks{origin: r.built.origin}, end: r.built.origin}
+	fresh := &Ruler{segment: r.segment, measure: r.measure, built: positionIndex{origin: r.built.origin}, end: r.built.origin}
 	if err := fresh.measureTo(context.Background(), r.covered().offset); err != nil {
 		return err
 	}
@@ -61,23 +61,23 @@ func (r *Ruler) loadOnce() {
 	if s.folder.ExtrasPath == "" {
 		return
 	}
-	trailer, marksBytes, err := readTrailer(s.folder.Pool.disk, s.positionsPath(r.measure.Name))
+	trailer, entriesBytes, err := readTrailer(s.folder.Pool.disk, s.positionsPath(r.measure.Name))
 	if err != nil {
 		return
 	}
 	end, crc, ok := decodeTrailer(trailer)
-	if !ok || marksBytes%markBytes != 0 || end.position > s.end().position {
+	if !ok || entriesBytes%positionEntryBytes != 0 || end.position > s.end().position {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r.built.table = storedTable(checksum{Bytes: uint32(marksBytes), CRC: crc})
+	r.built.index = storedIndex(checksum{Bytes: uint32(entriesBytes), CRC: crc})
 	r.end, r.saved = end, end.position
 }
 
-func decodeTrailer(trailer []byte) (end mark, marksCRC uint32, ok bool) {
-	ok = binary.BigEndian.Uint32(trailer[markBytes+4:]) == crc32.Checksum(trailer[:markBytes+4], castagnoli)
-	return decodeMark(trailer), binary.BigEndian.Uint32(trailer[markBytes:]), ok
+func decodeTrailer(trailer []byte) (end boundary, entriesCRC uint32, ok bool) {
+	ok = binary.BigEndian.Uint32(trailer[positionEntryBytes+4:]) == crc32.Checksum(trailer[:positionEntryBytes+4], castagnoli)
+	return decodeBoundary(trailer), binary.BigEndian.Uint32(trailer[positionEntryBytes:]), ok
 }
 
 func readTrailer(fsys disk.FS, path string) (trailer []byte, at int64, err error) {
@@ -91,7 +91,7 @@ func readTrailer(fsys disk.FS, path string) (trailer []byte, at int64, err error
 		return nil, 0, err
 	}
 	if size < trailerBytes {
-		return nil, 0, errBadTable
+		return nil, 0, errBadIndex
 	}
 	trailer = make([]byte, trailerBytes)
 	_, err = file.ReadAt(trailer, size-trailerBytes)
@@ -118,14 +118,14 @@ func (r *Ruler) save(durable int64) error {
 	defer r.buildMu.Unlock()
 	s := r.segment
 	s.mu.Lock()
-	pending, end, closed := r.built.table, r.end, s.closed != nil
+	pending, end, closed := r.built.index, r.end, s.closed != nil
 	s.mu.Unlock()
-	if closed || end.position <= max(r.saved, 0) || end.position > durable || s.folder.sparesRoom() {
+	if closed || end.position <= max(r.saved, 0) || end.position > durable || s.folder.shortOfRoom() {
 		return nil
 	}
 	sum := pending.sum
-	trailer := make([]byte, markBytes, trailerBytes)
-	encodeMark(trailer, end)
+	trailer := make([]byte, positionEntryBytes, trailerBytes)
+	encodeBoundary(trailer, end)
 	trailer = binary.BigEndian.AppendUint32(trailer, sum.CRC)
 	trailer = binary.BigEndian.AppendUint32(trailer, crc32.Checksum(trailer, castagnoli))
 	pending.tail = slices.Concat(pending.tail, trailer)

@@ -7,24 +7,24 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// Salvage passes the sound batches to keep, with an empty one in place of each
+// Salvage passes the valid batches to keep, with an empty one in place of each
 // damaged stretch. It copies those stretches aside, and tells moved of each.
-func (s *Segment) Salvage(ctx context.Context, keep func(*batch.Set) error, moved func(flaw error, path string)) error {
-	lines := gauge{measure: batch.Lines()}
+func (s *Segment) Salvage(ctx context.Context, keep func(*batch.Set) error, moved func(cause error, path string)) error {
+	lines := sizer{measure: batch.Lines()}
 	var filler batch.Builder
-	setAside := func(flaw error, from, to int64) error {
+	setAside := func(cause error, from, to int64) error {
 		path, err := s.copyAside(from, to)
-		if err == nil || unlessFlaw(err) == nil { // a missing file leaves nothing to copy
-			moved(flaw, path)
+		if err == nil || ignoreCorrupt(err) == nil { // a missing file leaves nothing to copy
+			moved(cause, path)
 			return nil
 		}
 		return err
 	}
-	err := s.inspect(ctx, func(part stretch) error {
-		if part.flaw == nil {
+	err := s.inspect(ctx, func(part region) error {
+		if part.err == nil {
 			return keep(&batch.Set{Data: part.batch, LineBytes: []int64{lines.size(part.batch)}})
 		}
-		if err := setAside(part.flaw, part.from.position, part.to.position); err != nil {
+		if err := setAside(part.err, part.from.position, part.to.position); err != nil {
 			return err
 		}
 		filler.Reset(batch.Shape{}, part.from.offset)

@@ -29,15 +29,15 @@ func (s *Segment) Scan(from int64) *Scanner {
 	return &Scanner{window: window{segment: s}, from: from, limit: followEnd}
 }
 
-// scanAt returns a scanner that starts at a mark, and needs no index.
-func (s *Segment) scanAt(at mark, limit int64) *Scanner {
+// scanAt returns a scanner that starts at a boundary, and needs no index.
+func (s *Segment) scanAt(at boundary, limit int64) *Scanner {
 	scanner := s.Scan(at.offset)
 	scanner.limit = limit
 	scanner.moveTo(at)
 	return scanner
 }
 
-func (sc *Scanner) moveTo(at mark) {
+func (sc *Scanner) moveTo(at boundary) {
 	sc.placed, sc.position, sc.offset, sc.knownNext = true, at.position, at.offset, 0
 }
 
@@ -50,7 +50,7 @@ func (sc *Scanner) place() error {
 	if err != nil {
 		return err
 	}
-	sc.moveTo(mark{offset: sc.segment.base})
+	sc.moveTo(boundary{offset: sc.segment.base})
 	switch {
 	case entry.position == 0:
 	case !sc.segment.folder.Broker:
@@ -59,7 +59,7 @@ func (sc *Scanner) place() error {
 		// A broker's entry is only a hint, and may name the last of a run of batches.
 		b, err := sc.batchAt(entry.position, sc.segment.end().position)
 		if err == nil && b.BaseOffset() >= sc.offset && b.BaseOffset() <= sc.from {
-			sc.moveTo(mark{offset: b.BaseOffset(), position: entry.position})
+			sc.moveTo(boundary{offset: b.BaseOffset(), position: entry.position})
 		}
 	}
 	return nil
@@ -83,7 +83,7 @@ func (sc *Scanner) Next(end int64) (batch.Batch, error) {
 			break
 		}
 		if err == nil {
-			sc.moveTo(mark{offset: b.NextOffset(), position: sc.position + int64(len(b))})
+			sc.moveTo(boundary{offset: b.NextOffset(), position: sc.position + int64(len(b))})
 			if b.NextOffset() > sc.from {
 				return b, nil
 			}
@@ -119,8 +119,8 @@ func (sc *Scanner) read() (batch.Batch, error) {
 	if err == nil {
 		err = sc.checkPlace(b, limit)
 	}
-	if flaw, ok := errors.AsType[*flawError](err); ok {
-		return nil, sc.damaged(flaw.error, limit)
+	if corrupt, ok := errors.AsType[*corruptError](err); ok {
+		return nil, sc.damaged(corrupt.error, limit)
 	}
 	return b, err
 }
@@ -157,7 +157,7 @@ func (sc *Scanner) checkPlace(b batch.Batch, limit int64) error {
 		want = sc.knownNext - b.Span()
 	}
 	if !sc.follows(b, want) || b.BaseOffset() > want && sc.overshoots(b, limit) {
-		return &flawError{fault.Damaged.Errorf("the batch says that it starts at offset %d, not %d", b.BaseOffset(), want)}
+		return &corruptError{fault.Damaged.Errorf("the batch says that it starts at offset %d, not %d", b.BaseOffset(), want)}
 	}
 	return nil
 }

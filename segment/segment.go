@@ -46,7 +46,7 @@ type Folder struct {
 	Warn func(error)
 }
 
-func (f *Folder) sparesRoom() bool { return f.ShortOfRoom != nil && f.ShortOfRoom() }
+func (f *Folder) shortOfRoom() bool { return f.ShortOfRoom != nil && f.ShortOfRoom() }
 
 // Hides reports whether readers never see a batch.
 func (f *Folder) Hides(b batch.Batch) bool { return f.Hidden != nil && f.Hidden(b) }
@@ -85,7 +85,7 @@ type Segment struct {
 	folder     *Folder
 	base       int64
 	generation uint32
-	adopted    fs.FileInfo  // a broker's .log file, as first seen
+	external   fs.FileInfo  // a broker's .log file, as first seen
 	nextBase   atomic.Int64 // of the broker's following segment, once there is one
 
 	// writeMu is held while the content changes, and flushMu while index files are
@@ -119,8 +119,8 @@ func (s *Segment) Summary() Summary {
 	return s.content.summary()
 }
 
-// end returns the mark that follows the last batch.
-func (s *Segment) end() mark {
+// end returns the boundary that follows the last batch.
+func (s *Segment) end() boundary {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.content.end

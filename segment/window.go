@@ -29,11 +29,11 @@ type window struct {
 	reads   int    // since the last Close
 }
 
-// flawError says that bytes were read and are not a sound batch, as against
+// corruptError says that bytes were read and are not a valid batch, as against
 // a failure to read them, which may pass.
-type flawError struct{ error }
+type corruptError struct{ error }
 
-func (e *flawError) Unwrap() error { return e.error }
+func (e *corruptError) Unwrap() error { return e.error }
 
 // Close gives the buffer back. Reading on takes another.
 func (w *window) Close() {
@@ -101,7 +101,7 @@ func (w *window) headerAt(position, limit int64) (batch.Batch, error) {
 		err = errCutShort
 	}
 	if err != nil {
-		return nil, &flawError{err}
+		return nil, &corruptError{err}
 	}
 	return header, nil
 }
@@ -118,10 +118,10 @@ func (w *window) batchAt(position, limit int64) (batch.Batch, error) {
 		return nil, err
 	}
 	if len(b) < size {
-		return nil, &flawError{errCutShort}
+		return nil, &corruptError{errCutShort}
 	}
 	if err := batch.Batch(b).Verify(); err != nil {
-		return nil, &flawError{err}
+		return nil, &corruptError{err}
 	}
 	return b, nil
 }

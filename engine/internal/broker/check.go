@@ -17,8 +17,8 @@ func Check(ctx context.Context, dir string, pool *segment.Pool, checker segment.
 	if err != nil {
 		return err
 	}
-	if root.flaw != nil {
-		checker.Problem(root.flaw)
+	if root.checkpointErr != nil {
+		checker.Problem(root.checkpointErr)
 	}
 	for _, topic := range slices.Sorted(maps.Keys(root.partitions)) {
 		for _, number := range root.partitions[topic] {

@@ -15,17 +15,17 @@ import (
 	"topicfs/segment"
 )
 
-// mostPartitions keeps a stray folder such as "backup-20261225" from making a topic of millions.
-const mostPartitions = 100_000
+// maxPartitions keeps a stray folder such as "backup-20261225" from making a topic of millions.
+const maxPartitions = 100_000
 
 // root is what the top of a broker's folder said at one moment.
 type root struct {
-	listed     disk.Listed
-	partitions map[string][]int // by topic, ascending
-	starts     map[string]int64 // by folder name
-	flushed    map[string]int64
-	unclean    bool
-	flaw       error // a checkpoint that could not be read
+	listed        disk.Listed
+	partitions    map[string][]int // by topic, ascending
+	starts        map[string]int64 // by folder name
+	flushed       map[string]int64
+	unclean       bool
+	checkpointErr error // a checkpoint that could not be read
 }
 
 // Recognize reports whether dir is a broker's folder or holds partition folders of one.
@@ -62,7 +62,7 @@ func readRoot(dir string) (*root, error) {
 	for _, entry := range entries {
 		// Folders that end in -delete, -future or -stray have no number last.
 		topic, number, ok := partition.ParseFolderName(entry.Name())
-		if ok && number < mostPartitions && (entry.IsDir() || entry.Type() == fs.ModeSymlink) {
+		if ok && number < maxPartitions && (entry.IsDir() || entry.Type() == fs.ModeSymlink) {
 			r.partitions[topic] = append(r.partitions[topic], number)
 		}
 	}
@@ -72,7 +72,7 @@ func readRoot(dir string) (*root, error) {
 	var startsErr, flushedErr error
 	r.starts, startsErr = readCheckpoint(filepath.Join(dir, "log-start-offset-checkpoint"))
 	r.flushed, flushedErr = readCheckpoint(filepath.Join(dir, "recovery-point-offset-checkpoint"))
-	r.flaw = errors.Join(startsErr, flushedErr)
+	r.checkpointErr = errors.Join(startsErr, flushedErr)
 	_, err = os.Stat(filepath.Join(dir, ".kafka_cleanshutdown"))
 	r.unclean = err != nil
 	return r, nil

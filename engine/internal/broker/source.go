@@ -87,8 +87,8 @@ func (s *Source) currentRoot() (*root, error) {
 			return nil, err
 		}
 		fresh.listed = listed
-		if fresh.flaw != nil && (s.root == nil || s.root.flaw == nil) {
-			fault.Report(s.opts.Log, s.dir, fresh.flaw)
+		if fresh.checkpointErr != nil && (s.root == nil || s.root.checkpointErr == nil) {
+			fault.Report(s.opts.Log, s.dir, fresh.checkpointErr)
 		}
 		s.root = fresh
 	}

@@ -29,7 +29,7 @@ func Check(ctx context.Context, dir string, opts partition.Options, checker segm
 	})
 }
 
-// Repair mends a data folder, destroying nothing. It tells opts.Warn what it did,
+// Repair repairs a data folder, destroying nothing. It tells opts.Warn what it did,
 // and checker of what it could not mend.
 func Repair(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
 	fsys := opts.Pool.Disk()

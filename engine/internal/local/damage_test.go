@@ -137,18 +137,18 @@ func TestEveryFlippedByteGivesTheTruthOrANamedError(t *testing.T) {
 	states := map[string]*disktest.FS{"killed": fsys.Killed()}
 	require.NoError(t, r.Close())
 	states["closed"] = fsys
-	for state, sound := range states {
+	for state, valid := range states {
 		t.Run(state, func(t *testing.T) {
-			truth, _ := answersOf(t, r, sound.Killed())
+			truth, _ := answersOf(t, r, valid.Killed())
 			for question, a := range truth {
 				require.NoError(t, a.err, question)
 			}
 			var failed failures
-			files, bits := sound.Files(), quickOrSoak(1, 8)
+			files, bits := valid.Files(), quickOrSoak(1, 8)
 			for _, name := range slices.Sorted(maps.Keys(files)) {
 				for flip := 0; flip < len(files[name])*bits; flip += stride() {
 					position, mask := flip/bits, byte(1)<<(flip%8)
-					spoilt := sound.Killed()
+					spoilt := valid.Killed()
 					require.NoError(t, spoilt.Flip(name, position, mask))
 					got, reports := answersOf(t, r, spoilt)
 					failed.add(judge(got, truth, name, reports, state == "killed"), "%s, byte %d, mask %02x", name, position, mask)

@@ -103,7 +103,7 @@ func claim(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
 		// A killed process may have left names that are visible but not yet durable.
 		err = fsys.SyncDir(dir)
 	default:
-		err = mark(fsys, dir)
+		err = writeMarker(fsys, dir)
 	}
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
@@ -121,8 +121,8 @@ func makeDirs(fsys disk.FS, dir string) error {
 	return err
 }
 
-// mark comes last in making a folder, so that all before it is done again after a crash.
-func mark(fsys disk.FS, dir string) error {
+// writeMarker comes last in making a folder, so that all before it is done again after a crash.
+func writeMarker(fsys disk.FS, dir string) error {
 	// A shared volume may belong to someone else. What is made in it is private all the same.
 	if err := fsys.MakePrivate(dir); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return err

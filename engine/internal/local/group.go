@@ -25,8 +25,8 @@ type group struct {
 	scratch  []byte
 }
 
-// isLasting tells damage and absence from trouble that may pass.
-func isLasting(err error) bool {
+// isPermanent tells damage and absence from trouble that may pass.
+func isPermanent(err error) bool {
 	return errors.Is(err, fault.Damaged) || errors.Is(err, fs.ErrNotExist) ||
 		errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.EISDIR)
 }
@@ -36,7 +36,7 @@ func (g *group) load() error {
 		return g.lost
 	}
 	offsets, err := g.read()
-	if isLasting(err) {
+	if isPermanent(err) {
 		g.lost = err
 		g.store.report(g.path, err)
 	}

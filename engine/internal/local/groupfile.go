@@ -50,11 +50,11 @@ func encodeGroup(offsets []int64) (content []byte) {
 	return content
 }
 
-// decodeGroup takes each block from its first sound sector. Two sound ones differ
+// decodeGroup takes each block from its first valid sector. Two valid ones differ
 // only after a commit that was not synced, and then either will do.
 func decodeGroup(path string, content []byte) (offsets []int64, err error) {
 	for block, blocks := 0, 1; block < blocks; block++ {
-		sector := soundSector(content, block)
+		sector := validSector(content, block)
 		if sector == nil {
 			return nil, fault.Damaged.Errorf("%s: position %d: both copies of the offsets from partition %d on are damaged",
 				path, block*blockBytes, block*offsetsPerBlock).Remedy("rmdir the group and make it again")
@@ -67,7 +67,7 @@ func decodeGroup(path string, content []byte) (offsets []int64, err error) {
 	return offsets, nil
 }
 
-func soundSector(content []byte, block int) []byte {
+func validSector(content []byte, block int) []byte {
 	for at := block * blockBytes; at < (block+1)*blockBytes && at+sectorBytes <= len(content); at += sectorBytes {
 		sector := content[at : at+sectorBytes]
 		if binary.BigEndian.Uint32(sector) == sectorSum(sector) && int(binary.BigEndian.Uint16(sector[4:])) == block {

@@ -39,7 +39,7 @@ func (gs *groups) locked(use func() error) error {
 	}
 	// A read-only store may lie beside a live one, so it looks anew each time.
 	if gs.byName == nil || gs.topic.store.readOnly {
-		if err := gs.list(); isLasting(err) {
+		if err := gs.list(); isPermanent(err) {
 			gs.lost = fault.Damaged.Errorf("the groups of %s cannot be read: %v", gs.topic.name, err).
 				Remedy("unmount and put the folder back")
 			return gs.lost

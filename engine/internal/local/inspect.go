@@ -40,7 +40,7 @@ func PartitionFolders(fsys disk.FS, dir string) (names []string, err error) {
 }
 
 // Inspect verifies all in a data folder but its partitions' logs, and tells report
-// of each problem. With repair, for which the caller holds the lock, it mends them,
+// of each problem. With repair, for which the caller holds the lock, it repairs them,
 // destroying nothing, and tells what it did. An error means that it could not finish.
 func Inspect(fsys disk.FS, dir string, repair bool, report func(error)) error {
 	entries, err := fsys.ReadDir(dir)
@@ -81,16 +81,16 @@ type inspection struct {
 	report     func(error)
 }
 
-// found reports a problem or, when repairing, mends it and reports that.
-func (i *inspection) found(problem error, mending string, mend func() error) error {
+// found reports a problem or, when repairing, repairs it and reports that.
+func (i *inspection) found(problem error, action string, repair func() error) error {
 	if !i.repair {
 		i.report(problem)
 		return nil
 	}
-	if err := mend(); err != nil {
+	if err := repair(); err != nil {
 		return err
 	}
-	i.report(fmt.Errorf("%s: %v", mending, problem))
+	i.report(fmt.Errorf("%s: %v", action, problem))
 	return nil
 }
 
@@ -143,7 +143,7 @@ func (i *inspection) metadata(needed int) (partitions int, err error) {
 func (i *inspection) groups() error {
 	dir := filepath.Join(i.dir, partition.FolderName(i.topic, 0), partition.ExtrasName)
 	entries, err := i.disk.ReadDir(dir)
-	if isLasting(err) {
+	if isPermanent(err) {
 		return nil // there are none, or the partition's own check says why
 	}
 	for _, entry := range entries {

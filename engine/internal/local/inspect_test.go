@@ -10,12 +10,12 @@ import (
 	"topicfs/internal/base/disk/disktest"
 )
 
-func TestInspectFindsAndMendsWithoutDestroying(t *testing.T) {
+func TestInspectFindsAndRepairsWithoutDestroying(t *testing.T) {
 	const meta, group = dataDir + "/orders.topic", dataDir + "/orders-0/topicfs/g.group"
-	sound := disktest.New()
-	r := newRig(t, sound, "num.partitions=2")
+	valid := disktest.New()
+	r := newRig(t, valid, "num.partitions=2")
 	orders := r.create("orders")
-	older, err := disk.ReadFile(sound, meta)
+	older, err := disk.ReadFile(valid, meta)
 	require.NoError(t, err)
 	require.NoError(t, orders.Grow(t.Context(), 3))
 	r.append(orders, 2, "a=1")
@@ -26,7 +26,7 @@ func TestInspectFindsAndMendsWithoutDestroying(t *testing.T) {
 		require.NoError(t, Inspect(fsys, dataDir, repair, func(err error) { problems = append(problems, err) }))
 		return problems
 	}
-	require.Empty(t, inspect(sound, false))
+	require.Empty(t, inspect(valid, false))
 
 	for name, spoil := range map[string]func(*disktest.FS) error{
 		"one copy of the metadata": func(f *disktest.FS) error { return f.Flip(meta, 3, 1) },
@@ -38,7 +38,7 @@ func TestInspectFindsAndMendsWithoutDestroying(t *testing.T) {
 		"all of a group":           func(f *disktest.FS) error { return disk.WriteAtomic(f, group, []byte("evidence")) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			fsys := sound.Killed()
+			fsys := valid.Killed()
 			require.NoError(t, spoil(fsys))
 			spoilt := fsys.Files()
 			require.Len(t, inspect(fsys, false), 1)

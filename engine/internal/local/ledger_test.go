@@ -22,11 +22,11 @@ type topicID = [16]byte
 // promises are those about one topic. They hold no pointers, so a copy is a snapshot.
 type promises struct {
 	name       string
-	existence  span // 0 before creation, 1 while it lives, 2 after deletion
-	partitions span
-	setting    span // the value of sweptKey, which only rises
-	logs       [3]struct{ start, end, commit span }
-	group      span // as existence
+	existence  offsetRange // 0 before creation, 1 while it lives, 2 after deletion
+	partitions offsetRange
+	setting    offsetRange // the value of sweptKey, which only rises
+	logs       [3]struct{ start, end, commit offsetRange }
+	group      offsetRange // as existence
 }
 
 const (
@@ -34,21 +34,21 @@ const (
 	sweptGroup = "billing"
 )
 
-// span is how far a rising number has got.
-type span struct{ durable, acknowledged, tried int64 }
+// offsetRange is how far a rising number has got.
+type offsetRange struct{ durable, acknowledged, tried int64 }
 
-func (s *span) try(n int64)         { s.tried = max(s.tried, n) }
-func (s *span) acknowledge(n int64) { s.acknowledged = max(s.acknowledged, n); s.try(n) }
-func (s *span) settle(n int64)      { s.durable = max(s.durable, n); s.acknowledge(n) }
+func (s *offsetRange) try(n int64)         { s.tried = max(s.tried, n) }
+func (s *offsetRange) acknowledge(n int64) { s.acknowledged = max(s.acknowledged, n); s.try(n) }
+func (s *offsetRange) settle(n int64)      { s.durable = max(s.durable, n); s.acknowledge(n) }
 
-func (s span) floor(powerLost bool) int64 {
+func (s offsetRange) floor(powerLost bool) int64 {
 	if powerLost {
 		return s.durable
 	}
 	return s.acknowledged
 }
 
-func (s span) admits(what string, n int64, powerLost bool) error {
+func (s offsetRange) admits(what string, n int64, powerLost bool) error {
 	if n < s.floor(powerLost) || n > s.tried {
 		return fmt.Errorf("%s is %d, outside %+v", what, n, s)
 	}
@@ -74,7 +74,7 @@ func (l ledger) audit(r *rig, powerLost bool) error {
 	for _, t := range r.allTopics() {
 		p, known := l[t.Info().ID]
 		if !known { // its creation was not acknowledged, so nothing is in it
-			p = promises{name: t.name, existence: span{tried: 1}, partitions: span{tried: 2}, setting: span{tried: 4096}}
+			p = promises{name: t.name, existence: offsetRange{tried: 1}, partitions: offsetRange{tried: 2}, setting: offsetRange{tried: 4096}}
 		}
 		delete(unseen, t.Info().ID)
 		if err := p.audit(t, powerLost); err != nil {
@@ -120,7 +120,7 @@ func (p *promises) auditLog(t *topic, number int, commits []int64, powerLost boo
 	err = errors.Join(promised.start.admits("the start", start, powerLost), promised.end.admits("the end", end, powerLost))
 	if commits != nil {
 		c := promised.commit
-		lowered := span{min(c.durable, end), min(c.acknowledged, end), min(c.tried, end)}
+		lowered := offsetRange{min(c.durable, end), min(c.acknowledged, end), min(c.tried, end)}
 		err = errors.Join(err, lowered.admits("the commit", commits[number], powerLost))
 	}
 	if err != nil {

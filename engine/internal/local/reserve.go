@@ -15,10 +15,10 @@ import (
 
 // The reserve takes a small share of the free room, within these bounds.
 const (
-	reserveName       = "topicfs.reserve"
-	reserveShare      = 32
-	leastReserveBytes = 256 << 10
-	mostReserveBytes  = 4 << 20
+	reserveName     = "topicfs.reserve"
+	reserveShare    = 32
+	minReserveBytes = 256 << 10
+	maxReserveBytes = 4 << 20
 )
 
 // reserve is a file that holds room for the small writes which freeing a full disk
@@ -71,7 +71,7 @@ func (r *reserve) allocate() error {
 	if err != nil {
 		return err
 	}
-	r.bytes = min(max(r.bytes, free/reserveShare, leastReserveBytes), mostReserveBytes)
+	r.bytes = min(max(r.bytes, free/reserveShare, minReserveBytes), maxReserveBytes)
 	file, err := r.disk.Open(r.path, disk.ReadWrite)
 	if errors.Is(err, syscall.ENOENT) {
 		file, err = r.disk.Open(r.path, disk.Create)
@@ -154,7 +154,7 @@ func (s *Store) nearlyFull() bool {
 		return true
 	}
 	free, err := s.disk.FreeBytes(s.dir)
-	return err == nil && free < leastReserveBytes
+	return err == nil && free < minReserveBytes
 }
 
 func (s *Store) explainFull(err error) error {

@@ -138,7 +138,7 @@ func TestAnAppendTakesTheRoomOfDeletedFiles(t *testing.T) {
 				hog, other := r.create("hog"), r.create("other")
 				r.append(hog, 0, slices.Repeat([]string{largeRecord()}, 50)...)
 				before := fsys.UsedBytes()
-				fsys.SetCapacity(before + 2*leastReserveBytes)
+				fsys.SetCapacity(before + 2*minReserveBytes)
 				require.NoError(t, remove(r))
 				require.Greater(t, fsys.UsedBytes(), before-100_000, "the files did not wait out their delay")
 

@@ -93,7 +93,7 @@ func TestOnlyOwnOrEmptyFoldersAreOpened(t *testing.T) {
 	}
 }
 
-func TestReadOnlyStoreChangesNothingBesideALiveOne(t *testing.T) {
+func TestAFollowerStoreChangesNothing(t *testing.T) {
 	fsys := disktest.New()
 	readOnly := Options{Disk: fsys, Settings: mountSettings(t), ReadOnly: true}
 	_, err := tryRig(t, dataDir, readOnly)

@@ -119,7 +119,7 @@ func checkCarriesOn(t testing.TB, r *rig, fsys *disktest.FS, mount *settings.Mou
 		info := each.Info()
 		commits, _ := each.GroupOffsets(ctx, sweptGroup)
 		w.note(each, func(p *promises) {
-			*p = promises{name: each.name, existence: span{1, 1, 1}}
+			*p = promises{name: each.name, existence: offsetRange{1, 1, 1}}
 			p.partitions.settle(int64(info.Partitions))
 			p.setting.settle(info.Settings.IndexIntervalBytes)
 			for number, commit := range commits {

@@ -76,7 +76,7 @@ func TestAFullFolderWithoutALockFileIsMounted(t *testing.T) {
 
 func TestWithoutFallocateTheReserveCannotBeCompressed(t *testing.T) {
 	path := dataDir + "/" + reserveName
-	for _, before := range [][]byte{nil, make([]byte, leastReserveBytes)} {
+	for _, before := range [][]byte{nil, make([]byte, minReserveBytes)} {
 		fsys := disktest.New()
 		require.NoError(t, newRig(t, fsys).Close())
 		require.NoError(t, disk.WriteAtomic(fsys, path, before))
@@ -95,7 +95,7 @@ func TestWithoutFallocateTheReserveCannotBeCompressed(t *testing.T) {
 		_, err = packer.Write(content)
 		require.NoError(t, err)
 		require.NoError(t, packer.Close())
-		require.GreaterOrEqual(t, packed.Len(), leastReserveBytes)
+		require.GreaterOrEqual(t, packed.Len(), minReserveBytes)
 
 		require.NoError(t, newRig(t, fsys).Close())
 		require.True(t, bytes.Equal(content, fsys.Files()[path]), "the next start wrote it again")

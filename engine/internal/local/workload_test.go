@@ -112,7 +112,7 @@ func (w *workload) succeeded(err error) bool {
 }
 
 // durably notes a change that is durable once it is acknowledged.
-func (w *workload) durably(name string, field func(*promises) *span, n int64, change func(*topic) error) {
+func (w *workload) durably(name string, field func(*promises) *offsetRange, n int64, change func(*topic) error) {
 	if t := w.find(name, 0); t != nil {
 		w.note(t, func(p *promises) { field(p).try(n) })
 		if w.succeeded(change(t)) {
@@ -131,7 +131,7 @@ func (w *workload) find(name string, number int) *topic {
 	}
 	w.note(t, func(p *promises) {
 		if p.name == "" {
-			*p = promises{name: name, existence: span{1, 1, 1}, partitions: span{2, 2, 2}, setting: span{4096, 4096, 4096}}
+			*p = promises{name: name, existence: offsetRange{1, 1, 1}, partitions: offsetRange{2, 2, 2}, setting: offsetRange{4096, 4096, 4096}}
 		}
 	})
 	return t
@@ -206,33 +206,33 @@ func (w *workload) compacted(name string) {
 }
 
 func (w *workload) delete(name string) {
-	w.durably(name, func(p *promises) *span { return &p.existence }, 2,
+	w.durably(name, func(p *promises) *offsetRange { return &p.existence }, 2,
 		func(*topic) error { return w.rig.DeleteTopic(context.Background(), name) })
 }
 
 func (w *workload) grow(name string) {
-	w.durably(name, func(p *promises) *span { return &p.partitions }, 3,
+	w.durably(name, func(p *promises) *offsetRange { return &p.partitions }, 3,
 		func(t *topic) error { return t.Grow(context.Background(), 3) })
 }
 
 func (w *workload) configure(name string, value int64) {
-	w.durably(name, func(p *promises) *span { return &p.setting }, value,
+	w.durably(name, func(p *promises) *offsetRange { return &p.setting }, value,
 		func(t *topic) error { return t.Configure(context.Background(), sweptKey, strconv.FormatInt(value, 10)) })
 }
 
 func (w *workload) createGroup(name string) {
-	w.durably(name, func(p *promises) *span { return &p.group }, 1, func(t *topic) error {
+	w.durably(name, func(p *promises) *offsetRange { return &p.group }, 1, func(t *topic) error {
 		return t.CreateGroup(context.Background(), sweptGroup, make([]int64, t.Info().Partitions))
 	})
 }
 
 func (w *workload) deleteGroup(name string) {
-	w.durably(name, func(p *promises) *span { return &p.group }, 2,
+	w.durably(name, func(p *promises) *offsetRange { return &p.group }, 2,
 		func(t *topic) error { return t.DeleteGroup(context.Background(), sweptGroup) })
 }
 
 func (w *workload) deleteBefore(name string, number int, offset int64) {
-	w.durably(name, func(p *promises) *span { return &p.logs[number].start }, offset,
+	w.durably(name, func(p *promises) *offsetRange { return &p.logs[number].start }, offset,
 		func(t *topic) error { return t.Partition(number).DeleteBefore(context.Background(), offset) })
 }
 

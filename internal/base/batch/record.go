@@ -68,8 +68,8 @@ func (r *Record) payloadBytes() int {
 // limit, which is what max.message.bytes asks.
 func (r *Record) FitsIn(limit int64) bool {
 	const fixed = len("atd") // attributes, and two deltas of zero
-	const mostFraming = HeaderBytes + fixed + 4*binary.MaxVarintLen64
-	if int64(len(r.Key)+len(r.Value)+len(r.Headers.encoded)+mostFraming) <= limit {
+	const maxFraming = HeaderBytes + fixed + 4*binary.MaxVarintLen64
+	if int64(len(r.Key)+len(r.Value)+len(r.Headers.encoded)+maxFraming) <= limit {
 		return true
 	}
 	body := fixed + r.payloadBytes()

@@ -26,34 +26,34 @@ func WriteMirrored(fsys FS, path string, payload []byte) error {
 	return WriteAtomic(fsys, path, bytes.Repeat(withChecksum(payload), 2))
 }
 
-// ReadMirrored returns the payload of a mirrored file from either sound copy.
+// ReadMirrored returns the payload of a mirrored file from either valid copy.
 func ReadMirrored(fsys FS, path string) ([]byte, error) {
 	content, err := ReadFile(fsys, path)
 	if err != nil {
 		return nil, err
 	}
-	return soundCopy(content, path)
+	return validCopy(content, path)
 }
 
-// CheckMirrored fails unless both copies are sound. With mend it first replaces
+// CheckMirrored fails unless both copies are valid. With mend it first replaces
 // a bad copy with the good one, and reports whether it did.
-func CheckMirrored(fsys FS, path string, mend bool) (mended bool, err error) {
+func CheckMirrored(fsys FS, path string, repair bool) (repaired bool, err error) {
 	content, err := ReadFile(fsys, path)
 	if err != nil {
 		return false, err
 	}
-	payload, err := soundCopy(content, path)
+	payload, err := validCopy(content, path)
 	if err != nil || bytes.Equal(content, bytes.Repeat(withChecksum(payload), 2)) {
 		return false, err
 	}
-	if !mend {
+	if !repair {
 		return false, fault.Damaged.Errorf("%s: one of its two copies fails its checksum", path)
 	}
 	err = WriteMirrored(fsys, path, payload)
 	return err == nil, err
 }
 
-func soundCopy(content []byte, path string) ([]byte, error) {
+func validCopy(content []byte, path string) ([]byte, error) {
 	middle := len(content) / 2
 	for _, half := range [][]byte{content[:middle], content[middle:]} {
 		if len(half) < checksumLineBytes {

@@ -53,7 +53,7 @@ type Cache struct {
 	mu     sync.Mutex
 	home   home
 	spools map[Origin][]*spool
-	// used counts the spools' bytes, and those promised to ranges yet to be fetched.
+	// used counts the spools' bytes, and those reserved to ranges yet to be fetched.
 	used   int64
 	clock  uint64
 	closed bool
@@ -62,10 +62,10 @@ type Cache struct {
 // New returns a cache of at most limit bytes, in a private folder under dir that it
 // makes at first need. It removes the folders that crashed runs left there.
 func New(dir string, limit int64, warn func(error)) *Cache {
-	const mostOpenFiles = 128
+	const maxOpenFiles = 128
 	c := &Cache{
 		limit: limit, warn: warn, home: home{parent: dir},
-		pool: segment.NewPool(unsynced{}, mostOpenFiles), spools: map[Origin][]*spool{},
+		pool: segment.NewPool(unsynced{}, maxOpenFiles), spools: map[Origin][]*spool{},
 	}
 	c.report(c.home.sweep())
 	return c

@@ -15,18 +15,18 @@ var errNoRoom = errors.New("the cache is full")
 
 // filler copies batches from a feed into a spool, leaving no offset uncovered.
 type filler struct {
-	spool   *spool
-	payer   *Range // whose promised room is used first
-	set     batch.Set
-	next    int64  // the first offset that neither the spool nor set covers
-	ledger  ledger // as it will be once set is stored
-	reader  batch.Reader
-	builder batch.Builder
-	lines   []byte // rendering a batch is the quickest way to measure it
+	spool     *spool
+	requester *Range // whose reserved room is used first
+	set       batch.Set
+	next      int64   // the first offset that neither the spool nor set covers
+	logSize   logSize // as it will be once set is stored
+	reader    batch.Reader
+	builder   batch.Builder
+	lines     []byte // rendering a batch is the quickest way to measure it
 }
 
 // fill extends the spool to cover the offsets below target.
-func (s *spool) fill(ctx context.Context, target int64, payer *Range) error {
+func (s *spool) fill(ctx context.Context, target int64, requester *Range) error {
 	if s.end() >= target {
 		return nil
 	}
@@ -35,12 +35,12 @@ func (s *spool) fill(ctx context.Context, target int64, payer *Range) error {
 	}
 	defer s.filling.Release(1)
 	// What found no room last time is not fetched again until it would.
-	if !s.hasRoom(s.refused, payer) {
+	if !s.hasRoom(s.refused, requester) {
 		return errNoRoom
 	}
-	f := &filler{spool: s, payer: payer, next: s.end()}
-	if s.ledger != nil {
-		f.ledger = *s.ledger
+	f := &filler{spool: s, requester: requester, next: s.end()}
+	if s.logSize != nil {
+		f.logSize = *s.logSize
 	}
 	feed := s.origin.Feed(f.next)
 	defer feed.Close()
@@ -61,8 +61,8 @@ func (s *spool) fill(ctx context.Context, target int64, payer *Range) error {
 }
 
 func (f *filler) add(b batch.Batch, visible bool) error {
-	if f.ledger.bytes >= 0 && b.BaseOffset() >= f.ledger.end {
-		f.ledger = ledger{bytes: f.ledger.bytes + int64(len(b)), end: b.NextOffset()}
+	if f.logSize.bytes >= 0 && b.BaseOffset() >= f.logSize.end {
+		f.logSize = logSize{bytes: f.logSize.bytes + int64(len(b)), end: b.NextOffset()}
 	}
 	var err error
 	switch {
@@ -123,7 +123,7 @@ func (f *filler) store() error {
 	if bytes == 0 {
 		return nil
 	}
-	if !s.charge(bytes, f.payer) {
+	if !s.charge(bytes, f.requester) {
 		s.refused = bytes
 		return errNoRoom
 	}
@@ -135,35 +135,35 @@ func (f *filler) store() error {
 		}
 		return errUnusable(s.origin, err)
 	}
-	if s.ledger != nil {
-		*s.ledger = f.ledger
+	if s.logSize != nil {
+		*s.logSize = f.logSize
 	}
 	f.set = batch.Set{Data: f.set.Data[:0], LineBytes: f.set.LineBytes[:0]}
 	return nil
 }
 
-func (s *spool) charge(bytes int64, payer *Range) bool {
+func (s *spool) charge(bytes int64, requester *Range) bool {
 	c := s.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s.dropped { // the append that follows says why
 		return true
 	}
-	prepaid := min(bytes, payer.promised)
-	if !c.take(bytes-prepaid, payer.followed.Load()) {
+	fromReserved := min(bytes, requester.reserved)
+	if !c.take(bytes-fromReserved, requester.followed.Load()) {
 		return false
 	}
-	payer.promised -= prepaid
+	requester.reserved -= fromReserved
 	s.bytes += bytes
 	return true
 }
 
-func (s *spool) hasRoom(bytes int64, payer *Range) bool {
+func (s *spool) hasRoom(bytes int64, requester *Range) bool {
 	c := s.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	bytes -= min(bytes, payer.promised)
-	if !c.take(bytes, payer.followed.Load()) {
+	bytes -= min(bytes, requester.reserved)
+	if !c.take(bytes, requester.followed.Load()) {
 		return false
 	}
 	c.used -= bytes

@@ -27,7 +27,7 @@ type Range struct {
 	readTo   atomic.Int64 // and where it ends
 	seenTo   atomic.Int64 // where the last batch ends that was read or looked at
 
-	promised int64 // room that is kept for the first Grow; under the cache's mu
+	reserved int64 // room that is kept for the first Grow; under the cache's mu
 }
 
 // Open pins the offsets [from, to), clipped to what the broker retains. It fetches at
@@ -43,9 +43,9 @@ func (c *Cache) Open(ctx context.Context, origin Origin, from, to int64, measure
 	if err != nil || r != nil {
 		return r, err
 	}
-	var l *ledger
+	var l *logSize
 	if origin.Compacted() {
-		if l, err = openLedger(ctx, origin, stable); err != nil {
+		if l, err = measureLog(ctx, origin, stable); err != nil {
 			return nil, err
 		}
 	}
@@ -68,7 +68,7 @@ func (c *Cache) reuse(ctx context.Context, origin Origin, from, to, stable int64
 	}
 	err := r.reserve(ctx, stable)
 	if err == nil {
-		err = r.audit(ctx)
+		err = r.checkCompaction(ctx)
 	}
 	if err != nil || r.spool.outdated.Load() {
 		r.Close()
@@ -95,7 +95,7 @@ func (c *Cache) pinExisting(origin Origin, from, to int64, measure batch.Measure
 	return best.pin(from, to, measure)
 }
 
-func (c *Cache) pinNew(origin Origin, from, to int64, measure batch.Measure, l *ledger) (*Range, error) {
+func (c *Cache) pinNew(origin Origin, from, to int64, measure batch.Measure, l *logSize) (*Range, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
@@ -129,18 +129,18 @@ func (r *Range) reserve(ctx context.Context, stable int64) error {
 		return nil
 	}
 	bytes, err := origin.ShareOfLog(ctx, from, to)
-	if err != nil || bytes >= 0 && r.promise(bytes) {
+	if err != nil || bytes >= 0 && r.reserveBytes(bytes) {
 		return err
 	}
 	// A log's size also counts deleted records that share a segment with retained ones.
-	if bytes, err = project(ctx, origin, from, to); err != nil || r.promise(bytes) {
+	if bytes, err = estimateBytes(ctx, origin, from, to); err != nil || r.reserveBytes(bytes) {
 		return err
 	}
 	return r.spool.cache.errTooLarge(origin)
 }
 
 // project guesses the size of some offsets from their first batches.
-func project(ctx context.Context, origin Origin, from, to int64) (int64, error) {
+func estimateBytes(ctx context.Context, origin Origin, from, to int64) (int64, error) {
 	const sampleBytes = 64 << 10
 	feed := origin.Feed(from)
 	defer feed.Close()
@@ -157,21 +157,21 @@ func project(ctx context.Context, origin Origin, from, to int64) (int64, error) 
 	return int64(min(float64(bytes)/float64(next-first)*float64(to-from), 1<<60)), nil
 }
 
-func (r *Range) promise(bytes int64) bool {
+func (r *Range) reserveBytes(bytes int64) bool {
 	c := r.spool.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.used -= r.promised
-	if r.promised = 0; !c.take(bytes, false) {
+	c.used -= r.reserved
+	if r.reserved = 0; !c.take(bytes, false) {
 		return false
 	}
-	r.promised = bytes
+	r.reserved = bytes
 	return true
 }
 
-func (r *Range) audit(ctx context.Context) error {
+func (r *Range) checkCompaction(ctx context.Context) error {
 	s := r.spool
-	return s.audit(ctx, func() (bool, error) {
+	return s.checkCompaction(ctx, func() (bool, error) {
 		stable, err := s.origin.StableEnd(ctx)
 		if err != nil || stable <= s.end() || r.to < stable {
 			return false, err
@@ -208,7 +208,7 @@ func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 		s.log.Configure(logSettings(s.segmentBytes / followedShare))
 	}
 	err = s.fill(ctx, target, r)
-	r.promise(0)
+	r.reserveBytes(0)
 	full, overtaken := errors.Is(err, errNoRoom), errors.Is(err, fault.Stale)
 	if overtaken {
 		s.outdated.Store(true)
@@ -222,7 +222,7 @@ func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	case err != nil:
 		return 0, 0, err
 	case opened:
-		if err := r.audit(ctx); err != nil {
+		if err := r.checkCompaction(ctx); err != nil {
 			return 0, 0, err
 		}
 	}
@@ -269,7 +269,7 @@ func (s scanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
 
 // Close leaves the spool to later ranges, for as long as there is room.
 func (r *Range) Close() {
-	r.promise(0)
+	r.reserveBytes(0)
 	s, c := r.spool, r.spool.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()

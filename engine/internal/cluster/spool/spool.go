@@ -33,8 +33,8 @@ type spool struct {
 	outdated atomic.Bool
 
 	filling *semaphore.Weighted
-	ledger  *ledger // under filling; nil unless the topic is compacted
-	refused int64   // under filling; the bytes that last found no room
+	logSize *logSize // under filling; nil unless the topic is compacted
+	refused int64    // under filling; the bytes that last found no room
 
 	// Under the cache's mu.
 	ranges   map[*Range]struct{}
@@ -43,13 +43,13 @@ type spool struct {
 	dropped  bool
 }
 
-func (c *Cache) newSpool(origin Origin, first int64, l *ledger) (*spool, error) {
+func (c *Cache) newSpool(origin Origin, first int64, l *logSize) (*spool, error) {
 	dir, err := c.home.newFolder()
 	if err != nil {
 		return nil, err
 	}
 	s := &spool{
-		cache: c, origin: origin, dir: dir, ledger: l, filling: semaphore.NewWeighted(1), ranges: map[*Range]struct{}{},
+		cache: c, origin: origin, dir: dir, logSize: l, filling: semaphore.NewWeighted(1), ranges: map[*Range]struct{}{},
 		// Room comes back a segment at a time, and a view may follow every partition of its topic.
 		segmentBytes: min(max(c.limit/16/int64(origin.Siblings()), 4<<10), 64<<20),
 	}
@@ -97,15 +97,15 @@ func (s *spool) spareSegments() []segment.Summary {
 	return segments[:keep]
 }
 
-// ledger detects compaction, of which Kafka gives no sign but the size of the log:
+// logSize detects compaction, of which Kafka gives no sign but the size of the log:
 // while nothing is cleaned, that size grows by exactly the batches that arrive.
-type ledger struct {
+type logSize struct {
 	bytes int64 // of the broker's log up to end, or -1 if unknown
 	end   int64
 }
 
-// openLedger needs a moment at which nothing arrives.
-func openLedger(ctx context.Context, origin Origin, stable int64) (*ledger, error) {
+// measureLog needs a moment at which nothing arrives.
+func measureLog(ctx context.Context, origin Origin, stable int64) (*logSize, error) {
 	for range 3 {
 		bytes, err := origin.LogBytes(ctx)
 		if err != nil {
@@ -116,19 +116,19 @@ func openLedger(ctx context.Context, origin Origin, stable int64) (*ledger, erro
 			return nil, err
 		}
 		if stable == before {
-			return &ledger{bytes: bytes, end: stable}, nil
+			return &logSize{bytes: bytes, end: stable}, nil
 		}
 	}
-	return &ledger{bytes: -1}, nil
+	return &logSize{bytes: -1}, nil
 }
 
 // audit marks the spool outdated unless the broker can be shown to have compacted
 // nothing. catchUp fetches what has arrived, and reports whether there was any.
-func (s *spool) audit(ctx context.Context, catchUp func() (bool, error)) error {
-	if s.outdated.Load() || s.ledger == nil && !s.origin.Compacted() {
+func (s *spool) checkCompaction(ctx context.Context, catchUp func() (bool, error)) error {
+	if s.outdated.Load() || s.logSize == nil && !s.origin.Compacted() {
 		return nil
 	}
-	for tries := 0; s.ledger != nil && tries < 3; tries++ {
+	for tries := 0; s.logSize != nil && tries < 3; tries++ {
 		actual, err := s.origin.LogBytes(ctx)
 		if err != nil {
 			return err
@@ -155,5 +155,5 @@ func (s *spool) expectedBytes(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	defer s.filling.Release(1)
-	return s.ledger.bytes, nil
+	return s.logSize.bytes, nil
 }

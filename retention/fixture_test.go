@@ -25,8 +25,8 @@ const (
 	roomyMap = 128 << 20
 )
 
-// rig is a log on a disk in memory, with a clock that moves only when told to.
-type rig struct {
+// fixture is a log on a disk in memory, with a clock that moves only when told to.
+type fixture struct {
 	*partition.Log
 	t      require.TestingT
 	disk   *disktest.FS
@@ -35,16 +35,16 @@ type rig struct {
 	now    time.Time
 }
 
-// newRig takes settings as key=value.
-func newRig(t require.TestingT, config ...string) *rig {
-	r := &rig{t: t, disk: disktest.New(), config: map[string]string{}, now: time.UnixMilli(epochMs)}
+// newFixture takes settings as key=value.
+func newFixture(t require.TestingT, config ...string) *fixture {
+	r := &fixture{t: t, disk: disktest.New(), config: map[string]string{}, now: time.UnixMilli(epochMs)}
 	require.NoError(t, disk.EnsureDir(r.disk, logDir))
 	r.configure(config...)
 	r.open()
 	return r
 }
 
-func (r *rig) configure(config ...string) {
+func (r *fixture) configure(config ...string) {
 	for _, line := range config {
 		key, value, _ := strings.Cut(line, "=")
 		r.config[key] = value
@@ -58,7 +58,7 @@ func (r *rig) configure(config ...string) {
 	}
 }
 
-func (r *rig) open() {
+func (r *fixture) open() {
 	var err error
 	r.Log, err = partition.Open(logDir, partition.Options{
 		Pool: segment.NewPool(r.disk, 8), Settings: r.policy, Now: func() time.Time { return r.now },
@@ -67,14 +67,14 @@ func (r *rig) open() {
 	require.NoError(r.t, err)
 }
 
-func (r *rig) restart() {
+func (r *fixture) restart() {
 	require.NoError(r.t, r.Close())
 	r.open()
 }
 
-func (r *rig) advance(d time.Duration) { r.now = r.now.Add(d) }
+func (r *fixture) advance(d time.Duration) { r.now = r.now.Add(d) }
 
-func (r *rig) build(fill func(*batch.Builder)) {
+func (r *fixture) build(fill func(*batch.Builder)) {
 	var builder batch.Builder
 	builder.Reset(batch.ShapeFor(r.policy.Compression, r.policy.MaxMessageBytes, r.policy.SegmentBytes), 0)
 	builder.SetStamp(batch.Stamp{AppendTime: r.policy.LogAppendTime})
@@ -97,7 +97,7 @@ func record(text string, timestamp int64) *batch.Record {
 }
 
 // write appends records together, stamped now.
-func (r *rig) write(records ...string) {
+func (r *fixture) write(records ...string) {
 	r.build(func(b *batch.Builder) {
 		for _, text := range records {
 			b.Add(record(text, r.now.UnixMilli()))
@@ -105,7 +105,7 @@ func (r *rig) write(records ...string) {
 	})
 }
 
-func (r *rig) writeAt(timestamps ...int64) {
+func (r *fixture) writeAt(timestamps ...int64) {
 	r.build(func(b *batch.Builder) {
 		for _, timestamp := range timestamps {
 			b.Add(record("k=v", timestamp))
@@ -114,7 +114,7 @@ func (r *rig) writeAt(timestamps ...int64) {
 }
 
 // writeSegment appends records and closes their segment.
-func (r *rig) writeSegment(records ...string) {
+func (r *fixture) writeSegment(records ...string) {
 	r.write(records...)
 	require.NoError(r.t, r.Roll())
 }
@@ -127,7 +127,7 @@ func numbered(format string, count int) (records []string) {
 	return records
 }
 
-func (r *rig) each(visit func(batch.Batch, *batch.Record)) {
+func (r *fixture) each(visit func(batch.Batch, *batch.Record)) {
 	start, _ := r.Bounds()
 	scanner := r.Stream(start)
 	defer scanner.Close()
@@ -149,7 +149,7 @@ func (r *rig) each(visit func(batch.Batch, *batch.Record)) {
 }
 
 // records returns the log as "offset:key=value" and "offset:key".
-func (r *rig) records() (records []string) {
+func (r *fixture) records() (records []string) {
 	r.each(func(_ batch.Batch, rec *batch.Record) {
 		text := fmt.Sprintf("%d:%s", rec.Offset, rec.Key)
 		if rec.Value != nil {
@@ -160,28 +160,28 @@ func (r *rig) records() (records []string) {
 	return records
 }
 
-func (r *rig) bases() (bases []int64) {
+func (r *fixture) bases() (bases []int64) {
 	for _, s := range r.Segments() {
 		bases = append(bases, s.Base)
 	}
 	return bases
 }
 
-func (r *rig) expire() Result {
+func (r *fixture) expire() Result {
 	result, err := Expire(r.Log, r.policy, r.now)
 	require.NoError(r.t, err)
 	return result
 }
 
-func (r *rig) compactWith(mapBytes int64) Result {
+func (r *fixture) compactWith(mapBytes int64) Result {
 	result, err := Compact(context.Background(), r.Log, r.policy, r.now, mapBytes)
 	require.NoError(r.t, err)
 	return result
 }
 
-func (r *rig) compact() Result { return r.compactWith(roomyMap) }
+func (r *fixture) compact() Result { return r.compactWith(roomyMap) }
 
-func (r *rig) isDue() bool {
+func (r *fixture) isDue() bool {
 	_, due := Dirtiness(r.Log, r.policy, r.now)
 	return due
 }

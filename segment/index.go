@@ -14,41 +14,41 @@ import (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// errBadTable says that an index file must be built again.
-var errBadTable = errors.New("the index is missing or fails its checksum")
+// errBadIndex says that an index file must be built again.
+var errBadIndex = errors.New("the index is missing or fails its checksum")
 
 // checksum vouches for the first Bytes of a file. Whatever follows them, such as
 // padding or entries from just before a crash, is ignored.
 type checksum struct{ Bytes, CRC uint32 }
 
-// table is an index: entries of one size, the older ones in a file that is mapped
+// index is an index: entries of one size, the older ones in a file that is mapped
 // read-only and the newest in memory. Nothing is written through a mapping,
 // because on a full disk that kills the process. The segment's mu guards it.
-type table struct {
+type index struct {
 	sum     checksum // of all entries
 	stored  checksum // of those in the file
 	mapping disk.Mapping
 	tail    []byte
-	// unvouched says that the file is a broker's, whose CRC nobody knows.
-	unvouched bool
+	// unverified says that the file is a broker's, whose CRC nobody knows.
+	unverified bool
 }
 
-func storedTable(sum checksum) table { return table{sum: sum, stored: sum} }
+func storedIndex(sum checksum) index { return index{sum: sum, stored: sum} }
 
 // grow returns a new last entry, to be filled in and passed to seal.
-func (t *table) grow(size int) []byte {
+func (t *index) grow(size int) []byte {
 	t.tail = append(t.tail, make([]byte, size)...)
 	return t.tail[len(t.tail)-size:]
 }
 
-func (t *table) seal(entry []byte) {
+func (t *index) seal(entry []byte) {
 	t.sum = checksum{Bytes: t.sum.Bytes + uint32(len(entry)), CRC: crc32.Update(t.sum.CRC, castagnoli, entry)}
 }
 
-func (t *table) count(size int) int { return int(t.sum.Bytes) / size }
+func (t *index) count(size int) int { return int(t.sum.Bytes) / size }
 
-// entry needs a loaded table.
-func (t *table) entry(i, size int) []byte {
+// entry needs a loaded index.
+func (t *index) entry(i, size int) []byte {
 	at := i * size
 	if stored := int(t.stored.Bytes); at >= stored {
 		return t.tail[at-stored:][:size]
@@ -58,7 +58,7 @@ func (t *table) entry(i, size int) []byte {
 
 // bisect returns the entries on either side of the point where reached turns
 // true. Either is nil if there is none.
-func (t *table) bisect(size int, reached func(entry []byte) bool) (before, after []byte) {
+func (t *index) bisect(size int, reached func(entry []byte) bool) (before, after []byte) {
 	count := t.count(size)
 	i := sort.Search(count, func(i int) bool { return reached(t.entry(i, size)) })
 	if i > 0 {
@@ -70,13 +70,13 @@ func (t *table) bisect(size int, reached func(entry []byte) bool) (before, after
 	return before, after
 }
 
-func (t *table) loaded() bool { return t.mapping != nil || t.stored.Bytes == 0 }
+func (t *index) loaded() bool { return t.mapping != nil || t.stored.Bytes == 0 }
 
 // load maps the file and verifies it.
-func (t *table) load(fsys disk.FS, path string) error {
+func (t *index) load(fsys disk.FS, path string) error {
 	file, err := fsys.Open(path, disk.ReadOnly)
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s: %w", path, errBadTable)
+		return fmt.Errorf("%s: %w", path, errBadIndex)
 	}
 	if err != nil {
 		return err
@@ -90,29 +90,29 @@ func (t *table) load(fsys disk.FS, path string) error {
 		if t.mapping, err = file.Map(int(t.stored.Bytes)); err != nil {
 			return err
 		}
-		if t.unvouched {
+		if t.unverified {
 			return nil
 		}
 		var actual uint32
-		err = surviveFaults(func() { actual = crc32.Checksum(t.mapping.Bytes(), castagnoli) })
+		err = catchSIGBUS(func() { actual = crc32.Checksum(t.mapping.Bytes(), castagnoli) })
 		if err == nil && actual == t.stored.CRC {
 			return nil
 		}
 		t.unmap()
 	}
-	return fmt.Errorf("%s: %w", path, errBadTable)
+	return fmt.Errorf("%s: %w", path, errBadIndex)
 }
 
-func (t *table) unmap() {
+func (t *index) unmap() {
 	if t.mapping != nil {
 		closeQuietly(t.mapping)
 		t.mapping = nil
 	}
 }
 
-// writeTail brings the file up to date with a copy of a table. It syncs, so that
+// writeTail brings the file up to date with a copy of an index. It syncs, so that
 // a power cut costs no rebuild and leaves nothing that looks like damage.
-func (t *table) writeTail(fsys disk.FS, path string) error {
+func (t *index) writeTail(fsys disk.FS, path string) error {
 	mode := disk.ReadWrite
 	if t.stored.Bytes == 0 {
 		mode = disk.Create
@@ -134,21 +134,21 @@ func (t *table) writeTail(fsys disk.FS, path string) error {
 }
 
 // markStored notes that the entries up to sum are now in the file.
-func (t *table) markStored(sum checksum) {
+func (t *index) markStored(sum checksum) {
 	t.unmap()
 	t.tail = bytes.Clone(t.tail[sum.Bytes-t.stored.Bytes:])
 	t.stored = sum
 }
 
-// surviveFaults turns the signal that comes from reading a mapping of a failing
+// catchSIGBUS turns the signal that comes from reading a mapping of a failing
 // or truncated file into an error.
-func surviveFaults(read func()) (err error) {
+func catchSIGBUS(read func()) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
 		case interface{ Addr() uintptr }:
-			err = errBadTable
+			err = errBadIndex
 		default:
 			panic(cause) // a bug, not disk trouble
 		}

@@ -24,7 +24,7 @@ func Adopt(folder *Folder, base int64, suffix string, file fs.FileInfo) *Segment
 	// Position indexes are cached by generation, so it must change with the file.
 	generation := crc32.Checksum(fmt.Appendf(nil, "%d %d", file.Size(), file.ModTime().UnixNano()), castagnoli)
 	s := Open(folder, Empty(base, generation))
-	s.suffix, s.adopted = suffix, file
+	s.suffix, s.external = suffix, file
 	if hinted, ok := s.readHints(); ok {
 		s.mu.Lock()
 		s.content = hinted
@@ -40,7 +40,7 @@ func (s *Segment) readHints() (content, bool) {
 	var entry indexEntry
 	offsetEntries := s.countEntries(indexExt, offsetEntryBytes, 1, func(e []byte) bool {
 		position := s.decodeEntry(e).position
-		return position > 0 && position < s.adopted.Size()
+		return position > 0 && position < s.external.Size()
 	}, func(e []byte) { entry = s.decodeEntry(e) })
 	timeEntries := s.countEntries(timeIndexExt, timeEntryBytes, 0, func(e []byte) bool {
 		timestamp, offset := s.decodeTimeEntry(e)
@@ -50,17 +50,17 @@ func (s *Segment) readHints() (content, bool) {
 		return c, false
 	}
 
-	scanner := s.scanAt(mark{offset: s.base, position: entry.position}, s.adopted.Size())
+	scanner := s.scanAt(boundary{offset: s.base, position: entry.position}, s.external.Size())
 	defer scanner.Close()
 	for scanner.offset <= entry.last {
 		if b, err := scanner.Next(entry.last + 1); err != nil || b.MaxTimestamp() > c.maxTimestamp {
 			return c, false
 		}
 	}
-	c.end, c.indexedTimestamp = mark{offset: scanner.offset, position: scanner.position}, c.maxTimestamp
-	c.offsets = storedTable(checksum{Bytes: uint32(offsetEntries * offsetEntryBytes)})
-	c.times = storedTable(checksum{Bytes: uint32(timeEntries * timeEntryBytes)})
-	c.offsets.unvouched, c.times.unvouched = true, true
+	c.end, c.indexedTimestamp = boundary{offset: scanner.offset, position: scanner.position}, c.maxTimestamp
+	c.offsets = storedIndex(checksum{Bytes: uint32(offsetEntries * offsetEntryBytes)})
+	c.times = storedIndex(checksum{Bytes: uint32(timeEntries * timeEntryBytes)})
+	c.offsets.unverified, c.times.unverified = true, true
 	return c, scanner.offset == entry.last+1
 }
 
@@ -103,7 +103,7 @@ func (s *Segment) CatchUp(next, flushed int64) error {
 	if size < s.end().position {
 		return fault.Stale.Errorf("the broker has truncated %s", s.Path())
 	}
-	err = s.absorb(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
+	err = s.scanInto(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
 		if !d.last {
 			return 0, nil
 		}
@@ -142,18 +142,18 @@ func (sc *Scanner) isUnfinished(d *damage) bool {
 // Is reports whether file is the one that the segment was adopted from. A closed
 // file's inode number may be used again, but then it has hardly the same batches.
 func (s *Segment) Is(file fs.FileInfo) bool {
-	return os.SameFile(s.adopted, file) && file.Size() >= s.end().position
+	return os.SameFile(s.external, file) && file.Size() >= s.end().position
 }
 
-// followBroker finds the files again after a live broker has renamed them, and
+// findRenamed finds the files again after a live broker has renamed them, and
 // never takes the cleaner's output for its input. It needs mu.
-func (s *Segment) followBroker() error {
-	if s.adopted == nil {
+func (s *Segment) findRenamed() error {
+	if s.external == nil {
 		return nil
 	}
 	for _, suffix := range []string{s.suffix, "", retiredEnding} {
 		file, err := s.folder.Pool.disk.Stat(s.pathWith(logExt, suffix))
-		if err == nil && os.SameFile(s.adopted, file) && file.Size() >= s.content.end.position {
+		if err == nil && os.SameFile(s.external, file) && file.Size() >= s.content.end.position {
 			s.suffix = suffix
 			return nil
 		}

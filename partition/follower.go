@@ -27,11 +27,11 @@ func (l *Log) CatchUp() error {
 	// The manifest comes first, so that the appends then reach as far as it does.
 	m, listed, err := l.newerManifest()
 	if err == nil {
-		err = l.takeInAppends()
+		err = l.catchUpAppends()
 	}
 	if err == nil && m.encoded != nil {
-		if err = l.takeInCleaning(m); err == nil {
-			l.manifest, err = m.encoded, l.takeInAppends()
+		if err = l.catchUpCleaning(m); err == nil {
+			l.manifest, err = m.encoded, l.catchUpAppends()
 		}
 	}
 	if err == nil {
@@ -67,8 +67,8 @@ func (l *Log) newerManifest() (manifest, disk.Listed, error) {
 	return m, listed, err
 }
 
-// takeInAppends needs no listing, since each segment starts where the last one ended.
-func (l *Log) takeInAppends() error {
+// catchUpAppends needs no listing, since each segment starts where the last one ended.
+func (l *Log) catchUpAppends() error {
 	for {
 		active := l.active.segment
 		// A file that is not there yet, or no longer, has nothing new. Whoever reads it learns why.
@@ -88,8 +88,8 @@ func (l *Log) takeInAppends() error {
 	}
 }
 
-// takeInCleaning makes the segments those of the manifest and those rolled since.
-func (l *Log) takeInCleaning(m manifest) error {
+// catchUpCleaning makes the segments those of the manifest and those rolled since.
+func (l *Log) catchUpCleaning(m manifest) error {
 	segments := make([]*segment.Segment, len(m.segments))
 	for i, summary := range m.segments {
 		known := l.segments[indexOf(l.segments, summary.Base)]

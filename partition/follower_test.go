@@ -29,7 +29,7 @@ func (d justChanged) Stat(path string) (fs.FileInfo, error) {
 	return justChangedInfo{info}, err
 }
 
-func (f *fixture) openBeside() *Log {
+func (f *fixture) openFollower() *Log {
 	opts := f.options()
 	opts.Pool, opts.ReadOnly = segment.NewPool(justChanged{f.disk}, 2), true
 	log, err := Open(testDir, opts)
@@ -41,10 +41,10 @@ func TestReadOnlyLogKeepsUpWithAWriter(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		f := newFixture(t, "segment.bytes=1024")
 		defer f.Close()
-		beside := f.openBeside()
-		defer func() { require.NoError(rt, beside.Close()) }()
+		follower := f.openFollower()
+		defer func() { require.NoError(rt, follower.Close()) }()
 		var written, model []record
-		stream, streamed := beside.Stream(0), int64(0)
+		stream, streamed := follower.Stream(0), int64(0)
 
 		rt.Repeat(map[string]func(*rapid.T){
 			"append": func(rt *rapid.T) {
@@ -68,26 +68,26 @@ func TestReadOnlyLogKeepsUpWithAWriter(t *testing.T) {
 			},
 			"look": func(rt *rapid.T) {
 				start, end := f.Bounds()
-				if err := beside.CatchUp(); err != nil {
+				if err := follower.CatchUp(); err != nil {
 					require.ErrorIs(rt, err, fault.Stale)
 					require.Less(rt, streamed, start, "only retention may overtake a reader")
-					beside.Discard(err)
-					beside = f.openBeside()
-					stream, streamed = beside.Stream(start), start
+					follower.Discard(err)
+					follower = f.openFollower()
+					stream, streamed = follower.Stream(start), start
 				}
-				besideStart, besideEnd := beside.Bounds()
-				require.Equal(rt, []int64{start, end}, []int64{besideStart, besideEnd})
-				fresh, err := drain(t, beside.Stream(start), start, noEnd)
+				followerStart, followerEnd := follower.Bounds()
+				require.Equal(rt, []int64{start, end}, []int64{followerStart, followerEnd})
+				fresh, err := drain(t, follower.Stream(start), start, noEnd)
 				require.NoError(rt, err)
 				require.Equal(rt, between(model, 0, noEnd), fresh)
-				_, size, err := beside.Range(start, noEnd, wide()).Grow(t.Context())
+				_, size, err := follower.Range(start, noEnd, wide()).Grow(t.Context())
 				require.NoError(rt, err)
 				require.Equal(rt, sizeOf(wide(), model), size)
 
 				// A stream that was open all along may also see what has since been cleaned.
 				got, err := drain(t, stream, streamed, noEnd)
 				if errors.Is(err, fault.Stale) && streamed < start {
-					stream, streamed = beside.Stream(end), end
+					stream, streamed = follower.Stream(end), end
 					return
 				}
 				require.NoError(rt, err)
@@ -104,7 +104,7 @@ func TestReadOnlyRangeNeverTakesTheCleanersOutputForItsInput(t *testing.T) {
 	f := newFixture(t, "segment.bytes=1024")
 	before := f.fill(100)
 	require.NoError(t, f.Checkpoint())
-	pinned := f.openBeside().Range(0, noEnd, batch.Lines())
+	pinned := f.openFollower().Range(0, noEnd, batch.Lines())
 	_, _, err := pinned.Grow(t.Context())
 	require.NoError(t, err)
 
@@ -119,16 +119,16 @@ func TestReadOnlyRangeNeverTakesTheCleanersOutputForItsInput(t *testing.T) {
 	require.Empty(t, got)
 }
 
-func TestCheckBesideAWriterPassesOverWhatIsCleanedMeanwhile(t *testing.T) {
+func TestAFollowersCheckSkipsWhatIsCleanedMeanwhile(t *testing.T) {
 	f := newFixture(t, "segment.bytes=1024")
 	model := f.fill(100)
 	require.NoError(t, f.Checkpoint())
-	beside := f.openBeside()
+	follower := f.openFollower()
 	f.compact(model, func(r record) bool { return r.offset%2 == 1 })
 	checker := segment.Checker{Progress: func(int64) {}, Problem: func(err error) { t.Error(err) }}
-	require.NoError(t, beside.Check(t.Context(), checker, true))
+	require.NoError(t, follower.Check(t.Context(), checker, true))
 	require.NoError(t, f.Purge(time.Now()))
-	require.NoError(t, beside.Check(t.Context(), checker, true))
+	require.NoError(t, follower.Check(t.Context(), checker, true))
 }
 
 func TestIdleReadOnlyLogHoldsNoFileOpen(t *testing.T) {
@@ -136,10 +136,10 @@ func TestIdleReadOnlyLogHoldsNoFileOpen(t *testing.T) {
 		f := newFixture(t)
 		want := f.fill(3)
 		require.NoError(t, f.Close())
-		beside := f.openBeside()
-		defer beside.Close()
+		follower := f.openFollower()
+		defer follower.Close()
 		for range 2 {
-			got, err := drain(t, beside.Stream(0), 0, noEnd)
+			got, err := drain(t, follower.Stream(0), 0, noEnd)
 			require.NoError(t, err)
 			require.Equal(t, want, got)
 			require.Positive(t, f.disk.OpenFiles())

@@ -10,9 +10,9 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// openBesideWriter opens the .log file of a folder that another topicfs may be
+// openAsFollower opens the .log file of a folder that another topicfs may be
 // cleaning. It tries the names in the order that a file has them. It needs mu.
-func (s *Segment) openBesideWriter() (disk.File, error) {
+func (s *Segment) openAsFollower() (disk.File, error) {
 	for _, suffix := range []string{s.suffixFor(stagedEnding), "", s.suffixFor(retiredEnding)} {
 		file, err := s.folder.Pool.disk.Open(s.pathWith(logExt, suffix), disk.ReadOnly)
 		if errors.Is(err, fs.ErrNotExist) {

@@ -1,0 +1,86 @@
+package segment
+
+import (
+	"encoding/binary"
+
+	"topicfs/internal/base/batch"
+)
+
+const (
+	positionEntryBytes = 20 // offset, position, bytes of text
+	// positionInterval is the least log between two marks, and so about what a seek reads.
+	positionInterval = 8 << 10
+)
+
+// boundary is a boundary between batches, in all three coordinates.
+type boundary struct {
+	offset   int64
+	position int64 // in the .log file
+	bytes    int64 // of rendered text
+}
+
+func (m boundary) after(b batch.Batch, textBytes int64) boundary {
+	return boundary{offset: b.NextOffset(), position: m.position + int64(len(b)), bytes: m.bytes + textBytes}
+}
+
+// sizer measures whole batches, reusing its buffers.
+type sizer struct {
+	measure batch.Measure
+	records batch.Reader
+	record  batch.Record
+}
+
+// size counts what cannot be decoded as one byte, so that a reader gets there and meets the error.
+func (g *sizer) size(b batch.Batch) (size int64) {
+	for g.records.Reset(b); g.records.Next(&g.record); {
+		size += g.measure.Size(&g.record)
+	}
+	if g.records.Err() != nil {
+		size++
+	}
+	return size
+}
+
+// positionIndex is a position index: a sparse index of the marks that follow its origin.
+type positionIndex struct {
+	index
+	origin boundary
+	last   int64 // the position of the last boundary, as far as is known
+}
+
+// addSparse adds m if it is far enough from the last boundary.
+func (t *positionIndex) addSparse(m boundary) {
+	if m.position-max(t.last, t.origin.position) >= positionInterval {
+		entry := t.grow(positionEntryBytes)
+		encodeBoundary(entry, m)
+		t.seal(entry)
+		t.last = m.position
+	}
+}
+
+func encodeBoundary(entry []byte, m boundary) {
+	binary.BigEndian.PutUint64(entry, uint64(m.offset))
+	binary.BigEndian.PutUint32(entry[8:], uint32(m.position))
+	binary.BigEndian.PutUint64(entry[12:], uint64(m.bytes))
+}
+
+func decodeBoundary(entry []byte) boundary {
+	return boundary{
+		offset:   int64(binary.BigEndian.Uint64(entry)),
+		position: int64(binary.BigEndian.Uint32(entry[8:])),
+		bytes:    int64(binary.BigEndian.Uint64(entry[12:])),
+	}
+}
+
+// around returns the marks on either side of the point where passed turns true.
+func (t *positionIndex) around(end boundary, passed func(boundary) bool) (before, after boundary) {
+	before, after = t.origin, end
+	lower, upper := t.bisect(positionEntryBytes, func(entry []byte) bool { return passed(decodeBoundary(entry)) })
+	if lower != nil {
+		before = decodeBoundary(lower)
+	}
+	if upper != nil {
+		after = decodeBoundary(upper)
+	}
+	return before, after
+}
