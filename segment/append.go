@@ -51,7 +51,7 @@ func (s *Segment) Fit(set batch.Set, limits Limits) batch.Set {
 		end.offset += b.Span()
 		size += b.Size()
 	}
-	return batch.Set{Data: set.Data[:size], LineBytes: set.LineBytes[:count]}
+	return batch.Set{Data: set.Data[:size], LineBytes: set.LineBytes[:min(count, len(set.LineBytes))]}
 }
 
 // Append gives the batches the segment's next offsets and writes them to the page
@@ -90,11 +90,11 @@ func (s *Segment) Publish(set batch.Set) {
 }
 
 func (s *Segment) publish(set batch.Set) {
-	interval := s.folder.IndexInterval()
+	interval, sizes := s.folder.IndexInterval(), set.LineSizes()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	rest := batch.Batch(set.Data)
-	for _, lineBytes := range set.LineBytes {
+	for _, lineBytes := range sizes {
 		s.content.add(rest[:rest.Size()], lineBytes, interval)
 		rest = rest[rest.Size():]
 	}
