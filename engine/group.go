@@ -143,8 +143,8 @@ func (u *GroupUpdate) MoveTo(ctx context.Context, partition int, next int64) err
 
 // check wants offset to lie at least margin below the partition's end.
 func (u *GroupUpdate) check(ctx context.Context, partition int, offset, margin int64) error {
-	if offset < 0 {
-		return fault.Invalid.Errorf("the offset %d is negative", offset)
+	if err := checkOffset(offset); err != nil {
+		return err
 	}
 	if end, known := u.ends[partition]; known && offset <= end-margin {
 		return nil

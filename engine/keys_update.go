@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 )
@@ -97,16 +96,6 @@ func (k *Keys) update(ctx context.Context, steps func(context.Context) error) er
 	k.writing.Lock()
 	defer k.writing.Unlock()
 	return steps(context.WithValue(AsOfNow(ctx), updating{}, true))
-}
-
-// append stores a producer's batches, but never in the middle of an update.
-func (t *Topic) append(ctx context.Context, writes []backend.Write) {
-	if t.Info().Settings.Compact && ctx.Value(updating{}) == nil {
-		keys := t.Keys()
-		keys.writing.RLock()
-		defer keys.writing.RUnlock()
-	}
-	t.source.Append(ctx, writes)
 }
 
 // set writes a value, or nil for a tombstone, wherever it must go to be the key's latest.

@@ -1,10 +1,8 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"sync"
-	"time"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
@@ -20,6 +18,7 @@ type Producer struct {
 	round     *round
 
 	largeBatches bool
+	expectedEnd  *int64 // nil unless ExpectOffset was called
 }
 
 // round is the records added since the last Flush. They share one reading of the
@@ -53,6 +52,17 @@ func (t *Topic) NewProducer(partition int, receipt func(partition int, offset in
 		}
 	}
 	return &Producer{topic: t, partition: partition, receipt: receipt, largeBatches: t.engine.Traits().LargeBatches}, nil
+}
+
+// ExpectOffset makes every later Flush conditional: it stores only if the first record
+// gets this offset and each later one the next. Otherwise it stores nothing, and fails
+// with ErrExists. Call it before adding records. It needs one partition of a data folder.
+func (p *Producer) ExpectOffset(offset int64) error {
+	if err := p.topic.checkExpectedEnd(p.partition, offset); err != nil {
+		return err
+	}
+	p.expectedEnd = &offset
+	return nil
 }
 
 func (p *Producer) begin() *round {
@@ -169,7 +179,7 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 		return 0, nil
 	}
 	for i := range r.writes {
-		r.writes[i].Batches = r.builders[i].Finish()
+		r.writes[i].Batches, r.writes[i].ExpectedEnd = r.builders[i].Finish(), p.expectedEnd
 	}
 	stored, err = p.store(ctx, r)
 	if r.later.take() != nil && err == nil {
@@ -186,16 +196,10 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 }
 
 func (p *Producer) store(ctx context.Context, r *round) (stored int, err error) {
-	began := time.Now()
-	p.topic.append(ctx, r.writes)
-	storedBytes := 0
-	for _, w := range r.writes {
-		stored += w.Stored
-		if err = cmp.Or(err, w.Err); w.Err == nil {
-			storedBytes += len(w.Batches.Data)
-		}
+	stored, err = p.topic.appendBatches(ctx, r.writes)
+	if p.expectedEnd != nil {
+		*p.expectedEnd += int64(stored)
 	}
-	p.topic.engine.metrics.Appended(r.info.Name, stored, storedBytes, time.Since(began))
 	if err != nil && len(r.writes) > 1 && stored < r.count() {
 		stored = 0 // those that are stored need not be the first ones
 	}

@@ -25,7 +25,8 @@ func (p *Producer) AddLines(text []byte) (int, error) {
 	single := p.partition != AllPartitions || r.info.Partitions == 1
 	bulk := single && p.receipt == nil && !r.info.Settings.Compact
 	text = text[:bytes.LastIndexByte(text, '\n')+1]
-	if bulk && !p.largeBatches && len(text) >= backend.TwoCoreBytes && linesAreShort(text, r.longestSafeLine()) {
+	// Two cores store in two steps, and a conditional append must be one.
+	if bulk && !p.largeBatches && p.expectedEnd == nil && len(text) >= backend.TwoCoreBytes && linesAreShort(text, r.longestSafeLine()) {
 		p.addLinesOnTwoCores(text)
 		return len(text), nil
 	}

@@ -19,19 +19,9 @@ var lastRank atomic.Uint64
 // all or none, syncing if flush.messages or a flush.ms of 0 says so. They lie from the
 // offset first on. An error beside a count says that they are stored but not synced.
 func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
-	w := Write{Log: l, Batches: set}
-	l.appendMu.Lock()
-	if w.write(); w.Err == nil {
-		w.publish()
-	} else {
-		w.cutBack()
-	}
-	l.appendMu.Unlock()
-	if w.Err == nil && len(set.Data) > 0 {
-		wakeReaders(&w)
-		w.syncIfDue()
-	}
-	return w.First, w.Stored, w.Err
+	writes := []Write{{Log: l, Batches: set}}
+	AppendAll(writes, false)
+	return writes[0].First, writes[0].Stored, writes[0].Err
 }
 
 // AppendAll is Append for several logs at once: it stores every write or none, and
@@ -40,102 +30,113 @@ func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
 // All is written before any is published, under all the logs' append locks. A crash
 // in between may still keep some of the writes, since recovery takes each log alone.
 func AppendAll(writes []Write, twoCores bool) {
-	ordered := make([]*Write, len(writes))
-	for i := range writes {
-		writes[i] = Write{Log: writes[i].Log, Batches: writes[i].Batches}
-		ordered[i] = &writes[i]
+	twoCores = twoCores && len(writes) > 1
+	logs := make([]*Log, 0, 1)
+	for i, w := range writes {
+		writes[i] = Write{Log: w.Log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd}
+		logs = append(logs, w.Log)
 	}
-	slices.SortFunc(ordered, func(a, b *Write) int { return cmp.Compare(a.Log.rank, b.Log.rank) })
-	err := checkDistinct(ordered)
+	// Locks are taken in one order, so that two appends cannot deadlock.
+	slices.SortFunc(logs, func(a, b *Log) int { return cmp.Compare(a.rank, b.rank) })
+	err := checkDistinct(logs)
 	if err == nil {
-		err = storeAll(ordered, twoCores)
+		err = storeAll(writes, logs, twoCores)
 	}
 	if err != nil {
-		for _, w := range ordered {
-			w.Err = err
+		for i := range writes {
+			writes[i].Err = err
 		}
 		return
 	}
-	wakeReaders(ordered...)
-	due := slices.DeleteFunc(ordered, func(w *Write) bool { return !w.Log.syncIsDue() })
-	forEach(due, twoCores, (*Write).syncIfDue)
+	wakeReaders(writes)
+	if twoCores && slices.ContainsFunc(logs, (*Log).syncIsDue) {
+		onTwoCores(writes, func(w *Write) bool { w.syncIfDue(); return true })
+		return
+	}
+	for i := range writes {
+		writes[i].syncIfDue()
+	}
 }
 
-func checkDistinct(ordered []*Write) error {
-	for i := 1; i < len(ordered); i++ {
-		if log := ordered[i].Log; log.rank == ordered[i-1].Log.rank {
+func checkDistinct(sorted []*Log) error {
+	for i := 1; i < len(sorted); i++ {
+		if log := sorted[i]; log.rank == sorted[i-1].rank {
 			return cmp.Or(log.WriteError(), error(fault.Invalid.Errorf("%s comes twice in one append", log.folder.Path)))
 		}
 	}
 	return nil
 }
 
-func storeAll(ordered []*Write, twoCores bool) (err error) {
-	for _, w := range ordered {
-		w.Log.appendMu.Lock()
+func storeAll(writes []Write, sorted []*Log, twoCores bool) error {
+	for _, log := range sorted {
+		log.appendMu.Lock()
 	}
 	defer func() {
-		for _, w := range ordered {
-			w.Log.appendMu.Unlock()
+		for _, log := range sorted {
+			log.appendMu.Unlock()
 		}
 	}()
-	// What is known beforehand should cost the other logs no write and no undoing.
-	for _, w := range ordered {
-		if err := w.Log.WriteError(); err != nil {
+	// A refusal that is known beforehand leaves the other logs nothing to undo.
+	for i := range writes {
+		if err := writes[i].check(); err != nil {
 			return err
 		}
 	}
-	var failed atomic.Pointer[Write]
-	forEach(ordered, twoCores, func(w *Write) {
-		if failed.Load() != nil {
-			return
-		}
-		if w.write(); w.Err != nil {
-			failed.CompareAndSwap(nil, w)
-		}
-	})
-	cause := failed.Load()
-	if cause == nil {
-		for _, w := range ordered {
-			w.publish()
-		}
-		return nil
-	}
-	forEach(ordered, twoCores, (*Write).cutBack)
-	// A log that has failed for good matters more than what set it off.
-	for _, w := range ordered {
-		if errors.Is(w.Err, fault.Damaged) {
-			return w.Err
+	if twoCores {
+		onTwoCores(writes, func(w *Write) bool { w.write(); return w.Err == nil })
+	} else {
+		for i := range writes {
+			if writes[i].write(); writes[i].Err != nil {
+				break
+			}
 		}
 	}
-	return cause.Err
+	if slices.ContainsFunc(writes, func(w Write) bool { return w.Err != nil }) {
+		return cutBackAll(writes)
+	}
+	for i := range writes {
+		writes[i].publish()
+	}
+	return nil
 }
 
-func forEach(writes []*Write, twoCores bool, do func(*Write)) {
-	if !twoCores || len(writes) < 2 {
-		for _, w := range writes {
-			do(w)
+// cutBackAll undoes the writes after one has failed, and returns the error for them all.
+func cutBackAll(writes []Write) (cause error) {
+	for i := range writes {
+		w := &writes[i]
+		// A log that has failed for good matters more than what set it off.
+		if w.cutBack(); cause == nil || errors.Is(w.Err, fault.Damaged) {
+			cause = w.Err
 		}
-		return
 	}
+	return cause
+}
+
+// onTwoCores shares the writes between two goroutines, each of which stops when do returns false.
+func onTwoCores(writes []Write, do func(*Write) bool) {
+	// The goroutines get a copy, or every caller's slice would have to be on the heap.
+	shared := slices.Clone(writes)
 	var taken atomic.Int64
 	work := func() {
-		for i := taken.Add(1) - 1; i < int64(len(writes)); i = taken.Add(1) - 1 {
-			do(writes[i])
+		for i := taken.Add(1) - 1; i < int64(len(shared)) && do(&shared[i]); {
+			i = taken.Add(1) - 1
 		}
 	}
 	var helper sync.WaitGroup
 	helper.Go(work)
 	work()
 	helper.Wait()
+	copy(writes, shared)
 }
 
-func wakeReaders(writes ...*Write) {
-	heard := false
-	for _, w := range writes {
-		heard = w.Log.watchers.wake() || heard
+func wakeReaders(writes []Write) {
+	woken := false
+	for i := range writes {
+		if w := &writes[i]; len(w.Batches.Data) > 0 && w.Log.watchers.wake() {
+			woken = true
+		}
 	}
-	if heard {
+	if woken {
 		// Let the reader run now rather than when this thread next sleeps.
 		runtime.Gosched()
 	}
@@ -147,7 +148,7 @@ func (l *Log) syncIsDue() bool {
 }
 
 func (w *Write) syncIfDue() {
-	if w.Log.syncIsDue() {
+	if len(w.Batches.Data) > 0 && w.Log.syncIsDue() {
 		w.Err = w.Log.Sync()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 
@@ -13,6 +14,8 @@ import (
 type Write struct {
 	Log     *Log
 	Batches *batch.Set
+	// ExpectedEnd, unless nil, refuses the append with fault.Exists if the log ends elsewhere.
+	ExpectedEnd *int64
 
 	// Stored records got the offsets from First on. It counts all of them or none.
 	First  int64
@@ -34,12 +37,23 @@ type pendingWrite struct {
 	records int
 }
 
+// check notes the log's end, and returns any reason not to write there. It needs appendMu.
+func (w *Write) check() error {
+	w.First = w.Log.end.Load()
+	if err := w.Log.WriteError(); err != nil {
+		return err
+	}
+	if w.ExpectedEnd != nil && *w.ExpectedEnd != w.First {
+		return fault.Exists.Errorf("the partition's next offset is %d, not %d, so nothing was stored", w.First, *w.ExpectedEnd)
+	}
+	return nil
+}
+
 // write puts the batches in files, where no reader of the log sees them. It needs
 // appendMu, which stays held until publish or, after an error, cutBack.
 func (w *Write) write() {
 	l := w.Log
-	w.First = l.end.Load()
-	if w.Err = l.WriteError(); w.Err != nil || len(w.Batches.Data) == 0 {
+	if len(w.Batches.Data) == 0 {
 		return
 	}
 	rest := *w.Batches

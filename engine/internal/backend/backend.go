@@ -96,6 +96,9 @@ type Write struct {
 	Partition int
 	// Batches has no gaps. The source may change its bytes, and may not keep them.
 	Batches *batch.Set
+	// ExpectedEnd, unless nil, refuses the append with fault.Exists if the partition ends
+	// elsewhere. The engine never sets it for a cluster.
+	ExpectedEnd *int64
 
 	// Stored records, the first ones, got the offsets from FirstOffset on.
 	FirstOffset int64

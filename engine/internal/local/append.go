@@ -42,16 +42,9 @@ func anyFull(writes []backend.Write) bool {
 
 func (t *topic) tryAppend(writes []backend.Write) {
 	parts := t.parts()
-	if len(writes) == 1 { // the common case, which allocates nothing
-		w := &writes[0]
-		var log *partition.Log
-		if log, w.Err = parts[w.Partition].openForAppend(); w.Err == nil {
-			w.FirstOffset, w.Stored, w.Err = log.Append(w.Batches)
-		}
-		return
-	}
-	shares, bytes := make([]partition.Write, len(writes)), 0
-	for i, w := range writes {
+	// With room for one on the stack, the common case allocates nothing.
+	shares, bytes := make([]partition.Write, 0, 1), 0
+	for _, w := range writes {
 		log, err := parts[w.Partition].openForAppend()
 		if err != nil {
 			for i := range writes {
@@ -59,7 +52,7 @@ func (t *topic) tryAppend(writes []backend.Write) {
 			}
 			return
 		}
-		shares[i].Log, shares[i].Batches = log, w.Batches
+		shares = append(shares, partition.Write{Log: log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd})
 		bytes += len(w.Batches.Data)
 	}
 	partition.AppendAll(shares, bytes >= backend.TwoCoreBytes)
