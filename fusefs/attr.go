@@ -52,7 +52,7 @@ func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, at
 		// tar -S takes a file without blocks to be one hole.
 		attr.Mode, attr.Size, attr.Blocks = syscall.S_IFREG|uint32(access.Mode.Perm()), uint64(stat.Size), uint64(stat.Size+511)/512
 		// cat and cp size their buffers by this, and the kernel pins a whole buffer for each read.
-		if stat.Size > 128<<10 || n.Habits().Appends {
+		if stat.Size > 128<<10 || n.Flags().Appends {
 			attr.Blksize = kernel.MaxBytes
 		}
 		if modified = stat.Modified; !stat.Final {
@@ -95,7 +95,7 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 			return h.write(func() error { return h.Writer.Truncate(int64(size)) })
 		}
 	}
-	if !truncates && n.Habits().OneValue {
+	if !truncates && n.Flags().OneValue {
 		return nil // opening a key that is still being made would store it
 	}
 	// Only a file that takes writes can be touched or truncated, which only a key heeds.

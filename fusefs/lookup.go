@@ -137,7 +137,7 @@ func (f *filesystem) fillEntryAs(ctx context.Context, n *node, measure statFunc,
 	}
 	out.NodeId = n.id
 	out.SetAttrTimeout(valid)
-	if n.Habits().Lasting {
+	if n.Flags().Cacheable {
 		out.SetEntryTimeout(f.cacheTimeout)
 	}
 	f.nodes.addLookup(n)

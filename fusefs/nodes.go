@@ -122,7 +122,7 @@ func (t *nodeTable) addLookup(n *node) {
 	switch {
 	case n.evictable != nil:
 		t.evictable.MoveToBack(n.evictable)
-	case n.content != nil && n.unwatch == nil && !n.Habits().Lasting:
+	case n.content != nil && n.unwatch == nil && !n.Flags().Cacheable:
 		n.evictable = t.evictable.PushBack(n)
 		if t.evictable.Len() > maxEvictableNodes {
 			oldest := t.evictable.Remove(t.evictable.Front()).(*node)

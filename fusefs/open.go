@@ -50,7 +50,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayR
 	// The kernel locks a node for each write and fsync, so writers who shared one would take
 	// turns. It also has one size for each node, while each open key has a value of its own.
 	// So a second open of such a node gets ESTALE, and the kernel's retry looks up a new node.
-	if habits := n.Habits(); n.opens.Add(1) > 1 && mayRetry && (habits.Appends || habits.OneValue) {
+	if flags := n.Flags(); n.opens.Add(1) > 1 && mayRetry && (flags.Appends || flags.OneValue) {
 		f.leave(n)
 		return nil, fault.Stale
 	}
@@ -74,7 +74,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayR
 	if h.Writer == nil {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
 	}
-	if n.Habits().Sequential {
+	if n.Flags().Sequential {
 		out.OpenFlags |= fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE
 	}
 	if h.Hangup != nil {

@@ -68,22 +68,22 @@ func (f *filesystem) Waiter(in *fuse.ReadIn) kernel.Wait {
 	}
 }
 
-// Lend serves a read(2) from text that was rendered ahead. That lies below the size
+// Lease serves a read(2) from text that was rendered ahead. That lies below the size
 // which the reader already knows, so it need not wait at the close barrier.
-func (f *filesystem) Lend(in *fuse.ReadIn) (pieces [][]byte, done func()) {
+func (f *filesystem) Lease(in *fuse.ReadIn) (pieces [][]byte, done func()) {
 	h := f.handles.get(in.Fh)
 	if h == nil || in.ReadFlags&fuse.READ_LOCKOWNER == 0 {
 		return nil, nil
 	}
-	lender, ok := h.Reader.(tree.Lender)
+	leaser, ok := h.Reader.(tree.Leaser)
 	if !ok {
 		return nil, nil
 	}
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
 	h.showSize(in)
-	if loan := lender.Lend(int64(in.Offset), int(in.Size)); loan != nil {
-		return loan.Pieces, loan.Return
+	if lease := leaser.Lease(int64(in.Offset), int(in.Size)); lease != nil {
+		return lease.Pieces, lease.Return
 	}
 	return nil, nil
 }

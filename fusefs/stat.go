@@ -11,7 +11,7 @@ type statFunc func(context.Context, *node) (tree.Stat, error)
 
 // grows reports whether a file can get longer without the kernel's knowledge. An append
 // file has no size, and a key's follows its writer.
-func (n *node) grows() bool { return n.content != nil && !n.Habits().Appends && !n.Habits().OneValue }
+func (n *node) grows() bool { return n.content != nil && !n.Flags().Appends && !n.Flags().OneValue }
 
 // statFor picks the way to answer a thread's LOOKUP or GETATTR.
 func (f *filesystem) statFor(thread uint32) statFunc {

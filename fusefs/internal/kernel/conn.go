@@ -25,9 +25,9 @@ type Filesystem interface {
 	// Waiter is asked first about each read, so that one that waits for days holds no
 	// buffer. It returns nil for a read that does not wait.
 	Waiter(in *fuse.ReadIn) Wait
-	// Lend is asked before Read. Unless done is nil the pieces are the answer, which
+	// Lease is asked before Read. Unless done is nil the pieces are the answer, which
 	// saves copying them, and done is called once the kernel has them.
-	Lend(in *fuse.ReadIn) (pieces [][]byte, done func())
+	Lease(in *fuse.ReadIn) (pieces [][]byte, done func())
 }
 
 // Wait returns once a read can be answered. If it has neither the answer nor an error, Read has.

@@ -137,7 +137,7 @@ func (w *worker) answerRead(request []byte) {
 			return
 		}
 	}
-	pieces, done := w.fs.Lend(in)
+	pieces, done := w.fs.Lease(in)
 	if done == nil {
 		w.dispatch(request)
 		return

@@ -19,7 +19,7 @@ type controlFile struct {
 }
 
 func (s *site) controlFile(name string, sink newSink) *controlFile {
-	return &controlFile{site: s.child(name, readWriteMask, Habits{Lasting: true, Appends: true}), sink: sink}
+	return &controlFile{site: s.child(name, readWriteMask, Flags{Cacheable: true, Appends: true}), sink: sink}
 }
 
 func (f *controlFile) Load(context.Context, Content) (Content, error) {

@@ -33,16 +33,16 @@ func (c *cursor) Shown(size int64) {
 	}
 }
 
-// Lend leaves the read that reaches the end to Read, which knows what to do there.
-func (c *cursor) Lend(position int64, size int) *view.Loan {
+// Lease leaves the read that reaches the end to Read, which knows what to do there.
+func (c *cursor) Lease(position int64, size int) *view.Lease {
 	if c.ahead == nil {
 		return nil
 	}
-	loan := c.ahead.Borrow(position, size, c.size-1)
-	if loan != nil {
+	lease := c.ahead.Borrow(position, size, c.size-1)
+	if lease != nil {
 		c.next = position + int64(size)
 	}
-	return loan
+	return lease
 }
 
 func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {

@@ -38,7 +38,7 @@ type fragment struct {
 // Drop sets aside, counts and reports the start of a line or a value that its writer never ended.
 func (t *Tree) Drop(at Node, unfinished []byte, cause string) {
 	what := "line"
-	if at.Habits().OneValue {
+	if at.Flags().OneValue {
 		what = "value"
 	}
 	entry := fragment{Time: t.opts.Now().UTC().Format(timeLayout), Path: at.Path(), Cause: cause, Size: len(unfinished)}

@@ -30,7 +30,7 @@ func (f *groupsFolder) Lookup(ctx context.Context, name string) (Node, error) {
 		return nil, err
 	}
 	// The folder does not last, since the group can also be removed under another partition.
-	at := f.child(name, folderMask, Habits{})
+	at := f.child(name, folderMask, Flags{})
 	at.group = name
 	return &groupFolder{fixedFolder{at}}, nil
 }
@@ -55,7 +55,7 @@ func (f *groupFolder) Lookup(_ context.Context, name string) (Node, error) {
 	case "commit":
 		return f.controlFile(name, f.newCommit), nil
 	case "offsets", "offsets.jsonl":
-		return &generated{site: f.child(name, readWriteMask, Habits{}), render: tabulate(name, f.offsets), sink: f.newOffsets}, nil
+		return &generated{site: f.child(name, readWriteMask, Flags{}), render: tabulate(name, f.offsets), sink: f.newOffsets}, nil
 	}
 	if parsed := parseViewName(name); parsed.stem == "pending" {
 		return f.viewFile(name, parsed, span{})

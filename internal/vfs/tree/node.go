@@ -20,15 +20,15 @@ type Node interface {
 	// Access is the owner, group and permission bits, which are cut from the topic's.
 	Access() engine.Access
 	Created() time.Time
-	Habits() Habits
+	Flags() Flags
 	// Sync makes durable whatever has been written to the partitions or the group meant.
 	Sync(ctx context.Context) error
 }
 
-// Habits says how a node differs from an ordinary file or folder.
-type Habits struct {
-	// Lasting says that the name means the same until it is removed by that very path.
-	Lasting bool
+// Flags says how a node differs from an ordinary file or folder.
+type Flags struct {
+	// Cacheable says that the name means the same until it is removed by that very path.
+	Cacheable bool
 	// Appends says that the file only takes writes, so that its writers share nothing.
 	Appends bool
 	// Sequential says that a file position would mislead.
@@ -110,10 +110,10 @@ type Reader interface {
 	Close()
 }
 
-// Lender is a Reader that may have the text of a read(2) ready, and so save a copy.
-type Lender interface {
-	// Lend is called before each Read. Unless it returns nil, it takes that Read's place.
-	Lend(position int64, size int) *view.Loan
+// Leaser is a Reader that may have the text of a read(2) ready, and so save a copy.
+type Leaser interface {
+	// Lease is called before each Read. Unless it returns nil, it takes that Read's place.
+	Lease(position int64, size int) *view.Lease
 }
 
 // Writer is a format.Writer that is told the file position, which only a key heeds.
@@ -146,13 +146,13 @@ type site struct {
 	path      string
 	inode     uint64
 	mask      fs.FileMode
-	habits    Habits
+	flags     Flags
 }
 
 func (s *site) Path() string         { return s.path }
 func (s *site) Topic() *engine.Topic { return s.topic }
 func (s *site) Inode() uint64        { return s.inode }
-func (s *site) Habits() Habits       { return s.habits }
+func (s *site) Flags() Flags         { return s.flags }
 
 func (s *site) Access() engine.Access {
 	access := s.tree.owner
@@ -183,9 +183,9 @@ func (s *site) Sync(ctx context.Context) error {
 }
 
 // child returns the site of a name in this folder.
-func (s *site) child(name string, mask fs.FileMode, habits Habits) site {
+func (s *site) child(name string, mask fs.FileMode, flags Flags) site {
 	c := *s
-	c.path, c.inode, c.mask, c.habits = Join(s.path, name), ChildInode(s.inode, name), mask, habits
+	c.path, c.inode, c.mask, c.flags = Join(s.path, name), ChildInode(s.inode, name), mask, flags
 	return c
 }
 

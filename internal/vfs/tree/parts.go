@@ -57,7 +57,7 @@ func (f *partsFolder) Lookup(ctx context.Context, name string) (Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	at := f.child(name, readMask, Habits{})
+	at := f.child(name, readMask, Flags{})
 	at.inode = ChildInode(at.inode, part.Version)
 	records := view.Part{Number: f.partition, Partition: oneSegment{partition, part.Open}, From: first, To: engine.NoEnd}
 	return &partFile{

@@ -12,7 +12,7 @@ import (
 type root struct{ site }
 
 func (r *root) Lookup(ctx context.Context, name string) (Node, error) {
-	at := r.child(name, folderMask, Habits{Lasting: true})
+	at := r.child(name, folderMask, Flags{Cacheable: true})
 	if name == selfName {
 		return &selfFolder{fixedFolder{at}}, nil
 	}

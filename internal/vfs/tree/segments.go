@@ -28,7 +28,7 @@ func (f *segmentsFolder) List(ctx context.Context) ([]Entry, error) {
 }
 
 func (f *segmentsFolder) Lookup(_ context.Context, name string) (Node, error) {
-	return &segmentFile{site: f.child(name, readMask, Habits{}), name: name}, nil
+	return &segmentFile{site: f.child(name, readMask, Flags{}), name: name}, nil
 }
 
 type segmentFile struct {

@@ -23,7 +23,7 @@ func (f *selfFolder) List(context.Context) ([]Entry, error) {
 }
 
 func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
-	public, private := f.child(name, readMask, Habits{}), f.child(name, privateMask, Habits{})
+	public, private := f.child(name, readMask, Flags{}), f.child(name, privateMask, Flags{})
 	switch name {
 	case "help":
 		return &generated{site: public, render: constant(helpText)}, nil

@@ -58,9 +58,9 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 	case name == "ctl":
 		return f.controlFile(name, f.newCtl), nil
 	case name == "config" && f.whole():
-		return &generated{site: f.child(name, readWriteMask, Habits{}), render: f.renderConfig, sink: f.newConfig}, nil
+		return &generated{site: f.child(name, readWriteMask, Flags{}), render: f.renderConfig, sink: f.newConfig}, nil
 	case name == "status" || name == "status.jsonl":
-		return &generated{site: f.child(name, readMask, Habits{}), render: tabulate(name, f.status)}, nil
+		return &generated{site: f.child(name, readMask, Flags{}), render: tabulate(name, f.status)}, nil
 	}
 	parsed := parseViewName(name)
 	switch {
@@ -74,7 +74,7 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 }
 
 func (f *topicFolder) subfolder(name string) Folder {
-	at := fixedFolder{f.child(name, folderMask, Habits{Lasting: true})}
+	at := fixedFolder{f.child(name, folderMask, Flags{Cacheable: true})}
 	switch {
 	case name == "time":
 		return &timeFolder{at}
@@ -87,7 +87,7 @@ func (f *topicFolder) subfolder(name string) Folder {
 	case !f.whole() && name == "parts" && f.tree.traits.SegmentFiles:
 		return &partsFolder{at}
 	case f.whole() && name == "keys" && (f.topic.Info().Settings.Compact || f.tree.traits.UnknownPolicy):
-		at.habits.Lasting = false // it goes with cleanup.policy
+		at.flags.Cacheable = false // it goes with cleanup.policy
 		return &Keys{at}
 	}
 	if number, ok := partitionNumber(name); ok && f.whole() {
@@ -105,8 +105,8 @@ func (f *topicFolder) appendFile(name string) (Node, error) {
 	if stem != "append" {
 		return nil, errAbsent()
 	}
-	habits := Habits{Lasting: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
-	return &appendFile{site: f.child(name, readWriteMask, habits), format: form, receipts: receipts}, nil
+	flags := Flags{Cacheable: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
+	return &appendFile{site: f.child(name, readWriteMask, flags), format: form, receipts: receipts}, nil
 }
 
 // Mkdir adds the next partition.

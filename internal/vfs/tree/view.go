@@ -60,7 +60,7 @@ func (s *site) viewFile(name string, parsed viewName, records span) (Node, error
 	case parsed.follow && records.to != nil:
 		return nil, fault.NotFound.Errorf("a view with an end cannot be followed").Remedy("leave out the end, or .follow")
 	}
-	return &viewFile{site: s.child(name, readMask, Habits{}), records: records, format: parsed.format, follow: parsed.follow}, nil
+	return &viewFile{site: s.child(name, readMask, Flags{}), records: records, format: parsed.format, follow: parsed.follow}, nil
 }
 
 // reusable is the content of any view that has a size.

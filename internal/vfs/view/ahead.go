@@ -57,15 +57,15 @@ func (b *block) release() {
 	}
 }
 
-// Loan is rendered text that stays as it is until Return.
-type Loan struct {
+// Lease is rendered text that stays as it is until Return.
+type Lease struct {
 	Pieces [][]byte
 	pieces [2][]byte
 	blocks [2]*block
 }
 
 // Return gives the text back.
-func (l *Loan) Return() {
+func (l *Lease) Return() {
 	for _, b := range l.blocks {
 		b.release()
 	}
@@ -77,7 +77,7 @@ func (f *File) NewAhead(spare *Cores) *Ahead { return &Ahead{file: f, spare: spa
 // Borrow is told of every read of size bytes, and lends their text if it has it.
 // Otherwise it returns nil, and the caller reads through its cursor, where it also
 // meets any error. Nothing is rendered past end.
-func (a *Ahead) Borrow(position int64, size int, end int64) *Loan {
+func (a *Ahead) Borrow(position int64, size int, end int64) *Lease {
 	if position != a.next {
 		a.Close()
 	}
@@ -112,15 +112,15 @@ func (a *Ahead) start(position, end int64) {
 	}()
 }
 
-func (a *Ahead) lend(size int) *Loan {
-	loan := new(Loan)
-	loan.Pieces = loan.pieces[:0]
+func (a *Ahead) lend(size int) *Lease {
+	lease := new(Lease)
+	lease.Pieces = lease.pieces[:0]
 	for i := 0; size > 0; i++ {
 		if len(a.unread) == 0 {
 			a.current.release()
 			a.current, a.turn = <-a.lanes[a.turn], (a.turn+1)%len(a.lanes)
 			if a.current == nil {
-				loan.Return()
+				lease.Return()
 				a.Close()
 				return nil
 			}
@@ -128,10 +128,10 @@ func (a *Ahead) lend(size int) *Loan {
 		}
 		n := min(size, len(a.unread))
 		a.current.users.Add(1)
-		loan.blocks[i], loan.Pieces = a.current, append(loan.Pieces, a.unread[:n])
+		lease.blocks[i], lease.Pieces = a.current, append(lease.Pieces, a.unread[:n])
 		a.unread, size = a.unread[n:], size-n
 	}
-	return loan
+	return lease
 }
 
 // renderAhead sends a block for each stride, full unless it reaches end. It gives up
@@ -168,7 +168,7 @@ func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, st
 	}
 }
 
-// Close stops rendering. Loans stay good.
+// Close stops rendering. Leases stay good.
 func (a *Ahead) Close() {
 	for _, lane := range a.lanes {
 		a.stop()

@@ -34,18 +34,18 @@ func largeView(t *testing.T) (*enginetest.Rig, []byte) {
 	return rig, text
 }
 
-func TestLoansAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
+func TestLeasesAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
 	rig, want := largeView(t)
 	file, _ := openFile(t, wholeTopic(rig, format.Lines))
 	var cores Cores
 	ahead := file.NewAhead(&cores)
 	random := rand.New(rand.NewPCG(3, 3))
-	held := map[*Loan][]byte{}
+	held := map[*Lease][]byte{}
 	for _, position := range []int{0, 12345} { // the second pass begins with a seek
 		for position < len(want)-aheadBlockBytes {
 			size := []int{1, 4096, 300_001, aheadBlockBytes}[random.IntN(4)]
-			if loan := ahead.Borrow(int64(position), size, int64(len(want))); loan != nil {
-				held[loan] = want[position : position+size]
+			if lease := ahead.Borrow(int64(position), size, int64(len(want))); lease != nil {
+				held[lease] = want[position : position+size]
 			}
 			position += size
 		}
@@ -54,9 +54,9 @@ func TestLoansAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
 	ahead.Close()
 
 	assert.Greater(t, len(held), 20)
-	for loan, text := range held {
-		assert.True(t, bytes.Equal(text, slices.Concat(loan.Pieces...)))
-		loan.Return()
+	for lease, text := range held {
+		assert.True(t, bytes.Equal(text, slices.Concat(lease.Pieces...)))
+		lease.Return()
 	}
 	assert.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
 }
@@ -70,9 +70,9 @@ func TestRenderingAheadLeavesDamageToTheReader(t *testing.T) {
 	var got []byte
 	var err error
 	for p := make([]byte, 100_000); err == nil; {
-		if loan := ahead.Borrow(int64(len(got)), len(p), int64(len(want))); loan != nil {
-			got = append(got, slices.Concat(loan.Pieces...)...)
-			loan.Return()
+		if lease := ahead.Borrow(int64(len(got)), len(p), int64(len(want))); lease != nil {
+			got = append(got, slices.Concat(lease.Pieces...)...)
+			lease.Return()
 			continue
 		}
 		var n int
