@@ -1,13 +1,11 @@
 package format
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/enginetest"
@@ -38,16 +36,6 @@ func TestNothingAllocatesForEachRecord(t *testing.T) {
 			text = sampleText(text[:0], f, rec)
 			measure.Size(&rec)
 		}), "rendering %q", f.Suffix())
-
-		if f == JSONL {
-			text = append(text, strings.Repeat(`{"value":{"a":[1.5]},"ts":"2025-12-25T10:00:00Z"}`+"\n", sampleRecords)...)
-		}
-		d := open(t, enginetest.InFolder(t, t.TempDir(), 4), f)
-		// A write allocates a little, and more when the race detector empties the pools.
-		assert.Less(t, testing.AllocsPerRun(5, func() {
-			_, err := d.Write(context.Background(), text)
-			require.NoError(t, err)
-		}), float64(sampleRecords/10), "writing %q", f.Suffix())
 	}
 }
 
@@ -66,16 +54,6 @@ func eachSample(b *testing.B, run func(b *testing.B, f Format, rec *batch.Record
 			})
 		}
 	}
-}
-
-func BenchmarkWrite(b *testing.B) {
-	eachSample(b, func(b *testing.B, f Format, _ *batch.Record, text []byte) {
-		d := open(b, enginetest.InFolder(b, b.TempDir(), 1), f)
-		for b.Loop() {
-			_, err := d.Write(b.Context(), text)
-			require.NoError(b, err)
-		}
-	})
 }
 
 func BenchmarkRender(b *testing.B) {

@@ -8,18 +8,17 @@ import (
 	"strconv"
 	"time"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 )
 
-// maxHeaders is how many headers a .jsonl line may give a record.
-const maxHeaders = 10_000
+// MaxHeaders is how many headers a .jsonl line may give a record.
+const MaxHeaders = 10_000
 
-// longestJSONLine is a size that no storable record exceeds once rendered.
-func longestJSONLine(maxMessageBytes int64) int64 {
+// MaxJSONLine is a size that no storable record exceeds once rendered.
+func MaxJSONLine(maxMessageBytes int64) int64 {
 	const escaped, header, otherFields = len(`\u0000`), len(`{"key_base64": "", "value_base64": ""}, `), 4 << 10
-	return int64(escaped)*maxMessageBytes + int64(header*maxHeaders+otherFields)
+	return int64(escaped)*maxMessageBytes + int64(header*MaxHeaders+otherFields)
 }
 
 // fields is a set of the names that a line may hold.
@@ -87,16 +86,19 @@ type object struct {
 	partition    int64
 }
 
-// jsonParser turns .jsonl lines into records.
-type jsonParser struct {
+// NoPartition is the choice of a line that leaves the partition to the topic.
+const NoPartition = -1
+
+// Decoder turns .jsonl lines into records. The zero value is ready.
+type Decoder struct {
 	jsonScanner
 	rec             *batch.Record
 	mostHeaderBytes int // a bound on the buffer behind rec.Headers
 }
 
-// parse fills rec, whose bytes last until the next call, and returns the partition
-// that the line chooses, or engine.AllPartitions.
-func (p *jsonParser) parse(line []byte, rec *batch.Record) (chosen int, err error) {
+// Parse fills rec, whose bytes last until the next call, and returns the partition
+// that the line chooses, or NoPartition.
+func (p *Decoder) Parse(line []byte, rec *batch.Record) (chosen int, err error) {
 	p.reset(line)
 	p.rec, rec.Timestamp = rec, batch.NoTimestamp
 	rec.Headers.Reset()
@@ -112,7 +114,7 @@ func (p *jsonParser) parse(line []byte, rec *batch.Record) (chosen int, err erro
 		return 0, fault.Invalid.Errorf("the object has no value or value_base64").
 			Remedy(`add one; "value":null makes a tombstone`)
 	case o.given&(partitionField|offsetField) != partitionField:
-		return engine.AllPartitions, nil
+		return NoPartition, nil
 	case o.partition < 0 || o.partition > math.MaxInt32:
 		return 0, fault.Invalid.Errorf("there is no partition %d", o.partition)
 	}
@@ -120,7 +122,7 @@ func (p *jsonParser) parse(line []byte, rec *batch.Record) (chosen int, err erro
 }
 
 // object reads fields up to the closing brace.
-func (p *jsonParser) object(o *object, allowed fields) {
+func (p *Decoder) object(o *object, allowed fields) {
 	for i := 0; p.more(i, '}'); i++ {
 		name := p.name()
 		field := fieldNamed(name) & allowed
@@ -138,7 +140,7 @@ func (p *jsonParser) object(o *object, allowed fields) {
 }
 
 // field reads the value of a field that is not null.
-func (p *jsonParser) field(o *object, field fields) {
+func (p *Decoder) field(o *object, field fields) {
 	rivals, spellings := fields(0), ""
 	switch field {
 	case keyField, keyBase64Field:
@@ -166,7 +168,7 @@ func (p *jsonParser) field(o *object, field fields) {
 }
 
 // content reads a key or a value that is not null.
-func (p *jsonParser) content(inBase64 bool) []byte {
+func (p *Decoder) content(inBase64 bool) []byte {
 	if p.peek() != '"' && !inBase64 {
 		return p.typed()
 	}
@@ -190,7 +192,7 @@ func (p *jsonParser) content(inBase64 bool) []byte {
 	return p.scratch[first:]
 }
 
-func (p *jsonParser) timestamp() int64 {
+func (p *Decoder) timestamp() int64 {
 	const dateBytes = len("2006-01-02")
 	if p.peek() != '"' {
 		return p.integer("the timestamp, in milliseconds,")
@@ -220,7 +222,7 @@ func (p *jsonParser) timestamp() int64 {
 }
 
 // headers reads a list of objects, or kcat's flat list of names and values.
-func (p *jsonParser) headers() {
+func (p *Decoder) headers() {
 	p.mostHeaderBytes = max(p.mostHeaderBytes, len(p.line))
 	if !p.take('[') {
 		p.fail(fault.Invalid.Errorf("headers is not a list").Remedy(`write "headers":[{"key":"name","value":"text"}]`))
@@ -240,8 +242,8 @@ func (p *jsonParser) headers() {
 		switch {
 		case header.key == nil:
 			p.fail(fault.Invalid.Errorf("header %d has no key", i+1))
-		case i == maxHeaders:
-			p.fail(fault.Invalid.Errorf("the record has more than %d headers", maxHeaders))
+		case i == MaxHeaders:
+			p.fail(fault.Invalid.Errorf("the record has more than %d headers", MaxHeaders))
 		default:
 			p.rec.Headers.Add(header.key, header.value)
 		}
@@ -264,11 +266,19 @@ func errUnknownField(name []byte, place int, allowed fields) error {
 		Remedy("use key, value, headers, timestamp and partition; to store whole objects, use append or jq -c '{value: .}'")
 }
 
-// Decoder reads back the lines that JSONL renders. The zero value is ready.
-type Decoder struct{ parser jsonParser }
-
-// Decode fills rec, offset included. Its bytes last until the next call.
-func (d *Decoder) Decode(line []byte, rec *batch.Record) error {
-	_, err := d.parser.parse(bytes.TrimSuffix(line, []byte(newline)), rec)
+// Decode is Parse for a line that JSONL rendered, with or without its newline.
+func (p *Decoder) Decode(line []byte, rec *batch.Record) error {
+	_, err := p.Parse(bytes.TrimSuffix(line, []byte("\n")), rec)
 	return err
+}
+
+// Release lets go of the last line, and of buffers above maxBytes, rec's among them.
+func (p *Decoder) Release(rec *batch.Record, maxBytes int) {
+	p.line, rec.Key, rec.Value = nil, nil, nil
+	if cap(p.scratch) > maxBytes {
+		p.scratch = nil
+	}
+	if p.mostHeaderBytes > maxBytes {
+		rec.Headers, p.mostHeaderBytes = batch.Headers{}, 0
+	}
 }

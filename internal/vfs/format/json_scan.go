@@ -111,7 +111,7 @@ func (s *jsonScanner) closeLine() error {
 	switch s.peek(); {
 	case s.at == len(s.line):
 	case s.line[end] == '\r':
-		s.fail(errBareCR())
+		s.fail(ErrBareCR())
 	default:
 		s.fail(fault.Invalid.Errorf("more follows the JSON object, at byte %d", s.at+1).
 			Remedy("write one object on each line, as jq -c does"))
@@ -331,4 +331,8 @@ func (s *jsonScanner) integer(field string) int64 {
 	}
 	s.fail(fault.Invalid.Errorf("%s is not a whole number", field))
 	return 0
+}
+
+func ErrBareCR() error {
+	return fault.Invalid.Errorf("the lines end in a CR alone, and only LF and CRLF are read").Remedy(`pipe the text through tr '\r' '\n'`)
 }

@@ -131,7 +131,7 @@ func TestOnlyALineWithoutAnOffsetChoosesItsPartition(t *testing.T) {
 		`{"value":1,"partition":2,"offset":null}`: 2,
 		`{"offset":0,"value":1,"partition":2}`:    engine.AllPartitions,
 	} {
-		chosen, err := new(jsonParser).parse([]byte(line), new(batch.Record))
+		chosen, err := new(Decoder).Parse([]byte(line), new(batch.Record))
 		require.NoError(t, err, line)
 		assert.Equal(t, want, chosen, line)
 	}
@@ -176,7 +176,7 @@ func badLines() map[string]string {
 		`{"value":1,"headers":[{"key":"secret","ts":1}]}`:    "header has an unknown field",
 
 		`{"value":` + strings.Repeat("[", maxNesting+1):                                 strconv.Itoa(maxNesting),
-		`{"value":1,"headers":[` + strings.Repeat(`"a","b",`, maxHeaders) + `"a","b"]}`: strconv.Itoa(maxHeaders),
+		`{"value":1,"headers":[` + strings.Repeat(`"a","b",`, MaxHeaders) + `"a","b"]}`: strconv.Itoa(MaxHeaders),
 	}
 }
 
@@ -218,7 +218,7 @@ func seedLines(f *testing.F) {
 func FuzzJSONLine(f *testing.F) {
 	seedLines(f)
 	f.Fuzz(func(t *testing.T, line []byte) {
-		line, _, _ = bytes.Cut(line, []byte(newline))
+		line, _, _ = bytes.Cut(line, []byte("\n"))
 		if _, _, err := ParseCommit(line); err != nil {
 			require.ErrorIs(t, err, fault.Invalid)
 		}
@@ -258,7 +258,7 @@ func libraryReading(t *testing.T, object map[string]json.RawMessage, names ...st
 func FuzzJSONGrammar(f *testing.F) {
 	seedLines(f)
 	f.Fuzz(func(t *testing.T, text []byte) {
-		text, _, _ = bytes.Cut(text[:min(len(text), maxNesting)], []byte(newline))
+		text, _, _ = bytes.Cut(text[:min(len(text), maxNesting)], []byte("\n"))
 		s := jsonScanner{line: text}
 		s.typed()
 		require.Equal(t, json.Valid(text), s.closeLine() == nil)

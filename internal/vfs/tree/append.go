@@ -8,6 +8,7 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/ingest"
 )
 
 // appendFile stores what is written to it as records.
@@ -32,9 +33,9 @@ func (f *appendFile) open(_ context.Context, mode OpenMode) (Handle, error) {
 	return Handle{Reader: r, Writer: appender{r}}, err
 }
 
-func (f *appendFile) newWriter(receipt func(partition int, offset int64)) (format.Writer, error) {
-	events := format.Events{Stored: receipt, Truncated: f.reportTruncated}
-	writer, err := format.NewAppender(f.format, f.topic, f.partition, events, f.tree.budget)
+func (f *appendFile) newWriter(receipt func(partition int, offset int64)) (ingest.Writer, error) {
+	events := ingest.Events{Stored: receipt, Truncated: f.reportTruncated}
+	writer, err := ingest.NewAppender(f.format, f.topic, f.partition, events, f.tree.budget)
 	if f.format == format.Raw {
 		return writer, err
 	}
@@ -50,7 +51,7 @@ func (f *appendFile) reportTruncated(kept int) {
 
 // linePolicy is a writer of lines that heeds unfinished.line.policy.
 type linePolicy struct {
-	format.Writer
+	ingest.Writer
 	file *appendFile
 }
 
@@ -93,7 +94,7 @@ func (w *writeOnly) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 func (w *writeOnly) Close() {}
 
 // appender is a Writer for which every write appends and nothing truncates.
-type appender struct{ format.Writer }
+type appender struct{ ingest.Writer }
 
 func (a appender) WriteAt(ctx context.Context, p []byte, _ int64) (int, error) {
 	return a.Write(ctx, p)
@@ -103,8 +104,8 @@ func (a appender) Truncate(int64) error { return nil }
 
 // receipts is a writer that reads back "PARTITION OFFSET" for each record that it stored.
 type receipts struct {
-	format.Writer
-	budget *format.Budget
+	ingest.Writer
+	budget *ingest.Budget
 
 	mu     sync.Mutex
 	unread []byte

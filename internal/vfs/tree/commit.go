@@ -9,6 +9,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/ingest"
 )
 
 // groupSink gathers the lines of each write to commit or offsets, and stores them together.
@@ -20,10 +21,10 @@ type groupSink struct {
 
 type applyLine func(ctx context.Context, update *engine.GroupUpdate, line []byte) error
 
-func (s *site) newCommit(context.Context) (format.LineSink, error)  { return s.newGroupSink(s.commit) }
-func (s *site) newOffsets(context.Context) (format.LineSink, error) { return s.newGroupSink(s.move) }
+func (s *site) newCommit(context.Context) (ingest.LineSink, error)  { return s.newGroupSink(s.commit) }
+func (s *site) newOffsets(context.Context) (ingest.LineSink, error) { return s.newGroupSink(s.move) }
 
-func (s *site) newGroupSink(apply applyLine) (format.LineSink, error) {
+func (s *site) newGroupSink(apply applyLine) (ingest.LineSink, error) {
 	update, err := s.topic.UpdateGroup(s.group)
 	return &groupSink{site: s, update: update, apply: apply}, err
 }

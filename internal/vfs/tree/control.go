@@ -6,11 +6,11 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
-	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/ingest"
 )
 
 // newSink makes what takes the lines of one descriptor of a control file.
-type newSink func(context.Context) (format.LineSink, error)
+type newSink func(context.Context) (ingest.LineSink, error)
 
 // controlFile takes lines and reads as empty.
 type controlFile struct {
@@ -37,7 +37,7 @@ func (s *site) openControl(ctx context.Context, open newSink) (Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return appender{format.NewControlWriter(sink, s.tree.budget)}, nil
+	return appender{ingest.NewControlWriter(sink, s.tree.budget)}, nil
 }
 
 // commands is a sink whose lines each act at once. It turns a line into its action.
@@ -58,7 +58,7 @@ func (c commands) Check(_ context.Context, line []byte) error {
 
 func (c commands) Flush(context.Context) error { return nil }
 
-func (s *site) newCtl(context.Context) (format.LineSink, error) { return commands(s.parseCtl), nil }
+func (s *site) newCtl(context.Context) (ingest.LineSink, error) { return commands(s.parseCtl), nil }
 
 func (s *site) parseCtl(line string) (func(context.Context) error, error) {
 	on := func(act func(context.Context, int) error) func(context.Context) error {
@@ -85,7 +85,7 @@ func (s *site) renderConfig(ctx context.Context) ([]byte, error) {
 	return settings.Render(entries), err
 }
 
-func (s *site) newConfig(context.Context) (format.LineSink, error) {
+func (s *site) newConfig(context.Context) (ingest.LineSink, error) {
 	return configSink{s.parseConfig}, nil
 }
 

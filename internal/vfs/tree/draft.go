@@ -13,7 +13,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/ingest"
 )
 
 // Draft is the Reader of a key's file. It reads the value as of the open, or of the last Refresh.
@@ -191,7 +191,7 @@ func (d *draft) Finish(ctx context.Context) error {
 func (d *draft) Abandon() []byte {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.err = format.ErrAbandoned()
+	d.err = ingest.ErrAbandoned()
 	return slices.Clone(d.value)
 }
 

@@ -15,7 +15,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
-	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/ingest"
 	"topicfs/internal/vfs/view"
 )
 
@@ -43,7 +43,7 @@ type Tree struct {
 	engine  *engine.Engine
 	traits  engine.Traits
 	opts    Options
-	budget  *format.Budget
+	budget  *ingest.Budget
 	drafts  drafts
 	owner   engine.Access // of all that lies outside the topics
 	started time.Time
@@ -64,7 +64,7 @@ func New(e *engine.Engine, opts Options) *Tree {
 		engine:  e,
 		traits:  e.Traits(),
 		opts:    opts,
-		budget:  format.NewBudget(heldBytesLimit),
+		budget:  ingest.NewBudget(heldBytesLimit),
 		owner:   engine.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755},
 		started: opts.Now(),
 	}

@@ -1,4 +1,4 @@
-package format
+package ingest
 
 import (
 	"bytes"
@@ -54,10 +54,6 @@ func isPairsEndedByCR(line []byte) bool {
 		}
 	}
 	return bytes.Count(line, []byte("\t")) > 1
-}
-
-func errBareCR() error {
-	return fault.Invalid.Errorf("the lines end in a CR alone, and only LF and CRLF are read").Remedy(`pipe the text through tr '\r' '\n'`)
 }
 
 // eachLine calls take for each line, and returns the bytes before the one that it refuses.

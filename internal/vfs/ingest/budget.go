@@ -1,4 +1,4 @@
-package format
+package ingest
 
 import (
 	"sync/atomic"

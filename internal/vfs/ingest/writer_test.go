@@ -1,4 +1,4 @@
-package format
+package ingest
 
 import (
 	"bytes"
@@ -19,6 +19,7 @@ import (
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/vfs/format"
 )
 
 // descriptor is an open append file of a rig's topic.
@@ -28,7 +29,7 @@ type descriptor struct {
 	budget *Budget
 }
 
-func open(t require.TestingT, rig *enginetest.Rig, f Format) descriptor {
+func open(t require.TestingT, rig *enginetest.Rig, f format.Format) descriptor {
 	budget := NewBudget(64 << 20)
 	w, err := NewAppender(f, rig.Topic, engine.AllPartitions, Events{}, budget)
 	require.NoError(t, err)
@@ -65,26 +66,26 @@ func (d descriptor) stored() (records []string) {
 
 func TestWhatFilesStore(t *testing.T) {
 	for _, c := range []struct {
-		format  Format
+		format  format.Format
 		input   string
 		stored  []string
 		refusal string
 	}{
-		{Lines, "\ufeffa\r\n\nb", []string{"=\ufeffa\r", "=", "=b"}, ""},
-		{KV, "\ufeffk\tv\r\n\r\n  \n\tx\ty\n\t\nlast\tline\r", []string{"k=v", "=x\ty", "=", "last=line"}, ""},
-		{KV, "k\tv\n\nno tab\nk\tw\n", []string{"k=v"}, "line 3: there is no TAB"},
-		{KV, "\xff\xfek\x00\t\x00v\x00\n\x00", nil, "UTF-16"},
-		{KV, "\x00k\x00\t\x00v\x00\n", nil, "UTF-16"},
-		{JSONL, "\ufeff{\"value\":1}\r\n \t\r\n\ufeff{\"value\":2}", []string{"=1", "=2"}, ""},
-		{KV, "a\t1\rb\t2\r", nil, "CR alone"},
-		{KV, "a\t1\r2\r\n", []string{"a=1\r2"}, ""},
-		{JSONL, "{\n  \"value\": 1\n}\n", nil, "line 1: the JSON ends"},
-		{JSONL, "{\"value\":1}\n{\"value\":", []string{"=1"}, "line 2: the JSON ends"},
-		{JSONL, `{"value":1,"partition":1}`, nil, "no partition 1"},
-		{JSONL, `{"value":1,"timestamp":-5}`, nil, "before 1970"},
-		{JSONL, "{\x00\"\x00v\x00\n\x00", nil, "UTF-16"},
-		{Raw, "\x00\n\xff", []string{"=\x00\n\xff"}, ""},
-		{Raw, "", nil, ""},
+		{format.Lines, "\ufeffa\r\n\nb", []string{"=\ufeffa\r", "=", "=b"}, ""},
+		{format.KV, "\ufeffk\tv\r\n\r\n  \n\tx\ty\n\t\nlast\tline\r", []string{"k=v", "=x\ty", "=", "last=line"}, ""},
+		{format.KV, "k\tv\n\nno tab\nk\tw\n", []string{"k=v"}, "line 3: there is no TAB"},
+		{format.KV, "\xff\xfek\x00\t\x00v\x00\n\x00", nil, "UTF-16"},
+		{format.KV, "\x00k\x00\t\x00v\x00\n", nil, "UTF-16"},
+		{format.JSONL, "\ufeff{\"value\":1}\r\n \t\r\n\ufeff{\"value\":2}", []string{"=1", "=2"}, ""},
+		{format.KV, "a\t1\rb\t2\r", nil, "CR alone"},
+		{format.KV, "a\t1\r2\r\n", []string{"a=1\r2"}, ""},
+		{format.JSONL, "{\n  \"value\": 1\n}\n", nil, "line 1: the JSON ends"},
+		{format.JSONL, "{\"value\":1}\n{\"value\":", []string{"=1"}, "line 2: the JSON ends"},
+		{format.JSONL, `{"value":1,"partition":1}`, nil, "no partition 1"},
+		{format.JSONL, `{"value":1,"timestamp":-5}`, nil, "before 1970"},
+		{format.JSONL, "{\x00\"\x00v\x00\n\x00", nil, "UTF-16"},
+		{format.Raw, "\x00\n\xff", []string{"=\x00\n\xff"}, ""},
+		{format.Raw, "", nil, ""},
 	} {
 		for _, writes := range [][]string{{c.input}, strings.Split(c.input, "")} {
 			d := open(t, enginetest.InMemory(t, 1), c.format)
@@ -105,7 +106,7 @@ func TestCuttingTheInputIntoWritesChangesNothing(t *testing.T) {
 		`{"value":`, "k\t" + long, long, `{"value":"` + long + `"}`,
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		f := Format(rapid.IntRange(int(Lines), int(Raw)).Draw(t, "format"))
+		f := format.Format(rapid.IntRange(int(format.Lines), int(format.Raw)).Draw(t, "format"))
 		good := rapid.SampledFrom([]string{"", "\r", "{\"key\":\"k\",\t\"value\":1}"}) // in every format
 		input := strings.Join(slices.Concat(rapid.SliceOf(good).Draw(t, "good"), rapid.SliceOfN(lines, 0, 4).Draw(t, "any")), "\n")
 		var writes []string
@@ -122,7 +123,7 @@ func TestCuttingTheInputIntoWritesChangesNothing(t *testing.T) {
 }
 
 func TestABadLineGivesAShortCountAndSticks(t *testing.T) {
-	d := open(t, enginetest.InMemory(t, 1), KV)
+	d := open(t, enginetest.InMemory(t, 1), format.KV)
 	_, err := d.write("a\t")
 	require.NoError(t, err)
 	n, err := d.write("1\n\nb\t2\n\nbad\nc\t3\n")
@@ -137,7 +138,7 @@ func TestABadLineGivesAShortCountAndSticks(t *testing.T) {
 }
 
 func TestACloseInTheMiddleOfALineLeavesItWhole(t *testing.T) {
-	d := open(t, enginetest.InMemory(t, 1), JSONL)
+	d := open(t, enginetest.InMemory(t, 1), format.JSONL)
 	_, err := d.write(`{"value":`)
 	require.NoError(t, err)
 	require.ErrorIs(t, d.Check(t.Context()), fault.Invalid)
@@ -148,7 +149,7 @@ func TestACloseInTheMiddleOfALineLeavesItWhole(t *testing.T) {
 func TestChecksTakeNoTurnOfTheRoundRobin(t *testing.T) {
 	rig := enginetest.InMemory(t, 2)
 	for range 4 {
-		require.NoError(t, open(t, rig, JSONL).writeAndClose(`{"value":1,"timestamp":5}`))
+		require.NoError(t, open(t, rig, format.JSONL).writeAndClose(`{"value":1,"timestamp":5}`))
 	}
 	assert.Len(t, rig.Records(0), 2)
 }
@@ -156,7 +157,7 @@ func TestChecksTakeNoTurnOfTheRoundRobin(t *testing.T) {
 func TestALineWithoutEndIsRefusedOnceItIsOver(t *testing.T) {
 	const limit = 1 << 20
 	chunk := strings.Repeat("x", 64<<10)
-	for f, most := range map[Format]int64{Lines: limit, KV: limit, Raw: limit, JSONL: longestJSONLine(limit)} {
+	for f, most := range map[format.Format]int64{format.Lines: limit, format.KV: limit, format.Raw: limit, format.JSONL: format.MaxJSONLine(limit)} {
 		d := open(t, enginetest.InMemory(t, 1, "max.message.bytes=1MiB"), f)
 		var err error
 		for err == nil {
@@ -172,13 +173,13 @@ func TestALineWithoutEndIsRefusedOnceItIsOver(t *testing.T) {
 
 func TestTheLargestRecordsSurviveAJSONRoundTrip(t *testing.T) {
 	escapes := batch.Record{Timestamp: 1, Value: make([]byte, 1<<20-100)}
-	headers := batch.Record{Timestamp: 2, Offset: 1, Value: make([]byte, 1<<20-100-2*maxHeaders)}
-	for range maxHeaders {
+	headers := batch.Record{Timestamp: 2, Offset: 1, Value: make([]byte, 1<<20-100-2*format.MaxHeaders)}
+	for range format.MaxHeaders {
 		headers.Headers.Add(nil, nil)
 	}
-	d := open(t, enginetest.InMemory(t, 1, "max.message.bytes=1MiB"), JSONL)
+	d := open(t, enginetest.InMemory(t, 1, "max.message.bytes=1MiB"), format.JSONL)
 	var writes []string
-	for piece := range slices.Chunk(JSONL.Append(JSONL.Append(nil, &escapes, 0), &headers, 0), 128<<10) {
+	for piece := range slices.Chunk(format.JSONL.Append(format.JSONL.Append(nil, &escapes, 0), &headers, 0), 128<<10) {
 		writes = append(writes, string(piece))
 	}
 	require.NoError(t, d.writeAndClose(writes...))
@@ -186,9 +187,9 @@ func TestTheLargestRecordsSurviveAJSONRoundTrip(t *testing.T) {
 }
 
 func TestUnfinishedLinesShareABudget(t *testing.T) {
-	first := open(t, enginetest.InMemory(t, 1), Lines)
+	first := open(t, enginetest.InMemory(t, 1), format.Lines)
 	first.budget.limit = 10
-	second, err := NewAppender(Lines, first.rig.Topic, 0, Events{}, first.budget)
+	second, err := NewAppender(format.Lines, first.rig.Topic, 0, Events{}, first.budget)
 	require.NoError(t, err)
 	_, err = first.write("12345678")
 	require.NoError(t, err)
@@ -207,7 +208,7 @@ func TestAFullDiskNeverLeavesAFragmentOfALine(t *testing.T) {
 		before, failing string
 		resumes         bool
 	}{{"a\n", "b\n", true}, {"a\nb", "b\n", false}, {"a\n", "b\nb", false}} {
-		d := open(t, enginetest.InMemory(t, 1), Lines)
+		d := open(t, enginetest.InMemory(t, 1), format.Lines)
 		_, err := d.write(c.before)
 		require.NoError(t, err)
 		d.rig.Memory.Fail(disktest.Fault{Errno: syscall.ENOSPC, Lasting: true})
@@ -226,7 +227,7 @@ func TestAFullDiskNeverLeavesAFragmentOfALine(t *testing.T) {
 }
 
 func TestAWriteThatFillsTheDiskCountsExactlyTheStoredLines(t *testing.T) {
-	d := open(t, enginetest.InMemory(t, 1, "segment.bytes=16KiB"), KV)
+	d := open(t, enginetest.InMemory(t, 1, "segment.bytes=16KiB"), format.KV)
 	line := "\nk\t" + strings.Repeat("v", 100) + "\n"
 	input := strings.Repeat(line, 5000)
 	d.rig.Memory.SetCapacity(d.rig.Memory.UsedBytes() + 200<<10)
@@ -243,7 +244,7 @@ func TestAWriteThatFillsTheDiskCountsExactlyTheStoredLines(t *testing.T) {
 }
 
 func TestFsyncEndsARawRecord(t *testing.T) {
-	d := open(t, enginetest.InMemory(t, 1), Raw)
+	d := open(t, enginetest.InMemory(t, 1), format.Raw)
 	_, err := d.write("a\n")
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(d.Sync(t.Context()), d.Sync(t.Context())))

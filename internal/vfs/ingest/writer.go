@@ -1,4 +1,5 @@
-package format
+// Package ingest turns the bytes written to a file into records or commands.
+package ingest
 
 import (
 	"bytes"

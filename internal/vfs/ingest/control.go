@@ -1,4 +1,4 @@
-package format
+package ingest
 
 import (
 	"bytes"
@@ -6,6 +6,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/format"
 )
 
 // LineSink takes the lines of a control file, trimmed and never blank.
@@ -50,7 +51,7 @@ func (c *control) clean(line []byte, first bool) ([]byte, error) {
 	text := bytes.TrimSpace(trimEnds(line, true))
 	// Taken as one line, the later ones would pass for a comment or for more columns.
 	if bytes.IndexByte(text, '\r') >= 0 {
-		return nil, errBareCR()
+		return nil, format.ErrBareCR()
 	}
 	return text, c.checkStart(line, first)
 }
@@ -72,7 +73,7 @@ func (c *control) checkStart(start []byte, _ bool) error {
 	limit := int64(longestCommand)
 	// An object is a record on its way to being committed.
 	if len(start) > longestCommand && bytes.HasPrefix(bytes.TrimSpace(trimEnds(start[:longestCommand], true)), []byte("{")) {
-		limit = longestJSONLine(batch.MaxBytes)
+		limit = format.MaxJSONLine(batch.MaxBytes)
 	}
 	if int64(len(start)) > limit {
 		return fault.Invalid.Errorf("the line is longer than %d bytes", limit)

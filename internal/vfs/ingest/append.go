@@ -1,4 +1,4 @@
-package format
+package ingest
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/format"
 )
 
 // Events tells the owner of an append file what became of its records. Any field may be nil.
@@ -19,16 +20,16 @@ type Events struct {
 }
 
 // NewAppender returns the Writer of an append file, for one partition or for engine.AllPartitions.
-func NewAppender(f Format, topic *engine.Topic, partition int, events Events, budget *Budget) (Writer, error) {
+func NewAppender(f format.Format, topic *engine.Topic, partition int, events Events, budget *Budget) (Writer, error) {
 	producer, err := topic.NewProducer(partition, events.Stored)
 	if err != nil {
 		return nil, err
 	}
 	pending := held{budget: budget}
 	switch f {
-	case Raw:
+	case format.Raw:
 		return &rawWriter{producer: producer, pending: pending}, nil
-	case Lines:
+	case format.Lines:
 		target := &plainLines{topic: topic, producer: producer, truncated: events.Truncated}
 		return &lineWriter{target: target, pending: pending}, nil
 	default:
@@ -39,11 +40,11 @@ func NewAppender(f Format, topic *engine.Topic, partition int, events Events, bu
 
 // parsedLines stores lines of .kv or .jsonl.
 type parsedLines struct {
-	format    Format
+	format    format.Format
 	topic     *engine.Topic
 	partition int
 	producer  *engine.Producer
-	json      jsonParser
+	json      format.Decoder
 	rec       batch.Record
 }
 
@@ -66,17 +67,17 @@ func (t *parsedLines) parse(line []byte, first bool) (chosen int, blank bool, er
 	text := t.trim(line, first)
 	switch {
 	case err != nil:
-	case first && t.format == KV && isPairsEndedByCR(line):
-		err = errBareCR()
-	case t.format == KV && splitKV(text, &t.rec):
+	case first && t.format == format.KV && isPairsEndedByCR(line):
+		err = format.ErrBareCR()
+	case t.format == format.KV && splitKV(text, &t.rec):
 		return engine.AllPartitions, false, nil
 	case t.blank(line, first):
 		blank = true
-	case t.format == KV:
+	case t.format == format.KV:
 		err = fault.Invalid.Errorf("there is no TAB between key and value").
 			Remedy(`write KEY, a TAB and VALUE; to delete a key, use rm in keys/ or "value":null in append.jsonl`)
 	default:
-		if chosen, err = t.json.parse(text, &t.rec); err == nil && int64(len(line)) <= longestJSONLine(0) {
+		if chosen, err = t.json.Parse(text, &t.rec); err == nil && int64(len(line)) <= format.MaxJSONLine(0) {
 			return chosen, false, nil
 		}
 	}
@@ -89,7 +90,7 @@ func (t *parsedLines) parse(line []byte, first bool) (chosen int, blank bool, er
 // trim takes a mark off any line of JSON, as joined files have, but off only the
 // first line of .kv, where it could be part of a key.
 func (t *parsedLines) trim(line []byte, first bool) []byte {
-	return trimEnds(line, first || t.format == JSONL)
+	return trimEnds(line, first || t.format == format.JSONL)
 }
 
 // splitKV reports whether the line has a TAB. If not, it is all taken for the key.
@@ -107,24 +108,13 @@ func splitKV(line []byte, rec *batch.Record) bool {
 }
 
 func (t *parsedLines) flush(ctx context.Context) (int, error) {
-	defer t.forget()
+	defer t.json.Release(&t.rec, mostKeptBytes)
 	return t.producer.Flush(ctx)
-}
-
-// forget lets go of the caller's bytes, and of buffers that grew large.
-func (t *parsedLines) forget() {
-	t.json.line, t.rec.Key, t.rec.Value = nil, nil, nil
-	if cap(t.json.scratch) > mostKeptBytes {
-		t.json.scratch = nil
-	}
-	if t.json.mostHeaderBytes > mostKeptBytes {
-		t.rec.Headers, t.json.mostHeaderBytes = batch.Headers{}, 0
-	}
 }
 
 func (t *parsedLines) blank(line []byte, first bool) bool {
 	for _, c := range t.trim(line, first) {
-		if c != ' ' && c != '\r' && (c != '\t' || t.format == KV) {
+		if c != ' ' && c != '\r' && (c != '\t' || t.format == format.KV) {
 			return false
 		}
 	}
@@ -132,13 +122,13 @@ func (t *parsedLines) blank(line []byte, first bool) bool {
 }
 
 func (t *parsedLines) checkStart(start []byte, first bool) error {
-	if t.format == KV {
+	if t.format == format.KV {
 		var rec batch.Record
 		splitKV(t.trim(start, first), &rec)
 		return t.producer.Check(&rec)
 	}
 	info := t.topic.Info()
-	if limit := info.Settings.MaxMessageBytes; int64(len(start)) > longestJSONLine(limit) {
+	if limit := info.Settings.MaxMessageBytes; int64(len(start)) > format.MaxJSONLine(limit) {
 		return fault.TooLarge.Errorf("the line is too long to hold a record within max.message.bytes (%d)", limit).
 			Remedy("raise max.message.bytes in %s/config", info.Name)
 	}
@@ -146,7 +136,7 @@ func (t *parsedLines) checkStart(start []byte, first bool) error {
 }
 
 func (t *parsedLines) check(_ context.Context, line []byte, first bool) error {
-	defer t.forget()
+	defer t.json.Release(&t.rec, mostKeptBytes)
 	chosen, blank, err := t.parse(line, first)
 	if blank || err != nil {
 		return err
