@@ -24,9 +24,10 @@ const module = "topicfs"
 var layers = [][]string{
 	{"."},
 	{"internal/cli"},
+	{"internal/daemon"},
 	{"fusefs"},
 	{"internal/vfs/tree"},
-	{"internal/vfs/view"},
+	{"internal/vfs/view", "internal/vfs/ingest"},
 	{"internal/vfs/format"},
 	{"internal/enginetest"},
 	{"engine"},
@@ -39,6 +40,7 @@ var layers = [][]string{
 	{"internal/base/metrics"},
 	{"internal/base/settings"},
 	{"internal/base/disk"},
+	{"internal/base/takeover"},
 	{"internal/base/fault"},
 }
 
@@ -81,6 +83,15 @@ func TestTheDesignCheckCatchesWrongImports(t *testing.T) {
 		{"engine/internal/cluster", "topicfs/engine/internal/cluster/spool", true},
 		{"internal/base/disk/fake", "topicfs/internal/base/disk", true},
 		{"internal/base/disk/fake", "topicfs/segment", false},
+		{"internal/daemon", "topicfs/fusefs", true},
+		{"internal/daemon", "topicfs/internal/cli", false},
+		{"internal/vfs/ingest", "topicfs/internal/vfs/format", true},
+		{"internal/vfs/ingest", "topicfs/internal/vfs/view", false},
+		{"internal/vfs/format", "topicfs/internal/base/batch", true},
+		{"internal/vfs/format", "topicfs/engine", false},
+		{"internal/vfs/format", "topicfs/segment", false},
+		{"engine", "topicfs/internal/vfs/format", false},
+		{"internal/base/takeover", "topicfs/internal/base/disk", false},
 		{"engine", "topicfs/internal/unranked", false},
 		{"engine", "topicfs/test/internal/harness", false},
 		{"fusefs", "github.com/hanwen/go-fuse/v2/fs", true},
@@ -101,6 +112,9 @@ func checkImport(from, imported string) error {
 	target, ours := strings.CutPrefix(imported, module+"/")
 	if !ours {
 		return nil
+	}
+	if home == "internal/vfs/format" && !within(target, home) && !within(target, "internal/base") {
+		return fmt.Errorf("%s imports %s, but a format may know no engine", from, target)
 	}
 	targetHome, targetLevel, ranked := rank(target)
 	if ranked && (targetHome == home || targetLevel > level) {
