@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
@@ -58,10 +59,11 @@ type coders struct {
 
 var coderPool = sync.Pool{New: func() any { return new(coders) }}
 
-// deflate appends the compressed form of src to dst.
+// deflate fills the empty dst with the compressed form of src.
 func deflate(dst, src []byte, codec Codec) ([]byte, error) {
 	if codec == Snappy {
-		return deflateSnappy(dst, src), nil
+		// With room to spare, the encoder needs no buffer of its own.
+		return xerial.Encode(slices.Grow(dst, len(src)+1<<10), src), nil
 	}
 	c := coderPool.Get().(*coders)
 	defer coderPool.Put(c)

@@ -17,17 +17,6 @@ const (
 	snappyHeader = snappyMagic + "\x00\x00\x00\x01\x00\x00\x00\x01"
 )
 
-func deflateSnappy(dst, src []byte) []byte {
-	const blockBytes = 32 << 10
-	dst = append(dst, snappyHeader...)
-	for plain := range slices.Chunk(src, blockBytes) {
-		dst = slices.Grow(dst, 4+s2.MaxEncodedLen(len(plain)))
-		block := s2.EncodeSnappy(dst[len(dst)+4:cap(dst)], plain)
-		dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(block))), block...)
-	}
-	return dst
-}
-
 func inflateSnappy(dst, src []byte) ([]byte, error) {
 	size := 0
 	err := eachSnappyBlock(src, func(block []byte) error {
