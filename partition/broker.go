@@ -32,26 +32,22 @@ type BrokerCheckpoints struct {
 	Unclean bool
 }
 
-// brokerState is guarded by the log's appendMu.
-type brokerState struct {
-	transactions *transactions
-}
-
 // OpenBroker opens a broker's partition for reading, and changes nothing in it. The
 // log's end is the stable offset. Refresh takes in what a running broker does later.
 func OpenBroker(dir string, opts BrokerOptions, checkpoints BrokerCheckpoints) (*Log, error) {
 	const kafkaIndexInterval = 4096
 	l := &Log{
-		opts:   Options{Pool: opts.Pool, Warn: opts.Warn, ReadOnly: true},
-		disk:   opts.Pool.Disk(),
-		broker: &brokerState{transactions: newTransactions(opts.ReadUncommitted)},
+		opts:         Options{Pool: opts.Pool, Warn: opts.Warn, ReadOnly: true},
+		disk:         opts.Pool.Disk(),
+		transactions: newTransactions(opts.ReadUncommitted),
 	}
 	l.folder = &segment.Folder{
 		Pool: opts.Pool, Path: dir, ExtrasPath: opts.CachePath, ReadOnly: true, Broker: true,
-		Hidden:        l.broker.transactions.hides,
+		Hidden:        l.transactions.hides,
 		IndexInterval: func() int64 { return kafkaIndexInterval },
 		Warn:          opts.Warn,
 	}
+	l.mode = l.brokerMode()
 	if err := l.Refresh(checkpoints); err != nil {
 		l.release(err)
 		return nil, err
@@ -62,6 +58,7 @@ func OpenBroker(dir string, opts BrokerOptions, checkpoints BrokerCheckpoints) (
 // Empty returns a read-only log without records, to stand in for a folder that is not there.
 func Empty(dir string, pool *segment.Pool) *Log {
 	l := &Log{opts: Options{Pool: pool, ReadOnly: true}, disk: pool.Disk(), folder: &segment.Folder{Pool: pool, Path: dir, ReadOnly: true}}
+	l.mode = l.followerMode()
 	l.activate(segment.Open(l.folder, segment.Empty(0, 0)))
 	return l
 }
@@ -89,7 +86,7 @@ func (l *Log) Refresh(checkpoints BrokerCheckpoints) error {
 	if err != nil {
 		return err
 	}
-	stable, err := l.broker.transactions.catchUp(l.segments, l.opts.Warn)
+	stable, err := l.transactions.catchUp(l.segments, l.opts.Warn)
 	if err != nil {
 		return err
 	}
@@ -108,7 +105,7 @@ func (l *Log) relist(checkpoints BrokerCheckpoints) error {
 		return err
 	}
 	if l.active == nil {
-		err = l.broker.transactions.load(l.disk, listing, segments, checkpoints)
+		err = l.transactions.load(l.disk, listing, segments, checkpoints)
 	} else if !slices.Contains(segments, l.active.segment) {
 		err = l.active.segment.CatchUp(segment.StillOpen, 0)
 	}
@@ -159,9 +156,9 @@ func (l *Log) openExternal(logs []brokerLog, flushed int64) ([]*segment.Segment,
 
 // saveBrokerRulers keeps the position indexes for the next run. They are only a
 // cache, so a failure costs time and nothing else.
-func (l *Log) saveBrokerRulers() {
+func (l *Log) saveBrokerRulers() error {
 	if _, err := l.disk.Stat(l.folder.ExtrasPath); err != nil {
-		return
+		return nil //nolint:nilerr // there is no cache folder
 	}
 	live := map[segment.Identity]bool{}
 	segments := l.segmentsFrom(0).segments
@@ -175,4 +172,5 @@ func (l *Log) saveBrokerRulers() {
 	if err != nil {
 		l.opts.Warn(err)
 	}
+	return nil
 }

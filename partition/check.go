@@ -29,39 +29,37 @@ func (l *Log) Check(ctx context.Context, checker segment.Checker, writing bool) 
 			return err
 		}
 	}
-	if l.broker != nil {
-		return nil
-	}
+	return l.mode.checkMetadata(checker.Problem)
+}
+
+func (l *Log) checkMetadata(problem func(error)) error {
 	if _, err := disk.CheckMirrored(l.disk, l.manifestPath(), false); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		checker.Problem(err)
+		problem(err)
 	}
 	return l.checkExtras(func(_ string, err error) error {
-		checker.Problem(err)
+		problem(err)
 		return nil
 	})
 }
 
 func (l *Log) checkSegment(ctx context.Context, s *segment.Segment, checker segment.Checker, writing bool) error {
-	cleanedAway := func() bool {
-		if l.folder.Holds == nil {
-			return false
-		}
-		held, err := l.folder.Holds(s.Identity())
-		return err == nil && !held
-	}
 	problem := func(err error) {
-		if !cleanedAway() {
-			checker.Problem(err)
+		if holds := l.folder.Holds; holds != nil {
+			if held, holdsErr := holds(s.Identity()); holdsErr == nil && !held {
+				return // the owner has cleaned the segment away meanwhile
+			}
 		}
+		checker.Problem(err)
 	}
 	if _, err := s.Check(ctx, segment.Checker{Progress: checker.Progress, Problem: problem}); errors.Is(err, fault.Stale) {
 		return nil // a live writer has cleaned it away
 	} else if err != nil {
 		return err
 	}
-	if l.broker != nil {
-		return s.CheckBrokerTail(ctx, writing, problem)
-	}
+	return l.mode.checkTail(s, ctx, writing, problem)
+}
+
+func checkOwnTail(s *segment.Segment, _ context.Context, writing bool, problem func(error)) error {
 	if excess := s.ExcessBytes(); excess > 0 && !writing {
 		problem(fault.Damaged.Errorf("%s ends in %d bytes that are no whole batch, after offset %d", s.Path(), excess, s.Summary().Next-1))
 	}

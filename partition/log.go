@@ -4,6 +4,7 @@
 package partition
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 	"sync"
@@ -40,6 +41,7 @@ type Options struct {
 // Log is a partition's log. It is safe for concurrent use.
 type Log struct {
 	opts     Options
+	mode     mode
 	folder   *segment.Folder
 	disk     disk.FS
 	settings atomic.Pointer[settings.Topic]
@@ -66,10 +68,10 @@ type Log struct {
 	dirty     atomic.Bool
 	closed    atomic.Pointer[error]
 
-	listed   disk.Listed  // of what another process writes; under appendMu
-	broker   *brokerState // nil in our own folders
-	syncer   syncer
-	watchers watchers
+	listed       disk.Listed   // of what another process writes; under appendMu
+	transactions *transactions // of a broker's log; under appendMu
+	syncer       syncer
+	watchers     watchers
 }
 
 // link chains the segments in the order they were rolled. A reader follows it from
@@ -166,15 +168,8 @@ func (l *Log) Close() error {
 	}
 	l.manifestMu.Lock()
 	defer l.manifestMu.Unlock()
-	var err error
-	if !l.opts.ReadOnly {
-		err = l.checkpoint()
-	}
-	if l.broker != nil {
-		l.saveBrokerRulers()
-	}
-	l.release(cause)
-	return err
+	defer l.release(cause)
+	return l.mode.close()
 }
 
 // Discard releases a log that is being deleted. Later calls fail with cause.
@@ -214,11 +209,5 @@ func (l *Log) closedError() error {
 
 // WriteError returns why the log takes no writes, or nil.
 func (l *Log) WriteError() error {
-	if l.opts.ReadOnly {
-		return fault.ReadOnly.Errorf("%s is open read-only", l.folder.Path)
-	}
-	if err := l.closedError(); err != nil {
-		return err
-	}
-	return l.syncer.failure()
+	return cmp.Or(l.mode.writeErr, l.closedError(), l.syncer.failure())
 }

@@ -34,8 +34,8 @@ func open(dir string, opts Options, keepAll bool) (*Log, error) {
 		Warn:          opts.Warn, ShortOfRoom: opts.ShortOfRoom,
 		Rebuilt: func() { l.markDirty(true) },
 	}
-	if opts.ReadOnly {
-		l.folder.Holds = l.holds
+	if l.mode = l.ownerMode(); opts.ReadOnly {
+		l.mode, l.folder.Holds = l.followerMode(), l.holds
 	}
 	if err := l.recover(keepAll); err != nil {
 		l.release(err)
@@ -55,10 +55,8 @@ func (l *Log) recover(keepAll bool) error {
 	if err != nil {
 		return err
 	}
-	if !l.opts.ReadOnly {
-		if err := l.tidy(found); err != nil {
-			return err
-		}
+	if err := l.mode.tidy(found); err != nil {
+		return err
 	}
 	l.start, l.cleanedTo, l.firstNamed = m.start, m.cleanedTo, len(m.segments) > 0
 	l.syncer.newNames.Store(true) // a process that was killed may have left some
@@ -77,7 +75,7 @@ func (l *Log) recover(keepAll bool) error {
 	if l.end.Load() > l.syncer.synced.Load() || len(l.segments) > max(len(m.segments), 1) {
 		l.dirty.Store(true)
 	}
-	l.restoreIndexes(found)
+	l.mode.restoreIndexes(found)
 	return nil
 }
 
@@ -122,7 +120,7 @@ func (l *Log) recoverTail(unlisted []int64, keepAll bool) error {
 			return err
 		}
 		unlisted = unlisted[inside:]
-		if len(unlisted) == 0 && lost && !l.opts.ReadOnly {
+		if len(unlisted) == 0 && lost && l.mode.writeErr == nil {
 			// Offsets that readers have seen are never given out again.
 			return l.startAt(end)
 		}
@@ -140,15 +138,15 @@ func (l *Log) startAt(base int64) error {
 		l.dropActive()
 	}
 	l.end.Store(base)
-	if l.opts.ReadOnly {
-		l.activate(segment.Open(l.folder, segment.Empty(base, 0)))
-		return nil
-	}
-	created, err := segment.Create(l.folder, base)
+	created, err := l.mode.create(l.folder, base)
 	if err == nil {
 		l.activate(created)
 	}
 	return err
+}
+
+func openEmpty(folder *segment.Folder, base int64) (*segment.Segment, error) {
+	return segment.Open(folder, segment.Empty(base, 0)), nil
 }
 
 func (l *Log) dropActive() {
@@ -174,28 +172,30 @@ func (l *Log) extendOverGap(next int64) error {
 // order, so nothing in those that follow a torn one was durable.
 func (l *Log) setAside(bases []int64) error {
 	for _, base := range slices.Backward(bases) {
-		s := segment.Open(l.folder, segment.Empty(base, 0))
-		from := s.Path()
-		if l.opts.ReadOnly {
-			l.opts.Warn(fault.Damaged.Errorf("%s is left out, because the log before it ends at offset %d", from, l.end.Load()))
-			continue
-		}
-		to, err := s.SetAside()
-		if err != nil {
+		if err := l.mode.setAside(segment.Open(l.folder, segment.Empty(base, 0))); err != nil {
 			return err
 		}
-		l.opts.Warn(fault.Damaged.Errorf("set %s aside as %s, because the log before it ends at offset %d", from, to, l.end.Load()).
-			Remedy("this is expected after a power cut; the file can be deleted"))
 	}
 	return nil
+}
+
+func (l *Log) leaveOut(s *segment.Segment) error {
+	l.opts.Warn(fault.Damaged.Errorf("%s is left out, because the log before it ends at offset %d", s.Path(), l.end.Load()))
+	return nil
+}
+
+func (l *Log) moveAside(s *segment.Segment) error {
+	to, err := s.SetAside()
+	if err == nil {
+		l.opts.Warn(fault.Damaged.Errorf("set %s aside as %s, because the log before it ends at offset %d", s.Path(), to, l.end.Load()).
+			Remedy("this is expected after a power cut; the file can be deleted"))
+	}
+	return err
 }
 
 // restoreIndexes rebuilds the indexes that have no file. One whose file is bad is
 // found and rebuilt when first used, so that a start reads none.
 func (l *Log) restoreIndexes(found *listing) {
-	if l.opts.ReadOnly {
-		return
-	}
 	for _, s := range l.segments {
 		if files := found.files[s.Base()]; files.log && files.indexes < 2 {
 			if err := s.CheckIndexes(); err != nil {

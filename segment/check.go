@@ -25,28 +25,22 @@ type Checker struct {
 // Check verifies every batch and record, and the index files, and changes nothing.
 // It reports whether the log itself is valid. An error means that it could not finish.
 func (s *Segment) Check(ctx context.Context, checker Checker) (valid bool, err error) {
-	var unmatched *brokerIndexes
-	if s.folder.Broker {
-		if unmatched, err = s.readBrokerIndexes(); err != nil {
-			return false, err
-		}
-	} else {
-		s.verifyIndexes(checker.Problem)
-	}
+	return s.mode.check(s, ctx, checker)
+}
+
+// checkBatches reports the damaged regions, and passes each valid batch to visit.
+func (s *Segment) checkBatches(ctx context.Context, checker Checker, visit func(b batch.Batch, position int64)) (valid bool, err error) {
 	valid = true
 	err = s.inspect(ctx, func(part region) error {
 		checker.Progress(part.to.position - part.from.position)
 		if part.err != nil {
 			valid = false
 			checker.Problem(part.err)
-		} else if unmatched != nil {
-			unmatched.match(part.batch, part.from.position)
+		} else {
+			visit(part.batch, part.from.position)
 		}
 		return nil
 	})
-	if err == nil && valid && unmatched != nil {
-		unmatched.report(checker.Problem)
-	}
 	return valid, err
 }
 
@@ -92,7 +86,7 @@ func (s *Segment) inspect(ctx context.Context, visit func(region) error) error {
 // those in memory while the disk is full.
 var ErrIndexLags = errors.New("its newest entries were not written")
 
-func (s *Segment) verifyIndexes(problem func(error)) {
+func (s *Segment) checkOwn(ctx context.Context, checker Checker) (bool, error) {
 	for _, t := range s.indexes() {
 		// The size comes first, or the file could be completed between the two looks.
 		lags := s.lags(t)
@@ -101,9 +95,10 @@ func (s *Segment) verifyIndexes(problem func(error)) {
 			err = fmt.Errorf("%w: %w", err, ErrIndexLags)
 		}
 		if err != nil {
-			problem(err)
+			checker.Problem(err)
 		}
 	}
+	return s.checkBatches(ctx, checker, func(batch.Batch, int64) {})
 }
 
 func (s *Segment) lags(t *index) bool {

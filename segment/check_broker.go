@@ -47,7 +47,7 @@ type brokerIndexes struct {
 	runStarted     bool // a batch began at the position that the first offset entry names
 }
 
-func (s *Segment) readBrokerIndexes() (*brokerIndexes, error) {
+func (s *Segment) checkBroker(ctx context.Context, checker Checker) (bool, error) {
 	read := func(ext string) ([]byte, error) {
 		s.flushMu.Lock()
 		defer s.flushMu.Unlock()
@@ -57,12 +57,17 @@ func (s *Segment) readBrokerIndexes() (*brokerIndexes, error) {
 		}
 		return content, err
 	}
-	offsets, err := read(indexExt)
-	if err != nil {
-		return nil, err
+	offsets, offsetsErr := read(indexExt)
+	times, timesErr := read(timeIndexExt)
+	if err := cmp.Or(offsetsErr, timesErr); err != nil {
+		return false, err
 	}
-	times, err := read(timeIndexExt)
-	return &brokerIndexes{segment: s, offsets: offsets, times: times}, err
+	unmatched := &brokerIndexes{segment: s, offsets: offsets, times: times}
+	valid, err := s.checkBatches(ctx, checker, unmatched.match)
+	if err == nil && valid {
+		unmatched.report(checker.Problem)
+	}
+	return valid, err
 }
 
 func (c *brokerIndexes) match(b batch.Batch, position int64) {

@@ -42,9 +42,9 @@ func identify(b batch.Batch, position int64) batchID {
 	return batchID{position: position, next: b.NextOffset(), crc: b.CRC()}
 }
 
-func contentOf(s Summary, folder *Folder) content {
+func contentOf(s Summary, m *mode) content {
 	return content{
-		base: s.Base, generation: s.Generation, measured: !folder.Broker,
+		base: s.Base, generation: s.Generation, measured: m.lineIndex,
 		end:            boundary{offset: s.Next, position: s.Bytes, bytes: s.LineBytes},
 		firstTimestamp: s.FirstTimestamp, maxTimestamp: s.MaxTimestamp, horizon: s.Horizon,
 		offsets: storedIndex(s.OffsetIndex), times: storedIndex(s.TimeIndex),

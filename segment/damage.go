@@ -8,13 +8,6 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-func (f *Folder) repairRemedy() string {
-	if f.Broker {
-		return "other offsets can still be read; for these, use a replica or a backup"
-	}
-	return "other offsets can still be read; to set the damage aside, unmount and run topicfs check --repair"
-}
-
 // damage is a stretch of a .log file that holds no valid batch.
 type damage struct {
 	error
@@ -59,7 +52,7 @@ func (sc *Scanner) damaged(cause error, limit int64) error {
 		offsets = fmt.Sprintf("from %d on", sc.offset)
 	}
 	d.error = fault.Damaged.Errorf("%s: position %d, offsets %s: %w", sc.segment.Path(), sc.position, offsets, cause).
-		Remedy("%s", sc.segment.folder.repairRemedy())
+		Remedy("%s", sc.segment.mode.remedy)
 	return d
 }
 
@@ -72,7 +65,7 @@ func (sc *Scanner) nextValidBatch(limit int64) (boundary, bool, error) {
 			return at, valid, err
 		}
 	}
-	if sc.segment.folder.Broker && sc.limit != followEnd {
+	if sc.segment.mode.gaps && sc.limit != followEnd {
 		// A preallocated file may end in a gigabyte of zeros, and is looked at often.
 		if header, _ := sc.bytesAt(sc.position, batch.HeaderBytes, limit); allZeros(header) {
 			return boundary{}, false, nil

@@ -36,7 +36,7 @@ func Adopt(folder *Folder, base int64, suffix string, file fs.FileInfo) *Segment
 // readHints trusts the broker's indexes up to the last entry but one, since a live
 // broker may not have written the last one's time entry yet.
 func (s *Segment) readHints() (content, bool) {
-	c := contentOf(Empty(s.base, s.generation), s.folder)
+	c := contentOf(Empty(s.base, s.generation), s.mode)
 	var entry indexEntry
 	offsetEntries := s.countEntries(indexExt, offsetEntryBytes, 1, func(e []byte) bool {
 		position := s.decodeEntry(e).position

@@ -110,7 +110,7 @@ func (s *Segment) Flush() (Summary, error) {
 func (s *Segment) flush(all bool) (Summary, error) {
 	s.mu.Lock()
 	s.content.indexTime()
-	summary, skip := s.content.summary(), s.closed != nil || s.folder.ReadOnly || !all && s.folder.shortOfRoom()
+	summary, skip := s.content.summary(), s.closed != nil || s.mode.readOnly || !all && s.folder.shortOfRoom()
 	live := s.indexes()
 	copies := [...]index{*live[0], *live[1], *live[2]}
 	s.mu.Unlock()

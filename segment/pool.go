@@ -43,7 +43,7 @@ func (p *Pool) admit(s *Segment) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.queue = append(p.queue, s)
-	if s.folder.ReadOnly && p.idle == nil {
+	if s.mode.readOnly && p.idle == nil {
 		p.idle = time.AfterFunc(idleTime, p.closeIdle)
 	}
 	for turns := 2 * len(p.queue); turns > 0 && len(p.queue) > p.maxOpen; turns-- {
@@ -118,10 +118,10 @@ func (s *Segment) acquire() (disk.File, error) {
 		return nil, s.closed
 	}
 	if s.file == nil {
-		file, err := s.openFile()
+		file, err := s.mode.open(s)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, &corruptError{fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d",
-				s.path(logExt), s.base, s.content.end.offset-1).Remedy("%s", s.folder.repairRemedy())}
+				s.path(logExt), s.base, s.content.end.offset-1).Remedy("%s", s.mode.remedy)}
 		}
 		if err != nil {
 			return nil, err
@@ -132,18 +132,14 @@ func (s *Segment) acquire() (disk.File, error) {
 	return s.file, nil
 }
 
-func (s *Segment) openFile() (disk.File, error) {
-	if s.folder.Holds != nil {
-		return s.openAsFollower()
-	}
+func (s *Segment) openInPlace() (disk.File, error) {
 	if err := s.findRenamed(); err != nil {
 		return nil, err
 	}
-	mode := disk.ReadWrite
-	if s.folder.ReadOnly {
-		mode = disk.ReadOnly
+	if s.mode.readOnly {
+		return s.folder.Pool.disk.Open(s.path(logExt), disk.ReadOnly)
 	}
-	return s.folder.Pool.disk.Open(s.path(logExt), mode)
+	return s.folder.Pool.disk.Open(s.path(logExt), disk.ReadWrite)
 }
 
 func (s *Segment) release() {

@@ -40,12 +40,12 @@ func (s *Segment) rebuild(bad *index, cause error) error {
 	if err != nil {
 		return err
 	}
-	if s.folder.Broker { // compaction may have left a hole at the end
+	if s.mode.gaps { // compaction may have left a hole at the end
 		fresh.end.offset = max(fresh.end.offset, known.Next)
 	}
 	if got := fresh.summary(); got.Next != known.Next || got.LineBytes != known.LineBytes {
 		return fault.Damaged.Errorf("%s no longer holds what it did, offsets %d-%d", s.Path(), known.Base, known.Next-1).
-			Remedy("%s", s.folder.repairRemedy())
+			Remedy("%s", s.mode.remedy)
 	}
 	fresh.indexTime()
 	// Retention must still know the timestamps of what is damaged.
@@ -56,7 +56,7 @@ func (s *Segment) rebuild(bad *index, cause error) error {
 	s.content.unmap()
 	s.content = fresh
 	s.mu.Unlock()
-	if s.folder.ReadOnly {
+	if s.mode.readOnly {
 		return nil
 	}
 	s.folder.Warn(fault.Damaged.Errorf("rebuilt the segment's indexes from its log: %w", cause))
@@ -72,7 +72,7 @@ func (s *Segment) rebuild(bad *index, cause error) error {
 // derive reads the whole log. Each damaged stretch counts as one byte of text, and
 // the first as extraBytes more.
 func (s *Segment) derive(known Summary, extraBytes int64) (content, error) {
-	fresh := contentOf(Empty(s.base, s.generation), s.folder)
+	fresh := contentOf(Empty(s.base, s.generation), s.mode)
 	err := s.scanInto(&fresh, known.Bytes, func(*Scanner, *damage) (int64, error) {
 		lineBytes := max(1+extraBytes, 0)
 		extraBytes = 0

@@ -27,7 +27,7 @@ func (s *Segment) Recover() error {
 	checked := s.end()
 	if size < checked.position {
 		return fault.Damaged.Errorf("%s has shrunk from %d bytes to %d, losing some of offsets %d-%d",
-			s.Path(), checked.position, size, s.base, checked.offset-1).Remedy("%s", s.folder.repairRemedy())
+			s.Path(), checked.position, size, s.base, checked.offset-1).Remedy("%s", s.mode.remedy)
 	}
 	if size == checked.position {
 		return nil
@@ -41,7 +41,7 @@ func (s *Segment) Recover() error {
 		s.folder.Warn(d)
 		return 1, nil
 	})
-	if err != nil || s.folder.ReadOnly {
+	if err != nil || s.mode.readOnly {
 		return err
 	}
 	if err := s.writeAgain(checked.position, s.end().position); err != nil || tear == nil {

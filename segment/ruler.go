@@ -32,7 +32,7 @@ type Ruler struct {
 // would have to read far to get there, it returns one that starts there.
 func (s *Segment) Ruler(measure batch.Measure, from int64) (*Ruler, error) {
 	const farBytes = 1 << 20
-	if measure.Name == batch.Lines().Name && !s.folder.Broker {
+	if measure.Name == batch.Lines().Name && s.mode.lineIndex {
 		return &Ruler{segment: s, measure: measure, ofLines: true}, nil
 	}
 	shared := s.sharedRuler(measure)
@@ -41,21 +41,23 @@ func (s *Segment) Ruler(measure batch.Measure, from int64) (*Ruler, error) {
 	if from <= covered.offset {
 		return shared, nil
 	}
-	origin, err := s.boundaryBefore(from)
+	origin, err := s.mode.boundaryBefore(s, from)
 	if err != nil || origin.position-covered.position < farBytes {
 		return shared, err
 	}
 	return &Ruler{segment: s, measure: measure, built: positionIndex{origin: origin}, end: origin}, nil
 }
 
-// boundaryBefore returns a place to measure from that is not far before offset.
-func (s *Segment) boundaryBefore(offset int64) (boundary, error) {
-	if s.folder.Broker { // where a boundary's offset need only be a lower bound
-		scanner := s.Scan(offset)
-		defer scanner.Close()
-		err := scanner.place()
-		return boundary{offset: s.base, position: scanner.position}, err
-	}
+// boundaryFromOffsetIndex returns a place to measure from that is not far before offset.
+// Where batches may skip offsets, the boundary's offset need only be a lower bound.
+func (s *Segment) boundaryFromOffsetIndex(offset int64) (boundary, error) {
+	scanner := s.Scan(offset)
+	defer scanner.Close()
+	err := scanner.place()
+	return boundary{offset: s.base, position: scanner.position}, err
+}
+
+func (s *Segment) boundaryFromLineIndex(offset int64) (boundary, error) {
 	before, _, err := (&Ruler{segment: s, ofLines: true}).around(func(m boundary) bool { return m.offset > offset })
 	before.bytes = 0
 	return before, err
@@ -145,7 +147,7 @@ func (r *Ruler) seek(passed, enough func(boundary) bool) (boundary, error) {
 			continue
 		}
 		if errors.Is(err, io.EOF) {
-			err = fault.Damaged.Errorf("%s does not match its position index", r.segment.Path()).Remedy("%s", r.segment.folder.repairRemedy())
+			err = fault.Damaged.Errorf("%s does not match its position index", r.segment.Path()).Remedy("%s", r.segment.mode.remedy)
 		}
 		if err != nil {
 			return at, err

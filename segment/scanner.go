@@ -51,18 +51,22 @@ func (sc *Scanner) place() error {
 		return err
 	}
 	sc.moveTo(boundary{offset: sc.segment.base})
-	switch {
-	case entry.position == 0:
-	case !sc.segment.folder.Broker:
-		sc.position, sc.offset, sc.knownNext = entry.position, entry.last, entry.last+1
-	default:
-		// A broker's entry is only a hint, and may name the last of a run of batches.
-		b, err := sc.batchAt(entry.position, sc.segment.end().position)
-		if err == nil && b.BaseOffset() >= sc.offset && b.BaseOffset() <= sc.from {
-			sc.moveTo(boundary{offset: b.BaseOffset(), position: entry.position})
-		}
+	if entry.position != 0 {
+		sc.segment.mode.jump(sc, entry)
 	}
 	return nil
+}
+
+func (sc *Scanner) jumpToEntry(entry indexEntry) {
+	sc.position, sc.offset, sc.knownNext = entry.position, entry.last, entry.last+1
+}
+
+// jumpToHint checks a broker's index entry first: it has no checksum, and may name the last of several batches.
+func (sc *Scanner) jumpToHint(entry indexEntry) {
+	b, err := sc.batchAt(entry.position, sc.segment.end().position)
+	if err == nil && b.BaseOffset() >= sc.offset && b.BaseOffset() <= sc.from {
+		sc.moveTo(boundary{offset: b.BaseOffset(), position: entry.position})
+	}
 }
 
 // Offset is the first offset that the scanner has yet to yield.
@@ -106,7 +110,7 @@ func (sc *Scanner) read() (batch.Batch, error) {
 	if limit == followEnd {
 		end := sc.segment.end()
 		if limit = end.position; sc.position >= limit && sc.offset < end.offset {
-			if !sc.segment.folder.Broker {
+			if !sc.segment.mode.gaps {
 				return nil, sc.damaged(fault.Damaged.Errorf("the file ends early"), limit)
 			}
 			sc.offset = end.offset
@@ -127,7 +131,7 @@ func (sc *Scanner) read() (batch.Batch, error) {
 
 // follows reports whether b may come after the batch that ended at offset.
 func (sc *Scanner) follows(b batch.Batch, offset int64) bool {
-	holeAllowed := sc.segment.folder.Broker && b.BaseOffset() > offset && b.NextOffset()-sc.segment.base <= 1<<31
+	holeAllowed := sc.segment.mode.gaps && b.BaseOffset() > offset && b.NextOffset()-sc.segment.base <= 1<<31
 	return b.Span() > 0 && (b.BaseOffset() == offset || holeAllowed)
 }
 

@@ -83,6 +83,7 @@ func Empty(base int64, generation uint32) Summary {
 // concurrent use.
 type Segment struct {
 	folder     *Folder
+	mode       *mode
 	base       int64
 	generation uint32
 	external   fs.FileInfo  // a broker's .log file, as first seen
@@ -106,7 +107,8 @@ type Segment struct {
 
 // Open returns the segment that a summary describes. It touches no file.
 func Open(folder *Folder, summary Summary) *Segment {
-	return &Segment{folder: folder, base: summary.Base, generation: summary.Generation, content: contentOf(summary, folder)}
+	m := folder.mode()
+	return &Segment{folder: folder, mode: m, base: summary.Base, generation: summary.Generation, content: contentOf(summary, m)}
 }
 
 // Base is the first offset that the segment covers.

@@ -1,0 +1,47 @@
+package partition
+
+import (
+	"context"
+
+	"topicfs/internal/base/fault"
+	"topicfs/segment"
+)
+
+// mode is all that depends on who writes a log's folder. It is chosen once, when the
+// log is opened. A spool is an owner like any other, on a disk that skips syncs.
+type mode struct {
+	writeErr error // why the log never takes writes; nil for the owner
+
+	// The steps of recovery that change files.
+	tidy           func(*listing) error
+	restoreIndexes func(*listing)
+	create         func(*segment.Folder, int64) (*segment.Segment, error)
+	setAside       func(*segment.Segment) error
+
+	checkTail     func(s *segment.Segment, ctx context.Context, writing bool, problem func(error)) error
+	checkMetadata func(problem func(error)) error
+	close         func() error
+}
+
+func (l *Log) ownerMode() mode {
+	return mode{
+		tidy: l.tidy, restoreIndexes: l.restoreIndexes, create: segment.Create, setAside: l.moveAside,
+		checkTail: checkOwnTail, checkMetadata: l.checkMetadata, close: l.checkpoint,
+	}
+}
+
+// followerMode recovers in memory, and changes no file.
+func (l *Log) followerMode() mode {
+	return mode{
+		writeErr: fault.ReadOnly.Errorf("%s is open read-only", l.folder.Path),
+		tidy:     func(*listing) error { return nil }, restoreIndexes: func(*listing) {}, create: openEmpty, setAside: l.leaveOut,
+		checkTail: checkOwnTail, checkMetadata: l.checkMetadata, close: func() error { return nil },
+	}
+}
+
+// brokerMode follows a folder that has no manifest.
+func (l *Log) brokerMode() mode {
+	m := l.followerMode()
+	m.checkTail, m.checkMetadata, m.close = (*segment.Segment).CheckBrokerTail, func(func(error)) error { return nil }, l.saveBrokerRulers
+	return m
+}
