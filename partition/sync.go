@@ -105,12 +105,8 @@ func (l *Log) flush() error {
 // low limit on open files causes and which loses nothing.
 func (l *Log) syncFolder() error {
 	err := l.disk.SyncDir(l.folder.Path)
-	if err != nil && !isOutOfFiles(err) {
+	if err != nil && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
 		return l.fail(err)
 	}
 	return err
-}
-
-func isOutOfFiles(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }

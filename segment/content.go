@@ -76,10 +76,8 @@ func (c *content) add(b batch.Batch, lineBytes, indexInterval int64) {
 		c.horizon = horizon
 	}
 	if c.unindexedBytes > indexInterval {
-		entry := c.offsets.grow(offsetEntryBytes)
-		binary.BigEndian.PutUint32(entry, uint32(last-c.base))
-		binary.BigEndian.PutUint32(entry[4:], uint32(c.end.position))
-		c.offsets.seal(entry)
+		entry := binary.BigEndian.AppendUint32(make([]byte, 0, offsetEntryBytes), uint32(last-c.base))
+		c.offsets.add(binary.BigEndian.AppendUint32(entry, uint32(c.end.position)))
 		c.indexTime()
 		c.unindexedBytes = 0
 	}
@@ -106,10 +104,8 @@ func (c *content) advance(to boundary) {
 // indexTime gives the largest timestamp an entry, if it has none.
 func (c *content) indexTime() {
 	if c.maxTimestamp > c.indexedTimestamp {
-		entry := c.times.grow(timeEntryBytes)
-		binary.BigEndian.PutUint64(entry, uint64(c.maxTimestamp))
-		binary.BigEndian.PutUint32(entry[8:], uint32(c.maxAt-c.base))
-		c.times.seal(entry)
+		entry := binary.BigEndian.AppendUint64(make([]byte, 0, timeEntryBytes), uint64(c.maxTimestamp))
+		c.times.add(binary.BigEndian.AppendUint32(entry, uint32(c.maxAt-c.base)))
 		c.indexedTimestamp = c.maxTimestamp
 	}
 }

@@ -35,14 +35,10 @@ type index struct {
 
 func storedIndex(sum checksum) index { return index{sum: sum, stored: sum} }
 
-// grow returns a new last entry, to be filled in and passed to seal.
-func (t *index) grow(size int) []byte {
-	t.tail = append(t.tail, make([]byte, size)...)
-	return t.tail[len(t.tail)-size:]
-}
-
-func (t *index) seal(entry []byte) {
-	t.sum = checksum{Bytes: t.sum.Bytes + uint32(len(entry)), CRC: crc32.Update(t.sum.CRC, castagnoli, entry)}
+// add appends an entry. The CRC is taken from the copy, so that entry can stay on the stack.
+func (t *index) add(entry []byte) {
+	t.tail = append(t.tail, entry...)
+	t.sum = checksum{Bytes: t.sum.Bytes + uint32(len(entry)), CRC: crc32.Update(t.sum.CRC, castagnoli, t.tail[len(t.tail)-len(entry):])}
 }
 
 func (t *index) count(size int) int { return int(t.sum.Bytes) / size }

@@ -51,17 +51,15 @@ type positionIndex struct {
 // addSparse adds m if it is far enough from the last boundary.
 func (t *positionIndex) addSparse(m boundary) {
 	if m.position-max(t.last, t.origin.position) >= positionInterval {
-		entry := t.grow(positionEntryBytes)
-		encodeBoundary(entry, m)
-		t.seal(entry)
+		t.add(appendBoundary(make([]byte, 0, positionEntryBytes), m))
 		t.last = m.position
 	}
 }
 
-func encodeBoundary(entry []byte, m boundary) {
-	binary.BigEndian.PutUint64(entry, uint64(m.offset))
-	binary.BigEndian.PutUint32(entry[8:], uint32(m.position))
-	binary.BigEndian.PutUint64(entry[12:], uint64(m.bytes))
+func appendBoundary(dst []byte, m boundary) []byte {
+	dst = binary.BigEndian.AppendUint64(dst, uint64(m.offset))
+	dst = binary.BigEndian.AppendUint32(dst, uint32(m.position))
+	return binary.BigEndian.AppendUint64(dst, uint64(m.bytes))
 }
 
 func decodeBoundary(entry []byte) boundary {

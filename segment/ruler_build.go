@@ -19,10 +19,6 @@ const trailerBytes = positionEntryBytes + 4 + 4
 func (r *Ruler) extend(ctx context.Context, offset int64) error {
 	r.buildMu.Lock()
 	defer r.buildMu.Unlock()
-	return r.measureTo(ctx, offset)
-}
-
-func (r *Ruler) measureTo(ctx context.Context, offset int64) error {
 	if r.covered().offset >= offset {
 		return nil
 	}
@@ -39,7 +35,7 @@ func (r *Ruler) remeasure() error {
 	r.buildMu.Lock()
 	defer r.buildMu.Unlock()
 	fresh := &Ruler{segment: r.segment, measure: r.measure, built: positionIndex{origin: r.built.origin}, end: r.built.origin}
-	if err := fresh.measureTo(context.Background(), r.covered().offset); err != nil {
+	if err := fresh.extend(context.Background(), r.covered().offset); err != nil {
 		return err
 	}
 	r.segment.mu.Lock()
@@ -124,9 +120,7 @@ func (r *Ruler) save(durable int64) error {
 		return nil
 	}
 	sum := pending.sum
-	trailer := make([]byte, positionEntryBytes, trailerBytes)
-	encodeBoundary(trailer, end)
-	trailer = binary.BigEndian.AppendUint32(trailer, sum.CRC)
+	trailer := binary.BigEndian.AppendUint32(appendBoundary(nil, end), sum.CRC)
 	trailer = binary.BigEndian.AppendUint32(trailer, crc32.Checksum(trailer, castagnoli))
 	pending.tail = slices.Concat(pending.tail, trailer)
 	pending.sum.Bytes += trailerBytes

@@ -39,12 +39,6 @@ func (s *Store) defineJobs() {
 	s.jobs.makeRoom.work = s.makeRoom
 }
 
-func (s *Store) startJobs() {
-	if s.jobs.cleans {
-		s.jobs.retention.within(min(s.retentionInterval(), firstRetentionDelay))
-	}
-}
-
 func (s *Store) stopJobs() {
 	j := &s.jobs
 	for _, each := range []*job{&j.cleaner, &j.retention, &j.makeRoom, &j.checkpoint, &j.checkpointRolled, &j.purge} {

@@ -71,7 +71,9 @@ func (s *Store) recover(ctx context.Context) error {
 	if err := s.restoreReserve(); err != nil {
 		s.report(s.dir, s.explainFull(err))
 	}
-	s.startJobs()
+	if s.jobs.cleans {
+		s.jobs.retention.within(min(s.retentionInterval(), firstRetentionDelay))
+	}
 	return nil
 }
 
