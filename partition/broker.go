@@ -33,7 +33,7 @@ type BrokerCheckpoints struct {
 }
 
 // OpenBroker opens a broker's partition for reading, and changes nothing in it. The
-// log's end is the stable offset. Refresh takes in what a running broker does later.
+// log's end is the stable offset. Refresh catches up with a running broker.
 func OpenBroker(dir string, opts BrokerOptions, checkpoints BrokerCheckpoints) (*Log, error) {
 	const kafkaIndexInterval = 4096
 	l := &Log{

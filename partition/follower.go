@@ -12,7 +12,7 @@ import (
 	"topicfs/segment"
 )
 
-// CatchUp takes in what another process has done to a log that is open read-only.
+// CatchUp brings a follower, a log that is open read-only, up to date with its owner.
 // After fault.Stale the log must be discarded and opened anew.
 func (l *Log) CatchUp() error {
 	l.appendMu.Lock()
@@ -24,7 +24,7 @@ func (l *Log) CatchUp() error {
 		return fault.Stale.Errorf("the mount that writes %s has undone a failed write that was already seen here", l.folder.Path).
 			Remedy("open the file again")
 	}
-	// The manifest comes first, so that the appends then reach as far as it does.
+	// Read the manifest first, so that the appends scanned next include all that it lists.
 	m, listed, err := l.newerManifest()
 	if err == nil {
 		err = l.catchUpAppends()
@@ -71,7 +71,7 @@ func (l *Log) newerManifest() (manifest, disk.Listed, error) {
 func (l *Log) catchUpAppends() error {
 	for {
 		active := l.active.segment
-		// A file that is not there yet, or no longer, has nothing new. Whoever reads it learns why.
+		// A missing file has no new records. A read of it reports the error.
 		if err := active.Recover(); err != nil && !errors.Is(err, fault.Damaged) && !errors.Is(err, fault.Stale) {
 			return err
 		}
@@ -123,8 +123,8 @@ func (l *Log) holds(id segment.Identity) (bool, error) {
 	return slices.ContainsFunc(m.segments, func(s segment.Summary) bool { return s.Identity() == id }), nil
 }
 
-// replaceSegments takes over the segments that another process has left, and leads
-// the readers of the last active one on to them. It needs appendMu.
+// replaceSegments installs the segments that another process has written, and links them
+// after the last active one, so that its readers go on into them. It needs appendMu.
 func (l *Log) replaceSegments(segments []*segment.Segment) error {
 	rolled, err := l.rolledSince(segments)
 	if err != nil {

@@ -1,6 +1,6 @@
 // Package partition keeps one ordered log of segments: it appends, rolls, syncs
-// and recovers, swaps in what the cleaner rewrote, and gives readers a picture that
-// no cleaning shifts.
+// and recovers, swaps in what the cleaner rewrote, and gives readers ranges whose
+// byte positions cleaning never moves.
 package partition
 
 import (

@@ -14,7 +14,7 @@ import (
 // Open opens the log in dir, which must exist, and recovers it if it was not closed.
 // The caller makes dir's own name durable.
 func Open(dir string, opts Options) (l *Log, err error) {
-	// Beside a writer, cleaning may take a segment between the listing and the reading.
+	// In a follower, cleaning may take a segment between the listing and the reading.
 	const tries = 10
 	for range tries {
 		if l, err = open(dir, opts, false); !errors.Is(err, fault.Stale) {
@@ -24,7 +24,7 @@ func Open(dir string, opts Options) (l *Log, err error) {
 	return l, err
 }
 
-// open with keepAll takes a hole between segments for damage rather than for a crash's doing.
+// open with keepAll treats a hole between segments as damage, not as a crash, and keeps the later ones.
 func open(dir string, opts Options, keepAll bool) (*Log, error) {
 	l := &Log{opts: opts, disk: opts.Pool.Disk(), rank: lastRank.Add(1)}
 	l.settings.Store(opts.Settings)
@@ -45,7 +45,7 @@ func open(dir string, opts Options, keepAll bool) (*Log, error) {
 }
 
 func (l *Log) recover(keepAll bool) error {
-	// The manifest comes first: beside a live writer, the listing then has all that it names.
+	// The manifest comes first: in a follower, the listing then has all that it names.
 	m, err := l.readManifest()
 	if err != nil {
 		return err
@@ -154,8 +154,8 @@ func (l *Log) dropActive() {
 	l.segments, l.active = l.segments[:len(l.segments)-1], nil
 }
 
-// extendOverGap makes a segment that has lost its end stand for all offsets up to the
-// next one, whose records are then kept.
+// extendOverGap makes a segment that has lost its end cover all offsets up to the
+// next segment, so that the next one is kept rather than set aside.
 func (l *Log) extendOverGap(next int64) error {
 	if next <= l.active.segment.Summary().Next {
 		return nil

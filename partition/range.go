@@ -34,7 +34,7 @@ type piece struct {
 	ruler       *segment.Ruler // nil until there is something to measure
 	from, to    int64          // offsets
 	start, size int64          // the piece's text, within the range's
-	skip        int64          // the ruler's reading at from
+	skip        int64          // the position index's value at from
 	// The offsets from lostFrom on were unlinked unmeasured, and count as one byte.
 	lost     error
 	lostFrom int64
@@ -57,8 +57,8 @@ func (r *Range) Current() bool {
 	return r.cleanings == r.log.cleanings.Load() && r.log.closedError() == nil
 }
 
-// Grow takes in the records that have arrived, and returns the offset after them
-// and the size of the whole. The other methods know only what it has taken in.
+// Grow adds the records that have arrived, and returns the offset after them
+// and the size of the whole. The other methods know only what it has added.
 func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	r.growMu.Lock()
 	defer r.growMu.Unlock()

@@ -113,7 +113,7 @@ func (w *Rewrite) Commit(cleanedTo int64) error {
 		err = staged.Install()
 	}
 	if err != nil {
-		// Names are now astray, and a second rewrite could lose track of them.
+		// Some files now have the wrong names, and a second rewrite could overwrite or lose them.
 		return l.fail(err)
 	}
 	return nil

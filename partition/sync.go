@@ -75,8 +75,8 @@ func (l *Log) syncTo(end int64) error {
 	}
 }
 
-// flush goes by the segments' own end, which is what a manifest records. The log's
-// end follows it a moment later.
+// flush syncs up to the active segment's end, which a manifest records, and not the
+// log's end, which an append moves slightly later.
 func (l *Log) flush() error {
 	synced := l.syncer.synced.Load()
 	unsynced := l.segmentsFrom(synced)

@@ -58,7 +58,7 @@ func (t *transactions) abort(producer int64, run abortedRun) {
 	}
 }
 
-// load takes up the broker's own records of transactions as far as they can be
+// load reads the broker's own records of transactions as far as they can be
 // trusted, so that catchUp need not read the whole log.
 func (t *transactions) load(fsys disk.FS, listing *brokerListing, segments []*segment.Segment, checkpoints BrokerCheckpoints) error {
 	if t.ignored {

@@ -48,7 +48,7 @@ func isPast(horizon, now int64) bool { return horizon != 0 && now >= horizon }
 
 // Dirtiness returns the share of the cleanable bytes that no compaction has seen, and
 // whether the log is due: by that share, by max.compaction.lag.ms, or because
-// tombstones have had their time. It reads no file.
+// tombstones have passed their horizon. It reads no file.
 func Dirtiness(log *partition.Log, policy *settings.Topic, now time.Time) (ratio float64, due bool) {
 	if !policy.Compact {
 		return 0, false

@@ -16,7 +16,7 @@ type segmentStats struct {
 	tombstones bool
 }
 
-// keyBatch is a stretch of one segment on its way to the map.
+// keyBatch is some of one segment's keys, on their way to the map.
 type keyBatch struct {
 	base       int64
 	entries    []keyEntry
@@ -25,14 +25,14 @@ type keyBatch struct {
 	tombstones bool
 }
 
-// A chunk is long enough to be worth handing over, and so short that the goroutine
-// which takes it in keeps no append from a processor.
+// A keyBatch is large enough to pay for the channel send, and small enough that
+// adding it to the map does not keep an append waiting for a processor.
 const (
 	keyBatchRecords    = 4096
 	keyBatchesInFlight = 4
 )
 
-// mapKeys takes in as much of the offsets below end as the map holds, and sets p.to.
+// mapKeys maps the keys below end until the map is full, and sets p.to.
 // Filling the map waits on memory about as long as reading takes, so the two overlap.
 func (p *pass) mapKeys(ctx context.Context, segments []segment.Summary, end, mapBytes int64) error {
 	p.keys = newKeyMap(mapBytes, end-p.from)

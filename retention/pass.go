@@ -40,7 +40,7 @@ func (p *pass) entryFor(key []byte, offset int64) keyEntry {
 }
 
 // scan visits the batches that hold the offsets [from, to), until visit returns to or
-// more. It returns the next offset of interest, and a long way there is not read.
+// more. visit returns the next offset that it needs, and scan seeks if that is far ahead.
 func (p *pass) scan(ctx context.Context, from, to int64, visit func(batch.Batch) (next int64, err error)) error {
 	const leapBatches = 32
 	scanner := p.log.Stream(from)
@@ -100,7 +100,7 @@ func (p *pass) filter(b batch.Batch) (filtered, error) {
 	}
 	p.entries = entries
 
-	// The records from before the mapped range come first, one for each keyEntry.
+	// The records from before the mapped range come first, one for each entry.
 	p.keys.prefetch(entries)
 	out := filtered{records: records[:0]}
 	for i := range count {
@@ -116,7 +116,7 @@ func (p *pass) filter(b batch.Batch) (filtered, error) {
 	return out, p.reader.Err()
 }
 
-// horizonFor starts a tombstone's time when the values under it have been dropped.
+// horizonFor starts delete.retention.ms once the values under a tombstone have been dropped.
 func (p *pass) horizonFor(stamp batch.Stamp) int64 {
 	keptMs := p.policy.DeleteRetentionMs
 	if isPast(stamp.Horizon, p.now) {

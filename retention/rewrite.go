@@ -32,7 +32,7 @@ func (p *pass) clean(ctx context.Context, segments []segment.Summary) error {
 // nextGroup returns how many of the first segments become one, and whether that takes a rewrite.
 func (p *pass) nextGroup(ctx context.Context, segments []segment.Summary) (count int, rewrite bool, err error) {
 	count = p.countFitting(segments)
-	// A large segment is not copied merely to take in a small one.
+	// A large segment is not copied merely to merge a small one into it.
 	if large := segments[0].Bytes > min(p.policy.SegmentBytes/2, 64<<20); count > 1 && !large {
 		return count, true, nil
 	}

@@ -19,7 +19,7 @@ const (
 	recheckMs = 60 * 60 * 1000
 )
 
-// tombstoneSet is the tombstones that must outlive their time. Its zero value has none.
+// tombstoneSet is the tombstones that must be kept past their horizon. Its zero value has none.
 type tombstoneSet struct {
 	guarded bool // so that it has all but those in spare
 	seed    uint64

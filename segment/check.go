@@ -15,7 +15,7 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// Checker hears what a check finds.
+// Checker receives the progress and the findings of a check.
 type Checker struct {
 	// Progress is told of the bytes of log that were read.
 	Progress func(bytes int64)
@@ -44,7 +44,7 @@ func (s *Segment) checkBatches(ctx context.Context, checker Checker, visit func(
 	return valid, err
 }
 
-// region is a valid batch, or else some bytes with a flaw.
+// region is a valid batch, or else damaged bytes and their error.
 type region struct {
 	from, to boundary // of offsets and positions only
 	batch    batch.Batch
@@ -88,7 +88,7 @@ var ErrIndexLags = errors.New("its newest entries were not written")
 
 func (s *Segment) checkOwn(ctx context.Context, checker Checker) (bool, error) {
 	for _, t := range s.indexes() {
-		// The size comes first, or the file could be completed between the two looks.
+		// Take the size first: if the writer completed the file after a failed verify, the lag would pass for damage.
 		lags := s.lags(t)
 		err := s.tryReadIndex(t, func() string { return s.indexPath(t) }, func() {})
 		if lags && errors.Is(err, errBadIndex) {

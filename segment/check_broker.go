@@ -40,7 +40,7 @@ func (s *Segment) CheckBrokerTail(ctx context.Context, writing bool, problem fun
 
 func allZeros(data []byte) bool { return len(bytes.TrimLeft(data, "\x00")) == 0 }
 
-// brokerIndexes is the entries of a broker's two indexes that no batch has borne out yet.
+// brokerIndexes is the entries of a broker's two indexes that have not been matched to a batch yet.
 type brokerIndexes struct {
 	segment        *Segment
 	offsets, times []byte

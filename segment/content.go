@@ -12,7 +12,7 @@ const (
 	timeEntryBytes   = 12 // timestamp, relative last offset
 )
 
-// content is what a segment's batches add up to. Appending, recovery and
+// content is a segment's end, timestamps and indexes. Appending, recovery and
 // rebuilding all build it the same way, batch by batch.
 type content struct {
 	base       int64
@@ -49,7 +49,7 @@ func contentOf(s Summary, m *mode) content {
 		firstTimestamp: s.FirstTimestamp, maxTimestamp: s.MaxTimestamp, horizon: s.Horizon,
 		offsets: storedIndex(s.OffsetIndex), times: storedIndex(s.TimeIndex),
 		lines: positionIndex{index: storedIndex(s.LineIndex), origin: boundary{offset: s.Base}},
-		// Flush, which gives the summaries that are kept, completes the time index.
+		// Stored summaries come from Flush, which has indexed the largest timestamp.
 		indexedTimestamp: s.MaxTimestamp,
 	}
 }
@@ -63,7 +63,7 @@ func (c *content) summary() Summary {
 	}
 }
 
-// add takes in the batch at the end of the log, indexing it by Kafka's rules.
+// add records the batch at the end of the log, indexing it by Kafka's rules.
 func (c *content) add(b batch.Batch, lineBytes, indexInterval int64) {
 	last := b.NextOffset() - 1
 	if c.firstTimestamp == batch.NoTimestamp {

@@ -102,9 +102,9 @@ func (sc *Scanner) validBatchAt(position, limit int64) (boundary, bool, error) {
 	return at, at.offset > sc.offset && at.offset-sc.segment.base < 1<<31, nil
 }
 
-// continuesLog tells a batch of the log from one that lies inside a record's value, as
-// when a segment file was itself appended: only the log's own follow each other
-// to the end, or for longer than any record.
+// continuesLog reports whether the batch at a boundary belongs to the log. It could lie
+// inside a record's value, if someone appended a segment file. Only the log's own
+// batches run on to the end of the file, or for longer than any record can be.
 func (sc *Scanner) continuesLog(at boundary, limit int64) (bool, error) {
 	for stop := min(limit, at.position+batch.MaxBytes); at.position < stop; {
 		header, err := sc.headerAt(at.position, limit)

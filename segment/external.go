@@ -18,8 +18,8 @@ import (
 // StillOpen stands for the next segment's base where there is none.
 const StillOpen = -1
 
-// Adopt returns the segment for a broker's .log file, whose name ends in suffix.
-// It takes up as much as the broker's indexes plausibly cover; CatchUp reads the rest.
+// Adopt opens an external segment: a broker's .log file, whose name ends in suffix.
+// It trusts the broker's indexes as far as they look valid; CatchUp reads the rest.
 func Adopt(folder *Folder, base int64, suffix string, file fs.FileInfo) *Segment {
 	// Position indexes are cached by generation, so it must change with the file.
 	generation := crc32.Checksum(fmt.Appendf(nil, "%d %d", file.Size(), file.ModTime().UnixNano()), castagnoli)
@@ -64,8 +64,8 @@ func (s *Segment) readHints() (content, bool) {
 	return c, scanner.offset == entry.last+1
 }
 
-// countEntries counts an index's real entries, which padding may follow, less spare,
-// and shows the last one counted to last. An index that cannot be read has none.
+// countEntries counts an index's entries, leaving out the padding and the final spare
+// ones, and passes the last that it counted to last. An index that cannot be read has none.
 func (s *Segment) countEntries(ext string, size, spare int, isReal func([]byte) bool, last func([]byte)) int {
 	file, err := s.folder.Pool.disk.Open(s.path(ext), disk.ReadOnly)
 	if err != nil {
@@ -89,7 +89,7 @@ func (s *Segment) countEntries(ext string, size, spare int, isReal func([]byte) 
 	return count
 }
 
-// CatchUp takes in what the broker has written since the last call. next is the base
+// CatchUp scans what the broker has written since the last call. next is the base
 // of the following segment, or StillOpen. In an open segment, what looks unfinished
 // is taken for the end, unless it lies below flushed, the broker's recovery point.
 func (s *Segment) CatchUp(next, flushed int64) error {
@@ -139,14 +139,14 @@ func (sc *Scanner) isUnfinished(d *damage) bool {
 	return zeros || err != nil
 }
 
-// Is reports whether file is the one that the segment was adopted from. A closed
-// file's inode number may be used again, but then it has hardly the same batches.
+// Is reports whether file is the one that the segment was opened from. The size is
+// compared too, because a new file may get a deleted one's inode number.
 func (s *Segment) Is(file fs.FileInfo) bool {
 	return os.SameFile(s.external, file) && file.Size() >= s.end().position
 }
 
 // findRenamed finds the files again after a live broker has renamed them, and
-// never takes the cleaner's output for its input. It needs mu.
+// fails if the cleaner has put another file under the name. It needs mu.
 func (s *Segment) findRenamed() error {
 	if s.external == nil {
 		return nil

@@ -35,7 +35,7 @@ func (s *Segment) create() error {
 	return nil
 }
 
-// Install gives a staged segment its lasting name.
+// Install gives a staged segment its final name.
 func (s *Segment) Install() error { return s.rename("") }
 
 // Retire renames the segment's files to .deleted. It stays readable until Remove.
@@ -56,8 +56,8 @@ func (s *Segment) rename(suffix string) error {
 	return nil
 }
 
-// Remove closes the segment and unlinks it, but for the position indexes that were
-// built on demand, whose names only the extras folder knows.
+// Remove closes the segment and unlinks it, except for position indexes built on
+// demand, which the caller finds by listing the extras folder.
 func (s *Segment) Remove() error {
 	s.Close(fault.Stale.Errorf("offsets %d-%d were cleaned away while they were being read", s.base, s.end().offset-1).
 		Remedy("open the file again; raise file.delete.delay.ms to give slow readers longer"))
@@ -97,8 +97,8 @@ func (s *Segment) Sync() error {
 	})
 }
 
-// Flush writes the indexes out and returns the summary to be kept, which is true
-// once the log is synced. It is good even beside an error, since indexes that do
+// Flush writes the indexes out and returns the summary for the manifest, which holds
+// once the log is synced. It is usable even with an error, since indexes that do
 // not match are rebuilt. Appends go on meanwhile.
 func (s *Segment) Flush() (Summary, error) {
 	s.flushMu.Lock()

@@ -21,7 +21,7 @@ func (s *Segment) openAsFollower() (disk.File, error) {
 		if err != nil {
 			return nil, err
 		}
-		// The plain name passes to the cleaner's output, but only after the log has dropped its input.
+		// The cleaner gives the plain name to its new segment only after the manifest drops the old one.
 		held, err := s.folder.Holds(s.Identity())
 		if err == nil && (held || suffix != "") {
 			s.suffix = suffix
@@ -52,7 +52,7 @@ func (s *Segment) Exists() (bool, error) {
 	return false, nil
 }
 
-// WasCutBack reports whether the writer has undone batches that Recover took in.
+// WasCutBack reports whether the writer has undone batches that Recover has already read.
 func (s *Segment) WasCutBack() bool {
 	s.mu.Lock()
 	last := s.content.last

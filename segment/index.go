@@ -17,11 +17,11 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // errBadIndex says that an index file must be built again.
 var errBadIndex = errors.New("the index is missing or fails its checksum")
 
-// checksum vouches for the first Bytes of a file. Whatever follows them, such as
+// checksum covers the first Bytes of a file. Whatever follows them, such as
 // padding or entries from just before a crash, is ignored.
 type checksum struct{ Bytes, CRC uint32 }
 
-// index is an index: entries of one size, the older ones in a file that is mapped
+// index holds entries of one size, the older ones in a file that is mapped
 // read-only and the newest in memory. Nothing is written through a mapping,
 // because on a full disk that kills the process. The segment's mu guards it.
 type index struct {

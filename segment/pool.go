@@ -100,7 +100,7 @@ func (s *Segment) closeFiles() {
 	}
 }
 
-// unlockUsed ends a hold of mu in which a file may have been opened or mapped.
+// unlockUsed unlocks mu, and tells the pool that a file may have been opened or mapped.
 func (s *Segment) unlockUsed() {
 	isNew := !s.pooled && s.closed == nil
 	s.pooled, s.recent = true, true
@@ -160,5 +160,5 @@ func (s *Segment) withFile(use func(disk.File) error) error {
 	return use(file)
 }
 
-// closeQuietly is for closes that can lose nothing: only Sync vouches for data.
+// closeQuietly is for closes that can lose nothing: only Sync makes data durable.
 func closeQuietly(c io.Closer) { _ = c.Close() }

@@ -8,11 +8,11 @@ import (
 
 const (
 	positionEntryBytes = 20 // offset, position, bytes of text
-	// positionInterval is the least log between two marks, and so about what a seek reads.
+	// positionInterval is the fewest bytes of log between two entries, and so about what a seek reads.
 	positionInterval = 8 << 10
 )
 
-// boundary is a boundary between batches, in all three coordinates.
+// boundary is the point between two batches, as an offset, a file position and a text position.
 type boundary struct {
 	offset   int64
 	position int64 // in the .log file
@@ -30,7 +30,7 @@ type sizer struct {
 	record  batch.Record
 }
 
-// size counts what cannot be decoded as one byte, so that a reader gets there and meets the error.
+// size counts what cannot be decoded as one byte, so that a reader reaches it and gets the error.
 func (g *sizer) size(b batch.Batch) (size int64) {
 	for g.records.Reset(b); g.records.Next(&g.record); {
 		size += g.measure.Size(&g.record)
@@ -41,7 +41,7 @@ func (g *sizer) size(b batch.Batch) (size int64) {
 	return size
 }
 
-// positionIndex is a position index: a sparse index of the marks that follow its origin.
+// positionIndex maps offsets to text positions. It is a sparse list of the boundaries after origin.
 type positionIndex struct {
 	index
 	origin boundary
@@ -70,7 +70,7 @@ func decodeBoundary(entry []byte) boundary {
 	}
 }
 
-// around returns the marks on either side of the point where passed turns true.
+// around returns the entries on either side of the point where passed turns true.
 func (t *positionIndex) around(end boundary, passed func(boundary) bool) (before, after boundary) {
 	before, after = t.origin, end
 	lower, upper := t.bisect(positionEntryBytes, func(entry []byte) bool { return passed(decodeBoundary(entry)) })

@@ -34,7 +34,7 @@ func (s *Segment) rebuild(bad *index, cause error) error {
 	known := s.Summary()
 	fresh, err := s.derive(known, 0)
 	if missing := known.LineBytes - fresh.end.bytes; err == nil && missing != 0 {
-		// Damage hides some text. It keeps its size, so that no open file shifts.
+		// Damage hides some text. Count the same bytes for it, so that positions in open files do not move.
 		fresh, err = s.derive(known, missing)
 	}
 	if err != nil {

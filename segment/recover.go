@@ -14,7 +14,7 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// Recover takes in the batches that lie past the segment's summary, and sets a torn
+// Recover scans the batches that lie past the segment's summary, and sets a torn
 // tail aside. Unless it is read-only, nothing else may be using the segment yet. It
 // fails with fault.Damaged if the file holds less than the summary says.
 func (s *Segment) Recover() error {

@@ -11,8 +11,8 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// Ruler maps a segment's offsets to bytes of text under one measure, and back.
-// Only differences between its answers mean anything. It is safe for concurrent use.
+// Ruler is a position index: it maps a segment's offsets to positions in rendered text, and
+// back. Its origin is arbitrary, so use only differences. It is safe for concurrent use.
 //
 // For plain lines it reads the index that appends keep up. For other measures it
 // builds one as far as it is asked; there, a damaged stretch counts as one byte.
@@ -28,7 +28,7 @@ type Ruler struct {
 	end   boundary
 }
 
-// Ruler returns a ruler that serves the offsets from from on. Where the shared one
+// Ruler returns a position index for the offsets starting at from. Where the shared one
 // would have to read far to get there, it returns one that starts there.
 func (s *Segment) Ruler(measure batch.Measure, from int64) (*Ruler, error) {
 	const farBytes = 1 << 20
@@ -126,8 +126,8 @@ func (r *Ruler) RecordAt(position int64) (offset, start int64, err error) {
 	return at.offset, at.bytes, err
 }
 
-// seek returns the start of the first record or batch whose end is passed. It stops
-// early at a boundary that is enough, so as not to touch damage that lies beyond.
+// seek returns the start of the first record or batch whose end satisfies passed. It stops
+// early at a boundary that satisfies enough, so that damage beyond it causes no error.
 func (r *Ruler) seek(passed, enough func(boundary) bool) (boundary, error) {
 	at, next, err := r.around(passed)
 	if err != nil {

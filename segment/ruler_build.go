@@ -11,8 +11,8 @@ import (
 	"topicfs/internal/base/disk"
 )
 
-// A position index that was built on demand vouches for itself. Its marks are
-// followed by the boundary where it ends, the marks' CRC, and a CRC of those two.
+// A position index that was built on demand carries its own checksum. Its entries are
+// followed by the boundary where it ends, the entries' CRC, and a CRC of those two.
 const trailerBytes = positionEntryBytes + 4 + 4
 
 // extend measures on until the ruler covers offset.
@@ -30,7 +30,7 @@ func (r *Ruler) extend(ctx context.Context, offset int64) error {
 	})
 }
 
-// remeasure replaces marks whose file has gone bad.
+// remeasure replaces entries whose file has gone bad.
 func (r *Ruler) remeasure() error {
 	r.buildMu.Lock()
 	defer r.buildMu.Unlock()
@@ -45,7 +45,7 @@ func (r *Ruler) remeasure() error {
 	return nil
 }
 
-// loadOnce takes up what an earlier run saved. A bad file only costs the time to measure again.
+// loadOnce loads what an earlier run saved. A bad file only costs the time to measure again.
 func (r *Ruler) loadOnce() {
 	r.buildMu.Lock()
 	defer r.buildMu.Unlock()

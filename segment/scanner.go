@@ -154,7 +154,7 @@ func (sc *Scanner) overshoots(b batch.Batch, limit int64) bool {
 	return next >= sc.offset+b.Span() && next < b.NextOffset()
 }
 
-// checkPlace vouches for the base offset, which the CRC does not cover.
+// checkPlace verifies the base offset, which the CRC does not cover.
 func (sc *Scanner) checkPlace(b batch.Batch, limit int64) error {
 	want := sc.offset
 	if sc.knownNext != 0 {

@@ -4,7 +4,7 @@
 //
 // Kafka's CRC leaves a batch's base offset uncovered. So in the segments that
 // topicfs writes, each batch starts at the offset where the last one ended, and
-// any hole is damage. The indexes are vouched for by a Summary, which the owner
+// any hole is damage. The indexes are verified against a Summary, which the owner
 // keeps in a checksummed file. One that does not match is rebuilt from the log.
 package segment
 
@@ -27,7 +27,7 @@ type Folder struct {
 	// ReadOnly keeps recovery and rebuilt indexes in memory.
 	ReadOnly bool
 	// Broker says that Kafka wrote the files, and may still be writing them.
-	// Batches may then leave holes, and no summary vouches for the indexes.
+	// Batches may then leave holes, and no summary holds the indexes' checksums.
 	Broker bool
 	// Holds, unless nil, says that another topicfs may be writing the files, and
 	// reports whether a segment is still part of its log.
@@ -42,7 +42,7 @@ type Folder struct {
 	// Rebuilt, unless nil, hears that index files were made anew, and so may no longer
 	// match the summary that is kept. It must not block.
 	Rebuilt func()
-	// Warn hears of damage that was mended or worked around.
+	// Warn hears of damage that was repaired or worked around.
 	Warn func(error)
 }
 

@@ -101,8 +101,8 @@ type Replication struct {
 type Range interface {
 	// Start is the first offset in the range.
 	Start() int64
-	// Grow takes in the records that have arrived, and returns the offset after them
-	// and the size of the whole. The other methods know only what it has taken in.
+	// Grow adds the records that have arrived, and returns the offset after them
+	// and the size of the whole. The other methods know only what it has added.
 	Grow(ctx context.Context) (end, size int64, err error)
 	// Current reports whether no cleaning has changed the log since the range was opened.
 	Current() bool

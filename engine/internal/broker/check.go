@@ -23,7 +23,7 @@ func Check(ctx context.Context, dir string, pool *segment.Pool, checker segment.
 	for _, topic := range slices.Sorted(maps.Keys(root.partitions)) {
 		for _, number := range root.partitions[topic] {
 			folder := partition.FolderName(topic, number)
-			// Transactions are not followed, since the check itself finds what that would warn of.
+			// ReadUncommitted skips the scan for transactions, which would report the same damage twice.
 			opts := partition.BrokerOptions{Pool: pool, Warn: checker.Problem, ReadUncommitted: true}
 			log, err := partition.OpenBroker(filepath.Join(dir, folder), opts, root.checkpoints(folder))
 			if err == nil {

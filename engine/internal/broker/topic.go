@@ -36,7 +36,7 @@ func newTopic(s *Source, name string, root *root) (*topic, error) {
 	t := &topic{source: s, name: name}
 	first := filepath.Join(s.dir, partition.FolderName(name, root.partitions[name][0]))
 	info := backend.Info{Name: name, ID: t.idIn(root), Settings: s.defaults}
-	// Others get what both folders give them, and whoever mounts can read them both.
+	// The mode is what both folders allow. The mounting user, who can read both, owns the topic.
 	info.Access = backend.Access{UID: uint32(os.Geteuid()), Mode: 0o555}
 	for _, dir := range []string{s.dir, first} {
 		stat, err := os.Stat(dir)

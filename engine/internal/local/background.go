@@ -84,7 +84,7 @@ func (s *Store) runRetention() {
 	s.jobs.retention.within(s.retentionInterval())
 }
 
-// makeRoom answers a full disk with what the settings would have freed soon anyway.
+// makeRoom frees a full disk by running retention and pending unlinks early.
 func (s *Store) makeRoom() {
 	if s.jobs.cleans {
 		s.maintain(s.allParts(), (*part).expireUnlessBusy)

@@ -9,7 +9,7 @@ import (
 	"topicfs/segment"
 )
 
-// Check verifies a whole data folder and changes nothing. It works beside a live mount.
+// Check verifies a whole data folder and changes nothing. It works while the folder is mounted.
 func Check(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
 	fsys := opts.Pool.Disk()
 	mounted, err := hasWriter(fsys, dir)
@@ -30,7 +30,7 @@ func Check(ctx context.Context, dir string, opts partition.Options, checker segm
 }
 
 // Repair repairs a data folder, destroying nothing. It tells opts.Warn what it did,
-// and checker of what it could not mend.
+// and checker of what it could not repair.
 func Repair(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
 	fsys := opts.Pool.Disk()
 	lock, err := Lock(ctx, fsys, dir)

@@ -110,7 +110,7 @@ func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 	})
 }
 
-// account follows up on a run of retention or compaction.
+// account records a run of retention or compaction, and schedules its unlinks.
 func (p *part) account(log *partition.Log, kind metrics.Cleaning, began time.Time, result retention.Result, err error) {
 	if errors.Is(err, context.Canceled) {
 		err = nil
@@ -128,7 +128,7 @@ func (p *part) account(log *partition.Log, kind metrics.Cleaning, began time.Tim
 	p.purgeLater(log)
 }
 
-// purgeLater has the segments that are retired by now unlinked in their time.
+// purgeLater unlinks the segments that are retired by now, after file.delete.delay.ms.
 func (p *part) purgeLater(log *partition.Log) {
 	if _, waiting := log.OldestRetired(); !waiting {
 		return

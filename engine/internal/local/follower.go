@@ -11,7 +11,7 @@ import (
 	"topicfs/partition"
 )
 
-// refresh brings a read-only store's topics up to date with a writer beside it.
+// refresh brings a read-only store's topics up to date with the writer that it follows.
 func (s *Store) refresh() error {
 	if !s.readOnly {
 		return nil

@@ -86,7 +86,7 @@ func (g *group) withFile(use func(disk.File) error) error {
 
 func (g *group) closeFile() {
 	if g.file != nil {
-		_ = g.file.Close() // only Sync vouches for data
+		_ = g.file.Close() // only Sync makes data durable
 		g.file = nil
 		<-g.store.groupFiles
 	}

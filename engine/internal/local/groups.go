@@ -37,7 +37,7 @@ func (gs *groups) locked(use func() error) error {
 	if gs.lost != nil {
 		return gs.lost
 	}
-	// A read-only store may lie beside a live one, so it looks anew each time.
+	// A follower lists them each time, since the writer may have changed them.
 	if gs.byName == nil || gs.topic.store.readOnly {
 		if err := gs.list(); isPermanent(err) {
 			gs.lost = fault.Damaged.Errorf("the groups of %s cannot be read: %v", gs.topic.name, err).

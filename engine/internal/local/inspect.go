@@ -118,7 +118,7 @@ func (i *inspection) metadata(needed int) (partitions int, err error) {
 	}
 	switch {
 	case errors.Is(err, fault.Damaged):
-		// Whatever its settings were, these delete nothing.
+		// The real settings are lost, so use ones that delete nothing.
 		meta = newMetadata(needed, backend.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o700}, time.Now())
 		meta.Config = map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 		return needed, i.found(err, "made the topic anew, keeping its records for ever; set its config and owner again", func() error {
@@ -131,7 +131,7 @@ func (i *inspection) metadata(needed int) (partitions int, err error) {
 		return 0, err
 	case meta.Partitions < needed:
 		meta.Partitions = needed
-		return needed, i.found(errStray(filepath.Join(i.dir, partition.FolderName(i.topic, needed-1))), "grew the topic to take it in",
+		return needed, i.found(errStray(filepath.Join(i.dir, partition.FolderName(i.topic, needed-1))), "grew the topic to include it",
 			func() error { return writeMetadata(i.disk, path, meta) })
 	}
 	if _, err = disk.CheckMirrored(i.disk, path, false); errors.Is(err, fault.Damaged) {

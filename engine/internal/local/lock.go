@@ -68,7 +68,7 @@ func tryLock(fsys disk.FS, dir string) (io.Closer, error) {
 func createLockFile(fsys disk.FS, dir string) error {
 	path := filepath.Join(dir, lockName)
 	file, err := fsys.Open(path, disk.Create)
-	// A full folder from before there was this file must be mounted, to be freed.
+	// The first release made no lock file. Give up the reserve for it, or a full folder could not be mounted.
 	if disk.IsFull(err) && fsys.Remove(filepath.Join(dir, reserveName)) == nil {
 		file, err = fsys.Open(path, disk.Create)
 	}

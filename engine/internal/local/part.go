@@ -208,7 +208,7 @@ func (p *part) close() error {
 		return nil
 	}
 	if log.Dirty() && !p.store.readOnly {
-		// Close cannot be repeated, so this is the try that may use the reserve.
+		// Close cannot be retried on a full disk, so checkpoint first, using the reserve if need be.
 		_ = p.store.withRoom(log.Checkpoint)
 	}
 	return p.store.explainFull(log.Close())

@@ -30,7 +30,7 @@ func (s *Store) load() error {
 		if err == nil {
 			err = s.addTopic(name, meta)
 		}
-		// Beside a live mount, the topic may just have been deleted.
+		// In a follower, the topic may just have been deleted.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			broken[name] = fault.Damaged.Errorf("the topic %s cannot be opened, and its files are left as they are: %w", name, err)
 			if errors.Is(wasBroken, fault.NotFound) {
@@ -145,5 +145,5 @@ func (s *Store) isStray(name string) bool {
 
 func errStray(path string) error {
 	return fault.Exists.Errorf("%s holds files, but no topic's metadata lists it; it is left as it is", path).
-		Remedy("to take it in, unmount and run topicfs check --repair; otherwise move it away")
+		Remedy("to add it to its topic, unmount and run topicfs check --repair; otherwise move it away")
 }

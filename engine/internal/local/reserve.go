@@ -110,7 +110,7 @@ func writeNoise(file disk.File, from, to int64) error {
 		err = file.Sync() // NFS may learn only now that there is no room
 	}
 	if err != nil {
-		// The size must not vouch for room that the file may not hold.
+		// Truncate, or the next start would take the file's size for room that it holds.
 		return errors.Join(err, file.Truncate(from))
 	}
 	return nil
@@ -148,7 +148,7 @@ func (s *Store) withRoom(work func() error) error {
 
 func (s *Store) noteFull() { s.fullUntil.Store(s.now().Add(fullMemory).UnixMilli()) }
 
-// nearlyFull reports whether room matters more than readers' grace.
+// nearlyFull reports whether deleted files should be unlinked at once, without their delay.
 func (s *Store) nearlyFull() bool {
 	if s.reserve.short.Load() || s.now().UnixMilli() < s.fullUntil.Load() {
 		return true

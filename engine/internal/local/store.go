@@ -39,7 +39,7 @@ type Options struct {
 	Metrics  *metrics.Metrics
 	Disk     disk.FS
 	Now      func() time.Time
-	// ReadOnly takes no lock and changes no byte. It follows a writer beside it.
+	// ReadOnly takes no lock and changes no byte. The store is then a follower of the folder's writer.
 	ReadOnly bool
 	// NoCleaning keeps retention and compaction from running unasked.
 	NoCleaning bool

@@ -185,7 +185,7 @@ func (t *topic) Configure(_ context.Context, key, value string) error {
 		config[key], err = settings.Normalize(key, value)
 		return err
 	})
-	// Whoever lowers retention on a full disk is waiting for the room.
+	// On a nearly full disk, apply the new retention now: the user changed it to free room.
 	if err == nil && (key == "retention.ms" || key == "retention.bytes") && t.store.nearlyFull() {
 		t.store.maintain(t.parts(), (*part).expireNow)
 	}

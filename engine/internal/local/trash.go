@@ -47,7 +47,7 @@ func (s *Store) purge() {
 
 func (s *Store) emptyTrash() { s.unlinkIf(func(trashItem) bool { return true }) }
 
-// freeRoom skips every delay, and gives the reserve the first of the room.
+// freeRoom unlinks all the trash now, and refills the reserve before appends can take the room.
 func (s *Store) freeRoom() {
 	s.emptyTrash()
 	_ = s.restoreReserve() // if it stays short, the next append tries again

@@ -130,7 +130,7 @@ func (b Batch) Transactional() bool { return b.has(transactionalFlag) }
 // Control reports whether the batch holds markers rather than users' records.
 func (b Batch) Control() bool { return b.has(controlFlag) }
 
-// Stamp is what a batch says of time, beside its records' own timestamps.
+// Stamp is what a batch says of time, apart from its records' own timestamps.
 type Stamp struct {
 	// AppendTime says that the log set the timestamps, all to the same value.
 	AppendTime bool

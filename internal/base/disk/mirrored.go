@@ -35,7 +35,7 @@ func ReadMirrored(fsys FS, path string) ([]byte, error) {
 	return validCopy(content, path)
 }
 
-// CheckMirrored fails unless both copies are valid. With mend it first replaces
+// CheckMirrored fails unless both copies are valid. With repair it first replaces
 // a bad copy with the good one, and reports whether it did.
 func CheckMirrored(fsys FS, path string, repair bool) (repaired bool, err error) {
 	content, err := ReadFile(fsys, path)

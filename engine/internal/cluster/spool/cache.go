@@ -124,7 +124,7 @@ func (c *Cache) drop(s *spool, cause error) {
 
 // take counts bytes as used, if they fit. To that end it drops the spools that are
 // not open, and then what the readers of open ones have left behind. It drops
-// nothing in vain. The last of the room is kept for files that are followed.
+// nothing unless the bytes will then fit. The last of the room is kept for files that are followed.
 func (c *Cache) take(bytes int64, followed bool) bool {
 	limit := c.limit
 	if !followed {

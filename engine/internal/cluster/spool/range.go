@@ -19,7 +19,7 @@ type Range struct {
 	spool *spool
 	to    int64
 
-	opened   atomic.Bool  // a Grow has taken in all that was there
+	opened   atomic.Bool  // a Grow has stored all that was there
 	followed atomic.Bool  // a later one has found more
 	behind   atomic.Bool  // the last one left some out
 	clipped  atomic.Bool  // the broker has deleted records that the range shows
@@ -183,8 +183,8 @@ func (r *Range) checkCompaction(ctx context.Context) error {
 	})
 }
 
-// Grow fetches what has arrived. The first call takes in all of it or fails. A later
-// one takes in what fits, and the rest once the reader has left some behind.
+// Grow fetches what has arrived. The first call stores all of it or fails. A later
+// one stores what fits, and the rest once the reader has left some behind.
 func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	s := r.spool
 	first, copied := s.log.Bounds()

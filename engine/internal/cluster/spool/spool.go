@@ -104,7 +104,7 @@ type logSize struct {
 	end   int64
 }
 
-// measureLog needs a moment at which nothing arrives.
+// measureLog pairs the log's size with its end, trying again if records arrive in between.
 func measureLog(ctx context.Context, origin Origin, stable int64) (*logSize, error) {
 	for range 3 {
 		bytes, err := origin.LogBytes(ctx)
@@ -122,7 +122,7 @@ func measureLog(ctx context.Context, origin Origin, stable int64) (*logSize, err
 	return &logSize{bytes: -1}, nil
 }
 
-// audit marks the spool outdated unless the broker can be shown to have compacted
+// checkCompaction marks the spool outdated unless the broker can be shown to have compacted
 // nothing. catchUp fetches what has arrived, and reports whether there was any.
 func (s *spool) checkCompaction(ctx context.Context, catchUp func() (bool, error)) error {
 	if s.outdated.Load() || s.logSize == nil && !s.origin.Compacted() {
