@@ -82,14 +82,14 @@ func (b *Builder) SetStamp(stamp Stamp) {
 
 // Add appends a record at the next offset, whatever rec.Offset says.
 func (b *Builder) Add(rec *Record) {
-	const mostFraming = 1 + binary.MaxVarintLen64 + 2*binary.MaxVarintLen32
+	const maxFraming = 1 + binary.MaxVarintLen64 + 2*binary.MaxVarintLen32
 	payload := rec.payloadBytes()
-	b.makeRoom(payload+mostFraming, rec.Timestamp)
+	b.makeRoom(payload+maxFraming, rec.Timestamp)
 	timestampDelta, offsetDelta := rec.Timestamp-b.open.baseTimestamp, b.next-b.base
 
 	at := len(b.set.Data)
-	b.set.Data = slices.Grow(b.set.Data, payload+mostFraming)
-	data := b.set.Data[:at+payload+mostFraming]
+	b.set.Data = slices.Grow(b.set.Data, payload+maxFraming)
+	data := b.set.Data[:at+payload+maxFraming]
 	at = putVarint(data, at, int64(1+varintBytes(timestampDelta)+varintBytes(offsetDelta)+payload))
 	data[at] = 0
 	at = putVarint(data, at+1, timestampDelta)
@@ -132,17 +132,17 @@ func (b *Builder) AddLines(text []byte, timestamp int64, longest int) int {
 // fillWithLines is the hot loop of a bulk append: Add, cut down to short lines
 // that fit in the open batch and share its base timestamp.
 func (b *Builder) fillWithLines(text []byte, longest int) int {
-	const mostFraming = 11 // with both lengths in two bytes, and the offset delta in three
-	longest = min(longest, twoBytes-mostFraming)
+	const maxFraming = 11 // with both lengths in two bytes, and the offset delta in three
+	longest = min(longest, twoBytes-maxFraming)
 	at := len(b.set.Data)
 	end := max(at, b.open.start+b.shape.TargetBytes)
-	data := slices.Grow(b.set.Data, min(end-at, (len(text)+1)*mostFraming))
+	data := slices.Grow(b.set.Data, min(end-at, (len(text)+1)*maxFraming))
 	data = data[:min(end, cap(data))]
 
 	delta, used := int(b.next-b.base), 0
 	for ; delta < threeBytes; delta++ {
 		n := bytes.IndexByte(text[used:], '\n')
-		if uint(n) > uint(longest) || at+n+mostFraming > len(data) {
+		if uint(n) > uint(longest) || at+n+maxFraming > len(data) {
 			break
 		}
 		// Attributes, timestamp delta, null key and header count take a byte each.
