@@ -16,7 +16,7 @@ import (
 
 func TestALargeAppendReachesEachPartitionOnce(t *testing.T) {
 	const partitions = 16
-	r := newRig(t, disktest.New(), fmt.Sprint("num.partitions=", partitions))
+	r := newFixture(t, disktest.New(), fmt.Sprint("num.partitions=", partitions))
 	wide := r.create("wide")
 	value := strings.Repeat("v", backend.TwoCoreBytes/partitions)
 	var writes []backend.Write
@@ -35,7 +35,7 @@ func TestALargeAppendReachesEachPartitionOnce(t *testing.T) {
 }
 
 // wideWrite appends the next count records to each partition, in one call.
-func wideWrite(r *rig, t *topic, count int64) []backend.Write {
+func wideWrite(r *fixture, t *topic, count int64) []backend.Write {
 	var writes []backend.Write
 	for number := t.Info().Partitions - 1; number >= 0; number-- {
 		_, end, _ := t.Partition(number).Bounds(r.t.Context())
@@ -49,7 +49,7 @@ func wideWrite(r *rig, t *topic, count int64) []backend.Write {
 	return writes
 }
 
-func requireEnds(t *testing.T, r *rig, end int64, where string) {
+func requireEnds(t *testing.T, r *fixture, end int64, where string) {
 	t.Helper()
 	wide := r.topic("wide")
 	for number := range wide.Info().Partitions {
@@ -83,9 +83,9 @@ func TestAWideWriteIsAllOrNothingAtEveryStep(t *testing.T) {
 				require.Equal(t, w.Err == nil, w.Stored == 14, where)
 			}
 			requireEnds(t, r, end, where)
-			requireEnds(t, newRig(t, fsys.Killed()), end, where)
+			requireEnds(t, newFixture(t, fsys.Killed()), end, where)
 			for seed := uint64(1); end == 1 && seed < 4; seed++ {
-				requireEnds(t, newRig(t, fsys.PowerCut(seed+uint64(fault.At))), end, where)
+				requireEnds(t, newFixture(t, fsys.PowerCut(seed+uint64(fault.At))), end, where)
 			}
 
 			// Other batches take the offsets, and roll at other places.
@@ -93,7 +93,7 @@ func TestAWideWriteIsAllOrNothingAtEveryStep(t *testing.T) {
 				require.NoError(t, wideWrite(r, wide, 1)[0].Err, where)
 			}
 			wide.flushNow()
-			after := newRig(t, fsys.PowerCut(uint64(fault.At)))
+			after := newFixture(t, fsys.PowerCut(uint64(fault.At)))
 			requireEnds(t, after, end+9, where)
 			require.Empty(t, after.reports.String(), where)
 			require.NoError(t, r.Close())
@@ -107,7 +107,7 @@ func TestAWideWriteIsAllOrNothingAtEveryStep(t *testing.T) {
 
 func TestAPartitionThatCannotBeCutBackSaysSoAndTakesNoWrites(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys, "num.partitions=2")
+	r := newFixture(t, fsys, "num.partitions=2")
 	wide := r.create("wide")
 	require.NoError(t, wideWrite(r, wide, 1)[0].Err)
 	writes := 0
@@ -128,7 +128,7 @@ func TestAPartitionThatCannotBeCutBackSaysSoAndTakesNoWrites(t *testing.T) {
 }
 
 func TestWideWritesInOppositeOrdersDoNotDeadlock(t *testing.T) {
-	r := newRig(t, disktest.New(), "num.partitions=2")
+	r := newFixture(t, disktest.New(), "num.partitions=2")
 	wide := r.create("wide")
 	var writers sync.WaitGroup
 	for first := range 2 {

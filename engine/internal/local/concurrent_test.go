@@ -19,7 +19,7 @@ import (
 // Every call races every other on one name, which is deleted and made again under them.
 func TestEverythingAtOnceNeitherHangsNorMixesTopicsUp(t *testing.T) {
 	ctx, fsys := t.Context(), disktest.New()
-	r := newRig(t, fsys, "num.partitions=2", "segment.bytes=1024", "cleanup.policy=compact,delete", "retention.bytes=8192",
+	r := newFixture(t, fsys, "num.partitions=2", "segment.bytes=1024", "cleanup.policy=compact,delete", "retention.bytes=8192",
 		"file.delete.delay.ms=0", "flush.ms=1", "log.retention.check.interval.ms=1", "log.cleaner.backoff.ms=1")
 	write := func(t *topic, n int) error {
 		return r.tryAppend(t, n%2, fmt.Sprintf("k%d=%x%0200d", n%9, t.Info().ID, n)).Err
@@ -66,7 +66,7 @@ func TestEverythingAtOnceNeitherHangsNorMixesTopicsUp(t *testing.T) {
 	require.NoError(t, r.Close())
 	require.Zero(t, fsys.OpenFiles())
 	require.Empty(t, r.reports.String())
-	require.NoError(t, checkTidy(newRig(t, fsys)))
+	require.NoError(t, checkTidy(newFixture(t, fsys)))
 }
 
 func checkOwnRecords(t *topic, number int) error {

@@ -39,7 +39,7 @@ func keysMeasure() batch.Measure {
 }
 
 // interrogate reads a topic in every way that it can be read, before and after cleaning.
-func interrogate(r *rig) answers {
+func interrogate(r *fixture) answers {
 	ctx, a := context.Background(), answers{}
 	t, err := r.find("t")
 	if err != nil {
@@ -106,7 +106,7 @@ func describeRange(log backend.Partition, measure batch.Measure) (string, error)
 }
 
 // furnish makes a folder with every kind of file, some of it past the last checkpoint.
-func furnish(t *testing.T) (*rig, *disktest.FS) {
+func furnish(t *testing.T) (*fixture, *disktest.FS) {
 	fsys := disktest.New()
 	r, err := openStill(t, fsys, mountSettings(t))
 	require.NoError(t, err)
@@ -159,7 +159,7 @@ func TestEveryFlippedByteGivesTheTruthOrANamedError(t *testing.T) {
 	}
 }
 
-func answersOf(t *testing.T, like *rig, fsys *disktest.FS) (got answers, reports string) {
+func answersOf(t *testing.T, like *fixture, fsys *disktest.FS) (got answers, reports string) {
 	r, err := openStill(t, fsys, like.settings)
 	if err != nil {
 		return answers{"open": {err: err}}, ""
@@ -193,12 +193,12 @@ func judge(got, truth answers, file, reports string, killed bool) error {
 // KAFKA-3968
 func TestSyncedRecordInANewSegmentSurvivesAPowerCut(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys)
+	r := newFixture(t, fsys)
 	orders := r.create("orders")
 	for offset := range 2 {
 		r.append(orders, 0, "a=1")
 		require.NoError(t, orders.Partition(0).Sync(t.Context()))
-		after := newRig(t, fsys.PowerCut(0))
+		after := newFixture(t, fsys.PowerCut(0))
 		require.Len(t, after.read(after.topic("orders"), 0), offset+1)
 		require.NoError(t, orders.Partition(0).Roll(t.Context()))
 	}
@@ -216,7 +216,7 @@ func TestZeroPaddedIndexesAreNotTakenForEntries(t *testing.T) {
 	}
 	got, _ := answersOf(t, r, fsys)
 	require.Equal(t, truth, got)
-	r = newRig(t, fsys)
+	r = newFixture(t, fsys)
 	require.EqualValues(t, 20, r.tryAppend(r.topic("t"), 0, "a=1").FirstOffset)
 }
 
@@ -228,7 +228,7 @@ func TestLostNewestSegmentIsReportedAndItsOffsetsAreNotReused(t *testing.T) {
 	require.NoError(t, r.Close())
 	require.NoError(t, fsys.Remove(newest))
 
-	r = newRig(t, fsys)
+	r = newFixture(t, fsys)
 	require.Contains(t, r.reports.String(), newest)
 	_, err := tryRead(r.topic("t").Partition(0))
 	require.ErrorIs(t, err, fault.Damaged)
@@ -241,7 +241,7 @@ func TestGroupDamagedBeyondUseHoldsNothingUp(t *testing.T) {
 	file := path.Join(dataDir, "t-0", partition.ExtrasName, "g"+groupSuffix)
 	require.NoError(t, errors.Join(fsys.Flip(file, 9, 1), fsys.Flip(file, sectorBytes+9, 1)))
 
-	r = newRig(t, fsys)
+	r = newFixture(t, fsys)
 	topic := r.topic("t")
 	require.Contains(t, r.reports.String(), file)
 	_, err := topic.GroupOffsets(t.Context(), "g")

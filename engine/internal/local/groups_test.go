@@ -9,7 +9,7 @@ import (
 	"topicfs/internal/base/disk/disktest"
 )
 
-func (r *rig) commits(name, group string) []int64 {
+func (r *fixture) commits(name, group string) []int64 {
 	r.t.Helper()
 	offsets, err := r.topic(name).GroupOffsets(r.t.Context(), group)
 	require.NoError(r.t, err)
@@ -18,7 +18,7 @@ func (r *rig) commits(name, group string) []int64 {
 
 func TestCommitCostsOneWrite(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys, "num.partitions=100")
+	r := newFixture(t, fsys, "num.partitions=100")
 	orders := r.create("orders")
 	require.NoError(t, orders.CreateGroup(t.Context(), "g", make([]int64, 100)))
 	require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", map[int]int64{0: 1}))
@@ -31,7 +31,7 @@ func TestCommitCostsOneWrite(t *testing.T) {
 
 func TestCommitsCoverPartitionsAddedLater(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys)
+	r := newFixture(t, fsys)
 	orders := r.create("orders")
 	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{0}))
 	require.NoError(t, orders.Grow(t.Context(), 200))
@@ -44,25 +44,25 @@ func TestCommitsCoverPartitionsAddedLater(t *testing.T) {
 			want[number], changes[number] = 1, 1
 		}
 		require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", changes))
-		require.Equal(t, want, newRig(t, fsys.Killed()).commits("orders", "g"))
+		require.Equal(t, want, newFixture(t, fsys.Killed()).commits("orders", "g"))
 	}
 }
 
 func TestFlushMessagesMakesCommitsDurable(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys, "flush.messages=2")
+	r := newFixture(t, fsys, "flush.messages=2")
 	orders := r.create("orders")
 	r.append(orders, 0, "a=1", "b=2")
 	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{0}))
 	for next, durable := range []int64{0, 2} {
 		require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", map[int]int64{0: int64(next + 1)}))
-		require.Equal(t, []int64{durable}, newRig(t, fsys.PowerCut(0)).commits("orders", "g"))
+		require.Equal(t, []int64{durable}, newFixture(t, fsys.PowerCut(0)).commits("orders", "g"))
 	}
 }
 
 func TestCommitPastTheEndIsLoweredDurablyAndReported(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys)
+	r := newFixture(t, fsys)
 	orders := r.create("orders")
 	r.append(orders, 0, "a=1")
 	require.NoError(t, orders.Partition(0).Sync(t.Context()))
@@ -70,16 +70,16 @@ func TestCommitPastTheEndIsLoweredDurablyAndReported(t *testing.T) {
 	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{3}))
 
 	fsys = fsys.PowerCut(0)
-	r = newRig(t, fsys)
+	r = newFixture(t, fsys)
 	require.Contains(t, r.reports.String(), "the group g stood at 3, past the log's end, and was lowered to 1")
 	r.append(r.topic("orders"), 0, "d=4", "e=5", "f=6")
 	require.NoError(t, r.topic("orders").Partition(0).Sync(t.Context()))
-	require.Equal(t, []int64{1}, newRig(t, fsys.PowerCut(0)).commits("orders", "g"))
+	require.Equal(t, []int64{1}, newFixture(t, fsys.PowerCut(0)).commits("orders", "g"))
 }
 
 func TestManyGroupsKeepFewFilesOpen(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys)
+	r := newFixture(t, fsys)
 	r.groupFiles = make(chan struct{}, 3)
 	orders := r.create("orders")
 	for i := range 10 {

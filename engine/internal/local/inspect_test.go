@@ -13,7 +13,7 @@ import (
 func TestInspectFindsAndRepairsWithoutDestroying(t *testing.T) {
 	const meta, group = dataDir + "/orders.topic", dataDir + "/orders-0/topicfs/g.group"
 	valid := disktest.New()
-	r := newRig(t, valid, "num.partitions=2")
+	r := newFixture(t, valid, "num.partitions=2")
 	orders := r.create("orders")
 	older, err := disk.ReadFile(valid, meta)
 	require.NoError(t, err)
@@ -51,7 +51,7 @@ func TestInspectFindsAndRepairsWithoutDestroying(t *testing.T) {
 				}
 			}
 
-			r := newRig(t, fsys)
+			r := newFixture(t, fsys)
 			r.advance(time.Hour)
 			r.runRetention()
 			require.Equal(t, map[int64]string{0: "a=1"}, r.read(r.topic("orders"), 2))

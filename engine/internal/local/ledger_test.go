@@ -66,7 +66,7 @@ func recordAt(id topicID, number int, offset int64) string {
 }
 
 // audit checks a store against the ledger.
-func (l ledger) audit(r *rig, powerLost bool) error {
+func (l ledger) audit(r *fixture, powerLost bool) error {
 	if len(r.broken) > 0 {
 		return errors.Join(slices.Collect(maps.Values(r.broken))...)
 	}

@@ -18,7 +18,7 @@ import (
 func largeRecord() string { return "k=" + strings.Repeat("v", 20_000) }
 
 // fillDisk appends to the topic "hog" until the disk is full to its last block.
-func fillDisk(t *testing.T, config ...string) (*rig, *disktest.FS) {
+func fillDisk(t *testing.T, config ...string) (*fixture, *disktest.FS) {
 	fsys := disktest.New()
 	fsys.SetCapacity(1 << 20)
 	r, err := openStill(t, fsys, mountSettings(t, "segment.bytes=100000"))
@@ -41,18 +41,18 @@ func fillDisk(t *testing.T, config ...string) (*rig, *disktest.FS) {
 func TestFullDiskIsFreedAtOnce(t *testing.T) {
 	for name, c := range map[string]struct {
 		config []string
-		free   func(r *rig) error
+		free   func(r *fixture) error
 	}{
-		"config": {free: func(r *rig) error { return r.topic("hog").Configure(t.Context(), "retention.bytes", "200000") }},
-		"rmdir":  {free: func(r *rig) error { return r.DeleteTopic(t.Context(), "hog") }},
-		"delete-before": {free: func(r *rig) error {
+		"config": {free: func(r *fixture) error { return r.topic("hog").Configure(t.Context(), "retention.bytes", "200000") }},
+		"rmdir":  {free: func(r *fixture) error { return r.DeleteTopic(t.Context(), "hog") }},
+		"delete-before": {free: func(r *fixture) error {
 			return r.topic("hog").Partition(0).DeleteBefore(t.Context(), 20)
 		}},
-		"clean": {[]string{"retention.bytes=0"}, func(r *rig) error { return r.topic("hog").Partition(0).Clean(t.Context()) }},
-		"compact": {[]string{"cleanup.policy=compact"}, func(r *rig) error {
+		"clean": {[]string{"retention.bytes=0"}, func(r *fixture) error { return r.topic("hog").Partition(0).Clean(t.Context()) }},
+		"compact": {[]string{"cleanup.policy=compact"}, func(r *fixture) error {
 			return r.topic("hog").Partition(0).Clean(t.Context())
 		}},
-		"background": {[]string{"retention.ms=1h"}, func(r *rig) error {
+		"background": {[]string{"retention.ms=1h"}, func(r *fixture) error {
 			r.advance(2 * time.Hour)
 			r.runRetention()
 			return nil
@@ -66,7 +66,7 @@ func TestFullDiskIsFreedAtOnce(t *testing.T) {
 				}
 				if restart != "none" {
 					fsys = fsys.Killed()
-					r = newRig(t, fsys, "segment.bytes=100000")
+					r = newFixture(t, fsys, "segment.bytes=100000")
 				}
 				require.NoError(t, c.free(r))
 				require.Contains(t, fsys.Files(), dataDir+"/"+reserveName)
@@ -101,7 +101,7 @@ func TestTornTailIsSetAsideOnAFullDisk(t *testing.T) {
 	_, err = file.WriteAt([]byte("torn"), size)
 	require.NoError(t, err)
 
-	r := newRig(t, fsys)
+	r := newFixture(t, fsys)
 	require.Contains(t, r.reports.String(), "set aside a torn tail")
 	require.Equal(t, map[int64]string{0: "a=1"}, r.read(r.topic("other"), 0))
 	require.NoError(t, r.DeleteTopic(t.Context(), "hog"))
@@ -124,9 +124,9 @@ func TestCompactionFreesAFullDiskSegmentBySegment(t *testing.T) {
 }
 
 func TestAnAppendTakesTheRoomOfDeletedFiles(t *testing.T) {
-	for name, remove := range map[string]func(r *rig) error{
-		"rmdir":         func(r *rig) error { return r.DeleteTopic(t.Context(), "hog") },
-		"delete-before": func(r *rig) error { return r.topic("hog").Partition(0).DeleteBefore(t.Context(), 50) },
+	for name, remove := range map[string]func(r *fixture) error{
+		"rmdir":         func(r *fixture) error { return r.DeleteTopic(t.Context(), "hog") },
+		"delete-before": func(r *fixture) error { return r.topic("hog").Partition(0).DeleteBefore(t.Context(), 50) },
 	} {
 		// One write of many records meets the full disk after a roll, with some of them stored.
 		for _, perWrite := range []int{1, 40} {

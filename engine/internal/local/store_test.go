@@ -99,7 +99,7 @@ func TestAFollowerStoreChangesNothing(t *testing.T) {
 	_, err := tryRig(t, dataDir, readOnly)
 	require.ErrorIs(t, err, fault.NotFound)
 
-	live := newRig(t, fsys, "num.partitions=2")
+	live := newFixture(t, fsys, "num.partitions=2")
 	orders := live.create("orders")
 	live.append(orders, 0, "a=1")
 	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{0, 0}))
@@ -122,7 +122,7 @@ func TestAFollowerStoreChangesNothing(t *testing.T) {
 
 func TestDeletedTopicWaitsOutItsDelayAndFreesItsName(t *testing.T) {
 	ctx, fsys := t.Context(), disktest.New()
-	r := newRig(t, fsys, "num.partitions=2")
+	r := newFixture(t, fsys, "num.partitions=2")
 	name := strings.Repeat("n", 249)
 	old := r.create(name)
 	r.append(old, 0, "old=1")
@@ -166,7 +166,7 @@ func TestDeletedTopicWaitsOutItsDelayAndFreesItsName(t *testing.T) {
 
 func TestRefusedChangesLeaveTheTopicAsItWas(t *testing.T) {
 	ctx := t.Context()
-	r := newRig(t, disktest.New(), "delete.topic.enable=false")
+	r := newFixture(t, disktest.New(), "delete.topic.enable=false")
 	orders := r.create("orders", "max.compaction.lag.ms=10")
 	before, names := orders.Info(), r.rootNames()
 	require.ErrorIs(t, r.DeleteTopic(ctx, "orders"), fault.NotPermitted)
@@ -183,7 +183,7 @@ func TestRefusedChangesLeaveTheTopicAsItWas(t *testing.T) {
 
 func TestRecordsWithoutMetadataAreReportedAndKept(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys)
+	r := newFixture(t, fsys)
 	r.append(r.create("orders"), 0, "a=1")
 	r.append(r.create("spoilt"), 0, "a=1")
 	require.NoError(t, r.Close())
@@ -191,7 +191,7 @@ func TestRecordsWithoutMetadataAreReportedAndKept(t *testing.T) {
 	require.NoError(t, disk.WriteAtomic(fsys, dataDir+"/spoilt.topic", []byte("nonsense")))
 	before := fsys.Files()
 
-	r = newRig(t, fsys, "retention.ms=0")
+	r = newFixture(t, fsys, "retention.ms=0")
 	require.Contains(t, r.reports.String(), "orders-0 holds files")
 	require.Contains(t, r.reports.String(), "spoilt.topic")
 	require.ErrorIs(t, r.CreateTopic(t.Context(), "orders", backend.Access{}), fault.Exists)
@@ -205,7 +205,7 @@ func TestRecordsWithoutMetadataAreReportedAndKept(t *testing.T) {
 
 func TestOneBadPartitionLeavesTheOthersWorking(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys, "num.partitions=3")
+	r := newFixture(t, fsys, "num.partitions=3")
 	orders := r.create("orders")
 	for number := range 3 {
 		r.append(orders, number, "a=1")
@@ -214,7 +214,7 @@ func TestOneBadPartitionLeavesTheOthersWorking(t *testing.T) {
 	require.NoError(t, fsys.Rename(dataDir+"/orders-0", "away"))
 	require.NoError(t, disk.WriteAtomic(fsys, dataDir+"/orders-1/topicfs/manifest", []byte("nonsense")))
 
-	r = newRig(t, fsys)
+	r = newFixture(t, fsys)
 	orders = r.topic("orders")
 	for number, named := range []string{"orders-0", "orders-1/topicfs/manifest"} {
 		require.Contains(t, r.reports.String(), named)
@@ -233,7 +233,7 @@ func TestOneBadPartitionLeavesTheOthersWorking(t *testing.T) {
 
 func TestFailedSyncStopsOnlyItsPartitionUntilARestart(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys, "num.partitions=2")
+	r := newFixture(t, fsys, "num.partitions=2")
 	orders := r.create("orders")
 	r.append(orders, 0, "a=1")
 	fsys.Fail(disktest.Fault{Errno: syscall.EIO})
@@ -245,7 +245,7 @@ func TestFailedSyncStopsOnlyItsPartitionUntilARestart(t *testing.T) {
 	r.append(orders, 1, "a=1")
 	require.Error(t, r.Close())
 
-	r = newRig(t, fsys)
+	r = newFixture(t, fsys)
 	r.append(r.topic("orders"), 0, "b=2")
 }
 
@@ -264,7 +264,7 @@ func TestAppendAllocatesNothing(t *testing.T) {
 
 func TestBackgroundWorkRunsUnaskedAndThenRests(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys, "log.retention.check.interval.ms=1", "log.cleaner.backoff.ms=1", "file.delete.delay.ms=5")
+	r := newFixture(t, fsys, "log.retention.check.interval.ms=1", "log.cleaner.backoff.ms=1", "file.delete.delay.ms=5")
 	flushed, aged := r.create("flushed", "flush.ms=1"), r.create("aged", "retention.ms=1h")
 	compacted := r.create("compacted", "cleanup.policy=compact", "max.compaction.lag.ms=1h")
 	require.NoError(t, flushed.CreateGroup(t.Context(), "g", []int64{0}))
@@ -273,7 +273,7 @@ func TestBackgroundWorkRunsUnaskedAndThenRests(t *testing.T) {
 	}
 	require.NoError(t, flushed.SetGroupOffsets(t.Context(), "g", map[int]int64{0: 2}))
 	eventually(t, "flush.ms makes records and commits durable", func() bool {
-		after := newRig(t, fsys.PowerCut(0))
+		after := newFixture(t, fsys.PowerCut(0))
 		offsets, err := after.topic("flushed").GroupOffsets(t.Context(), "g")
 		return err == nil && offsets[0] == 2
 	})
@@ -304,7 +304,7 @@ func TestBackgroundWorkRunsUnaskedAndThenRests(t *testing.T) {
 }
 
 func TestDisabledCleanerCompactsNothing(t *testing.T) {
-	r := newRig(t, disktest.New(), "log.cleaner.enable=false")
+	r := newFixture(t, disktest.New(), "log.cleaner.enable=false")
 	compacted := r.create("compacted", "cleanup.policy=compact")
 	r.append(compacted, 0, "a=1", "a=2")
 	require.NoError(t, compacted.Partition(0).Roll(t.Context()))

@@ -74,9 +74,9 @@ func workloadCrashes(t *testing.T, mount *settings.Mount) []crash {
 	w := newWorkload(t, mount)
 	crashes := crashesOf(w.disk, w.snapshot, w.run)
 	require.Empty(t, w.errs)
-	require.Empty(t, w.rig.reports.String())
-	require.Less(t, len(w.rig.read(w.rig.topic("keyed"), 0)), 10, "the workload compacts")
-	require.NoError(t, w.rig.Close())
+	require.Empty(t, w.fixture.reports.String())
+	require.Less(t, len(w.fixture.read(w.fixture.topic("keyed"), 0)), 10, "the workload compacts")
+	require.NoError(t, w.fixture.Close())
 	return crashes
 }
 
@@ -94,7 +94,7 @@ func recoverFrom(t testing.TB, c crash, mount *settings.Mount) error {
 	return checkCarriesOn(t, r, fsys, mount)
 }
 
-func checkTidy(r *rig) error {
+func checkTidy(r *fixture) error {
 	r.emptyTrash()
 	want := []string{markerName, lockName, reserveName}
 	for _, t := range r.allTopics() {
@@ -112,9 +112,9 @@ func checkTidy(r *rig) error {
 
 // checkCarriesOn appends and syncs, and cuts the power again: all that recovery
 // showed must last, and no group may come back to skip the new records.
-func checkCarriesOn(t testing.TB, r *rig, fsys *disktest.FS, mount *settings.Mount) error {
+func checkCarriesOn(t testing.TB, r *fixture, fsys *disktest.FS, mount *settings.Mount) error {
 	ctx := context.Background()
-	w := &workload{t: t, disk: fsys, rig: r, ledger: ledger{}}
+	w := &workload{t: t, disk: fsys, fixture: r, ledger: ledger{}}
 	for _, each := range r.allTopics() {
 		info := each.Info()
 		commits, _ := each.GroupOffsets(ctx, sweptGroup)
@@ -207,7 +207,7 @@ func TestFailureAtEveryStep(t *testing.T) {
 				w.run()
 				if !struck() {
 					w.disk.Hook(nil)
-					require.NoError(t, w.rig.Close())
+					require.NoError(t, w.fixture.Close())
 					break
 				}
 				failed.add(w.checkAfterFault(uint64(fault.At)), "operation %d, with errors %.300s", fault.At, fmt.Sprint(w.errs))
@@ -223,8 +223,8 @@ func (w *workload) checkAfterFault(seed uint64) error {
 	promised, killed := w.snapshot()
 	c := crash{ledger: promised, disk: killed}
 	err := errors.Join(recoverFrom(w.t, c, w.settings), recoverFrom(w.t, c.withoutPower(seed), w.settings))
-	if w.rig != nil {
-		_ = w.rig.Close() // a partition whose sync failed says so again
+	if w.fixture != nil {
+		_ = w.fixture.Close() // a partition whose sync failed says so again
 	}
 	if open := w.disk.OpenFiles(); open > 0 {
 		err = errors.Join(err, fmt.Errorf("%d files were left open", open))

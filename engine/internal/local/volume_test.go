@@ -71,14 +71,14 @@ func TestAFullFolderWithoutALockFileIsMounted(t *testing.T) {
 		}
 		return nil
 	})
-	require.NoError(t, newRig(t, fsys).DeleteTopic(t.Context(), "hog"))
+	require.NoError(t, newFixture(t, fsys).DeleteTopic(t.Context(), "hog"))
 }
 
 func TestWithoutFallocateTheReserveCannotBeCompressed(t *testing.T) {
 	path := dataDir + "/" + reserveName
 	for _, before := range [][]byte{nil, make([]byte, minReserveBytes)} {
 		fsys := disktest.New()
-		require.NoError(t, newRig(t, fsys).Close())
+		require.NoError(t, newFixture(t, fsys).Close())
 		require.NoError(t, disk.WriteAtomic(fsys, path, before))
 		fsys.SetCapacity(1 << 20)
 		fsys.Hook(func(op disktest.Op) error {
@@ -87,7 +87,7 @@ func TestWithoutFallocateTheReserveCannotBeCompressed(t *testing.T) {
 			}
 			return nil
 		})
-		require.NoError(t, newRig(t, fsys).Close())
+		require.NoError(t, newFixture(t, fsys).Close())
 		content := fsys.PowerCut(0).Files()[path]
 		var packed bytes.Buffer
 		packer, err := flate.NewWriter(&packed, flate.BestSpeed)
@@ -97,7 +97,7 @@ func TestWithoutFallocateTheReserveCannotBeCompressed(t *testing.T) {
 		require.NoError(t, packer.Close())
 		require.GreaterOrEqual(t, packed.Len(), minReserveBytes)
 
-		require.NoError(t, newRig(t, fsys).Close())
+		require.NoError(t, newFixture(t, fsys).Close())
 		require.True(t, bytes.Equal(content, fsys.Files()[path]), "the next start wrote it again")
 	}
 }
@@ -125,7 +125,7 @@ func TestIndexesThatWaitedForRoomAreNoProblemAndAreWritten(t *testing.T) {
 
 func TestARebuiltIndexReachesTheManifest(t *testing.T) {
 	fsys := disktest.New()
-	r := newRig(t, fsys)
+	r := newFixture(t, fsys)
 	orders := r.create("orders")
 	for range 8 {
 		r.advance(time.Second)
@@ -135,7 +135,7 @@ func TestARebuiltIndexReachesTheManifest(t *testing.T) {
 	require.NoError(t, r.Close())
 	require.NoError(t, fsys.Flip(dataDir+"/orders-0/00000000000000000000.timeindex", 0, 1))
 
-	r = newRig(t, fsys)
+	r = newFixture(t, fsys)
 	require.NotEmpty(t, problemsOf(t, fsys), "damage shows beside a live mount")
 	_, _, err := r.topic("orders").parts()[0].log.Load().OffsetForTime(epochMs)
 	require.NoError(t, err)

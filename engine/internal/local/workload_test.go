@@ -20,7 +20,7 @@ type workload struct {
 	t        testing.TB
 	disk     *disktest.FS
 	settings *settings.Mount
-	rig      *rig // nil while the store cannot be opened
+	fixture  *fixture // nil while the store cannot be opened
 	elapsed  time.Duration
 	errs     []error
 
@@ -38,7 +38,7 @@ func newWorkload(t testing.TB, mount *settings.Mount) *workload {
 }
 
 // openStill opens a store that does no work unasked.
-func openStill(t testing.TB, fsys *disktest.FS, mount *settings.Mount) (*rig, error) {
+func openStill(t testing.TB, fsys *disktest.FS, mount *settings.Mount) (*fixture, error) {
 	r, err := tryRig(t, dataDir, Options{Disk: fsys, Settings: mount})
 	if err != nil {
 		return nil, err
@@ -122,10 +122,10 @@ func (w *workload) durably(name string, field func(*promises) *offsetRange, n in
 }
 
 func (w *workload) find(name string, number int) *topic {
-	if w.rig == nil {
+	if w.fixture == nil {
 		return nil
 	}
-	t, err := w.rig.find(name)
+	t, err := w.fixture.find(name)
 	if err != nil || number >= t.Info().Partitions {
 		return nil
 	}
@@ -140,23 +140,23 @@ func (w *workload) find(name string, number int) *topic {
 func (w *workload) open() {
 	var err error
 	for range 2 {
-		if w.rig, err = openStill(w.t, w.disk, w.settings); w.succeeded(err) {
-			w.rig.advance(w.elapsed)
+		if w.fixture, err = openStill(w.t, w.disk, w.settings); w.succeeded(err) {
+			w.fixture.advance(w.elapsed)
 			return
 		}
 	}
 }
 
 func (w *workload) restart() {
-	if w.rig != nil {
+	if w.fixture != nil {
 		// What a store has not opened, it cannot vouch for.
 		var open []*part
-		for _, p := range w.rig.allParts() {
+		for _, p := range w.fixture.allParts() {
 			if p.log.Load() != nil {
 				open = append(open, p)
 			}
 		}
-		if w.succeeded(w.rig.Close()) {
+		if w.succeeded(w.fixture.Close()) {
 			for _, p := range open {
 				w.note(p.topic, func(all *promises) {
 					log := &all.logs[p.number]
@@ -171,8 +171,8 @@ func (w *workload) restart() {
 
 // wait lets all that was written so far expire, if it is long enough.
 func (w *workload) wait(d time.Duration) {
-	if w.elapsed += d; w.rig != nil {
-		w.rig.advance(d)
+	if w.elapsed += d; w.fixture != nil {
+		w.fixture.advance(d)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -187,13 +187,13 @@ func (w *workload) wait(d time.Duration) {
 }
 
 func (w *workload) background(job func(*Store)) {
-	if w.rig != nil {
-		job(w.rig.Store)
+	if w.fixture != nil {
+		job(w.fixture.Store)
 	}
 }
 
 func (w *workload) create(name string) {
-	if w.rig != nil && w.succeeded(w.rig.CreateTopic(context.Background(), name, backend.Access{})) {
+	if w.fixture != nil && w.succeeded(w.fixture.CreateTopic(context.Background(), name, backend.Access{})) {
 		w.find(name, 0)
 	}
 }
@@ -207,7 +207,7 @@ func (w *workload) compacted(name string) {
 
 func (w *workload) delete(name string) {
 	w.durably(name, func(p *promises) *offsetRange { return &p.existence }, 2,
-		func(*topic) error { return w.rig.DeleteTopic(context.Background(), name) })
+		func(*topic) error { return w.fixture.DeleteTopic(context.Background(), name) })
 }
 
 func (w *workload) grow(name string) {
@@ -252,7 +252,7 @@ func (w *workload) append(name string, number int, count int64) {
 			records = append(records, recordAt(t.Info().ID, number, end+i))
 		}
 		w.note(t, func(p *promises) { p.logs[number].end.try(end + count) })
-		outcome := w.rig.tryAppend(t, number, records...)
+		outcome := w.fixture.tryAppend(t, number, records...)
 		if w.succeeded(outcome.Err) || outcome.Stored > 0 {
 			w.note(t, func(p *promises) { p.logs[number].end.acknowledge(outcome.FirstOffset + int64(outcome.Stored)) })
 		}

@@ -25,8 +25,8 @@ const (
 	epochMs = 1_700_000_000_000
 )
 
-// rig is a store on a disk, with a clock that moves only when told to.
-type rig struct {
+// fixture is a store on a disk, with a clock that moves only when told to.
+type fixture struct {
 	*Store
 	t       testing.TB
 	clock   atomic.Int64
@@ -58,8 +58,8 @@ func mountSettings(t testing.TB, overrides ...string) *settings.Mount {
 	return loaded
 }
 
-func tryRig(t testing.TB, dir string, opts Options) (*rig, error) {
-	r := &rig{t: t}
+func tryRig(t testing.TB, dir string, opts Options) (*fixture, error) {
+	r := &fixture{t: t}
 	r.clock.Store(epochMs)
 	opts.Log = slog.New(slog.NewTextHandler(&r.reports, nil))
 	opts.Now = func() time.Time { return time.UnixMilli(r.clock.Load()) }
@@ -68,7 +68,7 @@ func tryRig(t testing.TB, dir string, opts Options) (*rig, error) {
 	return r, err
 }
 
-func newRig(t testing.TB, fsys disk.FS, overrides ...string) *rig {
+func newFixture(t testing.TB, fsys disk.FS, overrides ...string) *fixture {
 	t.Helper()
 	r, err := tryRig(t, dataDir, Options{Disk: fsys, Settings: mountSettings(t, overrides...)})
 	require.NoError(t, err)
@@ -76,10 +76,10 @@ func newRig(t testing.TB, fsys disk.FS, overrides ...string) *rig {
 	return r
 }
 
-func (r *rig) advance(d time.Duration) { r.clock.Add(d.Milliseconds()) }
+func (r *fixture) advance(d time.Duration) { r.clock.Add(d.Milliseconds()) }
 
 // create makes a topic with settings given as key=value.
-func (r *rig) create(name string, config ...string) *topic {
+func (r *fixture) create(name string, config ...string) *topic {
 	r.t.Helper()
 	require.NoError(r.t, r.CreateTopic(r.t.Context(), name, backend.Access{Mode: 0o755}))
 	t := r.topic(name)
@@ -90,7 +90,7 @@ func (r *rig) create(name string, config ...string) *topic {
 	return t
 }
 
-func (r *rig) topic(name string) *topic {
+func (r *fixture) topic(name string) *topic {
 	r.t.Helper()
 	t, err := r.find(name)
 	require.NoError(r.t, err)
@@ -98,7 +98,7 @@ func (r *rig) topic(name string) *topic {
 }
 
 // encode takes records written as "key=value", or as "key" for a tombstone.
-func (r *rig) encode(t *topic, records []string) *batch.Set {
+func (r *fixture) encode(t *topic, records []string) *batch.Set {
 	var builder batch.Builder
 	s := t.Info().Settings
 	builder.Reset(batch.ShapeFor(s.Compression, s.MaxMessageBytes, s.SegmentBytes), 0)
@@ -113,13 +113,13 @@ func (r *rig) encode(t *topic, records []string) *batch.Set {
 	return builder.Finish()
 }
 
-func (r *rig) tryAppend(t *topic, number int, records ...string) backend.Write {
+func (r *fixture) tryAppend(t *topic, number int, records ...string) backend.Write {
 	writes := []backend.Write{{Partition: number, Batches: r.encode(t, records)}}
 	t.Append(context.Background(), writes)
 	return writes[0]
 }
 
-func (r *rig) append(t *topic, number int, records ...string) {
+func (r *fixture) append(t *topic, number int, records ...string) {
 	r.t.Helper()
 	require.NoError(r.t, r.tryAppend(t, number, records...).Err)
 }
@@ -162,14 +162,14 @@ func tryRead(p backend.Partition) (map[int64]string, error) {
 	return scanAll(scanner, start)
 }
 
-func (r *rig) read(t *topic, number int) map[int64]string {
+func (r *fixture) read(t *topic, number int) map[int64]string {
 	r.t.Helper()
 	records, err := tryRead(t.Partition(number))
 	require.NoError(r.t, err)
 	return records
 }
 
-func (r *rig) rootNames() (names []string) {
+func (r *fixture) rootNames() (names []string) {
 	r.t.Helper()
 	entries, err := r.disk.ReadDir(r.dir)
 	require.NoError(r.t, err)
