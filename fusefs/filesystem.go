@@ -38,7 +38,6 @@ type filesystem struct {
 	retries  retries
 	locks    locks
 	removals removals
-	waiting  atomic.Int32 // handles on blocking views
 	closing  atomic.Bool
 
 	missMu   sync.Mutex

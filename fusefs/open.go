@@ -77,9 +77,6 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayR
 	if n.Flags().Sequential {
 		out.OpenFlags |= fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE
 	}
-	if h.Hangup != nil {
-		f.waiting.Add(1)
-	}
 	f.handles.put(h)
 	if f.closing.Load() {
 		f.undoOpen(h)
@@ -108,9 +105,6 @@ func (f *filesystem) undoOpen(h *handle) {
 func (f *filesystem) release(h *handle) {
 	if h.Writer != nil {
 		_ = f.finish(h) // reported, and no caller is left to tell
-	}
-	if h.Hangup != nil {
-		f.waiting.Add(-1)
 	}
 	if _, ok := h.Reader.(tree.DiskReader); ok {
 		h.node.backing.close(f.conn)

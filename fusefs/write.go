@@ -3,7 +3,6 @@ package fusefs
 import (
 	"context"
 	"errors"
-	"runtime"
 	"syscall"
 	"time"
 
@@ -29,10 +28,6 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	status := f.refuseOnce(h, err)
 	if n == 0 {
 		return 0, status
-	}
-	if f.waiting.Load() > 0 {
-		// A reader that was just woken would otherwise wait for this thread's next system call.
-		runtime.Gosched()
 	}
 	// The kernel sends no FSYNC for a direct write.
 	if in.Flags&syscall.O_DSYNC != 0 {
