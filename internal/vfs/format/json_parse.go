@@ -92,8 +92,8 @@ const NoPartition = -1
 // Decoder turns .jsonl lines into records. The zero value is ready.
 type Decoder struct {
 	jsonScanner
-	rec             *batch.Record
-	mostHeaderBytes int // a bound on the buffer behind rec.Headers
+	rec            *batch.Record
+	maxHeaderBytes int // a bound on the buffer behind rec.Headers
 }
 
 // Parse fills rec, whose bytes last until the next call, and returns the partition
@@ -223,7 +223,7 @@ func (p *Decoder) timestamp() int64 {
 
 // headers reads a list of objects, or kcat's flat list of names and values.
 func (p *Decoder) headers() {
-	p.mostHeaderBytes = max(p.mostHeaderBytes, len(p.line))
+	p.maxHeaderBytes = max(p.maxHeaderBytes, len(p.line))
 	if !p.take('[') {
 		p.fail(fault.Invalid.Errorf("headers is not a list").Remedy(`write "headers":[{"key":"name","value":"text"}]`))
 	}
@@ -278,7 +278,7 @@ func (p *Decoder) Release(rec *batch.Record, maxBytes int) {
 	if cap(p.scratch) > maxBytes {
 		p.scratch = nil
 	}
-	if p.mostHeaderBytes > maxBytes {
-		rec.Headers, p.mostHeaderBytes = batch.Headers{}, 0
+	if p.maxHeaderBytes > maxBytes {
+		rec.Headers, p.maxHeaderBytes = batch.Headers{}, 0
 	}
 }

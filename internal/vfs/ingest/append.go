@@ -108,7 +108,7 @@ func splitKV(line []byte, rec *batch.Record) bool {
 }
 
 func (t *parsedLines) flush(ctx context.Context) (int, error) {
-	defer t.json.Release(&t.rec, mostKeptBytes)
+	defer t.json.Release(&t.rec, maxKeptBytes)
 	return t.producer.Flush(ctx)
 }
 
@@ -136,7 +136,7 @@ func (t *parsedLines) checkStart(start []byte, first bool) error {
 }
 
 func (t *parsedLines) check(_ context.Context, line []byte, first bool) error {
-	defer t.json.Release(&t.rec, mostKeptBytes)
+	defer t.json.Release(&t.rec, maxKeptBytes)
 	chosen, blank, err := t.parse(line, first)
 	if blank || err != nil {
 		return err

@@ -33,8 +33,8 @@ func (b *Budget) Take(n int) error {
 // Give hands back n bytes that were taken.
 func (b *Budget) Give(n int) { b.held.Add(-int64(n)) }
 
-// mostKeptBytes is the largest buffer that an idle writer keeps outside the budget.
-const mostKeptBytes = 4 << 10
+// maxKeptBytes is the largest buffer that an idle writer keeps outside the budget.
+const maxKeptBytes = 4 << 10
 
 // held is bytes that wait for their end, counted against a budget.
 type held struct {
@@ -64,7 +64,7 @@ func (h *held) replace(p []byte) error {
 	if err := h.budget.Take(len(p) - len(h.bytes)); err != nil {
 		return err
 	}
-	if cap(h.bytes) > max(2*len(p), mostKeptBytes) {
+	if cap(h.bytes) > max(2*len(p), maxKeptBytes) {
 		h.bytes = nil
 	}
 	h.bytes = append(h.bytes[:0], p...)
@@ -74,7 +74,7 @@ func (h *held) replace(p []byte) error {
 func (h *held) truncate(size int) {
 	h.budget.Give(len(h.bytes) - size)
 	h.bytes = h.bytes[:size]
-	if size == 0 && cap(h.bytes) > mostKeptBytes {
+	if size == 0 && cap(h.bytes) > maxKeptBytes {
 		h.bytes = nil
 	}
 }

@@ -9,8 +9,8 @@ import (
 const byteOrderMark = "\xef\xbb\xbf"
 
 // trimEnds takes off what editors add to a line: a CR, and perhaps a byte order mark.
-func trimEnds(line []byte, mayHaveMark bool) []byte {
-	if mayHaveMark && len(line) >= len(byteOrderMark) && string(line[:len(byteOrderMark)]) == byteOrderMark {
+func trimEnds(line []byte, mayHaveBOM bool) []byte {
+	if mayHaveBOM && len(line) >= len(byteOrderMark) && string(line[:len(byteOrderMark)]) == byteOrderMark {
 		line = line[len(byteOrderMark):]
 	}
 	if last := len(line) - 1; last >= 0 && line[last] == '\r' {

@@ -22,18 +22,18 @@ import (
 	"topicfs/internal/vfs/format"
 )
 
-// descriptor is an open append file of a rig's topic.
+// descriptor is an open append file of a fixture's topic.
 type descriptor struct {
 	Writer
-	rig    *enginetest.Rig
-	budget *Budget
+	fixture *enginetest.Rig
+	budget  *Budget
 }
 
-func open(t require.TestingT, rig *enginetest.Rig, f format.Format) descriptor {
+func open(t require.TestingT, fixture *enginetest.Rig, f format.Format) descriptor {
 	budget := NewBudget(64 << 20)
-	w, err := NewAppender(f, rig.Topic, engine.AllPartitions, Events{}, budget)
+	w, err := NewAppender(f, fixture.Topic, engine.AllPartitions, Events{}, budget)
 	require.NoError(t, err)
-	return descriptor{Writer: w, rig: rig, budget: budget}
+	return descriptor{Writer: w, fixture: fixture, budget: budget}
 }
 
 func (d descriptor) write(text string) (int, error) {
@@ -58,7 +58,7 @@ func (d descriptor) writeAndClose(writes ...string) (err error) {
 
 // stored returns the first partition's records as key=value.
 func (d descriptor) stored() (records []string) {
-	for _, rec := range d.rig.Records(0) {
+	for _, rec := range d.fixture.Records(0) {
 		records = append(records, fmt.Sprintf("%s=%s", rec.Key, rec.Value))
 	}
 	return records
@@ -147,21 +147,21 @@ func TestACloseInTheMiddleOfALineLeavesItWhole(t *testing.T) {
 }
 
 func TestChecksTakeNoTurnOfTheRoundRobin(t *testing.T) {
-	rig := enginetest.InMemory(t, 2)
+	fixture := enginetest.InMemory(t, 2)
 	for range 4 {
-		require.NoError(t, open(t, rig, format.JSONL).writeAndClose(`{"value":1,"timestamp":5}`))
+		require.NoError(t, open(t, fixture, format.JSONL).writeAndClose(`{"value":1,"timestamp":5}`))
 	}
-	assert.Len(t, rig.Records(0), 2)
+	assert.Len(t, fixture.Records(0), 2)
 }
 
 func TestALineWithoutEndIsRefusedOnceItIsOver(t *testing.T) {
 	const limit = 1 << 20
 	chunk := strings.Repeat("x", 64<<10)
-	for f, most := range map[format.Format]int64{format.Lines: limit, format.KV: limit, format.Raw: limit, format.JSONL: format.MaxJSONLine(limit)} {
+	for f, maxHeld := range map[format.Format]int64{format.Lines: limit, format.KV: limit, format.Raw: limit, format.JSONL: format.MaxJSONLine(limit)} {
 		d := open(t, enginetest.InMemory(t, 1, "max.message.bytes=1MiB"), f)
 		var err error
 		for err == nil {
-			require.LessOrEqual(t, d.budget.held.Load(), most)
+			require.LessOrEqual(t, d.budget.held.Load(), maxHeld)
 			_, err = d.write(chunk)
 		}
 		assert.ErrorIs(t, err, fault.TooLarge)
@@ -183,13 +183,13 @@ func TestTheLargestRecordsSurviveAJSONRoundTrip(t *testing.T) {
 		writes = append(writes, string(piece))
 	}
 	require.NoError(t, d.writeAndClose(writes...))
-	assert.True(t, assert.ObjectsAreEqual([]batch.Record{escapes, headers}, d.rig.Records(0)))
+	assert.True(t, assert.ObjectsAreEqual([]batch.Record{escapes, headers}, d.fixture.Records(0)))
 }
 
 func TestUnfinishedLinesShareABudget(t *testing.T) {
 	first := open(t, enginetest.InMemory(t, 1), format.Lines)
 	first.budget.limit = 10
-	second, err := NewAppender(format.Lines, first.rig.Topic, 0, Events{}, first.budget)
+	second, err := NewAppender(format.Lines, first.fixture.Topic, 0, Events{}, first.budget)
 	require.NoError(t, err)
 	_, err = first.write("12345678")
 	require.NoError(t, err)
@@ -211,11 +211,11 @@ func TestAFullDiskNeverLeavesAFragmentOfALine(t *testing.T) {
 		d := open(t, enginetest.InMemory(t, 1), format.Lines)
 		_, err := d.write(c.before)
 		require.NoError(t, err)
-		d.rig.Memory.Fail(disktest.Fault{Errno: syscall.ENOSPC, Lasting: true})
+		d.fixture.Memory.Fail(disktest.Fault{Errno: syscall.ENOSPC, Lasting: true})
 		n, err := d.write(c.failing)
 		assert.Zero(t, n)
 		require.ErrorContains(t, err, "line 2:")
-		d.rig.Memory.Hook(nil)
+		d.fixture.Memory.Hook(nil)
 		if err := d.writeAndClose("c\n"); c.resumes {
 			assert.NoError(t, err)
 			assert.Equal(t, []string{"=a", "=c"}, d.stored())
@@ -230,7 +230,7 @@ func TestAWriteThatFillsTheDiskCountsExactlyTheStoredLines(t *testing.T) {
 	d := open(t, enginetest.InMemory(t, 1, "segment.bytes=16KiB"), format.KV)
 	line := "\nk\t" + strings.Repeat("v", 100) + "\n"
 	input := strings.Repeat(line, 5000)
-	d.rig.Memory.SetCapacity(d.rig.Memory.UsedBytes() + 200<<10)
+	d.fixture.Memory.SetCapacity(d.fixture.Memory.UsedBytes() + 200<<10)
 	n, err := d.write(input[:1000*len(line)])
 	require.NoError(t, err)
 	more, err := d.write(input[n:])
@@ -238,7 +238,7 @@ func TestAWriteThatFillsTheDiskCountsExactlyTheStoredLines(t *testing.T) {
 	n += more
 	assert.Equal(t, len(d.stored())*len(line), n)
 
-	d.rig.Memory.SetCapacity(1 << 40)
+	d.fixture.Memory.SetCapacity(1 << 40)
 	require.NoError(t, d.writeAndClose(input[n:]))
 	assert.Len(t, d.stored(), 5000)
 }

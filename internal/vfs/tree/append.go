@@ -13,13 +13,13 @@ import (
 
 // appendFile stores what is written to it as records.
 type appendFile struct {
-	site
+	baseNode
 	format   format.Format
 	receipts bool
 }
 
 func (f *appendFile) Load(context.Context, Content) (Content, error) {
-	return &writeOnly{site: &f.site, open: f.open}, nil
+	return &writeOnly{baseNode: &f.baseNode, open: f.open}, nil
 }
 
 func (f *appendFile) open(_ context.Context, mode OpenMode) (Handle, error) {
@@ -76,16 +76,16 @@ func (w linePolicy) Finish(ctx context.Context) error {
 
 // writeOnly is the content of a file that takes writes and reads as empty.
 type writeOnly struct {
-	site *site
-	open func(context.Context, OpenMode) (Handle, error)
+	baseNode *baseNode
+	open     func(context.Context, OpenMode) (Handle, error)
 }
 
 func (w *writeOnly) Stat(context.Context) (Stat, error) {
-	return Stat{Modified: w.site.Created(), Final: true}, nil
+	return Stat{Modified: w.baseNode.Created(), Final: true}, nil
 }
 
 func (w *writeOnly) Open(ctx context.Context, mode OpenMode) (Handle, error) {
-	if err := w.site.checkAlive(); err != nil || !mode.Write {
+	if err := w.baseNode.checkAlive(); err != nil || !mode.Write {
 		return Handle{Reader: fixedBytes(nil)}, err
 	}
 	return w.open(ctx, mode)
@@ -107,9 +107,9 @@ type receipts struct {
 	ingest.Writer
 	budget *ingest.Budget
 
-	mu     sync.Mutex
-	unread []byte
-	paid   int // how much of unread the budget covers
+	mu       sync.Mutex
+	unread   []byte
+	reserved int // how much of unread the budget covers
 }
 
 func (r *receipts) add(partition int, offset int64) {
@@ -121,21 +121,21 @@ func (r *receipts) add(partition int, offset int64) {
 
 // Write pays for the receipts of earlier writes, since a stored record cannot be refused one.
 func (r *receipts) Write(ctx context.Context, p []byte) (int, error) {
-	if err := r.pay(); err != nil {
+	if err := r.reserve(); err != nil {
 		return 0, fmt.Errorf("the receipts of earlier writes are unread: %w", err)
 	}
 	return r.Writer.Write(ctx, p)
 }
 
-func (r *receipts) pay() error {
+func (r *receipts) reserve() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.unread) == r.paid {
+	if len(r.unread) == r.reserved {
 		return nil
 	}
-	err := r.budget.Take(len(r.unread) - r.paid)
+	err := r.budget.Take(len(r.unread) - r.reserved)
 	if err == nil {
-		r.paid = len(r.unread)
+		r.reserved = len(r.unread)
 	}
 	return err
 }
@@ -157,9 +157,9 @@ func (r *receipts) Close() {
 }
 
 func (r *receipts) drop(n int) {
-	freed := min(n, r.paid)
+	freed := min(n, r.reserved)
 	r.budget.Give(freed)
-	r.paid -= freed
+	r.reserved -= freed
 	if r.unread = r.unread[n:]; len(r.unread) == 0 {
 		r.unread = nil
 	}

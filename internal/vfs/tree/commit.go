@@ -14,36 +14,40 @@ import (
 
 // groupSink gathers the lines of each write to commit or offsets, and stores them together.
 type groupSink struct {
-	site   *site
-	update *engine.GroupUpdate
-	apply  applyLine
+	baseNode *baseNode
+	update   *engine.GroupUpdate
+	apply    applyLine
 }
 
 type applyLine func(ctx context.Context, update *engine.GroupUpdate, line []byte) error
 
-func (s *site) newCommit(context.Context) (ingest.LineSink, error)  { return s.newGroupSink(s.commit) }
-func (s *site) newOffsets(context.Context) (ingest.LineSink, error) { return s.newGroupSink(s.move) }
+func (b *baseNode) newCommit(context.Context) (ingest.LineSink, error) {
+	return b.newGroupSink(b.commit)
+}
+func (b *baseNode) newOffsets(context.Context) (ingest.LineSink, error) {
+	return b.newGroupSink(b.move)
+}
 
-func (s *site) newGroupSink(apply applyLine) (ingest.LineSink, error) {
-	update, err := s.topic.UpdateGroup(s.group)
-	return &groupSink{site: s, update: update, apply: apply}, err
+func (b *baseNode) newGroupSink(apply applyLine) (ingest.LineSink, error) {
+	update, err := b.topic.UpdateGroup(b.group)
+	return &groupSink{baseNode: b, update: update, apply: apply}, err
 }
 
 func (g *groupSink) Line(ctx context.Context, line []byte) error { return g.apply(ctx, g.update, line) }
 func (g *groupSink) Flush(ctx context.Context) error             { return g.update.Store(ctx) }
 
 func (g *groupSink) Check(ctx context.Context, line []byte) error {
-	trial, err := g.site.topic.UpdateGroup(g.site.group)
+	trial, err := g.baseNode.topic.UpdateGroup(g.baseNode.group)
 	if err != nil {
 		return err
 	}
 	return g.apply(ctx, trial, line)
 }
 
-func (s *site) commit(ctx context.Context, update *engine.GroupUpdate, line []byte) error {
+func (b *baseNode) commit(ctx context.Context, update *engine.GroupUpdate, line []byte) error {
 	partition, offset, err := format.ParseCommit(line)
 	if err == nil {
-		err = s.checkCovers(partition)
+		err = b.checkCovers(partition)
 	}
 	if err != nil {
 		return err
@@ -52,19 +56,19 @@ func (s *site) commit(ctx context.Context, update *engine.GroupUpdate, line []by
 }
 
 // move takes a line written to offsets.
-func (s *site) move(ctx context.Context, update *engine.GroupUpdate, line []byte) error {
+func (b *baseNode) move(ctx context.Context, update *engine.GroupUpdate, line []byte) error {
 	text := string(line)
 	if strings.Join(strings.Fields(text), " ") == "partition next_offset end_offset lag" {
 		return nil
 	}
 	if partition, next, ok := parseOffsetsRow(text); ok {
-		if err := s.checkCovers(partition); err != nil {
+		if err := b.checkCovers(partition); err != nil {
 			return err
 		}
 		return update.MoveTo(ctx, partition, next)
 	}
-	var target mark
-	if millis, ok := parseTime(text, s.tree.opts.Now()); ok {
+	var target offsetResolver
+	if millis, ok := parseTime(text, b.tree.opts.Now()); ok {
 		target = atTime(millis)
 	} else if text == "earliest" {
 		target = atStart
@@ -75,7 +79,7 @@ func (s *site) move(ctx context.Context, update *engine.GroupUpdate, line []byte
 			Remedy("write earliest, latest, a time as in time/, PARTITION NEXT_OFFSET, or a saved copy of offsets")
 	}
 	// All are found first, so that a line moves every partition or none.
-	spec, err := s.resolve(ctx, span{from: target}, format.Lines)
+	spec, err := b.resolve(ctx, selection{from: target}, format.Lines)
 	for i := 0; err == nil && i < len(spec.Parts); i++ {
 		err = update.MoveTo(ctx, spec.Parts[i].Number, spec.Parts[i].From)
 	}
@@ -107,10 +111,10 @@ func parseOffsetsRow(text string) (partition int, next int64, ok bool) {
 	return int(min(numbers[0], math.MaxInt32)), numbers[1], true
 }
 
-func (s *site) checkCovers(partition int) error {
-	if s.partition == engine.AllPartitions || s.partition == partition {
+func (b *baseNode) checkCovers(partition int) error {
+	if b.partition == engine.AllPartitions || b.partition == partition {
 		return nil
 	}
-	return fault.Invalid.Errorf("the line is about partition %d, but this folder covers only partition %d", partition, s.partition).
-		Remedy("write it under %s/groups/%s", s.topic.Info().Name, s.group)
+	return fault.Invalid.Errorf("the line is about partition %d, but this folder covers only partition %d", partition, b.partition).
+		Remedy("write it under %s/groups/%s", b.topic.Info().Name, b.group)
 }

@@ -14,30 +14,30 @@ type newSink func(context.Context) (ingest.LineSink, error)
 
 // controlFile takes lines and reads as empty.
 type controlFile struct {
-	site
+	baseNode
 	sink newSink
 }
 
-func (s *site) controlFile(name string, sink newSink) *controlFile {
-	return &controlFile{site: s.child(name, readWriteMask, Flags{Cacheable: true, Appends: true}), sink: sink}
+func (b *baseNode) controlFile(name string, sink newSink) *controlFile {
+	return &controlFile{baseNode: b.child(name, readWriteMask, Flags{Cacheable: true, Appends: true}), sink: sink}
 }
 
 func (f *controlFile) Load(context.Context, Content) (Content, error) {
-	return &writeOnly{site: &f.site, open: func(ctx context.Context, _ OpenMode) (Handle, error) {
+	return &writeOnly{baseNode: &f.baseNode, open: func(ctx context.Context, _ OpenMode) (Handle, error) {
 		writer, err := f.openControl(ctx, f.sink)
 		return Handle{Reader: fixedBytes(nil), Writer: writer}, err
 	}}, nil
 }
 
-func (s *site) openControl(ctx context.Context, open newSink) (Writer, error) {
-	if err := s.tree.checkWritable(); err != nil {
+func (b *baseNode) openControl(ctx context.Context, open newSink) (Writer, error) {
+	if err := b.tree.checkWritable(); err != nil {
 		return nil, err
 	}
 	sink, err := open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return appender{ingest.NewControlWriter(sink, s.tree.budget)}, nil
+	return appender{ingest.NewControlWriter(sink, b.tree.budget)}, nil
 }
 
 // commands is a sink whose lines each act at once. It turns a line into its action.
@@ -58,43 +58,43 @@ func (c commands) Check(_ context.Context, line []byte) error {
 
 func (c commands) Flush(context.Context) error { return nil }
 
-func (s *site) newCtl(context.Context) (ingest.LineSink, error) { return commands(s.parseCtl), nil }
+func (b *baseNode) newCtl(context.Context) (ingest.LineSink, error) { return commands(b.parseCtl), nil }
 
-func (s *site) parseCtl(line string) (func(context.Context) error, error) {
+func (b *baseNode) parseCtl(line string) (func(context.Context) error, error) {
 	on := func(act func(context.Context, int) error) func(context.Context) error {
-		return func(ctx context.Context) error { return act(ctx, s.partition) }
+		return func(ctx context.Context) error { return act(ctx, b.partition) }
 	}
 	switch line {
 	case "roll":
-		return on(s.topic.Roll), nil
+		return on(b.topic.Roll), nil
 	case "flush":
-		return on(s.topic.Sync), nil
+		return on(b.topic.Sync), nil
 	case "clean":
-		return on(s.topic.Clean), nil
+		return on(b.topic.Clean), nil
 	}
 	if words := strings.Fields(line); len(words) == 2 && words[0] == "delete-before" {
 		if offset, ok := parseCount(words[1]); ok {
-			return func(ctx context.Context) error { return s.topic.DeleteBefore(ctx, s.partition, offset) }, nil
+			return func(ctx context.Context) error { return b.topic.DeleteBefore(ctx, b.partition, offset) }, nil
 		}
 	}
 	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean or delete-before OFFSET")
 }
 
-func (s *site) renderConfig(ctx context.Context) ([]byte, error) {
-	entries, err := s.topic.Config(ctx)
+func (b *baseNode) renderConfig(ctx context.Context) ([]byte, error) {
+	entries, err := b.topic.Config(ctx)
 	return settings.Render(entries), err
 }
 
-func (s *site) newConfig(context.Context) (ingest.LineSink, error) {
-	return configSink{s.parseConfig}, nil
+func (b *baseNode) newConfig(context.Context) (ingest.LineSink, error) {
+	return configSink{b.parseConfig}, nil
 }
 
-func (s *site) parseConfig(line string) (func(context.Context) error, error) {
+func (b *baseNode) parseConfig(line string) (func(context.Context) error, error) {
 	key, value, ok, err := settings.ParseLine(line)
 	if !ok {
 		return nil, err
 	}
-	return func(ctx context.Context) error { return s.topic.Configure(ctx, key, value) }, nil
+	return func(ctx context.Context) error { return b.topic.Configure(ctx, key, value) }, nil
 }
 
 type configSink struct{ commands }

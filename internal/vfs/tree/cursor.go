@@ -9,14 +9,14 @@ import (
 // cursor reads a seekable view. Read straight through, it meets one end of file
 // at the end as of the open; after that, or after a seek, it goes on.
 type cursor struct {
-	content  *seekable
-	text     *view.File
-	cursor   *view.Cursor
-	ahead    *view.Ahead // may be nil
-	size     int64       // as of the open while an end is owed, and then as last seen
-	next     int64       // where a sequential read starts
-	endsOwed int
-	shown    int64 // a size that stat gave before the first read
+	content *seekable
+	text    *view.File
+	cursor  *view.Cursor
+	ahead   *view.Ahead // may be nil
+	size    int64       // as of the open while an end is owed, and then as last seen
+	next    int64       // where a sequential read starts
+	eofsDue int
+	shown   int64 // a size that stat gave before the first read
 }
 
 // Ender is a Reader that ends a growing file at the end as of the open.
@@ -38,7 +38,7 @@ func (c *cursor) Lease(position int64, size int) *view.Lease {
 	if c.ahead == nil {
 		return nil
 	}
-	lease := c.ahead.Borrow(position, size, c.size-1)
+	lease := c.ahead.Lease(position, size, c.size-1)
 	if lease != nil {
 		c.next = position + int64(size)
 	}
@@ -47,23 +47,23 @@ func (c *cursor) Lease(position int64, size int) *view.Lease {
 
 func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {
 	if position != c.next {
-		c.endsOwed = 0
+		c.eofsDue = 0
 	}
-	if end := position + int64(len(p)); c.endsOwed > 0 && c.size < end && end <= c.shown {
+	if end := position + int64(len(p)); c.eofsDue > 0 && c.size < end && end <= c.shown {
 		if size, err := c.text.Size(ctx); err == nil {
 			c.size = min(c.shown, size) // what was shown may have been an estimate
 		}
 		c.shown = 0
 	}
-	if c.endsOwed > 0 {
+	if c.eofsDue > 0 {
 		if position >= c.size {
-			c.endsOwed--
+			c.eofsDue--
 			return 0, nil
 		}
 		if left := c.size - position; left < int64(len(p)) {
 			p = p[:left]
 		} else if left == int64(len(p)) && len(p) >= splitReadBytes {
-			c.endsOwed = 2 // the first may answer the rest of this very read(2), unseen
+			c.eofsDue = 2 // the first may answer the rest of this very read(2), unseen
 		}
 	}
 	n, err := c.Fill(ctx, p, position)
@@ -80,7 +80,7 @@ func (c *cursor) Fill(ctx context.Context, p []byte, position int64) (int, error
 		if err != nil && position >= c.size {
 			return 0, err
 		}
-		if err == nil && c.endsOwed == 0 {
+		if err == nil && c.eofsDue == 0 {
 			c.size = size
 		}
 	}

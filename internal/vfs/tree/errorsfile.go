@@ -49,7 +49,7 @@ func (r *recentLines) readAt(p []byte, position int64) (n int, kept bool) {
 }
 
 // errorsFile is .topicfs/errors. Like a log, it grows while it is open.
-type errorsFile struct{ site }
+type errorsFile struct{ baseNode }
 
 func (f *errorsFile) Load(_ context.Context, previous Content) (Content, error) {
 	lines := f.tree.opts.Errors.lines

@@ -10,7 +10,7 @@ import (
 
 // generated is a small file that is made anew for each lookup. With a sink it also takes lines.
 type generated struct {
-	site
+	baseNode
 	render func(context.Context) ([]byte, error)
 	sink   newSink
 }
@@ -20,23 +20,23 @@ func (g *generated) Load(ctx context.Context, previous Content) (Content, error)
 	if err != nil {
 		return nil, err
 	}
-	if old, ok := previous.(*snapshot); ok && bytes.Equal(old.text, text) {
+	if old, ok := previous.(*generatedContent); ok && bytes.Equal(old.text, text) {
 		return old, nil
 	}
-	return &snapshot{file: g, text: text, made: g.tree.opts.Now()}, nil
+	return &generatedContent{file: g, text: text, made: g.tree.opts.Now()}, nil
 }
 
-type snapshot struct {
+type generatedContent struct {
 	file *generated
 	text []byte
 	made time.Time
 }
 
-func (s *snapshot) Stat(context.Context) (Stat, error) {
+func (s *generatedContent) Stat(context.Context) (Stat, error) {
 	return Stat{Size: int64(len(s.text)), Modified: s.made}, nil
 }
 
-func (s *snapshot) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+func (s *generatedContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	if !mode.Write {
 		return Handle{Reader: fixedBytes(s.text)}, nil
 	}
@@ -47,7 +47,7 @@ func (s *snapshot) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	return Handle{Reader: fixedBytes(s.text), Writer: writer}, err
 }
 
-func (s *snapshot) Close() {}
+func (s *generatedContent) Close() {}
 
 // fixedBytes reads bytes that never change.
 type fixedBytes []byte
@@ -62,8 +62,8 @@ func (b fixedBytes) Fill(ctx context.Context, p []byte, position int64) (int, er
 
 func (b fixedBytes) Close() {}
 
-func (s *site) errNotWritable() error {
-	if err := s.tree.checkWritable(); err != nil {
+func (b *baseNode) errNotWritable() error {
+	if err := b.tree.checkWritable(); err != nil {
 		return err
 	}
 	return fault.Denied.Errorf("this file can only be read").Remedy("records are added through append, and never changed")

@@ -9,7 +9,7 @@ import (
 )
 
 // groupsFolder holds a topic's groups. Under a partition they are cut to that partition.
-type groupsFolder struct{ site }
+type groupsFolder struct{ baseNode }
 
 func (f *groupsFolder) List(ctx context.Context) ([]Entry, error) {
 	names, err := f.topic.Groups(ctx)
@@ -55,17 +55,17 @@ func (f *groupFolder) Lookup(_ context.Context, name string) (Node, error) {
 	case "commit":
 		return f.controlFile(name, f.newCommit), nil
 	case "offsets", "offsets.jsonl":
-		return &generated{site: f.child(name, readWriteMask, Flags{}), render: tabulate(name, f.offsets), sink: f.newOffsets}, nil
+		return &generated{baseNode: f.child(name, readWriteMask, Flags{}), render: tabulate(name, f.offsets), sink: f.newOffsets}, nil
 	}
 	if parsed := parseViewName(name); parsed.stem == "pending" {
-		return f.viewFile(name, parsed, span{})
+		return f.viewFile(name, parsed, selection{})
 	}
 	return nil, errAbsent()
 }
 
-func (f *groupFolder) offsets(ctx context.Context) (table, error) {
+func (f *groupFolder) offsets(ctx context.Context) (textTable, error) {
 	positions, err := f.topic.Positions(ctx, f.group, f.partition)
-	t := table{columns: []string{"partition", "next_offset", "end_offset", "lag"}}
+	t := textTable{columns: []string{"partition", "next_offset", "end_offset", "lag"}}
 	for _, p := range positions {
 		t.rows = append(t.rows, []cell{number(p.Partition), number(p.Next), number(p.End), number(p.End - p.Next)})
 	}

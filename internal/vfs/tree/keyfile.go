@@ -11,7 +11,7 @@ import (
 )
 
 type keyFile struct {
-	site
+	baseNode
 	key      string
 	creating bool
 }

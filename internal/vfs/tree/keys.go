@@ -48,7 +48,7 @@ func (k *Keys) Create(name string) (File, error) {
 
 func (k *Keys) file(name string) (*keyFile, error) {
 	key, err := parseKeyName(name)
-	return &keyFile{site: k.child(name, readWriteMask, Flags{OneValue: true}), key: key}, err
+	return &keyFile{baseNode: k.child(name, readWriteMask, Flags{OneValue: true}), key: key}, err
 }
 
 // Remove appends a tombstone. As with any file, what is still open for writing goes with it.

@@ -20,7 +20,7 @@ type KeysWatcher struct {
 
 // Watch returns a watcher that sends on wake, without blocking, when records or partitions arrive.
 func (k *Keys) Watch(ctx context.Context, wake chan<- struct{}) *KeysWatcher {
-	w := &KeysWatcher{arrivals: Watcher{site: &k.site, wake: wake}}
+	w := &KeysWatcher{arrivals: Watcher{baseNode: &k.baseNode, wake: wake}}
 	w.arrivals.Extend()
 	// A mere ls -l of the topic starts a watch, and must not lead to downloads.
 	if !k.tree.traits.CostlySizes {

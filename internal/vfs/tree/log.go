@@ -3,8 +3,8 @@ package tree
 // Log is the view of all that is retained, whose growth can be watched.
 type Log struct{ *viewFile }
 
-func (s *site) logFile(name string, parsed viewName) (Node, error) {
-	node, err := s.viewFile(name, parsed, span{from: atOffset(0)})
+func (b *baseNode) logFile(name string, parsed viewName) (Node, error) {
+	node, err := b.viewFile(name, parsed, selection{from: atOffset(0)})
 	if file, ok := node.(*viewFile); ok && !file.follow {
 		return Log{file}, nil
 	}
@@ -13,23 +13,23 @@ func (s *site) logFile(name string, parsed viewName) (Node, error) {
 
 // Watch returns a watcher that sends on wake, without blocking, when records or partitions arrive.
 func (l Log) Watch(wake chan<- struct{}) *Watcher {
-	w := &Watcher{site: &l.site, wake: wake}
+	w := &Watcher{baseNode: &l.baseNode, wake: wake}
 	w.Extend()
 	return w
 }
 
 // Watcher watches a Log. It serves one goroutine.
 type Watcher struct {
-	site  *site
-	wake  chan<- struct{}
-	stops []func()
+	baseNode *baseNode
+	wake     chan<- struct{}
+	stops    []func()
 }
 
 // Extend takes in the partitions that have been added. Call it after each wake.
 func (w *Watcher) Extend() {
-	first, end := w.site.partitions()
+	first, end := w.baseNode.partitions()
 	for number := first + len(w.stops); number < end; number++ {
-		partition, err := w.site.topic.Partition(number)
+		partition, err := w.baseNode.topic.Partition(number)
 		if err != nil {
 			return
 		}

@@ -27,23 +27,23 @@ func parseViewName(name string) viewName {
 }
 
 // parseOffsets reads the stem of a name in offset/: N, N-M, N- or -COUNT.
-func parseOffsets(stem string) (span, error) {
+func parseOffsets(stem string) (selection, error) {
 	left, right, ranged := strings.Cut(stem, "-")
 	first, hasFirst := parseCount(left)
 	last, hasLast := parseCount(right)
 	switch {
 	case hasFirst && !ranged:
-		return span{from: atOffset(first), to: atOffset(first + 1), single: true}, nil
+		return selection{from: atOffset(first), to: atOffset(first + 1), single: true}, nil
 	case hasFirst && right == "":
-		return span{from: atOffset(first)}, nil
+		return selection{from: atOffset(first)}, nil
 	case hasLast && left == "":
-		return span{from: beforeLast(last)}, nil
+		return selection{from: beforeLast(last)}, nil
 	case hasFirst && hasLast && first <= last:
-		return span{from: atOffset(first), to: atOffset(last + 1)}, nil
+		return selection{from: atOffset(first), to: atOffset(last + 1)}, nil
 	case hasFirst && hasLast:
-		return span{}, fault.NotFound.Errorf("the range ends before it starts").Remedy("use %d-%d", last, first)
+		return selection{}, fault.NotFound.Errorf("the range ends before it starts").Remedy("use %d-%d", last, first)
 	}
-	return span{}, fault.NotFound.Errorf("%q names no offsets", stem).Remedy("use 42, 100-199, 100- or -10")
+	return selection{}, fault.NotFound.Errorf("%q names no offsets", stem).Remedy("use 42, 100-199, 100- or -10")
 }
 
 // parseCount reads digits alone. It leaves room above, for the end of a range that does not grow.
@@ -53,9 +53,9 @@ func parseCount(digits string) (int64, bool) {
 }
 
 // parseTimes reads the stem of a name in time/: T, T1..T2, T1.. or ..T2.
-func parseTimes(stem string, now time.Time) (span, error) {
+func parseTimes(stem string, now time.Time) (selection, error) {
 	left, right, ranged := strings.Cut(stem, "..")
-	bounds := [2]mark{atOffset(0), nil}
+	bounds := [2]offsetResolver{atOffset(0), nil}
 	millis := [2]int64{0, math.MaxInt64}
 	for i, text := range [2]string{left, right} {
 		if text == "" && (ranged || i > 0) {
@@ -63,14 +63,14 @@ func parseTimes(stem string, now time.Time) (span, error) {
 		}
 		var ok bool
 		if millis[i], ok = parseTime(text, now); !ok {
-			return span{}, fault.NotFound.Errorf("%q is not a time", text).Remedy(timeForms)
+			return selection{}, fault.NotFound.Errorf("%q is not a time", text).Remedy(timeForms)
 		}
 		bounds[i] = atTime(millis[i])
 	}
 	if millis[0] > millis[1] {
-		return span{}, fault.NotFound.Errorf("the range ends before it starts").Remedy("use %s..%s", right, left)
+		return selection{}, fault.NotFound.Errorf("the range ends before it starts").Remedy("use %s..%s", right, left)
 	}
-	return span{from: bounds[0], to: bounds[1]}, nil
+	return selection{from: bounds[0], to: bounds[1]}, nil
 }
 
 const timeForms = "use 2026-12-25, 2026-12-25T10:30:00+05:30, Unix seconds (10 digits) or milliseconds (13), or an age such as -15m"

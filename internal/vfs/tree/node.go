@@ -137,8 +137,8 @@ const (
 
 const rootInode = 1
 
-// site is where a node lies, and gives it the methods of a Node.
-type site struct {
+// baseNode is where a node lies, and gives it the methods of a Node.
+type baseNode struct {
 	tree      *Tree
 	topic     *engine.Topic
 	partition int    // or engine.AllPartitions
@@ -149,52 +149,52 @@ type site struct {
 	flags     Flags
 }
 
-func (s *site) Path() string         { return s.path }
-func (s *site) Topic() *engine.Topic { return s.topic }
-func (s *site) Inode() uint64        { return s.inode }
-func (s *site) Flags() Flags         { return s.flags }
+func (b *baseNode) Path() string         { return b.path }
+func (b *baseNode) Topic() *engine.Topic { return b.topic }
+func (b *baseNode) Inode() uint64        { return b.inode }
+func (b *baseNode) Flags() Flags         { return b.flags }
 
-func (s *site) Access() engine.Access {
-	access := s.tree.owner
-	if s.topic != nil {
-		access = s.topic.Info().Access
+func (b *baseNode) Access() engine.Access {
+	access := b.tree.owner
+	if b.topic != nil {
+		access = b.topic.Info().Access
 	}
-	access.Mode &= s.mask
+	access.Mode &= b.mask
 	return access
 }
 
-func (s *site) Created() time.Time {
-	if s.topic != nil {
-		if created := s.topic.Info().Created; !created.IsZero() {
+func (b *baseNode) Created() time.Time {
+	if b.topic != nil {
+		if created := b.topic.Info().Created; !created.IsZero() {
 			return created
 		}
 	}
-	return s.tree.started
+	return b.tree.started
 }
 
-func (s *site) Sync(ctx context.Context) error {
+func (b *baseNode) Sync(ctx context.Context) error {
 	switch {
-	case s.topic == nil || s.tree.traits.ReadOnly:
+	case b.topic == nil || b.tree.traits.ReadOnly:
 		return nil
-	case s.group != "":
-		return s.topic.SyncGroup(ctx, s.group)
+	case b.group != "":
+		return b.topic.SyncGroup(ctx, b.group)
 	}
-	return s.topic.Sync(ctx, s.partition)
+	return b.topic.Sync(ctx, b.partition)
 }
 
-// child returns the site of a name in this folder.
-func (s *site) child(name string, mask fs.FileMode, flags Flags) site {
-	c := *s
-	c.path, c.inode, c.mask, c.flags = Join(s.path, name), ChildInode(s.inode, name), mask, flags
+// child returns the baseNode of a name in this folder.
+func (b *baseNode) child(name string, mask fs.FileMode, flags Flags) baseNode {
+	c := *b
+	c.path, c.inode, c.mask, c.flags = Join(b.path, name), ChildInode(b.inode, name), mask, flags
 	return c
 }
 
 // partitions returns the numbers [first, end) of the partitions meant.
-func (s *site) partitions() (first, end int) {
-	if s.partition == engine.AllPartitions {
-		return 0, s.topic.Info().Partitions
+func (b *baseNode) partitions() (first, end int) {
+	if b.partition == engine.AllPartitions {
+		return 0, b.topic.Info().Partitions
 	}
-	return s.partition, s.partition + 1
+	return b.partition, b.partition + 1
 }
 
 // Join returns the path of a name in a folder.

@@ -61,7 +61,7 @@ func (f *partsFolder) Lookup(ctx context.Context, name string) (Node, error) {
 	at.inode = ChildInode(at.inode, part.Version)
 	records := view.Part{Number: f.partition, Partition: oneSegment{partition, part.Open}, From: first, To: engine.NoEnd}
 	return &partFile{
-		viewFile: viewFile{site: at},
+		viewFile: viewFile{baseNode: at},
 		spec:     view.Spec{Topic: f.topic, Format: form, Parts: []view.Part{records}},
 		modified: part.Modified,
 	}, nil

@@ -9,7 +9,7 @@ import (
 )
 
 // root holds the topics.
-type root struct{ site }
+type root struct{ baseNode }
 
 func (r *root) Lookup(ctx context.Context, name string) (Node, error) {
 	at := r.child(name, folderMask, Flags{Cacheable: true})
@@ -62,7 +62,7 @@ func (r *root) Sync(ctx context.Context) error {
 }
 
 // fixedFolder is a folder in which no folder can be made or removed.
-type fixedFolder struct{ site }
+type fixedFolder struct{ baseNode }
 
 func (f *fixedFolder) Mkdir(context.Context, string, engine.Access) error { return errFixed("made") }
 func (f *fixedFolder) Rmdir(context.Context, string) error                { return errFixed("removed") }

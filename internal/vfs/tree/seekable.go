@@ -111,7 +111,7 @@ func (s *seekable) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 		return Handle{}, err
 	}
 	text := s.text.Load()
-	reader := &cursor{content: s, text: text, cursor: text.NewCursor(), size: size, endsOwed: 1}
+	reader := &cursor{content: s, text: text, cursor: text.NewCursor(), size: size, eofsDue: 1}
 	// A cluster's cache keeps what lies around one reading position, and lanes would have several.
 	if s.file.tree.traits.Folder != "" {
 		reader.ahead = text.NewAhead(&s.file.tree.spareCores)

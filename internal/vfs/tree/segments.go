@@ -28,11 +28,11 @@ func (f *segmentsFolder) List(ctx context.Context) ([]Entry, error) {
 }
 
 func (f *segmentsFolder) Lookup(_ context.Context, name string) (Node, error) {
-	return &segmentFile{site: f.child(name, readMask, Flags{}), name: name}, nil
+	return &segmentFile{baseNode: f.child(name, readMask, Flags{}), name: name}, nil
 }
 
 type segmentFile struct {
-	site
+	baseNode
 	name string
 }
 

@@ -26,13 +26,13 @@ func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
 	public, private := f.child(name, readMask, Flags{}), f.child(name, privateMask, Flags{})
 	switch name {
 	case "help":
-		return &generated{site: public, render: constant(helpText)}, nil
+		return &generated{baseNode: public, render: constant(helpText)}, nil
 	case "pid":
-		return &generated{site: public, render: constant(fmt.Sprintln(os.Getpid()))}, nil
+		return &generated{baseNode: public, render: constant(fmt.Sprintln(os.Getpid()))}, nil
 	case "config":
-		return &generated{site: private, render: f.renderConfig}, nil
+		return &generated{baseNode: private, render: f.renderConfig}, nil
 	case "metrics":
-		return &generated{site: private, render: f.renderMetrics}, nil
+		return &generated{baseNode: private, render: f.renderMetrics}, nil
 	case "errors":
 		return &errorsFile{private}, nil
 	}

@@ -9,25 +9,25 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-func (s *site) status(ctx context.Context) (table, error) {
-	t := table{columns: []string{
+func (b *baseNode) status(ctx context.Context) (textTable, error) {
+	t := textTable{columns: []string{
 		"partition", "start_offset", "end_offset", "stable_offset", "segments", "bytes", "first_timestamp", "last_timestamp",
 	}}
-	replicated, absent := false, s.topic.Info().Absent
-	first, end := s.partitions()
+	replicated, absent := false, b.topic.Info().Absent
+	first, end := b.partitions()
 	for at := first; at < end; at++ {
 		if absent[at] {
 			continue
 		}
 		row := []cell{number(at)}
-		partition, err := s.topic.Partition(at)
+		partition, err := b.topic.Partition(at)
 		if err != nil {
 			return t, err
 		}
 		switch status, err := partition.Status(ctx); {
 		case errors.Is(err, fault.Damaged):
 			// Its row stays blank, and the others are still shown.
-			s.tree.Report(s.partitionPath(at), err)
+			b.tree.Report(b.partitionPath(at), err)
 		case err != nil:
 			return t, err
 		default:

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// table is the rows of status or offsets.
-type table struct {
+// textTable is the rows of status or offsets.
+type textTable struct {
 	columns []string
 	rows    [][]cell
 }
@@ -50,8 +50,8 @@ func numbers(list []int32) cell {
 	return cell{cmp.Or(joined, unknown().text), "[" + joined + "]"}
 }
 
-// tabulate renders a table in the form that a file's name asks for.
-func tabulate(name string, build func(context.Context) (table, error)) func(context.Context) ([]byte, error) {
+// tabulate renders a textTable in the form that a file's name asks for.
+func tabulate(name string, build func(context.Context) (textTable, error)) func(context.Context) ([]byte, error) {
 	return func(ctx context.Context) ([]byte, error) {
 		t, err := build(ctx)
 		switch {
@@ -64,7 +64,7 @@ func tabulate(name string, build func(context.Context) (table, error)) func(cont
 	}
 }
 
-func (t table) aligned() ([]byte, error) {
+func (t textTable) aligned() ([]byte, error) {
 	var text bytes.Buffer
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, strings.Join(t.columns, "\t"))
@@ -79,7 +79,7 @@ func (t table) aligned() ([]byte, error) {
 	return text.Bytes(), err
 }
 
-func (t table) jsonl() []byte {
+func (t textTable) jsonl() []byte {
 	var text []byte
 	for _, row := range t.rows {
 		separator := '{'

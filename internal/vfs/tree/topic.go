@@ -58,9 +58,9 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 	case name == "ctl":
 		return f.controlFile(name, f.newCtl), nil
 	case name == "config" && f.whole():
-		return &generated{site: f.child(name, readWriteMask, Flags{}), render: f.renderConfig, sink: f.newConfig}, nil
+		return &generated{baseNode: f.child(name, readWriteMask, Flags{}), render: f.renderConfig, sink: f.newConfig}, nil
 	case name == "status" || name == "status.jsonl":
-		return &generated{site: f.child(name, readMask, Flags{}), render: tabulate(name, f.status)}, nil
+		return &generated{baseNode: f.child(name, readMask, Flags{}), render: tabulate(name, f.status)}, nil
 	}
 	parsed := parseViewName(name)
 	switch {
@@ -68,7 +68,7 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 		return f.logFile(name, parsed)
 	case parsed.stem == "follow" && !parsed.follow:
 		parsed.follow = true
-		return f.viewFile(name, parsed, span{from: atEnd})
+		return f.viewFile(name, parsed, selection{from: atEnd})
 	}
 	return nil, errAbsent()
 }
@@ -79,7 +79,7 @@ func (f *topicFolder) subfolder(name string) Folder {
 	case name == "time":
 		return &timeFolder{at}
 	case name == "groups":
-		return &groupsFolder{at.site}
+		return &groupsFolder{at.baseNode}
 	case !f.whole() && name == "offset":
 		return &offsetFolder{at}
 	case !f.whole() && name == "segments" && f.tree.traits.SegmentFiles:
@@ -106,7 +106,7 @@ func (f *topicFolder) appendFile(name string) (Node, error) {
 		return nil, errAbsent()
 	}
 	flags := Flags{Cacheable: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
-	return &appendFile{site: f.child(name, readWriteMask, flags), format: form, receipts: receipts}, nil
+	return &appendFile{baseNode: f.child(name, readWriteMask, flags), format: form, receipts: receipts}, nil
 }
 
 // Mkdir adds the next partition.
@@ -143,13 +143,13 @@ func partitionNumber(name string) (int, bool) {
 	return int(number), err == nil && (name[0] != '0' || name == "0")
 }
 
-func (s *site) checkAlive() error {
-	if info := s.topic.Info(); info.Deleted {
+func (b *baseNode) checkAlive() error {
+	if info := b.topic.Info(); info.Deleted {
 		return fault.TopicDeleted(info.Name)
 	}
 	return nil
 }
 
-func (s *site) partitionPath(number int) string {
-	return Join(s.topic.Info().Name, strconv.Itoa(number))
+func (b *baseNode) partitionPath(number int) string {
+	return Join(b.topic.Info().Name, strconv.Itoa(number))
 }

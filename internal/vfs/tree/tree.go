@@ -75,7 +75,7 @@ func (t *Tree) Traits() engine.Traits { return t.traits }
 
 // Root returns the folder that holds the topics.
 func (t *Tree) Root() Folder {
-	return &root{site{tree: t, partition: engine.AllPartitions, inode: rootInode, mask: folderMask}}
+	return &root{baseNode{tree: t, partition: engine.AllPartitions, inode: rootInode, mask: folderMask}}
 }
 
 // Report says why something at path was refused, and what can be done about it.

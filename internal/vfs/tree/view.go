@@ -25,15 +25,15 @@ type timeFolder struct{ fixedFolder }
 func (f *timeFolder) List(context.Context) ([]Entry, error) { return files("15m"), nil }
 
 func (f *timeFolder) Lookup(_ context.Context, name string) (Node, error) {
-	return f.namedView(name, func(stem string) (span, error) { return parseTimes(stem, f.tree.opts.Now()) })
+	return f.namedView(name, func(stem string) (selection, error) { return parseTimes(stem, f.tree.opts.Now()) })
 }
 
-func (s *site) namedView(name string, parse func(stem string) (span, error)) (Node, error) {
+func (b *baseNode) namedView(name string, parse func(stem string) (selection, error)) (Node, error) {
 	// Shells and file managers probe every folder for dot files.
 	if strings.HasPrefix(name, ".") && !strings.HasPrefix(name, "..") {
 		return nil, errAbsent()
 	}
-	if err := s.checkAlive(); err != nil {
+	if err := b.checkAlive(); err != nil {
 		return nil, err
 	}
 	parsed := parseViewName(name)
@@ -41,18 +41,18 @@ func (s *site) namedView(name string, parse func(stem string) (span, error)) (No
 	if err != nil {
 		return nil, err
 	}
-	return s.viewFile(name, parsed, records)
+	return b.viewFile(name, parsed, records)
 }
 
 // viewFile is some records in a format.
 type viewFile struct {
-	site
-	records span
+	baseNode
+	records selection
 	format  format.Format
 	follow  bool
 }
 
-func (s *site) viewFile(name string, parsed viewName, records span) (Node, error) {
+func (b *baseNode) viewFile(name string, parsed viewName, records selection) (Node, error) {
 	switch {
 	case parsed.format == format.Raw && !records.single:
 		return nil, fault.NotFound.Errorf(".raw has nothing to part records, so it reads only one").
@@ -60,7 +60,7 @@ func (s *site) viewFile(name string, parsed viewName, records span) (Node, error
 	case parsed.follow && records.to != nil:
 		return nil, fault.NotFound.Errorf("a view with an end cannot be followed").Remedy("leave out the end, or .follow")
 	}
-	return &viewFile{site: s.child(name, readMask, Flags{}), records: records, format: parsed.format, follow: parsed.follow}, nil
+	return &viewFile{baseNode: b.child(name, readMask, Flags{}), records: records, format: parsed.format, follow: parsed.follow}, nil
 }
 
 // reusable is the content of any view that has a size.

@@ -25,10 +25,10 @@ func TestReadingDoesNotAllocateForEachRecord(t *testing.T) {
 	const records = 20_000
 	p := make([]byte, 128<<10)
 	for _, partitions := range []int{1, 4} {
-		rig := enginetest.InFolder(t, t.TempDir(), partitions)
-		interleave(rig, records/partitions)
+		fixture := enginetest.InFolder(t, t.TempDir(), partitions)
+		interleave(fixture, records/partitions)
 		for f := format.Lines; f <= format.JSONL; f++ {
-			_, c := openFile(t, wholeTopic(rig, f))
+			_, c := openFile(t, wholeTopic(fixture, f))
 			assert.Less(t, testing.AllocsPerRun(2, func() { readThrough(t, c, p) }), float64(records/50))
 		}
 	}
@@ -39,11 +39,11 @@ const benchRecords = 320_000
 // eachView runs on one partition, and on sixteen whose records all take turns.
 func eachView(b *testing.B, run func(b *testing.B, c *Cursor, size int)) {
 	for _, partitions := range []int{1, 16} {
-		rig := enginetest.InFolder(b, b.TempDir(), partitions)
-		interleave(rig, benchRecords/partitions)
+		fixture := enginetest.InFolder(b, b.TempDir(), partitions)
+		interleave(fixture, benchRecords/partitions)
 		for f := format.Lines; f <= format.JSONL; f++ {
 			b.Run(fmt.Sprintf("%d/log%s", partitions, f.Suffix()), func(b *testing.B) {
-				file, c := openFile(b, wholeTopic(rig, f))
+				file, c := openFile(b, wholeTopic(fixture, f))
 				b.ReportAllocs()
 				run(b, c, sizeNow(b, file))
 			})

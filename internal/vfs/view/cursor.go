@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// restAfter is how long a cursor keeps its buffers after a read.
-	restAfter = time.Second
+	// idleTimeout is how long a cursor keeps its buffers after a read.
+	idleTimeout = time.Second
 	// A reader who steps backwards, as tac and tail do, is served from a block that
 	// doubles between these sizes, so that few of its reads need a seek.
-	leastLookBack, mostLookBack = 32 << 10, 1 << 20
+	minLookBack, maxLookBack = 32 << 10, 1 << 20
 
 	nowhere = -1
 )
@@ -25,9 +25,9 @@ type Cursor struct {
 
 	mu       sync.Mutex
 	merger   merger
-	sources  map[*pinned]*source
+	readers  map[*pinnedPart]*partReader
 	position int64 // of the merger's next byte, or nowhere
-	end      int64 // where the merger's sources run out
+	end      int64 // where the merger's readers run out
 	lastRead int64 // where the last read began
 	block    []byte
 	blockAt  int64
@@ -36,7 +36,7 @@ type Cursor struct {
 
 // NewCursor returns a cursor, which holds no buffers until it reads.
 func (f *File) NewCursor() *Cursor {
-	return &Cursor{file: f, merger: merger{format: f.spec.Format}, sources: map[*pinned]*source{}, position: nowhere}
+	return &Cursor{file: f, merger: merger{format: f.spec.Format}, readers: map[*pinnedPart]*partReader{}, position: nowhere}
 }
 
 // ReadAt fills p from a position. It stops short, with no error, at the size that
@@ -45,7 +45,7 @@ func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, err
 	if position < 0 {
 		return 0, fault.Invalid.Errorf("the position %d is negative", position)
 	}
-	size := c.file.takenIn()
+	size := c.file.knownSize()
 	if p = p[:max(min(int64(len(p)), size-position), 0)]; len(p) == 0 {
 		return 0, nil
 	}
@@ -62,13 +62,13 @@ func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, err
 	if c.position == size {
 		// Offsets without records are passed now, while their files are still there.
 		// Any trouble is met again by the read that goes on from here.
-		_ = c.finishSpans(ctx)
-		c.restSources()
+		_ = c.finishExtents(ctx)
+		c.releaseReaders()
 	}
 	if c.idle != nil {
-		c.idle.Reset(restAfter)
+		c.idle.Reset(idleTimeout)
 	} else if c.position != size || c.block != nil {
-		c.idle = time.AfterFunc(restAfter, c.rest)
+		c.idle = time.AfterFunc(idleTimeout, c.release)
 	}
 	return n, err
 }
@@ -78,7 +78,7 @@ func (c *Cursor) fromBlock(ctx context.Context, p []byte, position int64) int {
 	if position >= c.blockAt && position < c.blockAt+int64(len(c.block)) {
 		return copy(p, c.block[position-c.blockAt:])
 	}
-	size := int64(min(max(2*cap(c.block), leastLookBack), mostLookBack))
+	size := int64(min(max(2*cap(c.block), minLookBack), maxLookBack))
 	if back := c.lastRead - position; back <= 0 || back > size || int64(len(p)) >= size {
 		return 0
 	}
@@ -102,7 +102,7 @@ func (c *Cursor) read(ctx context.Context, p []byte, position int64) (n int, err
 	}
 	for err == nil && n < len(p) {
 		if c.position == c.end {
-			if err = c.nextEpoch(ctx); err != nil {
+			if err = c.nextRun(ctx); err != nil {
 				break
 			}
 		}
@@ -111,7 +111,7 @@ func (c *Cursor) read(ctx context.Context, p []byte, position int64) (n int, err
 		n += more
 		c.position += int64(more)
 	}
-	if ranOut(err) {
+	if isEOF(err) {
 		err = errMismatch(position + int64(n))
 	}
 	return n, err
@@ -133,15 +133,15 @@ func (c *Cursor) seek(ctx context.Context, position int64) error {
 
 func (c *Cursor) seekWithin(ctx context.Context, position, slack int64) error {
 	c.forget()
-	e, err := c.file.epochAt(position)
+	e, err := c.file.runAt(position)
 	if err != nil {
 		return err
 	}
-	spans, skip, err := e.locate(ctx, position, slack)
+	extents, skip, err := e.locate(ctx, position, slack)
 	if err != nil {
 		return err
 	}
-	c.enter(spans, e.end)
+	c.enter(extents, e.end)
 	if err := c.merger.discard(ctx, skip); err != nil {
 		return err
 	}
@@ -149,11 +149,11 @@ func (c *Cursor) seekWithin(ctx context.Context, position, slack int64) error {
 	return nil
 }
 
-// finishSpans checks that the cursor's spans hold no more text, which would be skipped unseen.
-func (c *Cursor) finishSpans(ctx context.Context) error {
+// finishExtents checks that the cursor's extents hold no more text, which would be skipped unseen.
+func (c *Cursor) finishExtents(ctx context.Context) error {
 	for len(c.merger.text) == 0 {
-		if _, err := c.merger.render(ctx, nil); ranOut(err) {
-			for _, s := range c.sources {
+		if _, err := c.merger.render(ctx, nil); isEOF(err) {
+			for _, s := range c.readers {
 				s.next = max(s.next, s.end)
 			}
 			return nil
@@ -164,27 +164,27 @@ func (c *Cursor) finishSpans(ctx context.Context) error {
 	return errMismatch(c.position)
 }
 
-// nextEpoch goes on to what the file has taken in after the cursor's spans.
-func (c *Cursor) nextEpoch(ctx context.Context) error {
-	if err := c.finishSpans(ctx); err != nil {
+// nextRun goes on to what the file has taken in after the cursor's extents.
+func (c *Cursor) nextRun(ctx context.Context) error {
+	if err := c.finishExtents(ctx); err != nil {
 		return err
 	}
-	e, err := c.file.epochAt(c.position)
+	e, err := c.file.runAt(c.position)
 	if err == nil {
-		c.enter(e.spans, e.end)
+		c.enter(e.extents, e.end)
 	}
 	return err
 }
 
-// enter aims the sources at spans, less what they have already yielded.
-func (c *Cursor) enter(spans []span, end int64) {
-	for _, span := range spans {
-		s := c.sources[span.part]
+// enter aims the readers at extents, less what they have already yielded.
+func (c *Cursor) enter(extents []extent, end int64) {
+	for _, extent := range extents {
+		s := c.readers[extent.part]
 		if s == nil {
-			s = span.part.newSource()
-			c.sources[span.part] = s
+			s = extent.part.newReader()
+			c.readers[extent.part] = s
 		}
-		s.next, s.end = max(s.next, span.from.offset), span.to.offset
+		s.next, s.end = max(s.next, extent.from.offset), extent.to.offset
 		c.merger.waiting = append(c.merger.waiting, s)
 	}
 	c.end = end
@@ -194,25 +194,25 @@ func (c *Cursor) enter(spans []span, end int64) {
 func (c *Cursor) forget() {
 	m := &c.merger
 	m.text, m.ready, m.waiting = nil, m.ready[:0], m.waiting[:0]
-	c.restSources()
-	for _, s := range c.sources {
+	c.releaseReaders()
+	for _, s := range c.readers {
 		s.next, s.end = 0, 0
 	}
 	c.position = nowhere
 }
 
-func (c *Cursor) restSources() {
-	for _, s := range c.sources {
-		s.rest()
+func (c *Cursor) releaseReaders() {
+	for _, s := range c.readers {
+		s.release()
 	}
 	c.merger.buffered = 0
-	c.merger.restText()
+	c.merger.releaseText()
 }
 
-func (c *Cursor) rest() {
+func (c *Cursor) release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.restSources()
+	c.releaseReaders()
 	c.block, c.idle = nil, nil
 }
 

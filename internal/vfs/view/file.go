@@ -12,22 +12,22 @@ type File struct {
 	spec Spec
 
 	growing sync.Mutex // held through a Size, which may wait for a disk or a broker
-	tips    []tip      // in step with parts
+	ends    []partEnd  // in step with parts
 
 	mu     sync.Mutex
-	parts  []*pinned
-	epochs epochs
+	parts  []*pinnedPart
+	layout layout
 }
 
-// pinned is one part's records.
-type pinned struct {
+// pinnedPart is one part's records.
+type pinnedPart struct {
 	engine.Range
 	rank, number int
 }
 
-// tip is how much of a part the file has taken in.
-type tip struct {
-	mark
+// partEnd is how much of a part the file has taken in.
+type partEnd struct {
+	location
 	latest int64 // no timestamp taken in is above it
 }
 
@@ -48,28 +48,28 @@ func (f *File) Size(ctx context.Context) (int64, error) {
 	if err := f.pinNewParts(ctx); err != nil {
 		return 0, err
 	}
-	var arrived []span
+	var arrived []extent
 	for i, part := range f.parts {
 		end, size, err := part.Grow(ctx)
 		if err != nil {
 			return 0, err
 		}
-		if size > f.tips[i].position {
-			arrived = append(arrived, span{part: part, from: f.tips[i].mark, to: mark{end, size}})
+		if size > f.ends[i].position {
+			arrived = append(arrived, extent{part: part, from: f.ends[i].location, to: location{end, size}})
 		} else {
-			f.tips[i].offset = end
+			f.ends[i].offset = end
 		}
 	}
 	if len(arrived) > 0 {
 		inOrder := f.followsInOrder(ctx, arrived)
 		for _, s := range arrived {
-			f.tips[s.part.rank] = tip{mark: s.to, latest: s.part.TimestampBound()}
+			f.ends[s.part.rank] = partEnd{location: s.to, latest: s.part.TimestampBound()}
 		}
 		f.mu.Lock()
-		f.epochs.add(arrived, inOrder)
+		f.layout.add(arrived, inOrder)
 		f.mu.Unlock()
 	}
-	return f.epochs.size, nil
+	return f.layout.size, nil
 }
 
 func (f *File) pinNewParts(ctx context.Context) error {
@@ -82,9 +82,9 @@ func (f *File) pinNewParts(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		f.tips = append(f.tips, tip{mark: mark{offset: r.Start()}})
+		f.ends = append(f.ends, partEnd{location: location{offset: r.Start()}})
 		f.mu.Lock()
-		f.parts = append(f.parts, &pinned{Range: r, rank: len(f.parts), number: part.Number})
+		f.parts = append(f.parts, &pinnedPart{Range: r, rank: len(f.parts), number: part.Number})
 		f.mu.Unlock()
 	}
 	return nil
@@ -92,14 +92,14 @@ func (f *File) pinNewParts(ctx context.Context) error {
 
 // followsInOrder reports whether a merge of everything would also put all that
 // has arrived after all that was there.
-func (f *File) followsInOrder(ctx context.Context, arrived []span) bool {
+func (f *File) followsInOrder(ctx context.Context, arrived []extent) bool {
 	last, runnerUp := -1, -1 // the parts whose records end the merge so far
-	for i, t := range f.tips {
+	for i, t := range f.ends {
 		switch {
 		case t.position == 0:
-		case last < 0 || t.latest >= f.tips[last].latest:
+		case last < 0 || t.latest >= f.ends[last].latest:
 			last, runnerUp = i, last
-		case runnerUp < 0 || t.latest >= f.tips[runnerUp].latest:
+		case runnerUp < 0 || t.latest >= f.ends[runnerUp].latest:
 			runnerUp = i
 		}
 	}
@@ -112,7 +112,7 @@ func (f *File) followsInOrder(ctx context.Context, arrived []span) bool {
 			continue
 		}
 		first, err := s.part.timestampAt(ctx, s.from.offset, s.to.offset)
-		if latest := f.tips[rival].latest; err != nil || first < latest || (first == latest && s.part.rank < rival) {
+		if latest := f.ends[rival].latest; err != nil || first < latest || (first == latest && s.part.rank < rival) {
 			return false
 		}
 	}
@@ -130,7 +130,7 @@ func (f *File) Current() bool {
 			return false
 		}
 	}
-	return len(f.epochs.list) <= 1
+	return len(f.layout.list) <= 1
 }
 
 // Close unpins the records. Close the file's cursors first.
@@ -142,27 +142,27 @@ func (f *File) Close() {
 	}
 }
 
-func (f *File) takenIn() int64 {
+func (f *File) knownSize() int64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.epochs.size
+	return f.layout.size
 }
 
-func (f *File) epochAt(position int64) (epoch, error) {
+func (f *File) runAt(position int64) (mergeRun, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.epochs.at(position)
+	return f.layout.at(position)
 }
 
-func (p *pinned) newSource() *source {
+func (p *pinnedPart) newReader() *partReader {
 	scan := func(_ context.Context, from int64) (engine.Scanner, error) { return p.Scan(from), nil }
-	return &source{rank: p.rank, number: p.number, scan: scan}
+	return &partReader{rank: p.rank, number: p.number, scan: scan}
 }
 
 // timestampAt returns the timestamp of the first record in [from, to).
-func (p *pinned) timestampAt(ctx context.Context, from, to int64) (int64, error) {
-	s := p.newSource()
-	defer s.rest()
+func (p *pinnedPart) timestampAt(ctx context.Context, from, to int64) (int64, error) {
+	s := p.newReader()
+	defer s.release()
 	s.next, s.end = from, to
 	err := s.load(ctx)
 	return s.timestamp, err

@@ -21,11 +21,11 @@ import (
 
 func TestDamageStopsAReaderAndSparesTheRest(t *testing.T) {
 	for _, f := range []format.Format{format.Lines, format.JSONL} {
-		rig := enginetest.InMemory(t, 1)
-		rig.Append(0, numbered("a", 2000, enginetest.Epoch, 0)...)
-		spec := wholeTopic(rig, f)
-		want := merged(rig, spec.Parts, f)
-		require.NoError(t, rig.Memory.Flip("/data/t-0/00000000000000000000.log", 100_000, 1))
+		fixture := enginetest.InMemory(t, 1)
+		fixture.Append(0, numbered("a", 2000, enginetest.Epoch, 0)...)
+		spec := wholeTopic(fixture, f)
+		want := merged(fixture, spec.Parts, f)
+		require.NoError(t, fixture.Memory.Flip("/data/t-0/00000000000000000000.log", 100_000, 1))
 
 		file, c := openFile(t, spec)
 		before, err := readOn(c, 0, 128<<10)
@@ -48,9 +48,9 @@ func TestDamageStopsAReaderAndSparesTheRest(t *testing.T) {
 
 func TestAReaderWhoseBytesWereUnlinkedIsTold(t *testing.T) {
 	for _, partitions := range []int{1, 2} {
-		rig := enginetest.InMemory(t, partitions, "segment.bytes=4KiB", "retention.ms=1h", "file.delete.delay.ms=0")
-		rig.Append(0, numbered("old", 500, enginetest.Epoch, 0)...)
-		spec := wholeTopic(rig, format.Lines)
+		fixture := enginetest.InMemory(t, partitions, "segment.bytes=4KiB", "retention.ms=1h", "file.delete.delay.ms=0")
+		fixture.Append(0, numbered("old", 500, enginetest.Epoch, 0)...)
+		spec := wholeTopic(fixture, format.Lines)
 		file, slow := openFile(t, spec)
 		_, follower := openFile(t, spec)
 		stream := openStream(t, spec)
@@ -59,15 +59,15 @@ func TestAReaderWhoseBytesWereUnlinkedIsTold(t *testing.T) {
 		old, err := readOn(follower, 0, 4096)
 		require.NoError(t, err)
 
-		rig.Advance(2 * time.Hour)
-		rig.Clean()
+		fixture.Advance(2 * time.Hour)
+		fixture.Clean()
 		assert.False(t, file.Current())
 		_, err = readOn(slow, 10, 4096)
 		assert.ErrorIs(t, err, fault.Stale)
 		_, err = drain(stream, 4096)
 		assert.ErrorIs(t, err, fault.Stale)
 
-		rig.Append(0, batch.Record{Timestamp: batch.NoTimestamp, Value: []byte("new")})
+		fixture.Append(0, batch.Record{Timestamp: batch.NoTimestamp, Value: []byte("new")})
 		require.Equal(t, len(old)+len("new\n"), sizeNow(t, follower.file))
 		sameAs(t, []byte("new\n"))(readOn(follower, len(old), 4096))
 	}
@@ -86,14 +86,14 @@ func (m mismeasured) OpenRange(ctx context.Context, from, to int64, right batch.
 
 func TestSizesThatDisagreeWithTheContentGiveAnError(t *testing.T) {
 	for _, by := range []int64{-1, 1} {
-		rig := enginetest.InMemory(t, 1)
-		rig.Append(0, numbered("a", 10, enginetest.Epoch, 0)...)
-		spec := wholeTopic(rig, format.Lines)
-		spec.Parts[0].Partition = mismeasured{rig.Partition(0), by}
+		fixture := enginetest.InMemory(t, 1)
+		fixture.Append(0, numbered("a", 10, enginetest.Epoch, 0)...)
+		spec := wholeTopic(fixture, format.Lines)
+		spec.Parts[0].Partition = mismeasured{fixture.Partition(0), by}
 		file, c := openFile(t, spec)
 		text, err := readOn(c, 0, 4096)
 		if err == nil {
-			rig.Append(0, numbered("b", 1, enginetest.Epoch, 0)...)
+			fixture.Append(0, numbered("b", 1, enginetest.Epoch, 0)...)
 			sizeNow(t, file)
 			_, err = readOn(c, len(text), 4096)
 		}
@@ -102,30 +102,30 @@ func TestSizesThatDisagreeWithTheContentGiveAnError(t *testing.T) {
 }
 
 func TestGrowthInOrderAddsNoEpochs(t *testing.T) {
-	rig := enginetest.InMemory(t, 3)
-	file, _ := openFile(t, wholeTopic(rig, format.Lines))
+	fixture := enginetest.InMemory(t, 3)
+	file, _ := openFile(t, wholeTopic(fixture, format.Lines))
 	for i := range 30 {
-		rig.Append(i%3, numbered("a", 1, enginetest.Epoch+int64(i/3), 0)...)
+		fixture.Append(i%3, numbered("a", 1, enginetest.Epoch+int64(i/3), 0)...)
 		sizeNow(t, file)
 	}
 	assert.True(t, file.Current())
 
 	for range 5 {
-		rig.Append(0, numbered("late", 1, enginetest.Epoch, 0)...)
+		fixture.Append(0, numbered("late", 1, enginetest.Epoch, 0)...)
 		sizeNow(t, file)
 	}
 	assert.False(t, file.Current())
-	assert.Len(t, file.epochs.list, 2)
+	assert.Len(t, file.layout.list, 2)
 }
 
 func TestEndlessDisorderTakesBoundedMemory(t *testing.T) {
-	parts := []*pinned{{rank: 0}, {rank: 1}}
-	var e epochs
-	for i := range int64(3 * mostLateSpans) {
-		e.add([]span{{part: parts[i%2], from: mark{i / 2, i / 2}, to: mark{i/2 + 1, i/2 + 1}}}, false)
+	parts := []*pinnedPart{{rank: 0}, {rank: 1}}
+	var e layout
+	for i := range int64(3 * maxLateExtents) {
+		e.add([]extent{{part: parts[i%2], from: location{i / 2, i / 2}, to: location{i/2 + 1, i/2 + 1}}}, false)
 	}
-	assert.LessOrEqual(t, len(e.list), mostLateSpans+1)
-	for _, position := range []int64{0, e.size - mostLateSpans/2, e.size - 1} {
+	assert.LessOrEqual(t, len(e.list), maxLateExtents+1)
+	for _, position := range []int64{0, e.size - maxLateExtents/2, e.size - 1} {
 		found, err := e.at(position)
 		require.NoError(t, err)
 		assert.Equal(t, position, found.start)
@@ -134,9 +134,9 @@ func TestEndlessDisorderTakesBoundedMemory(t *testing.T) {
 	assert.ErrorIs(t, err, fault.Stale)
 }
 
-func countReads(rig *enginetest.Rig) *atomic.Int64 {
+func countReads(fixture *enginetest.Rig) *atomic.Int64 {
 	reads := new(atomic.Int64)
-	rig.Memory.Hook(func(op disktest.Op) error {
+	fixture.Memory.Hook(func(op disktest.Op) error {
 		if op.Name == "read" && strings.HasSuffix(op.Path, ".log") {
 			reads.Add(1)
 		}
@@ -146,19 +146,19 @@ func countReads(rig *enginetest.Rig) *atomic.Int64 {
 }
 
 // interleave gives each partition so many records, with timestamps that take turns.
-func interleave(rig *enginetest.Rig, each int) {
-	for number := range rig.Topic.Info().Partitions {
-		rig.Append(number, numbered("a", each, enginetest.Epoch-int64(each), 1)...)
+func interleave(fixture *enginetest.Rig, each int) {
+	for number := range fixture.Topic.Info().Partitions {
+		fixture.Append(number, numbered("a", each, enginetest.Epoch-int64(each), 1)...)
 	}
 }
 
 func TestSeeksDoNotGetDearerWithTheData(t *testing.T) {
 	var cost []int64
 	for _, each := range []int{2000, 40_000} {
-		rig := enginetest.InMemory(t, 4)
-		interleave(rig, each)
-		file, c := openFile(t, wholeTopic(rig, format.Lines))
-		size, reads := sizeNow(t, file), countReads(rig)
+		fixture := enginetest.InMemory(t, 4)
+		interleave(fixture, each)
+		file, c := openFile(t, wholeTopic(fixture, format.Lines))
+		size, reads := sizeNow(t, file), countReads(fixture)
 		for _, position := range []int{size / 3, size - 1000} {
 			_, err := c.ReadAt(t.Context(), make([]byte, 1000), int64(position))
 			require.NoError(t, err)
@@ -170,12 +170,12 @@ func TestSeeksDoNotGetDearerWithTheData(t *testing.T) {
 
 func TestReadingBackwardsSeldomSeeks(t *testing.T) {
 	const block = 8000
-	rig := enginetest.InMemory(t, 4)
-	interleave(rig, 10_000)
-	spec := wholeTopic(rig, format.Lines)
-	want := merged(rig, spec.Parts, spec.Format)
+	fixture := enginetest.InMemory(t, 4)
+	interleave(fixture, 10_000)
+	spec := wholeTopic(fixture, format.Lines)
+	want := merged(fixture, spec.Parts, spec.Format)
 	_, c := openFile(t, spec)
-	got, reads := make([]byte, len(want)), countReads(rig)
+	got, reads := make([]byte, len(want)), countReads(fixture)
 	for position := len(want) - block; position >= 0; position -= block {
 		_, err := c.ReadAt(t.Context(), got[position:position+block], int64(position))
 		require.NoError(t, err)
@@ -185,20 +185,20 @@ func TestReadingBackwardsSeldomSeeks(t *testing.T) {
 }
 
 func TestOnlySomeOfManyPartitionsHoldBuffers(t *testing.T) {
-	rig := enginetest.InMemory(t, mostBuffered+30)
-	interleave(rig, 5)
-	spec := wholeTopic(rig, format.JSONL)
-	want := merged(rig, spec.Parts, spec.Format)
+	fixture := enginetest.InMemory(t, maxBuffered+30)
+	interleave(fixture, 5)
+	spec := wholeTopic(fixture, format.JSONL)
+	want := merged(fixture, spec.Parts, spec.Format)
 	stream, first := openStream(t, spec), make([]byte, len(want)/2)
 	_, err := stream.Read(t.Context(), first)
 	require.NoError(t, err)
 	holding := 0
-	for _, f := range stream.feeds {
+	for _, f := range stream.parts {
 		if f.scanner != nil {
 			holding++
 		}
 	}
-	assert.LessOrEqual(t, holding, mostBuffered+1)
+	assert.LessOrEqual(t, holding, maxBuffered+1)
 	rest, err := drain(stream, 4096)
 	sameAs(t, want)(append(first, rest...), err)
 	_, c := openFile(t, spec)

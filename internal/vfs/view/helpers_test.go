@@ -14,19 +14,19 @@ import (
 )
 
 // wholeTopic is the spec of a topic's log.
-func wholeTopic(rig *enginetest.Rig, f format.Format) Spec {
-	spec := Spec{Topic: rig.Topic, Format: f, AllPartitions: true}
-	for number := range rig.Topic.Info().Partitions {
-		spec.Parts = append(spec.Parts, Part{Number: number, Partition: rig.Partition(number), To: engine.NoEnd})
+func wholeTopic(fixture *enginetest.Rig, f format.Format) Spec {
+	spec := Spec{Topic: fixture.Topic, Format: f, AllPartitions: true}
+	for number := range fixture.Topic.Info().Partitions {
+		spec.Parts = append(spec.Parts, Part{Number: number, Partition: fixture.Partition(number), To: engine.NoEnd})
 	}
 	return spec
 }
 
 // merged renders what parts hold now. They start at partition 0.
-func merged(rig *enginetest.Rig, parts []Part, f format.Format) []byte {
+func merged(fixture *enginetest.Rig, parts []Part, f format.Format) []byte {
 	var partitions [][]batch.Record
 	for _, part := range parts {
-		partitions = append(partitions, enginetest.Between(rig.Records(part.Number), part.From, part.To))
+		partitions = append(partitions, enginetest.Between(fixture.Records(part.Number), part.From, part.To))
 	}
 	return enginetest.Merge(partitions, f.Append)
 }

@@ -11,17 +11,17 @@ import (
 	"topicfs/internal/vfs/format"
 )
 
-// mostBuffered is how many of a merger's sources may hold buffers. The others read
+// maxBuffered is how many of a merger's readers may hold buffers. The others read
 // their batch again at each turn, which keeps memory flat over thousands of partitions.
-const mostBuffered = 128
+const maxBuffered = 128
 
-// merger renders the records of some sources in the view's order.
+// merger renders the records of some readers in the view's order.
 type merger struct {
 	format   format.Format
-	ready    queue     // sources whose next timestamp is known
-	waiting  []*source // sources that may have a next record
-	buffered int       // how many of those that are ready hold buffers
-	records  int       // rendered since countRead
+	ready    queue         // readers whose next timestamp is known
+	waiting  []*partReader // readers that may have a next record
+	buffered int           // how many of those that are ready hold buffers
+	records  int           // rendered since countRead
 
 	spill *[]byte // for text that may not fit in the caller's buffer
 	text  []byte  // rendered and not yet read
@@ -29,7 +29,7 @@ type merger struct {
 
 var spillPool = sync.Pool{New: func() any { return new([]byte) }}
 
-// read fills p, unless an error stops it. io.EOF says that every source has run out.
+// read fills p, unless an error stops it. io.EOF says that every partReader has run out.
 func (m *merger) read(ctx context.Context, p []byte) (n int, err error) {
 	for {
 		copied := copy(p[n:], m.text)
@@ -57,7 +57,7 @@ func (m *merger) discard(ctx context.Context, count int64) error {
 	return nil
 }
 
-// render renders records from one batch of the earliest source: into the empty
+// render renders records from one batch of the earliest partReader: into the empty
 // dst as far as they surely fit, and then perhaps some more into text.
 func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 	s, err := m.earliest(ctx)
@@ -84,19 +84,19 @@ func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 
 // surelyFits reports whether a record takes no more than room in any format.
 func surelyFits(rec *batch.Record, room int) bool {
-	const mostPerByte, mostFraming = len(`\u0000`), 160
-	return rec.Headers.Len() == 0 && mostPerByte*(len(rec.Key)+len(rec.Value))+mostFraming <= room
+	const maxPerByte, maxFraming = len(`\u0000`), 160
+	return rec.Headers.Len() == 0 && maxPerByte*(len(rec.Key)+len(rec.Value))+maxFraming <= room
 }
 
 // renderLines renders all that is left of a batch as plain lines.
-func (m *merger) renderLines(s *source, dst []byte) (int, error) {
+func (m *merger) renderLines(s *partReader, dst []byte) (int, error) {
 	direct := s.batch.Codec() == batch.Uncompressed && len(s.batch) <= cap(dst)
 	if !direct {
 		dst = m.spare()
 	}
 	dst = s.reader.AppendLines(format.Lines.Append(dst, &s.rec, s.number))
 	if err := s.reader.Err(); err != nil {
-		s.rest()
+		s.release()
 		return 0, err
 	}
 	m.records += 1 + s.unread
@@ -117,16 +117,16 @@ func (m *merger) spare() []byte {
 
 func (m *merger) keep(text []byte) { *m.spill, m.text = text, text }
 
-// earliest returns the source whose record comes next, with that record loaded.
-// The source is left waiting, since its record is about to be taken.
-func (m *merger) earliest(ctx context.Context) (*source, error) {
+// earliest returns the partReader whose record comes next, with that record loaded.
+// The partReader is left waiting, since its record is about to be taken.
+func (m *merger) earliest(ctx context.Context) (*partReader, error) {
 	for len(m.waiting) > 0 {
 		s := m.waiting[len(m.waiting)-1]
 		err := s.load(ctx)
 		if err == nil && len(m.waiting) == 1 && s.precedes(s.timestamp, m.ready.first()) {
 			return s, nil
 		}
-		if err != nil && !ranOut(err) {
+		if err != nil && !isEOF(err) {
 			return nil, err
 		}
 		m.waiting = m.waiting[:len(m.waiting)-1]
@@ -137,27 +137,27 @@ func (m *merger) earliest(ctx context.Context) (*source, error) {
 	if len(m.ready) == 0 {
 		return nil, io.EOF
 	}
-	s := heap.Pop(&m.ready).(*source)
+	s := heap.Pop(&m.ready).(*partReader)
 	if s.queued = false; s.decoder != nil {
 		m.buffered--
 	}
 	m.waiting = append(m.waiting, s)
-	// Once more, since a source without buffers may find that compaction took its record.
+	// Once more, since a partReader without buffers may find that compaction took its record.
 	return m.earliest(ctx)
 }
 
-func (m *merger) enqueue(s *source) {
-	if m.buffered < mostBuffered {
+func (m *merger) enqueue(s *partReader) {
+	if m.buffered < maxBuffered {
 		m.buffered++
 	} else {
-		s.rest()
+		s.release()
 	}
 	s.queued = true
 	heap.Push(&m.ready, s)
 }
 
-// restText gives up the spill buffer, and keeps only the text that is yet to be read.
-func (m *merger) restText() {
+// releaseText gives up the spill buffer, and keeps only the text that is yet to be read.
+func (m *merger) releaseText() {
 	if m.spill == nil {
 		return
 	}

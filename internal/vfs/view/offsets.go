@@ -19,12 +19,12 @@ func StartOfLast(ctx context.Context, p engine.Partition, count int64) (int64, e
 			return start, nil
 		}
 		from := max(start, end-width)
-		found, _, err := pass(ctx, p, from, end, math.MaxInt64)
+		found, _, err := countRecords(ctx, p, from, end, math.MaxInt64)
 		if err != nil {
 			return 0, err
 		}
 		if found > count {
-			_, next, err := pass(ctx, p, from, end, found-count)
+			_, next, err := countRecords(ctx, p, from, end, found-count)
 			return next, err
 		}
 		end, count = from, count-found
@@ -38,17 +38,17 @@ func HasRecord(ctx context.Context, p engine.Partition, offset int64) (bool, err
 	if err != nil || offset < start || offset >= stable {
 		return false, err
 	}
-	found, _, err := pass(ctx, p, offset, offset+1, 1)
+	found, _, err := countRecords(ctx, p, offset, offset+1, 1)
 	return found > 0, err
 }
 
-// pass counts up to most of the records in [from, to), and returns the offset after them.
-func pass(ctx context.Context, p engine.Partition, from, to, most int64) (found, next int64, err error) {
+// countRecords counts up to limit of the records in [from, to), and returns the offset after them.
+func countRecords(ctx context.Context, p engine.Partition, from, to, limit int64) (found, next int64, err error) {
 	scan := func(ctx context.Context, from int64) (engine.Scanner, error) { return p.Stream(ctx, from, nil) }
-	s := source{next: from, end: to, scan: scan}
-	defer s.rest()
-	for ; found < most; found++ {
-		if err := s.load(ctx); ranOut(err) {
+	s := partReader{next: from, end: to, scan: scan}
+	defer s.release()
+	for ; found < limit; found++ {
+		if err := s.load(ctx); isEOF(err) {
 			break
 		} else if err != nil {
 			return 0, 0, err

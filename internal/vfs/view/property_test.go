@@ -171,7 +171,7 @@ func checkSeeks(t *rapid.T, c *Cursor, want []byte) {
 		case 0:
 			position = max(position-len(p), 0)
 		case 1:
-			c.rest()
+			c.release()
 		default:
 			position = random.IntN(len(want) + 2)
 		}

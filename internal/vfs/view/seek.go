@@ -12,12 +12,12 @@ import (
 // cheapToRender is so few bytes that rendering them costs less than a step of a search.
 const cheapToRender = 32 << 10
 
-// locate returns the epoch's spans as they stand shortly before a position, and how
+// locate returns the mergeRun's extents as they stand shortly before a position, and how
 // many bytes they have before it: part of a record, or up to slack.
-func (e epoch) locate(ctx context.Context, position, slack int64) (left []span, skip int64, err error) {
-	s := search{window: slices.Clone(e.spans), target: position - e.start, slack: slack, first: math.MinInt64, last: math.MinInt64}
-	if len(e.spans) > 1 {
-		for _, w := range e.spans {
+func (e mergeRun) locate(ctx context.Context, position, slack int64) (left []extent, skip int64, err error) {
+	s := search{window: slices.Clone(e.extents), target: position - e.start, slack: slack, first: math.MinInt64, last: math.MinInt64}
+	if len(e.extents) > 1 {
+		for _, w := range e.extents {
 			s.last = max(s.last, w.part.TimestampBound())
 		}
 	}
@@ -32,7 +32,7 @@ func (e epoch) locate(ctx context.Context, position, slack int64) (left []span, 
 		}
 	}
 	for i := range s.window {
-		s.window[i].to = e.spans[i].to
+		s.window[i].to = e.extents[i].to
 	}
 	return s.window, s.target, nil
 }
@@ -40,14 +40,14 @@ func (e epoch) locate(ctx context.Context, position, slack int64) (left []span, 
 // search closes in on a byte of a merge. The window holds the records whose running
 // maximum timestamps are from first to last, and target counts from its start.
 type search struct {
-	window        []span
+	window        []extent
 	first, last   int64
 	target, slack int64
-	cuts          []mark
+	cuts          []location
 }
 
 // pivot picks a time above first and not above last. The record that lies as far
-// through the widest span as the target does through the window is nearly always
+// through the widest extent as the target does through the window is nearly always
 // close, whatever the size of the data. Halving the times bounds the other cases.
 func (s *search) pivot(ctx context.Context, step int) int64 {
 	const trustedSteps = 6
@@ -118,8 +118,8 @@ func (s *search) split(ctx context.Context, timestamp int64) error {
 	return nil
 }
 
-// cutAt returns the place of the span's first record at or after a time.
-func (s span) cutAt(ctx context.Context, timestamp int64) (mark, error) {
+// cutAt returns the place of the extent's first record at or after a time.
+func (s extent) cutAt(ctx context.Context, timestamp int64) (location, error) {
 	if s.size() == 0 {
 		return s.from, nil
 	}
@@ -131,10 +131,10 @@ func (s span) cutAt(ctx context.Context, timestamp int64) (mark, error) {
 		return s.to, nil
 	}
 	position, err := s.part.PositionOf(ctx, offset)
-	return mark{offset, min(max(position, s.from.position), s.to.position)}, err
+	return location{offset, min(max(position, s.from.position), s.to.position)}, err
 }
 
-// enterTie moves to the target's record in a window whose spans simply follow one another.
+// enterTie moves to the target's record in a window whose extents simply follow one another.
 func (s *search) enterTie(ctx context.Context) error {
 	for i := 0; i < len(s.window) && s.target > 0; i++ {
 		w := &s.window[i]
@@ -148,7 +148,7 @@ func (s *search) enterTie(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		w.from, s.target = mark{offset, start}, max(position-start, 0)
+		w.from, s.target = location{offset, start}, max(position-start, 0)
 		break
 	}
 	return nil

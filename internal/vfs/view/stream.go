@@ -20,14 +20,14 @@ type Stream struct {
 
 	mu        sync.Mutex
 	merger    merger
-	feeds     []*feed
+	parts     []*streamPart
 	following bool // it is past the records that were there at the open
 	caughtUp  bool // the last read found nothing, so that a wake is due for anything new
 }
 
-// feed is one part of a stream.
-type feed struct {
-	source
+// streamPart is one part of a stream.
+type streamPart struct {
+	partReader
 	part       Part
 	allWritten bool // the partition has reached the end of the part
 }
@@ -35,18 +35,18 @@ type feed struct {
 // OpenStream starts a stream.
 func OpenStream(ctx context.Context, spec Spec) (*Stream, error) {
 	s := &Stream{spec: spec, wake: make(chan struct{}, 1), done: make(chan struct{}), merger: merger{format: spec.Format}}
-	if err := s.addFeeds(ctx); err != nil {
+	if err := s.addParts(ctx); err != nil {
 		s.Close()
 		return nil, err
 	}
-	for _, f := range s.feeds {
-		s.merger.waiting = append(s.merger.waiting, &f.source)
+	for _, f := range s.parts {
+		s.merger.waiting = append(s.merger.waiting, &f.partReader)
 	}
 	return s, nil
 }
 
-func (s *Stream) addFeeds(ctx context.Context) error {
-	parts, err := s.spec.partsAfter(len(s.feeds))
+func (s *Stream) addParts(ctx context.Context) error {
+	parts, err := s.spec.partsAfter(len(s.parts))
 	if err != nil {
 		return err
 	}
@@ -59,8 +59,8 @@ func (s *Stream) addFeeds(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		f := &feed{part: part, source: source{
-			rank: len(s.feeds), number: part.Number,
+		f := &streamPart{part: part, partReader: partReader{
+			rank: len(s.parts), number: part.Number,
 			next: max(part.From, start), end: min(part.To, stable),
 			scan: scanExactly(part.Partition, wake),
 		}}
@@ -70,7 +70,7 @@ func (s *Stream) addFeeds(ctx context.Context) error {
 				return err
 			}
 		}
-		s.feeds = append(s.feeds, f)
+		s.parts = append(s.parts, f)
 	}
 	return nil
 }
@@ -105,10 +105,10 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 	}
 	n, err := s.read(ctx, p)
 	s.merger.countRead(&s.spec, n)
-	s.caughtUp = ranOut(err)
+	s.caughtUp = isEOF(err)
 	switch {
 	case s.caughtUp:
-		s.merger.restText()
+		s.merger.releaseText()
 		if s.spec.EndAtOpen || s.complete() {
 			s.end()
 		}
@@ -134,7 +134,7 @@ func (s *Stream) readRest(p []byte) (int, error) {
 
 func (s *Stream) read(ctx context.Context, p []byte) (n int, err error) {
 	if !s.following {
-		if n, err = s.merger.read(ctx, p); !ranOut(err) || s.spec.EndAtOpen {
+		if n, err = s.merger.read(ctx, p); !isEOF(err) || s.spec.EndAtOpen {
 			return n, err
 		}
 		s.following = true
@@ -146,23 +146,23 @@ func (s *Stream) read(ctx context.Context, p []byte) (n int, err error) {
 	return n + more, err
 }
 
-// lookForMore gives each feed that had run out another turn.
+// lookForMore gives each streamPart that had run out another turn.
 func (s *Stream) lookForMore(ctx context.Context) error {
 	// Whatever woke the stream is about to be seen.
 	select {
 	case <-s.wake:
 	default:
 	}
-	if err := s.addFeeds(ctx); err != nil {
+	if err := s.addParts(ctx); err != nil {
 		return err
 	}
 	s.merger.waiting = s.merger.waiting[:0]
-	for _, f := range s.feeds {
+	for _, f := range s.parts {
 		if !f.queued {
-			s.merger.waiting = append(s.merger.waiting, &f.source)
+			s.merger.waiting = append(s.merger.waiting, &f.partReader)
 		}
 	}
-	for _, f := range s.feeds {
+	for _, f := range s.parts {
 		f.end = f.part.To
 		// The last offsets of a bounded part may hold no record that would show its end.
 		if f.end != engine.NoEnd && !f.allWritten {
@@ -178,12 +178,12 @@ func (s *Stream) lookForMore(ctx context.Context) error {
 
 // complete reports whether a stream that has caught up can have no more.
 func (s *Stream) complete() bool {
-	open := func(f *feed) bool { return !f.allWritten && f.next < f.part.To }
-	return !s.spec.AllPartitions && !slices.ContainsFunc(s.feeds, open)
+	open := func(f *streamPart) bool { return !f.allWritten && f.next < f.part.To }
+	return !s.spec.AllPartitions && !slices.ContainsFunc(s.parts, open)
 }
 
 // Wait returns when a Read may have more. It returns io.EOF if none ever will: the
-// stream has reached its end or was closed, its topic is deleted or its source closed.
+// stream has reached its end or was closed, its topic is deleted or its partReader closed.
 func (s *Stream) Wait(ctx context.Context) error {
 	s.mu.Lock()
 	caughtUp := s.caughtUp
@@ -222,10 +222,10 @@ func (s *Stream) end() {
 		return
 	}
 	close(s.done)
-	for _, f := range s.feeds {
-		f.rest()
+	for _, f := range s.parts {
+		f.release()
 	}
-	s.merger.restText()
+	s.merger.releaseText()
 }
 
 // Close ends the stream, and any Wait with it. Reads go on to the end of a record.

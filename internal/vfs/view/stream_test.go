@@ -60,14 +60,14 @@ func TestWhatWakesABlockedStream(t *testing.T) {
 		"its own close":      {func(_ *enginetest.Rig, s *Stream) { s.Close() }, "EOF"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			rig := enginetest.InMemory(t, 2)
-			s := openStream(t, wholeTopic(rig, format.Lines))
+			fixture := enginetest.InMemory(t, 2)
+			s := openStream(t, wholeTopic(fixture, format.Lines))
 			sameAs(t, nil)(drain(s, 100))
 			cancelled, cancel := context.WithCancel(t.Context())
 			cancel()
 			require.ErrorIs(t, s.Wait(cancelled), context.Canceled, "nothing has happened yet")
 
-			c.act(rig, s)
+			c.act(fixture, s)
 			deadline, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 			defer cancel()
 			require.NotErrorIs(t, s.Wait(deadline), context.DeadlineExceeded)
@@ -77,36 +77,36 @@ func TestWhatWakesABlockedStream(t *testing.T) {
 }
 
 func TestNoWakeIsLost(t *testing.T) {
-	rig := enginetest.InMemory(t, 2)
-	s := openStream(t, wholeTopic(rig, format.Lines))
+	fixture := enginetest.InMemory(t, 2)
+	s := openStream(t, wholeTopic(fixture, format.Lines))
 	for i := range 2000 {
 		outcome := blockedRead(t, s)
-		rig.Append(i%2, line("a"))
+		fixture.Append(i%2, line("a"))
 		require.Equal(t, "a\n", <-outcome)
 	}
 }
 
 func TestABoundedStreamEnds(t *testing.T) {
-	rig := enginetest.InMemory(t, 1, "cleanup.policy=compact")
-	spec := Spec{Topic: rig.Topic, Parts: []Part{{Partition: rig.Partition(0), To: 2}}}
+	fixture := enginetest.InMemory(t, 1, "cleanup.policy=compact")
+	spec := Spec{Topic: fixture.Topic, Parts: []Part{{Partition: fixture.Partition(0), To: 2}}}
 	s := openStream(t, spec)
-	rig.Append(0, line("a"))
+	fixture.Append(0, line("a"))
 	assert.Equal(t, "a\n", <-blockedRead(t, s))
-	rig.Append(0, line("b"), line("c"))
+	fixture.Append(0, line("b"), line("c"))
 	assert.Equal(t, "b\n", <-blockedRead(t, s))
 	assert.Equal(t, "EOF", <-blockedRead(t, s))
 
-	rig.Clean()
+	fixture.Clean()
 	assert.Equal(t, "EOF", <-blockedRead(t, openStream(t, spec)), "when compaction has left no record at its end")
 }
 
 func TestAStreamCanEndWithWhatWasThereAtTheOpen(t *testing.T) {
-	rig := enginetest.InMemory(t, 1)
-	rig.Append(0, line("a"))
-	spec := wholeTopic(rig, format.Lines)
+	fixture := enginetest.InMemory(t, 1)
+	fixture.Append(0, line("a"))
+	spec := wholeTopic(fixture, format.Lines)
 	spec.EndAtOpen = true
 	s := openStream(t, spec)
-	rig.Append(0, line("b"))
+	fixture.Append(0, line("b"))
 	sameAs(t, []byte("a\n"))(drain(s, 100))
 	assert.ErrorIs(t, s.Wait(t.Context()), io.EOF)
 }
@@ -121,9 +121,9 @@ func liveHeap() int64 {
 
 func TestReadersThatHaveCaughtUpHoldLittle(t *testing.T) {
 	const readers = 100
-	rig := enginetest.InMemory(t, 4, "compression.type=snappy")
-	interleave(rig, 300)
-	spec := wholeTopic(rig, format.Lines)
+	fixture := enginetest.InMemory(t, 4, "compression.type=snappy")
+	interleave(fixture, 300)
+	spec := wholeTopic(fixture, format.Lines)
 	before := liveHeap()
 	for range readers {
 		_, err := drain(openStream(t, spec), 4096)

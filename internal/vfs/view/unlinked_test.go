@@ -16,18 +16,18 @@ import (
 
 func TestBytesAfterAnUnlinkedHeadCanBeSought(t *testing.T) {
 	for _, each := range []int{3, 1000} {
-		rig := enginetest.InMemory(t, 3, "retention.ms=1h", "file.delete.delay.ms=0")
-		interleave(rig, each)
-		spec := wholeTopic(rig, format.Lines)
+		fixture := enginetest.InMemory(t, 3, "retention.ms=1h", "file.delete.delay.ms=0")
+		interleave(fixture, each)
+		spec := wholeTopic(fixture, format.Lines)
 		file, c := openFile(t, spec)
 		gone := sizeNow(t, file)
-		rig.Advance(2 * time.Hour)
-		rig.Clean()
+		fixture.Advance(2 * time.Hour)
+		fixture.Clean()
 		for _, number := range []int{2, 0} {
-			rig.Append(number, numbered("new", 5, rig.Now().UnixMilli(), 1)...)
+			fixture.Append(number, numbered("new", 5, fixture.Now().UnixMilli(), 1)...)
 		}
 		sizeNow(t, file)
-		want := merged(rig, spec.Parts, spec.Format)
+		want := merged(fixture, spec.Parts, spec.Format)
 		for _, into := range []int{0, 150} {
 			sameAs(t, want[into:])(readOn(c, gone+into, 4096))
 		}
@@ -38,29 +38,29 @@ func TestBytesAfterAnUnlinkedHeadCanBeSought(t *testing.T) {
 
 func TestAReaderWhoKeptUpNeedsNothingOfAGapThatWasUnlinked(t *testing.T) {
 	for _, first := range [][]batch.Record{nil, {line("stays")}} {
-		rig := enginetest.InMemory(t, 1, "cleanup.policy=compact", "delete.retention.ms=1", "file.delete.delay.ms=0")
-		rig.Append(0, append(first, batch.Record{Timestamp: enginetest.Epoch, Key: []byte("deleted")})...)
+		fixture := enginetest.InMemory(t, 1, "cleanup.policy=compact", "delete.retention.ms=1", "file.delete.delay.ms=0")
+		fixture.Append(0, append(first, batch.Record{Timestamp: enginetest.Epoch, Key: []byte("deleted")})...)
 		for range 2 {
-			rig.Clean()
-			rig.Advance(time.Hour)
+			fixture.Clean()
+			fixture.Advance(time.Hour)
 		}
-		file, c := openFile(t, wholeTopic(rig, format.KV))
+		file, c := openFile(t, wholeTopic(fixture, format.KV))
 		text, err := readOn(c, 0, 4096)
 		require.NoError(t, err)
 		require.NotContains(t, string(text), "deleted")
 
-		rig.Append(0, line("next"))
+		fixture.Append(0, line("next"))
 		sizeNow(t, file)
-		require.NoError(t, rig.Topic.DeleteBefore(t.Context(), 0, int64(len(first)+1)))
+		require.NoError(t, fixture.Topic.DeleteBefore(t.Context(), 0, int64(len(first)+1)))
 		sameAs(t, []byte("k\tnext\n"))(readOn(c, len(text), 4096))
 	}
 }
 
 func TestAStreamKeepsTheHeadThatItWasOpenedAt(t *testing.T) {
-	rig := enginetest.InMemory(t, 1)
-	rig.Append(0, line("a"))
-	s := openStream(t, wholeTopic(rig, format.Lines))
-	require.NoError(t, rig.Topic.DeleteBefore(t.Context(), 0, 1))
+	fixture := enginetest.InMemory(t, 1)
+	fixture.Append(0, line("a"))
+	s := openStream(t, wholeTopic(fixture, format.Lines))
+	require.NoError(t, fixture.Topic.DeleteBefore(t.Context(), 0, 1))
 	sameAs(t, []byte("a\n"))(drain(s, 100))
 }
 

@@ -9,14 +9,14 @@ import (
 	"topicfs/internal/base/batch"
 )
 
-// source yields one partition's records in [next, end). It can give up its buffers
+// partReader yields one partition's records in [next, end). It can give up its buffers
 // at any time and still knows its place.
-type source struct {
+type partReader struct {
 	rank      int // its place among the parts, which breaks ties
 	number    int
 	next, end int64
 	timestamp int64 // of the record that load last found
-	queued    bool  // it is among a merger's ready sources
+	queued    bool  // it is among a merger's ready readers
 	scan      func(ctx context.Context, from int64) (engine.Scanner, error)
 
 	scanner engine.Scanner
@@ -29,19 +29,19 @@ type decoder struct {
 	reader batch.Reader
 	rec    batch.Record
 	unread int  // records after rec
-	loaded bool // rec is the source's next record
+	loaded bool // rec is the partReader's next record
 }
 
 var decoderPool = sync.Pool{New: func() any { return new(decoder) }}
 
-// ranOut reports whether err only says that there are no more records so far.
-func ranOut(err error) bool {
+// isEOF reports whether err only says that there are no more records so far.
+func isEOF(err error) bool {
 	return err == io.EOF //nolint:errorlint // damage may wrap io.EOF, and is not the end
 }
 
 // load puts the next record in rec, or returns io.EOF if there is none so far.
 // After any other error, it meets the same trouble again rather than pass over it.
-func (s *source) load(ctx context.Context) error {
+func (s *partReader) load(ctx context.Context) error {
 	for s.decoder == nil || !s.loaded {
 		if s.decoder != nil && s.step() {
 			break
@@ -52,7 +52,7 @@ func (s *source) load(ctx context.Context) error {
 	}
 	if s.rec.Offset >= s.end {
 		s.next = s.end
-		s.rest()
+		s.release()
 		return io.EOF
 	}
 	s.timestamp = s.rec.Timestamp
@@ -60,7 +60,7 @@ func (s *source) load(ctx context.Context) error {
 }
 
 // step moves to the batch's first record at or after next, and reports whether it has one.
-func (s *source) step() bool {
+func (s *partReader) step() bool {
 	d := s.decoder
 	for d.unread > 0 && d.reader.Next(&d.rec) {
 		if d.unread--; d.rec.Offset >= s.next {
@@ -73,19 +73,19 @@ func (s *source) step() bool {
 }
 
 // take passes the loaded record, and loads the next one if the batch has it.
-func (s *source) take() bool {
+func (s *partReader) take() bool {
 	s.next = s.rec.Offset + 1
 	return s.step()
 }
 
-func (s *source) nextBatch(ctx context.Context) (err error) {
+func (s *partReader) nextBatch(ctx context.Context) (err error) {
 	if s.decoder != nil && s.reader.Err() != nil {
 		err = s.reader.Err()
-		s.rest()
+		s.release()
 		return err
 	}
 	if s.next >= s.end {
-		s.rest()
+		s.release()
 		return io.EOF
 	}
 	if s.scanner == nil {
@@ -107,8 +107,8 @@ func (s *source) nextBatch(ctx context.Context) (err error) {
 	return nil
 }
 
-// rest gives up the source's buffers.
-func (s *source) rest() {
+// release gives up the partReader's buffers.
+func (s *partReader) release() {
 	s.dropDecoder()
 	if s.scanner != nil {
 		s.scanner.Close()
@@ -116,7 +116,7 @@ func (s *source) rest() {
 	}
 }
 
-func (s *source) dropDecoder() {
+func (s *partReader) dropDecoder() {
 	if s.decoder != nil {
 		decoderPool.Put(s.decoder)
 		s.decoder = nil
@@ -124,17 +124,17 @@ func (s *source) dropDecoder() {
 }
 
 // precedes reports whether a record of s with this timestamp comes before rival's next.
-func (s *source) precedes(timestamp int64, rival *source) bool {
+func (s *partReader) precedes(timestamp int64, rival *partReader) bool {
 	return rival == nil || timestamp < rival.timestamp || (timestamp == rival.timestamp && s.rank < rival.rank)
 }
 
-// queue is a heap of sources by their next records.
-type queue []*source
+// queue is a heap of readers by their next records.
+type queue []*partReader
 
 func (q *queue) Len() int           { return len(*q) }
 func (q *queue) Less(i, j int) bool { return (*q)[i].precedes((*q)[i].timestamp, (*q)[j]) }
 func (q *queue) Swap(i, j int)      { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
-func (q *queue) Push(s any)         { *q = append(*q, s.(*source)) }
+func (q *queue) Push(s any)         { *q = append(*q, s.(*partReader)) }
 
 func (q *queue) Pop() any {
 	last := (*q)[len(*q)-1]
@@ -142,7 +142,7 @@ func (q *queue) Pop() any {
 	return last
 }
 
-func (q *queue) first() *source {
+func (q *queue) first() *partReader {
 	if len(*q) == 0 {
 		return nil
 	}

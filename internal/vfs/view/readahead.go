@@ -12,8 +12,8 @@ const (
 	aheadBlockBytes = 1 << 20
 	// aheadAfter is how far a reader must have gone straight on to be worth rendering ahead for.
 	aheadAfter = 2 << 20
-	// mostLanes is about where the kernel's copying becomes the limit.
-	mostLanes = 4
+	// maxWorkers is about where the kernel's copying becomes the limit.
+	maxWorkers = 4
 )
 
 // Ahead renders on other cores what a sequential reader will ask for next, while
@@ -23,8 +23,8 @@ type Ahead struct {
 	spare *Cores
 
 	next, straight int64 // where a sequential read starts, and how far such reads have come
-	// Each renderer has a lane, and they take the blocks in turns.
-	lanes   []chan *block
+	// Each renderer has a blocks, and they take the blocks in turns.
+	workers []chan *block
 	turn    int
 	stop    context.CancelFunc
 	current *block
@@ -74,10 +74,10 @@ func (l *Lease) Return() {
 // NewAhead returns what renders ahead for one reader.
 func (f *File) NewAhead(spare *Cores) *Ahead { return &Ahead{file: f, spare: spare} }
 
-// Borrow is told of every read of size bytes, and lends their text if it has it.
+// Lease is told of every read of size bytes, and lends their text if it has it.
 // Otherwise it returns nil, and the caller reads through its cursor, where it also
 // meets any error. Nothing is rendered past end.
-func (a *Ahead) Borrow(position int64, size int, end int64) *Lease {
+func (a *Ahead) Lease(position int64, size int, end int64) *Lease {
 	if position != a.next {
 		a.Close()
 	}
@@ -86,25 +86,25 @@ func (a *Ahead) Borrow(position int64, size int, end int64) *Lease {
 		a.Close()
 		return nil
 	}
-	if a.lanes == nil {
+	if a.workers == nil {
 		if a.straight <= aheadAfter || end-position < aheadAfter || !a.spare.take() {
 			return nil
 		}
 		a.start(position, end)
 	}
-	return a.lend(size)
+	return a.nextLease(size)
 }
 
 func (a *Ahead) start(position, end int64) {
 	var ctx context.Context
 	ctx, a.stop = context.WithCancel(context.Background())
-	a.lanes, a.turn = make([]chan *block, min(runtime.NumCPU(), mostLanes)), 0
-	stride := int64(len(a.lanes)) * aheadBlockBytes
+	a.workers, a.turn = make([]chan *block, min(runtime.NumCPU(), maxWorkers)), 0
+	stride := int64(len(a.workers)) * aheadBlockBytes
 	var renderers sync.WaitGroup
-	for i := range a.lanes {
-		lane := make(chan *block, 2)
-		a.lanes[i] = lane
-		renderers.Go(func() { a.file.renderAhead(ctx, lane, position+int64(i)*aheadBlockBytes, stride, end) })
+	for i := range a.workers {
+		blocks := make(chan *block, 2)
+		a.workers[i] = blocks
+		renderers.Go(func() { a.file.renderAhead(ctx, blocks, position+int64(i)*aheadBlockBytes, stride, end) })
 	}
 	go func() {
 		renderers.Wait()
@@ -112,13 +112,13 @@ func (a *Ahead) start(position, end int64) {
 	}()
 }
 
-func (a *Ahead) lend(size int) *Lease {
+func (a *Ahead) nextLease(size int) *Lease {
 	lease := new(Lease)
 	lease.Pieces = lease.pieces[:0]
 	for i := 0; size > 0; i++ {
 		if len(a.unread) == 0 {
 			a.current.release()
-			a.current, a.turn = <-a.lanes[a.turn], (a.turn+1)%len(a.lanes)
+			a.current, a.turn = <-a.workers[a.turn], (a.turn+1)%len(a.workers)
 			if a.current == nil {
 				lease.Return()
 				a.Close()
@@ -140,7 +140,7 @@ func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, st
 	defer close(blocks)
 	cursor := f.NewCursor()
 	defer cursor.Close()
-	paused := time.NewTimer(restAfter)
+	paused := time.NewTimer(idleTimeout)
 	defer paused.Stop()
 	for position < end {
 		b := blockPool.Get().(*block)
@@ -151,7 +151,7 @@ func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, st
 			return
 		}
 		position += stride
-		paused.Reset(restAfter)
+		paused.Reset(idleTimeout)
 		select {
 		case blocks <- b:
 			continue
@@ -170,12 +170,12 @@ func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, st
 
 // Close stops rendering. Leases stay good.
 func (a *Ahead) Close() {
-	for _, lane := range a.lanes {
+	for _, blocks := range a.workers {
 		a.stop()
-		for b := range lane {
+		for b := range blocks {
 			b.release()
 		}
 	}
 	a.current.release()
-	a.lanes, a.current, a.unread, a.straight = nil, nil, nil, 0
+	a.workers, a.current, a.unread, a.straight = nil, nil, nil, 0
 }

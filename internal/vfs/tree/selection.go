@@ -8,29 +8,29 @@ import (
 	"topicfs/internal/vfs/view"
 )
 
-// span says which records a view holds. It is all that sets log, offset/, time/
+// selection says which records a view holds. It is all that sets log, offset/, time/
 // and pending apart.
-type span struct {
-	from   mark // nil for where the site's group stands
-	to     mark // nil if the view grows
-	single bool // whether the view is absent without its one record
+type selection struct {
+	from   offsetResolver // nil for where the baseNode's group stands
+	to     offsetResolver // nil if the view grows
+	single bool           // whether the view is absent without its one record
 }
 
-// mark finds an offset in a partition.
-type mark func(context.Context, engine.Partition) (int64, error)
+// offsetResolver finds an offset in a partition.
+type offsetResolver func(context.Context, engine.Partition) (int64, error)
 
-func atOffset(offset int64) mark {
+func atOffset(offset int64) offsetResolver {
 	return func(context.Context, engine.Partition) (int64, error) { return offset, nil }
 }
 
-func atTime(millis int64) mark {
+func atTime(millis int64) offsetResolver {
 	return func(ctx context.Context, p engine.Partition) (int64, error) {
 		offset, _, err := p.OffsetForTime(ctx, millis)
 		return offset, err
 	}
 }
 
-func beforeLast(count int64) mark {
+func beforeLast(count int64) offsetResolver {
 	return func(ctx context.Context, p engine.Partition) (int64, error) { return view.StartOfLast(ctx, p, count) }
 }
 
@@ -44,14 +44,14 @@ func atEnd(ctx context.Context, p engine.Partition) (int64, error) {
 	return end, err
 }
 
-// resolve finds a span's offsets, as of now, in each partition that the site covers.
-func (s *site) resolve(ctx context.Context, records span, form format.Format) (view.Spec, error) {
-	spec := view.Spec{Topic: s.topic, Format: form, AllPartitions: s.partition == engine.AllPartitions && records.to == nil}
-	first, end := s.partitions()
+// resolve finds a selection's offsets, as of now, in each partition that the baseNode covers.
+func (b *baseNode) resolve(ctx context.Context, records selection, form format.Format) (view.Spec, error) {
+	spec := view.Spec{Topic: b.topic, Format: form, AllPartitions: b.partition == engine.AllPartitions && records.to == nil}
+	first, end := b.partitions()
 	var positions []engine.Position
 	if records.from == nil {
 		var err error
-		if positions, err = s.topic.Positions(ctx, s.group, s.partition); err != nil {
+		if positions, err = b.topic.Positions(ctx, b.group, b.partition); err != nil {
 			return spec, err
 		}
 		end = first + len(positions)
@@ -62,14 +62,14 @@ func (s *site) resolve(ctx context.Context, records span, form format.Format) (v
 			records.from = atOffset(positions[i].Next)
 		}
 		var err error
-		if spec.Parts[i], err = records.in(ctx, s.topic, first+i); err != nil {
+		if spec.Parts[i], err = records.in(ctx, b.topic, first+i); err != nil {
 			return spec, err
 		}
 	}
 	return spec, nil
 }
 
-func (s span) in(ctx context.Context, topic *engine.Topic, number int) (part view.Part, err error) {
+func (s selection) in(ctx context.Context, topic *engine.Topic, number int) (part view.Part, err error) {
 	part = view.Part{Number: number, To: engine.NoEnd}
 	if part.Partition, err = topic.Partition(number); err != nil {
 		return part, err

@@ -18,25 +18,25 @@ import (
 	"topicfs/internal/vfs/format"
 )
 
-// largeView returns a rig whose view takes a good many blocks, and that view's text.
+// largeView returns a fixture whose view takes a good many blocks, and that view's text.
 func largeView(t *testing.T) (*enginetest.Rig, []byte) {
 	if runtime.NumCPU() < 2 {
 		t.Skip("rendering ahead needs a second processor")
 	}
-	rig := enginetest.InMemory(t, 1)
+	fixture := enginetest.InMemory(t, 1)
 	var records []batch.Record
 	var text []byte
 	for i := range 3000 {
 		value := strings.Repeat(string(rune('a'+i%26)), 3000+i)
 		records, text = append(records, line(value)), append(append(text, value...), '\n')
 	}
-	rig.Append(0, records...)
-	return rig, text
+	fixture.Append(0, records...)
+	return fixture, text
 }
 
 func TestLeasesAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
-	rig, want := largeView(t)
-	file, _ := openFile(t, wholeTopic(rig, format.Lines))
+	fixture, want := largeView(t)
+	file, _ := openFile(t, wholeTopic(fixture, format.Lines))
 	var cores Cores
 	ahead := file.NewAhead(&cores)
 	random := rand.New(rand.NewPCG(3, 3))
@@ -44,13 +44,13 @@ func TestLeasesAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
 	for _, position := range []int{0, 12345} { // the second pass begins with a seek
 		for position < len(want)-aheadBlockBytes {
 			size := []int{1, 4096, 300_001, aheadBlockBytes}[random.IntN(4)]
-			if lease := ahead.Borrow(int64(position), size, int64(len(want))); lease != nil {
+			if lease := ahead.Lease(int64(position), size, int64(len(want))); lease != nil {
 				held[lease] = want[position : position+size]
 			}
 			position += size
 		}
 	}
-	assert.Nil(t, ahead.Borrow(int64(len(want))-1, 2, int64(len(want))))
+	assert.Nil(t, ahead.Lease(int64(len(want))-1, 2, int64(len(want))))
 	ahead.Close()
 
 	assert.Greater(t, len(held), 20)
@@ -62,15 +62,15 @@ func TestLeasesAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
 }
 
 func TestRenderingAheadLeavesDamageToTheReader(t *testing.T) {
-	rig, want := largeView(t)
-	file, c := openFile(t, wholeTopic(rig, format.Lines))
-	require.NoError(t, rig.Memory.Flip("/data/t-0/00000000000000000000.log", 8<<20, 1))
+	fixture, want := largeView(t)
+	file, c := openFile(t, wholeTopic(fixture, format.Lines))
+	require.NoError(t, fixture.Memory.Flip("/data/t-0/00000000000000000000.log", 8<<20, 1))
 	ahead := file.NewAhead(new(Cores))
 	defer ahead.Close()
 	var got []byte
 	var err error
 	for p := make([]byte, 100_000); err == nil; {
-		if lease := ahead.Borrow(int64(len(got)), len(p), int64(len(want))); lease != nil {
+		if lease := ahead.Lease(int64(len(got)), len(p), int64(len(want))); lease != nil {
 			got = append(got, slices.Concat(lease.Pieces...)...)
 			lease.Return()
 			continue
