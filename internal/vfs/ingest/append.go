@@ -87,8 +87,8 @@ func (t *parsedLines) parse(line []byte, first bool) (chosen int, blank bool, er
 	return chosen, blank, err
 }
 
-// trim takes a mark off any line of JSON, as joined files have, but off only the
-// first line of .kv, where it could be part of a key.
+// trim takes a byte order mark off any line of JSON, as concatenated files have, but
+// off only the first line of .kv, since later it could be part of a key.
 func (t *parsedLines) trim(line []byte, first bool) []byte {
 	return trimEnds(line, first || t.format == format.JSONL)
 }

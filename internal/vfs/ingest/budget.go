@@ -50,7 +50,7 @@ func (h *held) add(p []byte) error {
 	return err
 }
 
-// complete adds the last bytes. They free more than they take, so they are never refused.
+// complete adds the end of a line. It is never refused, since storing the line frees all of it.
 func (h *held) complete(p []byte) {
 	h.budget.held.Add(int64(len(p)))
 	h.bytes = append(h.bytes, p...)

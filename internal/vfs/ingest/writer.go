@@ -39,7 +39,7 @@ type target interface {
 	flush(ctx context.Context) (stored int, err error)
 	// blank reports whether add passes over a line.
 	blank(line []byte, first bool) bool
-	// checkStart refuses the start of a line that no ending could mend.
+	// checkStart refuses the start of a line that no ending could make valid.
 	checkStart(start []byte, first bool) error
 	// check returns the error that add would, and changes nothing.
 	check(ctx context.Context, line []byte, first bool) error
@@ -125,7 +125,7 @@ func (w *lineWriter) hold(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// admitStart returns what to hold of the start of a line, or why no ending could mend it.
+// admitStart returns what to hold of the start of a line, or why no ending could make it valid.
 func (w *lineWriter) admitStart(start []byte, first bool) ([]byte, error) {
 	err := w.target.checkStart(start, first)
 	if target, ok := w.target.(truncator); ok && err != nil {

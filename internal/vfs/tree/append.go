@@ -119,7 +119,7 @@ func (r *receipts) add(partition int, offset int64) {
 	r.unread = append(strconv.AppendInt(r.unread, offset, 10), '\n')
 }
 
-// Write pays for the receipts of earlier writes, since a stored record cannot be refused one.
+// Write first charges earlier writes' receipts to the budget. Its own come after storing, too late to refuse.
 func (r *receipts) Write(ctx context.Context, p []byte) (int, error) {
 	if err := r.reserve(); err != nil {
 		return 0, fmt.Errorf("the receipts of earlier writes are unread: %w", err)

@@ -99,7 +99,7 @@ func (b *baseNode) parseConfig(line string) (func(context.Context) error, error)
 
 type configSink struct{ commands }
 
-// Check also knows a bad value of a key that every source has.
+// Check also refuses a bad value of a setting that every kind of source has.
 func (c configSink) Check(_ context.Context, line []byte) error {
 	key, value, ok, err := settings.ParseLine(string(line))
 	if ok && value != "" && settings.IsTopicKey(key) {

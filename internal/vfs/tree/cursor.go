@@ -6,14 +6,14 @@ import (
 	"topicfs/internal/vfs/view"
 )
 
-// cursor reads a seekable view. Read straight through, it meets one end of file
-// at the end as of the open; after that, or after a seek, it goes on.
+// cursor reads a seekable view. A sequential reader gets one end of file at the size as of
+// the open, so that cat ends on a busy log. After that, or after a seek, it sees new records.
 type cursor struct {
 	content *seekable
 	text    *view.File
 	cursor  *view.Cursor
 	ahead   *view.Ahead // may be nil
-	size    int64       // as of the open while an end is owed, and then as last seen
+	size    int64       // as of the open while an end of file is due, and then as last seen
 	next    int64       // where a sequential read starts
 	eofsDue int
 	shown   int64 // a size that stat gave before the first read
@@ -22,8 +22,8 @@ type cursor struct {
 // Ender is a Reader that ends a growing file at the end as of the open.
 type Ender interface {
 	// Shown is called before a read at position 0, with the size that stat last gave.
-	// A read that asks for no more than that meets no end: tar would take it for a file
-	// that has shrunk, and pad it with zeros.
+	// A read within that size gets no early end of file: tar would think that the file
+	// has shrunk, and pad it with zeros.
 	Shown(size int64)
 }
 
@@ -33,7 +33,7 @@ func (c *cursor) Shown(size int64) {
 	}
 }
 
-// Lease leaves the read that reaches the end to Read, which knows what to do there.
+// Lease leaves the read that reaches the end to Read, which decides on the end of file.
 func (c *cursor) Lease(position int64, size int) *view.Lease {
 	if c.ahead == nil {
 		return nil
@@ -63,7 +63,7 @@ func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error
 		if left := c.size - position; left < int64(len(p)) {
 			p = p[:left]
 		} else if left == int64(len(p)) && len(p) >= splitReadBytes {
-			c.eofsDue = 2 // the first may answer the rest of this very read(2), unseen
+			c.eofsDue = 2 // the kernel may use up the first on the rest of this read(2)
 		}
 	}
 	n, err := c.Fill(ctx, p, position)

@@ -18,7 +18,7 @@ import (
 
 // Draft is the Reader of a key's file. It reads the value as of the open, or of the last Refresh.
 type Draft interface {
-	// Refresh takes in the key's latest value, unless that would undo a change which
+	// Refresh loads the key's latest value, unless that would undo a change which
 	// is not yet stored. locked says that the descriptor has just got the file's lock.
 	Refresh(ctx context.Context, locked bool) (differs bool, err error)
 }
@@ -34,13 +34,13 @@ type draft struct {
 	value   []byte
 	kept    int // how much of value came from the log, or -1 once truncated
 	changed bool
-	err     error // after which nothing is stored, since the value has a piece missing
+	err     error // once set, nothing is stored, since the value has a piece missing
 
 	// An open that makes or empties a key stores that only at its close. If nothing is
 	// written meanwhile, that must not wipe out what others have stored since.
 	written bool    // since the open
-	yields  bool    // to any value but the one that it was opened on
-	opened  version // that value
+	yields  bool    // if unwritten, store only while the key still has the opened value
+	opened  version // the key's value at the open
 }
 
 // version tells a key's values apart. It is zero where the key has none.

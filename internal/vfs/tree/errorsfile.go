@@ -11,7 +11,7 @@ import (
 
 const keptErrors = 1000
 
-// recentLines is the end of an endless text.
+// recentLines is the last keptErrors lines of the error log.
 type recentLines struct {
 	mu         sync.Mutex
 	lines      []string

@@ -51,7 +51,7 @@ func (s *estimated) Stat(ctx context.Context) (Stat, error) {
 			expansion = s.sampledExpansion.Load()
 		}
 		if size += overestimate(stored, expansion); s.tooLarge.Load() {
-			const page = 64 << 10 // wc -c takes any size but a multiple of the page size on trust
+			const page = 64 << 10 // wc -c trusts the size from stat unless it is a multiple of the page size
 			size = (size/page + 1) * page
 		}
 		return size, err
@@ -133,7 +133,7 @@ func (s *estimated) openFrontToBack(ctx context.Context, cause error) (Handle, e
 	return Handle{Reader: countedStream{&streamReader{stream: stream, refusal: refusal}, &s.streams}}, nil
 }
 
-// countedStream counts itself out when it is closed.
+// countedStream lowers the count of open streams when it is closed.
 type countedStream struct {
 	*streamReader
 	open *atomic.Int32

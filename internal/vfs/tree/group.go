@@ -21,7 +21,7 @@ func (f *groupsFolder) List(ctx context.Context) ([]Entry, error) {
 }
 
 func (f *groupsFolder) Lookup(ctx context.Context, name string) (Node, error) {
-	// Any one partition says whether the group is there, and a damaged one says that it is.
+	// One partition is enough to tell whether the group exists. Damaged offsets count as existing.
 	_, err := f.topic.Positions(ctx, name, max(f.partition, 0))
 	switch {
 	case errors.Is(err, fault.NotFound):
@@ -29,7 +29,7 @@ func (f *groupsFolder) Lookup(ctx context.Context, name string) (Node, error) {
 	case err != nil && !errors.Is(err, fault.Damaged):
 		return nil, err
 	}
-	// The folder does not last, since the group can also be removed under another partition.
+	// The folder is not cacheable, since the group can also be removed under another partition.
 	at := f.child(name, folderMask, Flags{})
 	at.group = name
 	return &groupFolder{fixedFolder{at}}, nil

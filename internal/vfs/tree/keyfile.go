@@ -46,8 +46,8 @@ type keyContent struct {
 	owner *draft // the first that is open; stat follows it alone
 }
 
-// describe makes a draft the owner, if there is none. Its caller holds d.mu, or has not
-// yet shared d. A zero time leaves the old one.
+// describe makes stat show d's size, unless another draft is the owner. Its caller holds
+// d.mu, or has not yet shared d. A zero time leaves the old one.
 func (c *keyContent) describe(d *draft, modified time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -74,7 +74,7 @@ func (c *keyContent) currentOwner() *draft {
 	return c.owner
 }
 
-// ownersValue returns a copy of the value that the size stands for, if that is open.
+// ownersValue returns a copy of the owner's value, whose size stat shows, if there is an owner.
 func (c *keyContent) ownersValue() (value []byte, open bool) {
 	owner := c.currentOwner()
 	if owner == nil {

@@ -25,7 +25,7 @@ type Watcher struct {
 	stops    []func()
 }
 
-// Extend takes in the partitions that have been added. Call it after each wake.
+// Extend also watches the partitions that have been added. Call it after each wake.
 func (w *Watcher) Extend() {
 	first, end := w.baseNode.partitions()
 	for number := first + len(w.stops); number < end; number++ {

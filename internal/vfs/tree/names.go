@@ -99,6 +99,6 @@ func parseTime(text string, now time.Time) (int64, bool) {
 	}
 	field := func(i int) string { return cmp.Or(m[i], "00") }
 	at, err := time.Parse(time.RFC3339, m[1]+"T"+field(2)+":"+field(3)+":"+field(4)+cmp.Or(m[5], "+00")+":"+field(6))
-	// A record of the millisecond before a finer time is not at or after it.
+	// Round up, since a record in the millisecond before a finer time is not at or after it.
 	return max(at.Add(time.Millisecond-1).UnixMilli(), 0), err == nil
 }

@@ -27,7 +27,7 @@ type Node interface {
 
 // Flags says how a node differs from an ordinary file or folder.
 type Flags struct {
-	// Cacheable says that the name means the same until it is removed by that very path.
+	// Cacheable says that the kernel may cache the name: only removing this path changes what it means.
 	Cacheable bool
 	// Appends says that the file only takes writes, so that its writers share nothing.
 	Appends bool
@@ -137,7 +137,7 @@ const (
 
 const rootInode = 1
 
-// baseNode is where a node lies, and gives it the methods of a Node.
+// baseNode is embedded in every node. It holds the path and topic, and implements Node.
 type baseNode struct {
 	tree      *Tree
 	topic     *engine.Topic

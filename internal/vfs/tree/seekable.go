@@ -29,7 +29,7 @@ func (s *seekable) shows(ctx context.Context, spec view.Spec) bool {
 	if same := slices.EqualFunc(s.spec.Parts, spec.Parts, sameOffsets); !same || text == nil {
 		return same
 	}
-	// Only by taking in what is new does a merge find late records, or a cluster tell of cleaning.
+	// Size comes first: it is what finds late records, and a cluster's cleaning, for Current.
 	_, err := text.Size(ctx)
 	return err == nil && text.Current()
 }
@@ -86,7 +86,7 @@ func (s *seekable) record(size int64, final bool, firstModified func() time.Time
 	return s.stat
 }
 
-// firstModified is the newest timestamp where that belongs to the view.
+// firstModified is the partitions' newest timestamp if the view has no end, or else the topic's creation.
 func (s *seekable) firstModified(ctx context.Context) time.Time {
 	modified := s.file.Created()
 	for _, part := range s.spec.Parts {
@@ -112,7 +112,7 @@ func (s *seekable) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	}
 	text := s.text.Load()
 	reader := &cursor{content: s, text: text, cursor: text.NewCursor(), size: size, eofsDue: 1}
-	// A cluster's cache keeps what lies around one reading position, and lanes would have several.
+	// A cluster's cache keeps the data around one read position, and read-ahead workers have several.
 	if s.file.tree.traits.Folder != "" {
 		reader.ahead = text.NewAhead(&s.file.tree.spareCores)
 	}

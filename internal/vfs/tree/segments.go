@@ -68,7 +68,7 @@ func (f *segmentFile) Load(ctx context.Context, previous Content) (Content, erro
 type segmentContent struct {
 	file     *segmentFile
 	identity os.FileInfo
-	latest   atomic.Pointer[os.FileInfo] // which stands once the file has lost its name
+	latest   atomic.Pointer[os.FileInfo] // the last stat, for when the file has been removed or replaced
 }
 
 func (c *segmentContent) Stat(ctx context.Context) (Stat, error) {

@@ -11,7 +11,7 @@ import (
 // selection says which records a view holds. It is all that sets log, offset/, time/
 // and pending apart.
 type selection struct {
-	from   offsetResolver // nil for where the baseNode's group stands
+	from   offsetResolver // nil for where the node's group has committed
 	to     offsetResolver // nil if the view grows
 	single bool           // whether the view is absent without its one record
 }
@@ -44,7 +44,7 @@ func atEnd(ctx context.Context, p engine.Partition) (int64, error) {
 	return end, err
 }
 
-// resolve finds a selection's offsets, as of now, in each partition that the baseNode covers.
+// resolve finds a selection's offsets, as of now, in each partition that the node covers.
 func (b *baseNode) resolve(ctx context.Context, records selection, form format.Format) (view.Spec, error) {
 	spec := view.Spec{Topic: b.topic, Format: form, AllPartitions: b.partition == engine.AllPartitions && records.to == nil}
 	first, end := b.partitions()

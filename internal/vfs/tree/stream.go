@@ -11,7 +11,7 @@ import (
 	"topicfs/internal/vfs/view"
 )
 
-// Outcomes of a read that are no refusals, and are not reported.
+// These are normal outcomes of a read, so they are not logged.
 var (
 	// ErrWouldBlock says that a read would wait, on a handle that was opened not to.
 	ErrWouldBlock = errors.New("no records yet")
@@ -72,7 +72,7 @@ func (v *viewFile) openStream(ctx context.Context) (*view.Stream, error) {
 type streamReader struct {
 	stream              *view.Stream
 	follow, nonBlocking bool
-	refusal             error // of any other position
+	refusal             error // for a read at any other position
 
 	last []byte
 	next int64 // the position after last
@@ -150,7 +150,7 @@ func (r *streamReader) wait(ctx context.Context) error {
 	if !r.nonBlocking {
 		return r.stream.Wait(ctx)
 	}
-	// A wait that is over before it starts still tells whether the stream has ended.
+	// With a cancelled context Wait does not block, but still tells whether the stream has ended.
 	over, cancel := context.WithCancel(context.Background())
 	cancel()
 	if err := r.stream.Wait(over); !errors.Is(err, context.Canceled) {

@@ -50,7 +50,7 @@ func numbers(list []int32) cell {
 	return cell{cmp.Or(joined, unknown().text), "[" + joined + "]"}
 }
 
-// tabulate renders a textTable in the form that a file's name asks for.
+// tabulate renders a table in the form that a file's name asks for.
 func tabulate(name string, build func(context.Context) (textTable, error)) func(context.Context) ([]byte, error) {
 	return func(ctx context.Context) ([]byte, error) {
 		t, err := build(ctx)

@@ -87,7 +87,7 @@ func (f *topicFolder) subfolder(name string) Folder {
 	case !f.whole() && name == "parts" && f.tree.traits.SegmentFiles:
 		return &partsFolder{at}
 	case f.whole() && name == "keys" && (f.topic.Info().Settings.Compact || f.tree.traits.UnknownPolicy):
-		at.flags.Cacheable = false // it goes with cleanup.policy
+		at.flags.Cacheable = false // a change of cleanup.policy can remove it
 		return &Keys{at}
 	}
 	if number, ok := partitionNumber(name); ok && f.whole() {

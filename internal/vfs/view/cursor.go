@@ -40,7 +40,7 @@ func (f *File) NewCursor() *Cursor {
 }
 
 // ReadAt fills p from a position. It stops short, with no error, at the size that
-// the file has taken in. With an error it returns the bytes before the trouble.
+// File.Size last gave. With an error it returns the bytes before the trouble.
 func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, error) {
 	if position < 0 {
 		return 0, fault.Invalid.Errorf("the position %d is negative", position)
@@ -164,7 +164,7 @@ func (c *Cursor) finishExtents(ctx context.Context) error {
 	return errMismatch(c.position)
 }
 
-// nextRun goes on to what the file has taken in after the cursor's extents.
+// nextRun goes on to the merge run that follows the cursor's extents.
 func (c *Cursor) nextRun(ctx context.Context) error {
 	if err := c.finishExtents(ctx); err != nil {
 		return err
@@ -176,7 +176,7 @@ func (c *Cursor) nextRun(ctx context.Context) error {
 	return err
 }
 
-// enter aims the readers at extents, less what they have already yielded.
+// enter points the readers at extents, skipping the records that they have already read.
 func (c *Cursor) enter(extents []extent, end int64) {
 	for _, extent := range extents {
 		s := c.readers[extent.part]

@@ -25,13 +25,13 @@ type pinnedPart struct {
 	rank, number int
 }
 
-// partEnd is how much of a part the file has taken in.
+// partEnd is where the records that the file includes of a part end.
 type partEnd struct {
 	location
-	latest int64 // no timestamp taken in is above it
+	latest int64 // no timestamp among them is above it
 }
 
-// Open pins a view's records, and takes in those that are there.
+// Open pins a view's records, and measures those that are there.
 func Open(ctx context.Context, spec Spec) (*File, error) {
 	f := &File{spec: spec}
 	if _, err := f.Size(ctx); err != nil {
@@ -41,7 +41,7 @@ func Open(ctx context.Context, spec Spec) (*File, error) {
 	return f, nil
 }
 
-// Size takes in the records that have arrived, and returns the size of the whole.
+// Size adds the records that have arrived, and returns the size of the whole.
 func (f *File) Size(ctx context.Context) (int64, error) {
 	f.growing.Lock()
 	defer f.growing.Unlock()
@@ -90,8 +90,8 @@ func (f *File) pinNewParts(ctx context.Context) error {
 	return nil
 }
 
-// followsInOrder reports whether a merge of everything would also put all that
-// has arrived after all that was there.
+// followsInOrder reports whether a merge of everything would also put the new records
+// after all the old ones. If not, they need a merge run of their own.
 func (f *File) followsInOrder(ctx context.Context, arrived []extent) bool {
 	last, runnerUp := -1, -1 // the parts whose records end the merge so far
 	for i, t := range f.ends {
@@ -120,7 +120,7 @@ func (f *File) followsInOrder(ctx context.Context, arrived []extent) bool {
 }
 
 // Current reports whether a fresh Open of the same Spec would start with the bytes
-// taken in so far. It would not after cleaning, nor once records have arrived that
+// included so far. It would not after cleaning, nor once records have arrived that
 // a fresh merge would put earlier; call Size first to take those into account.
 func (f *File) Current() bool {
 	f.mu.Lock()

@@ -26,7 +26,7 @@ func sizeOf(extents []extent) (size int64) {
 }
 
 // mergeRun is the bytes [start, end) of a file: some extents, merged among themselves.
-// Records that arrive too late for their place in the merge start a new mergeRun, which
+// Records that arrive too late for their place in the merge start a new run, which
 // is why a file never shifts. The extents are in order of rank, and never change.
 type mergeRun struct {
 	start, end int64
@@ -34,17 +34,17 @@ type mergeRun struct {
 }
 
 // maxLateExtents bounds the memory of a file that stays open while records keep
-// arriving out of order. Past it the older of the late layout are forgotten.
+// arriving out of order. Past it the older of the late runs are forgotten.
 const maxLateExtents = 1 << 17
 
-// layout is the layout of a file.
+// layout is the merge runs of a file, in order.
 type layout struct {
 	list        []mergeRun
 	size        int64
-	lateExtents int // in all layout but the first
+	lateExtents int // in all runs but the first
 }
 
-// add puts extents at the end. If they follow in order, the last mergeRun takes them.
+// add puts extents at the end. If they follow in order, they extend the last run.
 func (e *layout) add(extents []extent, inOrder bool) {
 	added := mergeRun{start: e.size, end: e.size + sizeOf(extents), extents: extents}
 	e.size = added.end
@@ -84,7 +84,7 @@ func join(earlier, later []extent) []extent {
 	return joined
 }
 
-// at returns the mergeRun that holds a position below the size.
+// at returns the run that holds a position below the size.
 func (e *layout) at(position int64) (mergeRun, error) {
 	i, _ := slices.BinarySearchFunc(e.list, position+1, func(e mergeRun, end int64) int { return cmp.Compare(e.end, end) })
 	if e.list[i].start > position {

@@ -29,7 +29,7 @@ type merger struct {
 
 var spillPool = sync.Pool{New: func() any { return new([]byte) }}
 
-// read fills p, unless an error stops it. io.EOF says that every partReader has run out.
+// read fills p, unless an error stops it. io.EOF says that every reader has run out.
 func (m *merger) read(ctx context.Context, p []byte) (n int, err error) {
 	for {
 		copied := copy(p[n:], m.text)
@@ -57,7 +57,7 @@ func (m *merger) discard(ctx context.Context, count int64) error {
 	return nil
 }
 
-// render renders records from one batch of the earliest partReader: into the empty
+// render renders records from one batch of the earliest reader: into the empty
 // dst as far as they surely fit, and then perhaps some more into text.
 func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 	s, err := m.earliest(ctx)
@@ -117,8 +117,8 @@ func (m *merger) spare() []byte {
 
 func (m *merger) keep(text []byte) { *m.spill, m.text = text, text }
 
-// earliest returns the partReader whose record comes next, with that record loaded.
-// The partReader is left waiting, since its record is about to be taken.
+// earliest returns the reader whose record comes next, with that record loaded.
+// The reader is left waiting, since its record is about to be taken.
 func (m *merger) earliest(ctx context.Context) (*partReader, error) {
 	for len(m.waiting) > 0 {
 		s := m.waiting[len(m.waiting)-1]
@@ -142,7 +142,7 @@ func (m *merger) earliest(ctx context.Context) (*partReader, error) {
 		m.buffered--
 	}
 	m.waiting = append(m.waiting, s)
-	// Once more, since a partReader without buffers may find that compaction took its record.
+	// Once more, since a reader without buffers may find that compaction took its record.
 	return m.earliest(ctx)
 }
 

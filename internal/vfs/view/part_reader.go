@@ -29,7 +29,7 @@ type decoder struct {
 	reader batch.Reader
 	rec    batch.Record
 	unread int  // records after rec
-	loaded bool // rec is the partReader's next record
+	loaded bool // rec is the reader's next record
 }
 
 var decoderPool = sync.Pool{New: func() any { return new(decoder) }}
@@ -40,7 +40,7 @@ func isEOF(err error) bool {
 }
 
 // load puts the next record in rec, or returns io.EOF if there is none so far.
-// After any other error, it meets the same trouble again rather than pass over it.
+// After any other error, the next call fails again rather than skip the records.
 func (s *partReader) load(ctx context.Context) error {
 	for s.decoder == nil || !s.loaded {
 		if s.decoder != nil && s.step() {
@@ -107,7 +107,7 @@ func (s *partReader) nextBatch(ctx context.Context) (err error) {
 	return nil
 }
 
-// release gives up the partReader's buffers.
+// release gives up the reader's buffers.
 func (s *partReader) release() {
 	s.dropDecoder()
 	if s.scanner != nil {

@@ -12,7 +12,7 @@ const (
 	aheadBlockBytes = 1 << 20
 	// aheadAfter is how far a reader must have gone straight on to be worth rendering ahead for.
 	aheadAfter = 2 << 20
-	// maxWorkers is about where the kernel's copying becomes the limit.
+	// maxWorkers is enough to render faster than the kernel copies.
 	maxWorkers = 4
 )
 
@@ -23,7 +23,7 @@ type Ahead struct {
 	spare *Cores
 
 	next, straight int64 // where a sequential read starts, and how far such reads have come
-	// Each renderer has a blocks, and they take the blocks in turns.
+	// One channel for each worker. Of n workers, each renders every nth block.
 	workers []chan *block
 	turn    int
 	stop    context.CancelFunc
@@ -74,7 +74,7 @@ func (l *Lease) Return() {
 // NewAhead returns what renders ahead for one reader.
 func (f *File) NewAhead(spare *Cores) *Ahead { return &Ahead{file: f, spare: spare} }
 
-// Lease is told of every read of size bytes, and lends their text if it has it.
+// Lease is called for every read of size bytes, and returns their text if it is rendered.
 // Otherwise it returns nil, and the caller reads through its cursor, where it also
 // meets any error. Nothing is rendered past end.
 func (a *Ahead) Lease(position int64, size int, end int64) *Lease {

@@ -12,8 +12,8 @@ import (
 // cheapToRender is so few bytes that rendering them costs less than a step of a search.
 const cheapToRender = 32 << 10
 
-// locate returns the mergeRun's extents as they stand shortly before a position, and how
-// many bytes they have before it: part of a record, or up to slack.
+// locate returns what is left of the run's extents from shortly before a position, and how
+// many bytes to skip to reach it: part of a record, or up to slack.
 func (e mergeRun) locate(ctx context.Context, position, slack int64) (left []extent, skip int64, err error) {
 	s := search{window: slices.Clone(e.extents), target: position - e.start, slack: slack, first: math.MinInt64, last: math.MinInt64}
 	if len(e.extents) > 1 {

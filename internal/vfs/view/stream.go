@@ -146,9 +146,9 @@ func (s *Stream) read(ctx context.Context, p []byte) (n int, err error) {
 	return n + more, err
 }
 
-// lookForMore gives each streamPart that had run out another turn.
+// lookForMore makes the merger try again each part that had run out.
 func (s *Stream) lookForMore(ctx context.Context) error {
-	// Whatever woke the stream is about to be seen.
+	// A pending wake is dropped, since this read will see the records that caused it.
 	select {
 	case <-s.wake:
 	default:
@@ -183,7 +183,7 @@ func (s *Stream) complete() bool {
 }
 
 // Wait returns when a Read may have more. It returns io.EOF if none ever will: the
-// stream has reached its end or was closed, its topic is deleted or its partReader closed.
+// stream has reached its end or was closed, its topic is deleted or its engine closed.
 func (s *Stream) Wait(ctx context.Context) error {
 	s.mu.Lock()
 	caughtUp := s.caughtUp

@@ -24,13 +24,13 @@ type Spec struct {
 	Parts  []Part
 	Format format.Format
 	// AllPartitions says that Parts holds every partition, in order, and that the
-	// view takes in the whole of those that are added later.
+	// view includes the whole of those that are added later.
 	AllPartitions bool
 	// EndAtOpen makes a Stream end with the records that are there when it is opened.
 	EndAtOpen bool
 }
 
-// partsAfter returns the partitions that a view of so many has yet to take in.
+// partsAfter returns the partitions to add to a view that has the first known ones.
 func (s *Spec) partsAfter(known int) ([]Part, error) {
 	parts := s.Parts[min(known, len(s.Parts)):len(s.Parts):len(s.Parts)]
 	if !s.AllPartitions {
