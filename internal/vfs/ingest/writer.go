@@ -45,12 +45,6 @@ type target interface {
 	check(ctx context.Context, line []byte, first bool) error
 }
 
-// truncator is a target that may keep the start of a line that is too long.
-type truncator interface {
-	// truncate returns that start, or nil if the line is to be refused.
-	truncate(line []byte) []byte
-}
-
 // lineWriter is the Writer of every format that has lines.
 type lineWriter struct {
 	target  target
@@ -128,7 +122,7 @@ func (w *lineWriter) hold(p []byte) (int, error) {
 // admitStart returns what to hold of the start of a line, or why no ending could make it valid.
 func (w *lineWriter) admitStart(start []byte, first bool) ([]byte, error) {
 	err := w.target.checkStart(start, first)
-	if target, ok := w.target.(truncator); ok && err != nil {
+	if target, ok := w.target.(*plainLines); ok && err != nil {
 		if kept := target.truncate(start); kept != nil {
 			w.cut = true
 			return kept, nil

@@ -9,7 +9,7 @@ import (
 // cursor reads a seekable view. A sequential reader gets one end of file at the size as of
 // the open, so that cat ends on a busy log. After that, or after a seek, it sees new records.
 type cursor struct {
-	content *seekable
+	onClose func()
 	text    *view.File
 	cursor  *view.Cursor
 	ahead   *view.Ahead // may be nil
@@ -92,5 +92,5 @@ func (c *cursor) Close() {
 		c.ahead.Close()
 	}
 	c.cursor.Close()
-	c.content.release()
+	c.onClose()
 }

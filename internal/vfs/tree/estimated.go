@@ -3,6 +3,7 @@ package tree
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -62,7 +63,7 @@ func (s *estimated) Stat(ctx context.Context) (Stat, error) {
 func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now []view.Part) (int64, error)) (Stat, error) {
 	s.users.RLock()
 	defer s.Close()
-	defer s.release()
+	defer s.users.RUnlock()
 	now, err := asOfNow(ctx, s.spec)
 	if err != nil {
 		return Stat{}, err
@@ -97,16 +98,9 @@ func (s *estimated) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	s.mu.Lock()
 	resized := reader.size != s.stat.Size
 	s.mu.Unlock()
-	_, _ = s.Stat(ctx) // to keep the true size; a failure only leaves the estimate
-	return Handle{Reader: unpinningCursor{reader}, Resized: resized}, nil
-}
-
-// unpinningCursor closes the text after its last reader.
-type unpinningCursor struct{ *cursor }
-
-func (c unpinningCursor) Close() {
-	c.cursor.Close()
-	c.content.Close()
+	_, _ = s.Stat(ctx)                                       // to keep the true size; a failure only leaves the estimate
+	reader.onClose = func() { s.users.RUnlock(); s.Close() } // the last reader unpins the text
+	return Handle{Reader: reader, Resized: resized}, nil
 }
 
 func (s *estimated) openFrontToBack(ctx context.Context, cause error) (Handle, error) {
@@ -130,16 +124,28 @@ func (s *estimated) openFrontToBack(ctx context.Context, cause error) (Handle, e
 	refusal := fault.Unseekable.Errorf("this view can be read only from front to back: %w", cause).
 		Remedy("use cat or grep, a narrower view such as %s, or a larger --cache-bytes", narrower)
 	s.streams.Add(1)
-	return Handle{Reader: countedStream{&streamReader{stream: stream, refusal: refusal}, &s.streams}}, nil
+	return Handle{Reader: &streamReader{stream: stream, refusal: refusal, onClose: func() { s.streams.Add(-1) }}}, nil
 }
 
-// countedStream lowers the count of open streams when it is closed.
-type countedStream struct {
-	*streamReader
-	open *atomic.Int32
+// fetched is the content of a cluster's view under ExactSizes. Stat fetches it into
+// the cache, or streams and counts it if it does not fit.
+type fetched struct {
+	estimated
+	counted atomic.Pointer[measurement]
 }
 
-func (c countedStream) Close() {
-	c.streamReader.Close()
-	c.open.Add(-1)
+func (s *fetched) Stat(ctx context.Context) (Stat, error) {
+	return s.describe(ctx, true, func(now []view.Part) (int64, error) {
+		size, rest := s.counted.Load().rest(now)
+		more, err := sum(ctx, rest, s.count)
+		if err == nil {
+			s.counted.Store(&measurement{now, size + more})
+		}
+		return size + more, err
+	})
+}
+
+func (s *fetched) count(ctx context.Context, part view.Part) (int64, error) {
+	found, err := readSizes(ctx, part, s.spec.Format.Measure(part.Number), math.MaxInt64)
+	return found.text, err
 }

@@ -13,11 +13,7 @@ type groupsFolder struct{ baseNode }
 
 func (f *groupsFolder) List(ctx context.Context) ([]Entry, error) {
 	names, err := f.topic.Groups(ctx)
-	entries := files(names...)
-	for i := range entries {
-		entries[i].Folder = true
-	}
-	return entries, err
+	return folders(names...), err
 }
 
 func (f *groupsFolder) Lookup(ctx context.Context, name string) (Node, error) {

@@ -116,7 +116,7 @@ type Leaser interface {
 	Lease(position int64, size int) *view.Lease
 }
 
-// Writer is a ingest.Writer that is told the file position, which only a key heeds.
+// Writer is an ingest.Writer that is told the file position, which only a key heeds.
 type Writer interface {
 	WriteAt(ctx context.Context, p []byte, position int64) (int, error)
 	Truncate(size int64) error

@@ -3,6 +3,7 @@ package tree
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -30,13 +31,8 @@ func (r *root) List(ctx context.Context) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	entries := []Entry{{Name: selfName, Folder: true}}
-	for _, name := range names {
-		if name != selfName {
-			entries = append(entries, Entry{Name: name, Folder: true})
-		}
-	}
-	return entries, nil
+	others := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == selfName })
+	return append(folders(selfName), folders(others...)...), nil
 }
 
 func (r *root) Mkdir(ctx context.Context, name string, access engine.Access) error {
@@ -75,10 +71,13 @@ func errFixed(done string) error {
 // errAbsent is for a name that is simply not there.
 func errAbsent() error { return fault.NotFound.Errorf("no such file or directory") }
 
-func files(names ...string) []Entry {
+func files(names ...string) []Entry   { return entriesOf(names, false) }
+func folders(names ...string) []Entry { return entriesOf(names, true) }
+
+func entriesOf(names []string, folder bool) []Entry {
 	entries := make([]Entry, len(names))
 	for i, name := range names {
-		entries[i].Name = name
+		entries[i] = Entry{Name: name, Folder: folder}
 	}
 	return entries
 }

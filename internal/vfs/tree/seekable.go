@@ -24,7 +24,7 @@ type seekable struct {
 // shows reports whether a view of spec would have the same bytes at the same positions.
 func (s *seekable) shows(ctx context.Context, spec view.Spec) bool {
 	s.users.RLock()
-	defer s.release()
+	defer s.users.RUnlock()
 	text := s.text.Load()
 	if same := slices.EqualFunc(s.spec.Parts, spec.Parts, sameOffsets); !same || text == nil {
 		return same
@@ -46,8 +46,6 @@ func (s *seekable) measure(ctx context.Context) (int64, error) {
 	return s.text.Load().Size(ctx)
 }
 
-func (s *seekable) release() { s.users.RUnlock() }
-
 // Close lets go of the text unless it is in use. A later call opens it again.
 func (s *seekable) Close() {
 	if s.users.TryLock() {
@@ -60,7 +58,7 @@ func (s *seekable) Close() {
 
 func (s *seekable) Stat(ctx context.Context) (Stat, error) {
 	s.users.RLock()
-	defer s.release()
+	defer s.users.RUnlock()
 	final := s.file.records.single
 	if s.file.records.to != nil && !final {
 		now, err := asOfNow(ctx, s.spec)
@@ -107,11 +105,11 @@ func (s *seekable) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	s.users.RLock()
 	size, err := s.measure(ctx)
 	if err != nil {
-		s.release()
+		s.users.RUnlock()
 		return Handle{}, err
 	}
 	text := s.text.Load()
-	reader := &cursor{content: s, text: text, cursor: text.NewCursor(), size: size, eofsDue: 1}
+	reader := &cursor{onClose: s.users.RUnlock, text: text, cursor: text.NewCursor(), size: size, eofsDue: 1}
 	// A cluster's cache keeps the data around one read position, and read-ahead workers have several.
 	if s.file.tree.traits.Folder != "" {
 		reader.ahead = text.NewAhead(&s.file.tree.spareCores)

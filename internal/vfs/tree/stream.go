@@ -72,7 +72,8 @@ func (v *viewFile) openStream(ctx context.Context) (*view.Stream, error) {
 type streamReader struct {
 	stream              *view.Stream
 	follow, nonBlocking bool
-	refusal             error // for a read at any other position
+	refusal             error  // for a read at any other position
+	onClose             func() // may be nil
 
 	last []byte
 	next int64 // the position after last
@@ -166,4 +167,8 @@ func (r *streamReader) Fill(context.Context, []byte, int64) (int, error) {
 	return 0, fmt.Errorf("%w: %w", ErrNoPages, r.refusal)
 }
 
-func (r *streamReader) Close() { r.stream.Close() }
+func (r *streamReader) Close() {
+	if r.stream.Close(); r.onClose != nil {
+		r.onClose()
+	}
+}

@@ -21,28 +21,25 @@ func (f *topicFolder) List(context.Context) ([]Entry, error) {
 		return nil, err
 	}
 	entries := files("append", "append.jsonl", "append.kv", "append.raw", "ctl", "log", "status")
-	folders := []string{"groups", "time"}
+	subfolders := []string{"groups", "time"}
 	if f.whole() {
 		info := f.topic.Info()
 		entries = append(entries, Entry{Name: "config"})
 		if info.Settings.Compact {
-			folders = append(folders, "keys")
+			subfolders = append(subfolders, "keys")
 		}
 		for number := range info.Partitions {
 			if !info.Absent[number] {
-				folders = append(folders, strconv.Itoa(number))
+				subfolders = append(subfolders, strconv.Itoa(number))
 			}
 		}
 	} else {
-		folders = append(folders, "offset")
+		subfolders = append(subfolders, "offset")
 		if f.tree.traits.SegmentFiles {
-			folders = append(folders, "parts", "segments")
+			subfolders = append(subfolders, "parts", "segments")
 		}
 	}
-	for _, name := range folders {
-		entries = append(entries, Entry{Name: name, Folder: true})
-	}
-	return entries, nil
+	return append(entries, folders(subfolders...)...), nil
 }
 
 func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
