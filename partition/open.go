@@ -63,7 +63,11 @@ func (l *Log) recover(keepAll bool) error {
 
 	var durable int64
 	for i, summary := range m.segments {
-		s := l.openListed(summary, found, i == len(m.segments)-1)
+		s := segment.Open(l.folder, summary)
+		if !found.files[summary.Base].log && i < len(m.segments)-1 {
+			l.opts.Warn(fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d", s.Path(), summary.Base, summary.Next-1).
+				Remedy("restore the file, or unmount and run topicfs check --repair"))
+		}
 		l.activate(s)
 		l.generation, durable = max(l.generation, summary.Generation), summary.Next
 	}
@@ -77,15 +81,6 @@ func (l *Log) recover(keepAll bool) error {
 	}
 	l.mode.restoreIndexes(found)
 	return nil
-}
-
-func (l *Log) openListed(summary segment.Summary, found *listing, isLast bool) *segment.Segment {
-	s := segment.Open(l.folder, summary)
-	if !found.files[summary.Base].log && !isLast {
-		l.opts.Warn(fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d", s.Path(), summary.Base, summary.Next-1).
-			Remedy("restore the file, or unmount and run topicfs check --repair"))
-	}
-	return s
 }
 
 // recoverTail checks what was written after the last checkpoint: the rest of the

@@ -74,7 +74,7 @@ func (p *pass) wanted(offset int64) int64 {
 
 // filtered is what a pass makes of one batch.
 type filtered struct {
-	records []batch.Record // the survivors, until the next batch is sifted
+	records []batch.Record // the survivors, until the next batch is filtered
 	horizon int64          // for those of them below the pass's end
 	changed bool
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 
@@ -41,12 +42,7 @@ func (s *tombstoneSet) has(key []byte) bool {
 func neededTombstones(
 	ctx context.Context, log *partition.Log, segments []segment.Summary, others func(context.Context) ([]*partition.Log, error), now int64,
 ) tombstoneSet {
-	var due []segment.Summary
-	for _, s := range segments {
-		if isPast(s.Horizon, now) {
-			due = append(due, s)
-		}
-	}
+	due := slices.DeleteFunc(slices.Clone(segments), func(s segment.Summary) bool { return !isPast(s.Horizon, now) })
 	if others == nil || len(due) == 0 {
 		return tombstoneSet{}
 	}

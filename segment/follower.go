@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -31,12 +32,8 @@ func (s *Segment) openAsFollower() (disk.File, error) {
 			return nil, err
 		}
 	}
-	held, err := s.folder.Holds(s.Identity())
-	switch {
-	case err != nil:
-		return nil, err
-	case held:
-		return nil, fs.ErrNotExist
+	if held, err := s.folder.Holds(s.Identity()); held || err != nil {
+		return nil, cmp.Or(err, fs.ErrNotExist)
 	}
 	return nil, fault.Stale.Errorf("the mount that writes %s has cleaned it away", s.pathWith(logExt, "")).
 		Remedy("open the file again; raise file.delete.delay.ms to give slow readers longer")

@@ -10,7 +10,6 @@ import (
 // Salvage passes the valid batches to keep, with an empty one in place of each
 // damaged stretch. It copies those stretches aside, and tells moved of each.
 func (s *Segment) Salvage(ctx context.Context, keep func(*batch.Set) error, moved func(cause error, path string)) error {
-	lines := sizer{measure: batch.Lines()}
 	var filler batch.Builder
 	setAside := func(cause error, from, to int64) error {
 		path, err := s.copyAside(from, to)
@@ -22,7 +21,7 @@ func (s *Segment) Salvage(ctx context.Context, keep func(*batch.Set) error, move
 	}
 	err := s.inspect(ctx, func(part region) error {
 		if part.err == nil {
-			return keep(&batch.Set{Data: part.batch, LineBytes: []int64{lines.size(part.batch)}})
+			return keep(&batch.Set{Data: part.batch})
 		}
 		if err := setAside(part.err, part.from.position, part.to.position); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
@@ -101,10 +102,7 @@ func errClosed() error { return fault.Closed.Errorf("the cluster's cache is clos
 
 // all returns the spools, the longest unused first.
 func (c *Cache) all() []*spool {
-	var all []*spool
-	for _, spools := range c.spools {
-		all = append(all, spools...)
-	}
+	all := slices.Concat(slices.Collect(maps.Values(c.spools))...)
 	slices.SortFunc(all, func(a, b *spool) int { return cmp.Compare(a.lastUsed, b.lastUsed) })
 	return all
 }
