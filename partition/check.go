@@ -56,10 +56,10 @@ func (l *Log) checkSegment(ctx context.Context, s *segment.Segment, checker segm
 	} else if err != nil {
 		return err
 	}
-	return l.mode.checkTail(s, ctx, writing, problem)
+	return l.mode.checkTail(ctx, s, writing, problem)
 }
 
-func checkOwnTail(s *segment.Segment, _ context.Context, writing bool, problem func(error)) error {
+func checkOwnTail(_ context.Context, s *segment.Segment, writing bool, problem func(error)) error {
 	if excess := s.ExcessBytes(); excess > 0 && !writing {
 		problem(fault.Damaged.Errorf("%s ends in %d bytes that are no whole batch, after offset %d", s.Path(), excess, s.Summary().Next-1))
 	}

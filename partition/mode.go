@@ -18,7 +18,7 @@ type mode struct {
 	create         func(*segment.Folder, int64) (*segment.Segment, error)
 	setAside       func(*segment.Segment) error
 
-	checkTail     func(s *segment.Segment, ctx context.Context, writing bool, problem func(error)) error
+	checkTail     func(ctx context.Context, s *segment.Segment, writing bool, problem func(error)) error
 	checkMetadata func(problem func(error)) error
 	close         func() error
 }
@@ -42,6 +42,9 @@ func (l *Log) followerMode() mode {
 // brokerMode follows a folder that has no manifest.
 func (l *Log) brokerMode() mode {
 	m := l.followerMode()
-	m.checkTail, m.checkMetadata, m.close = (*segment.Segment).CheckBrokerTail, func(func(error)) error { return nil }, l.saveBrokerRulers
+	m.checkTail = func(ctx context.Context, s *segment.Segment, writing bool, problem func(error)) error {
+		return s.CheckBrokerTail(ctx, writing, problem)
+	}
+	m.checkMetadata, m.close = func(func(error)) error { return nil }, l.saveBrokerRulers
 	return m
 }
