@@ -115,15 +115,15 @@ func (m *machine) drawRecord(t *rapid.T, f format.Format) batch.Record {
 }
 
 func (m *machine) appendRecords(t *rapid.T) {
-	first := format.Lines
+	formats := []format.Format{format.Lines, format.KV, format.JSONL}
 	if m.compacted {
-		first = format.KV
+		formats = formats[1:]
 	}
-	f := format.Format(rapid.IntRange(int(first), int(format.JSONL)).Draw(t, "format"))
+	f := rapid.SampledFrom(formats).Draw(t, "format")
 	records, text := make([]batch.Record, rapid.IntRange(1, 10).Draw(t, "count")), []byte{}
 	for i := range records {
 		records[i] = m.drawRecord(t, f)
-		text = f.Append(text, &records[i], 0)
+		text = render(f)(text, &records[i], 0)
 	}
 	m.store(t, f, string(text), records)
 }
@@ -220,7 +220,7 @@ func (m *machine) commit(t *rapid.T) {
 		t.Skip("there is nothing to commit")
 	}
 	rec := rapid.SampledFrom(p.records).Draw(t, "handled")
-	lines := []string{fmt.Sprint(number, " ", rec.Offset), string(format.JSONL.Append(nil, &rec, number))}
+	lines := []string{fmt.Sprint(number, " ", rec.Offset), string(render(format.JSONL)(nil, &rec, number))}
 	m.write(t, "groups/g/commit", rapid.SampledFrom(lines).Draw(t, "line"))
 	p.next = max(p.next, rec.Offset+1)
 }

@@ -72,7 +72,7 @@ func (m *machine) drawView(t *rapid.T, number int) view {
 
 func (m *machine) checkOneView(t *rapid.T) {
 	prefix, number := m.drawFolder(t)
-	f := format.Format(rapid.IntRange(int(format.Lines), int(format.Raw)).Draw(t, "format"))
+	f := rapid.SampledFrom([]format.Format{format.Lines, format.KV, format.JSONL, format.Raw}).Draw(t, "format")
 	if f != format.Raw {
 		m.checkView(t, prefix, number, m.drawView(t, number), f)
 		return
@@ -94,7 +94,7 @@ func (m *machine) checkView(t *rapid.T, prefix string, number int, v view, f for
 			picked[i] = v.pick(p)
 		}
 	}
-	m.checkFile(t, prefix+v.name+f.Suffix(), string(enginetest.Merge(picked, f.Append)))
+	m.checkFile(t, prefix+v.name+f.Suffix(), string(enginetest.Merge(picked, render(f))))
 }
 
 func (m *machine) cat(t *rapid.T, path string) string {
@@ -132,7 +132,7 @@ func (m *machine) checkFile(t *rapid.T, path, want string) {
 }
 
 func (m *machine) checkEverything(t *rapid.T) {
-	for f := format.Lines; f <= format.JSONL; f++ {
+	for _, f := range []format.Format{format.Lines, format.KV, format.JSONL} {
 		m.checkView(t, "", engine.AllPartitions, wholeLog(), f)
 		m.checkView(t, "", engine.AllPartitions, pending(), f)
 	}
@@ -146,5 +146,16 @@ func (m *machine) checkEverything(t *rapid.T) {
 			require.NoError(t, json.Unmarshal([]byte(m.cat(t, fmt.Sprint(number, name))), &row))
 		}
 		require.Equal(t, []int64{p.start, p.end, max(p.next, p.start)}, []int64{row.Start, row.End, row.Next})
+	}
+}
+
+// render adapts a format that never fails.
+func render(f format.Format) func([]byte, *batch.Record, int) []byte {
+	return func(dst []byte, rec *batch.Record, partition int) []byte {
+		dst, err := f.Append(context.Background(), dst, rec, partition)
+		if err != nil {
+			panic(err)
+		}
+		return dst
 	}
 }

@@ -66,7 +66,11 @@ func (w *work) fill(ctx context.Context, queue []*pending, opts Options) (err er
 			return context.Cause(ctx)
 		}
 		p := queue[len(queue)-1]
-		if _, err := out.Write(opts.Format.Append(out.AvailableBuffer(), &p.record, p.partition)); err != nil {
+		text, err := opts.Format.Append(ctx, out.AvailableBuffer(), &p.record, p.partition)
+		if err != nil {
+			return err
+		}
+		if _, err := out.Write(text); err != nil {
 			return errSpool(err)
 		}
 		w.last[p.partition] = p.record.Offset

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -21,32 +22,32 @@ func samples() map[string]*batch.Record {
 	return map[string]*batch.Record{"text": record("some words "), "quotes": record(`{"name":"value"},`)}
 }
 
-func sampleText(dst []byte, f Format, rec batch.Record) []byte {
+func sampleText(dst []byte, f Format, rec *batch.Record) []byte {
 	for rec.Offset = 1e6; rec.Offset < 1e6+sampleRecords; rec.Offset++ {
-		dst = f.Append(dst, &rec, 0)
+		dst, _ = f.Append(context.Background(), dst, rec, 0)
 	}
 	return dst
 }
 
 func TestNothingAllocatesForEachRecord(t *testing.T) {
 	rec := withHeaders(*samples()["quotes"], []byte("binary"), []byte("\xff\xfe"))
-	for f := Lines; f <= JSONL; f++ {
-		text, measure := sampleText(nil, f, rec), f.Measure(0)
+	for _, f := range []Format{Lines, KV, JSONL} {
+		text, measure := sampleText(nil, f, &rec), f.Measure(0)
 		assert.Zero(t, testing.AllocsPerRun(5, func() {
-			text = sampleText(text[:0], f, rec)
+			text = sampleText(text[:0], f, &rec)
 			measure.Size(&rec)
 		}), "rendering %q", f.Suffix())
 	}
 }
 
 func eachSample(b *testing.B, run func(b *testing.B, f Format, rec *batch.Record, text []byte)) {
-	for f := Lines; f <= JSONL; f++ {
+	for _, f := range []Format{Lines, KV, JSONL} {
 		for name, rec := range samples() {
 			if f != JSONL && name != "text" {
 				continue
 			}
 			b.Run(fmt.Sprint(name, f.Suffix()), func(b *testing.B) {
-				text := sampleText(nil, f, *rec)
+				text := sampleText(nil, f, rec)
 				b.SetBytes(int64(len(text)))
 				b.ReportAllocs()
 				run(b, f, rec, text)
@@ -59,7 +60,7 @@ func eachSample(b *testing.B, run func(b *testing.B, f Format, rec *batch.Record
 func BenchmarkRender(b *testing.B) {
 	eachSample(b, func(b *testing.B, f Format, rec *batch.Record, text []byte) {
 		for b.Loop() {
-			text = sampleText(text[:0], f, *rec)
+			text = sampleText(text[:0], f, rec)
 		}
 	})
 }

@@ -3,29 +3,38 @@
 package format
 
 import (
-	"strconv"
+	"context"
 	"strings"
 
 	"topicfs/internal/base/batch"
 )
 
-// Format is a way to write records as bytes.
-type Format uint8
+// Format is a way to write records as bytes. It is comparable, and safe for concurrent use.
+type Format interface {
+	// Suffix is the ending of a file's name that picks the format.
+	Suffix() string
+	// Append renders a record of a partition at the end of dst. On an error it adds nothing.
+	Append(ctx context.Context, dst []byte, rec *batch.Record, partition int) ([]byte, error)
+	// Measure gives the exact size of what Append renders for a partition's records.
+	Measure(partition int) batch.Measure
+	Bound() Bound
+}
 
-// The formats.
-const (
-	Lines Format = iota
-	KV
-	JSONL
-	Raw
-)
+// Bound is the most that a format renders for a record without headers: PerByte for each
+// byte of key and value, plus PerRecord. The zero Bound says that no limit is known.
+type Bound struct{ PerByte, PerRecord int }
 
-// Suffix is the ending of a file's name that picks the format.
-func (f Format) Suffix() string { return [...]string{"", ".kv", ".jsonl", ".raw"}[f] }
+// Fits reports whether a record is sure to take no more than room.
+func (b Bound) Fits(rec *batch.Record, room int) bool {
+	return b.PerByte > 0 && rec.Headers.Len() == 0 && b.PerByte*(len(rec.Key)+len(rec.Value))+b.PerRecord <= room
+}
+
+// The formats that need nothing but the record, and so never fail.
+var Lines, KV, JSONL, Raw Format = &lines{}, &kv{}, &jsonl{}, &raw{}
 
 // CutSuffix splits a file's name from its format. A name with no suffix means Lines.
 func CutSuffix(name string) (rest string, f Format) {
-	for f := KV; f <= Raw; f++ {
+	for _, f := range []Format{KV, JSONL, Raw} {
 		if rest, found := strings.CutSuffix(name, f.Suffix()); found {
 			return rest, f
 		}
@@ -33,40 +42,27 @@ func CutSuffix(name string) (rest string, f Format) {
 	return name, Lines
 }
 
-// Append renders a record of a partition at the end of dst.
-func (f Format) Append(dst []byte, rec *batch.Record, partition int) []byte {
-	switch f {
-	case JSONL:
-		return appendJSON(dst, rec, partition)
-	case Raw:
-		return append(dst, rec.Value...)
-	case KV:
-		dst = append(dst, rec.Key...)
-		if rec.Value != nil {
-			dst = append(dst, '\t')
-		}
-	case Lines:
-	}
-	return append(append(dst, rec.Value...), '\n')
+type lines struct{}
+
+func (*lines) Suffix() string            { return "" }
+func (*lines) Bound() Bound              { return Bound{PerByte: 1, PerRecord: len("\n")} }
+func (*lines) Measure(int) batch.Measure { return batch.Lines() }
+
+func (*lines) Append(_ context.Context, dst []byte, rec *batch.Record, _ int) ([]byte, error) {
+	return append(append(dst, rec.Value...), '\n'), nil
 }
 
-// Measure gives the size of what Append renders for a partition's records.
-func (f Format) Measure(partition int) batch.Measure {
-	switch f {
-	case KV:
-		return batch.Measure{Name: "kv1", Size: kvBytes}
-	case JSONL:
-		// The width is in the name, so that a folder renamed from 9 to 10 is measured afresh.
-		width := digits(int64(partition))
-		return batch.Measure{
-			Name: "jsonl1w" + strconv.Itoa(width),
-			Size: func(rec *batch.Record) int64 { return int64(width + jsonBytes(rec)) },
-		}
-	case Raw:
-		return batch.Measure{Name: "raw1", Size: func(rec *batch.Record) int64 { return int64(len(rec.Value)) }}
-	default:
-		return batch.Lines()
+type kv struct{}
+
+func (*kv) Suffix() string            { return ".kv" }
+func (*kv) Bound() Bound              { return Bound{PerByte: 1, PerRecord: len("\t\n")} }
+func (*kv) Measure(int) batch.Measure { return batch.Measure{Name: "kv1", Size: kvBytes} }
+
+func (*kv) Append(_ context.Context, dst []byte, rec *batch.Record, _ int) ([]byte, error) {
+	if dst = append(dst, rec.Key...); rec.Value != nil {
+		dst = append(append(dst, '\t'), rec.Value...)
 	}
+	return append(dst, '\n'), nil
 }
 
 func kvBytes(rec *batch.Record) int64 {
@@ -74,4 +70,17 @@ func kvBytes(rec *batch.Record) int64 {
 		return int64(len(rec.Key) + len("\n"))
 	}
 	return int64(len(rec.Key) + len(rec.Value) + len("\t\n"))
+}
+
+type raw struct{}
+
+func (*raw) Suffix() string { return ".raw" }
+func (*raw) Bound() Bound   { return Bound{PerByte: 1} }
+
+func (*raw) Measure(int) batch.Measure {
+	return batch.Measure{Name: "raw1", Size: func(rec *batch.Record) int64 { return int64(len(rec.Value)) }}
+}
+
+func (*raw) Append(_ context.Context, dst []byte, rec *batch.Record, _ int) ([]byte, error) {
+	return append(dst, rec.Value...), nil
 }

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"context"
 	"encoding/base64"
 	"encoding/binary"
 	"math/bits"
@@ -10,7 +11,19 @@ import (
 	"topicfs/internal/base/batch"
 )
 
-func appendJSON(dst []byte, rec *batch.Record, partition int) []byte {
+type jsonl struct{}
+
+func (*jsonl) Suffix() string { return ".jsonl" }
+func (*jsonl) Bound() Bound   { return Bound{PerByte: len(`\u0000`), PerRecord: 160} }
+
+// Measure has the partition's width in its name, so that a folder renamed from 9 to 10 is measured afresh.
+func (*jsonl) Measure(partition int) batch.Measure {
+	width := digits(int64(partition))
+	size := func(rec *batch.Record) int64 { return int64(width + jsonBytes(rec)) }
+	return batch.Measure{Name: "jsonl1w" + strconv.Itoa(width), Size: size}
+}
+
+func (*jsonl) Append(_ context.Context, dst []byte, rec *batch.Record, partition int) ([]byte, error) {
 	dst = strconv.AppendInt(append(dst, `{"partition":`...), int64(partition), 10)
 	dst = strconv.AppendInt(append(dst, `,"offset":`...), rec.Offset, 10)
 	dst = strconv.AppendInt(append(dst, `,"timestamp":`...), rec.Timestamp, 10)
@@ -22,10 +35,10 @@ func appendJSON(dst []byte, rec *batch.Record, partition int) []byte {
 		}
 		dst[len(dst)-1] = ']'
 	}
-	return append(dst, "}\n"...)
+	return append(dst, "}\n"...), nil
 }
 
-// jsonBytes is the size of what appendJSON renders, less the partition's digits.
+// jsonBytes is the size of what Append renders, less the partition's digits.
 func jsonBytes(rec *batch.Record) int {
 	size := len(`{"partition":,"offset":,"timestamp":,}`+"\n") +
 		digits(rec.Offset) + digits(rec.Timestamp) + pairBytes(rec.Key, rec.Value)

@@ -2,6 +2,7 @@ package format
 
 import (
 	"bytes"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -43,15 +44,15 @@ func TestRendering(t *testing.T) {
 			`"key_base64":"/w==","value_base64":"//4=","headers":[{"key_base64":"/w==","value":null}]`},
 	} {
 		c.rec.Offset, c.rec.Timestamp = 42, 1766656800000
-		assert.Equal(t, c.lines, string(Lines.Append(nil, &c.rec, 3)))
-		assert.Equal(t, c.kv, string(KV.Append(nil, &c.rec, 3)))
-		assert.Equal(t, `{"partition":3,"offset":42,"timestamp":1766656800000,`+c.json+"}\n", string(JSONL.Append(nil, &c.rec, 3)))
-		assert.Equal(t, string(c.rec.Value), string(Raw.Append(nil, &c.rec, 3)))
+		assert.Equal(t, c.lines, string(render(Lines)(nil, &c.rec, 3)))
+		assert.Equal(t, c.kv, string(render(KV)(nil, &c.rec, 3)))
+		assert.Equal(t, `{"partition":3,"offset":42,"timestamp":1766656800000,`+c.json+"}\n", string(render(JSONL)(nil, &c.rec, 3)))
+		assert.Equal(t, string(c.rec.Value), string(render(Raw)(nil, &c.rec, 3)))
 	}
 }
 
 func TestSuffixesPickFormats(t *testing.T) {
-	for f := Lines; f <= Raw; f++ {
+	for _, f := range []Format{Lines, KV, JSONL, Raw} {
 		rest, found := CutSuffix("log" + f.Suffix())
 		assert.Equal(t, "log", rest)
 		assert.Equal(t, f, found)
@@ -64,10 +65,11 @@ func TestEveryRecordIsMeasuredExactlyAndSurvivesJSON(t *testing.T) {
 		rec.Offset = rapid.Int64Range(0, math.MaxInt64).Draw(t, "offset")
 		rec.Timestamp = rapid.Int64().Draw(t, "timestamp")
 		partition := rapid.IntRange(0, 20_000).Draw(t, "partition")
-		for f := Lines; f <= Raw; f++ {
-			require.Len(t, f.Append(nil, &rec, partition), int(f.Measure(partition).Size(&rec)))
+		for _, f := range []Format{Lines, KV, JSONL, Raw} {
+			require.Len(t, render(f)(nil, &rec, partition), int(f.Measure(partition).Size(&rec)))
+			require.False(t, f.Bound().Fits(&rec, int(f.Measure(partition).Size(&rec))-1), "the bound of %q is too low", f.Suffix())
 		}
-		line := JSONL.Append(nil, &rec, partition)
+		line := render(JSONL)(nil, &rec, partition)
 		require.True(t, json.Valid(line) && utf8.Valid(line))
 		var back batch.Record
 		require.NoError(t, new(Decoder).Decode(line, &back))
@@ -120,7 +122,7 @@ func TestGoodJSONLines(t *testing.T) {
 	for line, want := range goodLines() {
 		var rec batch.Record
 		require.NoError(t, new(Decoder).Decode([]byte(line), &rec), line)
-		assert.Equal(t, `{"partition":0,"offset":0,"timestamp":`+want+"}\n", string(JSONL.Append(nil, &rec, 0)), line)
+		assert.Equal(t, `{"partition":0,"offset":0,"timestamp":`+want+"}\n", string(render(JSONL)(nil, &rec, 0)), line)
 	}
 }
 
@@ -263,4 +265,15 @@ func FuzzJSONGrammar(f *testing.F) {
 		s.typed()
 		require.Equal(t, json.Valid(text), s.closeLine() == nil)
 	})
+}
+
+// render adapts a format that never fails.
+func render(f Format) func([]byte, *batch.Record, int) []byte {
+	return func(dst []byte, rec *batch.Record, partition int) []byte {
+		dst, err := f.Append(context.Background(), dst, rec, partition)
+		if err != nil {
+			panic(err)
+		}
+		return dst
+	}
 }

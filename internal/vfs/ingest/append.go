@@ -32,10 +32,11 @@ func NewAppender(f format.Format, topic *engine.Topic, partition int, events Eve
 	case format.Lines:
 		target := &plainLines{topic: topic, producer: producer, truncated: events.Truncated}
 		return &lineWriter{target: target, pending: pending}, nil
-	default:
+	case format.KV, format.JSONL:
 		target := &parsedLines{format: f, topic: topic, partition: partition, producer: producer}
 		return &lineWriter{target: target, pending: pending}, nil
 	}
+	return nil, fault.Denied.Errorf("%s can only be read", f.Suffix())
 }
 
 // parsedLines stores lines of .kv or .jsonl.

@@ -22,7 +22,7 @@ func sample(piece string) batch.Record {
 }
 
 func sampleText(f format.Format, rec batch.Record) []byte {
-	return bytes.Repeat(f.Append(nil, &rec, 0), sampleRecords)
+	return bytes.Repeat(render(f)(nil, &rec, 0), sampleRecords)
 }
 
 const words, quotes = "some words ", `{"name":"value"},`
@@ -30,7 +30,7 @@ const words, quotes = "some words ", `{"name":"value"},`
 func TestWritingDoesNotAllocateForEachRecord(t *testing.T) {
 	rec := sample(quotes)
 	rec.Headers.Add([]byte("binary"), []byte("\xff\xfe"))
-	for f := format.Lines; f <= format.JSONL; f++ {
+	for _, f := range []format.Format{format.Lines, format.KV, format.JSONL} {
 		text := sampleText(f, rec)
 		if f == format.JSONL {
 			text = append(text, strings.Repeat(`{"value":{"a":[1.5]},"ts":"2025-12-25T10:00:00Z"}`+"\n", sampleRecords)...)
@@ -61,4 +61,15 @@ func BenchmarkWrite(b *testing.B) {
 	run("text", format.KV, words)
 	run("text", format.JSONL, words)
 	run("quotes", format.JSONL, quotes)
+}
+
+// render adapts a format that never fails.
+func render(f format.Format) func([]byte, *batch.Record, int) []byte {
+	return func(dst []byte, rec *batch.Record, partition int) []byte {
+		dst, err := f.Append(context.Background(), dst, rec, partition)
+		if err != nil {
+			panic(err)
+		}
+		return dst
+	}
 }

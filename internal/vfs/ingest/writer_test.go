@@ -106,7 +106,7 @@ func TestCuttingTheInputIntoWritesChangesNothing(t *testing.T) {
 		`{"value":`, "k\t" + long, long, `{"value":"` + long + `"}`,
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		f := format.Format(rapid.IntRange(int(format.Lines), int(format.Raw)).Draw(t, "format"))
+		f := rapid.SampledFrom([]format.Format{format.Lines, format.KV, format.JSONL, format.Raw}).Draw(t, "format")
 		good := rapid.SampledFrom([]string{"", "\r", "{\"key\":\"k\",\t\"value\":1}"}) // in every format
 		input := strings.Join(slices.Concat(rapid.SliceOf(good).Draw(t, "good"), rapid.SliceOfN(lines, 0, 4).Draw(t, "any")), "\n")
 		var writes []string
@@ -179,7 +179,7 @@ func TestTheLargestRecordsSurviveAJSONRoundTrip(t *testing.T) {
 	}
 	d := open(t, enginetest.InMemory(t, 1, "max.message.bytes=1MiB"), format.JSONL)
 	var writes []string
-	for piece := range slices.Chunk(format.JSONL.Append(format.JSONL.Append(nil, &escapes, 0), &headers, 0), 128<<10) {
+	for piece := range slices.Chunk(render(format.JSONL)(render(format.JSONL)(nil, &escapes, 0), &headers, 0), 128<<10) {
 		writes = append(writes, string(piece))
 	}
 	require.NoError(t, d.writeAndClose(writes...))

@@ -37,7 +37,7 @@ func (f *partsFolder) List(ctx context.Context) ([]Entry, error) {
 
 func parsePartName(name string) (first int64, form format.Format, ok bool) {
 	if len(name) <= partDigits {
-		return 0, 0, false
+		return 0, nil, false
 	}
 	offset, err := strconv.ParseUint(name[:partDigits], 10, 63)
 	form, known := map[string]format.Format{".txt": format.Lines, ".kv": format.KV, ".jsonl": format.JSONL}[name[partDigits:]]

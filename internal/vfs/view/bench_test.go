@@ -27,7 +27,7 @@ func TestReadingDoesNotAllocateForEachRecord(t *testing.T) {
 	for _, partitions := range []int{1, 4} {
 		fixture := enginetest.InFolder(t, t.TempDir(), partitions)
 		interleave(fixture, records/partitions)
-		for f := format.Lines; f <= format.JSONL; f++ {
+		for _, f := range []format.Format{format.Lines, format.KV, format.JSONL} {
 			_, c := openFile(t, wholeTopic(fixture, f))
 			assert.Less(t, testing.AllocsPerRun(2, func() { readThrough(t, c, p) }), float64(records/50))
 		}
@@ -41,7 +41,7 @@ func eachView(b *testing.B, run func(b *testing.B, c *Cursor, size int)) {
 	for _, partitions := range []int{1, 16} {
 		fixture := enginetest.InFolder(b, b.TempDir(), partitions)
 		interleave(fixture, benchRecords/partitions)
-		for f := format.Lines; f <= format.JSONL; f++ {
+		for _, f := range []format.Format{format.Lines, format.KV, format.JSONL} {
 			b.Run(fmt.Sprintf("%d/log%s", partitions, f.Suffix()), func(b *testing.B) {
 				file, c := openFile(b, wholeTopic(fixture, f))
 				b.ReportAllocs()

@@ -36,7 +36,7 @@ type Cursor struct {
 
 // NewCursor returns a cursor, which holds no buffers until it reads.
 func (f *File) NewCursor() *Cursor {
-	return &Cursor{file: f, merger: merger{format: f.spec.Format}, readers: map[*pinnedPart]*partReader{}, position: nowhere}
+	return &Cursor{file: f, merger: newMerger(f.spec.Format), readers: map[*pinnedPart]*partReader{}, position: nowhere}
 }
 
 // ReadAt fills p from a position. It stops short, with no error, at the size that

@@ -28,7 +28,7 @@ func merged(fixture *enginetest.Rig, parts []Part, f format.Format) []byte {
 	for _, part := range parts {
 		partitions = append(partitions, enginetest.Between(fixture.Records(part.Number), part.From, part.To))
 	}
-	return enginetest.Merge(partitions, f.Append)
+	return enginetest.Merge(partitions, render(f))
 }
 
 func openFile(t enginetest.T, spec Spec) (*File, *Cursor) {
@@ -99,4 +99,15 @@ func numbered(label string, count int, first, step int64) (records []batch.Recor
 		records = append(records, batch.Record{Timestamp: first + i*step, Key: fmt.Appendf(nil, "k%d", i%7), Value: value})
 	}
 	return records
+}
+
+// render adapts a format that never fails.
+func render(f format.Format) func([]byte, *batch.Record, int) []byte {
+	return func(dst []byte, rec *batch.Record, partition int) []byte {
+		dst, err := f.Append(context.Background(), dst, rec, partition)
+		if err != nil {
+			panic(err)
+		}
+		return dst
+	}
 }

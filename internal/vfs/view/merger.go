@@ -18,6 +18,8 @@ const maxBuffered = 128
 // merger renders the records of some readers in the view's order.
 type merger struct {
 	format   format.Format
+	bound    format.Bound
+	lines    bool          // the format is Lines, which a batch renders without decoding each record
 	ready    queue         // readers whose next timestamp is known
 	waiting  []*partReader // readers that may have a next record
 	buffered int           // how many of those that are ready hold buffers
@@ -25,6 +27,10 @@ type merger struct {
 
 	spill *[]byte // for text that may not fit in the caller's buffer
 	text  []byte  // rendered and not yet read
+}
+
+func newMerger(f format.Format) merger {
+	return merger{format: f, bound: f.Bound(), lines: f == format.Lines}
 }
 
 var spillPool = sync.Pool{New: func() any { return new([]byte) }}
@@ -65,27 +71,27 @@ func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 		return 0, err
 	}
 	rival := m.ready.first()
-	if m.format == format.Lines && s.batch.NextOffset() <= s.end && s.precedes(s.batch.MaxTimestamp(), rival) {
+	if m.lines && s.batch.NextOffset() <= s.end && s.precedes(s.batch.MaxTimestamp(), rival) {
 		return m.renderLines(s, dst)
 	}
 	for {
-		m.records++
-		if !surelyFits(&s.rec, cap(dst)-len(dst)) {
-			m.keep(m.format.Append(m.spare(), &s.rec, s.number))
+		fits, out := m.bound.Fits(&s.rec, cap(dst)-len(dst)), dst
+		if !fits {
+			out = m.spare()
+		}
+		if out, err = m.format.Append(ctx, out, &s.rec, s.number); err != nil {
+			return len(dst), err // the record stays loaded, so the next read tries it again
+		}
+		if m.records++; !fits {
+			m.keep(out)
 			s.take()
 			return len(dst), nil
 		}
-		dst = m.format.Append(dst, &s.rec, s.number)
+		dst = out
 		if !s.take() || s.rec.Offset >= s.end || !s.precedes(s.rec.Timestamp, rival) {
 			return len(dst), nil
 		}
 	}
-}
-
-// surelyFits reports whether a record takes no more than room in any format.
-func surelyFits(rec *batch.Record, room int) bool {
-	const maxPerByte, maxFraming = len(`\u0000`), 160
-	return rec.Headers.Len() == 0 && maxPerByte*(len(rec.Key)+len(rec.Value))+maxFraming <= room
 }
 
 // renderLines renders all that is left of a batch as plain lines.
@@ -94,7 +100,7 @@ func (m *merger) renderLines(s *partReader, dst []byte) (int, error) {
 	if !direct {
 		dst = m.spare()
 	}
-	dst = s.reader.AppendLines(format.Lines.Append(dst, &s.rec, s.number))
+	dst = s.reader.AppendLines(append(append(dst, s.rec.Value...), '\n'))
 	if err := s.reader.Err(); err != nil {
 		s.release()
 		return 0, err

@@ -82,7 +82,7 @@ func (w world) clean(t *rapid.T) {
 }
 
 func (w world) drawSpec(t *rapid.T) Spec {
-	spec := wholeTopic(w.Rig, format.Format(rapid.IntRange(int(format.Lines), int(format.Raw)).Draw(t, "format")))
+	spec := wholeTopic(w.Rig, rapid.SampledFrom([]format.Format{format.Lines, format.KV, format.JSONL, format.Raw}).Draw(t, "format"))
 	if rapid.Bool().Draw(t, "whole") {
 		return spec
 	}

@@ -34,7 +34,7 @@ type streamPart struct {
 
 // OpenStream starts a stream.
 func OpenStream(ctx context.Context, spec Spec) (*Stream, error) {
-	s := &Stream{spec: spec, wake: make(chan struct{}, 1), done: make(chan struct{}), merger: merger{format: spec.Format}}
+	s := &Stream{spec: spec, wake: make(chan struct{}, 1), done: make(chan struct{}), merger: newMerger(spec.Format)}
 	if err := s.addParts(ctx); err != nil {
 		s.Close()
 		return nil, err

@@ -88,7 +88,7 @@ func TestNoWakeIsLost(t *testing.T) {
 
 func TestABoundedStreamEnds(t *testing.T) {
 	fixture := enginetest.InMemory(t, 1, "cleanup.policy=compact")
-	spec := Spec{Topic: fixture.Topic, Parts: []Part{{Partition: fixture.Partition(0), To: 2}}}
+	spec := Spec{Topic: fixture.Topic, Format: format.Lines, Parts: []Part{{Partition: fixture.Partition(0), To: 2}}}
 	s := openStream(t, spec)
 	fixture.Append(0, line("a"))
 	assert.Equal(t, "a\n", <-blockedRead(t, s))
