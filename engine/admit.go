@@ -21,7 +21,7 @@ func (r *round) admit(rec *batch.Record) error {
 	age := r.now - rec.Timestamp
 	switch {
 	case rec.Timestamp < 0:
-		return fault.Invalid.Errorf("the timestamp %d is before 1970", rec.Timestamp)
+		return checkTimestamp(rec.Timestamp)
 	case age > s.TimestampBeforeMaxMs:
 		return fault.Invalid.Errorf("the timestamp %d is %d ms old, more than message.timestamp.before.max.ms (%d)",
 			rec.Timestamp, age, s.TimestampBeforeMaxMs).Remedy("raise it in %s/config", r.info.Name)
@@ -31,6 +31,13 @@ func (r *round) admit(rec *batch.Record) error {
 			Remedy("give timestamps in milliseconds, or raise it in %s/config", r.info.Name)
 	case s.Delete && s.RetentionMs >= 0 && age > s.RetentionMs:
 		r.expired++
+	}
+	return nil
+}
+
+func checkTimestamp(timestamp int64) error {
+	if timestamp < 0 {
+		return fault.Invalid.Errorf("the timestamp %d is before 1970", timestamp)
 	}
 	return nil
 }

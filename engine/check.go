@@ -25,7 +25,7 @@ type CheckOptions struct {
 func Check(ctx context.Context, dir string, check CheckOptions) error {
 	const openFiles = 16
 	var opts Options
-	if err := opts.fillDefaults(); err != nil {
+	if err := opts.fillDefaults(dir); err != nil {
 		return err
 	}
 	marked, err := local.Recognize(opts.Disk, dir)

@@ -1,19 +1,19 @@
 // Package engine gives topics, routing, consumer groups and keys over any source:
 // a data folder, a broker's folder or a cluster.
+//
+// Start with [Open], [Engine.Topic], [Topic.Append] and [Topic.Records]. The packages
+// segment, partition and retention are plumbing, as is whatever here takes an internal type.
 package engine
 
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"math/rand/v2"
 	"strings"
 	"sync"
-	"time"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/metrics"
 )
 
 // What a source hands up unchanged.
@@ -37,18 +37,15 @@ const NoEnd = backend.NoEnd
 
 // Engine is an open source. It is safe for concurrent use.
 type Engine struct {
-	source  backend.Source
-	log     *slog.Logger
-	now     func() time.Time
-	metrics *metrics.Metrics
+	source backend.Source
+	opts   Options
 
 	mu     sync.Mutex
 	topics map[string]*Topic
 }
 
-func newEngine(source backend.Source, log *slog.Logger, now func() time.Time, m *metrics.Metrics) *Engine {
-	return &Engine{source: source, log: log, now: now, metrics: m, topics: map[string]*Topic{}}
-}
+// Options returns what the source was opened with, and the defaults that were filled in.
+func (e *Engine) Options() Options { return e.opts }
 
 // Traits says what the source can do.
 func (e *Engine) Traits() Traits { return e.source.Traits() }
@@ -121,7 +118,7 @@ func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
 	if err := e.source.DeleteTopic(ctx, name); err != nil {
 		return err
 	}
-	e.metrics.Forget(name)
+	e.opts.Metrics.Forget(name)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if topic := e.topics[name]; topic != nil && topic.Info().Deleted {

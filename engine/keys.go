@@ -49,7 +49,7 @@ func (k *Keys) withIndex(ctx context.Context, use func() error) error {
 	for number := len(k.parts); number < info.Partitions; number++ {
 		k.parts = append(k.parts, &keyPartition{number: number, log: k.topic.source.Partition(number)})
 	}
-	now := k.topic.engine.now().UnixMilli()
+	now := k.topic.engine.opts.Now().UnixMilli()
 	for _, part := range k.parts {
 		if err := part.catchUp(ctx, now, info.Settings.DeleteRetentionMs); err != nil {
 			return err

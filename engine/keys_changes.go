@@ -95,11 +95,11 @@ func (c *KeyChanges) Next(ctx context.Context) (changes []KeyChange, listed bool
 }
 
 func (c *KeyChanges) each(ctx context.Context, number int, from, to int64, visit func(*batch.Record)) error {
-	part := keyPartition{number: number, log: c.keys.topic.source.Partition(number)}
-	return part.each(ctx, from, to, func(rec *batch.Record) {
+	return scan(ctx, c.keys.topic.source.Partition(number), from, to, nil, func(rec *batch.Record) bool {
 		if indexable(rec.Key) {
 			visit(rec)
 		}
+		return true
 	})
 }
 

@@ -3,7 +3,6 @@ package engine
 import (
 	"bytes"
 	"context"
-	"io"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
@@ -74,11 +73,12 @@ func (p *keyPartition) mostlyDead(start int64) bool {
 }
 
 func (p *keyPartition) readTo(ctx context.Context, end int64) error {
-	err := p.each(ctx, p.next, end, func(rec *batch.Record) {
+	err := scan(ctx, p.log, p.next, end, nil, func(rec *batch.Record) bool {
 		p.mayHaveMissed = p.mayHaveMissed || rec.Offset > p.next
 		if p.next = rec.Offset + 1; indexable(rec.Key) {
 			p.table.put(rec)
 		}
+		return true
 	})
 	if err == nil && p.next < end {
 		p.next, p.mayHaveMissed = end, true
@@ -88,39 +88,12 @@ func (p *keyPartition) readTo(ctx context.Context, end int64) error {
 
 // valueAt returns a copy of a record's value, or fault.Stale if the record is gone.
 func (p *keyPartition) valueAt(ctx context.Context, offset int64) (value []byte, err error) {
-	err = p.each(ctx, offset, offset+1, func(rec *batch.Record) { value = bytes.Clone(rec.Value) })
+	err = scan(ctx, p.log, offset, offset+1, nil, func(rec *batch.Record) bool {
+		value = bytes.Clone(rec.Value)
+		return false
+	})
 	if err == nil && value == nil {
 		err = fault.Stale.Errorf("the key's record, at offset %d of partition %d, was cleaned away", offset, p.number)
 	}
 	return value, err
-}
-
-// each visits the records in [from, to).
-func (p *keyPartition) each(ctx context.Context, from, to int64, visit func(*batch.Record)) error {
-	if from >= to {
-		return nil
-	}
-	scanner, err := p.log.Stream(ctx, from, nil)
-	if err != nil {
-		return err
-	}
-	defer scanner.Close()
-	var records batch.Reader
-	var rec batch.Record
-	for from < to && records.Err() == nil {
-		b, err := scanner.Next(ctx, to)
-		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
-			break
-		}
-		if err != nil {
-			return err
-		}
-		for records.Reset(b); from < to && records.Next(&rec); {
-			if rec.Offset >= from && rec.Offset < to {
-				visit(&rec)
-			}
-			from = max(from, rec.Offset+1)
-		}
-	}
-	return records.Err()
 }

@@ -117,7 +117,7 @@ func (k *Keys) set(ctx context.Context, key string, value []byte) error {
 }
 
 func (k *Keys) placesOfValue(key []byte) []int {
-	home, now := k.home(key), k.topic.engine.now().UnixMilli()
+	home, now := k.home(key), k.topic.engine.opts.Now().UnixMilli()
 	partitions := []int{home}
 	for _, part := range k.parts {
 		if entry, found := part.find(key); found && part.number != home && entry.timestamp >= now {

@@ -20,8 +20,14 @@ import (
 	"topicfs/internal/base/settings"
 )
 
+const clusterScheme = "kafka://"
+
 // Options says how a source is opened. The zero value gives the defaults.
 type Options struct {
+	// Config holds settings as key=value, like the command's -X. It stands above
+	// ConfigFiles, which names properties files, like -F.
+	Config, ConfigFiles []string
+	// Settings is those two once they are parsed, and replaces them. Other modules leave it nil.
 	Settings *settings.Mount
 	// Log hears of trouble that no caller is told of.
 	Log     *slog.Logger
@@ -42,21 +48,21 @@ type Options struct {
 
 // Open opens a source. A data folder that is missing is made, unless it is opened read-only.
 func Open(ctx context.Context, source string, opts Options) (*Engine, error) {
-	if err := opts.fillDefaults(); err != nil {
+	if err := opts.fillDefaults(source); err != nil {
 		return nil, err
 	}
 	opened, err := openSource(ctx, source, opts)
 	if err != nil {
 		return nil, err
 	}
-	return newEngine(opened, opts.Log, opts.Now, opts.Metrics), nil
+	return &Engine{source: opened, opts: opts, topics: map[string]*Topic{}}, nil
 }
 
 // AsOfNow marks the start of a request that does not wait for records. A cluster may then
 // answer all its calls with whatever the brokers have said since, which saves round trips.
 func AsOfNow(ctx context.Context) context.Context { return cluster.AsOfNow(ctx) }
 
-func (o *Options) fillDefaults() (err error) {
+func (o *Options) fillDefaults(source string) (err error) {
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)
 	}
@@ -66,14 +72,25 @@ func (o *Options) fillDefaults() (err error) {
 	if o.Now == nil {
 		o.Now = time.Now
 	}
-	if o.Settings == nil {
-		o.Settings, _, err = settings.Load(nil, nil)
+	if o.Settings != nil {
+		return nil
 	}
-	return err
+	load := settings.LoadForFolder
+	if strings.HasPrefix(source, clusterScheme) {
+		load = settings.Load
+	}
+	var warnings []string
+	if o.Settings, warnings, err = load(o.ConfigFiles, o.Config); err != nil {
+		return err
+	}
+	for _, warning := range warnings {
+		o.Log.Warn(warning)
+	}
+	return nil
 }
 
 func openSource(ctx context.Context, source string, opts Options) (backend.Source, error) {
-	if addresses, isCluster := strings.CutPrefix(source, "kafka://"); isCluster {
+	if addresses, isCluster := strings.CutPrefix(source, clusterScheme); isCluster {
 		return cluster.Open(ctx, addresses, cluster.Options{
 			Settings: opts.Settings, Log: opts.Log, ReadOnly: opts.ReadOnly, AllowDelete: opts.AllowDelete,
 			CacheDir: opts.CacheDir, CacheBytes: opts.CacheBytes,

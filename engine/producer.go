@@ -74,7 +74,7 @@ func (p *Producer) begin() *round {
 		if p.largeBatches {
 			r.shape.TargetBytes = int(min(s.MaxMessageBytes, s.SegmentBytes, largeBatchBytes))
 		}
-		r.now = p.topic.engine.now().UnixMilli()
+		r.now = p.topic.engine.opts.Now().UnixMilli()
 		if len(r.slots) < r.info.Partitions {
 			r.slots = make([]int32, r.info.Partitions)
 		}
@@ -90,20 +90,24 @@ func (p *Producer) begin() *round {
 // is filled in. chosen is the partition that the record names, or AllPartitions.
 // After an error the earlier records are still there to be flushed.
 func (p *Producer) Add(rec *batch.Record, chosen int) error {
+	_, err := p.add(rec, chosen)
+	return err
+}
+
+func (p *Producer) add(rec *batch.Record, chosen int) (partition int, err error) {
 	r := p.begin()
 	if err := r.admit(rec); err != nil {
-		return err
+		return 0, err
 	}
-	partition, err := p.route(rec.Key, chosen)
-	if err != nil {
-		return err
+	if partition, err = p.route(rec.Key, chosen); err != nil {
+		return 0, err
 	}
 	slot := r.slotOf(partition)
 	r.builders[slot].Add(rec)
 	if p.receipt != nil {
 		r.order = append(r.order, slot)
 	}
-	return nil
+	return partition, nil
 }
 
 // Check returns the error that a record would get for its size or its missing key,

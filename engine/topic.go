@@ -34,7 +34,7 @@ type Topic struct {
 func (t *Topic) Info() backend.Info { return t.source.Info() }
 
 // Metrics is where readers of the topic count what they read. It may be nil.
-func (t *Topic) Metrics() *metrics.Metrics { return t.engine.metrics }
+func (t *Topic) Metrics() *metrics.Metrics { return t.engine.opts.Metrics }
 
 // Partition returns a partition for reading.
 func (t *Topic) Partition(number int) (Partition, error) {
@@ -123,7 +123,7 @@ func (t *Topic) Configure(ctx context.Context, key, value string) error {
 
 // Sync makes the acknowledged records of one partition, or of all, durable.
 func (t *Topic) Sync(ctx context.Context, partition int) error {
-	defer func(began time.Time) { t.engine.metrics.Synced(time.Since(began)) }(time.Now())
+	defer func(began time.Time) { t.engine.opts.Metrics.Synced(time.Since(began)) }(time.Now())
 	return t.control(partition, func(p backend.Partition) error { return p.Sync(ctx) })
 }
 
@@ -171,5 +171,5 @@ func (t *Topic) warn(partition int, err error) {
 	if partition != AllPartitions {
 		path = fmt.Sprintf("%s/%d", path, partition)
 	}
-	fault.Report(t.engine.log, path, err)
+	fault.Report(t.engine.opts.Log, path, err)
 }
