@@ -71,7 +71,7 @@ func (e *Engine) Topic(ctx context.Context, name string) (*Topic, error) {
 	}
 	if topic == nil || topic.source != found {
 		topic = &Topic{engine: e, source: found}
-		topic.turn.Store(rand.Uint64() >> 1)
+		topic.roundRobin.Store(rand.Uint64() >> 1)
 		e.topics[name] = topic
 	}
 	return topic, nil
@@ -140,14 +140,14 @@ func (e *Engine) checkWritable() error {
 // checkName applies Kafka's rules for a topic's name. They also keep a name from
 // reaching outside the data folder.
 func checkName(what, name string) error {
-	const longest = 249
+	const maxLength = 249
 	illegal := func(r rune) bool {
 		legal := r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r >= '0' && r <= '9' || strings.ContainsRune("._-", r)
 		return !legal
 	}
-	if name == "" || name == "." || name == ".." || len(name) > longest || strings.ContainsFunc(name, illegal) {
+	if name == "" || name == "." || name == ".." || len(name) > maxLength || strings.ContainsFunc(name, illegal) {
 		return fault.Invalid.Errorf("%q cannot name a %s", name, what).
-			Remedy("use 1 to %d of a-z, A-Z, 0-9, '.', '_' and '-'", longest)
+			Remedy("use 1 to %d of a-z, A-Z, 0-9, '.', '_' and '-'", maxLength)
 	}
 	return nil
 }

@@ -14,21 +14,21 @@ import (
 // has run. Within a partition the last record wins, and across partitions the newest
 // timestamp. It is safe for concurrent use.
 type Keys struct {
-	topic *Topic
-	turn  chan struct{} // a lock that a caller can stop waiting for while the index is built
-	parts []*keyPartition
+	topic     *Topic
+	indexLock chan struct{} // a lock that a caller can stop waiting for while the index is built
+	parts     []*keyPartition
 
 	direct directWrites
 
 	// writing is shared by all who append to the topic, and held alone by one whose
-	// records depend on what it has read. It is taken before turn.
+	// records depend on what it has read. It is taken before indexLock.
 	writing sync.RWMutex
 }
 
 // Keys returns the topic's keys. Their index is built on first use.
 func (t *Topic) Keys() *Keys {
 	if t.keys.Load() == nil {
-		t.keys.CompareAndSwap(nil, &Keys{topic: t, turn: make(chan struct{}, 1)})
+		t.keys.CompareAndSwap(nil, &Keys{topic: t, indexLock: make(chan struct{}, 1)})
 	}
 	return t.keys.Load()
 }
@@ -36,8 +36,8 @@ func (t *Topic) Keys() *Keys {
 // withIndex runs use on an index that has every acknowledged record.
 func (k *Keys) withIndex(ctx context.Context, use func() error) error {
 	select {
-	case k.turn <- struct{}{}:
-		defer func() { <-k.turn }()
+	case k.indexLock <- struct{}{}:
+		defer func() { <-k.indexLock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -66,7 +66,7 @@ func (k *Keys) newest(key []byte) (winner *keyPartition, entry keyEntry) {
 		if !found {
 			continue
 		}
-		if winner == nil || e.timestamp > entry.timestamp || (e.timestamp == entry.timestamp && part.number == k.home(key)) {
+		if winner == nil || e.timestamp > entry.timestamp || (e.timestamp == entry.timestamp && part.number == k.partitionOf(key)) {
 			winner, entry = part, e
 		}
 	}
@@ -81,14 +81,14 @@ func (k *Keys) newest(key []byte) (winner *keyPartition, entry keyEntry) {
 // outlast its own tombstone. It is then past retention.ms itself.
 func (k *Keys) outlived(key []byte, part *keyPartition, entry keyEntry) bool {
 	s := k.topic.Info().Settings
-	if !s.Compact || !s.Delete || s.RetentionMs < 0 || part.lookedAt-entry.timestamp <= s.RetentionMs {
+	if !s.Compact || !s.Delete || s.RetentionMs < 0 || part.caughtUpAt-entry.timestamp <= s.RetentionMs {
 		return false
 	}
-	home := k.parts[k.home(key)]
+	home := k.parts[k.partitionOf(key)]
 	return home != part && home.start > 0
 }
 
-func (k *Keys) home(key []byte) int {
+func (k *Keys) partitionOf(key []byte) int {
 	partition, _ := backend.PartitionOfKey(key, k.topic.Info().Settings.Partitioner, len(k.parts))
 	return partition
 }

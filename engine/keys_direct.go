@@ -15,14 +15,14 @@ type directWrites struct {
 	// writing is read-locked from before such a record is stored until it is noted.
 	writing sync.RWMutex
 
-	mu      sync.Mutex
-	unheard map[*map[recordID]bool]bool
+	mu        sync.Mutex
+	listeners map[*map[recordID]bool]bool
 }
 
 func (d *directWrites) note(partition int, offset int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for records := range d.unheard {
+	for records := range d.listeners {
 		if len(*records) < maxDirectWrites {
 			(*records)[recordID{partition, offset}] = true
 		}
@@ -32,16 +32,16 @@ func (d *directWrites) note(partition int, offset int64) {
 func (d *directWrites) listen(records *map[recordID]bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.unheard == nil {
-		d.unheard = map[*map[recordID]bool]bool{}
+	if d.listeners == nil {
+		d.listeners = map[*map[recordID]bool]bool{}
 	}
-	d.unheard[records] = true
+	d.listeners[records] = true
 }
 
 func (d *directWrites) ignore(records *map[recordID]bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	delete(d.unheard, records)
+	delete(d.listeners, records)
 }
 
 // take returns what a listener has been told, and empties it.

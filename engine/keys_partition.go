@@ -19,8 +19,8 @@ type keyPartition struct {
 
 	// Compaction keeps a tombstone for delete.retention.ms, so one that came after
 	// the last look is still there until that long after it.
-	lookedAt, keptMs int64
-	mayHaveMissed    bool // a record may be gone from between lookedAt and now
+	caughtUpAt, deleteRetentionMs int64
+	mayHaveMissed                 bool // a record may be gone from between caughtUpAt and now
 }
 
 func (p *keyPartition) reset() { *p = keyPartition{number: p.number, log: p.log} }
@@ -44,22 +44,22 @@ func (p *keyPartition) catchUp(ctx context.Context, now, deleteRetentionMs int64
 	if err := p.readTo(ctx, stable); err != nil {
 		return err
 	}
-	if !fresh && p.mayHaveMissed && now-p.lookedAt >= min(p.keptMs, deleteRetentionMs) {
+	if !fresh && p.mayHaveMissed && now-p.caughtUpAt >= min(p.deleteRetentionMs, deleteRetentionMs) {
 		p.reset()
 		return p.catchUp(ctx, now, deleteRetentionMs)
 	}
 	if fresh {
 		p.built = len(p.table.entries)
 	}
-	p.lookedAt, p.keptMs, p.mayHaveMissed = now, deleteRetentionMs, false
+	p.caughtUpAt, p.deleteRetentionMs, p.mayHaveMissed = now, deleteRetentionMs, false
 	return nil
 }
 
 // mostlyDead reports whether deleted and expired keys have come to fill the index.
 // It counts them only when the index has doubled.
 func (p *keyPartition) mostlyDead(start int64) bool {
-	const fewEntries = 1 << 16
-	if len(p.table.entries) < 2*max(p.built, fewEntries) {
+	const minEntries = 1 << 16
+	if len(p.table.entries) < 2*max(p.built, minEntries) {
 		return false
 	}
 	p.built = len(p.table.entries)

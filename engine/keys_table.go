@@ -7,10 +7,10 @@ import (
 	"topicfs/internal/base/batch"
 )
 
-// longestKey is the longest name that the kernel passes to a FUSE filesystem.
-const longestKey = 1024
+// maxKeyBytes is the longest name that the kernel passes to a FUSE filesystem.
+const maxKeyBytes = 1024
 
-func indexable(key []byte) bool { return len(key) > 0 && len(key) <= longestKey }
+func indexable(key []byte) bool { return len(key) > 0 && len(key) <= maxKeyBytes }
 
 // keyTable is a hash table from a key to its last record. At a million keys it takes
 // half the memory of a Go map and fills about twice as fast. It also holds no pointers,
@@ -69,11 +69,11 @@ func (t *keyTable) put(rec *batch.Record) {
 }
 
 func (t *keyTable) grow() {
-	const fewestSlots = 16
+	const minSlots = 16
 	if t.slots == nil {
 		t.seed = maphash.MakeSeed()
 	}
-	t.slots = make([]uint32, max(2*len(t.slots), fewestSlots))
+	t.slots = make([]uint32, max(2*len(t.slots), minSlots))
 	for i, entry := range t.entries {
 		*t.slot(t.key(entry), entry.hash) = uint32(i + 1)
 	}

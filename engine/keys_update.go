@@ -104,7 +104,7 @@ func (k *Keys) set(ctx context.Context, key string, value []byte) error {
 	var partitions []int
 	err := k.withIndex(ctx, func() error {
 		if value != nil {
-			partitions = k.placesOfValue(name)
+			partitions = k.partitionsForPut(name)
 		} else if partitions = k.holders(name); partitions == nil {
 			return k.errNoKey()
 		}
@@ -116,8 +116,8 @@ func (k *Keys) set(ctx context.Context, key string, value []byte) error {
 	return k.write(ctx, key, value, partitions)
 }
 
-func (k *Keys) placesOfValue(key []byte) []int {
-	home, now := k.home(key), k.topic.engine.opts.Now().UnixMilli()
+func (k *Keys) partitionsForPut(key []byte) []int {
+	home, now := k.partitionOf(key), k.topic.engine.opts.Now().UnixMilli()
 	partitions := []int{home}
 	for _, part := range k.parts {
 		if entry, found := part.find(key); found && part.number != home && entry.timestamp >= now {
@@ -143,7 +143,7 @@ func (k *Keys) holders(key []byte) (partitions []int) {
 func (k *Keys) write(ctx context.Context, key string, value []byte, partitions []int) error {
 	name := []byte(key)
 	if !indexable(name) {
-		return fault.Invalid.Errorf("a key here has 1 to %d bytes", longestKey).Remedy("write it to append.kv or append.jsonl")
+		return fault.Invalid.Errorf("a key here has 1 to %d bytes", maxKeyBytes).Remedy("write it to append.kv or append.jsonl")
 	}
 	k.direct.writing.RLock()
 	defer k.direct.writing.RUnlock()

@@ -15,30 +15,30 @@ type Producer struct {
 	topic     *Topic
 	partition int
 	receipt   func(partition int, offset int64)
-	round     *round
+	pending   *pendingBatches
 
 	largeBatches bool
 	expectedEnd  *int64 // nil unless ExpectOffset was called
 }
 
-// round is the records added since the last Flush. They share one reading of the
+// pendingBatches is the records added since the last Flush. They share one reading of the
 // clock and of the topic's settings.
-type round struct {
+type pendingBatches struct {
 	info  backend.Info
 	shape batch.Shape
 	now   int64
 
-	slots    []int32 // by partition: 1 + its place in writes, or 0
-	writes   []backend.Write
-	builders []*batch.Builder // in step with writes, then spares
-	order    []int32          // each record's place in writes, if receipts are wanted
-	expired  int
-	later    laterLines
+	slots      []int32 // by partition: 1 + its place in writes, or 0
+	writes     []backend.Write
+	builders   []*batch.Builder // in step with writes, then spares
+	order      []int32          // each record's place in writes, if receipts are wanted
+	expired    int
+	background backgroundLines
 }
 
 const largeBatchBytes = 4 << 20
 
-var roundPool = sync.Pool{New: func() any { return new(round) }}
+var pendingPool = sync.Pool{New: func() any { return new(pendingBatches) }}
 
 // NewProducer returns a producer for one partition, or one that routes over
 // AllPartitions. Unless receipt is nil, Flush calls it for each stored record, in order.
@@ -65,25 +65,25 @@ func (p *Producer) ExpectOffset(offset int64) error {
 	return nil
 }
 
-func (p *Producer) begin() *round {
-	if p.round == nil {
-		r := roundPool.Get().(*round)
-		r.info = p.topic.Info()
-		s := r.info.Settings
-		r.shape = batch.ShapeFor(s.Compression, s.MaxMessageBytes, s.SegmentBytes)
+func (p *Producer) begin() *pendingBatches {
+	if p.pending == nil {
+		b := pendingPool.Get().(*pendingBatches)
+		b.info = p.topic.Info()
+		s := b.info.Settings
+		b.shape = batch.ShapeFor(s.Compression, s.MaxMessageBytes, s.SegmentBytes)
 		if p.largeBatches {
-			r.shape.TargetBytes = int(min(s.MaxMessageBytes, s.SegmentBytes, largeBatchBytes))
+			b.shape.TargetBytes = int(min(s.MaxMessageBytes, s.SegmentBytes, largeBatchBytes))
 		}
-		r.now = p.topic.engine.opts.Now().UnixMilli()
-		if len(r.slots) < r.info.Partitions {
-			r.slots = make([]int32, r.info.Partitions)
+		b.now = p.topic.engine.opts.Now().UnixMilli()
+		if len(b.slots) < b.info.Partitions {
+			b.slots = make([]int32, b.info.Partitions)
 		}
-		p.round = r
+		p.pending = b
 	}
-	if r := p.round; r.later.text != nil { // it must come before whatever is added now
-		p.onlyBuilder().AddLines(r.later.take(), r.now, r.longestSafeLine())
+	if b := p.pending; b.background.text != nil { // it must come before whatever is added now
+		p.onlyBuilder().AddLines(b.background.take(), b.now, b.maxSafeLine())
 	}
-	return p.round
+	return p.pending
 }
 
 // Add takes a copy of a record. A timestamp of batch.NoTimestamp means now, and
@@ -95,17 +95,17 @@ func (p *Producer) Add(rec *batch.Record, chosen int) error {
 }
 
 func (p *Producer) add(rec *batch.Record, chosen int) (partition int, err error) {
-	r := p.begin()
-	if err := r.admit(rec); err != nil {
+	b := p.begin()
+	if err := b.validate(rec); err != nil {
 		return 0, err
 	}
 	if partition, err = p.route(rec.Key, chosen); err != nil {
 		return 0, err
 	}
-	slot := r.slotOf(partition)
-	r.builders[slot].Add(rec)
+	slot := b.slotOf(partition)
+	b.builders[slot].Add(rec)
 	if p.receipt != nil {
-		r.order = append(r.order, slot)
+		b.order = append(b.order, slot)
 	}
 	return partition, nil
 }
@@ -121,7 +121,7 @@ func (p *Producer) Check(rec *batch.Record) error {
 }
 
 func (p *Producer) route(key []byte, chosen int) (int, error) {
-	info := &p.round.info
+	info := &p.pending.info
 	switch {
 	case p.partition != AllPartitions:
 		if chosen != AllPartitions && chosen != p.partition {
@@ -141,85 +141,85 @@ func (p *Producer) route(key []byte, chosen int) (int, error) {
 	// If none can take writes, the last one tried gives the reason at Flush.
 	var partition int
 	for range info.Partitions {
-		partition = int(p.topic.turn.Add(1) % uint64(info.Partitions))
-		if p.round.slots[partition] != 0 || p.topic.source.Partition(partition).Writable() {
+		partition = int(p.topic.roundRobin.Add(1) % uint64(info.Partitions))
+		if p.pending.slots[partition] != 0 || p.topic.source.Partition(partition).Writable() {
 			break
 		}
 	}
 	return partition, nil
 }
 
-func (r *round) slotOf(partition int) int32 {
-	if r.slots[partition] == 0 {
-		if len(r.builders) == len(r.writes) {
-			r.builders = append(r.builders, new(batch.Builder))
+func (b *pendingBatches) slotOf(partition int) int32 {
+	if b.slots[partition] == 0 {
+		if len(b.builders) == len(b.writes) {
+			b.builders = append(b.builders, new(batch.Builder))
 		}
-		r.prepare(r.builders[len(r.writes)])
-		r.writes = append(r.writes, backend.Write{Partition: partition})
-		r.slots[partition] = int32(len(r.writes))
+		b.prepare(b.builders[len(b.writes)])
+		b.writes = append(b.writes, backend.Write{Partition: partition})
+		b.slots[partition] = int32(len(b.writes))
 	}
-	return r.slots[partition] - 1
+	return b.slots[partition] - 1
 }
 
-func (r *round) prepare(builder *batch.Builder) {
-	builder.Reset(r.shape, 0)
-	builder.SetStamp(batch.Stamp{AppendTime: r.info.Settings.LogAppendTime})
+func (b *pendingBatches) prepare(builder *batch.Builder) {
+	builder.Reset(b.shape, 0)
+	builder.SetStamp(batch.Stamp{AppendTime: b.info.Settings.LogAppendTime})
 }
 
 // Flush stores the records added since the last one, and returns how many of them,
 // counted from the first, are known to be stored. In a data folder no others are.
 // On a cluster, after an error with several partitions, later ones may be stored as well.
 func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
-	r := p.round
-	if r == nil {
+	b := p.pending
+	if b == nil {
 		return 0, nil
 	}
-	p.round = nil
-	defer r.release()
-	if r.info.Deleted {
-		return 0, fault.TopicDeleted(r.info.Name)
+	p.pending = nil
+	defer b.release()
+	if b.info.Deleted {
+		return 0, fault.TopicDeleted(b.info.Name)
 	}
-	if len(r.writes) == 0 || r.builders[0].NextOffset() == 0 {
+	if len(b.writes) == 0 || b.builders[0].NextOffset() == 0 {
 		return 0, nil
 	}
-	for i := range r.writes {
-		r.writes[i].Batches, r.writes[i].ExpectedEnd = r.builders[i].Finish(), p.expectedEnd
+	for i := range b.writes {
+		b.writes[i].Batches, b.writes[i].ExpectedEnd = b.builders[i].Finish(), p.expectedEnd
 	}
-	stored, err = p.store(ctx, r)
-	if r.later.take() != nil && err == nil {
-		r.writes[0] = backend.Write{Partition: r.writes[0].Partition, Batches: r.later.builder.Finish()}
+	stored, err = p.store(ctx, b)
+	if b.background.take() != nil && err == nil {
+		b.writes[0] = backend.Write{Partition: b.writes[0].Partition, Batches: b.background.builder.Finish()}
 		var more int
-		more, err = p.store(ctx, r)
+		more, err = p.store(ctx, b)
 		stored += more
 	}
-	p.giveReceipts(r)
-	if r.expired > 0 {
-		p.topic.warnExpired(p.partition, r)
+	p.giveReceipts(b)
+	if b.expired > 0 {
+		p.topic.warnExpired(p.partition, b)
 	}
 	return stored, err
 }
 
-func (p *Producer) store(ctx context.Context, r *round) (stored int, err error) {
-	stored, err = p.topic.appendBatches(ctx, r.writes)
+func (p *Producer) store(ctx context.Context, b *pendingBatches) (stored int, err error) {
+	stored, err = p.topic.appendBatches(ctx, b.writes)
 	if p.expectedEnd != nil {
 		*p.expectedEnd += int64(stored)
 	}
-	if err != nil && len(r.writes) > 1 && stored < r.count() {
+	if err != nil && len(b.writes) > 1 && stored < b.count() {
 		stored = 0 // those that are stored need not be the first ones
 	}
 	return stored, err
 }
 
-func (r *round) count() (records int) {
-	for _, builder := range r.builders[:len(r.writes)] {
+func (b *pendingBatches) count() (records int) {
+	for _, builder := range b.builders[:len(b.writes)] {
 		records += int(builder.NextOffset())
 	}
 	return records
 }
 
-func (p *Producer) giveReceipts(r *round) {
-	for _, slot := range r.order {
-		if w := &r.writes[slot]; w.Stored > 0 {
+func (p *Producer) giveReceipts(b *pendingBatches) {
+	for _, slot := range b.order {
+		if w := &b.writes[slot]; w.Stored > 0 {
 			if to, jumps := w.Jumps[w.FirstOffset]; jumps {
 				w.FirstOffset = to
 			}
@@ -230,21 +230,21 @@ func (p *Producer) giveReceipts(r *round) {
 	}
 }
 
-func (r *round) release() {
+func (b *pendingBatches) release() {
 	// Buffers that grew for one huge record are left to the garbage collector.
-	const mostKeptBytes = 8 << 20
-	r.later.take()
-	kept := r.later.builder.Cap()
-	for _, builder := range r.builders {
+	const maxKeptBytes = 8 << 20
+	b.background.take()
+	kept := b.background.builder.Cap()
+	for _, builder := range b.builders {
 		kept += builder.Cap()
 	}
-	if kept > mostKeptBytes {
+	if kept > maxKeptBytes {
 		return
 	}
-	for _, w := range r.writes {
-		r.slots[w.Partition] = 0
+	for _, w := range b.writes {
+		b.slots[w.Partition] = 0
 	}
-	clear(r.writes)
-	r.info, r.writes, r.order, r.expired = backend.Info{}, r.writes[:0], r.order[:0], 0
-	roundPool.Put(r)
+	clear(b.writes)
+	b.info, b.writes, b.order, b.expired = backend.Info{}, b.writes[:0], b.order[:0], 0
+	pendingPool.Put(b)
 }

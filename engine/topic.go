@@ -22,8 +22,8 @@ type Topic struct {
 	engine *Engine
 	source backend.Topic
 
-	turn          atomic.Uint64 // the round-robin counter
-	expiredWarned atomic.Int64  // when records past retention were last reported
+	roundRobin    atomic.Uint64
+	expiredWarned atomic.Int64 // when records past retention were last reported
 	keys          atomic.Pointer[Keys]
 
 	groupsMu sync.Mutex          // makes a commit's read and write one step

@@ -8,29 +8,29 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// admit checks a record against the topic's settings, and settles its timestamp.
-func (r *round) admit(rec *batch.Record) error {
-	if err := checkRecord(rec, &r.info); err != nil {
+// validate checks a record against the topic's settings, and settles its timestamp.
+func (b *pendingBatches) validate(rec *batch.Record) error {
+	if err := checkRecord(rec, &b.info); err != nil {
 		return err
 	}
-	s := r.info.Settings
+	s := b.info.Settings
 	if rec.Timestamp == batch.NoTimestamp || s.LogAppendTime {
-		rec.Timestamp = r.now
+		rec.Timestamp = b.now
 		return nil
 	}
-	age := r.now - rec.Timestamp
+	age := b.now - rec.Timestamp
 	switch {
 	case rec.Timestamp < 0:
 		return checkTimestamp(rec.Timestamp)
 	case age > s.TimestampBeforeMaxMs:
 		return fault.Invalid.Errorf("the timestamp %d is %d ms old, more than message.timestamp.before.max.ms (%d)",
-			rec.Timestamp, age, s.TimestampBeforeMaxMs).Remedy("raise it in %s/config", r.info.Name)
+			rec.Timestamp, age, s.TimestampBeforeMaxMs).Remedy("raise it in %s/config", b.info.Name)
 	case -age > s.TimestampAfterMaxMs:
 		return fault.Invalid.Errorf("the timestamp %d is %d ms ahead, more than message.timestamp.after.max.ms (%d)",
 			rec.Timestamp, -age, s.TimestampAfterMaxMs).
-			Remedy("give timestamps in milliseconds, or raise it in %s/config", r.info.Name)
+			Remedy("give timestamps in milliseconds, or raise it in %s/config", b.info.Name)
 	case s.Delete && s.RetentionMs >= 0 && age > s.RetentionMs:
-		r.expired++
+		b.expired++
 	}
 	return nil
 }
@@ -55,12 +55,12 @@ func checkRecord(rec *batch.Record, info *backend.Info) error {
 }
 
 // warnExpired speaks once a minute at most, so that a long replay leaves room for other errors.
-func (t *Topic) warnExpired(partition int, r *round) {
+func (t *Topic) warnExpired(partition int, b *pendingBatches) {
 	last := t.expiredWarned.Load()
-	if r.now-last < time.Minute.Milliseconds() || !t.expiredWarned.CompareAndSwap(last, r.now) {
+	if b.now-last < time.Minute.Milliseconds() || !t.expiredWarned.CompareAndSwap(last, b.now) {
 		return
 	}
 	t.warn(partition, fault.Invalid.Errorf(
 		"stored %d records whose timestamps are already past retention (retention.ms=%d), so they may be deleted soon",
-		r.expired, r.info.Settings.RetentionMs).Remedy("give timestamps in milliseconds, or raise retention.ms"))
+		b.expired, b.info.Settings.RetentionMs).Remedy("give timestamps in milliseconds, or raise retention.ms"))
 }
