@@ -10,13 +10,13 @@ import (
 	"topicfs/segment"
 )
 
-// CheckOptions says whom Check tells of what it finds. None may be nil.
+// CheckOptions holds the callbacks through which Check reports. None may be nil.
 type CheckOptions struct {
 	// Repair rebuilds indexes and sets damaged bytes aside, in topicfs's own folders only.
 	Repair bool
-	// Progress is told of the bytes of log that were read.
+	// Progress is called with the bytes of log that were read.
 	Progress func(bytes int64)
-	// Problem hears of what is wrong, and Mended of what was.
+	// Problem is called for each fault that is found, and Mended for each that was repaired.
 	Problem, Mended func(error)
 }
 

@@ -16,7 +16,7 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// What a source hands up unchanged.
+// The types that the engine shares with its sources.
 type (
 	// Traits says what a source can do.
 	Traits = backend.Traits

@@ -110,7 +110,7 @@ type GroupUpdate struct {
 
 type groupMove struct {
 	next   int64
-	rewind bool // whether next stands even if it is behind the group
+	rewind bool // whether next applies even if it is below the committed offset
 }
 
 // UpdateGroup starts a change to a group's offsets.
@@ -141,7 +141,7 @@ func (u *GroupUpdate) MoveTo(ctx context.Context, partition int, next int64) err
 	return nil
 }
 
-// check wants offset to lie at least margin below the partition's end.
+// check requires offset to lie at least margin below the partition's end.
 func (u *GroupUpdate) check(ctx context.Context, partition int, offset, margin int64) error {
 	if err := checkOffset(offset); err != nil {
 		return err

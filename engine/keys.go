@@ -20,8 +20,8 @@ type Keys struct {
 
 	direct directWrites
 
-	// writing is shared by all who append to the topic, and held alone by one whose
-	// records depend on what it has read. It is taken before indexLock.
+	// writing is read-locked by every append to the topic, and write-locked by an update,
+	// whose records depend on what it has read. It is taken before indexLock.
 	writing sync.RWMutex
 }
 

@@ -52,7 +52,7 @@ func (k *Keys) Changes(ctx context.Context) (*KeyChanges, error) {
 	return c, nil
 }
 
-// Close ends the following.
+// Close stops following the changes.
 func (c *KeyChanges) Close() { c.keys.direct.ignore(&c.direct) }
 
 // ends returns each partition's end, and the records below them that Keys has lately written.
@@ -157,7 +157,7 @@ func (c *KeyChanges) apply(records []keyRecord) (changes []KeyChange) {
 			h = &history{hadValue: hasValue, wasDeleted: known && !hasValue}
 			order, byKey[rec.key] = append(order, rec.key), h
 		}
-		if rec.direct { // its own events have told of the key's state
+		if rec.direct { // the write through keys/ has raised its own events
 			h.hadValue, h.wasDeleted = !rec.deleted, rec.deleted
 		}
 		h.deleted, h.appended = rec.deleted, !rec.direct

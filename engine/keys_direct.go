@@ -44,7 +44,7 @@ func (d *directWrites) ignore(records *map[recordID]bool) {
 	delete(d.listeners, records)
 }
 
-// take returns what a listener has been told, and empties it.
+// take returns the records noted for a listener, and empties its set.
 func (d *directWrites) take(records *map[recordID]bool) map[recordID]bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -17,8 +17,8 @@ type keyPartition struct {
 	next   int64 // the first offset that is not yet indexed
 	built  int   // how many entries there were after reading the log from its start
 
-	// Compaction keeps a tombstone for delete.retention.ms, so one that came after
-	// the last look is still there until that long after it.
+	// Compaction keeps a tombstone for delete.retention.ms. If the last catch-up is longer
+	// ago than that, a tombstone may have come and gone unseen, and the index is rebuilt.
 	caughtUpAt, deleteRetentionMs int64
 	mayHaveMissed                 bool // a record may be gone from between caughtUpAt and now
 }

@@ -17,7 +17,7 @@ func indexable(key []byte) bool { return len(key) > 0 && len(key) <= maxKeyBytes
 // where a map's keys would add tens of milliseconds to every garbage collection.
 type keyTable struct {
 	seed    maphash.Seed
-	slots   []uint32 // 1 + a place in entries, or 0; never more than half full
+	slots   []uint32 // 1 + an index in entries, or 0; never more than half full
 	entries []keyEntry
 	names   []byte
 }

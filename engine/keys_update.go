@@ -84,12 +84,12 @@ func (k *Keys) Rename(ctx context.Context, from, to string) error {
 	})
 }
 
-// updating marks the context of the one who holds Keys.writing alone.
+// updating marks the context of an update, whose appends must not lock Keys.writing again.
 type updating struct{}
 
 // update runs steps that read keys and then write them, while the topic's other writers wait.
 func (k *Keys) update(ctx context.Context, steps func(context.Context) error) error {
-	// Building the index may take long, and need hold up no writer.
+	// Building the index may take long, so it is done before other writers are locked out.
 	if err := k.withIndex(ctx, func() error { return nil }); err != nil {
 		return err
 	}

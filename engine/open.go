@@ -29,12 +29,12 @@ type Options struct {
 	Config, ConfigFiles []string
 	// Settings is those two once they are parsed, and replaces them. Other modules leave it nil.
 	Settings *settings.Mount
-	// Log hears of trouble that no caller is told of.
+	// Log gets the warnings and background errors that no call returns.
 	Log     *slog.Logger
 	Metrics *metrics.Metrics
 	// ReadOnly refuses changes. A data folder is then not locked, and no byte in it changes.
 	ReadOnly bool
-	// NoCleaning keeps retention and compaction in a data folder from running unasked.
+	// NoCleaning keeps retention and compaction in a data folder from running in the background.
 	NoCleaning bool
 	// AllowDelete permits deleting topics, groups and records on a cluster.
 	AllowDelete bool
@@ -107,7 +107,7 @@ func openSource(ctx context.Context, source string, opts Options) (backend.Sourc
 }
 
 func openFolder(ctx context.Context, dir string, opts Options) (backend.Source, error) {
-	// A real path must still hold after the process has changed its working folder.
+	// The path is made absolute, since the process may change its working folder later.
 	if _, isReal := opts.Disk.(disk.OS); isReal {
 		var err error
 		if dir, err = filepath.Abs(dir); err != nil {

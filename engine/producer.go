@@ -28,10 +28,10 @@ type pendingBatches struct {
 	shape batch.Shape
 	now   int64
 
-	slots      []int32 // by partition: 1 + its place in writes, or 0
+	slots      []int32 // by partition: 1 + its index in writes, or 0
 	writes     []backend.Write
-	builders   []*batch.Builder // in step with writes, then spares
-	order      []int32          // each record's place in writes, if receipts are wanted
+	builders   []*batch.Builder // one for each of writes, followed by unused ones
+	order      []int32          // each record's index in writes, if receipts are wanted
 	expired    int
 	background backgroundLines
 }
@@ -80,7 +80,7 @@ func (p *Producer) begin() *pendingBatches {
 		}
 		p.pending = b
 	}
-	if b := p.pending; b.background.text != nil { // it must come before whatever is added now
+	if b := p.pending; b.background.text != nil { // its lines were added first, so they must be stored first
 		p.onlyBuilder().AddLines(b.background.take(), b.now, b.maxSafeLine())
 	}
 	return p.pending

@@ -51,7 +51,8 @@ func (b *pendingBatches) maxSafeLine() int {
 	return int(b.info.Settings.MaxMessageBytes) - maxFraming
 }
 
-// linesAreShort looks at little of the text: a longer line would fill a whole stride.
+// linesAreShort reports whether no line can exceed maxLength. Such a line would cover a whole
+// stride of half that length, so finding one newline in each stride is enough.
 func linesAreShort(text []byte, maxLength int) bool {
 	for stride := range slices.Chunk(text, max(maxLength/2, 1)) {
 		if bytes.IndexByte(stride, '\n') < 0 {

@@ -8,7 +8,7 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// validate checks a record against the topic's settings, and settles its timestamp.
+// validate checks a record against the topic's settings, and gives it a timestamp if it needs one.
 func (b *pendingBatches) validate(rec *batch.Record) error {
 	if err := checkRecord(rec, &b.info); err != nil {
 		return err
@@ -54,7 +54,7 @@ func checkRecord(rec *batch.Record, info *backend.Info) error {
 	return nil
 }
 
-// warnExpired speaks once a minute at most, so that a long replay leaves room for other errors.
+// warnExpired warns at most once a minute, so that replaying old records does not flood the error log.
 func (t *Topic) warnExpired(partition int, b *pendingBatches) {
 	last := t.expiredWarned.Load()
 	if b.now-last < time.Minute.Milliseconds() || !t.expiredWarned.CompareAndSwap(last, b.now) {

@@ -12,12 +12,12 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// lastRank numbers the logs as they are opened.
+// lastRank numbers the logs as they are opened, which gives their locks an order.
 var lastRank atomic.Uint64
 
 // Append gives the batches the log's next offsets and stores them in the page cache,
 // all or none, syncing if flush.messages or a flush.ms of 0 says so. They lie from the
-// offset first on. An error beside a count says that they are stored but not synced.
+// offset first on. An error with a count says that they are stored but not synced.
 func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
 	writes := []Write{{Log: l, Batches: set}}
 	AppendAll(writes, false)

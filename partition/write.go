@@ -20,7 +20,7 @@ type Write struct {
 	// Stored records got the offsets from First on. It counts all of them or none.
 	First  int64
 	Stored int
-	// Err may stand beside a full count, if the records are stored but not synced.
+	// Err may be set with a full count, if the records are stored but not synced.
 	Err error
 
 	// What is written but not yet published: first to the active segment, and
@@ -59,7 +59,7 @@ func (w *Write) write() {
 	rest := *w.Batches
 	fitting := l.active.segment.Fit(rest, l.limits())
 	if len(fitting.Data) == 0 {
-		// This roll holds nothing of the write, so it can stand whatever follows.
+		// The new segment is still empty, so this roll need not be undone if the write fails.
 		if w.Err = l.roll(); w.Err != nil {
 			return
 		}

@@ -103,10 +103,10 @@ type Write struct {
 	// Stored records, the first ones, got the offsets from FirstOffset on.
 	FirstOffset int64
 	Stored      int
-	// Jumps is for where others' records came between the batches. It maps the
+	// Jumps is set if other producers' records came between the batches. It maps the
 	// offset that a record would have had to the one that it got.
 	Jumps map[int64]int64
-	// Err may stand beside a full count, if the records are stored but not synced.
+	// Err may be set with a full count, if the records are stored but not synced.
 	Err error
 }
 

@@ -21,7 +21,7 @@ func (t *topic) Append(_ context.Context, writes []backend.Write) {
 	}
 	s.noteFull()
 	s.jobs.makeRoom.within(makeRoomDelay)
-	// Files that only wait out their delay are no reason to refuse a record.
+	// Deleted segments are kept for file.delete.delay.ms. Unlink them now rather than refuse a record.
 	s.freeRoom()
 	if writes[0].Stored == 0 {
 		t.tryAppend(writes)
