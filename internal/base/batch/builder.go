@@ -17,8 +17,8 @@ type Shape struct {
 
 // ShapeFor returns the shape for a topic's compression.type and size limits.
 func ShapeFor(compression string, maxMessageBytes, segmentBytes int64) Shape {
-	// A plain batch stays in the processor's cache from encoding to checksum, and
-	// costs a lookup little. A codec needs more to find repeats in.
+	// A small batch stays in the processor's cache from encoding to checksum, and is
+	// quick to search for one record. A codec needs a larger one to find repeats in.
 	const plainTarget, compressedTarget = 16 << 10, 128 << 10
 	shape := Shape{Codec: codecNamed(compression), LimitBytes: int(maxMessageBytes)}
 	target := int64(plainTarget)
@@ -111,29 +111,29 @@ func (b *Builder) Add(rec *Record) {
 }
 
 // AddLines appends a record without a key for each line of text that ends in a
-// newline, and returns the bytes used. It stops at a line longer than longest.
-func (b *Builder) AddLines(text []byte, timestamp int64, longest int) int {
+// newline, and returns the bytes used. It stops at a line longer than maxLength.
+func (b *Builder) AddLines(text []byte, timestamp int64, maxLength int) int {
 	rec := Record{Timestamp: timestamp}
 	used := 0
 	for {
 		n := bytes.IndexByte(text[used:], '\n')
-		if n < 0 || n > longest {
+		if n < 0 || n > maxLength {
 			return used
 		}
 		rec.Value = text[used : used+n]
 		b.Add(&rec)
 		used += n + 1
 		if b.open.baseTimestamp == timestamp {
-			used += b.fillWithLines(text[used:], longest)
+			used += b.fillWithLines(text[used:], maxLength)
 		}
 	}
 }
 
 // fillWithLines is the hot loop of a bulk append: Add, cut down to short lines
 // that fit in the open batch and share its base timestamp.
-func (b *Builder) fillWithLines(text []byte, longest int) int {
+func (b *Builder) fillWithLines(text []byte, maxLength int) int {
 	const maxFraming = 11 // with both lengths in two bytes, and the offset delta in three
-	longest = min(longest, twoBytes-maxFraming)
+	maxLength = min(maxLength, twoBytes-maxFraming)
 	at := len(b.set.Data)
 	end := max(at, b.open.start+b.shape.TargetBytes)
 	data := slices.Grow(b.set.Data, min(end-at, (len(text)+1)*maxFraming))
@@ -142,7 +142,7 @@ func (b *Builder) fillWithLines(text []byte, longest int) int {
 	delta, used := int(b.next-b.base), 0
 	for ; delta < threeBytes; delta++ {
 		n := bytes.IndexByte(text[used:], '\n')
-		if uint(n) > uint(longest) || at+n+maxFraming > len(data) {
+		if uint(n) > uint(maxLength) || at+n+maxFraming > len(data) {
 			break
 		}
 		// Attributes, timestamp delta, null key and header count take a byte each.
@@ -228,7 +228,7 @@ func (b *Builder) cut() {
 }
 
 // compress compresses the open batch in place and returns the codec that it has.
-// Plain records are always valid, so they stand in whenever the codec cannot serve.
+// If the codec fails, or would push the batch over the limit, the records stay uncompressed.
 func (b *Builder) compress() Codec {
 	if b.shape.Codec == Uncompressed {
 		return Uncompressed
