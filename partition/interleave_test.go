@@ -105,6 +105,9 @@ func (in *interleaving) appendWithPause() error {
 		}
 	}
 	w := Write{Log: in.Log, Batches: encode(0, 0, records)}
+	if err := w.check(); err != nil {
+		return err
+	}
 	if w.write(); w.Err != nil {
 		return w.Err
 	}
