@@ -20,9 +20,9 @@ func TestTheCountAndTheReceiptsAreExactWhicheverStepFails(t *testing.T) {
 	for _, errno := range []syscall.Errno{syscall.EIO, syscall.ENOSPC, syscall.EMFILE} {
 		refused := 0
 		for at := 0; ; at++ {
-			rig := enginetest.InMemory(t, partitions, "segment.bytes=1024", "flush.messages=1")
+			fixture := enginetest.InMemory(t, partitions, "segment.bytes=1024", "flush.messages=1")
 			receipts := map[string]bool{}
-			producer, err := rig.Topic.NewProducer(engine.AllPartitions, func(partition int, offset int64) {
+			producer, err := fixture.Topic.NewProducer(engine.AllPartitions, func(partition int, offset int64) {
 				receipts[fmt.Sprint(partition, offset)] = true
 			})
 			require.NoError(t, err)
@@ -30,13 +30,13 @@ func TestTheCountAndTheReceiptsAreExactWhicheverStepFails(t *testing.T) {
 				rec := batch.Record{Timestamp: batch.NoTimestamp, Value: []byte(strings.Repeat("v", 150))}
 				require.NoError(t, producer.Add(&rec, engine.AllPartitions))
 			}
-			struck := rig.Memory.Fail(disktest.Fault{At: at, Errno: errno, Lasting: errno != syscall.EIO})
+			struck := fixture.Memory.Fail(disktest.Fault{At: at, Errno: errno, Lasting: errno != syscall.EIO})
 			stored, err := producer.Flush(t.Context())
-			rig.Memory.Hook(nil)
+			fixture.Memory.Hook(nil)
 
 			found := map[string]bool{}
 			for partition := range partitions {
-				for _, rec := range rig.Records(partition) {
+				for _, rec := range fixture.Records(partition) {
 					found[fmt.Sprint(partition, rec.Offset)] = true
 				}
 			}
@@ -46,7 +46,7 @@ func TestTheCountAndTheReceiptsAreExactWhicheverStepFails(t *testing.T) {
 				require.Error(t, err)
 				refused++
 			}
-			_ = rig.Engine.Close() // a partition whose sync failed says so again
+			_ = fixture.Engine.Close() // a partition whose sync failed says so again
 			if !struck() {
 				break
 			}

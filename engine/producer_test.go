@@ -21,8 +21,8 @@ import (
 )
 
 // route appends a record for each key, and returns the partitions that they went to.
-func route(t *testing.T, rig *enginetest.Rig, keys ...[]byte) (partitions []int) {
-	producer, err := rig.Topic.NewProducer(engine.AllPartitions, func(partition int, _ int64) { partitions = append(partitions, partition) })
+func route(t *testing.T, fixture *enginetest.Fixture, keys ...[]byte) (partitions []int) {
+	producer, err := fixture.Topic.NewProducer(engine.AllPartitions, func(partition int, _ int64) { partitions = append(partitions, partition) })
 	require.NoError(t, err)
 	for _, key := range keys {
 		require.NoError(t, producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: key}, engine.AllPartitions))
@@ -35,37 +35,37 @@ func route(t *testing.T, rig *enginetest.Rig, keys ...[]byte) (partitions []int)
 func TestKeysArePlacedAsKafkasClientsPlaceThem(t *testing.T) {
 	keys := bytes.Fields([]byte(`21 foobar a-little-bit-long-string a-little-bit-longer-string
 		lkjh234lh9fiuh90y23oiuhsafujhadof229phr9h19h89h8 abc`))
-	rig := enginetest.InMemory(t, 12)
-	assert.Equal(t, []int{0, 6, 8, 11, 5, 3}, route(t, rig, keys...))
-	assert.Len(t, slices.Compact(route(t, rig, []byte{}, []byte{})), 1, "Java hashes an empty key")
+	fixture := enginetest.InMemory(t, 12)
+	assert.Equal(t, []int{0, 6, 8, 11, 5, 3}, route(t, fixture, keys...))
+	assert.Len(t, slices.Compact(route(t, fixture, []byte{}, []byte{})), 1, "Java hashes an empty key")
 
-	rig.Configure("partitioner=crc32")
-	assert.Equal(t, []int{4, 5, 6, 2, 1, 6}, route(t, rig, keys...))
-	assert.Len(t, slices.Compact(route(t, rig, []byte{}, []byte{})), 2, "librdkafka spreads it")
+	fixture.Configure("partitioner=crc32")
+	assert.Equal(t, []int{4, 5, 6, 2, 1, 6}, route(t, fixture, keys...))
+	assert.Len(t, slices.Compact(route(t, fixture, []byte{}, []byte{})), 2, "librdkafka spreads it")
 }
 
 func TestRoundRobinIsSharedAndPassesOverAFailedPartition(t *testing.T) {
-	rig := enginetest.InMemory(t, 3)
-	turns := append(route(t, rig, nil, nil), route(t, rig, nil, nil)...)
+	fixture := enginetest.InMemory(t, 3)
+	turns := append(route(t, fixture, nil, nil), route(t, fixture, nil, nil)...)
 	for i, partition := range turns {
 		assert.Equal(t, (turns[0]+i)%3, partition)
 	}
 
-	rig.Memory.Hook(func(op disktest.Op) error {
+	fixture.Memory.Hook(func(op disktest.Op) error {
 		if op.Name == "sync" && strings.Contains(op.Path, "-1/") {
 			return syscall.EIO
 		}
 		return nil
 	})
-	require.Error(t, rig.Topic.Sync(t.Context(), 1))
-	assert.ElementsMatch(t, []int{0, 0, 2, 2}, route(t, rig, nil, nil, nil, nil))
-	assert.ErrorIs(t, rig.Engine.Close(), fault.Damaged)
+	require.Error(t, fixture.Topic.Sync(t.Context(), 1))
+	assert.ElementsMatch(t, []int{0, 0, 2, 2}, route(t, fixture, nil, nil, nil, nil))
+	assert.ErrorIs(t, fixture.Engine.Close(), fault.Damaged)
 }
 
 func TestTheSizeLimitIsKafkasOnBothPaths(t *testing.T) {
 	const limit, framing = 1000, 70
-	rig := enginetest.InMemory(t, 1, "max.message.bytes=1000")
-	producer, err := rig.Topic.NewProducer(0, nil)
+	fixture := enginetest.InMemory(t, 1, "max.message.bytes=1000")
+	producer, err := fixture.Topic.NewProducer(0, nil)
 	require.NoError(t, err)
 	longest := strings.Repeat("x", limit-framing) + "\n"
 	used, err := producer.AddLines([]byte("a\n" + longest + "b\nx" + longest + "c\n"))
@@ -77,9 +77,9 @@ func TestTheSizeLimitIsKafkasOnBothPaths(t *testing.T) {
 }
 
 func TestARefusedRecordLeavesTheEarlierOnes(t *testing.T) {
-	rig := enginetest.InMemory(t, 2, "cleanup.policy=compact", "message.timestamp.before.max.ms=1000")
-	now, key := rig.Now().UnixMilli(), []byte("k")
-	producer, err := rig.Topic.NewProducer(0, nil)
+	fixture := enginetest.InMemory(t, 2, "cleanup.policy=compact", "message.timestamp.before.max.ms=1000")
+	now, key := fixture.Now().UnixMilli(), []byte("k")
+	producer, err := fixture.Topic.NewProducer(0, nil)
 	require.NoError(t, err)
 	require.NoError(t, producer.Add(&batch.Record{Timestamp: now, Key: key}, 0))
 	for cause, rec := range map[string]batch.Record{
@@ -95,18 +95,20 @@ func TestARefusedRecordLeavesTheEarlierOnes(t *testing.T) {
 	assert.ErrorContains(t, producer.Add(&batch.Record{Timestamp: now, Key: key}, 1), "names partition 1")
 	_, err = producer.Flush(t.Context())
 	require.NoError(t, err)
-	assert.Len(t, rig.Records(0), 1)
+	assert.Len(t, fixture.Records(0), 1)
 }
 
 func TestLogAppendTimeOverridesTheWriters(t *testing.T) {
-	rig := enginetest.InMemory(t, 1, "message.timestamp.type=LogAppendTime")
-	rig.Append(0, batch.Record{Timestamp: 5})
-	assert.Equal(t, rig.Now().UnixMilli(), rig.Records(0)[0].Timestamp)
+	fixture := enginetest.InMemory(t, 1, "message.timestamp.type=LogAppendTime")
+	fixture.Append(0, batch.Record{Timestamp: 5})
+	assert.Equal(t, fixture.Now().UnixMilli(), fixture.Records(0)[0].Timestamp)
 }
 
 func TestTopicNamesFollowKafkasRules(t *testing.T) {
-	rig := enginetest.InMemory(t, 1)
-	create := func(name string) error { return rig.Engine.CreateTopic(t.Context(), name, engine.Access{Mode: 0o700}) }
+	fixture := enginetest.InMemory(t, 1)
+	create := func(name string) error {
+		return fixture.Engine.CreateTopic(t.Context(), name, engine.Access{Mode: 0o700})
+	}
 	require.NoError(t, create("a.b"))
 	require.NoError(t, create(strings.Repeat("n", 249)))
 	for _, name := range []string{"", ".", "..", "../out", "a b", "é", "a_b", strings.Repeat("n", 250)} {
@@ -121,16 +123,16 @@ func numberedLines(count int) (text []byte) {
 	return text
 }
 
-func storedLines(rig *enginetest.Rig) (text []byte) {
-	for _, rec := range rig.Records(0) {
+func storedLines(fixture *enginetest.Fixture) (text []byte) {
+	for _, rec := range fixture.Records(0) {
 		text = append(append(text, rec.Value...), '\n')
 	}
 	return text
 }
 
 func TestALargeTextKeepsItsOrderAndItsLimit(t *testing.T) {
-	rig := enginetest.InMemory(t, 1, "max.message.bytes=10000")
-	producer, err := rig.Topic.NewProducer(0, nil)
+	fixture := enginetest.InMemory(t, 1, "max.message.bytes=10000")
+	producer, err := fixture.Topic.NewProducer(0, nil)
 	require.NoError(t, err)
 	text := numberedLines(4000)
 	tooLong := slices.Concat(text, bytes.Repeat([]byte("x"), 10_000), text)
@@ -142,17 +144,17 @@ func TestALargeTextKeepsItsOrderAndItsLimit(t *testing.T) {
 	stored, err := producer.Flush(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, 3*4000+1, stored)
-	assert.True(t, bytes.Equal(slices.Concat(text, []byte("between\n"), text, text), storedLines(rig)))
+	assert.True(t, bytes.Equal(slices.Concat(text, []byte("between\n"), text, text), storedLines(fixture)))
 }
 
 func TestALargeTextStopsAtTheFirstFailedWrite(t *testing.T) {
 	text := numberedLines(4000)
 	for failing := range 3 {
-		rig := enginetest.InMemory(t, 1)
-		producer, err := rig.Topic.NewProducer(0, nil)
+		fixture := enginetest.InMemory(t, 1)
+		producer, err := fixture.Topic.NewProducer(0, nil)
 		require.NoError(t, err)
 		var writes atomic.Int32
-		rig.Memory.Hook(func(op disktest.Op) error {
+		fixture.Memory.Hook(func(op disktest.Op) error {
 			if op.Name == "write" && strings.HasSuffix(op.Path, ".log") && int(writes.Add(1))-1 == failing {
 				return syscall.EIO
 			}
@@ -163,6 +165,6 @@ func TestALargeTextStopsAtTheFirstFailedWrite(t *testing.T) {
 		stored, err := producer.Flush(t.Context())
 		assert.Equal(t, stored < 4000, err != nil)
 		assert.Equal(t, []int{0, 1601, 4000}[failing], stored)
-		assert.True(t, bytes.Equal(text[:stored*100], storedLines(rig)))
+		assert.True(t, bytes.Equal(text[:stored*100], storedLines(fixture)))
 	}
 }

@@ -41,7 +41,7 @@ type partition struct {
 
 // machine is a tree beside its model.
 type machine struct {
-	rig        *enginetest.Rig
+	fixture    *enginetest.Fixture
 	tree       *tree.Tree
 	compacted  bool
 	partitions []*partition
@@ -64,18 +64,18 @@ func TestTheTreeMatchesAModel(t *testing.T) {
 
 func newMachine(t *rapid.T) *machine {
 	m := &machine{compacted: rapid.Bool().Draw(t, "compacted")}
-	m.rig = enginetest.InMemory(t, 1, "retention.ms=-1", "segment.bytes=1024", "delete.retention.ms=1h")
+	m.fixture = enginetest.InMemory(t, 1, "retention.ms=-1", "segment.bytes=1024", "delete.retention.ms=1h")
 	if m.compacted {
-		m.rig.Configure("cleanup.policy=compact,delete")
+		m.fixture.Configure("cleanup.policy=compact,delete")
 	}
-	require.NoError(t, m.rig.Topic.CreateGroup(context.Background(), "g"))
+	require.NoError(t, m.fixture.Topic.CreateGroup(context.Background(), "g"))
 	m.partitions = []*partition{{}}
 	m.openTree()
 	return m
 }
 
 func (m *machine) openTree() {
-	m.tree = tree.New(m.rig.Engine, tree.Options{Log: slog.New(slog.DiscardHandler), Now: m.rig.Now})
+	m.tree = tree.New(m.fixture.Engine, tree.Options{Log: slog.New(slog.DiscardHandler), Now: m.fixture.Now})
 }
 
 // write writes to a path within the topic, durably, and returns the receipts.
@@ -107,7 +107,7 @@ func (m *machine) drawRecord(t *rapid.T, f format.Format) batch.Record {
 	if f == format.JSONL {
 		return rec
 	}
-	plain := batch.Record{Timestamp: m.rig.Now().UnixMilli(), Value: append([]byte{}, bytes.ReplaceAll(rec.Value, []byte("\n"), nil)...)}
+	plain := batch.Record{Timestamp: m.fixture.Now().UnixMilli(), Value: append([]byte{}, bytes.ReplaceAll(rec.Value, []byte("\n"), nil)...)}
 	if f == format.KV {
 		plain.Key, plain.Value = rec.Key, append(plain.Value, '.')
 	}
@@ -133,7 +133,7 @@ func (m *machine) appendRaw(t *rapid.T) {
 		t.Skip("a raw record has no key")
 	}
 	value := append(enginetest.Bytes().Draw(t, "value"), 0)
-	m.store(t, format.Raw, string(value), []batch.Record{{Timestamp: m.rig.Now().UnixMilli(), Value: value}})
+	m.store(t, format.Raw, string(value), []batch.Record{{Timestamp: m.fixture.Now().UnixMilli(), Value: value}})
 }
 
 // store learns from receipts where the topic routed each record, and checks the offsets in them.
@@ -191,13 +191,13 @@ func (m *machine) clean(t *rapid.T) {
 	m.write(t, "ctl", "roll\nclean\n")
 	m.write(t, "config", "retention.ms=-1")
 	expired := func(rec batch.Record) bool {
-		return retention >= 0 && m.rig.Now().UnixMilli()-rec.Timestamp > retention
+		return retention >= 0 && m.fixture.Now().UnixMilli()-rec.Timestamp > retention
 	}
 	for number, p := range m.partitions {
-		start, _, err := m.rig.Partition(number).Bounds(context.Background())
+		start, _, err := m.fixture.Partition(number).Bounds(context.Background())
 		require.NoError(t, err)
 		require.GreaterOrEqual(t, start, p.start)
-		shown := m.rig.Records(number)
+		shown := m.fixture.Records(number)
 		var kept []batch.Record
 		for i, rec := range p.records {
 			replaced := m.compacted && slices.ContainsFunc(p.records[i+1:], func(later batch.Record) bool { return bytes.Equal(later.Key, rec.Key) })
@@ -232,14 +232,14 @@ func (m *machine) rewind(t *rapid.T) {
 }
 
 func (m *machine) wait(t *rapid.T) {
-	m.rig.Advance(rapid.SampledFrom([]time.Duration{time.Millisecond, 10 * time.Minute, 2 * time.Hour}).Draw(t, "time"))
+	m.fixture.Advance(rapid.SampledFrom([]time.Duration{time.Millisecond, 10 * time.Minute, 2 * time.Hour}).Draw(t, "time"))
 }
 
 func (m *machine) restart(t *rapid.T) {
 	if rapid.Bool().Draw(t, "power cut") {
-		m.rig.CutPower(rapid.Uint64().Draw(t, "survivors"))
+		m.fixture.CutPower(rapid.Uint64().Draw(t, "survivors"))
 	} else {
-		m.rig.Restart()
+		m.fixture.Restart()
 	}
 	m.openTree()
 }

@@ -25,11 +25,11 @@ import (
 // descriptor is an open append file of a fixture's topic.
 type descriptor struct {
 	Writer
-	fixture *enginetest.Rig
+	fixture *enginetest.Fixture
 	budget  *Budget
 }
 
-func open(t require.TestingT, fixture *enginetest.Rig, f format.Format) descriptor {
+func open(t require.TestingT, fixture *enginetest.Fixture, f format.Format) descriptor {
 	budget := NewBudget(64 << 20)
 	w, err := NewAppender(f, fixture.Topic, engine.AllPartitions, Events{}, budget)
 	require.NoError(t, err)

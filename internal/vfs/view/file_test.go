@@ -134,7 +134,7 @@ func TestEndlessDisorderTakesBoundedMemory(t *testing.T) {
 	assert.ErrorIs(t, err, fault.Stale)
 }
 
-func countReads(fixture *enginetest.Rig) *atomic.Int64 {
+func countReads(fixture *enginetest.Fixture) *atomic.Int64 {
 	reads := new(atomic.Int64)
 	fixture.Memory.Hook(func(op disktest.Op) error {
 		if op.Name == "read" && strings.HasSuffix(op.Path, ".log") {
@@ -146,7 +146,7 @@ func countReads(fixture *enginetest.Rig) *atomic.Int64 {
 }
 
 // interleave gives each partition so many records, with timestamps that take turns.
-func interleave(fixture *enginetest.Rig, each int) {
+func interleave(fixture *enginetest.Fixture, each int) {
 	for number := range fixture.Topic.Info().Partitions {
 		fixture.Append(number, numbered("a", each, enginetest.Epoch-int64(each), 1)...)
 	}

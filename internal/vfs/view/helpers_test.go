@@ -14,7 +14,7 @@ import (
 )
 
 // wholeTopic is the spec of a topic's log.
-func wholeTopic(fixture *enginetest.Rig, f format.Format) Spec {
+func wholeTopic(fixture *enginetest.Fixture, f format.Format) Spec {
 	spec := Spec{Topic: fixture.Topic, Format: f, AllPartitions: true}
 	for number := range fixture.Topic.Info().Partitions {
 		spec.Parts = append(spec.Parts, Part{Number: number, Partition: fixture.Partition(number), To: engine.NoEnd})
@@ -23,7 +23,7 @@ func wholeTopic(fixture *enginetest.Rig, f format.Format) Spec {
 }
 
 // merged renders what parts hold now. They start at partition 0.
-func merged(fixture *enginetest.Rig, parts []Part, f format.Format) []byte {
+func merged(fixture *enginetest.Fixture, parts []Part, f format.Format) []byte {
 	var partitions [][]batch.Record
 	for _, part := range parts {
 		partitions = append(partitions, enginetest.Between(fixture.Records(part.Number), part.From, part.To))

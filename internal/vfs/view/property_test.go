@@ -19,7 +19,7 @@ import (
 
 // world is a topic that grows and is cleaned at random.
 type world struct {
-	*enginetest.Rig
+	*enginetest.Fixture
 	compacted bool
 }
 
@@ -35,13 +35,13 @@ func drawWorld(t *rapid.T) world {
 	partitions := rapid.IntRange(1, 4).Draw(t, "partitions")
 	// The real disk is slow to sync, so it takes only some of the runs.
 	if rapid.IntRange(0, 19).Draw(t, "disk") != 7 {
-		w.Rig = enginetest.InMemory(t, partitions, config...)
+		w.Fixture = enginetest.InMemory(t, partitions, config...)
 		return w
 	}
 	folder, err := os.MkdirTemp("", "view")
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, os.RemoveAll(folder)) })
-	w.Rig = enginetest.InFolder(t, folder, partitions, config...)
+	w.Fixture = enginetest.InFolder(t, folder, partitions, config...)
 	return w
 }
 
@@ -82,7 +82,7 @@ func (w world) clean(t *rapid.T) {
 }
 
 func (w world) drawSpec(t *rapid.T) Spec {
-	spec := wholeTopic(w.Rig, rapid.SampledFrom([]format.Format{format.Lines, format.KV, format.JSONL, format.Raw}).Draw(t, "format"))
+	spec := wholeTopic(w.Fixture, rapid.SampledFrom([]format.Format{format.Lines, format.KV, format.JSONL, format.Raw}).Draw(t, "format"))
 	if rapid.Bool().Draw(t, "whole") {
 		return spec
 	}
@@ -107,7 +107,7 @@ func (a *arrivals) next(t *rapid.T) []byte {
 	added, err := a.spec.partsAfter(len(a.parts))
 	require.NoError(t, err)
 	a.parts = append(a.parts, added...)
-	text := merged(a.Rig, a.parts, a.spec.Format)
+	text := merged(a.Fixture, a.parts, a.spec.Format)
 	for i, part := range a.parts {
 		_, end, err := part.Partition.Bounds(context.Background())
 		require.NoError(t, err)
@@ -139,7 +139,7 @@ func TestViewsMatchASortedModel(t *testing.T) {
 			sameAs(t, arrived)(drain(stream, drawChunk(t)))
 			want = append(want, arrived...)
 			if file.Current() {
-				sameAs(t, merged(w.Rig, wholeParts(spec, model.parts), spec.Format))(want, nil)
+				sameAs(t, merged(w.Fixture, wholeParts(spec, model.parts), spec.Format))(want, nil)
 			}
 
 			w.clean(t)

@@ -19,7 +19,7 @@ import (
 )
 
 // largeView returns a fixture whose view takes a good many blocks, and that view's text.
-func largeView(t *testing.T) (*enginetest.Rig, []byte) {
+func largeView(t *testing.T) (*enginetest.Fixture, []byte) {
 	if runtime.NumCPU() < 2 {
 		t.Skip("rendering ahead needs a second processor")
 	}

@@ -45,19 +45,19 @@ func blockedRead(t *testing.T, s *Stream) <-chan string {
 
 func TestWhatWakesABlockedStream(t *testing.T) {
 	for name, c := range map[string]struct {
-		act  func(*enginetest.Rig, *Stream)
+		act  func(*enginetest.Fixture, *Stream)
 		want string
 	}{
-		"an append": {func(r *enginetest.Rig, _ *Stream) { r.Append(1, line("a")) }, "a\n"},
-		"an append to a new partition": {func(r *enginetest.Rig, _ *Stream) {
+		"an append": {func(r *enginetest.Fixture, _ *Stream) { r.Append(1, line("a")) }, "a\n"},
+		"an append to a new partition": {func(r *enginetest.Fixture, _ *Stream) {
 			r.Configure("partitions=3")
 			r.Append(2, line("b"))
 		}, "b\n"},
-		"the topic's deletion": {func(r *enginetest.Rig, _ *Stream) {
+		"the topic's deletion": {func(r *enginetest.Fixture, _ *Stream) {
 			assert.NoError(t, r.Engine.DeleteTopic(context.Background(), enginetest.TopicName))
 		}, "EOF"},
-		"the engine's close": {func(r *enginetest.Rig, _ *Stream) { assert.NoError(t, r.Engine.Close()) }, "EOF"},
-		"its own close":      {func(_ *enginetest.Rig, s *Stream) { s.Close() }, "EOF"},
+		"the engine's close": {func(r *enginetest.Fixture, _ *Stream) { assert.NoError(t, r.Engine.Close()) }, "EOF"},
+		"its own close":      {func(_ *enginetest.Fixture, s *Stream) { s.Close() }, "EOF"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fixture := enginetest.InMemory(t, 2)

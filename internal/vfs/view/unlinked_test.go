@@ -71,7 +71,7 @@ func TestWhateverIsUnlinkedAReadIsRightOrStale(t *testing.T) {
 		w.grow(t)
 		spec := w.drawSpec(t)
 		file, c := openFile(t, spec)
-		want := merged(w.Rig, spec.Parts, spec.Format)
+		want := merged(w.Fixture, spec.Parts, spec.Format)
 		for range 3 {
 			w.clean(t)
 			position := rapid.IntRange(0, len(want)).Draw(t, "position")
