@@ -46,7 +46,6 @@ type Server struct {
 
 // Mount clears a dead topicfs mount from the mount point, mounts the tree there, and
 // returns once it is usable. The root takes the mount point's owner and mode.
-// The program must call RunHelper first thing in main.
 func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	if _, err := ClearDead(mountpoint); err != nil {

@@ -71,6 +71,7 @@ func TestOneBroker(t *testing.T) {
 			"settings":            testTopicSettings,
 			"deleting":            testDeletingNeedsLeave,
 			"groups":              testGroups,
+			"go-api":              testGoAPI,
 			"fetched-bytes":       testFetchedBytes,
 			"cache-truth":         testCacheStaysTrue,
 			"too-large":           testViewTooLargeForTheCache,
