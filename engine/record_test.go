@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -108,10 +109,10 @@ func TestAFollowerWaitsAndIsToldWhyItEnds(t *testing.T) {
 		require.EqualValues(t, 1, <-offsets)
 		require.NoError(t, f.Topic.Append(ctx, 0, stamped(0)))
 		require.EqualValues(t, 2, <-offsets)
-		switch want { //nolint:errorlint // these are the values listed above
-		case engine.ErrStale:
+		switch {
+		case errors.Is(want, engine.ErrStale):
 			require.NoError(t, f.Engine.DeleteTopic(ctx, enginetest.TopicName))
-		case engine.ErrClosed:
+		case errors.Is(want, engine.ErrClosed):
 			require.NoError(t, f.Engine.Close())
 		default:
 			cancel()
