@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -25,37 +24,26 @@ type transactions struct {
 	scanned int64           // the offset up to which open is true
 
 	mu      sync.RWMutex
-	aborted map[int64][]abortedRun // by producer, in order
+	aborted batch.Aborted
 }
-
-// abortedRun is the offsets from a transaction's first batch to its abort marker.
-type abortedRun struct{ first, last int64 }
 
 func newTransactions(ignored bool) *transactions {
-	return &transactions{ignored: ignored, open: map[int64]int64{}, aborted: map[int64][]abortedRun{}}
-}
-
-func findRun(runs []abortedRun, offset int64) (int, bool) {
-	return slices.BinarySearchFunc(runs, offset, func(run abortedRun, offset int64) int { return cmp.Compare(run.last, offset) })
+	return &transactions{ignored: ignored, open: map[int64]int64{}, aborted: batch.Aborted{}}
 }
 
 func (t *transactions) hides(b batch.Batch) bool {
-	if b.Control() || !b.Transactional() {
+	if !b.Transactional() { // most batches, which need no lock
 		return b.Control()
 	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	runs := t.aborted[b.ProducerID()]
-	i, _ := findRun(runs, b.BaseOffset())
-	return i < len(runs) && runs[i].first <= b.BaseOffset()
+	return t.aborted.Hides(b)
 }
 
-func (t *transactions) abort(producer int64, run abortedRun) {
+func (t *transactions) abort(producer, first, last int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if i, known := findRun(t.aborted[producer], run.last); !known {
-		t.aborted[producer] = slices.Insert(t.aborted[producer], i, run)
-	}
+	t.aborted.Add(producer, first, last)
 }
 
 // load reads the broker's own records of transactions as far as they can be
@@ -103,11 +91,11 @@ func (t *transactions) loadAborts(fsys disk.FS, path string) (bool, error) {
 		if len(entry) < entryBytes || binary.BigEndian.Uint16(entry) != 0 {
 			return false, err
 		}
-		run := abortedRun{first: int64At(entry, 10), last: int64At(entry, 18)}
-		if run.first > run.last {
+		first, last := int64At(entry, 10), int64At(entry, 18)
+		if first > last {
 			return false, err
 		}
-		t.abort(int64At(entry, 2), run)
+		t.abort(int64At(entry, 2), first, last)
 	}
 	return true, err
 }
@@ -171,7 +159,6 @@ func (t *transactions) scan(s *segment.Segment, warn func(error)) error {
 }
 
 func (t *transactions) follow(b batch.Batch) {
-	const abortMarker, commitMarker = 0, 1
 	producer := b.ProducerID()
 	first, isOpen := t.open[producer]
 	if !b.Control() {
@@ -180,16 +167,11 @@ func (t *transactions) follow(b batch.Batch) {
 		}
 		return
 	}
-	var records batch.Reader
-	var marker batch.Record
-	if records.Reset(b); !records.Next(&marker) || len(marker.Key) < 4 {
-		return
+	ends, aborts := b.Marker()
+	if aborts && isOpen {
+		t.abort(producer, first, b.BaseOffset())
 	}
-	kind := binary.BigEndian.Uint16(marker.Key[2:])
-	if kind == abortMarker && isOpen {
-		t.abort(producer, abortedRun{first: first, last: b.BaseOffset()})
-	}
-	if kind == abortMarker || kind == commitMarker {
+	if ends {
 		delete(t.open, producer)
 	}
 }
