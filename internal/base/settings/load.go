@@ -10,17 +10,44 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// Load reads properties files and then overrides of the form key=value. Each file
-// stands above those before it, and the overrides above all. Load(nil, nil) gives
-// the defaults.
-func Load(files, overrides []string) (m *Mount, warnings []string, err error) {
-	return new(loader).load(files, overrides)
+// File is the text of a properties file.
+type File struct {
+	Name string
+	Text []byte
+}
+
+// Load reads properties files, and parses them with the overrides. Load(nil, nil) gives the defaults.
+func Load(names, overrides []string) (m *Mount, warnings []string, err error) {
+	return new(loader).read(names, overrides)
 }
 
 // LoadForFolder is Load for a source that is not a cluster, so that a client's
 // keys are among those that do not apply.
-func LoadForFolder(files, overrides []string) (m *Mount, warnings []string, err error) {
+func LoadForFolder(names, overrides []string) (m *Mount, warnings []string, err error) {
+	return (&loader{folder: true}).read(names, overrides)
+}
+
+// Parse takes properties files and then overrides of the form key=value. Each file
+// stands above those before it, and the overrides above all.
+func Parse(files []File, overrides []string) (m *Mount, warnings []string, err error) {
+	return new(loader).load(files, overrides)
+}
+
+// ParseForFolder is to Parse as LoadForFolder is to Load.
+func ParseForFolder(files []File, overrides []string) (m *Mount, warnings []string, err error) {
 	return (&loader{folder: true}).load(files, overrides)
+}
+
+// ReadFiles reads properties files, to be parsed later.
+func ReadFiles(names ...string) (files []File, err error) {
+	for _, name := range names {
+		text, err := readSmallFile(name)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, File{name, text})
+	}
+	return files, nil
 }
 
 type loader struct {
@@ -33,10 +60,18 @@ type loader struct {
 	warnings []string
 }
 
-func (l *loader) load(files, overrides []string) (*Mount, []string, error) {
+func (l *loader) read(names, overrides []string) (*Mount, []string, error) {
+	files, err := ReadFiles(names...)
+	if err != nil {
+		return nil, nil, err
+	}
+	return l.load(files, overrides)
+}
+
+func (l *loader) load(files []File, overrides []string) (*Mount, []string, error) {
 	l.given, l.origins, l.client = values{}, map[string]string{}, map[string]string{}
 	for _, file := range files {
-		if err := l.loadFile(file); err != nil {
+		if err := l.loadFile(file.Name, file.Text); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -56,11 +91,7 @@ func (l *loader) load(files, overrides []string) (*Mount, []string, error) {
 	return m, l.warnings, nil
 }
 
-func (l *loader) loadFile(file string) error {
-	data, err := readSmallFile(file)
-	if err != nil {
-		return err
-	}
+func (l *loader) loadFile(file string, data []byte) error {
 	found, err := parseProperties(file, data)
 	if err != nil {
 		return err
