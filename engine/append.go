@@ -9,6 +9,7 @@ import (
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/takeover"
 )
 
 // Append stores records in one partition or, with AllPartitions, places each by its key
@@ -69,6 +70,9 @@ func (t *Topic) appendBatches(ctx context.Context, writes []backend.Write) (stor
 		keys := t.Keys()
 		keys.writing.RLock()
 		defer keys.writing.RUnlock()
+	}
+	if t.engine.Traits().Folder == "" {
+		takeover.JournalOf(ctx).Doubt()
 	}
 	t.source.Append(ctx, writes)
 	storedBytes := 0

@@ -7,6 +7,7 @@ import (
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/takeover"
 )
 
 // Producer checks, routes and encodes records, and stores them at each Flush.
@@ -184,6 +185,9 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 	}
 	for i := range b.writes {
 		b.writes[i].Batches, b.writes[i].ExpectedEnd = b.builders[i].Finish(), p.expectedEnd
+	}
+	for _, slot := range b.order {
+		takeover.JournalOf(ctx).Route(int(slot), b.writes[slot].Partition)
 	}
 	stored, err = p.store(ctx, b)
 	if b.background.take() != nil && err == nil {

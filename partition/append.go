@@ -10,6 +10,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/takeover"
 )
 
 // lastRank numbers the logs as they are opened, which gives their locks an order.
@@ -20,7 +21,7 @@ var lastRank atomic.Uint64
 // offset first on. An error with a count says that they are stored but not synced.
 func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
 	writes := []Write{{Log: l, Batches: set}}
-	AppendAll(writes, false)
+	AppendAll(writes, false, nil)
 	return writes[0].First, writes[0].Stored, writes[0].Err
 }
 
@@ -28,8 +29,9 @@ func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
 // fills in their outcomes. No log may come twice. With twoCores it uses a second goroutine.
 //
 // All is written before any is published, under all the logs' append locks. A crash
-// in between may still keep some of the writes, since recovery takes each log alone.
-func AppendAll(writes []Write, twoCores bool) {
+// in between may still keep some of the writes, since recovery takes each log alone,
+// unless a journal is given by which they are cut off.
+func AppendAll(writes []Write, twoCores bool, journal *takeover.Journal) {
 	twoCores = twoCores && len(writes) > 1
 	logs := make([]*Log, 0, 1)
 	for i, w := range writes {
@@ -40,7 +42,7 @@ func AppendAll(writes []Write, twoCores bool) {
 	slices.SortFunc(logs, func(a, b *Log) int { return cmp.Compare(a.rank, b.rank) })
 	err := checkDistinct(logs)
 	if err == nil {
-		err = storeAll(writes, logs, twoCores)
+		err = storeAll(writes, logs, twoCores, journal)
 	}
 	if err != nil {
 		for i := range writes {
@@ -67,7 +69,7 @@ func checkDistinct(sorted []*Log) error {
 	return nil
 }
 
-func storeAll(writes []Write, sorted []*Log, twoCores bool) error {
+func storeAll(writes []Write, sorted []*Log, twoCores bool, journal *takeover.Journal) error {
 	for _, log := range sorted {
 		log.appendMu.Lock()
 	}
@@ -82,6 +84,11 @@ func storeAll(writes []Write, sorted []*Log, twoCores bool) error {
 			return err
 		}
 	}
+	journal.Begin(len(writes), func(i int) takeover.End {
+		log := writes[i].Log
+		active := log.active.segment.Summary()
+		return takeover.End{Folder: log.folder.Path, Offset: log.end.Load(), Segment: active.Base, Size: active.Bytes}
+	})
 	if twoCores {
 		onTwoCores(writes, func(w *Write) bool { w.write(); return w.Err == nil })
 	} else {
@@ -92,8 +99,14 @@ func storeAll(writes []Write, sorted []*Log, twoCores bool) error {
 		}
 	}
 	if slices.ContainsFunc(writes, func(w Write) bool { return w.Err != nil }) {
+		defer journal.Abort()
 		return cutBackAll(writes)
 	}
+	records := 0
+	for i := range writes {
+		records += writes[i].records()
+	}
+	journal.Commit(records)
 	for i := range writes {
 		writes[i].publish()
 	}

@@ -90,6 +90,15 @@ func (p *pendingWrite) write(batches batch.Set) (err error) {
 	return err
 }
 
+// records counts what write has put in files.
+func (w *Write) records() int {
+	count := w.active.records
+	for _, p := range w.created {
+		count += p.records
+	}
+	return count
+}
+
 // publish moves the log's end before each roll, since the cleaner takes a closed
 // segment to be readable to its end.
 func (w *Write) publish() {

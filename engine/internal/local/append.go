@@ -5,17 +5,18 @@ import (
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/disk"
+	"topicfs/internal/base/takeover"
 	"topicfs/partition"
 )
 
 // Append stores all the writes or none, so that the caller can repeat what was refused.
-func (t *topic) Append(_ context.Context, writes []backend.Write) {
+func (t *topic) Append(ctx context.Context, writes []backend.Write) {
 	defer t.noteUnflushed()
 	if len(writes) == 0 {
 		return
 	}
 	s := t.store
-	t.tryAppend(writes)
+	t.tryAppend(ctx, writes)
 	if !anyFull(writes) {
 		return
 	}
@@ -24,7 +25,7 @@ func (t *topic) Append(_ context.Context, writes []backend.Write) {
 	// Deleted segments are kept for file.delete.delay.ms. Unlink them now rather than refuse a record.
 	s.freeRoom()
 	if writes[0].Stored == 0 {
-		t.tryAppend(writes)
+		t.tryAppend(ctx, writes)
 	}
 	for i := range writes {
 		writes[i].Err = s.explainFull(writes[i].Err)
@@ -40,7 +41,7 @@ func anyFull(writes []backend.Write) bool {
 	return false
 }
 
-func (t *topic) tryAppend(writes []backend.Write) {
+func (t *topic) tryAppend(ctx context.Context, writes []backend.Write) {
 	parts := t.parts()
 	// With room for one on the stack, the common case allocates nothing.
 	shares, bytes := make([]partition.Write, 0, 1), 0
@@ -55,7 +56,7 @@ func (t *topic) tryAppend(writes []backend.Write) {
 		shares = append(shares, partition.Write{Log: log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd})
 		bytes += len(w.Batches.Data)
 	}
-	partition.AppendAll(shares, bytes >= backend.TwoCoreBytes)
+	partition.AppendAll(shares, bytes >= backend.TwoCoreBytes, takeover.JournalOf(ctx))
 	for i := range writes {
 		writes[i].FirstOffset, writes[i].Stored, writes[i].Err = shares[i].First, shares[i].Stored, shares[i].Err
 	}
