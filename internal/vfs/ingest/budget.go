@@ -40,6 +40,7 @@ const maxKeptBytes = 4 << 10
 type held struct {
 	budget *Budget
 	bytes  []byte
+	saved  int // how many of them are as they were at the last State
 }
 
 func (h *held) add(p []byte) error {
@@ -67,13 +68,13 @@ func (h *held) replace(p []byte) error {
 	if cap(h.bytes) > max(2*len(p), maxKeptBytes) {
 		h.bytes = nil
 	}
-	h.bytes = append(h.bytes[:0], p...)
+	h.bytes, h.saved = append(h.bytes[:0], p...), 0
 	return nil
 }
 
 func (h *held) truncate(size int) {
 	h.budget.Give(len(h.bytes) - size)
-	h.bytes = h.bytes[:size]
+	h.bytes, h.saved = h.bytes[:size], min(h.saved, size)
 	if size == 0 && cap(h.bytes) > maxKeptBytes {
 		h.bytes = nil
 	}

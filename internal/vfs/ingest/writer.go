@@ -28,6 +28,8 @@ type Writer interface {
 	// Abandon forgets what is pending, and returns it. Lines may follow. On Raw every
 	// later call fails, since what follows would be the rest of a value.
 	Abandon() []byte
+
+	Resumer
 }
 
 // target is where a lineWriter's lines go. Lines come without their newline,
@@ -50,6 +52,7 @@ type lineWriter struct {
 	target  target
 	pending held
 	cut     bool  // pending is all that is kept of a line, whose rest is being skipped
+	lost    bool  // the start of a line is lost, so its rest is being skipped
 	lines   int64 // how many have ended
 	err     error
 }
@@ -59,6 +62,9 @@ const newline = "\n"
 func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 	if w.err != nil {
 		return 0, w.err
+	}
+	if w.lost {
+		return w.writeAfterLoss(ctx, p)
 	}
 	before := len(w.pending.bytes)
 	whole := p[:bytes.LastIndexByte(p, '\n')+1]
@@ -197,6 +203,6 @@ func (w *lineWriter) Finish(ctx context.Context) (err error) {
 }
 
 func (w *lineWriter) Abandon() []byte {
-	w.cut = false
+	w.cut, w.lost = false, false
 	return w.pending.take()
 }

@@ -110,6 +110,8 @@ type receipts struct {
 	mu       sync.Mutex
 	unread   []byte
 	reserved int // how much of unread the budget covers
+	// Of the receipts that were last saved, so many bytes have been read and so many are left.
+	savedRead, savedUnread int
 }
 
 func (r *receipts) add(partition int, offset int64) {
@@ -157,6 +159,8 @@ func (r *receipts) Close() {
 }
 
 func (r *receipts) drop(n int) {
+	read := min(n, r.savedUnread)
+	r.savedRead, r.savedUnread = r.savedRead+read, r.savedUnread-read
 	freed := min(n, r.reserved)
 	r.budget.Give(freed)
 	r.reserved -= freed

@@ -16,6 +16,7 @@ type cursor struct {
 	size    int64       // as of the open while an end of file is due, and then as last seen
 	next    int64       // where a sequential read starts
 	eofsDue int
+	resumed bool  // it was taken over, and has not read since
 	shown   int64 // a size that stat gave before the first read
 }
 
@@ -28,14 +29,14 @@ type Ender interface {
 }
 
 func (c *cursor) Shown(size int64) {
-	if c.next == 0 {
+	if c.next == 0 && !c.resumed {
 		c.shown = size
 	}
 }
 
 // Lease leaves the read that reaches the end to Read, which decides on the end of file.
 func (c *cursor) Lease(position int64, size int) *view.Lease {
-	if c.ahead == nil {
+	if c.ahead == nil || c.resumed {
 		return nil
 	}
 	lease := c.ahead.Lease(position, size, c.size-1)
@@ -46,7 +47,10 @@ func (c *cursor) Lease(position int64, size int) *view.Lease {
 }
 
 func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {
-	if position != c.next {
+	if c.resumed && position <= c.size {
+		c.next = position // its place was not saved, so it is taken to be reading on
+	}
+	if c.resumed = false; position != c.next {
 		c.eofsDue = 0
 	}
 	if end := position + int64(len(p)); c.eofsDue > 0 && c.size < end && end <= c.shown {

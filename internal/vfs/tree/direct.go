@@ -18,7 +18,7 @@ const copyBytes = 1 << 20
 
 // Cat writes the file at a path to w. A view is streamed, so it needs no size.
 func (t *Tree) Cat(ctx context.Context, at string, w io.Writer) error {
-	node, err := t.walk(ctx, at)
+	node, err := t.Walk(ctx, at)
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (t *Tree) Cat(ctx context.Context, at string, w io.Writer) error {
 
 // List returns the sorted names in the folder at a path, or the name of the file there.
 func (t *Tree) List(ctx context.Context, at string) ([]string, error) {
-	node, err := t.walk(ctx, at)
+	node, err := t.Walk(ctx, at)
 	if err != nil {
 		return nil, err
 	}
@@ -64,11 +64,11 @@ func (t *Tree) List(ctx context.Context, at string) ([]string, error) {
 // is replaced. If the path ends in .receipts, those go to receipts.
 func (t *Tree) Append(ctx context.Context, at string, in io.Reader, receipts io.Writer) error {
 	folder, name := path.Split(path.Clean("/" + at))
-	node, err := t.walk(ctx, folder)
+	node, err := t.Walk(ctx, folder)
 	if keys, ok := node.(*Keys); ok {
 		node, err = keys.Create(name)
 	} else if err == nil {
-		node, err = t.walk(ctx, at)
+		node, err = t.Walk(ctx, at)
 	}
 	if err != nil {
 		return err
@@ -140,7 +140,8 @@ func use(ctx context.Context, node Node, mode OpenMode, call func(Handle) error)
 	return call(handle)
 }
 
-func (t *Tree) walk(ctx context.Context, at string) (Node, error) {
+// Walk finds the node at a path.
+func (t *Tree) Walk(ctx context.Context, at string) (Node, error) {
 	var node Node = t.Root()
 	for name := range strings.FieldsFuncSeq(path.Clean("/"+at), func(r rune) bool { return r == '/' }) {
 		folder, ok := node.(Folder)

@@ -33,6 +33,7 @@ type draft struct {
 	key     string // "" once the file has been removed; changes under drafts.mu as well
 	value   []byte
 	kept    int // how much of value came from the log, or -1 once truncated
+	saved   int // how much of value is as it was last saved
 	changed bool
 	err     error // once set, nothing is stored, since the value has a piece missing
 
@@ -96,7 +97,7 @@ func (d *draft) Refresh(ctx context.Context, locked bool) (bool, error) {
 		return false, err
 	}
 	differs := !bytes.Equal(latest, d.value)
-	d.value, d.kept, d.changed = latest, len(latest), false
+	d.value, d.kept, d.saved, d.changed = latest, len(latest), 0, false
 	d.content.describe(d, time.UnixMilli(millis))
 	return differs, nil
 }
@@ -110,6 +111,7 @@ func (d *draft) WriteAt(_ context.Context, p []byte, position int64) (int, error
 	if err := d.resize(max(position+int64(len(p)), int64(len(d.value)))); err != nil {
 		return 0, err
 	}
+	d.saved = min(d.saved, int(position))
 	return copy(d.value[position:], p), nil
 }
 
@@ -141,7 +143,7 @@ func (d *draft) allocate(size int64) error {
 	more := int(size) - len(d.value)
 	if more <= 0 {
 		file.tree.budget.Give(-more)
-		d.value = d.value[:size]
+		d.value, d.saved = d.value[:size], min(d.saved, int(size))
 	} else if err := file.tree.budget.Take(more); err != nil {
 		return err
 	} else {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/takeover"
 )
 
 const keptErrors = 1000
@@ -17,6 +18,8 @@ type recentLines struct {
 	lines      []string
 	start, end int64 // positions in the whole text
 	changed    time.Time
+	record     *takeover.Record // may be nil
+	savedFrom  int64            // where the record's text starts
 }
 
 func (r *recentLines) add(line string, at time.Time) {
@@ -29,6 +32,7 @@ func (r *recentLines) add(line string, at time.Time) {
 	r.lines = append(r.lines, line)
 	r.end += int64(len(line))
 	r.changed = at
+	r.saveLine(line)
 }
 
 // readAt reports false if the line at position is no longer kept.

@@ -117,14 +117,18 @@ func (s *estimated) openFrontToBack(ctx context.Context, cause error) (Handle, e
 	if err != nil {
 		return Handle{}, err
 	}
+	return s.frontToBackHandle(stream, cause), nil
+}
+
+func (s *estimated) frontToBackHandle(stream *view.Stream, cause error) Handle {
 	narrower := s.file.topic.Info().Name + "/time/-15m"
-	if len(now.Parts) == 1 {
-		narrower = s.file.partitionPath(now.Parts[0].Number) + "/offset/-1000"
+	if len(s.spec.Parts) == 1 {
+		narrower = s.file.partitionPath(s.spec.Parts[0].Number) + "/offset/-1000"
 	}
 	refusal := fault.Unseekable.Errorf("this view can be read only from front to back: %w", cause).
 		Remedy("use cat or grep, a narrower view such as %s, or a larger --cache-bytes", narrower)
 	s.streams.Add(1)
-	return Handle{Reader: &streamReader{stream: stream, refusal: refusal, onClose: func() { s.streams.Add(-1) }}}, nil
+	return Handle{Reader: &streamReader{stream: stream, refusal: refusal, onClose: func() { s.streams.Add(-1) }}}
 }
 
 // fetched is the content of a cluster's view under ExactSizes. Stat fetches it into

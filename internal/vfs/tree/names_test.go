@@ -70,7 +70,7 @@ func FuzzViewNames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name string) {
 		ctx := context.Background()
 		for _, path := range []string{"t/0/offset", "t/0/time", "t/time"} {
-			folder, err := tree.walk(ctx, path)
+			folder, err := tree.Walk(ctx, path)
 			require.NoError(t, err)
 			node, err := folder.(Folder).Lookup(ctx, name)
 			var content Content

@@ -125,6 +125,8 @@ type Writer interface {
 	Sync(ctx context.Context) error
 	Finish(ctx context.Context) error
 	Abandon() []byte
+	Skip(p []byte, records int) int
+	Lose(p []byte) []byte
 }
 
 // The permission bits that each kind of node takes from its topic.

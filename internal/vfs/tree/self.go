@@ -28,6 +28,8 @@ func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
 	case "help":
 		return &generated{baseNode: public, render: constant(helpText)}, nil
 	case "pid":
+		return &generated{baseNode: public, render: constant(fmt.Sprintln(f.tree.opts.Takeover.DaemonPID()))}, nil
+	case "server.pid":
 		return &generated{baseNode: public, render: constant(fmt.Sprintln(os.Getpid()))}, nil
 	case "config":
 		return &generated{baseNode: private, render: f.renderConfig}, nil

@@ -8,6 +8,7 @@ import (
 	"io"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/takeover"
 	"topicfs/internal/vfs/view"
 )
 
@@ -45,6 +46,10 @@ func (b *blocking) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	if err != nil {
 		return Handle{}, err
 	}
+	return followerHandle(stream, mode), nil
+}
+
+func followerHandle(stream *view.Stream, mode OpenMode) Handle {
 	refusal := fault.Unseekable.Errorf("a blocking view can be read only from front to back").
 		Remedy("use cat, or seek in a view without .follow")
 	reader := &streamReader{stream: stream, follow: true, nonBlocking: mode.NonBlocking, refusal: refusal}
@@ -52,7 +57,7 @@ func (b *blocking) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	if !mode.NonBlocking {
 		handle.Await, reader.room = reader.await, make([]byte, awaitBytes)
 	}
-	return handle, nil
+	return handle
 }
 
 func (b *blocking) Close() {}
@@ -78,6 +83,9 @@ type streamReader struct {
 	last []byte
 	next int64 // the position after last
 
+	record  *takeover.Record // may be nil
+	savedTo int64            // the position after the text in the record
+
 	room    []byte // for await
 	awaited []byte // the start of a long text, which await took from the stream
 }
@@ -96,6 +104,7 @@ func (r *streamReader) await(ctx context.Context, position int64, size int) ([]b
 	}
 	r.next += int64(n)
 	r.last = append(r.last[:0], r.room[:n]...)
+	r.save(r.last)
 	return bytes.Clone(r.last), nil
 }
 
@@ -114,6 +123,7 @@ func (r *streamReader) Read(ctx context.Context, p []byte, position int64) (int,
 		return 0, err
 	}
 	r.next += int64(n)
+	r.save(p[:n])
 	r.last = r.last[:0]
 	if len(p) <= rereadBytes {
 		r.last = append(r.last, p[:n]...)

@@ -15,6 +15,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/base/takeover"
 	"topicfs/internal/vfs/ingest"
 	"topicfs/internal/vfs/view"
 )
@@ -34,6 +35,8 @@ type Options struct {
 	ExactSizes bool
 	// CacheDir is where a source without a folder sets unfinished lines aside.
 	CacheDir string
+	// Takeover is given where a keeper lets open files outlive this process.
+	Takeover *takeover.Session
 }
 
 // Tree is a source seen as folders and files. It is safe for concurrent use.
@@ -72,6 +75,9 @@ func New(e *engine.Engine, opts Options) *Tree {
 
 // Traits says what the source can do.
 func (t *Tree) Traits() engine.Traits { return t.traits }
+
+// Takeover is nil unless a keeper lets open files outlive this process.
+func (t *Tree) Takeover() *takeover.Session { return t.opts.Takeover }
 
 // Root returns the folder that holds the topics.
 func (t *Tree) Root() Folder {

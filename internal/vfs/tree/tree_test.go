@@ -42,7 +42,7 @@ func cat(t testing.TB, tree *Tree, path string) string {
 
 func load(t *testing.T, tree *Tree, path string, previous Content) Content {
 	t.Helper()
-	node, err := tree.walk(t.Context(), path)
+	node, err := tree.Walk(t.Context(), path)
 	require.NoError(t, err)
 	content, err := node.(File).Load(t.Context(), previous)
 	require.NoError(t, err)

@@ -13,6 +13,7 @@ type File struct {
 
 	growing sync.Mutex // held through a Size, which may wait for a disk or a broker
 	ends    []partEnd  // in step with parts
+	history *history   // nil unless the layout is being saved
 
 	mu     sync.Mutex
 	parts  []*pinnedPart
@@ -65,6 +66,7 @@ func (f *File) Size(ctx context.Context) (int64, error) {
 		for _, s := range arrived {
 			f.ends[s.part.rank] = partEnd{location: s.to, latest: s.part.TimestampBound()}
 		}
+		f.history.add(f.layout.size, arrived, inOrder, f.ends)
 		f.mu.Lock()
 		f.layout.add(arrived, inOrder)
 		f.mu.Unlock()

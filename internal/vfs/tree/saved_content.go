@@ -1,0 +1,225 @@
+package tree
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/takeover"
+	"topicfs/internal/vfs/view"
+)
+
+// saver is a Content that its path alone would not give again.
+type saver interface {
+	// saveTo keeps in a record what the file's restore needs, or with nil stops that.
+	saveTo(*takeover.Record)
+}
+
+// restorer is a File whose open Content is not found by Load.
+type restorer interface {
+	restore(context.Context, *takeover.Record) (Content, error)
+}
+
+// SaveContent follows each open of a content. It keeps in a record what a successor needs
+// to give the same bytes. After the last close it is called with nil.
+func SaveContent(content Content, record *takeover.Record) {
+	if lazy, ok := content.(*lazyContent); ok {
+		content = lazy.current()
+	}
+	if s, ok := content.(saver); ok {
+		s.saveTo(record)
+	}
+}
+
+// RestoreContent returns the content that a file had open in an earlier process.
+func RestoreContent(ctx context.Context, file File, record *takeover.Record) (Content, error) {
+	if r, ok := file.(restorer); ok {
+		return r.restore(ctx, record)
+	}
+	return file.Load(ctx, nil)
+}
+
+// LoadLater returns a content that is loaded when it is first used. It is for a node that the
+// kernel knows but nobody has open, whose next lookup nearly always replaces it.
+func LoadLater(file File) Content { return &lazyContent{file: file} }
+
+type lazyContent struct {
+	file   File
+	mu     sync.Mutex
+	loaded Content
+}
+
+func (l *lazyContent) load(ctx context.Context) (content Content, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.loaded == nil {
+		l.loaded, err = l.file.Load(ctx, nil)
+	}
+	return l.loaded, err
+}
+
+func (l *lazyContent) current() Content {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.loaded
+}
+
+func (l *lazyContent) Stat(ctx context.Context) (Stat, error) {
+	content, err := l.load(ctx)
+	if err != nil {
+		return Stat{}, err
+	}
+	return content.Stat(ctx)
+}
+
+func (l *lazyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+	content, err := l.load(ctx)
+	if err != nil {
+		return Handle{}, err
+	}
+	return content.Open(ctx, mode)
+}
+
+func (l *lazyContent) Close() {
+	if content := l.current(); content != nil {
+		content.Close()
+	}
+}
+
+func errNotSaved() error {
+	return fault.Stale.Errorf("the file was replaced, and the server that still had it was too").Remedy("open the file again")
+}
+
+func (s *seekable) saveTo(record *takeover.Record) {
+	if text := s.text.Load(); text != nil {
+		text.SaveTo(record)
+	}
+}
+
+// restore finds no record for a view that is only being streamed.
+func (v *viewFile) restore(ctx context.Context, record *takeover.Record) (Content, error) {
+	if fields, _ := record.Load(); fields == nil || v.follow {
+		return v.Load(ctx, nil)
+	}
+	text, err := view.Restore(ctx, view.Spec{Topic: v.topic, Format: v.format}, record)
+	if err != nil {
+		return nil, err
+	}
+	content, err := v.newContent(ctx, text.Spec())
+	if err != nil {
+		text.Close()
+		return nil, err
+	}
+	content.(interface{ setText(*view.File) }).setText(text)
+	return content, nil
+}
+
+func (s *seekable) setText(text *view.File) { s.text.Store(text) }
+
+func (f *partFile) restore(ctx context.Context, record *takeover.Record) (Content, error) {
+	text, err := view.Restore(ctx, f.spec, record)
+	if err != nil {
+		return nil, err
+	}
+	content := &partContent{&seekable{file: &f.viewFile, spec: f.spec}, f.modified}
+	content.setText(text)
+	return content, nil
+}
+
+// restore leaves the value to each descriptor, and so works for a key that has been removed.
+func (f *keyFile) restore(context.Context, *takeover.Record) (Content, error) {
+	return &keyContent{file: f}, nil
+}
+
+func (s *generatedContent) saveTo(record *takeover.Record) {
+	if record != nil {
+		record.Fields().Int(s.made.UnixNano())
+		record.Save(s.text)
+	}
+}
+
+func (g *generated) restore(_ context.Context, record *takeover.Record) (Content, error) {
+	fields, text := record.Load()
+	if fields == nil {
+		return nil, errNotSaved()
+	}
+	return &generatedContent{file: g, text: text, made: time.Unix(0, fields.Int())}, nil
+}
+
+func (c *segmentContent) diskInode() uint64 { return c.identity.Sys().(*syscall.Stat_t).Ino }
+
+func (c *segmentContent) saveTo(record *takeover.Record) {
+	if record != nil {
+		record.Fields().Uint(c.diskInode())
+		record.Save()
+	}
+}
+
+func (f *segmentFile) restore(ctx context.Context, record *takeover.Record) (Content, error) {
+	content, err := f.Load(ctx, nil)
+	if fields, _ := record.Load(); err == nil && (fields == nil || fields.Uint() != content.(*segmentContent).diskInode()) {
+		return nil, errNotSaved()
+	}
+	return content, err
+}
+
+func (c *errorsContent) saveTo(record *takeover.Record) {
+	if record != nil {
+		record.Fields().Int(c.origin)
+		record.Save([]byte(c.head))
+	}
+}
+
+func (f *errorsFile) restore(_ context.Context, record *takeover.Record) (Content, error) {
+	fields, head := record.Load()
+	if fields == nil {
+		return nil, errNotSaved()
+	}
+	return &errorsContent{file: f, lines: f.tree.opts.Errors.lines, origin: fields.Int(), head: string(head)}, nil
+}
+
+// KeepIn puts a predecessor's lines before those that the log has, and keeps all in the state from now on.
+func (l *ErrorLog) KeepIn(state *takeover.State) {
+	r, record := l.lines, state.Record(takeover.Errors, 0)
+	r.mu.Lock()
+	own, changed := r.lines, r.changed
+	r.lines, r.start, r.end, r.record = nil, 0, 0, record
+	if fields, text := record.Load(); fields != nil {
+		r.start, r.changed = fields.Int(), time.Unix(0, fields.Int())
+		r.lines, r.savedFrom, r.end = slices.Collect(strings.Lines(string(text))), r.start, r.start+int64(len(text))
+	}
+	r.mu.Unlock()
+	for _, line := range own {
+		r.add(line, changed)
+	}
+}
+
+// saveLine follows the adding of a line, and needs mu.
+func (r *recentLines) saveLine(line string) {
+	if r.record == nil {
+		return
+	}
+	fields := r.record.Fields()
+	fields.Int(r.start)
+	fields.Int(r.changed.UnixNano())
+	pieces := make([][]byte, len(r.lines))
+	for i, line := range r.lines {
+		pieces[i] = unsafe.Slice(unsafe.StringData(line), len(line))
+	}
+	r.record.Extend(int(r.start-r.savedFrom), int(r.end-r.start)-len(line), pieces...)
+	r.savedFrom = r.start
+}
+
+// Lost is the Content and the Reader of an open file that could not be restored.
+type Lost struct{ Err error }
+
+func (l Lost) Stat(context.Context) (Stat, error)               { return Stat{}, l.Err }
+func (l Lost) Open(context.Context, OpenMode) (Handle, error)   { return Handle{}, l.Err }
+func (l Lost) Read(context.Context, []byte, int64) (int, error) { return 0, l.Err }
+func (l Lost) Fill(context.Context, []byte, int64) (int, error) { return 0, l.Err }
+func (l Lost) Close()                                           {}

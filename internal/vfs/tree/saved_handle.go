@@ -1,0 +1,221 @@
+package tree
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/takeover"
+	"topicfs/internal/vfs/ingest"
+	"topicfs/internal/vfs/view"
+)
+
+// Save adds what a handle holds to the record's fields, and saves it. It follows the open and
+// each change through the Writer, a Draft or receipts. A stream keeps its own place: see SavePlaceTo.
+func (h Handle) Save(record *takeover.Record, fields *takeover.Encoder) {
+	if d, ok := h.Reader.(*draft); ok {
+		d.save(record, fields, h.Writer != nil)
+		return
+	}
+	if w, ok := h.Writer.(appender); ok {
+		w.save(record, fields)
+		return
+	}
+	if c, ok := h.Reader.(*cursor); ok {
+		fields.Int(c.size)
+	}
+	record.Save()
+}
+
+// SavePlaceTo has a stream keep in a record, from now on, what it has read and where it goes on.
+func (h Handle) SavePlaceTo(record *takeover.Record) {
+	if r, ok := h.Reader.(*streamReader); ok {
+		r.record, r.savedTo = record, -1
+		r.save(nil)
+	}
+}
+
+// HasReceipts reports whether a read of the handle takes away what it returns.
+func (h Handle) HasReceipts() bool {
+	_, ok := h.Reader.(*receipts)
+	return ok
+}
+
+// AddReceipt is for a record that an earlier process has stored through the handle.
+func (h Handle) AddReceipt(partition int, offset int64) {
+	if r, ok := h.Reader.(*receipts); ok {
+		r.add(partition, offset)
+	}
+}
+
+// SavedHandle is what an earlier process saved of a Handle.
+type SavedHandle struct {
+	Mode   OpenMode
+	Fields *takeover.Decoder
+	Data   []byte
+	Place  *takeover.Record
+}
+
+// RestoreHandle opens a restored content again, as it was open in an earlier process.
+func RestoreHandle(ctx context.Context, content Content, saved SavedHandle) (Handle, error) {
+	if c, ok := content.(*keyContent); ok {
+		return c.restoreDraft(saved)
+	}
+	if v, ok := content.(streamable); ok {
+		if fields, text := saved.Place.Load(); fields != nil {
+			return restoreStream(ctx, v, saved, fields, text)
+		}
+	}
+	h, err := content.Open(ctx, saved.Mode)
+	if err != nil {
+		return h, err
+	}
+	switch reader := h.Reader.(type) {
+	case *cursor:
+		reader.size, reader.resumed = saved.Fields.Int(), true
+	case *streamReader: // it had been seekable, and no longer fits the cache
+		reader.Close()
+		return Handle{}, errNotSaved()
+	}
+	if w, ok := h.Writer.(appender); ok {
+		w.restore(saved)
+	}
+	return h, nil
+}
+
+// save keeps unread receipts before the pending bytes, so that a write changes both in one step.
+func (a appender) save(record *takeover.Record, fields *takeover.Encoder) {
+	state := a.State()
+	var unread []byte
+	from, kept := 0, state.Unchanged
+	if r, ok := a.Writer.(*receipts); ok {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if unread, from, kept = r.unread, r.savedRead, r.savedUnread; kept == len(unread) {
+			kept += state.Unchanged
+		}
+		r.savedRead, r.savedUnread = 0, len(unread)
+	}
+	fields.Int(int64(len(unread)))
+	fields.Int(state.Lines)
+	fields.Bool(state.Cut)
+	fields.Bool(state.Lost)
+	fields.Error(state.Err)
+	record.Extend(from, kept, unread, state.Pending)
+}
+
+func (a appender) restore(saved SavedHandle) {
+	d := saved.Fields
+	unread := min(max(d.Int(), 0), int64(len(saved.Data)))
+	a.Resume(ingest.State{Pending: saved.Data[unread:], Lines: d.Int(), Cut: d.Bool(), Lost: d.Bool(), Err: d.Error()})
+	if r, ok := a.Writer.(*receipts); ok {
+		r.unread = saved.Data[:unread:unread]
+	}
+}
+
+func (d *draft) save(record *takeover.Record, fields *takeover.Encoder, writes bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	fields.Bool(writes)
+	fields.Text(d.key)
+	fields.Int(int64(d.kept))
+	fields.Bool(d.changed)
+	fields.Bool(d.written)
+	fields.Bool(d.yields)
+	fields.Int(d.opened.millis)
+	fields.Uint(d.opened.hash)
+	fields.Error(d.err)
+	stat, _ := d.content.Stat(context.Background()) // it is in memory
+	fields.Int(stat.Modified.UnixNano())
+	record.Extend(0, d.saved, d.value)
+	d.saved = len(d.value)
+}
+
+func (c *keyContent) restoreDraft(saved SavedHandle) (Handle, error) {
+	fields := saved.Fields
+	writes := fields.Bool()
+	d := &draft{
+		content: c, appends: saved.Mode.Append, value: saved.Data,
+		key: fields.Text(), kept: int(fields.Int()), changed: fields.Bool(), written: fields.Bool(), yields: fields.Bool(),
+		opened: version{fields.Int(), fields.Uint()}, err: fields.Error(),
+	}
+	if err := c.file.tree.budget.Take(len(d.value)); err != nil {
+		return Handle{}, err
+	}
+	c.describe(d, time.Unix(0, fields.Int()))
+	if !writes {
+		return Handle{Reader: d}, nil
+	}
+	c.file.tree.drafts.add(d)
+	return Handle{Reader: d, Writer: d}, nil
+}
+
+func (d *draft) Skip([]byte, int) int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.changed, d.kept = false, len(d.value)
+	return 0
+}
+
+func (d *draft) Lose([]byte) []byte {
+	d.Skip(nil, 1)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Clone(d.value)
+}
+
+// streamable is a content that may be read through a view.Stream.
+type streamable interface {
+	streamSpec() view.Spec
+	streamHandle(*view.Stream, OpenMode) Handle
+}
+
+func (b *blocking) streamSpec() view.Spec {
+	return view.Spec{Topic: b.file.topic, Format: b.file.format}
+}
+
+func (b *blocking) streamHandle(stream *view.Stream, mode OpenMode) Handle {
+	return followerHandle(stream, mode)
+}
+
+func (s *estimated) streamSpec() view.Spec {
+	return view.Spec{Topic: s.file.topic, Format: s.file.format}
+}
+
+func (s *estimated) streamHandle(stream *view.Stream, _ OpenMode) Handle {
+	s.tooLarge.Store(true)
+	s.sampledExpansion.CompareAndSwap(0, maxExpansion)
+	return s.frontToBackHandle(stream, fault.Unseekable)
+}
+
+// save follows a read that gave out text. If its reply is lost in a crash, the kernel asks for
+// the same position again, so the record keeps that text with all else that has been rendered.
+func (r *streamReader) save(text []byte) {
+	if r.record == nil {
+		return
+	}
+	end := r.next + int64(len(r.awaited)+r.stream.Unread())
+	if end == r.savedTo {
+		return // this text came from what is saved already
+	}
+	if len(r.awaited) > 0 {
+		text = slices.Concat(text, r.awaited)
+	}
+	r.savedTo = end
+	fields := r.record.Fields()
+	fields.Int(end)
+	r.stream.Save(r.record, fields, text)
+}
+
+func restoreStream(ctx context.Context, content streamable, saved SavedHandle, fields *takeover.Decoder, text []byte) (Handle, error) {
+	end := fields.Int()
+	stream, err := view.RestoreStream(ctx, content.streamSpec(), fields)
+	if err != nil {
+		return Handle{}, err
+	}
+	h := content.streamHandle(stream, saved.Mode)
+	r := h.Reader.(*streamReader)
+	r.last, r.next, r.record, r.savedTo = text, end, saved.Place, end
+	return h, nil
+}
