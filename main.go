@@ -6,10 +6,11 @@ import (
 
 	"topicfs/fusefs"
 	"topicfs/internal/cli"
+	"topicfs/internal/daemon"
 )
 
 func main() {
-	if fusefs.RunHelper(os.Args) {
+	if fusefs.RunHelper(os.Args) || daemon.RunServer(os.Args) {
 		return
 	}
 	os.Exit(cli.Run(os.Args, os.Stdin, os.Stdout, os.Stderr))

@@ -92,7 +92,7 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 	}
 	if id, open := in.GetFh(); open && truncates {
 		if h := f.handles.get(id); h != nil && h.Writer != nil {
-			return h.write(func() error { return h.Writer.Truncate(int64(size)) })
+			return f.write(ctx, h, &in.InHeader, nil, func(context.Context, int) error { return h.Writer.Truncate(int64(size)) })
 		}
 	}
 	if !truncates && n.Flags().OneValue {
@@ -137,8 +137,10 @@ func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn)
 	if err := tree.SetAccess(ctx, n.Node, wanted); err != nil {
 		return err
 	}
-	for _, inside := range f.nodes.in(n.Topic()) {
-		f.conn.DropAttributes(inside.id)
+	for _, other := range f.nodes.all() {
+		if other.Topic() == n.Topic() {
+			f.conn.DropAttributes(other.id)
+		}
 	}
 	return nil
 }

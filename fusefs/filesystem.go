@@ -3,7 +3,6 @@ package fusefs
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -27,6 +26,7 @@ type filesystem struct {
 	conn       *kernel.Conn
 	notifier   *notifier
 	rootAccess engine.Access
+	mountFlags uintptr
 	// onCluster says that requests wait on the network, and that others change the topics too.
 	onCluster bool
 	// cacheTimeout is how long the kernel may keep what changes only through the mount.
@@ -38,6 +38,8 @@ type filesystem struct {
 	retries  retries
 	locks    locks
 	removals removals
+	// reopened is the handles that were taken over, by the request that opened them. It never changes.
+	reopened map[uint64]*handle
 	closing  atomic.Bool
 
 	missMu   sync.Mutex
@@ -45,15 +47,15 @@ type filesystem struct {
 	missedAt time.Time
 }
 
-func newFilesystem(t *tree.Tree, mountpoint *syscall.Stat_t, m *metrics.Metrics) *filesystem {
+func newFilesystem(t *tree.Tree, rootAccess engine.Access, m *metrics.Metrics) *filesystem {
 	f := &filesystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		tree:          t,
 		metrics:       m,
-		rootAccess:    engine.Access{UID: mountpoint.Uid, GID: mountpoint.Gid, Mode: fs.FileMode(mountpoint.Mode & 0o1777)},
+		rootAccess:    rootAccess,
 		onCluster:     t.Traits().Folder == "",
 		cacheTimeout:  time.Hour,
-		nodes:         newNodeTable(t.Root()),
+		nodes:         newNodeTable(t.Root(), t.Takeover().State()),
 	}
 	if f.onCluster || t.Traits().ReadOnly {
 		f.cacheTimeout = time.Second // others change the source too

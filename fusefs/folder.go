@@ -8,10 +8,12 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/tree"
 )
 
 func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	f.undoEarlierOpen(&in.InHeader)
 	n := f.nodes.use(in.NodeId)
 	if n == nil {
 		return staleNode
@@ -21,26 +23,22 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 		f.nodes.done(n)
 		return f.refuse(n.Path(), err)
 	}
+	n.opens.Add(1)
 	h := &handle{id: id, node: n}
+	f.startSaving(h, &in.InHeader)
 	f.handles.put(h)
 	f.removals.open(in.Pid, h)
 	out.Fh = id
 	return fuse.OK
 }
 
-func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) {
-	if h := f.handles.get(in.Fh); h != nil {
-		f.removals.close(h)
-		f.handles.remove(h.id)
-		f.nodes.done(h.node)
-	}
-}
+func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) { f.Release(nil, in) }
 
 // ReadDir lists once for each pass, so that a name neither repeats nor goes missing.
 func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	h := f.handles.get(in.Fh)
 	if h == nil {
-		return fuse.EBADF
+		return lostHandle
 	}
 	folder, ok := h.node.Node.(tree.Folder)
 	if !ok {
@@ -58,6 +56,7 @@ func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.
 			return f.miss(h.node, "", err)
 		}
 		h.listing = append([]tree.Entry{{Name: ".", Folder: true}, {Name: "..", Folder: true}}, entries...)
+		h.saveListing()
 	}
 	for _, entry := range h.listing[min(in.Offset, uint64(len(h.listing))):] {
 		mode := uint32(syscall.S_IFREG)
@@ -79,7 +78,7 @@ func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string
 	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
 		ctx, path := f.requestContext(cancel), tree.Join(parent.Path(), name)
 		access := engine.Access{UID: in.Uid, GID: in.Gid, Mode: fs.FileMode(in.Mode).Perm()}
-		if err := folder.Mkdir(ctx, name, access); err != nil {
+		if err := unlessDone(&in.InHeader, folder.Mkdir(ctx, name, access), fault.Exists); err != nil {
 			return f.refuse(path, err)
 		}
 		// The folder is made, so a signal must not make the caller try again.
@@ -97,7 +96,7 @@ func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name strin
 	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
 		err := f.removals.check(in.Pid, parent)
 		if err == nil {
-			err = folder.Rmdir(f.requestContext(cancel), name)
+			err = unlessDone(in, folder.Rmdir(f.requestContext(cancel), name), fault.NotFound)
 		}
 		if err == nil {
 			f.nodes.unname(dentry{parent.id, name})

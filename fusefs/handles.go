@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"context"
 	"iter"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,13 @@ const (
 	maxHandles = 16384
 	// spareHandles lie beyond the limit, so that .topicfs/ can still say why it was reached.
 	spareHandles = 64
+	// A handle's id is its slot in these low bits, and above them a number that is never reused.
+	// A RELEASE that is sent again after a crash then cannot hit the slot's next handle.
+	slotBits = 16
+	slotMask = 1<<slotBits - 1
+
+	// lostHandle answers a request about a handle that a new server could not take over.
+	lostHandle = fuse.Status(syscall.ESTALE)
 )
 
 // handle is an open file or folder. It is a user of its node.
@@ -24,7 +32,8 @@ type handle struct {
 	tree.Handle
 	id     uint64
 	node   *node
-	synced bool // opened O_SYNC or O_DSYNC
+	flags  uint32 // of the open
+	synced bool   // opened O_SYNC or O_DSYNC
 
 	readMu  sync.Mutex
 	listing []tree.Entry
@@ -34,19 +43,27 @@ type handle struct {
 	author   author
 	closedAt time.Time // of the last close that left bytes pending, until the next write
 
+	saved savedHandle
+
 	reported     atomic.Pointer[string] // the last error, which is not reported again
 	pendingClose atomic.Pointer[pendingClose]
 	locked       atomic.Bool // it may hold a flock
 }
 
-// write runs a call on the handle's Writer.
-func (h *handle) write(call func() error) error {
+// write runs a request's call on the handle's Writer, and saves what it leads to. p is the data
+// of a WRITE, of which the call is to skip what an earlier server has stored.
+func (f *filesystem) write(ctx context.Context, h *handle, in *fuse.InHeader, p []byte, call func(ctx context.Context, skip int) error) error {
 	h.writeMu.Lock()
 	defer h.writeMu.Unlock()
 	if h.finished {
 		return errClosing()
 	}
-	return call()
+	defer h.save()
+	ctx, skip, err := f.beginWrite(ctx, h, in, p)
+	if err != nil {
+		return err
+	}
+	return call(ctx, skip)
 }
 
 // refuseOnce is refuse for a handle, whose errors tend to repeat.
@@ -65,16 +82,20 @@ func (f *filesystem) refuseOnce(h *handle, err error) fuse.Status {
 type handleTable struct {
 	slots [maxHandles + spareHandles]atomic.Pointer[handle]
 
-	mu   sync.Mutex
-	free []uint64
-	used uint64 // slots below this have been handed out at some time
+	mu         sync.Mutex
+	free       []uint64
+	used       uint64 // slots below this have been handed out at some time
+	lastSerial uint64
 }
 
 func (t *handleTable) get(id uint64) *handle {
-	if id >= uint64(len(t.slots)) {
+	if id&slotMask >= uint64(len(t.slots)) {
 		return nil
 	}
-	return t.slots[id].Load()
+	if h := t.slots[id&slotMask].Load(); h != nil && h.id == id {
+		return h
+	}
+	return nil
 }
 
 // reserve claims a slot, to be filled by put or given up by remove.
@@ -86,22 +107,23 @@ func (t *handleTable) reserve(n *node) (uint64, error) {
 		return 0, fault.OverLimit.Errorf("%d files and folders are open on this mount: %w", open, syscall.ENFILE).
 			Remedy("close some; fuser -m lists who has them")
 	}
+	t.lastSerial++
 	if last := len(t.free) - 1; last >= 0 {
-		id := t.free[last]
+		slot := t.free[last]
 		t.free = t.free[:last]
-		return id, nil
+		return t.lastSerial<<slotBits | slot, nil
 	}
 	t.used++
-	return t.used - 1, nil
+	return t.lastSerial<<slotBits | (t.used - 1), nil
 }
 
-func (t *handleTable) put(h *handle) { t.slots[h.id].Store(h) }
+func (t *handleTable) put(h *handle) { t.slots[h.id&slotMask].Store(h) }
 
 func (t *handleTable) remove(id uint64) {
-	t.slots[id].Store(nil)
+	t.slots[id&slotMask].Store(nil)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.free = append(t.free, id)
+	t.free = append(t.free, id&slotMask)
 }
 
 func (t *handleTable) all() iter.Seq[*handle] {

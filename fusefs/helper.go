@@ -2,11 +2,14 @@ package fusefs
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -20,6 +23,11 @@ import (
 type notifier struct {
 	mountpoint string
 	log        *slog.Logger
+	// keeper is the process that will start another server if this one dies, or 0.
+	keeper int
+	// started is told the helper's thread, and former holds those of earlier servers' helpers.
+	started func(thread uint32)
+	former  []uint32
 
 	thread  atomic.Uint32 // the helper's, as the kernel names it in requests
 	alias   atomic.Uint64 // the node that aliasName means
@@ -34,12 +42,13 @@ type notifier struct {
 }
 
 func newNotifier(mountpoint string, log *slog.Logger) *notifier {
-	return &notifier{mountpoint: mountpoint, log: log, stopped: make(chan struct{})}
+	return &notifier{mountpoint: mountpoint, log: log, started: func(uint32) {}, stopped: make(chan struct{})}
 }
 
 func (n *notifier) startHelper() error {
 	helper := exec.Command("/proc/self/exe", helperFlag, n.mountpoint)
 	helper.Args[0], helper.Dir = subtype, "/"
+	helper.Env = append(os.Environ(), fmt.Sprint(keeperVariable, "=", n.keeper))
 	paths, err := helper.StdinPipe()
 	if err != nil {
 		return err
@@ -68,20 +77,18 @@ func (n *notifier) startHelper() error {
 	if _, err := fmt.Fscanln(n.replies, &thread); err != nil {
 		return err
 	}
+	n.started(thread)
 	n.thread.Store(thread)
 	n.paths = paths
 	return nil
 }
 
 func (n *notifier) isHelper(thread uint32) bool {
-	return n != nil && thread != 0 && thread == n.thread.Load()
+	return thread != 0 && thread == n.thread.Load()
 }
 
 // needHelper starts the helper, if that has not been tried.
 func (n *notifier) needHelper() {
-	if n == nil {
-		return
-	}
 	n.start.Do(func() {
 		if err := n.startHelper(); err != nil {
 			fault.Report(n.log, n.mountpoint, fmt.Errorf("appends will raise no inotify events, since the helper process did not start: %w", err))
@@ -113,8 +120,15 @@ func (n *notifier) whenDone(done func()) {
 	}
 }
 
-func (n *notifier) stop() {
-	if n != nil {
-		close(n.stopped)
-	}
+func (n *notifier) stop() { close(n.stopped) }
+
+// isFormerHelper reports whether a thread is an earlier server's helper, which ends once its last request is answered.
+func (n *notifier) isFormerHelper(thread uint32) bool {
+	return slices.Contains(n.former, thread) && runsHelper(thread)
+}
+
+// runsHelper tells a helper from a later process that has got its id.
+func runsHelper(thread uint32) bool {
+	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", thread))
+	return bytes.HasPrefix(line, []byte(subtype+"\x00"+helperFlag+"\x00"))
 }

@@ -1,9 +1,11 @@
 package fusefs
 
 import (
+	"errors"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -13,6 +15,9 @@ import (
 
 // daemonDied is the signal that the kernel sends the helper when the daemon is killed.
 const daemonDied = syscall.SIGUSR1
+
+// keeperVariable gives the helper the notifier's keeper.
+const keeperVariable = "_TOPICFS_KEEPER"
 
 // abortIfStuck frees a daemon that was killed while a notification of its own waited for a
 // page. Nobody is left to answer the read that holds the page, so the thread never ends, the
@@ -26,8 +31,16 @@ func abortIfStuck(mountpoint string) {
 	if err != nil || ours == nil {
 		return
 	}
+	keeper, _ := strconv.Atoi(os.Getenv(keeperVariable))
+	keeperEnded, noKeeper := unix.PidfdOpen(keeper, 0)
 	go func() {
 		<-died
+		// While there is a keeper, the next server will answer that read.
+		for noKeeper == nil {
+			if _, err := unix.Poll([]unix.PollFd{{Fd: int32(keeperEnded), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
+				break
+			}
+		}
 		time.Sleep(timeout)
 		if now, err := findMount(mountpoint); err != nil || now == nil || now.device != ours.device {
 			return

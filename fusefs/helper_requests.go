@@ -13,7 +13,8 @@ import (
 )
 
 // helperFilter answers the requests by which the helper acts out a change to a key,
-// so that they raise inotify events and change nothing. It passes all others on.
+// so that they raise inotify events and change nothing. It refuses those of an earlier
+// server's helper, which would be taken for real changes, and passes all others on.
 type helperFilter struct{ *filesystem }
 
 // noHandle is in no table, so FLUSH and RELEASE pass over it.
@@ -74,6 +75,9 @@ func isAbsent(ctx context.Context, keys *tree.Keys, name string) bool {
 }
 
 func (f helperFilter) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	if f.notifier.isFormerHelper(in.Pid) {
+		return fuse.ENOENT
+	}
 	if !f.notifier.isHelper(in.Pid) {
 		return f.filesystem.Create(cancel, in, name, out)
 	}
@@ -82,6 +86,9 @@ func (f helperFilter) Create(cancel <-chan struct{}, in *fuse.CreateIn, name str
 }
 
 func (f helperFilter) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	if f.notifier.isFormerHelper(in.Pid) {
+		return fuse.ENOENT
+	}
 	if !f.notifier.isHelper(in.Pid) {
 		return f.filesystem.Open(cancel, in, out)
 	}
@@ -90,11 +97,21 @@ func (f helperFilter) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 }
 
 func (f helperFilter) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	if f.notifier.isFormerHelper(in.Pid) {
+		return fuse.ENOENT
+	}
 	if !f.notifier.isHelper(in.Pid) {
 		return f.filesystem.Unlink(cancel, in, name)
 	}
 	f.nodes.unname(dentry{in.NodeId, name})
 	return fuse.OK
+}
+
+func (f helperFilter) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	if f.notifier.isFormerHelper(in.Pid) {
+		return fuse.ENOENT
+	}
+	return f.filesystem.SetAttr(cancel, in, out)
 }
 
 // Only its own daemon answers the helper's lookup of greetingName with greeting.

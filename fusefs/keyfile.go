@@ -3,6 +3,8 @@ package fusefs
 import (
 	"context"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
+
 	"topicfs/internal/vfs/tree"
 )
 
@@ -64,6 +66,7 @@ func (f *filesystem) refresh(cancel <-chan struct{}, h *handle, locked bool) err
 		return err
 	}
 	changed, err := draft.Refresh(ctx, locked)
+	h.lockAndSave()
 	if changed {
 		f.showValue(h)
 	}
@@ -71,13 +74,12 @@ func (f *filesystem) refresh(cancel <-chan struct{}, h *handle, locked bool) err
 }
 
 // storeValue stores what was written to an open key, for whoever gets its lock next.
-func (f *filesystem) storeValue(h *handle) error {
+func (f *filesystem) storeValue(h *handle, in *fuse.InHeader) error {
 	if _, ok := h.Reader.(tree.Draft); !ok || h.Writer == nil {
 		return nil
 	}
 	defer f.barrier.clear(h)
-	ctx := context.Background()
-	return h.write(func() error {
+	return f.write(context.Background(), h, in, nil, func(ctx context.Context, _ int) error {
 		pending := h.Writer.Pending()
 		if err := h.Writer.Sync(ctx); err != nil || !pending || !h.synced {
 			return err

@@ -32,6 +32,7 @@ func errNotKeys(done string) error {
 }
 
 func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	f.undoEarlierOpen(&in.InHeader)
 	return f.inKeys(cancel, in.NodeId, name, "created", func(ctx context.Context, keys *tree.Keys) error {
 		file, err := keys.Create(name)
 		if err != nil {
@@ -42,7 +43,7 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 		if err != nil {
 			return err
 		}
-		h, err := f.openHandle(ctx, n, in.Flags, false, &out.OpenOut)
+		h, err := f.openHandle(ctx, n, &in.InHeader, in.Flags, false, &out.OpenOut)
 		if err != nil {
 			return err
 		}
@@ -63,7 +64,7 @@ func (f *filesystem) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name stri
 				return err
 			}
 			defer f.nodes.unname(dentry{in.NodeId, name})
-			return keys.Remove(ctx, name)
+			return f.afterNameChange(ctx, keys, unlessDone(in, keys.Remove(ctx, name), fault.NotFound))
 		})
 	})
 }
@@ -81,9 +82,18 @@ func (f *filesystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name, new
 			}
 			defer f.nodes.unname(dentry{in.NodeId, name})
 			defer f.nodes.unname(dentry{in.Newdir, newName})
-			return keys.Rename(ctx, name, to, newName)
+			return f.afterNameChange(ctx, keys, unlessDone(&in.InHeader, keys.Rename(ctx, name, to, newName), fault.NotFound))
 		})
 	})
+}
+
+// afterNameChange follows a removal or a rename, which open descriptors of the keys go along with.
+func (f *filesystem) afterNameChange(ctx context.Context, keys *tree.Keys, err error) error {
+	f.saveOpenKeys(keys.Topic())
+	if err == nil && f.mountFlags&(unix.MS_SYNCHRONOUS|unix.MS_DIRSYNC) != 0 {
+		return keys.Sync(ctx)
+	}
+	return err
 }
 
 func (f *filesystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, _ *fuse.EntryOut) fuse.Status {

@@ -34,11 +34,11 @@ func (f *filesystem) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
 func (f *filesystem) flock(cancel <-chan struct{}, giveUp <-chan time.Time, in *fuse.LkIn) fuse.Status {
 	h := f.handles.get(in.Fh)
 	if h == nil {
-		return fuse.EBADF
+		return lostHandle
 	}
 	var err error
 	if in.Lk.Typ != syscall.F_WRLCK && f.locks.holds(h) {
-		err = f.storeValue(h)
+		err = f.storeValue(h, &in.InHeader)
 	}
 	if err != nil || in.Lk.Typ == syscall.F_UNLCK {
 		f.locks.unlock(h)
@@ -73,6 +73,7 @@ func (l *locks) try(h *handle, kind uint32) *lock {
 	defer l.mu.Unlock()
 	inode, exclusive := h.node.Inode(), kind == syscall.F_WRLCK
 	if held := l.byInode[inode]; held != nil && held.holders[h] {
+		h.saved.lock.Remove()
 		if delete(held.holders, h); len(held.holders) == 0 {
 			delete(l.byInode, inode)
 			close(held.free)
@@ -92,6 +93,7 @@ func (l *locks) try(h *handle, kind uint32) *lock {
 		held.holders[h] = true
 	}
 	h.locked.Store(true)
+	h.saveLock(kind)
 	return nil
 }
 

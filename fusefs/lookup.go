@@ -84,20 +84,20 @@ func (f *filesystem) nodeFor(ctx context.Context, at dentry, found tree.Node) (*
 	if err != nil {
 		return nil, err
 	}
+	n := newNode(found, at, content)
+	f.nodes.add(n)
+	f.watch(ctx, n, false)
+	return n, nil
+}
+
+func newNode(found tree.Node, at dentry, content tree.Content) *node {
 	n := &node{Node: found, dentry: at, content: content, access: found.Access()}
 	n.size.turn = make(chan struct{}, 1)
-	log, isLog := found.(tree.Log)
-	keys, isKeys := found.(*tree.Keys)
-	if isLog || isKeys {
+	switch found.(type) {
+	case tree.Log, *tree.Keys:
 		n.unwatch = make(chan struct{})
 	}
-	f.nodes.add(n)
-	if isLog {
-		f.watch(n, log)
-	} else if isKeys {
-		f.watchKeys(ctx, n, keys)
-	}
-	return n, nil
+	return n
 }
 
 // retired reports whether a growing file's node should be left to those who have it open.

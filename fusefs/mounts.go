@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -81,11 +82,14 @@ func findMount(mountpoint string) (*mountEntry, error) {
 	return found, nil
 }
 
+var selinuxOption = regexp.MustCompile(`^((?:fs|def|root)?context)="?([^"]+)"?$`)
+
 // mountFlags returns the flags for mount(2), and the options that go beside them or to fusermount3.
 func mountFlags(opts Options) (flags uintptr, options []string, err error) {
 	known := map[string]uintptr{
 		"ro": unix.MS_RDONLY, "noexec": unix.MS_NOEXEC, "noatime": unix.MS_NOATIME, "nodiratime": unix.MS_NODIRATIME,
-		// These change nothing in a tree without devices, programs or access times.
+		// These change nothing in a tree without devices, links, programs or access times.
+		"nosymfollow": 0, "symfollow": 0,
 		"rw": 0, "nosuid": 0, "nodev": 0, "suid": 0, "dev": 0, "exec": 0, "atime": 0, "diratime": 0, "relatime": 0,
 		"norelatime": 0, "strictatime": 0, "lazytime": 0, "nolazytime": 0, "async": 0,
 		"sync": unix.MS_SYNCHRONOUS, "dirsync": unix.MS_DIRSYNC,
@@ -100,12 +104,19 @@ func mountFlags(opts Options) (flags uintptr, options []string, err error) {
 	}
 	for _, option := range wanted {
 		flag, ok := known[option]
-		if !ok {
+		switch label := selinuxOption.FindStringSubmatch(option); {
+		case label != nil:
+			// Without SELinux the kernel would refuse it, and mount(8) leaves it out too.
+			if _, err := os.Stat("/sys/fs/selinux/enforce"); err == nil {
+				options = append(options, label[1]+`="`+label[2]+`"`)
+			}
+		case !ok:
 			return 0, nil, fault.Invalid.Errorf("%q is not a mount option of topicfs", option)
-		}
-		if flags |= flag; flag != 0 && os.Geteuid() != 0 {
+		// fusermount3 does not know nodiratime, and no access times are kept anyway.
+		case flag != 0 && flag != unix.MS_NODIRATIME && os.Geteuid() != 0:
 			options = append(options, option)
 		}
+		flags |= flag
 	}
 	return flags, options, nil
 }

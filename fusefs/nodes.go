@@ -2,12 +2,15 @@ package fusefs
 
 import (
 	"container/list"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/internal/base/takeover"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -27,6 +30,7 @@ type node struct {
 	size    kernelSize
 	access  engine.Access // as of its making
 	backing backing
+	saved   savedNode
 	unwatch chan struct{} // nil unless it is a log or keys/
 
 	// Guarded by the table.
@@ -49,14 +53,16 @@ type nodeTable struct {
 	mu        sync.Mutex
 	byID      map[uint64]*node
 	byDentry  map[dentry]*node
-	evictable list.List // least recently looked up first
+	evictable list.List       // least recently looked up first
+	state     *takeover.State // may be nil
 	lastID    uint64
 }
 
-func newNodeTable(root tree.Folder) *nodeTable {
+func newNodeTable(root tree.Folder, state *takeover.State) *nodeTable {
 	return &nodeTable{
 		byID:     map[uint64]*node{fuse.FUSE_ROOT_ID: {Node: root, id: fuse.FUSE_ROOT_ID, lookups: 1}},
 		byDentry: map[dentry]*node{},
+		state:    state,
 		lastID:   fuse.FUSE_ROOT_ID,
 	}
 }
@@ -118,11 +124,12 @@ func (t *nodeTable) addLookup(n *node) {
 	t.mu.Lock()
 	n.lookups++
 	n.expired = false
+	t.save(n)
 	var unused *node
 	switch {
 	case n.evictable != nil:
 		t.evictable.MoveToBack(n.evictable)
-	case n.content != nil && n.unwatch == nil && !n.Flags().Cacheable:
+	case n.isEvictable():
 		n.evictable = t.evictable.PushBack(n)
 		if t.evictable.Len() > maxEvictableNodes {
 			oldest := t.evictable.Remove(t.evictable.Front()).(*node)
@@ -134,11 +141,16 @@ func (t *nodeTable) addLookup(n *node) {
 	unused.close()
 }
 
+func (n *node) isEvictable() bool {
+	return n.content != nil && n.unwatch == nil && !n.Flags().Cacheable
+}
+
 func (t *nodeTable) forget(id, lookups uint64) {
 	t.mu.Lock()
 	var unused *node
 	if n := t.byID[id]; n != nil && id != fuse.FUSE_ROOT_ID {
 		n.lookups -= min(lookups, n.lookups)
+		t.save(n)
 		unused = t.collect(n)
 	}
 	t.mu.Unlock()
@@ -151,6 +163,7 @@ func (t *nodeTable) collect(n *node) *node {
 		return nil
 	}
 	n.dropped = true
+	n.saved.record.Remove()
 	delete(t.byID, n.id)
 	if t.byDentry[n.dentry] == n {
 		delete(t.byDentry, n.dentry)
@@ -186,15 +199,9 @@ func (t *nodeTable) isNewest(n *node) bool {
 	return t.byDentry[n.dentry] == n
 }
 
-// in lists the nodes of a topic. The caller does not become their user.
-func (t *nodeTable) in(topic *engine.Topic) []*node {
+// all lists the nodes. The caller does not become their user.
+func (t *nodeTable) all() []*node {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var nodes []*node
-	for _, n := range t.byID {
-		if n.Topic() == topic {
-			nodes = append(nodes, n)
-		}
-	}
-	return nodes
+	return slices.Collect(maps.Values(t.byID))
 }

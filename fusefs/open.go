@@ -12,12 +12,13 @@ import (
 )
 
 func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	f.undoEarlierOpen(&in.InHeader)
 	mayRetry := f.retries.begin(in.Pid)
 	n := f.nodes.use(in.NodeId)
 	if n == nil {
 		return f.retries.ask(in.Pid)
 	}
-	h, err := f.openHandle(f.requestContext(cancel), n, in.Flags, mayRetry, out)
+	h, err := f.openHandle(f.requestContext(cancel), n, &in.InHeader, in.Flags, mayRetry, out)
 	switch {
 	case errors.Is(err, fault.Stale) && mayRetry:
 		return f.retries.ask(in.Pid)
@@ -46,7 +47,7 @@ func openMode(flags uint32) tree.OpenMode {
 }
 
 // openHandle takes over the caller's use of the node, even if it fails.
-func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayRetry bool, out *fuse.OpenOut) (*handle, error) {
+func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader, flags uint32, mayRetry bool, out *fuse.OpenOut) (*handle, error) {
 	// The kernel locks a node for each write and fsync, so writers who shared one would take
 	// turns. It also has one size for each node, while each open key has a value of its own.
 	// So a second open of such a node gets ESTALE, and the kernel's retry looks up a new node.
@@ -59,7 +60,8 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayR
 		f.leave(n)
 		return nil, err
 	}
-	h := &handle{id: id, node: n, synced: flags&syscall.O_DSYNC != 0}
+	h := &handle{id: id, node: n}
+	f.setFlags(h, flags)
 	if h.Handle, err = n.content.Open(ctx, openMode(flags)); err != nil {
 		f.handles.remove(id)
 		f.leave(n)
@@ -77,6 +79,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayR
 	if n.Flags().Sequential {
 		out.OpenFlags |= fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE
 	}
+	f.startSaving(h, in)
 	f.handles.put(h)
 	if f.closing.Load() {
 		f.undoOpen(h)
@@ -87,8 +90,12 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, flags uint32, mayR
 
 func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	if h := f.handles.get(in.Fh); h != nil {
-		f.release(h)
+		f.release(h, &in.InHeader)
 	}
+}
+
+func (f *filesystem) setFlags(h *handle, flags uint32) {
+	h.flags, h.synced = flags, flags&syscall.O_DSYNC != 0 || f.mountFlags&syscall.MS_SYNCHRONOUS != 0
 }
 
 // undoOpen releases a handle that its caller will never get. A key that it has made or
@@ -99,19 +106,23 @@ func (f *filesystem) undoOpen(h *handle) {
 		h.Writer.Abandon()
 		h.writeMu.Unlock()
 	}
-	f.release(h)
+	f.release(h, nil)
 }
 
-func (f *filesystem) release(h *handle) {
+func (f *filesystem) release(h *handle, in *fuse.InHeader) {
 	if h.Writer != nil {
-		_ = f.finish(h) // reported, and no caller is left to tell
+		_ = f.finish(h, in) // reported, and no caller is left to tell
 	}
+	f.stopSaving(h)
 	if _, ok := h.Reader.(tree.DiskReader); ok {
 		h.node.backing.close(f.conn)
 	}
-	h.readMu.Lock()
-	h.Reader.Close()
-	h.readMu.Unlock()
+	if h.Reader != nil {
+		h.readMu.Lock()
+		h.Reader.Close()
+		h.readMu.Unlock()
+	}
+	f.removals.close(h)
 	f.locks.unlock(h)
 	f.handles.remove(h.id)
 	f.leave(h.node)

@@ -32,3 +32,9 @@ func (b *backing) close(conn *kernel.Conn) {
 		b.id = 0
 	}
 }
+
+func (b *backing) current() int32 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.id
+}

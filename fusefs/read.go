@@ -12,7 +12,7 @@ import (
 func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
 	h := f.handles.get(in.Fh)
 	if h == nil || h.Reader == nil {
-		return nil, fuse.EBADF
+		return nil, lostHandle
 	}
 	var ctx context.Context = interruptible(cancel)
 	var err error
@@ -33,7 +33,7 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 	// Only a read(2) has a lock owner. The rest fill the page cache.
 	if in.ReadFlags&fuse.READ_LOCKOWNER != 0 {
 		h.showSize(in)
-		n, err = h.Reader.Read(ctx, buffer[:in.Size], int64(in.Offset))
+		n, err = h.readOnce(ctx, in, buffer[:in.Size])
 	} else {
 		f.notifier.needHelper() // for abortIfStuck
 		n, err = h.node.size.fill(int64(in.Offset), int(in.Size), func() (int, error) {

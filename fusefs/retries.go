@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"sync"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
@@ -11,6 +12,8 @@ import (
 type retries struct {
 	mu      sync.Mutex
 	threads map[uint32]bool
+	// Until then any thread may have been asked by an earlier server, so each open counts as a last try.
+	unknownUntil time.Time
 }
 
 // begin reports whether this open is a first try.
@@ -20,15 +23,17 @@ func (r *retries) begin(thread uint32) bool {
 	again := r.threads[thread]
 	delete(r.threads, thread)
 	// Threads outside our pid namespace all come as 0.
-	return !again && thread != 0
+	return !again && thread != 0 && r.known()
 }
 
 // isLast reports whether the thread's next open will be its last try.
 func (r *retries) isLast(thread uint32) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.threads[thread] || thread == 0
+	return r.threads[thread] || thread == 0 || !r.known()
 }
+
+func (r *retries) known() bool { return r.unknownUntil.IsZero() || time.Now().After(r.unknownUntil) }
 
 func (r *retries) ask(thread uint32) fuse.Status {
 	r.mu.Lock()

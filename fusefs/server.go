@@ -8,6 +8,7 @@ package fusefs
 import (
 	"cmp"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -17,8 +18,10 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/takeover"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -37,39 +40,34 @@ type Options struct {
 
 // Server is a live mount.
 type Server struct {
-	fs         *filesystem
-	mountpoint string
-	device     string        // tells this mount from a later one in the same place
-	served     chan struct{} // closed once the kernel has let go
-	close      func() error
+	savedMount
+	fs     *filesystem
+	served chan struct{} // closed once the kernel has let go
+	close  func() error
 }
 
 // Mount clears a dead topicfs mount from the mount point, mounts the tree there, and
 // returns once it is usable. The root takes the mount point's owner and mode.
 func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	if _, err := ClearDead(mountpoint); err != nil {
-		return nil, err
-	}
-	mountpoint, err := canonical(mountpoint)
+	flags, options, err := mountFlags(opts)
 	if err != nil {
 		return nil, err
 	}
-	var beneath syscall.Stat_t
-	if err := syscall.Stat(mountpoint, &beneath); err != nil {
-		return nil, &os.PathError{Op: "stat", Path: mountpoint, Err: err}
+	session, s := t.Takeover(), &Server{served: make(chan struct{})}
+	connect := kernel.Mount
+	if s.record = session.State().Record(takeover.Mount, 0); session.Succeeds() {
+		connect, err = kernel.Resume, s.load()
+	} else {
+		err = s.prepare(mountpoint)
 	}
-	flags, options, err := mountFlags(opts)
-	if err := errors.Join(err, checkFUSE()); err != nil {
+	if err != nil {
 		return nil, err
 	}
-
-	fs := newFilesystem(t, &beneath, opts.Metrics)
-	if flags&syscall.MS_RDONLY == 0 { // or the kernel would refuse all that it does
-		fs.notifier = newNotifier(mountpoint, opts.Log)
-	}
-	fs.conn, err = kernel.Mount(helperFilter{fs}, mountpoint, kernel.Options{
-		Source: cmp.Or(opts.Source, subtype), Subtype: subtype, Flags: flags, Options: options, Log: opts.Log,
+	s.fs = newFilesystem(t, s.rootAccess, opts.Metrics)
+	s.fs.mountFlags, s.fs.notifier = flags, newNotifier(s.mountpoint, opts.Log)
+	s.fs.conn, err = connect(helperFilter{s.fs}, s.mountpoint, kernel.Options{
+		Source: cmp.Or(opts.Source, subtype), Subtype: subtype, Flags: flags, Options: options, Log: opts.Log, Takeover: session,
 		Protocol: fuse.MountOptions{
 			MaxBackground: 1024,
 			DisableXAttrs: true,
@@ -80,41 +78,71 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 			DisabledCapabilities: fuse.CAP_POSIX_LOCKS,
 		},
 	})
-	if err != nil {
-		return nil, explainMountError(mountpoint, opts, err)
+	switch {
+	case err != nil && session.Succeeds():
+		return nil, err
+	case err != nil:
+		return nil, explainMountError(s.mountpoint, opts, err)
+	case !session.Succeeds():
+		if entry, err := findMount(s.mountpoint); err == nil && entry != nil {
+			s.device = entry.device
+		}
 	}
-	s := &Server{fs: fs, mountpoint: mountpoint, served: make(chan struct{})}
+	if session != nil {
+		if err := s.takeOver(session); err != nil {
+			return nil, err
+		}
+	}
 	s.close = sync.OnceValue(s.shutDown)
-	if entry, err := findMount(mountpoint); err == nil && entry != nil {
-		s.device = entry.device
-	}
 	go func() {
 		defer close(s.served)
-		fs.conn.Serve()
+		s.fs.conn.Serve()
 	}()
 	return s, nil
+}
+
+// prepare clears a dead mount away, and notes the folder that lies beneath.
+func (s *Server) prepare(mountpoint string) (err error) {
+	if _, err := ClearDead(mountpoint); err != nil {
+		return err
+	}
+	if s.mountpoint, err = canonical(mountpoint); err != nil {
+		return err
+	}
+	var beneath syscall.Stat_t
+	if err := syscall.Stat(s.mountpoint, &beneath); err != nil {
+		return &os.PathError{Op: "stat", Path: s.mountpoint, Err: err}
+	}
+	s.rootAccess = engine.Access{UID: beneath.Uid, GID: beneath.Gid, Mode: fs.FileMode(beneath.Mode & 0o1777)}
+	return checkFUSE()
 }
 
 // Wait returns when the mount is gone. Close must still be called.
 func (s *Server) Wait() { <-s.served }
 
 // Close gives blocked readers their end of file, unmounts even if the mount is
-// busy, and stores what open files have pending.
+// busy, and sets aside the unfinished lines of files that are still open.
 func (s *Server) Close() error { return s.close() }
 
 func (s *Server) shutDown() error {
-	// Long enough for programs to see their end of file and close.
-	const grace = time.Second
 	s.fs.hangUp()
 	s.fs.notifier.stop()
 	entry, err := findMount(s.mountpoint)
 	if entry != nil && entry.device == s.device {
 		err = kernel.Detach(s.mountpoint)
 	}
-	select {
-	case <-s.served:
-		return errors.Join(err, s.fs.finishWriters(true))
-	case <-time.After(grace):
+	// Long enough for followers to see their end of file and close, and for a RELEASE to come.
+	grace := time.After(releaseTime)
+	for again := time.Tick(time.Millisecond); ; {
+		select {
+		case <-s.served:
+			return errors.Join(err, s.fs.finishWriters(true))
+		case <-again:
+			if s.fs.expectsCloses() {
+				continue
+			}
+		case <-grace:
+		}
 		return errors.Join(err, s.fs.finishWriters(false))
 	}
 }

@@ -7,6 +7,9 @@ import (
 	"topicfs/internal/base/fault"
 )
 
+// releaseTime is how long after a close its RELEASE may take.
+const releaseTime = time.Second
+
 // hangUp refuses new opens, and ends every blocking view.
 func (f *filesystem) hangUp() {
 	f.closing.Store(true)
@@ -15,6 +18,19 @@ func (f *filesystem) hangUp() {
 			h.Hangup()
 		}
 	}
+}
+
+// expectsCloses reports whether a follower has yet to see its end, or a close to store its last line.
+func (f *filesystem) expectsCloses() bool {
+	for h := range f.handles.all() {
+		h.writeMu.Lock()
+		closing := !h.finished && time.Since(h.closedAt) < releaseTime && h.Writer.Pending()
+		h.writeMu.Unlock()
+		if closing || h.Hangup != nil {
+			return true
+		}
+	}
+	return false
 }
 
 func errClosing() error { return fault.Closed.Errorf("topicfs is shutting down") }
@@ -28,7 +44,7 @@ func (f *filesystem) finishWriters(disconnected bool) error {
 		}
 		f.dropIfOpen(h, disconnected)
 		// A bad line or a deleted topic is the writer's trouble, not the daemon's.
-		if err := f.finish(h); first == nil && !errors.Is(err, fault.Invalid) && !errors.Is(err, fault.Stale) {
+		if err := f.finish(h, nil); first == nil && !errors.Is(err, fault.Invalid) && !errors.Is(err, fault.Stale) {
 			first = err
 		}
 	}
@@ -41,7 +57,6 @@ func (f *filesystem) dropIfOpen(h *handle, disconnected bool) {
 	defer h.writeMu.Unlock()
 	// An unmount just after a close makes the kernel drop the RELEASE. An older close was of a
 	// copy of the descriptor, and the unmount a forced one.
-	const releaseTime = time.Second
 	closed := disconnected && time.Since(h.closedAt) < releaseTime
 	if !h.finished && !closed && h.Writer.Pending() {
 		f.drop(h, "topicfs stopped while the file was open")

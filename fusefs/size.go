@@ -33,8 +33,10 @@ const (
 type kernelSize struct {
 	// turn is a lock that a caller can stop waiting for. It is held from measuring a file
 	// until the kernel has the size, so that sizes get there in order.
-	turn     chan struct{}
-	modified time.Time // as last given; zero until the kernel has been given a size
+	turn chan struct{}
+	// inherited says that an earlier server gave the kernel its size and pages, which are not known.
+	inherited bool
+	modified  time.Time // as last given; zero until the kernel has been given a size
 
 	// filling is read-locked while a read for the page cache may meet the end of the file.
 	filling sync.RWMutex
@@ -68,7 +70,7 @@ func (s *kernelSize) get() (bytes int64, paged bool) {
 // estimate or a rewritten file gets smaller, and that is left to the reply.
 func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat tree.Stat) {
 	bytes := stat.Size
-	if old, _ := s.get(); !s.modified.IsZero() && bytes > old {
+	if old, _ := s.get(); (s.inherited || !s.modified.IsZero()) && bytes > old {
 		s.awaitSetAttr()
 		if from, padded := s.takePadding(bytes); padded {
 			conn.DropPages(node, from)
@@ -77,7 +79,7 @@ func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat tree.Stat) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.modified, s.bytes = stat.Modified, bytes
+	s.modified, s.bytes, s.inherited = stat.Modified, bytes, false
 }
 
 // takePadding returns where cached zeros start, if that is below size. A read that

@@ -67,7 +67,7 @@ func (f *filesystem) statUnchanged(ctx context.Context, n *node, next func()) (t
 	}
 	defer n.size.unlock()
 	// Measuring dates the growth. A node that has lost its name may be past measuring.
-	if f.nodes.isNewest(n) {
+	if n.size.inherited || f.nodes.isNewest(n) {
 		now, err := n.content.Stat(ctx)
 		if err != nil {
 			return tree.Stat{}, err

@@ -1,6 +1,8 @@
 package fusefs
 
 import (
+	"context"
+	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -15,13 +17,25 @@ const (
 	aliasName = ".topicfs alias"
 )
 
-// watch raises inotify events on a log's node for as long as the kernel knows the node.
-// The kernel does not say whether anyone listens.
-func (f *filesystem) watch(n *node, log tree.Log) {
-	if f.notifier == nil {
+// watch raises inotify events on a log or on keys/ for as long as the kernel knows the node.
+// The kernel does not say whether anyone listens. missed says that an earlier server may have owed one.
+func (f *filesystem) watch(ctx context.Context, n *node, missed bool) {
+	if f.mountFlags&syscall.MS_RDONLY != 0 { // the kernel would refuse all that the helper does
 		return
 	}
+	switch watched := n.Node.(type) {
+	case tree.Log:
+		f.watchLog(n, watched, missed)
+	case *tree.Keys:
+		f.watchKeys(ctx, n, watched, missed)
+	}
+}
+
+func (f *filesystem) watchLog(n *node, log tree.Log, missed bool) {
 	wake := make(chan struct{}, 1)
+	if missed {
+		wake <- struct{}{}
+	}
 	watcher := log.Watch(wake)
 	go func() {
 		defer watcher.Stop()

@@ -18,14 +18,14 @@ type keyChange struct {
 
 // watchKeys raises the inotify events that an appended key would have raised had it been
 // written through its file, for as long as the kernel knows the folder's node.
-func (f *filesystem) watchKeys(ctx context.Context, n *node, keys *tree.Keys) {
-	if f.notifier == nil {
-		return
-	}
+func (f *filesystem) watchKeys(ctx context.Context, n *node, keys *tree.Keys, missed bool) {
 	wake := make(chan struct{}, 1)
 	watcher := keys.Watch(ctx, wake)
 	go func() {
 		defer watcher.Stop()
+		if missed {
+			f.raiseFolderEvent(n)
+		}
 		for f.awaitRecords(n, wake) {
 			began := time.Now()
 			changes, named := watcher.Next(context.Background())

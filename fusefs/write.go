@@ -7,25 +7,21 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/fusefs/internal/kernel"
 )
 
 func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	h := f.handles.get(in.Fh)
 	if h == nil || h.Writer == nil {
-		return 0, fuse.EBADF
+		return 0, lostHandle
 	}
 	f.barrier.clear(h)
 	ctx, err := f.afterCloses(cancel, h.node)
 	if err != nil {
 		return 0, f.refuseOnce(h, err)
 	}
-	var n int
-	err = h.write(func() (err error) {
-		h.author, h.closedAt = author{owner: in.LockOwner}, time.Time{}
-		n, err = h.Writer.WriteAt(ctx, data, int64(in.Offset))
-		return err
-	})
-	status := f.refuseOnce(h, err)
+	n, status := f.writeOnce(ctx, h, in, data)
 	if n == 0 {
 		return 0, status
 	}
@@ -39,6 +35,26 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	return uint32(n), fuse.OK
 }
 
+// writeOnce gives a WRITE that is sent again after a crash the answer that it was to get.
+func (f *filesystem) writeOnce(ctx context.Context, h *handle, in *fuse.WriteIn, data []byte) (n int, status fuse.Status) {
+	request := kernel.RequestID(&in.InHeader)
+	err := f.write(ctx, h, &in.InHeader, data, func(ctx context.Context, skip int) (err error) {
+		if last := h.saved.lastWrite; last.request == request {
+			n, status = last.count, last.status
+			return nil
+		}
+		h.author, h.closedAt = author{owner: in.LockOwner}, time.Time{}
+		n, err = h.Writer.WriteAt(ctx, data[skip:], int64(in.Offset))
+		n, status = n+skip, f.refuseOnce(h, err)
+		h.saved.lastWrite = writeReply{request, n, status}
+		return nil
+	})
+	if err != nil {
+		return 0, f.refuseOnce(h, err)
+	}
+	return n, status
+}
+
 // Flush comes with every close, also of a copy of the descriptor, so it stores nothing.
 func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	h := f.handles.get(in.Fh)
@@ -46,7 +62,7 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 		return fuse.OK
 	}
 	var pending bool
-	err := h.write(func() error {
+	err := f.write(context.Background(), h, &in.InHeader, nil, func(ctx context.Context, _ int) error {
 		if pending = h.Writer.Pending(); pending {
 			if signal := h.author.noteClose(in); signal != 0 {
 				f.drop(h, killedBy(signal))
@@ -55,7 +71,7 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 				f.barrier.set(h, false)
 			}
 		}
-		return h.Writer.Check(context.Background())
+		return h.Writer.Check(ctx)
 	})
 	if err != nil && pending {
 		// The line may yet go on. If it does not, RELEASE reports it.
@@ -68,20 +84,20 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	h := f.handles.get(in.Fh)
 	if h == nil {
-		return fuse.EBADF
+		return lostHandle
 	}
 	ctx := context.Background()
 	f.barrier.clear(h)
 	err := f.barrier.wait(ctx, h.node)
 	if h.Writer != nil {
-		err = errors.Join(err, h.write(func() error { return h.Writer.Sync(ctx) }))
+		err = errors.Join(err, f.write(ctx, h, &in.InHeader, nil, func(ctx context.Context, _ int) error { return h.Writer.Sync(ctx) }))
 	}
 	// What was stored before a bad line is made durable all the same.
 	return f.refuseOnce(h, errors.Join(err, h.node.Sync(ctx)))
 }
 
-// finish stores what only the last close ends.
-func (f *filesystem) finish(h *handle) error {
+// finish stores what only the last close ends. in is the RELEASE, or nil.
+func (f *filesystem) finish(h *handle, in *fuse.InHeader) error {
 	h.writeMu.Lock()
 	defer h.writeMu.Unlock()
 	if h.finished {
@@ -96,7 +112,8 @@ func (f *filesystem) finish(h *handle) error {
 	if pending {
 		f.barrier.set(h, true)
 	}
-	err := h.Writer.Finish(context.Background())
+	ctx, _, err := f.beginWrite(context.Background(), h, in, nil)
+	err = errors.Join(err, h.Writer.Finish(ctx))
 	if err == nil && pending && h.synced {
 		err = h.node.Sync(context.Background())
 	}

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the long form of the fault tests, and then fuzzes each parser. Every part is bounded in count and time.
-#   scripts/soak.sh [sweeps|kills|power|model|fuzz]...    all of them unless some are named
+#   scripts/soak.sh [sweeps|kills|takeover|power|model|fuzz]...    all of them unless some are named
 # SOAK_TIMEOUT (1h) bounds each part, and FUZZ_TIME (30s) each parser. The power cuts need root.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -22,16 +22,17 @@ run() {
 	case $1 in
 	sweeps) soak ./engine/internal/local ./partition -run Every ;;
 	kills) soak ./test/durability -run Kills ;;
+	takeover) soak ./test -run "Ledger|KilledWritersAndStops" ;;
 	power) soak ./test/durability -run PowerCuts ;;
 	model) soak ./test/model ;;
 	fuzz) fuzz ;;
 	esac
 }
 
-(($#)) || set -- sweeps kills power model fuzz
+(($#)) || set -- sweeps kills takeover power model fuzz
 for part; do
-	if [[ ! $part =~ ^(sweeps|kills|power|model|fuzz)$ ]]; then
-		echo "usage: scripts/soak.sh [sweeps|kills|power|model|fuzz]..." >&2
+	if [[ ! $part =~ ^(sweeps|kills|takeover|power|model|fuzz)$ ]]; then
+		echo "usage: scripts/soak.sh [sweeps|kills|takeover|power|model|fuzz]..." >&2
 		exit 2
 	fi
 done

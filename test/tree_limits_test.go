@@ -18,7 +18,7 @@ import (
 // daemonFigure reads a "name: number" line from one of the daemon's files in /proc.
 func daemonFigure(t *testing.T, mount *harness.Mount, file, name string) int {
 	t.Helper()
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", mount.PID(), file))
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", mount.ServerPID(), file))
 	require.NoError(t, err)
 	_, rest, _ := strings.Cut(string(text), name+":")
 	var figure int

@@ -38,16 +38,6 @@ func openInMount(t *testing.T, path string, flags int) *os.File {
 	return file
 }
 
-func linuxIsAtLeast(t *testing.T, wantMajor, wantMinor int) bool {
-	t.Helper()
-	var kernel unix.Utsname
-	require.NoError(t, unix.Uname(&kernel))
-	var major, minor int
-	_, err := fmt.Sscanf(unix.ByteSliceToString(kernel.Release[:]), "%d.%d", &major, &minor)
-	require.NoError(t, err)
-	return major > wantMajor || major == wantMajor && minor >= wantMinor
-}
-
 // numberedLines returns the lines first to last, as seq prints them.
 func numberedLines(first, last int) string {
 	var text []byte
@@ -188,7 +178,7 @@ with open(sys.argv[1], "rb") as f, open("mapped", "wb") as mapped, open("sent", 
         pass
 `)
 	kinds := []string{"MAP_PRIVATE"}
-	if linuxIsAtLeast(t, 6, 6) {
+	if harness.LinuxIsAtLeast(6, 6) {
 		kinds = append(kinds, "MAP_SHARED")
 	}
 	for _, kind := range kinds {
@@ -204,7 +194,7 @@ func TestSegmentsAreReadWithoutTheDaemon(t *testing.T) {
 	box, mount := mountWithTopic(t)
 	var disk unix.Statfs_t
 	require.NoError(t, unix.Statfs(box.Dir, &disk))
-	if !linuxIsAtLeast(t, 6, 9) || disk.Type == unix.OVERLAYFS_SUPER_MAGIC {
+	if !harness.LinuxIsAtLeast(6, 9) || disk.Type == unix.OVERLAYFS_SUPER_MAGIC {
 		t.Skip("passthrough needs Linux 6.9, and a data folder that is not on overlayfs")
 	}
 	box.Sh(`seq 500000 >> mnt/t/append`)

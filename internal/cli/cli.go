@@ -34,6 +34,7 @@ func commands() []command {
 	return []command{
 		mountCommand(),
 		umountCommand(),
+		reloadCommand(),
 		catCommand(),
 		lsCommand(),
 		appendCommand(),

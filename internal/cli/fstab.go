@@ -79,6 +79,11 @@ func splitOptions(list string) []string {
 	return options
 }
 
+// kernelOptions are those that "topicfs mount" passes on to the kernel.
+var kernelOptions = []string{
+	"noexec", "noatime", "nodiratime", "nosymfollow", "sync", "dirsync", "context", "fscontext", "defcontext", "rootcontext",
+}
+
 // flagForOption returns the flag of "topicfs mount" that an option stands for, or
 // "" for one that speaks only to mount(8) or changes nothing here.
 func flagForOption(option string) (string, error) {
@@ -90,8 +95,8 @@ func flagForOption(option string) (string, error) {
 		return "--read-only", nil
 	case name == "rw":
 		return "--read-only=false", nil
-	case name == "noexec" || name == "noatime" || name == "nodiratime":
-		return "--kernel-option=" + name, nil
+	case slices.Contains(kernelOptions, name):
+		return "--kernel-option=" + option, nil
 	case isStandardOption(name):
 		return "", nil
 	case isFlag && hasValue:

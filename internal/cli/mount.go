@@ -29,7 +29,7 @@ topicfs mount kafka://localhost:9092 mnt -F client.properties`,
 			&cli.StringFlag{Name: "pid-file", Usage: "keep the daemon's process id in `FILE`"},
 			&cli.StringFlag{Name: "log-file", Usage: "append the log to `FILE`"},
 			&cli.StringFlag{Name: "metrics-listen", Usage: "serve Prometheus metrics on `HOST:PORT`, under /metrics"},
-			&cli.StringSliceFlag{Name: "kernel-option", Usage: "give the kernel the mount `OPTION` noexec, noatime or nodiratime"},
+			&cli.StringSliceFlag{Name: "kernel-option", Usage: "give the kernel a mount `OPTION`, such as noexec, noatime, sync or context=LABEL"},
 		),
 		run: runMount,
 	}

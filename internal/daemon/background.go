@@ -29,10 +29,6 @@ type ExitStatus int
 func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func startInBackground(ctx context.Context, args []string, console io.Writer) error {
-	program, err := os.Executable()
-	if err != nil {
-		return err
-	}
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 		return err
@@ -43,7 +39,7 @@ func startInBackground(ctx context.Context, args []string, console io.Writer) er
 	if _, err := unix.FcntlInt(uintptr(ends[1]), unix.F_SETFD, 0); err != nil {
 		return err
 	}
-	child := exec.Command(program, args...)
+	child := exec.Command(programPath(), args...)
 	child.Env = append(os.Environ(), fmt.Sprintf("%s=%d", parentPipeVariable, ends[1]))
 	child.Stdin = os.Stdin
 	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -1,5 +1,6 @@
 // Package daemon is the life of a long-running topicfs: it opens the source, starts the
-// front ends, tells of its readiness, and stops on a signal.
+// front ends, tells of its readiness, and stops on a signal. It is two processes: a
+// keeper that lasts, and a server that can be replaced.
 package daemon
 
 import (
@@ -10,7 +11,8 @@ import (
 	"topicfs/internal/base/settings"
 )
 
-// Config is what a daemon is asked to do. Its paths are absolute.
+// Config is what a daemon is asked to do. Its paths are absolute. A keeper hands it to
+// the servers of later releases as JSON, so its fields keep their names.
 type Config struct {
 	Source Source
 
@@ -36,15 +38,23 @@ func (s Source) IsFolder() bool { return !strings.Contains(s.Name, "://") }
 
 // Options reads the settings, and logs their warnings.
 func (s Source) Options(log *slog.Logger) (engine.Options, error) {
-	load := settings.Load
-	if s.IsFolder() {
-		load = settings.LoadForFolder
+	files, err := settings.ReadFiles(s.ConfigFiles...)
+	if err != nil {
+		return engine.Options{}, err
 	}
-	loaded, warnings, err := load(s.ConfigFiles, s.Overrides)
+	return s.optionsFrom(files, log)
+}
+
+func (s Source) optionsFrom(files []settings.File, log *slog.Logger) (engine.Options, error) {
+	parse := settings.Parse
+	if s.IsFolder() {
+		parse = settings.ParseForFolder
+	}
+	parsed, warnings, err := parse(files, s.Overrides)
 	for _, warning := range warnings {
 		log.Warn(warning)
 	}
 	return engine.Options{
-		Settings: loaded, Log: log, ReadOnly: s.ReadOnly, AllowDelete: s.AllowDelete, CacheDir: s.CacheDir, CacheBytes: s.CacheBytes,
+		Settings: parsed, Log: log, ReadOnly: s.ReadOnly, AllowDelete: s.AllowDelete, CacheDir: s.CacheDir, CacheBytes: s.CacheBytes,
 	}, err
 }

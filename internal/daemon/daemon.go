@@ -7,27 +7,24 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"os/exec"
 	"os/signal"
-	"runtime"
+	"path/filepath"
 	"syscall"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
-	"topicfs/engine"
-	"topicfs/fusefs"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/metrics"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/base/takeover"
 )
 
-// daemon runs one Config from start to end.
+// daemon is the process that the user started. It is the keeper of the servers that do the work.
 type daemon struct {
 	Config
-	parent   *parent // nil in the foreground
-	output   *logOutput
-	errorLog *tree.ErrorLog
-	log      *slog.Logger
+	parent *parent // nil in the foreground
+	output *logOutput
+	log    *slog.Logger
 }
 
 // Run serves until a signal or an unmount.
@@ -57,10 +54,9 @@ func (d *daemon) run(ctx context.Context, console io.Writer) error {
 	// A log that nobody reads any more must not kill the mount.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	d.output = &logOutput{console: console}
-	d.errorLog = tree.NewErrorLog(logHandler{out: d.output})
-	d.log = slog.New(d.errorLog)
+	d.log = slog.New(logHandler{out: d.output})
 	noteGoodEnd := offerOutcome()
-	if err := d.openAndServe(ctx); err != nil {
+	if err := d.keep(ctx); err != nil {
 		d.output.detach()
 		d.output.print(time.Now(), fault.Explain(err))
 		return err
@@ -69,31 +65,47 @@ func (d *daemon) run(ctx context.Context, console io.Writer) error {
 	return nil
 }
 
-func (d *daemon) openAndServe(ctx context.Context) error {
-	opts, err := d.Source.Options(d.log)
+func (d *daemon) keep(ctx context.Context) error {
+	keeper := takeover.Keeper{Program: programPath(), Files: takeover.Files{}, Log: d.log}
+	first, err := newSetup(d.Config, d.parent != nil)
+	if err == nil {
+		keeper.Files[setupName], err = first.save()
+	}
 	if err == nil {
 		err = whileBusy(ctx, d.checkPlaces)
 	}
 	if err == nil && d.LogFile != "" {
-		err = d.output.openFile(d.LogFile)
+		if err = d.output.openFile(d.LogFile); err == nil {
+			keeper.Files[logName] = int(d.output.file.Fd())
+		}
 	}
 	if err == nil && d.parent != nil {
+		keeper.Files[consoleName] = int(d.parent.pipe.Fd())
 		err = leaveCaller(d.output.file)
 	}
 	if err != nil {
 		return err
 	}
-	opts.Metrics = metrics.New()
-	var e *engine.Engine
-	err = whileBusy(ctx, func() (err error) {
-		e, err = engine.Open(ctx, d.Source.Name, opts)
-		return err
-	})
-	if err != nil {
-		return err
+	keeper.Serving = func() {
+		delete(keeper.Files, consoleName)
+		d.announce()
 	}
-	err = errors.Join(d.serve(ctx, e, opts), e.Close())
-	return errors.Join(err, removePIDFile(d.PIDFile))
+	keeper.Stopping = func() { d.notify(systemd.SdNotifyStopping) }
+	return errors.Join(keeper.Run(ctx), removePIDFile(d.PIDFile))
+}
+
+// programPath is the path by which this binary was run. Its links stay unresolved, since an
+// upgrade may point one elsewhere.
+func programPath() string {
+	resolved, _ := os.Executable() // without /proc no server starts, and that says so
+	typed, err := exec.LookPath(os.Args[0])
+	if err == nil {
+		typed, err = filepath.Abs(typed)
+	}
+	if target, _ := filepath.EvalSymlinks(typed); err != nil || target != resolved {
+		return resolved
+	}
+	return typed
 }
 
 // whileBusy gives a daemon that was killed a moment ago the time to let go of its
@@ -105,49 +117,6 @@ func whileBusy(ctx context.Context, try func() error) error {
 			return err
 		}
 	}
-}
-
-func (d *daemon) serve(ctx context.Context, e *engine.Engine, opts engine.Options) error {
-	scrape := Scraper(ctx, e, opts.Metrics)
-	if d.MetricsAddress != "" {
-		web, err := serveMetrics(d.MetricsAddress, scrape, d.log)
-		if err != nil {
-			return err
-		}
-		defer web.Close()
-	}
-	if err := os.MkdirAll(d.Mountpoint, 0o755); err != nil {
-		return err
-	}
-	if err := writePIDFile(d.PIDFile); err != nil {
-		return err
-	}
-	t := tree.New(e, tree.Options{
-		Settings: opts.Settings, Log: d.log, Errors: d.errorLog, Metrics: scrape, CacheDir: opts.CacheDir, ExactSizes: d.ExactSizes,
-	})
-	server, err := fusefs.Mount(t, d.Mountpoint, fusefs.Options{
-		Source: d.Source.Name, ReadOnly: opts.ReadOnly, AllowOther: d.AllowOther, Extra: d.KernelOptions, Log: d.log, Metrics: opts.Metrics,
-	})
-	if err != nil {
-		return err
-	}
-	// A goroutine that waits in a system call keeps its processor for a while, and a
-	// mount always has some that do. Without spares, runnable ones wait behind them.
-	// This follows the mount, which goes by the true number.
-	const spareProcessors = 4
-	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
-	for _, line := range retentionInForce(ctx, e, opts.Settings) {
-		d.log.Info(line)
-	}
-	d.announce()
-	ctx, unmounted := context.WithCancel(ctx)
-	go func() {
-		server.Wait()
-		unmounted()
-	}()
-	<-ctx.Done()
-	d.notify(systemd.SdNotifyStopping)
-	return server.Close()
 }
 
 // announce tells whoever waits that the daemon is ready.

@@ -39,11 +39,12 @@ func (o *logOutput) openFile(name string) error {
 	return nil
 }
 
-// detach leaves only the file.
-func (o *logOutput) detach() {
+// detach leaves only the file, and returns the console that it had.
+func (o *logOutput) detach() (console io.Writer) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.console = nil
+	console, o.console = o.console, nil
+	return console
 }
 
 func (o *logOutput) print(at time.Time, line string) {

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/base/fault"
 )
 
 // Before Linux 6.15 only its parent can count on learning a process's exit status. So a
@@ -23,7 +25,8 @@ func offerOutcome() (noteGoodEnd func()) {
 	return func() { _ = unix.Ftruncate(fd, 1) } // a failure errs on the safe side
 }
 
-func openOutcome(pid int) (*os.File, error) {
+// openMemoryFile opens a file that another process keeps in memory.
+func openMemoryFile(pid int, name string, flag int) (*os.File, error) {
 	dir := fmt.Sprintf("/proc/%d/fd", pid)
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -35,11 +38,11 @@ func openOutcome(pid int) (*os.File, error) {
 		if os.IsPermission(err) {
 			return nil, err
 		}
-		if target == "/memfd:"+outcomeName+" (deleted)" {
-			return os.Open(path)
+		if target == "/memfd:"+name+" (deleted)" {
+			return os.OpenFile(path, flag, 0)
 		}
 	}
-	return nil, fmt.Errorf("%s has no %s", dir, outcomeName)
+	return nil, fault.NotFound.Errorf("%s has no %s", dir, name)
 }
 
 func endedWell(outcome *os.File) bool {

@@ -9,11 +9,11 @@ import (
 	"strings"
 )
 
-func writePIDFile(name string) error {
+func writePIDFile(name string, pid int) error {
 	if name == "" {
 		return nil
 	}
-	if err := os.WriteFile(name, fmt.Appendln(nil, os.Getpid()), 0o644); err != nil {
+	if err := os.WriteFile(name, fmt.Appendln(nil, pid), 0o644); err != nil {
 		return fmt.Errorf("--pid-file: %w", err)
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -34,10 +35,16 @@ func (c *Config) checkPlaces() error {
 			return fault.Invalid.Errorf("%s %s lies in the mount point", own.flag, own.path).Remedy("put it elsewhere")
 		}
 	}
-	return checkEmpty(c.Mountpoint)
+	return checkEmpty(c.Mountpoint, c.Source.IsFolder() && isMissingOrEmpty(c.Source.Name))
 }
 
-func checkEmpty(mountpoint string) error {
+func isMissingOrEmpty(folder string) bool {
+	entries, _ := os.ReadDir(folder) // one that cannot be read is refused later
+	return len(entries) == 0
+}
+
+// checkEmpty names what a mount would hide. mayBeSwapped says that the source looks like a mount point.
+func checkEmpty(mountpoint string, mayBeSwapped bool) error {
 	info, err := os.Stat(mountpoint)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -54,14 +61,24 @@ func checkEmpty(mountpoint string) error {
 		return err
 	}
 	defer dir.Close()
-	names, err := dir.Readdirnames(1)
+	const maxNames = 5
+	names, err := dir.Readdirnames(maxNames + 1)
 	if errors.Is(err, io.EOF) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("the mount point: %w", err)
 	}
-	return fault.Invalid.Errorf("the mount point %s is not empty, and a mount would hide %s", mountpoint, names[0]).
-		Remedy("choose an empty folder; the order is SOURCE and then MNT")
+	slices.Sort(names)
+	stray := fmt.Sprintf("%q", names[:min(len(names), maxNames)])
+	if stray = strings.Trim(stray, "[]"); len(names) > maxNames {
+		stray += " and more"
+	}
+	refusal := fault.Invalid.Errorf("the mount point %s is not empty, and a mount would hide %s", mountpoint, stray)
+	if mayBeSwapped {
+		return refusal.Remedy("choose an empty folder; the order is SOURCE and then MNT")
+	}
+	return refusal.Remedy("a program may have written there while topicfs was not mounted: move those away and mount again, " +
+		"then append what they hold; chattr +i on the bare folder prevents this")
 }
 
 func isDying(err error) bool {

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"time"
 
 	"topicfs/engine"
@@ -81,9 +82,30 @@ func (s *gauges) addGroups(ctx context.Context, topic *engine.Topic) {
 	}
 }
 
-// serveMetrics answers GET /metrics until the returned server is closed.
-func serveMetrics(address string, scrape func(io.Writer) error, log *slog.Logger) (*http.Server, error) {
-	listener, err := net.Listen("tcp", address)
+// listenForMetrics returns the same socket to each server, so that no scrape is refused between two.
+func (s *server) listenForMetrics() (net.Listener, error) {
+	if fd, inherited := s.session.Inherited[metricsName]; inherited {
+		file := os.NewFile(uintptr(fd), metricsName)
+		defer file.Close()
+		return net.FileListener(file)
+	}
+	listener, err := net.Listen("tcp", s.MetricsAddress)
+	if err != nil {
+		return nil, err
+	}
+	s.log.Info(fmt.Sprintf("metrics are at http://%s/metrics", listener.Addr()))
+	raw, err := listener.(*net.TCPListener).SyscallConn()
+	if err == nil {
+		var keepErr error
+		err = raw.Control(func(fd uintptr) { keepErr = s.session.Keep(metricsName, int(fd)) })
+		err = errors.Join(err, keepErr)
+	}
+	return listener, err
+}
+
+// serveMetrics answers GET /metrics until stop is called.
+func (s *server) serveMetrics(scrape func(io.Writer) error) (stop func(), err error) {
+	listener, err := s.listenForMetrics()
 	if err != nil {
 		return nil, fmt.Errorf("--metrics-listen: %w", err)
 	}
@@ -97,15 +119,20 @@ func serveMetrics(address string, scrape func(io.Writer) error, log *slog.Logger
 		w.Header().Set("Content-Type", metrics.ContentType)
 		_, _ = text.WriteTo(w) // a scraper that has hung up needs no answer
 	})
-	server := &http.Server{
+	web := &http.Server{
 		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute,
-		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelInfo),
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelInfo),
 	}
 	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			log.Warn("metrics are no longer served: " + err.Error())
+		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			s.log.Warn("metrics are no longer served: " + err.Error())
 		}
 	}()
-	log.Info(fmt.Sprintf("metrics are at http://%s/metrics", listener.Addr()))
-	return server, nil
+	return func() {
+		// Long enough for a scrape that is under way, and short enough for those who wait on the mount.
+		ctx, cancel := context.WithTimeout(context.Background(), 20*time.Millisecond)
+		defer cancel()
+		_ = web.Shutdown(ctx)
+		_ = web.Close() // a scraper that is cut off tries again
+	}, nil
 }

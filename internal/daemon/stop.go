@@ -36,7 +36,7 @@ func Stop(mountpoint string) error {
 			Remedy("to wait for it, run topicfs umount as the user who mounted, in the same container")
 	}
 	defer unix.Close(pidfd)
-	outcome, unknown := openOutcome(pid)
+	outcome, unknown := openMemoryFile(pid, outcomeName, os.O_RDONLY)
 	if unknown == nil {
 		defer outcome.Close()
 	}

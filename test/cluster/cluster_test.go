@@ -161,7 +161,7 @@ func (s *session) bytesRead(m *harness.Mount, script string) int64 {
 }
 
 func (s *session) ioCounter(m *harness.Mount, name string) int64 {
-	counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", m.PID()))
+	counters, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", m.ServerPID()))
 	require.NoError(s.t, err)
 	n, err := strconv.ParseInt(string(regexp.MustCompile(name + `: (\d+)`).FindSubmatch(counters)[1]), 10, 64)
 	require.NoError(s.t, err)

@@ -17,14 +17,24 @@ const (
 
 type requestBuffer [requestBytes]byte
 
-var (
-	// Most requests touch one page of their buffer. On the heap all of it would count, and
-	// be cleared, which brings on a collection and hundreds of page faults at the first lookup.
-	staticBuffers [maxSleepers + 1]struct {
-		taken  atomic.Bool
-		buffer requestBuffer
+// touch makes the kernel give the buffer its pages. If it had to find one while it copies a request
+// in, and the server were killed just then, the caller would get EIO and not a second try.
+func (b *requestBuffer) touch() *requestBuffer {
+	for i := 0; i < len(b); i += 1 << minBytesShift {
+		b[i] = 1
 	}
-	extraBuffers = sync.Pool{New: func() any { return new(requestBuffer) }}
+	b[len(b)-1] = 1
+	return b
+}
+
+var (
+	// On the heap these would count towards the next collection, and bring one on at the first lookup.
+	staticBuffers [maxSleepers + 1]struct {
+		taken   atomic.Bool
+		touched bool
+		buffer  requestBuffer
+	}
+	extraBuffers = sync.Pool{New: func() any { return new(requestBuffer).touch() }}
 
 	// Replies have a pool for each power of two, since a slow read keeps its buffer.
 	replyBuffers [maxBytesShift + 1]sync.Pool
@@ -33,6 +43,10 @@ var (
 func takeRequestBuffer() *requestBuffer {
 	for i := range staticBuffers {
 		if static := &staticBuffers[i]; static.taken.CompareAndSwap(false, true) {
+			if !static.touched {
+				static.touched = true
+				static.buffer.touch()
+			}
 			return &static.buffer
 		}
 	}

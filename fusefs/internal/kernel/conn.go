@@ -4,6 +4,7 @@
 package kernel
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/takeover"
 )
 
 // Filesystem answers requests.
@@ -52,37 +54,45 @@ type Conn struct {
 	noteGone func()
 
 	inflight inflight
+	handover
 }
 
-// newConn takes over a device whose first request, the handshake, is yet to be read.
-func newConn(device int, fs Filesystem, mountpoint string, opts Options) (*Conn, error) {
+func newConn(device int, fs Filesystem, mountpoint string, opts Options) *Conn {
 	protocol := opts.Protocol
 	protocol.MaxWrite = MaxBytes
 	protocol.Logger = slog.NewLogLogger(opts.Log.With(fault.PathKey, mountpoint).Handler(), slog.LevelWarn)
 	c := &Conn{
 		device: device, fs: fs, protocol: fuse.NewProtocolServer(fs, &protocol), log: opts.Log, mountpoint: mountpoint,
-		gone: make(chan struct{}), inflight: inflight{cancels: map[uint64]chan struct{}{}},
+		gone: make(chan struct{}), inflight: inflight{requests: map[uint64]progress{}},
 	}
 	c.noteGone = sync.OnceFunc(func() { close(c.gone) })
 	c.poller.disabled = runtime.GOMAXPROCS(0) < 2 // the caller needs the processor
 
+	c.session, c.record = opts.Takeover, opts.Takeover.State().Record(takeover.Connection, 0)
+	return c
+}
+
+// shakeHands answers the first request of a new mount.
+func (c *Conn) shakeHands() error {
 	w := &worker{Conn: c}
 	request, err := w.read(time.Now().Add(time.Minute)) // the device still blocks, so only a signal repeats this
 	if err == nil {
+		c.handshake = bytes.Clone(request)
 		w.answer(request)
-		err = unix.SetNonblock(device, true)
+		err = errors.Join(unix.SetNonblock(c.device, true), c.session.Keep(deviceName, c.device))
 	}
 	if err == nil {
-		c.waker, err = newWaker(device)
+		c.waker, err = newWaker(c.device)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot serve the FUSE device: %w", err)
+		return fmt.Errorf("cannot serve the FUSE device: %w", err)
 	}
-	return c, nil
+	return nil
 }
 
 // Serve answers requests until the kernel lets go of the mount, and then closes the device.
 func (c *Conn) Serve() {
+	c.takeUp()
 	c.addWorker()
 	<-c.gone
 	ended := make(chan struct{})

@@ -14,10 +14,12 @@ const (
 	opForget      = 2
 	opRead        = 15
 	opReadDir     = 28
+	opSetLkW      = 33
 	opInterrupt   = 36
 	opBatchForget = 42
 
 	notifyInvalidateInode = 2
+	notifyResend          = 7
 
 	ioctlBackingOpen  = 0x4010e501
 	ioctlBackingClose = 0x4004e502

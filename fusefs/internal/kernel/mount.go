@@ -12,6 +12,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/base/takeover"
 )
 
 // Device is the file that every FUSE mount starts with.
@@ -27,6 +29,8 @@ type Options struct {
 	// Protocol says what to agree on with the kernel.
 	Protocol fuse.MountOptions
 	Log      *slog.Logger
+	// Takeover is nil unless a keeper holds the device.
+	Takeover *takeover.Session
 }
 
 // Mount mounts a filesystem on a folder. Requests wait until Serve is called.
@@ -40,8 +44,8 @@ func Mount(fs Filesystem, mountpoint string, opts Options) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := newConn(device, fs, mountpoint, opts)
-	if err != nil {
+	c := newConn(device, fs, mountpoint, opts)
+	if err := c.shakeHands(); err != nil {
 		return nil, errors.Join(err, unix.Close(device), Detach(mountpoint))
 	}
 	return c, nil

@@ -93,10 +93,15 @@ func (w *worker) poll() (request []byte, err error) {
 
 // read tries until a time, and at least once. The request lasts until it is answered.
 func (w *worker) read(until time.Time) ([]byte, error) {
+	w.beginReading()
+	defer w.reading.Add(-1)
 	buffer := takeRequestBuffer()
 	n, err := unix.Read(w.device, buffer[:])
 	for isNoRequest(err) && time.Now().Before(until) {
 		n, err = unix.Read(w.device, buffer[:])
+	}
+	if err == nil {
+		w.inflight.add(headerOf(buffer[:]))
 	}
 	if n > len(w.small) {
 		w.large = buffer
@@ -108,11 +113,10 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 
 func (w *worker) answer(request []byte) {
 	header := headerOf(request)
-	w.inflight.set(header.Unique, nil)
 	switch {
 	case header.Opcode == opRead:
 		w.answerRead(request)
-	case header.Opcode == opInterrupt && w.inflight.interrupt(interruptOf(request).Unique):
+	case header.Opcode == opInterrupt && w.inflight.interrupt(interruptOf(request).Unique, true):
 	default:
 		w.busy.Add(1)
 		w.dispatch(request)
@@ -129,9 +133,12 @@ func (w *worker) answerRead(request []byte) {
 	in := readOf(request)
 	if wait := w.fs.Waiter(in); wait != nil {
 		cancel := make(chan struct{})
-		w.inflight.set(in.Unique, cancel)
+		w.inflight.setWaiting(in.Unique, cancel)
 		answer, status := wait(cancel)
-		w.inflight.set(in.Unique, nil)
+		w.inflight.setWaiting(in.Unique, nil)
+		if w.leaveToSuccessor(request, status) {
+			return
+		}
 		if len(answer) > 0 || !status.Ok() {
 			w.reply(&in.InHeader, status, [][]byte{answer})
 			return
@@ -154,7 +161,7 @@ func (w *worker) dispatch(request []byte) {
 	switch {
 	case !status.Ok():
 		w.reply(headerOf(request), status, nil)
-	case n > 0:
+	case n > 0 && !w.leaveToSuccessor(request, fuse.Status(-w.header.Status)):
 		w.out[1] = w.out[1][:n-replyHeaderBytes]
 		w.send(w.out[:])
 	}

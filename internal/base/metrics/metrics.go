@@ -58,6 +58,21 @@ func New() *Metrics {
 	}
 }
 
+// TookOver shows how often the daemon has replaced its server. The other counters start anew each time.
+func (m *Metrics) TookOver(restarts, reloads int) {
+	for _, c := range []struct {
+		name, help string
+		count      int
+	}{
+		{"server_restarts_total", "Servers that were started because one had crashed.", restarts},
+		{"server_reloads_total", "Servers that were started by topicfs reload.", reloads},
+	} {
+		counter := prometheus.NewCounter(prometheus.CounterOpts{Name: "topicfs_" + c.name, Help: c.help})
+		counter.Add(float64(c.count))
+		m.registry.MustRegister(counter)
+	}
+}
+
 // Appended counts one write's stored records and the bytes of their batches.
 func (m *Metrics) Appended(topic string, records, bytes int, took time.Duration) {
 	if m == nil {

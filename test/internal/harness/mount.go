@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -91,6 +92,29 @@ func (m *Mount) Path(elements ...string) string {
 
 // PID returns the daemon's process id.
 func (m *Mount) PID() int { return m.daemon.PID() }
+
+// ServerPID returns the id of the process that serves the mount now.
+func (m *Mount) ServerPID() int {
+	m.box.t.Helper()
+	pid, err := strconv.Atoi(strings.TrimSpace(m.box.ReadFile(m.Path(".topicfs/server.pid"))))
+	require.NoError(m.box.t, err)
+	return pid
+}
+
+// Reload replaces the server by way of `topicfs reload`.
+func (m *Mount) Reload() {
+	m.box.t.Helper()
+	m.box.Sh(`topicfs reload "$1"`, m.Dir)
+}
+
+// Crash kills the server with SIGKILL, and returns when the next one serves.
+func (m *Mount) Crash() {
+	m.box.t.Helper()
+	Need(m.box.t, "resend")
+	old := m.ServerPID()
+	require.NoError(m.box.t, unix.Kill(old, unix.SIGKILL))
+	Eventually(m.box.t, "the next server", func() bool { return m.ServerPID() != old })
+}
 
 // Log returns what the daemon has printed since its last start.
 func (m *Mount) Log() string { return m.daemon.Stdout() + m.daemon.Stderr() }

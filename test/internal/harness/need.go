@@ -8,10 +8,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // Need skips the test, saying what is missing, unless every outside part is there. Under CI=true it
-// fails instead. A part is a program on PATH, or one of "fuse", "root", "kafka" and "uutils".
+// fails instead. A part is a program on PATH, or one of "fuse", "resend", "root", "kafka" and "uutils".
 func Need(t testing.TB, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
@@ -49,6 +51,10 @@ func find(part string) error {
 	switch part {
 	case "fuse":
 		err = findFUSE()
+	case "resend":
+		if !LinuxIsAtLeast(6, 9) {
+			err = errors.New("only Linux 6.9 and later send FUSE requests again")
+		}
 	case "root":
 		if os.Geteuid() != 0 {
 			err = errors.New("this test must run as root")
@@ -86,4 +92,14 @@ func script(name string, args ...string) (string, error) {
 		return "", fmt.Errorf("%s (%w)", text, err)
 	}
 	return text, nil
+}
+
+// LinuxIsAtLeast compares the running kernel's version.
+func LinuxIsAtLeast(wantMajor, wantMinor int) bool {
+	var kernel unix.Utsname
+	var major, minor int
+	if unix.Uname(&kernel) == nil {
+		_, _ = fmt.Sscanf(unix.ByteSliceToString(kernel.Release[:]), "%d.%d", &major, &minor) // an odd one counts as old
+	}
+	return major > wantMajor || major == wantMajor && minor >= wantMinor
 }

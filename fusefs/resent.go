@@ -1,0 +1,79 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/fusefs/internal/kernel"
+	"topicfs/internal/base/fault"
+)
+
+// After a crash the kernel sends every unanswered request again. The server that crashed may
+// have done some or all of its work, and this file keeps that from being done twice.
+
+// unlessDone passes over the error that a change to a name gets when it has been made already.
+// The kernel looked the name up under the folder's lock, so nobody else can have made it.
+func unlessDone(in *fuse.InHeader, err error, done fault.Kind) error {
+	if kernel.IsResent(in) && errors.Is(err, done) {
+		return nil
+	}
+	return err
+}
+
+// undoEarlierOpen releases the handle of an open whose reply never got to the kernel.
+func (f *filesystem) undoEarlierOpen(in *fuse.InHeader) {
+	if h := f.reopened[kernel.RequestID(in)]; h != nil && f.handles.get(h.id) == h {
+		f.undoOpen(h)
+	}
+}
+
+// beginWrite comes before a request's call on a Writer, and needs writeMu. It returns a context
+// that journals the call's appends, and how much of p is stored already. in may be nil.
+func (f *filesystem) beginWrite(ctx context.Context, h *handle, in *fuse.InHeader, p []byte) (_ context.Context, skip int, err error) {
+	if in == nil {
+		return ctx, 0, nil
+	}
+	request, earlier := kernel.RequestID(in), h.saved.halfDone
+	if earlier.request == request {
+		if h.saved.halfDone = (halfDone{}); earlier.inDoubt {
+			return ctx, 0, f.giveUpWrite(h, request, p)
+		}
+		skip = h.Writer.Skip(p, earlier.stored)
+	}
+	return h.saved.journal.For(ctx, request, h.saved.version), skip, nil
+}
+
+func (f *filesystem) giveUpWrite(h *handle, request uint64, p []byte) error {
+	const cause = "the server crashed while a write was on its way to the cluster"
+	if fragment := h.Writer.Lose(p); len(fragment) > 0 {
+		f.tree.Drop(h.node, fragment, cause)
+	}
+	h.saved.lastWrite = writeReply{request: request, status: fuse.EIO}
+	h.reported.Store(nil) // each such write is reported
+	return fault.Damaged.Errorf("%s, so its records may or may not be stored", cause).
+		Remedy("go on writing; if that write began or ended in mid-line, what follows it up to a newline is dropped")
+}
+
+// readOnce is Read, but for receipts, which a read takes away. It needs readMu.
+func (h *handle) readOnce(ctx context.Context, in *fuse.ReadIn, p []byte) (int, error) {
+	if h.saved.place == nil || !h.HasReceipts() {
+		return h.Reader.Read(ctx, p, int64(in.Offset))
+	}
+	h.writeMu.Lock()
+	defer h.writeMu.Unlock()
+	request := kernel.RequestID(&in.InHeader)
+	if h.saved.lastRead == request {
+		_, receipts := h.saved.place.Load()
+		return copy(p, receipts), nil
+	}
+	n, err := h.Reader.Read(ctx, p, int64(in.Offset))
+	if n > 0 {
+		h.saved.place.Fields()
+		h.saved.place.Save(p[:n])
+		h.saved.lastRead = request
+		h.save()
+	}
+	return n, err
+}

@@ -1,0 +1,198 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/engine"
+	"topicfs/fusefs"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/takeover"
+	"topicfs/internal/vfs/tree"
+)
+
+// server is the process that opens the source and serves it, until it is stopped or replaced.
+type server struct {
+	setup
+	session  *takeover.Session
+	output   *logOutput
+	errorLog *tree.ErrorLog
+	log      *slog.Logger
+}
+
+// RunServer reports whether args, the program's own, start a daemon's server. If so it has
+// done that work and told the daemon how it went, and the program should exit.
+func RunServer(args []string) bool {
+	if !takeover.IsServer(args) {
+		return false
+	}
+	ctx, _ := UntilSignal(context.Background()) // signals stay absorbed until the exit
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	session, err := takeover.Join()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "topicfs:", err)
+		return true
+	}
+	s := &server{session: session}
+	if s.setup, err = loadSetup(session.Inherited[setupName]); err == nil {
+		s.openLog()
+		err = s.run(ctx)
+	}
+	session.End(err)
+	return true
+}
+
+func (s *server) openLog() {
+	s.output = &logOutput{console: os.Stderr}
+	if fd, given := s.session.Inherited[consoleName]; given {
+		s.output.console = os.NewFile(uintptr(fd), consoleName)
+	}
+	if fd, given := s.session.Inherited[logName]; given {
+		s.output.file = os.NewFile(uintptr(fd), logName)
+	}
+	if s.session.Succeeds() {
+		s.leaveConsole()
+	}
+	s.errorLog = tree.NewErrorLog(logHandler{out: s.output})
+	s.log = slog.New(s.errorLog)
+}
+
+func (s *server) leaveConsole() {
+	if s.Background || s.LogFile != "" {
+		if pipe, ok := s.output.detach().(*os.File); ok && pipe != os.Stderr {
+			_ = pipe.Close() // nothing is buffered
+		}
+	}
+}
+
+func (s *server) run(ctx context.Context) (err error) {
+	if s.session.Cause == takeover.Reload {
+		if err := s.reloadSettings(); err != nil {
+			return err
+		}
+	}
+	opts, err := s.Source.optionsFrom(s.Files, s.log)
+	if err != nil {
+		return err
+	}
+	opts.Metrics, opts.Disk = metrics.New(), keptLocks{session: s.session}
+	opts.Metrics.TookOver(s.session.Restarts, s.session.Reloads)
+	e, err := s.open(ctx, opts)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.serve(ctx, e, opts), e.Close())
+}
+
+func (s *server) reloadSettings() error {
+	if err := s.readAgain(); err != nil {
+		return err
+	}
+	fd, err := s.save()
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return s.session.Keep(setupName, fd)
+}
+
+// open reaches a cluster while the old server still serves. A folder is for one server at a time.
+func (s *server) open(ctx context.Context, opts engine.Options) (e *engine.Engine, err error) {
+	open := func() (err error) {
+		e, err = engine.Open(ctx, s.Source.Name, opts)
+		return err
+	}
+	if !s.Source.IsFolder() {
+		err = open()
+	} else if s.session.Succeeds() {
+		_, err = os.Stat(s.Source.Name) // or a folder that was moved away would be made anew
+	}
+	if err == nil {
+		err = s.session.Prepared(func(err error) { fault.Report(s.log, s.Mountpoint, err) })
+	}
+	if err != nil {
+		if e != nil {
+			err = errors.Join(err, e.Close())
+		}
+		return nil, err
+	}
+	s.errorLog.KeepIn(s.session.State())
+	if s.session.Cause == takeover.Crash {
+		fault.Report(s.log, s.Mountpoint, fmt.Errorf("%s, and a new one takes over the open files", s.session.Why))
+	}
+	if e == nil {
+		err = whileBusy(ctx, open)
+	}
+	return e, err
+}
+
+func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Options) error {
+	scrape := Scraper(ctx, e, opts.Metrics)
+	if s.MetricsAddress != "" {
+		stop, err := s.serveMetrics(scrape)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	if !s.session.Succeeds() {
+		if err := errors.Join(os.MkdirAll(s.Mountpoint, 0o755), writePIDFile(s.PIDFile, s.session.Keeper)); err != nil {
+			return err
+		}
+	}
+	t := tree.New(e, tree.Options{
+		Settings: opts.Settings, Log: s.log, Errors: s.errorLog, Metrics: scrape, CacheDir: opts.CacheDir, ExactSizes: s.ExactSizes,
+		Takeover: s.session,
+	})
+	mount, err := fusefs.Mount(t, s.Mountpoint, fusefs.Options{
+		Source: s.Source.Name, ReadOnly: opts.ReadOnly, AllowOther: s.AllowOther, Extra: s.KernelOptions, Log: s.log, Metrics: opts.Metrics,
+	})
+	if err != nil {
+		return err
+	}
+	// A goroutine that waits in a system call keeps its processor for a while, and a
+	// mount always has some that do. Without spares, runnable ones wait behind them.
+	// This follows the mount, which goes by the true number.
+	const spareProcessors = 4
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
+	if s.session.Cause != takeover.Crash {
+		for _, line := range retentionInForce(ctx, e, opts.Settings) {
+			s.log.Info(line)
+		}
+	}
+	s.leaveConsole()
+	leave, err := s.session.Serving()
+	if err != nil {
+		return err
+	}
+	ctx, unmounted := context.WithCancel(ctx)
+	defer unmounted()
+	go func() {
+		mount.Wait()
+		unmounted()
+	}()
+	for {
+		select {
+		case <-ctx.Done():
+			s.session.Stopping()
+			return mount.Close()
+		case <-leave:
+			// What is synced now need not be while callers wait. Closing the source tells of any failure.
+			if s.Source.IsFolder() {
+				_ = t.Root().Sync(ctx)
+			}
+			if s.session.Leave() {
+				return nil
+			}
+		}
+	}
+}
