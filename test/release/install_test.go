@@ -129,7 +129,7 @@ func checkUnit(t *testing.T, prefix string) {
 	box := harness.New(t)
 	// systemd looks for a bare program name only in the system's own folders.
 	unit := box.ReadFile(filepath.Join(prefix, "lib/systemd/system/topicfs.service"))
-	box.WriteFile("topicfs.service", strings.Replace(unit, "ExecStart=", "ExecStart="+prefix+"/bin/", 1))
+	box.WriteFile("topicfs.service", strings.ReplaceAll(unit, "=topicfs ", "="+prefix+"/bin/topicfs "))
 	// An unknown key or a bad value gets only a warning, with the unit's name in it.
 	assert.NotContains(t, box.Sh(`systemd-analyze verify --man=no ./topicfs.service 2>&1`), "topicfs.service")
 
@@ -138,6 +138,8 @@ func checkUnit(t *testing.T, prefix string) {
 		SOURCE=data MOUNTPOINT=mnt
 		eval "exec $(sed -n 's/^ExecStart=//p' topicfs.service)"`)
 	harness.Eventually(t, "the mount", func() bool { return harness.Mounted(box.Path("mnt")) || !service.Running() })
-	box.Sh(`mkdir mnt/orders; topicfs umount mnt`)
+	assert.Equal(t, "topicfs_server_reloads_total 1\n", box.Sh(`
+		MOUNTPOINT=mnt; eval "$(sed -n 's/^ExecReload=//p' topicfs.service)"
+		grep ^topicfs_server_reloads mnt/.topicfs/metrics; mkdir mnt/orders; topicfs umount mnt`))
 	assert.Zero(t, service.Wait().Code)
 }
