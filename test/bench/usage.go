@@ -17,7 +17,7 @@ const (
 	anonymousMemory = "RssAnon"
 )
 
-// family returns a process and its children, since the daemon's helper is part of what it costs.
+// family returns a process and its descendants, since the daemon's server and helper are part of what it costs.
 func family(pid int) []int {
 	pids := []int{pid}
 	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
@@ -25,7 +25,7 @@ func family(pid int) []int {
 		children, _ := os.ReadFile(list) // The thread may have ended.
 		for child := range strings.FieldsSeq(string(children)) {
 			if id, err := strconv.Atoi(child); err == nil {
-				pids = append(pids, id)
+				pids = append(pids, family(id)...)
 			}
 		}
 	}
