@@ -62,14 +62,16 @@ func TestMountFromFstab(t *testing.T) {
 	assert.Contains(t, box.ReadFile("log"), "retention: ")
 }
 
+// asOnADesktop gives any user a home to work in, with topicfs there, and a FUSE device that they may open.
+const asOnADesktop = `
+	mkdir home; mount -t tmpfs home home; cp "$1" home/topicfs
+	mknod -m 666 home/fuse c 10 229; mount --bind home/fuse /dev/fuse
+	mount --rbind home /mnt; cd /mnt; umask 022`
+
 func TestMountAsAnOrdinaryUser(t *testing.T) {
 	harness.Need(t, "fusermount3", "setpriv")
 	box := harness.New(t)
-	assert.Equal(t, "1\n65534\none\none\n0\n", inOwnMachine(t, box, `
-		# The user gets a home and a FUSE device of their own, as on a desktop.
-		mkdir home; mount -t tmpfs home home; cp "$1" home/topicfs
-		mknod -m 666 home/fuse c 10 229; mount --bind home/fuse /dev/fuse
-		mount --rbind home /mnt; cd /mnt; umask 022
+	assert.Equal(t, "1\n65534\none\none\n0\n", inOwnMachine(t, box, asOnADesktop+`
 		setpriv --reuid 65534 --regid 65534 --clear-groups bash -e -c '
 			./topicfs mount --daemon da,ta mnt --pid-file pid --kernel-option noexec
 			grep -c "^/mnt/da,ta /mnt/mnt fuse.topicfs .*noexec" /proc/self/mounts

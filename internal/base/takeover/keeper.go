@@ -136,7 +136,7 @@ func (k *Keeper) restart(cause error) (*process, error) {
 			return s, nil
 		}
 		cause = fmt.Errorf("%s, and the next one could not take over: %w", why, err)
-		if errors.Is(err, errOverdue) || errors.Is(err, fault.NotPermitted) {
+		if errors.Is(err, errOverdue) || errors.Is(err, fault.NotPermitted) || k.failedStarts == maxFailedStarts {
 			break
 		}
 		fault.Report(k.Log, "", cause)
