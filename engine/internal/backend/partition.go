@@ -85,6 +85,9 @@ type Status struct {
 	FirstTimestamp, LastTimestamp int64
 	// Replication is nil unless on a cluster.
 	Replication *Replication
+	// HighWatermark is nil unless in a broker's folder, where it is what the broker
+	// last checkpointed, or -1 if it has not.
+	HighWatermark *int64
 }
 
 // Replication says which brokers hold a partition.
