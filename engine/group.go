@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
 )
 
@@ -20,6 +21,12 @@ type Position struct {
 	Next int64
 	// End is the offset after the last readable record.
 	End int64
+	// Uncommitted says that the group has no offset here, so that Next is the log's start.
+	Uncommitted bool
+}
+
+func newPosition(partition int, committed, start, end int64) Position {
+	return Position{Partition: partition, Next: min(max(committed, start), end), End: end, Uncommitted: committed == backend.NoCommit}
 }
 
 // Groups returns the names of the topic's groups, sorted.
@@ -76,10 +83,10 @@ func (t *Topic) Positions(ctx context.Context, group string, partition int) ([]P
 		if err != nil {
 			return nil, err
 		}
-		if next < start {
+		if next != backend.NoCommit && next < start {
 			t.warnMissed(groupPart{group, number}, next, start)
 		}
-		positions = append(positions, Position{Partition: number, Next: min(max(next, start), end), End: end})
+		positions = append(positions, newPosition(number, next, start, end))
 	}
 	return positions, nil
 }

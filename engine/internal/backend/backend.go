@@ -118,7 +118,7 @@ type Groups interface {
 	// CreateGroup takes an offset for each partition.
 	CreateGroup(ctx context.Context, name string, offsets []int64) error
 	DeleteGroup(ctx context.Context, name string) error
-	// GroupOffsets returns an offset for each partition: 0 where none is stored.
+	// GroupOffsets returns an offset for each partition: NoCommit where none is stored.
 	GroupOffsets(ctx context.Context, name string) ([]int64, error)
 	// SetGroupOffsets stores offsets by partition, as safely as Append stores records.
 	SetGroupOffsets(ctx context.Context, name string, offsets map[int]int64) error
