@@ -84,6 +84,7 @@ func TestOneBroker(t *testing.T) {
 	})
 	// These take the broker away.
 	run(t, map[string]func(*testing.T, *session){"frozen": testFrozenBroker}, false)
+	run(t, map[string]func(*testing.T, *session){"takeover": testTakeover}, false)
 	run(t, map[string]func(*testing.T, *session){"away": testBrokerAway}, false)
 }
 
