@@ -82,10 +82,12 @@ func newProgressBar(out io.Writer, dir string) *progressbar.ProgressBar {
 		return progressbar.DefaultBytesSilent(1)
 	}
 	total := int64(1)
-	logs, _ := fs.Glob(os.DirFS(dir), "*/*.log") // the check itself says what cannot be read
-	for _, log := range logs {
-		if info, err := fs.Stat(os.DirFS(dir), log); err == nil {
-			total += info.Size()
+	for _, folder := range engine.Folders(dir) {
+		logs, _ := fs.Glob(os.DirFS(folder), "*/*.log") // the check itself says what cannot be read
+		for _, log := range logs {
+			if info, err := fs.Stat(os.DirFS(folder), log); err == nil {
+				total += info.Size()
+			}
 		}
 	}
 	return progressbar.NewOptions64(total, progressbar.OptionSetWriter(out), progressbar.OptionShowBytes(true),

@@ -125,7 +125,7 @@ func withTree(c *cli.Context, purpose purpose, use func(*engine.Engine, *tree.Tr
 		return err
 	}
 	if source.IsFolder() && !c.Bool("create") {
-		if _, err := os.Stat(source.Name); err != nil {
+		if _, err := os.Stat(engine.Folders(source.Name)[0]); err != nil {
 			return err
 		}
 	}

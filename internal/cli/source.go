@@ -4,9 +4,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
+	"topicfs/engine"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/daemon"
 )
@@ -50,8 +52,14 @@ func readSource(c *cli.Context) (s daemon.Source, err error) {
 	if _, err := os.Stat(s.Name); err != nil && likeAnAddress.MatchString(s.Name) {
 		return s, usageErrorf("SOURCE looks like an address: write kafka://HOST:PORT for a cluster, or put ./ before a new folder's name")
 	}
-	s.Name, err = absolute(s.Name)
-	return s, err
+	folders := engine.Folders(s.Name)
+	for i := range folders {
+		if folders[i], err = absolute(folders[i]); err != nil {
+			return s, err
+		}
+	}
+	s.Name = strings.Join(folders, ",")
+	return s, nil
 }
 
 // absolute leaves a path that was not given empty.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"topicfs/engine"
 	"topicfs/fusefs"
 	"topicfs/internal/base/fault"
 )
@@ -22,9 +23,13 @@ func (c *Config) checkPlaces() error {
 		return err
 	}
 	mountpoint := resolve(c.Mountpoint)
+	var folders []string
 	if c.Source.IsFolder() {
-		if data := resolve(c.Source.Name); within(data, mountpoint) || within(mountpoint, data) {
-			return fault.Invalid.Errorf("the data folder %s and the mount point %s overlap", c.Source.Name, c.Mountpoint).
+		folders = engine.Folders(c.Source.Name)
+	}
+	for _, folder := range folders {
+		if data := resolve(folder); within(data, mountpoint) || within(mountpoint, data) {
+			return fault.Invalid.Errorf("the data folder %s and the mount point %s overlap", folder, c.Mountpoint).
 				Remedy("choose two folders of which neither holds the other")
 		}
 	}
@@ -35,7 +40,7 @@ func (c *Config) checkPlaces() error {
 			return fault.Invalid.Errorf("%s %s lies in the mount point", own.flag, own.path).Remedy("put it elsewhere")
 		}
 	}
-	return checkEmpty(c.Mountpoint, c.Source.IsFolder() && isMissingOrEmpty(c.Source.Name))
+	return checkEmpty(c.Mountpoint, len(folders) == 1 && isMissingOrEmpty(folders[0]))
 }
 
 func isMissingOrEmpty(folder string) bool {

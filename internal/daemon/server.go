@@ -114,7 +114,7 @@ func (s *server) open(ctx context.Context, opts engine.Options) (e *engine.Engin
 	if !s.Source.IsFolder() {
 		err = open()
 	} else if s.session.Succeeds() {
-		_, err = os.Stat(s.Source.Name) // or a folder that was moved away would be made anew
+		_, err = os.Stat(engine.Folders(s.Source.Name)[0]) // or a folder that was moved away would be made anew
 	}
 	if err == nil {
 		err = s.session.Prepared(func(err error) { fault.Report(s.log, s.Mountpoint, err) })

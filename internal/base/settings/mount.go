@@ -17,9 +17,10 @@ type Mount struct {
 	// These say whether the two above were given. If not, a cluster's own defaults hold.
 	NumPartitionsSet, ReplicationFactorSet bool
 
-	DeleteTopicEnable bool
-	CleanerEnable     bool
-	ReadCommitted     bool
+	DeleteTopicEnable     bool
+	CleanerEnable         bool
+	ReadCommitted         bool
+	AbortOpenTransactions bool // in a broker's folder
 
 	RetentionCheckIntervalMs int64
 	CleanerBackoffMs         int64
@@ -56,6 +57,7 @@ func newMount(given values, client map[string]string) *Mount {
 		DeleteTopicEnable:        given.text("delete.topic.enable") == "true",
 		CleanerEnable:            given.text("log.cleaner.enable") == "true",
 		ReadCommitted:            given.text("isolation.level") == "read_committed",
+		AbortOpenTransactions:    given.text("open.transactions") == "abort",
 		RetentionCheckIntervalMs: given.number("log.retention.check.interval.ms"),
 		CleanerBackoffMs:         given.number("log.cleaner.backoff.ms"),
 		DedupeBufferBytes:        given.number("log.cleaner.dedupe.buffer.size"),

@@ -91,6 +91,7 @@ var mountSettings = []setting{
 	{"log.cleaner.enable", "true", boolean, nil},
 	{"log.retention.check.interval.ms", "300000", millis(1), nil},
 	{"num.partitions", "1", count(1, MaxPartitions), also("partitions")},
+	{"open.transactions", "wait", oneOf("wait", "abort"), nil},
 }
 
 func allSettings() []setting { return slices.Concat(mountSettings, topicSettings) }

@@ -13,7 +13,8 @@ func (b *baseNode) status(ctx context.Context) (textTable, error) {
 	t := textTable{columns: []string{
 		"partition", "start_offset", "end_offset", "stable_offset", "segments", "bytes", "first_timestamp", "last_timestamp",
 	}}
-	replicated, absent := false, b.topic.Info().Absent
+	replicated, watermarked := false, false
+	absent := b.topic.Info().Absent
 	first, end := b.partitions()
 	for at := first; at < end; at++ {
 		if absent[at] {
@@ -32,12 +33,15 @@ func (b *baseNode) status(ctx context.Context) (textTable, error) {
 			return t, err
 		default:
 			row = append(row, statusCells(status)...)
-			replicated = replicated || status.Replication != nil
+			replicated, watermarked = replicated || status.Replication != nil, watermarked || status.HighWatermark != nil
 		}
 		t.rows = append(t.rows, row)
 	}
 	if replicated {
 		t.columns = append(t.columns, "leader", "replicas", "isr")
+	}
+	if watermarked {
+		t.columns = append(t.columns, "high_watermark")
 	}
 	for i, row := range t.rows {
 		t.rows[i] = append(row, slices.Repeat([]cell{unknown()}, len(t.columns)-len(row))...)
@@ -52,6 +56,9 @@ func statusCells(s engine.Status) []cell {
 	}
 	if r := s.Replication; r != nil {
 		cells = append(cells, number(r.Leader), numbers(r.Replicas), numbers(r.ISR))
+	}
+	if s.HighWatermark != nil {
+		cells = append(cells, number(*s.HighWatermark))
 	}
 	return cells
 }
