@@ -3,9 +3,9 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -114,7 +114,7 @@ func (p *partition) parse(answer *fetchAnswer, from int64) (*chunk, error) {
 	if p.topic.source.opts.Settings.ReadCommitted && answer.LastStableOffset >= 0 {
 		c.stable = answer.LastStableOffset
 	}
-	aborts := newAborts(answer.AbortedTransactions)
+	hides := newAbortFilter(answer.AbortedTransactions)
 	for rest := answer.RecordBatches; len(rest) > 0; {
 		b, err := firstBatch(rest)
 		if err != nil && c.next == from {
@@ -124,7 +124,7 @@ func (p *partition) parse(answer *fetchAnswer, from int64) (*chunk, error) {
 			break
 		}
 		rest = rest[len(b):]
-		if hidden := aborts.hide(b); b.NextOffset() > c.next {
+		if hidden := hides(b); b.NextOffset() > c.next {
 			c.batches, c.next = append(c.batches, fetchedBatch{b, !hidden && b.Count() > 0}), b.NextOffset()
 		}
 	}
@@ -151,31 +151,22 @@ func firstBatch(data []byte) (batch.Batch, error) {
 	return b, nil
 }
 
-// aborts follows which producers are inside an aborted transaction, batch by batch.
-type aborts struct {
-	ahead []kmsg.FetchResponseTopicPartitionAbortedTransaction
-	open  map[int64]bool
-}
-
-func newAborts(listed []kmsg.FetchResponseTopicPartitionAbortedTransaction) *aborts {
+// newAbortFilter returns what tells, for each batch in turn, whether a reader must not see it.
+// A broker lists where aborted transactions start, and each lasts until its producer's abort marker.
+func newAbortFilter(listed []kmsg.FetchResponseTopicPartitionAbortedTransaction) func(batch.Batch) bool {
 	slices.SortFunc(listed, func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
 		return cmp.Compare(a.FirstOffset, b.FirstOffset)
 	})
-	return &aborts{ahead: listed, open: map[int64]bool{}}
-}
-
-func (a *aborts) hide(b batch.Batch) bool {
-	for ; len(a.ahead) > 0 && a.ahead[0].FirstOffset < b.NextOffset(); a.ahead = a.ahead[1:] {
-		a.open[a.ahead[0].ProducerID] = true
+	open := batch.Aborted{}
+	return func(b batch.Batch) bool {
+		for ; len(listed) > 0 && listed[0].FirstOffset < b.NextOffset(); listed = listed[1:] {
+			open.Add(listed[0].ProducerID, listed[0].FirstOffset, math.MaxInt64)
+		}
+		if b.Control() {
+			if _, aborts := b.Marker(); aborts {
+				delete(open, b.ProducerID())
+			}
+		}
+		return open.Hides(b)
 	}
-	if !b.Control() {
-		return b.Transactional() && a.open[b.ProducerID()]
-	}
-	var records batch.Reader
-	var marker batch.Record
-	// A marker's key is a version and a type, of two bytes each. Type 0 ends an abort.
-	if records.Reset(b); records.Next(&marker) && len(marker.Key) >= 4 && binary.BigEndian.Uint16(marker.Key[2:]) == 0 {
-		delete(a.open, b.ProducerID())
-	}
-	return true
 }
