@@ -127,7 +127,7 @@ func TestLeaderKilledUnderLoad(t *testing.T) {
 	follower := s.Start(`cat $T/0/log.follow`)
 
 	// Several writers, so that some batch is all but sure to be in flight at the kill.
-	const writers, mostLines = 4, 1_000_000
+	const writers, maxLines = 4, 1_000_000
 	var acknowledged [writers]atomic.Int64
 	var done atomic.Bool
 	var load errgroup.Group
@@ -140,7 +140,7 @@ func TestLeaderKilledUnderLoad(t *testing.T) {
 				return err
 			}
 			defer file.Close()
-			for i := 0; i < mostLines && !done.Load(); i++ {
+			for i := 0; i < maxLines && !done.Load(); i++ {
 				if _, err := fmt.Fprintf(file, "%d %d\n", w, i); err != nil {
 					return err
 				}

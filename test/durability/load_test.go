@@ -76,7 +76,7 @@ type line struct {
 
 // write appends and commits until the mount fails it, or it has done its share.
 func (w *writer) write(m *harness.Mount, random *rand.Rand, syncOneIn int, wrote func()) error {
-	const mostWrites = 5000
+	const maxWrites = 5000
 	records, err := os.OpenFile(w.path(m, "append.jsonl"), os.O_WRONLY, 0)
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (w *writer) write(m *harness.Mount, random *rand.Rand, syncOneIn int, wrote
 		return err
 	}
 	defer commits.Close()
-	for range mostWrites {
+	for range maxWrites {
 		var chunk bytes.Buffer
 		for range 1 + random.IntN(1<<random.IntN(9)) {
 			key, value := w.record(w.next)

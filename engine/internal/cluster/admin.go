@@ -17,12 +17,12 @@ import (
 func (s *Source) requestMillis() int32 { return int32(s.config.RequestTimeout.Milliseconds()) }
 
 // errUnanswered is for a response that leaves out what was asked, as one under a quota does.
-const errUnanswered = passingError("the broker's answer was incomplete")
+const errUnanswered = transientError("the broker's answer was incomplete")
 
-// passingError is trouble that another try may not meet.
-type passingError string
+// transientError is trouble that another try may not meet.
+type transientError string
 
-func (e passingError) Error() string { return string(e) }
+func (e transientError) Error() string { return string(e) }
 
 // sole returns the outcome of a request about one thing.
 func sole[T any](answers []T, outcome func(*T) error) error {
@@ -86,7 +86,7 @@ func (s *Source) DeleteTopic(ctx context.Context, name string) error {
 		return err
 	}
 	s.awaitTopic(ctx, name, func(m *kmsg.MetadataResponseTopic) bool { return isMissing(m) || m.TopicID != t.id })
-	s.bury(t)
+	s.markDeleted(t)
 	return nil
 }
 

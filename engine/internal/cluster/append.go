@@ -180,7 +180,7 @@ func (d *delivery) take(answer *kmsg.ProduceResponseTopicPartition) error {
 	case kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch:
 		// The leader has lost track of the producer. Had it stored this batch, it would know it.
 		d.sequence.restart()
-		return passingError(err.Error())
+		return transientError(err.Error())
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
 		if d.batches[0].Count() > 1 && !d.inDoubt {
 			return d.halve()

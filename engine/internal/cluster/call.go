@@ -106,7 +106,7 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// retriable takes any trouble with the network to be passing, unless TLS refused.
+// retriable takes any trouble with the network to be transient, unless TLS refused.
 func retriable(err error) bool {
 	if _, settled := errors.AsType[*fault.Error](err); settled {
 		return false

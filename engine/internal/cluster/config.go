@@ -48,7 +48,7 @@ func (s *Source) writerSettings() []settings.Entry {
 	return slices.DeleteFunc(s.opts.Settings.TopicEntries(nil), func(e settings.Entry) bool { return !settings.IsWriterKey(e.Key) })
 }
 
-// loadConfig asks once, and takes in the answer. A user may have the right to read and
+// loadConfig asks once, and applies the answer. A user may have the right to read and
 // write a topic but not its settings; it then returns none, and the broker does the checking.
 func (t *topic) loadConfig(ctx context.Context) ([]settings.Entry, error) {
 	asked := time.Now()

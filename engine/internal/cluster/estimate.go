@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// survey is the extent of each of a topic's partitions. It takes three requests
+// offsetsSnapshot is the extent of each of a topic's partitions. It takes three requests
 // to each leader, however many partitions a listing goes on to ask about.
-type survey struct {
+type offsetsSnapshot struct {
 	taken   time.Time
 	extents map[int32]extent
 }
@@ -22,9 +22,11 @@ type extent struct {
 	bytes      int64 // or unknown
 }
 
-type surveys struct{ latest atomic.Pointer[survey] }
+type snapshots struct {
+	latest atomic.Pointer[offsetsSnapshot]
+}
 
-func (s *surveys) forget() { s.latest.Store(nil) }
+func (s *snapshots) forget() { s.latest.Store(nil) }
 
 // logBytes asks a broker once for the sizes of some of a topic's logs. It leaves out
 // those that it is not told, since the question needs a right that many users lack.
@@ -69,10 +71,10 @@ func (p *partition) LogBytes(ctx context.Context) (size int64, err error) {
 	return size, err
 }
 
-// takeSurvey covers whichever partitions answer, and returns the first error beside them.
-func (t *topic) takeSurvey(ctx context.Context, withSizes bool) (*survey, error) {
+// takeSnapshot covers whichever partitions answer, and returns the first error beside them.
+func (t *topic) takeSnapshot(ctx context.Context, withSizes bool) (*offsetsSnapshot, error) {
 	s := t.source
-	made := &survey{taken: time.Now(), extents: map[int32]extent{}}
+	made := &offsetsSnapshot{taken: time.Now(), extents: map[int32]extent{}}
 	var mu sync.Mutex
 	var all errgroup.Group
 	for leader, partitions := range byLeader(t.state.Load().partitions, func(p *partition) *partition { return p }) {
@@ -109,17 +111,17 @@ func (t *topic) takeSurvey(ctx context.Context, withSizes bool) (*survey, error)
 	return made, all.Wait()
 }
 
-// extent comes from a survey that is fresh and that reaches the given offset, if the log does.
+// extent comes from a snapshot that is fresh and that reaches the given offset, if the log does.
 func (p *partition) extent(ctx context.Context, reaching int64) (found extent, err error) {
 	t := p.topic
-	if latest := t.surveys.latest.Load(); latest != nil && time.Since(latest.taken) < freshFor {
+	if latest := t.snapshots.latest.Load(); latest != nil && time.Since(latest.taken) < freshFor {
 		if found, ok := latest.extents[p.number]; ok && found.end >= reaching {
 			return found, t.alive()
 		}
 	}
 	err = t.source.call(ctx, "find the size of "+p.Path(), t.guarded(func(ctx context.Context) error {
-		made, err := t.takeSurvey(ctx, true)
-		t.surveys.latest.Store(made)
+		made, err := t.takeSnapshot(ctx, true)
+		t.snapshots.latest.Store(made)
 		var ok bool
 		if found, ok = made.extents[p.number]; ok {
 			return nil

@@ -15,8 +15,8 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// chunk is one partition's part of a fetch. Once made it never changes, so readers share it.
-type chunk struct {
+// fetchResult is one partition's part of a fetch. Once made it never changes, so readers share it.
+type fetchResult struct {
 	// It covers the offsets [from, next), of a log that readers may see up to stable.
 	from, next, stable int64
 	batches            []fetchedBatch
@@ -29,14 +29,14 @@ type fetchedBatch struct {
 
 type fetchAnswer = kmsg.FetchResponseTopicPartition
 
-// fetchWish is where to read a partition, and about how much.
-type fetchWish struct {
+// fetchRequest is where to read a partition, and about how much.
+type fetchRequest struct {
 	partition   *partition
 	from, bytes int64
 }
 
 // fetch asks a broker once. An answer is nil where it gave none.
-func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, wishes []fetchWish, waitMillis int32) ([]*fetchAnswer, error) {
+func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, requests []fetchRequest, waitMillis int32) ([]*fetchAnswer, error) {
 	req := kmsg.NewPtrFetchRequest()
 	req.IsolationLevel, req.MaxWaitMillis, req.MinBytes, req.MaxBytes = s.isolation(), waitMillis, 1, int32(s.config.FetchBytes)
 	type name struct {
@@ -45,15 +45,15 @@ func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, wishes []fetc
 		number int32
 	}
 	// A response names a topic by its id or by its name, as its version has it.
-	topics, places := map[*topic]int{}, make(map[name]int, 2*len(wishes))
-	for i, wish := range wishes {
-		t, number := wish.partition.topic, wish.partition.number
+	topics, places := map[*topic]int{}, make(map[name]int, 2*len(requests))
+	for i, request := range requests {
+		t, number := request.partition.topic, request.partition.number
 		if _, seen := topics[t]; !seen {
 			topics[t] = len(req.Topics)
 			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: t.name, TopicID: t.id})
 		}
 		wanted := kmsg.NewFetchRequestTopicPartition()
-		wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = number, wish.from, int32(wish.bytes)
+		wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = number, request.from, int32(request.bytes)
 		req.Topics[topics[t]].Partitions = append(req.Topics[topics[t]].Partitions, wanted)
 		places[name{topic: t.name, number: number}], places[name{id: t.id, number: number}] = i, i
 	}
@@ -64,7 +64,7 @@ func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, wishes []fetc
 	if err != nil {
 		return nil, err
 	}
-	answers := make([]*fetchAnswer, len(wishes))
+	answers := make([]*fetchAnswer, len(requests))
 	for _, t := range resp.Topics {
 		for i := range t.Partitions {
 			if place, asked := places[name{t.Topic, t.TopicID, t.Partitions[i].Partition}]; asked {
@@ -75,12 +75,12 @@ func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, wishes []fetc
 	return answers, nil
 }
 
-// fetchChunk returns what there is from an offset on, without waiting for more.
-func (p *partition) fetchChunk(ctx context.Context, from, bytes int64) (c *chunk, err error) {
+// fetchFrom returns what there is from an offset on, without waiting for more.
+func (p *partition) fetchFrom(ctx context.Context, from, bytes int64) (c *fetchResult, err error) {
 	err = p.onLeader(ctx, "read", func(ctx context.Context, leader kmsg.Requestor) error {
-		expected, wish := p.end(), fetchWish{p, from, bytes}
-		bytes = min(bytes, leastFetchBytes) // a slow link may be why a try fails
-		answers, err := p.topic.source.fetch(ctx, leader, []fetchWish{wish}, 0)
+		expected, request := p.end(), fetchRequest{p, from, bytes}
+		bytes = min(bytes, minFetchBytes) // a slow link may be why a try fails
+		answers, err := p.topic.source.fetch(ctx, leader, []fetchRequest{request}, 0)
 		if err != nil {
 			return err
 		}
@@ -100,7 +100,7 @@ func (p *partition) fetchChunk(ctx context.Context, from, bytes int64) (c *chunk
 }
 
 // parse verifies the batches of an answer, and marks those that a reader must not see.
-func (p *partition) parse(answer *fetchAnswer, from int64) (*chunk, error) {
+func (p *partition) parse(answer *fetchAnswer, from int64) (*fetchResult, error) {
 	if answer == nil {
 		return nil, errUnanswered
 	}
@@ -110,7 +110,7 @@ func (p *partition) parse(answer *fetchAnswer, from int64) (*chunk, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	c := &chunk{from: from, next: from, stable: answer.HighWatermark}
+	c := &fetchResult{from: from, next: from, stable: answer.HighWatermark}
 	if p.topic.source.opts.Settings.ReadCommitted && answer.LastStableOffset >= 0 {
 		c.stable = answer.LastStableOffset
 	}

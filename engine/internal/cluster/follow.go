@@ -23,7 +23,7 @@ type follower struct {
 type tail struct {
 	leader int32
 	next   int64
-	latest *chunk // which ends at next; nil once all streams are past it
+	latest *fetchResult // which ends at next; nil once all streams are past it
 	// streams says of each whether it has come back to wait since the last records.
 	streams map[*stream]bool
 }
@@ -54,7 +54,7 @@ func (f *follower) await(s *stream) {
 }
 
 // delivered returns what follows a stream's place, which may be nothing, if a poll can tell.
-func (f *follower) delivered(s *stream) *chunk {
+func (f *follower) delivered(s *stream) *fetchResult {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch t := f.tails[s.partition]; {
@@ -62,7 +62,7 @@ func (f *follower) delivered(s *stream) *chunk {
 	case t.latest != nil && t.latest.from <= s.next && s.next < t.latest.next:
 		return t.latest
 	case t.next <= s.next && s.partition.end() <= s.next:
-		return &chunk{from: s.next, next: s.next, stable: s.next}
+		return &fetchResult{from: s.next, next: s.next, stable: s.next}
 	}
 	return nil
 }
@@ -80,53 +80,53 @@ func (f *follower) leave(s *stream) {
 func (f *follower) poll(ctx context.Context, leader int32) {
 	s := f.source
 	for ctx.Err() == nil {
-		wishes := f.wishes(leader)
-		if len(wishes) == 0 {
+		requests := f.requests(leader)
+		if len(requests) == 0 {
 			return
 		}
 		answers, err := []*fetchAnswer(nil), error(errUnanswered)
 		if leader >= 0 {
-			answers, err = s.fetch(ctx, s.patient.Broker(int(leader)), wishes, int32(s.config.PollWait.Milliseconds()))
+			answers, err = s.fetch(ctx, s.longPolling.Broker(int(leader)), requests, int32(s.config.PollWait.Milliseconds()))
 		}
 		troubled := false
-		for i, wish := range wishes {
-			var c *chunk
+		for i, request := range requests {
+			var c *fetchResult
 			if err == nil {
-				c, _ = wish.partition.parse(answers[i], wish.from) // the stream meets the error itself
+				c, _ = request.partition.parse(answers[i], request.from) // the stream meets the error itself
 			}
-			if f.deliver(wish, c); c == nil {
+			if f.deliver(request, c); c == nil {
 				troubled = true
 			} else {
-				wish.partition.raiseEnd(c.stable)
+				request.partition.raiseEnd(c.stable)
 			}
 		}
 		if troubled && pause(ctx, s.config.Backoff) {
-			_, _ = s.askMetadata(ctx, s.patient, []string{}) // the broker may have a new address
+			_, _ = s.askMetadata(ctx, s.longPolling, []string{}) // the broker may have a new address
 		}
 	}
 }
 
-// wishes ends the polling of a broker if it finds none.
-func (f *follower) wishes(leader int32) (wishes []fetchWish) {
+// requests ends the polling of a broker if it finds none.
+func (f *follower) requests(leader int32) (requests []fetchRequest) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for p, t := range f.tails {
 		if t.leader == leader {
-			wishes = append(wishes, fetchWish{p, t.next, followBytes})
+			requests = append(requests, fetchRequest{p, t.next, followBytes})
 		}
 	}
-	if len(wishes) == 0 {
+	if len(requests) == 0 {
 		delete(f.polling, leader)
 	}
-	return wishes
+	return requests
 }
 
 // deliver takes a poll's outcome, which is nil after trouble.
-func (f *follower) deliver(wish fetchWish, c *chunk) {
+func (f *follower) deliver(request fetchRequest, c *fetchResult) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	t := f.tails[wish.partition]
-	if t == nil || c != nil && (t.next != wish.from || c.next == c.from) {
+	t := f.tails[request.partition]
+	if t == nil || c != nil && (t.next != request.from || c.next == c.from) {
 		return
 	}
 	for s, waiting := range t.streams {
@@ -137,7 +137,7 @@ func (f *follower) deliver(wish fetchWish, c *chunk) {
 		}
 	}
 	if c == nil || len(t.streams) == 0 {
-		delete(f.tails, wish.partition)
+		delete(f.tails, request.partition)
 		return
 	}
 	t.latest, t.next = c, c.next

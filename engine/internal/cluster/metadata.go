@@ -18,8 +18,8 @@ import (
 const (
 	// freshFor is how long what a broker said of a topic is taken to hold.
 	freshFor = time.Second
-	// spread is how long news may take to reach every broker that keeps up.
-	spread = 250 * time.Millisecond
+	// propagationDelay is how long news may take to reach every broker that keeps up.
+	propagationDelay = 250 * time.Millisecond
 )
 
 // askMetadata asks of the named topics, or of all if names is nil. It creates none.
@@ -102,7 +102,7 @@ func (s *Source) topic(ctx context.Context, name string) (found *topic, err erro
 	return found, err
 }
 
-// refresh asks once about some topics, and takes in the answer.
+// refresh asks once about some topics, and applies the answer.
 func (s *Source) refresh(ctx context.Context, names ...string) error {
 	answers, err := s.askMetadata(ctx, s.client, names)
 	if err != nil {
@@ -110,13 +110,13 @@ func (s *Source) refresh(ctx context.Context, names ...string) error {
 	}
 	// A broker that has yet to hear of a new topic must not end it for us.
 	if len(s.liveBrokers()) > 1 && slices.ContainsFunc(answers, s.endsKnownTopic) {
-		pause(ctx, spread)
+		pause(ctx, propagationDelay)
 		if answers, err = s.askMetadata(ctx, s.client, names); err != nil {
 			return err
 		}
 	}
 	for _, m := range answers {
-		err = errors.Join(err, s.absorb(m))
+		err = errors.Join(err, s.applyMetadata(m))
 	}
 	return err
 }
@@ -126,9 +126,9 @@ func (s *Source) endsKnownTopic(m kmsg.MetadataResponseTopic) bool {
 	return t != nil && (isMissing(&m) || m.ErrorCode == 0 && m.TopicID != t.id)
 }
 
-func (s *Source) absorb(m kmsg.MetadataResponseTopic) error {
+func (s *Source) applyMetadata(m kmsg.MetadataResponseTopic) error {
 	if t := s.knownAs(*m.Topic); t != nil && s.endsKnownTopic(m) {
-		s.bury(t)
+		s.markDeleted(t)
 	}
 	if isMissing(&m) {
 		return nil
@@ -152,7 +152,7 @@ func (s *Source) absorb(m kmsg.MetadataResponseTopic) error {
 	return nil
 }
 
-func (s *Source) bury(t *topic) {
+func (s *Source) markDeleted(t *topic) {
 	s.mu.Lock()
 	if s.topics[t.name] == t {
 		delete(s.topics, t.name)
@@ -173,7 +173,7 @@ func (s *Source) awaitBrokers(ctx context.Context, heard func(context.Context, k
 	var all errgroup.Group
 	for _, broker := range s.liveBrokers() {
 		all.Go(func() error {
-			for wait := time.Millisecond; ; wait = min(2*wait, spread) {
+			for wait := time.Millisecond; ; wait = min(2*wait, propagationDelay) {
 				if done, err := heard(ctx, s.client.Broker(int(broker.NodeID))); done || err != nil || !pause(ctx, wait) {
 					return err
 				}
@@ -183,13 +183,13 @@ func (s *Source) awaitBrokers(ctx context.Context, heard func(context.Context, k
 	_ = all.Wait() // the change stands, whoever could not be asked
 }
 
-// awaitTopic is awaitBrokers for a change to a topic's metadata, which it then takes in.
+// awaitTopic is awaitBrokers for a change to a topic's metadata, which it then applies.
 func (s *Source) awaitTopic(ctx context.Context, name string, changed func(*kmsg.MetadataResponseTopic) bool) {
 	s.awaitBrokers(ctx, func(ctx context.Context, broker kmsg.Requestor) (bool, error) {
 		answers, err := s.askMetadata(ctx, broker, []string{name})
 		if err != nil || len(answers) != 1 || !changed(&answers[0]) {
 			return false, err
 		}
-		return true, s.absorb(answers[0])
+		return true, s.applyMetadata(answers[0])
 	})
 }

@@ -132,7 +132,7 @@ func (p *partition) OffsetForTime(ctx context.Context, timestamp int64) (offset 
 func (p *partition) Status(ctx context.Context) (status backend.Status, err error) {
 	var end, first, largest listedOffset
 	var all errgroup.Group
-	all.Go(func() error { return p.topic.confirm(ctx, spread) })
+	all.Go(func() error { return p.topic.confirm(ctx, propagationDelay) })
 	all.Go(func() (err error) { status.StartOffset, status.StableOffset, err = p.Bounds(ctx); return err })
 	all.Go(func() (err error) { end, err = p.listOffset(ctx, atEnd, uncommitted); return err })
 	all.Go(func() (err error) { first, err = p.listOffset(ctx, 0, uncommitted); return err })

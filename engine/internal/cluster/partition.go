@@ -105,7 +105,7 @@ func (p *partition) DeleteBefore(ctx context.Context, offset int64) error {
 	if err := t.confirm(ctx, 0); err != nil {
 		return err
 	}
-	defer t.surveys.forget()
+	defer t.snapshots.forget()
 	return s.change(ctx, fmt.Sprintf("delete the records of %s below %d", p.Path(), offset), t.guarded(func(ctx context.Context) error {
 		req := &kmsg.DeleteRecordsRequest{TimeoutMillis: s.requestMillis(), Topics: []kmsg.DeleteRecordsRequestTopic{{
 			Topic: t.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.number, Offset: offset}},

@@ -71,9 +71,9 @@ func (s *Source) takeProducer(ctx context.Context) (taken *producer, err error) 
 
 // returnProducer keeps an identity unless it runs short of epochs, or has met very many partitions.
 func (s *Source) returnProducer(p *producer, used []*delivery) {
-	const mostPartitions = 1 << 16
+	const maxPartitions = 1 << 16
 	for _, d := range used {
-		if d.sequence.epoch > math.MaxInt16/2 || len(p.sequences) > mostPartitions {
+		if d.sequence.epoch > math.MaxInt16/2 || len(p.sequences) > maxPartitions {
 			return
 		}
 	}

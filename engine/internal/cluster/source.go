@@ -43,9 +43,9 @@ type Source struct {
 	config *client.Config
 	// A broker answers a connection's requests in turn, so fetches that wait for
 	// records have a client of their own.
-	client, patient *kgo.Client
-	cache           *spool.Cache
-	access          backend.Access
+	client, longPolling *kgo.Client
+	cache               *spool.Cache
+	access              backend.Access
 
 	lifetime context.Context
 	end      context.CancelFunc
@@ -77,13 +77,13 @@ func Open(ctx context.Context, addresses string, opts Options) (*Source, error) 
 	if s.client, err = newClient(config); err != nil {
 		return nil, err
 	}
-	if s.patient, err = newClient(config); err != nil {
+	if s.longPolling, err = newClient(config); err != nil {
 		s.client.Close()
 		return nil, err
 	}
 	s.lifetime, s.end = context.WithCancel(context.Background())
 	s.cache = spool.New(opts.CacheDir, cmp.Or(opts.CacheBytes, defaultCacheBytes), func(err error) { s.warn(opts.CacheDir, err) })
-	if err := s.greet(ctx); err != nil {
+	if err := s.checkConnection(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -108,8 +108,8 @@ func newClient(config *client.Config) (*kgo.Client, error) {
 	return made, nil
 }
 
-// greet gives up after a few tries rather than at the timeout, since the likely cause is a wrong address or setting.
-func (s *Source) greet(ctx context.Context) error {
+// checkConnection gives up after a few tries rather than at the timeout, since the likely cause is a wrong address or setting.
+func (s *Source) checkConnection(ctx context.Context) error {
 	tries := 0
 	return s.call(ctx, "connect", func(ctx context.Context) error {
 		err := s.client.Ping(ctx)
@@ -137,7 +137,7 @@ func (s *Source) Close() error {
 		t.wakeAll()
 	}
 	s.client.Close()
-	s.patient.Close()
+	s.longPolling.Close()
 	s.workers.Wait()
 	return s.cache.Close()
 }

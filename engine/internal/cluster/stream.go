@@ -11,7 +11,7 @@ import (
 
 const (
 	// A stream's fetches start small, for the reader who wants one record, and grow as it reads on.
-	leastFetchBytes = 64 << 10
+	minFetchBytes = 64 << 10
 	// viewFetchBytes is shared out among a topic's partitions, since a view may read them all at once.
 	viewFetchBytes = 64 << 20
 )
@@ -32,8 +32,8 @@ type stream struct {
 
 // prefetch is a fetch that runs while the reader works through the one before it.
 type prefetch struct {
-	done  chan struct{}
-	chunk *chunk
+	done        chan struct{}
+	fetchResult *fetchResult
 }
 
 func (p *partition) Stream(ctx context.Context, from int64, wake chan<- struct{}) (backend.Scanner, error) {
@@ -82,7 +82,7 @@ func (s *stream) NextStored(ctx context.Context, end int64) (batch.Batch, bool, 
 }
 
 func (s *stream) refill(ctx context.Context, end int64) error {
-	c, err := s.nextChunk(ctx)
+	c, err := s.nextResult(ctx)
 	if err != nil {
 		return err
 	}
@@ -98,21 +98,21 @@ func (s *stream) refill(ctx context.Context, end int64) error {
 		s.queue = s.queue[1:]
 	}
 	s.next = c.next
-	if s.fetchBytes > leastFetchBytes && s.next < min(end, c.stable) {
+	if s.fetchBytes > minFetchBytes && s.next < min(end, c.stable) {
 		s.startPrefetch()
 	}
 	return nil
 }
 
-func (s *stream) nextChunk(ctx context.Context) (*chunk, error) {
+func (s *stream) nextResult(ctx context.Context) (*fetchResult, error) {
 	if ahead := s.ahead; ahead != nil {
 		select {
 		case <-ahead.done:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		if s.ahead = nil; ahead.chunk != nil {
-			return ahead.chunk, nil
+		if s.ahead = nil; ahead.fetchResult != nil {
+			return ahead.fetchResult, nil
 		}
 	}
 	p := s.partition
@@ -121,13 +121,13 @@ func (s *stream) nextChunk(ctx context.Context) (*chunk, error) {
 			return c, nil
 		}
 	}
-	return p.fetchChunk(ctx, s.next, s.growFetch())
+	return p.fetchFrom(ctx, s.next, s.growFetch())
 }
 
 func (s *stream) growFetch() int64 {
 	p := s.partition
-	most := min(p.topic.source.config.FetchBytes, max(viewFetchBytes/int64(2*p.Siblings()), leastFetchBytes))
-	s.fetchBytes = min(max(8*s.fetchBytes, leastFetchBytes), most)
+	limit := min(p.topic.source.config.FetchBytes, max(viewFetchBytes/int64(2*p.Siblings()), minFetchBytes))
+	s.fetchBytes = min(max(8*s.fetchBytes, minFetchBytes), limit)
 	return s.fetchBytes
 }
 
@@ -141,9 +141,9 @@ func (s *stream) startPrefetch() {
 		defer close(ahead.done)
 		source := p.topic.source
 		// After any trouble the reader fetches for itself, and so gets the retries and the error.
-		if answers, err := source.fetch(source.lifetime, source.broker(p.leader()), []fetchWish{{p, from, bytes}}, 0); err == nil {
+		if answers, err := source.fetch(source.lifetime, source.broker(p.leader()), []fetchRequest{{p, from, bytes}}, 0); err == nil {
 			if c, err := p.parse(answers[0], from); err == nil && c.next > from {
-				ahead.chunk = c
+				ahead.fetchResult = c
 			}
 		}
 	}()

@@ -23,7 +23,7 @@ type topic struct {
 	amending   sync.Mutex
 	state      atomic.Pointer[topicState]
 	refreshing atomic.Bool
-	surveys    surveys
+	snapshots  snapshots
 }
 
 // topicState is what the brokers last said of a topic. Once shared it never changes.

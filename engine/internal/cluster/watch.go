@@ -103,14 +103,14 @@ func (w *watcher) count(p *partition, watch bool, change int) {
 
 func (w *watcher) run(ctx context.Context) {
 	// After a walk of the whole tree every log is watched, so the pace falls as their number grows.
-	const briskest, slowest, perPartition = 200 * time.Millisecond, 5 * time.Second, 2 * time.Millisecond
-	for wait := briskest; pause(ctx, wait); {
+	const fastest, slowest, perPartition = 200 * time.Millisecond, 5 * time.Second, 2 * time.Millisecond
+	for wait := fastest; pause(ctx, wait); {
 		due, watched, running := w.work()
 		if !running {
 			return
 		}
 		w.ask(ctx, due, watched)
-		wait = min(max(time.Duration(len(watched))*perPartition, briskest), slowest)
+		wait = min(max(time.Duration(len(watched))*perPartition, fastest), slowest)
 	}
 }
 

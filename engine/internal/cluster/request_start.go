@@ -5,24 +5,24 @@ import (
 	"time"
 )
 
-// A moment is one request of a user's. Whatever a broker was asked after it began is
+// requestStart is when a user's request began. Whatever a broker was asked after that is
 // new enough for it, so a walk over many partitions need not ask about each in turn.
-type moment struct{ began time.Time }
+type requestStart struct{ began time.Time }
 
-type momentKey struct{}
+type requestStartKey struct{}
 
 // AsOfNow marks the start of a request that does not wait for records to arrive.
 func AsOfNow(ctx context.Context) context.Context {
-	return context.WithValue(ctx, momentKey{}, &moment{began: time.Now()})
+	return context.WithValue(ctx, requestStartKey{}, &requestStart{began: time.Now()})
 }
 
-// momentOf returns nil if ctx is not marked.
-func momentOf(ctx context.Context) *moment {
-	m, _ := ctx.Value(momentKey{}).(*moment)
+// requestStartOf returns nil if ctx is not marked.
+func requestStartOf(ctx context.Context) *requestStart {
+	m, _ := ctx.Value(requestStartKey{}).(*requestStart)
 	return m
 }
 
-func (m *moment) takes(asked time.Time) bool { return m != nil && asked.After(m.began) }
+func (m *requestStart) precedes(asked time.Time) bool { return m != nil && asked.After(m.began) }
 
 // bounds is a leader's answer about a partition.
 type bounds struct {
@@ -31,20 +31,20 @@ type bounds struct {
 }
 
 // boundsFor returns nil unless there is an answer that is new enough.
-func (p *partition) boundsFor(m *moment) *bounds {
-	if b := p.bounds.Load(); b != nil && m.takes(b.asked) && b.stable >= p.end() {
+func (p *partition) boundsFor(m *requestStart) *bounds {
+	if b := p.bounds.Load(); b != nil && m.precedes(b.asked) && b.stable >= p.end() {
 		return b
 	}
 	return nil
 }
 
 func (p *partition) Bounds(ctx context.Context) (start, stable int64, err error) {
-	m := momentOf(ctx)
+	m := requestStartOf(ctx)
 	b := p.boundsFor(m)
 	// A request that goes on from the first partition to the second will want them all.
-	if first := p.topic.partition(0).bounds.Load(); b == nil && p.number == 1 && first != nil && m.takes(first.asked) {
+	if first := p.topic.partition(0).bounds.Load(); b == nil && p.number == 1 && first != nil && m.precedes(first.asked) {
 		bounded, cancel := context.WithTimeout(ctx, p.topic.source.config.CallTimeout/4)
-		_, _ = p.topic.takeSurvey(bounded, false) // a partition that it misses is asked by itself
+		_, _ = p.topic.takeSnapshot(bounded, false) // a partition that it misses is asked by itself
 		cancel()
 		b = p.boundsFor(m)
 	}
@@ -58,7 +58,7 @@ func (p *partition) Bounds(ctx context.Context) (start, stable int64, err error)
 
 // confirmIdentity keeps a spool from standing in for a topic that was made anew under its name.
 func (t *topic) confirmIdentity(ctx context.Context) error {
-	if m := momentOf(ctx); m != nil {
+	if m := requestStartOf(ctx); m != nil {
 		return t.confirm(ctx, time.Since(m.began))
 	}
 	return t.confirm(ctx, 0)
