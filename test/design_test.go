@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"."},
 	{"internal/cli"},
 	{"internal/daemon"},
-	{"fusefs"},
+	{"fusefs", "internal/listener"},
 	{"internal/vfs/tree"},
 	{"internal/vfs/view", "internal/vfs/ingest"},
 	{"internal/vfs/format"},
