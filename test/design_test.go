@@ -31,6 +31,7 @@ var layers = [][]string{
 	{"internal/vfs/format"},
 	{"internal/enginetest"},
 	{"engine"},
+	{"engine/internal/transfer"},
 	{"engine/internal/local", "engine/internal/broker", "engine/internal/cluster"},
 	{"engine/internal/backend"},
 	{"retention"},
@@ -47,7 +48,10 @@ var layers = [][]string{
 // confined maps a library to the one package that may know of it.
 var confined = map[string]string{
 	"github.com/hanwen/go-fuse": "fusefs",
-	"github.com/twmb/franz-go":  "engine/internal/cluster",
+	// franz-go's codecs are for all; its client is not.
+	"github.com/twmb/franz-go/pkg/kgo":  "engine/internal/cluster",
+	"github.com/twmb/franz-go/pkg/kadm": "engine/internal/cluster",
+	"github.com/twmb/franz-go/pkg/sasl": "engine/internal/cluster",
 }
 
 func TestImportsFollowTheDesign(t *testing.T) {
