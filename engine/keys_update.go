@@ -16,7 +16,10 @@ func (k *Keys) Put(ctx context.Context, key string, value []byte) error {
 		value = []byte{}
 	}
 	if k.topic.Info().Partitions == 1 {
-		return k.write(ctx, key, value, []int{0}) // there is nothing to look up first
+		// There is nothing to look up first, so other writers need not wait.
+		k.writing.RLock()
+		defer k.writing.RUnlock()
+		return k.write(context.WithValue(ctx, updating{}, true), key, value, []int{0})
 	}
 	return k.update(ctx, func(ctx context.Context) error { return k.set(ctx, key, value) })
 }
@@ -84,7 +87,7 @@ func (k *Keys) Rename(ctx context.Context, from, to string) error {
 	})
 }
 
-// updating marks the context of an update, whose appends must not lock Keys.writing again.
+// updating marks the context of a caller that holds Keys.writing, whose appends must not lock it again.
 type updating struct{}
 
 // update runs steps that read keys and then write them, while the topic's other writers wait.
@@ -140,6 +143,7 @@ func (k *Keys) holders(key []byte) (partitions []int) {
 	return partitions
 }
 
+// write needs Keys.writing, which is always locked before directWrites.writing, or the two would deadlock.
 func (k *Keys) write(ctx context.Context, key string, value []byte, partitions []int) error {
 	name := []byte(key)
 	if !indexable(name) {

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"errors"
 	"fmt"
 	"syscall"
 	"testing"
@@ -93,4 +94,44 @@ func TestAValueDoesNotOutliveItsTombstoneUnderRetention(t *testing.T) {
 	require.Len(t, fixture.Records(0), 2)
 	require.Empty(t, fixture.Records(1))
 	assert.Equal(t, map[string]string{"e": "young"}, liveKeys(t, fixture))
+}
+
+// Each of these takes more than one lock, so all must take them in one order.
+func TestPutsUpdatesAndAWatcherNeverDeadlock(t *testing.T) {
+	for _, partitions := range []int{1, 2} {
+		fixture, ctx := enginetest.InMemory(t, partitions, "cleanup.policy=compact"), t.Context()
+		keys := fixture.Topic.Keys()
+		changes, err := keys.Changes(ctx)
+		require.NoError(t, err)
+		steps := []func() error{
+			func() error { return keys.Put(ctx, "a", []byte("1")) },
+			func() error { return keys.Update(ctx, "b", func([]byte, int64) []byte { return []byte("2") }) },
+			func() error {
+				return errors.Join(keys.Put(ctx, "c", nil), keys.Rename(ctx, "c", "d"), keys.Delete(ctx, "d"))
+			},
+			func() error {
+				return fixture.Topic.Append(ctx, 0, &engine.Record{Key: []byte("e"), Value: []byte("3")})
+			},
+			func() error { changes.Next(ctx); return nil },
+		}
+		done := make(chan error, len(steps))
+		for _, step := range steps {
+			go func() {
+				var err error
+				for i := 0; i < 2000 && err == nil; i++ {
+					err = step()
+				}
+				done <- err
+			}()
+		}
+		for range steps {
+			select {
+			case err := <-done:
+				require.NoError(t, err)
+			case <-time.After(time.Minute):
+				t.Fatal("deadlock")
+			}
+		}
+		changes.Close()
+	}
 }
