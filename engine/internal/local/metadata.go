@@ -32,6 +32,8 @@ type metadata struct {
 	Mode       fs.FileMode       `json:"mode"`
 	CreatedMs  int64             `json:"created_ms"`
 	Config     map[string]string `json:"config,omitempty"`
+	// Rights is by path in the topic.
+	Rights map[string]backend.Rights `json:"rights,omitempty"`
 }
 
 func newMetadata(partitions int, access backend.Access, now time.Time) metadata {

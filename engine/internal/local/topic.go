@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	"topicfs/engine/internal/backend"
@@ -22,6 +23,8 @@ type topic struct {
 	store *Store
 	name  string
 	state atomic.Pointer[topicState]
+
+	rightsMu sync.Mutex // keeps a group and its rights in step; taken before all other locks
 
 	flush     job         // for flush.ms
 	unflushed atomic.Bool // whether that job has been asked for
