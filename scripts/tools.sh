@@ -4,10 +4,12 @@ set -euo pipefail
 
 usage() {
 	cat >&2 <<'END'
-usage: scripts/tools.sh install|path golangci-lint|uutils
+usage: scripts/tools.sh install|path golangci-lint|uutils|python
 
   install   install the tool unless it is there (uutils needs cargo), and print its path
   path      print its path, or fail if it is not there
+
+python is an interpreter that has the packages of scripts/requirements.txt.
 END
 	exit 2
 }
@@ -15,6 +17,13 @@ END
 # shellcheck source=scripts/versions.sh
 . "$(dirname "${BASH_SOURCE[0]}")/versions.sh"
 
+install_python() {
+	python3 -m venv --clear "$home"
+	"$program" -m pip install --quiet --disable-pip-version-check --requirement "$requirements"
+	touch "$installed"
+}
+
+installed= # a file that appears last, where that is not the program itself
 [[ $# == 2 && ($1 == install || $1 == path) ]] || usage
 case $2 in
 golangci-lint)
@@ -33,10 +42,17 @@ uutils)
 	build=(env CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --locked --debug --root "$home" "coreutils@$uutils_version"
 		--no-default-features --features "cat,tail,cp" --bin coreutils)
 	;;
+python)
+	requirements=$(dirname "${BASH_SOURCE[0]}")/requirements.txt
+	home=$cache/python-$(sha256sum <"$requirements" | head -c 12)
+	program=$home/bin/python
+	installed=$home/installed
+	build=(install_python)
+	;;
 *) usage ;;
 esac
 
-if [[ ! -x $program ]]; then
+if [[ ! -e ${installed:-$program} ]]; then
 	if [[ $1 == path ]]; then
 		echo "not installed; run scripts/tools.sh install $2" >&2
 		exit 1

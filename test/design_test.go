@@ -38,7 +38,7 @@ var layers = [][]string{
 	{"partition"},
 	{"segment"},
 	{"internal/base/batch"},
-	{"internal/base/metrics"},
+	{"internal/base/metrics", "internal/base/tlsconfig"},
 	{"internal/base/settings"},
 	{"internal/base/disk"},
 	{"internal/base/takeover"},

@@ -13,7 +13,7 @@ import (
 )
 
 // Need skips the test, saying what is missing, unless every outside part is there. Under CI=true it
-// fails instead. A part is a program on PATH, or one of "fuse", "resend", "root", "kafka" and "uutils".
+// fails instead. A part is a program on PATH, or one of "fuse", "resend", "root", "kafka", "uutils" and "confluent-kafka".
 func Need(t testing.TB, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
@@ -46,6 +46,14 @@ func Uutils(t testing.TB) string {
 	return path
 }
 
+// Python returns an interpreter that has PyPI's confluent-kafka, with its serializers.
+func Python(t testing.TB) string {
+	t.Helper()
+	Need(t, "confluent-kafka")
+	path, _ := script("tools.sh", "path", "python") // Need has dealt with the error.
+	return path
+}
+
 func find(part string) error {
 	var err error
 	switch part {
@@ -63,6 +71,8 @@ func find(part string) error {
 		_, err = script("kafka.sh", "fetch")
 	case "uutils":
 		_, err = uutils()
+	case "confluent-kafka":
+		_, err = script("tools.sh", "path", "python")
 	default:
 		_, err = exec.LookPath(part)
 	}
