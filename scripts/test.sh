@@ -14,6 +14,7 @@ go_without() {
 }
 
 scripts/kafka.sh fetch || go_without "Kafka"
+scripts/kafka.sh --version 2.8 fetch || go_without "Kafka 2.8"
 
 flags=(-count=1 -timeout=30m)
 if [[ $(go env CGO_ENABLED) == 1 ]]; then

@@ -18,13 +18,15 @@ import (
 
 // Options say what cluster to start. The zero value is one broker with a plain listener.
 type Options struct {
+	Version    string // such as "2.8"; empty for the newest
+	Tiered     bool   // tiered storage, which needs Version "3.7"
 	Brokers    int
 	Listeners  []string // further listeners, as NAME:PROTOCOL
 	SCRAMUsers []string // as USER:PASSWORD
 	Properties []string // broker properties, as KEY=VALUE
 }
 
-// A Cluster is a set of KRaft brokers on loopback, numbered from 1. Its methods take the test that
+// A Cluster is a set of brokers on loopback, numbered from 1. Its methods take the test that
 // they may fail, since subtests share a cluster.
 type Cluster struct {
 	// Address is HOST:PORT[,HOST:PORT…] of the plain listeners.
@@ -39,6 +41,15 @@ func Start(t testing.TB, options Options) *Cluster {
 	harness.Need(t, "kafka")
 	c := &Cluster{dir: t.TempDir()}
 	args := []string{"start", c.dir, "--brokers", strconv.Itoa(max(options.Brokers, 1))}
+	if options.Version != "" {
+		if fetched := run(t, "", []string{"--version", options.Version, "fetch"}); fetched.Code != 0 {
+			harness.Missing(t, "Kafka %s: %s", options.Version, strings.TrimSpace(fetched.Stderr))
+		}
+		args = append([]string{"--version", options.Version}, args...)
+	}
+	if options.Tiered {
+		args = append(args, "--tiered")
+	}
 	for _, listener := range options.Listeners {
 		args = append(args, "--listener", listener)
 	}
