@@ -78,7 +78,7 @@ func (t *Topic) appendBatches(ctx context.Context, writes []backend.Write) (stor
 	storedBytes := 0
 	for _, w := range writes {
 		stored += w.Stored
-		if err = cmp.Or(err, w.Err); w.Err == nil {
+		if err = cmp.Or(err, w.Err); w.Err == nil && w.Stored > 0 {
 			storedBytes += len(w.Batches.Data)
 		}
 	}

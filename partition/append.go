@@ -35,7 +35,7 @@ func AppendAll(writes []Write, twoCores bool, journal *takeover.Journal) {
 	twoCores = twoCores && len(writes) > 1
 	logs := make([]*Log, 0, 1)
 	for i, w := range writes {
-		writes[i] = Write{Log: w.Log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd}
+		writes[i] = Write{Log: w.Log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd, Receipt: w.Receipt}
 		logs = append(logs, w.Log)
 	}
 	// Locks are taken in one order, so that two appends cannot deadlock.
@@ -160,8 +160,9 @@ func (l *Log) syncIsDue() bool {
 	return s.FlushMs == 0 || l.Unsynced() >= s.FlushMessages
 }
 
+// syncIfDue also holds up a retry, which may overtake the sync of its first try.
 func (w *Write) syncIfDue() {
-	if len(w.Batches.Data) > 0 && w.Log.syncIsDue() {
+	if (len(w.Batches.Data) > 0 || w.Receipt != nil) && w.Log.syncIsDue() {
 		w.Err = w.Log.Sync()
 	}
 }

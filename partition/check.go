@@ -33,8 +33,10 @@ func (l *Log) Check(ctx context.Context, checker segment.Checker, writing bool) 
 }
 
 func (l *Log) checkMetadata(problem func(error)) error {
-	if _, err := disk.CheckMirrored(l.disk, l.manifestPath(), false); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		problem(err)
+	for _, path := range []string{l.manifestPath(), l.producersPath()} {
+		if _, err := disk.CheckMirrored(l.disk, path, false); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			problem(err)
+		}
 	}
 	return l.checkExtras(func(_ string, err error) error {
 		problem(err)
@@ -99,6 +101,9 @@ func Repair(ctx context.Context, dir string, opts Options, progress func(bytes i
 		opts.Warn(fmt.Errorf("removed an index that is built on demand: %w", cause))
 		return l.disk.Remove(path)
 	})
+	if err == nil {
+		err = l.repairProducers()
+	}
 	for _, s := range l.segmentsFrom(0).segments {
 		if err == nil {
 			err = l.repair(ctx, s, progress)

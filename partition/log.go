@@ -13,6 +13,7 @@ import (
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/producers"
 	"topicfs/internal/base/settings"
 	"topicfs/segment"
 )
@@ -31,6 +32,8 @@ type Options struct {
 	Owned func() error
 	// ShortOfRoom, unless nil, says when indexes must leave the disk's last room to the manifest.
 	ShortOfRoom func() bool
+	// Producers, unless nil, has the log keep track of idempotent producers.
+	Producers *producers.Registry
 	// FirstOffset is where a new log starts.
 	FirstOffset int64
 	// Dirtied, unless nil, is called when the log first differs from its checkpoint,
@@ -67,6 +70,9 @@ type Log struct {
 	cleanings atomic.Uint64 // counts changes to what a new reader would see first
 	dirty     atomic.Bool
 	closed    atomic.Pointer[error]
+
+	producers      *producers.Table // nil while the log has no snapshot of them; under appendMu
+	producersSaved atomic.Int64     // the offset of that snapshot
 
 	listed       disk.Listed   // of what another process writes; under appendMu
 	transactions *transactions // of a broker's log; under appendMu
@@ -188,6 +194,9 @@ func (l *Log) stop(cause error) bool {
 }
 
 func (l *Log) release(cause error) {
+	l.appendMu.Lock()
+	l.dropProducers()
+	l.appendMu.Unlock()
 	l.mu.Lock()
 	segments, retired := l.segments, l.retired
 	l.mu.Unlock()

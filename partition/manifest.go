@@ -141,6 +141,11 @@ func (l *Log) commit(segments []*segment.Segment, start, cleanedTo int64) (err e
 	if err := l.syncTo(m.segments[len(segments)-1].Next); err != nil {
 		return err
 	}
+	if err := l.checkpointProducers(start); errors.Is(err, errNoRoomForProducers) {
+		indexesWait = true
+	} else if err != nil {
+		return err
+	}
 	if encoded := m.encode(); !bytes.Equal(encoded, l.manifest) {
 		if err := l.writeManifest(encoded); err != nil {
 			return err

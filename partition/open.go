@@ -80,7 +80,7 @@ func (l *Log) recover(keepAll bool) error {
 		l.dirty.Store(true)
 	}
 	l.mode.restoreIndexes(found)
-	return nil
+	return l.recoverProducers()
 }
 
 // recoverTail checks what was written after the last checkpoint: the rest of the

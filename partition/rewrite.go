@@ -92,6 +92,11 @@ func (w *Rewrite) Commit(cleanedTo int64) error {
 	if !slices.Equal(segments[first:last], w.originals) {
 		return l.errSegmentsGone(staged.Base(), w.to)
 	}
+	if l.producersSaved.Load() < w.to {
+		if err := l.saveProducers(); err != nil {
+			return err
+		}
+	}
 	swapped := func(segments []*segment.Segment) []*segment.Segment {
 		return slices.Concat(segments[:first], []*segment.Segment{staged}, segments[last:])
 	}

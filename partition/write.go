@@ -7,6 +7,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/producers"
 	"topicfs/segment"
 )
 
@@ -16,6 +17,9 @@ type Write struct {
 	Batches *batch.Set
 	// ExpectedEnd, unless nil, refuses the append with fault.Exists if the log ends elsewhere.
 	ExpectedEnd *int64
+	// Receipt, unless nil, is filled in for a Kafka client's batches. One with a producer id
+	// is then checked against that producer's earlier ones, and a retry stores nothing.
+	Receipt *producers.Receipt
 
 	// Stored records got the offsets from First on. It counts all of them or none.
 	First  int64
@@ -45,6 +49,9 @@ func (w *Write) check() error {
 	}
 	if w.ExpectedEnd != nil && *w.ExpectedEnd != w.First {
 		return fault.Exists.Errorf("the partition's next offset is %d, not %d, so nothing was stored", w.First, *w.ExpectedEnd)
+	}
+	if w.Receipt != nil && len(w.Batches.Data) > 0 {
+		return w.checkProducer()
 	}
 	return nil
 }
@@ -109,6 +116,9 @@ func (w *Write) publish() {
 	for i := range w.created {
 		w.Log.rollTo(w.created[i].segment)
 		w.publishPending(&w.created[i])
+	}
+	if w.Receipt != nil {
+		w.noteProducer()
 	}
 	// Under appendMu, or Close could take the log for unchanged and skip its sync.
 	w.Log.markDirty(false)

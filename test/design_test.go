@@ -37,6 +37,7 @@ var layers = [][]string{
 	{"retention"},
 	{"partition"},
 	{"segment"},
+	{"internal/base/producers"},
 	{"internal/base/batch"},
 	{"internal/base/metrics", "internal/base/tlsconfig"},
 	{"internal/base/settings"},

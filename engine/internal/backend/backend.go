@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/producers"
 	"topicfs/internal/base/settings"
 )
 
@@ -99,6 +100,9 @@ type Write struct {
 	// ExpectedEnd, unless nil, refuses the append with fault.Exists if the partition ends
 	// elsewhere. The engine never sets it for a cluster.
 	ExpectedEnd *int64
+	// Receipt, unless nil, is filled in for a Kafka client's batches, and has a retry
+	// store nothing. The engine sets it only for a source that has ProducerIDs.
+	Receipt *producers.Receipt
 
 	// Stored records, the first ones, got the offsets from FirstOffset on.
 	FirstOffset int64

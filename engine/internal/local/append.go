@@ -53,7 +53,7 @@ func (t *topic) tryAppend(ctx context.Context, writes []backend.Write) {
 			}
 			return
 		}
-		shares = append(shares, partition.Write{Log: log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd})
+		shares = append(shares, partition.Write{Log: log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd, Receipt: w.Receipt})
 		bytes += len(w.Batches.Data)
 	}
 	partition.AppendAll(shares, bytes >= backend.TwoCoreBytes, takeover.JournalOf(ctx))

@@ -80,7 +80,7 @@ func (p *part) tryOpen() (*partition.Log, error) {
 	}
 	s := p.store
 	log, err := partition.Open(p.dir, partition.Options{
-		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly,
+		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly, Producers: s.producers,
 		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load, Owned: p.topic.checkOwned,
 	})
 	if err != nil {

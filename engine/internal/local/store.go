@@ -24,6 +24,7 @@ import (
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/producers"
 	"topicfs/internal/base/settings"
 	"topicfs/segment"
 )
@@ -73,6 +74,9 @@ type Store struct {
 	topics map[string]*topic
 	broken map[string]error // topics whose metadata cannot be used
 
+	producers   *producers.Registry
+	producerIDs producerIDs
+
 	jobs       jobs
 	compacting chan struct{} // held by the one compaction that may run, which bounds their memory
 	trash      trash
@@ -116,6 +120,7 @@ func newStore(dir string, opts Options) (*Store, error) {
 
 		unfinished: map[string]metadata{}, topics: map[string]*topic{}, broken: map[string]error{},
 		compacting: make(chan struct{}, 1),
+		producers:  producers.NewRegistry(producers.Max, opts.Settings.ProducerIDExpirationMs, opts.Now),
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.reserve.disk, s.reserve.path = s.disk, s.path(reserveName)

@@ -25,6 +25,7 @@ type Mount struct {
 	RetentionCheckIntervalMs int64
 	CleanerBackoffMs         int64
 	DedupeBufferBytes        int64
+	ProducerIDExpirationMs   int64
 
 	// Client holds the keys for a cluster's client as they were given, secrets too.
 	Client map[string]string
@@ -61,6 +62,7 @@ func newMount(given values, client map[string]string) *Mount {
 		RetentionCheckIntervalMs: given.number("log.retention.check.interval.ms"),
 		CleanerBackoffMs:         given.number("log.cleaner.backoff.ms"),
 		DedupeBufferBytes:        given.number("log.cleaner.dedupe.buffer.size"),
+		ProducerIDExpirationMs:   given.number("producer.id.expiration.ms"),
 		Client:                   client,
 		given:                    given,
 	}

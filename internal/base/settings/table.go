@@ -92,6 +92,7 @@ var mountSettings = []setting{
 	{"log.retention.check.interval.ms", "300000", millis(1), nil},
 	{"num.partitions", "1", count(1, MaxPartitions), also("partitions")},
 	{"open.transactions", "wait", oneOf("wait", "abort"), nil},
+	{"producer.id.expiration.ms", "86400000", millis(1), nil},
 }
 
 func allSettings() []setting { return slices.Concat(mountSettings, topicSettings) }

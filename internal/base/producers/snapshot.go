@@ -1,0 +1,104 @@
+package producers
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"topicfs/internal/base/batch"
+)
+
+// Snapshot is a table as it was when its log ended at Offset.
+type Snapshot struct {
+	Offset    int64
+	producers []producer
+}
+
+const offsetBytes = 8
+
+// Snapshot copies the producers that have not expired. The caller keeps appends out meanwhile.
+func (t *Table) Snapshot(end int64) Snapshot {
+	r := t.registry
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t.forgetIdle(r.now().UnixMilli(), r.expirationMs)
+	s := Snapshot{Offset: end, producers: make([]producer, 0, len(t.producers))}
+	for _, p := range t.producers {
+		s.producers = append(s.producers, *p)
+	}
+	return s
+}
+
+// Restore adds a snapshot's producers to the table.
+func (t *Table) Restore(s Snapshot) {
+	t.registry.mu.Lock()
+	defer t.registry.mu.Unlock()
+	for _, p := range s.producers {
+		t.put(&p)
+	}
+}
+
+// Empty reports whether the snapshot holds no producer.
+func (s *Snapshot) Empty() bool { return len(s.producers) == 0 }
+
+// Encode returns the snapshot as it is stored.
+func (s *Snapshot) Encode() ([]byte, error) {
+	return binary.Append(binary.BigEndian.AppendUint64(nil, uint64(s.Offset)), binary.BigEndian, s.producers)
+}
+
+// Decode is the inverse of Encode.
+func Decode(encoded []byte) (s Snapshot, ok bool) {
+	entryBytes := binary.Size(producer{})
+	if len(encoded)%entryBytes != offsetBytes {
+		return Snapshot{}, false
+	}
+	s = Snapshot{Offset: int64(binary.BigEndian.Uint64(encoded)), producers: make([]producer, len(encoded)/entryBytes)}
+	_, err := binary.Decode(encoded[offsetBytes:], binary.BigEndian, s.producers)
+	if err != nil || slices.ContainsFunc(s.producers, func(p producer) bool { return p.Count == 0 || p.Count > keptBatches }) {
+		return Snapshot{}, false
+	}
+	return s, true
+}
+
+// Lookup asks a log for the batch at an offset. Where cleaning has been, the log cannot
+// tell who wrote it, and says so with cleaned. Otherwise a nil batch means that there is none.
+type Lookup func(offset int64) (b batch.Batch, cleaned bool, err error)
+
+// Trim makes the snapshot true of a log that ends at the given offset, and that may
+// have lost its tail and then been written on. It reports whether that took a change.
+//
+// A log loses only its newest batches, so it goes back until it finds one in place.
+func (s *Snapshot) Trim(end int64, lookup Lookup) (changed bool, err error) {
+	type claim struct {
+		storedBatch
+		owner *producer
+	}
+	var claims []claim
+	for i := range s.producers {
+		for _, stored := range s.producers[i].batches() {
+			claims = append(claims, claim{stored, &s.producers[i]})
+		}
+	}
+	slices.SortFunc(claims, func(a, b claim) int { return cmp.Compare(b.Offset, a.Offset) })
+	changed = s.Offset > end
+	var trueTo int64
+	for _, c := range claims {
+		if next := c.Offset + int64(c.Records); next <= end {
+			b, cleaned, err := lookup(c.Offset)
+			if err != nil {
+				return false, err
+			}
+			if cleaned || b != nil && b.BaseOffset() == c.Offset && b.NextOffset() == next &&
+				b.ProducerID() == c.owner.ID && b.ProducerEpoch() == c.owner.Epoch && b.BaseSequence() == c.Sequence {
+				trueTo = next
+				break
+			}
+		}
+		c.owner.Count--
+		changed = true
+	}
+	if changed {
+		s.Offset, s.producers = trueTo, slices.DeleteFunc(s.producers, func(p producer) bool { return p.Count == 0 })
+	}
+	return changed, nil
+}
