@@ -12,7 +12,8 @@ func dumpCommand() command {
 		args:    "FILE",
 		summary: "print a .log, .index or .timeindex file",
 		details: `Prints a line for each batch of a .log file or each entry of an index, whether
-topicfs or Kafka wrote it. It goes on past damage, and then exits 1.`,
+topicfs or Kafka wrote it. A transaction's marker says commit or abort. It goes on past
+damage and past messages in the old formats v0 and v1, and then exits 1.`,
 		example: "topicfs dump --records data/orders-0/00000000000000000000.log",
 		flags:   []cli.Flag{switchFlag("records", "also print each record of a .log file")},
 		run: func(c *cli.Context) error {

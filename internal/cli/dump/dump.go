@@ -25,7 +25,7 @@ func File(w io.Writer, path string, records bool) error {
 	// Without a base offset in its name, an index's offsets stay relative.
 	base, _ := strconv.ParseInt(parts[0], 10, 64)
 	out := bufio.NewWriter(w)
-	var dump func(io.Reader) error
+	var dump func(*os.File) error
 	switch {
 	case is("log"), is("torn"):
 		dump = (&logDump{out: out, records: records}).run
@@ -56,8 +56,8 @@ func uint32At(b []byte) int64 { return int64(binary.BigEndian.Uint32(b)) }
 func isZero(b []byte) bool { return len(bytes.TrimLeft(b, "\x00")) == 0 }
 
 // entries prints an index, and only the size of the zeros that pad an untrimmed one.
-func entries(out io.Writer, size int, describe func(entry []byte) string) func(io.Reader) error {
-	return func(in io.Reader) error {
+func entries(out io.Writer, size int, describe func(entry []byte) string) func(*os.File) error {
+	return func(in *os.File) error {
 		content, err := io.ReadAll(in)
 		if err != nil {
 			return err

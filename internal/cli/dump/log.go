@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 
 	"topicfs/internal/base/batch"
@@ -16,14 +17,16 @@ type logDump struct {
 	out     io.Writer
 	records bool
 
+	file     io.ReaderAt
 	in       *bufio.Reader
 	position int64
 	reader   batch.Reader
 	damaged  int
+	old      oldMessages
 }
 
-func (d *logDump) run(file io.Reader) error {
-	d.in = bufio.NewReaderSize(file, 1<<20)
+func (d *logDump) run(file *os.File) error {
+	d.file, d.in = file, bufio.NewReaderSize(file, 1<<20)
 	var whole bytes.Buffer
 	for {
 		header, err := d.in.Peek(batch.HeaderBytes)
@@ -34,6 +37,12 @@ func (d *logDump) run(file io.Reader) error {
 			break
 		}
 		size, flaw := batch.Frame(header)
+		if errors.Is(flaw, batch.ErrOldFormat) {
+			if d.printOld(batch.OldSize(header)) {
+				continue
+			}
+			flaw = errors.New("no batch starts here, nor a valid message of an old format")
+		}
 		if flaw != nil {
 			if err := d.skip(flaw); err != nil {
 				return err
@@ -51,9 +60,9 @@ func (d *logDump) run(file io.Reader) error {
 		d.position += int64(size)
 	}
 	if d.damaged > 0 {
-		return fault.Damaged.Errorf("damaged stretches: %d", d.damaged)
+		return errors.Join(fault.Damaged.Errorf("damaged stretches: %d", d.damaged), d.old.err())
 	}
-	return nil
+	return d.old.err()
 }
 
 // skip passes over bytes until a header might start. Zeros to the end are only padding.
@@ -101,7 +110,12 @@ func (d *logDump) complain(size int64, flaw error) {
 func (d *logDump) printBatch(b batch.Batch) {
 	fmt.Fprintf(d.out, "position=%d bytes=%d offsets=%d-%d records=%d max_timestamp=%d codec=%s crc=%08x",
 		d.position, len(b), b.BaseOffset(), b.NextOffset()-1, b.Count(), b.MaxTimestamp(), b.Codec(), b.CRC())
-	stamp := b.Stamp()
+	d.old.meet(b)
+	stamp, flaw := b.Stamp(), b.Verify()
+	var ends, aborts bool
+	if b.Control() && flaw == nil {
+		ends, aborts = b.Marker()
+	}
 	for _, note := range []struct {
 		applies bool
 		text    string
@@ -112,13 +126,14 @@ func (d *logDump) printBatch(b batch.Batch) {
 		{stamp.AppendTime, "log_append_time"},
 		{b.Transactional(), "transactional"},
 		{b.Control(), "control"},
+		{ends && aborts, "abort"},
+		{ends && !aborts, "commit"},
 	} {
 		if note.applies {
 			fmt.Fprint(d.out, " ", note.text)
 		}
 	}
 	fmt.Fprintln(d.out)
-	flaw := b.Verify()
 	if flaw == nil && d.records {
 		flaw = d.printRecords(b)
 	}
