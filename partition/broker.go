@@ -2,6 +2,7 @@ package partition
 
 import (
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -19,6 +20,8 @@ type BrokerOptions struct {
 	CachePath string
 	// ReadUncommitted shows aborted records, and those of open transactions.
 	ReadUncommitted bool
+	// AbortOpen hides the records of open transactions, in place of all from there on.
+	AbortOpen bool
 }
 
 // BrokerCheckpoints is what the files at the root of a broker's folder say of a partition.
@@ -39,11 +42,12 @@ func OpenBroker(dir string, opts BrokerOptions, checkpoints BrokerCheckpoints) (
 	l := &Log{
 		opts:         Options{Pool: opts.Pool, Warn: opts.Warn, ReadOnly: true},
 		disk:         opts.Pool.Disk(),
-		transactions: newTransactions(opts.ReadUncommitted),
+		transactions: newTransactions(opts),
 	}
 	l.folder = &segment.Folder{
 		Pool: opts.Pool, Path: dir, ExtrasPath: opts.CachePath, ReadOnly: true, Broker: true,
 		Hidden:        l.transactions.hides,
+		Following:     l.following,
 		IndexInterval: func() int64 { return kafkaIndexInterval },
 		Warn:          opts.Warn,
 	}
@@ -107,12 +111,43 @@ func (l *Log) relist(checkpoints BrokerCheckpoints) error {
 	if l.active == nil {
 		err = l.transactions.load(l.disk, listing, segments, checkpoints)
 	} else if !slices.Contains(segments, l.active.segment) {
-		err = l.active.segment.CatchUp(segment.StillOpen, 0)
+		if err = l.active.segment.CatchUp(segment.StillOpen, 0); err == nil {
+			err = l.checkKeptIn(segments)
+		}
 	}
 	if err != nil {
 		return err
 	}
 	return l.replaceSegments(segments)
+}
+
+// checkKeptIn tells why the active segment has gone: the cleaner has replaced it, or the
+// broker has truncated the log to an earlier one, which gives fault.Stale.
+func (l *Log) checkKeptIn(segments []*segment.Segment) error {
+	for _, s := range l.segments {
+		if err := s.CheckKeptIn(segments[indexOf(segments, s.Summary().Next-1)]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *Log) following(s *segment.Segment) *segment.Segment {
+	segments := l.segmentsFrom(0).segments
+	if i := indexOf(segments, s.Base()); i+1 < len(segments) {
+		return segments[i+1]
+	}
+	return nil
+}
+
+// OpenTransactions returns the first offsets of a broker's open transactions, ascending.
+func (l *Log) OpenTransactions() []int64 {
+	l.appendMu.Lock()
+	defer l.appendMu.Unlock()
+	if l.transactions == nil {
+		return nil
+	}
+	return slices.Sorted(maps.Values(l.transactions.open))
 }
 
 // openExternal applies Kafka's recovery rule for .swap files: one replaces all that it covers.

@@ -22,7 +22,7 @@ type Scanner struct {
 type route interface {
 	// segmentAt returns the segment that covers offset, which never goes back.
 	segmentAt(offset int64) (*segment.Segment, error)
-	// detour is told of a segment that was unlinked, and reports whether segmentAt now has another.
+	// reroute is told of a segment that was unlinked, and reports whether segmentAt now has another.
 	reroute(offset int64) bool
 	// end is the offset after the last that can be read now.
 	end() int64
@@ -97,7 +97,7 @@ func (r *streamRoute) segmentAt(offset int64) (*segment.Segment, error) {
 
 func (r *streamRoute) reroute(offset int64) bool {
 	now := r.log.segmentsFrom(offset)
-	if now.from > offset || r.log.closedError() != nil {
+	if now.from > offset || now.segments[0] == r.current || r.log.closedError() != nil {
 		return false
 	}
 	r.ahead, r.current = now, nil

@@ -6,29 +6,33 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"maps"
 	"math"
 	"slices"
 	"sync"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
 
 // transactions knows which batches of a broker's log a read-committed consumer is
 // never given, and where an open transaction holds it up.
 type transactions struct {
-	ignored bool // read_uncommitted
+	ignored   bool // read_uncommitted
+	abortOpen bool
 
 	open    map[int64]int64 // each producer's first offset in its open transaction
 	scanned int64           // the offset up to which open is true
 
-	mu      sync.RWMutex
-	aborted batch.Aborted
+	mu       sync.RWMutex
+	aborted  batch.Aborted
+	presumed map[int64]int64 // those of open that abortOpen has hidden
 }
 
-func newTransactions(ignored bool) *transactions {
-	return &transactions{ignored: ignored, open: map[int64]int64{}, aborted: batch.Aborted{}}
+func newTransactions(opts BrokerOptions) *transactions {
+	return &transactions{ignored: opts.ReadUncommitted, abortOpen: opts.AbortOpen, open: map[int64]int64{}, aborted: batch.Aborted{}}
 }
 
 func (t *transactions) hides(b batch.Batch) bool {
@@ -37,7 +41,8 @@ func (t *transactions) hides(b batch.Batch) bool {
 	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.aborted.Hides(b)
+	first, presumed := t.presumed[b.ProducerID()]
+	return presumed && b.BaseOffset() >= first || t.aborted.Hides(b)
 }
 
 func (t *transactions) abort(producer, first, last int64) {
@@ -132,6 +137,12 @@ func (t *transactions) catchUp(segments []*segment.Segment, warn func(error)) (i
 			return 0, err
 		}
 	}
+	if t.abortOpen {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.presumed = maps.Clone(t.open)
+		return stable, nil
+	}
 	for _, first := range t.open {
 		stable = min(stable, first)
 	}
@@ -147,31 +158,40 @@ func (t *transactions) scan(s *segment.Segment, warn func(error)) error {
 		t.scanned = scanner.Offset()
 		switch {
 		case skipped:
-			warn(err)
+			if !errors.Is(err, batch.ErrOldFormat) { // old formats have no transactions
+				warn(err)
+			}
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 			return err
 		case b.Transactional() && b.Count() > 0:
-			t.follow(b)
+			if err := t.follow(b); err != nil {
+				return err
+			}
 		}
 	}
 }
 
-func (t *transactions) follow(b batch.Batch) {
+func (t *transactions) follow(b batch.Batch) error {
 	producer := b.ProducerID()
 	first, isOpen := t.open[producer]
 	if !b.Control() {
 		if !isOpen {
 			t.open[producer] = b.BaseOffset()
 		}
-		return
+		return nil
 	}
 	ends, aborts := b.Marker()
+	if hidden, presumed := t.presumed[producer]; presumed && isOpen && hidden == first && ends && !aborts {
+		return fault.Stale.Errorf("the broker has committed the transaction from offset %d, which was taken for aborted", first).
+			Remedy("open the file again; open.transactions=abort is for a broker that has stopped")
+	}
 	if aborts && isOpen {
 		t.abort(producer, first, b.BaseOffset())
 	}
 	if ends {
 		delete(t.open, producer)
 	}
+	return nil
 }

@@ -36,10 +36,11 @@ type content struct {
 type batchID struct {
 	position, next int64
 	crc            uint32
+	leaderEpoch    int32
 }
 
 func identify(b batch.Batch, position int64) batchID {
-	return batchID{position: position, next: b.NextOffset(), crc: b.CRC()}
+	return batchID{position: position, next: b.NextOffset(), crc: b.CRC(), leaderEpoch: b.LeaderEpoch()}
 }
 
 func contentOf(s Summary, m *mode) content {

@@ -38,6 +38,16 @@ func (s *Segment) locate(err error) error { return fmt.Errorf("%s: %w", s.Path()
 
 // damaged describes the damage at the scanner's position, and finds its end.
 func (sc *Scanner) damaged(cause error, limit int64) error {
+	if errors.Is(cause, batch.ErrOldFormat) && sc.segment.mode.oldFormats {
+		run, err := sc.oldRunAt(boundary{offset: sc.offset, position: sc.position}, limit)
+		if err != nil {
+			return err
+		}
+		if !run.empty() {
+			return sc.refuseOld(run)
+		}
+		cause = fault.Damaged.Errorf("no batch starts here, nor a valid message of an old format")
+	}
 	d := &damage{start: boundary{offset: sc.offset, position: sc.position}}
 	resume, found, err := sc.nextValidBatch(limit)
 	if err != nil {

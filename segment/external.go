@@ -10,7 +10,6 @@ import (
 	"os"
 	"sort"
 
-	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 )
@@ -101,7 +100,10 @@ func (s *Segment) CatchUp(next, flushed int64) error {
 		return err
 	}
 	if size < s.end().position {
-		return fault.Stale.Errorf("the broker has truncated %s", s.Path())
+		return s.errTruncated()
+	}
+	if err := s.CheckKeptIn(s); err != nil {
+		return err
 	}
 	err = s.scanInto(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
 		if !d.last {
@@ -128,9 +130,6 @@ func (s *Segment) CatchUp(next, flushed int64) error {
 // isUnfinished reports whether the last stretch of a file is a batch that is being
 // written or that a crash tore, or the zeros of a preallocated file.
 func (sc *Scanner) isUnfinished(d *damage) bool {
-	if errors.Is(d, batch.ErrOldFormat) {
-		return false
-	}
 	header, err := sc.headerAt(d.start.position, d.resume.position)
 	if err != nil {
 		return true

@@ -9,12 +9,14 @@ import (
 // mode is all that depends on who writes a segment's files: this process, another
 // topicfs that it follows, or a Kafka broker.
 type mode struct {
-	readOnly  bool
-	gaps      bool   // batches may skip offsets, and the file may be preallocated
-	lineIndex bool   // a position index of plain lines is kept as batches are added
-	remedy    string // for damage
+	readOnly   bool
+	gaps       bool   // batches may skip offsets, and the file may be preallocated
+	oldFormats bool   // messages may have the formats v0 and v1
+	lineIndex  bool   // a position index of plain lines is kept as batches are added
+	remedy     string // for damage
 
 	open           func(*Segment) (disk.File, error) // needs mu
+	read           func(s *Segment, p []byte, position int64) (int, error)
 	jump           func(*Scanner, indexEntry)
 	boundaryBefore func(s *Segment, offset int64) (boundary, error)
 	check          func(*Segment, context.Context, Checker) (valid bool, err error)
@@ -25,14 +27,15 @@ func (f *Folder) mode() *mode {
 	m := &mode{
 		readOnly: f.ReadOnly, lineIndex: true,
 		remedy: "other offsets can still be read; to set the damage aside, unmount and run topicfs check --repair",
-		open:   (*Segment).openInPlace, jump: (*Scanner).jumpToEntry,
+		open:   (*Segment).openInPlace, read: (*Segment).readOwn, jump: (*Scanner).jumpToEntry,
 		boundaryBefore: (*Segment).boundaryFromLineIndex, check: (*Segment).checkOwn,
 	}
 	if f.Holds != nil {
 		m.open = (*Segment).openAsFollower
 	}
 	if f.Broker {
-		m.gaps, m.lineIndex = true, false
+		m.gaps, m.oldFormats, m.lineIndex = true, true, false
+		m.read = (*Segment).readUntruncated
 		m.remedy = "other offsets can still be read; for these, use a replica or a backup"
 		m.jump, m.boundaryBefore, m.check = (*Scanner).jumpToHint, (*Segment).boundaryFromOffsetIndex, (*Segment).checkBroker
 	}

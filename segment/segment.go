@@ -32,6 +32,8 @@ type Folder struct {
 	// Holds, unless nil, says that another topicfs may be writing the files, and
 	// reports whether a segment is still part of its log.
 	Holds func(Identity) (bool, error)
+	// Following returns the segment after one of a broker's, or nil.
+	Following func(*Segment) *Segment
 	// Hidden, unless nil, picks the batches that readers never see, and that so have no text.
 	Hidden func(batch.Batch) bool
 	// IndexInterval returns index.interval.bytes.
@@ -88,6 +90,7 @@ type Segment struct {
 	generation uint32
 	external   fs.FileInfo  // a broker's .log file, as first seen
 	nextBase   atomic.Int64 // of the broker's following segment, once there is one
+	lastOldRun atomic.Pointer[oldRun]
 
 	// writeMu is held while the content changes, and flushMu while index files are
 	// written or any file is renamed. flushMu comes first. Readers take neither.

@@ -78,16 +78,20 @@ func (w *window) bytesAt(position int64, size int, limit int64) ([]byte, error) 
 	want := max(size, ahead)
 	w.needBuffer(want)
 	w.reads++
-	var n int
-	err := w.segment.withFile(func(file disk.File) (err error) {
-		n, err = file.ReadAt((*w.buffer)[:want], position)
-		return err
-	})
+	n, err := w.segment.mode.read(w.segment, (*w.buffer)[:want], position)
 	w.start, w.data = position, (*w.buffer)[:n]
 	if n < size && err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	return w.data[:min(size, n)], nil
+}
+
+func (s *Segment) readOwn(p []byte, position int64) (n int, err error) {
+	err = s.withFile(func(file disk.File) (err error) {
+		n, err = file.ReadAt(p, position)
+		return err
+	})
+	return n, err
 }
 
 // headerAt returns the header of a batch that ends by limit.

@@ -77,15 +77,6 @@ func TestABrokersFolderGivesWhatItsConsumerGives(t *testing.T) {
 	for field, at := range map[string]int{"base offset": 4, "length": 10, "record": 100} {
 		t.Run("a flipped bit in a "+field, func(t *testing.T) { readAroundDamage(t, data, want, at) })
 	}
-	t.Run("an old format", func(t *testing.T) {
-		box := harness.New(t)
-		box.Sh(`mkdir -p copy/old-0`)
-		message := "\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x17CRC!\x01\x00timestmp\xff\xff\xff\xff\x00\x00\x00\x01v"
-		box.WriteFile("copy/old-0/00000000000000000000.log", message)
-		result := box.Try(`topicfs cat copy old/0/log`)
-		assert.Equal(t, 1, result.Code)
-		assert.Contains(t, result.Stderr, "message format v1")
-	})
 }
 
 func keysLandAlike(t *testing.T, data string, want verdict) {

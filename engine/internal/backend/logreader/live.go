@@ -64,7 +64,7 @@ func (l *Live) Stream(ctx context.Context, from int64, wake chan<- struct{}) (ba
 	return liveScanner{scanner, l, stop}, nil
 }
 
-// liveScanner looks at the folder whenever it runs out.
+// liveScanner looks at the folder whenever it runs out, or finds that a file has gone.
 type liveScanner struct {
 	backend.Scanner
 	live *Live
@@ -73,7 +73,7 @@ type liveScanner struct {
 
 func (s liveScanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
 	b, err := s.Scanner.Next(ctx, end)
-	if !errors.Is(err, io.EOF) {
+	if !errors.Is(err, io.EOF) && !errors.Is(err, fault.Stale) {
 		return b, err
 	}
 	if _, err := s.live.Log(); err != nil {
