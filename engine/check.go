@@ -20,7 +20,7 @@ type CheckOptions struct {
 	Problem, Mended func(error)
 }
 
-// Check verifies every checksum and index in a data folder or a broker's folder.
+// Check verifies every checksum and index in a data folder or a broker's folders.
 // An error means that it could not finish.
 func Check(ctx context.Context, dir string, check CheckOptions) error {
 	const openFiles = 16
@@ -28,20 +28,20 @@ func Check(ctx context.Context, dir string, check CheckOptions) error {
 	if err := opts.fillDefaults(dir); err != nil {
 		return err
 	}
-	marked, err := local.Recognize(opts.Disk, dir)
-	isBroker, err := recognizeBroker(dir, err)
+	dirs := Folders(dir)
+	kind, err := recognize(opts.Disk, dirs)
 	if err != nil {
 		return err
 	}
 	pool := segment.NewPool(opts.Disk, openFiles)
 	checker := segment.Checker{Progress: check.Progress, Problem: check.Problem}
 	switch {
-	case isBroker && check.Repair:
+	case kind == brokersFolder && check.Repair:
 		return fault.ReadOnly.Errorf("%s is a broker's folder, which topicfs never changes", dir).
 			Remedy("leave --repair out, and copy what can be read with topicfs cat")
-	case isBroker:
-		return broker.Check(ctx, dir, pool, checker)
-	case !marked:
+	case kind == brokersFolder:
+		return broker.Check(ctx, dirs, pool, checker)
+	case kind == newFolder:
 		return fault.NotFound.Errorf("%s is missing or empty", dir)
 	}
 	defaults, err := opts.Settings.Topic(nil)

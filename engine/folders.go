@@ -1,12 +1,16 @@
 package engine
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"topicfs/engine/internal/broker"
+	"topicfs/engine/internal/local"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 )
 
 // Folders returns the folders that a source names: several if it lists a broker's folders
@@ -18,7 +22,7 @@ func Folders(source string) []string {
 	dirs := splitAtCommas(source)
 	// ",/" marks a list even when none of its disks is mounted, unless a folder's name ends in that comma.
 	before, _, absolute := strings.Cut(source, ",/")
-	if absolute && !exists(before+",") || slices.ContainsFunc(dirs, func(dir string) bool {
+	if len(dirs) > 1 && absolute && !exists(before+",") || slices.ContainsFunc(dirs, func(dir string) bool {
 		return isBrokers(dir) || len(brokersIn(dir)) > 0
 	}) {
 		return dirs
@@ -40,6 +44,63 @@ func splitAtCommas(list string) (dirs []string) {
 		pieces = pieces[n:]
 	}
 	return dirs
+}
+
+type folderKind int
+
+const (
+	newFolder folderKind = iota // missing or empty
+	dataFolder
+	brokersFolder
+)
+
+// recognize says what the folders are. Only a broker has several, of which some may still be empty.
+func recognize(fsys disk.FS, dirs []string) (kind folderKind, err error) {
+	if len(dirs) == 1 {
+		return recognizeOne(fsys, dirs[0])
+	}
+	for i, dir := range dirs {
+		info, err := os.Stat(dir)
+		if err != nil {
+			return 0, fault.NotFound.Errorf("one of the listed folders cannot be opened: %w", err).
+				Remedy("if its disk is lost, leave it out")
+		}
+		for _, earlier := range dirs[:i] {
+			if other, err := os.Stat(earlier); err == nil && os.SameFile(info, other) {
+				return 0, fault.Invalid.Errorf("%s is listed twice", dir)
+			}
+		}
+		own, err := recognizeOne(fsys, dir)
+		if err != nil {
+			return 0, err
+		}
+		if own == dataFolder {
+			return 0, fault.Invalid.Errorf("%s is a topicfs data folder, and only a broker's folders can be listed with commas", dir)
+		}
+		kind = max(kind, own)
+	}
+	if kind == newFolder {
+		return 0, fault.NotFound.Errorf("all the listed folders are empty").Remedy("see whether their disks are mounted")
+	}
+	return kind, nil
+}
+
+func recognizeOne(fsys disk.FS, dir string) (folderKind, error) {
+	marked, refusal := local.Recognize(fsys, dir)
+	switch {
+	case marked:
+		return dataFolder, refusal
+	case !errors.As(refusal, new(local.ForeignError)):
+		return newFolder, refusal
+	case broker.HoldsSegments(dir):
+		return 0, fault.Invalid.Errorf("%s is one partition's folder", dir).Remedy("give the folder that holds it")
+	case isBrokers(dir):
+		return brokersFolder, nil
+	}
+	if children := brokersIn(dir); children != nil {
+		return 0, fault.Invalid.Errorf("%s is not a broker's folder, but holds one", dir).Remedy("give %s", strings.Join(children, ","))
+	}
+	return 0, refusal
 }
 
 func exists(path string) bool {

@@ -2,11 +2,9 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,6 +45,7 @@ type Options struct {
 }
 
 // Open opens a source. A data folder that is missing is made, unless it is opened read-only.
+// A broker's folders may be listed with commas.
 func Open(ctx context.Context, source string, opts Options) (*Engine, error) {
 	if err := opts.fillDefaults(source); err != nil {
 		return nil, err
@@ -54,6 +53,9 @@ func Open(ctx context.Context, source string, opts Options) (*Engine, error) {
 	opened, err := openSource(ctx, source, opts)
 	if err != nil {
 		return nil, err
+	}
+	if _, isBrokers := opened.(*broker.Source); opts.Settings.AbortOpenTransactions && !isBrokers {
+		opts.Log.Warn("open.transactions is ignored, since it applies only to a broker's folder")
 	}
 	return &Engine{source: opened, opts: opts, topics: map[string]*Topic{}}, nil
 }
@@ -106,37 +108,27 @@ func openSource(ctx context.Context, source string, opts Options) (backend.Sourc
 	return openFolder(ctx, source, opts)
 }
 
-func openFolder(ctx context.Context, dir string, opts Options) (backend.Source, error) {
-	// The path is made absolute, since the process may change its working folder later.
+func openFolder(ctx context.Context, source string, opts Options) (backend.Source, error) {
+	dirs := Folders(source)
+	// The paths are made absolute, since the process may change its working folder later.
 	if _, isReal := opts.Disk.(disk.OS); isReal {
-		var err error
-		if dir, err = filepath.Abs(dir); err != nil {
-			return nil, err
+		for i, dir := range dirs {
+			var err error
+			if dirs[i], err = filepath.Abs(dir); err != nil {
+				return nil, err
+			}
 		}
 	}
-	_, err := local.Recognize(opts.Disk, dir)
-	if isBroker, err := recognizeBroker(dir, err); err != nil {
+	switch kind, err := recognize(opts.Disk, dirs); {
+	case err != nil:
 		return nil, err
-	} else if isBroker {
-		return broker.Open(dir, broker.Options{Settings: opts.Settings, Log: opts.Log, CacheDir: opts.CacheDir})
+	case kind == brokersFolder:
+		return broker.Open(ctx, dirs, broker.Options{Settings: opts.Settings, Log: opts.Log, Now: opts.Now, CacheDir: opts.CacheDir})
+	case kind == dataFolder && strings.Contains(source, ",") && slices.ContainsFunc(strings.Split(source, ","), isBrokers):
+		opts.Log.Warn(source + " is a topicfs data folder of that whole name, so it is not read as a list of a broker's folders")
 	}
-	return local.Open(ctx, dir, local.Options{
+	return local.Open(ctx, dirs[0], local.Options{
 		Settings: opts.Settings, Log: opts.Log, Metrics: opts.Metrics, Disk: opts.Disk, Now: opts.Now,
 		ReadOnly: opts.ReadOnly, NoCleaning: opts.NoCleaning,
 	})
-}
-
-// recognizeBroker looks again at a folder that local.Recognize has refused.
-func recognizeBroker(dir string, refusal error) (bool, error) {
-	if !errors.As(refusal, new(local.ForeignError)) {
-		return false, refusal
-	}
-	if broker.HoldsSegments(dir) {
-		return false, fault.Invalid.Errorf("%s is one partition's folder", dir).Remedy("give the folder that holds it")
-	}
-	// Without its marker, our own folder would pass for a broker's and lose its settings and groups.
-	if ours, _ := fs.Glob(os.DirFS(dir), "*.topic"); len(ours) == 0 && broker.Recognize(dir) {
-		return true, nil
-	}
-	return false, refusal
 }

@@ -11,23 +11,32 @@ import (
 	"topicfs/segment"
 )
 
-// Check verifies every partition in a broker's folder, internal ones too.
-func Check(ctx context.Context, dir string, pool *segment.Pool, checker segment.Checker) error {
-	root, err := readRoot(dir)
-	if err != nil {
-		return err
+// Check verifies every partition in a broker's folders, internal ones too.
+func Check(ctx context.Context, dirs []string, pool *segment.Pool, checker segment.Checker) error {
+	for _, path := range dirs {
+		dir, err := readLogDir(path, nil)
+		if err == nil {
+			err = dir.check(ctx, pool, checker)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	if root.checkpointErr != nil {
-		checker.Problem(root.checkpointErr)
+	return nil
+}
+
+func (r *logDir) check(ctx context.Context, pool *segment.Pool, checker segment.Checker) error {
+	for _, problem := range r.problems {
+		checker.Problem(problem)
 	}
-	for _, topic := range slices.Sorted(maps.Keys(root.partitions)) {
-		for _, number := range root.partitions[topic] {
+	for _, topic := range slices.Sorted(maps.Keys(r.partitions)) {
+		for _, number := range slices.Sorted(slices.Values(r.partitions[topic])) {
 			folder := partition.FolderName(topic, number)
 			// ReadUncommitted skips the scan for transactions, which would report the same damage twice.
 			opts := partition.BrokerOptions{Pool: pool, Warn: checker.Problem, ReadUncommitted: true}
-			log, err := partition.OpenBroker(filepath.Join(dir, folder), opts, root.checkpoints(folder))
+			log, err := partition.OpenBroker(filepath.Join(r.path, folder), opts, r.checkpoints(folder))
 			if err == nil {
-				err = errors.Join(log.Check(ctx, checker, root.unclean), log.Close())
+				err = errors.Join(log.Check(ctx, checker, r.unclean), log.Close())
 			}
 			if ctx.Err() != nil {
 				return ctx.Err()

@@ -30,12 +30,13 @@ type part struct {
 	mu     sync.Mutex
 	log    *partition.Log
 	absent bool // whether log stands in for a folder that is not there
+	oldest *openTransaction
 	ended  error
 }
 
-func newPart(t *topic, number int) *part {
+func newPart(t *topic, root *root, number int) *part {
 	p := &part{topic: t, number: number, folder: partition.FolderName(t.name, number)}
-	p.Reader = logreader.Reader{Log: p.refreshed, Disk: disk.OS{}, Dir: filepath.Join(t.source.dir, p.folder)}
+	p.Reader = logreader.Reader{Log: p.refreshed, Disk: disk.OS{}, Dir: root.pathOf(p.folder)}
 	p.Watcher, p.Report = &t.source.watcher, p.report
 	if t.source.cacheDir != "" {
 		p.cache = filepath.Join(t.source.cacheDir, p.folder)
@@ -66,9 +67,12 @@ func (p *part) refreshed() (*partition.Log, error) {
 	}
 	if p.log != nil {
 		if absent != p.absent {
-			err = fault.Stale.Errorf("the broker has moved the partition %s", p.folder).Remedy("open the file again")
+			err = p.errMoved()
 		} else if !absent {
 			err = p.log.Refresh(root.checkpoints(p.folder))
+		}
+		if err == nil {
+			p.warnOfOpenTransaction(p.log, false)
 		}
 		if !errors.Is(err, fault.Stale) {
 			return p.log, err
@@ -79,10 +83,20 @@ func (p *part) refreshed() (*partition.Log, error) {
 		p.log = partition.Empty(p.Dir, s.pool)
 		return p.log, nil
 	}
-	p.log, err = partition.OpenBroker(p.Dir, partition.BrokerOptions{
-		Pool: s.pool, Warn: p.report, CachePath: p.cache, ReadUncommitted: !s.opts.Settings.ReadCommitted,
-	}, root.checkpoints(p.folder))
+	opts := partition.BrokerOptions{
+		Pool: s.pool, Warn: p.report, ReadUncommitted: !s.opts.Settings.ReadCommitted, AbortOpen: s.opts.Settings.AbortOpenTransactions,
+	}
+	if !opts.AbortOpen { // a later commit would outdate the position indexes of files that have not changed
+		opts.CachePath = p.cache
+	}
+	if p.log, err = partition.OpenBroker(p.Dir, opts, root.checkpoints(p.folder)); err == nil {
+		p.warnOfOpenTransaction(p.log, true)
+	}
 	return p.log, err
+}
+
+func (p *part) errMoved() error {
+	return fault.Stale.Errorf("the broker has moved the partition %s", p.folder).Remedy("open the file again")
 }
 
 func (p *part) end(cause error) *partition.Log {
@@ -113,8 +127,8 @@ func (p *part) Status(ctx context.Context) (backend.Status, error) {
 	}
 	log, err := p.refreshed()
 	if err == nil {
-		segments := log.Segments()
-		status.EndOffset = segments[len(segments)-1].Next
+		status.EndOffset = endOf(log)
+		status.HighWatermark = new(p.topic.state.Load().root.highWatermark(p.folder))
 	}
 	return status, err
 }

@@ -44,6 +44,9 @@ func (p *part) findPart(first int64) (backend.Part, error) {
 	found := p.PartOf(log, s, first)
 	// The isolation level decides which of the file's records show.
 	found.Version = fmt.Sprint(version, p.topic.source.opts.Settings.ReadCommitted)
+	if open := log.OpenTransactions(); p.topic.source.opts.Settings.AbortOpenTransactions && len(open) > 0 {
+		found.Version += fmt.Sprint(" without ", open)
+	}
 	open := found.Open
 	found.Open = func(measure batch.Measure) backend.Range {
 		return checkedRange{open(measure), func() error {

@@ -1,106 +1,91 @@
 package broker
 
 import (
-	"errors"
-	"io/fs"
-	"os"
+	"cmp"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
-	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/partition"
-	"topicfs/segment"
 )
 
-// maxPartitions keeps a stray folder such as "backup-20261225" from making a topic of millions.
-const maxPartitions = 100_000
-
-// root is what the top of a broker's folder said at one moment.
+// root is what the tops of all of a broker's folders said at one moment.
 type root struct {
-	listed        disk.Listed
-	partitions    map[string][]int // by topic, ascending
-	starts        map[string]int64 // by folder name
-	flushed       map[string]int64
-	unclean       bool
-	checkpointErr error // a checkpoint that could not be read
-}
-
-// Recognize reports whether dir is a broker's folder or holds partition folders of one.
-func Recognize(dir string) bool {
-	if _, err := os.Stat(filepath.Join(dir, "meta.properties")); err == nil {
-		return true
-	}
-	entries, _ := os.ReadDir(dir) // what cannot be listed is not recognised
-	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-		_, _, named := partition.ParseFolderName(entry.Name())
-		return named && HoldsSegments(filepath.Join(dir, entry.Name()))
-	})
-}
-
-// HoldsSegments reports whether dir is a partition's folder.
-func HoldsSegments(dir string) bool {
-	entries, _ := os.ReadDir(dir)
-	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-		name, ok := segment.ParseName(strings.TrimSuffix(entry.Name(), ".swap"))
-		return ok && name.Log
-	})
+	dirs       []*logDir
+	partitions map[string][]int   // by topic, ascending
+	holders    map[string]*logDir // by the name of a partition's folder
+	problems   []error
 }
 
 func isInternal(topic string) bool {
-	return slices.Contains([]string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata", "__remote_log_metadata"}, topic)
+	return slices.Contains([]string{offsetsTopic, "__transaction_state", "__share_group_state", "__cluster_metadata", "__remote_log_metadata"}, topic)
 }
 
-func readRoot(dir string) (*root, error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	r := &root{partitions: map[string][]int{}}
-	for _, entry := range entries {
-		// Folders that end in -delete, -future or -stray have no number last.
-		topic, number, ok := partition.ParseFolderName(entry.Name())
-		if ok && number < maxPartitions && (entry.IsDir() || entry.Type() == fs.ModeSymlink) {
-			r.partitions[topic] = append(r.partitions[topic], number)
+// merge takes a partition that several folders hold from the first of them.
+func merge(dirs []*logDir) (*root, error) {
+	r := &root{dirs: dirs, partitions: map[string][]int{}, holders: map[string]*logDir{}}
+	var identified *logDir
+	for _, dir := range dirs {
+		if dir.cluster != "" {
+			if identified = cmp.Or(identified, dir); identified.cluster != dir.cluster {
+				return nil, fault.Invalid.Errorf("%s and %s belong to different clusters", identified.path, dir.path).Remedy("open each on its own")
+			}
+		}
+		r.problems = append(r.problems, dir.problems...)
+		var twice []string
+		for _, topic := range slices.Sorted(maps.Keys(dir.partitions)) {
+			for _, number := range dir.partitions[topic] {
+				if folder := partition.FolderName(topic, number); r.holders[folder] == nil {
+					r.holders[folder], r.partitions[topic] = dir, append(r.partitions[topic], number)
+				} else if folder != metadataFolder {
+					twice = append(twice, folder)
+				}
+			}
+		}
+		if twice != nil {
+			r.problems = append(r.problems, fault.Exists.Errorf("these in %s are passed over, since an earlier folder has them too: %s", dir.path, firstFew(twice)).
+				Remedy("put the folder with the best copies first"))
 		}
 	}
 	for _, numbers := range r.partitions {
 		slices.Sort(numbers)
 	}
-	var startsErr, flushedErr error
-	r.starts, startsErr = readCheckpoint(filepath.Join(dir, "log-start-offset-checkpoint"))
-	r.flushed, flushedErr = readCheckpoint(filepath.Join(dir, "recovery-point-offset-checkpoint"))
-	r.checkpointErr = errors.Join(startsErr, flushedErr)
-	_, err = os.Stat(filepath.Join(dir, ".kafka_cleanshutdown"))
-	r.unclean = err != nil
 	return r, nil
 }
 
-func (r *root) checkpoints(folder string) partition.BrokerCheckpoints {
-	return partition.BrokerCheckpoints{Start: r.starts[folder], Flushed: r.flushed[folder], Unclean: r.unclean}
+// pathOf places a partition's folder that is absent in the first of the folders.
+func (r *root) pathOf(folder string) string {
+	return filepath.Join(cmp.Or(r.holders[folder], r.dirs[0]).path, folder)
 }
 
-// readCheckpoint reads a version, a count and that many of "topic partition offset".
-func readCheckpoint(path string) (map[string]int64, error) {
-	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	words := strings.Fields(string(content))
-	if err != nil || len(words) == 0 {
-		return nil, err
-	}
-	malformed := fault.Damaged.Errorf("%s is not a checkpoint file, and is ignored", path)
-	if len(words)%3 != 2 || words[0] != "0" || words[1] != strconv.Itoa(len(words)/3) {
-		return nil, malformed
-	}
-	offsets := map[string]int64{}
-	for entry := range slices.Chunk(words[2:], 3) {
-		if offsets[entry[0]+"-"+entry[1]], err = strconv.ParseInt(entry[2], 10, 64); err != nil {
-			return nil, malformed
+func (r *root) checkpoints(folder string) partition.BrokerCheckpoints {
+	return cmp.Or(r.holders[folder], r.dirs[0]).checkpoints(folder)
+}
+
+// highWatermark is -1 where the broker has checkpointed none.
+func (r *root) highWatermark(folder string) int64 {
+	if dir := r.holders[folder]; dir != nil {
+		if offset, known := dir.highWatermarks[folder]; known {
+			return offset
 		}
 	}
-	return offsets, nil
+	return -1
+}
+
+// node is the broker's id, or "".
+func (r *root) node() (id string) {
+	for _, dir := range r.dirs {
+		id = cmp.Or(id, dir.node)
+	}
+	return id
+}
+
+// isAmong reports whether one of these brokers wrote the folders.
+func (r *root) isAmong(brokers []int32) bool {
+	return slices.ContainsFunc(r.dirs, func(dir *logDir) bool {
+		id, err := strconv.ParseInt(dir.node, 10, 32)
+		return err == nil && slices.Contains(brokers, int32(id))
+	})
 }

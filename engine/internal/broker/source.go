@@ -1,9 +1,10 @@
-// Package broker is the read-only source over a Kafka broker's data folder, or a
+// Package broker is the read-only source over a Kafka broker's data folders, or a
 // copy of some of its partition folders. The broker may be stopped, crashed or
 // running. Nothing in the folder is changed or locked.
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,18 +30,22 @@ import (
 type Options struct {
 	Settings *settings.Mount
 	Log      *slog.Logger
+	Now      func() time.Time
 	// CacheDir keeps position indexes between runs. Empty means the user's cache folder.
 	CacheDir string
 }
 
-// Source implements backend.Source.
+// Source implements backend.Source and backend.Coordinator.
 type Source struct {
-	dir      string
+	dirs     []string
+	name     string // the folders, as log.dirs has them
 	cacheDir string // "" if there is none
 	opts     Options
 	defaults *settings.Topic
 	pool     *segment.Pool
 	watcher  logreader.Watcher
+	metadata metadata
+	groups   groups
 
 	mu     sync.Mutex
 	root   *root
@@ -47,8 +53,8 @@ type Source struct {
 	closed bool
 }
 
-// Open opens a folder that Recognize has accepted.
-func Open(dir string, opts Options) (*Source, error) {
+// Open opens the folders of one broker, or of several in one cluster.
+func Open(ctx context.Context, dirs []string, opts Options) (*Source, error) {
 	defaults, err := opts.Settings.Topic(nil)
 	if err != nil {
 		return nil, err
@@ -57,42 +63,68 @@ func Open(dir string, opts Options) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{dir: dir, opts: opts, defaults: defaults, pool: segment.NewPool(disk.OS{}, files/2), topics: map[string]*topic{}}
-	if s.cacheDir, err = cacheFor(dir, opts); err != nil {
+	s := &Source{
+		dirs: dirs, name: strings.Join(dirs, ","), opts: opts, defaults: defaults,
+		pool: segment.NewPool(disk.OS{}, files/2), topics: map[string]*topic{},
+	}
+	s.metadata.replay, s.groups.logs = s.newReplay(metadataFolder), map[int]*offsetsLog{}
+	if s.cacheDir, err = cacheFor(dirs, opts); err != nil {
 		return nil, err
 	}
-	_, err = s.currentRoot()
-	return s, err
+	root, err := s.describedRoot(ctx)
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.warnOfLostTopics(root)
+	return s, nil
+}
+
+func (s *Source) newReplay(folder string) replay {
+	return replay{pool: s.pool, report: func(err error) { fault.Report(s.opts.Log, folder, err) }}
 }
 
 func (s *Source) Traits() backend.Traits {
-	return backend.Traits{ReadOnly: true, CostlySizes: true, SegmentFiles: true, UnknownPolicy: true, Folder: s.dir}
+	return backend.Traits{ReadOnly: true, CostlySizes: true, SegmentFiles: true, UnknownPolicy: true, Folder: s.dirs[0]}
 }
 
 // currentRoot reads the root again whenever it may have changed.
-func (s *Source) currentRoot() (*root, error) {
-	info, err := os.Stat(s.dir)
-	if err != nil {
-		return nil, err
-	}
+func (s *Source) currentRoot() (_ *root, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return nil, fault.Closed.Errorf("%s has been closed", s.dir)
+		return nil, s.errClosed()
 	}
-	if s.root == nil || !s.root.listed.Covers(info.ModTime()) {
-		listed := disk.Listed{At: time.Now(), Modified: info.ModTime()}
-		fresh, err := readRoot(s.dir)
-		if err != nil {
+	last := cmp.Or(s.root, &root{dirs: make([]*logDir, len(s.dirs))})
+	dirs := make([]*logDir, len(s.dirs))
+	for i, path := range s.dirs {
+		if dirs[i], err = readLogDir(path, last.dirs[i]); err != nil {
 			return nil, err
 		}
-		fresh.listed = listed
-		if fresh.checkpointErr != nil && (s.root == nil || s.root.checkpointErr == nil) {
-			fault.Report(s.opts.Log, s.dir, fresh.checkpointErr)
-		}
-		s.root = fresh
 	}
-	return s.root, nil
+	if slices.Equal(dirs, last.dirs) {
+		return last, nil
+	}
+	fresh, err := merge(dirs)
+	if err != nil {
+		return nil, err
+	}
+	for _, problem := range fresh.problems {
+		if !slices.ContainsFunc(last.problems, func(known error) bool { return known.Error() == problem.Error() }) {
+			fault.Report(s.opts.Log, s.name, problem)
+		}
+	}
+	s.root = fresh
+	return fresh, nil
+}
+
+// describedRoot also reads what the metadata log has gained.
+func (s *Source) describedRoot(ctx context.Context) (*root, error) {
+	root, err := s.currentRoot()
+	if err != nil {
+		return nil, err
+	}
+	s.metadata.catchUp(ctx, root)
+	return root, ctx.Err()
 }
 
 func (s *Source) Topics(context.Context) ([]string, error) {
@@ -103,8 +135,8 @@ func (s *Source) Topics(context.Context) ([]string, error) {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(root.partitions)), isInternal), nil
 }
 
-func (s *Source) Topic(_ context.Context, name string) (backend.Topic, error) {
-	root, err := s.currentRoot()
+func (s *Source) Topic(ctx context.Context, name string) (backend.Topic, error) {
+	root, err := s.describedRoot(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -134,6 +166,8 @@ func (s *Source) Topic(_ context.Context, name string) (backend.Topic, error) {
 func (s *Source) CreateTopic(context.Context, string, backend.Access) error { return errReadOnly() }
 func (s *Source) DeleteTopic(context.Context, string) error                 { return errReadOnly() }
 
+func (s *Source) errClosed() error { return fault.Closed.Errorf("%s has been closed", s.name) }
+
 func errReadOnly() error { return fault.ReadOnly.Errorf("a broker's folder is only ever read") }
 
 func (s *Source) Close() error {
@@ -141,6 +175,8 @@ func (s *Source) Close() error {
 	s.closed = true
 	topics := slices.Collect(maps.Values(s.topics))
 	s.mu.Unlock()
+	s.metadata.close()
+	s.groups.close()
 	var err error
 	for _, t := range topics {
 		for _, p := range t.state.Load().parts {
@@ -151,7 +187,7 @@ func (s *Source) Close() error {
 }
 
 // cacheFor keeps apart the indexes of different folders and isolation levels.
-func cacheFor(dir string, opts Options) (string, error) {
+func cacheFor(dirs []string, opts Options) (string, error) {
 	cache := opts.CacheDir
 	if cache == "" {
 		user, err := os.UserCacheDir()
@@ -164,13 +200,16 @@ func cacheFor(dir string, opts Options) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if inside, err := filepath.Rel(dir, cache); err == nil && filepath.IsLocal(inside) {
+	if slices.ContainsFunc(dirs, func(dir string) bool {
+		inside, err := filepath.Rel(dir, cache)
+		return err == nil && filepath.IsLocal(inside)
+	}) {
 		if opts.CacheDir == "" {
 			return "", nil
 		}
 		return "", fault.Invalid.Errorf("the cache folder %s lies inside the broker's folder, which is never changed", cache).
 			Remedy("give another --cache-dir")
 	}
-	key := sha256.Sum256(fmt.Appendf(nil, "%s %t", dir, opts.Settings.ReadCommitted))
+	key := sha256.Sum256(fmt.Appendf(nil, "%s %t", strings.Join(dirs, ","), opts.Settings.ReadCommitted))
 	return filepath.Join(cache, fmt.Sprintf("broker-%x", key[:8])), nil
 }

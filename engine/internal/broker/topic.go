@@ -3,17 +3,17 @@ package broker
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/base64"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/settings"
 	"topicfs/partition"
 )
 
@@ -27,18 +27,20 @@ type topic struct {
 }
 
 type topicState struct {
-	root  *root
-	info  backend.Info
-	parts []*part
+	root        *root
+	version     metadataVersion
+	description description
+	info        backend.Info
+	parts       []*part
 }
 
 func newTopic(s *Source, name string, root *root) (*topic, error) {
 	t := &topic{source: s, name: name}
-	first := filepath.Join(s.dir, partition.FolderName(name, root.partitions[name][0]))
+	first := root.pathOf(partition.FolderName(name, root.partitions[name][0]))
 	info := backend.Info{Name: name, ID: t.idIn(root), Settings: s.defaults}
 	// The mode is what both folders allow. The mounting user, who can read both, owns the topic.
 	info.Access = backend.Access{UID: uint32(os.Geteuid()), Mode: 0o555}
-	for _, dir := range []string{s.dir, first} {
+	for _, dir := range []string{filepath.Dir(first), first} {
 		stat, err := os.Stat(dir)
 		if err != nil {
 			return nil, err
@@ -49,32 +51,56 @@ func newTopic(s *Source, name string, root *root) (*topic, error) {
 		}
 		info.Created = stat.ModTime()
 	}
-	t.publish(root, info, nil)
+	t.publish(root, &topicState{info: info})
 	return t, nil
+}
+
+// metadataOf returns the topic's partition.metadata file. Brokers before Kafka 2.8 have none.
+func (t *topic) metadataOf(root *root) []byte {
+	folder := partition.FolderName(t.name, root.partitions[t.name][0])
+	content, _ := os.ReadFile(filepath.Join(root.pathOf(folder), "partition.metadata"))
+	return content
 }
 
 // idIn derives the topic's id from Kafka's, which a recreated topic does not share.
 func (t *topic) idIn(root *root) [16]byte {
-	folder := partition.FolderName(t.name, root.partitions[t.name][0])
-	// Old brokers have no such file, and the name must do.
-	metadata, _ := os.ReadFile(filepath.Join(t.source.dir, folder, "partition.metadata"))
-	sum := sha256.Sum256(append(metadata, t.name...))
+	sum := sha256.Sum256(append(t.metadataOf(root), t.name...))
 	return [16]byte(sum[:])
 }
 
-func (t *topic) publish(root *root, info backend.Info, parts []*part) {
-	numbers := root.partitions[t.name]
-	parts = slices.Clip(parts)
-	for len(parts) <= numbers[len(numbers)-1] {
-		parts = append(parts, newPart(t, len(parts)))
+// kafkaID is zero where the folders do not say.
+func (t *topic) kafkaID(root *root) (id [16]byte) {
+	if decoded, err := base64.RawURLEncoding.DecodeString(valueAfter(t.metadataOf(root), "topic_id:")); err == nil {
+		copy(id[:], decoded)
 	}
-	info.Partitions, info.Absent = len(parts), map[int]bool{}
-	for number := range parts {
-		if _, here := slices.BinarySearch(numbers, number); !here {
-			info.Absent[number] = true
+	return id
+}
+
+// publish replaces the last state.
+func (t *topic) publish(root *root, last *topicState) {
+	state := *last
+	state.root, state.version, state.parts = root, t.source.metadata.version(), slices.Clone(last.parts)
+	if state.version != last.version {
+		state.description = t.source.metadata.describe(t.name, t.kafkaID(root), root.node())
+		state.info.Settings = t.source.settingsOf(state.description)
+	}
+	numbers := root.partitions[t.name]
+	for len(state.parts) < max(numbers[len(numbers)-1]+1, len(state.description.replicas)) {
+		state.parts = append(state.parts, newPart(t, root, len(state.parts)))
+	}
+	state.info.Partitions, state.info.Absent = len(state.parts), map[int]bool{}
+	for number, p := range state.parts {
+		if root.holders[p.folder] == nil {
+			state.info.Absent[number] = true
+		} else if root.pathOf(p.folder) != p.Dir {
+			p.discard(p.errMoved())
+			state.parts[number] = newPart(t, root, number)
 		}
 	}
-	t.state.Store(&topicState{root: root, info: info, parts: parts})
+	t.state.Store(&state)
+	if err := errMissing(&state); err != nil && !maps.Equal(state.info.Absent, last.info.Absent) {
+		fault.Report(t.source.opts.Log, t.name, err)
+	}
 }
 
 // follow brings the topic up to date with the root, and fails once it is gone.
@@ -82,11 +108,11 @@ func (t *topic) follow(root *root) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	state := t.state.Load()
-	if state.root == root && !state.info.Deleted {
+	if state.root == root && state.version == t.source.metadata.version() && !state.info.Deleted {
 		return nil
 	}
 	if !state.info.Deleted && len(root.partitions[t.name]) > 0 && t.idIn(root) == state.info.ID {
-		t.publish(root, state.info, state.parts)
+		t.publish(root, state)
 		return nil
 	}
 	gone := *state
@@ -102,17 +128,6 @@ func (t *topic) follow(root *root) error {
 func (t *topic) Info() backend.Info { return t.state.Load().info }
 
 func (t *topic) Partition(number int) backend.Partition { return t.state.Load().parts[number] }
-
-// Config has little to show: a topic's settings lie in the cluster's metadata, not in its folders.
-func (t *topic) Config(context.Context) ([]settings.Entry, error) {
-	return []settings.Entry{{Key: "partitions", Value: strconv.Itoa(t.Info().Partitions)}}, nil
-}
-
-func (t *topic) GroupNames(context.Context) ([]string, error) { return nil, nil }
-
-func (t *topic) GroupOffsets(_ context.Context, name string) ([]int64, error) {
-	return nil, fault.NotFound.Errorf("there is no group %q: a broker's folder shows none", name)
-}
 
 func (t *topic) Append(_ context.Context, writes []backend.Write) {
 	for i := range writes {
