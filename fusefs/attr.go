@@ -3,7 +3,6 @@ package fusefs
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"syscall"
 	"time"
 
@@ -20,13 +19,13 @@ func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fu
 		return f.retries.ask(in.Pid)
 	}
 	defer f.nodes.done(n)
-	return f.retries.note(in.Pid, f.replyAttr(f.requestContext(cancel), n, f.statFor(in.Pid), out))
+	return f.retries.note(in.Pid, f.replyAttr(f.requestContext(cancel), in.Uid, n, f.statFor(in.Pid), out))
 }
 
-func (f *filesystem) replyAttr(ctx context.Context, n *node, measure statFunc, out *fuse.AttrOut) fuse.Status {
+func (f *filesystem) replyAttr(ctx context.Context, user uint32, n *node, measure statFunc, out *fuse.AttrOut) fuse.Status {
 	valid, err := f.describe(ctx, n, measure, &out.Attr)
 	if err != nil {
-		return f.miss(n, "", err)
+		return f.miss(user, n, "", err)
 	}
 	out.SetTimeout(valid)
 	return fuse.OK
@@ -34,10 +33,7 @@ func (f *filesystem) replyAttr(ctx context.Context, n *node, measure statFunc, o
 
 // describe fills in a node's attributes, and returns how long the kernel may keep them.
 func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, attr *fuse.Attr) (valid time.Duration, err error) {
-	access, modified := n.Access(), n.Created()
-	if n.id == fuse.FUSE_ROOT_ID {
-		access = f.rootAccess
-	}
+	access, modified := f.accessOf(n), n.Created()
 	// One link on a folder tells find that the count of subfolders is not known.
 	*attr = fuse.Attr{
 		Ino: n.Inode(), Mode: syscall.S_IFDIR | uint32(access.Mode&0o1777), Nlink: 1, Blksize: 4096,
@@ -71,12 +67,12 @@ func (f *filesystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fu
 	defer f.nodes.done(n)
 	ctx := f.requestContext(cancel)
 	if f.notifier.isHelper(in.Pid) {
-		return f.replyAttr(ctx, n, f.statForTouch, out)
+		return f.replyAttr(ctx, in.Uid, n, f.statForTouch, out)
 	}
 	if err := f.setAttr(ctx, n, in); err != nil {
-		return f.refuse(n.Path(), err)
+		return f.refuse(in.Uid, n.Path(), err)
 	}
-	return f.replyAttr(ctx, n, f.statForSetAttr, out)
+	return f.replyAttr(ctx, in.Uid, n, f.statForSetAttr, out)
 }
 
 func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) error {
@@ -98,8 +94,11 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 	if !truncates && n.Flags().OneValue {
 		return nil // opening a key that is still being made would store it
 	}
+	if err := checkKeys(n.Node, &in.InHeader, tree.MayWrite); err != nil {
+		return err
+	}
 	// Only a file that takes writes can be touched or truncated, which only a key heeds.
-	h, err := n.content.Open(ctx, tree.OpenMode{Write: true})
+	h, err := n.content.Open(ctx, tree.OpenMode{Write: true, User: in.Uid})
 	if errors.Is(err, fault.Denied) {
 		return fault.NotPermitted.Errorf("%w", err)
 	} else if err != nil {
@@ -110,37 +109,4 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 		err = h.Writer.Truncate(int64(size))
 	}
 	return errors.Join(err, h.Writer.Finish(ctx))
-}
-
-// setAccess accepts on any node what is so already, as sed -i and cp -p ask for.
-func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn) error {
-	current := n.Access()
-	if n.id == fuse.FUSE_ROOT_ID {
-		current = f.rootAccess
-	}
-	wanted := current
-	if mode, ok := in.GetMode(); ok {
-		wanted.Mode = fs.FileMode(mode & 0o7777)
-	}
-	if uid, ok := in.GetUID(); ok {
-		wanted.UID = uid
-	}
-	if gid, ok := in.GetGID(); ok {
-		wanted.GID = gid
-	}
-	if wanted == current {
-		return nil
-	}
-	if wanted.Mode != wanted.Mode.Perm() {
-		return fault.NotPermitted.Errorf("the set-id and sticky bits are not kept").Remedy("give a mode up to 777")
-	}
-	if err := tree.SetAccess(ctx, n.Node, wanted); err != nil {
-		return err
-	}
-	for _, other := range f.nodes.all() {
-		if other.Topic() == n.Topic() {
-			f.conn.DropAttributes(other.id)
-		}
-	}
-	return nil
 }

@@ -2,8 +2,6 @@ package fusefs
 
 import (
 	"context"
-	"errors"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -12,7 +10,6 @@ import (
 
 	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
-	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/vfs/tree"
 )
@@ -38,13 +35,10 @@ type filesystem struct {
 	retries  retries
 	locks    locks
 	removals removals
+	misses   misses
 	// reopened is the handles that were taken over, by the request that opened them. It never changes.
 	reopened map[uint64]*handle
 	closing  atomic.Bool
-
-	missMu   sync.Mutex
-	lastMiss string
-	missedAt time.Time
 }
 
 func newFilesystem(t *tree.Tree, rootAccess engine.Access, m *metrics.Metrics) *filesystem {
@@ -71,40 +65,6 @@ func (f *filesystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.Statf
 	}
 	out.NameLen = 255
 	return fuse.OK
-}
-
-// refuse reports why a request about path failed, and returns its errno.
-func (f *filesystem) refuse(path string, err error) fuse.Status {
-	if err == nil {
-		return fuse.OK
-	}
-	errno := errnoOf(err)
-	if !isRoutine(err, errno) {
-		f.tree.Report(path, err)
-		f.metrics.Refused(errno)
-	}
-	return fuse.Status(errno)
-}
-
-// miss is refuse for a path that leads nowhere. A name that is merely absent is no
-// refusal, and nor is one in a deleted topic, which the kernel looks up afresh.
-func (f *filesystem) miss(at *node, name string, err error) fuse.Status {
-	topic := at.Topic()
-	if errors.Is(err, fault.NotFound) && fault.RemedyOf(err) == "" || topic != nil && topic.Info().Deleted {
-		return fuse.Status(errnoOf(err))
-	}
-	// One command may look a path up several times.
-	path, now := tree.Join(at.Path(), name), time.Now()
-	f.missMu.Lock()
-	repeated := path == f.lastMiss && now.Sub(f.missedAt) < time.Second
-	if !repeated {
-		f.lastMiss, f.missedAt = path, now
-	}
-	f.missMu.Unlock()
-	if repeated {
-		return fuse.Status(errnoOf(err))
-	}
-	return f.refuse(path, err)
 }
 
 // requestContext returns the context of a request. A signal ends it only where it may wait

@@ -21,10 +21,10 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 	id, err := f.handles.reserve(n)
 	if err != nil {
 		f.nodes.done(n)
-		return f.refuse(n.Path(), err)
+		return f.refuse(in.Uid, n.Path(), err)
 	}
 	n.opens.Add(1)
-	h := &handle{id: id, node: n}
+	h := &handle{id: id, node: n, user: in.Uid}
 	f.startSaving(h, &in.InHeader)
 	f.handles.put(h)
 	f.removals.open(in.Pid, h)
@@ -49,11 +49,11 @@ func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.
 	if in.Offset == 0 || h.listing == nil {
 		ctx, err := f.afterCloses(cancel, folder)
 		if err != nil {
-			return f.miss(h.node, "", err)
+			return f.miss(in.Uid, h.node, "", err)
 		}
 		entries, err := folder.List(ctx)
 		if err != nil {
-			return f.miss(h.node, "", err)
+			return f.miss(in.Uid, h.node, "", err)
 		}
 		h.listing = append([]tree.Entry{{Name: ".", Folder: true}, {Name: "..", Folder: true}}, entries...)
 		h.saveListing()
@@ -79,7 +79,7 @@ func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string
 		ctx, path := f.requestContext(cancel), tree.Join(parent.Path(), name)
 		access := engine.Access{UID: in.Uid, GID: in.Gid, Mode: fs.FileMode(in.Mode).Perm()}
 		if err := unlessDone(&in.InHeader, folder.Mkdir(ctx, name, access), fault.Exists); err != nil {
-			return f.refuse(path, err)
+			return f.refuse(in.Uid, path, err)
 		}
 		// The folder is made, so a signal must not make the caller try again.
 		ctx = f.requestContext(nil)
@@ -88,7 +88,7 @@ func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string
 			err = f.fillEntry(ctx, n, out)
 			f.nodes.done(n)
 		}
-		return f.refuse(path, err)
+		return f.refuse(in.Uid, path, err)
 	})
 }
 
@@ -101,6 +101,6 @@ func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name strin
 		if err == nil {
 			f.nodes.unname(dentry{parent.id, name})
 		}
-		return f.refuse(tree.Join(parent.Path(), name), err)
+		return f.refuse(in.Uid, tree.Join(parent.Path(), name), err)
 	})
 }

@@ -71,7 +71,7 @@ func inspect(thread uint32) (pid int, signal syscall.Signal) {
 
 // drop sets a handle's pending bytes aside in place of storing them. It needs writeMu.
 func (f *filesystem) drop(h *handle, cause string) {
-	f.tree.Drop(h.node, h.Writer.Abandon(), cause)
+	f.tree.Drop(h.user, h.node, h.Writer.Abandon(), cause)
 	f.barrier.clear(h)
 }
 

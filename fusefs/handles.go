@@ -32,6 +32,7 @@ type handle struct {
 	tree.Handle
 	id     uint64
 	node   *node
+	user   uint32 // who opened it
 	flags  uint32 // of the open
 	synced bool   // opened O_SYNC or O_DSYNC
 
@@ -75,7 +76,7 @@ func (f *filesystem) refuseOnce(h *handle, err error) fuse.Status {
 	if last := h.reported.Swap(&text); last != nil && *last == text {
 		return fuse.Status(errnoOf(err))
 	}
-	return f.refuse(h.node.Path(), err)
+	return f.refuse(h.user, h.node.Path(), err)
 }
 
 // handleTable finds a handle without a lock.

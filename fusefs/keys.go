@@ -11,18 +11,21 @@ import (
 )
 
 // inKeys serves a change to a name, which only keys/ allows.
-func (f *filesystem) inKeys(cancel <-chan struct{}, id uint64, name, done string, change func(context.Context, *tree.Keys) error) fuse.Status {
-	return f.inFolder(id, func(parent *node, folder tree.Folder) fuse.Status {
+func (f *filesystem) inKeys(cancel <-chan struct{}, in *fuse.InHeader, name, done string, change func(context.Context, *tree.Keys) error) fuse.Status {
+	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
 		path := tree.Join(parent.Path(), name)
 		keys, ok := folder.(*tree.Keys)
 		if !ok {
-			return f.refuse(path, errNotKeys(done))
+			return f.refuse(in.Uid, path, errNotKeys(done))
+		}
+		if err := checkKeys(keys, in, tree.MayWrite); err != nil {
+			return f.refuse(in.Uid, path, err)
 		}
 		ctx, err := f.afterCloses(cancel, keys)
 		if err == nil {
 			err = change(ctx, keys)
 		}
-		return f.refuse(path, err)
+		return f.refuse(in.Uid, path, err)
 	})
 }
 
@@ -33,7 +36,11 @@ func errNotKeys(done string) error {
 
 func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	f.undoEarlierOpen(&in.InHeader)
-	return f.inKeys(cancel, in.NodeId, name, "created", func(ctx context.Context, keys *tree.Keys) error {
+	return f.inKeys(cancel, &in.InHeader, name, "created", func(ctx context.Context, keys *tree.Keys) error {
+		// The kernel lets whoever makes a file read it, and the descriptor would see others' later values.
+		if err := checkKeys(keys, &in.InHeader, wantedBy(in.Flags)&tree.MayRead); err != nil {
+			return err
+		}
 		file, err := keys.Create(name)
 		if err != nil {
 			return err
@@ -59,7 +66,7 @@ func (f *filesystem) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name stri
 		if _, ok := folder.(*tree.Keys); !ok {
 			f.removals.noteRefusal(in.Pid, parent.Topic())
 		}
-		return f.inKeys(cancel, in.NodeId, name, "removed", func(ctx context.Context, keys *tree.Keys) error {
+		return f.inKeys(cancel, in, name, "removed", func(ctx context.Context, keys *tree.Keys) error {
 			if err := f.removals.check(in.Pid, parent); err != nil {
 				return err
 			}
@@ -71,7 +78,7 @@ func (f *filesystem) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name stri
 
 func (f *filesystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
 	return f.inFolder(in.Newdir, func(_ *node, target tree.Folder) fuse.Status {
-		return f.inKeys(cancel, in.NodeId, name, "renamed", func(ctx context.Context, keys *tree.Keys) error {
+		return f.inKeys(cancel, &in.InHeader, name, "renamed", func(ctx context.Context, keys *tree.Keys) error {
 			to, ok := target.(*tree.Keys)
 			if !ok {
 				return fault.NotPermitted.Errorf("a key can be renamed only within keys/").Remedy("copy it, and then remove it")
@@ -97,20 +104,20 @@ func (f *filesystem) afterNameChange(ctx context.Context, keys *tree.Keys, err e
 }
 
 func (f *filesystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, _ *fuse.EntryOut) fuse.Status {
-	return f.refuseSpecial(in.NodeId, name)
+	return f.refuseSpecial(&in.InHeader, name)
 }
 
 func (f *filesystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, _ *fuse.EntryOut) fuse.Status {
-	return f.refuseSpecial(in.NodeId, name)
+	return f.refuseSpecial(&in.InHeader, name)
 }
 
 func (f *filesystem) Symlink(_ <-chan struct{}, in *fuse.InHeader, _, name string, _ *fuse.EntryOut) fuse.Status {
-	return f.refuseSpecial(in.NodeId, name)
+	return f.refuseSpecial(in, name)
 }
 
-func (f *filesystem) refuseSpecial(id uint64, name string) fuse.Status {
-	return f.inFolder(id, func(parent *node, _ tree.Folder) fuse.Status {
-		return f.refuse(tree.Join(parent.Path(), name),
+func (f *filesystem) refuseSpecial(in *fuse.InHeader, name string) fuse.Status {
+	return f.inFolder(in.NodeId, func(parent *node, _ tree.Folder) fuse.Status {
+		return f.refuse(in.Uid, tree.Join(parent.Path(), name),
 			fault.NotPermitted.Errorf("topicfs holds no links, pipes or devices").Remedy("make it outside the mount"))
 	})
 }

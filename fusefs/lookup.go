@@ -14,9 +14,10 @@ const staleNode = fuse.Status(syscall.ESTALE)
 
 func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	status := f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
+		name := tree.NameFor(in.Uid, folder, name)
 		ctx, err := f.afterCloses(cancel, parent)
 		if err != nil {
-			return f.miss(parent, name, err)
+			return f.miss(in.Uid, parent, name, err)
 		}
 		var n *node
 		if f.notifier.isHelper(in.Pid) {
@@ -32,7 +33,7 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 			f.nodes.done(n)
 		}
 		if err != nil {
-			return f.miss(parent, name, err)
+			return f.miss(in.Uid, parent, name, err)
 		}
 		return fuse.OK
 	})

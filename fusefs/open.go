@@ -18,14 +18,18 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 	if n == nil {
 		return f.retries.ask(in.Pid)
 	}
+	if err := checkKeys(n.Node, &in.InHeader, wantedBy(in.Flags)&tree.MayWrite); err != nil {
+		f.nodes.done(n)
+		return f.refuse(in.Uid, n.Path(), err)
+	}
 	h, err := f.openHandle(f.requestContext(cancel), n, &in.InHeader, in.Flags, mayRetry, out)
 	switch {
 	case errors.Is(err, fault.Stale) && mayRetry:
 		return f.retries.ask(in.Pid)
 	case errors.Is(err, fault.NotFound):
-		return f.miss(n, "", err)
+		return f.miss(in.Uid, n, "", err)
 	case err != nil:
-		return f.refuse(n.Path(), err)
+		return f.refuse(in.Uid, n.Path(), err)
 	case h.Resized && mayRetry:
 		// sendfile stops at the size that the kernel got from its lookup.
 		f.undoOpen(h)
@@ -35,7 +39,8 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 	return fuse.OK
 }
 
-func openMode(flags uint32) tree.OpenMode {
+func (h *handle) openMode() tree.OpenMode {
+	flags := h.flags
 	access := flags & syscall.O_ACCMODE
 	return tree.OpenMode{
 		Read:        access != syscall.O_WRONLY,
@@ -43,6 +48,7 @@ func openMode(flags uint32) tree.OpenMode {
 		Append:      flags&syscall.O_APPEND != 0,
 		Truncate:    flags&syscall.O_TRUNC != 0,
 		NonBlocking: flags&syscall.O_NONBLOCK != 0,
+		User:        h.user,
 	}
 }
 
@@ -60,9 +66,9 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader,
 		f.leave(n)
 		return nil, err
 	}
-	h := &handle{id: id, node: n}
+	h := &handle{id: id, node: n, user: in.Uid}
 	f.setFlags(h, flags)
-	if h.Handle, err = n.content.Open(ctx, openMode(flags)); err != nil {
+	if h.Handle, err = n.content.Open(ctx, h.openMode()); err != nil {
 		f.handles.remove(id)
 		f.leave(n)
 		return nil, err

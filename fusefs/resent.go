@@ -48,7 +48,7 @@ func (f *filesystem) beginWrite(ctx context.Context, h *handle, in *fuse.InHeade
 func (f *filesystem) giveUpWrite(h *handle, request uint64, p []byte) error {
 	const cause = "the server crashed while a write was on its way to the cluster"
 	if fragment := h.Writer.Lose(p); len(fragment) > 0 {
-		f.tree.Drop(h.node, fragment, cause)
+		f.tree.Drop(h.user, h.node, fragment, cause)
 	}
 	h.saved.lastWrite = writeReply{request: request, status: fuse.EIO}
 	h.reported.Store(nil) // each such write is reported

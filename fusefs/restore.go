@@ -137,6 +137,7 @@ func (f *filesystem) restoreHandles(ctx context.Context) {
 func (f *filesystem) restoreHandle(ctx context.Context, h *handle, record *takeover.Record, fields *takeover.Decoder, data []byte) {
 	s, n := &h.saved, h.node
 	f.attachRecords(h)
+	h.user = uint32(fields.Uint())
 	f.setFlags(h, uint32(fields.Uint()))
 	s.record, s.version, s.openedBy, s.backingID = record, fields.Uint(), fields.Uint(), int32(fields.Uint())
 	s.lastWrite, s.lastRead = writeReply{fields.Uint(), int(fields.Uint()), fuse.Status(fields.Uint())}, fields.Uint()
@@ -147,7 +148,7 @@ func (f *filesystem) restoreHandle(ctx context.Context, h *handle, record *takeo
 	n.opens.Add(1)
 	n.saved.handles++
 	if file, ok := n.Node.(tree.File); ok {
-		f.reopen(ctx, h, file, tree.SavedHandle{Mode: openMode(h.flags), Fields: fields, Data: data, Place: s.place})
+		f.reopen(ctx, h, file, tree.SavedHandle{Mode: h.openMode(), Fields: fields, Data: data, Place: s.place})
 	} else {
 		h.restoreListing()
 	}
@@ -178,7 +179,7 @@ func (f *filesystem) reopen(ctx context.Context, h *handle, file tree.File, save
 	if h.Handle, err = tree.RestoreHandle(ctx, n.content, saved); err != nil {
 		h.Handle = tree.Handle{Reader: tree.Lost{Err: errLost(err)}}
 		if saved.Mode.Write {
-			f.tree.Report(n.Path(), errLost(err))
+			f.tree.ReportTo(h.user, n.Path(), errLost(err))
 		}
 	}
 	if _, ok := h.Reader.(tree.DiskReader); ok {

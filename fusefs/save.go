@@ -146,7 +146,7 @@ func (h *handle) save() {
 	s.version++
 	fields := s.record.Fields()
 	for _, n := range [...]uint64{
-		h.node.id, uint64(h.flags), s.version, s.openedBy, uint64(s.backingID),
+		h.node.id, uint64(h.user), uint64(h.flags), s.version, s.openedBy, uint64(s.backingID),
 		s.lastWrite.request, uint64(s.lastWrite.count), uint64(s.lastWrite.status), s.lastRead,
 		s.halfDone.request, uint64(s.halfDone.stored),
 		h.author.owner, uint64(h.author.pid), uint64(h.author.killedEarly),

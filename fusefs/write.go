@@ -63,7 +63,7 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	}
 	var pending bool
 	err := f.write(context.Background(), h, &in.InHeader, nil, func(ctx context.Context, _ int) error {
-		if pending = h.Writer.Pending(); pending {
+		if h.Writer.Pending() {
 			if signal := h.author.noteClose(in); signal != 0 {
 				f.drop(h, killedBy(signal))
 			} else {
@@ -71,7 +71,11 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 				f.barrier.set(h, false)
 			}
 		}
-		return h.Writer.Check(ctx)
+		err := h.Writer.Check(ctx)
+		if pending = h.Writer.Pending(); !pending {
+			f.barrier.clear(h)
+		}
+		return err
 	})
 	if err != nil && pending {
 		// The line may yet go on. If it does not, RELEASE reports it.

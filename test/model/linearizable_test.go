@@ -3,6 +3,7 @@ package model
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 	"sync"
@@ -20,15 +21,21 @@ import (
 type call struct {
 	line     string
 	sizeOnly bool
+	at       *int // the offset that a conditional append asks for
 }
 
 // logModel is a partition as one string. An append's output is its offset, or -1 if unknown.
+// That of a conditional one is whether it was stored.
 func logModel() porcupine.Model {
 	return porcupine.Model{
 		Init: func() any { return "" },
 		Step: func(state, input, output any) (bool, any) {
 			log, c := state.(string), input.(call)
 			switch {
+			case c.at != nil && *c.at != strings.Count(log, "\n"):
+				return output == false, log
+			case c.at != nil:
+				return output == true, log + c.line
 			case c.line != "":
 				return output == -1 || output == strings.Count(log, "\n"), log + c.line
 			case c.sizeOnly:
@@ -60,7 +67,7 @@ func (h *history) record(client int, input call, run func() (any, error)) error 
 // act takes turns at each way to append and to look.
 func (h *history) act(client, turn int, topic string) error {
 	line := fmt.Sprintf("client %d, turn %d, %s\n", client, turn, strings.Repeat("x", 50))
-	switch (client + turn) % 6 {
+	switch (client + turn) % 7 {
 	case 0:
 		return h.record(client, call{line: line}, func() (any, error) { return -1, os.WriteFile(topic+"/0/append", []byte(line), 0) })
 	case 1:
@@ -80,9 +87,35 @@ func (h *history) act(client, turn int, topic string) error {
 		return h.record(client, call{line: line}, func() (any, error) {
 			return -1, os.WriteFile(topic+"/0/append", []byte(strings.TrimSuffix(line, "\n")), 0)
 		})
+	case 5:
+		return h.appendAtEnd(client, topic, "", line, line)
 	default:
 		return h.record(client, call{}, func() (any, error) { return readText(topic + "/log") })
 	}
+}
+
+// appendAtEnd reads the log, and then writes text on the condition that nothing has been added.
+func (h *history) appendAtEnd(client int, topic, suffix, text, line string) error {
+	var log string
+	err := h.record(client, call{}, func() (_ any, err error) {
+		log, err = readText(topic + "/0/log")
+		return log, err
+	})
+	end := strings.Count(log, "\n")
+	return errors.Join(err, h.record(client, call{line: line, at: &end}, func() (any, error) {
+		err := os.WriteFile(fmt.Sprintf("%s/0/append.at-%d%s", topic, end, suffix), []byte(text), 0)
+		if errors.Is(err, fs.ErrExist) {
+			return false, nil
+		}
+		return true, err
+	}))
+}
+
+// race has only conditional appends, some of whose records only the close ends.
+func (h *history) race(client, turn int, topic string) error {
+	value := fmt.Sprintf("client %d, turn %d", client, turn)
+	way := []struct{ suffix, end string }{{"", "\n"}, {"", ""}, {".raw", ""}}[(client+turn)%3]
+	return h.appendAtEnd(client, topic, way.suffix, value+way.end, value+"\n")
 }
 
 // readText reads as cat does, up to the first end of file.
@@ -103,6 +136,12 @@ func appendWithReceipt(path, line string) (offset int, err error) {
 }
 
 func TestConcurrentAppendsAndReadsAreLinearizable(t *testing.T) {
+	checkLinearizable(t, (*history).act)
+}
+
+func TestOfRacingConditionalAppendsOneWins(t *testing.T) { checkLinearizable(t, (*history).race) }
+
+func checkLinearizable(t *testing.T, act func(h *history, client, turn int, topic string) error) {
 	const clients, turns = 4, 36
 	harness.Need(t, "fuse")
 	mount := harness.New(t).Mount("data", "mnt", "-X", "segment.bytes=1024")
@@ -115,7 +154,7 @@ func TestConcurrentAppendsAndReadsAreLinearizable(t *testing.T) {
 		for client := range clients {
 			running.Go(func() {
 				for turn := 0; turn < turns && failures[client] == nil; turn++ {
-					failures[client] = h.act(client, turn, topic)
+					failures[client] = act(&h, client, turn, topic)
 				}
 			})
 		}
@@ -130,4 +169,14 @@ func TestTheLinearizabilityCheckCatchesAStaleRead(t *testing.T) {
 	require.NoError(t, h.record(0, call{line: "a\n"}, func() (any, error) { return 0, nil }))
 	require.NoError(t, h.record(1, call{}, func() (any, error) { return "", nil }))
 	require.False(t, porcupine.CheckOperations(logModel(), h.calls))
+}
+
+func TestTheLinearizabilityCheckCatchesTwoWinnersOrNone(t *testing.T) {
+	for _, won := range []bool{true, false} {
+		var h history
+		for client := range 2 {
+			require.NoError(t, h.record(client, call{line: "a\n", at: new(int)}, func() (any, error) { return won, nil }))
+		}
+		require.False(t, porcupine.CheckOperations(logModel(), h.calls))
+	}
 }

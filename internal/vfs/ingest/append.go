@@ -25,6 +25,10 @@ func NewAppender(f format.Format, topic *engine.Topic, partition int, events Eve
 	if err != nil {
 		return nil, err
 	}
+	return newAppender(f, topic, partition, producer, events, budget)
+}
+
+func newAppender(f format.Format, topic *engine.Topic, partition int, producer *engine.Producer, events Events, budget *Budget) (Writer, error) {
 	pending := held{budget: budget}
 	switch f {
 	case format.Raw:

@@ -27,6 +27,8 @@ type State struct {
 	Lines     int64
 	Cut, Lost bool
 	Err       error
+	// NextOffset is what the next record of a conditional append must get.
+	NextOffset int64
 }
 
 func (h *held) state() State {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 
 	"topicfs/internal/base/fault"
@@ -16,6 +17,25 @@ type appendFile struct {
 	baseNode
 	format   format.Format
 	receipts bool
+	at       *int64 // the offset that the first record must get, or nil
+}
+
+// appendFile takes apart append[.at-OFFSET][.FORMAT][.receipts].
+func (f *topicFolder) appendFile(name string) (Node, error) {
+	rest, receipts := strings.CutSuffix(name, ".receipts")
+	stem, form := format.CutSuffix(rest)
+	flags := Flags{Cacheable: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
+	file := &appendFile{format: form, receipts: receipts}
+	digits, conditional := strings.CutPrefix(stem, "append.at-")
+	if offset, ok := parseCount(digits); ok && conditional {
+		// There is no end of such names, and only nodes that are not cacheable can be evicted.
+		file.at, flags.Cacheable = &offset, false
+	} else if stem != "append" {
+		return nil, f.errNoSuchName(name)
+	}
+	file.baseNode = f.child(name, readWriteMask, flags)
+	file.rights = appendRights
+	return file, nil
 }
 
 func (f *appendFile) Load(context.Context, Content) (Content, error) {
@@ -24,28 +44,32 @@ func (f *appendFile) Load(context.Context, Content) (Content, error) {
 
 func (f *appendFile) open(_ context.Context, mode OpenMode) (Handle, error) {
 	if !f.receipts || !mode.Read {
-		writer, err := f.newWriter(nil)
+		writer, err := f.newWriter(mode.User, nil)
 		return Handle{Reader: fixedBytes(nil), Writer: appender{writer}}, err
 	}
 	r := &receipts{budget: f.tree.budget}
 	var err error
-	r.Writer, err = f.newWriter(r.add)
+	r.Writer, err = f.newWriter(mode.User, r.add)
 	return Handle{Reader: r, Writer: appender{r}}, err
 }
 
-func (f *appendFile) newWriter(receipt func(partition int, offset int64)) (ingest.Writer, error) {
-	events := ingest.Events{Stored: receipt, Truncated: f.reportTruncated}
-	writer, err := ingest.NewAppender(f.format, f.topic, f.partition, events, f.tree.budget)
+func (f *appendFile) newWriter(user uint32, receipt func(partition int, offset int64)) (writer ingest.Writer, err error) {
+	events := ingest.Events{Stored: receipt, Truncated: func(kept int) { f.reportTruncated(user, kept) }}
+	if f.at == nil {
+		writer, err = ingest.NewAppender(f.format, f.topic, f.partition, events, f.tree.budget)
+	} else {
+		writer, err = f.tree.conditionals.NewAppender(f.format, f.topic, f.partition, *f.at, events, f.tree.budget)
+	}
 	if f.format == format.Raw {
 		return writer, err
 	}
-	return linePolicy{writer, f}, err
+	return linePolicy{writer, f, user}, err
 }
 
-func (f *appendFile) reportTruncated(kept int) {
+func (f *appendFile) reportTruncated(user uint32, kept int) {
 	info := f.topic.Info()
 	f.topic.Metrics().Truncated(info.Name)
-	f.tree.Report(f.path, fault.TooLarge.Errorf("a line over max.message.bytes (%d) was cut to its first %d bytes", info.Settings.MaxMessageBytes, kept).
+	f.tree.ReportTo(user, f.path, fault.TooLarge.Errorf("a line over max.message.bytes (%d) was cut to its first %d bytes", info.Settings.MaxMessageBytes, kept).
 		Remedy("to keep such lines whole, raise max.message.bytes in %s/config", info.Name))
 }
 
@@ -53,6 +77,7 @@ func (f *appendFile) reportTruncated(kept int) {
 type linePolicy struct {
 	ingest.Writer
 	file *appendFile
+	user uint32
 }
 
 func (w linePolicy) drops() bool {
@@ -69,7 +94,7 @@ func (w linePolicy) Check(ctx context.Context) error {
 
 func (w linePolicy) Finish(ctx context.Context) error {
 	if w.drops() {
-		w.file.tree.Drop(w.file, w.Abandon(), "it has no newline, and unfinished.line.policy is drop")
+		w.file.tree.Drop(w.user, w.file, w.Abandon(), "it has no newline, and unfinished.line.policy is drop")
 	}
 	return w.Writer.Finish(ctx)
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -19,21 +20,24 @@ type ErrorLog struct {
 	next  slog.Handler
 	attrs []slog.Attr
 	lines *recentLines
+	users *userErrors
 }
 
 // NewErrorLog returns an empty log in front of next.
-func NewErrorLog(next slog.Handler) *ErrorLog { return &ErrorLog{next: next, lines: &recentLines{}} }
+func NewErrorLog(next slog.Handler) *ErrorLog {
+	return &ErrorLog{next: next, lines: &recentLines{limit: keptErrors}, users: &userErrors{byUser: map[uint32]*recentLines{}}}
+}
 
 func (l *ErrorLog) Enabled(ctx context.Context, level slog.Level) bool {
 	return level >= slog.LevelWarn || l.next.Enabled(ctx, level)
 }
 
 func (l *ErrorLog) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return &ErrorLog{next: l.next.WithAttrs(attrs), attrs: slices.Concat(l.attrs, attrs), lines: l.lines}
+	return &ErrorLog{next: l.next.WithAttrs(attrs), attrs: slices.Concat(l.attrs, attrs), lines: l.lines, users: l.users}
 }
 
 func (l *ErrorLog) WithGroup(name string) slog.Handler {
-	return &ErrorLog{next: l.next.WithGroup(name), attrs: l.attrs, lines: l.lines}
+	return &ErrorLog{next: l.next.WithGroup(name), attrs: l.attrs, lines: l.lines, users: l.users}
 }
 
 func (l *ErrorLog) Handle(ctx context.Context, record slog.Record) error {
@@ -46,7 +50,6 @@ func (l *ErrorLog) Handle(ctx context.Context, record slog.Record) error {
 	return l.next.Handle(ctx, record)
 }
 
-// render gives time, path, cause and remedy, with a TAB between them.
 func (l *ErrorLog) render(record slog.Record) string {
 	var path, remedy string
 	cause := record.Message
@@ -65,8 +68,13 @@ func (l *ErrorLog) render(record slog.Record) string {
 		take(attr)
 	}
 	record.Attrs(take)
+	return errorLine(record.Time, path, cause, remedy)
+}
+
+// errorLine puts a TAB between the columns.
+func errorLine(at time.Time, path, cause, remedy string) string {
 	column := func(text string) string { return cmp.Or(printable(text), "-") }
-	return fmt.Sprintf("%s\t%s\t%s\t%s\n", record.Time.UTC().Format(timeLayout), column(path), column(cause), column(remedy))
+	return fmt.Sprintf("%s\t%s\t%s\t%s\n", at.UTC().Format(timeLayout), column(path), column(cause), column(remedy))
 }
 
 // printable escapes whatever could forge a line or drive a terminal, and cuts overlong text.

@@ -1,19 +1,23 @@
 package tree
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync"
 	"time"
 
+	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/takeover"
 )
 
 const keptErrors = 1000
 
-// recentLines is the last keptErrors lines of the error log.
+// recentLines is the last lines of an error log.
 type recentLines struct {
+	limit int
+
 	mu         sync.Mutex
 	lines      []string
 	start, end int64 // positions in the whole text
@@ -25,7 +29,7 @@ type recentLines struct {
 func (r *recentLines) add(line string, at time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.lines) == keptErrors {
+	if len(r.lines) == r.limit {
 		r.start += int64(len(r.lines[0]))
 		r.lines = r.lines[1:]
 	}
@@ -53,30 +57,46 @@ func (r *recentLines) readAt(p []byte, position int64) (n int, kept bool) {
 }
 
 // errorsFile is .topicfs/errors. Like a log, it grows while it is open.
-type errorsFile struct{ baseNode }
+type errorsFile struct {
+	baseNode
+	user uint32 // whose own refusals it has, or 0 if it has all
+}
+
+func (f *errorsFile) Access() engine.Access {
+	access := f.baseNode.Access()
+	access.UID = cmp.Or(f.user, access.UID)
+	return access
+}
+
+func (f *errorsFile) lines() *recentLines {
+	if f.user == 0 {
+		return f.tree.opts.Errors.lines
+	}
+	return f.tree.opts.Errors.users.of(f.user, false)
+}
 
 func (f *errorsFile) Load(_ context.Context, previous Content) (Content, error) {
-	lines := f.tree.opts.Errors.lines
+	lines := f.lines()
 	lines.mu.Lock()
 	defer lines.mu.Unlock()
 	if old, ok := previous.(*errorsContent); ok && old.origin == lines.start {
 		return old, nil
 	}
-	return &errorsContent{file: f, lines: lines, origin: lines.start, head: strings.Join(lines.lines, "")}, nil
+	return &errorsContent{file: f, origin: lines.start, head: strings.Join(lines.lines, "")}, nil
 }
 
 // errorsContent keeps the lines that it started with, so that new ones cannot push them out under cat.
 type errorsContent struct {
 	file   *errorsFile
-	lines  *recentLines
 	origin int64
 	head   string
 }
 
 func (c *errorsContent) Stat(context.Context) (Stat, error) {
-	c.lines.mu.Lock()
-	defer c.lines.mu.Unlock()
-	stat := Stat{Size: c.lines.end - c.origin, Modified: c.lines.changed}
+	lines := c.file.lines()
+	lines.mu.Lock()
+	defer lines.mu.Unlock()
+	stat := Stat{Size: lines.end - c.origin, Modified: lines.changed}
 	if stat.Modified.IsZero() {
 		stat.Modified = c.file.Created()
 	}
@@ -85,7 +105,7 @@ func (c *errorsContent) Stat(context.Context) (Stat, error) {
 
 func (c *errorsContent) Open(_ context.Context, mode OpenMode) (Handle, error) {
 	if mode.Write {
-		return Handle{}, fault.Denied.Errorf("this file can only be read").Remedy("it keeps only the last %d lines by itself", keptErrors)
+		return Handle{}, fault.Denied.Errorf("this file can only be read").Remedy("it keeps only the last %d lines by itself", c.file.lines().limit)
 	}
 	return Handle{Reader: c}, nil
 }
@@ -100,7 +120,7 @@ func (c *errorsContent) Read(ctx context.Context, p []byte, position int64) (int
 
 func (c *errorsContent) Fill(_ context.Context, p []byte, position int64) (int, error) {
 	n := copy(p, c.head[min(position, int64(len(c.head))):])
-	more, kept := c.lines.readAt(p[n:], c.origin+position+int64(n))
+	more, kept := c.file.lines().readAt(p[n:], c.origin+position+int64(n))
 	if n < len(p) && !kept {
 		return n, fault.Stale.Errorf("newer errors have pushed out the next one")
 	}

@@ -36,7 +36,7 @@ type fragment struct {
 }
 
 // Drop sets aside, counts and reports the start of a line or a value that its writer never ended.
-func (t *Tree) Drop(at Node, unfinished []byte, cause string) {
+func (t *Tree) Drop(user uint32, at Node, unfinished []byte, cause string) {
 	what := "line"
 	if at.Flags().OneValue {
 		what = "value"
@@ -53,7 +53,7 @@ func (t *Tree) Drop(at Node, unfinished []byte, cause string) {
 		remedy = fmt.Sprintf("write it again; the bytes could not be kept aside: %v", err)
 	}
 	at.Topic().Metrics().Dropped(at.Topic().Info().Name)
-	t.Report(at.Path(), fault.Invalid.Errorf("an unfinished %s of %d bytes was not stored: %s", what, len(unfinished), cause).Remedy("%s", remedy))
+	t.ReportTo(user, at.Path(), fault.Invalid.Errorf("an unfinished %s of %d bytes was not stored: %s", what, len(unfinished), cause).Remedy("%s", remedy))
 }
 
 func (t *Tree) keepFragment(entry fragment) (path string, err error) {

@@ -52,36 +52,81 @@ func parseCount(digits string) (int64, bool) {
 	return min(int64(n), math.MaxInt64-2), err == nil
 }
 
-// parseTimes reads the stem of a name in time/: T, T1..T2, T1.. or ..T2.
+// parseTimes reads the stem of a name in time/: T, T1..T2, T1..+LENGTH, T1.. or ..T2.
 func parseTimes(stem string, now time.Time) (selection, error) {
 	left, right, ranged := strings.Cut(stem, "..")
-	bounds := [2]offsetResolver{atOffset(0), nil}
-	millis := [2]int64{0, math.MaxInt64}
-	for i, text := range [2]string{left, right} {
-		if text == "" && (ranged || i > 0) {
-			continue
+	records := selection{from: atOffset(0)}
+	var start, end int64
+	var ok bool
+	if left != "" || !ranged {
+		if start, ok = parseTime(left, now); !ok {
+			return selection{}, errNotTime(left)
 		}
-		var ok bool
-		if millis[i], ok = parseTime(text, now); !ok {
-			return selection{}, fault.NotFound.Errorf("%q is not a time", text).Remedy(timeForms)
-		}
-		bounds[i] = atTime(millis[i])
+		records.from = atTime(start)
 	}
-	if millis[0] > millis[1] {
+	switch {
+	case right == "":
+		return records, nil
+	case left == "":
+		end, ok = parseTime(right, now)
+	default:
+		end, ok = parseEnd(right, start, now)
+	}
+	if !ok {
+		return selection{}, errNotTime(right)
+	}
+	if start > end {
 		return selection{}, fault.NotFound.Errorf("the range ends before it starts").Remedy("use %s..%s", right, left)
 	}
-	return selection{from: bounds[0], to: bounds[1]}, nil
+	records.to = atTime(end)
+	return records, nil
 }
 
-const timeForms = "use 2026-12-25, 2026-12-25T10:30:00+05:30, Unix seconds (10 digits) or milliseconds (13), or an age such as -15m"
+func errNotTime(text string) error {
+	if strings.HasPrefix(text, "+") {
+		return fault.NotFound.Errorf("%q is not a time", text).Remedy("a length needs a start and a unit, as in 14:05..+5m")
+	}
+	return fault.NotFound.Errorf("%q is not a time", text).
+		Remedy("use 2026-12-25, 2026-12-25T10:30:00+05:30, 14:05, Unix seconds (10 digits) or milliseconds (13), or an age such as -15m")
+}
+
+// parseEnd is parseTime for the end of a range. That may also be a length, and a time of day
+// is its first occurrence from the start on.
+func parseEnd(text string, start int64, now time.Time) (int64, bool) {
+	if m := lengthPattern.FindStringSubmatch(text); m != nil {
+		length, err := settings.ParseMillis(m[1])
+		return start + min(length, math.MaxInt64-start), err == nil
+	}
+	if ofDay, ok := parseTimeOfDay(text); ok {
+		return start + withinDay(ofDay-start), true
+	}
+	return parseTime(text, now)
+}
+
+const dayMillis = 24 * 60 * 60 * 1000
+
+func withinDay(millis int64) int64 { return (millis%dayMillis + dayMillis) % dayMillis }
+
+// parseTimeOfDay reads 14:05, with optional seconds and zone. It returns one of its occurrences.
+func parseTimeOfDay(text string) (int64, bool) {
+	switch strings.IndexByte(text, ':') {
+	case 1:
+		text = "0" + text
+	case 2:
+	default:
+		return 0, false
+	}
+	return parseDate("2000-01-01T" + text)
+}
 
 var (
-	agePattern  = regexp.MustCompile(`^-?(\d[\d.a-z]*[a-z])$`)
-	datePattern = regexp.MustCompile(
+	agePattern    = regexp.MustCompile(`^-?(\d[\d.a-z]*[a-z])$`)
+	lengthPattern = regexp.MustCompile(`^\+(\d[\d.a-z]*[a-z])$`)
+	datePattern   = regexp.MustCompile(
 		`^(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d)(?::(\d\d)(?::(\d\d(?:[.,]\d{1,9})?))?)?)? ?(?:[Zz]|([+-]\d\d)(?::?(\d\d))?)?$`)
 )
 
-// parseTime returns Unix milliseconds, never below 0.
+// parseTime returns Unix milliseconds, never below 0. A time of day is its latest occurrence.
 func parseTime(text string, now time.Time) (int64, bool) {
 	if n, ok := parseCount(text); ok {
 		if len(text) == 10 {
@@ -93,6 +138,13 @@ func parseTime(text string, now time.Time) (int64, bool) {
 		age, err := settings.ParseMillis(m[1])
 		return max(now.UnixMilli()-age, 0), err == nil
 	}
+	if ofDay, ok := parseTimeOfDay(text); ok {
+		return max(now.UnixMilli()-withinDay(now.UnixMilli()-ofDay), 0), true
+	}
+	return parseDate(text)
+}
+
+func parseDate(text string) (int64, bool) {
 	m := datePattern.FindStringSubmatch(text)
 	if m == nil {
 		return 0, false

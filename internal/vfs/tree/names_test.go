@@ -29,6 +29,11 @@ func TestParseTime(t *testing.T) {
 		"2026-12-25T13+01":            0,
 		"1798200000":                  0,
 		"1798199999999":               time.Millisecond,
+		"12:00":                       0,
+		"9:30":                        150 * time.Minute,
+		"12:00:01":                    24*time.Hour - time.Second,
+		"01:00+14:00":                 time.Hour,
+		"23:00-13":                    0,
 		"-15m":                        15 * time.Minute,
 		"2h30m":                       150 * time.Minute,
 		"1.5h":                        90 * time.Minute,
@@ -42,10 +47,25 @@ func TestParseTime(t *testing.T) {
 	}
 	for _, text := range []string{
 		"", "15", "-15", "+15m", "15x", "m", "179820000", "17982000000", "2026", "2026-13-01", "2026-02-30", "2026-12-25T",
-		"2026-12-25T25", "2026-12-25T10:3", "12/25/2026", "10:30", "now", "99999999999999999999d",
+		"2026-12-25T25", "2026-12-25T10:3", "12/25/2026", "24:00", "10:60", "10:3", "010:30", "now", "99999999999999999999d",
 	} {
 		_, ok := parseTime(text, noon)
 		assert.False(t, ok, text)
+	}
+}
+
+func TestTheEndOfARangeGoesByItsStart(t *testing.T) {
+	start := noon.Add(-72 * time.Hour).UnixMilli()
+	for text, length := range map[string]time.Duration{
+		"+5m": 5 * time.Minute, "+1h30m": 90 * time.Minute, "12:00": 0, "12:05": 5 * time.Minute, "00:10": 12*time.Hour + 10*time.Minute, "-1d": 48 * time.Hour,
+	} {
+		got, ok := parseEnd(text, start, noon)
+		assert.True(t, ok, text)
+		assert.Equal(t, start+length.Milliseconds(), got, text)
+	}
+	for _, stem := range []string{"..+5m", "+5m", "+5m..", "1h..+5", "1h..+-5m", "1h..+"} {
+		_, err := parseTimes(stem, noon)
+		assert.NotEmpty(t, fault.RemedyOf(err), stem)
 	}
 }
 
@@ -62,6 +82,7 @@ func FuzzViewNames(f *testing.F) {
 	for _, name := range []string{
 		"1", "0-1.kv", "-2", "1-.jsonl", "2.raw", "9223372036854775807", "0-9223372036854775807", "-9223372036854775807",
 		"-15m", "..2026-12-25", "2026-12-25 10:30..1h", "1798200000..", "..", "9999999999999", "0-.follow",
+		"14:05..+5m", "1h..+99999999999d",
 	} {
 		f.Add(name)
 	}
@@ -69,7 +90,7 @@ func FuzzViewNames(f *testing.F) {
 	write(f, tree, "t/0/append", "a\nb\nc\n")
 	f.Fuzz(func(t *testing.T, name string) {
 		ctx := context.Background()
-		for _, path := range []string{"t/0/offset", "t/0/time", "t/time"} {
+		for _, path := range []string{"t/0/offset", "t/0/time", "t/time", "t/offset"} {
 			folder, err := tree.Walk(ctx, path)
 			require.NoError(t, err)
 			node, err := folder.(Folder).Lookup(ctx, name)

@@ -17,12 +17,14 @@ type Node interface {
 	Topic() *engine.Topic
 	// Inode follows from the path and the topic's id, so a new topic of an old name differs.
 	Inode() uint64
-	// Access is the owner, group and permission bits, which are cut from the topic's.
+	// Access is the owner, group and permission bits, which are cut from the topic's unless they were set.
 	Access() engine.Access
 	Created() time.Time
 	Flags() Flags
 	// Sync makes durable whatever has been written to the partitions or the group meant.
 	Sync(ctx context.Context) error
+
+	base() *baseNode
 }
 
 // Flags says how a node differs from an ordinary file or folder.
@@ -84,6 +86,8 @@ type Stat struct {
 // OpenMode is what an open asks for.
 type OpenMode struct {
 	Read, Write, Append, Truncate, NonBlocking bool
+	// User is who opens the file, and so who is told of its refusals.
+	User uint32
 }
 
 // Handle is an open Content. Its Reader and its Writer each serve one goroutine at a time.
@@ -145,25 +149,19 @@ type baseNode struct {
 	topic     *engine.Topic
 	partition int    // or engine.AllPartitions
 	group     string // or ""
+	rights    string // "append", "config" or "ctl" for those files, or else ""
+	inKeys    bool
 	path      string
 	inode     uint64
 	mask      fs.FileMode
 	flags     Flags
 }
 
+func (b *baseNode) base() *baseNode      { return b }
 func (b *baseNode) Path() string         { return b.path }
 func (b *baseNode) Topic() *engine.Topic { return b.topic }
 func (b *baseNode) Inode() uint64        { return b.inode }
 func (b *baseNode) Flags() Flags         { return b.flags }
-
-func (b *baseNode) Access() engine.Access {
-	access := b.tree.owner
-	if b.topic != nil {
-		access = b.topic.Info().Access
-	}
-	access.Mode &= b.mask
-	return access
-}
 
 func (b *baseNode) Created() time.Time {
 	if b.topic != nil {

@@ -180,12 +180,16 @@ func (f *errorsFile) restore(_ context.Context, record *takeover.Record) (Conten
 	if fields == nil {
 		return nil, errNotSaved()
 	}
-	return &errorsContent{file: f, lines: f.tree.opts.Errors.lines, origin: fields.Int(), head: string(head)}, nil
+	return &errorsContent{file: f, origin: fields.Int(), head: string(head)}, nil
 }
 
 // KeepIn puts a predecessor's lines before those that the log has, and keeps all in the state from now on.
 func (l *ErrorLog) KeepIn(state *takeover.State) {
-	r, record := l.lines, state.Record(takeover.Errors, 0)
+	l.lines.keepIn(state.Record(takeover.Errors, 0))
+	l.users.keepIn(state)
+}
+
+func (r *recentLines) keepIn(record *takeover.Record) {
 	r.mu.Lock()
 	own, changed := r.lines, r.changed
 	r.lines, r.start, r.end, r.record = nil, 0, 0, record

@@ -102,13 +102,14 @@ func (a appender) save(record *takeover.Record, fields *takeover.Encoder) {
 	fields.Bool(state.Cut)
 	fields.Bool(state.Lost)
 	fields.Error(state.Err)
+	fields.Int(state.NextOffset)
 	record.Extend(from, kept, unread, state.Pending)
 }
 
 func (a appender) restore(saved SavedHandle) {
 	d := saved.Fields
 	unread := min(max(d.Int(), 0), int64(len(saved.Data)))
-	a.Resume(ingest.State{Pending: saved.Data[unread:], Lines: d.Int(), Cut: d.Bool(), Lost: d.Bool(), Err: d.Error()})
+	a.Resume(ingest.State{Pending: saved.Data[unread:], Lines: d.Int(), Cut: d.Bool(), Lost: d.Bool(), Err: d.Error(), NextOffset: d.Int()})
 	if r, ok := a.Writer.(*receipts); ok {
 		r.unread = saved.Data[:unread:unread]
 	}

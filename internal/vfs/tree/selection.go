@@ -14,6 +14,8 @@ type selection struct {
 	from   offsetResolver // nil for where the node's group has committed
 	to     offsetResolver // nil if the view grows
 	single bool           // whether the view is absent without its one record
+	// lastOfAll moves the start back by so many records of the merged partitions.
+	lastOfAll int64
 }
 
 // offsetResolver finds an offset in a partition.
@@ -66,7 +68,7 @@ func (b *baseNode) resolve(ctx context.Context, records selection, form format.F
 			return spec, err
 		}
 	}
-	return spec, nil
+	return spec, view.MoveBack(ctx, spec.Parts, records.lastOfAll)
 }
 
 func (s selection) in(ctx context.Context, topic *engine.Topic, number int) (part view.Part, err error) {

@@ -19,7 +19,7 @@ var helpText string
 type selfFolder struct{ fixedFolder }
 
 func (f *selfFolder) List(context.Context) ([]Entry, error) {
-	return files("config", "errors", "help", "metrics"), nil
+	return files("config", errorsName, "help", "metrics"), nil
 }
 
 func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
@@ -35,8 +35,11 @@ func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
 		return &generated{baseNode: private, render: f.renderConfig}, nil
 	case "metrics":
 		return &generated{baseNode: private, render: f.renderMetrics}, nil
-	case "errors":
-		return &errorsFile{private}, nil
+	case errorsName:
+		return &errorsFile{baseNode: private}, nil
+	}
+	if user, ok := parseErrorsUser(name); ok {
+		return &errorsFile{baseNode: private, user: user}, nil
 	}
 	return nil, errAbsent()
 }

@@ -7,7 +7,6 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/format"
 )
 
 // topicFolder is a topic or one of its partitions. They differ only in which
@@ -53,9 +52,13 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 	case strings.HasPrefix(name, "append"):
 		return f.appendFile(name)
 	case name == "ctl":
-		return f.controlFile(name, f.newCtl), nil
+		file := f.controlFile(name, f.newCtl)
+		file.rights = ctlRights
+		return file, nil
 	case name == "config" && f.whole():
-		return &generated{baseNode: f.child(name, readWriteMask, Flags{}), render: f.renderConfig, sink: f.newConfig}, nil
+		file := &generated{baseNode: f.child(name, readWriteMask, Flags{}), render: f.renderConfig, sink: f.newConfig}
+		file.rights = configRights
+		return file, nil
 	case name == "status" || name == "status.jsonl":
 		return &generated{baseNode: f.child(name, readMask, Flags{}), render: tabulate(name, f.status)}, nil
 	}
@@ -67,7 +70,7 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 		parsed.follow = true
 		return f.viewFile(name, parsed, selection{from: atEnd})
 	}
-	return nil, errAbsent()
+	return nil, f.errNoSuchName(name)
 }
 
 func (f *topicFolder) subfolder(name string) Folder {
@@ -77,7 +80,7 @@ func (f *topicFolder) subfolder(name string) Folder {
 		return &timeFolder{at}
 	case name == "groups":
 		return &groupsFolder{at.baseNode}
-	case !f.whole() && name == "offset":
+	case name == "offset":
 		return &offsetFolder{at}
 	case !f.whole() && name == "segments" && f.tree.traits.SegmentFiles:
 		return &segmentsFolder{at}
@@ -85,6 +88,7 @@ func (f *topicFolder) subfolder(name string) Folder {
 		return &partsFolder{at}
 	case f.whole() && name == "keys" && (f.topic.Info().Settings.Compact || f.tree.traits.UnknownPolicy):
 		at.flags.Cacheable = false // a change of cleanup.policy can remove it
+		at.inKeys = true
 		return &Keys{at}
 	}
 	if number, ok := partitionNumber(name); ok && f.whole() {
@@ -94,16 +98,6 @@ func (f *topicFolder) subfolder(name string) Folder {
 		}
 	}
 	return nil
-}
-
-func (f *topicFolder) appendFile(name string) (Node, error) {
-	rest, receipts := strings.CutSuffix(name, ".receipts")
-	stem, form := format.CutSuffix(rest)
-	if stem != "append" {
-		return nil, errAbsent()
-	}
-	flags := Flags{Cacheable: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
-	return &appendFile{baseNode: f.child(name, readWriteMask, flags), format: form, receipts: receipts}, nil
 }
 
 // Mkdir adds the next partition.
@@ -123,15 +117,6 @@ func (f *topicFolder) Mkdir(ctx context.Context, name string, _ engine.Access) e
 			Remedy("make them in order, or write partitions=%d to %s/config", number+1, f.path)
 	}
 	return f.topic.Grow(ctx, count+1)
-}
-
-// SetAccess changes the owner, group and mode of a topic, and so of all in it.
-func SetAccess(ctx context.Context, node Node, access engine.Access) error {
-	if folder, ok := node.(*topicFolder); ok && folder.whole() {
-		return folder.topic.SetAccess(ctx, access)
-	}
-	return fault.NotPermitted.Errorf("only a topic has an owner and a mode of its own").
-		Remedy("use chown or chmod on the topic's folder, which governs all that is in it")
 }
 
 // partitionNumber accepts one spelling only, so that a partition has one folder.

@@ -41,7 +41,8 @@ type Options struct {
 
 // Tree is a source seen as folders and files. It is safe for concurrent use.
 type Tree struct {
-	spareCores view.Cores
+	spareCores   view.Cores
+	conditionals ingest.Conditionals
 
 	engine  *engine.Engine
 	traits  engine.Traits
@@ -85,12 +86,19 @@ func (t *Tree) Root() Folder {
 }
 
 // Report says why something at path was refused, and what can be done about it.
-func (t *Tree) Report(path string, err error) {
+func (t *Tree) Report(path string, err error) { t.ReportTo(t.owner.UID, path, err) }
+
+// ReportTo is Report for a user's call, which that user can then read of too.
+func (t *Tree) ReportTo(user uint32, path string, err error) {
 	var kind fault.Kind
 	if fault.RemedyOf(err) == "" && errors.As(err, &kind) {
 		err = kind.Errorf("%w", err).Remedy("%s", generalRemedy(kind))
 	}
 	fault.Report(t.opts.Log, printable(path), err)
+	if !t.readsAllErrors(user) {
+		now := t.opts.Now()
+		t.opts.Errors.users.of(user, true).add(errorLine(now, printable(path), err.Error(), fault.RemedyOf(err)), now)
+	}
 }
 
 // generalRemedy is for errors that bring none of their own.

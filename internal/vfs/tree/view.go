@@ -4,19 +4,36 @@ import (
 	"context"
 	"strings"
 
+	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/view"
 )
 
-// offsetFolder holds a partition's views by offset.
+// offsetFolder holds a partition's views by offset, or a whole topic's last records.
 type offsetFolder struct{ fixedFolder }
 
 // List gives an example that takes no fetch to describe.
-func (f *offsetFolder) List(context.Context) ([]Entry, error) { return files("0-"), nil }
+func (f *offsetFolder) List(context.Context) ([]Entry, error) {
+	if f.partition == engine.AllPartitions {
+		return nil, nil
+	}
+	return files("0-"), nil
+}
 
 func (f *offsetFolder) Lookup(_ context.Context, name string) (Node, error) {
-	return f.namedView(name, parseOffsets)
+	if f.partition != engine.AllPartitions {
+		return f.namedView(name, parseOffsets)
+	}
+	return f.namedView(name, func(stem string) (selection, error) {
+		if digits, last := strings.CutPrefix(stem, "-"); last {
+			if count, ok := parseCount(digits); ok {
+				return selection{from: atEnd, lastOfAll: count}, nil
+			}
+		}
+		return selection{}, fault.NotFound.Errorf("each partition has its own offsets").
+			Remedy("name one, as in %s/offset/0, or use -10 for the topic's last ten", f.partitionPath(0))
+	})
 }
 
 // timeFolder holds views by timestamp.
@@ -29,8 +46,7 @@ func (f *timeFolder) Lookup(_ context.Context, name string) (Node, error) {
 }
 
 func (b *baseNode) namedView(name string, parse func(stem string) (selection, error)) (Node, error) {
-	// Shells and file managers probe every folder for dot files.
-	if strings.HasPrefix(name, ".") && !strings.HasPrefix(name, "..") {
+	if isProbe(name) {
 		return nil, errAbsent()
 	}
 	if err := b.checkAlive(); err != nil {

@@ -1,0 +1,96 @@
+package fusefs
+
+import (
+	"errors"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/tree"
+)
+
+const (
+	// missGap is how long a path that fails is not reported again. One command may look it up several times.
+	missGap = time.Second
+	// hintGap is that for a name which is mistyped, and which a prompt or a loop may try without end.
+	hintGap = time.Minute
+	// maxHints is how many mistyped names in one folder a user hears of within hintGap.
+	maxHints = 30
+	// maxMisses bounds what is remembered for both.
+	maxMisses = 4096
+)
+
+// refuse reports why a user's request about path failed, and returns its errno.
+func (f *filesystem) refuse(user uint32, path string, err error) fuse.Status {
+	if err == nil {
+		return fuse.OK
+	}
+	errno := errnoOf(err)
+	if !isRoutine(err, errno) {
+		f.tree.ReportTo(user, path, err)
+		f.metrics.Refused(errno)
+	}
+	return fuse.Status(errno)
+}
+
+// miss is refuse for a path that leads nowhere. A name that is merely absent is no
+// refusal, and nor is one in a deleted topic, which the kernel looks up afresh.
+func (f *filesystem) miss(user uint32, at *node, name string, err error) fuse.Status {
+	topic, notFound := at.Topic(), errors.Is(err, fault.NotFound)
+	if notFound && fault.RemedyOf(err) == "" || topic != nil && topic.Info().Deleted ||
+		!f.misses.admit(missedPath{user, at.Inode(), name}, notFound, time.Now()) {
+		return fuse.Status(errnoOf(err))
+	}
+	return f.refuse(user, tree.Join(at.Path(), name), err)
+}
+
+// misses keeps failed lookups from flooding .topicfs/errors.
+type misses struct {
+	mu     sync.Mutex
+	counts map[missedPath]missCount
+}
+
+// missedPath is a name that a user looked up in a node. The name "/" stands for all of them.
+type missedPath struct {
+	user  uint32
+	inode uint64
+	name  string
+}
+
+type missCount struct {
+	reported int
+	until    time.Time
+}
+
+// admit reports whether a miss is to be reported.
+func (m *misses) admit(path missedPath, hint bool, now time.Time) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.counts) >= maxMisses {
+		maps.DeleteFunc(m.counts, func(_ missedPath, c missCount) bool { return !now.Before(c.until) })
+	}
+	if m.counts == nil || len(m.counts) >= maxMisses {
+		m.counts = map[missedPath]missCount{}
+	}
+	if now.Before(m.counts[path].until) {
+		return false
+	}
+	gap := missGap
+	if hint {
+		folder := missedPath{path.user, path.inode, "/"}
+		all := m.counts[folder]
+		if !now.Before(all.until) {
+			all = missCount{until: now.Add(hintGap)}
+		}
+		if all.reported == maxHints {
+			return false
+		}
+		all.reported++
+		m.counts[folder], gap = all, hintGap
+	}
+	m.counts[path] = missCount{until: now.Add(gap)}
+	return true
+}

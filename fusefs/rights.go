@@ -1,0 +1,87 @@
+package fusefs
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/engine"
+	"topicfs/internal/vfs/tree"
+)
+
+// The kernel checks each call against the owner and mode that a node shows. This file has
+// the changes to those, and the one check that they cannot express.
+
+func (f *filesystem) accessOf(n *node) engine.Access {
+	if n.id == fuse.FUSE_ROOT_ID {
+		return f.rootAccess
+	}
+	return n.Access()
+}
+
+func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn) error {
+	if in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID) == 0 {
+		return nil
+	}
+	field := func(value uint32, given bool) int {
+		if !given {
+			return -1
+		}
+		return int(value)
+	}
+	change := tree.AccessChange{UID: field(in.GetUID()), GID: field(in.GetGID()), Mode: field(in.GetMode())}
+	current := f.accessOf(n)
+	err := tree.SetAccess(ctx, n.Node, current, change)
+	if f.accessOf(n) != current {
+		for _, other := range f.nodes.all() {
+			if other.Topic() == n.Topic() {
+				f.conn.DropAttributes(other.id)
+			}
+		}
+	}
+	return err
+}
+
+// checkKeys is tree.CheckKeys for the caller of a request.
+func checkKeys(at tree.Node, in *fuse.InHeader, want fs.FileMode) error {
+	return tree.CheckKeys(at, want, func(path string, want fs.FileMode) bool {
+		topic := at.Topic()
+		if groups, known := groupsOf(in.Pid); known {
+			return topic.Allows(path, in.Uid, append(groups, in.Gid), want)
+		}
+		// The caller must then be allowed whether or not it is in the groups that matter.
+		all := []uint32{in.Gid, topic.AccessOf("").GID, topic.AccessOf(path).GID}
+		return topic.Allows(path, in.Uid, all[:1], want) && topic.Allows(path, in.Uid, all, want)
+	})
+}
+
+// groupsOf returns a thread's supplementary groups, which a request does not carry.
+// /proc does not show them across pid namespaces.
+func groupsOf(thread uint32) (groups []uint32, known bool) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
+	_, rest, known := strings.Cut(string(status), "\nGroups:")
+	line, _, _ := strings.Cut(rest, "\n")
+	for field := range strings.FieldsSeq(line) {
+		if id, err := strconv.ParseUint(field, 10, 32); err == nil {
+			groups = append(groups, uint32(id))
+		}
+	}
+	return groups, known
+}
+
+// wantedBy returns the rights that the flags of an open ask for.
+func wantedBy(flags uint32) fs.FileMode {
+	switch flags & syscall.O_ACCMODE {
+	case syscall.O_RDONLY:
+		return tree.MayRead
+	case syscall.O_WRONLY:
+		return tree.MayWrite
+	}
+	return tree.MayRead | tree.MayWrite
+}

@@ -1,0 +1,202 @@
+package ingest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/format"
+)
+
+// maxTurn is how long others wait for a conditional writer to end a record that it has begun.
+const maxTurn = time.Second
+
+// Conditionals makes the writers of conditional appends. The zero value is ready, and it is
+// safe for concurrent use.
+//
+// A record that only the last close ends is stored after close has returned, too late to tell
+// its writer that another came first. So the conditional writers of a partition take turns, and
+// one that has begun a record keeps its turn. The others then fail at their write.
+type Conditionals struct {
+	mu    sync.Mutex
+	turns map[turnKey]*turn
+}
+
+type turnKey struct {
+	topic     *engine.Topic
+	partition int
+}
+
+type turn struct {
+	holder   *conditional
+	deadline time.Time
+	over     chan struct{}
+}
+
+// NewAppender returns a Writer whose first record must get an offset, and each later one the next.
+func (c *Conditionals) NewAppender(f format.Format, topic *engine.Topic, partition int, offset int64, events Events, budget *Budget) (Writer, error) {
+	w := &conditional{all: c, key: turnKey{topic, partition}, next: offset}
+	var err error
+	w.producer, err = topic.NewProducer(partition, func(partition int, offset int64) {
+		w.next = offset + 1
+		if events.Stored != nil {
+			events.Stored(partition, offset)
+		}
+	})
+	if err == nil {
+		err = w.producer.ExpectOffset(offset)
+	}
+	if err == nil {
+		w.Writer, err = newAppender(f, topic, partition, w.producer, events, budget)
+	}
+	return w, err
+}
+
+// take returns once w has the turn.
+func (c *Conditionals) take(w *conditional) {
+	for {
+		other, deadline := c.try(w)
+		if other == nil {
+			return
+		}
+		select {
+		case <-other:
+		case <-time.After(time.Until(deadline)):
+		}
+	}
+}
+
+// try gives w the turn, or returns when the present one ends.
+func (c *Conditionals) try(w *conditional) (over <-chan struct{}, deadline time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	if t := c.turns[w.key]; t != nil && now.Before(t.deadline) {
+		if t.holder == w {
+			return nil, deadline
+		}
+		return t.over, t.deadline
+	}
+	if c.turns == nil {
+		c.turns = map[turnKey]*turn{}
+	}
+	c.turns[w.key] = &turn{holder: w, deadline: now.Add(maxTurn), over: make(chan struct{})}
+	return nil, deadline
+}
+
+func (c *Conditionals) leave(w *conditional) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t := c.turns[w.key]; t != nil && t.holder == w {
+		delete(c.turns, w.key)
+		close(t.over)
+	}
+}
+
+// conditional is the Writer of append.at-N.
+type conditional struct {
+	Writer
+	all      *Conditionals
+	key      turnKey
+	producer *engine.Producer
+	next     int64
+	// err sticks, since the partition may yet come to end at next, and a later line would then take the place of a refused one.
+	err error
+}
+
+// inTurn runs a call that may store, or leave a record begun.
+func (w *conditional) inTurn(call func() error) error {
+	if w.err != nil {
+		return w.err
+	}
+	w.all.take(w)
+	err := call()
+	if errors.Is(err, fault.Exists) {
+		w.Writer.Abandon()
+		w.err = fault.Exists.Errorf("%w", err).Remedy("read the records that came first, and append at the new end")
+		err = w.err
+	}
+	if !w.Pending() {
+		w.all.leave(w)
+	}
+	return err
+}
+
+// checkEnd refuses a record that is only begun, if it would be refused were it whole.
+func (w *conditional) checkEnd(ctx context.Context) error {
+	partition, err := w.key.topic.Partition(w.key.partition)
+	if err != nil {
+		return err
+	}
+	_, end, err := partition.Bounds(ctx)
+	if err == nil && end != w.next {
+		return fault.Exists.Errorf("the partition's next offset is %d, not %d, so nothing was stored", end, w.next)
+	}
+	return err
+}
+
+func (w *conditional) Write(ctx context.Context, p []byte) (n int, err error) {
+	if len(p) == 0 {
+		return 0, w.err
+	}
+	err = w.inTurn(func() (err error) {
+		if err = w.checkEnd(ctx); err == nil {
+			n, err = w.Writer.Write(ctx, p)
+		}
+		return err
+	})
+	return n, err
+}
+
+func (w *conditional) Check(ctx context.Context) error {
+	if err := cmp.Or(w.err, w.Writer.Check(ctx)); err != nil || !w.Pending() {
+		return err
+	}
+	return w.inTurn(func() error { return w.checkEnd(ctx) })
+}
+
+func (w *conditional) Sync(ctx context.Context) error {
+	if !w.Pending() {
+		return cmp.Or(w.err, w.Writer.Sync(ctx))
+	}
+	return w.inTurn(func() error { return w.Writer.Sync(ctx) })
+}
+
+func (w *conditional) Finish(ctx context.Context) error {
+	defer w.all.leave(w)
+	if !w.Pending() {
+		return w.Writer.Finish(ctx)
+	}
+	return w.inTurn(func() error { return w.Writer.Finish(ctx) })
+}
+
+func (w *conditional) Abandon() []byte {
+	w.all.leave(w)
+	return w.Writer.Abandon()
+}
+
+func (w *conditional) State() State {
+	state := w.Writer.State()
+	state.NextOffset, state.Err = w.next, cmp.Or(w.err, state.Err)
+	return state
+}
+
+func (w *conditional) Resume(state State) {
+	w.Writer.Resume(state)
+	w.err = state.Err
+	w.expect(state.NextOffset)
+}
+
+func (w *conditional) Skip(p []byte, records int) int {
+	w.expect(w.next + int64(records))
+	return w.Writer.Skip(p, records)
+}
+
+func (w *conditional) expect(offset int64) {
+	w.next = offset
+	w.err = cmp.Or(w.err, w.producer.ExpectOffset(offset))
+}
