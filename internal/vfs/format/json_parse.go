@@ -22,7 +22,7 @@ func MaxJSONLine(maxMessageBytes int64) int64 {
 }
 
 // fields is a set of the names that a line may hold.
-type fields uint16
+type fields uint32
 
 const (
 	keyField fields = 1 << iota
@@ -38,12 +38,18 @@ const (
 	topicField
 	tsTypeField
 	brokerField
+	leaderEpochField
+	keySchemaField
+	keySchemaIDField
+	valueSchemaField
+	valueSchemaIDField
 
 	keyFields    = keyField | keyBase64Field
 	valueFields  = valueField | valueBase64Field | payloadField
 	timeFields   = timestampField | tsField
 	headerFields = keyFields | valueField | valueBase64Field
-	lineFields   = brokerField<<1 - 1
+	schemaFields = keySchemaField | keySchemaIDField | valueSchemaField | valueSchemaIDField
+	lineFields   = valueSchemaIDField<<1 - 1
 )
 
 func fieldNamed(name []byte) fields {
@@ -84,6 +90,7 @@ type object struct {
 	named, given fields // given leaves out those that are null
 	key, value   []byte
 	partition    int64
+	capitalKey   bool
 }
 
 // NoPartition is the choice of a line that leaves the partition to the topic.
@@ -125,14 +132,20 @@ func (p *Decoder) Parse(line []byte, rec *batch.Record) (chosen int, err error) 
 func (p *Decoder) object(o *object, allowed fields) {
 	for i := 0; p.more(i, '}'); i++ {
 		name := p.name()
-		field := fieldNamed(name) & allowed
-		switch {
+		field := fieldNamed(name)
+		if field == 0 {
+			field, o.capitalKey = foreignField(name), o.capitalKey || string(name) == "Key"
+		}
+		switch field &= allowed; {
 		case p.err != nil:
 		case field == 0:
 			p.fail(errUnknownField(name, i, allowed))
 		case o.named&field != 0:
 			p.fail(fault.Invalid.Errorf("the field %q is given twice", string(name)))
-		case !p.takeWord("null"):
+		case p.takeWord("null"):
+		case field&schemaFields != 0:
+			p.fail(errDecoded(name))
+		default:
 			p.field(o, field)
 		}
 		o.named |= field
@@ -170,7 +183,7 @@ func (p *Decoder) field(o *object, field fields) {
 // content reads a key or a value that is not null.
 func (p *Decoder) content(inBase64 bool) []byte {
 	if p.peek() != '"' && !inBase64 {
-		return p.typed()
+		return p.compacted(p.typed())
 	}
 	start := p.at
 	text := p.text()
@@ -221,16 +234,22 @@ func (p *Decoder) timestamp() int64 {
 	return when.UnixMilli()
 }
 
-// headers reads a list of objects, or kcat's flat list of names and values.
+// headers reads a list of objects, kcat's flat list of names and values, or one object.
 func (p *Decoder) headers() {
 	p.maxHeaderBytes = max(p.maxHeaderBytes, len(p.line))
+	if p.take('{') {
+		p.headerObject()
+		return
+	}
 	if !p.take('[') {
-		p.fail(fault.Invalid.Errorf("headers is not a list").Remedy(`write "headers":[{"key":"name","value":"text"}]`))
+		p.fail(fault.Invalid.Errorf("headers is not a list or an object").Remedy(`write "headers":[{"key":"name","value":"text"}]`))
 	}
 	for i := 0; p.more(i, ']'); i++ {
 		var header object
 		if p.take('{') {
-			p.object(&header, headerFields)
+			if p.object(&header, headerFields); header.capitalKey {
+				p.checkCapitalKey(header.key)
+			}
 		} else {
 			if header.key = p.text(); !p.take(',') {
 				p.expected("a comma and the header's value")
@@ -239,14 +258,18 @@ func (p *Decoder) headers() {
 				header.value = p.content(false)
 			}
 		}
-		switch {
-		case header.key == nil:
-			p.fail(fault.Invalid.Errorf("header %d has no key", i+1))
-		case i == MaxHeaders:
-			p.fail(fault.Invalid.Errorf("the record has more than %d headers", MaxHeaders))
-		default:
-			p.rec.Headers.Add(header.key, header.value)
-		}
+		p.addHeader(i, &header)
+	}
+}
+
+func (p *Decoder) addHeader(place int, header *object) {
+	switch {
+	case header.key == nil:
+		p.fail(fault.Invalid.Errorf("header %d has no key", place+1))
+	case place == MaxHeaders:
+		p.fail(fault.Invalid.Errorf("the record has more than %d headers", MaxHeaders))
+	default:
+		p.rec.Headers.Add(header.key, header.value)
 	}
 }
 

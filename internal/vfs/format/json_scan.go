@@ -40,7 +40,7 @@ func (s *jsonScanner) expected(what string) {
 	switch {
 	case s.err != nil:
 	case s.at >= len(s.line):
-		s.fail(fault.Invalid.Errorf("the JSON ends before its object does: the line is torn, or the JSON is pretty-printed").
+		s.fail(fault.Invalid.Errorf("the JSON ends before its object does: the line is torn, or breaks where no printer would").
 			Remedy("write one whole object on each line, as jq -c does"))
 	default:
 		s.fail(fault.Invalid.Errorf("bad JSON at byte %d: expected %s", s.at+1, what))
@@ -50,7 +50,7 @@ func (s *jsonScanner) expected(what string) {
 // peek passes over white space and returns the next byte, or 0 at the end.
 func (s *jsonScanner) peek() byte {
 	for ; s.at < len(s.line); s.at++ {
-		if c := s.line[s.at]; c > ' ' || (c != ' ' && c != '\t' && c != '\r') {
+		if c := s.line[s.at]; c > ' ' || (c != ' ' && c != '\t' && c != '\r' && c != '\n') {
 			return c
 		}
 	}

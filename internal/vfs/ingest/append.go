@@ -54,7 +54,11 @@ type parsedLines struct {
 }
 
 func (t *parsedLines) add(_ context.Context, lines []byte, first bool) (int, error) {
-	return eachLine(lines, first, func(line []byte, first bool) error {
+	end := lineEnd
+	if t.format == format.JSONL {
+		end = objectEnd
+	}
+	return eachUpTo(end, lines, first, func(line []byte, first bool) error {
 		chosen, blank, err := t.parse(line, first)
 		if blank || err != nil {
 			return err

@@ -49,22 +49,24 @@ func (w *lineWriter) Resume(state State) {
 }
 
 func (w *lineWriter) Skip(p []byte, records int) int {
-	whole := p[:bytes.LastIndexByte(p, '\n')+1]
-	head, skipped := whole[:bytes.IndexByte(whole, '\n')+1], 0
+	skipped := 0
 	if w.lost {
-		skipped = len(head)
-	} else if w.Pending() {
-		w.pending.complete(head)
+		skipped = lineEnd(p)
 	}
-	n := skipped + w.storedBytes(whole[skipped:], records)
-	w.lines += int64(bytes.Count(p[:n], []byte(newline)))
+	head, whole := w.split(p[skipped:])
+	if w.Pending() {
+		w.pending.complete(p[:head])
+	}
+	n := skipped + w.storedBytes(p[skipped:skipped+whole], head, records)
+	w.lines += w.countLines(p[:n], head)
 	w.Abandon()
 	return n
 }
 
 func (w *lineWriter) Lose(p []byte) []byte {
 	// The caller may make the write again or go on after it, and either may start in mid-line.
-	lost := len(p) > 0 && (w.Pending() || w.lost || !bytes.HasSuffix(p, []byte(newline)))
+	_, whole := w.split(p)
+	lost := len(p) > 0 && (w.Pending() || w.lost || whole < len(p))
 	pending := w.Abandon()
 	w.lost = lost
 	return pending

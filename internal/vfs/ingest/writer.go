@@ -55,6 +55,9 @@ type lineWriter struct {
 	lost    bool  // the start of a line is lost, so its rest is being skipped
 	lines   int64 // how many have ended
 	err     error
+
+	object  objectScanner
+	scanned int // how much of pending the object has seen, or 0
 }
 
 const newline = "\n"
@@ -67,11 +70,12 @@ func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 		return w.writeAfterLoss(ctx, p)
 	}
 	before := len(w.pending.bytes)
-	whole := p[:bytes.LastIndexByte(p, '\n')+1]
+	head, end := w.split(p)
+	whole := p[:end]
 	if len(whole) == 0 {
 		return w.hold(p)
 	}
-	used, refusal := w.add(ctx, whole)
+	used, refusal := w.add(ctx, whole, head)
 	stored, err := w.target.flush(ctx)
 	if err != nil {
 		if stored == 0 && errors.Is(err, context.Canceled) {
@@ -79,12 +83,12 @@ func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 			w.pending.truncate(before)
 			return 0, err
 		}
-		n := w.storedBytes(whole[:used], stored)
+		n := w.storedBytes(whole[:used], head, stored)
 		if n == len(p) {
 			// Stored but not synced: a full count would hide the error.
 			n = 0
 		}
-		w.lines += int64(bytes.Count(p[:n], []byte(newline)))
+		w.lines += w.countLines(p[:n], head)
 		if before == 0 && len(whole) == len(p) {
 			return n, w.numbered(err)
 		}
@@ -92,7 +96,7 @@ func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 	}
 
 	tail := p[len(whole):]
-	ended := int64(bytes.Count(whole[:used], []byte(newline)))
+	ended := w.countLines(whole[:used], head)
 	if w.cut = false; refusal == nil && len(tail) > 0 {
 		tail, refusal = w.admitStart(tail, false)
 	}
@@ -101,7 +105,7 @@ func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 	}
 	n := len(p)
 	if refusal != nil {
-		n = w.storedBytes(whole[:used], stored)
+		n = w.storedBytes(whole[:used], head, stored)
 	}
 	if w.lines += ended; refusal != nil {
 		return n, w.fail(refusal)
@@ -138,11 +142,10 @@ func (w *lineWriter) admitStart(start []byte, first bool) ([]byte, error) {
 }
 
 // add hands the target whole lines, the first of them joined to what is pending.
-func (w *lineWriter) add(ctx context.Context, whole []byte) (int, error) {
+func (w *lineWriter) add(ctx context.Context, whole []byte, head int) (int, error) {
 	if !w.Pending() {
 		return w.target.add(ctx, whole, w.lines == 0)
 	}
-	head := bytes.IndexByte(whole, '\n') + 1
 	if w.cut {
 		w.pending.complete([]byte(newline))
 	} else {
@@ -156,20 +159,29 @@ func (w *lineWriter) add(ctx context.Context, whole []byte) (int, error) {
 }
 
 // storedBytes returns where the last of so many stored lines ends in this write.
-func (w *lineWriter) storedBytes(whole []byte, stored int) int {
+func (w *lineWriter) storedBytes(whole []byte, head, stored int) int {
 	at := 0
 	for stored > 0 && at < len(whole) {
-		line := whole[at : at+bytes.IndexByte(whole[at:], '\n')]
-		next := at + len(line) + 1
-		if at == 0 && w.Pending() {
-			line = w.pending.bytes[:len(w.pending.bytes)-1]
+		next, line := head, w.pending.bytes
+		if at > 0 || !w.Pending() {
+			next = at + w.lineEnd(whole[at:])
+			line = whole[at:next]
 		}
+		line = line[:len(line)-len(newline)]
 		if !w.target.blank(line, at == 0 && w.lines == 0) {
 			stored--
 		}
 		at = next
 	}
 	return at
+}
+
+// countLines counts the newlines in the start of a write, and in the pending object that its head completed.
+func (w *lineWriter) countLines(start []byte, head int) int64 {
+	if len(start) > 0 && w.Pending() {
+		return int64(bytes.Count(w.pending.bytes, []byte(newline)) + bytes.Count(start[head:], []byte(newline)))
+	}
+	return int64(bytes.Count(start, []byte(newline)))
 }
 
 // numbered says that err is about the line after those that have ended.
@@ -196,7 +208,9 @@ func (w *lineWriter) Sync(context.Context) error { return w.err }
 
 func (w *lineWriter) Finish(ctx context.Context) (err error) {
 	if w.Pending() {
-		_, err = w.Write(ctx, []byte(newline))
+		if _, err = w.Write(ctx, []byte(newline)); err == nil {
+			err = w.Check(ctx) // an object that is still open
+		}
 		w.pending.truncate(0)
 	}
 	return err

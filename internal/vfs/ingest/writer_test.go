@@ -79,7 +79,11 @@ func TestWhatFilesStore(t *testing.T) {
 		{format.JSONL, "\ufeff{\"value\":1}\r\n \t\r\n\ufeff{\"value\":2}", []string{"=1", "=2"}, ""},
 		{format.KV, "a\t1\rb\t2\r", nil, "CR alone"},
 		{format.KV, "a\t1\r2\r\n", []string{"a=1\r2"}, ""},
-		{format.JSONL, "{\n  \"value\": 1\n}\n", nil, "line 1: the JSON ends"},
+		{format.JSONL, "{\r\n  \"value\": [\n1, \"}\\\" {\"\n]\n}\n\n{\"key\":\"k\",\n\"value\":{}}", []string{`=[1,"}\" {"]`, "k={}"}, ""},
+		{format.JSONL, "{\n\"value\":1\n}\n{\n\"value\":2\n", []string{"=1"}, "line 4: the JSON ends"},
+		{format.JSONL, "{\"value\":1\n}\n", nil, "line 1: the JSON ends"},
+		{format.JSONL, "{\n\"value\":1,\n{\"value\":2}\n{\"value\":3}\n", nil, "line 1: bad JSON at byte 14"},
+		{format.JSONL, "[\n{\"value\":1}\n]\n", nil, "line 1: the line holds a JSON list"},
 		{format.JSONL, "{\"value\":1}\n{\"value\":", []string{"=1"}, "line 2: the JSON ends"},
 		{format.JSONL, `{"value":1,"partition":1}`, nil, "no partition 1"},
 		{format.JSONL, `{"value":1,"timestamp":-5}`, nil, "before 1970"},
@@ -103,7 +107,7 @@ func TestCuttingTheInputIntoWritesChangesNothing(t *testing.T) {
 	long := strings.Repeat("x", 300)
 	lines := rapid.SampledFrom([]string{
 		"", " ", "\r", "k\tv", "k\tv\r", "\ufeffk\t", "\tv", `{"value":"v"}`, "{\"key\":\"k\",\t\"value\":\"é\\n\"}\r",
-		`{"value":`, "k\t" + long, long, `{"value":"` + long + `"}`,
+		"{", "{\n\"value\": {\n\"a\": 1\n}\n}", `"value":"{"}`, `{"value":`, "k\t" + long, long, `{"value":"` + long + `"}`,
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		f := rapid.SampledFrom([]format.Format{format.Lines, format.KV, format.JSONL, format.Raw}).Draw(t, "format")
@@ -120,6 +124,26 @@ func TestCuttingTheInputIntoWritesChangesNothing(t *testing.T) {
 		require.Equal(t, whole.stored(), cut.stored())
 		require.Zero(t, cut.budget.held.Load())
 	})
+}
+
+func TestObjectsOverSeveralLinesAreCountedWhole(t *testing.T) {
+	const rest, second = "\"value\":1\n}\n", "{\n\"value\":2\n}\n"
+	begun := func() descriptor {
+		d := open(t, enginetest.InMemory(t, 1), format.JSONL)
+		_, err := d.write("{\n")
+		require.NoError(t, err)
+		return d
+	}
+	n, err := begun().write(rest + second + "{\n\"bad\":3\n}\n")
+	assert.Equal(t, len(rest+second), n)
+	assert.ErrorContains(t, err, "line 7:")
+	assert.Equal(t, len(rest+second), begun().Skip([]byte(rest+second+second), 2))
+	assert.ErrorContains(t, begun().Finish(t.Context()), "the JSON ends")
+
+	d := open(t, enginetest.InMemory(t, 1), format.JSONL)
+	d.Resume(begun().State())
+	require.NoError(t, d.writeAndClose(rest))
+	assert.Equal(t, []string{"=1"}, d.stored())
 }
 
 func TestABadLineGivesAShortCountAndSticks(t *testing.T) {
