@@ -34,7 +34,7 @@ func TestOneBroker(t *testing.T) {
 	harness.Need(t, "fuse", "kcat", "kafka")
 	certificates := newCertificates(t)
 	b := broker{certificates: certificates, Cluster: kafka.Start(t, kafka.Options{
-		Listeners:  []string{"MUTUAL:SSL", "SECURE:SASL_SSL"},
+		Listeners:  []string{"MUTUAL:SSL", "SECURE:SASL_SSL", "NAMED:SSL", "TOKENS:SASL_PLAINTEXT"},
 		SCRAMUsers: []string{"app:app-secret", "guest:guest-secret"},
 		Properties: []string{
 			"num.partitions=2", "log.cleaner.backoff.ms=100",
@@ -43,6 +43,10 @@ func TestOneBroker(t *testing.T) {
 			"ssl.keystore.type=PEM", "ssl.keystore.location=" + certificates.path("broker.pem"),
 			"ssl.truststore.type=PEM", "ssl.truststore.location=" + certificates.path("ca.pem"),
 			"listener.name.mutual.ssl.client.auth=required",
+			"listener.name.named.ssl.keystore.location=" + certificates.path("localhost.pem"),
+			"listener.name.tokens.sasl.enabled.mechanisms=OAUTHBEARER",
+			"listener.name.tokens.oauthbearer.connections.max.reauth.ms=3600000",
+			"listener.name.tokens.oauthbearer.sasl.jaas.config=" + oauthLogin + ` unsecuredLoginStringClaim_sub="broker";`,
 			"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
 			"listener.name.secure.scram-sha-256.sasl.jaas.config=" + scramLogin + ";",
 			"listener.name.secure.scram-sha-512.sasl.jaas.config=" + scramLogin + ";",
@@ -79,6 +83,8 @@ func TestOneBroker(t *testing.T) {
 			"cache-folder":        testCacheFolder,
 			"logins":              testLogins,
 			"refused-logins":      testRefusedLogins,
+			"tokens":              testTokens,
+			"token-renewal":       testTokenRenewal,
 			"acls":                testACLs,
 		}, true)
 	})

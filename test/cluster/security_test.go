@@ -34,6 +34,7 @@ func (s *session) assertNoSecrets(text string) {
 
 func testLogins(t *testing.T, s *session) {
 	secure, mutual := "kafka://"+s.Listener(t, "SECURE"), "kafka://"+s.Listener(t, "MUTUAL")
+	named := "kafka://" + s.Listener(t, "NAMED")
 	inline := func(name, lineEnd string) string {
 		return strings.ReplaceAll(strings.TrimSpace(s.ReadFile(s.certificates.path(name))), "\n", lineEnd) + "\n"
 	}
@@ -57,6 +58,11 @@ func testLogins(t *testing.T, s *session) {
 			"ssl.keystore.key=" + inline("client.key", " \\\n") + "ssl.keystore.certificate.chain=" + inline("client.crt", " \\\n")},
 		"librdkafka's inline PEM": {mutual, "security.protocol=SSL\nssl.ca.pem=" + inline("ca.pem", `\n`) +
 			"ssl.key.pem=" + inline("client.key", `\n`) + "ssl.certificate.pem=" + inline("client.crt", `\n`)},
+		"PKCS#12 without a MAC": {mutual, "security.protocol=SSL\nssl.truststore.location=@open.p12\nssl.truststore.password=changeit\n" +
+			"ssl.keystore.location=@nomac.p12\nssl.keystore.password=" + storePassword + "\n"},
+		"a key in Java's old cipher": {mutual,
+			mutualTLS + "ssl.certificate.location=@client.crt\nssl.key.location=@client.3des\nssl.key.password=" + storePassword + "\n"},
+		"a common name":        {strings.Replace(named, "127.0.0.1", "localhost", 1), mutualTLS},
 		"no check of the name": {strings.Replace(mutual, "127.0.0.1", "localhost", 1), mutualTLS + clientPair + "ssl.endpoint.identification.algorithm=\n"},
 	} {
 		text := s.properties(c.file)
@@ -67,6 +73,15 @@ func testLogins(t *testing.T, s *session) {
 			assert.Equal(t, result, s.Try(`topicfs cat "$@" $N/log`, append(overrides, c.source)...), "%s, with -X", name)
 		}
 	}
+
+	for _, store := range []string{"odd.pem", "odd.p12", "odd.jks"} {
+		s.properties("security.protocol=SSL\nssl.keymanager.algorithm=SunX509\nconnections.max.idle.ms=-1\nssl.cipher.suites=HIGH:!aNULL\n" +
+			"ssl.truststore.location=@" + store + "\nssl.truststore.password=" + storePassword)
+		result := s.Try(`topicfs cat -F client.properties "$1" $N/log`, named)
+		assert.Equal(t, "hello\n", result.Stdout, result.Stderr)
+		assert.Contains(t, result.Stderr, "1 of its certificates cannot be read")
+	}
+	assert.Equal(t, "hello\n", s.Sh(`topicfs cat -F "$1" kafka://$B $N/log`, s.DataDir(1)+"/../server.properties"), "the broker's own file")
 
 	s.properties(scramOverTLS + "sasl.jaas.config=" + scramLogin + " username='app' password='app-secret';\nschema.registry.url=http://127.0.0.1:1\n" +
 		"ssl.key.pem=" + inline("client.key", `\n`) + "ssl.certificate.location=@client.crt\n")
@@ -91,7 +106,8 @@ func testRefusedLogins(t *testing.T, s *session) {
 		{mutual, mutualTLS + "ssl.keystore.location=@client.jks\nssl.keystore.password=wrong-secret\n", "ssl.keystore.password"},
 		{mutual, mutualTLS + "ssl.key.location=@client.pkcs8\nssl.key.password=wrong-secret\n", "ssl.key.password"},
 		{mutual, mutualTLS + "ssl.key.location=@client.key\nssl.certificate.location=@stranger.crt\n", "belongs to the private key"},
-		{mutual, mutualTLS + clientPair + "ssl.crl.location=@ca.pem\n", "ssl.crl.location is not supported"},
+		{mutual, mutualTLS + clientPair + "ssl.crl.location=@ca.pem\n", "no revocation list"},
+		{mutual, mutualTLS + "ssl.keystore.location=@nomac.p12\nssl.keystore.password=wrong-secret\n", "ssl.keystore.password"},
 		{"kafka://app:app-secret@" + s.Address, "", "takes no user or password"},
 	} {
 		s.properties(c.file)

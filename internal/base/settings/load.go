@@ -101,20 +101,35 @@ func (l *loader) loadFile(file string, data []byte) error {
 	for _, p := range found {
 		last[p.key] = p.line
 	}
+	declared := declaredProviders(found)
 	for _, p := range found {
-		if last[p.key] != p.line {
+		if last[p.key] != p.line || strings.HasPrefix(p.key, "config.providers") {
 			continue
 		}
-		known, err := l.set(fmt.Sprintf("%s:%d", file, p.line), p.key, p.value)
-		if err != nil {
-			return err
-		}
-		if !known {
+		if _, known := find(allSettings(), p.key); !known && !isClientKey(p.key) {
 			l.unused = append(l.unused, describeUnknown(p))
+		} else if err := l.loadProperty(fmt.Sprintf("%s:%d", file, p.line), p, declared); err != nil {
+			return err
 		}
 	}
 	l.warnUnused(file)
 	return nil
+}
+
+func (l *loader) loadProperty(origin string, p property, declared providers) error {
+	value, err := declared.expand(p.value)
+	if err != nil {
+		return fmt.Errorf("%s: %s: %w", origin, p.key, err)
+	}
+	if nearest, needed := nearestValue(p.key, value); needed && nearest == "" {
+		l.warnings = append(l.warnings, fmt.Sprintf("%s: %s=%s is ignored, since topicfs has nothing like it", origin, p.key, value))
+		return nil
+	} else if needed {
+		l.warnings = append(l.warnings, fmt.Sprintf("%s: %s=%s is taken for %s, the nearest that topicfs has", origin, p.key, value, nearest))
+		value = nearest
+	}
+	_, err = l.set(origin, p.key, value)
+	return err
 }
 
 func readSmallFile(file string) ([]byte, error) {

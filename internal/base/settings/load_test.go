@@ -124,7 +124,7 @@ func TestErrorsNameFileLineAndKey(t *testing.T) {
 		"a.b=c\\\n d\n\nlog.retention.hours=soon":              `my.properties:4: log.retention.hours: "soon" is not a length of time`,
 		"log.retention.hours=":                                 `my.properties:1: log.retention.hours: "" is not`,
 		"log.retention.hours=9999999999999999":                 "fits 64 bits",
-		"\r\nlog.segment.bytes=1023":                           `my.properties:2: log.segment.bytes: "1023" is below the minimum, 1024`,
+		"\r\nsegment.bytes=1023":                               `my.properties:2: segment.bytes: "1023" is below the minimum, 1024`,
 		"num.partitions=100001":                                "above the maximum, 100000",
 		"message.max.bytes=101MiB":                             "above the maximum, 104857600",
 		"min.compaction.lag.ms=2\nmax.compaction.lag.ms=1":     "my.properties:2: min.compaction.lag.ms (2) is above max.compaction.lag.ms (1)",

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 func TestAddresses(t *testing.T) {
@@ -50,38 +51,51 @@ func TestWhatHasNoEffectIsNamed(t *testing.T) {
 	}
 }
 
+func TestWhatCannotWeakenSecurityLoads(t *testing.T) {
+	for key, value := range map[string]string{
+		"connections.max.idle.ms": "-1", "socket.connection.setup.timeout.ms": "-1", "bootstrap.servers": "a:1,,b:2 c:3,",
+		"ssl.keymanager.algorithm": "SunX509", "ssl.enabled.protocols": "TLSv1.1", "ssl.cipher.suites": "HIGH:!aNULL",
+		"ssl.endpoint.identification.algorithm": "LDAPS", "enable.ssl.certificate.verification": "t", "ssl.client.auth": "required",
+		"security.inter.broker.protocol": "SSL", "sasl.kerberos.service.name": "kafka", "sasl.login.refresh.window.factor": "0.8",
+	} {
+		_, err := New("", map[string]string{"bootstrap.servers": "a", "security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN",
+			"sasl.username": "u", "sasl.password": "p", key: value})
+		assert.NoError(t, err, key)
+	}
+}
+
 func TestJAAS(t *testing.T) {
 	const module = "org.apache.kafka.common.security.plain.PlainLoginModule required "
 	for options, password := range map[string]string{
-		`username="u" password="a=b$c#d;";`:     "a=b$c#d;",
-		`password = 'p "q"'  username = u ;`:    `p "q"`,
-		`username=u password="back\\slash\"\t"`: "back\\slash\"\t",
+		`username="u" password="a=b$c#d;";`:                   "a=b$c#d;",
+		`username=u /* old=x */ password="/* // */"; // note`: "/* // */",
+		`password = 'p "q"'  username = u ;`:                  `p "q"`,
+		`username=u password="back\\slash\"\t"`:               "back\\slash\"\t",
 	} {
-		s := saslSettings{jaas: module + options}
-		require.NoError(t, s.readJAAS(), options)
-		assert.Equal(t, []string{"PLAIN", "u", password}, []string{s.mechanism, s.username, s.password})
+		login, err := parseJAAS(module + options)
+		require.NoError(t, err, options)
+		assert.Equal(t, jaas{"PlainLoginModule", settings.Keys{"username": "u", "password": password}}, login)
 	}
 }
 
 func TestRefusalsNameTheSettingAndNoSecret(t *testing.T) {
 	jceks := filepath.Join(t.TempDir(), "store")
-	require.NoError(t, os.WriteFile(jceks, []byte(jceksMagic), 0o600))
+	require.NoError(t, os.WriteFile(jceks, []byte("\xce\xce\xce\xce"), 0o600))
 	for _, c := range []struct{ key, value, says string }{
 		{"security.protocol", "TLS", "security.protocol"},
-		{"sasl.mechanism", "OAUTHBEARER", "OAUTHBEARER is not supported"},
+		{"sasl.mechanism", "OAUTHBEARER", "needs a source of tokens"},
+		{"sasl.mechanism", "AWS_MSK_IAM", "sasl.oauthbearer.token.command"},
 		{"sasl.mechanism", "", "GSSAPI"},
 		{"sasl.password", "", "needs a user and a password"},
-		{"sasl.oauthbearer.client.secret", "secret", "sasl.oauthbearer.client.secret is not supported"},
+		{"security.protocl", "SSL", "did you mean security.protocol"},
+		{"ssl.truststore.pasword", "secret", "ssl.truststore.pasword"},
+		{"ssl.engine.factory.class", "a.Factory", "Java code"},
 		{"sasl.jaas.config", `a.PlainLoginModule required password="secret`, "malformed"},
 		{"sasl.jaas.config", `secret`, "malformed"},
-		{"sasl.jaas.config", `a.Krb5LoginModule required keyTab="secret";`, "Krb5LoginModule"},
 		{"ssl.key.pem", "secret", "ssl.key.pem"},
 		{"ssl.key.location", "-----BEGIN PRIVATE KEY-----\nsecret\n-----END PRIVATE KEY-----", "ssl.key.location"},
 		{"ssl.ca.location", "/no/such/file", "/no/such/file"},
 		{"ssl.truststore.location", jceks, "keytool -importkeystore -srckeystore " + jceks},
-		{"ssl.enabled.protocols", "TLSv1.1", "TLSv1.2"},
-		{"ssl.cipher.suites", "RC4", "ssl.cipher.suites"},
-		{"ssl.endpoint.identification.algorithm", "htps", "https or none"},
 		{"enable.ssl.certificate.verification", "maybe", "true or false"},
 	} {
 		given := map[string]string{"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN", "sasl.username": "u", "sasl.password": "secret"}

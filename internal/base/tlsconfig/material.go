@@ -1,4 +1,4 @@
-package client
+package tlsconfig
 
 import (
 	"bytes"
@@ -13,10 +13,9 @@ import (
 	"strings"
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
-	"github.com/youmark/pkcs8"
-	"software.sslmate.com/src/go-pkcs12"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 const (
@@ -31,8 +30,19 @@ type material struct {
 	password, keyPassword string
 }
 
+func takeMaterial(k settings.Keys, password, keyPassword string, names ...string) (found []material) {
+	for _, name := range names {
+		// To librdkafka, the location "probe" means the system's authorities.
+		if value := k.Take(name); value != "" && value != "probe" {
+			found = append(found, material{setting: name, value: value, password: password, keyPassword: keyPassword})
+		}
+	}
+	return found
+}
+
 type credentials struct {
 	certificates []*x509.Certificate
+	unreadable   []error // one for each certificate that is left out
 	key          crypto.PrivateKey
 }
 
@@ -106,7 +116,7 @@ func (m material) decodePEM(text []byte) (found credentials, err error) {
 	for ; block != nil && err == nil; block, rest = pem.Decode(rest) {
 		switch {
 		case block.Type == "CERTIFICATE":
-			err = found.add(block.Bytes)
+			found.add(block.Bytes)
 		case strings.HasSuffix(block.Type, "PRIVATE KEY") && !m.isTrusted():
 			found.key, err = m.decodeKey(block)
 		}
@@ -119,12 +129,12 @@ func (m material) isTrusted() bool {
 	return strings.HasPrefix(m.setting, "ssl.ca.") || strings.HasPrefix(m.setting, "ssl.truststore.")
 }
 
-func (c *credentials) add(der []byte) error {
-	certificate, err := x509.ParseCertificate(der)
-	if err == nil {
+func (c *credentials) add(der []byte) {
+	if certificate, err := x509.ParseCertificate(der); err != nil {
+		c.unreadable = append(c.unreadable, err)
+	} else {
 		c.certificates = append(c.certificates, certificate)
 	}
-	return err
 }
 
 func errKeyPassword(cause error) error {
@@ -138,7 +148,7 @@ func (m material) decodeKey(block *pem.Block) (key crypto.PrivateKey, err error)
 	case (modern || legacy) && m.keyPassword == "":
 		return nil, errKeyPassword(errors.New("no password is given"))
 	case modern:
-		if key, err = pkcs8.ParsePKCS8PrivateKey(der, []byte(m.keyPassword)); err != nil {
+		if key, err = decryptKey(der, m.keyPassword); err != nil {
 			return nil, fault.Invalid.Errorf("the private key cannot be decrypted: %v", err).
 				Remedy("check ssl.key.password; convert a key with an old cipher: openssl pkcs8 -topk8 -v2 aes-256-cbc -in OLD -out NEW")
 		}
@@ -166,22 +176,6 @@ func (m material) errStorePassword() error {
 	return fault.Invalid.Errorf("the store's password is wrong or missing").Remedy("check %s", setting)
 }
 
-func (m material) decodePKCS12(content []byte) (credentials, error) {
-	key, own, others, err := pkcs12.DecodeChain(content, m.password)
-	if err == nil {
-		return credentials{certificates: append(others, own), key: key}, nil
-	}
-	if errors.Is(err, pkcs12.ErrIncorrectPassword) {
-		return credentials{}, m.errStorePassword()
-	}
-	certificates, trustErr := pkcs12.DecodeTrustStore(content, m.password)
-	if trustErr != nil {
-		return credentials{}, fault.Invalid.Errorf("it cannot be read as PEM, JKS or PKCS#12: %v", err).
-			Remedy("if it is PKCS#12, convert it: openssl pkcs12 -in %[1]s -out %[1]s.pem", m.value)
-	}
-	return credentials{certificates: certificates}, nil
-}
-
 func (m material) decodeJKS(content []byte) (found credentials, err error) {
 	store := keystore.New(keystore.WithOrderedAliases())
 	if err := store.Load(bytes.NewReader(content), []byte(m.password)); err != nil {
@@ -198,9 +192,7 @@ func (m material) decodeJKS(content []byte) (found credentials, err error) {
 			chain = append(chain, entry.Certificate)
 		}
 		for _, certificate := range chain {
-			if err := found.add(certificate.Content); err != nil {
-				return found, err
-			}
+			found.add(certificate.Content)
 		}
 		if store.IsPrivateKeyEntry(alias) && found.key == nil && !m.isTrusted() {
 			entry, err := store.GetPrivateKeyEntry(alias, []byte(m.keyPassword))

@@ -1,0 +1,87 @@
+package client
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
+)
+
+const (
+	// renewalShare is how much of a token's life passes before it is renewed, as in Java. A broker
+	// ends a session with its token, and franz-go logs in again after 95% of the session.
+	renewalShare = 0.8
+	// undatedReuse is how long a token that gives no expiry is used.
+	undatedReuse = 10 * time.Second
+	// minFetchInterval keeps the retries of all connections from flooding the source of tokens.
+	minFetchInterval = time.Second
+)
+
+// bearer is OAUTHBEARER with one token for all connections.
+type bearer struct {
+	fetch      tokenSource
+	extensions map[string]string
+	timeout    time.Duration
+	now        func() time.Time
+
+	mu               sync.Mutex
+	token            token
+	err              error // of the last fetch
+	fetched, renewAt time.Time
+}
+
+func (*bearer) Name() string { return "OAUTHBEARER" }
+
+func (b *bearer) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
+	value, err := b.current(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	session, first, err := oauth.Auth{Token: value, Extensions: b.extensions}.AsMechanism().Authenticate(ctx, host)
+	return bearerSession{session, b}, first, err
+}
+
+// current renews the token if that is due. While renewal fails, the old one serves until it expires.
+func (b *bearer) current(ctx context.Context) (string, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if now := b.now(); !now.Before(b.renewAt) && now.Sub(b.fetched) >= minFetchInterval {
+		b.renew(ctx)
+	}
+	if b.err != nil && !b.now().Before(b.token.expiry) {
+		return "", b.err
+	}
+	return b.token.value, nil
+}
+
+func (b *bearer) renew(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, b.timeout)
+	defer cancel()
+	fresh, err := b.fetch(ctx)
+	if b.fetched, b.err = b.now(), err; err != nil {
+		return
+	}
+	reuse := undatedReuse
+	if !fresh.expiry.IsZero() {
+		reuse = time.Duration(renewalShare * float64(fresh.expiry.Sub(b.fetched)))
+	}
+	// Without its monotonic reading the time counts a suspend too, as the token's expiry does.
+	b.token, b.renewAt = fresh, b.fetched.Round(0).Add(reuse)
+}
+
+// bearerSession has the token renewed once a broker refuses it, as after a change of signing keys.
+type bearerSession struct {
+	sasl.Session
+	bearer *bearer
+}
+
+func (s bearerSession) Challenge(response []byte) (done bool, next []byte, err error) {
+	if len(response) > 0 { // in RFC 7628, only a refusal has content
+		s.bearer.mu.Lock()
+		s.bearer.renewAt = time.Time{}
+		s.bearer.mu.Unlock()
+	}
+	return s.Session.Challenge(response)
+}

@@ -1,0 +1,56 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestATokenIsRenewedBeforeItExpires(t *testing.T) {
+	start := time.Unix(1_800_000_000, 0)
+	now, fetches, away := start, 0, false
+	b := &bearer{timeout: time.Minute, now: func() time.Time { return now }, fetch: func(context.Context) (token, error) {
+		if fetches++; away {
+			return token{}, errors.New("away")
+		}
+		return token{strconv.Itoa(fetches), now.Add(100 * time.Second)}, nil
+	}}
+	at := func(second time.Duration) string {
+		now = start.Add(second * time.Second)
+		value, err := b.current(t.Context())
+		if err != nil {
+			return err.Error()
+		}
+		return value
+	}
+	assert.Equal(t, []string{"1", "1", "2"}, []string{at(0), at(79), at(80)})
+	away = true
+	assert.Equal(t, []string{"2", "2", "away", "away"}, []string{at(160), at(179), at(180), at(180)})
+	assert.Equal(t, 5, fetches, "at most one a second")
+	away = false
+	assert.Equal(t, "6", at(181))
+
+	session, _, err := b.Authenticate(t.Context(), "broker")
+	require.NoError(t, err)
+	_, _, err = session.Challenge([]byte(`{"status":"invalid_token"}`))
+	require.NoError(t, err)
+	assert.Equal(t, "7", at(182), "a token that a broker refused")
+}
+
+func TestACommandIsBounded(t *testing.T) {
+	for command, says := range map[string]string{"sleep 60 | cat": "did not end", "head -c 2000000 /dev/zero": "cannot get", "true": "empty"} {
+		fetch, err := commandSource(command)
+		require.NoError(t, err)
+		timeout := time.Minute
+		if says == "did not end" {
+			timeout = 50 * time.Millisecond
+		}
+		_, err = (&bearer{fetch: fetch, timeout: timeout, now: time.Now}).current(t.Context())
+		assert.ErrorContains(t, err, says)
+	}
+}

@@ -1,0 +1,63 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+	"topicfs/internal/base/tlsconfig"
+)
+
+func (c *Config) readSecurity(k settings.Keys) error {
+	protocol := strings.ToUpper(cmp.Or(k.Take("security.protocol"), "PLAINTEXT"))
+	if !slices.Contains([]string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}, protocol) {
+		return fault.Invalid.Errorf("security.protocol: %q is not one of PLAINTEXT, SSL, SASL_PLAINTEXT, SASL_SSL", protocol)
+	}
+	// A misspelt security.protocol would leave the connection in the clear.
+	for _, key := range k.Names() {
+		if strings.HasPrefix(key, "security.") && key != "security.providers" && key != "security.inter.broker.protocol" {
+			return fault.Invalid.Errorf("the security setting %s is not one of Kafka's or librdkafka's", key).Remedy("did you mean security.protocol?")
+		}
+	}
+	if given := tlsconfig.Take(k); strings.HasSuffix(protocol, "SSL") {
+		if err := c.readTLS(given); err != nil {
+			return err
+		}
+	} else if len(given) > 0 {
+		c.warn("the ssl.* settings are ignored, and nothing is encrypted, since security.protocol is %s", protocol)
+	}
+	if strings.HasPrefix(protocol, "SASL") {
+		mechanism, err := c.readSASL(k)
+		if err != nil {
+			return err
+		}
+		c.Options = append(c.Options, kgo.SASL(mechanism))
+	} else if len(k.TakeFamily("sasl.", "enable.sasl.")) > 0 {
+		c.warn("the sasl.* settings are ignored, since security.protocol is %s", protocol)
+	}
+	return nil
+}
+
+func (c *Config) readTLS(k settings.Keys) error {
+	secure, err := tlsconfig.New(k)
+	if err != nil {
+		return err
+	}
+	c.Warnings = append(c.Warnings, secure.Warnings...)
+	c.Options = append(c.Options, kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		host, _, err := net.SplitHostPort(address)
+		if err != nil {
+			return nil, err
+		}
+		dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: c.dialTimeout}, Config: secure.For(host)}
+		return dialer.DialContext(ctx, network, address)
+	}))
+	return nil
+}
