@@ -13,6 +13,23 @@ import (
 )
 
 func (s *Store) CreateTopic(_ context.Context, name string, access backend.Access) error {
+	return s.create(name, newMetadata(s.settings.NumPartitions, access, s.now()))
+}
+
+// CreateConfigured is CreateTopic with partitions and settings, and returns the topic's id.
+func (s *Store) CreateConfigured(name string, access backend.Access, partitions int, config map[string]string) (id [16]byte, err error) {
+	if _, err := s.settings.Topic(config); err != nil {
+		return id, err
+	}
+	meta := newMetadata(partitions, access, s.now())
+	meta.Config = config
+	if err := s.create(name, meta); err != nil {
+		return id, err
+	}
+	return meta.info(name).ID, nil
+}
+
+func (s *Store) create(name string, meta metadata) error {
 	s.changeMu.Lock()
 	defer s.changeMu.Unlock()
 	if err := s.checkOpen(); err != nil {
@@ -21,7 +38,6 @@ func (s *Store) CreateTopic(_ context.Context, name string, access backend.Acces
 	if _, err := s.find(name); !errors.Is(err, fault.NotFound) {
 		return fault.Exists.Errorf("there is a topic %q already", name)
 	}
-	meta := newMetadata(s.settings.NumPartitions, access, s.now())
 	err := s.finishDeletion(name)
 	if err == nil {
 		err = s.makeFolders(name, 0, meta.Partitions)

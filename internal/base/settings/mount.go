@@ -17,6 +17,7 @@ type Mount struct {
 	// These say whether the two above were given. If not, a cluster's own defaults hold.
 	NumPartitionsSet, ReplicationFactorSet bool
 
+	AutoCreateTopics      bool // for Kafka's clients
 	DeleteTopicEnable     bool
 	CleanerEnable         bool
 	ReadCommitted         bool
@@ -55,6 +56,7 @@ func newMount(given values, client map[string]string) *Mount {
 		ReplicationFactor:        int(given.number("default.replication.factor")),
 		NumPartitionsSet:         given["num.partitions"] != "",
 		ReplicationFactorSet:     given["default.replication.factor"] != "",
+		AutoCreateTopics:         given.text("auto.create.topics.enable") == "true",
 		DeleteTopicEnable:        given.text("delete.topic.enable") == "true",
 		CleanerEnable:            given.text("log.cleaner.enable") == "true",
 		ReadCommitted:            given.text("isolation.level") == "read_committed",

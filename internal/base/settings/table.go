@@ -83,6 +83,7 @@ func IsWriterKey(key string) bool {
 
 // mountSettings hold for a whole mount.
 var mountSettings = []setting{
+	{"auto.create.topics.enable", "true", boolean, nil},
 	{"default.replication.factor", "1", count(1, math.MaxInt16), also("replication.factor")},
 	{"delete.topic.enable", "true", boolean, nil},
 	{"isolation.level", "read_committed", oneOf("read_committed", "read_uncommitted"), nil},

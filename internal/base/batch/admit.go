@@ -1,0 +1,145 @@
+package batch
+
+import (
+	"encoding/binary"
+	"errors"
+	"sync"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+)
+
+// Two reasons for which Admit refuses a batch. Both come with fault.Invalid.
+var (
+	ErrCorrupt   = errors.New("the batch is corrupt")
+	ErrTimestamp = errors.New("a timestamp is out of range")
+)
+
+var admitReaders = sync.Pool{New: func() any { return new(Reader) }}
+
+// Admit checks that data is one batch which a producer may append to a topic, and returns it as it is
+// to be stored. It may change data. The records keep their bytes, but follow the topic's compression.type.
+func Admit(data []byte, topic *settings.Topic, now int64) (Set, error) {
+	b := Batch(data)
+	if err := b.checkHeader(topic); err != nil {
+		return Set{}, err
+	}
+	records := admitReaders.Get().(*Reader)
+	defer func() {
+		const maxKeptBytes = 8 << 20
+		if records.records = nil; cap(records.inflated) <= maxKeptBytes {
+			admitReaders.Put(records)
+		}
+	}()
+	records.Reset(b)
+	lineBytes, maxTimestamp, err := checkRecords(records, topic, now)
+	if err != nil {
+		return Set{}, err
+	}
+
+	attributes := b.attributes()
+	// Retention and lookups by time need a timestamp, so a batch without any gets the log's.
+	if topic.LogAppendTime || maxTimestamp == NoTimestamp {
+		attributes, maxTimestamp = attributes|appendTimeFlag, now
+	}
+	if codec := codecNamed(topic.Compression); topic.Compression != "producer" && codec != b.Codec() {
+		if b, err = b.withRecords(records.records, codec, topic); err != nil {
+			return Set{}, err
+		}
+		attributes = attributes&^codecMask | uint16(codec)
+	}
+	// Some clients leave the largest timestamp out of the header.
+	if attributes != b.attributes() || maxTimestamp != b.MaxTimestamp() {
+		binary.BigEndian.PutUint16(b[attributesAt:], attributes)
+		b.putInt64(maxTimestampAt, maxTimestamp)
+		binary.BigEndian.PutUint32(b[crcAt:], b.checksum())
+	}
+	b.putInt32(leaderEpochAt, 0)
+	return Set{Data: b, LineBytes: []int64{lineBytes}}, nil
+}
+
+func (b Batch) checkHeader(topic *settings.Topic) error {
+	size, err := Frame(b)
+	switch {
+	case errors.Is(err, ErrOldFormat):
+		return fault.Invalid.Errorf("%v", err)
+	case err != nil || size > len(b):
+		return fault.Invalid.Errorf("%w: its %d bytes are not a whole batch", ErrCorrupt, len(b))
+	case size < len(b):
+		return fault.Invalid.Errorf("a request may hold only one batch for a partition")
+	case int64(size) > topic.MaxMessageBytes:
+		return errBatchTooLarge(size, topic)
+	}
+	if err := b.Verify(); err != nil {
+		return fault.Invalid.Errorf("%w: %v", ErrCorrupt, err)
+	}
+	switch {
+	case b.attributes()&^codecMask != 0:
+		return fault.Invalid.Errorf("the batch has the attributes %#x, but a producer may set only the codec", b.attributes())
+	case b.Count() < 1 || int64(b.Count()) != b.Span():
+		return fault.Invalid.Errorf("the batch holds %d records, but covers %d offsets", b.Count(), b.Span())
+	case b.ProducerID() >= 0 && (b.ProducerEpoch() < 0 || b.BaseSequence() < 0):
+		return fault.Invalid.Errorf("the batch has a producer's id, but no epoch or sequence")
+	}
+	return nil
+}
+
+func errBatchTooLarge(size int, topic *settings.Topic) error {
+	return fault.TooLarge.Errorf("a batch of %d bytes is over max.message.bytes (%d)", size, topic.MaxMessageBytes).
+		Remedy("raise max.message.bytes in the topic's config")
+}
+
+func checkRecords(records *Reader, topic *settings.Topic, now int64) (lineBytes, maxTimestamp int64, err error) {
+	var rec Record
+	maxTimestamp = NoTimestamp
+	for i := int64(0); records.Next(&rec); i++ {
+		switch {
+		case rec.Offset-records.baseOffset != i:
+			return 0, 0, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, rec.Offset-records.baseOffset)
+		case rec.Key == nil && topic.Compact:
+			return 0, 0, fault.Invalid.Errorf("the topic is compacted, so every record needs a key")
+		case rec.Headers.count > 0 && !rec.Headers.named():
+			return 0, 0, fault.Invalid.Errorf("the batch's record %d has a header without a name", i)
+		case topic.LogAppendTime || rec.Timestamp == NoTimestamp:
+		case rec.Timestamp < 0 || now-rec.Timestamp > topic.TimestampBeforeMaxMs || rec.Timestamp-now > topic.TimestampAfterMaxMs:
+			return 0, 0, fault.Invalid.Errorf("%w: it is %d", ErrTimestamp, rec.Timestamp).
+				Remedy("give milliseconds since 1970, or raise message.timestamp.before.max.ms or message.timestamp.after.max.ms")
+		}
+		lineBytes += int64(len(rec.Value)) + 1
+		maxTimestamp = max(maxTimestamp, rec.Timestamp)
+	}
+	if err := records.Err(); err != nil {
+		return 0, 0, fault.Invalid.Errorf("%v", err)
+	}
+	if extra := len(records.records) - records.at; extra != 0 {
+		return 0, 0, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
+	}
+	return lineBytes, maxTimestamp, nil
+}
+
+// named reports whether no header's name is null, which Java's consumer cannot read past.
+func (h Headers) named() bool {
+	for name := range h.All() {
+		if name == nil {
+			return false
+		}
+	}
+	return true
+}
+
+// withRecords returns a new batch with this one's header, and records compressed anew. Its attributes and CRC are yet to be set.
+func (b Batch) withRecords(records []byte, codec Codec, topic *settings.Topic) (Batch, error) {
+	if codec != Uncompressed {
+		var err error
+		if records, err = deflate(nil, records, codec); err != nil {
+			return nil, err
+		}
+	}
+	size := HeaderBytes + len(records)
+	if int64(size) > topic.MaxMessageBytes {
+		return nil, errBatchTooLarge(size, topic)
+	}
+	out := append(append(make(Batch, 0, size), b[:HeaderBytes]...), records...)
+	out.putInt32(lengthAt, int32(size-leaderEpochAt))
+	return out, nil
+}
