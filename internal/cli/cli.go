@@ -33,6 +33,7 @@ topicfs umount mnt`
 func commands() []command {
 	return []command{
 		mountCommand(),
+		serveCommand(),
 		umountCommand(),
 		reloadCommand(),
 		catCommand(),

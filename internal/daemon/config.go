@@ -16,9 +16,13 @@ import (
 type Config struct {
 	Source Source
 
+	// Mountpoint is empty for a daemon that only listens.
 	Mountpoint             string
 	AllowOther, ExactSizes bool
 	KernelOptions          []string
+
+	// Listen is nil unless Kafka's clients are served.
+	Listen *Listen
 
 	MetricsAddress   string
 	PIDFile, LogFile string

@@ -19,6 +19,9 @@ import (
 // checkPlaces clears a dead mount, and refuses a mount point that would hide
 // anything. A daemon that reached its own files through its own mount would hang.
 func (c *Config) checkPlaces() error {
+	if c.Mountpoint == "" {
+		return nil
+	}
 	if _, err := fusefs.ClearDead(c.Mountpoint); err != nil {
 		return err
 	}

@@ -13,8 +13,13 @@ import (
 )
 
 // Reload has the daemon on a mount point replace its server, and returns when the new one serves.
+// A daemon's --pid-file may stand for the mount point, since one that only listens has none.
 func Reload(ctx context.Context, mountpoint string) error {
-	pid, pidfd, err := findDaemon(mountpoint)
+	find := findDaemon
+	if info, err := os.Stat(mountpoint); err == nil && info.Mode().IsRegular() {
+		find = findDaemonBy
+	}
+	pid, pidfd, err := find(mountpoint)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fault.NotFound.Errorf("topicfs is not mounted on %s", mountpoint)

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"time"
 
 	"topicfs/engine"
@@ -82,25 +81,15 @@ func (s *gauges) addGroups(ctx context.Context, topic *engine.Topic) {
 	}
 }
 
-// listenForMetrics returns the same socket to each server, so that no scrape is refused between two.
 func (s *server) listenForMetrics() (net.Listener, error) {
-	if fd, inherited := s.session.Inherited[metricsName]; inherited {
-		file := os.NewFile(uintptr(fd), metricsName)
-		defer file.Close()
-		return net.FileListener(file)
-	}
-	listener, err := net.Listen("tcp", s.MetricsAddress)
-	if err != nil {
-		return nil, err
-	}
-	s.log.Info(fmt.Sprintf("metrics are at http://%s/metrics", listener.Addr()))
-	raw, err := listener.(*net.TCPListener).SyscallConn()
-	if err == nil {
-		var keepErr error
-		err = raw.Control(func(fd uintptr) { keepErr = s.session.Keep(metricsName, int(fd)) })
-		err = errors.Join(err, keepErr)
-	}
-	return listener, err
+	return s.keptSocket(metricsName, func() (*net.TCPListener, error) {
+		listener, err := net.Listen("tcp", s.MetricsAddress)
+		if err != nil {
+			return nil, err
+		}
+		s.log.Info(fmt.Sprintf("metrics are at http://%s/metrics", listener.Addr()))
+		return listener.(*net.TCPListener), nil
+	})
 }
 
 // serveMetrics answers GET /metrics until stop is called.

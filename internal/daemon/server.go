@@ -1,9 +1,12 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -97,6 +100,10 @@ func (s *server) reloadSettings() error {
 	if err := s.readAgain(); err != nil {
 		return err
 	}
+	return s.keepSetup()
+}
+
+func (s *server) keepSetup() error {
 	fd, err := s.save()
 	if err != nil {
 		return err
@@ -117,7 +124,7 @@ func (s *server) open(ctx context.Context, opts engine.Options) (e *engine.Engin
 		_, err = os.Stat(engine.Folders(s.Source.Name)[0]) // or a folder that was moved away would be made anew
 	}
 	if err == nil {
-		err = s.session.Prepared(func(err error) { fault.Report(s.log, s.Mountpoint, err) })
+		err = s.session.Prepared(func(err error) { fault.Report(s.log, s.place(), err) })
 	}
 	if err != nil {
 		if e != nil {
@@ -127,7 +134,7 @@ func (s *server) open(ctx context.Context, opts engine.Options) (e *engine.Engin
 	}
 	s.errorLog.KeepIn(s.session.State())
 	if s.session.Cause == takeover.Crash {
-		fault.Report(s.log, s.Mountpoint, fmt.Errorf("%s, and a new one takes over the open files", s.session.Why))
+		fault.Report(s.log, s.place(), fmt.Errorf("%s, and a new one takes over the open files", s.session.Why))
 	}
 	if e == nil {
 		err = whileBusy(ctx, open)
@@ -145,17 +152,18 @@ func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Option
 		defer stop()
 	}
 	if !s.session.Succeeds() {
-		if err := errors.Join(os.MkdirAll(s.Mountpoint, 0o755), writePIDFile(s.PIDFile, s.session.Keeper)); err != nil {
+		if err := s.prepareFirst(); err != nil {
 			return err
 		}
 	}
-	t := tree.New(e, tree.Options{
-		Settings: opts.Settings, Log: s.log, Errors: s.errorLog, Metrics: scrape, CacheDir: opts.CacheDir, ExactSizes: s.ExactSizes,
-		Takeover: s.session,
-	})
-	mount, err := fusefs.Mount(t, s.Mountpoint, fusefs.Options{
-		Source: s.Source.Name, ReadOnly: opts.ReadOnly, AllowOther: s.AllowOther, Extra: s.KernelOptions, Log: s.log, Metrics: opts.Metrics,
-	})
+	ctx, unmounted := context.WithCancel(ctx)
+	defer unmounted()
+	stopClients, err := s.serveClients(e)
+	if err != nil {
+		return err
+	}
+	defer stopClients()
+	unmount, err := s.mount(e, opts, scrape, unmounted)
 	if err != nil {
 		return err
 	}
@@ -174,25 +182,70 @@ func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Option
 	if err != nil {
 		return err
 	}
-	ctx, unmounted := context.WithCancel(ctx)
-	defer unmounted()
-	go func() {
-		mount.Wait()
-		unmounted()
-	}()
 	for {
 		select {
 		case <-ctx.Done():
 			s.session.Stopping()
-			return mount.Close()
+			return unmount()
 		case <-leave:
-			// What is synced now need not be while callers wait. Closing the source tells of any failure.
 			if s.Source.IsFolder() {
-				_ = t.Root().Sync(ctx)
+				syncAll(ctx, e)
 			}
 			if s.session.Leave() {
 				return nil
 			}
+		}
+	}
+}
+
+// place is what the daemon's own troubles are logged about.
+func (s *server) place() string { return cmp.Or(s.Mountpoint, s.Source.Name) }
+
+// prepareFirst does what later servers need not, or cannot.
+func (s *server) prepareFirst() error {
+	s.Root = engine.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755}
+	if s.Mountpoint != "" {
+		var beneath unix.Stat_t
+		if err := cmp.Or(os.MkdirAll(s.Mountpoint, 0o755), unix.Stat(s.Mountpoint, &beneath)); err != nil {
+			return err
+		}
+		s.Root = engine.Access{UID: beneath.Uid, GID: beneath.Gid, Mode: fs.FileMode(beneath.Mode & 0o1777)}
+	}
+	return errors.Join(s.keepSetup(), writePIDFile(s.PIDFile, s.session.Keeper))
+}
+
+// mount starts the filesystem, if there is to be one, and calls unmounted when it ends.
+func (s *server) mount(e *engine.Engine, opts engine.Options, scrape func(io.Writer) error, unmounted func()) (unmount func() error, err error) {
+	if s.Mountpoint == "" {
+		// Only the kernel sends requests again, so there are none to hand on or to settle.
+		s.session.OnLeave(func() error { return nil })
+		go s.session.Settled()
+		return func() error { return nil }, nil
+	}
+	t := tree.New(e, tree.Options{
+		Settings: opts.Settings, Log: s.log, Errors: s.errorLog, Metrics: scrape, CacheDir: opts.CacheDir, ExactSizes: s.ExactSizes,
+		Takeover: s.session,
+	})
+	mount, err := fusefs.Mount(t, s.Mountpoint, fusefs.Options{
+		Source: s.Source.Name, ReadOnly: opts.ReadOnly, AllowOther: s.AllowOther, Extra: s.KernelOptions, Log: s.log, Metrics: opts.Metrics,
+	})
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		mount.Wait()
+		unmounted()
+	}()
+	return mount.Close, nil
+}
+
+// syncAll comes before a reload, since what is synced now need not be while callers wait.
+// Closing the source tells of any failure.
+func syncAll(ctx context.Context, e *engine.Engine) {
+	names, _ := e.Topics(ctx)
+	for _, name := range names {
+		if topic, err := e.Topic(ctx, name); err == nil {
+			_ = topic.Sync(ctx, engine.AllPartitions)
 		}
 	}
 }

@@ -10,8 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"topicfs/engine"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/base/takeover"
+	"topicfs/internal/listener"
 )
 
 // The names of the descriptors that a keeper holds for the daemon.
@@ -20,6 +22,7 @@ const (
 	logName     = "log"
 	consoleName = "console" // the pipe to the caller of --daemon, for the first server alone
 	metricsName = "metrics"
+	clientsName = "clients"
 	lockPrefix  = "lock "
 )
 
@@ -31,6 +34,9 @@ type setup struct {
 	Files      []settings.File
 	// Paths is where a reload reads each file again, or "" for one such as a pipe that can be read only once.
 	Paths []string
+	TLS   listener.TLSFiles
+	// Root is the owner and mode of the folder beneath the mount, which only the first server can see.
+	Root engine.Access
 }
 
 func newSetup(config Config, background bool) (s setup, err error) {
@@ -43,13 +49,15 @@ func newSetup(config Config, background bool) (s setup, err error) {
 		}
 		s.Paths = append(s.Paths, path)
 	}
-	s.Files, err = settings.ReadFiles(config.Source.ConfigFiles...)
+	if s.Files, err = settings.ReadFiles(config.Source.ConfigFiles...); err == nil {
+		s.TLS, err = config.Listen.readTLS()
+	}
 	return s, err
 }
 
 var namesADescriptor = regexp.MustCompile(`^/(dev/stdin$|dev/fd/|proc/self/)`)
 
-func (s *setup) readAgain() error {
+func (s *setup) readAgain() (err error) {
 	for i, path := range s.Paths {
 		if path == "" {
 			continue
@@ -60,7 +68,8 @@ func (s *setup) readAgain() error {
 		}
 		s.Files[i] = files[0]
 	}
-	return nil
+	s.TLS, err = s.Listen.readTLS()
+	return err
 }
 
 // save returns the descriptor of a file in memory.

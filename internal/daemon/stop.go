@@ -57,24 +57,28 @@ func Stop(mountpoint string) error {
 
 // findDaemon returns a pidfd, which can never come to mean another process.
 func findDaemon(mountpoint string) (pid, pidfd int, err error) {
-	pid, err = readPID(filepath.Join(mountpoint, ".topicfs", "pid"))
+	return findDaemonBy(filepath.Join(mountpoint, ".topicfs", "pid"))
+}
+
+func findDaemonBy(pidFile string) (pid, pidfd int, err error) {
+	pid, err = readPID(pidFile)
 	if err != nil {
 		return 0, 0, err
 	}
 	if pidfd, err = unix.PidfdOpen(pid, 0); err != nil {
 		return 0, 0, fmt.Errorf("process %d: %w", pid, err)
 	}
-	if !isMountCommand(pid) {
-		return 0, 0, errors.Join(fmt.Errorf("process %d is not a topicfs mount", pid), unix.Close(pidfd))
+	if !isDaemon(pid) {
+		return 0, 0, errors.Join(fmt.Errorf("process %d is not a topicfs daemon", pid), unix.Close(pidfd))
 	}
 	return pid, pidfd, nil
 }
 
-// isMountCommand guards against a process id from another namespace, which here may be anyone's.
-func isMountCommand(pid int) bool {
+// isDaemon guards against a process id from another namespace, which here may be anyone's.
+func isDaemon(pid int) bool {
 	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 	args := strings.Split(string(line), "\x00")
-	return slices.Index(args, "mount") == 1
+	return len(args) > 1 && slices.Contains([]string{"mount", "serve"}, args[1])
 }
 
 func stopAndWait(pidfd int) error {

@@ -1,0 +1,204 @@
+package listener
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+)
+
+// inertConfigs are Kafka's topic settings that change nothing on one broker with one disk, or only
+// how hard it compresses. Tools send them, so they are taken and not kept, and show Kafka's default.
+var inertConfigs = map[string]string{
+	"compression.gzip.level":                  "-1",
+	"compression.lz4.level":                   "9",
+	"compression.zstd.level":                  "3",
+	"follower.replication.throttled.replicas": "",
+	"leader.replication.throttled.replicas":   "",
+	"local.retention.bytes":                   "-2",
+	"local.retention.ms":                      "-2",
+	"message.downconversion.enable":           "true",
+	"message.format.version":                  "3.0-IV1",
+	"min.insync.replicas":                     "1",
+	"unclean.leader.election.enable":          "false",
+}
+
+type configEntry = kmsg.DescribeConfigsResponseResourceConfig
+
+func (c *conn) describeConfigs(ctx context.Context, request *kmsg.DescribeConfigsRequest) kmsg.Response {
+	type resource struct {
+		kind kmsg.ConfigResourceType
+		name string
+	}
+	response, seen := kmsg.NewPtrDescribeConfigsResponse(), map[resource]bool{}
+	for _, asked := range request.Resources {
+		if seen[resource{asked.ResourceType, asked.ResourceName}] { // or a short request could ask for a huge answer
+			continue
+		}
+		seen[resource{asked.ResourceType, asked.ResourceName}] = true
+		answer := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		entries, err := c.configsOf(ctx, asked.ResourceType, asked.ResourceName)
+		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.ResourceName, err)
+		for _, entry := range entries {
+			if request.IncludeSynonyms {
+				entry.ConfigSynonyms = []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{{Name: entry.Name, Value: entry.Value, Source: entry.Source}}
+			}
+			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, entry.Name) {
+				answer.Configs = append(answer.Configs, entry)
+			}
+		}
+		response.Resources = append(response.Resources, answer)
+	}
+	return response
+}
+
+func (c *conn) configsOf(ctx context.Context, kind kmsg.ConfigResourceType, name string) ([]configEntry, error) {
+	switch {
+	case kind == kmsg.ConfigResourceTypeTopic:
+		topic, err := c.topic(ctx, name, toDescribeConfig)
+		if err != nil {
+			return nil, err
+		}
+		entries, err := topic.Config(ctx)
+		return c.server.topicConfigs(entries), err
+	case kind == kmsg.ConfigResourceTypeBroker && name == strconv.Itoa(nodeID):
+		return c.server.brokerConfigs(), nil
+	case kind == kmsg.ConfigResourceTypeBroker && name == "": // what was set for all brokers while they ran
+		return nil, nil
+	}
+	return nil, fault.Invalid.Errorf("only topics and broker %d have settings", nodeID)
+}
+
+// topicConfigs leaves out the settings that Kafka does not have, which tools would copy to a cluster that refuses them.
+func (s *Server) topicConfigs(entries []settings.Entry) (configs []configEntry) {
+	given := map[string]bool{}
+	for _, entry := range s.settings.Entries() {
+		given[entry.Key] = entry.Set
+	}
+	for _, entry := range entries {
+		config := configEntry{Name: entry.Key, Value: new(entry.Value), Source: kmsg.ConfigSourceDefaultConfig}
+		switch {
+		case !settings.IsTopicKey(entry.Key) || settings.IsWriterKey(entry.Key):
+			continue
+		case entry.Set:
+			config.Source = kmsg.ConfigSourceDynamicTopicConfig
+		case given[entry.Key]:
+			config.Source = kmsg.ConfigSourceStaticBrokerConfig
+		}
+		configs = append(configs, config)
+	}
+	for _, key := range slices.Sorted(maps.Keys(inertConfigs)) {
+		configs = append(configs, configEntry{Name: key, Value: new(inertConfigs[key]), Source: kmsg.ConfigSourceDefaultConfig})
+	}
+	return configs
+}
+
+func (s *Server) brokerConfigs() (configs []configEntry) {
+	fixed := []settings.Entry{
+		{Key: "node.id", Value: strconv.Itoa(nodeID)},
+		{Key: "broker.id", Value: strconv.Itoa(nodeID)},
+		{Key: "log.dirs", Value: s.engine.Traits().Folder, Set: true},
+		{Key: "min.insync.replicas", Value: "1"},
+		{Key: "max.connections", Value: strconv.Itoa(cap(s.connections))},
+		{Key: "socket.request.max.bytes", Value: strconv.Itoa(maxProduceBytes)},
+	}
+	for _, entry := range append(s.settings.BrokerEntries(), fixed...) {
+		config := configEntry{Name: entry.Key, Value: new(entry.Value), ReadOnly: true, Source: kmsg.ConfigSourceDefaultConfig}
+		if entry.Set {
+			config.Source = kmsg.ConfigSourceStaticBrokerConfig
+		}
+		configs = append(configs, config)
+	}
+	return configs
+}
+
+// alterConfigs replaces all that a topic has set, but for what describeConfigs does not show.
+func (c *conn) alterConfigs(ctx context.Context, request *kmsg.AlterConfigsRequest) kmsg.Response {
+	response := kmsg.NewPtrAlterConfigsResponse()
+	for _, asked := range request.Resources {
+		answer := kmsg.AlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		err := c.reconfigure(ctx, asked.ResourceType, asked.ResourceName, request.ValidateOnly, func(config map[string]string) error {
+			maps.DeleteFunc(config, func(key, _ string) bool { return !settings.IsWriterKey(key) })
+			for _, entry := range asked.Configs {
+				if err := setConfig(config, entry.Name, entry.Value); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.ResourceName, err)
+		response.Resources = append(response.Resources, answer)
+	}
+	return response
+}
+
+func (c *conn) incrementalAlterConfigs(ctx context.Context, request *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
+	response := kmsg.NewPtrIncrementalAlterConfigsResponse()
+	for _, asked := range request.Resources {
+		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		err := c.reconfigure(ctx, asked.ResourceType, asked.ResourceName, request.ValidateOnly, func(config map[string]string) error {
+			for _, change := range asked.Configs {
+				if err := c.server.changeConfig(config, change); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.ResourceName, err)
+		response.Resources = append(response.Resources, answer)
+	}
+	return response
+}
+
+func (c *conn) reconfigure(ctx context.Context, kind kmsg.ConfigResourceType, name string, validateOnly bool, alter func(map[string]string) error) error {
+	if kind != kmsg.ConfigResourceTypeTopic {
+		return fault.Invalid.Errorf("only a topic's settings can be changed by a client").
+			Remedy("edit the file that topicfs was given with --config, and run topicfs reload")
+	}
+	if _, err := c.topic(ctx, name, toAlterConfig); err != nil {
+		return err
+	}
+	return invalidAs(kerr.InvalidConfig, c.server.admin.Reconfigure(ctx, name, validateOnly, alter))
+}
+
+func setConfig(config map[string]string, key string, value *string) (err error) {
+	if _, inert := inertConfigs[key]; inert {
+		return nil
+	}
+	if value == nil {
+		return withCode(kerr.InvalidConfig, fault.Invalid.Errorf("the setting %q has no value", key))
+	}
+	config[key], err = settings.Normalize(key, *value)
+	return invalidAs(kerr.InvalidConfig, err)
+}
+
+func (s *Server) changeConfig(config map[string]string, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
+	const listKey = "cleanup.policy" // the only list that is kept
+	_, inert := inertConfigs[change.Name]
+	switch {
+	case inert || change.Op == kmsg.IncrementalAlterConfigOpSet:
+		return setConfig(config, change.Name, change.Value)
+	case change.Op == kmsg.IncrementalAlterConfigOpDelete:
+		delete(config, change.Name)
+		return nil
+	case change.Op != kmsg.IncrementalAlterConfigOpAppend && change.Op != kmsg.IncrementalAlterConfigOpSubtract:
+		return withCode(kerr.InvalidRequest, fault.Invalid.Errorf("%d is no operation on a setting", change.Op))
+	case change.Name != listKey:
+		return fault.Invalid.Errorf("the setting %q is not a list", change.Name)
+	}
+	entries := s.settings.TopicEntries(config)
+	current := entries[slices.IndexFunc(entries, func(e settings.Entry) bool { return e.Key == listKey })].Value
+	named := strings.Split(strings.ReplaceAll(valueOf(change.Value), " ", ""), ",")
+	items := slices.DeleteFunc(strings.Split(current, ","), func(item string) bool { return slices.Contains(named, item) })
+	if change.Op == kmsg.IncrementalAlterConfigOpAppend {
+		items = append(items, named...)
+	}
+	return setConfig(config, listKey, new(strings.Join(items, ",")))
+}

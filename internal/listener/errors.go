@@ -1,0 +1,115 @@
+package listener
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/producers"
+)
+
+// codedError is an error for which the table below would give another of Kafka's codes.
+type codedError struct {
+	error
+	code *kerr.Error
+}
+
+func (e codedError) Unwrap() error { return e.error }
+
+func withCode(code *kerr.Error, err error) error { return codedError{err, code} }
+
+// invalidAs gives a code to an error that is about bad input, and has no better one.
+func invalidAs(code *kerr.Error, err error) error {
+	if !errors.As(err, new(codedError)) && codeOf(err) == kerr.InvalidRequest.Code {
+		return withCode(code, err)
+	}
+	return err
+}
+
+// codes is searched in order. Any other error is the disk's.
+var codes = []struct {
+	cause error
+	code  *kerr.Error
+}{
+	{producers.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
+	{producers.ErrFenced, kerr.InvalidProducerEpoch},
+	{batch.ErrCorrupt, kerr.CorruptMessage},
+	{batch.ErrTimestamp, kerr.InvalidTimestamp},
+	{fault.TooLarge, kerr.MessageTooLarge},
+	{fault.Invalid, kerr.InvalidRequest},
+	{fault.NotFound, kerr.UnknownTopicOrPartition},
+	{fault.Stale, kerr.UnknownTopicOrPartition},
+	{fault.Exists, kerr.TopicAlreadyExists},
+	{fault.Denied, kerr.TopicAuthorizationFailed},
+	{fault.NotPermitted, kerr.PolicyViolation},
+	{fault.Closed, kerr.NotLeaderForPartition}, // the client tries again, and finds the next server
+}
+
+func codeOf(err error) int16 {
+	if err == nil {
+		return 0
+	}
+	if coded, ok := errors.AsType[codedError](err); ok {
+		return coded.code.Code
+	}
+	for _, row := range codes {
+		if errors.Is(err, row.cause) {
+			return row.code.Code
+		}
+	}
+	return kerr.KafkaStorageError.Code
+}
+
+// refuse returns what a response says of an error, which may be nil. Since few clients show the
+// message, it is also logged about path, or about the client if that is empty.
+func (c *conn) refuse(path string, err error) (code int16, message *string) {
+	if err == nil {
+		return 0, nil
+	}
+	const longest = 1000 // a message may quote a name of any length
+	text := fault.Explain(err)
+	switch code = codeOf(err); {
+	case code == kerr.UnknownTopicOrPartition.Code, code == kerr.TopicAlreadyExists.Code: // clients ask in order to find out
+	case path == "":
+		c.report(err)
+	default:
+		c.server.report(path, err)
+	}
+	return code, new(fmt.Sprintf("%.*s", longest, text))
+}
+
+func (c *conn) report(err error) { c.server.report("client at "+c.remote.Addr().String(), err) }
+
+func partitionPath(topic string, partition int32) string {
+	return fmt.Sprintf("%s/%d", topic, partition)
+}
+
+// refusals is what was logged lately. Clients try again many times a second, and would fill the log.
+type refusals struct {
+	mu     sync.Mutex
+	since  time.Time
+	logged map[string]bool
+}
+
+func (s *Server) report(path string, err error) {
+	const period, maxLines, longest = 10 * time.Second, 100, 500
+	path, cause := fmt.Sprintf("%.*s", longest, path), fmt.Sprintf("%.*s", longest, err.Error())
+	r := &s.refusals
+	r.mu.Lock()
+	if now := time.Now(); now.Sub(r.since) > period {
+		r.since, r.logged = now, map[string]bool{}
+	}
+	isNew := len(r.logged) < maxLines && !r.logged[path+cause]
+	if isNew {
+		r.logged[path+cause] = true
+	}
+	r.mu.Unlock()
+	if isNew {
+		fault.Report(s.opts.Log, path, fault.Invalid.Errorf("%s", cause).Remedy("%s", fault.RemedyOf(err)))
+	}
+}

@@ -1,0 +1,152 @@
+package listener
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+)
+
+const zstdFetchVersion = 10
+
+// storedPartition is what a data folder's partitions can do beyond engine.Partition.
+type storedPartition interface {
+	engine.Partition
+	// Extent finds the batches from the one that holds an offset, as far as maxBytes
+	// or the end of their segment. It includes the first batch whatever its size.
+	Extent(from, maxBytes int64) (disk.Extent, error)
+}
+
+// fetchResponse says where its records lie instead of holding them. Of kmsg's, it uses only the version and the error.
+type fetchResponse struct {
+	kmsg.FetchResponse
+	topics []fetchedTopic
+}
+
+type fetchedTopic struct {
+	name       string
+	partitions []fetchedPartition
+}
+
+type fetchedPartition struct {
+	asked      *kmsg.FetchRequestTopicPartition
+	log        storedPartition
+	errorCode  int16
+	start, end int64
+	records    disk.Extent
+}
+
+// fetch keeps no sessions: a session id of 0 tells the client to name all its partitions each time.
+func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Response {
+	if request.SessionEpoch > 0 {
+		return &fetchResponse{FetchResponse: kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}}
+	}
+	response := c.findPartitions(ctx, request)
+	if c.findRecords(ctx, request, response) || request.MaxWaitMillis <= 0 {
+		return response
+	}
+	wake := make(chan struct{}, 1)
+	var stops []func()
+	for _, topic := range response.topics {
+		for _, p := range topic.partitions {
+			stops = append(stops, p.log.Watch(wake))
+		}
+	}
+	timeout := time.NewTimer(min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait))
+	// It looks again before the first wait, since records may have come before the watch began.
+	for waiting := true; !c.findRecords(ctx, request, response) && waiting; {
+		select {
+		case <-wake:
+		case <-timeout.C:
+			waiting = false
+		case <-ctx.Done():
+			waiting = false
+		}
+	}
+	timeout.Stop()
+	for _, stop := range stops {
+		stop()
+	}
+	return response
+}
+
+func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *fetchResponse {
+	response := &fetchResponse{topics: make([]fetchedTopic, len(request.Topics))}
+	for i, asked := range request.Topics {
+		topic, topicErr := c.topic(ctx, asked.Topic, toRead)
+		if topicErr == nil && request.Version < zstdFetchVersion && topic.Info().Settings.Compression == "zstd" {
+			topicErr = withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("the client is too old to read zstd"))
+		}
+		partitions := make([]fetchedPartition, len(asked.Partitions))
+		for j := range partitions {
+			p, err := &partitions[j], topicErr
+			*p = fetchedPartition{asked: &asked.Partitions[j], start: -1, end: -1}
+			if err == nil {
+				p.log, err = partitionOf(topic, p.asked.Partition, p.asked.CurrentLeaderEpoch)
+			}
+			if err != nil {
+				p.errorCode, _ = c.refuse(asked.Topic, err)
+			}
+		}
+		response.topics[i] = fetchedTopic{asked.Topic, partitions}
+	}
+	return response
+}
+
+// partitionOf also checks the leader epoch that the client has, or -1.
+func partitionOf(topic *engine.Topic, number, epoch int32) (storedPartition, error) {
+	partition, err := topic.Partition(int(number))
+	if err != nil {
+		return nil, err
+	}
+	if epoch > leaderEpoch {
+		return nil, withCode(kerr.UnknownLeaderEpoch, fault.Invalid.Errorf("the client knows leader epoch %d, from another cluster", epoch).
+			Remedy("restart it"))
+	}
+	return partition.(storedPartition), nil
+}
+
+// findRecords fills in what each partition has now, and reports whether that is reason to answer.
+func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, response *fetchResponse) (ready bool) {
+	room, total := min(int64(request.MaxBytes), maxFetchBytes), int64(0)
+	for _, topic := range response.topics {
+		for i := range topic.partitions {
+			p := &topic.partitions[i]
+			if p.errorCode == 0 {
+				if err := p.findRecords(ctx, min(int64(p.asked.PartitionMaxBytes), room-total), total == 0); err != nil {
+					p.errorCode, _ = c.refuse(partitionPath(topic.name, p.asked.Partition), err)
+				}
+			}
+			total += p.records.Size
+			// Where a limit or a segment's end has left records out, waiting would add none.
+			ready = ready || p.errorCode != 0 || p.records.Size > 0 && p.records.Next < p.end
+		}
+	}
+	return ready || total >= int64(request.MinBytes) || len(response.topics) == 0
+}
+
+// findRecords goes over maxBytes only for a response's first batch, so that no batch is too large to get past.
+func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, first bool) (err error) {
+	p.records = disk.Extent{}
+	if p.start, p.end, err = p.log.Bounds(ctx); err != nil {
+		return err
+	}
+	from := p.asked.FetchOffset
+	if from < p.start || from > p.end {
+		p.errorCode = kerr.OffsetOutOfRange.Code
+		return nil
+	}
+	if from == p.end || maxBytes <= 0 && !first {
+		return nil
+	}
+	records, err := p.log.Extent(from, maxBytes)
+	if err == nil && (first || records.Size <= maxBytes) {
+		p.records, p.end = records, max(p.end, records.Next)
+	}
+	return err
+}

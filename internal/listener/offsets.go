@@ -1,0 +1,184 @@
+package listener
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+)
+
+// What ListOffsets takes in place of a timestamp.
+const (
+	latestOffset    = -1
+	earliestOffset  = -2
+	offsetOfMaxTime = -3
+)
+
+func (c *conn) listOffsets(ctx context.Context, request *kmsg.ListOffsetsRequest) kmsg.Response {
+	response := kmsg.NewPtrListOffsetsResponse()
+	for _, asked := range request.Topics {
+		topic, topicErr := c.topic(ctx, asked.Topic, toRead)
+		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(asked.Partitions))
+		for i, p := range asked.Partitions {
+			answer, err := &answers[i], topicErr
+			*answer = kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
+			if err == nil {
+				err = listOffset(ctx, topic, p, answer)
+			}
+			if answer.ErrorCode, _ = c.refuse(asked.Topic, err); answer.Offset >= 0 {
+				answer.LeaderEpoch = leaderEpoch
+			}
+		}
+		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: asked.Topic, Partitions: answers})
+	}
+	return response
+}
+
+func listOffset(ctx context.Context, topic *engine.Topic, asked kmsg.ListOffsetsRequestTopicPartition, answer *kmsg.ListOffsetsResponseTopicPartition) error {
+	log, err := partitionOf(topic, asked.Partition, asked.CurrentLeaderEpoch)
+	if err != nil {
+		return err
+	}
+	start, end, err := log.Bounds(ctx)
+	switch {
+	case err != nil:
+	case asked.Timestamp == latestOffset:
+		answer.Offset = end
+	case asked.Timestamp == earliestOffset:
+		answer.Offset = start
+	case asked.Timestamp == offsetOfMaxTime:
+		answer.Offset, answer.Timestamp, err = newestRecord(ctx, log)
+	case asked.Timestamp < 0:
+		err = withCode(kerr.UnsupportedVersion, fault.Invalid.Errorf("ListOffsets does not take the timestamp %d", asked.Timestamp))
+	default:
+		answer.Offset, answer.Timestamp, err = firstRecordSince(ctx, log, asked.Timestamp)
+	}
+	return err
+}
+
+// firstRecordSince returns the offset and timestamp of the first record that is stamped at or after a time, or -1 and -1.
+func firstRecordSince(ctx context.Context, log engine.Partition, since int64) (offset, timestamp int64, err error) {
+	from, found, err := log.OffsetForTime(ctx, since)
+	offset, timestamp = -1, -1
+	if err == nil && found {
+		err = scan(ctx, log, from, engine.NoEnd, func(rec *batch.Record) bool {
+			offset, timestamp = rec.Offset, rec.Timestamp
+			return false
+		})
+	}
+	return offset, timestamp, err
+}
+
+// newestRecord returns the offset and timestamp of the first record with the largest timestamp, or -1 and -1.
+func newestRecord(ctx context.Context, log engine.Partition) (offset, timestamp int64, err error) {
+	status, err := log.Status(ctx)
+	if err != nil || status.LastTimestamp == batch.NoTimestamp {
+		return -1, -1, err
+	}
+	if offset, timestamp, err = firstRecordSince(ctx, log, status.LastTimestamp); err != nil || offset >= 0 {
+		return offset, timestamp, err
+	}
+	// The segment's largest timestamp is that of a deleted record.
+	err = scan(ctx, log, status.StartOffset, status.EndOffset, func(rec *batch.Record) bool {
+		if rec.Timestamp > timestamp {
+			offset, timestamp = rec.Offset, rec.Timestamp
+		}
+		return true
+	})
+	return offset, timestamp, err
+}
+
+// scan visits the records from an offset on, until visit returns false or the batches below end are read.
+func scan(ctx context.Context, log engine.Partition, from, end int64, visit func(*batch.Record) bool) error {
+	scanner, err := log.Stream(ctx, from, nil)
+	if err != nil {
+		return err
+	}
+	defer scanner.Close()
+	var records batch.Reader
+	var rec batch.Record
+	for records.Err() == nil {
+		b, err := scanner.Next(ctx, end)
+		if errors.Is(err, io.EOF) && !errors.Is(err, fault.Damaged) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for records.Reset(b); records.Next(&rec); {
+			if rec.Offset >= from && !visit(&rec) {
+				return nil
+			}
+		}
+	}
+	return records.Err()
+}
+
+// offsetForLeaderEpoch tells a consumer where the one epoch ends, by which it sees whether the log has lost its tail.
+func (c *conn) offsetForLeaderEpoch(ctx context.Context, request *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
+	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
+	for _, asked := range request.Topics {
+		topic, topicErr := c.topic(ctx, asked.Topic, toRead)
+		answers := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(asked.Partitions))
+		for i, p := range asked.Partitions {
+			answer, err := &answers[i], topicErr
+			*answer = kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
+			var log engine.Partition
+			if err == nil {
+				log, err = partitionOf(topic, p.Partition, p.CurrentLeaderEpoch)
+			}
+			if err == nil && p.LeaderEpoch >= leaderEpoch {
+				answer.LeaderEpoch = leaderEpoch
+				_, answer.EndOffset, err = log.Bounds(ctx)
+			}
+			answer.ErrorCode, _ = c.refuse(asked.Topic, err)
+		}
+		response.Topics = append(response.Topics, kmsg.OffsetForLeaderEpochResponseTopic{Topic: asked.Topic, Partitions: answers})
+	}
+	return response
+}
+
+func (c *conn) deleteRecords(ctx context.Context, request *kmsg.DeleteRecordsRequest) kmsg.Response {
+	response := kmsg.NewPtrDeleteRecordsResponse()
+	for _, asked := range request.Topics {
+		topic, topicErr := c.topic(ctx, asked.Topic, toDeleteRecords)
+		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(asked.Partitions))
+		for i, p := range asked.Partitions {
+			start, err := int64(-1), topicErr
+			if err == nil {
+				start, err = deleteBefore(ctx, topic, int(p.Partition), p.Offset)
+			}
+			code, _ := c.refuse(partitionPath(asked.Topic, p.Partition), err)
+			answers[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: start, ErrorCode: code}
+		}
+		response.Topics = append(response.Topics, kmsg.DeleteRecordsResponseTopic{Topic: asked.Topic, Partitions: answers})
+	}
+	return response
+}
+
+// deleteBefore returns the partition's new start.
+func deleteBefore(ctx context.Context, topic *engine.Topic, number int, offset int64) (int64, error) {
+	log, err := topic.Partition(number)
+	if err != nil {
+		return -1, err
+	}
+	if !topic.Info().Settings.Delete {
+		return -1, fault.NotPermitted.Errorf("records cannot be deleted, since cleanup.policy lacks delete")
+	}
+	start, end, err := log.Bounds(ctx)
+	if offset == latestOffset {
+		offset = end
+	}
+	if err == nil {
+		err = topic.DeleteBefore(ctx, number, offset)
+	}
+	if err != nil {
+		return -1, invalidAs(kerr.OffsetOutOfRange, err)
+	}
+	return max(start, offset), nil
+}

@@ -1,0 +1,107 @@
+package listener
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+)
+
+// The first versions of Produce that hold v2 batches, and that may hold zstd.
+const batchesVersion, zstdProduceVersion = 3, 7
+
+func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.Response {
+	ctx = context.WithoutCancel(ctx) // a request that has been read is stored and answered, even by a server that is ending
+	refusal := checkProduce(request)
+	response := &kmsg.ProduceResponse{Topics: make([]kmsg.ProduceResponseTopic, len(request.Topics))}
+	for i, asked := range request.Topics {
+		topic, topicErr := c.topic(ctx, asked.Topic, toAppend)
+		if refusal != nil {
+			topicErr = refusal
+		}
+		answers := make([]kmsg.ProduceResponseTopicPartition, len(asked.Partitions))
+		for j, partition := range asked.Partitions {
+			answer, err := &answers[j], topicErr
+			answer.Default()
+			answer.Partition, answer.BaseOffset = partition.Partition, -1
+			if err == nil {
+				err = c.store(ctx, topic, partition.Records, request.Version, answer)
+			}
+			if err != nil {
+				answer.ErrorCode, answer.ErrorMessage = c.refuse(partitionPath(asked.Topic, partition.Partition), err)
+				c.hangUp = request.Acks == 0
+			}
+		}
+		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, Partitions: answers}
+	}
+	if request.Acks == 0 {
+		return nil
+	}
+	return response
+}
+
+func checkProduce(request *kmsg.ProduceRequest) error {
+	switch {
+	case request.Version < batchesVersion:
+		return withCode(kerr.UnsupportedVersion, fault.Invalid.Errorf("the client writes a format from before Kafka 0.11").
+			Remedy("upgrade it, or tell it that the broker is newer"))
+	case request.Acks < -1 || request.Acks > 1:
+		return withCode(kerr.InvalidRequiredAcks, fault.Invalid.Errorf("acks is %d, and must be 0, 1 or all", request.Acks))
+	case request.TransactionID != nil:
+		return errNoTransactions()
+	}
+	return nil
+}
+
+// store checks and appends one partition's batch, and fills in the answer.
+func (c *conn) store(ctx context.Context, topic *engine.Topic, records []byte, version int16, answer *kmsg.ProduceResponseTopicPartition) error {
+	partition, err := topic.Partition(int(answer.Partition))
+	if err != nil {
+		return err
+	}
+	set, err := c.server.admit(topic, records, version)
+	if err != nil {
+		return err
+	}
+	receipt, err := topic.AppendBatches(ctx, int(answer.Partition), &set)
+	if err != nil {
+		return err
+	}
+	answer.BaseOffset = receipt.Offset
+	if batch.Batch(set.Data).Stamp().AppendTime {
+		answer.LogAppendTime = receipt.Timestamp
+	}
+	if start, _, err := partition.Bounds(ctx); err == nil {
+		answer.LogStartOffset = start
+	}
+	return nil
+}
+
+func (s *Server) admit(topic *engine.Topic, records []byte, version int16) (batch.Set, error) {
+	if len(records) >= batch.HeaderBytes && batch.Batch(records).Codec() != batch.Uncompressed {
+		if batch.Batch(records).Codec() == batch.Zstd && version < zstdProduceVersion {
+			return batch.Set{}, withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("Produce version %d cannot hold zstd", version))
+		}
+		s.inflating <- struct{}{}
+		defer func() { <-s.inflating }()
+	}
+	set, err := batch.Admit(records, topic.Info().Settings, s.engine.Options().Now().UnixMilli())
+	return set, invalidAs(kerr.InvalidRecord, err)
+}
+
+// initProducerID gives a new id even to a producer that asks to keep its own, as Kafka does outside transactions.
+func (c *conn) initProducerID(_ context.Context, request *kmsg.InitProducerIDRequest) kmsg.Response {
+	id, err := int64(0), errNoTransactions()
+	if request.TransactionalID == nil {
+		id, err = c.server.engine.NewProducerID()
+	}
+	if err != nil {
+		code, _ := c.refuse("", err)
+		return &kmsg.InitProducerIDResponse{ErrorCode: code, ProducerID: -1, ProducerEpoch: -1}
+	}
+	return &kmsg.InitProducerIDResponse{ProducerID: id}
+}

@@ -1,0 +1,127 @@
+// Package listener serves a data folder to Kafka's clients, as a cluster of one broker.
+//
+// Each connection has one goroutine, which reads a request, answers it and only then reads the
+// next. So answers keep their order, and a request that waits holds up nobody else.
+package listener
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"topicfs/engine"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+)
+
+// The one broker leads every partition, and always has.
+const (
+	nodeID      = 1
+	leaderEpoch = 0
+)
+
+// Options says whom a Server lets in, and what it tells them.
+type Options struct {
+	// Advertise, unless zero, is where clients are told to connect. Otherwise it is where each has connected.
+	Advertise Address
+	// TLS, unless nil, wraps every connection. If it asks for clients' certificates, those name the users.
+	TLS *tls.Config
+	// NoAuth takes every client for the daemon's own user.
+	NoAuth bool
+	// AllowOther lets in other users than the daemon's.
+	AllowOther bool
+	// Root decides who may make and delete topics, as the mount point's owner and mode do.
+	Root engine.Access
+	Log  *slog.Logger
+}
+
+// admin is what engine.Engine.Admin returns.
+type admin interface {
+	CheckNewTopic(ctx context.Context, name string) error
+	CreateTopic(ctx context.Context, name string, access engine.Access, partitions int, config map[string]string) (id [16]byte, err error)
+	Reconfigure(ctx context.Context, name string, validateOnly bool, alter func(config map[string]string) error) error
+}
+
+// Server answers the clients of one socket.
+type Server struct {
+	opts      Options
+	engine    *engine.Engine
+	admin     admin
+	settings  *settings.Mount
+	clusterID string
+	handlers  map[int16]handler
+	refusals  refusals
+
+	socket  net.Listener
+	life    context.Context // ends at Close
+	end     context.CancelFunc
+	running sync.WaitGroup
+
+	connections              chan struct{} // one element for each that is open
+	inflating                chan struct{} // one element for each compressed batch that is being checked
+	smallFrames, largeFrames *semaphore.Weighted
+}
+
+// Serve answers clients until Close, which also closes the socket. The engine must have a writable data folder open.
+func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error) {
+	admin, err := e.Admin()
+	if err != nil {
+		return nil, err
+	}
+	files, err := disk.OpenFileLimit()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{
+		opts: opts, engine: e, admin: admin, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
+		connections: make(chan struct{}, min(maxConnections, files/4)),
+		inflating:   make(chan struct{}, maxInflating),
+		smallFrames: semaphore.NewWeighted(smallFramesBytes), largeFrames: semaphore.NewWeighted(largeFramesBytes),
+	}
+	if s.clusterID, err = admin.ClusterID(); err != nil {
+		return nil, err
+	}
+	s.life, s.end = context.WithCancel(context.Background())
+	s.running.Go(s.accept)
+	return s, nil
+}
+
+// Close ends every wait, lets the requests under way be answered, and closes the connections.
+func (s *Server) Close() error {
+	s.end()
+	err := s.socket.Close()
+	s.running.Wait()
+	return err
+}
+
+func (s *Server) accept() {
+	for {
+		socket, err := s.socket.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil { // such as a lack of descriptors, which may pass
+			s.report(s.socket.Addr().String(), err)
+			time.Sleep(50 * time.Millisecond)
+			continue
+		}
+		select {
+		case s.connections <- struct{}{}:
+			s.running.Go(func() {
+				defer func() { <-s.connections }()
+				s.serve(socket.(*net.TCPConn))
+			})
+		default:
+			s.report(s.socket.Addr().String(), fault.OverLimit.Errorf("a client was turned away, since %d are connected", cap(s.connections)).
+				Remedy("look for a program that does not close its clients; below %d, raise the limit on open files", maxConnections))
+			_ = socket.Close() // nothing was sent
+		}
+	}
+}

@@ -1,0 +1,151 @@
+package listener
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+)
+
+// brokersDefault stands for a number of partitions or replicas that the client leaves open.
+const brokersDefault = -1
+
+func (c *conn) createTopics(ctx context.Context, request *kmsg.CreateTopicsRequest) kmsg.Response {
+	response := kmsg.NewPtrCreateTopicsResponse()
+	for _, asked := range request.Topics {
+		answer := kmsg.NewCreateTopicsResponseTopic()
+		answer.Topic = asked.Topic
+		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.Topic, c.createTopic(ctx, asked, request.ValidateOnly, &answer))
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, answer *kmsg.CreateTopicsResponseTopic) error {
+	if err := c.authorizeCreate(); err != nil {
+		return err
+	}
+	if err := c.server.admin.CheckNewTopic(ctx, asked.Topic); err != nil {
+		return invalidAs(kerr.InvalidTopicException, err)
+	}
+	partitions, err := c.server.partitionsOf(asked)
+	if err != nil {
+		return err
+	}
+	config := map[string]string{}
+	for _, entry := range asked.Configs {
+		if err := setConfig(config, entry.Name, entry.Value); err != nil {
+			return err
+		}
+	}
+	if _, err := c.server.settings.Topic(config); err != nil {
+		return withCode(kerr.InvalidConfig, err)
+	}
+	if !validateOnly {
+		if answer.TopicID, err = c.server.admin.CreateTopic(ctx, asked.Topic, c.newTopicAccess(), partitions, config); err != nil {
+			return invalidAs(kerr.InvalidPartitions, err)
+		}
+	}
+	answer.NumPartitions, answer.ReplicationFactor = int32(partitions), 1
+	for _, entry := range c.server.topicConfigs(c.server.settings.TopicEntries(config)) {
+		answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: entry.Name, Value: entry.Value, Source: int8(entry.Source)})
+	}
+	return nil
+}
+
+// partitionsOf returns how many partitions a new topic is to have, if one broker can hold it.
+func (s *Server) partitionsOf(asked kmsg.CreateTopicsRequestTopic) (int, error) {
+	count := int(asked.NumPartitions)
+	switch {
+	case len(asked.ReplicaAssignment) > 0:
+		if count != brokersDefault || asked.ReplicationFactor != brokersDefault {
+			return 0, fault.Invalid.Errorf("a replica assignment leaves no room for a number of partitions or replicas")
+		}
+		count = len(asked.ReplicaAssignment)
+		seen := make([]bool, count)
+		for _, assigned := range asked.ReplicaAssignment {
+			if p := int(assigned.Partition); p < 0 || p >= count || seen[p] || !isOnlyBroker(assigned.Replicas) {
+				return 0, errAssignment()
+			}
+			seen[assigned.Partition] = true
+		}
+	case asked.ReplicationFactor != 1 && asked.ReplicationFactor != brokersDefault:
+		return 0, withCode(kerr.InvalidReplicationFactor,
+			fault.Invalid.Errorf("a replication factor of %d cannot be met by one broker", asked.ReplicationFactor).Remedy("ask for 1"))
+	case count == brokersDefault:
+		count = s.settings.NumPartitions
+	}
+	if count < 1 || count > settings.MaxPartitions {
+		return 0, withCode(kerr.InvalidPartitions, fault.Invalid.Errorf("a topic has 1 to %d partitions, not %d", settings.MaxPartitions, count))
+	}
+	return count, nil
+}
+
+func isOnlyBroker(replicas []int32) bool { return slices.Equal(replicas, []int32{nodeID}) }
+
+func errAssignment() error {
+	return withCode(kerr.InvalidReplicaAssignment, fault.Invalid.Errorf("each new partition must be assigned once, to broker %d alone", nodeID))
+}
+
+func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsRequest) kmsg.Response {
+	for _, name := range request.TopicNames {
+		request.Topics = append(request.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
+	}
+	response, byID := kmsg.NewPtrDeleteTopicsResponse(), c.topicsByID(ctx)
+	for _, asked := range request.Topics {
+		answer := kmsg.DeleteTopicsResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID}
+		var topic *engine.Topic
+		var err error
+		if asked.Topic == nil {
+			topic, err = byID(asked.TopicID)
+		} else {
+			topic, err = c.server.engine.Topic(ctx, *asked.Topic)
+		}
+		if err == nil {
+			err = c.authorizeDelete(topic)
+		}
+		if err == nil {
+			answer.Topic, answer.TopicID = new(topic.Info().Name), topic.Info().ID
+			err = c.server.engine.DeleteTopic(ctx, *answer.Topic)
+		}
+		if errors.Is(err, fault.NotPermitted) {
+			err = withCode(kerr.TopicDeletionDisabled, err)
+		}
+		answer.ErrorCode, answer.ErrorMessage = c.refuse(valueOf(answer.Topic), err)
+		response.Topics = append(response.Topics, answer)
+	}
+	return response
+}
+
+func (c *conn) createPartitions(ctx context.Context, request *kmsg.CreatePartitionsRequest) kmsg.Response {
+	response := kmsg.NewPtrCreatePartitionsResponse()
+	for _, asked := range request.Topics {
+		code, message := c.refuse(asked.Topic, invalidAs(kerr.InvalidPartitions, c.grow(ctx, asked, request.ValidateOnly)))
+		response.Topics = append(response.Topics, kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic, ErrorCode: code, ErrorMessage: message})
+	}
+	return response
+}
+
+func (c *conn) grow(ctx context.Context, asked kmsg.CreatePartitionsRequestTopic, validateOnly bool) error {
+	topic, err := c.topic(ctx, asked.Topic, toGrow)
+	if err != nil {
+		return err
+	}
+	count, has := int(asked.Count), topic.Info().Partitions
+	elsewhere := func(a kmsg.CreatePartitionsRequestTopicAssignment) bool { return !isOnlyBroker(a.Replicas) }
+	switch {
+	case count <= has || count > settings.MaxPartitions:
+		return fault.Invalid.Errorf("%s has %d partitions, so it can grow to between %d and %d, not %d", asked.Topic, has, has+1, settings.MaxPartitions, count)
+	case len(asked.Assignment) > 0 && (len(asked.Assignment) != count-has || slices.ContainsFunc(asked.Assignment, elsewhere)):
+		return errAssignment()
+	case validateOnly:
+		return nil
+	}
+	return topic.Grow(ctx, count)
+}
