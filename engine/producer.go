@@ -18,13 +18,15 @@ type Producer struct {
 	receipt   func(partition int, offset int64)
 	pending   *pendingBatches
 
-	largeBatches bool
-	expectedEnd  *int64 // nil unless ExpectOffset was called
+	largeBatches  bool
+	inTransaction bool
+	expectedEnd   *int64 // nil unless ExpectOffset was called
 }
 
 // pendingBatches is the records added since the last Flush. They share one reading of the
 // clock and of the topic's settings.
 type pendingBatches struct {
+	pool  *pendingPool
 	info  backend.Info
 	shape batch.Shape
 	now   int64
@@ -39,7 +41,21 @@ type pendingBatches struct {
 
 const largeBatchBytes = 4 << 20
 
-var pendingPool = sync.Pool{New: func() any { return new(pendingBatches) }}
+// pendingPool reuses buffers. Those that grew beyond maxBytes are left to the garbage collector.
+type pendingPool struct {
+	sync.Pool
+	maxBytes int
+}
+
+// Transactions have a pool of their own, so that small writes do not keep large buffers alive.
+var writePool, transactionPool = &pendingPool{maxBytes: 8 << 20}, &pendingPool{maxBytes: 64 << 20}
+
+func (pool *pendingPool) get() *pendingBatches {
+	if b, ok := pool.Get().(*pendingBatches); ok {
+		return b
+	}
+	return &pendingBatches{pool: pool}
+}
 
 // NewProducer returns a producer for one partition, or one that routes over
 // AllPartitions. Unless receipt is nil, Flush calls it for each stored record, in order.
@@ -68,7 +84,11 @@ func (p *Producer) ExpectOffset(offset int64) error {
 
 func (p *Producer) begin() *pendingBatches {
 	if p.pending == nil {
-		b := pendingPool.Get().(*pendingBatches)
+		pool := writePool
+		if p.inTransaction {
+			pool = transactionPool
+		}
+		b := pool.get()
 		b.info = p.topic.Info()
 		s := b.info.Settings
 		b.shape = batch.ShapeFor(s.Compression, s.MaxMessageBytes, s.SegmentBytes)
@@ -183,9 +203,7 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 	if len(b.writes) == 0 || b.builders[0].NextOffset() == 0 {
 		return 0, nil
 	}
-	for i := range b.writes {
-		b.writes[i].Batches, b.writes[i].ExpectedEnd = b.builders[i].Finish(), p.expectedEnd
-	}
+	b.finish(p.expectedEnd)
 	for _, slot := range b.order {
 		takeover.JournalOf(ctx).Route(int(slot), b.writes[slot].Partition)
 	}
@@ -201,6 +219,12 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 		p.topic.warnExpired(p.partition, b)
 	}
 	return stored, err
+}
+
+func (b *pendingBatches) finish(expectedEnd *int64) {
+	for i := range b.writes {
+		b.writes[i].Batches, b.writes[i].ExpectedEnd = b.builders[i].Finish(), expectedEnd
+	}
 }
 
 func (p *Producer) store(ctx context.Context, b *pendingBatches) (stored int, err error) {
@@ -235,14 +259,12 @@ func (p *Producer) giveReceipts(b *pendingBatches) {
 }
 
 func (b *pendingBatches) release() {
-	// Buffers that grew for one huge record are left to the garbage collector.
-	const maxKeptBytes = 8 << 20
 	b.background.take()
 	kept := b.background.builder.Cap()
 	for _, builder := range b.builders {
 		kept += builder.Cap()
 	}
-	if kept > maxKeptBytes {
+	if kept > b.pool.maxBytes {
 		return
 	}
 	for _, w := range b.writes {
@@ -250,5 +272,5 @@ func (b *pendingBatches) release() {
 	}
 	clear(b.writes)
 	b.info, b.writes, b.order, b.expired = backend.Info{}, b.writes[:0], b.order[:0], 0
-	pendingPool.Put(b)
+	b.pool.Put(b)
 }

@@ -25,8 +25,8 @@ func (p *Producer) AddLines(text []byte) (int, error) {
 	single := p.partition != AllPartitions || b.info.Partitions == 1
 	bulk := single && p.receipt == nil && !b.info.Settings.Compact
 	text = text[:bytes.LastIndexByte(text, '\n')+1]
-	// Two cores store in two steps, and a conditional append must be one.
-	if bulk && !p.largeBatches && p.expectedEnd == nil && len(text) >= backend.TwoCoreBytes && linesAreShort(text, b.maxSafeLine()) {
+	// Two cores store in two steps, and a conditional append or a transaction must be one.
+	if bulk && !p.largeBatches && p.expectedEnd == nil && !p.inTransaction && len(text) >= backend.TwoCoreBytes && linesAreShort(text, b.maxSafeLine()) {
 		p.addLinesOnTwoCores(text)
 		return len(text), nil
 	}

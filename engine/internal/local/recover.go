@@ -55,6 +55,9 @@ func (s *Store) recover(ctx context.Context) error {
 	if err := s.tidy(); err != nil {
 		return err
 	}
+	if err := s.undoTransactions(); err != nil {
+		return err
+	}
 	err := s.eachPart(s.allParts(), func(p *part) error {
 		if err := ctx.Err(); err != nil {
 			return err

@@ -48,6 +48,8 @@ func (f *groupFolder) List(context.Context) ([]Entry, error) {
 
 func (f *groupFolder) Lookup(_ context.Context, name string) (Node, error) {
 	switch name {
+	case "commit" + stagedSuffix:
+		return f.controlFile(name, f.newStagedCommit), nil
 	case "commit":
 		return f.controlFile(name, f.newCommit), nil
 	case "offsets", "offsets.jsonl":

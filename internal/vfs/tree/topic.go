@@ -49,6 +49,8 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 		return folder, nil
 	}
 	switch {
+	case strings.HasSuffix(name, stagedSuffix):
+		return f.stagedFile(name)
 	case strings.HasPrefix(name, "append"):
 		return f.appendFile(name)
 	case name == "ctl":

@@ -10,6 +10,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"sync"
 	"time"
 
 	"topicfs/engine"
@@ -43,6 +44,7 @@ type Options struct {
 type Tree struct {
 	spareCores   view.Cores
 	conditionals ingest.Conditionals
+	staged       sync.Map // each open *stagedHandle, by its token
 
 	engine  *engine.Engine
 	traits  engine.Traits

@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"topicfs/engine/internal/backend"
+	"topicfs/internal/base/fault"
+)
+
+// BeginTransaction says that the records added from now on are for Commit. The producer
+// copies them at once, so the text given to AddLines need not last.
+func (p *Producer) BeginTransaction() { p.inTransaction = true }
+
+// Commit stores the records added since BeginTransaction together with the commits in update,
+// which may be for a group of any topic of the same engine. A data folder does both or neither,
+// durably. A cluster stores the records first, so a failure in between can repeat them.
+//
+// It fails with ErrExists, and stores nothing, if the group has already passed one of the commits.
+func (p *Producer) Commit(ctx context.Context, update *GroupUpdate) error {
+	b := p.begin()
+	p.pending = nil
+	defer b.release()
+	defer clear(update.moves)
+	p.inTransaction = false
+
+	input := update.topic
+	if input.engine != p.topic.engine {
+		return fault.Invalid.Errorf("the group and the records belong to different sources")
+	}
+	input.groupsMu.Lock()
+	defer input.groupsMu.Unlock()
+	commit, err := update.forward(ctx)
+	if err != nil {
+		return err
+	}
+	if info := p.topic.Info(); info.Deleted {
+		return fault.TopicDeleted(info.Name)
+	}
+	b.finish(p.expectedEnd)
+	if transactor, ok := p.topic.source.(backend.Transactor); ok && b.count() > 0 {
+		err = p.topic.appendAndCommit(ctx, transactor, b, commit)
+	} else {
+		if b.count() > 0 {
+			_, err = p.store(ctx, b)
+		}
+		if err == nil {
+			err = input.source.SetGroupOffsets(ctx, commit.Group, commit.To)
+		}
+	}
+	p.giveReceipts(b)
+	if err == nil && b.expired > 0 {
+		p.topic.warnExpired(p.partition, b)
+	}
+	return err
+}
+
+// forward returns the update as a commit, if it moves the group on in each of its partitions.
+func (u *GroupUpdate) forward(ctx context.Context) (backend.GroupCommit, error) {
+	commit := backend.GroupCommit{Topic: u.topic.source, Group: u.group, From: map[int]int64{}, To: map[int]int64{}}
+	stored, err := u.topic.source.GroupOffsets(ctx, u.group)
+	if err != nil {
+		return commit, err
+	}
+	for partition, move := range u.moves {
+		if move.next <= stored[partition] {
+			return commit, fault.Exists.Errorf("offset %d of partition %d is committed already, so nothing was stored", move.next-1, partition).
+				Remedy("lock the group's folder under each partition before reading it")
+		}
+		commit.From[partition], commit.To[partition] = stored[partition], move.next
+	}
+	return commit, nil
+}
+
+func (t *Topic) appendAndCommit(ctx context.Context, transactor backend.Transactor, b *pendingBatches, commit backend.GroupCommit) error {
+	began, info := time.Now(), t.Info()
+	// Nothing may be stored between the read and the write of a key's update.
+	if info.Settings.Compact {
+		keys := t.Keys()
+		keys.writing.RLock()
+		defer keys.writing.RUnlock()
+	}
+	if err := transactor.AppendAndCommit(ctx, b.writes, commit); err != nil {
+		return err
+	}
+	storedBytes := 0
+	for _, w := range b.writes {
+		storedBytes += len(w.Batches.Data)
+	}
+	t.engine.opts.Metrics.Appended(info.Name, b.count(), storedBytes, time.Since(began))
+	return nil
+}
