@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path"
+	"regexp"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -13,6 +15,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/cli/consume"
 	"topicfs/internal/daemon"
 	"topicfs/internal/vfs/tree"
 )
@@ -75,14 +78,20 @@ func appendCommand() command {
 		summary: "write standard input to a file of the tree, with no mount",
 		details: `Writes standard input to PATH as a mount of SOURCE would take it, and makes it
 durable. A PATH that ends in .receipts prints each record's partition and offset.
-It needs no FUSE, and is refused while a writable mount has the folder.`,
+It needs no FUSE, and is refused while a writable mount has the folder.
+
+With --create, a PATH of TOPIC/groups/NAME makes that group and reads no input.`,
 		example: "echo 'first order' | topicfs append --create data orders/append",
-		flags:   append(sourceFlags(), switchFlag("create", "make the topic, and the data folder, if missing"), allowDeleteFlag()),
+		flags:   append(sourceFlags(), switchFlag("create", "make the data folder, the topic and a group that PATH names, if missing"), allowDeleteFlag()),
 		run: func(c *cli.Context) error {
 			return withTree(c, forWriting, func(e *engine.Engine, t *tree.Tree) error {
 				name := c.Args().Get(1)
 				err := findOrCreateTopic(c, e, name)
-				if err == nil {
+				isGroup := false
+				if err == nil && c.Bool("create") {
+					isGroup, err = createGroup(c.Context, t, name)
+				}
+				if err == nil && !isGroup {
 					err = t.Append(c.Context, name, c.App.Reader, c.App.Writer)
 				}
 				if err != nil {
@@ -103,7 +112,29 @@ func findOrCreateTopic(c *cli.Context, e *engine.Engine, file string) error {
 	case !c.Bool("create"):
 		return fault.NotFound.Errorf("%w", err).Remedy("add --create to make it")
 	}
-	return e.CreateTopic(c.Context, topic, engine.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755})
+	return e.CreateTopic(c.Context, topic, ownAccess())
+}
+
+var groupPath = regexp.MustCompile(`^(/[^/]+(?:/\d+)?/groups)/([^/]+)(/.*)?$`)
+
+// createGroup makes the group that a path lies in, if any, and reports whether the path is the group's folder itself.
+func createGroup(ctx context.Context, t *tree.Tree, file string) (isGroup bool, err error) {
+	parts := groupPath.FindStringSubmatch(path.Clean("/" + file))
+	if parts == nil {
+		return false, nil
+	}
+	groups, name, inside := parts[1], parts[2], parts[3]
+	node, err := t.Walk(ctx, groups)
+	if folder, ok := node.(tree.Folder); ok {
+		if _, err = folder.Lookup(ctx, name); errors.Is(err, fault.NotFound) {
+			err = folder.Mkdir(ctx, name, ownAccess())
+		}
+	}
+	return inside == "", err
+}
+
+func ownAccess() engine.Access {
+	return engine.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755}
 }
 
 type purpose int
@@ -115,29 +146,62 @@ const (
 
 // withTree opens the command's SOURCE for as long as use runs.
 func withTree(c *cli.Context, purpose purpose, use func(*engine.Engine, *tree.Tree) error) error {
-	errorLog := tree.NewErrorLog(daemon.NewLogHandler(c.App.ErrWriter))
 	source, err := readSource(c)
 	if err != nil {
 		return err
 	}
-	opts, err := source.Options(slog.New(errorLog))
+	opener, err := newTreeOpener(c, source)
 	if err != nil {
 		return err
+	}
+	var t *tree.Tree
+	var e *engine.Engine
+	open := func() (err error) {
+		t, e, err = opener.open(c.Context, purpose == forReading)
+		return err
+	}
+	if purpose == forWriting && source.IsFolder() {
+		err = consume.LockFileOf(source.Name).BetweenTurns(open)
+	} else {
+		err = open()
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(e, t), e.Close())
+}
+
+// treeOpener opens a source with no mount, as often as needed.
+type treeOpener struct {
+	source   string
+	opts     engine.Options
+	errorLog *tree.ErrorLog
+}
+
+func newTreeOpener(c *cli.Context, source daemon.Source) (*treeOpener, error) {
+	errorLog := tree.NewErrorLog(daemon.NewLogHandler(c.App.ErrWriter))
+	opts, err := source.Options(slog.New(errorLog))
+	if err != nil {
+		return nil, err
 	}
 	if source.IsFolder() && !c.Bool("create") {
 		if _, err := os.Stat(engine.Folders(source.Name)[0]); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	opts.ReadOnly = purpose == forReading
 	// The mount may be given a longer retention than the defaults that hold here.
 	opts.NoCleaning = true
-	e, err := engine.Open(c.Context, source.Name, opts)
+	return &treeOpener{source: source.Name, opts: opts, errorLog: errorLog}, nil
+}
+
+func (o *treeOpener) open(ctx context.Context, readOnly bool) (*tree.Tree, *engine.Engine, error) {
+	opts := o.opts
+	opts.ReadOnly = readOnly
+	e, err := engine.Open(ctx, o.source, opts)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	err = use(e, tree.New(e, tree.Options{
-		Settings: opts.Settings, Log: opts.Log, Errors: errorLog, Metrics: daemon.Scraper(c.Context, e, metrics.New()), CacheDir: opts.CacheDir,
-	}))
-	return errors.Join(err, e.Close())
+	return tree.New(e, tree.Options{
+		Settings: opts.Settings, Log: opts.Log, Errors: o.errorLog, Metrics: daemon.Scraper(ctx, e, metrics.New()), CacheDir: opts.CacheDir,
+	}), e, nil
 }

@@ -36,9 +36,11 @@ func allowDeleteFlag() cli.Flag {
 var likeAnAddress = regexp.MustCompile(`^kafka:|^[^/]+:\d+/?$`)
 
 // readSource reads the first argument and sourceFlags.
-func readSource(c *cli.Context) (s daemon.Source, err error) {
+func readSource(c *cli.Context) (daemon.Source, error) { return readNamedSource(c, c.Args().First()) }
+
+func readNamedSource(c *cli.Context, name string) (s daemon.Source, err error) {
 	s = daemon.Source{
-		Name: c.Args().First(), ConfigFiles: c.StringSlice("config"), Overrides: c.StringSlice("X"),
+		Name: name, ConfigFiles: c.StringSlice("config"), Overrides: c.StringSlice("X"),
 		ReadOnly: c.Bool("read-only"), AllowDelete: c.Bool("allow-delete"),
 	}
 	if c.IsSet("cache-bytes") {

@@ -2,153 +2,178 @@ package consume
 
 import (
 	"bufio"
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"math"
 	"os"
-	"path/filepath"
-	"slices"
 
-	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/format"
 )
 
-// work is one batch. It lies whole in a file before the command starts. A pipe
+// input is one batch. It lies whole in a file before the command starts. A pipe
 // would show a torn record if we died, and stall on a command that does not read.
-type work struct {
-	input   *os.File
-	records int
-	last    map[int]int64 // by partition
+type input struct {
+	file    *os.File
+	offsets ranges // empty if there is no record
 }
 
-func (w *work) commitLines() []byte {
-	var lines []byte
-	for partition, offset := range w.last {
-		lines = fmt.Appendf(lines, "%d %d\n", partition, offset)
-	}
-	return lines
+// batchLimits bounds a batch, which always has room for one record. 0 is no limit.
+type batchLimits struct {
+	records, partitions int
+	bytes               int64
 }
 
-// gather merges the partitions' pending records by timestamp, as the topic's own views do.
-func gather(ctx context.Context, g group, partitions []int, opts Options) (*work, error) {
-	var queue []*pending
-	for _, partition := range partitions {
-		p, err := openPending(g, partition)
-		if err != nil {
-			return nil, err
-		}
-		defer p.close()
-		if queue, err = p.rejoin(queue); err != nil {
-			return nil, err
-		}
-	}
-	input, err := unnamedFile()
+const copyBytes = 1 << 20
+
+// gatherer copies batches out of a group's topic.
+type gatherer struct {
+	group  group
+	format format.Format
+	buffer []byte
+	// fitting is how many offsets of a partition are thought to fit in batchLimits.bytes.
+	fitting int64
+}
+
+// gather returns the first records of some ranges.
+func (g *gatherer) gather(ctx context.Context, from ranges, limits batchLimits) (*input, error) {
+	file, err := unnamedFile()
 	if err != nil {
-		return nil, errSpool(err)
-	}
-	w := &work{input: input, last: map[int]int64{}}
-	if err := w.fill(ctx, queue, opts); err != nil {
-		_ = input.Close()
 		return nil, err
 	}
-	return w, nil
+	in := &input{file: file}
+	if partition, offsets, alone := from.only(); alone && limits.records == 0 {
+		in.offsets, err = g.copyView(ctx, file, partition, offsets, limits.bytes)
+	}
+	if err == nil && len(in.offsets) == 0 {
+		in.offsets, err = g.merge(ctx, file, from, limits)
+	}
+	if err == nil {
+		_, err = file.Seek(0, io.SeekStart)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return in, nil
 }
 
-func (w *work) fill(ctx context.Context, queue []*pending, opts Options) (err error) {
-	out := bufio.NewWriterSize(w.input, 256<<10)
-	for len(queue) > 0 {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
+// copyView has the tree render the records, which is several times as fast as merge.
+// It may leave the file empty although there are records, if a range lies in a gap.
+func (g *gatherer) copyView(ctx context.Context, to *os.File, partition int, all offsetRange, maxBytes int64) (ranges, error) {
+	const firstGuess = 1 << 16
+	if g.fitting == 0 {
+		g.fitting = firstGuess
+	}
+	for {
+		offsets, giveUpAt := all, 2*maxBytes
+		if maxBytes > 0 {
+			offsets.last = min(all.last, all.first+g.fitting-1)
 		}
-		p := queue[len(queue)-1]
-		text, err := opts.Format.Append(ctx, out.AvailableBuffer(), &p.record, p.partition)
+		count := offsets.last - offsets.first + 1
+		if count == 1 {
+			giveUpAt = 0
+		}
+		size, err := g.copyFile(ctx, to, g.group.viewPath(partition, offsets, g.format), giveUpAt)
+		if err != nil || size == 0 {
+			return nil, err
+		}
+		if giveUpAt == 0 || size < giveUpAt {
+			g.fitting = max(count*maxBytes/size, 1)
+			return ranges{partition: offsets}, nil
+		}
+		g.fitting = max(count/8, 1)
+		if _, err := to.Seek(0, io.SeekStart); err != nil {
+			return nil, err
+		}
+		if err := to.Truncate(0); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// copyFile stops once it has giveUpAt bytes, unless that is 0.
+func (g *gatherer) copyFile(ctx context.Context, to *os.File, path string, giveUpAt int64) (size int64, err error) {
+	view, err := g.group.files.open(path, os.O_RDONLY)
+	if err != nil {
+		return 0, err
+	}
+	defer view.Close()
+	for giveUpAt == 0 || size < giveUpAt {
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		}
+		n, err := view.Read(g.buffer)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		if _, err := to.Write(g.buffer[:n]); err != nil {
+			return 0, errSpool(err)
+		}
+		size += int64(n)
+	}
+	return size, nil
+}
+
+// merge orders the partitions' records by timestamp, as the topic's own views do.
+func (g *gatherer) merge(ctx context.Context, to *os.File, from ranges, limits batchLimits) (ranges, error) {
+	var queue []*recordReader
+	for partition, offsets := range from {
+		r, err := g.group.read(partition, offsets)
 		if err != nil {
-			return err
+			return nil, err
+		}
+		defer r.close()
+		if queue, err = r.rejoin(queue); err != nil {
+			return nil, err
+		}
+	}
+	out := bufio.NewWriterSize(to, 256<<10)
+	taken := ranges{}
+	for records, size := 1, int64(0); len(queue) > 0; records++ {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		r := queue[len(queue)-1]
+		text, err := g.format.Append(ctx, out.AvailableBuffer(), &r.record, r.partition)
+		if err != nil {
+			return nil, err
 		}
 		if _, err := out.Write(text); err != nil {
-			return errSpool(err)
+			return nil, errSpool(err)
 		}
-		w.last[p.partition] = p.record.Offset
-		if w.records++; w.records == opts.MaxRecords {
+		offsets, begun := taken[r.partition]
+		if offsets.last = r.record.Offset; !begun {
+			offsets.first = r.record.Offset
+		}
+		taken[r.partition] = offsets
+		size += int64(len(text))
+		if records == limits.records || len(taken) == limits.partitions || limits.bytes > 0 && size >= limits.bytes {
 			break
 		}
-		if queue, err = p.rejoin(queue[:len(queue)-1]); err != nil {
-			return err
+		if queue, err = r.rejoin(queue[:len(queue)-1]); err != nil {
+			return nil, err
 		}
 	}
 	if err := out.Flush(); err != nil {
-		return errSpool(err)
+		return nil, errSpool(err)
 	}
-	_, err = w.input.Seek(0, io.SeekStart)
-	return err
+	return taken, nil
 }
 
 func unnamedFile() (*os.File, error) {
 	file, err := os.CreateTemp("", "topicfs-batch-")
 	if err != nil {
-		return nil, err
+		return nil, errSpool(err)
 	}
 	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
+		return nil, errSpool(errors.Join(err, file.Close()))
 	}
 	return file, nil
 }
 
 func errSpool(err error) error {
 	return fault.NoSpace.Errorf("cannot hold the batch: %w", err).Remedy("set TMPDIR to a folder with room, or use --max-records")
-}
-
-// pending reads one partition's pending records, from the one format that has their offsets.
-type pending struct {
-	partition int
-	record    batch.Record
-
-	file    *os.File
-	lines   *bufio.Scanner
-	decoder format.Decoder
-}
-
-func openPending(g group, partition int) (*pending, error) {
-	file, err := os.Open(filepath.Join(g.partitionDir(partition), "pending.jsonl"))
-	if err != nil {
-		return nil, err
-	}
-	lines := bufio.NewScanner(file)
-	lines.Buffer(make([]byte, 128<<10), math.MaxInt)
-	// Unlike the standard split, this yields no last fragment when a read fails.
-	lines.Split(func(data []byte, _ bool) (int, []byte, error) {
-		if end := bytes.IndexByte(data, '\n'); end >= 0 {
-			return end + 1, data[:end], nil
-		}
-		return 0, nil, nil
-	})
-	return &pending{partition: partition, file: file, lines: lines}, nil
-}
-
-func (p *pending) close() { _ = p.file.Close() }
-
-func (p *pending) next() (found bool, err error) {
-	if !p.lines.Scan() {
-		return false, p.lines.Err()
-	}
-	if err := p.decoder.Decode(p.lines.Bytes(), &p.record); err != nil {
-		return false, fmt.Errorf("%s: %w", p.file.Name(), err)
-	}
-	return true, nil
-}
-
-// rejoin reads p's next record, and puts p in its place in a queue whose oldest is last.
-func (p *pending) rejoin(queue []*pending) ([]*pending, error) {
-	if found, err := p.next(); !found {
-		return queue, err
-	}
-	place, _ := slices.BinarySearchFunc(queue, p, func(a, b *pending) int {
-		return cmp.Or(cmp.Compare(b.record.Timestamp, a.record.Timestamp), cmp.Compare(b.partition, a.partition))
-	})
-	return slices.Insert(queue, place, p), nil
 }

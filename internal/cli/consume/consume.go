@@ -1,122 +1,214 @@
 // Package consume feeds a group's pending records to a command. It is a client
-// like any other: it uses only the files of a mount.
+// like any other: it uses only the files of the tree.
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
-	"runtime"
-	"syscall"
+	"slices"
+	"time"
 
 	"topicfs/internal/vfs/format"
 )
 
-// Options says what to consume, and how.
+// Options says what to consume, and how. A zero value turns a feature off.
 type Options struct {
-	GroupDir       string
-	Command        []string
-	Format         format.Format
-	MaxRecords     int // 0 for no limit
-	Follow         bool
-	Stdout, Stderr io.Writer
+	// Source is nil if the paths are on a mount.
+	Source                       *Source
+	GroupDir, Output, DeadLetter string
+
+	Command                  []string
+	Format                   format.Format
+	MaxRecords, Retries      int
+	Backoff, Timeout, Linger time.Duration
+	Follow                   bool
+	Stdout, Stderr           io.Writer
+}
+
+// worker is one run of consume. It runs one command at a time.
+type worker struct {
+	opts                Options
+	group               group
+	gatherer            gatherer
+	output, deadLetters *destination // nil unless asked for
+	watcher             *watcher
+	buffer              []byte
+
+	jobs []*job
+	// held is the partitions that other workers had at the last claim.
+	held []int
+	// lingerUntil is zero unless a batch is filling.
+	lingerUntil time.Time
 }
 
 // Run handles one batch, or with Follow batch after batch until ctx or the mount ends.
 // Committing comes last, so that a death at any point repeats records and misses none.
-func Run(ctx context.Context, opts Options) error {
-	g, err := openGroup(opts.GroupDir)
+func Run(ctx context.Context, opts Options) (err error) {
+	var from files = mounted{}
+	if opts.Source != nil {
+		source := &unmounted{ctx: ctx, source: *opts.Source, patience: firstPatience}
+		defer func() { err = errors.Join(err, source.Close()) }()
+		from = source
+	}
+	w, err := newWorker(from, opts)
 	if err != nil {
 		return err
 	}
-	if _, err := exec.LookPath(opts.Command[0]); err != nil {
-		return err
-	}
-	if opts.Follow {
-		return follow(ctx, g, opts)
-	}
-	locks, _, err := g.claim(opts.MaxRecords)
-	if err == nil {
-		_, err = handleBatch(ctx, g, locks, opts)
-	}
-	return err
+	return w.run(ctx)
 }
 
-func follow(ctx context.Context, g group, opts Options) error {
-	// The watch comes before the first look, so that no record falls between them.
-	w, err := watch(g)
-	if err != nil {
-		return err
+func newWorker(from files, opts Options) (w *worker, err error) {
+	w = &worker{opts: opts, buffer: make([]byte, copyBytes)}
+	if w.group, err = openGroup(from, opts.GroupDir); err != nil {
+		return nil, err
 	}
-	for {
-		locks, held, err := g.claim(opts.MaxRecords)
-		if err != nil {
-			return w.unlessEnded(err)
+	w.gatherer = gatherer{group: w.group, format: opts.Format, buffer: w.buffer}
+	if _, err := exec.LookPath(opts.Command[0]); err != nil {
+		return nil, err
+	}
+	if opts.Output != "" {
+		if w.output, err = openDestination(w.group, opts.Output); err != nil {
+			return nil, err
 		}
-		handled, err := handleBatch(ctx, g, locks, opts)
-		if err != nil {
+	}
+	if opts.DeadLetter != "" {
+		if w.deadLetters, err = openDeadLetters(w.group, opts.DeadLetter); err != nil {
+			return nil, err
+		}
+	}
+	w.watcher = newWatcher(w.group)
+	if opts.Follow || opts.Linger > 0 {
+		// The watch comes before the first look, so that no record falls between them.
+		err = w.watcher.watchArrivals()
+	}
+	return w, err
+}
+
+func (w *worker) run(ctx context.Context) error {
+	for mayClaim := true; ; {
+		// Claiming between the steps of a failing job keeps it from holding up other partitions.
+		if mayClaim && !slices.ContainsFunc(w.jobs, (*job).isFresh) {
+			if err := w.claim(); err != nil && w.opts.Follow {
+				return w.watcher.unlessEnded(err)
+			} else if err != nil {
+				return err
+			}
+			mayClaim = w.opts.Follow || !w.lingerUntil.IsZero()
+		}
+		busy, err := w.stepNextDue(ctx)
+		switch {
+		case err != nil:
 			return err
-		}
-		if handled && ctx.Err() == nil {
+		case !mayClaim && len(w.jobs) == 0:
+			return nil
+		case busy && ctx.Err() == nil:
 			continue
 		}
-		if more, err := w.wait(ctx, held); !more {
+		if more, err := w.wait(ctx); !more {
 			return err
 		}
 	}
 }
 
-// handleBatch consumes the locked partitions, and releases them.
-func handleBatch(ctx context.Context, g group, locks locks, opts Options) (handled bool, err error) {
-	if len(locks) == 0 {
-		return false, nil
-	}
-	defer locks.release()
-
-	// Opened first, so that a group that takes no commits fails before any work is
-	// done, and a topic that is deleted and made again is not committed by mistake.
-	commit, err := os.OpenFile(g.file("commit"), os.O_WRONLY|os.O_APPEND, 0)
+// claim adds a job, if there are records that no worker holds and that need not linger.
+func (w *worker) claim() error {
+	taken, behind, err := w.lockBacklog()
 	if err != nil {
-		return false, err
+		return err
 	}
-	defer commit.Close()
-
-	b, err := gather(ctx, g, locks.partitions(), opts)
+	if w.lingers(behind) || len(behind) == 0 {
+		taken.keepOnly()
+		return nil
+	}
+	j := &job{locks: taken, todo: []ranges{behind}}
+	w.jobs = append(w.jobs, j)
+	if j.topic, err = w.group.files.identify(w.group.topic); err != nil {
+		return err
+	}
+	// A group that takes no commits must fail before any work is done.
+	commit, err := w.group.files.open(w.group.file("commit"), os.O_WRONLY)
 	if err != nil {
-		return false, err
+		return err
 	}
-	defer b.input.Close()
-	if b.records == 0 {
-		return false, nil
-	}
-	locks.keepOnly(b.last)
-
-	if err := feed(ctx, b.input, opts); err != nil {
-		return false, fmt.Errorf("%s: %w; nothing of the batch is committed", opts.Command[0], err)
-	}
-	_, err = commit.Write(b.commitLines())
-	if err = errors.Join(err, commit.Close()); err != nil {
-		return false, fmt.Errorf("the batch was handled but may not be committed, so it may come again: %w", err)
-	}
-	return true, nil
+	return commit.Close()
 }
 
-func feed(ctx context.Context, input *os.File, opts Options) error {
-	cmd := exec.CommandContext(ctx, opts.Command[0], opts.Command[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, opts.Stdout, opts.Stderr
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	// Our death frees the locks, so the command must not carry on beside the next
-	// worker. The kernel ties that signal to the thread that starts the command.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	err := cmd.Run()
-	if ctx.Err() != nil {
-		// A command that is told to stop may well exit 0 with its work half done.
-		return context.Cause(ctx)
+// lockBacklog locks partitions that are not ours yet, and returns what is pending in them.
+func (w *worker) lockBacklog() (taken locks, behind ranges, err error) {
+	for len(behind) == 0 {
+		taken.keepOnly()
+		if behind, err = w.group.backlog(); err != nil {
+			return nil, nil, err
+		}
+		for _, j := range w.jobs {
+			maps.DeleteFunc(behind, func(partition int, _ offsetRange) bool { return j.locks[partition] != nil })
+		}
+		if taken, w.held, err = w.group.claim(behind, w.opts.MaxRecords); err != nil || len(taken) == 0 {
+			return nil, nil, err
+		}
+		// Another worker may have committed between the first look and the lock.
+		if behind, err = w.group.backlog(); err != nil {
+			return nil, nil, err
+		}
+		maps.DeleteFunc(behind, func(partition int, _ offsetRange) bool { return taken[partition] == nil })
 	}
-	return err
+	return taken, behind, nil
+}
+
+// lingers reports whether to let a batch fill. The time counts from when its first record was seen.
+func (w *worker) lingers(batch ranges) bool {
+	full := w.opts.MaxRecords > 0 && batch.count() >= int64(w.opts.MaxRecords)
+	if w.lingerUntil.IsZero() {
+		w.lingerUntil = time.Now().Add(w.opts.Linger)
+	}
+	if full || len(batch) == 0 || !time.Now().Before(w.lingerUntil) {
+		w.lingerUntil = time.Time{}
+	}
+	return !w.lingerUntil.IsZero()
+}
+
+// stepNextDue gives the jobs turns. It reports whether there may be more to do at once.
+func (w *worker) stepNextDue(ctx context.Context) (busy bool, err error) {
+	for {
+		i := slices.IndexFunc(w.jobs, func(j *job) bool { return !time.Now().Before(j.due) })
+		if i < 0 {
+			return false, nil
+		}
+		j := w.jobs[i]
+		// A claim that held no record would only be made again. Any other step may have freed a partition with more.
+		claimedJustNow := !j.begun
+		j.begun = true
+		left, handled, err := w.step(ctx, j)
+		w.jobs = append(slices.Delete(w.jobs, i, i+1), left...)
+		if err != nil || handled || !claimedJustNow {
+			return true, err
+		}
+	}
+}
+
+// wait sleeps until there may be work, and reports whether to go on.
+func (w *worker) wait(ctx context.Context) (more bool, err error) {
+	if err := w.group.files.pause(); err != nil {
+		return false, err
+	}
+	until := w.lingerUntil
+	for _, j := range w.jobs {
+		if until.IsZero() || j.due.Before(until) {
+			until = j.due
+		}
+	}
+	if !w.opts.Follow {
+		w.held = nil
+	}
+	if more, err = w.watcher.wait(ctx, w.held, until); more || err != nil || w.opts.Follow {
+		return more, err
+	}
+	// Without Follow, exit status 0 says that the batch was handled.
+	return false, fmt.Errorf("%w; records are still pending", cmp.Or(context.Cause(ctx), errors.New("the mount or the topic has gone")))
 }

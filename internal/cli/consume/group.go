@@ -6,162 +6,150 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
+	"math"
 	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strconv"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 
 	"topicfs/internal/base/fault"
 )
 
 // group is a group's folder, under a topic or under one of its partitions.
 type group struct {
+	files files
 	name  string
 	scope string // the topic's or the partition's folder
 	topic string // the topic's folder
 }
 
-func openGroup(dir string) (group, error) {
-	resolved, err := filepath.Abs(dir)
-	if err == nil {
-		resolved, err = filepath.EvalSymlinks(resolved)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return group{}, fault.NotFound.Errorf("there is no group %s", dir).Remedy("make one with mkdir MNT/TOPIC/groups/NAME")
+func isAbsent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fault.NotFound)
+}
+
+func openGroup(from files, dir string) (group, error) {
+	resolved, err := from.resolve(dir)
+	if isAbsent(err) {
+		remedy := "make one with mkdir MNT/TOPIC/groups/NAME"
+		if from != (mounted{}) {
+			remedy = "make one with topicfs append --create SOURCE TOPIC/groups/NAME"
+		}
+		return group{}, fault.NotFound.Errorf("there is no group %s", dir).Remedy("%s", remedy)
 	} else if err != nil {
 		return group{}, err
 	}
-	scope := filepath.Dir(filepath.Dir(resolved))
-	g := group{name: filepath.Base(resolved), scope: scope, topic: scope}
-	if _, err := os.Stat(g.file("commit")); err != nil || g.file("") != resolved {
+	scope := path.Dir(path.Dir(resolved))
+	g := group{files: from, name: path.Base(resolved), scope: scope}
+	if _, err := from.identify(g.file("commit")); err != nil || g.file("") != resolved {
 		return group{}, fault.Invalid.Errorf("%s is not a group's folder", dir).Remedy("name MNT/TOPIC/groups/NAME, or the same under a partition")
 	}
-	// Only a topic has a config.
-	if _, err := os.Stat(filepath.Join(scope, "config")); errors.Is(err, fs.ErrNotExist) {
-		g.topic = filepath.Dir(scope)
-	} else if err != nil {
-		return group{}, err
+	g.topic, err = topicOf(from, scope)
+	return g, err
+}
+
+// topicOf takes the folder of a topic or of a partition. Only a topic has a config.
+func topicOf(from files, dir string) (string, error) {
+	_, err := from.identify(path.Join(dir, "config"))
+	if isAbsent(err) {
+		return path.Dir(dir), nil
 	}
-	return g, nil
+	return dir, err
 }
 
-func (g group) file(name string) string { return filepath.Join(g.scope, "groups", g.name, name) }
+func (g group) file(name string) string { return path.Join(g.scope, "groups", g.name, name) }
 
-func (g group) partitionDir(partition int) string {
-	return filepath.Join(g.topic, strconv.Itoa(partition), "groups", g.name)
+func (g group) partitionDir(partition int) string { return path.Join(g.topic, strconv.Itoa(partition)) }
+
+func (g group) lock(partition int, wait bool) (io.Closer, error) {
+	return g.files.lock(path.Join(g.partitionDir(partition), "groups", g.name), wait)
 }
 
-// backlog is a partition in which the group is behind.
-type backlog struct {
-	Partition int   `json:"partition"`
-	Lag       int64 `json:"lag"`
-	oldest    int64 // the first pending record's timestamp
-}
-
-func (g group) backlogs() ([]backlog, error) {
-	file, err := os.Open(g.file("offsets.jsonl"))
+// backlog returns the offsets that the group has not committed.
+func (g group) backlog() (ranges, error) {
+	file, err := g.files.open(g.file("offsets.jsonl"), os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	var behind []backlog
+	behind := ranges{}
 	for rows := json.NewDecoder(file); ; {
-		var row backlog
+		var row struct {
+			Partition int   `json:"partition"`
+			End       int64 `json:"end_offset"`
+			Lag       int64 `json:"lag"`
+		}
 		if err := rows.Decode(&row); errors.Is(err, io.EOF) {
 			return behind, nil
 		} else if err != nil {
 			return nil, err
 		}
 		if row.Lag > 0 {
-			behind = append(behind, row)
+			behind[row.Partition] = offsetRange{row.End - row.Lag, row.End - 1}
 		}
 	}
 }
 
-// oldestFirst orders backlogs so that none starves, and drops those whose offsets
+// oldestFirst orders partitions so that none starves, and drops those whose offsets
 // hold no record, such as a transaction's marker.
-func (g group) oldestFirst(behind []backlog) ([]backlog, error) {
-	var waiting []backlog
-	for _, b := range behind {
-		p, err := openPending(g, b.Partition)
+func (g group) oldestFirst(behind ranges) ([]int, error) {
+	var waiting []int
+	oldest := map[int]int64{}
+	for _, partition := range behind.partitions() {
+		r, err := g.read(partition, behind[partition])
 		if err != nil {
 			return nil, err
 		}
-		found, err := p.next()
-		p.close()
+		found, err := r.next()
+		r.close()
 		if err != nil {
 			return nil, err
 		}
-		if b.oldest = p.record.Timestamp; found {
-			waiting = append(waiting, b)
+		if oldest[partition] = r.record.Timestamp; found {
+			waiting = append(waiting, partition)
 		}
 	}
-	slices.SortStableFunc(waiting, func(a, b backlog) int { return cmp.Compare(a.oldest, b.oldest) })
+	slices.SortStableFunc(waiting, func(a, b int) int { return cmp.Compare(oldest[a], oldest[b]) })
 	return waiting, nil
 }
 
-// claim locks partitions that have records pending. With a limit it takes only as
-// many as fill a batch, and leaves the rest to other workers. It also returns
-// those that it passed over because another worker holds them.
-func (g group) claim(maxRecords int) (taken locks, held []int, err error) {
-	behind, err := g.backlogs()
-	if err == nil && maxRecords > 0 && len(behind) > 1 {
-		behind, err = g.oldestFirst(behind)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	taken = locks{}
-	var records int64
-	for _, b := range behind {
-		lock, err := g.lock(b.Partition, unix.LOCK_NB)
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			held = append(held, b.Partition)
-			continue
-		} else if err != nil {
-			taken.release()
+// claim locks partitions of a backlog. With a limit it takes only as many as fill a
+// batch, and leaves the rest to other workers. It also returns those that it passed
+// over because another worker holds them.
+func (g group) claim(behind ranges, maxRecords int) (taken locks, held []int, err error) {
+	partitions := behind.partitions()
+	if maxRecords > 0 && len(behind) > 1 {
+		if partitions, err = g.oldestFirst(behind); err != nil {
 			return nil, nil, err
 		}
-		taken[b.Partition] = lock
-		if records += b.Lag; maxRecords > 0 && records >= int64(maxRecords) {
+	}
+	taken = locks{}
+	room := cmp.Or(int64(maxRecords), math.MaxInt64)
+	for _, partition := range partitions {
+		lock, err := g.lock(partition, false)
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			held = append(held, partition)
+			continue
+		} else if err != nil {
+			taken.keepOnly()
+			return nil, nil, err
+		}
+		taken[partition] = lock
+		if room -= behind[partition].last - behind[partition].first + 1; room <= 0 {
 			break
 		}
 	}
 	return taken, held, nil
 }
 
-// lock takes flock(2) on the group's folder under a partition. The kernel frees it
-// however the holder ends, and scripts can take the same lock with flock(1).
-func (g group) lock(partition, flags int) (*os.File, error) {
-	dir, err := os.Open(g.partitionDir(partition))
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(dir.Fd()), unix.LOCK_EX|flags)
-	}
-	if err != nil {
-		_ = dir.Close()
-		return nil, &fs.PathError{Op: "lock", Path: dir.Name(), Err: err}
-	}
-	return dir, nil
-}
+// locks holds the lock of each of some partitions.
+type locks map[int]io.Closer
 
-// locks holds the locked folder of each partition.
-type locks map[int]*os.File
-
-func (l locks) partitions() []int { return slices.Sorted(maps.Keys(l)) }
-
-func (l locks) keepOnly(used map[int]int64) {
-	for partition, dir := range l {
-		if _, keep := used[partition]; !keep {
-			_ = dir.Close()
+func (l locks) keepOnly(used ...ranges) {
+	for partition, lock := range l {
+		if !slices.ContainsFunc(used, func(r ranges) bool { _, ok := r[partition]; return ok }) {
+			_ = lock.Close()
 			delete(l, partition)
 		}
 	}
 }
-
-func (l locks) release() { l.keepOnly(nil) }

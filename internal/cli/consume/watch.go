@@ -4,15 +4,16 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
-	"path/filepath"
+	"path"
 	"syscall"
 	"time"
+
+	"topicfs/internal/base/fault"
 )
 
-// mostLockWaits bounds the threads that wait in flock(2). Any release leads to a
+// maxLockWaits bounds the threads that wait in flock(2). Any release leads to a
 // fresh look at every partition.
-const mostLockWaits = 256
+const maxLockWaits = 256
 
 // watcher sleeps in the kernel until there may be work: a record has arrived, or
 // another worker has let go of a partition. Neither wait can be called off, so its
@@ -20,7 +21,7 @@ const mostLockWaits = 256
 type watcher struct {
 	group   group
 	arrived signal
-	ended   chan error
+	ended   chan error // nil unless arrivals are watched
 	freed   chan int
 	awaited map[int]bool
 }
@@ -36,28 +37,33 @@ func (s signal) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func watch(g group) (*watcher, error) {
-	arrivals, err := os.Open(filepath.Join(g.scope, "follow"))
-	if err != nil {
-		return nil, err
-	}
-	w := &watcher{
-		group: g, arrived: make(signal, 1), ended: make(chan error, 1),
-		freed: make(chan int, mostLockWaits), awaited: map[int]bool{},
-	}
-	go func() { w.ended <- w.listen(arrivals) }()
-	return w, nil
+func newWatcher(g group) *watcher {
+	return &watcher{group: g, arrived: make(signal, 1), freed: make(chan int, maxLockWaits), awaited: map[int]bool{}}
 }
 
-func (w *watcher) listen(arrivals *os.File) error {
+func (w *watcher) watchArrivals() error {
+	arrivals, err := w.openArrivals()
+	if err != nil {
+		return err
+	}
+	w.ended = make(chan error, 1)
+	go func() { w.ended <- w.listen(arrivals) }()
+	return nil
+}
+
+func (w *watcher) openArrivals() (io.ReadCloser, error) {
+	return w.group.files.follow(path.Join(w.group.scope, "follow"))
+}
+
+func (w *watcher) listen(arrivals io.ReadCloser) error {
 	for {
 		_, err := io.Copy(w.arrived, arrivals)
 		_ = arrivals.Close()
-		if !errors.Is(err, syscall.ESTALE) {
+		if !errors.Is(err, syscall.ESTALE) && !errors.Is(err, fault.Stale) {
 			return err
 		}
 		// Retention overtook us. That loses nothing, since we only want to be woken.
-		if arrivals, err = os.Open(arrivals.Name()); err != nil {
+		if arrivals, err = w.openArrivals(); err != nil {
 			return err
 		}
 		_, _ = w.arrived.Write(nil)
@@ -77,9 +83,14 @@ func (w *watcher) unlessEnded(err error) error {
 }
 
 // wait reports whether to look again. It does not after a signal, an unmount or the topic's deletion.
-func (w *watcher) wait(ctx context.Context, held []int) (more bool, err error) {
+// Unless until is zero, it waits no longer than that.
+func (w *watcher) wait(ctx context.Context, held []int, until time.Time) (more bool, err error) {
+	var due <-chan time.Time
+	if !until.IsZero() {
+		due = time.After(time.Until(until))
+	}
 	for _, partition := range held {
-		if !w.awaited[partition] && len(w.awaited) < mostLockWaits {
+		if !w.awaited[partition] && len(w.awaited) < maxLockWaits {
 			w.awaited[partition] = true
 			go w.awaitLock(partition)
 		}
@@ -88,6 +99,7 @@ func (w *watcher) wait(ctx context.Context, held []int) (more bool, err error) {
 	case <-ctx.Done():
 	case err := <-w.ended:
 		return false, err
+	case <-due:
 	case <-w.arrived:
 	case partition := <-w.freed:
 		delete(w.awaited, partition)
@@ -97,7 +109,7 @@ func (w *watcher) wait(ctx context.Context, held []int) (more bool, err error) {
 
 func (w *watcher) awaitLock(partition int) {
 	// An error is met again, and reported, by the look that follows.
-	if lock, err := w.group.lock(partition, 0); err == nil {
+	if lock, err := w.group.lock(partition, true); err == nil {
 		_ = lock.Close()
 	}
 	w.freed <- partition

@@ -7,7 +7,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"syscall"
 
 	"topicfs/internal/base/fault"
 )
@@ -18,22 +17,11 @@ const copyBytes = 1 << 20
 
 // Cat writes the file at a path to w. A view is streamed, so it needs no size.
 func (t *Tree) Cat(ctx context.Context, at string, w io.Writer) error {
-	node, err := t.Walk(ctx, at)
+	file, err := t.Open(ctx, at, OpenMode{Read: true})
 	if err != nil {
 		return err
 	}
-	if log, ok := node.(Log); ok {
-		node = log.viewFile
-	}
-	if file, ok := node.(*viewFile); ok {
-		stream, err := file.openStream(ctx)
-		if err != nil {
-			return err
-		}
-		defer stream.Close()
-		return drain(ctx, &streamReader{stream: stream, follow: file.follow}, w, make([]byte, copyBytes))
-	}
-	return use(ctx, node, OpenMode{Read: true}, func(h Handle) error { return drain(ctx, h.Reader, w, make([]byte, copyBytes)) })
+	return errors.Join(drain(ctx, file.handle.Reader, w, make([]byte, copyBytes)), file.Close())
 }
 
 // List returns the sorted names in the folder at a path, or the name of the file there.
@@ -123,19 +111,11 @@ func drain(ctx context.Context, r Reader, w io.Writer, buffer []byte) error {
 
 // use opens a node for the length of a call.
 func use(ctx context.Context, node Node, mode OpenMode, call func(Handle) error) error {
-	file, ok := node.(File)
-	if !ok {
-		return fault.Invalid.Errorf("%w", syscall.EISDIR).Remedy("name a file in it, such as log or append")
-	}
-	content, err := file.Load(ctx, nil)
+	content, handle, err := openNode(ctx, node, mode)
 	if err != nil {
 		return err
 	}
 	defer content.Close()
-	handle, err := content.Open(ctx, mode)
-	if err != nil {
-		return err
-	}
 	defer handle.Reader.Close()
 	return call(handle)
 }

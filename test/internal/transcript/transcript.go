@@ -24,7 +24,8 @@
 //	% umount           stop the daemon, which must exit 0
 //	% crash            kill the daemon with SIGKILL
 //	% remount          umount unless crashed, then mount with the same flags
-//	% need PART…       skip without these outside parts; `need uutils` sets $UUTILS
+//	% need PART…       skip without these outside parts; `need uutils` sets $UUTILS, and
+//	                   `need python` makes python3 the one with the pinned packages
 //
 // It may also be any command of testscript. [local] and [cluster] are conditions there, as in
 // `% [cluster] stop`.
@@ -205,5 +206,8 @@ func (s *session) need(ts *testscript.TestScript, parts []string) {
 	harness.Need(s.t, parts...)
 	if slices.Contains(parts, "uutils") {
 		s.check(ts, step{command: "export UUTILS=" + quote(harness.Uutils(s.t))})
+	}
+	if slices.Contains(parts, "python") {
+		s.check(ts, step{command: "PATH=" + quote(filepath.Dir(harness.Python(s.t))) + ":$PATH"})
 	}
 }

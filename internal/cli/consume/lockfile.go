@@ -1,0 +1,71 @@
+package consume
+
+import (
+	"errors"
+	"hash/fnv"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// LockFile stands in for a mount's flock among the commands that need no mount. It is an empty
+// file, of which they lock single bytes: byte 0 for the turn to open a data folder for writing,
+// and a byte found by hashing for each group and partition.
+type LockFile struct {
+	Path string
+	// Namespace keeps apart sources that share the file.
+	Namespace string
+}
+
+// LockFileOf returns a data folder's.
+func LockFileOf(folder string) LockFile {
+	return LockFile{Path: filepath.Join(folder, "topicfs.consume.lock")}
+}
+
+// BetweenTurns calls open at a moment when no worker has the data folder. The folder's own
+// lock has no queue, so a busy worker could keep others out for as long as it has work.
+func (l LockFile) BetweenTurns(open func() error) error {
+	turn, err := l.lockByte(os.O_RDONLY, unix.F_RDLCK, 0, true)
+	if err == nil { // else no worker has ever run here
+		defer turn.Close()
+	}
+	return open()
+}
+
+// takeTurn makes no file, since the folder is not yet known to be a data folder.
+func (l LockFile) takeTurn() (io.Closer, error) {
+	turn, err := l.lockByte(os.O_RDWR, unix.F_WRLCK, 0, true)
+	if errors.Is(err, fs.ErrNotExist) {
+		return io.NopCloser(nil), nil
+	}
+	return turn, err
+}
+
+func (l LockFile) lockName(name string, wait bool) (io.Closer, error) {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(l.Namespace + "/" + name))
+	return l.lockByte(os.O_RDWR|os.O_CREATE, unix.F_WRLCK, 1+int64(hash.Sum64()>>2), wait)
+}
+
+// lockByte takes a lock that belongs to the open file, so that the kernel frees it however the holder ends.
+func (l LockFile) lockByte(flags int, kind int16, at int64, wait bool) (io.Closer, error) {
+	file, err := os.OpenFile(l.Path, flags, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	command := unix.F_OFD_SETLK
+	if wait {
+		command = unix.F_OFD_SETLKW
+	}
+	err = ignoringEINTR(func() error {
+		return unix.FcntlFlock(file.Fd(), command, &unix.Flock_t{Type: kind, Start: at, Len: 1})
+	})
+	if err != nil {
+		_ = file.Close()
+		return nil, &fs.PathError{Op: "lock", Path: l.Path, Err: err}
+	}
+	return file, nil
+}

@@ -1,0 +1,139 @@
+package consume
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/format"
+)
+
+// destination is an append file whose records are stored in one step with a commit.
+type destination struct {
+	path  string
+	topic string // its topic's folder
+	// apart says that it is on another mount than the group, so that there are two steps after all.
+	apart bool
+}
+
+func openDestination(g group, name string) (*destination, error) {
+	resolved, err := g.files.resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	if stem, _ := format.CutSuffix(path.Base(resolved)); stem != "append" {
+		return nil, fault.Invalid.Errorf("%s is not an append file", name).Remedy("name a topic's append, append.kv, append.jsonl or append.raw")
+	}
+	d := &destination{path: resolved}
+	staged, _, err := d.stage(g.files)
+	if isAbsent(err) {
+		return nil, fault.Invalid.Errorf("%s cannot take part in a transaction", name).
+			Remedy("name a file on a mount of topicfs, and reload a mount that runs an older version")
+	} else if err != nil {
+		return nil, err
+	}
+	if err := staged.Close(); err != nil {
+		return nil, err
+	}
+	if d.topic, err = topicOf(g.files, path.Dir(resolved)); err != nil {
+		return nil, err
+	}
+	from, fromErr := g.files.identify(g.topic)
+	to, toErr := g.files.identify(d.topic)
+	d.apart = from.device != to.device
+	return d, errors.Join(fromErr, toErr)
+}
+
+func (d *destination) stage(from files) (staged file, token string, err error) {
+	if staged, err = from.open(d.path+".staged", os.O_RDWR); err != nil {
+		return nil, "", err
+	}
+	if token, err = bufio.NewReader(staged).ReadString('\n'); err != nil {
+		return nil, "", errors.Join(err, staged.Close())
+	}
+	return staged, strings.TrimSpace(token), nil
+}
+
+// storeAndCommit stores text as records and commits a batch, or does neither.
+func (w *worker) storeAndCommit(j *job, to *destination, text io.ReaderAt, batch ranges) (err error) {
+	// A reload or a crash of the mount's server drops what is staged.
+	const tries = 10
+	for try := range tries {
+		err = w.tryStoreAndCommit(j, to, io.NewSectionReader(text, 0, math.MaxInt64), batch)
+		if try > 0 && errors.Is(err, syscall.EEXIST) {
+			return nil // the server had done it all, and crashed before it could say so
+		}
+		if !errors.Is(err, syscall.ESTALE) {
+			break
+		}
+	}
+	return err
+}
+
+func (w *worker) tryStoreAndCommit(j *job, to *destination, text io.Reader, batch ranges) error {
+	staged, token, err := to.stage(w.group.files)
+	if err != nil {
+		return err
+	}
+	defer staged.Close()
+	// Hiding ReadFrom makes each write as large as the buffer.
+	if _, err := io.CopyBuffer(struct{ io.Writer }{staged}, text, w.buffer); err != nil {
+		return err
+	}
+	if !to.apart {
+		return w.commitTo(j, "commit.staged", fmt.Appendf(nil, "%s %s\n", token, batch.commits(" ")))
+	}
+	if err := staged.Sync(); err != nil {
+		return err
+	}
+	return w.commitTo(j, "commit", batch.commits("\n"))
+}
+
+func (w *worker) commitTo(j *job, name string, lines []byte) error {
+	commit, err := w.group.files.open(w.group.file(name), os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	topic, err := w.group.files.identify(w.group.topic)
+	if err == nil && topic != j.topic {
+		err = fault.Stale.Errorf("%s was deleted and made again", w.group.topic)
+	}
+	if err == nil {
+		_, err = commit.Write(lines)
+	}
+	// The close would only repeat the write's error.
+	if closeErr := commit.Close(); err == nil {
+		err = closeErr
+	}
+	return err
+}
+
+// isRefusedText tells a line that no topic with these settings would take from trouble with the source.
+func isRefusedText(err error) bool {
+	return errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EMSGSIZE) || errors.Is(err, fault.Invalid) || errors.Is(err, fault.TooLarge)
+}
+
+// explainOutput makes bad output the batch's failure.
+func (w *worker) explainOutput(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case isRefusedText(err):
+		return &failure{cause: fmt.Errorf("its output was refused: %w", err)}
+	case errors.Is(err, syscall.EDQUOT) || errors.Is(err, fault.OverLimit):
+		return fault.OverLimit.Errorf("its output is too large to store in one step: %w", err).Remedy("make batches smaller with --max-records")
+	}
+	return errMaybeCommitted{err}
+}
+
+// errMaybeCommitted is trouble after the command has succeeded.
+type errMaybeCommitted struct{ error }
+
+func (e errMaybeCommitted) Unwrap() error { return e.error }
