@@ -13,7 +13,7 @@ import (
 type root struct{ baseNode }
 
 func (r *root) Lookup(ctx context.Context, name string) (Node, error) {
-	at := r.child(name, folderMask, Flags{Cacheable: true})
+	at := r.child(name, folderMask, Flags{Cacheable: !r.tree.opts.SharedEngine})
 	if name == selfName {
 		return &selfFolder{fixedFolder{at}}, nil
 	}

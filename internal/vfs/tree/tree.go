@@ -34,6 +34,8 @@ type Options struct {
 	Now     func() time.Time
 	// ExactSizes makes stat read a broker's folder, or fetch from a cluster, rather than estimate.
 	ExactSizes bool
+	// SharedEngine says that topics are also deleted by others who use the engine, so the kernel may not cache their names.
+	SharedEngine bool
 	// CacheDir is where a source without a folder sets unfinished lines aside.
 	CacheDir string
 	// Takeover is given where a keeper lets open files outlive this process.
