@@ -1,0 +1,198 @@
+package listener
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/binary"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func TestEveryOfferedVersionIsAnswered(t *testing.T) {
+	w := newFixture(t).dial()
+	offered := ask[*kmsg.ApiVersionsResponse](w, &kmsg.ApiVersionsRequest{}).ApiKeys
+	require.Greater(t, len(offered), 15)
+	for _, key := range offered {
+		for version := key.MinVersion; version <= key.MaxVersion; version++ {
+			request := kmsg.RequestForKey(key.ApiKey)
+			require.LessOrEqual(t, version, request.MaxVersion())
+			if request.SetVersion(version); key.ApiKey == kmsg.Produce.Int16() {
+				request.(*kmsg.ProduceRequest).Acks = 1
+			}
+			ask[kmsg.Response](w, request)
+		}
+	}
+}
+
+func TestATooNewApiVersionsLearnsTheRange(t *testing.T) {
+	w := newFixture(t).dial()
+	w.send(&kmsg.ApiVersionsRequest{Version: 99})
+	response := receive[*kmsg.ApiVersionsResponse](w, &kmsg.ApiVersionsRequest{Version: 0})
+	assert.Equal(t, kerr.UnsupportedVersion.Code, response.ErrorCode)
+	assert.Zero(t, ask[*kmsg.ApiVersionsResponse](w, &kmsg.ApiVersionsRequest{Version: response.ApiKeys[0].MaxVersion}).ErrorCode)
+}
+
+func resized(frame []byte) []byte {
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-sizeBytes))
+	return frame
+}
+
+func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
+	f := newFixture(t)
+	f.createTopic("t")
+	bystander, whole := f.dial(), encode(produceRequest("t", newBatch(nil, "a")))
+	crowded := produceRequest("t", nil)
+	crowded.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, maxProduceEntries)
+	for cause, bytes := range map[string][]byte{
+		"size, 1195725856 bytes":           []byte("GET / HTTP/1.1\r\n\r\n"),
+		"size, 4294967295 bytes":           {0xff, 0xff, 0xff, 0xff, 0, 0},
+		"size, 3 bytes":                    {0, 0, 0, 3, 0, 0, 0},
+		"size, 104857601 bytes":            append(binary.BigEndian.AppendUint32(nil, maxProduceBytes+1), 0, 0),
+		"size, 4194305 bytes":              append(binary.BigEndian.AppendUint32(nil, maxRequestBytes+1), 0, 3),
+		"speaks TLS":                       {0x16, 3, 1, 2, 0, 1},
+		"Produce request of version 11 is": resized(whole[: len(whole)-9 : len(whole)-9]),
+		"names more than 200000":           encode(crowded),
+		"SASLHandshake (key 17)":           encode(&kmsg.SASLHandshakeRequest{}),
+		"EndTxn (key 26)":                  encode(&kmsg.EndTxnRequest{}),
+		"Fetch (key 1) is not offered":     encode(&kmsg.FetchRequest{Version: 13}),
+	} {
+		w := f.dial()
+		_, err := w.Write(bytes)
+		require.NoError(t, err)
+		w.requireClosed()
+		f.awaitLog(cause)
+		assert.Zero(t, bystander.produce("t", newBatch(nil, "a")).ErrorCode, cause)
+	}
+	assert.EqualValues(t, 11, bystander.fetch(fetchRequest("t", 1, 0))[0].HighWatermark)
+}
+
+func TestStalledHugeFramesHoldUpNoUsualOnes(t *testing.T) {
+	f := newFixture(t)
+	f.createTopic("t")
+	var stalled []wire
+	for range 4 {
+		w := f.dial()
+		_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, maxProduceBytes), 0, 0))
+		require.NoError(t, err)
+		stalled = append(stalled, w)
+	}
+	budgetHas := func(bytes int64) bool {
+		has := f.server.largeFrames.TryAcquire(bytes)
+		if has {
+			f.server.largeFrames.Release(bytes)
+		}
+		return has
+	}
+	require.Eventually(t, func() bool { return !budgetHas(1) }, patience, pollInterval, "one of them must wait")
+	assert.Zero(t, f.dial().produce("t", newBatch(nil, strings.Repeat("x", 1e6))).ErrorCode)
+	for _, w := range stalled {
+		w.Close()
+	}
+	require.Eventually(t, func() bool { return budgetHas(largeFramesBytes) }, patience, pollInterval)
+}
+
+func TestConnectionsAreLimited(t *testing.T) {
+	f := newFixture(t)
+	for range cap(f.server.connections) - 1 {
+		f.server.connections <- struct{}{}
+	}
+	last := f.dial()
+	ask[kmsg.Response](last, &kmsg.ApiVersionsRequest{})
+	f.dial().requireClosed()
+	f.awaitLog("turned away")
+	last.Close()
+	require.Eventually(t, func() bool { return len(f.server.connections) < cap(f.server.connections) }, patience, pollInterval)
+	ask[kmsg.Response](f.dial(), &kmsg.ApiVersionsRequest{})
+}
+
+func TestAnswersKeepTheirOrderBehindAWait(t *testing.T) {
+	f := newFixture(t)
+	f.createTopic("t")
+	w, waiting, next := f.dial(), fetchRequest("t", 1, 0), &kmsg.MetadataRequest{Version: 12}
+	waiting.MaxWaitMillis = 1e6
+	w.send(waiting)
+	w.send(next)
+	f.dial().produce("t", newBatch(nil, "a"))
+	assert.NotEmpty(t, receive[*kmsg.FetchResponse](w, waiting).Topics[0].Partitions[0].RecordBatches)
+	assert.Len(t, receive[*kmsg.MetadataResponse](w, next).Topics, 1)
+}
+
+func TestRepeatedRefusalsAreLoggedOnce(t *testing.T) {
+	f := newFixture(t)
+	w := f.dial()
+	for range 50 {
+		response := ask[*kmsg.InitProducerIDResponse](w, &kmsg.InitProducerIDRequest{TransactionalID: new("x")})
+		require.Equal(t, kerr.TransactionalIDAuthorizationFailed.Code, response.ErrorCode)
+	}
+	// A slow run may cross the end of a period.
+	assert.Contains(t, []int{1, 2}, strings.Count(f.logged(), "does not offer transactions"))
+}
+
+func TestParseAddress(t *testing.T) {
+	for text, want := range map[string]string{
+		"9092": "127.0.0.1:9092", ":9092": "127.0.0.1:9092", "[::1]:0": "[::1]:0", "kafka:9092": "kafka:9092",
+		"": "", "kafka": "", "65536": "", "::1:9092": "", "PLAINTEXT://kafka:9092": "", "a:1,b:2": "",
+	} {
+		address, err := ParseAddress(text)
+		if assert.Equal(t, want == "", err != nil, text) && err == nil {
+			assert.Equal(t, want, address.String())
+		}
+	}
+}
+
+// FuzzRequests sends any bytes through the framing and the handlers. Each answer must decode.
+func FuzzRequests(f *testing.F) {
+	for key, h := range handlersByKey() {
+		for _, version := range []int16{h.minVersion, h.maxVersion} {
+			request := kmsg.RequestForKey(key)
+			request.SetVersion(version)
+			f.Add(encode(request))
+		}
+	}
+	f.Add(append(encode(produceRequest("t", newBatch(nil, "a", "b"))), encode(fetchRequest("t", 100, 0, 0))...))
+	f.Add(encode(&kmsg.ListOffsetsRequest{Version: 7, Topics: []kmsg.ListOffsetsRequestTopic{
+		{Topic: "t", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Timestamp: 1}}},
+	}}))
+	f.Add(encode(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t", Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{
+			{Name: "cleanup.policy", Op: kmsg.IncrementalAlterConfigOpAppend, Value: new("compact")},
+		},
+	}}}))
+	// The client may not make topics, or the fuzzer would fill the disk with them.
+	fixture := newFixture(f)
+	client := user{uid: fixture.opts.Root.UID + 1, gids: []uint32{0}}
+	fixture.opts.Root.Mode = 0o777
+	fixture.createTopic("t", "retention.bytes=1MiB", "segment.bytes=1MiB")
+	socket := fixture.dial().Conn.(*net.TCPConn) // only for its deadlines
+	ended, end := context.WithCancel(context.Background())
+	end() // so that no request waits
+
+	f.Fuzz(func(t *testing.T, input []byte) {
+		c := &conn{server: fixture.server, user: client, socket: socket, in: bufio.NewReader(bytes.NewReader(input))}
+		for {
+			frame, err := c.readFrame(ended)
+			if err != nil {
+				return
+			}
+			_, response, err := c.answer(ended, frame.bytes)
+			if frame.release(); err != nil {
+				return
+			}
+			if fetched, ok := response.(*fetchResponse); ok {
+				_, err = c.encodeFetched(fetched)
+				require.NoError(t, err)
+			} else if response != nil {
+				again := kmsg.ResponseForKey(response.Key())
+				again.SetVersion(response.GetVersion())
+				require.NoError(t, again.ReadFrom(response.AppendTo(nil)))
+			}
+		}
+	})
+}
