@@ -35,6 +35,7 @@ END
 # shellcheck source=scripts/versions.sh
 . "$(dirname "${BASH_SOURCE[0]}")/versions.sh"
 patience_seconds=180
+session_seconds=6 # after which a silent broker counts as dead
 read -ra jvm_flags <<<"${KAFKA_JVM_FLAGS:--Xms128m -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData}"
 
 die() {
@@ -142,6 +143,7 @@ broker_properties() {
 		cat <<-END
 			broker.id=$id
 			zookeeper.connect=$(address ZOOKEEPER)
+			zookeeper.session.timeout.ms=$((session_seconds * 1000))
 			zookeeper.connection.timeout.ms=$((patience_seconds * 1000))
 		END
 	else
@@ -151,7 +153,7 @@ broker_properties() {
 			controller.listener.names=CONTROLLER
 			controller.quorum.voters=$(awk '$2 == "CONTROLLER" { print $1 "@127.0.0.1:" $3 }' "$dir/ports" | joined)
 			broker.heartbeat.interval.ms=500
-			broker.session.timeout.ms=6000
+			broker.session.timeout.ms=$((session_seconds * 1000))
 		END
 	fi
 	cat <<-END
@@ -193,6 +195,7 @@ start_zookeeper() {
 		clientPort=$(address ZOOKEEPER | cut -d: -f2)
 		admin.enableServer=false
 		forceSync=no
+		tickTime=500
 	END
 	launch 0
 }
@@ -305,6 +308,17 @@ start() {
 	address PLAINTEXT
 }
 
+restart() {
+	end_brokers TERM "$@"
+	if (($1 == 0)); then
+		launch 0
+		shift
+	fi
+	# A broker that was killed cannot register again until ZooKeeper has ended its session.
+	((major >= 3)) || sleep $((session_seconds + 1))
+	launch "$@"
+}
+
 # Sets brokers to the given ones, or to all.
 choose_brokers() {
 	local id
@@ -355,8 +369,7 @@ start | address | stop | kill | restart)
 		;;
 	restart)
 		choose_brokers "${@:3}"
-		end_brokers TERM "${brokers[@]}"
-		launch "${brokers[@]}"
+		restart "${brokers[@]}"
 		;;
 	esac
 	;;

@@ -25,6 +25,7 @@ run() {
 	takeover) soak ./test -run "Ledger|KilledWritersAndStops" ;;
 	power) soak ./test/durability -run PowerCuts ;;
 	model) soak ./test/model ;;
+	kafka) soak ./test ./test/cluster -run "TestScriptOnTieredStorage|TestTieredStorage" ;;
 	fuzz) fuzz ;;
 	esac
 }

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"testing"
 
+	"topicfs/test/internal/harness"
 	"topicfs/test/internal/kafka"
 	"topicfs/test/internal/transcript"
 )
@@ -18,8 +19,19 @@ func TestScript(t *testing.T) {
 	transcript.Run(t, transcript.Local(), localTranscripts, portableTranscripts)
 }
 
-func TestScriptOnCluster(t *testing.T) {
-	cluster := kafka.Start(t, kafka.Options{})
+func TestScriptOnCluster(t *testing.T) { runOnCluster(t, kafka.Options{}) }
+
+func TestScriptOnKafka28(t *testing.T) { runOnCluster(t, kafka.Options{Version: "2.8"}) }
+
+func TestScriptOnTieredStorage(t *testing.T) {
+	if !harness.Soak() {
+		t.Skip("only a soak runs Kafka 3.7")
+	}
+	runOnCluster(t, kafka.Options{Version: "3.7", Tiered: true})
+}
+
+func runOnCluster(t *testing.T, options kafka.Options) {
+	cluster := kafka.Start(t, options)
 	var turn sync.Mutex // Transcripts share topic names, so they take turns on the broker.
 	transcript.Run(t, transcript.Source{
 		Kind: "cluster",

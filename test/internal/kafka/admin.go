@@ -37,6 +37,7 @@ func (c *Cluster) Empty(t testing.TB) {
 		require.NoError(t, err)
 		topics, err := admin.ListTopics(ctx)
 		require.NoError(t, err)
+		delete(topics, "__remote_log_metadata") // It belongs to tiered storage, and is not marked as internal.
 		_, err = admin.DeleteTopics(ctx, topics.Names()...)
 		require.NoError(t, err)
 		return len(groups) == 0 && len(topics) == 0
