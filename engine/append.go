@@ -66,7 +66,7 @@ func (t *Topic) appendRecords(ctx context.Context, partition int, offset *int64,
 func (t *Topic) appendBatches(ctx context.Context, writes []backend.Write) (stored int, err error) {
 	began, info := time.Now(), t.Info()
 	// Nothing may be stored between the read and the write of a key's update.
-	if info.Settings.Compact && ctx.Value(updating{}) == nil {
+	if (info.Settings.Compact || info.UnknownSettings) && ctx.Value(updating{}) == nil {
 		keys := t.Keys()
 		keys.writing.RLock()
 		defer keys.writing.RUnlock()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 )
@@ -16,6 +17,8 @@ type keyPartition struct {
 	start  int64 // keys below it have expired
 	next   int64 // the first offset that is not yet indexed
 	built  int   // how many entries there were after reading the log from its start
+	// truncations is a cluster's count of them when the index was begun.
+	truncations int64
 
 	// Compaction keeps a tombstone for delete.retention.ms. If the last catch-up is longer
 	// ago than that, a tombstone may have come and gone unseen, and the index is rebuilt.
@@ -36,9 +39,16 @@ func (p *keyPartition) catchUp(ctx context.Context, now, deleteRetentionMs int64
 	if err != nil {
 		return err
 	}
-	if stable < p.next || (p.next > 0 && start >= p.next) || p.mostlyDead(start) {
+	truncations := p.truncations
+	if replicated, ok := p.log.(backend.Replicated); ok {
+		if truncations, err = replicated.Truncations(ctx); err != nil {
+			return err
+		}
+	}
+	if truncations != p.truncations || stable < p.next || (p.next > 0 && start >= p.next) || p.mostlyDead(start) {
 		p.reset()
 	}
+	p.truncations = truncations
 	fresh := p.next == 0
 	p.start, p.next = start, max(p.next, start)
 	if err := p.readTo(ctx, stable); err != nil {

@@ -95,6 +95,10 @@ func (p *Producer) begin() *pendingBatches {
 		if p.largeBatches {
 			b.shape.TargetBytes = int(min(s.MaxMessageBytes, s.SegmentBytes, largeBatchBytes))
 		}
+		if b.info.UnknownSettings {
+			const defaultLimit = 1 << 20 // a broker that has it would refuse every larger batch once
+			b.shape.TargetBytes = min(b.shape.TargetBytes, defaultLimit)
+		}
 		b.now = p.topic.engine.opts.Now().UnixMilli()
 		if len(b.slots) < b.info.Partitions {
 			b.slots = make([]int32, b.info.Partitions)

@@ -35,7 +35,7 @@ func TestOneBroker(t *testing.T) {
 	certificates := newCertificates(t)
 	b := broker{certificates: certificates, Cluster: kafka.Start(t, kafka.Options{
 		Listeners:  []string{"MUTUAL:SSL", "SECURE:SASL_SSL", "NAMED:SSL", "TOKENS:SASL_PLAINTEXT"},
-		SCRAMUsers: []string{"app:app-secret", "guest:guest-secret"},
+		SCRAMUsers: []string{"app:app-secret", "guest:guest-secret", "worker:worker-secret"},
 		Properties: []string{
 			"num.partitions=2", "log.cleaner.backoff.ms=100",
 			"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -86,12 +86,17 @@ func TestOneBroker(t *testing.T) {
 			"tokens":              testTokens,
 			"token-renewal":       testTokenRenewal,
 			"acls":                testACLs,
+			"worker":              testProducerAndConsumerACLs,
+			"quota":               testQuota,
+			"saved-config":        testSavedConfigChangesNothing,
+			"last-timestamp":      testLastTimestamp,
 		}, true)
 	})
 	// These take the broker away.
 	run(t, map[string]func(*testing.T, *session){"frozen": testFrozenBroker}, false)
 	run(t, map[string]func(*testing.T, *session){"takeover": testTakeover}, false)
 	run(t, map[string]func(*testing.T, *session){"away": testBrokerAway}, false)
+	run(t, map[string]func(*testing.T, *session){"lost-tail": testLostTail}, false)
 }
 
 // session is one test's box. Its scripts have the broker's address in $B, the name of
@@ -124,9 +129,9 @@ func (s *session) mountTopic(flags ...string) *harness.Mount {
 	return m
 }
 
-func (s *session) expect(want, script string) {
+func (s *session) expect(want, script string, args ...string) {
 	s.t.Helper()
-	assert.Equal(s.t, want, s.Sh(script), script)
+	assert.Equal(s.t, want, s.Sh(script, args...), script)
 }
 
 func (s *session) eventually(want, script string) {

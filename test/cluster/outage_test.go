@@ -18,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/test/internal/harness"
-	"topicfs/test/internal/kafka"
 )
 
 // freeze stops the broker's process, which then takes requests and answers none.
@@ -117,10 +116,7 @@ func (s *session) replication() (r replication) {
 	return r
 }
 
-func TestLeaderKilledUnderLoad(t *testing.T) {
-	harness.Need(t, "fuse", "kcat")
-	b := broker{Cluster: kafka.Start(t, kafka.Options{Brokers: 3})}
-	s := b.newSession(t, "replicated")
+func testLeaderKilledUnderLoad(t *testing.T, s *session) {
 	m := s.mountTopic("-X", "default.replication.factor=2", "-X", "default.api.timeout.ms=90s")
 	s.Sh(`printf '%s\n' replication.factor=3 min.insync.replicas=2 > $T/config`)
 	harness.Eventually(t, "three replicas in sync", func() bool { return len(s.replication().ISR) == 3 })
@@ -158,7 +154,7 @@ func TestLeaderKilledUnderLoad(t *testing.T) {
 	progress("writes before the kill")
 	leader := s.replication().Leader
 	require.NotZero(t, leader)
-	b.Kill(t, leader)
+	s.Kill(t, leader)
 	progress("writes after the kill")
 	done.Store(true)
 	require.NoError(t, load.Wait())

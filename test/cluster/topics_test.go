@@ -32,6 +32,29 @@ func testOthersTopics(t *testing.T, s *session) {
 	s.expect("partitions=2\n", `cat $T/log; grep partitions= $T/config`) // the broker's default
 }
 
+// Kafka takes values that topicfs would not, and empty ones.
+func testSavedConfigChangesNothing(t *testing.T, s *session) {
+	s.mountTopic()
+	values := map[string]string{
+		"cleanup.policy": "", "leader.replication.throttled.replicas": "", "max.message.bytes": "500000000", "min.cleanable.dirty.ratio": "0.0001",
+	}
+	var edits []kadm.AlterConfig
+	for key, value := range values {
+		edits = append(edits, kadm.AlterConfig{Name: key, Value: &value})
+	}
+	altered, err := s.admin.AlterTopicConfigs(s.ctx, edits, s.topic)
+	require.NoError(t, err)
+	require.NoError(t, altered[0].Err)
+	s.eventually("cleanup.policy=[]\n", `grep cleanup.policy $T/config`)
+	s.Sh(`cp $T/config saved; cp saved $T/config; cmp saved $T/config`)
+	s.Sh(`sed 's/^cleanup.policy=.*/cleanup.policy=/' saved > $T/config; cmp saved $T/config`) // as the first release listed it
+
+	s.Sh(`mkdir $T-copy; grep -v max.message.bytes saved > $T-copy/config`)
+	described := kafka.Tool(t, "", "ConfigCommand", "--bootstrap-server", s.Address, "--describe", "--topic", s.topic+"-copy").Stdout
+	assert.Contains(t, described, " cleanup.policy= ")
+	assert.Contains(t, described, " leader.replication.throttled.replicas= ")
+}
+
 func testTopicSettings(t *testing.T, s *session) {
 	s.mountTopic("-X", "retention.ms=2d")
 	s.Sh(`printf '%s\n' 'cleanup.policy=delete, compact' segment.bytes=64MiB min.insync.replicas=1 min.cleanable.dirty.ratio=1 partitions=3 > $T/config`)

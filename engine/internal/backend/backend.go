@@ -66,6 +66,8 @@ type Info struct {
 	Access   Access
 	Created  time.Time
 	Settings *settings.Topic
+	// UnknownSettings says that the topic's own may not be read. Lenient ones stand in, and it may be compacted.
+	UnknownSettings bool
 	// Deleted says that the topic is gone. Every call then fails with fault.Stale.
 	Deleted bool
 }

@@ -32,6 +32,7 @@ type Partition interface {
 type Reader interface {
 	// Bounds returns the first retained offset and the stable offset.
 	Bounds(ctx context.Context) (start, stable int64, err error)
+	// Status sets Replication even beside an error, if a cluster's partition is offline.
 	Status(ctx context.Context) (Status, error)
 	// OffsetForTime returns the offset of the first retained record with a timestamp
 	// at or after the given one. If there is none, it returns the stable offset and false.
@@ -61,6 +62,15 @@ type Reader interface {
 	// Part returns the records from one of those offsets to the end of its segment,
 	// or fails with fault.NotFound.
 	Part(ctx context.Context, first int64) (Part, error)
+}
+
+// Replicated is what a cluster's partitions have beyond Reader.
+type Replicated interface {
+	// Offline reports, without waiting for a failover, whether the partition has no leader that answers.
+	Offline(ctx context.Context) (bool, error)
+	// Truncations counts the times that the log has lost records that were read, whose offsets
+	// other records may then get. It is as new as the last call of Bounds.
+	Truncations(ctx context.Context) (int64, error)
 }
 
 // Part is the retained records of one segment.

@@ -3,10 +3,12 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine/internal/backend"
@@ -53,12 +55,25 @@ func (s *Source) CreateTopic(ctx context.Context, name string, _ backend.Access)
 		if err != nil {
 			return err
 		}
-		return sole(resp.Topics, func(r *kmsg.CreateTopicsResponseTopic) error { return brokerError(r.ErrorCode, r.ErrorMessage) })
+		return sole(resp.Topics, func(r *kmsg.CreateTopicsResponseTopic) error {
+			err := brokerError(r.ErrorCode, r.ErrorMessage)
+			if errors.Is(err, kerr.TopicAlreadyExists) && s.isBeingDeleted(ctx, name) {
+				return transientError("the last topic of that name is still being deleted")
+			}
+			return lacking(err, "Create", name)
+		})
 	})
 	if err == nil {
 		s.awaitTopic(ctx, name, func(m *kmsg.MetadataResponseTopic) bool { return !isMissing(m) })
 	}
 	return err
+}
+
+// isBeingDeleted tells of a topic whose name is taken. Under ZooKeeper, a topic leaves the
+// metadata at once, and keeps its name until every replica is gone.
+func (s *Source) isBeingDeleted(ctx context.Context, name string) bool {
+	answers, err := s.askMetadata(ctx, s.anyBroker, []string{name})
+	return err == nil && len(answers) == 1 && isMissing(&answers[0])
 }
 
 func (s *Source) DeleteTopic(ctx context.Context, name string) error {
@@ -80,7 +95,9 @@ func (s *Source) DeleteTopic(ctx context.Context, name string) error {
 		if err != nil {
 			return err
 		}
-		return sole(resp.Topics, func(r *kmsg.DeleteTopicsResponseTopic) error { return brokerError(r.ErrorCode, r.ErrorMessage) })
+		return sole(resp.Topics, func(r *kmsg.DeleteTopicsResponseTopic) error {
+			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Delete", name)
+		})
 	}))
 	if err != nil && !t.state.Load().info.Deleted {
 		return err
@@ -100,7 +117,9 @@ func (t *topic) Grow(ctx context.Context, count int) error {
 		if err != nil {
 			return err
 		}
-		return sole(resp.Topics, func(r *kmsg.CreatePartitionsResponseTopic) error { return brokerError(r.ErrorCode, r.ErrorMessage) })
+		return sole(resp.Topics, func(r *kmsg.CreatePartitionsResponseTopic) error {
+			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Alter", t.name)
+		})
 	}))
 	if err == nil {
 		s.awaitTopic(ctx, t.name, func(m *kmsg.MetadataResponseTopic) bool { return len(m.Partitions) >= count })
@@ -116,14 +135,17 @@ func (t *topic) replicate(ctx context.Context, value string) error {
 	if err := t.confirm(ctx, 0); err != nil {
 		return err
 	}
-	brokers := s.liveBrokers()
-	count, err := strconv.Atoi(value)
-	if err != nil || count < 1 || count > len(brokers) {
-		return fault.Invalid.Errorf("%s: %q is not a number from 1 to %d, the number of live brokers", replicationKey, value, len(brokers))
-	}
 	var current []backend.Replication
 	for _, p := range t.state.Load().partitions {
-		current = append(current, *p.placement.Load())
+		current = append(current, p.placement.Load().Replication)
+	}
+	count, err := strconv.Atoi(value)
+	if err == nil && !slices.ContainsFunc(current, func(r backend.Replication) bool { return len(r.Replicas) != count }) {
+		return nil
+	}
+	brokers := s.liveBrokers()
+	if err != nil || count < 1 || count > len(brokers) {
+		return fault.Invalid.Errorf("%s: %q is not a number from 1 to %d, the number of live brokers", replicationKey, value, len(brokers))
 	}
 	moves := kmsg.AlterPartitionAssignmentsRequestTopic{Topic: t.name}
 	for number, replicas := range place(current, brokers, count) {
@@ -136,7 +158,7 @@ func (t *topic) replicate(ctx context.Context, value string) error {
 		if err != nil {
 			return err
 		}
-		return cmp.Or(brokerError(resp.ErrorCode, resp.ErrorMessage), sole(resp.Topics, func(r *kmsg.AlterPartitionAssignmentsResponseTopic) error {
+		return cmp.Or(lacking(brokerError(resp.ErrorCode, resp.ErrorMessage), "Alter", ""), sole(resp.Topics, func(r *kmsg.AlterPartitionAssignmentsResponseTopic) error {
 			for _, p := range r.Partitions {
 				if err := brokerError(p.ErrorCode, p.ErrorMessage); err != nil {
 					return fmt.Errorf("partition %d: %w", p.Partition, err)

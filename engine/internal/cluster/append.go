@@ -39,7 +39,7 @@ func (t *topic) Append(ctx context.Context, writes []backend.Write) {
 	var p *producer
 	err := cmp.Or(t.alive(), ctx.Err())
 	if err == nil {
-		p, err = s.takeProducer(ctx)
+		p, err = s.takeProducer(ctx, t.name)
 	}
 	if err != nil {
 		for i := range writes {
@@ -57,11 +57,12 @@ func (t *topic) Append(ctx context.Context, writes []backend.Write) {
 
 	bounded, cancel := withGrace(ctx, s.config.WriteTimeout)
 	defer cancel()
+	start := s.quota.startCall()
 	err = s.retry(bounded, t.guarded(func(ctx context.Context) error { return t.deliverAll(ctx, p, deliveries) }))
 	touched := slices.ContainsFunc(deliveries, func(d *delivery) bool { return d.Stored > 0 || d.inDoubt })
 	for _, d := range deliveries {
 		if !d.finished() {
-			d.Err = t.explain(ctx, d, err, touched)
+			d.Err = t.explain(ctx, d, err, touched, start)
 		}
 		if d.Err != nil && d.inDoubt {
 			d.sequence.restart()
@@ -77,7 +78,7 @@ func splitSet(set *batch.Set) (batches []batch.Batch) {
 }
 
 // explain says why a delivery was given up, and whether its records may be in the log.
-func (t *topic) explain(ctx context.Context, d *delivery, err error, touched bool) error {
+func (t *topic) explain(ctx context.Context, d *delivery, err error, touched bool, start callStart) error {
 	s, what := t.source, "append to "+d.partition.Path()
 	if !retriable(err) {
 		return s.refusal(what, err)
@@ -91,8 +92,9 @@ func (t *topic) explain(ctx context.Context, d *delivery, err error, touched boo
 	} else if touched {
 		outcome = "some of it was stored, so a retry may repeat that"
 	}
-	return fault.Timeout.Errorf("the cluster did not acknowledge a write to %s %s; %s: %v",
-		d.partition.Path(), waited(ctx, s.config.WriteTimeout), outcome, err).Remedy("check the brokers, or raise delivery.timeout.ms")
+	cause, remedy := start.blame(err, "delivery.timeout.ms")
+	return fault.Timeout.Errorf("the cluster did not acknowledge a write to %s %s; %s: %s",
+		d.partition.Path(), waited(ctx, s.config.WriteTimeout), outcome, cause).Remedy("%s", remedy)
 }
 
 // deliverAll takes each delivery as far as its present leader lets it go.
@@ -135,7 +137,7 @@ func (t *topic) deliverTo(ctx context.Context, leader int32, p *producer, open [
 				d.inDoubt = d.inDoubt || leader >= 0 && !neverConnected(err)
 			}
 			if d.trouble != nil && !retriable(d.trouble) {
-				d.Err = t.source.refusal("append to "+d.partition.Path(), d.trouble)
+				d.Err = t.source.refusal("append to "+d.partition.Path(), lacking(d.trouble, "Write", t.name))
 			}
 		}
 		open = slices.DeleteFunc(open, func(d *delivery) bool { return d.finished() || d.trouble != nil })

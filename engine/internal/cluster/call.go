@@ -26,6 +26,7 @@ const (
 func (s *Source) call(ctx context.Context, what string, try func(context.Context) error) error {
 	bounded, cancel := context.WithTimeout(ctx, s.config.CallTimeout)
 	defer cancel()
+	start := s.quota.startCall()
 	err := s.retry(bounded, try)
 	switch {
 	case err == nil:
@@ -33,8 +34,8 @@ func (s *Source) call(ctx context.Context, what string, try func(context.Context
 	case ctx.Err() != nil && s.lifetime.Err() == nil:
 		return ctx.Err()
 	case retriable(err) && s.lifetime.Err() == nil:
-		return fault.Timeout.Errorf("cannot %s: the cluster did not answer within %s: %v", what, s.config.CallTimeout, err).
-			Remedy("check the brokers, or raise default.api.timeout.ms")
+		cause, remedy := start.blame(err, "default.api.timeout.ms")
+		return fault.Timeout.Errorf("cannot %s: the cluster did not answer within %s: %s", what, s.config.CallTimeout, cause).Remedy("%s", remedy)
 	}
 	return s.refusal(what, err)
 }
@@ -47,10 +48,12 @@ func (s *Source) change(ctx context.Context, what string, try func(context.Conte
 	}
 	bounded, cancel := withGrace(ctx, s.config.CallTimeout)
 	defer cancel()
+	start := s.quota.startCall()
 	err := s.retry(bounded, try)
 	if err != nil && retriable(err) && s.lifetime.Err() == nil {
-		return fault.Timeout.Errorf("the cluster did not answer the request to %s %s, and may have carried it out: %v",
-			what, waited(ctx, s.config.CallTimeout), err).Remedy("check the brokers, or raise default.api.timeout.ms")
+		cause, remedy := start.blame(err, "default.api.timeout.ms")
+		return fault.Timeout.Errorf("the cluster did not answer the request to %s %s, and may have carried it out: %s",
+			what, waited(ctx, s.config.CallTimeout), cause).Remedy("%s", remedy)
 	}
 	return s.refusal(what, err)
 }
@@ -169,9 +172,11 @@ func classify(err error) (kind fault.Kind, remedy string) {
 	case kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState:
 		return fault.Denied, "check security.protocol, sasl.mechanism, the user and the password"
 	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed:
-		return fault.Denied, "ask the cluster's administrator for an ACL"
+		return fault.Denied, aclRemedy(err)
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
 		return fault.TooLarge, "raise max.message.bytes in the topic's config"
+	case kerr.UnsupportedForMessageFormat:
+		return fault.Invalid, "raise message.format.version in the topic's config to 0.11.0 or later"
 	case kerr.TopicAlreadyExists:
 		return fault.Exists, ""
 	case kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress, kerr.StaleMemberEpoch,

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -33,7 +34,11 @@ func (t *topic) askConfig(ctx context.Context, broker kmsg.Requestor) (entries [
 	err = sole(resp.Resources, func(r *kmsg.DescribeConfigsResponseResource) error {
 		for _, c := range r.Configs {
 			if c.Value != nil {
-				entries = append(entries, settings.Entry{Key: c.Name, Value: *c.Value, Set: c.Source == kmsg.ConfigSourceDynamicTopicConfig})
+				entry := settings.Entry{Key: c.Name, Value: *c.Value, Set: c.Source == kmsg.ConfigSourceDynamicTopicConfig}
+				if entry.Value == "" && (entry.Set || entry.Key == "cleanup.policy") {
+					entry.Value = settings.EmptyList
+				}
+				entries = append(entries, entry)
 			}
 		}
 		return brokerError(r.ErrorCode, r.ErrorMessage)
@@ -52,16 +57,17 @@ func (s *Source) writerSettings() []settings.Entry {
 // write a topic but not its settings; it then returns none, and the broker does the checking.
 func (t *topic) loadConfig(ctx context.Context) ([]settings.Entry, error) {
 	asked := time.Now()
-	entries, err := t.askConfig(ctx, t.source.client)
+	entries, err := t.askConfig(ctx, t.source.anyBroker)
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
 		entries = nil
 	} else if err != nil {
 		return nil, err
 	}
 	effective := effectiveSettings(t.source.opts.Settings, entries)
+	tiered := slices.ContainsFunc(entries, func(e settings.Entry) bool { return e.Key == "remote.storage.enable" && e.Value == "true" })
 	t.amend(func(state *topicState) {
 		if asked.After(state.configured) { // a slow answer does not undo a later one
-			state.info.Settings, state.policyUnknown, state.configured = effective, entries == nil, asked
+			state.info.Settings, state.info.UnknownSettings, state.tiered, state.configured = effective, entries == nil, tiered, asked
 		}
 	})
 	return entries, nil
@@ -71,6 +77,9 @@ func (t *topic) loadConfig(ctx context.Context) ([]settings.Entry, error) {
 func effectiveSettings(mount *settings.Mount, entries []settings.Entry) *settings.Topic {
 	// Brokers before Kafka 3.6 have no such limit.
 	known := map[string]string{"message.timestamp.after.max.ms": strconv.FormatInt(math.MaxInt64, 10)}
+	if entries == nil {
+		maps.Copy(known, lenientSettings(mount))
+	}
 	for _, entry := range entries {
 		_, err := settings.Normalize(entry.Key, entry.Value)
 		switch {
@@ -86,10 +95,24 @@ func effectiveSettings(mount *settings.Mount, entries []settings.Entry) *setting
 	return effective
 }
 
+// lenientSettings stand in for those that may not be read. They refuse nothing that the broker might take.
+func lenientSettings(mount *settings.Mount) map[string]string {
+	lenient := map[string]string{
+		"cleanup.policy": "delete", "retention.ms": "-1", "message.timestamp.type": "CreateTime",
+		"message.timestamp.before.max.ms": strconv.FormatInt(math.MaxInt64, 10),
+		"delete.retention.ms":             "1m", // after which keys/ no longer counts on having seen every tombstone
+	}
+	// A limit that the mount was given holds, since oversize.line.policy=truncate needs one.
+	if !slices.ContainsFunc(mount.Entries(), func(e settings.Entry) bool { return e.Key == "max.message.bytes" && e.Set }) {
+		lenient["max.message.bytes"] = "100MiB"
+	}
+	return lenient
+}
+
 func (t *topic) readConfig(ctx context.Context) (entries []settings.Entry, err error) {
 	err = t.source.call(ctx, "read the settings of "+t.name, t.guarded(func(ctx context.Context) (err error) {
 		if entries, err = t.loadConfig(ctx); err == nil && entries == nil {
-			return kerr.TopicAuthorizationFailed
+			return lacking(kerr.TopicAuthorizationFailed, "DescribeConfigs", t.name)
 		}
 		return err
 	}))
@@ -104,9 +127,14 @@ func (t *topic) Config(ctx context.Context) ([]settings.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A partition that is being moved has its old and its new replicas, so the fewest is the truest.
+	replicas := math.MaxInt
+	for _, p := range t.state.Load().partitions {
+		replicas = min(replicas, len(p.placement.Load().Replicas))
+	}
 	return append([]settings.Entry{
 		{Key: "partitions", Value: strconv.Itoa(t.state.Load().info.Partitions), Set: true},
-		{Key: replicationKey, Value: strconv.Itoa(len(t.partition(0).placement.Load().Replicas)), Set: true},
+		{Key: replicationKey, Value: strconv.Itoa(replicas), Set: true},
 	}, entries...), nil
 }
 
@@ -114,8 +142,17 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 	if key == replicationKey {
 		return t.replicate(ctx, value)
 	}
-	value, err := t.normalize(ctx, key, value)
-	if err != nil {
+	entries, err := t.readConfig(ctx)
+	if errors.Is(err, fault.Denied) { // the right to alter them would include the right to read them
+		return t.source.refusal("set "+key+" on "+t.name, lacking(kerr.TopicAuthorizationFailed, "AlterConfigs", t.name))
+	} else if err != nil {
+		return err
+	}
+	// What the broker has is not checked again, since it may allow values that we refuse.
+	if slices.Contains(entries, settings.Entry{Key: key, Value: value, Set: true}) {
+		return nil
+	}
+	if value, err = normalize(entries, key, value); err != nil {
 		return err
 	}
 	if settings.IsWriterKey(key) {
@@ -127,6 +164,8 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 	edit := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: key, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value}
 	if value == "" {
 		edit.Op, edit.Value = kmsg.IncrementalAlterConfigOpDelete, nil
+	} else if value == settings.EmptyList {
+		edit.Value = new("")
 	}
 	err = t.source.change(ctx, "set "+key+" on "+t.name, t.guarded(func(ctx context.Context) error {
 		req := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
@@ -137,7 +176,7 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 			return err
 		}
 		return sole(resp.Resources, func(r *kmsg.IncrementalAlterConfigsResponseResource) error {
-			return brokerError(r.ErrorCode, r.ErrorMessage)
+			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "AlterConfigs", t.name)
 		})
 	}))
 	if err != nil {
@@ -163,16 +202,12 @@ func sameValue(stored, given string) bool {
 }
 
 // normalize also takes the settings that only a broker has, such as min.insync.replicas.
-func (t *topic) normalize(ctx context.Context, key, value string) (string, error) {
+func normalize(entries []settings.Entry, key, value string) (string, error) {
 	if settings.IsTopicKey(key) {
 		if value == "" {
 			return "", nil
 		}
 		return settings.Normalize(key, value)
-	}
-	entries, err := t.readConfig(ctx)
-	if err != nil {
-		return "", err
 	}
 	if !slices.ContainsFunc(entries, func(e settings.Entry) bool { return e.Key == key }) {
 		return settings.Normalize(key, value)

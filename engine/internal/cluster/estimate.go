@@ -1,32 +1,22 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
-	"sync"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 )
 
-// offsetsSnapshot is the extent of each of a topic's partitions. It takes three requests
-// to each leader, however many partitions a listing goes on to ask about.
-type offsetsSnapshot struct {
-	taken   time.Time
-	extents map[int32]extent
-}
-
+// extent is a partition's offsets and size, as its leader gave them.
 type extent struct {
+	asked      time.Time
 	start, end int64
-	bytes      int64 // or unknown
+	// bytes, unless unknown, is the size of the offsets from localStart on. Those before it are in remote storage.
+	bytes, localStart int64
 }
-
-type snapshots struct {
-	latest atomic.Pointer[offsetsSnapshot]
-}
-
-func (s *snapshots) forget() { s.latest.Store(nil) }
 
 // logBytes asks a broker once for the sizes of some of a topic's logs. It leaves out
 // those that it is not told, since the question needs a right that many users lack.
@@ -71,74 +61,67 @@ func (p *partition) LogBytes(ctx context.Context) (size int64, err error) {
 	return size, err
 }
 
-// takeSnapshot covers whichever partitions answer, and returns the first error beside them.
-func (t *topic) takeSnapshot(ctx context.Context, withSizes bool) (*offsetsSnapshot, error) {
-	s := t.source
-	made := &offsetsSnapshot{taken: time.Now(), extents: map[int32]extent{}}
-	var mu sync.Mutex
+// askLeaderAboutAll notes the bounds, and perhaps the extents, of all the topic's partitions that have
+// p's leader. That takes three requests, however many of them a listing goes on to ask about. Other
+// leaders are not asked, since one that is frozen would hold this one up. It returns the first error.
+func (p *partition) askLeaderAboutAll(ctx context.Context, withSizes bool) error {
+	t, s, leader := p.topic, p.topic.source, p.leader()
+	state, broker, asked := t.state.Load(), s.broker(leader), time.Now()
+	partitions := slices.DeleteFunc(slices.Clone(state.partitions), func(other *partition) bool { return other.leader() != leader })
+	var starts, localStarts, ends map[partitionName]listedOffset
+	var sizes map[int32]int64
 	var all errgroup.Group
-	for leader, partitions := range byLeader(t.state.Load().partitions, func(p *partition) *partition { return p }) {
-		all.Go(func() error {
-			var starts, ends map[partitionName]listedOffset
-			var sizes map[int32]int64
-			var three errgroup.Group
-			broker := s.broker(leader)
-			three.Go(func() (err error) {
-				starts, err = s.listOffsets(ctx, broker, partitions, atStart, uncommitted)
-				return err
-			})
-			three.Go(func() (err error) {
-				ends, err = s.listOffsets(ctx, broker, partitions, atEnd, s.isolation())
-				return err
-			})
-			if withSizes {
-				three.Go(func() (err error) { sizes, err = t.logBytes(ctx, broker, partitions); return err })
-			}
-			err := three.Wait()
-			mu.Lock()
-			defer mu.Unlock()
-			for _, p := range partitions {
-				start, hasStart := starts[p.name()]
-				if end, hasEnd := ends[p.name()]; hasStart && hasEnd {
-					made.extents[p.number] = extent{start: start.Offset, end: end.Offset, bytes: sizeIn(sizes, p)}
-					p.noteBounds(made.taken, start.Offset, end.Offset)
-					p.raiseEnd(end.Offset)
-				}
-			}
-			return err
-		})
+	all.Go(func() (err error) {
+		starts, err = s.listOffsets(ctx, broker, partitions, atStart, uncommitted)
+		return err
+	})
+	all.Go(func() (err error) {
+		ends, err = s.listOffsets(ctx, broker, partitions, atEnd, s.isolation())
+		return err
+	})
+	if withSizes {
+		all.Go(func() (err error) { sizes, err = t.logBytes(ctx, broker, partitions); return err })
 	}
-	return made, all.Wait()
+	if withSizes && state.tiered {
+		localStarts, _ = s.listOffsets(ctx, broker, partitions, atLocalStart, uncommitted) // without them, all is taken to be local
+	}
+	err := all.Wait()
+	for _, p := range partitions {
+		start, hasStart := starts[p.name()]
+		if end, hasEnd := ends[p.name()]; hasStart && hasEnd {
+			if withSizes {
+				p.lastExtent.Store(&extent{asked, start.Offset, end.Offset, sizeIn(sizes, p), max(localStarts[p.name()].Offset, start.Offset)})
+			}
+			p.noteBounds(asked, start.Offset, end.Offset)
+			p.raiseEnd(end.Offset)
+		}
+	}
+	return err
 }
 
-// extent comes from a snapshot that is fresh and that reaches the given offset, if the log does.
+// extent returns one that is fresh and that reaches the given offset, if the log does.
 func (p *partition) extent(ctx context.Context, reaching int64) (found extent, err error) {
-	t := p.topic
-	if latest := t.snapshots.latest.Load(); latest != nil && time.Since(latest.taken) < freshFor {
-		if found, ok := latest.extents[p.number]; ok && found.end >= reaching {
-			return found, t.alive()
-		}
+	t, last := p.topic, p.lastExtent.Load()
+	if last != nil && time.Since(last.asked) < freshFor && last.end >= reaching {
+		return *last, t.alive()
 	}
 	err = t.source.call(ctx, "find the size of "+p.Path(), t.guarded(func(ctx context.Context) error {
-		made, err := t.takeSnapshot(ctx, true)
-		t.snapshots.latest.Store(made)
-		var ok bool
-		if found, ok = made.extents[p.number]; ok {
+		err := p.askLeaderAboutAll(ctx, true)
+		if now := p.lastExtent.Load(); now != nil && now != last {
+			found = *now
 			return nil
-		} else if err == nil {
-			return errUnanswered
 		}
-		return err
+		return cmp.Or[error](err, errUnanswered)
 	}))
 	return found, err
 }
 
-// share spreads the log's bytes evenly over its offsets.
+// share spreads the log's bytes evenly over its offsets. It is unknown if they are all in remote storage.
 func (e extent) share(offsets int64) int64 {
-	if e.bytes == unknown {
+	if e.bytes == unknown || e.localStart > e.start && e.localStart >= e.end {
 		return unknown
 	}
-	return int64(min(float64(e.bytes)*float64(offsets)/float64(max(e.end-e.start, 1)), 1<<60))
+	return int64(min(float64(e.bytes)*float64(offsets)/float64(max(e.end-e.localStart, 1)), 1<<60))
 }
 
 func (p *partition) ShareOfLog(ctx context.Context, from, to int64) (int64, error) {
@@ -163,8 +146,8 @@ func (p *partition) EstimateBytes(ctx context.Context, from, to int64) (int64, e
 		}
 	}
 	offsets := max(min(to, e.end)-max(from, e.start), 1)
-	if e.bytes == unknown {
-		return offsets * guessedRecordBytes, nil
+	if share := e.share(offsets); share != unknown {
+		return max(share, 1), nil
 	}
-	return max(e.share(offsets), 1), nil
+	return offsets * guessedRecordBytes, nil
 }

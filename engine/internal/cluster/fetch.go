@@ -20,6 +20,7 @@ type fetchResult struct {
 	// It covers the offsets [from, next), of a log that readers may see up to stable.
 	from, next, stable int64
 	batches            []fetchedBatch
+	seen               leadership
 }
 
 type fetchedBatch struct {
@@ -33,6 +34,28 @@ type fetchAnswer = kmsg.FetchResponseTopicPartition
 type fetchRequest struct {
 	partition   *partition
 	from, bytes int64
+	seen        leadership
+}
+
+func (p *partition) fetchRequest(from, bytes int64) fetchRequest {
+	return fetchRequest{p, from, bytes, p.leadership()}
+}
+
+// waitMillis lets the broker take its time over records that are known to be there. It answers as soon
+// as it has them, but gives up on remote storage when the wait is over.
+func (r fetchRequest) waitMillis() int32 {
+	if b := r.partition.bounds.Load(); b != nil && r.from < b.stable {
+		return r.partition.topic.source.requestMillis()
+	}
+	return 0
+}
+
+func (r fetchRequest) result(answer *fetchAnswer) (*fetchResult, error) {
+	c, err := r.partition.parse(answer, r.from)
+	if err == nil {
+		c.seen = r.seen
+	}
+	return c, err
 }
 
 // fetch asks a broker once. An answer is nil where it gave none.
@@ -54,6 +77,7 @@ func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, requests []fe
 		}
 		wanted := kmsg.NewFetchRequestTopicPartition()
 		wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = number, request.from, int32(request.bytes)
+		wanted.CurrentLeaderEpoch = request.seen.epoch
 		req.Topics[topics[t]].Partitions = append(req.Topics[topics[t]].Partitions, wanted)
 		places[name{topic: t.name, number: number}], places[name{id: t.id, number: number}] = i, i
 	}
@@ -76,19 +100,29 @@ func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, requests []fe
 }
 
 // fetchFrom returns what there is from an offset on, without waiting for more.
-func (p *partition) fetchFrom(ctx context.Context, from, bytes int64) (c *fetchResult, err error) {
+func (p *partition) fetchFrom(ctx context.Context, from, bytes int64) (*fetchResult, error) {
+	c, err := p.fetchBatches(ctx, from, bytes)
+	if old, ok := errors.AsType[*oldMessageError](err); ok {
+		return nil, p.explainOldFormat(ctx, from, old)
+	}
+	return c, err
+}
+
+// fetchBatches is fetchFrom without the search for the end of an old message format.
+func (p *partition) fetchBatches(ctx context.Context, from, bytes int64) (c *fetchResult, err error) {
 	err = p.onLeader(ctx, "read", func(ctx context.Context, leader kmsg.Requestor) error {
-		expected, request := p.end(), fetchRequest{p, from, bytes}
+		expected, request := p.end(), p.fetchRequest(from, bytes)
 		bytes = min(bytes, minFetchBytes) // a slow link may be why a try fails
-		answers, err := p.topic.source.fetch(ctx, leader, []fetchRequest{request}, 0)
+		answers, err := p.topic.source.fetch(ctx, leader, []fetchRequest{request}, request.waitMillis())
 		if err != nil {
 			return err
 		}
-		if c, err = p.parse(answers[0], from); err != nil || c.next > from || from >= max(expected, c.stable) {
+		if c, err = request.result(answers[0]); err != nil || c.next > from || from >= max(expected, c.stable) {
 			return err
 		}
-		// A new leader shows less than the old one did until its followers report.
-		if stable, err := p.StableEnd(ctx); err != nil || stable <= from {
+		// A new leader shows less than the old one did until its followers report. With new
+		// bounds, the next try also waits for remote storage.
+		if b, err := p.askBounds(ctx); err != nil || b.stable <= from {
 			return err
 		}
 		return errUnanswered
@@ -108,7 +142,7 @@ func (p *partition) parse(answer *fetchAnswer, from int64) (*fetchResult, error)
 		return nil, fault.Stale.Errorf("the broker no longer has offset %d of %s", from, p.Path()).
 			Remedy("open the file again, to start at the new head")
 	} else if err != nil {
-		return nil, err
+		return nil, lacking(err, "Read", p.topic.name)
 	}
 	c := &fetchResult{from: from, next: from, stable: answer.HighWatermark}
 	if p.topic.source.opts.Settings.ReadCommitted && answer.LastStableOffset >= 0 {
@@ -116,6 +150,9 @@ func (p *partition) parse(answer *fetchAnswer, from int64) (*fetchResult, error)
 	}
 	hides := newAbortFilter(answer.AbortedTransactions)
 	for rest := answer.RecordBatches; len(rest) > 0; {
+		if old := oldMessageAt(rest); old != nil && c.next == from {
+			return nil, fault.Damaged.Errorf("%s, at offset %d: %w", p.Path(), from, old)
+		}
 		b, err := firstBatch(rest)
 		if err != nil && c.next == from {
 			return nil, fault.Damaged.Errorf("%s, at offset %d: %w", p.Path(), from, err).Remedy("check the leader's disk")

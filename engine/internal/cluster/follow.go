@@ -77,6 +77,18 @@ func (f *follower) leave(s *stream) {
 	}
 }
 
+// forget drops what was fetched of a log that has been truncated.
+func (f *follower) forget(p *partition) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if t := f.tails[p]; t != nil {
+		for s := range t.streams {
+			signal(s.wake)
+		}
+		delete(f.tails, p)
+	}
+}
+
 func (f *follower) poll(ctx context.Context, leader int32) {
 	s := f.source
 	for ctx.Err() == nil {
@@ -86,13 +98,13 @@ func (f *follower) poll(ctx context.Context, leader int32) {
 		}
 		answers, err := []*fetchAnswer(nil), error(errUnanswered)
 		if leader >= 0 {
-			answers, err = s.fetch(ctx, s.longPolling.Broker(int(leader)), requests, int32(s.config.PollWait.Milliseconds()))
+			answers, err = s.fetch(ctx, s.longPollingBroker(ctx, leader), requests, int32(s.config.PollWait.Milliseconds()))
 		}
 		troubled := false
 		for i, request := range requests {
 			var c *fetchResult
 			if err == nil {
-				c, _ = request.partition.parse(answers[i], request.from) // the stream meets the error itself
+				c, _ = request.result(answers[i]) // the stream meets the error itself
 			}
 			if f.deliver(request, c); c == nil {
 				troubled = true
@@ -100,8 +112,8 @@ func (f *follower) poll(ctx context.Context, leader int32) {
 				request.partition.raiseEnd(c.stable)
 			}
 		}
-		if troubled && pause(ctx, s.config.Backoff) {
-			_, _ = s.askMetadata(ctx, s.longPolling, []string{}) // the broker may have a new address
+		if troubled {
+			pause(ctx, s.config.Backoff)
 		}
 	}
 }
@@ -112,7 +124,7 @@ func (f *follower) requests(leader int32) (requests []fetchRequest) {
 	defer f.mu.Unlock()
 	for p, t := range f.tails {
 		if t.leader == leader {
-			requests = append(requests, fetchRequest{p, t.next, followBytes})
+			requests = append(requests, p.fetchRequest(t.next, followBytes))
 		}
 	}
 	if len(requests) == 0 {

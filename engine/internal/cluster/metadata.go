@@ -35,9 +35,7 @@ func (s *Source) askMetadata(ctx context.Context, broker kmsg.Requestor, names [
 	if err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	s.brokers = resp.Brokers
-	s.mu.Unlock()
+	s.noteBrokers(ctx, resp.Brokers)
 	return slices.DeleteFunc(resp.Topics, func(m kmsg.MetadataResponseTopic) bool { return m.Topic == nil }), nil
 }
 
@@ -65,7 +63,7 @@ func isMissing(m *kmsg.MetadataResponseTopic) bool {
 
 func (s *Source) Topics(ctx context.Context) (names []string, err error) {
 	err = s.call(ctx, "list topics", func(ctx context.Context) error {
-		listed, err := s.askMetadata(ctx, s.client, nil)
+		listed, err := s.askMetadata(ctx, s.anyBroker, nil)
 		for _, m := range listed {
 			if !m.IsInternal && !isMissing(&m) {
 				names = append(names, *m.Topic)
@@ -104,14 +102,15 @@ func (s *Source) topic(ctx context.Context, name string) (found *topic, err erro
 
 // refresh asks once about some topics, and applies the answer.
 func (s *Source) refresh(ctx context.Context, names ...string) error {
-	answers, err := s.askMetadata(ctx, s.client, names)
+	answers, err := s.askMetadata(ctx, s.anyBroker, names)
 	if err != nil {
 		return err
 	}
 	// A broker that has yet to hear of a new topic must not end it for us.
 	if len(s.liveBrokers()) > 1 && slices.ContainsFunc(answers, s.endsKnownTopic) {
 		pause(ctx, propagationDelay)
-		if answers, err = s.askMetadata(ctx, s.client, names); err != nil {
+		s.anyBroker.moveOn()
+		if answers, err = s.askMetadata(ctx, s.anyBroker, names); err != nil {
 			return err
 		}
 	}
@@ -134,7 +133,7 @@ func (s *Source) applyMetadata(m kmsg.MetadataResponseTopic) error {
 		return nil
 	}
 	if err := kerr.ErrorForCode(m.ErrorCode); err != nil {
-		return err
+		return lacking(err, "Describe", *m.Topic)
 	}
 	if len(m.Partitions) == 0 {
 		return kerr.LeaderNotAvailable
@@ -160,7 +159,7 @@ func (s *Source) markDeleted(t *topic) {
 	s.mu.Unlock()
 	t.amend(func(state *topicState) { state.info.Deleted = true })
 	for _, p := range t.state.Load().partitions {
-		s.cache.Forget(p, fault.TopicDeleted(t.name))
+		s.cache.Forget(origin{p}, fault.TopicDeleted(t.name))
 	}
 	t.wakeAll()
 }

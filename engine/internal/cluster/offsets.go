@@ -3,25 +3,21 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
-	"topicfs/internal/base/fault"
 )
 
 // What ListOffsets takes in place of a timestamp.
 const (
-	atEnd     = -1
-	atStart   = -2
-	atLargest = -3
+	atEnd        = -1
+	atStart      = -2
+	atLargest    = -3
+	atLocalStart = -4 // where the records begin that are not only in remote storage
 )
 
 // The isolation levels.
@@ -59,16 +55,23 @@ func (s *Source) listOffsets(ctx context.Context, broker kmsg.Requestor, partiti
 			req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: p.topic.name})
 		}
 		req.Topics[place].Partitions = append(req.Topics[place].Partitions,
-			kmsg.ListOffsetsRequestTopicPartition{Partition: p.number, CurrentLeaderEpoch: unknown, Timestamp: timestamp})
+			kmsg.ListOffsetsRequestTopicPartition{Partition: p.number, CurrentLeaderEpoch: p.placement.Load().epoch, Timestamp: timestamp})
 	}
 	resp, err := req.RequestWith(ctx, broker)
 	if err != nil {
 		return nil, err
 	}
+	// An older broker takes these for times, and answers with its first record.
+	if timestamp == atLargest && resp.Version < 7 || timestamp == atLocalStart && resp.Version < 8 {
+		return nil, kerr.UnsupportedVersion
+	}
 	answers := make(map[partitionName]listedOffset, len(partitions))
 	for _, t := range resp.Topics {
 		for _, answer := range t.Partitions {
-			if err = cmp.Or(err, kerr.ErrorForCode(answer.ErrorCode)); answer.ErrorCode == 0 {
+			if answer.ErrorCode == kerr.UnsupportedForMessageFormat.Code { // the format v0 has no timestamps
+				answer.ErrorCode, answer.Offset, answer.Timestamp = 0, unknown, batch.NoTimestamp
+			}
+			if err = cmp.Or(err, lacking(kerr.ErrorForCode(answer.ErrorCode), "Describe", t.Topic)); answer.ErrorCode == 0 {
 				answers[partitionName{t.Topic, answer.Partition}] = answer
 			}
 		}
@@ -127,32 +130,4 @@ func (p *partition) OffsetForTime(ctx context.Context, timestamp int64) (offset 
 		return stable, false, err
 	}
 	return answer.Offset, true, nil
-}
-
-func (p *partition) Status(ctx context.Context) (status backend.Status, err error) {
-	var end, first, largest listedOffset
-	var all errgroup.Group
-	all.Go(func() error { return p.topic.confirm(ctx, propagationDelay) })
-	all.Go(func() (err error) { status.StartOffset, status.StableOffset, err = p.Bounds(ctx); return err })
-	all.Go(func() (err error) { end, err = p.listOffset(ctx, atEnd, uncommitted); return err })
-	all.Go(func() (err error) { first, err = p.listOffset(ctx, 0, uncommitted); return err })
-	all.Go(func() (err error) { status.Bytes, err = p.LogBytes(ctx); return err })
-	all.Go(func() (err error) {
-		// Brokers before Kafka 3.0 cannot say.
-		if largest, err = p.listOffset(ctx, atLargest, uncommitted); errors.Is(err, fault.NotPermitted) {
-			largest.Timestamp, err = batch.NoTimestamp, nil
-		}
-		return err
-	})
-	if err := all.Wait(); err != nil {
-		return backend.Status{}, err
-	}
-	placed := p.placement.Load()
-	status.Replication = &backend.Replication{Leader: placed.Leader, Replicas: slices.Clone(placed.Replicas), ISR: slices.Clone(placed.ISR)}
-	status.Segments, status.EndOffset = unknown, max(end.Offset, status.StableOffset)
-	status.FirstTimestamp, status.LastTimestamp = first.Timestamp, largest.Timestamp
-	if status.StartOffset == status.EndOffset {
-		status.FirstTimestamp, status.LastTimestamp = batch.NoTimestamp, batch.NoTimestamp
-	}
-	return status, nil
 }

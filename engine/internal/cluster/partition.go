@@ -17,12 +17,14 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// partition implements backend.Partition, and spool.Origin.
+// partition implements backend.Partition.
 type partition struct {
-	topic     *topic
-	number    int32
-	placement atomic.Pointer[backend.Replication]
-	bounds    atomic.Pointer[bounds]
+	topic      *topic
+	number     int32
+	placement  atomic.Pointer[placement]
+	bounds     atomic.Pointer[bounds]
+	lastExtent atomic.Pointer[extent]
+	history    history
 
 	mu sync.Mutex
 	// knownEnd is where a broker last said that the records end, or unknown.
@@ -30,11 +32,20 @@ type partition struct {
 	listeners map[*chan<- struct{}]struct{}
 }
 
+var _ backend.Replicated = (*partition)(nil)
+
+// placement is where a partition's replicas are, as of a leader epoch. Requests carry the
+// epoch, so that a broker refuses them if there has been an election that we have not heard of.
+type placement struct {
+	backend.Replication
+	epoch int32
+}
+
 const unknown = -1
 
 func newPartition(t *topic, number int) *partition {
 	p := &partition{topic: t, number: int32(number), knownEnd: unknown}
-	p.placement.Store(&backend.Replication{Leader: unknown})
+	p.placement.Store(&placement{backend.Replication{Leader: unknown}, unknown})
 	return p
 }
 
@@ -61,7 +72,7 @@ func (s *Source) broker(leader int32) kmsg.Requestor {
 type noLeader struct{}
 
 func (noLeader) Request(context.Context, kmsg.Request) (kmsg.Response, error) {
-	return nil, kerr.LeaderNotAvailable
+	return nil, brokerError(kerr.LeaderNotAvailable.Code, new("the partition is offline, since none of its replicas can lead it"))
 }
 
 // onLeader is Source.call for a request to the partition's leader, whichever broker that becomes.
@@ -74,8 +85,8 @@ func (p *partition) Path() string  { return fmt.Sprintf("%s/%d", p.topic.name, p
 func (p *partition) Siblings() int { return p.topic.state.Load().info.Partitions }
 
 func (p *partition) Compacted() bool {
-	state := p.topic.state.Load()
-	return state.info.Settings.Compact || state.policyUnknown
+	info := p.topic.state.Load().info
+	return info.Settings.Compact || info.UnknownSettings
 }
 
 func (p *partition) Writable() bool { return p.leader() >= 0 }
@@ -105,7 +116,7 @@ func (p *partition) DeleteBefore(ctx context.Context, offset int64) error {
 	if err := t.confirm(ctx, 0); err != nil {
 		return err
 	}
-	defer t.snapshots.forget()
+	defer p.lastExtent.Store(nil)
 	return s.change(ctx, fmt.Sprintf("delete the records of %s below %d", p.Path(), offset), t.guarded(func(ctx context.Context) error {
 		req := &kmsg.DeleteRecordsRequest{TimeoutMillis: s.requestMillis(), Topics: []kmsg.DeleteRecordsRequestTopic{{
 			Topic: t.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.number, Offset: offset}},
@@ -115,7 +126,9 @@ func (p *partition) DeleteBefore(ctx context.Context, offset int64) error {
 			return err
 		}
 		return sole(resp.Topics, func(r *kmsg.DeleteRecordsResponseTopic) error {
-			return sole(r.Partitions, func(r *kmsg.DeleteRecordsResponseTopicPartition) error { return kerr.ErrorForCode(r.ErrorCode) })
+			return sole(r.Partitions, func(r *kmsg.DeleteRecordsResponseTopicPartition) error {
+				return lacking(kerr.ErrorForCode(r.ErrorCode), "Delete", t.name)
+			})
 		})
 	}))
 }
@@ -124,7 +137,7 @@ func (p *partition) OpenRange(ctx context.Context, from, to int64, measure batch
 	if err := p.topic.confirmIdentity(ctx); err != nil {
 		return nil, err
 	}
-	r, err := p.topic.source.cache.Open(ctx, p, from, to, measure)
+	r, err := p.topic.source.cache.Open(ctx, origin{p}, from, to, measure)
 	if err != nil {
 		return nil, err
 	}

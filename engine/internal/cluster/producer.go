@@ -3,6 +3,8 @@ package cluster
 import (
 	"context"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"hash/crc32"
 	"math"
 	"sync"
@@ -48,7 +50,7 @@ type producers struct {
 	idle []*producer
 }
 
-func (s *Source) takeProducer(ctx context.Context) (taken *producer, err error) {
+func (s *Source) takeProducer(ctx context.Context, topic string) (taken *producer, err error) {
 	pool := &s.producers
 	pool.mu.Lock()
 	if last := len(pool.idle) - 1; last >= 0 {
@@ -59,12 +61,16 @@ func (s *Source) takeProducer(ctx context.Context) (taken *producer, err error) 
 		return taken, nil
 	}
 	err = s.call(ctx, "get a producer id, so nothing was stored", func(ctx context.Context) error {
-		resp, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, s.client)
+		resp, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, s.anyBroker)
 		if err != nil {
 			return err
 		}
 		taken = &producer{id: resp.ProducerID, epoch: resp.ProducerEpoch, sequences: map[*partition]*sequence{}}
-		return kerr.ErrorForCode(resp.ErrorCode)
+		err = kerr.ErrorForCode(resp.ErrorCode)
+		if errors.Is(err, kerr.ClusterAuthorizationFailed) { // the answer to a user who may write to no topic at all
+			return fmt.Errorf("%w (and before Kafka 2.8, IdempotentWrite on the cluster)", lacking(kerr.TopicAuthorizationFailed, "Write", topic))
+		}
+		return err
 	})
 	return taken, err
 }

@@ -41,10 +41,10 @@ func (p *partition) boundsFor(m *requestStart) *bounds {
 func (p *partition) Bounds(ctx context.Context) (start, stable int64, err error) {
 	m := requestStartOf(ctx)
 	b := p.boundsFor(m)
-	// A request that goes on from the first partition to the second will want them all.
-	if first := p.topic.partition(0).bounds.Load(); b == nil && p.number == 1 && first != nil && m.precedes(first.asked) {
+	// A request that goes on from the first partition to another will want them all.
+	if first := p.topic.partition(0).bounds.Load(); b == nil && p.number > 0 && first != nil && m.precedes(first.asked) {
 		bounded, cancel := context.WithTimeout(ctx, p.topic.source.config.CallTimeout/4)
-		_, _ = p.topic.takeSnapshot(bounded, false) // a partition that it misses is asked by itself
+		_ = p.askLeaderAboutAll(bounded, false) // a partition that it misses is asked by itself
 		cancel()
 		b = p.boundsFor(m)
 	}

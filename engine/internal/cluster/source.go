@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -43,13 +44,19 @@ type Source struct {
 	config *client.Config
 	// A broker answers a connection's requests in turn, so fetches that wait for
 	// records have a client of their own.
-	client, longPolling *kgo.Client
-	cache               *spool.Cache
-	access              backend.Access
+	client, longPolling     *kgo.Client
+	longPollingHasAddresses atomic.Bool
+	cache                   *spool.Cache
+	access                  backend.Access
 
 	lifetime context.Context
 	end      context.CancelFunc
 	workers  sync.WaitGroup
+
+	anyBroker   *anyBroker
+	probes      probes
+	connections connections
+	quota       quota
 
 	producers producers
 	follower  follower
@@ -74,10 +81,12 @@ func Open(ctx context.Context, addresses string, opts Options) (*Source, error) 
 		access: backend.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755},
 	}
 	s.follower.source, s.watcher.source = s, s
-	if s.client, err = newClient(config); err != nil {
+	s.anyBroker = &anyBroker{source: s}
+	s.quota.warn = func(err error) { s.warn("", err) }
+	if s.client, err = newClient(config, &s.connections, &s.quota); err != nil {
 		return nil, err
 	}
-	if s.longPolling, err = newClient(config); err != nil {
+	if s.longPolling, err = newClient(config, &s.connections, &s.quota); err != nil {
 		s.client.Close()
 		return nil, err
 	}
@@ -89,13 +98,14 @@ func Open(ctx context.Context, addresses string, opts Options) (*Source, error) 
 	return s, nil
 }
 
-func newClient(config *client.Config) (*kgo.Client, error) {
+func newClient(config *client.Config, hooks ...kgo.Hook) (*kgo.Client, error) {
 	// Later versions name topics by id, which the library looks up in a cache that outlasts a recreated topic.
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(int16(kmsg.OffsetCommit), 9)
 	versions.SetMaxKeyVersion(int16(kmsg.OffsetFetch), 9)
 	made, err := kgo.NewClient(append(slices.Clip(config.Options),
 		kgo.MaxVersions(versions),
+		kgo.WithHooks(hooks...),
 		kgo.DisableClientMetrics(),
 		kgo.BrokerMaxReadBytes(2*batch.MaxBytes),
 		kgo.BrokerMaxWriteBytes(2*batch.MaxBytes),
@@ -112,10 +122,7 @@ func newClient(config *client.Config) (*kgo.Client, error) {
 func (s *Source) checkConnection(ctx context.Context) error {
 	tries := 0
 	return s.call(ctx, "connect", func(ctx context.Context) error {
-		err := s.client.Ping(ctx)
-		if err == nil {
-			_, err = s.askMetadata(ctx, s.client, []string{})
-		}
+		_, err := s.askMetadata(ctx, s.anyBroker, []string{})
 		if tries++; err != nil && tries == 3 && retriable(err) {
 			return fault.Timeout.Errorf("cannot connect to the cluster at %s: %v", strings.Join(s.config.Seeds, ","), err).
 				Remedy("check the address and security.protocol")

@@ -1,12 +1,14 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"io"
 
 	"topicfs/engine/internal/backend"
-	"topicfs/engine/internal/cluster/spool"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
 const (
@@ -22,6 +24,8 @@ type stream struct {
 	from      int64 // the first offset that the reader wants, which the log may not have reached
 	next      int64 // where the next fetch starts
 	queue     []fetchedBatch
+	// truncations is the partition's count when the stream began. One more ends it.
+	truncations int64
 
 	fetchBytes int64
 	ahead      *prefetch
@@ -37,20 +41,25 @@ type prefetch struct {
 }
 
 func (p *partition) Stream(ctx context.Context, from int64, wake chan<- struct{}) (backend.Scanner, error) {
+	seen := p.leadership()
 	start, stable, err := p.Bounds(ctx)
+	if err != nil {
+		return nil, err
+	}
+	truncations, err := p.Truncations(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// Brokers refuse a fetch beyond the end, so a reader who starts there waits at the end.
 	from = max(from, start)
-	s := &stream{partition: p, from: from, next: min(from, stable), wake: wake}
+	s := &stream{partition: p, from: from, next: min(from, stable), wake: wake, truncations: truncations}
 	if wake != nil {
+		// Records that took the offsets below this one would be passed over.
+		p.history.replace(truncations, logEnd{seen: seen, next: s.next, epoch: p.placement.Load().epoch})
 		s.stopWaking = p.listen(wake, false)
 	}
 	return s, nil
 }
-
-func (p *partition) Feed(from int64) spool.Feed { return &stream{partition: p, from: from, next: from} }
 
 func (s *stream) Next(ctx context.Context, end int64) (batch.Batch, error) {
 	for {
@@ -61,7 +70,7 @@ func (s *stream) Next(ctx context.Context, end int64) (batch.Batch, error) {
 }
 
 func (s *stream) NextStored(ctx context.Context, end int64) (batch.Batch, bool, error) {
-	if err := s.partition.topic.alive(); err != nil {
+	if err := cmp.Or(s.partition.topic.alive(), s.partition.history.since(s.truncations)); err != nil {
 		return nil, false, err
 	}
 	for len(s.queue) == 0 {
@@ -83,6 +92,9 @@ func (s *stream) NextStored(ctx context.Context, end int64) (batch.Batch, bool, 
 
 func (s *stream) refill(ctx context.Context, end int64) error {
 	c, err := s.nextResult(ctx)
+	if err == nil || errors.Is(err, fault.Stale) { // an offset that is gone may have been truncated
+		err = cmp.Or(s.checkTruncation(ctx), err)
+	}
 	if err != nil {
 		return err
 	}
@@ -93,6 +105,7 @@ func (s *stream) refill(ctx context.Context, end int64) error {
 		}
 		return io.EOF
 	}
+	s.partition.history.replace(s.truncations, endOf(c.batches[len(c.batches)-1].Batch, c.seen))
 	s.queue = c.batches
 	for len(s.queue) > 0 && s.queue[0].NextOffset() <= max(s.from, s.next) {
 		s.queue = s.queue[1:]
@@ -102,6 +115,11 @@ func (s *stream) refill(ctx context.Context, end int64) error {
 		s.startPrefetch()
 	}
 	return nil
+}
+
+func (s *stream) checkTruncation(ctx context.Context) error {
+	_, err := s.partition.Truncations(ctx)
+	return cmp.Or(err, s.partition.history.since(s.truncations))
 }
 
 func (s *stream) nextResult(ctx context.Context) (*fetchResult, error) {
@@ -134,15 +152,15 @@ func (s *stream) growFetch() int64 {
 // startPrefetch lets its fetch finish even if the stream closes, since to cancel it
 // would break a connection that others share.
 func (s *stream) startPrefetch() {
-	p, from, bytes := s.partition, s.next, s.growFetch()
+	p, request := s.partition, s.partition.fetchRequest(s.next, s.growFetch())
 	ahead := &prefetch{done: make(chan struct{})}
 	s.ahead = ahead
 	go func() {
 		defer close(ahead.done)
 		source := p.topic.source
 		// After any trouble the reader fetches for itself, and so gets the retries and the error.
-		if answers, err := source.fetch(source.lifetime, source.broker(p.leader()), []fetchRequest{{p, from, bytes}}, 0); err == nil {
-			if c, err := p.parse(answers[0], from); err == nil && c.next > from {
+		if answers, err := source.fetch(source.lifetime, source.broker(p.leader()), []fetchRequest{request}, request.waitMillis()); err == nil {
+			if c, err := request.result(answers[0]); err == nil && c.next > request.from {
 				ahead.fetchResult = c
 			}
 		}

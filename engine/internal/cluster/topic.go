@@ -23,15 +23,14 @@ type topic struct {
 	amending   sync.Mutex
 	state      atomic.Pointer[topicState]
 	refreshing atomic.Bool
-	snapshots  snapshots
 }
 
 // topicState is what the brokers last said of a topic. Once shared it never changes.
 type topicState struct {
 	info       backend.Info
 	partitions []*partition
-	// policyUnknown says that the topic's settings may not be read, so that defaults stand in.
-	policyUnknown          bool
+	// tiered says that the brokers may keep only the end of each log, and the rest in remote storage.
+	tiered                 bool
 	metadataAt, configured time.Time
 }
 
@@ -64,7 +63,9 @@ func (t *topic) update(m *kmsg.MetadataResponseTopic) {
 		}
 		for _, placed := range m.Partitions {
 			if placed.Partition >= 0 && int(placed.Partition) < len(state.partitions) {
-				state.partitions[placed.Partition].placement.Store(&backend.Replication{Leader: placed.Leader, Replicas: placed.Replicas, ISR: placed.ISR})
+				state.partitions[placed.Partition].placement.Store(&placement{
+					backend.Replication{Leader: placed.Leader, Replicas: placed.Replicas, ISR: placed.ISR}, placed.LeaderEpoch,
+				})
 			}
 		}
 		state.info.Partitions, state.metadataAt = len(state.partitions), time.Now()
@@ -112,6 +113,7 @@ func (t *topic) guarded(try func(context.Context) error) func(context.Context) e
 		}
 		err := try(ctx)
 		if err != nil && retriable(err) && ctx.Err() == nil {
+			t.source.anyBroker.moveOn()
 			if refreshErr := t.source.refresh(ctx, t.name); refreshErr != nil && !retriable(refreshErr) {
 				return refreshErr
 			}

@@ -84,10 +84,17 @@ func (k kind) orAlias(aliases map[string]string) kind {
 
 func boolean(value string) (string, error) { return oneOf("true", "false")(value) }
 
+// EmptyList is how kafka-configs.sh spells an empty value, which a bare "key=" would take away
+// instead. As a cleanup.policy it keeps records for ever.
+const EmptyList = "[]"
+
 // policies also takes a list in the brackets that kafka-configs.sh asks for.
 func policies(value string) (string, error) {
 	if strings.HasPrefix(value, "[") && strings.HasSuffix(value, "]") {
 		value = value[1 : len(value)-1]
+	}
+	if strings.TrimSpace(value) == "" {
+		return EmptyList, nil
 	}
 	var list []string
 	for item := range strings.SplitSeq(value, ",") {

@@ -24,6 +24,8 @@ func TestNormalize(t *testing.T) {
 		"segment.bytes=64MB":                   "64000000",
 		"segment.bytes=2147483647":             "2147483647",
 		"cleanup.policy=delete, compact":       "delete,compact",
+		"cleanup.policy=":                      "[]",
+		"cleanup.policy=[ ]":                   "[]",
 		"cleanup.policy=[Compact,compact]":     "compact",
 		"compression.type=none":                "uncompressed",
 		"message.timestamp.type=logappendtime": "LogAppendTime",

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/settings"
 	"topicfs/internal/vfs/ingest"
 )
 
@@ -78,32 +77,4 @@ func (b *baseNode) parseCtl(line string) (func(context.Context) error, error) {
 		}
 	}
 	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean or delete-before OFFSET")
-}
-
-func (b *baseNode) renderConfig(ctx context.Context) ([]byte, error) {
-	entries, err := b.topic.Config(ctx)
-	return settings.Render(entries), err
-}
-
-func (b *baseNode) newConfig(context.Context) (ingest.LineSink, error) {
-	return configSink{b.parseConfig}, nil
-}
-
-func (b *baseNode) parseConfig(line string) (func(context.Context) error, error) {
-	key, value, ok, err := settings.ParseLine(line)
-	if !ok {
-		return nil, err
-	}
-	return func(ctx context.Context) error { return b.topic.Configure(ctx, key, value) }, nil
-}
-
-type configSink struct{ commands }
-
-// Check also refuses a bad value of a setting that every kind of source has.
-func (c configSink) Check(_ context.Context, line []byte) error {
-	key, value, ok, err := settings.ParseLine(string(line))
-	if ok && value != "" && settings.IsTopicKey(key) {
-		_, err = settings.Normalize(key, value)
-	}
-	return err
 }

@@ -22,28 +22,52 @@ type estimated struct {
 	sampledExpansion atomic.Int64 // set before the first of them
 }
 
+// offsets is what a view covers at one time.
+type offsets struct {
+	parts       []view.Part
+	truncations int64
+}
+
 // measurement is some offsets and their true size.
 type measurement struct {
-	parts []view.Part
-	size  int64
+	offsets
+	size int64
 }
 
 // rest returns the known size of the start of some parts, and what lies beyond that. m may be nil.
-func (m *measurement) rest(now []view.Part) (size int64, rest []view.Part) {
+func (m *measurement) rest(now offsets) (size int64, rest []view.Part) {
 	grown := func(then, now view.Part) bool { return then.From == now.From && then.To <= now.To }
-	if m == nil || !slices.EqualFunc(m.parts, now, grown) {
-		return 0, now
+	if m == nil || m.truncations != now.truncations || !slices.EqualFunc(m.parts, now.parts, grown) {
+		return 0, now.parts
 	}
-	rest = slices.Clone(now)
+	rest = slices.Clone(now.parts)
 	for i := range rest {
 		rest[i].From = m.parts[i].To
 	}
 	return m.size, rest
 }
 
-// Stat guesses only what lies beyond the last true size.
+// shows leaves an open text to its readers while a partition is offline, since it cannot be checked then.
+func (s *estimated) shows(ctx context.Context, spec view.Spec) bool {
+	if s.text.Load() != nil {
+		if offline, err := anyOffline(ctx, spec.Parts); offline || err != nil {
+			return false
+		}
+	}
+	return s.seekable.shows(ctx, spec)
+}
+
+// Stat guesses only what lies beyond the last true size. With a partition offline it gives the
+// largest estimate rather than wait, so that ls -l works.
 func (s *estimated) Stat(ctx context.Context) (Stat, error) {
-	return s.describe(ctx, false, func(now []view.Part) (int64, error) {
+	if s.text.Load() == nil && s.streams.Load() == 0 {
+		if offline, err := anyOffline(ctx, s.spec.Parts); err != nil {
+			return Stat{}, err
+		} else if offline {
+			return s.record(maxEstimate, false, s.file.Created), nil
+		}
+	}
+	return s.describe(ctx, false, func(now offsets) (int64, error) {
 		size, rest := s.measured.Load().rest(now)
 		stored, err := sum(ctx, rest, storedBytes)
 		expansion := int64(maxExpansion)
@@ -60,24 +84,28 @@ func (s *estimated) Stat(ctx context.Context) (Stat, error) {
 }
 
 // describe gives the true size if the text is open, or may be opened, and fits the cache.
-func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now []view.Part) (int64, error)) (Stat, error) {
+func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now offsets) (int64, error)) (Stat, error) {
 	s.users.RLock()
 	defer s.Close()
 	defer s.users.RUnlock()
-	now, err := asOfNow(ctx, s.spec)
+	spec, err := asOfNow(ctx, s.spec)
 	if err != nil {
+		return Stat{}, err
+	}
+	now := offsets{parts: spec.Parts}
+	if now.truncations, err = truncations(ctx, now.parts); err != nil {
 		return Stat{}, err
 	}
 	if (mayOpen || s.text.Load() != nil) && !s.tooLarge.Load() {
 		if size, err := s.measure(ctx); err == nil {
-			s.measured.Store(&measurement{now.Parts, size})
+			s.measured.Store(&measurement{now, size})
 			return s.record(size, false, s.file.Created), nil
 		} else if !errors.Is(err, fault.Unseekable) {
 			return Stat{}, err
 		}
 		s.tooLarge.Store(true)
 	}
-	size, err := otherwise(now.Parts)
+	size, err := otherwise(now)
 	if err != nil {
 		return Stat{}, err
 	}
@@ -139,7 +167,7 @@ type fetched struct {
 }
 
 func (s *fetched) Stat(ctx context.Context) (Stat, error) {
-	return s.describe(ctx, true, func(now []view.Part) (int64, error) {
+	return s.describe(ctx, true, func(now offsets) (int64, error) {
 		size, rest := s.counted.Load().rest(now)
 		more, err := sum(ctx, rest, s.count)
 		if err == nil {

@@ -3,6 +3,7 @@ package tree
 import (
 	"bytes"
 	"context"
+	"errors"
 	"time"
 
 	"topicfs/internal/base/fault"
@@ -17,19 +18,22 @@ type generated struct {
 
 func (g *generated) Load(ctx context.Context, previous Content) (Content, error) {
 	text, err := g.render(ctx)
-	if err != nil {
+	if errors.Is(err, fault.Denied) { // like any file that may not be read, it can still be listed
+		return &generatedContent{file: g, refusal: err, made: g.Created()}, nil
+	} else if err != nil {
 		return nil, err
 	}
-	if old, ok := previous.(*generatedContent); ok && bytes.Equal(old.text, text) {
+	if old, ok := previous.(*generatedContent); ok && old.refusal == nil && bytes.Equal(old.text, text) {
 		return old, nil
 	}
 	return &generatedContent{file: g, text: text, made: g.tree.opts.Now()}, nil
 }
 
 type generatedContent struct {
-	file *generated
-	text []byte
-	made time.Time
+	file    *generated
+	text    []byte
+	made    time.Time
+	refusal error // in place of the text
 }
 
 func (s *generatedContent) Stat(context.Context) (Stat, error) {
@@ -38,6 +42,9 @@ func (s *generatedContent) Stat(context.Context) (Stat, error) {
 
 func (s *generatedContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	if !mode.Write {
+		if s.refusal != nil {
+			return Handle{}, s.refusal
+		}
 		return Handle{Reader: fixedBytes(s.text)}, nil
 	}
 	if s.file.sink == nil {

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -14,26 +17,18 @@ func (b *baseNode) status(ctx context.Context) (textTable, error) {
 		"partition", "start_offset", "end_offset", "stable_offset", "segments", "bytes", "first_timestamp", "last_timestamp",
 	}}
 	replicated, watermarked := false, false
-	absent := b.topic.Info().Absent
-	first, end := b.partitions()
-	for at := first; at < end; at++ {
-		if absent[at] {
-			continue
+	reports, err := b.partitionStatuses(ctx)
+	if err != nil {
+		return t, err
+	}
+	for _, r := range reports {
+		row := []cell{number(r.partition)}
+		if r.trouble != nil {
+			b.tree.Report(b.partitionPath(r.partition), r.trouble)
 		}
-		row := []cell{number(at)}
-		partition, err := b.topic.Partition(at)
-		if err != nil {
-			return t, err
-		}
-		switch status, err := partition.Status(ctx); {
-		case errors.Is(err, fault.Damaged):
-			// Its row stays blank, and the others are still shown.
-			b.tree.Report(b.partitionPath(at), err)
-		case err != nil:
-			return t, err
-		default:
-			row = append(row, statusCells(status)...)
-			replicated, watermarked = replicated || status.Replication != nil, watermarked || status.HighWatermark != nil
+		if r.trouble == nil || r.Replication != nil {
+			row = append(row, statusCells(r.Status)...)
+			replicated, watermarked = replicated || r.Replication != nil, watermarked || r.HighWatermark != nil
 		}
 		t.rows = append(t.rows, row)
 	}
@@ -47,6 +42,46 @@ func (b *baseNode) status(ctx context.Context) (textTable, error) {
 		t.rows[i] = append(row, slices.Repeat([]cell{unknown()}, len(t.columns)-len(row))...)
 	}
 	return t, nil
+}
+
+// partitionStatus is one row. A partition that is damaged or offline has blanks, and the others are still shown.
+type partitionStatus struct {
+	engine.Status
+	partition int
+	trouble   error
+}
+
+// partitionStatuses asks about several at a time, since on a cluster each takes round trips.
+func (b *baseNode) partitionStatuses(ctx context.Context) ([]partitionStatus, error) {
+	const concurrent = 16
+	var rows []partitionStatus
+	absent := b.topic.Info().Absent
+	for at, end := b.partitions(); at < end; at++ {
+		if !absent[at] {
+			rows = append(rows, partitionStatus{partition: at})
+		}
+	}
+	var all errgroup.Group
+	var failed atomic.Bool
+	all.SetLimit(concurrent)
+	for i := range rows {
+		all.Go(func() error {
+			if failed.Load() {
+				return nil
+			}
+			row := &rows[i]
+			partition, err := b.topic.Partition(row.partition)
+			if err == nil {
+				row.Status, err = partition.Status(ctx)
+			}
+			if row.trouble = err; err == nil || errors.Is(err, fault.Damaged) || row.Replication != nil {
+				return nil
+			}
+			failed.Store(true)
+			return err
+		})
+	}
+	return rows, all.Wait()
 }
 
 func statusCells(s engine.Status) []cell {

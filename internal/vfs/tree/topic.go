@@ -24,7 +24,7 @@ func (f *topicFolder) List(context.Context) ([]Entry, error) {
 	if f.whole() {
 		info := f.topic.Info()
 		entries = append(entries, Entry{Name: "config"})
-		if info.Settings.Compact {
+		if info.Settings.Compact || info.UnknownSettings {
 			subfolders = append(subfolders, "keys")
 		}
 		for number := range info.Partitions {
@@ -88,7 +88,7 @@ func (f *topicFolder) subfolder(name string) Folder {
 		return &segmentsFolder{at}
 	case !f.whole() && name == "parts" && f.tree.traits.SegmentFiles:
 		return &partsFolder{at}
-	case f.whole() && name == "keys" && (f.topic.Info().Settings.Compact || f.tree.traits.UnknownPolicy):
+	case f.whole() && name == "keys" && (f.topic.Info().Settings.Compact || f.topic.Info().UnknownSettings || f.tree.traits.UnknownPolicy):
 		at.flags.Cacheable = false // a change of cleanup.policy can remove it
 		at.inKeys = true
 		return &Keys{at}

@@ -25,6 +25,7 @@ type Origin interface {
 	// Compacted reports whether the broker may drop records from the middle of the log.
 	Compacted() bool
 	// Bounds may be as old as the request that ctx belongs to. StableEnd asks anew.
+	// If the log has lost records that were fed, Bounds has the cache forget the origin before it returns.
 	Bounds(ctx context.Context) (start, stable int64, err error)
 	StableEnd(ctx context.Context) (int64, error)
 	// LogBytes returns the present size of the broker's log, or -1 if it will not tell.
@@ -108,10 +109,10 @@ func (c *Cache) all() []*spool {
 }
 
 func (c *Cache) drop(s *spool, cause error) {
-	if s.dropped {
+	if s.dropped != nil {
 		return
 	}
-	s.dropped = true
+	s.dropped = cause
 	s.log.Discard(cause)
 	c.report(removeTree(s.dir))
 	c.used -= s.bytes

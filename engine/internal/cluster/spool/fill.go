@@ -146,7 +146,7 @@ func (s *spool) charge(bytes int64, requester *Range) bool {
 	c := s.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s.dropped { // the append that follows says why
+	if s.dropped != nil { // the append that follows says why
 		return true
 	}
 	fromReserved := min(bytes, requester.reserved)

@@ -1,6 +1,7 @@
 package spool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -192,7 +193,7 @@ func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	if err == nil && stable < copied && first < copied {
 		stable, err = s.origin.StableEnd(ctx)
 	}
-	if err != nil {
+	if err = cmp.Or(err, s.dropCause()); err != nil {
 		return 0, 0, err
 	}
 	if stable < copied && first < copied {

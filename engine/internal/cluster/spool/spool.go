@@ -40,7 +40,7 @@ type spool struct {
 	ranges   map[*Range]struct{}
 	bytes    int64
 	lastUsed uint64
-	dropped  bool
+	dropped  error // why, once it is
 }
 
 func (c *Cache) newSpool(origin Origin, first int64, l *logSize) (*spool, error) {
@@ -72,6 +72,12 @@ func logSettings(segmentBytes int64) *settings.Topic {
 
 // now stands still: a spool's segments never age, and are unlinked as soon as retired.
 func (*spool) now() time.Time { return time.Time{} }
+
+func (s *spool) dropCause() error {
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	return s.dropped
+}
 
 func (s *spool) end() int64 {
 	_, end := s.log.Bounds()

@@ -1,0 +1,140 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"topicfs/internal/base/fault"
+)
+
+// Reads and writes wait out a failover. A listing must not, since it is how people find out
+// what is wrong, so it gives up on a partition once the rest of the cluster is seen to answer.
+
+// probePatience is how long a leader may be silent before a listing goes on without it.
+const probePatience = 2 * time.Second
+
+// probe is a trivial request, which tells a broker that is gone from one that is busy with a hard one.
+type probe struct {
+	deadline time.Time
+	done     chan struct{}
+	err      error // set before done is closed
+}
+
+func (p *probe) finished() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *probe) answered() bool { return p.finished() && p.err == nil }
+
+// probes holds the latest probe of each broker.
+type probes struct {
+	mu     sync.Mutex
+	latest map[int32]*probe
+}
+
+func (ps *probes) suspects(broker int32) bool {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return ps.latest[broker] != nil && !ps.latest[broker].answered()
+}
+
+// probe returns the probe of a broker that is under way, or starts one.
+func (s *Source) probe(broker int32) *probe {
+	ps := &s.probes
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	patience := probePatience
+	if last := ps.latest[broker]; last != nil && !last.finished() {
+		return last
+	} else if last != nil && last.err != nil {
+		patience = hedgeDelay
+	}
+	p := &probe{deadline: time.Now().Add(patience), done: make(chan struct{})}
+	if ps.latest == nil {
+		ps.latest = map[int32]*probe{}
+	}
+	ps.latest[broker] = p
+	go func() {
+		defer close(p.done)
+		_, p.err = s.longPollingBroker(s.lifetime, broker).Request(s.lifetime, brokersOnly())
+	}()
+	return p
+}
+
+// offlineError returns nil unless the cluster answers, and the partition's leader does not.
+func (p *partition) offlineError(ctx context.Context) error {
+	leader := p.leader()
+	var sent *probe
+	if leader >= 0 {
+		sent = p.topic.source.probe(leader)
+		select {
+		case <-sent.done:
+		case <-time.After(time.Until(sent.deadline)):
+		case <-ctx.Done():
+		}
+		if sent.answered() {
+			return nil
+		}
+	}
+	if err := p.topic.confirm(ctx, propagationDelay); err != nil {
+		return err
+	}
+	switch now := p.placement.Load(); {
+	case now.Leader < 0:
+		return fault.Timeout.Errorf("%s is %w: it has no leader", p.Path(), errOffline).
+			Remedy("start one of the brokers that hold it: %v", now.Replicas)
+	case now.Leader == leader && !sent.answered():
+		return fault.Timeout.Errorf("%s is %w: its leader, broker %d, does not answer", p.Path(), errOffline, leader).
+			Remedy("check that broker, and the network to it")
+	}
+	return nil
+}
+
+var errOffline = errors.New("offline")
+
+// unlessOffline runs a call, and ends it early if the partition is offline.
+func (p *partition) unlessOffline(ctx context.Context, call func(context.Context) error) error {
+	if leader := p.leader(); leader < 0 || p.topic.source.probes.suspects(leader) {
+		if err := p.offlineError(ctx); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watch := time.AfterFunc(hedgeDelay, func() {
+		for more := true; more; more = pause(ctx, hedgeDelay) {
+			if err := p.offlineError(ctx); errors.Is(err, errOffline) {
+				cancel(err)
+			}
+		}
+	})
+	defer watch.Stop()
+	err := call(ctx)
+	if cause := context.Cause(ctx); err != nil && errors.Is(cause, errOffline) {
+		return cause
+	}
+	return err
+}
+
+// Offline reports, without waiting for a failover, whether the partition cannot be read at
+// present. It asks for the bounds, which then serve the rest of the caller's request.
+func (p *partition) Offline(ctx context.Context) (bool, error) {
+	if p.boundsFor(requestStartOf(ctx)) != nil {
+		return false, nil
+	}
+	err := p.unlessOffline(ctx, func(ctx context.Context) error {
+		_, _, err := p.Bounds(ctx)
+		return err
+	})
+	if errors.Is(err, errOffline) {
+		return true, nil
+	}
+	return false, err
+}
