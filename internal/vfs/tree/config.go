@@ -13,6 +13,11 @@ const replicationKey = "replication.factor"
 
 func (b *baseNode) renderConfig(ctx context.Context) ([]byte, error) {
 	entries, err := b.topic.Config(ctx)
+	for i, entry := range entries {
+		if entry.Set && entry.Value == "" { // as a broker's folder has it
+			entries[i].Value = settings.EmptyList
+		}
+	}
 	return settings.Render(entries), err
 }
 
