@@ -21,6 +21,11 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	if err != nil {
 		return 0, f.refuseOnce(h, err)
 	}
+	if ctx.Done() == nil && h.node.Flags().Slow {
+		var done context.CancelFunc
+		ctx, done = untilStopped(ctx, cancel, in.Pid)
+		defer done()
+	}
 	n, status := f.writeOnce(ctx, h, in, data)
 	if n == 0 {
 		return 0, status

@@ -3,6 +3,7 @@ package ingest
 import (
 	"bytes"
 	"context"
+	"errors"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
@@ -27,6 +28,8 @@ func NewControlWriter(sink LineSink, budget *Budget) Writer {
 type control struct {
 	sink  LineSink
 	taken int // lines since the last flush
+	// interrupted is flush's to return, since a refusal by add would hold for all later writes.
+	interrupted error
 }
 
 func (c *control) add(ctx context.Context, lines []byte, first bool) (int, error) {
@@ -37,6 +40,8 @@ func (c *control) add(ctx context.Context, lines []byte, first bool) (int, error
 		}
 		if err = c.sink.Line(ctx, line); err == nil {
 			c.taken++
+		} else if errors.Is(err, context.Canceled) {
+			c.interrupted = err
 		}
 		return err
 	})
@@ -57,11 +62,11 @@ func (c *control) clean(line []byte, first bool) ([]byte, error) {
 }
 
 func (c *control) flush(ctx context.Context) (stored int, err error) {
-	stored, c.taken = c.taken, 0
+	stored, err, c.taken, c.interrupted = c.taken, c.interrupted, 0, nil
 	if err := c.sink.Flush(ctx); err != nil {
 		return 0, err
 	}
-	return stored, nil
+	return stored, err
 }
 
 func (c *control) blank(line []byte, _ bool) bool {

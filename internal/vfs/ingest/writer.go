@@ -89,6 +89,11 @@ func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 			n = 0
 		}
 		w.lines += w.countLines(p[:n], head)
+		if n > 0 && errors.Is(err, context.Canceled) {
+			// The caller sees a short count, and writes the rest again.
+			w.pending.truncate(0)
+			return n, err
+		}
 		if before == 0 && len(whole) == len(p) {
 			return n, w.numbered(err)
 		}

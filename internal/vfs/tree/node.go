@@ -37,6 +37,8 @@ type Flags struct {
 	Sequential bool
 	// OneValue says that all that is written makes one value, of which a part is no use.
 	OneValue bool
+	// Slow says that a write may take minutes, so that its caller must be able to give up.
+	Slow bool
 }
 
 // Folder is a node that holds others.

@@ -55,7 +55,7 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 		return f.appendFile(name)
 	case name == "ctl":
 		file := f.controlFile(name, f.newCtl)
-		file.rights = ctlRights
+		file.rights, file.flags.Slow = ctlRights, true
 		return file, nil
 	case name == "config" && f.whole():
 		file := &generated{baseNode: f.child(name, readWriteMask, Flags{}), render: f.renderConfig, sink: f.newConfig}
