@@ -132,7 +132,7 @@ func (l *Log) replaceSegments(segments []*segment.Segment) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if known := len(l.segments); known > len(segments) || !slices.Equal(l.segments, segments[:known]) {
+	if known := len(l.segments); known > len(segments) || !slices.EqualFunc(l.segments, segments[:known], sameRecords) {
 		l.cleanings.Add(1)
 	}
 	l.segments = segments
@@ -141,6 +141,8 @@ func (l *Log) replaceSegments(segments []*segment.Segment) error {
 	}
 	return nil
 }
+
+func sameRecords(old, now *segment.Segment) bool { return now == old || isPackingOf(now, old) }
 
 func (l *Log) rolledSince(segments []*segment.Segment) ([]*segment.Segment, error) {
 	if l.active == nil {

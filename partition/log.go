@@ -184,6 +184,13 @@ func (l *Log) Discard(cause error) {
 		l.manifestMu.Lock()
 		defer l.manifestMu.Unlock()
 		l.release(cause)
+		// The folder is about to be renamed, which a sync that is under way would take for a failed disk.
+		l.syncer.mu.Lock()
+		running := l.syncer.running
+		l.syncer.mu.Unlock()
+		if running != nil {
+			<-running
+		}
 	}
 }
 

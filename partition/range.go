@@ -12,7 +12,8 @@ import (
 )
 
 // Range is some of a log's records as text whose byte positions never shift: it
-// holds on to the segments that it measured, whatever replaces them in the log.
+// holds on to the segments that it measured, whatever replaces them in the log,
+// and moves to a packed one only once its original is gone.
 // It is safe for concurrent use.
 type Range struct {
 	log       *Log
@@ -63,7 +64,7 @@ func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	r.growMu.Lock()
 	defer r.growMu.Unlock()
 	target := min(r.to, r.log.end.Load())
-	last := r.pieces[len(r.pieces)-1]
+	last := r.lastPiece()
 	for last.to < target && err == nil {
 		complete := r.ahead.more()
 		summary := last.segment.Summary()
@@ -72,7 +73,10 @@ func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 			last = piece{segment: r.ahead.pop(), from: last.to, to: last.to, start: last.start + last.size}
 			summary = last.segment.Summary()
 		} else if summary.Next <= last.to {
-			break
+			if !r.finishInPacked(&last) {
+				break
+			}
+			summary = last.segment.Summary()
 		}
 		err = r.extend(ctx, &last, min(summary.Next, target))
 		r.publish(last, isNew, summary.MaxTimestamp)
@@ -87,6 +91,9 @@ func (r *Range) extend(ctx context.Context, p *piece, to int64) error {
 	}
 	if p.lost == nil {
 		err := r.measureTo(ctx, p, to)
+		if r.movePiece(p, err) {
+			err = r.measureTo(ctx, p, to)
+		}
 		if errors.Is(err, fault.Stale) && r.log.closedError() == nil {
 			p.lost, p.lostFrom = err, p.to
 			p.size++
@@ -98,20 +105,23 @@ func (r *Range) extend(ctx context.Context, p *piece, to int64) error {
 	return nil
 }
 
-func (r *Range) measureTo(ctx context.Context, p *piece, to int64) error {
-	if p.ruler == nil {
-		ruler, err := p.segment.Ruler(r.measure, p.from)
-		if err != nil {
+// measureTo leaves a piece without a ruler rather than with one that stops short of its end.
+func (r *Range) measureTo(ctx context.Context, p *piece, to int64) (err error) {
+	ruler, skip := p.ruler, p.skip
+	if ruler == nil {
+		if ruler, err = p.segment.Ruler(r.measure, p.from); err != nil {
 			return err
 		}
-		if p.skip, err = ruler.BytesBefore(ctx, p.from); err != nil {
+		if skip, err = ruler.BytesBefore(ctx, p.from); err != nil {
 			return err
 		}
-		p.ruler = ruler
 	}
-	bytes, err := p.ruler.BytesBefore(ctx, to)
-	if err == nil {
-		p.size = bytes - p.skip
+	bytes, err := ruler.BytesBefore(ctx, to)
+	if err == nil || p.to == p.from {
+		p.ruler, p.skip = ruler, skip
+	}
+	if err == nil && to > p.to {
+		p.size = bytes - skip
 	}
 	return err
 }
@@ -154,7 +164,7 @@ func errCleanedAway(kept int64) error {
 
 // RecordAt returns the offset and the position of the record whose text holds
 // the byte at position, which must be below the size.
-func (r *Range) RecordAt(_ context.Context, position int64) (offset, start int64, err error) {
+func (r *Range) RecordAt(ctx context.Context, position int64) (offset, start int64, err error) {
 	p := r.find(func(p *piece) bool { return p.start+p.size > position })
 	switch {
 	case position < p.start:
@@ -166,7 +176,10 @@ func (r *Range) RecordAt(_ context.Context, position int64) (offset, start int64
 	case position == p.start:
 		return p.from, p.start, nil
 	}
-	offset, start, err = p.ruler.RecordAt(position - p.start + p.skip)
+	err = r.withRuler(ctx, &p, func() (err error) {
+		offset, start, err = p.ruler.RecordAt(position - p.start + p.skip)
+		return err
+	})
 	return offset, start - p.skip + p.start, err
 }
 
@@ -183,7 +196,11 @@ func (r *Range) PositionOf(ctx context.Context, offset int64) (int64, error) {
 	case p.lost != nil && offset >= p.lostFrom:
 		return p.start + p.size - 1, nil
 	}
-	bytes, err := p.ruler.BytesBefore(ctx, offset)
+	var bytes int64
+	err = r.withRuler(ctx, &p, func() (err error) {
+		bytes, err = p.ruler.BytesBefore(ctx, offset)
+		return err
+	})
 	return bytes - p.skip + p.start, err
 }
 
@@ -196,6 +213,9 @@ func (r *Range) OffsetForTime(ctx context.Context, from, to, timestamp int64) (i
 			return to, err
 		}
 		offset, found, err := p.segment.OffsetForTime(from, min(to, p.to), timestamp, false)
+		if r.movePiece(&p, err) {
+			continue
+		}
 		if found || err != nil {
 			return offset, err
 		}
@@ -213,20 +233,5 @@ func (r *Range) TimestampBound() int64 {
 
 // Scan reads on from an offset, in the segments that the range measured.
 func (r *Range) Scan(from int64) *Scanner {
-	return &Scanner{log: r.log, route: rangeRoute{r}, offset: max(from, r.from)}
-}
-
-type rangeRoute struct{ *Range }
-
-func (r rangeRoute) segmentAt(offset int64) (*segment.Segment, error) {
-	p, err := r.pieceAt(offset)
-	return p.segment, err
-}
-
-func (rangeRoute) reroute(int64) bool { return false }
-
-func (r rangeRoute) end() int64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.pieces[len(r.pieces)-1].to
+	return &Scanner{log: r.log, route: &rangeRoute{Range: r}, offset: max(from, r.from)}
 }

@@ -1,8 +1,10 @@
 package partition
 
 import (
+	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
@@ -17,6 +19,8 @@ type Rewrite struct {
 	originals []*segment.Segment
 	to        int64
 	staged    *segment.Segment // nil once committed or aborted
+	packs     bool             // whether it must hold the same records
+	sealed    bool
 }
 
 // CleanedTo returns the offset below which compaction has seen every record.
@@ -38,14 +42,19 @@ func (l *Log) SetCleanedTo(offset int64) {
 
 // Rewrite starts to replace the segments that cover [from, to). Both are the bases
 // of segments; if retention has just taken the first, the error is fault.Stale.
-func (l *Log) Rewrite(from, to int64) (*Rewrite, error) {
+func (l *Log) Rewrite(from, to int64) (*Rewrite, error) { return l.rewrite(from, to, 0) }
+
+// rewrite takes the next generation, unless it is given one.
+func (l *Log) rewrite(from, to int64, generation uint32) (*Rewrite, error) {
 	if err := l.WriteError(); err != nil {
 		return nil, err
 	}
 	l.mu.Lock()
 	segments := l.segments
-	l.generation++
-	generation := l.generation
+	if generation == 0 {
+		generation = l.generation + 1
+	}
+	l.generation = max(l.generation, generation)
 	l.mu.Unlock()
 	first, last := indexOf(segments, from), indexOf(segments, to)
 	if from >= to || segments[first].Base() != from || segments[last].Base() != to {
@@ -72,50 +81,100 @@ func (w *Rewrite) Append(set *batch.Set) error {
 // the cleaner's progress in the same step. It also makes the whole log durable, so
 // no record is dropped for a newer one that a power cut could take.
 func (w *Rewrite) Commit(cleanedTo int64) error {
-	l, staged := w.log, w.staged
-	if next := staged.Summary().Next; next != w.to {
-		return fault.Invalid.Errorf("the rewrite of %s ends at offset %d, not %d", l.folder.Path, next, w.to)
-	}
-	if err := staged.Sync(); err != nil {
-		return err
+	return w.log.CommitRewrites(context.Background(), []*Rewrite{w}, cleanedTo)
+}
+
+// CommitRewrites is Commit for several rewrites, in the order of their offsets, with one write of the manifest.
+func (l *Log) CommitRewrites(ctx context.Context, rewrites []*Rewrite, cleanedTo int64) error {
+	for _, w := range rewrites {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := w.seal(); err != nil {
+			return err
+		}
 	}
 	l.manifestMu.Lock()
 	defer l.manifestMu.Unlock()
 	if err := l.WriteError(); err != nil {
 		return err
 	}
-	l.mu.Lock()
-	segments, start := l.segments, l.start
-	l.mu.Unlock()
-	first := indexOf(segments, staged.Base())
-	last := min(first+len(w.originals), len(segments))
-	if !slices.Equal(segments[first:last], w.originals) {
-		return l.errSegmentsGone(staged.Base(), w.to)
-	}
-	if l.producersSaved.Load() < w.to {
+	if l.producersSaved.Load() < rewrites[len(rewrites)-1].to {
 		if err := l.saveProducers(); err != nil {
 			return err
 		}
 	}
-	swapped := func(segments []*segment.Segment) []*segment.Segment {
-		return slices.Concat(segments[:first], []*segment.Segment{staged}, segments[last:])
+	l.mu.Lock()
+	segments, start := l.segments, l.start
+	l.mu.Unlock()
+	swapped, err := swapIn(segments, rewrites)
+	if err != nil {
+		return err
 	}
-	if err := l.commit(swapped(segments), start, cleanedTo); err != nil {
+	if err := l.commit(swapped, start, cleanedTo); err != nil {
 		if errors.Is(err, disk.ErrReplacedUnsynced) {
 			// Either manifest may stand, so both sets of files stay for recovery to choose from.
-			staged.Close(err)
-			w.staged = nil
+			for _, w := range rewrites {
+				w.staged.Close(err)
+				w.staged = nil
+			}
 		}
 		return err
 	}
-	w.staged = nil
 	l.mu.Lock()
-	l.segments, l.cleanedTo = swapped(l.segments), cleanedTo
-	l.cleanings.Add(1)
+	l.segments, l.cleanedTo = slices.Concat(swapped, l.segments[len(segments):]), cleanedTo
+	if slices.ContainsFunc(rewrites, func(w *Rewrite) bool { return !w.packs }) {
+		l.cleanings.Add(1)
+	}
 	l.mu.Unlock()
-	err := l.retire(w.originals)
-	if err == nil {
-		err = staged.Install()
+	return l.install(rewrites)
+}
+
+// seal checks the new segment, and makes it durable.
+func (w *Rewrite) seal() error {
+	if w.sealed {
+		return nil
+	}
+	l, got, original := w.log, w.staged.Summary(), w.originals[0].Summary()
+	if got.Next != w.to {
+		return fault.Invalid.Errorf("the rewrite of %s ends at offset %d, not %d", l.folder.Path, got.Next, w.to)
+	}
+	if w.packs && got.LineBytes != original.LineBytes {
+		return fault.Invalid.Errorf("%s is not packed, since its records would not be the same", w.originals[0].Path())
+	}
+	err := w.staged.Sync()
+	if err == nil && w.packs {
+		var modified time.Time
+		if modified, err = w.originals[0].Modified(); err == nil {
+			err = l.disk.SetModified(w.staged.Path(), modified)
+		}
+	}
+	w.sealed = err == nil
+	return err
+}
+
+// swapIn returns segments with each rewrite in the place of its originals.
+func swapIn(segments []*segment.Segment, rewrites []*Rewrite) ([]*segment.Segment, error) {
+	swapped := make([]*segment.Segment, 0, len(segments))
+	for _, w := range rewrites {
+		first := indexOf(segments, w.staged.Base())
+		last := min(first+len(w.originals), len(segments))
+		if !slices.Equal(segments[first:last], w.originals) {
+			return nil, w.log.errSegmentsGone(w.staged.Base(), w.to)
+		}
+		swapped, segments = append(append(swapped, segments[:first]...), w.staged), segments[last:]
+	}
+	return append(swapped, segments...), nil
+}
+
+// install renames the files of rewrites that the manifest has committed.
+func (l *Log) install(rewrites []*Rewrite) (err error) {
+	for _, w := range rewrites {
+		staged := w.staged
+		w.staged = nil
+		if err = errors.Join(err, l.retire(w.originals)); err == nil {
+			err = staged.Install()
+		}
 	}
 	if err != nil {
 		// Some files now have the wrong names, and a second rewrite could overwrite or lose them.

@@ -96,6 +96,10 @@ func (r *streamRoute) segmentAt(offset int64) (*segment.Segment, error) {
 }
 
 func (r *streamRoute) reroute(offset int64) bool {
+	if packed := r.log.packingOf(r.current); packed != nil {
+		r.current = packed
+		return true
+	}
 	now := r.log.segmentsFrom(offset)
 	if now.from > offset || now.segments[0] == r.current || r.log.closedError() != nil {
 		return false

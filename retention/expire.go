@@ -1,5 +1,5 @@
 // Package retention holds a log to its cleanup policy: it decides what to delete,
-// and compacts. The caller brings the clock, and runs one call at a time on a log.
+// compacts, and packs. The caller brings the clock, and runs one call at a time on a log.
 // Appends and reads go on meanwhile.
 package retention
 

@@ -33,6 +33,7 @@ type pass struct {
 	records []batch.Record
 	entries []keyEntry
 	packer  packer
+	commits commits
 }
 
 func (p *pass) entryFor(key []byte, offset int64) keyEntry {

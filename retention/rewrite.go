@@ -6,27 +6,31 @@ import (
 	"math"
 
 	"topicfs/internal/base/batch"
-	"topicfs/internal/base/settings"
-	"topicfs/partition"
 	"topicfs/segment"
 )
 
 // clean rewrites the segments that the pass changes, and merges small neighbours.
-func (p *pass) clean(ctx context.Context, segments []segment.Summary) error {
-	for len(segments) > 0 {
-		count, rewrite, err := p.nextGroup(ctx, segments)
-		if err == nil && rewrite {
+func (p *pass) clean(ctx context.Context, segments []segment.Summary) (err error) {
+	p.commits = commits{log: p.log, result: p.result, segments: len(p.log.Segments())}
+	for len(segments) > 0 && err == nil {
+		var count int
+		var rewrite bool
+		if count, rewrite, err = p.nextGroup(ctx, segments); err == nil && rewrite {
 			err = p.rewrite(ctx, segments[:count])
 		}
-		if err != nil {
-			return err
+		if err == nil && p.commits.due() {
+			err = p.commits.commit(ctx)
 		}
 		segments = segments[count:]
 	}
-	if p.to > max(p.log.CleanedTo(), p.start) {
+	// What was written before an error is kept.
+	if failure := p.commits.commit(ctx); err == nil {
+		err = failure
+	}
+	if err == nil && p.to > max(p.log.CleanedTo(), p.start) {
 		p.log.SetCleanedTo(p.to)
 	}
-	return nil
+	return err
 }
 
 // nextGroup returns how many of the first segments become one, and whether that takes a rewrite.
@@ -61,17 +65,15 @@ func (p *pass) countFitting(segments []segment.Summary) int {
 	return len(segments)
 }
 
-// rewrite replaces a run of segments with one that holds their survivors.
-func (p *pass) rewrite(ctx context.Context, group []segment.Summary) (err error) {
+// rewrite writes the segment that is to replace a run of them with their survivors.
+func (p *pass) rewrite(ctx context.Context, group []segment.Summary) error {
 	from, to := group[0].Base, group[len(group)-1].Next
 	target, err := p.log.Rewrite(from, to)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, target.Abort()) }()
-
 	out := &p.packer
-	out.reset(target, p.policy, from)
+	out.reset(target.Append, p.policy, from)
 	err = p.scan(ctx, p.wanted(max(from, p.start)), to, func(b batch.Batch) (int64, error) {
 		var err error
 		if p.wanted(b.BaseOffset()) < b.NextOffset() {
@@ -82,17 +84,14 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Summary) (err error)
 	if err == nil {
 		err = out.finish(to)
 	}
-	if err == nil {
-		err = target.Commit(max(p.from, min(to, p.to)))
-	}
 	if err != nil {
-		return err
+		return errors.Join(err, target.Abort())
 	}
-	p.result.Retired += len(group)
-	p.result.FreedBytes += totalBytes(group) - out.written
+	outcome := Result{Retired: len(group), FreedBytes: totalBytes(group) - out.written}
 	for _, s := range group {
-		p.result.Keyless += p.stats[s.Base].keyless
+		outcome.Keyless += p.stats[s.Base].keyless
 	}
+	p.commits.add(target, group, outcome, max(p.from, min(to, p.to)))
 	return nil
 }
 
@@ -112,80 +111,8 @@ func (p *pass) copySurvivors(b batch.Batch) error {
 		if kept.records[i].Offset < p.to {
 			stamp.Horizon = kept.horizon
 		}
+		// It keeps the codec that it had, as in Kafka, so that no segment swells.
 		p.packer.addRecord(&kept.records[i], b.Codec(), stamp)
 	}
 	return p.packer.writeIfFull()
-}
-
-// packer gathers a new segment's batches, which cover every offset, into large writes.
-type packer struct {
-	target  *partition.Rewrite
-	policy  *settings.Topic
-	written int64
-
-	ready   batch.Set
-	builder batch.Builder // what follows ready
-	codec   batch.Codec   // the builder's
-}
-
-func (k *packer) reset(target *partition.Rewrite, policy *settings.Topic, first int64) {
-	k.target, k.policy, k.written = target, policy, 0
-	k.restart(first)
-}
-
-func (k *packer) restart(next int64) {
-	k.builder.Reset(batch.ShapeFor(k.codec.String(), k.policy.MaxMessageBytes, k.policy.SegmentBytes), next)
-}
-
-// seal moves the builder's batches to ready, covering all offsets below end.
-func (k *packer) seal(end int64) {
-	k.builder.SkipTo(end)
-	set := k.builder.Finish()
-	k.ready.Data = append(k.ready.Data, set.Data...)
-	k.ready.LineBytes = append(k.ready.LineBytes, set.LineBytes...)
-	k.restart(end)
-}
-
-// addRecord keeps the codec that the record had, as Kafka does, so that no segment swells.
-func (k *packer) addRecord(rec *batch.Record, codec batch.Codec, stamp batch.Stamp) {
-	if codec != k.codec {
-		k.codec = codec
-		k.seal(k.builder.NextOffset())
-	}
-	k.builder.SetStamp(stamp)
-	k.builder.SkipTo(rec.Offset)
-	k.builder.Add(rec)
-}
-
-// addBatch copies a batch as it is.
-func (k *packer) addBatch(b batch.Batch, records []batch.Record) {
-	var lineBytes int64
-	lines := batch.Lines()
-	for i := range records {
-		lineBytes += lines.Size(&records[i])
-	}
-	k.seal(b.BaseOffset())
-	k.ready.Data = append(k.ready.Data, b...)
-	k.ready.LineBytes = append(k.ready.LineBytes, lineBytes)
-	k.restart(b.NextOffset())
-}
-
-func (k *packer) writeIfFull() error {
-	const writeBytes = 512 << 10
-	if len(k.ready.Data)+k.builder.Len() < writeBytes {
-		return nil
-	}
-	return k.finish(k.builder.NextOffset())
-}
-
-// finish writes all that has been added, and covers the offsets below end.
-func (k *packer) finish(end int64) error {
-	k.seal(end)
-	if len(k.ready.Data) == 0 {
-		return nil
-	}
-	err := k.target.Append(&k.ready)
-	k.written += int64(len(k.ready.Data))
-	k.ready = batch.Set{Data: k.ready.Data[:0], LineBytes: k.ready.LineBytes[:0]}
-	return err
 }

@@ -126,6 +126,7 @@ func rows() []row {
 		{"readers", "what 500 blocked readers cost", readersRow},
 		{"segments", "segments/ by read and by sendfile", segmentsRow},
 		{"compaction", "the cleaner's speed and memory, and appends meanwhile", compactionRow},
+		{"pack", "the disk that lines written singly take, once packed", packRow},
 		{"keys", "keys/K among a million keys", keysRow},
 		{"tail", "tail -n 10 on a 16-partition topic of 5 GiB", topicTailRow},
 		{"memory", "the daemon's memory through 10 GiB", memoryRow},

@@ -67,7 +67,7 @@ func asJSONL(records []*kgo.Record) string {
 	return text.String()
 }
 
-// writeOurFolder makes, for each codec, a topic that was rolled and one that was
+// writeOurFolder makes, for each codec, a topic that was rolled and packed, and one that was
 // compacted, and then recovers them all from a crash that tore their tails.
 func writeOurFolder(t *testing.T, box *harness.Box) (mount *harness.Mount, topics []string) {
 	box.WriteFile("history.jsonl", asJSONL(history(600, time.Now().Add(-time.Minute))))
@@ -79,6 +79,8 @@ func writeOurFolder(t *testing.T, box *harness.Box) (mount *harness.Mount, topic
 				split -l 25 --filter="cat >> mnt/$topic/0/append.jsonl" history.jsonl
 			done
 			seq 2000 >> mnt/rolled-$1/0/append
+			for i in $(seq 400); do echo $i; done >> mnt/rolled-$1/0/append
+			echo clean > mnt/rolled-$1/ctl; grep -q packing mnt/.topicfs/metrics
 			echo cleanup.policy=compact > mnt/compacted-$1/config; printf 'roll\nclean\n' > mnt/compacted-$1/ctl
 			head -n 30 history.jsonl >> mnt/compacted-$1/0/append.jsonl`, codec)
 	}

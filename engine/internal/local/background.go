@@ -24,9 +24,9 @@ const (
 // jobs is the store's background work. Each job has its own goroutine while it
 // runs, so that a long compaction holds up nothing else.
 type jobs struct {
-	checkpoint, checkpointRolled, retention, cleaner, purge, makeRoom job
+	checkpoint, checkpointRolled, retention, cleaner, packer, purge, makeRoom job
 
-	// cleans says whether retention and compaction run unasked.
+	// cleans says whether retention, compaction and packing run unasked.
 	cleans bool
 }
 
@@ -35,13 +35,14 @@ func (s *Store) defineJobs() {
 	s.jobs.checkpointRolled.work = s.checkpointRolled
 	s.jobs.retention.work = s.runRetention
 	s.jobs.cleaner.work = s.runCleaner
+	s.jobs.packer.work = s.runPacker
 	s.jobs.purge.work = s.purge
 	s.jobs.makeRoom.work = s.makeRoom
 }
 
 func (s *Store) stopJobs() {
 	j := &s.jobs
-	for _, each := range []*job{&j.cleaner, &j.retention, &j.makeRoom, &j.checkpoint, &j.checkpointRolled, &j.purge} {
+	for _, each := range []*job{&j.cleaner, &j.packer, &j.retention, &j.makeRoom, &j.checkpoint, &j.checkpointRolled, &j.purge} {
 		each.stop()
 	}
 }
@@ -94,10 +95,14 @@ func (s *Store) makeRoom() {
 
 // wakeCleaner has the cleaner look for work after log.cleaner.backoff.ms.
 func (s *Store) wakeCleaner() {
-	const shortestBackoffMs = 10
 	if s.jobs.cleans && s.settings.CleanerEnable {
-		s.jobs.cleaner.within(millis(max(s.settings.CleanerBackoffMs, shortestBackoffMs)))
+		s.jobs.cleaner.within(s.cleanerBackoff())
 	}
+}
+
+func (s *Store) cleanerBackoff() time.Duration {
+	const shortestMs = 10
+	return millis(max(s.settings.CleanerBackoffMs, shortestMs))
 }
 
 // runCleaner compacts the partitions that are due, dirtiest first. It sleeps for

@@ -12,10 +12,12 @@ import (
 	"topicfs/retention"
 )
 
-// cleaning runs work as the partition's only retention or compaction.
-func (p *part) cleaning(work func(*partition.Log) error) error {
-	p.cleanMu.Lock()
-	defer p.cleanMu.Unlock()
+// cleaning runs work as the partition's only retention, compaction or packing.
+func (p *part) cleaning(ctx context.Context, work func(*partition.Log) error) error {
+	if err := p.cleanTurn.take(ctx); err != nil {
+		return err
+	}
+	defer p.cleanTurn.release()
 	log, err := p.open()
 	if err != nil {
 		return err
@@ -23,8 +25,8 @@ func (p *part) cleaning(work func(*partition.Log) error) error {
 	return work(log)
 }
 
-func (p *part) DeleteBefore(_ context.Context, offset int64) error {
-	return p.cleaning(func(log *partition.Log) error {
+func (p *part) DeleteBefore(ctx context.Context, offset int64) error {
+	return p.cleaning(ctx, func(log *partition.Log) error {
 		return p.store.withRoom(func() error {
 			defer p.purgeLater(log)
 			return log.DeleteBefore(offset)
@@ -33,7 +35,7 @@ func (p *part) DeleteBefore(_ context.Context, offset int64) error {
 }
 
 func (p *part) Clean(ctx context.Context) error {
-	if err := p.expireNow(); err != nil {
+	if err := p.cleaning(ctx, p.expire); err != nil {
 		return err
 	}
 	s := p.store
@@ -46,17 +48,24 @@ func (p *part) Clean(ctx context.Context) error {
 	if s.nearlyFull() {
 		s.freeRoom()
 	}
+	if !s.settings.PackEnable {
+		return nil
+	}
+	// People write clean to free a full disk, and packing can wait for that.
+	if _, err := p.pack(ctx, 0); !disk.IsFull(err) {
+		return err
+	}
 	return nil
 }
 
-func (p *part) expireNow() error { return p.cleaning(p.expire) }
+func (p *part) expireNow() error { return p.cleaning(context.Background(), p.expire) }
 
 // expireUnlessBusy leaves a partition that is being cleaned for the next round.
 func (p *part) expireUnlessBusy() error {
-	if p.log.Load() == nil && !p.failed.Load() || !p.cleanMu.TryLock() {
+	if p.log.Load() == nil && !p.failed.Load() || !p.cleanTurn.try() {
 		return nil
 	}
-	defer p.cleanMu.Unlock()
+	defer p.cleanTurn.release()
 	log, err := p.openForWriting()
 	if err != nil {
 		return err
@@ -86,21 +95,30 @@ func (p *part) compact(ctx context.Context) error {
 	}
 }
 
+// whileCleaning returns a context that also ends when the topic is deleted or its settings change.
+func (state *topicState) whileCleaning(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(state.cleaning, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
 func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 	s := p.store
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := state.whileCleaning(ctx)
 	defer cancel()
-	defer context.AfterFunc(state.cleaning, cancel)()
-	select {
-	case s.compacting <- struct{}{}:
-		defer func() { <-s.compacting }()
-	case <-ctx.Done():
-		return ctx.Err()
+	log, err := p.open()
+	if err != nil {
+		return err
 	}
-	return p.cleaning(func(log *partition.Log) error {
+	taken, mapBytes, err := s.compactions.admit(ctx, log, s.settings.DedupeBufferBytes)
+	if err != nil {
+		return err
+	}
+	defer taken.release()
+	return p.cleaning(ctx, func(log *partition.Log) error {
 		for {
 			began := time.Now()
-			result, err := retention.CompactAmong(ctx, log, p.sharingKeys, state.info.Settings, s.now(), s.settings.DedupeBufferBytes)
+			result, err := retention.CompactAmong(ctx, log, p.sharingKeys, state.info.Settings, s.now(), mapBytes)
 			p.account(log, metrics.Compaction, began, result, err)
 			// On a full disk, the segments that it did replace have just made room for more.
 			if !disk.IsFull(err) || result.FreedBytes <= 0 {
@@ -110,7 +128,7 @@ func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 	})
 }
 
-// account records a run of retention or compaction, and schedules its unlinks.
+// account records a run of retention, compaction or packing, and schedules its unlinks.
 func (p *part) account(log *partition.Log, kind metrics.Cleaning, began time.Time, result retention.Result, err error) {
 	if errors.Is(err, context.Canceled) {
 		err = nil

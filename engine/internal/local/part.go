@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -31,16 +32,17 @@ type part struct {
 	writable atomic.Bool // whether no group's commit lies past the log's end
 	failed   atomic.Bool // whether the last try to get that far failed
 
-	cleanMu   sync.Mutex // held through retention and compaction; taken before mu
+	cleanTurn turn // held through retention, compaction and packing; taken before mu
 	strays    strays
 	restUntil atomic.Int64 // the cleaner leaves it alone until then, in Unix milliseconds
 	rolled    atomic.Bool  // since the last checkpoint
+	unpacked  atomic.Bool  // whether the packer has yet to look at it
 	lastError atomic.Pointer[string]
 }
 
 func newPart(t *topic, number int) *part {
 	s := t.store
-	p := &part{store: s, topic: t, number: number, dir: s.path(partition.FolderName(t.name, number))}
+	p := &part{store: s, topic: t, number: number, cleanTurn: newTurn(), dir: s.path(partition.FolderName(t.name, number))}
 	reader := logreader.Reader{Log: p.open, Disk: s.disk, Dir: p.dir}
 	if p.Reader = &reader; s.readOnly {
 		reader.Log = p.openCaughtUp
@@ -89,6 +91,9 @@ func (p *part) tryOpen() (*partition.Log, error) {
 	p.log.Store(log)
 	if log.Dirty() && !s.readOnly {
 		p.dirtied(true) // so that the next start need not check the same bytes again
+	}
+	if start, _ := log.Bounds(); log.SegmentAt(start) != log.SegmentAt(math.MaxInt64) {
+		p.wakePacker()
 	}
 	return log, nil
 }
@@ -165,6 +170,7 @@ func (p *part) dirtied(rolled bool) {
 	p.store.jobs.checkpoint.within(checkpointInterval)
 	if rolled {
 		p.rolled.Store(true)
+		p.wakePacker()
 		p.store.jobs.checkpointRolled.within(rolledCheckpointDelay)
 	}
 }
@@ -189,8 +195,8 @@ func (p *part) checkpoint() error {
 
 // take ends the part's use of its log, once its topic is no longer alive.
 func (p *part) take() *partition.Log {
-	p.cleanMu.Lock()
-	defer p.cleanMu.Unlock()
+	p.cleanTurn <- struct{}{}
+	defer p.cleanTurn.release()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.log.Swap(nil)

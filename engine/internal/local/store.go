@@ -42,7 +42,7 @@ type Options struct {
 	Now      func() time.Time
 	// ReadOnly takes no lock and changes no byte. The store is then a follower of the folder's writer.
 	ReadOnly bool
-	// NoCleaning keeps retention and compaction from running unasked.
+	// NoCleaning keeps retention, compaction and packing from running unasked.
 	NoCleaning bool
 }
 
@@ -77,12 +77,12 @@ type Store struct {
 	producers   *producers.Registry
 	producerIDs producerIDs
 
-	jobs       jobs
-	compacting chan struct{} // held by the one compaction that may run, which bounds their memory
-	trash      trash
-	watcher    logreader.Watcher // of a read-only store
-	reserve    reserve
-	fullUntil  atomic.Int64 // the disk counts as full until then, in Unix milliseconds
+	jobs        jobs
+	compactions compactions
+	trash       trash
+	watcher     logreader.Watcher // of a read-only store
+	reserve     reserve
+	fullUntil   atomic.Int64 // the disk counts as full until then, in Unix milliseconds
 }
 
 // Open opens a data folder. Unless it is read-only, it makes a missing one and recovers from a crash.
@@ -119,8 +119,8 @@ func newStore(dir string, opts Options) (*Store, error) {
 		workers:    min(max(files/32, 1), 16),
 
 		unfinished: map[string]metadata{}, topics: map[string]*topic{}, broken: map[string]error{},
-		compacting: make(chan struct{}, 1),
-		producers:  producers.NewRegistry(producers.Max, opts.Settings.ProducerIDExpirationMs, opts.Now),
+		compactions: newCompactions(),
+		producers:   producers.NewRegistry(producers.Max, opts.Settings.ProducerIDExpirationMs, opts.Now),
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.reserve.disk, s.reserve.path = s.disk, s.path(reserveName)

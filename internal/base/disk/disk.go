@@ -5,6 +5,7 @@ package disk
 import (
 	"io"
 	"io/fs"
+	"time"
 )
 
 // Mode says how a file is opened.
@@ -27,6 +28,8 @@ type FS interface {
 	Mkdir(path string) error
 	// MakePrivate leaves a folder to its owner alone.
 	MakePrivate(path string) error
+	// SetModified durably sets a file's mtime.
+	SetModified(path string, at time.Time) error
 	Rename(from, to string) error
 	// Remove unlinks a file or an empty folder.
 	Remove(path string) error

@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"time"
 
 	"github.com/edsrzf/mmap-go"
 	"golang.org/x/sys/unix"
@@ -55,6 +56,18 @@ func (OS) Mkdir(path string) error { return os.Mkdir(path, 0o700) }
 
 // MakePrivate implements FS.
 func (OS) MakePrivate(path string) error { return os.Chmod(path, 0o700) }
+
+// SetModified implements FS.
+func (OS) SetModified(path string, at time.Time) error {
+	file, err := open(path, unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	if err = os.Chtimes(path, time.Time{}, at); err == nil {
+		err = file.Sync()
+	}
+	return errors.Join(err, file.Close())
+}
 
 // Rename implements FS.
 func (OS) Rename(from, to string) error { return os.Rename(from, to) }

@@ -46,10 +46,10 @@ func New() *Metrics {
 		bytesIn:          counter("bytes_in_total", "Bytes of record batches stored.", "topic"),
 		recordsOut:       counter("records_out_total", "Records rendered for readers.", "topic"),
 		bytesOut:         counter("bytes_out_total", "Bytes of text given to readers.", "topic"),
-		cleanings:        counter("cleanings_total", "Runs of retention or compaction that had work to do.", "topic", "kind"),
-		cleaningFailures: counter("cleaning_failures_total", "Runs of retention or compaction that failed.", "topic", "kind"),
-		cleaningTime:     counter("cleaning_seconds_total", "Time spent on retention or compaction.", "topic", "kind"),
-		freed:            counter("cleaned_bytes_total", "Bytes that retention or compaction took out of the log.", "topic", "kind"),
+		cleanings:        counter("cleanings_total", "Runs of retention, compaction or packing that had work to do.", "topic", "kind"),
+		cleaningFailures: counter("cleaning_failures_total", "Runs of retention, compaction or packing that failed.", "topic", "kind"),
+		cleaningTime:     counter("cleaning_seconds_total", "Time spent on retention, compaction or packing.", "topic", "kind"),
+		freed:            counter("cleaned_bytes_total", "Bytes that retention, compaction or packing took out of the log.", "topic", "kind"),
 		dropped:          counter("fragments_dropped_total", "Unfinished lines and values that were not stored.", "topic"),
 		truncated:        counter("lines_truncated_total", "Lines that were cut to fit max.message.bytes.", "topic"),
 		refusals:         counter("refusals_total", "Requests that were answered with an error.", "errno"),
@@ -105,6 +105,7 @@ type Cleaning string
 const (
 	Retention  Cleaning = "retention"
 	Compaction Cleaning = "compaction"
+	Packing    Cleaning = "packing"
 )
 
 // Cleaned counts one run over one partition.

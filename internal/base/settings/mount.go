@@ -20,6 +20,7 @@ type Mount struct {
 	AutoCreateTopics      bool // for Kafka's clients
 	DeleteTopicEnable     bool
 	CleanerEnable         bool
+	PackEnable            bool
 	ReadCommitted         bool
 	AbortOpenTransactions bool // in a broker's folder
 
@@ -59,6 +60,7 @@ func newMount(given values, client map[string]string) *Mount {
 		AutoCreateTopics:         given.text("auto.create.topics.enable") == "true",
 		DeleteTopicEnable:        given.text("delete.topic.enable") == "true",
 		CleanerEnable:            given.text("log.cleaner.enable") == "true",
+		PackEnable:               given.text("log.pack.enable") == "true",
 		ReadCommitted:            given.text("isolation.level") == "read_committed",
 		AbortOpenTransactions:    given.text("open.transactions") == "abort",
 		RetentionCheckIntervalMs: given.number("log.retention.check.interval.ms"),

@@ -90,6 +90,7 @@ var mountSettings = []setting{
 	{"log.cleaner.backoff.ms", "15000", millis(0), nil},
 	{"log.cleaner.dedupe.buffer.size", "134217728", size(1, never), nil},
 	{"log.cleaner.enable", "true", boolean, nil},
+	{"log.pack.enable", "true", boolean, nil},
 	{"log.retention.check.interval.ms", "300000", millis(1), nil},
 	{"num.partitions", "1", count(1, MaxPartitions), also("partitions")},
 	{"open.transactions", "wait", oneOf("wait", "abort"), nil},

@@ -63,7 +63,7 @@ func (r *Reader) FindPart(first int64) (*partition.Log, *segment.Segment, error)
 func (r *Reader) PartOf(log *partition.Log, s *segment.Segment, first int64) backend.Part {
 	return backend.Part{
 		Version:  recordsVersion(s.Summary()),
-		Modified: func() time.Time { return r.modified(s) },
+		Modified: func() time.Time { return modified(s) },
 		Open:     func(measure batch.Measure) backend.Range { return logRange{log.SegmentRange(s, first, measure)} },
 	}
 }
@@ -77,19 +77,19 @@ func (l *Live) PartOf(log *partition.Log, s *segment.Segment, first int64) backe
 }
 
 // recordsVersion goes by a segment's records, and not by how they are packed in its file.
-// A segment as first written only grows. A rewrite can only drop records, each of which
+// A segment as first written only grows, and packing keeps all of it. Any other rewrite can only drop records, each of which
 // takes at least a byte as a line, or add the offsets of the segments that follow.
 func recordsVersion(s segment.Summary) string {
-	if s.Generation == 0 {
+	if s.Generation == 0 || s.Generation == s.PackedGeneration() {
 		return ""
 	}
 	return fmt.Sprintf("%d-%d %d", s.Base, s.Next, s.LineBytes)
 }
 
-// modified falls back on the newest timestamp if the file is lost or is just being renamed.
-func (r *Reader) modified(s *segment.Segment) time.Time {
-	if file, err := r.Disk.Stat(s.Path()); err == nil {
-		return file.ModTime()
+// modified falls back on the newest timestamp if the file is lost.
+func modified(s *segment.Segment) time.Time {
+	if at, err := s.Modified(); err == nil {
+		return at
 	}
 	return time.UnixMilli(max(s.Summary().MaxTimestamp, 0))
 }

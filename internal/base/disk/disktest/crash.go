@@ -33,7 +33,7 @@ func (copies nodeCopies) of(n *node) *node {
 	if n == nil || copies[n] != nil {
 		return copies[n]
 	}
-	c := &node{data: bytes.Clone(n.data), syncedData: bytes.Clone(n.syncedData), dirty: maps.Clone(n.dirty), room: n.room}
+	c := &node{data: bytes.Clone(n.data), syncedData: bytes.Clone(n.syncedData), dirty: maps.Clone(n.dirty), room: n.room, modified: n.modified}
 	if n.isDir() {
 		c = newDir()
 	}

@@ -9,12 +9,12 @@ import (
 
 // Op is an operation that is about to run. Its name is one of open, create, stat,
 // readdir, mkdir, rename, remove, syncdir, lock, statfs, read, write, size, truncate,
-// sync, allocate and map. A file keeps the path by which it was opened.
+// sync, allocate, utimes and map. A file keeps the path by which it was opened.
 type Op struct{ Name, Path string }
 
 // Changes reports whether the operation can alter what a crash leaves behind.
 func (op Op) Changes() bool {
-	return op.is("create", "mkdir", "rename", "remove", "syncdir", "write", "truncate", "sync", "allocate")
+	return op.is("create", "mkdir", "rename", "remove", "syncdir", "write", "truncate", "sync", "allocate", "utimes")
 }
 
 func (op Op) is(names ...string) bool { return slices.Contains(names, op.Name) }

@@ -38,6 +38,7 @@ type node struct {
 	room             int64        // the bytes of capacity that the file holds
 	holders          int          // its name, descriptors and mappings
 	mappings         []*mapping
+	modified         time.Time // zero unless it was set
 }
 
 func newDir() *node { return &node{entries: map[string]*node{}, syncedEntries: map[string]*node{}} }
@@ -159,6 +160,17 @@ func (f *FS) Stat(path string) (found fs.FileInfo, err error) {
 		return nil
 	})
 	return found, err
+}
+
+// SetModified implements disk.FS.
+func (f *FS) SetModified(path string, modified time.Time) error {
+	return f.do(Op{Name: "utimes", Path: path}, func(at place) error {
+		if at.node() == nil {
+			return syscall.ENOENT
+		}
+		at.node().modified = modified
+		return nil
+	})
 }
 
 // ReadDir implements disk.FS.
@@ -288,21 +300,22 @@ func (f *FS) FreeBytes(path string) (free int64, err error) {
 }
 
 type info struct {
-	name string
-	size int64
-	mode fs.FileMode
+	name     string
+	size     int64
+	mode     fs.FileMode
+	modified time.Time
 }
 
 func infoOf(at place) info {
 	if at.node().isDir() {
 		return info{name: at.name, mode: fs.ModeDir | 0o700}
 	}
-	return info{name: at.name, size: int64(len(at.node().data)), mode: 0o600}
+	return info{name: at.name, size: int64(len(at.node().data)), mode: 0o600, modified: at.node().modified}
 }
 
 func (i info) Name() string       { return i.name }
 func (i info) Size() int64        { return i.size }
 func (i info) Mode() fs.FileMode  { return i.mode }
-func (i info) ModTime() time.Time { return time.Time{} }
+func (i info) ModTime() time.Time { return i.modified }
 func (i info) IsDir() bool        { return i.mode.IsDir() }
 func (i info) Sys() any           { return nil }

@@ -1,0 +1,115 @@
+package local
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"math"
+	"path/filepath"
+	"time"
+
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/partition"
+	"topicfs/retention"
+)
+
+// packedName holds the offset below which the background has looked at every segment, so
+// that no mount samples the whole log again. It is only a hint.
+const packedName = "packed"
+
+// wakePacker has the closed segments of a partition looked at after log.cleaner.backoff.ms.
+func (p *part) wakePacker() {
+	if s := p.store; s.jobs.cleans && s.settings.PackEnable {
+		p.unpacked.Store(true)
+		s.jobs.packer.within(s.cleanerBackoff())
+	}
+}
+
+func (s *Store) runPacker() {
+	for _, p := range s.partsWhere(func(p *part) bool { return p.unpacked.Swap(false) }) {
+		log := p.log.Load()
+		if log == nil || p.topic.alive() != nil {
+			continue
+		}
+		// Compaction packs what it rewrites, so it goes first.
+		_, due := retention.Dirtiness(log, p.topic.Info().Settings, s.now())
+		if due && s.settings.CleanerEnable || s.now().UnixMilli() < p.restUntil.Load() {
+			p.wakePacker()
+			continue
+		}
+		if err := p.packNew(log); err != nil && p.topic.alive() == nil {
+			p.unpacked.Store(true)
+			s.jobs.packer.within(cleanerRest)
+			if !disk.IsFull(err) {
+				p.report(err)
+			}
+		}
+	}
+}
+
+// packNew packs the segments that the background has not looked at.
+func (p *part) packNew(log *partition.Log) error {
+	path, from := filepath.Join(p.dir, partition.ExtrasName, packedName), int64(0)
+	if stored, err := disk.ReadMirrored(p.store.disk, path); err == nil && len(stored) == 8 {
+		from = int64(binary.BigEndian.Uint64(stored))
+	}
+	if _, end := log.Bounds(); from > end {
+		from = 0 // the log was put back to an earlier state
+	}
+	next, err := p.pack(p.store.life, from)
+	if next == from {
+		return err
+	}
+	// Under the lock, the folder's name cannot pass to another topic.
+	return errors.Join(err, p.cleaning(p.store.life, func(*partition.Log) error {
+		return disk.WriteMirrored(p.store.disk, path, binary.BigEndian.AppendUint64(nil, uint64(next)))
+	}))
+}
+
+// pack returns how far it got. Between two commits it lets retention run, and takes up changed settings.
+func (p *part) pack(ctx context.Context, from int64) (int64, error) {
+	log, err := p.open()
+	if err != nil {
+		return from, err
+	}
+	// Segments that close meanwhile are left, or a busy writer could keep this going for ever.
+	for goal := log.SegmentAt(math.MaxInt64).Base(); from < goal; {
+		next, err := p.packSome(ctx, p.topic.state.Load(), from)
+		switch {
+		case errors.Is(err, fault.Damaged) && next > from:
+			p.report(err)
+		case errors.Is(err, context.Canceled) && ctx.Err() == nil:
+			if err := p.topic.alive(); err != nil {
+				return next, err
+			}
+		case err != nil || next == from:
+			return next, err
+		}
+		from = next
+	}
+	return from, nil
+}
+
+func (p *part) packSome(ctx context.Context, state *topicState, from int64) (next int64, err error) {
+	ctx, cancel := state.whileCleaning(ctx)
+	defer cancel()
+	next = from
+	err = p.cleaning(ctx, func(log *partition.Log) error {
+		free, err := p.store.disk.FreeBytes(p.dir)
+		if err != nil {
+			return err
+		}
+		began := time.Now()
+		var result retention.Result
+		result, next, err = retention.Pack(ctx, log, state.info.Settings, from, free)
+		failure := err
+		if disk.IsFull(err) {
+			failure = nil // it waits for room, and need not have the disk count as full
+		}
+		p.account(log, metrics.Packing, began, result, failure)
+		return err
+	})
+	return next, err
+}

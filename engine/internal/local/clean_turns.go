@@ -1,0 +1,87 @@
+package local
+
+import (
+	"context"
+
+	"topicfs/partition"
+)
+
+// turn is a lock whose waiters can give up.
+type turn chan struct{}
+
+func newTurn() turn { return make(turn, 1) }
+
+func (t turn) try() bool {
+	select {
+	case t <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (t turn) take(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t turn) release() { <-t }
+
+const (
+	// A log of up to smallestClass has a spare turn, and so do those of up to classStep and classStep² times that.
+	smallestClass = 8 << 20
+	classStep     = 8
+	// spareMapShare divides log.cleaner.dedupe.buffer.size for a spare turn.
+	spareMapShare = 8
+	// minSegmentCost is about the bytes that compaction gets through while one segment is synced.
+	minSegmentCost = 1 << 20
+)
+
+// compactions bounds their memory. One at a time has the whole map of keys. So that a small
+// log need not wait for a large one, each class of size has a spare turn with a smaller map.
+type compactions struct {
+	main  turn
+	spare [3]turn
+}
+
+func newCompactions() compactions {
+	return compactions{newTurn(), [...]turn{newTurn(), newTurn(), newTurn()}}
+}
+
+// admit returns the turn that it has taken, and the share of mapBytes that comes with it.
+func (c *compactions) admit(ctx context.Context, log *partition.Log, mapBytes int64) (turn, int64, error) {
+	if c.main.try() {
+		return c.main, mapBytes, nil
+	}
+	spare := c.spareFor(log)
+	select {
+	case c.main <- struct{}{}:
+		return c.main, mapBytes, nil
+	case spare <- struct{}{}:
+		return spare, mapBytes / spareMapShare, nil
+	case <-ctx.Done():
+		return nil, 0, ctx.Err()
+	}
+}
+
+// spareFor returns nil, which is never free, for the largest logs.
+func (c *compactions) spareFor(log *partition.Log) turn {
+	var cost int64
+	segments := log.Segments()
+	for _, s := range segments[:len(segments)-1] {
+		cost += max(s.Bytes, minSegmentCost)
+	}
+	for class, limit := 0, int64(smallestClass); class < len(c.spare); class, limit = class+1, limit*classStep {
+		if cost <= limit {
+			return c.spare[class]
+		}
+	}
+	return nil
+}

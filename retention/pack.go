@@ -1,0 +1,162 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+	"topicfs/partition"
+	"topicfs/segment"
+)
+
+const (
+	// A segment is packed if that promises to save this share of it, and at least a block of the disk.
+	minGain      = 0.2
+	minGainBytes = 4 << 10
+	// The promise comes from so many samples of this size, spread evenly over the file.
+	samples     = 8
+	sampleBytes = 32 << 10
+)
+
+// Pack rewrites closed segments of small batches into full ones, in the topic's codec. It
+// looks at those from an offset on, returns after one commit, and says where to go on: at
+// the same offset once nothing is left. It takes no more than half of freeBytes.
+//
+// A damaged segment is left as it is. The error then comes with the offset after it.
+func Pack(ctx context.Context, log *partition.Log, policy *settings.Topic, from, freeBytes int64) (result Result, next int64, err error) {
+	segments := log.Segments()
+	k := packing{log: log, policy: policy, room: freeBytes / 2, commits: commits{log: log, result: &result, segments: len(segments)}}
+	next = from
+	for _, s := range segments[:len(segments)-1] {
+		if s.Next <= from {
+			continue
+		}
+		if err = k.consider(ctx, s); err == nil || errors.Is(err, fault.Damaged) && log.WriteError() == nil {
+			next = s.Next
+		}
+		if err != nil || k.commits.due() {
+			break
+		}
+	}
+	if failure := k.commits.commit(ctx); failure != nil {
+		return result, from, failure
+	}
+	return result, next, err
+}
+
+// packing is one call of Pack.
+type packing struct {
+	log     *partition.Log
+	policy  *settings.Topic
+	room    int64
+	commits commits
+
+	out     packer
+	codec   batch.Codec
+	reader  batch.Reader
+	records []batch.Record
+}
+
+func (k *packing) consider(ctx context.Context, s segment.Summary) error {
+	// A rewrite of any kind has joined the small batches already.
+	if s.Generation != 0 || s.Bytes <= minGainBytes {
+		return nil
+	}
+	gain, err := k.estimateGain(ctx, s)
+	if err != nil || gain < minGain || gain*float64(s.Bytes) < minGainBytes {
+		return err
+	}
+	if s.Bytes > k.room {
+		return fmt.Errorf("packing %d bytes would take over half of the disk's room: %w", s.Bytes, syscall.ENOSPC)
+	}
+	target, err := k.log.Repack(s.Base)
+	if err != nil {
+		return err
+	}
+	_, err = k.copy(ctx, target.Append, s.Base, s.Bytes)
+	if err != nil || k.out.written >= s.Bytes {
+		return errors.Join(err, target.Abort())
+	}
+	k.room -= k.out.written
+	k.commits.add(target, []segment.Summary{s}, Result{Retired: 1, FreedBytes: s.Bytes - k.out.written}, k.log.CleanedTo())
+	return nil
+}
+
+// estimateGain returns the share of a segment that packing would save. It samples by
+// position, since the few records that were written singly may take most of the room.
+func (k *packing) estimateGain(ctx context.Context, s segment.Summary) (gain float64, err error) {
+	count, size := int64(samples), int64(sampleBytes)
+	if s.Bytes <= count*size {
+		count, size = 1, s.Bytes
+	}
+	for i := range count {
+		from, err := k.log.SegmentAt(s.Base).OffsetNear((s.Bytes/count*(2*i+1) - size) / 2)
+		if err != nil {
+			return 0, err
+		}
+		read, err := k.copy(ctx, func(*batch.Set) error { return nil }, from, size)
+		if err != nil {
+			return 0, err
+		}
+		gain += float64(read-k.out.written) / float64(max(read, 1)*count)
+	}
+	return gain, nil
+}
+
+// copy packs a segment's batches from an offset on, until it has read size bytes or all. It reads the
+// segment itself and not the log, so that records below the log's start stay and no position moves.
+func (k *packing) copy(ctx context.Context, write func(*batch.Set) error, from, size int64) (read int64, err error) {
+	source := k.log.SegmentAt(from)
+	scanner := source.Scan(from)
+	defer scanner.Close()
+	k.codec = batch.ShapeFor(k.policy.Compression, 0, 0).Codec
+	k.out.reset(write, k.policy, from)
+	for end := source.Summary().Next; read < size && scanner.Offset() < end; {
+		b, err := scanner.Next(end)
+		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF
+			err = io.ErrUnexpectedEOF
+		}
+		if err == nil {
+			// The first batch dates its segment, for max.compaction.lag.ms.
+			err = errors.Join(k.add(b, b.BaseOffset() == source.Base()), ctx.Err())
+		}
+		if err != nil {
+			return read, err
+		}
+		read += int64(len(b))
+	}
+	return read, k.out.finish(scanner.Offset())
+}
+
+func (k *packing) add(b batch.Batch, whole bool) error {
+	var rec batch.Record
+	plainBytes := 0
+	k.records = k.records[:0]
+	for k.reader.Reset(b); k.reader.Next(&rec); {
+		k.records = append(k.records, rec)
+		plainBytes += len(rec.Key) + len(rec.Value)
+	}
+	if err := k.reader.Err(); err != nil {
+		return fault.Damaged.Errorf("the batch at offset %d cannot be packed: %w", b.BaseOffset(), err)
+	}
+	// Clients leave a batch uncompressed where that is smaller, so such a one does not end their codec.
+	if k.policy.Compression == "producer" && b.Codec() != batch.Uncompressed {
+		k.codec = b.Codec()
+	}
+	full := max(plainBytes, len(b)) >= batch.ShapeFor(k.codec.String(), k.policy.MaxMessageBytes, k.policy.SegmentBytes).TargetBytes/2
+	// An empty batch may still carry a timestamp, and a transaction's has flags that no record does.
+	if whole || full || b.Count() == 0 || b.Transactional() || b.Control() {
+		k.out.addBatch(b, k.records)
+		return k.out.writeIfFull()
+	}
+	for i := range k.records {
+		k.out.addRecord(&k.records[i], k.codec, b.Stamp())
+	}
+	k.out.builder.SkipTo(b.NextOffset())
+	return k.out.writeIfFull()
+}

@@ -1,0 +1,79 @@
+package retention
+
+import (
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/settings"
+)
+
+// packer gathers a new segment's batches, which cover every offset, into large writes.
+type packer struct {
+	write   func(*batch.Set) error
+	policy  *settings.Topic
+	written int64
+
+	ready   batch.Set
+	builder batch.Builder // what follows ready
+	codec   batch.Codec   // the builder's
+}
+
+func (k *packer) reset(write func(*batch.Set) error, policy *settings.Topic, first int64) {
+	k.write, k.policy, k.written = write, policy, 0
+	k.ready = batch.Set{Data: k.ready.Data[:0], LineBytes: k.ready.LineBytes[:0]}
+	k.restart(first)
+}
+
+func (k *packer) restart(next int64) {
+	k.builder.Reset(batch.ShapeFor(k.codec.String(), k.policy.MaxMessageBytes, k.policy.SegmentBytes), next)
+}
+
+// seal moves the builder's batches to ready, covering all offsets below end.
+func (k *packer) seal(end int64) {
+	k.builder.SkipTo(end)
+	set := k.builder.Finish()
+	k.ready.Data = append(k.ready.Data, set.Data...)
+	k.ready.LineBytes = append(k.ready.LineBytes, set.LineBytes...)
+	k.restart(end)
+}
+
+func (k *packer) addRecord(rec *batch.Record, codec batch.Codec, stamp batch.Stamp) {
+	if codec != k.codec {
+		k.codec = codec
+		k.seal(k.builder.NextOffset())
+	}
+	k.builder.SetStamp(stamp)
+	k.builder.SkipTo(rec.Offset)
+	k.builder.Add(rec)
+}
+
+// addBatch copies a batch as it is.
+func (k *packer) addBatch(b batch.Batch, records []batch.Record) {
+	var lineBytes int64
+	lines := batch.Lines()
+	for i := range records {
+		lineBytes += lines.Size(&records[i])
+	}
+	k.seal(b.BaseOffset())
+	k.ready.Data = append(k.ready.Data, b...)
+	k.ready.LineBytes = append(k.ready.LineBytes, lineBytes)
+	k.restart(b.NextOffset())
+}
+
+func (k *packer) writeIfFull() error {
+	const writeBytes = 512 << 10
+	if len(k.ready.Data)+k.builder.Len() < writeBytes {
+		return nil
+	}
+	return k.finish(k.builder.NextOffset())
+}
+
+// finish writes all that has been added, and covers the offsets below end.
+func (k *packer) finish(end int64) error {
+	k.seal(end)
+	if len(k.ready.Data) == 0 {
+		return nil
+	}
+	err := k.write(&k.ready)
+	k.written += int64(len(k.ready.Data))
+	k.ready = batch.Set{Data: k.ready.Data[:0], LineBytes: k.ready.LineBytes[:0]}
+	return err
+}
