@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/backend/groups"
 	"topicfs/internal/base/fault"
 )
 
@@ -37,8 +38,9 @@ const NoEnd = backend.NoEnd
 
 // Engine is an open source. It is safe for concurrent use.
 type Engine struct {
-	source backend.Source
-	opts   Options
+	source  backend.Source
+	opts    Options
+	members groups.Members
 
 	mu     sync.Mutex
 	topics map[string]*Topic

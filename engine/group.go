@@ -6,7 +6,9 @@ import (
 	"maps"
 
 	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/backend/groups"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/group"
 )
 
 type groupPart struct {
@@ -29,12 +31,15 @@ func newPosition(partition int, committed, start, end int64) Position {
 	return Position{Partition: partition, Next: min(max(committed, start), end), End: end, Uncommitted: committed == backend.NoCommit}
 }
 
+// AllGroups returns the source's groups as Kafka has them, each across its topics. It is plumbing.
+func (e *Engine) AllGroups() groups.Directory { return groups.Of(e.source, &e.members) }
+
 // Groups returns the names of the topic's groups, sorted.
 func (t *Topic) Groups(ctx context.Context) ([]string, error) { return t.source.GroupNames(ctx) }
 
 // CreateGroup makes a group at the earliest offsets.
 func (t *Topic) CreateGroup(ctx context.Context, name string) error {
-	if err := errors.Join(t.engine.checkWritable(), checkName("group", name)); err != nil {
+	if err := errors.Join(t.engine.checkWritable(), group.CheckName(name)); err != nil {
 		return err
 	}
 	offsets := make([]int64, t.Info().Partitions)
@@ -46,7 +51,7 @@ func (t *Topic) CreateGroup(ctx context.Context, name string) error {
 			return err
 		}
 	}
-	return t.source.CreateGroup(ctx, name, offsets)
+	return t.engine.AllGroups().WhileEmpty(ctx, name, func() error { return t.source.CreateGroup(ctx, name, offsets) })
 }
 
 // DeleteGroup removes a group. It deletes no record.
@@ -57,10 +62,10 @@ func (t *Topic) DeleteGroup(ctx context.Context, name string) error {
 	t.groupsMu.Lock()
 	defer t.groupsMu.Unlock()
 	maps.DeleteFunc(t.missed, func(key groupPart, _ int64) bool { return key.group == name })
-	return t.source.DeleteGroup(ctx, name)
+	return t.engine.AllGroups().WhileEmpty(ctx, name, func() error { return t.source.DeleteGroup(ctx, name) })
 }
 
-// SyncGroup makes a group's offsets durable.
+// SyncGroup makes a group's offsets durable. On a cluster, it keeps them from expiring.
 func (t *Topic) SyncGroup(ctx context.Context, name string) error {
 	if err := t.engine.checkWritable(); err != nil {
 		return err
@@ -69,8 +74,8 @@ func (t *Topic) SyncGroup(ctx context.Context, name string) error {
 }
 
 // Positions returns where a group stands in one partition, or in all.
-func (t *Topic) Positions(ctx context.Context, group string, partition int) ([]Position, error) {
-	offsets, err := t.source.GroupOffsets(ctx, group)
+func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Position, error) {
+	offsets, err := t.source.GroupOffsets(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +89,7 @@ func (t *Topic) Positions(ctx context.Context, group string, partition int) ([]P
 			return nil, err
 		}
 		if next != backend.NoCommit && next < start {
-			t.warnMissed(groupPart{group, number}, next, start)
+			t.warnMissed(groupPart{name, number}, next, start)
 		}
 		positions = append(positions, newPosition(number, next, start, end))
 	}
@@ -178,6 +183,10 @@ func (u *GroupUpdate) Store(ctx context.Context) error {
 	defer clear(u.moves)
 	u.topic.groupsMu.Lock()
 	defer u.topic.groupsMu.Unlock()
+	return u.topic.engine.AllGroups().WhileEmpty(ctx, u.group, func() error { return u.store(ctx) })
+}
+
+func (u *GroupUpdate) store(ctx context.Context) error {
 	stored, err := u.topic.source.GroupOffsets(ctx, u.group)
 	if err != nil {
 		return err

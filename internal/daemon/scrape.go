@@ -9,10 +9,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/group"
 	"topicfs/internal/base/metrics"
 )
 
@@ -25,14 +27,12 @@ func Scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.
 		ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 		defer cancel()
 		var s gauges
-		names, err := e.Topics(ctx)
-		s.succeeded(err)
-		for _, name := range names {
-			if topic, err := e.Topic(ctx, name); s.succeeded(err) {
-				s.addPartitions(ctx, topic, e.Traits())
-				s.addGroups(ctx, topic)
-			}
+		if e.Traits().SegmentFiles {
+			s.addStatuses(ctx, e)
+		} else { // a cluster's status takes several requests for each partition
+			s.addBounds(ctx, e)
 		}
+		s.addGroups(ctx, e)
 		return m.Write(w, s.State)
 	}
 }
@@ -47,36 +47,53 @@ func (s *gauges) succeeded(err error) bool {
 	return err == nil
 }
 
-func (s *gauges) addPartitions(ctx context.Context, topic *engine.Topic, traits engine.Traits) {
-	info := topic.Info()
-	for number := range info.Partitions {
-		partition, err := topic.Partition(number)
+func (s *gauges) addStatuses(ctx context.Context, e *engine.Engine) {
+	names, err := e.Topics(ctx)
+	s.succeeded(err)
+	for _, name := range names {
+		topic, err := e.Topic(ctx, name)
 		if !s.succeeded(err) {
 			continue
 		}
-		status := engine.Status{Segments: -1, Bytes: -1}
-		if traits.SegmentFiles {
-			status, err = partition.Status(ctx)
-		} else { // a cluster's status fetches records for their timestamps
-			status.StartOffset, status.StableOffset, err = partition.Bounds(ctx)
-		}
-		if s.succeeded(err) {
-			s.Partitions = append(s.Partitions, metrics.Partition{
-				Topic: info.Name, Number: number,
-				StartOffset: status.StartOffset, EndOffset: status.StableOffset, Segments: status.Segments, Bytes: status.Bytes,
-			})
+		for number := range topic.Info().Partitions {
+			partition, err := topic.Partition(number)
+			if !s.succeeded(err) {
+				continue
+			}
+			if status, err := partition.Status(ctx); s.succeeded(err) {
+				s.Partitions = append(s.Partitions, metrics.Partition{
+					Topic: name, Number: number,
+					StartOffset: status.StartOffset, EndOffset: status.StableOffset, Segments: status.Segments, Bytes: status.Bytes,
+				})
+			}
 		}
 	}
 }
 
-func (s *gauges) addGroups(ctx context.Context, topic *engine.Topic) {
-	groups, err := topic.Groups(ctx)
+func (s *gauges) addBounds(ctx context.Context, e *engine.Engine) {
+	survey, err := e.AllGroups().Survey(ctx, nil)
 	s.succeeded(err)
-	for _, group := range groups {
-		positions, err := topic.Positions(ctx, group, engine.AllPartitions)
-		s.succeeded(err)
-		for _, p := range positions {
-			s.Positions = append(s.Positions, metrics.Position{Topic: topic.Info().Name, Group: group, Partition: p.Partition, Lag: p.End - p.Next})
+	for name, partitions := range survey {
+		for number, bounds := range partitions {
+			if s.succeeded(bounds.Err) {
+				s.Partitions = append(s.Partitions, metrics.Partition{
+					Topic: name, Number: number, StartOffset: bounds.Start, EndOffset: bounds.End, Segments: -1, Bytes: -1,
+				})
+			}
+		}
+	}
+}
+
+func (s *gauges) addGroups(ctx context.Context, e *engine.Engine) {
+	commits, err := e.AllGroups().Commits(ctx, nil)
+	s.succeeded(err)
+	positions, err := e.AllGroups().Positions(ctx, commits)
+	s.succeeded(err)
+	for _, p := range positions {
+		if p.End != group.Unknown {
+			// Prometheus refuses a label that is not UTF-8.
+			name := strings.ToValidUTF8(p.Group, "\uFFFD")
+			s.Positions = append(s.Positions, metrics.Position{Topic: p.Topic, Group: name, Partition: p.Partition, Lag: p.Lag()})
 		}
 	}
 }

@@ -75,6 +75,9 @@ func TestOneBroker(t *testing.T) {
 			"settings":            testTopicSettings,
 			"deleting":            testDeletingNeedsLeave,
 			"groups":              testGroups,
+			"whole-groups":        testWholeGroups,
+			"members":             testMembers,
+			"retained-offsets":    testRetainedOffsets,
 			"go-api":              testGoAPI,
 			"fetched-bytes":       testFetchedBytes,
 			"cache-truth":         testCacheStaysTrue,
@@ -97,6 +100,8 @@ func TestOneBroker(t *testing.T) {
 	run(t, map[string]func(*testing.T, *session){"takeover": testTakeover}, false)
 	run(t, map[string]func(*testing.T, *session){"away": testBrokerAway}, false)
 	run(t, map[string]func(*testing.T, *session){"lost-tail": testLostTail}, false)
+	// This comes last, since its topics would slow the broker's restarts.
+	run(t, map[string]func(*testing.T, *session){"many-topics": testManyTopics}, false)
 }
 
 // session is one test's box. Its scripts have the broker's address in $B, the name of

@@ -1,12 +1,29 @@
 package backend
 
-import "context"
+import (
+	"context"
 
-// NoCommit is the offset of a partition in which a group has committed nothing.
-const NoCommit = -1
+	"topicfs/internal/base/group"
+)
+
+// The terms that the sources share with the front ends.
+const (
+	NoCommit   = group.NoCommit
+	GroupEmpty = group.Empty
+)
+
+// The types that the sources share with the front ends.
+type (
+	// Commit is the next offset that a group is to read in a partition.
+	Commit = group.Commit
+	// Membership is who is in a group.
+	Membership = group.Membership
+	// Member is a consumer that has joined a group.
+	Member = group.Member
+)
 
 // Coordinator is a Source whose groups span topics, as Kafka's do. Of any other source,
-// the engine asks each topic in turn, and takes every group to have no members.
+// the engine asks each topic in turn, and learns of members from a group.Roster.
 type Coordinator interface {
 	// Groups returns the names of the groups that have offsets or members, sorted.
 	Groups(ctx context.Context) ([]string, error)
@@ -17,29 +34,23 @@ type Coordinator interface {
 	Members(ctx context.Context, name string) (Membership, error)
 }
 
-// Commit is the next offset that a group is to read in a partition.
-type Commit struct {
-	Group, Topic string
-	Partition    int
-	Offset       int64
+// ClientGroups is a Topic that keeps what Kafka clients commit, as a data folder's does.
+type ClientGroups interface {
+	// GroupCommits returns a group's commits with their metadata, by rising partition.
+	// An unknown group is fault.NotFound.
+	GroupCommits(ctx context.Context, name string) ([]Commit, error)
+	// StoreCommits makes the group if need be. NoCommit deletes an offset, and the
+	// group goes with its last.
+	StoreCommits(ctx context.Context, name string, commits []Commit) error
 }
 
-// GroupEmpty is the state of a group without members.
-const GroupEmpty = "Empty"
-
-// Membership is who is in a group.
-type Membership struct {
-	// State is Kafka's: Empty, Stable, PreparingRebalance and so on.
-	State   string
-	Members []Member
-}
-
-// Member is a consumer that has joined a group.
-type Member struct {
-	// InstanceID is empty unless the member is static.
-	ID, InstanceID, ClientID, Host string
-	// Assignment holds partitions by topic.
-	Assignment map[string][]int32
+// MemberStore is a Source that keeps a coordinator's record of each group's members,
+// so that they need not join again after a restart.
+type MemberStore interface {
+	// SaveMembers durably replaces a group's record. An empty one removes it.
+	SaveMembers(name string, record []byte) error
+	// SavedMembers returns all the records. Beside an error, it returns those that it could read.
+	SavedMembers() ([][]byte, error)
 }
 
 // Surveyor is a Source that finds the bounds of many topics faster than by asking each partition.

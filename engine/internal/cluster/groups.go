@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
 )
 
@@ -23,96 +23,46 @@ func (t *topic) partitionNumbers() []int32 {
 	return numbers
 }
 
-// askOffsets asks each coordinator once about all its groups.
-func (t *topic) askOffsets(ctx context.Context, groups []string) ([]kmsg.OffsetFetchResponseGroup, error) {
-	topics := []kmsg.OffsetFetchRequestGroupTopic{{Topic: t.name, Partitions: t.partitionNumbers()}}
-	req := kmsg.NewPtrOffsetFetchRequest()
-	for _, name := range groups {
-		group := kmsg.NewOffsetFetchRequestGroup()
-		group.Group, group.Topics = name, topics
-		req.Groups = append(req.Groups, group)
-	}
-	resp, err := req.RequestWith(ctx, t.source.client)
-	if err != nil {
-		return nil, err
-	}
-	return resp.Groups, nil
-}
-
-// committedIn returns the offsets that an answer about one topic holds, by partition.
-func committedIn(group *kmsg.OffsetFetchResponseGroup) (map[int]int64, error) {
-	if group.ErrorCode == kerr.GroupIDNotFound.Code {
-		return nil, nil
-	}
-	offsets, err := map[int]int64{}, kerr.ErrorForCode(group.ErrorCode)
-	for _, t := range group.Topics {
-		for _, p := range t.Partitions {
-			if err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode)); p.Offset >= 0 {
-				offsets[int(p.Partition)] = p.Offset
-			}
-		}
-	}
-	return offsets, err
+// commits returns what some groups have committed in this topic.
+func (t *topic) commits(ctx context.Context, groups, maybeShare []string) ([]backend.Commit, error) {
+	only := []kmsg.OffsetFetchRequestGroupTopic{{Topic: t.name, Partitions: t.partitionNumbers()}}
+	commits, err := t.source.askCommits(ctx, groups, maybeShare, only)
+	return slices.DeleteFunc(commits, func(c backend.Commit) bool { return c.Topic != t.name }), err
 }
 
 func (t *topic) GroupNames(ctx context.Context) (names []string, err error) {
 	err = t.source.call(ctx, "list the groups of "+t.name, t.guarded(func(ctx context.Context) error {
-		names = nil
-		all, err := t.source.consumerGroups(ctx)
-		if err != nil || len(all) == 0 {
+		all, share, err := t.source.askGroups(ctx)
+		if err != nil {
 			return err
 		}
-		answers, err := t.askOffsets(ctx, all)
-		for i := range answers {
-			offsets, groupErr := committedIn(&answers[i])
-			if groupErr == nil && len(offsets) > 0 {
-				names = append(names, answers[i].Group)
-			} else if !errors.Is(groupErr, kerr.GroupAuthorizationFailed) {
-				err = cmp.Or(err, groupErr)
-			}
+		commits, err := t.commits(ctx, all, share)
+		for _, c := range commits {
+			names = append(names, c.Group)
 		}
-		return err
+		return unlessHidden(err)
 	}))
 	slices.Sort(names)
 	return slices.Compact(names), err
 }
 
-// consumerGroups leaves out the groups whose names no folder can have.
-func (s *Source) consumerGroups(ctx context.Context) (names []string, err error) {
-	resp, err := kmsg.NewPtrListGroupsRequest().RequestWith(ctx, s.client)
-	if err != nil {
-		return nil, err
-	}
-	for _, g := range resp.Groups {
-		nameable := len(g.Group) <= 255 && !strings.ContainsAny(g.Group, "/\x00") && !slices.Contains([]string{"", ".", ".."}, g.Group)
-		if nameable && (g.ProtocolType == "" || g.ProtocolType == "consumer") {
-			names = append(names, g.Group)
-		}
-	}
-	return names, kerr.ErrorForCode(resp.ErrorCode)
-}
-
 func (t *topic) GroupOffsets(ctx context.Context, name string) ([]int64, error) {
-	var stored map[int]int64
-	err := t.source.call(ctx, "read the offsets of the group "+name, t.guarded(func(ctx context.Context) error {
-		answers, err := t.askOffsets(ctx, []string{name})
-		if err != nil {
-			return err
-		}
-		return sole(answers, func(group *kmsg.OffsetFetchResponseGroup) (err error) {
-			stored, err = committedIn(group)
-			return err
-		})
+	var commits []backend.Commit
+	err := t.source.call(ctx, "read the offsets of the group "+name, t.guarded(func(ctx context.Context) (err error) {
+		commits, err = t.commits(ctx, []string{name}, []string{name})
+		return err
 	}))
 	if err != nil {
 		return nil, err
 	}
-	if len(stored) == 0 {
+	if len(commits) == 0 {
 		return nil, fault.NotFound.Errorf("%s has no group %q", t.name, name)
 	}
-	offsets := make([]int64, t.state.Load().info.Partitions)
-	for number := range offsets {
-		offsets[number] = stored[number]
+	offsets := slices.Repeat([]int64{backend.NoCommit}, t.state.Load().info.Partitions)
+	for _, c := range commits {
+		if c.Partition < len(offsets) {
+			offsets[c.Partition] = c.Offset
+		}
 	}
 	return offsets, nil
 }
@@ -132,26 +82,20 @@ func (t *topic) CreateGroup(ctx context.Context, name string, offsets []int64) e
 
 // SetGroupOffsets commits without joining, which Kafka allows only while the group has no members.
 func (t *topic) SetGroupOffsets(ctx context.Context, name string, offsets map[int]int64) error {
-	commits := kmsg.OffsetCommitRequestTopic{Topic: t.name}
+	var commits []backend.Commit
 	for number, offset := range offsets {
-		commit := kmsg.NewOffsetCommitRequestTopicPartition()
-		commit.Partition, commit.Offset = int32(number), offset
-		commits.Partitions = append(commits.Partitions, commit)
+		commits = append(commits, backend.Commit{Topic: t.name, Partition: number, Offset: offset, Metadata: retainedMark})
 	}
-	return t.source.change(ctx, "commit for the group "+name, t.guarded(func(ctx context.Context) error {
-		req := kmsg.NewPtrOffsetCommitRequest()
-		req.Group, req.Topics = name, append(req.Topics, commits)
-		resp, err := req.RequestWith(ctx, t.source.client)
-		if err != nil {
-			return err
-		}
-		return sole(resp.Topics, func(r *kmsg.OffsetCommitResponseTopic) (err error) {
-			for _, p := range r.Partitions {
-				err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
-			}
-			return err
-		})
+	err := t.source.change(ctx, "commit for the group "+name, t.guarded(func(ctx context.Context) error {
+		refusals, err := t.source.commit(ctx, name, commits)
+		return cmp.Or(err, cmp.Or(refusals...))
 	}))
+	if err == nil && t.source.retained.isDue(name) {
+		if err := t.source.retain(ctx, name); err != nil && ctx.Err() == nil {
+			t.source.warn(t.name, err) // the commit itself stands
+		}
+	}
+	return err
 }
 
 // DeleteGroup deletes the group's offsets in this topic. Kafka forgets a group that has none left.
@@ -181,5 +125,10 @@ func (t *topic) DeleteGroup(ctx context.Context, name string) error {
 	}))
 }
 
-// SyncGroup has nothing to do: a commit is acknowledged only once it is replicated.
-func (t *topic) SyncGroup(context.Context, string) error { return t.alive() }
+// SyncGroup only has to keep the offsets from expiring: a commit is acknowledged once it is replicated.
+func (t *topic) SyncGroup(ctx context.Context, name string) error {
+	if err := t.alive(); err != nil || !t.source.retained.isDue(name) {
+		return err
+	}
+	return t.source.retain(ctx, name)
+}

@@ -61,6 +61,7 @@ type Source struct {
 	producers producers
 	follower  follower
 	watcher   watcher
+	retained  retained
 
 	mu      sync.Mutex
 	topics  map[string]*topic
@@ -101,7 +102,7 @@ func Open(ctx context.Context, addresses string, opts Options) (*Source, error) 
 func newClient(config *client.Config, hooks ...kgo.Hook) (*kgo.Client, error) {
 	// Later versions name topics by id, which the library looks up in a cache that outlasts a recreated topic.
 	versions := kversion.Stable()
-	versions.SetMaxKeyVersion(int16(kmsg.OffsetCommit), 9)
+	versions.SetMaxKeyVersion(int16(kmsg.OffsetCommit), lastCommitWithRetention)
 	versions.SetMaxKeyVersion(int16(kmsg.OffsetFetch), 9)
 	made, err := kgo.NewClient(append(slices.Clip(config.Options),
 		kgo.MaxVersions(versions),

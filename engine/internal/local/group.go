@@ -7,6 +7,7 @@ import (
 	"slices"
 	"syscall"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 )
@@ -14,7 +15,10 @@ import (
 // group is one consumer group's file. Its topic's groups.mu guards it.
 type group struct {
 	store *Store
+	topic *topic
 	path  string
+	// metadata is loaded and stored with offsets.
+	metadata commitMetadata
 
 	offsets []int64 // padded to whole blocks; nil until loaded
 	lost    error   // why it cannot be loaded, if asking again is of no use
@@ -36,6 +40,9 @@ func (g *group) load() error {
 		return g.lost
 	}
 	offsets, err := g.read()
+	if err == nil {
+		err = g.metadata.load(offsets)
+	}
 	if isPermanent(err) {
 		g.lost = err
 		g.store.report(g.path, err)
@@ -57,6 +64,12 @@ func (g *group) read() ([]int64, error) {
 	offsets, err := decodeGroup(g.path, content)
 	if err != nil || g.store.readOnly {
 		return offsets, err
+	}
+	// The first release pads with 0, which would pass for a commit in a partition that is added later.
+	for number := g.topic.Info().Partitions; number < len(offsets); number++ {
+		if offsets[number] == 0 {
+			offsets[number] = backend.NoCommit
+		}
 	}
 	defer g.closeFile()
 	return offsets, g.withFile(func(file disk.File) error {
@@ -102,8 +115,20 @@ func (g *group) replace(offsets []int64) error {
 	return err
 }
 
-// set stores offsets by partition, with one write for each block that they lie in.
-func (g *group) set(changes map[int]int64) error {
+// set stores offsets, and the metadata of those that have any, by partition.
+func (g *group) set(changes map[int]int64, metadata map[int]string) error {
+	if err := g.metadata.add(g.offsets, changes, metadata); err != nil {
+		return err
+	}
+	if err := g.setOffsets(changes); err != nil {
+		return err
+	}
+	g.metadata.apply(changes, metadata)
+	return nil
+}
+
+// setOffsets makes one write for each block that the offsets lie in.
+func (g *group) setOffsets(changes map[int]int64) error {
 	partitions := slices.Sorted(maps.Keys(changes))
 	if len(partitions) == 0 {
 		return nil
@@ -146,6 +171,9 @@ func (g *group) setBlock(block int, partitions []int, changes map[int]int64) err
 
 // sync never repeats a failed fsync, which may have dropped the pages: it writes a new file.
 func (g *group) sync() error {
+	if err := g.metadata.sync(g.offsets); err != nil {
+		return err
+	}
 	if g.inDoubt {
 		return g.replace(g.offsets)
 	}

@@ -3,14 +3,16 @@ package local
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
 )
 
 // A group's file is a run of blocks, each the same sector twice. A sector holds,
 // big-endian: the CRC-32C of the rest, the block's number and the number of blocks
-// as 16 bits each, and the next offsets of 63 partitions. A disk writes a sector
-// whole or not at all, so a block is safely changed in place.
+// as 16 bits each, and the next offsets of 63 partitions, or -1 for none. A disk
+// writes a sector whole or not at all, so a block is safely changed in place.
 const (
 	sectorBytes     = 512
 	blockBytes      = 2 * sectorBytes
@@ -18,16 +20,22 @@ const (
 	offsetsPerBlock = (sectorBytes - offsetsAt) / 8
 )
 
-func sectorSum(sector []byte) uint32 {
-	return crc32.Checksum(sector[4:], crc32.MakeTable(crc32.Castagnoli))
+// sumOfRest returns the checksum that belongs in the first four bytes.
+func sumOfRest(content []byte) uint32 {
+	return crc32.Checksum(content[4:], crc32.MakeTable(crc32.Castagnoli))
 }
 
 // padOffsets returns a copy that fills whole blocks and covers at least so many partitions.
 func padOffsets(offsets []int64, partitions int) []int64 {
 	blocks := (max(len(offsets), partitions) + offsetsPerBlock - 1) / offsetsPerBlock
-	padded := make([]int64, blocks*offsetsPerBlock)
-	copy(padded, offsets)
-	return padded
+	return extendOffsets(offsets, blocks*offsetsPerBlock)
+}
+
+// extendOffsets returns a copy of exactly this length, with no commit where offsets has none.
+func extendOffsets(offsets []int64, length int) []int64 {
+	extended := slices.Repeat([]int64{backend.NoCommit}, length)
+	copy(extended, offsets)
+	return extended
 }
 
 // appendBlock encodes one block of padded offsets.
@@ -39,7 +47,7 @@ func appendBlock(dst []byte, offsets []int64, block int) []byte {
 	for _, offset := range offsets[block*offsetsPerBlock:][:offsetsPerBlock] {
 		dst = binary.BigEndian.AppendUint64(dst, uint64(offset))
 	}
-	binary.BigEndian.PutUint32(dst[start:], sectorSum(dst[start:]))
+	binary.BigEndian.PutUint32(dst[start:], sumOfRest(dst[start:]))
 	return append(dst, dst[start:]...)
 }
 
@@ -70,7 +78,7 @@ func decodeGroup(path string, content []byte) (offsets []int64, err error) {
 func validSector(content []byte, block int) []byte {
 	for at := block * blockBytes; at < (block+1)*blockBytes && at+sectorBytes <= len(content); at += sectorBytes {
 		sector := content[at : at+sectorBytes]
-		if binary.BigEndian.Uint32(sector) == sectorSum(sector) && int(binary.BigEndian.Uint16(sector[4:])) == block {
+		if binary.BigEndian.Uint32(sector) == sumOfRest(sector) && int(binary.BigEndian.Uint16(sector[4:])) == block {
 			return sector
 		}
 	}

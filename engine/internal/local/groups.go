@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 )
@@ -61,8 +62,12 @@ func (gs *groups) list() error {
 	}
 	found := map[string]*group{}
 	for _, entry := range entries {
-		if name, isGroup := strings.CutSuffix(entry.Name(), groupSuffix); isGroup {
-			found[name] = gs.newGroup(name)
+		if stem, isGroup := strings.CutSuffix(entry.Name(), groupSuffix); isGroup {
+			name, err := gs.nameOf(stem)
+			if err != nil {
+				return err
+			}
+			found[name] = gs.newGroup(stem)
 		}
 	}
 	if len(found) > 0 && !store.readOnly {
@@ -75,8 +80,12 @@ func (gs *groups) list() error {
 	return nil
 }
 
-func (gs *groups) newGroup(name string) *group {
-	return &group{store: gs.topic.store, path: filepath.Join(gs.dir, name+groupSuffix)}
+func (gs *groups) newGroup(stem string) *group {
+	store := gs.topic.store
+	return &group{
+		store: store, topic: gs.topic, path: filepath.Join(gs.dir, stem+groupSuffix),
+		metadata: commitMetadata{disk: store.disk, path: filepath.Join(gs.dir, stem+metadataSuffix)},
+	}
 }
 
 func (gs *groups) withGroup(name string, use func(*group) error) error {
@@ -109,59 +118,125 @@ func (gs *groups) CreateGroup(_ context.Context, name string, offsets []int64) e
 		if gs.byName[name] != nil {
 			return fault.Exists.Errorf("%s has a group %q already", gs.topic.name, name)
 		}
-		fsys, g := gs.topic.store.disk, gs.newGroup(name)
-		if err := disk.EnsureDir(fsys, gs.dir); err != nil {
-			return err
-		}
-		if err := fsys.SyncDir(filepath.Dir(gs.dir)); err != nil {
-			return err
-		}
-		if err := g.replace(padOffsets(offsets, 1)); err != nil {
-			return errors.Join(err, disk.RemoveIfPresent(fsys, g.path))
-		}
-		gs.byName[name] = g
-		return nil
+		return gs.create(name, offsets, nil)
 	})
 }
 
+// create writes the offsets last, since a group exists exactly while their file does.
+func (gs *groups) create(name string, offsets []int64, metadata map[int]string) error {
+	fsys, g := gs.topic.store.disk, gs.newGroup(groupStem(name))
+	if err := disk.EnsureDir(fsys, gs.dir); err != nil {
+		return err
+	}
+	if err := fsys.SyncDir(filepath.Dir(gs.dir)); err != nil {
+		return err
+	}
+	if err := gs.saveName(name); err != nil {
+		return err
+	}
+	g.metadata.texts = metadata
+	if err := g.metadata.rewrite(offsets); err != nil {
+		return err
+	}
+	if err := g.replace(padOffsets(offsets, 1)); err != nil {
+		return errors.Join(err, disk.RemoveIfPresent(fsys, g.path))
+	}
+	gs.byName[name] = g
+	return nil
+}
+
 func (gs *groups) DeleteGroup(_ context.Context, name string) error {
-	return gs.locked(func() error {
-		fsys, g := gs.topic.store.disk, gs.byName[name]
-		if g == nil {
-			return gs.unknown(name)
-		}
-		if err := disk.RemoveIfPresent(fsys, g.path); err != nil {
-			return err
-		}
-		g.closeFile()
-		delete(gs.byName, name)
-		return fsys.SyncDir(gs.dir)
-	})
+	return gs.locked(func() error { return gs.remove(name) })
+}
+
+func (gs *groups) remove(name string) error {
+	fsys, g := gs.topic.store.disk, gs.byName[name]
+	if g == nil {
+		return gs.unknown(name)
+	}
+	if err := disk.RemoveIfPresent(fsys, g.path); err != nil {
+		return err
+	}
+	g.closeFile()
+	delete(gs.byName, name)
+	if err := fsys.SyncDir(gs.dir); err != nil {
+		return err
+	}
+	// Whatever is left of these does no harm, since create replaces them.
+	_ = disk.RemoveIfPresent(fsys, g.metadata.path)
+	_ = disk.RemoveIfPresent(fsys, strings.TrimSuffix(g.path, groupSuffix)+nameSuffix)
+	return nil
 }
 
 func (gs *groups) GroupOffsets(_ context.Context, name string) (offsets []int64, err error) {
 	err = gs.withGroup(name, func(g *group) error {
-		offsets = make([]int64, gs.topic.Info().Partitions)
-		copy(offsets, g.offsets)
+		offsets = extendOffsets(g.offsets, gs.topic.Info().Partitions)
 		return nil
 	})
 	return offsets, err
 }
 
-func (gs *groups) SetGroupOffsets(_ context.Context, name string, offsets map[int]int64) error {
-	return gs.withGroup(name, func(g *group) error {
-		defer gs.topic.noteUnflushed()
-		if g.unsynced == 0 {
-			defer gs.topic.store.jobs.checkpoint.within(checkpointInterval)
-		}
-		if err := g.set(offsets); err != nil {
-			return err
-		}
-		if now := gs.topic.Info().Settings; g.unsynced >= now.FlushMessages || now.FlushMs == 0 {
-			return g.sync()
+func (gs *groups) GroupCommits(_ context.Context, name string) (commits []backend.Commit, err error) {
+	err = gs.withGroup(name, func(g *group) error {
+		for number, offset := range g.offsets[:min(len(g.offsets), gs.topic.Info().Partitions)] {
+			if offset != backend.NoCommit {
+				commits = append(commits, backend.Commit{
+					Group: name, Topic: gs.topic.name, Partition: number, Offset: offset, Metadata: g.metadata.texts[number],
+				})
+			}
 		}
 		return nil
 	})
+	return commits, err
+}
+
+func (gs *groups) SetGroupOffsets(_ context.Context, name string, offsets map[int]int64) error {
+	return gs.withGroup(name, func(g *group) error { return gs.commit(g, offsets, nil) })
+}
+
+func (gs *groups) storeCommits(name string, commits []backend.Commit) error {
+	changes, metadata := map[int]int64{}, map[int]string{}
+	for _, c := range commits {
+		changes[c.Partition], metadata[c.Partition] = c.Offset, c.Metadata
+	}
+	maps.DeleteFunc(metadata, func(_ int, text string) bool { return text == "" })
+	return gs.locked(func() error {
+		var stored []int64
+		g := gs.byName[name]
+		if g != nil {
+			if err := g.load(); err != nil {
+				return err
+			}
+			stored = g.offsets
+		}
+		after := extendOffsets(stored, gs.topic.Info().Partitions)
+		for partition, offset := range changes {
+			after[partition] = offset
+		}
+		switch anyLeft := slices.Max(after) != backend.NoCommit; {
+		case g != nil && anyLeft:
+			return gs.commit(g, changes, metadata)
+		case g != nil:
+			return gs.remove(name)
+		case anyLeft:
+			return gs.create(name, after, metadata)
+		}
+		return nil
+	})
+}
+
+func (gs *groups) commit(g *group, offsets map[int]int64, metadata map[int]string) error {
+	defer gs.topic.noteUnflushed()
+	if g.unsynced == 0 {
+		defer gs.topic.store.jobs.checkpoint.within(checkpointInterval)
+	}
+	if err := g.set(offsets, metadata); err != nil {
+		return err
+	}
+	if now := gs.topic.Info().Settings; g.unsynced >= now.FlushMessages || now.FlushMs == 0 {
+		return g.sync()
+	}
+	return nil
 }
 
 func (gs *groups) SyncGroup(_ context.Context, name string) error {
@@ -179,7 +254,7 @@ func (gs *groups) lowerTo(p *part, end int64) error {
 			}
 			if p.number < len(g.offsets) && g.offsets[p.number] > end {
 				was := g.offsets[p.number]
-				if err := g.set(map[int]int64{p.number: end}); err != nil {
+				if err := g.set(map[int]int64{p.number: end}, nil); err != nil {
 					return err
 				}
 				p.report(fault.Stale.Errorf("the group %s stood at %d, past the log's end, and was lowered to %d: records that it had read were lost before they were synced",
@@ -216,4 +291,17 @@ func (gs *groups) discard() {
 		g.closeFile()
 	}
 	gs.byName = nil
+}
+
+// StoreCommits may make or remove the group, and then drops its rights as CreateGroup and DeleteGroup do.
+func (t *topic) StoreCommits(ctx context.Context, name string, commits []backend.Commit) error {
+	t.rightsMu.Lock()
+	defer t.rightsMu.Unlock()
+	if err := t.dropRightsIfGone(ctx, name); err != nil {
+		return err
+	}
+	if err := t.storeCommits(name, commits); err != nil {
+		return err
+	}
+	return t.dropRightsIfGone(ctx, name)
 }

@@ -35,7 +35,7 @@ func TestCommitsCoverPartitionsAddedLater(t *testing.T) {
 	orders := r.create("orders")
 	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{0}))
 	require.NoError(t, orders.Grow(t.Context(), 200))
-	want := make([]int64, 200)
+	want := extendOffsets([]int64{0}, 200)
 	require.Equal(t, want, r.commits("orders", "g"))
 	for _, partitions := range [][]int{{0, 199}, {62, 63, 126}} {
 		changes := map[int]int64{}

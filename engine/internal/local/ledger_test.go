@@ -121,7 +121,7 @@ func (p *promises) auditLog(t *topic, number int, commits []int64, powerLost boo
 	if commits != nil {
 		c := promised.commit
 		lowered := offsetRange{min(c.durable, end), min(c.acknowledged, end), min(c.tried, end)}
-		err = errors.Join(err, lowered.admits("the commit", commits[number], powerLost))
+		err = errors.Join(err, lowered.admits("the commit", max(commits[number], 0), powerLost)) // none reads from 0
 	}
 	if err != nil {
 		return err

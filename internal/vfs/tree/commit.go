@@ -1,13 +1,12 @@
 package tree
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"math"
-	"strings"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/group"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
 )
@@ -25,7 +24,22 @@ func (b *baseNode) newCommit(context.Context) (ingest.LineSink, error) {
 	return b.newGroupSink(b.commit)
 }
 func (b *baseNode) newOffsets(context.Context) (ingest.LineSink, error) {
-	return b.newGroupSink(b.move)
+	sink, err := b.newGroupSink(b.move)
+	return &offsetsSink{sink, b}, err
+}
+
+// offsetsSink adds a warning to the lines that are written, and not to those that are only checked.
+type offsetsSink struct {
+	ingest.LineSink
+	baseNode *baseNode
+}
+
+func (s *offsetsSink) Line(ctx context.Context, line []byte) error {
+	err := s.LineSink.Line(ctx, line)
+	if row, ok := parseOffsetsRow(string(line)); ok && err == nil {
+		s.baseNode.warnIfLonger(ctx, s.baseNode.topic, row)
+	}
+	return err
 }
 
 func (b *baseNode) newGroupSink(apply applyLine) (ingest.LineSink, error) {
@@ -58,14 +72,18 @@ func (b *baseNode) commit(ctx context.Context, update *engine.GroupUpdate, line 
 // move takes a line written to offsets.
 func (b *baseNode) move(ctx context.Context, update *engine.GroupUpdate, line []byte) error {
 	text := string(line)
-	if strings.Join(strings.Fields(text), " ") == "partition next_offset end_offset lag" {
+	if isOffsetsHeader(text) {
 		return nil
 	}
-	if partition, next, ok := parseOffsetsRow(text); ok {
-		if err := b.checkCovers(partition); err != nil {
+	if row, ok := parseOffsetsRow(text); ok {
+		if name := b.topic.Info().Name; row.topic != "" && row.topic != name {
+			return fault.Invalid.Errorf("the line is about the topic %s, not %s", row.topic, name).
+				Remedy("write a file that has several topics to %s/groups/%s/offsets", selfName, groupFolderName(b.group))
+		}
+		if err := cmp.Or(row.checkGroup(b.group), b.checkCovers(row.partition)); err != nil || row.next == group.NoCommit {
 			return err
 		}
-		return update.MoveTo(ctx, partition, next)
+		return update.MoveTo(ctx, row.partition, row.next)
 	}
 	var target offsetResolver
 	if millis, ok := parseTime(text, b.tree.opts.Now()); ok {
@@ -76,7 +94,7 @@ func (b *baseNode) move(ctx context.Context, update *engine.GroupUpdate, line []
 		target = atEnd
 	} else {
 		return fault.Invalid.Errorf("this is not a position").
-			Remedy("write earliest, latest, a time as in time/, PARTITION NEXT_OFFSET, or a saved copy of offsets")
+			Remedy("write earliest, latest, a time as in time/, PARTITION NEXT_OFFSET, a saved copy of offsets, or what kafka-consumer-groups exports")
 	}
 	// All are found first, so that a line moves every partition or none.
 	spec, err := b.resolve(ctx, selection{from: target}, format.Lines)
@@ -86,35 +104,10 @@ func (b *baseNode) move(ctx context.Context, update *engine.GroupUpdate, line []
 	return err
 }
 
-// parseOffsetsRow reads "PARTITION NEXT_OFFSET", or a row of offsets or offsets.jsonl.
-func parseOffsetsRow(text string) (partition int, next int64, ok bool) {
-	if strings.HasPrefix(text, "{") {
-		var row struct {
-			Partition *int   `json:"partition"`
-			Next      *int64 `json:"next_offset"`
-		}
-		if json.Unmarshal([]byte(text), &row) != nil || row.Partition == nil || row.Next == nil {
-			return 0, 0, false
-		}
-		return *row.Partition, *row.Next, true
-	}
-	fields := strings.Fields(text)
-	numbers := make([]int64, len(fields))
-	for i, field := range fields {
-		if numbers[i], ok = parseCount(field); !ok {
-			return 0, 0, false
-		}
-	}
-	if len(numbers) != 2 && len(numbers) != 4 {
-		return 0, 0, false
-	}
-	return int(min(numbers[0], math.MaxInt32)), numbers[1], true
-}
-
 func (b *baseNode) checkCovers(partition int) error {
 	if b.partition == engine.AllPartitions || b.partition == partition {
 		return nil
 	}
 	return fault.Invalid.Errorf("the line is about partition %d, but this folder covers only partition %d", partition, b.partition).
-		Remedy("write it under %s/groups/%s", b.topic.Info().Name, b.group)
+		Remedy("write it under %s/groups/%s", b.topic.Info().Name, groupFolderName(b.group))
 }

@@ -2,10 +2,11 @@ package tree
 
 import (
 	"context"
-	"errors"
+	"slices"
+	"strings"
 
 	"topicfs/engine"
-	"topicfs/internal/base/fault"
+	"topicfs/internal/base/group"
 )
 
 // groupsFolder holds a topic's groups. Under a partition they are cut to that partition.
@@ -13,30 +14,44 @@ type groupsFolder struct{ baseNode }
 
 func (f *groupsFolder) List(ctx context.Context) ([]Entry, error) {
 	names, err := f.topic.Groups(ctx)
-	return folders(names...), err
+	return groupFolders(names), err
+}
+
+// find returns the group that a name in this folder stands for.
+func (f *groupsFolder) find(ctx context.Context, name string) (string, error) {
+	if err := f.checkAlive(); err != nil {
+		return "", err
+	}
+	return findGroup(ctx, name, f.topic.Groups, func(ctx context.Context, candidate string) (bool, error) {
+		return f.tree.engine.AllGroups().InTopic(ctx, candidate, f.topic.Info().Name)
+	})
 }
 
 func (f *groupsFolder) Lookup(ctx context.Context, name string) (Node, error) {
-	// One partition is enough to tell whether the group exists. Damaged offsets count as existing.
-	_, err := f.topic.Positions(ctx, name, max(f.partition, 0))
-	switch {
-	case errors.Is(err, fault.NotFound):
-		return nil, errAbsent()
-	case err != nil && !errors.Is(err, fault.Damaged):
+	found, err := f.find(ctx, name)
+	if err != nil {
 		return nil, err
 	}
 	// The folder is not cacheable, since the group can also be removed under another partition.
 	at := f.child(name, folderMask, Flags{})
-	at.group = name
+	at.group = found
 	return &groupFolder{fixedFolder{at}}, nil
 }
 
 func (f *groupsFolder) Mkdir(ctx context.Context, name string, _ engine.Access) error {
-	return f.topic.CreateGroup(ctx, name)
+	parsed, err := parseGroupName(name)
+	if err != nil {
+		return err
+	}
+	return f.topic.CreateGroup(ctx, parsed)
 }
 
 func (f *groupsFolder) Rmdir(ctx context.Context, name string) error {
-	return f.topic.DeleteGroup(ctx, name)
+	found, err := f.find(ctx, name)
+	if err != nil {
+		return err
+	}
+	return f.topic.DeleteGroup(ctx, found)
 }
 
 // groupFolder is one group.
@@ -53,7 +68,7 @@ func (f *groupFolder) Lookup(_ context.Context, name string) (Node, error) {
 	case "commit":
 		return f.controlFile(name, f.newCommit), nil
 	case "offsets", "offsets.jsonl":
-		return &generated{baseNode: f.child(name, readWriteMask, Flags{}), render: tabulate(name, f.offsets), sink: f.newOffsets}, nil
+		return &generated{baseNode: f.child(name, readWriteMask, Flags{}), render: renderPositions(name, false, f.positions), sink: f.newOffsets}, nil
 	}
 	if parsed := parseViewName(name); parsed.stem == "pending" {
 		return f.viewFile(name, parsed, selection{})
@@ -61,11 +76,41 @@ func (f *groupFolder) Lookup(_ context.Context, name string) (Node, error) {
 	return nil, errAbsent()
 }
 
-func (f *groupFolder) offsets(ctx context.Context) (textTable, error) {
-	positions, err := f.topic.Positions(ctx, f.group, f.partition)
-	t := textTable{columns: []string{"partition", "next_offset", "end_offset", "lag"}}
-	for _, p := range positions {
-		t.rows = append(t.rows, []cell{number(p.Partition), number(p.Next), number(p.End), number(p.End - p.Next)})
+func (f *groupFolder) positions(ctx context.Context) ([]group.Position, error) {
+	found, err := f.topic.Positions(ctx, f.group, f.partition)
+	absent := f.topic.Info().Absent
+	var positions []group.Position
+	for _, p := range found {
+		if !absent[p.Partition] {
+			positions = append(positions, group.Position{Partition: p.Partition, Next: p.Next, End: p.End, Uncommitted: p.Uncommitted})
+		}
 	}
-	return t, err
+	return positions, err
+}
+
+// offsetsColumns heads a topic's offsets. A whole group's has "topic" before them.
+const offsetsColumns = "partition next_offset end_offset lag"
+
+// renderPositions renders offsets or offsets.jsonl.
+func renderPositions(name string, withTopic bool, find func(context.Context) ([]group.Position, error)) func(context.Context) ([]byte, error) {
+	return tabulate(name, func(ctx context.Context) (textTable, error) {
+		positions, err := find(ctx)
+		t := textTable{columns: strings.Fields(offsetsColumns), jsonOnly: []string{"committed"}}
+		if withTopic {
+			t.columns = slices.Insert(t.columns, 0, "topic")
+		}
+		for _, p := range positions {
+			row := []cell{number(p.Partition), number(p.Next), number(p.End), number(p.Lag())}
+			if p.Uncommitted {
+				// Programs that read the JSON still learn where pending starts.
+				row[1].text = unknown().text
+				row = append(row, cell{json: "false"})
+			}
+			if withTopic {
+				row = slices.Insert(row, 0, word(p.Topic))
+			}
+			t.rows = append(t.rows, row)
+		}
+		return t, err
+	})
 }

@@ -19,7 +19,7 @@ var helpText string
 type selfFolder struct{ fixedFolder }
 
 func (f *selfFolder) List(context.Context) ([]Entry, error) {
-	return files("config", errorsName, "help", "metrics"), nil
+	return append(files("config", errorsName, "help", "metrics"), folders("groups")...), nil
 }
 
 func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
@@ -33,6 +33,8 @@ func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
 		return &generated{baseNode: public, render: constant(fmt.Sprintln(os.Getpid()))}, nil
 	case "config":
 		return &generated{baseNode: private, render: f.renderConfig}, nil
+	case "groups":
+		return f.allGroupsFolder(name), nil
 	case "metrics":
 		return &generated{baseNode: private, render: f.renderMetrics}, nil
 	case errorsName:

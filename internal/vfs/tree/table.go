@@ -4,17 +4,21 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 )
 
-// textTable is the rows of status or offsets.
+// textTable is the rows of status, offsets or members.
 type textTable struct {
 	columns []string
-	rows    [][]cell
+	// jsonOnly names the further cells that a row may have, which only its JSON shows.
+	jsonOnly []string
+	rows     [][]cell
 }
 
 // cell is one value, as people read it and as JSON.
@@ -29,6 +33,15 @@ func number[N int | int32 | int64](n N) cell {
 	}
 	digits := strconv.FormatInt(int64(n), 10)
 	return cell{digits, digits}
+}
+
+// word keeps others' text to one column of one line. An empty one is unknown.
+func word(text string) cell {
+	if text == "" {
+		return unknown()
+	}
+	quoted, _ := json.Marshal(text) // a string always encodes
+	return cell{strings.ReplaceAll(printable(text), " ", `\x20`), string(quoted)}
 }
 
 func timestamp(millis int64) cell {
@@ -70,7 +83,7 @@ func (t textTable) aligned() ([]byte, error) {
 	fmt.Fprintln(w, strings.Join(t.columns, "\t"))
 	fields := make([]string, len(t.columns))
 	for _, row := range t.rows {
-		for i, c := range row {
+		for i, c := range row[:len(fields)] {
 			fields[i] = c.text
 		}
 		fmt.Fprintln(w, strings.Join(fields, "\t"))
@@ -81,10 +94,11 @@ func (t textTable) aligned() ([]byte, error) {
 
 func (t textTable) jsonl() []byte {
 	var text []byte
+	names := slices.Concat(t.columns, t.jsonOnly)
 	for _, row := range t.rows {
 		separator := '{'
 		for i, c := range row {
-			text = fmt.Appendf(text, "%c%q:%s", separator, t.columns[i], c.json)
+			text = fmt.Appendf(text, "%c%q:%s", separator, names[i], c.json)
 			separator = ','
 		}
 		text = append(text, "}\n"...)
