@@ -1,4 +1,124 @@
 package listener
 
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/listener/coordinator"
+)
+
 // groupHandlers answers the requests about consumer groups.
-func groupHandlers() []handler { return nil }
+func groupHandlers() []handler {
+	return []handler{
+		handle(0, 4, (*conn).findCoordinator),
+		handle(0, 9, (*conn).joinGroup),
+		handle(0, 5, (*conn).syncGroup),
+		handle(0, 4, (*conn).heartbeat),
+		handle(0, 5, (*conn).leaveGroup),
+		handle(2, 9, (*conn).offsetCommit),
+		handle(1, 9, (*conn).offsetFetch),
+		handle(0, 0, (*conn).offsetDelete),
+		handle(0, 5, (*conn).describeGroups),
+		handle(0, 5, (*conn).listGroups),
+		handle(0, 2, (*conn).deleteGroups),
+	}
+}
+
+// groupCoordinator names the type of the Server's field.
+type groupCoordinator = coordinator.Coordinator
+
+// startCoordinator also makes the mount's files heed the groups' members.
+func (s *Server) startCoordinator() *groupCoordinator {
+	millis := func(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
+	started := coordinator.New(coordinator.Options{
+		Clock: coordinator.SystemClock{}, Store: s.engine.AllGroups(),
+		Report:       func(name string, err error) { s.report(groupPath(name), err) },
+		InitialDelay: millis(s.settings.GroupInitialRebalanceDelayMs),
+		MinSession:   millis(s.settings.GroupMinSessionTimeoutMs), MaxSession: millis(s.settings.GroupMaxSessionTimeoutMs),
+	})
+	s.engine.AllGroups().SetRoster(started)
+	return started
+}
+
+func groupPath(name string) string { return ".topicfs/groups/" + name }
+
+func (c *conn) asPeer() coordinator.Peer {
+	return coordinator.Peer{UID: c.user.uid, ClientID: c.clientID, Host: c.remote.Addr().String()}
+}
+
+func codeOrNone(refusal *kerr.Error) int16 {
+	if refusal == nil {
+		return 0
+	}
+	return refusal.Code
+}
+
+// distinct drops repeats, each of which would cost a whole answer.
+func distinct(names []string) []string {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(names, func(name string) bool {
+		repeated := seen[name]
+		seen[name] = true
+		return repeated
+	})
+}
+
+func (c *conn) findCoordinator(_ context.Context, request *kmsg.FindCoordinatorRequest) kmsg.Response {
+	const groupKey, transactionKey = 0, 1
+	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: -1, Port: -1}
+	switch request.CoordinatorType {
+	case groupKey:
+		found.NodeID = nodeID
+		found.Host, found.Port = c.advertised()
+	case transactionKey:
+		found.ErrorCode, found.ErrorMessage = c.refuse("", errNoTransactions())
+	default:
+		found.ErrorCode, found.ErrorMessage = c.refuse("", fault.Invalid.Errorf("topicfs coordinates only consumer groups"))
+	}
+	response := &kmsg.FindCoordinatorResponse{
+		ErrorCode: found.ErrorCode, ErrorMessage: found.ErrorMessage, NodeID: found.NodeID, Host: found.Host, Port: found.Port,
+	}
+	for _, found.Key = range distinct(request.CoordinatorKeys) {
+		response.Coordinators = append(response.Coordinators, found)
+	}
+	return response
+}
+
+func (c *conn) joinGroup(ctx context.Context, request *kmsg.JoinGroupRequest) kmsg.Response {
+	if !c.mayChangeGroup(ctx, request.Group, coordinator.Subscription(request)) {
+		return coordinator.RefusedJoin(request.MemberID, kerr.GroupAuthorizationFailed)
+	}
+	return c.server.groups.Join(ctx, c.asPeer(), request)
+}
+
+func (c *conn) syncGroup(ctx context.Context, request *kmsg.SyncGroupRequest) kmsg.Response {
+	return c.server.groups.Sync(ctx, c.asPeer(), request)
+}
+
+func (c *conn) heartbeat(_ context.Context, request *kmsg.HeartbeatRequest) kmsg.Response {
+	return &kmsg.HeartbeatResponse{ErrorCode: codeOrNone(c.server.groups.Heartbeat(c.asPeer(), request))}
+}
+
+func (c *conn) leaveGroup(ctx context.Context, request *kmsg.LeaveGroupRequest) kmsg.Response {
+	const firstWithList = 3
+	leaving := request.Members
+	if request.Version < firstWithList {
+		leaving = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
+	}
+	anyUser := c.authorizeGroup(ctx, c.server.groups.Describe(request.Group), c.committedTopics(ctx, request.Group), mayWrite) == nil
+	response := kmsg.NewPtrLeaveGroupResponse()
+	for i, refusal := range c.server.groups.Leave(c.asPeer(), anyUser, request.Group, leaving) {
+		response.Members = append(response.Members, kmsg.LeaveGroupResponseMember{
+			MemberID: leaving[i].MemberID, InstanceID: leaving[i].InstanceID, ErrorCode: codeOrNone(refusal),
+		})
+	}
+	if request.Version < firstWithList {
+		response.ErrorCode = response.Members[0].ErrorCode
+	}
+	return response
+}

@@ -58,6 +58,7 @@ type Server struct {
 	clusterID string
 	handlers  map[int16]handler
 	refusals  refusals
+	groups    *groupCoordinator
 
 	socket  net.Listener
 	life    context.Context // ends at Close
@@ -89,6 +90,7 @@ func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error)
 		return nil, err
 	}
 	s.life, s.end = context.WithCancel(context.Background())
+	s.groups = s.startCoordinator()
 	s.running.Go(s.accept)
 	return s, nil
 }
@@ -98,6 +100,7 @@ func (s *Server) Close() error {
 	s.end()
 	err := s.socket.Close()
 	s.running.Wait()
+	s.groups.Close()
 	return err
 }
 

@@ -29,6 +29,8 @@ type Mount struct {
 	DedupeBufferBytes        int64
 	ProducerIDExpirationMs   int64
 
+	GroupInitialRebalanceDelayMs, GroupMinSessionTimeoutMs, GroupMaxSessionTimeoutMs int64
+
 	// Client holds the keys for a cluster's client as they were given, secrets too.
 	Client map[string]string
 
@@ -69,6 +71,10 @@ func newMount(given values, client map[string]string) *Mount {
 		ProducerIDExpirationMs:   given.number("producer.id.expiration.ms"),
 		Client:                   client,
 		given:                    given,
+
+		GroupInitialRebalanceDelayMs: given.number("group.initial.rebalance.delay.ms"),
+		GroupMinSessionTimeoutMs:     given.number("group.min.session.timeout.ms"),
+		GroupMaxSessionTimeoutMs:     given.number("group.max.session.timeout.ms"),
 	}
 }
 

@@ -1,0 +1,193 @@
+package coordinator
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/group"
+)
+
+type state string
+
+// A group goes round the last three: its members all join, its leader assigns, and it is stable.
+const (
+	empty               state = group.Empty
+	preparingRebalance  state = "PreparingRebalance"
+	completingRebalance state = "CompletingRebalance"
+	stable              state = "Stable"
+)
+
+// classicGroup is one group. Coordinator.with guards all of it.
+type classicGroup struct {
+	coordinator *Coordinator
+	name        string
+	mu          sync.Mutex
+	forgotten   bool
+
+	state                  state
+	generation             int32
+	protocolType, protocol string
+	leader                 string
+	members                map[string]*member
+	pending                map[string]time.Time // ids that were given out, and until when they may join
+
+	joinNotBefore time.Time // the end of the initial delay
+	phaseEnd      time.Time // when those who have not joined, or later synced, are removed
+	keepUntil     time.Time // while it is empty
+	timer         func() bool
+
+	changed, unsaved           bool // since it was locked
+	countedMembers, countedLen int  // its share of the coordinator's totals
+}
+
+func (g *classicGroup) now() time.Time { return g.coordinator.opts.Clock.Now() }
+
+func (g *classicGroup) isListed() bool { return len(g.members) > 0 || g.now().Before(g.keepUntil) }
+
+// renewSession needs no new timer: the old one finds nothing due, and sets the next.
+func (g *classicGroup) renewSession(m *member) { m.sessionEnd = g.now().Add(m.SessionTimeout) }
+
+func (g *classicGroup) sortedMembers() []*member {
+	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int { return strings.Compare(a.ID, b.ID) })
+}
+
+func (g *classicGroup) static(instanceID string) *member {
+	if instanceID == "" {
+		return nil
+	}
+	for _, m := range g.members {
+		if m.InstanceID == instanceID {
+			return m
+		}
+	}
+	return nil
+}
+
+func (g *classicGroup) topics() (topics []string) {
+	for _, m := range g.members {
+		topics = append(topics, m.topics(g.protocolType)...)
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}
+
+// find returns the member that a request names.
+func (g *classicGroup) find(id, instanceID string) (*member, *kerr.Error) {
+	if m := g.members[id]; m != nil && (instanceID == "" || instanceID == m.InstanceID) {
+		return m, nil
+	}
+	if g.static(instanceID) != nil {
+		return nil, kerr.FencedInstanceID
+	}
+	return nil, kerr.UnknownMemberID
+}
+
+// own is find for a request that only the member itself may send. Others can learn its id from DescribeGroups.
+func (g *classicGroup) own(peer Peer, id, instanceID string) (*member, *kerr.Error) {
+	m, refusal := g.find(id, instanceID)
+	if refusal == nil && m.UID != peer.UID {
+		return nil, kerr.GroupAuthorizationFailed
+	}
+	return m, refusal
+}
+
+// current is own for a request that must also be of this generation.
+func (g *classicGroup) current(peer Peer, id string, instanceID *string, generation int32) (*member, *kerr.Error) {
+	m, refusal := g.own(peer, id, textOf(instanceID))
+	if refusal == nil && generation != g.generation {
+		return nil, kerr.IllegalGeneration
+	}
+	return m, refusal
+}
+
+func (g *classicGroup) remove(m *member) {
+	m.refuseWaiting(kerr.UnknownMemberID)
+	delete(g.members, m.ID)
+	g.unsaved = true
+	g.prepareRebalance()
+}
+
+// finishChange takes whatever steps a request or a timeout has made possible.
+func (g *classicGroup) finishChange() {
+	g.completeJoin()
+	c, members, size := g.coordinator, len(g.members)+len(g.pending), 0
+	for _, m := range g.members {
+		size += m.size()
+	}
+	for id := range g.pending {
+		size += len(id)
+	}
+	if members > 0 {
+		size += len(g.name) + len(g.protocolType)
+	}
+	c.members.Add(int64(members - g.countedMembers))
+	c.bytes.Add(int64(size - g.countedLen))
+	g.countedMembers, g.countedLen = members, size
+	g.saveIfChanged()
+	g.setTimer()
+	g.changed = false
+}
+
+// hasRoom reports whether the group may hold so many more members and bytes.
+func (g *classicGroup) hasRoom(members, bytes int) bool {
+	c := g.coordinator
+	if len(g.members)+len(g.pending)+members <= maxGroupMembers && int(c.members.Load())+members <= maxMembers &&
+		int(c.bytes.Load())+bytes <= maxHeldBytes || members <= 0 && bytes <= 0 {
+		return true
+	}
+	c.opts.Report(g.name, fault.OverLimit.Errorf("a member was turned away: a group may have %d, and all groups %d, with %d MiB of subscriptions and assignments",
+		maxGroupMembers, maxMembers, maxHeldBytes>>20).Remedy("look for a program that does not close its consumers"))
+	return false
+}
+
+func (g *classicGroup) stopTimer() {
+	if g.timer != nil {
+		g.timer()
+		g.timer = nil
+	}
+}
+
+// setTimer keeps the group's one timer at its earliest deadline.
+func (g *classicGroup) setTimer() {
+	g.stopTimer()
+	now, deadlines := g.now(), slices.Collect(maps.Values(g.pending))
+	for _, m := range g.members {
+		if !m.isWaiting() {
+			deadlines = append(deadlines, m.sessionEnd)
+		}
+		if g.state == preparingRebalance || m.owesSync {
+			deadlines = append(deadlines, g.phaseEnd)
+		}
+	}
+	for _, later := range []time.Time{g.joinNotBefore, g.keepUntil} {
+		if later.After(now) {
+			deadlines = append(deadlines, later)
+		}
+	}
+	if c := g.coordinator; len(deadlines) > 0 && !c.closed.Load() {
+		g.timer = c.opts.Clock.AfterFunc(slices.MinFunc(deadlines, time.Time.Compare).Sub(now), func() { c.with(g.name, (*classicGroup).expire) })
+	}
+}
+
+// expire removes those whose time has run out.
+func (g *classicGroup) expire() {
+	if g.coordinator.closed.Load() {
+		return
+	}
+	now := g.now()
+	g.changed = true
+	maps.DeleteFunc(g.pending, func(_ string, until time.Time) bool { return !now.Before(until) })
+	// They are all found first, since the first removal starts a new phase.
+	late := slices.DeleteFunc(g.sortedMembers(), func(m *member) bool {
+		return (m.isWaiting() || now.Before(m.sessionEnd)) && (!m.owesSync || now.Before(g.phaseEnd))
+	})
+	for _, m := range late {
+		g.remove(m)
+	}
+}

@@ -1,0 +1,125 @@
+package coordinator
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// prepareRebalance has every member join again. They learn of it from their next heartbeat.
+func (g *classicGroup) prepareRebalance() {
+	if g.changed = true; g.state == preparingRebalance {
+		return
+	}
+	g.state = preparingRebalance
+	g.startPhase()
+	for _, m := range g.members {
+		if m.owesSync = false; m.syncing != nil {
+			m.answerSync(&kmsg.SyncGroupResponse{ErrorCode: kerr.RebalanceInProgress.Code})
+			g.renewSession(m)
+		}
+	}
+}
+
+// startPhase gives all members the longest of their rebalance timeouts.
+func (g *classicGroup) startPhase() {
+	var longest time.Duration
+	for _, m := range g.members {
+		longest = max(longest, m.RebalanceTimeout)
+	}
+	g.phaseEnd = g.now().Add(longest)
+}
+
+// completeJoin starts the next generation, once all have joined or their time has run out.
+func (g *classicGroup) completeJoin() {
+	if g.state != preparingRebalance {
+		return
+	}
+	if now := g.now(); len(g.members) > 0 && now.Before(g.phaseEnd) && (now.Before(g.joinNotBefore) || !g.allHaveJoined()) {
+		return
+	}
+	for _, m := range g.members {
+		// A static member keeps its place until its session ends.
+		if m.joining == nil && m.InstanceID == "" {
+			g.remove(m)
+		}
+	}
+	if g.joinNotBefore = (time.Time{}); len(g.members) == 0 {
+		g.generation++
+		g.state, g.protocol, g.leader, g.keepUntil = empty, "", "", g.now().Add(emptyRetention)
+		return
+	}
+	if g.startPhase(); !g.electLeader() {
+		return
+	}
+	g.generation++
+	g.state, g.protocol = completingRebalance, g.chooseProtocol()
+	for _, m := range g.members {
+		if m.owesSync = true; m.joining != nil {
+			m.answerJoin(g.joined(m))
+			g.renewSession(m)
+		}
+	}
+}
+
+func (g *classicGroup) allHaveJoined() bool {
+	for _, m := range g.members {
+		if m.joining == nil {
+			return false
+		}
+	}
+	return len(g.pending) == 0
+}
+
+// electLeader keeps the last leader if it has joined, and reports whether anyone has.
+func (g *classicGroup) electLeader() bool {
+	if last := g.members[g.leader]; last != nil && last.joining != nil {
+		return true
+	}
+	for _, m := range g.sortedMembers() {
+		if m.joining != nil {
+			g.leader = m.ID
+			return true
+		}
+	}
+	return false
+}
+
+// chooseProtocol lets each member vote for the first of its protocols that all offer.
+// A tie goes to the one that the leader prefers.
+func (g *classicGroup) chooseProtocol() (chosen string) {
+	common := slices.DeleteFunc(slices.Clone(g.members[g.leader].Protocols), func(p protocol) bool { return !g.allOffer(p.Name, nil) })
+	votes := map[string]int{}
+	for _, m := range g.members {
+		for _, p := range m.Protocols {
+			if slices.ContainsFunc(common, func(c protocol) bool { return c.Name == p.Name }) {
+				votes[p.Name]++
+				break
+			}
+		}
+	}
+	for _, p := range common {
+		if votes[p.Name] > votes[chosen] {
+			chosen = p.Name
+		}
+	}
+	return chosen
+}
+
+// joined tells a member of the generation, and its leader of all the subscriptions.
+func (g *classicGroup) joined(m *member) *kmsg.JoinGroupResponse {
+	response := &kmsg.JoinGroupResponse{
+		Generation: g.generation, ProtocolType: new(g.protocolType), Protocol: new(g.protocol), LeaderID: g.leader, MemberID: m.ID,
+	}
+	if m.ID == g.leader {
+		for _, each := range g.sortedMembers() {
+			metadata, _ := each.metadata(g.protocol)
+			response.Members = append(response.Members, kmsg.JoinGroupResponseMember{
+				MemberID: each.ID, InstanceID: nilIfEmpty(each.InstanceID), ProtocolMetadata: metadata,
+			})
+		}
+	}
+	return response
+}
