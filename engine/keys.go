@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
 	"topicfs/engine/internal/backend"
@@ -19,6 +18,7 @@ type Keys struct {
 	parts     []*keyPartition
 
 	direct directWrites
+	lister keyLister
 
 	// writing is read-locked by every append to the topic, and write-locked by an update,
 	// whose records depend on what it has read. It is taken before indexLock.
@@ -28,7 +28,7 @@ type Keys struct {
 // Keys returns the topic's keys. Their index is built on first use.
 func (t *Topic) Keys() *Keys {
 	if t.keys.Load() == nil {
-		t.keys.CompareAndSwap(nil, &Keys{topic: t, indexLock: make(chan struct{}, 1)})
+		t.keys.CompareAndSwap(nil, &Keys{topic: t, indexLock: make(chan struct{}, 1), lister: keyLister{building: make(chan struct{}, 1)}})
 	}
 	return t.keys.Load()
 }
@@ -133,22 +133,4 @@ func (k *Keys) get(ctx context.Context, key string) (value []byte, timestamp int
 		return nil, 0, err
 	}
 	return value, timestamp, nil
-}
-
-// List returns the keys that have a value, sorted. It leaves out the empty key and
-// those over 1024 bytes, which the other methods do not know either.
-func (k *Keys) List(ctx context.Context) (keys []string, err error) {
-	err = k.withIndex(ctx, func() error {
-		for _, part := range k.parts {
-			for _, entry := range part.table.entries {
-				key := part.table.key(entry)
-				if winner, _ := k.newest(key); winner == part {
-					keys = append(keys, string(key))
-				}
-			}
-		}
-		return nil
-	})
-	slices.Sort(keys)
-	return keys, err
 }

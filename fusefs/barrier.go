@@ -17,7 +17,15 @@ const maxReleaseWait = 100 * time.Millisecond
 // is stored at RELEASE, which the kernel sends after close has returned. So a FLUSH with
 // bytes pending counts as a pending close until the handle's next WRITE or its RELEASE,
 // and others who use the topic wait for that.
+//
+// A copy of a descriptor is closed by each child that exits, so a script could keep others waiting
+// without end. Once they have waited for a handle in vain, they wait only for a RELEASE that the
+// kernel has sent. It does that before the last close returns, unless another thread or a new
+// child still has the file just then.
 type closeBarrier struct {
+	// awaitReleases returns once releasing has been called for each RELEASE that was sent before the caller's request.
+	awaitReleases func()
+
 	count atomic.Int32 // keeps the lock off the usual path
 
 	mu      sync.Mutex
@@ -29,6 +37,7 @@ type pendingClose struct {
 	gone     chan struct{}
 	storing  bool      // its RELEASE has come, so it is waited for however long that takes
 	deadline time.Time // set by the first to wait after a close
+	awaited  bool
 }
 
 func (b *closeBarrier) set(h *handle, storing bool) {
@@ -37,7 +46,7 @@ func (b *closeBarrier) set(h *handle, storing bool) {
 	if old := h.pendingClose.Load(); old != nil {
 		// This close may be the last one, so whoever comes after it must get a full wait.
 		// Those who are waiting already keep their own deadline.
-		old.storing, old.deadline = storing, time.Time{}
+		old.storing, old.deadline = old.storing || storing, time.Time{}
 		return
 	}
 	topic := h.node.Topic()
@@ -59,7 +68,28 @@ func (b *closeBarrier) clear(h *handle) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if c := h.pendingClose.Load(); c != nil && c.awaited {
+		h.outwaited.Store(true)
+	}
 	b.remove(h.pendingClose.Load())
+}
+
+// releasing says that a handle's RELEASE has come.
+func (b *closeBarrier) releasing(h *handle) {
+	if h.pendingClose.Load() == nil {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if c := h.pendingClose.Load(); c != nil {
+		c.storing = true
+	}
+}
+
+func (f *filesystem) Releasing(id uint64) {
+	if h := f.handles.get(id); h != nil {
+		f.barrier.releasing(h)
+	}
 }
 
 func (b *closeBarrier) remove(c *pendingClose) {
@@ -80,7 +110,12 @@ func (b *closeBarrier) wait(ctx context.Context, at tree.Node) error {
 	if b.count.Load() == 0 || at.Path() == "" {
 		return nil
 	}
-	for c, deadline := range b.toWaitFor(at.Topic()) {
+	deadlines, doubtful := b.toWaitFor(at.Topic())
+	if doubtful {
+		b.awaitReleases()
+		deadlines, _ = b.toWaitFor(at.Topic())
+	}
+	for c, deadline := range deadlines {
 		if err := b.await(ctx, c, deadline); err != nil {
 			return err
 		}
@@ -88,22 +123,27 @@ func (b *closeBarrier) wait(ctx context.Context, at tree.Node) error {
 	return nil
 }
 
-func (b *closeBarrier) toWaitFor(only *engine.Topic) map[*pendingClose]time.Time {
+// toWaitFor leaves out the closes that count only if their RELEASE has been sent, and reports whether there are any.
+func (b *closeBarrier) toWaitFor(only *engine.Topic) (deadlines map[*pendingClose]time.Time, doubtful bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	deadlines := map[*pendingClose]time.Time{}
+	deadlines = map[*pendingClose]time.Time{}
 	for topic, pending := range b.byTopic {
 		if only != nil && only != topic {
 			continue
 		}
 		for c := range pending {
-			if c.deadline.IsZero() {
+			if !c.storing && c.handle.outwaited.Load() {
+				doubtful = true
+				continue
+			}
+			if c.awaited = true; c.deadline.IsZero() {
 				c.deadline = time.Now().Add(maxReleaseWait)
 			}
 			deadlines[c] = c.deadline
 		}
 	}
-	return deadlines
+	return deadlines, doubtful
 }
 
 func (b *closeBarrier) await(ctx context.Context, c *pendingClose, deadline time.Time) error {
@@ -114,20 +154,18 @@ func (b *closeBarrier) await(ctx context.Context, c *pendingClose, deadline time
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-timeUp:
-			if b.giveUp(c, deadline) {
+			if b.awaitReleases(); b.giveUp(c) {
 				return nil
 			}
 		}
 	}
 }
 
-// giveUp reports whether a wait may end. It removes the pending close unless a later close has renewed it.
-func (b *closeBarrier) giveUp(c *pendingClose, deadline time.Time) bool {
+// giveUp reports whether a wait that has run out may end.
+func (b *closeBarrier) giveUp(c *pendingClose) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !c.storing && c.deadline.Equal(deadline) {
-		b.remove(c)
-	}
+	c.handle.outwaited.Store(true)
 	return !c.storing
 }
 

@@ -35,11 +35,12 @@ func TestAReaderWaitsForTheLastCloseOrItsOwnDeadline(t *testing.T) {
 		"released":            {events{10 * ms: release, 20 * ms: stored}, 20 * ms, 0},
 		"slow to store":       {events{10 * ms: release, 900 * ms: stored}, 900 * ms, 0},
 		"a copy closes first": {events{10 * ms: flush, 20 * ms: flush, 30 * ms: release, 40 * ms: stored}, 40 * ms, 0},
-		"only copies close":   {events{50 * ms: flush, 90 * ms: flush}, maxReleaseWait, maxReleaseWait},
+		"written to again":    {events{10 * ms: stored, 15 * ms: flush}, 10 * ms, 0},
+		"only copies close":   {events{50 * ms: flush, 90 * ms: flush}, maxReleaseWait, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var m closeBarrier
+				m := closeBarrier{awaitReleases: func() {}}
 				h := &handle{node: &node{Node: placeInTopic{topic: new(engine.Topic)}}}
 				wait := func(at tree.Node) time.Duration {
 					began := time.Now()
@@ -53,6 +54,12 @@ func TestAReaderWaitsForTheLastCloseOrItsOwnDeadline(t *testing.T) {
 				assert.Zero(t, wait(placeInTopic{topic: new(engine.Topic)}), "another topic")
 				assert.Equal(t, c.first, wait(h.node))
 				assert.Equal(t, c.second, wait(h.node))
+				time.Sleep(time.Second)
+				flush(&m, h)
+				assert.Zero(t, wait(h.node), "nobody waits in vain twice")
+				m.awaitReleases = func() { m.releasing(h) }
+				time.AfterFunc(5*ms, func() { stored(&m, h) })
+				assert.Equal(t, 5*ms, wait(h.node), "a RELEASE that has been sent is waited for")
 				assert.Zero(t, m.count.Load())
 			})
 		})

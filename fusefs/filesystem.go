@@ -51,6 +51,7 @@ func newFilesystem(t *tree.Tree, rootAccess engine.Access, m *metrics.Metrics) *
 		cacheTimeout:  time.Hour,
 		nodes:         newNodeTable(t.Root(), t.Takeover().State()),
 	}
+	f.barrier.awaitReleases = func() { f.conn.AwaitReleases() }
 	if f.onCluster || t.Traits().ReadOnly {
 		f.cacheTimeout = time.Second // others change the source too
 	}

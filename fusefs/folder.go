@@ -1,9 +1,7 @@
 package fusefs
 
 import (
-	"cmp"
 	"io/fs"
-	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -24,7 +22,7 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 		return f.refuse(in.Uid, n.Path(), err)
 	}
 	n.opens.Add(1)
-	h := &handle{id: id, node: n, user: in.Uid}
+	h := f.newHandle(id, n, in.Uid)
 	f.startSaving(h, &in.InHeader)
 	f.handles.put(h)
 	f.removals.open(in.Pid, h)
@@ -33,42 +31,6 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 }
 
 func (f *filesystem) ReleaseDir(in *fuse.ReleaseIn) { f.Release(nil, in) }
-
-// ReadDir lists once for each pass, so that a name neither repeats nor goes missing.
-func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	h := f.handles.get(in.Fh)
-	if h == nil {
-		return lostHandle
-	}
-	folder, ok := h.node.Node.(tree.Folder)
-	if !ok {
-		return fuse.ENOTDIR
-	}
-	h.readMu.Lock()
-	defer h.readMu.Unlock()
-	if in.Offset == 0 || h.listing == nil {
-		ctx, err := f.afterCloses(cancel, folder)
-		if err != nil {
-			return f.miss(in.Uid, h.node, "", err)
-		}
-		entries, err := folder.List(ctx)
-		if err != nil {
-			return f.miss(in.Uid, h.node, "", err)
-		}
-		h.listing = append([]tree.Entry{{Name: ".", Folder: true}, {Name: "..", Folder: true}}, entries...)
-		h.saveListing()
-	}
-	for _, entry := range h.listing[min(in.Offset, uint64(len(h.listing))):] {
-		mode := uint32(syscall.S_IFREG)
-		if entry.Folder {
-			mode = syscall.S_IFDIR
-		}
-		if !out.AddDirEntry(fuse.DirEntry{Name: entry.Name, Mode: mode, Ino: cmp.Or(entry.Inode, tree.ChildInode(folder.Inode(), entry.Name))}) {
-			break
-		}
-	}
-	return fuse.OK
-}
 
 func (f *filesystem) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return f.Fsync(cancel, in)

@@ -11,6 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -37,7 +38,8 @@ type handle struct {
 	synced bool   // opened O_SYNC or O_DSYNC
 
 	readMu  sync.Mutex
-	listing []tree.Entry
+	listing listing
+	claim   budget.Claim // for its listing or its content
 
 	writeMu  sync.Mutex
 	finished bool
@@ -48,7 +50,12 @@ type handle struct {
 
 	reported     atomic.Pointer[string] // the last error, which is not reported again
 	pendingClose atomic.Pointer[pendingClose]
+	outwaited    atomic.Bool // others have waited for its RELEASE in vain
 	locked       atomic.Bool // it may hold a flock
+}
+
+func (f *filesystem) newHandle(id uint64, n *node, user uint32) *handle {
+	return &handle{id: id, node: n, user: user, claim: budget.Claim{Account: f.tree.ReadersAccount(user)}}
 }
 
 // write runs a request's call on the handle's Writer, and saves what it leads to. p is the data

@@ -14,9 +14,14 @@ import (
 	"topicfs/internal/vfs/tree"
 )
 
-// maxEvictableNodes bounds the nodes that are kept for names such as offset/N, of which
-// there is no end. The kernel looks those up before each use, and again after ESTALE.
-const maxEvictableNodes = 1024
+// These bound the nodes that are kept for names such as offset/N, of which there is no end.
+// The kernel looks those up before each use, and again after ESTALE.
+const (
+	maxEvictableNodes = 1024
+	maxEvictableBytes = 32 << 20
+	// minEvictableNodes stay whatever their size, so that each lasts from its lookup to its open.
+	minEvictableNodes = 16
+)
 
 // node is what the kernel knows by an id. While a file's node is in use its bytes
 // never shift: if the name comes to mean others, it gets a new node with the same
@@ -38,6 +43,7 @@ type node struct {
 	lookups   uint64       // the kernel's references
 	users     int          // open handles, and requests under way
 	evictable *list.Element
+	footprint int  // of its content, as of its last lookup
 	expired   bool // it is to be dropped when its last user has gone
 	dropped   bool
 }
@@ -50,12 +56,13 @@ type dentry struct {
 
 // nodeTable holds the nodes. Reads and writes do not touch it.
 type nodeTable struct {
-	mu        sync.Mutex
-	byID      map[uint64]*node
-	byDentry  map[dentry]*node
-	evictable list.List       // least recently looked up first
-	state     *takeover.State // may be nil
-	lastID    uint64
+	mu             sync.Mutex
+	byID           map[uint64]*node
+	byDentry       map[dentry]*node
+	evictable      list.List // least recently looked up first
+	evictableBytes int
+	state          *takeover.State // may be nil
+	lastID         uint64
 }
 
 func newNodeTable(root tree.Folder, state *takeover.State) *nodeTable {
@@ -121,24 +128,35 @@ func (t *nodeTable) swap(n *node, content tree.Content) bool {
 
 // addLookup counts a reference that a user of the node is about to give the kernel.
 func (t *nodeTable) addLookup(n *node) {
+	footprint := tree.Footprint(n.content)
 	t.mu.Lock()
 	n.lookups++
 	n.expired = false
 	t.save(n)
-	var unused *node
-	switch {
-	case n.evictable != nil:
-		t.evictable.MoveToBack(n.evictable)
-	case n.isEvictable():
-		n.evictable = t.evictable.PushBack(n)
-		if t.evictable.Len() > maxEvictableNodes {
-			oldest := t.evictable.Remove(t.evictable.Front()).(*node)
-			oldest.evictable, oldest.expired = nil, true
-			unused = t.collect(oldest)
-		}
+	var unused []*node
+	if n.isEvictable() {
+		t.unlist(n)
+		n.evictable, n.footprint = t.evictable.PushBack(n), footprint
+		t.evictableBytes += footprint
+	}
+	for t.evictable.Len() > maxEvictableNodes || t.evictable.Len() > minEvictableNodes && t.evictableBytes > maxEvictableBytes {
+		oldest := t.evictable.Front().Value.(*node)
+		t.unlist(oldest)
+		oldest.expired = true
+		unused = append(unused, t.collect(oldest))
 	}
 	t.mu.Unlock()
-	unused.close()
+	for _, n := range unused {
+		n.close()
+	}
+}
+
+// unlist takes a node off the evictable ones, if it is among them.
+func (t *nodeTable) unlist(n *node) {
+	if n.evictable != nil {
+		t.evictable.Remove(n.evictable)
+		n.evictable, t.evictableBytes = nil, t.evictableBytes-n.footprint
+	}
 }
 
 func (n *node) isEvictable() bool {
@@ -168,9 +186,7 @@ func (t *nodeTable) collect(n *node) *node {
 	if t.byDentry[n.dentry] == n {
 		delete(t.byDentry, n.dentry)
 	}
-	if n.evictable != nil {
-		t.evictable.Remove(n.evictable)
-	}
+	t.unlist(n)
 	return n
 }
 

@@ -66,13 +66,14 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader,
 		f.leave(n)
 		return nil, err
 	}
-	h := &handle{id: id, node: n, user: in.Uid}
+	h := f.newHandle(id, n, in.Uid)
 	f.setFlags(h, flags)
 	if h.Handle, err = n.content.Open(ctx, h.openMode()); err != nil {
 		f.handles.remove(id)
 		f.leave(n)
 		return nil, err
 	}
+	f.tree.Limit(h.Handle, h.user)
 	out.Fh, out.OpenFlags = id, fuse.FOPEN_DIRECT_IO
 	if disk, ok := h.Reader.(tree.DiskReader); ok {
 		if out.BackingID, ok = n.backing.open(f.conn, disk.File); ok {
@@ -88,8 +89,13 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader,
 	f.startSaving(h, in)
 	f.handles.put(h)
 	if f.closing.Load() {
+		err = errClosing()
+	} else if n.Topic() != nil { // or .topicfs/errors could not say why the budget is used up
+		err = h.claim.Set(tree.Footprint(n.content))
+	}
+	if err != nil {
 		f.undoOpen(h)
-		return nil, errClosing()
+		return nil, err
 	}
 	return h, nil
 }
@@ -123,11 +129,12 @@ func (f *filesystem) release(h *handle, in *fuse.InHeader) {
 	if _, ok := h.Reader.(tree.DiskReader); ok {
 		h.node.backing.close(f.conn)
 	}
+	h.readMu.Lock()
 	if h.Reader != nil {
-		h.readMu.Lock()
 		h.Reader.Close()
-		h.readMu.Unlock()
 	}
+	h.claim.Release()
+	h.readMu.Unlock()
 	f.removals.close(h)
 	f.locks.unlock(h)
 	f.handles.remove(h.id)

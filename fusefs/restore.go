@@ -116,7 +116,7 @@ func (f *filesystem) restoreHandles(ctx context.Context) {
 			record.Remove()
 			continue
 		}
-		h := &handle{id: id, node: n}
+		h := f.newHandle(id, n, uint32(fields.Uint()))
 		f.restoreHandle(ctx, h, record, fields, data)
 		table.put(h)
 		table.used, f.reopened[h.saved.openedBy] = max(table.used, id&slotMask+1), h
@@ -137,7 +137,6 @@ func (f *filesystem) restoreHandles(ctx context.Context) {
 func (f *filesystem) restoreHandle(ctx context.Context, h *handle, record *takeover.Record, fields *takeover.Decoder, data []byte) {
 	s, n := &h.saved, h.node
 	f.attachRecords(h)
-	h.user = uint32(fields.Uint())
 	f.setFlags(h, uint32(fields.Uint()))
 	s.record, s.version, s.openedBy, s.backingID = record, fields.Uint(), fields.Uint(), int32(fields.Uint())
 	s.lastWrite, s.lastRead = writeReply{fields.Uint(), int(fields.Uint()), fuse.Status(fields.Uint())}, fields.Uint()
@@ -182,6 +181,8 @@ func (f *filesystem) reopen(ctx context.Context, h *handle, file tree.File, save
 			f.tree.ReportTo(h.user, n.Path(), errLost(err))
 		}
 	}
+	f.tree.Limit(h.Handle, h.user)
+	h.claim.Force(tree.Footprint(n.content))
 	if _, ok := h.Reader.(tree.DiskReader); ok {
 		n.backing.handles, n.backing.id = n.backing.handles+1, h.saved.backingID
 	}
@@ -195,10 +196,15 @@ func errLost(cause error) error {
 }
 
 func (h *handle) restoreListing() {
-	_, data := h.saved.place.Load()
-	for entries := takeover.Decoder(data); len(entries) > 0; {
-		h.listing = append(h.listing, tree.Entry{Name: entries.Text(), Folder: entries.Bool(), Inode: entries.Uint()})
+	fields, data := h.saved.place.Load()
+	if fields == nil {
+		return
 	}
+	h.listing.at = fields.Uint()
+	for entries := takeover.Decoder(data); len(entries) > 0; {
+		h.listing.entries = append(h.listing.entries, tree.Entry{Name: entries.Text(), Folder: entries.Bool(), Inode: entries.Uint()})
+	}
+	h.claim.Force(h.listing.bytes())
 }
 
 // takeInJournal notes what the request that was under way has stored, for when it is sent again.

@@ -193,11 +193,11 @@ func (h *handle) saveListing() {
 		return
 	}
 	var entries takeover.Encoder
-	for _, entry := range h.listing {
+	for _, entry := range h.listing.entries {
 		entries.Text(entry.Name)
 		entries.Bool(entry.Folder)
 		entries.Uint(entry.Inode)
 	}
-	h.saved.place.Fields()
+	h.saved.place.Fields().Uint(h.listing.at)
 	h.saved.place.Save(entries)
 }

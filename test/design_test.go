@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"fusefs", "internal/listener"},
 	{"internal/vfs/tree"},
 	{"internal/vfs/view", "internal/vfs/ingest"},
-	{"internal/vfs/format"},
+	{"internal/vfs/format", "internal/vfs/budget"},
 	{"internal/enginetest"},
 	{"engine"},
 	{"engine/internal/transfer"},

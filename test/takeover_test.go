@@ -61,7 +61,9 @@ func TestOpenFilesGoOnWithTheSameBytes(t *testing.T) {
 		assert.Contains(t, readRest(t, errors), "this is not a command")
 		rest, err := keys.Readdirnames(0)
 		require.NoError(t, err)
-		assert.Len(t, append(names, rest...), 501)
+		names = append(names, rest...)
+		assert.Subset(t, names, strings.Fields(box.Sh(`ls mnt/kv/keys`)), "a removed key may be left out, but no other")
+		assert.IsIncreasing(t, names, "no name comes twice")
 	})
 }
 

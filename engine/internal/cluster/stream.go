@@ -167,6 +167,9 @@ func (s *stream) startPrefetch() {
 	}()
 }
 
+// FetchedBytes is about how much the stream holds, with the fetch that may be under way.
+func (s *stream) FetchedBytes() int { return 2 * int(s.fetchBytes) }
+
 func (s *stream) Close() {
 	s.queue, s.ahead = nil, nil
 	if s.wake != nil {

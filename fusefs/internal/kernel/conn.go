@@ -30,6 +30,8 @@ type Filesystem interface {
 	// Lease is asked before Read. Unless done is nil the pieces are the answer, which
 	// saves copying them, and done is called once the kernel has them.
 	Lease(in *fuse.ReadIn) (pieces [][]byte, done func())
+	// Releasing is told of a handle as soon as its RELEASE has been read. It must not wait.
+	Releasing(handle uint64)
 }
 
 // Wait returns once a read can be answered. If it has neither the answer nor an error, Read has.
@@ -53,7 +55,8 @@ type Conn struct {
 	gone     chan struct{} // closed once the kernel has let go
 	noteGone func()
 
-	inflight inflight
+	receiving sync.RWMutex // read-locked while a request is being read
+	inflight  inflight
 	handover
 }
 

@@ -13,6 +13,7 @@ import (
 const (
 	opForget      = 2
 	opRead        = 15
+	opRelease     = 18
 	opReadDir     = 28
 	opSetLkW      = 33
 	opInterrupt   = 36

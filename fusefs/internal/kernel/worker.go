@@ -96,9 +96,9 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 	w.beginReading()
 	defer w.reading.Add(-1)
 	buffer := takeRequestBuffer()
-	n, err := unix.Read(w.device, buffer[:])
+	n, err := w.receive(buffer[:])
 	for isNoRequest(err) && time.Now().Before(until) {
-		n, err = unix.Read(w.device, buffer[:])
+		n, err = w.receive(buffer[:])
 	}
 	if err == nil {
 		w.inflight.add(headerOf(buffer[:]))

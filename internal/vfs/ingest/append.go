@@ -8,6 +8,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 
@@ -20,16 +21,16 @@ type Events struct {
 }
 
 // NewAppender returns the Writer of an append file, for one partition or for engine.AllPartitions.
-func NewAppender(f format.Format, topic *engine.Topic, partition int, events Events, budget *Budget) (Writer, error) {
+func NewAppender(f format.Format, topic *engine.Topic, partition int, events Events, account budget.Account) (Writer, error) {
 	producer, err := topic.NewProducer(partition, events.Stored)
 	if err != nil {
 		return nil, err
 	}
-	return newAppender(f, topic, partition, producer, events, budget)
+	return newAppender(f, topic, partition, producer, events, account)
 }
 
-func newAppender(f format.Format, topic *engine.Topic, partition int, producer *engine.Producer, events Events, budget *Budget) (Writer, error) {
-	pending := held{budget: budget}
+func newAppender(f format.Format, topic *engine.Topic, partition int, producer *engine.Producer, events Events, account budget.Account) (Writer, error) {
+	pending := held{budget: account}
 	switch f {
 	case format.Raw:
 		return &rawWriter{producer: producer, pending: pending}, nil

@@ -9,6 +9,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 
@@ -38,7 +39,7 @@ type turn struct {
 }
 
 // NewAppender returns a Writer whose first record must get an offset, and each later one the next.
-func (c *Conditionals) NewAppender(f format.Format, topic *engine.Topic, partition int, offset int64, events Events, budget *Budget) (Writer, error) {
+func (c *Conditionals) NewAppender(f format.Format, topic *engine.Topic, partition int, offset int64, events Events, account budget.Account) (Writer, error) {
 	w := &conditional{all: c, key: turnKey{topic, partition}, next: offset}
 	var err error
 	w.producer, err = topic.NewProducer(partition, func(partition int, offset int64) {
@@ -51,7 +52,7 @@ func (c *Conditionals) NewAppender(f format.Format, topic *engine.Topic, partiti
 		err = w.producer.ExpectOffset(offset)
 	}
 	if err == nil {
-		w.Writer, err = newAppender(f, topic, partition, w.producer, events, budget)
+		w.Writer, err = newAppender(f, topic, partition, w.producer, events, account)
 	}
 	return w, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 
@@ -21,8 +22,8 @@ type LineSink interface {
 }
 
 // NewControlWriter returns the Writer of a control file.
-func NewControlWriter(sink LineSink, budget *Budget) Writer {
-	return &lineWriter{target: &control{sink: sink}, pending: held{budget: budget}}
+func NewControlWriter(sink LineSink, account budget.Account) Writer {
+	return &lineWriter{target: &control{sink: sink}, pending: held{budget: account}}
 }
 
 type control struct {

@@ -5,6 +5,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 
@@ -14,13 +15,13 @@ import (
 type Stage struct {
 	producer *engine.Producer // nil once it has ended
 	writer   Writer
-	budget   *Budget
+	budget   budget.Account
 	taken    int
 	err      error
 }
 
 // NewStage returns a stage for one partition or for engine.AllPartitions.
-func NewStage(f format.Format, topic *engine.Topic, partition int, budget *Budget) (*Stage, error) {
+func NewStage(f format.Format, topic *engine.Topic, partition int, budget budget.Account) (*Stage, error) {
 	producer, err := topic.NewProducer(partition, nil)
 	if err != nil {
 		return nil, err

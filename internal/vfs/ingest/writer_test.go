@@ -19,6 +19,7 @@ import (
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 
@@ -26,12 +27,12 @@ import (
 type descriptor struct {
 	Writer
 	fixture *enginetest.Fixture
-	budget  *Budget
+	budget  *budget.Budget
 }
 
 func open(t require.TestingT, fixture *enginetest.Fixture, f format.Format) descriptor {
-	budget := NewBudget(64 << 20)
-	w, err := NewAppender(f, fixture.Topic, engine.AllPartitions, Events{}, budget)
+	budget := budget.New(64<<20, "lines", "end them")
+	w, err := NewAppender(f, fixture.Topic, engine.AllPartitions, Events{}, budget.For(0, true))
 	require.NoError(t, err)
 	return descriptor{Writer: w, fixture: fixture, budget: budget}
 }
@@ -122,7 +123,7 @@ func TestCuttingTheInputIntoWritesChangesNothing(t *testing.T) {
 		cut := open(t, enginetest.InMemory(t, 1, "max.message.bytes=256"), f)
 		require.Equal(t, fmt.Sprint(whole.writeAndClose(input)), fmt.Sprint(cut.writeAndClose(writes...)))
 		require.Equal(t, whole.stored(), cut.stored())
-		require.Zero(t, cut.budget.held.Load())
+		require.Zero(t, cut.budget.Held())
 	})
 }
 
@@ -185,12 +186,12 @@ func TestALineWithoutEndIsRefusedOnceItIsOver(t *testing.T) {
 		d := open(t, enginetest.InMemory(t, 1, "max.message.bytes=1MiB"), f)
 		var err error
 		for err == nil {
-			require.LessOrEqual(t, d.budget.held.Load(), maxHeld)
+			require.LessOrEqual(t, d.budget.Held(), maxHeld)
 			_, err = d.write(chunk)
 		}
 		assert.ErrorIs(t, err, fault.TooLarge)
 		assert.ErrorIs(t, d.writeAndClose("rest\n"), fault.TooLarge)
-		assert.Zero(t, d.budget.held.Load())
+		assert.Zero(t, d.budget.Held())
 		assert.Empty(t, d.stored())
 	}
 }
@@ -212,8 +213,10 @@ func TestTheLargestRecordsSurviveAJSONRoundTrip(t *testing.T) {
 
 func TestUnfinishedLinesShareABudget(t *testing.T) {
 	first := open(t, enginetest.InMemory(t, 1), format.Lines)
-	first.budget.limit = 10
-	second, err := NewAppender(format.Lines, first.fixture.Topic, 0, Events{}, first.budget)
+	const allButTen = 64<<20 - 10
+	account := first.budget.For(0, true)
+	account.Force(allButTen)
+	second, err := NewAppender(format.Lines, first.fixture.Topic, 0, Events{}, account)
 	require.NoError(t, err)
 	_, err = first.write("12345678")
 	require.NoError(t, err)
@@ -224,7 +227,7 @@ func TestUnfinishedLinesShareABudget(t *testing.T) {
 	// Ending a line is never refused, and makes room for the next.
 	require.NoError(t, first.writeAndClose("9 and more\n12345678"))
 	assert.Equal(t, []string{"=a", "=123456789 and more", "=12345678"}, first.stored())
-	assert.Zero(t, first.budget.held.Load())
+	assert.EqualValues(t, allButTen, first.budget.Held())
 }
 
 func TestAFullDiskNeverLeavesAFragmentOfALine(t *testing.T) {
@@ -308,7 +311,7 @@ func (c *commands) Flush(context.Context) error {
 
 func openControl() (descriptor, *commands) {
 	sink := new(commands)
-	return descriptor{Writer: NewControlWriter(sink, NewBudget(1<<20))}, sink
+	return descriptor{Writer: NewControlWriter(sink, budget.Account{})}, sink
 }
 
 func TestControlFilesGetCleanLines(t *testing.T) {

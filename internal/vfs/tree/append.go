@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
 )
@@ -47,7 +48,7 @@ func (f *appendFile) open(_ context.Context, mode OpenMode) (Handle, error) {
 		writer, err := f.newWriter(mode.User, nil)
 		return Handle{Reader: fixedBytes(nil), Writer: appender{writer}}, err
 	}
-	r := &receipts{budget: f.tree.budget}
+	r := &receipts{budget: f.tree.writersAccount(mode.User)}
 	var err error
 	r.Writer, err = f.newWriter(mode.User, r.add)
 	return Handle{Reader: r, Writer: appender{r}}, err
@@ -56,9 +57,9 @@ func (f *appendFile) open(_ context.Context, mode OpenMode) (Handle, error) {
 func (f *appendFile) newWriter(user uint32, receipt func(partition int, offset int64)) (writer ingest.Writer, err error) {
 	events := ingest.Events{Stored: receipt, Truncated: func(kept int) { f.reportTruncated(user, kept) }}
 	if f.at == nil {
-		writer, err = ingest.NewAppender(f.format, f.topic, f.partition, events, f.tree.budget)
+		writer, err = ingest.NewAppender(f.format, f.topic, f.partition, events, f.tree.writersAccount(user))
 	} else {
-		writer, err = f.tree.conditionals.NewAppender(f.format, f.topic, f.partition, *f.at, events, f.tree.budget)
+		writer, err = f.tree.conditionals.NewAppender(f.format, f.topic, f.partition, *f.at, events, f.tree.writersAccount(user))
 	}
 	if f.format == format.Raw {
 		return writer, err
@@ -130,7 +131,7 @@ func (a appender) Truncate(int64) error { return nil }
 // receipts is a writer that reads back "PARTITION OFFSET" for each record that it stored.
 type receipts struct {
 	ingest.Writer
-	budget *ingest.Budget
+	budget budget.Account
 
 	mu       sync.Mutex
 	unread   []byte

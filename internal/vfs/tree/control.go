@@ -22,13 +22,13 @@ func (b *baseNode) controlFile(name string, sink newSink) *controlFile {
 }
 
 func (f *controlFile) Load(context.Context, Content) (Content, error) {
-	return &writeOnly{baseNode: &f.baseNode, open: func(ctx context.Context, _ OpenMode) (Handle, error) {
-		writer, err := f.openControl(ctx, f.sink)
+	return &writeOnly{baseNode: &f.baseNode, open: func(ctx context.Context, mode OpenMode) (Handle, error) {
+		writer, err := f.openControl(ctx, mode.User, f.sink)
 		return Handle{Reader: fixedBytes(nil), Writer: writer}, err
 	}}, nil
 }
 
-func (b *baseNode) openControl(ctx context.Context, open newSink) (Writer, error) {
+func (b *baseNode) openControl(ctx context.Context, user uint32, open newSink) (Writer, error) {
 	if err := b.tree.checkWritable(); err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (b *baseNode) openControl(ctx context.Context, open newSink) (Writer, error
 	if err != nil {
 		return nil, err
 	}
-	return appender{ingest.NewControlWriter(sink, b.tree.budget)}, nil
+	return appender{ingest.NewControlWriter(sink, b.tree.writersAccount(user))}, nil
 }
 
 // commands is a sink whose lines each act at once. It turns a line into its action.

@@ -13,6 +13,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/ingest"
 )
 
@@ -28,6 +29,7 @@ type Draft interface {
 type draft struct {
 	content *keyContent
 	appends bool
+	account budget.Account // which holds the value
 
 	mu      sync.Mutex
 	key     string // "" once the file has been removed; changes under drafts.mu as well
@@ -91,7 +93,7 @@ func (d *draft) Refresh(ctx context.Context, locked bool) (bool, error) {
 		return false, nil // a file that is removed keeps its content for those who have it open
 	}
 	if err == nil {
-		err = d.file().tree.budget.Take(len(latest) - len(d.value))
+		err = d.account.Take(len(latest) - len(d.value))
 	}
 	if err != nil {
 		return false, err
@@ -142,9 +144,9 @@ func (d *draft) allocate(size int64) error {
 	size = min(size, file.topic.Info().Settings.MaxMessageBytes+1)
 	more := int(size) - len(d.value)
 	if more <= 0 {
-		file.tree.budget.Give(-more)
+		d.account.Give(-more)
 		d.value, d.saved = d.value[:size], min(d.saved, int(size))
-	} else if err := file.tree.budget.Take(more); err != nil {
+	} else if err := d.account.Take(more); err != nil {
 		return err
 	} else {
 		d.value = append(d.value, make([]byte, more)...)
@@ -231,7 +233,7 @@ func (d *draft) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.content.disown(d)
-	d.file().tree.budget.Give(len(d.value))
+	d.account.Give(len(d.value))
 	d.value = nil
 }
 

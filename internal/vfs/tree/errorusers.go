@@ -20,13 +20,11 @@ const (
 
 // NameFor returns the name by which to look up what a user means by a name in a folder.
 func NameFor(user uint32, folder Folder, name string) string {
-	if self, ok := folder.(*selfFolder); ok && name == errorsName && !self.tree.readsAllErrors(user) {
+	if self, ok := folder.(*selfFolder); ok && name == errorsName && !self.tree.isPrivileged(user) {
 		return errorsName + "." + strconv.FormatUint(uint64(user), 10)
 	}
 	return name
 }
-
-func (t *Tree) readsAllErrors(user uint32) bool { return user == 0 || user == t.owner.UID }
 
 // parseErrorsUser reads errors.UID.
 func parseErrorsUser(name string) (user uint32, ok bool) {

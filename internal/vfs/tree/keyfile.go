@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/budget"
 )
 
 type keyFile struct {
@@ -103,7 +104,7 @@ func (c *keyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 			return Handle{}, err
 		}
 	}
-	d := &draft{content: c, key: c.file.key, appends: mode.Append, kept: len(value)}
+	d := &draft{content: c, key: c.file.key, appends: mode.Append, kept: len(value), account: c.account(mode.User, writes)}
 	if writes {
 		d.changed, d.yields, d.opened = !stored, !stored, versionOf(value, modified.UnixMilli())
 	} else if shared, open := c.ownersValue(); open {
@@ -114,7 +115,7 @@ func (c *keyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	}
 	stat, err := c.Stat(ctx)
 	if err == nil {
-		err = c.file.tree.budget.Take(len(value))
+		err = d.account.Take(len(value))
 	}
 	if err != nil {
 		return Handle{}, err
@@ -126,6 +127,13 @@ func (c *keyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	}
 	c.file.tree.drafts.add(d)
 	return Handle{Reader: d, Writer: d}, nil
+}
+
+func (c *keyContent) account(user uint32, writes bool) budget.Account {
+	if writes {
+		return c.file.tree.writersAccount(user)
+	}
+	return c.file.tree.ReadersAccount(user)
 }
 
 func (c *keyContent) Close() {}

@@ -14,13 +14,30 @@ type Keys struct{ fixedFolder }
 
 func (k *Keys) List(ctx context.Context) ([]Entry, error) {
 	keys, err := k.topic.Keys().List(ctx)
+	return keyEntries(keys), err
+}
+
+// ListAfter returns some of the names that follow one in List, and none at the end. "" starts a pass.
+func (k *Keys) ListAfter(ctx context.Context, name string, limit int) (entries []Entry, err error) {
+	after, err := parseKeyName(name)
+	for err == nil && len(entries) == 0 {
+		var keys []string
+		if keys, err = k.topic.Keys().ListAfter(ctx, after, limit); len(keys) == 0 {
+			break
+		}
+		entries, after = keyEntries(keys), keys[len(keys)-1]
+	}
+	return entries, err
+}
+
+func keyEntries(keys []string) []Entry {
 	entries := make([]Entry, 0, len(keys))
 	for _, key := range keys {
 		if name := keyName(key); len(name) <= longestName {
 			entries = append(entries, Entry{Name: name})
 		}
 	}
-	return entries, err
+	return entries
 }
 
 // Lookup leaves it to Load to find whether the key has a value.

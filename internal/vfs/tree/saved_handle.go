@@ -137,13 +137,11 @@ func (c *keyContent) restoreDraft(saved SavedHandle) (Handle, error) {
 	fields := saved.Fields
 	writes := fields.Bool()
 	d := &draft{
-		content: c, appends: saved.Mode.Append, value: saved.Data,
+		content: c, appends: saved.Mode.Append, value: saved.Data, account: c.account(saved.Mode.User, writes),
 		key: fields.Text(), kept: int(fields.Int()), changed: fields.Bool(), written: fields.Bool(), yields: fields.Bool(),
 		opened: version{fields.Int(), fields.Uint()}, err: fields.Error(),
 	}
-	if err := c.file.tree.budget.Take(len(d.value)); err != nil {
-		return Handle{}, err
-	}
+	d.account.Force(len(d.value)) // it was allowed once, perhaps before others took their shares
 	c.describe(d, time.Unix(0, fields.Int()))
 	if !writes {
 		return Handle{Reader: d}, nil

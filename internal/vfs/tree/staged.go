@@ -55,7 +55,7 @@ func (f *stagedFile) open(_ context.Context, mode OpenMode) (Handle, error) {
 		return Handle{}, fault.Invalid.Errorf("what is written here is stored only by a commit, which needs the token that this file reads as").
 			Remedy("open it to read and write, or write to append")
 	}
-	stage, err := ingest.NewStage(f.format, f.topic, f.partition, f.tree.budget)
+	stage, err := ingest.NewStage(f.format, f.topic, f.partition, f.tree.writersAccount(mode.User))
 	if err != nil {
 		return Handle{}, err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/takeover"
+	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/view"
 )
 
@@ -82,6 +83,8 @@ type streamReader struct {
 
 	last []byte
 	next int64 // the position after last
+	// lastClaim covers the last read, which is kept in last or in the record.
+	lastClaim budget.Claim
 
 	record  *takeover.Record // may be nil
 	savedTo int64            // the position after the text in the record
@@ -118,6 +121,9 @@ func (r *streamReader) Read(ctx context.Context, p []byte, position int64) (int,
 	if r.follow && len(p) >= splitReadBytes {
 		p = p[:len(p)-1] // or the rest of this read(2) might wait, holding back what it has
 	}
+	if len(p) > budget.Small && !r.lastClaim.Account.HasRoom(len(p)) {
+		p = p[:budget.Small]
+	}
 	n, err := r.take(ctx, p)
 	if n == 0 {
 		return 0, err
@@ -128,6 +134,7 @@ func (r *streamReader) Read(ctx context.Context, p []byte, position int64) (int,
 	if len(p) <= rereadBytes {
 		r.last = append(r.last, p[:n]...)
 	}
+	r.lastClaim.Force(max(n, cap(r.last)))
 	return n, nil
 }
 
@@ -159,6 +166,10 @@ func (r *streamReader) take(ctx context.Context, p []byte) (int, error) {
 
 func (r *streamReader) wait(ctx context.Context) error {
 	if !r.nonBlocking {
+		// A reader that waits has taken all of its last read, and may wait for days.
+		if r.lastClaim.Release(); cap(r.last) > budget.Small {
+			r.last = nil
+		}
 		return r.stream.Wait(ctx)
 	}
 	// With a cancelled context Wait does not block, but still tells whether the stream has ended.
@@ -178,6 +189,7 @@ func (r *streamReader) Fill(context.Context, []byte, int64) (int, error) {
 }
 
 func (r *streamReader) Close() {
+	r.lastClaim.Release()
 	if r.stream.Close(); r.onClose != nil {
 		r.onClose()
 	}

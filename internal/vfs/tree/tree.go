@@ -21,9 +21,6 @@ import (
 	"topicfs/internal/vfs/view"
 )
 
-// heldBytesLimit bounds unfinished lines, unread receipts and open keys together.
-const heldBytesLimit = 256 << 20
-
 // Options is what a Tree needs beside its engine. Any field may be nil.
 type Options struct {
 	Settings *settings.Mount
@@ -51,7 +48,7 @@ type Tree struct {
 	engine  *engine.Engine
 	traits  engine.Traits
 	opts    Options
-	budget  *ingest.Budget
+	budgets budgets
 	drafts  drafts
 	owner   engine.Access // of all that lies outside the topics
 	started time.Time
@@ -72,7 +69,7 @@ func New(e *engine.Engine, opts Options) *Tree {
 		engine:  e,
 		traits:  e.Traits(),
 		opts:    opts,
-		budget:  ingest.NewBudget(heldBytesLimit),
+		budgets: newBudgets(),
 		owner:   engine.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755},
 		started: opts.Now(),
 	}
@@ -99,7 +96,7 @@ func (t *Tree) ReportTo(user uint32, path string, err error) {
 		err = kind.Errorf("%w", err).Remedy("%s", generalRemedy(kind))
 	}
 	fault.Report(t.opts.Log, printable(path), err)
-	if !t.readsAllErrors(user) {
+	if !t.isPrivileged(user) {
 		now := t.opts.Now()
 		t.opts.Errors.users.of(user, true).add(errorLine(now, printable(path), err.Error(), fault.RemedyOf(err)), now)
 	}
@@ -123,6 +120,9 @@ func generalRemedy(kind fault.Kind) string {
 	}
 	return "see .topicfs/help"
 }
+
+// isPrivileged reports whether a user is root or the daemon's own.
+func (t *Tree) isPrivileged(user uint32) bool { return user == 0 || user == t.owner.UID }
 
 func (t *Tree) checkWritable() error {
 	if t.traits.ReadOnly {

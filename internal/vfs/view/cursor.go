@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/budget"
 )
 
 const (
@@ -36,7 +37,14 @@ type Cursor struct {
 
 // NewCursor returns a cursor, which holds no buffers until it reads.
 func (f *File) NewCursor() *Cursor {
-	return &Cursor{file: f, merger: newMerger(f.spec.Format), readers: map[*pinnedPart]*partReader{}, position: nowhere}
+	c := &Cursor{file: f, merger: newMerger(f.spec.Format), readers: map[*pinnedPart]*partReader{}, position: nowhere}
+	c.merger.canRenderAgain = true
+	return c
+}
+
+// Limit comes before the first read.
+func (c *Cursor) Limit(l Limits) {
+	c.merger.limit(l, func() {}) // an idle cursor gives up its buffers unasked
 }
 
 // ReadAt fills p from a position. It stops short, with no error, at the size that
@@ -65,6 +73,9 @@ func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, err
 		_ = c.finishExtents(ctx)
 		c.releaseReaders()
 	}
+	if c.merger.settle(); c.merger.overdrawn {
+		c.forget()
+	}
 	if c.idle != nil {
 		c.idle.Reset(idleTimeout)
 	} else if c.position != size || c.block != nil {
@@ -83,6 +94,9 @@ func (c *Cursor) fromBlock(ctx context.Context, p []byte, position int64) int {
 		return 0
 	}
 	if int64(cap(c.block)) < size {
+		if !c.merger.quota.take(int(size) - cap(c.block)) {
+			return 0
+		}
 		c.block = make([]byte, size)
 	}
 	end := position + int64(len(p))
@@ -196,7 +210,7 @@ func (c *Cursor) forget() {
 	m.text, m.ready, m.waiting = nil, m.ready[:0], m.waiting[:0]
 	c.releaseReaders()
 	for _, s := range c.readers {
-		s.next, s.end = 0, 0
+		s.next, s.end, s.parkBytes = 0, 0, 0
 	}
 	c.position = nowhere
 }
@@ -205,14 +219,21 @@ func (c *Cursor) releaseReaders() {
 	for _, s := range c.readers {
 		s.release()
 	}
-	c.merger.buffered = 0
 	c.merger.releaseText()
 }
 
 func (c *Cursor) release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if len(c.merger.text) > budget.Small {
+		c.forget()
+	}
 	c.releaseReaders()
+	c.dropBlock()
+}
+
+func (c *Cursor) dropBlock() {
+	c.merger.quota.take(-cap(c.block))
 	c.block, c.idle = nil, nil
 }
 
@@ -224,5 +245,5 @@ func (c *Cursor) Close() {
 		c.idle.Stop()
 	}
 	c.forget()
-	c.block, c.idle = nil, nil
+	c.dropBlock()
 }

@@ -3,6 +3,7 @@ package view
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"topicfs/engine"
 )
@@ -14,6 +15,8 @@ type File struct {
 	growing sync.Mutex // held through a Size, which may wait for a disk or a broker
 	ends    []partEnd  // in step with parts
 	history *history   // nil unless the layout is being saved
+
+	footprint atomic.Int64
 
 	mu     sync.Mutex
 	parts  []*pinnedPart
@@ -50,17 +53,20 @@ func (f *File) Size(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	var arrived []extent
+	footprint := 0
 	for i, part := range f.parts {
 		end, size, err := part.Grow(ctx)
 		if err != nil {
 			return 0, err
 		}
+		footprint += footprintOf(part.Range)
 		if size > f.ends[i].position {
 			arrived = append(arrived, extent{part: part, from: f.ends[i].location, to: location{end, size}})
 		} else {
 			f.ends[i].offset = end
 		}
 	}
+	f.footprint.Store(int64(footprint))
 	if len(arrived) > 0 {
 		inOrder := f.followsInOrder(ctx, arrived)
 		for _, s := range arrived {

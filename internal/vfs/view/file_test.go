@@ -185,6 +185,7 @@ func TestReadingBackwardsSeldomSeeks(t *testing.T) {
 }
 
 func TestOnlySomeOfManyPartitionsHoldBuffers(t *testing.T) {
+	const maxBuffered = maxBatchBytes / windowBytes
 	fixture := enginetest.InMemory(t, maxBuffered+30)
 	interleave(fixture, 5)
 	spec := wholeTopic(fixture, format.JSONL)

@@ -1,39 +1,30 @@
 package view
 
 import (
-	"bytes"
 	"container/heap"
 	"context"
 	"io"
-	"sync"
 
-	"topicfs/internal/base/batch"
 	"topicfs/internal/vfs/format"
 )
 
-// maxBuffered is how many of a merger's readers may hold buffers. The others read
-// their batch again at each turn, which keeps memory flat over thousands of partitions.
-const maxBuffered = 128
-
 // merger renders the records of some readers in the view's order.
 type merger struct {
-	format   format.Format
-	bound    format.Bound
-	lines    bool          // the format is Lines, which a batch renders without decoding each record
-	ready    queue         // readers whose next timestamp is known
-	waiting  []*partReader // readers that may have a next record
-	buffered int           // how many of those that are ready hold buffers
-	records  int           // rendered since countRead
+	format  format.Format
+	bound   format.Bound
+	lines   bool          // the format is Lines, which a batch renders without decoding each record
+	ready   queue         // readers whose next timestamp is known
+	waiting []*partReader // readers that may have a next record
+	records int           // rendered since countRead
 
 	spill *[]byte // for text that may not fit in the caller's buffer
 	text  []byte  // rendered and not yet read
+	memory
 }
 
 func newMerger(f format.Format) merger {
 	return merger{format: f, bound: f.Bound(), lines: f == format.Lines}
 }
-
-var spillPool = sync.Pool{New: func() any { return new([]byte) }}
 
 // read fills p, unless an error stops it. io.EOF says that every reader has run out.
 func (m *merger) read(ctx context.Context, p []byte) (n int, err error) {
@@ -71,7 +62,7 @@ func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 		return 0, err
 	}
 	rival := m.ready.first()
-	if m.lines && s.batch.NextOffset() <= s.end && s.precedes(s.batch.MaxTimestamp(), rival) {
+	if m.mayRenderLines(s, rival, cap(dst)) {
 		return m.renderLines(s, dst)
 	}
 	for {
@@ -82,11 +73,15 @@ func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 		if out, err = m.format.Append(ctx, out, &s.rec, s.number); err != nil {
 			return len(dst), err // the record stays loaded, so the next read tries it again
 		}
-		if m.records++; !fits {
-			m.keep(out)
-			s.take()
-			return len(dst), nil
+		if !fits {
+			if err = m.claimText(len(out), cap(dst)-len(dst)); err == nil {
+				m.records++
+				m.keep(out)
+				s.take()
+			}
+			return len(dst), err
 		}
+		m.records++
 		dst = out
 		if !s.take() || s.rec.Offset >= s.end || !s.precedes(s.rec.Timestamp, rival) {
 			return len(dst), nil
@@ -94,9 +89,18 @@ func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 	}
 }
 
+// mayRenderLines reports whether all that is left of a reader's batch may be rendered at once.
+func (m *merger) mayRenderLines(s, rival *partReader, room int) bool {
+	if !m.lines || s.parked() || s.batch.NextOffset() > s.end || !s.precedes(s.batch.MaxTimestamp(), rival) {
+		return false
+	}
+	size := s.maxLineBytes()
+	return size <= room || size <= maxSpilledLines && m.claimText(size, room) == nil && !m.overdrawn
+}
+
 // renderLines renders all that is left of a batch as plain lines.
 func (m *merger) renderLines(s *partReader, dst []byte) (int, error) {
-	direct := s.batch.Codec() == batch.Uncompressed && len(s.batch) <= cap(dst)
+	direct := s.maxLineBytes() <= cap(dst)
 	if !direct {
 		dst = m.spare()
 	}
@@ -114,15 +118,6 @@ func (m *merger) renderLines(s *partReader, dst []byte) (int, error) {
 	return 0, nil
 }
 
-func (m *merger) spare() []byte {
-	if m.spill == nil {
-		m.spill = spillPool.Get().(*[]byte)
-	}
-	return (*m.spill)[:0]
-}
-
-func (m *merger) keep(text []byte) { *m.spill, m.text = text, text }
-
 // earliest returns the reader whose record comes next, with that record loaded.
 // The reader is left waiting, since its record is about to be taken.
 func (m *merger) earliest(ctx context.Context) (*partReader, error) {
@@ -137,42 +132,23 @@ func (m *merger) earliest(ctx context.Context) (*partReader, error) {
 		}
 		m.waiting = m.waiting[:len(m.waiting)-1]
 		if err == nil {
-			m.enqueue(s)
+			m.enqueue(ctx, s)
 		}
 	}
 	if len(m.ready) == 0 {
 		return nil, io.EOF
 	}
 	s := heap.Pop(&m.ready).(*partReader)
-	if s.queued = false; s.decoder != nil {
-		m.buffered--
-	}
+	s.queued = false
 	m.waiting = append(m.waiting, s)
 	// Once more, since a reader without buffers may find that compaction took its record.
 	return m.earliest(ctx)
 }
 
-func (m *merger) enqueue(s *partReader) {
-	if m.buffered < maxBuffered {
-		m.buffered++
-	} else {
-		s.release()
-	}
+func (m *merger) enqueue(ctx context.Context, s *partReader) {
+	m.keepOrPark(ctx, s)
 	s.queued = true
 	heap.Push(&m.ready, s)
-}
-
-// releaseText gives up the spill buffer, and keeps only the text that is yet to be read.
-func (m *merger) releaseText() {
-	if m.spill == nil {
-		return
-	}
-	if len(m.text) == 0 {
-		m.text = nil
-	}
-	m.text = bytes.Clone(m.text)
-	spillPool.Put(m.spill)
-	m.spill = nil
 }
 
 // countRead adds a read of n bytes to the topic's metrics.

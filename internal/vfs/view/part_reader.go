@@ -1,6 +1,7 @@
 package view
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"sync"
@@ -21,16 +22,28 @@ type partReader struct {
 
 	scanner engine.Scanner
 	*decoder
+
+	parkBytes int // the most that park copies
+	// What a merger has charged for the reader in all, and how much of that is for its batch.
+	chargedTo             *memory
+	charged, chargedBatch int
+	newBatch              bool // since then
 }
 
-// decoder is a batch being read.
+// decoder is a batch being read, or else the copies of a parked reader.
 type decoder struct {
 	batch  batch.Batch
 	reader batch.Reader
 	rec    batch.Record
 	unread int  // records after rec
 	loaded bool // rec is the reader's next record
+
+	copies    []byte // those after rec
+	copyBytes int    // of them all
 }
+
+// windowBytes is the most that a scanner of a file reads ahead.
+const windowBytes = 256 << 10
 
 var decoderPool = sync.Pool{New: func() any { return new(decoder) }}
 
@@ -62,6 +75,12 @@ func (s *partReader) load(ctx context.Context) error {
 // step moves to the batch's first record at or after next, and reports whether it has one.
 func (s *partReader) step() bool {
 	d := s.decoder
+	for len(d.copies) > 0 {
+		if d.copies = batch.NextCopy(d.copies, &d.rec); d.rec.Offset >= s.next {
+			d.loaded = true
+			return true
+		}
+	}
 	for d.unread > 0 && d.reader.Next(&d.rec) {
 		if d.unread--; d.rec.Offset >= s.next {
 			d.loaded = true
@@ -79,6 +98,9 @@ func (s *partReader) take() bool {
 }
 
 func (s *partReader) nextBatch(ctx context.Context) (err error) {
+	if s.parked() {
+		s.dropDecoder()
+	}
 	if s.decoder != nil && s.reader.Err() != nil {
 		err = s.reader.Err()
 		s.release()
@@ -102,7 +124,7 @@ func (s *partReader) nextBatch(ctx context.Context) (err error) {
 	if s.decoder == nil {
 		s.decoder = decoderPool.Get().(*decoder)
 	}
-	s.batch, s.unread, s.loaded = b, b.Count(), false
+	s.batch, s.unread, s.loaded, s.newBatch = b, b.Count(), false, true
 	s.reader.Reset(b)
 	return nil
 }
@@ -117,11 +139,53 @@ func (s *partReader) release() {
 }
 
 func (s *partReader) dropDecoder() {
-	if s.decoder != nil {
-		decoderPool.Put(s.decoder)
-		s.decoder = nil
+	if s.chargedTo != nil {
+		s.chargedTo.refund(s)
+	}
+	if d := s.decoder; d != nil && !s.parked() {
+		d.batch, d.rec = nil, batch.Record{}
+		d.reader.Release(2 * windowBytes)
+		decoderPool.Put(d)
+	}
+	s.decoder = nil
+}
+
+func (s *partReader) parked() bool { return s.decoder != nil && s.copyBytes > 0 }
+
+// park follows a load. It swaps the reader's buffers for copies of its next records, as many as fit.
+func (s *partReader) park(ctx context.Context) {
+	scratch := spillPool.Get().(*[]byte)
+	defer spillPool.Put(scratch)
+	copies, next, timestamp := (*scratch)[:0], s.next, s.timestamp
+	for len(copies)+batch.CopyBytes(&s.rec) <= s.parkBytes {
+		copies = batch.AppendCopy(copies, &s.rec)
+		// Any error is met again by the load that follows the copies.
+		if s.take(); s.load(ctx) != nil {
+			break
+		}
+	}
+	s.release()
+	if *scratch, s.next, s.timestamp = copies, next, timestamp; len(copies) > 0 {
+		s.decoder = &decoder{copies: bytes.Clone(copies), copyBytes: len(copies)}
 	}
 }
+
+// heldBytes is the size of the reader's batch or copies, and of what its scanner has fetched beyond that.
+func (s *partReader) heldBytes() (size, fetched int) {
+	switch {
+	case s.decoder == nil:
+		return 0, 0
+	case s.parked():
+		return s.copyBytes, 0
+	}
+	if remote, ok := s.scanner.(interface{ FetchedBytes() int }); ok {
+		fetched = remote.FetchedBytes()
+	}
+	return max(len(s.batch), windowBytes) + s.reader.BufferBytes(), fetched
+}
+
+// maxLineBytes is the most that the rest of the batch takes as plain lines.
+func (s *partReader) maxLineBytes() int { return len(s.rec.Value) + len("\n") + s.reader.UnreadBytes() }
 
 // precedes reports whether a record of s with this timestamp comes before rival's next.
 func (s *partReader) precedes(timestamp int64, rival *partReader) bool {

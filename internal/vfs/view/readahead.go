@@ -14,6 +14,9 @@ const (
 	aheadAfter = 2 << 20
 	// maxWorkers is enough to render faster than the kernel copies.
 	maxWorkers = 4
+	// maxAheadParts is the widest merge that is rendered ahead. A worker seeks to each of its
+	// blocks, which in a wider one costs more than rendering the block.
+	maxAheadParts = 16
 )
 
 // Ahead renders on other cores what a sequential reader will ask for next, while
@@ -87,7 +90,7 @@ func (a *Ahead) Lease(position int64, size int, end int64) *Lease {
 		return nil
 	}
 	if a.workers == nil {
-		if a.straight <= aheadAfter || end-position < aheadAfter || !a.spare.take() {
+		if a.straight <= aheadAfter || end-position < aheadAfter || len(a.file.spec.Parts) > maxAheadParts || !a.spare.take() {
 			return nil
 		}
 		a.start(position, end)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"time"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -23,6 +24,7 @@ type Stream struct {
 	parts     []*streamPart
 	following bool // it is past the records that were there at the open
 	caughtUp  bool // the last read found nothing, so that a wake is due for anything new
+	readAt    time.Time
 }
 
 // streamPart is one part of a stream.
@@ -43,6 +45,18 @@ func OpenStream(ctx context.Context, spec Spec) (*Stream, error) {
 		s.merger.waiting = append(s.merger.waiting, &f.partReader)
 	}
 	return s, nil
+}
+
+// Limit comes before the first read.
+func (s *Stream) Limit(l Limits) { s.merger.limit(l, s.releaseIfIdle) }
+
+func (s *Stream) releaseIfIdle() {
+	if s.mu.TryLock() {
+		defer s.mu.Unlock()
+		if time.Since(s.readAt) >= idleTimeout {
+			s.merger.releaseBuffers()
+		}
+	}
 }
 
 func (s *Stream) addParts(ctx context.Context) error {
@@ -105,7 +119,8 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 	}
 	n, err := s.read(ctx, p)
 	s.merger.countRead(&s.spec, n)
-	s.caughtUp = isEOF(err)
+	s.caughtUp, s.readAt = isEOF(err), time.Now()
+	s.merger.settle()
 	switch {
 	case s.caughtUp:
 		s.merger.releaseText()
@@ -226,6 +241,7 @@ func (s *Stream) end() {
 		f.release()
 	}
 	s.merger.releaseText()
+	s.merger.textClaim.Release()
 }
 
 // Close ends the stream, and any Wait with it. Reads go on to the end of a record.

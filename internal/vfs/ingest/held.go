@@ -1,44 +1,13 @@
 package ingest
 
-import (
-	"sync/atomic"
-
-	"topicfs/internal/base/fault"
-)
-
-// Budget bounds the bytes that a mount holds for its clients: unfinished lines,
-// unread receipts and open keys. It is safe for concurrent use.
-type Budget struct {
-	limit int64
-	held  atomic.Int64
-}
-
-// NewBudget returns a budget of so many bytes.
-func NewBudget(bytes int64) *Budget { return &Budget{limit: bytes} }
-
-// Take claims n bytes, or fails with fault.OverLimit and claims none.
-func (b *Budget) Take(n int) error {
-	for {
-		held := b.held.Load()
-		if n > 0 && held+int64(n) > b.limit {
-			return fault.OverLimit.Errorf("unfinished lines, unread receipts and open keys would take over the limit of %d bytes", b.limit).
-				Remedy("end the lines, read the receipts or close the files that other writers hold open")
-		}
-		if b.held.CompareAndSwap(held, held+int64(n)) {
-			return nil
-		}
-	}
-}
-
-// Give hands back n bytes that were taken.
-func (b *Budget) Give(n int) { b.held.Add(-int64(n)) }
+import "topicfs/internal/vfs/budget"
 
 // maxKeptBytes is the largest buffer that an idle writer keeps outside the budget.
 const maxKeptBytes = 4 << 10
 
 // held is bytes that wait for their end, counted against a budget.
 type held struct {
-	budget *Budget
+	budget budget.Account
 	bytes  []byte
 	saved  int // how many of them are as they were at the last State
 }
@@ -53,7 +22,7 @@ func (h *held) add(p []byte) error {
 
 // complete adds the end of a line. It is never refused, since storing the line frees all of it.
 func (h *held) complete(p []byte) {
-	h.budget.held.Add(int64(len(p)))
+	h.budget.Force(len(p))
 	h.bytes = append(h.bytes, p...)
 }
 

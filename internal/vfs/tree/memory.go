@@ -1,0 +1,94 @@
+package tree
+
+import (
+	"unsafe"
+
+	"topicfs/internal/vfs/budget"
+	"topicfs/internal/vfs/view"
+)
+
+// Readers and writers have budgets of their own, so that no reader can make a write fail.
+const (
+	// writersBytes bounds unfinished lines, unread receipts and keys that are open to write.
+	writersBytes = 256 << 20
+	// readersBytes bounds all else that open files hold, but for buffers.
+	readersBytes = 256 << 20
+	// buffersBytes bounds what readers keep only to save reading it again.
+	buffersBytes = 128 << 20
+)
+
+type budgets struct {
+	writers, readers *budget.Budget
+	buffers          *view.Buffers
+}
+
+func newBudgets() budgets {
+	return budgets{
+		writers: budget.New(writersBytes, "unfinished lines, unread receipts and keys that are open to write",
+			"end the lines, read the receipts or close the files that writers hold open"),
+		readers: budget.New(readersBytes, "open keys, listings and views, and records that are read in part",
+			"close some files, or end the readers that have stalled; fuser -m lists who has them"),
+		buffers: view.NewBuffers(buffersBytes),
+	}
+}
+
+func (t *Tree) writersAccount(user uint32) budget.Account {
+	return t.budgets.writers.For(user, t.isPrivileged(user))
+}
+
+// ReadersAccount is what a user's open files are charged to.
+func (t *Tree) ReadersAccount(user uint32) budget.Account {
+	return t.budgets.readers.For(user, t.isPrivileged(user))
+}
+
+// Limit puts what a handle keeps between its reads under the mount's budgets. It comes before the first.
+func (t *Tree) Limit(h Handle, user uint32) {
+	limits := view.Limits{Buffers: t.budgets.buffers, Account: t.ReadersAccount(user)}
+	switch reader := h.Reader.(type) {
+	case *cursor:
+		reader.cursor.Limit(limits)
+	case *streamReader:
+		reader.stream.Limit(limits)
+		reader.lastClaim.Account = limits.Account
+	}
+}
+
+// Footprint is about how much memory a content takes, with a reader of it. It does not wait.
+func Footprint(content Content) int {
+	if sized, ok := content.(interface{ footprint() int }); ok {
+		return sized.footprint()
+	}
+	return 0
+}
+
+func (s *seekable) footprint() int {
+	size := len(s.spec.Parts) * int(unsafe.Sizeof(view.Part{}))
+	if text := s.text.Load(); text != nil {
+		size += text.Footprint()
+	}
+	return size
+}
+
+func (s *estimated) footprint() int {
+	if s.streams.Load() > 0 {
+		return len(s.spec.Parts) * view.PartBytes
+	}
+	return s.seekable.footprint()
+}
+
+func (b *blocking) footprint() int {
+	first, end := b.file.partitions()
+	return (end - first) * view.PartBytes
+}
+
+func (s *generatedContent) footprint() int { return len(s.text) }
+func (c *errorsContent) footprint() int    { return len(c.head) }
+
+func (l *lazyContent) footprint() int {
+	// A load may be waiting for a cluster, and then has nothing yet.
+	if !l.mu.TryLock() {
+		return 0
+	}
+	defer l.mu.Unlock()
+	return Footprint(l.loaded)
+}

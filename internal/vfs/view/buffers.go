@@ -1,0 +1,115 @@
+package view
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"topicfs/internal/vfs/budget"
+)
+
+const (
+	// maxAllowance is the most that one Cursor or Stream keeps in buffers.
+	maxAllowance = 128 << 20
+	// reclaimGap is the least time between two searches for idle readers.
+	reclaimGap = 100 * time.Millisecond
+)
+
+// Limits bounds what a Cursor or a Stream keeps between its reads. The zero value leaves only its own maximum.
+type Limits struct {
+	// Buffers is for what can be read again.
+	Buffers *Buffers
+	// Account is for the rest of a record that has been read in part.
+	Account budget.Account
+}
+
+// Buffers bounds the batches that all readers keep. Those who keep any share it evenly. One who
+// is refused reads them again, and so is only slower. It is safe for concurrent use.
+type Buffers struct {
+	limit int
+
+	mu          sync.Mutex
+	held        int
+	holders     map[*quota]bool
+	reclaimedAt time.Time
+}
+
+// NewBuffers returns room for so many bytes.
+func NewBuffers(limit int) *Buffers { return &Buffers{limit: limit, holders: map[*quota]bool{}} }
+
+// quota is one merger's part of the Buffers.
+type quota struct {
+	shared *Buffers // may be nil
+	// releaseIfIdle is called on a goroutine of its own when another reader is short of room.
+	releaseIfIdle func()
+	held          int
+}
+
+// allowance is how much the merger may hold now.
+func (q *quota) allowance() int {
+	if q.shared == nil {
+		return maxAllowance
+	}
+	q.shared.mu.Lock()
+	defer q.shared.mu.Unlock()
+	return q.shared.allowanceOf(q)
+}
+
+func (b *Buffers) allowanceOf(q *quota) int {
+	holders := len(b.holders)
+	if q.held == 0 {
+		holders++
+	}
+	return min(b.limit/holders, maxAllowance)
+}
+
+// take claims n more bytes, or reports false. Giving back, with a negative n, always succeeds.
+func (q *quota) take(n int) bool {
+	b := q.shared
+	switch {
+	case n == 0:
+		return true
+	case b == nil:
+		if n > 0 && q.held+n > maxAllowance {
+			return false
+		}
+		q.held += n
+		return true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if n > 0 && (q.held+n > b.allowanceOf(q) || b.held+n > b.limit) {
+		b.reclaim()
+		return false
+	}
+	b.held, q.held = b.held+n, q.held+n
+	if b.holders[q] = true; q.held == 0 {
+		delete(b.holders, q)
+	}
+	return true
+}
+
+// wantMore is for a merger that its allowance holds back.
+func (q *quota) wantMore() {
+	if b := q.shared; b != nil {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.reclaim()
+	}
+}
+
+// reclaim has idle readers give up their buffers. It needs mu. They are left alone while there
+// is room, since a stream that keeps its place still reads records that cleaning has dropped.
+func (b *Buffers) reclaim() {
+	if time.Since(b.reclaimedAt) < reclaimGap {
+		return
+	}
+	b.reclaimedAt = time.Now()
+	holders := slices.Collect(maps.Keys(b.holders))
+	go func() {
+		for _, q := range holders {
+			q.releaseIfIdle()
+		}
+	}()
+}

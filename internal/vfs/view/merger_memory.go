@@ -1,0 +1,155 @@
+package view
+
+import (
+	"bytes"
+	"context"
+	"sync"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/vfs/budget"
+)
+
+// A merge of thousands of partitions cannot keep a batch of each in memory. The first readers
+// keep theirs. Each of the others is parked: it copies its next few records, and lets go of the
+// rest. It then reads a batch again once for each such copy, and not once for each record.
+const (
+	// maxBatchBytes and maxParkedBytes are for all the readers of each kind in one merger.
+	maxBatchBytes, maxParkedBytes = 32 << 20, 32 << 20
+	// minParkBytes is a reader's first copy. Later ones grow, so a short read stays cheap.
+	minParkBytes = 4 << 10
+	// maxSpilledLines is the most of a batch that is rendered beyond what a read asks for.
+	maxSpilledLines = 256 << 10
+)
+
+// memory is what a merger holds.
+type memory struct {
+	quota      quota
+	batchBytes int // of the readers that keep their batches
+	// spillBytes is the spill buffer's part of the quota.
+	spillBytes int
+
+	textClaim budget.Claim
+	// canRenderAgain says that text may be dropped. Otherwise a read fails rather than leave too much.
+	canRenderAgain bool
+	overdrawn      bool // the text is more than its claim
+}
+
+var spillPool = sync.Pool{New: func() any { return new([]byte) }}
+
+func (m *merger) limit(l Limits, releaseIfIdle func()) {
+	m.quota.shared, m.quota.releaseIfIdle, m.textClaim.Account = l.Buffers, releaseIfIdle, l.Account
+}
+
+// keepOrPark decides what a reader holds while it waits for its turn.
+func (m *merger) keepOrPark(ctx context.Context, s *partReader) {
+	if s.parked() || s.charged > 0 && !s.newBatch {
+		return
+	}
+	allowance := m.quota.allowance()
+	if size, fetched := s.heldBytes(); m.batchBytes-s.chargedBatch+size <= maxBatchBytes {
+		if m.quota.held-s.charged+size+fetched > allowance/4*3 {
+			m.quota.wantMore()
+		} else if m.charge(s) {
+			return
+		}
+	}
+	share := min(maxParkedBytes, allowance/4) / (len(m.ready) + len(m.waiting) + 1)
+	s.parkBytes = min(max(4*s.parkBytes, minParkBytes), share)
+	if s.park(ctx); !m.charge(s) {
+		s.release()
+	}
+}
+
+// charge brings the quota up to date with what a reader holds, or reports false.
+func (m *merger) charge(s *partReader) bool {
+	size, fetched := s.heldBytes()
+	if !m.quota.take(size + fetched - s.charged) {
+		return false
+	}
+	if s.charged = size + fetched; s.parked() {
+		size = 0
+	}
+	m.batchBytes += size - s.chargedBatch
+	s.chargedTo, s.chargedBatch, s.newBatch = &m.memory, size, false
+	return true
+}
+
+func (m *memory) refund(s *partReader) {
+	m.quota.take(-s.charged)
+	m.batchBytes -= s.chargedBatch
+	s.chargedTo, s.charged, s.chargedBatch = nil, 0, 0
+}
+
+// settle follows each read. It gives up what the merger may not keep until the next.
+func (m *merger) settle() {
+	if len(m.text) == 0 {
+		m.text, m.overdrawn = nil, false
+		m.textClaim.Release()
+	}
+	if m.quota.held > 0 && m.quota.held > m.quota.allowance() {
+		m.releaseBuffers()
+		return
+	}
+	for _, s := range m.waiting {
+		if s.decoder != nil && !m.charge(s) {
+			s.release()
+		}
+	}
+	if m.spill == nil {
+		return
+	}
+	if size := cap(*m.spill); m.quota.take(size - m.spillBytes) {
+		m.spillBytes = size
+	} else {
+		m.releaseText()
+	}
+}
+
+// releaseBuffers leaves alone the readers that have run out, since they hold none and may be watching.
+func (m *merger) releaseBuffers() {
+	for _, readers := range [][]*partReader{m.ready, m.waiting} {
+		for _, s := range readers {
+			if s.decoder != nil {
+				s.release()
+			}
+		}
+	}
+	m.releaseText()
+}
+
+func (m *merger) spare() []byte {
+	if m.spill == nil {
+		m.spill = spillPool.Get().(*[]byte)
+	}
+	return (*m.spill)[:0]
+}
+
+// claimText comes before text of a size is kept, of which the present read takes room bytes.
+func (m *merger) claimText(size, room int) error {
+	if size-room <= budget.Small {
+		size = 0
+	}
+	// A user's share always has room for one record, whatever its format makes of it.
+	err := m.textClaim.Set(min(size, batch.MaxBytes))
+	if m.overdrawn = err != nil && m.canRenderAgain; m.overdrawn {
+		return nil
+	}
+	return err
+}
+
+func (m *merger) keep(text []byte) { *m.spill, m.text = text, text }
+
+// releaseText gives up the spill buffer, and keeps only the text that is yet to be read.
+func (m *merger) releaseText() {
+	if len(m.text) == 0 {
+		m.text = nil
+		m.textClaim.Release()
+	}
+	if m.spill == nil {
+		return
+	}
+	m.text = bytes.Clone(m.text)
+	spillPool.Put(m.spill)
+	m.quota.take(-m.spillBytes)
+	m.spill, m.spillBytes = nil, 0
+}
