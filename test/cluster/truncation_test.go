@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"topicfs/test/internal/harness"
 )
 
 // The broker loses the end of two logs, as in a power cut, and other records get those offsets. The
@@ -30,6 +33,15 @@ func testLostTail(t *testing.T, s *session) {
 	open, err := os.Open(s.Path("mnt", s.topic, "0/log"))
 	require.NoError(t, err)
 	defer open.Close()
+	// This reader waits at the end of a topic of which its mount has read nothing.
+	idle, err := syscall.Open(s.Path("sizes", s.topic+"-keys", "0/follow"), syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	require.NoError(t, err)
+	defer syscall.Close(idle)
+	readIdle := func() error {
+		_, err := syscall.Read(idle, make([]byte, 100))
+		return err
+	}
+	require.ErrorIs(t, readIdle(), syscall.EAGAIN)
 	follower, bystander := s.Start(`cat $T/0/log.follow`), s.Start(`cat $T-intact/log.follow`)
 	s.awaitOutput(follower, before)
 	s.awaitOutput(bystander, "whole\n")
@@ -46,18 +58,19 @@ func testLostTail(t *testing.T, s *session) {
 		require.NoError(t, os.Truncate(segment, size))
 	}
 	s.Restart(t)
-	s.Sh(`printf 'newer%s\n' 3 4 5 6 | kcat -b $B -P -t $N; echo c:new | kcat -b $B -P -t $N-keys -K:; echo more | kcat -b $B -P -t $N-intact`)
+	s.Sh(`printf 'newer%s\n' 3 4 5 6 | kcat -b $B -P -t $N; printf '%s:new\n' c d | kcat -b $B -P -t $N-keys -K:; echo more | kcat -b $B -P -t $N-intact`)
 	signal(syscall.SIGCONT)
 
 	const after = "old0\nold1\nold2\nnewer3\nnewer4\nnewer5\nnewer6\n"
 	s.expect(after, `kcat -b $B -C -t $N -eq`)
 	s.expect(after+"newer3\n", `cat $T/0/log $T/0/offset/3`)
-	s.expect("a\nc\n43\n", `ls $T-keys/keys; stat -c %s sizes/$N/0/log`)
+	s.expect("a\nc\nd\n43\n", `ls $T-keys/keys; stat -c %s sizes/$N/0/log`)
 	ended := follower.Wait()
 	assert.Equal(t, before, ended.Stdout)
 	assert.Contains(t, ended.Stderr, "Stale file handle")
 	_, err = open.ReadAt(make([]byte, 1), int64(len(before)))
 	assert.ErrorIs(t, err, syscall.ESTALE)
+	harness.Eventually(t, "the idle reader to fail", func() bool { return errors.Is(readIdle(), syscall.ESTALE) })
 	assert.Regexp(t, "the cluster has lost .*offsets .*5 of "+s.topic+"/0", s.ReadFile("mnt/.topicfs/errors"))
 	s.awaitOutput(bystander, "whole\nmore\n")
 }

@@ -65,7 +65,8 @@ func (s *Source) Topics(ctx context.Context) (names []string, err error) {
 	err = s.call(ctx, "list topics", func(ctx context.Context) error {
 		listed, err := s.askMetadata(ctx, s.anyBroker, nil)
 		for _, m := range listed {
-			if !m.IsInternal && !isMissing(&m) {
+			// Tiered storage keeps a topic that the brokers do not mark as internal.
+			if !m.IsInternal && *m.Topic != "__remote_log_metadata" && !isMissing(&m) {
 				names = append(names, *m.Topic)
 			}
 		}

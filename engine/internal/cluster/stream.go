@@ -53,9 +53,12 @@ func (p *partition) Stream(ctx context.Context, from int64, wake chan<- struct{}
 	// Brokers refuse a fetch beyond the end, so a reader who starts there waits at the end.
 	from = max(from, start)
 	s := &stream{partition: p, from: from, next: min(from, stable), wake: wake, truncations: truncations}
+	if wake != nil && s.next == stable && start < stable {
+		if err := p.noteEnd(ctx, truncations, logEnd{seen: seen, next: stable, epoch: p.placement.Load().epoch}); err != nil {
+			return nil, err
+		}
+	}
 	if wake != nil {
-		// Records that took the offsets below this one would be passed over.
-		p.history.replace(truncations, logEnd{seen: seen, next: s.next, epoch: p.placement.Load().epoch})
 		s.stopWaking = p.listen(wake, false)
 	}
 	return s, nil

@@ -63,7 +63,7 @@ type logEnd struct {
 	seen  leadership // as it was before the request that showed it
 	next  int64
 	epoch int32
-	// last is the batch that ends there, or zero for a reader who waits at the end and has read none.
+	// last is the batch that ends there, or zero if it was not read.
 	last batchID
 }
 
@@ -128,6 +128,31 @@ func (h *history) replace(truncations int64, end logEnd, old ...logEnd) {
 	}
 }
 
+// noteEnd is for a reader who starts at the end, and would pass over any records that took the offsets
+// below it. A partition's only replica may restart within an epoch, so there it also reads the last batch.
+func (p *partition) noteEnd(ctx context.Context, truncations int64, end logEnd) error {
+	h := &p.history
+	h.mu.Lock()
+	known := slices.ContainsFunc(h.ends, func(e logEnd) bool { return e.next >= end.next })
+	h.mu.Unlock()
+	if known {
+		return nil
+	}
+	if len(p.placement.Load().Replicas) == 1 {
+		c, err := p.fetchBatches(ctx, end.next-1, 1)
+		if err == nil && len(c.batches) > 0 {
+			end = endOf(c.batches[0].Batch, c.seen)
+		} else if err != nil && !isGone(err) {
+			return err
+		}
+	}
+	h.replace(truncations, end)
+	return nil
+}
+
+// isGone reports whether a fetch failed for records that are deleted or unreadable. Their epoch must then do.
+func isGone(err error) bool { return errors.Is(err, fault.Stale) || errors.Is(err, fault.Damaged) }
+
 // Truncations returns how often the log has been found to have lost records that were read.
 // The answer holds as of the last answer from the leader. It asks nothing while that is the same leader.
 func (p *partition) Truncations(ctx context.Context) (int64, error) {
@@ -180,7 +205,7 @@ func (p *partition) lostBelow(ctx context.Context, leader kmsg.Requestor, end lo
 	}
 	c, err := request.result(answers[0])
 	switch {
-	case errors.Is(err, fault.Stale), errors.Is(err, fault.Damaged): // deleted or unreadable, so the epoch must do
+	case isGone(err):
 		return "", nil
 	case err != nil || len(c.batches) == 0 || end.survivesAs(c.batches[0].Batch):
 		return "", err
