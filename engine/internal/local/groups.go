@@ -15,7 +15,11 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-const groupSuffix = ".group"
+const (
+	groupSuffix = ".group"
+	// maxGroups bounds what commits under ever new names can make one topic hold.
+	maxGroups = 100_000
+)
 
 // groups is a topic's consumer groups. They lie in its first partition's folder,
 // and so are deleted with it.
@@ -124,6 +128,9 @@ func (gs *groups) CreateGroup(_ context.Context, name string, offsets []int64) e
 
 // create writes the offsets last, since a group exists exactly while their file does.
 func (gs *groups) create(name string, offsets []int64, metadata map[int]string) error {
+	if len(gs.byName) >= maxGroups {
+		return fault.OverLimit.Errorf("%s has %d groups, and takes no more", gs.topic.name, maxGroups).Remedy("remove those that are no longer used")
+	}
 	fsys, g := gs.topic.store.disk, gs.newGroup(groupStem(name))
 	if err := disk.EnsureDir(fsys, gs.dir); err != nil {
 		return err

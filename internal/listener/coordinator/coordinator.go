@@ -16,7 +16,7 @@ import (
 	"topicfs/internal/base/group"
 )
 
-// What clients can make a coordinator hold. docs/clients.md states each.
+// What clients can make a coordinator hold. docs/groups.md states each.
 const (
 	// maxMembers also counts those who have been given an id and have yet to join with it.
 	maxMembers      = 10_000

@@ -28,30 +28,43 @@ func RefusedJoin(memberID string, refusal *kerr.Error) *kmsg.JoinGroupResponse {
 
 // Join waits until the rebalance has all its members, or ctx ends.
 func (c *Coordinator) Join(ctx context.Context, peer Peer, request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+	select {
+	case response := <-c.startJoin(peer, request):
+		return response
+	case <-ctx.Done():
+		return RefusedJoin(request.MemberID, kerr.NotCoordinator)
+	}
+}
+
+func (c *Coordinator) checkJoin(request *kmsg.JoinGroupRequest) *kerr.Error {
 	switch session := millis(request.SessionTimeoutMillis); {
 	case group.CheckName(request.Group) != nil:
-		return RefusedJoin(request.MemberID, kerr.InvalidGroupID)
+		return kerr.InvalidGroupID
 	case session < c.opts.MinSession || session > c.opts.MaxSession:
 		c.opts.Report(request.Group, fault.Invalid.Errorf("a session.timeout.ms of %d is not between %d and %d",
 			request.SessionTimeoutMillis, c.opts.MinSession.Milliseconds(), c.opts.MaxSession.Milliseconds()).
 			Remedy("change it in the client, or set group.min.session.timeout.ms or group.max.session.timeout.ms"))
-		return RefusedJoin(request.MemberID, kerr.InvalidSessionTimeout)
+		return kerr.InvalidSessionTimeout
 	case request.ProtocolType == "" || len(request.Protocols) == 0 || len(request.Protocols) > maxProtocols:
-		return RefusedJoin(request.MemberID, kerr.InconsistentGroupProtocol)
+		return kerr.InconsistentGroupProtocol
 	}
-	m, answer := newMember(peer, request), make(chan *kmsg.JoinGroupResponse, 1)
+	return nil
+}
+
+func (c *Coordinator) startJoin(peer Peer, request *kmsg.JoinGroupRequest) <-chan *kmsg.JoinGroupResponse {
+	answer := make(chan *kmsg.JoinGroupResponse, 1)
+	if refusal := c.checkJoin(request); refusal != nil {
+		answer <- RefusedJoin(request.MemberID, refusal)
+		return answer
+	}
+	m := newMember(peer, request)
 	m.joining = answer
 	c.with(request.Group, func(g *classicGroup) {
 		if refusal := g.join(peer, m, request); refusal != nil {
 			m.refuseWaiting(refusal)
 		}
 	})
-	select {
-	case response := <-answer:
-		return response
-	case <-ctx.Done():
-		return RefusedJoin(request.MemberID, kerr.NotCoordinator)
-	}
+	return answer
 }
 
 // join puts m into the group, in the place of whichever member it was before.

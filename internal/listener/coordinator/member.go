@@ -24,6 +24,7 @@ type member struct {
 	Protocols        []protocol    `json:"protocols"` // best first
 	Assignment       []byte        `json:"assignment"`
 
+	subscribed []string // read from Protocols when first needed
 	sessionEnd time.Time
 	owesSync   bool // whether it has yet to ask for this generation's assignment
 	// Each is nil unless such a request waits, and has room for the answer.
@@ -114,6 +115,9 @@ func (m *member) refuseWaiting(refusal *kerr.Error) {
 }
 
 func (m *member) topics(protocolType string) (topics []string) {
+	if m.subscribed != nil {
+		return m.subscribed
+	}
 	for _, p := range m.Protocols {
 		// Only the topics are needed. They come first, so the rest may be of a newer version.
 		var subscription kmsg.ConsumerMemberMetadata
@@ -123,7 +127,8 @@ func (m *member) topics(protocolType string) (topics []string) {
 		topics = append(topics, subscription.Topics...)
 	}
 	slices.Sort(topics)
-	return slices.Compact(topics)
+	m.subscribed = slices.Compact(topics)
+	return m.subscribed
 }
 
 // Subscription returns the topics that a request asks to consume.

@@ -10,18 +10,22 @@ import (
 
 // Sync waits for the member's assignment, which the leader's request brings, or until ctx ends.
 func (c *Coordinator) Sync(ctx context.Context, peer Peer, request *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+	select {
+	case response := <-c.startSync(peer, request):
+		return response
+	case <-ctx.Done():
+		return &kmsg.SyncGroupResponse{ErrorCode: kerr.NotCoordinator.Code}
+	}
+}
+
+func (c *Coordinator) startSync(peer Peer, request *kmsg.SyncGroupRequest) <-chan *kmsg.SyncGroupResponse {
 	answer := make(chan *kmsg.SyncGroupResponse, 1)
 	c.with(request.Group, func(g *classicGroup) {
 		if refusal := g.sync(peer, request, answer); refusal != nil {
 			answer <- &kmsg.SyncGroupResponse{ErrorCode: refusal.Code}
 		}
 	})
-	select {
-	case response := <-answer:
-		return response
-	case <-ctx.Done():
-		return &kmsg.SyncGroupResponse{ErrorCode: kerr.NotCoordinator.Code}
-	}
+	return answer
 }
 
 func (g *classicGroup) sync(peer Peer, request *kmsg.SyncGroupRequest, answer chan *kmsg.SyncGroupResponse) *kerr.Error {
