@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"context"
 	"encoding/binary"
 
 	"topicfs/internal/base/batch"
@@ -31,14 +32,18 @@ type sizer struct {
 }
 
 // size counts what cannot be decoded as one byte, so that a reader reaches it and gets the error.
-func (g *sizer) size(b batch.Batch) (size int64) {
+func (g *sizer) size(ctx context.Context, b batch.Batch) (size int64, err error) {
 	for g.records.Reset(b); g.records.Next(&g.record); {
-		size += g.measure.Size(&g.record)
+		bytes, err := g.measure.Of(ctx, &g.record)
+		if err != nil {
+			return 0, err
+		}
+		size += bytes
 	}
 	if g.records.Err() != nil {
 		size++
 	}
-	return size
+	return size, nil
 }
 
 // positionIndex maps offsets to text positions. It is a sparse list of the boundaries after origin.

@@ -2,6 +2,7 @@ package segment
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -107,7 +108,7 @@ func (s *Segment) scanInto(c *content, limit int64, onDamage func(*Scanner, *dam
 		}
 		var lineBytes int64
 		if c.measured {
-			lineBytes = lines.size(b)
+			lineBytes, _ = lines.size(context.Background(), b) // this measure cannot fail
 		}
 		s.mu.Lock()
 		c.add(b, lineBytes, interval)

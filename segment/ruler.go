@@ -115,20 +115,20 @@ func (r *Ruler) BytesBefore(ctx context.Context, offset int64) (int64, error) {
 	if end := r.covered(); offset >= end.offset {
 		return end.bytes, nil
 	}
-	at, err := r.seek(func(m boundary) bool { return m.offset > offset }, func(m boundary) bool { return m.offset >= offset })
+	at, err := r.seek(ctx, func(m boundary) bool { return m.offset > offset }, func(m boundary) bool { return m.offset >= offset })
 	return at.bytes, err
 }
 
 // RecordAt returns the offset of the record whose text holds the given byte, and
 // where that text starts. The byte lies below an answer of BytesBefore.
 func (r *Ruler) RecordAt(position int64) (offset, start int64, err error) {
-	at, err := r.seek(func(m boundary) bool { return m.bytes > position }, nil)
+	at, err := r.seek(context.Background(), func(m boundary) bool { return m.bytes > position }, nil)
 	return at.offset, at.bytes, err
 }
 
 // seek returns the start of the first record or batch whose end satisfies passed. It stops
 // early at a boundary that satisfies enough, so that damage beyond it causes no error.
-func (r *Ruler) seek(passed, enough func(boundary) bool) (boundary, error) {
+func (r *Ruler) seek(ctx context.Context, passed, enough func(boundary) bool) (boundary, error) {
 	at, next, err := r.around(passed)
 	if err != nil {
 		return at, err
@@ -160,7 +160,10 @@ func (r *Ruler) seek(passed, enough func(boundary) bool) (boundary, error) {
 			continue
 		}
 		for records.Reset(b); records.Next(&rec); {
-			size := r.measure.Size(&rec)
+			size, err := r.measure.Of(ctx, &rec)
+			if err != nil {
+				return at, err
+			}
 			if passed(boundary{offset: rec.Offset + 1, bytes: bytes + size}) {
 				return boundary{offset: rec.Offset, bytes: bytes}, nil
 			}
@@ -216,7 +219,11 @@ func (r *Ruler) walk(ctx context.Context, at boundary, end int64, visit func(fro
 		case r.segment.folder.Hides(b):
 			to = at.after(b, 0)
 		default:
-			to = at.after(b, text.size(b))
+			size, err := text.size(ctx, b)
+			if err != nil {
+				return err
+			}
+			to = at.after(b, size)
 		}
 		visit(at, to, d != nil)
 		at = to

@@ -54,7 +54,7 @@ func (r *Ruler) loadOnce() {
 	}
 	r.saved = 0
 	s := r.segment
-	if s.folder.ExtrasPath == "" {
+	if s.folder.ExtrasPath == "" || r.measure.TrySize != nil {
 		return
 	}
 	trailer, entriesBytes, err := readTrailer(s.folder.Pool.disk, s.positionsPath(r.measure.Name))
@@ -108,6 +108,9 @@ func (s *Segment) SaveRulers(durable int64) error {
 }
 
 func (r *Ruler) save(durable int64) error {
+	if r.measure.TrySize != nil {
+		return nil
+	}
 	if !r.buildMu.TryLock() {
 		return nil // it is still growing, and a later call will find it
 	}

@@ -39,7 +39,7 @@ var layers = [][]string{
 	{"segment"},
 	{"internal/base/producers"},
 	{"internal/base/batch"},
-	{"internal/base/metrics", "internal/base/tlsconfig"},
+	{"internal/base/metrics", "internal/base/tlsconfig", "internal/base/jsontext"},
 	{"internal/base/settings", "internal/base/group"},
 	{"internal/base/disk"},
 	{"internal/base/takeover"},

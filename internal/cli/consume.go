@@ -37,7 +37,7 @@ topicfs consume mnt/orders/groups/billing -- ./bill
 topicfs consume --follow --max-records 1 --retries 3 --dead-letter mnt/dead mnt/orders/groups/billing -- ./bill
 topicfs consume --follow --output mnt/totals/append mnt/orders/groups/billing -- jq .total`,
 		flags: append([]cli.Flag{
-			&cli.StringFlag{Name: "format", Value: "lines", Usage: "`FORMAT` of the input: lines, kv, jsonl, or raw for one record's exact bytes"},
+			&cli.StringFlag{Name: "format", Value: "lines", Usage: "`FORMAT` of the input: lines, kv, jsonl, decoded, or raw for one record's exact bytes"},
 			&cli.IntFlag{Name: "max-records", DefaultText: "no limit", Usage: "put at most `COUNT` records in a batch"},
 			switchFlag("follow", "go on with batch after batch, waiting for records, until a signal or a failure"),
 			&cli.StringFlag{Name: "linger", Usage: "wait up to `TIME` for a batch to fill"},
@@ -70,11 +70,13 @@ func consumeOptions(c *cli.Context) (opts consume.Options, err error) {
 		GroupDir: c.Args().First(), Output: c.String("output"), DeadLetter: c.String("dead-letter"),
 		Command: c.Args().Tail(), MaxRecords: c.Int("max-records"), Retries: c.Int("retries"), Follow: c.Bool("follow"),
 		Stdout: c.App.Writer, Stderr: c.App.ErrWriter,
-		Format: map[string]format.Format{"lines": format.Lines, "kv": format.KV, "jsonl": format.JSONL, "raw": format.Raw}[c.String("format")],
+		Format: map[string]format.Format{
+			"lines": format.Lines, "kv": format.KV, "jsonl": format.JSONL, "decoded": format.Decoded, "raw": format.Raw,
+		}[c.String("format")],
 	}
 	switch {
 	case opts.Format == nil:
-		return opts, usageErrorf("unknown format %q: choose lines, kv, jsonl or raw", c.String("format"))
+		return opts, usageErrorf("unknown format %q: choose lines, kv, jsonl, decoded or raw", c.String("format"))
 	case c.IsSet("max-records") && opts.MaxRecords < 1:
 		return opts, usageErrorf("--max-records must be 1 or more")
 	case opts.Retries < 0:

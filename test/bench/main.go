@@ -117,6 +117,7 @@ func rows() []row {
 		{"cold", "read from a cold page cache", coldRow},
 		{"cluster", "append and read through a mounted broker, against kcat", clusterRow},
 		{"jsonl", "append and read .jsonl", jsonlRow},
+		{"decoded", "read Avro as .decoded, against Python's deserializer", decodedRow},
 		{"pipeline", "consume --output, against a plain copy", pipelineRow},
 		{"allocs", "the daemon's allocations for each record", allocationsRow},
 		{"single", "one acknowledged write at a time", singleRow},

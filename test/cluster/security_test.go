@@ -83,11 +83,11 @@ func testLogins(t *testing.T, s *session) {
 	}
 	assert.Equal(t, "hello\n", s.Sh(`topicfs cat -F "$1" kafka://$B $N/log`, s.DataDir(1)+"/../server.properties"), "the broker's own file")
 
-	s.properties(scramOverTLS + "sasl.jaas.config=" + scramLogin + " username='app' password='app-secret';\nschema.registry.url=http://127.0.0.1:1\n" +
+	s.properties(scramOverTLS + "sasl.jaas.config=" + scramLogin + " username='app' password='app-secret';\nlinger.ms=5\n" +
 		"ssl.key.pem=" + inline("client.key", `\n`) + "ssl.certificate.location=@client.crt\n")
 	m := s.Mount(secure, "secure", "-F", "client.properties", "--cache-dir", "cache")
 	s.expect("hello\nagain\n", `echo again >> secure/$N/append; head -n2 secure/$N/log.follow`)
-	assert.Contains(t, m.Log(), "schema.registry.url")
+	assert.Contains(t, m.Log(), "linger.ms")
 	s.assertNoSecrets(m.Log() + s.Sh(`cat secure/.topicfs/* secure/$N/config /proc/mounts`))
 }
 

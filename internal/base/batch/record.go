@@ -1,6 +1,8 @@
 package batch
 
 import (
+	"bytes"
+	"context"
 	"encoding/binary"
 	"iter"
 	"math/bits"
@@ -49,6 +51,20 @@ func (h Headers) All() iter.Seq2[[]byte, []byte] {
 	}
 }
 
+// Bytes is the size of the headers as they are stored.
+func (h Headers) Bytes() int { return len(h.encoded) }
+
+// Clone returns headers that outlast their batch.
+func (h Headers) Clone() Headers { return Headers{h.count, bytes.Clone(h.encoded)} }
+
+// Pop removes the first header, and returns it.
+func (h *Headers) Pop() (name, value []byte) {
+	name, at := field(h.encoded, 0)
+	value, at = field(h.encoded, at)
+	*h = Headers{h.count - 1, h.encoded[at:]}
+	return name, value
+}
+
 // wellFormed reports whether the bytes hold exactly the counted headers.
 func (h Headers) wellFormed() bool {
 	at := 0
@@ -82,6 +98,17 @@ type Measure struct {
 	// Name is part of a file's name. It changes whenever Size's answers do.
 	Name string
 	Size func(*Record) int64
+	// TrySize stands in for Size where the text depends on more than the record, such as on a
+	// schema registry. Its answers hold only as long as the process, so they are never stored.
+	TrySize func(context.Context, *Record) (int64, error)
+}
+
+// Of returns a record's size under any measure.
+func (m *Measure) Of(ctx context.Context, r *Record) (int64, error) {
+	if m.TrySize != nil {
+		return m.TrySize(ctx, r)
+	}
+	return m.Size(r), nil
 }
 
 // Lines measures records as their values, each followed by a newline.

@@ -9,6 +9,8 @@ import (
 // them. All keys about security count too, listed or not.
 var clientKeys = []string{
 	"acks",
+	"basic.auth.credentials.source",
+	"basic.auth.user.info",
 	"bootstrap.servers",
 	"client.id",
 	"client.rack",
@@ -35,13 +37,26 @@ var clientKeys = []string{
 	"sasl.oauthbearer.token.endpoint.url",
 	"sasl.password",
 	"sasl.username",
+	"schema.registry.url",
 	"security.protocol",
 	"socket.connection.setup.timeout.ms",
 	"socket.timeout.ms",
 	"ssl.ca.location",
 }
 
-func isClientKey(key string) bool { return isSecurityKey(key) || slices.Contains(clientKeys, key) }
+func isClientKey(key string) bool {
+	return isSecurityKey(key) || isRegistryKey(key) || slices.Contains(clientKeys, key)
+}
+
+// registryFamilies start the settings of a schema registry's client, which any source may have.
+var registryFamilies = []string{"schema.registry.", "basic.auth.", "bearer.auth."}
+
+func isRegistryKey(key string) bool {
+	return slices.ContainsFunc(registryFamilies, func(family string) bool { return strings.HasPrefix(key, family) }) && plausibleKey().MatchString(key)
+}
+
+// TakeRegistry removes and returns the settings of a schema registry's client.
+func TakeRegistry(k Keys) Keys { return k.TakeFamily(registryFamilies...) }
 
 func isSecurityKey(key string) bool {
 	family, _, _ := strings.Cut(strings.TrimPrefix(key, "enable."), ".")
@@ -49,10 +64,10 @@ func isSecurityKey(key string) bool {
 }
 
 // isSecret hides every security setting that is not known to be harmless, so that
-// a key we have never heard of cannot leak.
+// a key we have never heard of cannot leak. A URL may hold a password.
 func isSecret(key string) bool {
-	harmless := []string{"algorithm", "location", "mechanism", "mechanisms", "protocol", "protocols", "type", "username", "verification"}
-	return isSecurityKey(key) && !slices.Contains(harmless, key[strings.LastIndexByte(key, '.')+1:])
+	harmless := []string{"algorithm", "location", "mechanism", "mechanisms", "protocol", "protocols", "source", "type", "username", "verification"}
+	return (isSecurityKey(key) || isRegistryKey(key)) && !slices.Contains(harmless, key[strings.LastIndexByte(key, '.')+1:])
 }
 
 // isLiteral says whether a key is a credential that only librdkafka has. Its files

@@ -185,7 +185,7 @@ func (l *loader) set(origin, key, value string) (known bool, err error) {
 			value = withoutComment(value)
 		}
 		l.client[key] = value
-		if l.folder {
+		if l.folder && !isRegistryKey(key) {
 			l.unused = append(l.unused, key)
 		}
 		return true, nil

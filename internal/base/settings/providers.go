@@ -26,7 +26,7 @@ func declaredProviders(file []property) providers {
 	for name := range strings.SplitSeq(values["config.providers"], ",") {
 		name = strings.TrimSpace(name)
 		if class := values["config.providers."+name+".class"]; class != "" {
-			declared[name] = class[strings.LastIndexByte(class, '.')+1:]
+			declared[name] = ClassName(class)
 		}
 	}
 	return declared

@@ -121,7 +121,7 @@ func (g *gatherer) copyFile(ctx context.Context, to *os.File, path string, giveU
 func (g *gatherer) merge(ctx context.Context, to *os.File, from ranges, limits batchLimits) (ranges, error) {
 	var queue []*recordReader
 	for partition, offsets := range from {
-		r, err := g.group.read(partition, offsets)
+		r, err := g.group.readFor(g.format, partition, offsets)
 		if err != nil {
 			return nil, err
 		}
@@ -137,7 +137,7 @@ func (g *gatherer) merge(ctx context.Context, to *os.File, from ranges, limits b
 			return nil, context.Cause(ctx)
 		}
 		r := queue[len(queue)-1]
-		text, err := g.format.Append(ctx, out.AvailableBuffer(), &r.record, r.partition)
+		text, err := r.render(ctx, out.AvailableBuffer(), g.format)
 		if err != nil {
 			return nil, err
 		}

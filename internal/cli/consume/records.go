@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"math"
@@ -14,10 +15,11 @@ import (
 	"topicfs/internal/vfs/format"
 )
 
-// recordReader reads a range of one partition, from the one format that has offsets.
+// recordReader reads a range of one partition, from a format that has offsets.
 type recordReader struct {
 	partition int
-	record    batch.Record
+	record    batch.Record // only its offset and timestamp, if decoded
+	decoded   bool
 
 	path    string
 	file    io.Closer
@@ -30,7 +32,15 @@ func (g group) viewPath(partition int, offsets offsetRange, f format.Format) str
 }
 
 func (g group) read(partition int, offsets offsetRange) (*recordReader, error) {
-	path := g.viewPath(partition, offsets, format.JSONL)
+	return g.readFor(format.JSONL, partition, offsets)
+}
+
+// readFor returns a reader whose records can be rendered in a format.
+func (g group) readFor(f format.Format, partition int, offsets offsetRange) (*recordReader, error) {
+	if f != format.Decoded {
+		f = format.JSONL
+	}
+	path := g.viewPath(partition, offsets, f)
 	file, err := g.files.open(path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
@@ -44,7 +54,15 @@ func (g group) read(partition int, offsets offsetRange) (*recordReader, error) {
 		}
 		return 0, nil, nil
 	})
-	return &recordReader{partition: partition, path: path, file: file, lines: lines}, nil
+	return &recordReader{partition: partition, decoded: f == format.Decoded, path: path, file: file, lines: lines}, nil
+}
+
+// render passes a decoded line on as it is, since only the tree has the registry.
+func (r *recordReader) render(ctx context.Context, dst []byte, f format.Format) ([]byte, error) {
+	if r.decoded {
+		return append(append(dst, r.lines.Bytes()...), '\n'), nil
+	}
+	return f.Append(ctx, dst, &r.record, r.partition)
 }
 
 func (r *recordReader) close() { _ = r.file.Close() }
@@ -53,7 +71,11 @@ func (r *recordReader) next() (found bool, err error) {
 	if !r.lines.Scan() {
 		return false, r.lines.Err()
 	}
-	if err := r.decoder.Decode(r.lines.Bytes(), &r.record); err != nil {
+	decode := r.decoder.Decode
+	if r.decoded {
+		decode = r.decoder.DecodePlace
+	}
+	if err := decode(r.lines.Bytes(), &r.record); err != nil {
 		return false, fmt.Errorf("%s: %w", r.path, err)
 	}
 	return true, nil

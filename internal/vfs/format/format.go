@@ -1,5 +1,5 @@
-// Package format parses, renders and measures records as plain lines, .kv, .jsonl
-// and .raw. Nothing in it allocates for each record.
+// Package format parses, renders and measures records as plain lines, .kv, .jsonl,
+// .raw and .decoded. Only decoding by a schema allocates for each record.
 package format
 
 import (
@@ -34,7 +34,7 @@ var Lines, KV, JSONL, Raw Format = &lines{}, &kv{}, &jsonl{}, &raw{}
 
 // CutSuffix splits a file's name from its format. A name with no suffix means Lines.
 func CutSuffix(name string) (rest string, f Format) {
-	for _, f := range []Format{KV, JSONL, Raw} {
+	for _, f := range []Format{KV, JSONL, Raw, Decoded} {
 		if rest, found := strings.CutSuffix(name, f.Suffix()); found {
 			return rest, f
 		}

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/jsontext"
 )
 
 // maxNesting is how deep a key or value that is itself JSON may nest.
@@ -135,7 +136,7 @@ func (s *jsonScanner) text() []byte {
 		return nil
 	}
 	start := s.at
-	s.at += plainPrefix(s.line[start:], 0)
+	s.at += jsontext.PlainPrefix(s.line[start:], 0)
 	if s.at < len(s.line) && s.line[s.at] == '"' {
 		s.at++
 		return s.line[start : s.at-1]
@@ -162,7 +163,7 @@ func (s *jsonScanner) copyPlain() {
 	out, rest := s.scratch, s.line[s.at:]
 	for len(rest) > 8 {
 		word := binary.LittleEndian.Uint64(rest)
-		plain := bits.TrailingZeros64(firstToEscape(word)) / 8
+		plain := bits.TrailingZeros64(jsontext.FirstToEscape(word)) / 8
 		out, rest = binary.LittleEndian.AppendUint64(out, word)[:len(out)+plain], rest[plain:]
 		if plain < 8 {
 			if rest[0] != '\\' || rest[1] != '"' {
@@ -171,7 +172,7 @@ func (s *jsonScanner) copyPlain() {
 			out, rest = append(out, '"'), rest[2:]
 		}
 	}
-	plain := plainPrefix(rest, 0)
+	plain := jsontext.PlainPrefix(rest, 0)
 	s.scratch, s.at = append(out, rest[:plain]...), len(s.line)-len(rest)+plain
 }
 
@@ -258,7 +259,7 @@ func (s *jsonScanner) skipText() {
 		s.expected("a string in double quotes")
 	}
 	for s.err == nil {
-		s.at += plainPrefix(s.line[s.at:], 0)
+		s.at += jsontext.PlainPrefix(s.line[s.at:], 0)
 		switch {
 		case s.takeAny(`"`):
 			return

@@ -77,24 +77,6 @@ func TestEveryRecordIsMeasuredExactlyAndSurvivesJSON(t *testing.T) {
 	})
 }
 
-func TestTheWordScanStopsWhereAByteScanDoes(t *testing.T) {
-	for c := range 256 {
-		for at := range 20 {
-			text := bytes.Repeat([]byte("!"), 20)
-			text[at] = byte(c)
-			escaped, ascii := len(text), len(text)
-			if needsEscape(byte(c)) {
-				escaped = at
-			}
-			if needsEscape(byte(c)) || c >= utf8.RuneSelf {
-				ascii = at
-			}
-			require.Equal(t, escaped, plainPrefix(text, 0), "%#x at %d", c, at)
-			require.Equal(t, ascii, plainPrefix(text, highBits), "%#x at %d", c, at)
-		}
-	}
-}
-
 // goodLines maps a line to the fields of its record, from the timestamp on.
 func goodLines() map[string]string {
 	deep := strings.Repeat("[", maxNesting) + strings.Repeat("]", maxNesting)

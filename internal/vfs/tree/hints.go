@@ -25,7 +25,7 @@ func (f *topicFolder) errNoSuchName(name string) error {
 	case stem == "append":
 		return absent.Remedy("use append[.at-OFFSET][.kv|.jsonl|.raw][.receipts], with the suffixes in that order")
 	case stem == "log" || stem == "follow":
-		return absent.Remedy("use log[.kv|.jsonl][.follow] or follow[.kv|.jsonl], with the suffixes in that order")
+		return absent.Remedy("use log[.kv|.jsonl|.decoded][.follow] or follow[.kv|.jsonl|.decoded], with the suffixes in that order")
 	case stem == "status":
 		return absent.Remedy("use status or status.jsonl")
 	case name == "offsets":

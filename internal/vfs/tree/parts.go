@@ -40,7 +40,7 @@ func parsePartName(name string) (first int64, form format.Format, ok bool) {
 		return 0, nil, false
 	}
 	offset, err := strconv.ParseUint(name[:partDigits], 10, 63)
-	form, known := map[string]format.Format{".txt": format.Lines, ".kv": format.KV, ".jsonl": format.JSONL}[name[partDigits:]]
+	form, known := map[string]format.Format{".txt": format.Lines, ".kv": format.KV, ".jsonl": format.JSONL, ".decoded": format.Decoded}[name[partDigits:]]
 	return int64(offset), form, known && err == nil
 }
 
@@ -62,7 +62,7 @@ func (f *partsFolder) Lookup(ctx context.Context, name string) (Node, error) {
 	records := view.Part{Number: f.partition, Partition: oneSegment{partition, part.Open}, From: first, To: engine.NoEnd}
 	return &partFile{
 		viewFile: viewFile{baseNode: at},
-		spec:     view.Spec{Topic: f.topic, Format: form, Parts: []view.Part{records}},
+		spec:     view.Spec{Topic: f.topic, Format: f.tree.renderer(form), Parts: []view.Part{records}},
 		modified: part.Modified,
 	}, nil
 }

@@ -123,7 +123,11 @@ func readSizes(ctx context.Context, part view.Part, measure batch.Measure, maxSt
 		}
 		for records.Reset(b); records.Next(&rec); {
 			if part.From <= rec.Offset && rec.Offset < part.To {
-				found.text += measure.Size(&rec)
+				size, err := measure.Of(ctx, &rec)
+				if err != nil {
+					return found, err
+				}
+				found.text += size
 			}
 		}
 		found.stored, found.next = found.stored+int64(len(b)), b.NextOffset()

@@ -17,6 +17,7 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/base/takeover"
+	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
 	"topicfs/internal/vfs/view"
 )
@@ -46,6 +47,7 @@ type Tree struct {
 	staged       sync.Map // each open *stagedHandle, by its token
 
 	engine  *engine.Engine
+	decoded format.Format
 	traits  engine.Traits
 	opts    Options
 	budgets budgets
@@ -67,6 +69,7 @@ func New(e *engine.Engine, opts Options) *Tree {
 	}
 	return &Tree{
 		engine:  e,
+		decoded: newDecoded(opts),
 		traits:  e.Traits(),
 		opts:    opts,
 		budgets: newBudgets(),

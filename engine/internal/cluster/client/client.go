@@ -37,6 +37,7 @@ type Config struct {
 func New(addresses string, given map[string]string) (*Config, error) {
 	k := settings.Keys{}
 	maps.Copy(k, given)
+	settings.TakeRegistry(k)
 	c := new(Config)
 	// Both clients pass over empty entries of the list, and librdkafka also splits it at spaces.
 	listed := strings.Join(strings.Fields(strings.ReplaceAll(k.Take("bootstrap.servers", "metadata.broker.list"), ",", " ")), ",")

@@ -72,9 +72,9 @@ func TestJAAS(t *testing.T) {
 		`password = 'p "q"'  username = u ;`:                  `p "q"`,
 		`username=u password="back\\slash\"\t"`:               "back\\slash\"\t",
 	} {
-		login, err := parseJAAS(module + options)
+		login, err := settings.ParseJAAS(module + options)
 		require.NoError(t, err, options)
-		assert.Equal(t, jaas{"PlainLoginModule", settings.Keys{"username": "u", "password": password}}, login)
+		assert.Equal(t, settings.JAAS{Module: "PlainLoginModule", Options: settings.Keys{"username": "u", "password": password}}, login)
 	}
 }
 

@@ -18,7 +18,7 @@ const (
 )
 
 // readOAuth picks where the tokens of OAUTHBEARER come from.
-func (c *Config) readOAuth(k settings.Keys, login jaas) (sasl.Mechanism, error) {
+func (c *Config) readOAuth(k settings.Keys, login settings.JAAS) (sasl.Mechanism, error) {
 	extensions, err := readExtensions(k, login)
 	if err != nil {
 		return nil, err
@@ -30,13 +30,13 @@ func (c *Config) readOAuth(k settings.Keys, login jaas) (sasl.Mechanism, error) 
 	return &bearer{fetch: fetch, extensions: extensions, timeout: c.CallTimeout, now: time.Now}, nil
 }
 
-func (c *Config) readTokenSource(k settings.Keys, login jaas) (tokenSource, error) {
+func (c *Config) readTokenSource(k settings.Keys, login settings.JAAS) (tokenSource, error) {
 	if command := k.Take(tokenCommand); command != "" {
 		return commandSource(command)
 	}
 	// These only say which of a client's own classes to use, and the other settings tell as much.
 	k.Take("sasl.oauthbearer.method", "sasl.oauthbearer.jwt.retriever.class")
-	handler := className(k.Take("sasl.login.callback.handler.class"))
+	handler := settings.ClassName(k.Take("sasl.login.callback.handler.class"))
 	address := k.Take(tokenURL)
 	if address == "" {
 		if subject := unsecuredSubject(k, login); subject != "" {
@@ -59,9 +59,9 @@ func (c *Config) readTokenSource(k settings.Keys, login jaas) (tokenSource, erro
 }
 
 // readExtensions returns what a login tells the broker beside its token, such as Confluent Cloud's logicalCluster.
-func readExtensions(k settings.Keys, login jaas) (map[string]string, error) {
+func readExtensions(k settings.Keys, login settings.JAAS) (map[string]string, error) {
 	extensions := map[string]string{}
-	for name, value := range login.options.TakeFamily("extension_", "unsecuredLoginExtension_") {
+	for name, value := range login.Options.TakeFamily("extension_", "unsecuredLoginExtension_") {
 		_, name, _ = strings.Cut(name, "_")
 		extensions[name] = value
 	}
@@ -81,7 +81,7 @@ func readExtensions(k settings.Keys, login jaas) (map[string]string, error) {
 }
 
 // unsecuredSubject returns the user of the unsigned tokens that both clients can make for development, or "".
-func unsecuredSubject(k settings.Keys, login jaas) string {
+func unsecuredSubject(k settings.Keys, login settings.JAAS) string {
 	if enabled, _ := settings.ParseBool(k.Take("enable.sasl.oauthbearer.unsecure.jwt")); enabled {
 		for option := range strings.FieldsSeq(k.Take("sasl.oauthbearer.config")) {
 			if subject, ok := strings.CutPrefix(option, "principal="); ok {
@@ -89,5 +89,5 @@ func unsecuredSubject(k settings.Keys, login jaas) string {
 			}
 		}
 	}
-	return login.options["unsecuredLoginStringClaim_sub"]
+	return login.Options["unsecuredLoginStringClaim_sub"]
 }

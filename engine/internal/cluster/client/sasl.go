@@ -14,12 +14,12 @@ import (
 
 // readSASL leaves in k what the mechanism has no use for. Passing over that can at worst make a login fail.
 func (c *Config) readSASL(k settings.Keys) (sasl.Mechanism, error) {
-	login, err := parseJAAS(k.Take("sasl.jaas.config"))
+	login, err := settings.ParseJAAS(k.Take("sasl.jaas.config"))
 	if err != nil {
 		return nil, err
 	}
 	name := strings.ToUpper(k.Take("sasl.mechanism", "sasl.mechanisms"))
-	if name == "" && login.module == "PlainLoginModule" {
+	if name == "" && login.Module == "PlainLoginModule" {
 		name = "PLAIN"
 	}
 	switch name {
@@ -35,14 +35,14 @@ func (c *Config) readSASL(k settings.Keys) (sasl.Mechanism, error) {
 		Remedy("set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
 }
 
-func readPassword(mechanism string, k settings.Keys, login jaas) (sasl.Mechanism, error) {
-	user := cmp.Or(k.Take("sasl.username"), login.options["username"])
-	password := cmp.Or(k.TakeExact("sasl.password"), login.options["password"])
+func readPassword(mechanism string, k settings.Keys, login settings.JAAS) (sasl.Mechanism, error) {
+	user := cmp.Or(k.Take("sasl.username"), login.Options["username"])
+	password := cmp.Or(k.TakeExact("sasl.password"), login.Options["password"])
 	if user == "" || password == "" {
 		return nil, fault.Invalid.Errorf("SASL %s needs a user and a password", mechanism).
 			Remedy("set sasl.username and sasl.password, or sasl.jaas.config with username and password")
 	}
-	auth := scram.Auth{User: user, Pass: password, IsToken: strings.EqualFold(login.options["tokenauth"], "true")}
+	auth := scram.Auth{User: user, Pass: password, IsToken: strings.EqualFold(login.Options["tokenauth"], "true")}
 	switch mechanism {
 	case "SCRAM-SHA-256":
 		return auth.AsSha256Mechanism(), nil

@@ -18,12 +18,12 @@ import (
 )
 
 // endpointSource gets tokens by OAuth's client credentials grant.
-func (c *Config) endpointSource(endpoint *url.URL, k settings.Keys, login jaas) (tokenSource, error) {
+func (c *Config) endpointSource(endpoint *url.URL, k settings.Keys, login settings.JAAS) (tokenSource, error) {
 	grant := clientcredentials.Config{
-		ClientID: cmp.Or(k.Take("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"), login.options["clientId"]),
+		ClientID: cmp.Or(k.Take("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"), login.Options["clientId"]),
 		ClientSecret: cmp.Or(k.Take("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
-			login.options["clientSecret"]),
-		Scopes:    strings.Fields(cmp.Or(k.Take("sasl.oauthbearer.scope"), login.options["scope"])),
+			login.Options["clientSecret"]),
+		Scopes:    strings.Fields(cmp.Or(k.Take("sasl.oauthbearer.scope"), login.Options["scope"])),
 		TokenURL:  endpoint.String(),
 		AuthStyle: oauth2.AuthStyleInHeader,
 	}
@@ -32,7 +32,7 @@ func (c *Config) endpointSource(endpoint *url.URL, k settings.Keys, login jaas) 
 			Remedy("set sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret, or get the token with %s", tokenCommand)
 	}
 	// In neither client do the settings for the brokers' TLS hold for the endpoint.
-	trust := tlsconfig.Take(login.options)
+	trust := tlsconfig.Take(login.Options)
 	trust["ssl.ca.location"], trust["ssl.ca.pem"] = k.Take("https.ca.location"), k.Take("https.ca.pem")
 	secure, err := tlsconfig.New(trust)
 	if err != nil {

@@ -1,17 +1,16 @@
-package client
+package settings
 
 import (
 	"regexp"
 	"strings"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/settings"
 )
 
-// jaas is the one entry of sasl.jaas.config.
-type jaas struct {
-	module  string // without its package
-	options settings.Keys
+// JAAS is the one entry of sasl.jaas.config.
+type JAAS struct {
+	Module  string // without its package
+	Options Keys
 }
 
 // jaasGap is white space and Java's comments.
@@ -24,8 +23,9 @@ var (
 	jaasEscape = regexp.MustCompile(`(?s)\\.`)
 )
 
-func parseJAAS(text string) (jaas, error) {
-	login := jaas{options: settings.Keys{}}
+// ParseJAAS takes an empty text for an entry without options.
+func ParseJAAS(text string) (JAAS, error) {
+	login := JAAS{Options: Keys{}}
 	if text == "" {
 		return login, nil
 	}
@@ -35,19 +35,20 @@ func parseJAAS(text string) (jaas, error) {
 	if entry == nil {
 		return login, malformed
 	}
-	login.module = className(entry[1])
+	login.Module = ClassName(entry[1])
 	rest := entry[2]
 	for !jaasEnd.MatchString(rest) {
 		option := jaasOption.FindStringSubmatch(rest)
 		if option == nil {
 			return login, malformed
 		}
-		login.options[option[1]], rest = unquoteJAAS(option[2]), rest[len(option[0]):]
+		login.Options[option[1]], rest = unquoteJAAS(option[2]), rest[len(option[0]):]
 	}
 	return login, nil
 }
 
-func className(qualified string) string { return qualified[strings.LastIndexByte(qualified, '.')+1:] }
+// ClassName strips a Java class of its package.
+func ClassName(qualified string) string { return qualified[strings.LastIndexByte(qualified, '.')+1:] }
 
 func unquoteJAAS(value string) string {
 	if value[0] != '"' && value[0] != '\'' {

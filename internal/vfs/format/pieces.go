@@ -1,0 +1,145 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"unicode/utf8"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/jsontext"
+)
+
+const (
+	// largeBytes is the size from which a record's JSON, which may be many times as long, is not held whole.
+	largeBytes = 2 << 20
+	// pieceBytes is how much of a record goes into one piece. Base64 needs a multiple of three.
+	pieceBytes = 3 << 14
+)
+
+// Pieces is the JSON line of a large record, which is rendered as it is read. It has its own
+// copy of the record, so that the batch can be let go.
+type Pieces struct {
+	left    int64
+	queue   []stretch
+	headers batch.Headers // those that are not in the queue yet
+	tail    []byte
+}
+
+// stretch is some bytes of a line, and how they are written.
+type stretch struct {
+	bytes  []byte
+	encode func(dst, src []byte) []byte
+}
+
+func isLarge(rec *batch.Record) bool {
+	return len(rec.Key)+len(rec.Value)+rec.Headers.Bytes() >= largeBytes
+}
+
+// InPieces stands in for f.Append where that would take far more room than the record. Otherwise it returns nil.
+func InPieces(ctx context.Context, f Format, rec *batch.Record, partition int) (*Pieces, error) {
+	if !isLarge(rec) {
+		return nil, nil
+	}
+	switch f := f.(type) {
+	case *jsonl:
+		return newPieces(rec, partition, nil, nil, []byte("}\n")).detach(), nil
+	case *decoded:
+		pieces, err := f.pieces(ctx, rec, partition)
+		if err != nil {
+			return nil, err
+		}
+		return pieces.detach(), nil
+	}
+	return nil, nil
+}
+
+// newPieces takes the JSON of a key and of a value that are decoded, or nil, and what follows the headers.
+func newPieces(rec *batch.Record, partition int, key, value, tail []byte) *Pieces {
+	p := &Pieces{headers: rec.Headers, tail: tail}
+	p.addText(appendPlace(nil, rec, partition))
+	p.addField(`"key`, rec.Key, key)
+	p.addField(`,"value`, rec.Value, value)
+	if p.left += int64(headersBytes(rec.Headers) + len(tail)); rec.Headers.Len() > 0 {
+		p.queue = append(p.queue, stretch{[]byte(`,"headers":[`), appendPlain})
+	}
+	return p
+}
+
+func (p *Pieces) detach() *Pieces {
+	for i := range p.queue {
+		p.queue[i].bytes = bytes.Clone(p.queue[i].bytes)
+	}
+	p.headers = p.headers.Clone()
+	return p
+}
+
+func appendPlain(dst, src []byte) []byte { return append(dst, src...) }
+
+func (p *Pieces) addText(text []byte) {
+	p.queue, p.left = append(p.queue, stretch{text, appendPlain}), p.left+int64(len(text))
+}
+
+func (p *Pieces) addField(start string, b, decoded []byte) {
+	if decoded != nil {
+		p.addText([]byte(start + `":`))
+		p.addText(decoded)
+		return
+	}
+	p.enqueueField(start, b)
+	p.left += int64(len(start) + fieldBytes(b))
+}
+
+// enqueueField matches appendField.
+func (p *Pieces) enqueueField(start string, b []byte) {
+	if len(b) < pieceBytes {
+		p.queue = append(p.queue, stretch{appendField([]byte(start), b), appendPlain})
+		return
+	}
+	open, encode := `":"`, jsontext.AppendEscaped
+	if !utf8.Valid(b) {
+		open, encode = `_base64":"`, base64.StdEncoding.AppendEncode
+	}
+	p.queue = append(p.queue, stretch{[]byte(start + open), appendPlain}, stretch{b, encode}, stretch{[]byte(`"`), appendPlain})
+}
+
+// Len is how much text is yet to come. p may be nil.
+func (p *Pieces) Len() int64 {
+	if p == nil {
+		return 0
+	}
+	return p.left
+}
+
+// Next appends the next piece, which is empty only at the end.
+func (p *Pieces) Next(dst []byte) []byte {
+	start := len(dst)
+	for len(dst)-start < pieceBytes && int64(len(dst)-start) < p.left {
+		if len(p.queue) == 0 {
+			p.refill()
+		}
+		s := &p.queue[0]
+		n := min(len(s.bytes), pieceBytes)
+		if dst, s.bytes = s.encode(dst, s.bytes[:n]), s.bytes[n:]; len(s.bytes) == 0 {
+			p.queue = p.queue[1:]
+		}
+	}
+	p.left -= int64(len(dst) - start)
+	return dst
+}
+
+// refill queues one header at a time, since a record may have millions, and at last the tail.
+func (p *Pieces) refill() {
+	if p.headers.Len() == 0 {
+		p.queue = append(p.queue, stretch{p.tail, appendPlain})
+		return
+	}
+	name, value := p.headers.Pop()
+	p.enqueueField(`{"key`, name)
+	p.enqueueField(`,"value`, value)
+	end := "},"
+	if p.headers.Len() == 0 {
+		end = "}]"
+	}
+	p.queue = append(p.queue, stretch{[]byte(end), appendPlain})
+}

@@ -1,0 +1,126 @@
+package schema
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"topicfs/internal/base/fault"
+)
+
+const (
+	maxAnswerBytes = 8 << 20
+	// Each server is tried so often, with a pause that doubles. One that does not answer in time gets no second try.
+	tries, firstPause = 3, 100 * time.Millisecond
+)
+
+var (
+	errUnknown     = errors.New("the registry does not have it")
+	errHugeSchema  = fmt.Errorf("it is over %d MiB", maxAnswerBytes>>20)
+	codesOfUnknown = []int{40401, 40402, 40403} // no such subject, version or schema
+)
+
+// registered is the registry's answer about a schema.
+type registered struct {
+	SchemaType string
+	Schema     string
+	References []reference
+}
+
+type reference struct {
+	Name, Subject string
+	Version       int
+}
+
+// client speaks the registry's REST API.
+type client struct {
+	servers []server
+	working atomic.Int32 // the server that answered last
+}
+
+type server struct {
+	base   string // without a user or a password
+	header http.Header
+	http   *http.Client
+}
+
+// get returns an error with a fault.Kind if the answer may be another next time.
+func (c *client) get(ctx context.Context, path string) (found *registered, err error) {
+	first, slow := int(c.working.Load()), map[int]bool{}
+	for try := 0; try < tries && len(slow) < len(c.servers); try++ {
+		if try > 0 {
+			time.Sleep(firstPause << (try - 1))
+		}
+		for i := range c.servers {
+			if i = (first + i) % len(c.servers); slow[i] {
+				continue
+			}
+			if found, err = c.servers[i].get(ctx, path); !errors.Is(err, fault.Timeout) {
+				c.working.Store(int32(i))
+				return found, err
+			} else if errors.Is(err, context.DeadlineExceeded) {
+				slow[i] = true
+			}
+		}
+	}
+	return nil, err
+}
+
+func (s server) get(ctx context.Context, path string) (*registered, error) {
+	status, body, err := s.request(ctx, path)
+	var answer struct {
+		registered
+		ErrorCode int `json:"error_code"`
+	}
+	parsed := json.Unmarshal(body, &answer) == nil
+	switch {
+	case errors.Is(err, fault.Denied):
+		return nil, fault.Denied.Errorf("the schema registry at %s: %v", s.base, err).
+			Remedy("check schema.registry.ssl.truststore.location, and the name in schema.registry.url")
+	case err != nil:
+		return nil, s.errAway(err)
+	case status == http.StatusOK && len(body) > maxAnswerBytes:
+		return nil, errHugeSchema
+	case status == http.StatusOK && parsed && answer.Schema != "":
+		return &answer.registered, nil
+	case status == http.StatusNotFound && slices.Contains(codesOfUnknown, answer.ErrorCode):
+		// Any other 404 comes from a wrong URL or a proxy, and says nothing about the schema.
+		return nil, errUnknown
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return nil, fault.Denied.Errorf("the schema registry at %s answered %d for %s", s.base, status, path).
+			Remedy("check basic.auth.user.info, and that user's rights")
+	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout:
+		return nil, s.errAway(fmt.Errorf("it answered %d", status))
+	}
+	return nil, fault.Invalid.Errorf("%s answered %d for %s, and not as a schema registry does", s.base, status, path).Remedy("check schema.registry.url")
+}
+
+func (s server) errAway(cause error) error {
+	return fault.Timeout.Errorf("cannot get a schema from the registry at %s: %w", s.base, cause).
+		Remedy("read again once it is back; .jsonl needs no registry")
+}
+
+func (s server) request(ctx context.Context, path string) (status int, body []byte, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.base+path, nil)
+	if err != nil {
+		return 0, nil, err
+	}
+	request.Header = s.header.Clone()
+	response, err := s.http.Do(request)
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		err = failed.Err
+	}
+	if err != nil {
+		return 0, nil, err
+	}
+	defer response.Body.Close()
+	body, err = io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes+1))
+	return response.StatusCode, body, err
+}

@@ -1,0 +1,220 @@
+package schema
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/singleflight"
+
+	"topicfs/internal/base/fault"
+)
+
+// The headers in which a serializer may put a schema's id, in place of a prefix.
+const KeyHeader, ValueHeader = "__key_schema_id", "__value_schema_id"
+
+// Nothing is forgotten, since a second answer might differ. So these bound all that a mount has met.
+const (
+	maxIDs         = 100_000
+	maxCachedBytes = 64 << 20 // of schemas' text
+	maxReferences  = 1000     // of one schema, in all
+)
+
+// ID names a schema by its number or, if that is 0, by its GUID.
+type ID struct {
+	Number int32
+	guid   [16]byte
+}
+
+func (id ID) String() string {
+	if id.Number == 0 {
+		return string(appendUUID(nil, id.guid[:]))
+	}
+	return strconv.Itoa(int(id.Number))
+}
+
+// Registry gives the schemas of a schema registry, each fetched once. It is safe for concurrent
+// use. The zero value has no address, and says so when it is asked.
+type Registry struct {
+	client   *client
+	unusable error
+
+	recent   [64]atomic.Pointer[Schema] // by number, so that most records take no lock
+	fetching singleflight.Group
+
+	mu          sync.Mutex
+	schemas     map[ID]*Schema
+	versions    map[reference]*registered
+	cachedBytes int
+}
+
+// Unframe returns the schema that a key or a value names, or nil, and the bytes that it describes.
+// header is the content of the record's KeyHeader or ValueHeader.
+func (r *Registry) Unframe(ctx context.Context, data, header []byte) (s *Schema, payload []byte, err error) {
+	id, payload, framed := cutNumber(data)
+	if data != nil && len(header) > 0 {
+		var inHeader ID
+		rest, named := []byte(nil), header[0] == 1 && len(header) > len(id.guid)
+		if named {
+			rest = header[1+copy(inHeader.guid[:], header[1:]):]
+		} else {
+			inHeader, rest, named = cutNumber(header)
+		}
+		if named {
+			// Protobuf's message indexes follow the id, wherever that is.
+			if id, payload, framed = inHeader, data, true; len(rest) > 0 {
+				payload = append(rest[:len(rest):len(rest)], data...)
+			}
+		}
+	}
+	if !framed {
+		return nil, nil, nil
+	}
+	slot := &r.recent[int(id.Number)%len(r.recent)]
+	if s = slot.Load(); s == nil || s.ID != id {
+		if s, err = r.find(ctx, id); err != nil {
+			return nil, nil, err
+		}
+		slot.Store(s)
+	}
+	return s, payload, nil
+}
+
+// cutNumber reads a zero byte and a schema's number. No schema has the number 0, with which
+// every small key of Kafka's LongSerializer starts.
+func cutNumber(data []byte) (id ID, rest []byte, ok bool) {
+	if len(data) < 5 || data[0] != 0 {
+		return id, nil, false
+	}
+	id.Number = int32(binary.BigEndian.Uint32(data[1:]))
+	return id, data[5:], id.Number > 0
+}
+
+func (r *Registry) cached(id ID) *Schema {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.schemas[id]
+}
+
+func (r *Registry) find(ctx context.Context, id ID) (*Schema, error) {
+	if s := r.cached(id); s != nil {
+		return s, nil
+	}
+	if r.unusable != nil {
+		return nil, r.unusable
+	} else if r.client == nil {
+		return nil, fault.Invalid.Errorf("a record names schema %s, and no registry is set", id).Remedy("give -X schema.registry.url=URL")
+	}
+	// Readers share one fetch, so it must outlast the one who began it.
+	select {
+	case result := <-r.fetching.DoChan(id.String(), func() (any, error) { return nil, r.load(context.WithoutCancel(ctx), id) }):
+		return r.cached(id), result.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// load caches a schema, or the lasting reason why there is none.
+func (r *Registry) load(ctx context.Context, id ID) error {
+	if r.cached(id) != nil {
+		return nil
+	}
+	if err := r.checkRoom(); err != nil {
+		return err
+	}
+	s := &Schema{ID: id}
+	d, err := r.fetch(ctx, id)
+	if _, passing := errors.AsType[*fault.Error](err); passing {
+		return err
+	}
+	if s.problem = err; err == nil {
+		if s.decoder, err = d.compile(); err != nil {
+			s.problem = fmt.Errorf("it cannot be parsed: %.300s", strings.ToValidUTF8(err.Error(), "?"))
+		}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.schemas[id] = s
+	r.cachedBytes += len(d.text)
+	for _, reference := range d.references {
+		r.cachedBytes += len(reference.text) // each schema has its own compiled copy
+	}
+	return nil
+}
+
+func (r *Registry) checkRoom() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.schemas) >= maxIDs || r.cachedBytes >= maxCachedBytes {
+		return fault.OverLimit.Errorf("the records name more than %d schemas, or %d MiB of them", maxIDs, maxCachedBytes>>20).
+			Remedy("read topics of other binary data as .jsonl; topicfs reload forgets all schemas")
+	}
+	return nil
+}
+
+func (r *Registry) fetch(ctx context.Context, id ID) (d definition, err error) {
+	path := "/schemas/ids/"
+	if id.Number == 0 {
+		path = "/schemas/guids/"
+	}
+	root, err := r.client.get(ctx, path+id.String())
+	if err != nil {
+		return d, err
+	}
+	d.kind, d.text = root.SchemaType, root.Schema
+	if d.kind == "JSON" {
+		return d, nil
+	}
+	return d, r.gather(ctx, &d, root.References, map[reference]bool{})
+}
+
+// gather adds references to d, each after those that it has itself.
+func (r *Registry) gather(ctx context.Context, d *definition, references []reference, seen map[reference]bool) error {
+	for _, ref := range references {
+		if seen[ref] {
+			continue
+		}
+		if seen[ref] = true; len(seen) > maxReferences {
+			return fmt.Errorf("it has more than %d references", maxReferences)
+		}
+		found, err := r.version(ctx, ref)
+		if errors.Is(err, errUnknown) {
+			return fmt.Errorf("the registry does not have its reference to %.100q, version %d", ref.Subject, ref.Version)
+		} else if err != nil {
+			return err
+		}
+		if err := r.gather(ctx, d, found.References, seen); err != nil {
+			return err
+		}
+		d.references = append(d.references, namedText{ref.Name, found.Schema})
+	}
+	return nil
+}
+
+func (r *Registry) version(ctx context.Context, ref reference) (found *registered, err error) {
+	ref.Name = ""
+	r.mu.Lock()
+	found = r.versions[ref]
+	r.mu.Unlock()
+	if found != nil {
+		return found, nil
+	}
+	if err := r.checkRoom(); err != nil {
+		return nil, err
+	}
+	// A version that was soft-deleted still describes the records that were written with it.
+	if found, err = r.client.get(ctx, fmt.Sprintf("/subjects/%s/versions/%d?deleted=true", url.PathEscape(ref.Subject), ref.Version)); err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.versions[ref] = found
+	r.cachedBytes += len(found.Schema)
+	return found, nil
+}
