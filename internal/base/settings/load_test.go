@@ -44,7 +44,7 @@ func TestDefaultsAreKafkas(t *testing.T) {
 	assert.Equal(t, &Mount{
 		NumPartitions: 1, ReplicationFactor: 1, DeleteTopicEnable: true, CleanerEnable: true, ReadCommitted: true,
 		RetentionCheckIntervalMs: 5 * minute, CleanerBackoffMs: 15 * second, DedupeBufferBytes: 128 << 20,
-		PackEnable: true, ProducerIDExpirationMs: day,
+		AutoCreateTopics: true, PackEnable: true, ProducerIDExpirationMs: day,
 		Client: map[string]string{}, given: values{},
 	}, m)
 }
@@ -150,9 +150,9 @@ func TestErrorsNameFileLineAndKey(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
-		"log.retention.hour=1":        "log.retention.hour (did you mean log.retention.hours?)",
-		"schema.registry.url=http://": "do not apply: schema.registry.url",
-		"log.retention.bytes=1MiB":    "my.properties:1: retention.bytes (1048576) is below segment.bytes",
+		"log.retention.hour=1":     "log.retention.hour (did you mean log.retention.hours?)",
+		"linger.ms=5":              "do not apply: linger.ms",
+		"log.retention.bytes=1MiB": "my.properties:1: retention.bytes (1048576) is below segment.bytes",
 	} {
 		_, warnings, err := Load(file(t, text), nil)
 		require.NoError(t, err)
