@@ -19,6 +19,9 @@ type damage struct {
 
 func (d *damage) Unwrap() error { return d.error }
 
+// ResumeOffset lets a reader that has only the error go on after the damage.
+func (d *damage) ResumeOffset() int64 { return d.resume.offset }
+
 func asDamage(err error) *damage {
 	d, _ := errors.AsType[*damage](err)
 	return d

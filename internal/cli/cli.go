@@ -40,6 +40,7 @@ func commands() []command {
 		lsCommand(),
 		appendCommand(),
 		consumeCommand(),
+		copyCommand(),
 		checkCommand(),
 		dumpCommand(),
 		planCommand(),

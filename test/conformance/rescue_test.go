@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"topicfs/test/internal/harness"
 	"topicfs/test/internal/kafka"
@@ -90,7 +92,13 @@ func (b deadBroker) fill(t *testing.T, box *harness.Box) {
 	}
 	_, err = admin.DeleteGroup(ctx, "deleted")
 	require.NoError(t, err)
+	b.commitInVain(t)
 	b.transact(t)
+	member, err := kgo.NewClient(kgo.SeedBrokers(b.Address), kgo.ClientID("watcher"), kgo.InstanceID("first"),
+		kgo.ConsumerGroup("newer"), kgo.ServerSideBalancer(), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit())
+	require.NoError(t, err)
+	t.Cleanup(func() { go member.Close() })
+	require.NoError(t, member.PollRecords(ctx, 1).Err())
 
 	harness.Eventually(t, "the high watermarks are checkpointed", func() bool {
 		return box.Sh(`cat "$1"/*/replication-offset-checkpoint | grep -c '^orders . 10$' || true`, b.disks) == "4\n"
@@ -99,6 +107,30 @@ func (b deadBroker) fill(t *testing.T, box *harness.Box) {
 	harness.Eventually(t, "a later snapshot is written", func() bool {
 		return box.Sh(`ls "$1"/a/__cluster_metadata-0/*.checkpoint | tail -n 1`, b.disks) != before
 	})
+}
+
+// commitInVain moves the group "billing" in a transaction that aborts, and in one that stays open.
+func (b deadBroker) commitInVain(t *testing.T) {
+	ctx := t.Context()
+	for _, name := range []string{"aborted", "open"} {
+		client := b.Client(t, kgo.TransactionalID(name), kgo.TransactionTimeout(harness.Patience), kgo.MaxVersions(kversion.V3_7_0()))
+		id, epoch, err := client.ProducerID(ctx)
+		require.NoError(t, err)
+		added, err := (&kmsg.AddOffsetsToTxnRequest{TransactionalID: name, ProducerID: id, ProducerEpoch: epoch, Group: "billing"}).RequestWith(ctx, client)
+		require.NoError(t, err)
+		require.Zero(t, added.ErrorCode)
+		committed, err := (&kmsg.TxnOffsetCommitRequest{
+			TransactionalID: name, ProducerID: id, ProducerEpoch: epoch, Group: "billing", Generation: -1,
+			Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: "orders", Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 9}}}},
+		}).RequestWith(ctx, client)
+		require.NoError(t, err)
+		require.Zero(t, committed.Topics[0].Partitions[0].ErrorCode)
+		if name == "aborted" {
+			ended, err := (&kmsg.EndTxnRequest{TransactionalID: name, ProducerID: id, ProducerEpoch: epoch}).RequestWith(ctx, client)
+			require.NoError(t, err)
+			require.Zero(t, ended.ErrorCode)
+		}
+	}
 }
 
 // transact moves the group "exact" through torn in transactions that write to ledger. The
@@ -130,6 +162,9 @@ func showsGroupsAndConfig(t *testing.T, mnt string) {
 	assert.Equal(t, "3 0 0 7 0\n", box.Sh(`jq .next_offset "$1"/orders/groups/billing/offsets.jsonl | xargs`, mnt))
 	assert.Equal(t, "8 9 10\n", box.Sh(`xargs < "$1"/orders/3/groups/billing/pending`, mnt))
 	assert.Equal(t, "b c d\n", box.Sh(`xargs < "$1"/torn/groups/exact/pending`, mnt))
+	assert.Equal(t, "billing exact newer\n", box.Sh(`ls "$1"/.topicfs/groups | xargs`, mnt))
+	assert.Equal(t, "Empty - - - -\nStable - mover /127.0.0.1 torn:0\nStable first watcher /127.0.0.1 orders:0,1,2,3,4\n",
+		box.Sh(`awk 'FNR > 1 {print $1, $3, $4, $5, $6}' "$1"/.topicfs/groups/*/members`, mnt))
 	assert.Equal(t, ordersConfig, box.Sh(`cat "$1"/orders/config`, mnt))
 }
 
@@ -158,6 +193,9 @@ func (b deadBroker) readOneDisk(t *testing.T) {
 	assert.Contains(t, result.Stdout, "partitions=5\n")
 	lacking := box.Sh(`cd "$1"/b; ls -d orders-* | cut -d- -f2 | paste -sd, | sed 's/,/, /g'`, b.disks)
 	assert.Contains(t, result.Stderr, "of 5 partitions, these are not here, so the topic's views leave records out: "+strings.TrimSpace(lacking)+";")
+
+	result = box.Try(`topicfs ls "$1"/a .topicfs/groups`, b.disks)
+	assert.Contains(t, result.Stderr, "so groups may be missing")
 
 	before := box.Sh(fingerprint, b.disks)
 	for source, complaint := range map[string]string{

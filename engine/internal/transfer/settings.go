@@ -1,0 +1,148 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"topicfs/engine/internal/backend"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+)
+
+const timestampTypeKey = "message.timestamp.type"
+
+// decidesWhatIsKept reports whether a setting matters enough to be carried over even where the source only inherits it.
+func decidesWhatIsKept(key string) bool {
+	return strings.HasSuffix(key, "retention.ms") || slices.Contains([]string{"cleanup.policy", "retention.bytes", "max.message.bytes", "min.compaction.lag.ms"}, key)
+}
+
+// suitsACluster leaves out what a broker does not know, what is its operators' to decide, and what would change or refuse old timestamps.
+func suitsACluster(key string) bool {
+	return !settings.IsWriterKey(key) && !slices.Contains([]string{
+		"file.delete.delay.ms", "flush.messages", "flush.ms", "index.interval.bytes", "preallocate", "segment.index.bytes",
+		timestampTypeKey, "message.timestamp.before.max.ms",
+	}, key)
+}
+
+// wantedSettings is what the destination is to set for itself.
+func (t *topicCopy) wantedSettings(ctx context.Context) (map[string]string, error) {
+	entries, err := t.source.Config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	plain, _, err := settings.Parse(nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	defaults, toFolder, wanted := plain.TopicEntries(nil), t.Dest.Traits().Folder != "", map[string]string{}
+	for _, e := range entries {
+		// Kafka's default says nothing of what anyone wants, and must not replace the destination's own.
+		chosen := e.Set || decidesWhatIsKept(e.Key) && !slices.Contains(defaults, e)
+		if chosen && settings.IsTopicKey(e.Key) && (toFolder || suitsACluster(e.Key)) {
+			wanted[e.Key] = cmp.Or(e.Value, settings.EmptyList) // "" would inherit
+		}
+	}
+	for _, e := range t.DestSettings.Entries() {
+		if e.Set && settings.IsTopicKey(e.Key) && (toFolder || !settings.IsWriterKey(e.Key)) {
+			wanted[e.Key] = e.Value
+		}
+	}
+	return wanted, nil
+}
+
+// carrySettings follows the source's changes, but leaves alone what someone has set in the destination.
+func (t *topicCopy) carrySettings(ctx context.Context) error {
+	wanted, err := t.wantedSettings(ctx)
+	var entries []settings.Entry
+	if err == nil {
+		entries, err = t.dest.Config(ctx)
+	}
+	if errors.Is(err, fault.Denied) {
+		t.warnOnce("settings", fmt.Errorf("the settings are not carried over: %w", err))
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	own := map[string]string{}
+	for _, e := range entries {
+		if e.Set {
+			own[e.Key] = cmp.Or(e.Value, settings.EmptyList)
+		}
+	}
+	toCluster := t.Dest.Traits().Folder == ""
+	if toCluster && (t.dest.Info().Settings.LogAppendTime || t.state.Config[timestampTypeKey] != "") {
+		wanted[timestampTypeKey] = "CreateTime"
+	}
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(wanted)), maps.Keys(t.state.Config))
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+		if err := t.carrySetting(ctx, key, wanted[key], own[key]); err != nil {
+			return err
+		}
+	}
+	if toCluster && t.dest.Info().Settings.LogAppendTime {
+		return refusedError{fault.Invalid.Errorf("the destination's topic %s would replace the records' timestamps", t.name.to).
+			Remedy("set its %s to CreateTime until the copy is done", timestampTypeKey)}
+	}
+	return nil
+}
+
+func (t *topicCopy) carrySetting(ctx context.Context, key, wanted, own string) error {
+	subject := key + "=" + wanted
+	if _, refused := t.warned.Load(subject); refused || wanted == t.state.Config[key] || own != t.state.Config[key] && own != wanted {
+		return nil
+	}
+	if own != wanted {
+		err := t.dest.Configure(ctx, key, wanted)
+		if errors.Is(err, fault.Invalid) || errors.Is(err, fault.Denied) || errors.Is(err, fault.NotPermitted) {
+			t.warnOnce(subject, fault.Invalid.Errorf("%s is not carried over: %s", subject, err.Error()))
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	t.change(func(s *state) { s.Config[key] = wanted })
+	return nil
+}
+
+// accessFor keeps a data folder's owners and modes. No other source has any of its own.
+func (t *topicCopy) accessFor(source backend.Topic) backend.Access {
+	if _, keeps := source.(backend.RightsKeeper); keeps {
+		return source.Info().Access
+	}
+	return backend.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755}
+}
+
+// carryRights keeps a backup from being more open than its source.
+func (t *topicCopy) carryRights(ctx context.Context) error {
+	from, hasRights := t.source.(backend.RightsKeeper)
+	to, keepsRights := t.dest.(backend.RightsKeeper)
+	if !hasRights || !keepsRights {
+		return nil
+	}
+	access := t.source.Info().Access
+	if access != t.dest.Info().Access {
+		if err := t.dest.SetAccess(ctx, access); err != nil {
+			return err
+		}
+	}
+	paths := []string{"append", "config", "ctl"}
+	for name := range t.state.Groups {
+		paths = append(paths, backend.GroupPrefix+name)
+	}
+	for _, path := range paths {
+		if rights := from.Rights(path); rights.Over(access) != to.Rights(path).Over(access) && rights != (backend.Rights{}) {
+			if err := to.SetRights(ctx, path, rights); err != nil && !errors.Is(err, fault.NotFound) {
+				return err
+			}
+		}
+	}
+	return nil
+}
