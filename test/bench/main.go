@@ -125,6 +125,8 @@ func rows() []row {
 		{"echo", "an echo >> loop", echoRow},
 		{"sync", "16 writers that sync every record", syncRow},
 		{"latency", "from a write to a blocked read", latencyRow},
+		{"listener", "Kafka's clients against topicfs serve and against Kafka", listenerRow},
+		{"ready", "how soon topicfs serve answers a client", readyRow},
 		{"readers", "what 500 blocked readers cost", readersRow},
 		{"segments", "segments/ by read and by sendfile", segmentsRow},
 		{"compaction", "the cleaner's speed and memory, and appends meanwhile", compactionRow},
