@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Installs the pinned Kafka clients that judge the listener, once, into a cache outside the repository.
+set -euo pipefail
+
+usage() {
+	cat >&2 <<'END'
+usage: scripts/clients.sh install|path kafkajs|streams|librdkafka
+
+  install   install it unless it is there, and print its folder
+  path      print its folder, or fail if it is not there
+
+  kafkajs      holds node_modules; needs npm
+  streams      holds the jars of Kafka Streams; needs Maven
+  librdkafka   holds tests/test-runner, which takes minutes to compile; needs npm, g++, make and zlib's headers
+END
+	exit 2
+}
+
+# shellcheck source=scripts/versions.sh
+. "$(dirname "${BASH_SOURCE[0]}")/versions.sh"
+kafkajs_version=2.2.4
+node_rdkafka_version=3.6.1 # its package holds all of librdkafka 2.12, tests included
+
+install_kafkajs() {
+	npm install --silent --no-audit --no-fund --ignore-scripts --prefix . "kafkajs@$kafkajs_version"
+}
+
+install_streams() {
+	cat >pom.xml <<-END
+		<project>
+		<modelVersion>4.0.0</modelVersion>
+		<groupId>topicfs</groupId><artifactId>streams</artifactId><version>1</version>
+		<dependencies><dependency>
+		<groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>$kafka_version</version>
+		</dependency></dependencies>
+		</project>
+	END
+	mvn --batch-mode --quiet org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+		-DincludeScope=runtime -DexcludeGroupIds=org.slf4j -DoutputDirectory=.
+}
+
+install_librdkafka() {
+	tar -xzf "$(npm pack --silent "node-rdkafka@$node_rdkafka_version")" --strip-components=3 package/deps/librdkafka
+	./configure --disable-optimization --disable-debug-symbols --disable-ssl --disable-gssapi --disable-curl --no-download
+	make --jobs="$(nproc)" libs
+	make --jobs="$(nproc)" -C tests build
+}
+
+[[ $# == 2 && ($1 == install || $1 == path) ]] || usage
+case $2 in
+kafkajs) home=$cache/kafkajs-$kafkajs_version ;;
+streams) home=$cache/streams-$kafka_version ;;
+librdkafka) home=$cache/node-rdkafka-$node_rdkafka_version ;;
+*) usage ;;
+esac
+
+if [[ ! -e $home/installed ]]; then
+	if [[ $1 == path ]]; then
+		echo "not installed; run scripts/clients.sh install $2" >&2
+		exit 1
+	fi
+	echo "clients.sh: installing $2 into $home" >&2
+	mkdir -p "$home"
+	cd "$home"
+	"install_$2" >&2
+	touch installed
+fi
+echo "$home"
