@@ -19,6 +19,9 @@ func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fu
 		return f.retries.ask(in.Pid)
 	}
 	defer f.nodes.done(n)
+	if err := f.checkKeysExist(cancel, n); err != nil {
+		return fuse.Status(errnoOf(err))
+	}
 	return f.retries.note(in.Pid, f.replyAttr(f.requestContext(cancel), in.Uid, n, f.statFor(in.Pid), out))
 }
 

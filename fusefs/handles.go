@@ -41,6 +41,8 @@ type handle struct {
 	listing listing
 	claim   budget.Claim // for its listing or its content
 
+	firstRead *firstRead // nil unless a read to the end would let the view be cached
+
 	writeMu  sync.Mutex
 	finished bool
 	author   author

@@ -42,6 +42,13 @@ func (t *nodeTable) addUnnamed(n *node) {
 	t.byID[n.id] = n
 }
 
+// showOpenedValue is showValue for an open, at which the kernel drops the node's pages by itself.
+func (f *filesystem) showOpenedValue(h *handle) {
+	if _, ok := h.Reader.(tree.Draft); ok && !h.kernelKnows() {
+		f.showValue(h)
+	}
+}
+
 // showValue makes sure that the kernel does not go by the size of another value of the key.
 func (f *filesystem) showValue(h *handle) {
 	if _, ok := h.Reader.(tree.Draft); !ok {
@@ -68,6 +75,7 @@ func (f *filesystem) refresh(cancel <-chan struct{}, h *handle, locked bool) err
 	changed, err := draft.Refresh(ctx, locked)
 	h.lockAndSave()
 	if changed {
+		h.node.size.value.forget()
 		f.showValue(h)
 	}
 	return err

@@ -29,7 +29,9 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 			n, err = f.lookUp(ctx, parent, folder, name)
 		}
 		if err == nil {
-			err = f.fillEntryAs(ctx, n, f.statFor(in.Pid), out)
+			if err = f.fillEntryAs(ctx, n, f.statFor(in.Pid), out); !f.notifier.isHelper(in.Pid) {
+				cacheKeys(n, out)
+			}
 			f.nodes.done(n)
 		}
 		if err != nil {

@@ -35,6 +35,7 @@ type node struct {
 	size    kernelSize
 	access  engine.Access // as of its making
 	backing backing
+	pages   pageCache
 	saved   savedNode
 	unwatch chan struct{} // nil unless it is a log or keys/
 

@@ -35,7 +35,7 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 		f.undoOpen(h)
 		return f.retries.ask(in.Pid)
 	}
-	f.showValue(h)
+	f.showOpenedValue(h)
 	return fuse.OK
 }
 
@@ -74,7 +74,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader,
 		return nil, err
 	}
 	f.tree.Limit(h.Handle, h.user)
-	out.Fh, out.OpenFlags = id, fuse.FOPEN_DIRECT_IO
+	out.Fh, out.OpenFlags = id, h.cacheFlags(ctx)
 	if disk, ok := h.Reader.(tree.DiskReader); ok {
 		if out.BackingID, ok = n.backing.open(f.conn, disk.File); ok {
 			out.OpenFlags = fuse.FOPEN_PASSTHROUGH

@@ -27,23 +27,35 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 			return nil, f.refuseOnce(h, err)
 		}
 	}
-	h.readMu.Lock()
-	defer h.readMu.Unlock()
 	var n int
 	// Only a read(2) has a lock owner. The rest fill the page cache.
 	if in.ReadFlags&fuse.READ_LOCKOWNER != 0 {
-		h.showSize(in)
-		n, err = h.readOnce(ctx, in, buffer[:in.Size])
+		n, err = f.readDirect(ctx, h, in, buffer[:in.Size])
 	} else {
-		f.notifier.needHelper() // for abortIfStuck
-		n, err = h.node.size.fill(int64(in.Offset), int(in.Size), func() (int, error) {
-			return h.Reader.Fill(ctx, buffer[:in.Size], int64(in.Offset))
-		})
+		n, err = f.fill(ctx, h, int64(in.Offset), buffer[:in.Size])
 	}
 	if err != nil {
 		return nil, f.refuseOnce(h, err)
 	}
 	return fuse.ReadResultData(buffer[:n]), fuse.OK
+}
+
+func (f *filesystem) readDirect(ctx context.Context, h *handle, in *fuse.ReadIn, p []byte) (int, error) {
+	h.readMu.Lock()
+	h.showSize(in)
+	n, err := h.readOnce(ctx, in, p)
+	h.readMu.Unlock()
+	if err == nil {
+		f.noteRead(h, in, p[:n])
+	}
+	return n, err
+}
+
+func (f *filesystem) fill(ctx context.Context, h *handle, position int64, p []byte) (int, error) {
+	h.readMu.Lock()
+	defer h.readMu.Unlock()
+	f.notifier.needHelper() // for abortIfStuck
+	return h.node.size.fill(position, len(p), func() (int, error) { return h.Reader.Fill(ctx, p, position) })
 }
 
 // showSize tells a reader that starts out what fstat may have told its program. It needs readMu.
@@ -80,12 +92,14 @@ func (f *filesystem) Lease(in *fuse.ReadIn) (pieces [][]byte, done func()) {
 		return nil, nil
 	}
 	h.readMu.Lock()
-	defer h.readMu.Unlock()
 	h.showSize(in)
-	if lease := leaser.Lease(int64(in.Offset), int(in.Size)); lease != nil {
-		return lease.Pieces, lease.Return
+	lease := leaser.Lease(int64(in.Offset), int(in.Size))
+	h.readMu.Unlock()
+	if lease == nil {
+		return nil, nil
 	}
-	return nil, nil
+	f.noteRead(h, in, lease.Pieces...)
+	return lease.Pieces, lease.Return
 }
 
 // CopyFileRange makes cat and cp fall back on read(2). Left to itself the kernel would

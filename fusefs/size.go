@@ -41,7 +41,10 @@ type kernelSize struct {
 	// filling is read-locked while a read for the page cache may meet the end of the file.
 	filling sync.RWMutex
 
+	value toldValue // of a key
+
 	mu         sync.Mutex
+	final      bool          // the file can no longer grow
 	setAttr    chan struct{} // is closed once the last SETATTR reply has taken effect; may be nil
 	bytes      int64
 	paged      bool  // the page cache has been used
@@ -60,10 +63,17 @@ func (s *kernelSize) lock(ctx context.Context) error {
 
 func (s *kernelSize) unlock() { <-s.turn }
 
+// get also reports whether the page cache is used on a file whose end may yet move.
 func (s *kernelSize) get() (bytes int64, paged bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.bytes, s.paged
+	return s.bytes, s.paged && !s.final
+}
+
+func (s *kernelSize) isFinal() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.final
 }
 
 // set gives the kernel a node's size ahead of a reply, and needs the lock. Only an
@@ -79,7 +89,7 @@ func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat tree.Stat) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.modified, s.bytes, s.inherited = stat.Modified, bytes, false
+	s.modified, s.bytes, s.final, s.inherited = stat.Modified, bytes, stat.Final, false
 }
 
 // takePadding returns where cached zeros start, if that is below size. A read that

@@ -33,7 +33,7 @@ func (f *filesystem) statForSetAttr(ctx context.Context, n *node) (tree.Stat, er
 func (f *filesystem) statAnd(ctx context.Context, n *node, next func()) (tree.Stat, error) {
 	if !n.grows() {
 		n.size.awaitSetAttr() // or the helper's reply could bring back the size of a key's old value
-		return n.content.Stat(ctx)
+		return f.statKey(ctx, n)
 	}
 	if err := n.size.lock(ctx); err != nil {
 		return tree.Stat{}, err
@@ -60,7 +60,7 @@ func (f *filesystem) statForTouch(ctx context.Context, n *node) (tree.Stat, erro
 func (f *filesystem) statUnchanged(ctx context.Context, n *node, next func()) (tree.Stat, error) {
 	if !n.grows() {
 		next()
-		return n.content.Stat(ctx)
+		return f.statKey(ctx, n)
 	}
 	if err := n.size.lock(ctx); err != nil {
 		return tree.Stat{}, err

@@ -27,6 +27,7 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 		defer done()
 	}
 	n, status := f.writeOnce(ctx, h, in, data)
+	f.noteConfigWrite(h)
 	if n == 0 {
 		return 0, status
 	}
@@ -66,6 +67,7 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	if h == nil || h.Writer == nil {
 		return fuse.OK
 	}
+	defer f.noteConfigWrite(h)
 	var pending bool
 	err := f.write(context.Background(), h, &in.InHeader, nil, func(ctx context.Context, _ int) error {
 		if h.Writer.Pending() {

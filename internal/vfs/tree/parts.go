@@ -100,6 +100,26 @@ type partContent struct {
 
 func (c *partContent) Stat(ctx context.Context) (Stat, error) {
 	stat, err := c.seekable.Stat(ctx)
+	if err == nil && c.isClosed(ctx) {
+		// Another caller may have measured its last records just now.
+		stat, err = c.seekable.Stat(ctx)
+		stat.Final = true
+	}
 	stat.Modified = c.modified()
 	return stat, err
+}
+
+// isClosed reports whether another part starts where the measured records end.
+func (c *partContent) isClosed(ctx context.Context) bool {
+	text, records := c.text.Load(), c.spec.Parts[0]
+	if text == nil {
+		return false
+	}
+	end := text.End(0)
+	if _, err := records.Partition.Part(ctx, end); err != nil {
+		return false
+	}
+	// The log's first part may start inside this segment, or be this one.
+	start, _, err := records.Partition.Bounds(ctx)
+	return err == nil && end > max(start, records.From)
 }
