@@ -17,6 +17,7 @@ type fileTopic struct {
 	appendTo, readFrom, await string
 	onDisk                    string
 	synced                    bool
+	openFlags                 int // of a writer
 	removeFile                string
 }
 
@@ -67,7 +68,7 @@ func (t *fileTopic) shell(script string, paths ...string) error {
 }
 
 func (t *fileTopic) writer() (io.WriteCloser, error) {
-	file, err := openRaw(t.appendTo, unix.O_WRONLY|unix.O_APPEND)
+	file, err := openRaw(t.appendTo, unix.O_WRONLY|unix.O_APPEND|t.openFlags)
 	if err != nil {
 		return nil, err
 	}

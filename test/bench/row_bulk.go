@@ -131,7 +131,7 @@ func bulkRow(l *lab) error {
 			"`cat` of 512 MiB into `append`; `dd bs=1M` for the plain file. A peer batches or pipelines as many of the same records as it "+
 				"manages in 1.5 s. Kafka's perf tools run in a warm JVM and draw their values from the input, so only their count is checked."),
 		reads: charted(l.rate("Bulk read, 100-byte records",
-			timesKafka(5), report.Times(12, redis), report.Times(0.45, idleFUSE).Aim(0.70), report.Times(0, jetStream)),
+			timesKafka(5), report.Times(12, redis), report.Times(0.55, idleFUSE).Aim(0.70), report.Times(0, jetStream)),
 			"`cat log > /dev/null`, from the page cache. topicfs and both Kafka clients check every batch's CRC."),
 	})
 	return nil
@@ -144,7 +144,7 @@ func keyedRow(l *lab) error {
 	}
 	l.race(bulkRace{
 		in: in, need: spec{partitions: 16, keyed: true}, systems: l.besideKafka(), rounds: l.rounds, peerTime: 1500 * time.Millisecond,
-		appends: charted(l.rate("Keyed bulk append, 16 partitions", timesKafka(5).Aim(10)), "`cat` into a topic's `append.kv`, with a million keys."),
+		appends: charted(l.rate("Keyed bulk append, 16 partitions", timesKafka(7).Aim(10)), "`cat` into a topic's `append.kv`, with a million keys."),
 	})
 	return nil
 }

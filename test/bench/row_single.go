@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"topicfs/test/bench/report"
 )
 
@@ -82,11 +84,22 @@ func singleRow(l *lab) error {
 }
 
 func syncRow(l *lab) error {
-	rates := charted(l.rate("16 writers, each syncing every record", report.Times(1, plainFile), report.Times(0, redis).Aim(1)),
+	rates := charted(l.rate("16 writers, each syncing every record", report.Times(1, plainFile), report.Times(0.9, redis).Aim(1)),
 		"`write` and `fsync` on one file; `appendfsync always` for Redis, `flush.messages=1` for Kafka, `sync_interval: always` for NATS.")
 	syncingNATS := sync.OnceValues(func() (*natsServer, error) { return l.startNATS(true) })
 	return l.raceOneByOne(rates, spec{synced: true}, 16,
-		l.topicfsSystem(), l.plainSystem(), l.kafkaSystem(kafka), l.redisSystem(), l.natsSystem(syncingNATS))
+		l.topicfsSystem(), l.dsyncSystem(), l.plainSystem(), l.kafkaSystem(kafka), l.redisSystem(), l.natsSystem(syncingNATS))
+}
+
+// dsyncSystem is topicfs with writers that make one system call for each record, and not two.
+func (l *lab) dsyncSystem() system {
+	return system{"topicfs, O_DSYNC", func(spec) (topic, error) {
+		t, err := l.createLocal(spec{})
+		if err == nil {
+			t.openFlags = unix.O_DSYNC
+		}
+		return t, err
+	}}
 }
 
 // An appendFile is a topic that a shell can append to.
