@@ -1,0 +1,146 @@
+package clients
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"topicfs/test/internal/harness"
+	"topicfs/test/internal/kafka"
+)
+
+// java is how the tests run a source file, with the class path as $1.
+const java = `java -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Dorg.slf4j.simpleLogger.defaultLogLevel=error -cp "$1"`
+
+// Each client produces the keys k1 to k3 to a new topic, named out. Then, as the group g, it prints
+// what the topic in holds up to the value "last", and commits. All is on default settings, but
+// that a new group starts at the earliest offset.
+func TestClientsOnDefaultSettings(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string]func(*testing.T) (script string, args []string){
+		"Java": func(t *testing.T) (string, []string) {
+			return java + ` "$2"`, []string{kafka.Classpath(t), testdata("RoundTrip.java")}
+		},
+		"kcat": func(t *testing.T) (string, []string) {
+			harness.Need(t, "kcat")
+			return `printf 'k%s:v%s\n' 1 1 2 2 3 3 | kcat -b $BROKER -P -t out -K:
+				kcat -b $BROKER -G g -X auto.offset.reset=earliest -e -q in`, nil
+		},
+		"confluent-kafka": func(t *testing.T) (string, []string) {
+			return `"$@"`, []string{harness.Python(t), testdata("with_confluent_kafka.py")}
+		},
+		"kafka-python": func(t *testing.T) (string, []string) {
+			return `"$@"`, []string{harness.Python(t), testdata("with_kafka_python.py")}
+		},
+		"KafkaJS": func(t *testing.T) (string, []string) {
+			harness.Need(t, "node")
+			return `NODE_PATH=$1/node_modules KAFKAJS_LOG_LEVEL=nothing node "$2"`, []string{installed(t, "kafkajs"), testdata("with_kafkajs.js")}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			script, args := command(t)
+			b := mount(t)
+			// Compaction empties the first segments and thins the next, which has stalled clients of other servers.
+			b.Sh(`mkdir mnt/in; printf '%s\n' cleanup.policy=compact segment.bytes=1024 > mnt/in/config
+				for i in $(seq 100); do printf 'a\t%s\n' $i >> mnt/in/append.kv; done
+				printf 'b\tkept\na\tagain\nc\tthird\na\tnewest\n' >> mnt/in/append.kv
+				printf 'roll\nclean\n' > mnt/in/ctl
+				printf 'd\tlast\n' >> mnt/in/append.kv`)
+			assert.Equal(t, "kept\nthird\nnewest\nlast\n", b.Sh(script, args...))
+			assert.Equal(t, "k1\tv1\nk2\tv2\nk3\tv3\n", b.ReadFile("mnt/out/log.kv"))
+			assert.Equal(t, "after\n", b.Sh(`printf 'e\tafter\n' >> mnt/in/append.kv; cat mnt/in/groups/g/pending`))
+			assert.Empty(t, b.ReadFile("mnt/.topicfs/errors"))
+		})
+	}
+}
+
+func TestWhatIsNotOfferedFailsAtOnce(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string]func(*testing.T) (script string, args []string){
+		"Java": func(t *testing.T) (string, []string) {
+			return java + ` "$2"`, []string{kafka.Classpath(t), testdata("NotOffered.java")}
+		},
+		"confluent-kafka": func(t *testing.T) (string, []string) {
+			return `"$@"`, []string{harness.Python(t), testdata("not_offered.py")}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			script, args := command(t)
+			b := mount(t)
+			// The clients' own timeouts are longer than the test's patience.
+			assert.Equal(t, "no transactions\nno KIP-848\n", b.Sh("mkdir mnt/in; "+script, args...))
+			errors := b.ReadFile("mnt/.topicfs/errors")
+			assert.Contains(t, errors, "does not offer transactions")
+			assert.Contains(t, errors, "set group.protocol=classic")
+		})
+	}
+}
+
+func TestAStreamsWordCount(t *testing.T) {
+	t.Parallel()
+	classpath := kafka.Classpath(t) + ":" + installed(t, "streams") + "/*"
+	b := mount(t, "-X", "num.partitions=2")
+	b.Sh(`mkdir mnt/text mnt/counts; echo cleanup.policy=compact > mnt/counts/config`)
+	// The second run has no state of its own, and restores the counts from their changelog.
+	for _, run := range []struct{ text, counts string }{
+		{"to be or\nnot to be\n", "be 2\nnot 1\nor 1\nto 2\n"},
+		{"be brief\n", "be 3\nbrief 1\nnot 1\nor 1\nto 2\n"},
+	} {
+		b.Sh(`printf %s "$1" >> mnt/text/append; rm -rf state`, run.text)
+		streams := b.Start("exec "+java+` "$2"`, classpath, testdata("WordCount.java"))
+		harness.Eventually(t, "the counts", func() bool {
+			require.True(t, streams.Running(), streams.Stderr())
+			return b.Sh(`awk '{ n[$1] = $2 } END { for (w in n) print w, n[w] }' mnt/counts/log.kv | sort`) == run.counts
+		})
+		b.WriteFile("stop", "")
+		require.Zero(t, streams.Wait().Code, streams.Stderr())
+		assert.Empty(t, b.Sh(`rm stop; cat mnt/text/groups/wordcount/pending`))
+	}
+}
+
+func TestKafkasTools(t *testing.T) {
+	t.Parallel()
+	b := mount(t)
+	tool := func(class, args string) string {
+		t.Helper()
+		result := kafka.Tool(t, "", class, append(strings.Fields(args), "--bootstrap-server", b.address)...)
+		require.Zero(t, result.Code, "%s%s", result.Stdout, result.Stderr)
+		return strings.Join(strings.Fields(result.Stdout), " ")
+	}
+	tool("TopicCommand", "--create --topic t --partitions 2 --config retention.ms=1000000 --config min.insync.replicas=1")
+	tool("ConfigCommand", "--alter --topic t --add-config segment.ms=5000 --delete-config retention.ms")
+	assert.Equal(t, "segment.ms=5000\n", b.Sh(`grep -E '^(segment|retention).ms=[15]' mnt/t/config`))
+	assert.Contains(t, tool("TopicCommand", "--describe --topic t"), "PartitionCount: 2 ReplicationFactor: 1 Configs: segment.ms=5000")
+
+	b.Sh(`seq 5 >> mnt/t/1/append; mkdir mnt/t/groups/g`)
+	assert.Equal(t, "t:0:0 t:1:5", tool("GetOffsetShell", "--topic t"))
+	tool("ConsumerGroupCommand", "--group g --topic t:1 --reset-offsets --to-offset 3 --execute")
+	assert.Equal(t, "4\n5\n", b.ReadFile("mnt/t/groups/g/pending"))
+	assert.Contains(t, tool("ConsumerGroupCommand", "--group g --describe"), "g t 1 3 5 2")
+
+	// The kernel has just cached these names.
+	tool("TopicCommand", "--delete --topic t")
+	assert.Equal(t, "new\n", b.Sh(`test ! -e mnt/t; mkdir mnt/t; echo new >> mnt/t/append; cat mnt/t/log`))
+}
+
+func TestTailFollowsAClient(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "kcat")
+	b := mount(t)
+	b.Sh(`mkdir mnt/t; echo first >> mnt/t/append`)
+	tail := b.Start(`exec tail -f -s 0.05 mnt/t/log`)
+	consumer := b.Start(`exec kcat -b $BROKER -C -t t -u -q -E`)
+	bothShow := func(want string) {
+		harness.Eventually(t, want, func() bool { return tail.Stdout() == want && consumer.Stdout() == want })
+	}
+	bothShow("first\n")
+	b.Sh(`echo second | kcat -b $BROKER -P -t t -z zstd; echo third >> mnt/t/append`)
+	bothShow("first\nsecond\nthird\n")
+	b.mount.Reload()
+	b.Sh(`echo fourth | kcat -b $BROKER -P -t t`)
+	bothShow("first\nsecond\nthird\nfourth\n")
+}

@@ -1,0 +1,124 @@
+package clients
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"topicfs/test/internal/harness"
+)
+
+// TestKillsUnderAProducerAndAGroup sends each partition the numbers from 0 up. So if no record is lost,
+// repeated or reordered, each one's value is its offset.
+func TestKillsUnderAProducerAndAGroup(t *testing.T) {
+	const partitions, members, kills = 6, 3, 100
+	b := serve(t, "-X", fmt.Sprint("num.partitions=", partitions), "-X", "segment.bytes=256KiB")
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	eager := []kgo.Opt{
+		kgo.AllowAutoTopicCreation(), kgo.MetadataMinAge(10 * time.Millisecond), kgo.RequestRetries(1e6),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 5 * time.Millisecond }),
+	}
+
+	var sent [partitions]int64
+	var acknowledged, misplaced atomic.Int64
+	producer := b.client(append(eager, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.MaxBufferedRecords(100))...)
+	producing, stopProducing := context.WithCancel(ctx)
+	defer stopProducing()
+	var produced sync.WaitGroup
+	produced.Go(func() {
+		for i := 0; producing.Err() == nil && i < 10_000_000; i++ {
+			partition := i % partitions
+			number := sent[partition]
+			sent[partition]++
+			producer.Produce(ctx, &kgo.Record{Topic: "t", Partition: int32(partition), Value: strconv.AppendInt(nil, number, 10)}, func(r *kgo.Record, err error) {
+				if acknowledged.Add(1); err != nil || r.Offset != number {
+					misplaced.Add(1)
+				}
+			})
+			if i%60 == 0 {
+				time.Sleep(time.Millisecond)
+			}
+		}
+	})
+
+	// After a rebalance a member may be given again what was not committed, but must never skip ahead.
+	var mu sync.Mutex
+	var reached [partitions]int64
+	var faults []string
+	var consumed atomic.Int64
+	for range members {
+		member := b.client(append(eager, kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.FetchMaxWait(100*time.Millisecond),
+			kgo.HeartbeatInterval(100*time.Millisecond), kgo.AutoCommitInterval(100*time.Millisecond))...)
+		running.Go(func() {
+			for ctx.Err() == nil {
+				records := member.PollFetches(ctx).Records()
+				mu.Lock()
+				for _, r := range records {
+					if string(r.Value) != strconv.FormatInt(r.Offset, 10) || r.Offset > reached[r.Partition] {
+						faults = append(faults, fmt.Sprintf("partition %d has %s at %d, after %d", r.Partition, r.Value, r.Offset, reached[r.Partition]))
+					}
+					if r.Offset >= reached[r.Partition] {
+						reached[r.Partition] = r.Offset + 1
+						consumed.Add(1)
+					}
+				}
+				mu.Unlock()
+			}
+		})
+	}
+
+	random := rand.New(rand.NewPCG(1, 2))
+	for i := range kills {
+		wasAcknowledged, wasConsumed := acknowledged.Load(), consumed.Load()
+		harness.Eventually(t, "the producer, and now and then the group, to go on", func() bool {
+			return acknowledged.Load() > wasAcknowledged+200 && (i%10 != 0 || consumed.Load() > wasConsumed+200)
+		})
+		time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
+		b.killServer()
+	}
+	stopProducing()
+	produced.Wait()
+	harness.Eventually(t, "every record to be acknowledged and consumed", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return producer.BufferedProduceRecords() == 0 && (reached == sent || faults != nil || misplaced.Load() > 0)
+	})
+	cancel()
+	running.Wait()
+	assert.Zero(t, misplaced.Load(), "records that failed, or were acknowledged at another offset")
+	assert.Empty(t, faults[:min(len(faults), 10)])
+	assert.Equal(t, kills, strings.Count(b.served.Stderr(), "a new one takes over"))
+	for partition, count := range sent {
+		b.Sh(`topicfs cat data t/$1/log | cmp - <(seq 0 $2)`, fmt.Sprint(partition), fmt.Sprint(count-1))
+	}
+	t.Logf("%d records", acknowledged.Load())
+}
+
+// servers returns the daemon's children.
+func (b *broker) servers() []string {
+	return strings.Fields(b.Try(`cat /proc/$1/task/*/children`, strconv.Itoa(b.served.PID())).Stdout)
+}
+
+// killServer returns once the keeper has seen the server go.
+func (b *broker) killServer() {
+	servers := b.servers()
+	require.Len(b.t, servers, 1)
+	pid, err := strconv.Atoi(servers[0])
+	require.NoError(b.t, err)
+	require.NoError(b.t, syscall.Kill(pid, syscall.SIGKILL))
+	harness.Eventually(b.t, "the server to be reaped", func() bool { return syscall.Kill(pid, 0) != nil })
+}
