@@ -106,13 +106,24 @@ func (s *Session) Prepared(report func(error)) (err error) {
 		return fmt.Errorf("the keeper did not say to proceed: %w", errors.Join(err, syscall.EBADMSG))
 	}
 	if saved != nil {
-		if s.state, err = OpenState(saved, report); err == nil {
-			err = s.state.rollBack()
-		}
+		err = s.takeState(saved, report)
 	} else if s.state, err = NewState(report); err == nil {
 		err = s.Keep(stateName, int(s.state.file.Fd()))
 	}
 	return err
+}
+
+// Succeed returns a Session that has taken a State over without a keeper, for tests of a stored one.
+func Succeed(saved *os.File, report func(error)) (*Session, error) {
+	s := &Session{Start: Start{Cause: Crash}}
+	return s, s.takeState(saved, report)
+}
+
+func (s *Session) takeState(saved *os.File, report func(error)) (err error) {
+	if s.state, err = OpenState(saved, report); err != nil {
+		return err
+	}
+	return s.state.rollBack()
 }
 
 // Keep has the keeper hold a copy of a descriptor for later servers, from Serving on.

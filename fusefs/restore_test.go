@@ -1,0 +1,81 @@
+package fusefs
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"topicfs/engine"
+	"topicfs/internal/base/takeover"
+	"topicfs/internal/vfs/tree"
+)
+
+// No kernel knows the fixture's nodes any more, so the test speaks to the restored handles itself.
+// make.py, beside the fixture, says what was open.
+func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
+	ctx, box := t.Context(), t.TempDir()
+	require.NoError(t, os.CopyFS(box, os.DirFS("testdata/state-1")))
+	state, err := os.OpenFile(filepath.Join(box, "state"), os.O_RDWR, 0)
+	require.NoError(t, err)
+	defer state.Close()
+	session, err := takeover.Succeed(state, func(err error) { t.Error(err) })
+	require.NoError(t, err)
+	e, err := engine.Open(ctx, filepath.Join(box, "data"), engine.Options{NoCleaning: true})
+	require.NoError(t, err)
+	defer e.Close()
+
+	mount := savedMount{record: session.State().Record(takeover.Mount, 0)}
+	require.NoError(t, mount.load())
+	assert.Equal(t, "mnt", filepath.Base(mount.mountpoint))
+	f := newFilesystem(tree.New(e, tree.Options{Takeover: session}), mount.rootAccess, nil)
+	require.NoError(t, f.restoreNodes(ctx))
+	f.restoreHandles(ctx)
+	open := map[string]*handle{}
+	for h := range f.handles.all() {
+		open[h.node.Path()] = h
+	}
+	read := func(path string, offset int64) string {
+		require.Contains(t, open, path)
+		p := make([]byte, 100)
+		n, err := open[path].Reader.Read(ctx, p, offset)
+		require.NoError(t, err, path)
+		return string(p[:n])
+	}
+	assert.Equal(t, "e\ntwo\n", read("t/log.follow", 2))
+	assert.Equal(t, "e\ntwo\n", read("t/log", 2))
+	assert.Equal(t, "\ttwo\n", read("t/1/offset/0-0.kv", 0))
+	assert.Equal(t, "2 0\n2 1\n", read("w/2/append.receipts", 0))
+	assert.Equal(t, "new\n", read("kv/keys/k", 0))
+	assert.NotNil(t, f.locks.try(&handle{node: open["kv/keys/k"].node}, syscall.F_RDLCK), "the key is still locked")
+	require.Contains(t, open, "w")
+	assert.NotEmpty(t, open["w"].listing)
+
+	topic, err := e.Topic(ctx, "w")
+	require.NoError(t, err)
+	values := func(partition int) (values []string) {
+		for record, err := range topic.Records(ctx, partition, engine.ReadOptions{}) {
+			require.NoError(t, err)
+			values = append(values, string(record.Value))
+		}
+		return values
+	}
+	write := func(path, text string) error {
+		require.Contains(t, open, path)
+		if _, err := open[path].Writer.WriteAt(ctx, []byte(text), 0); err != nil {
+			return err
+		}
+		return open[path].Writer.Sync(ctx)
+	}
+	require.NoError(t, write("w/0/append", " a line\n"))
+	assert.Equal(t, []string{"whole", "half a line"}, values(0))
+	require.NoError(t, write("w/1/append.raw", "bytes"))
+	assert.Equal(t, []string{"raw\nbytes"}, values(1))
+	require.NoError(t, write("w/3/append.at-0", "second\n"))
+	require.NoError(t, topic.Append(ctx, 3, &engine.Record{Value: []byte("another's")}))
+	require.ErrorIs(t, write("w/3/append.at-0", "third\n"), engine.ErrExists)
+	assert.Equal(t, []string{"first", "second", "another's"}, values(3))
+}
