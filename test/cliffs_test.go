@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -27,13 +28,17 @@ type cliff struct {
 // atTwoSizes runs a test at a size and at ten times that. In a soak both are ten times as large again.
 func atTwoSizes(t *testing.T, size int, test func(c cliff, size int)) {
 	t.Parallel()
-	if os.Getenv("TOPICFS_SOAK") != "" {
+	if harness.Soak() {
 		size *= 10
 	}
 	sizes := []int{size, 10 * size}
 	if harness.Race() {
 		sizes = sizes[:1]
 	}
+	atSizes(t, sizes, test)
+}
+
+func atSizes(t *testing.T, sizes []int, test func(c cliff, size int)) {
 	for _, size := range sizes {
 		t.Run(strconv.Itoa(size), func(t *testing.T) {
 			box, mount := mountWithTopic(t)
@@ -133,6 +138,40 @@ func TestCliffOfStalledFollowers(t *testing.T) {
 			require.True(c, string(got) == want, "a follower goes on where it was")
 		}
 	})
+}
+
+func TestCliffOfOneLargeRecord(t *testing.T) {
+	t.Parallel()
+	sizes := []int{10, 99} // a record is at most 100 MiB
+	if harness.Race() {
+		sizes = []int{3}
+	}
+	atSizes(t, sizes, func(c cliff, mib int) {
+		// JSON takes six bytes for each of these.
+		c.box.Sh(`echo max.message.bytes=100MiB > mnt/t/config; head -c $1M /dev/zero > mnt/t/append.raw; echo last >> mnt/t/append`, strconv.Itoa(mib))
+		for _, view := range []string{"log.jsonl", "log.decoded", "log.jsonl.follow"} {
+			c.assertGrowth(32+3*mib, func() { assert.Equal(c, `{"partitio`, c.box.Sh(`head -c 10 mnt/t/$1`, view)) })
+		}
+		size := strconv.Itoa(6 * mib << 20)
+		c.box.Sh(`n=$(wc -c < mnt/t/log.jsonl); ((n > $1)); head -c $n mnt/t/log.jsonl.follow | cmp - mnt/t/log.jsonl`, size)
+	})
+}
+
+func TestAFollowerInsideALargeRecordOutlivesItsServer(t *testing.T) {
+	t.Parallel()
+	box, mount := mountWithTopic(t)
+	box.Sh(`printf 'max.message.bytes=8MiB\npartitions=2\n' > mnt/t/config
+		echo first >> mnt/t/0/append; seq 500000 > mnt/t/1/append.raw; echo last >> mnt/t/1/append`)
+	want := box.ReadFile("mnt/t/log.jsonl")
+	follower, got := openInMount(t, mount.Path("t/log.jsonl.follow"), os.O_RDONLY), make([]byte, len(want))
+	for i, piece := range slices.Collect(slices.Chunk(got, len(got)/4+1)) {
+		if i > 0 {
+			mount.Reload()
+		}
+		_, err := io.ReadFull(follower, piece)
+		require.NoError(t, err)
+	}
+	require.True(t, string(got) == want, "the follower's bytes differ")
 }
 
 func TestKeysCanBeListedFromAnyPosition(t *testing.T) {

@@ -111,7 +111,10 @@ func (c *Cursor) fromBlock(ctx context.Context, p []byte, position int64) int {
 }
 
 func (c *Cursor) read(ctx context.Context, p []byte, position int64) (n int, err error) {
-	if position != c.position {
+	if skip := position - c.position; skip > 0 && skip <= c.merger.unread() {
+		// A seek would start on a large record again.
+		c.position, err = position, c.merger.discard(ctx, skip)
+	} else if skip != 0 {
 		err = c.seek(ctx, position)
 	}
 	for err == nil && n < len(p) {
@@ -207,7 +210,7 @@ func (c *Cursor) enter(extents []extent, end int64) {
 // forget drops the cursor's place.
 func (c *Cursor) forget() {
 	m := &c.merger
-	m.text, m.ready, m.waiting = nil, m.ready[:0], m.waiting[:0]
+	m.text, m.large, m.ready, m.waiting = nil, largeLine{}, m.ready[:0], m.waiting[:0]
 	c.releaseReaders()
 	for _, s := range c.readers {
 		s.next, s.end, s.parkBytes = 0, 0, 0
@@ -225,7 +228,7 @@ func (c *Cursor) releaseReaders() {
 func (c *Cursor) release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.merger.text) > budget.Small {
+	if c.merger.unread() > budget.Small {
 		c.forget()
 	}
 	c.releaseReaders()

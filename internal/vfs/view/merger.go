@@ -19,6 +19,7 @@ type merger struct {
 
 	spill *[]byte // for text that may not fit in the caller's buffer
 	text  []byte  // rendered and not yet read
+	large largeLine
 	memory
 }
 
@@ -29,9 +30,7 @@ func newMerger(f format.Format) merger {
 // read fills p, unless an error stops it. io.EOF says that every reader has run out.
 func (m *merger) read(ctx context.Context, p []byte) (n int, err error) {
 	for {
-		copied := copy(p[n:], m.text)
-		m.text = m.text[copied:]
-		if n += copied; n == len(p) {
+		if n += m.give(p[n:]); n == len(p) {
 			return n, nil
 		}
 		rendered, err := m.render(ctx, p[n:n:len(p)])
@@ -43,14 +42,16 @@ func (m *merger) read(ctx context.Context, p []byte) (n int, err error) {
 
 // discard passes over so many bytes.
 func (m *merger) discard(ctx context.Context, count int64) error {
-	for count > int64(len(m.text)) {
-		count -= int64(len(m.text))
-		m.text = nil
-		if _, err := m.render(ctx, nil); err != nil {
-			return err
+	for count > 0 {
+		if len(m.text) == 0 {
+			if _, err := m.render(ctx, nil); err != nil {
+				return err
+			}
 		}
+		n := min(count, int64(len(m.text)))
+		m.pass(int(n))
+		count -= n
 	}
-	m.text = m.text[count:]
 	return nil
 }
 
@@ -66,19 +67,12 @@ func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 		return m.renderLines(s, dst)
 	}
 	for {
-		fits, out := m.bound.Fits(&s.rec, cap(dst)-len(dst)), dst
-		if !fits {
-			out = m.spare()
+		// After an error the record stays loaded, so the next read tries it again.
+		if room := cap(dst) - len(dst); !m.bound.Fits(&s.rec, room) {
+			return len(dst), m.renderText(ctx, s, room)
 		}
-		if out, err = m.format.Append(ctx, out, &s.rec, s.number); err != nil {
-			return len(dst), err // the record stays loaded, so the next read tries it again
-		}
-		if !fits {
-			if err = m.claimText(len(out), cap(dst)-len(dst)); err == nil {
-				m.records++
-				m.keep(out)
-				s.take()
-			}
+		out, err := m.format.Append(ctx, dst, &s.rec, s.number)
+		if err != nil {
 			return len(dst), err
 		}
 		m.records++
@@ -87,6 +81,30 @@ func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 			return len(dst), nil
 		}
 	}
+}
+
+// renderText renders a reader's record into text, of which the present read takes room bytes.
+func (m *merger) renderText(ctx context.Context, s *partReader, room int) error {
+	line, err := m.openLarge(ctx, s)
+	if err != nil {
+		return err
+	}
+	if line.pieces != nil {
+		if err = m.claimText(len(s.rec.Key)+len(s.rec.Value)+s.rec.Headers.Bytes(), 0); err == nil {
+			m.startLarge(s, line)
+		}
+		return err
+	}
+	text, err := m.format.Append(ctx, m.spare(), &s.rec, s.number)
+	if err == nil {
+		err = m.claimText(len(text), room)
+	}
+	if err == nil {
+		m.records++
+		m.keep(text)
+		s.take()
+	}
+	return err
 }
 
 // mayRenderLines reports whether all that is left of a reader's batch may be rendered at once.

@@ -191,7 +191,14 @@ func (s *Stream) Save(record *takeover.Record, fields *takeover.Encoder, text []
 			parts[i].To = p.end
 		}
 	}
+	large := s.merger.large
+	if large.pieces != nil {
+		parts[large.rank].From = large.offset
+	}
 	s.spec.encode(fields, parts)
+	for _, n := range []int64{large.pieces.Len(), int64(large.rank), large.offset, large.size} {
+		fields.Int(n)
+	}
 	record.Save(text, s.merger.text)
 }
 
@@ -211,6 +218,13 @@ func RestoreStream(ctx context.Context, spec Spec, fields *takeover.Decoder) (*S
 		if p := s.parts[i]; p.next > part.From {
 			p.release()
 			p.next, p.end = part.From, max(p.end, min(part.From+1, part.To))
+		}
+	}
+	if left := fields.Int(); left > 0 {
+		large := largeLine{rank: int(fields.Int()), offset: fields.Int(), size: fields.Int()}
+		if err := s.merger.resumeLarge(ctx, &s.parts[large.rank].partReader, large, left); err != nil {
+			s.Close()
+			return nil, err
 		}
 	}
 	return s, nil

@@ -142,9 +142,7 @@ func (s *Stream) readRest(p []byte) (int, error) {
 	if len(s.merger.text) == 0 {
 		return 0, io.EOF
 	}
-	n := copy(p, s.merger.text)
-	s.merger.text = s.merger.text[n:]
-	return n, nil
+	return s.merger.give(p), nil
 }
 
 func (s *Stream) read(ctx context.Context, p []byte) (n int, err error) {
