@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/cluster/spool"
@@ -48,14 +49,15 @@ func (b *batches) read(ctx context.Context) (batch.Batch, error) {
 		var err error
 		visible := true
 		if isRemote {
-			read, visible, err = feed.NextStored(ctx, b.end)
+			// Without an end, since only a later batch shows that compaction took the stretch's last offsets.
+			read, visible, err = feed.NextStored(ctx, math.MaxInt64)
 		} else {
 			read, err = b.scanner.Next(ctx, b.end)
 		}
 		switch {
 		case errors.Is(err, io.EOF) && isRemote: // such as a new leader, which does not show all that it has at once
 			return nil, fault.Stale.Errorf("the broker gave nothing from offset %d, though the log ends at %d", b.next, b.end)
-		case errors.Is(err, io.EOF):
+		case errors.Is(err, io.EOF), err == nil && read.BaseOffset() >= b.end:
 			b.next = b.end
 		case err != nil:
 			return nil, err
