@@ -51,7 +51,8 @@ func fromMountHelper(args []string) ([]string, error) {
 
 func calledByMount(args []string) bool {
 	if len(args) > 0 && strings.HasPrefix(filepath.Base(args[0]), "mount.") {
-		return true
+		// The daemon that a helper starts has the helper's name too, and a line that is translated already.
+		return len(args) < 3 || args[1] != "mount" || !strings.HasPrefix(args[2], "--")
 	}
 	if len(args) != 5 || args[3] != "-o" {
 		return false
