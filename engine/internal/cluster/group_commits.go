@@ -15,25 +15,50 @@ import (
 // Groups implements backend.Coordinator.
 func (s *Source) Groups(ctx context.Context) (names []string, err error) {
 	err = s.call(ctx, "list groups", func(ctx context.Context) (err error) {
-		names, _, err = s.askGroups(ctx)
+		var listed listedGroups
+		listed, err = s.askGroups(ctx)
+		names = s.withoutDeleted(ctx, listed)
 		return err
 	})
 	return names, err
 }
 
-// askGroups returns the groups of every type, sorted, and again those that are share groups.
-func (s *Source) askGroups(ctx context.Context) (all, share []string, err error) {
+// withoutDeleted leaves out the groups that have neither members nor offsets, which Kafka goes
+// on listing for a while. In doubt it keeps them.
+func (s *Source) withoutDeleted(ctx context.Context, listed listedGroups) []string {
+	commits, err := s.askCommits(ctx, listed.empty, listed.share, nil)
+	if err != nil {
+		return listed.all
+	}
+	deleted := map[string]bool{}
+	for _, name := range listed.empty {
+		deleted[name] = true
+	}
+	for _, c := range commits {
+		delete(deleted, c.Group)
+	}
+	return slices.DeleteFunc(listed.all, func(name string) bool { return deleted[name] })
+}
+
+// listedGroups is the groups of every type, sorted, and again the share groups and those without members.
+type listedGroups struct{ all, share, empty []string }
+
+func (s *Source) askGroups(ctx context.Context) (listed listedGroups, err error) {
 	resp, err := kmsg.NewPtrListGroupsRequest().RequestWith(ctx, s.client)
 	if resp == nil {
-		return nil, nil, err
+		return listed, err
 	}
 	for _, g := range resp.Groups {
-		if all = append(all, g.Group); g.ProtocolType == "share" {
-			share = append(share, g.Group)
+		if listed.all = append(listed.all, g.Group); g.ProtocolType == "share" {
+			listed.share = append(listed.share, g.Group)
+		}
+		if g.GroupState == "Empty" {
+			listed.empty = append(listed.empty, g.Group)
 		}
 	}
-	slices.Sort(all)
-	return slices.Compact(all), share, cmp.Or(err, kerr.ErrorForCode(resp.ErrorCode))
+	slices.Sort(listed.all)
+	listed.all = slices.Compact(listed.all)
+	return listed, cmp.Or(err, kerr.ErrorForCode(resp.ErrorCode))
 }
 
 // Commits implements backend.Coordinator.
@@ -47,8 +72,8 @@ func (s *Source) Commits(ctx context.Context, names []string) (commits []backend
 			commits, err = s.askCommits(ctx, names, names, nil)
 			return err
 		}
-		all, share, listErr := s.askGroups(ctx)
-		found, err := s.askCommits(ctx, all, share, nil)
+		listed, listErr := s.askGroups(ctx)
+		found, err := s.askCommits(ctx, listed.all, listed.share, nil)
 		if len(found) > 0 || err == nil {
 			commits = found // the last try, which the timeout cuts off, must not hide what the others read
 		}

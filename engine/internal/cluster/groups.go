@@ -32,11 +32,11 @@ func (t *topic) commits(ctx context.Context, groups, maybeShare []string) ([]bac
 
 func (t *topic) GroupNames(ctx context.Context) (names []string, err error) {
 	err = t.source.call(ctx, "list the groups of "+t.name, t.guarded(func(ctx context.Context) error {
-		all, share, err := t.source.askGroups(ctx)
+		listed, err := t.source.askGroups(ctx)
 		if err != nil {
 			return err
 		}
-		commits, err := t.commits(ctx, all, share)
+		commits, err := t.commits(ctx, listed.all, listed.share)
 		for _, c := range commits {
 			names = append(names, c.Group)
 		}

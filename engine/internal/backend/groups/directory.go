@@ -98,7 +98,6 @@ func (d Directory) Exists(ctx context.Context, name string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	// Kafka lists an empty group for a while after its last offset is gone.
 	if names, err := d.Names(ctx); err == nil {
 		return slices.Contains(names, name), nil
 	}
