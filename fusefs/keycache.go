@@ -42,10 +42,11 @@ func (f *filesystem) noteConfigWrite(h *handle) {
 
 // checkKeysExist fails for a keys/ whose name the kernel has kept too long. Any other node passes.
 func (f *filesystem) checkKeysExist(cancel <-chan struct{}, n *node) error {
-	if _, isKeys := n.Node.(*tree.Keys); !isKeys || f.tree.Traits().UnknownPolicy {
+	keys, isKeys := n.Node.(*tree.Keys)
+	if !isKeys {
 		return nil
 	}
-	if _, err := f.afterCloses(cancel, n); err != nil || n.Topic().Info().Settings.Compact {
+	if _, err := f.afterCloses(cancel, n); err != nil || keys.Exists() {
 		return err
 	}
 	return fault.NotFound

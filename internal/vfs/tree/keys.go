@@ -12,6 +12,15 @@ import (
 // which files can be made, renamed and removed.
 type Keys struct{ fixedFolder }
 
+// hasKeys reports whether the node's topic is compacted, or may be.
+func (b *baseNode) hasKeys() bool {
+	info := b.topic.Info()
+	return info.Settings.Compact || info.UnknownSettings || b.tree.traits.UnknownPolicy
+}
+
+// Exists reports whether the topic still has the folder.
+func (k *Keys) Exists() bool { return k.hasKeys() }
+
 func (k *Keys) List(ctx context.Context) ([]Entry, error) {
 	keys, err := k.topic.Keys().List(ctx)
 	return keyEntries(keys), err

@@ -88,7 +88,7 @@ func (f *topicFolder) subfolder(name string) Folder {
 		return &segmentsFolder{at}
 	case !f.whole() && name == "parts" && f.tree.traits.SegmentFiles:
 		return &partsFolder{at}
-	case f.whole() && name == "keys" && (f.topic.Info().Settings.Compact || f.topic.Info().UnknownSettings || f.tree.traits.UnknownPolicy):
+	case f.whole() && name == "keys" && f.hasKeys():
 		at.flags.Cacheable = false // a change of cleanup.policy can remove it
 		at.inKeys = true
 		return &Keys{at}
