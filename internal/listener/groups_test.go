@@ -3,6 +3,7 @@ package listener
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -231,4 +232,23 @@ func TestAGroupNeedsTheRightsOfItsFiles(t *testing.T) {
 
 	require.Zero(t, join(guest, "workers").ErrorCode)
 	assert.Equal(t, denied, join(stranger, "workers").ErrorCode)
+}
+
+// The fixture has a name to encode, a name too long for a file, commits with metadata, and a static member.
+func TestGroupsOfFormat1OpenWhole(t *testing.T) {
+	f := newFixture(t, "retention.ms=-1")
+	f.stop()
+	f.dir = t.TempDir()
+	require.NoError(t, os.CopyFS(f.dir, os.DirFS("testdata/groups-1")))
+	f.start()
+	for name, want := range map[string]int64{"a/b": 2, strings.Repeat("long", 100): 3} {
+		offsets, err := kadm.NewClient(f.client()).FetchOffsets(f.ctx(), name)
+		require.NoError(t, err)
+		require.Len(t, offsets.Sorted(), 1)
+		assert.Equal(t, want, offsets["t"][0].At)
+		assert.Equal(t, "new", offsets["t"][0].Metadata)
+	}
+	members := f.server.groups.Members("g").Members
+	require.Len(t, members, 1)
+	assert.Len(t, members[0].Assignment["t"], 4)
 }

@@ -48,7 +48,7 @@ func handlersByKey() map[int16]handler {
 		handle(1, 3, (*conn).describeACLs),
 		handle(1, 3, (*conn).createACLs),
 		handle(1, 3, (*conn).deleteACLs),
-		handle(0, 0, (*conn).consumerGroupHeartbeat),
+		handle(0, 1, (*conn).consumerGroupHeartbeat),
 	}
 	byKey := map[int16]handler{}
 	for _, h := range append(table, groupHandlers()...) {

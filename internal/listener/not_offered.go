@@ -24,7 +24,7 @@ func errNoTransactions() error {
 }
 
 // consumerGroupHeartbeat is offered only to be refused, as by a broker that has the protocol switched
-// off. Otherwise a client would fail without asking, and the cause would be in no log of ours.
+// off. Otherwise Java would fail without asking, with the cause in no log of ours, and librdkafka would wait for ever.
 func (c *conn) consumerGroupHeartbeat(context.Context, *kmsg.ConsumerGroupHeartbeatRequest) kmsg.Response {
 	response := kmsg.NewPtrConsumerGroupHeartbeatResponse()
 	response.ErrorCode, response.ErrorMessage = c.refuse("", withCode(kerr.UnsupportedVersion,
