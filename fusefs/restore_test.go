@@ -19,6 +19,7 @@ import (
 func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 	ctx, box := t.Context(), t.TempDir()
 	require.NoError(t, os.CopyFS(box, os.DirFS("testdata/state-1")))
+	require.NoError(t, os.MkdirAll(filepath.Join(box, "data/w-1"), 0o700)) // git keeps no empty folder
 	state, err := os.OpenFile(filepath.Join(box, "state"), os.O_RDWR, 0)
 	require.NoError(t, err)
 	defer state.Close()
@@ -45,7 +46,7 @@ func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 		require.NoError(t, err, path)
 		return string(p[:n])
 	}
-	assert.Equal(t, "e\ntwo\n", read("t/log.follow", 2))
+	assert.Equal(t, "e\ntwo\n", read("t/log.follow", 2)+read("t/log.follow", 4))
 	assert.Equal(t, "e\ntwo\n", read("t/log", 2))
 	assert.Equal(t, "\ttwo\n", read("t/1/offset/0-0.kv", 0))
 	assert.Equal(t, "2 0\n2 1\n", read("w/2/append.receipts", 0))

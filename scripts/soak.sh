@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Runs the long form of the fault tests, and then fuzzes each parser. Every part is bounded in count and time.
-#   scripts/soak.sh [sweeps|kills|takeover|power|model|fuzz]...    all of them unless some are named
+#   scripts/soak.sh [PART]...    all of the parts below, unless some are named
 # SOAK_TIMEOUT (1h) bounds each part, and FUZZ_TIME (30s) each parser. The power cuts need root.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # With CI=true a test that lacks FUSE or a loop device fails, so that a soak never passes by skipping.
 export TOPICFS_SOAK=1 CI=true
+
+parts=(sweeps kills takeover power model cliffs copy kafka librdkafka fuzz)
 
 soak() { go test -count=1 -v -timeout="${SOAK_TIMEOUT:-1h}" "$@"; }
 
@@ -25,15 +27,18 @@ run() {
 	takeover) soak ./test -run "Ledger|KilledWritersAndStops" ;;
 	power) soak ./test/durability -run PowerCuts ;;
 	model) soak ./test/model ;;
-	kafka) soak ./test ./test/cluster -run "TestScriptOnTieredStorage|TestTieredStorage" ;;
+	cliffs) soak ./test -run Cliff ;;
+	copy) soak ./test/copy ;;
+	kafka) scripts/kafka.sh --version 3.7 fetch && soak ./test ./test/cluster -run "Tiered|GroupInUse|OneBroker" ;;
+	librdkafka) scripts/clients.sh install librdkafka && soak ./test/clients -run Librdkafka ;;
 	fuzz) fuzz ;;
 	esac
 }
 
-(($#)) || set -- sweeps kills takeover power model fuzz
+(($#)) || set -- "${parts[@]}"
 for part; do
-	if [[ ! $part =~ ^(sweeps|kills|takeover|power|model|fuzz)$ ]]; then
-		echo "usage: scripts/soak.sh [sweeps|kills|takeover|power|model|fuzz]..." >&2
+	if [[ " ${parts[*]} " != *" $part "* ]]; then
+		echo "usage: scripts/soak.sh [PART]...; the parts are ${parts[*]}" >&2
 		exit 2
 	fi
 done

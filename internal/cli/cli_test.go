@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"os"
 	"strings"
 	"testing"
@@ -74,7 +75,11 @@ func TestEveryCommandAndFlagIsInTheHelpTheManualAndTheDocs(t *testing.T) {
 	_, page, _ := runLine("man")
 	docs, err := os.ReadFile("../../docs/commands.md")
 	require.NoError(t, err)
+	// These commands have some of their flags on a page of their own.
+	pages := map[string]string{"mount": "clients", "serve": "clients", "consume": "consume", "copy": "copy"}
 	for _, c := range commands() {
+		own, err := os.ReadFile("../../docs/" + cmp.Or(pages[c.name], "commands") + ".md")
+		require.NoError(t, err)
 		status, help, _ := runLine(c.name + " --help")
 		assert.Equal(t, exitDone, status)
 		_, example, _ := strings.Cut(help, "\nExample:\n")
@@ -86,7 +91,7 @@ func TestEveryCommandAndFlagIsInTheHelpTheManualAndTheDocs(t *testing.T) {
 			name := spellings(f)[0]
 			assert.Contains(t, help, name)
 			assert.True(t, strings.Contains(page, name), "the manual lacks %s", name)
-			assert.True(t, strings.Contains(string(docs), "`"+name), "docs/commands.md lacks %s %s", c.name, name)
+			assert.Regexp(t, "`([^`\n]* )?"+name, string(docs)+string(own), "the docs lack %s %s", c.name, name)
 		}
 	}
 }

@@ -88,7 +88,7 @@ func testLogins(t *testing.T, s *session) {
 	m := s.Mount(secure, "secure", "-F", "client.properties", "--cache-dir", "cache")
 	s.expect("hello\nagain\n", `echo again >> secure/$N/append; head -n2 secure/$N/log.follow`)
 	assert.Contains(t, m.Log(), "linger.ms")
-	s.assertNoSecrets(m.Log() + s.Sh(`cat secure/.topicfs/* secure/$N/config /proc/mounts`))
+	s.assertNoSecrets(m.Log() + s.Sh(`find secure/.topicfs -type f -exec cat {} +; cat secure/$N/config /proc/mounts`))
 }
 
 func testRefusedLogins(t *testing.T, s *session) {

@@ -25,7 +25,9 @@ func TestPiecesAddUpToTheLine(t *testing.T) {
 		func() batch.Record { return batch.Record{Key: []byte("\x00\x00\x00\x00\x01k"), Value: large("\xff")} },
 		func() batch.Record { return batch.Record{Value: large("\x00\x00\x00\x00\x01")} },
 		func() batch.Record { return withHeaders(batch.Record{}, []byte("h"), large("\xfe\n"), large("n"), nil) },
-		func() batch.Record { return withHeaders(batch.Record{}, slices.Repeat([][]byte{make([]byte, 500), nil}, 5000)...) },
+		func() batch.Record {
+			return withHeaders(batch.Record{}, slices.Repeat([][]byte{make([]byte, 500), nil}, 5000)...)
+		},
 	} {
 		for _, f := range []Format{JSONL, NewDecoded(registry)} {
 			rec, measure := newRecord(), f.Measure(12)
