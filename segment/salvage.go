@@ -9,7 +9,7 @@ import (
 
 // Salvage passes the valid batches to keep, with an empty one in place of each
 // damaged stretch. It copies those stretches aside, and tells moved of each.
-func (s *Segment) Salvage(ctx context.Context, keep func(*batch.Set) error, moved func(cause error, path string)) error {
+func (s *Segment) Salvage(ctx context.Context, keep func(*batch.Set) error, moved func(flaw error, path string)) error {
 	var filler batch.Builder
 	setAside := func(cause error, from, to int64) error {
 		path, err := s.copyAside(from, to)
