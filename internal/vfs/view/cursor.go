@@ -65,7 +65,9 @@ func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, err
 		more, err = c.read(ctx, p[n:], position+int64(n))
 		n += more
 	}
-	c.lastRead = position
+	if c.lastRead = position; c.merger.unread() > aheadAfter {
+		c.file.hasLargeRecords.Store(true)
+	}
 	c.merger.countRead(&c.file.spec, n)
 	if c.position == size {
 		// Offsets without records are passed now, while their files are still there.

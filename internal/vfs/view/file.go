@@ -21,6 +21,9 @@ type File struct {
 	mu     sync.Mutex
 	parts  []*pinnedPart
 	layout layout
+
+	// hasLargeRecords stops the rendering ahead, for which each worker would hold a copy of such a record.
+	hasLargeRecords atomic.Bool
 }
 
 // pinnedPart is one part's records.

@@ -85,7 +85,7 @@ func (a *Ahead) Lease(position int64, size int, end int64) *Lease {
 		a.Close()
 	}
 	a.next = position + int64(size)
-	if a.straight += int64(size); a.next > end || size > aheadBlockBytes {
+	if a.straight += int64(size); a.next > end || size > aheadBlockBytes || a.file.hasLargeRecords.Load() {
 		a.Close()
 		return nil
 	}
