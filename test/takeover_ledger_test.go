@@ -219,7 +219,7 @@ func (l *ledger) addUnderLock(added *atomic.Int64) func(int, bool) error {
 	file := openInMount(l.t, l.mount.Path("kv/keys/sum"), os.O_RDWR)
 	flock := func(how int) error {
 		for {
-			if err := unix.Flock(int(file.Fd()), how); err != unix.EINTR { //nolint:errorlint // it is a bare errno
+			if err := unix.Flock(int(file.Fd()), how); err != unix.EINTR {
 				return err
 			}
 		}
@@ -276,7 +276,7 @@ func (l *ledger) startReader(view string) *ledgerReader {
 		for buffer, i := make([]byte, 1<<20), 0; !r.stopped.Load(); i++ {
 			n, err := unix.Read(fd, buffer[:[]int{100, 4096, 1 << 16, 1 << 20}[i%4]])
 			switch {
-			case err == unix.EINTR: //nolint:errorlint // it is a bare errno
+			case err == unix.EINTR:
 				continue
 			case r.stopped.Load():
 				return

@@ -19,10 +19,35 @@ import (
 	"topicfs/test/internal/harness"
 )
 
+const partitions = 6
+
+// consumption is what a group's members have been given.
+type consumption struct {
+	mu      sync.Mutex
+	reached [partitions]int64
+	faults  []string
+	count   atomic.Int64
+}
+
+// note allows that after a rebalance a member is given again what was not committed, but not that it skips ahead.
+func (c *consumption) note(records []*kgo.Record) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, r := range records {
+		if string(r.Value) != strconv.FormatInt(r.Offset, 10) || r.Offset > c.reached[r.Partition] {
+			c.faults = append(c.faults, fmt.Sprintf("partition %d has %s at %d, after %d", r.Partition, r.Value, r.Offset, c.reached[r.Partition]))
+		}
+		if r.Offset >= c.reached[r.Partition] {
+			c.reached[r.Partition] = r.Offset + 1
+			c.count.Add(1)
+		}
+	}
+}
+
 // TestKillsUnderAProducerAndAGroup sends each partition the numbers from 0 up. So if no record is lost,
 // repeated or reordered, each one's value is its offset.
 func TestKillsUnderAProducerAndAGroup(t *testing.T) {
-	const partitions, members, kills = 6, 3, 100
+	const members, kills = 3, 100
 	b := serve(t, "-X", fmt.Sprint("num.partitions=", partitions), "-X", "segment.bytes=256KiB")
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -55,37 +80,22 @@ func TestKillsUnderAProducerAndAGroup(t *testing.T) {
 		}
 	})
 
-	// After a rebalance a member may be given again what was not committed, but must never skip ahead.
-	var mu sync.Mutex
-	var reached [partitions]int64
-	var faults []string
-	var consumed atomic.Int64
+	var seen consumption
 	for range members {
 		member := b.client(append(eager, kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.FetchMaxWait(100*time.Millisecond),
 			kgo.HeartbeatInterval(100*time.Millisecond), kgo.AutoCommitInterval(100*time.Millisecond))...)
 		running.Go(func() {
 			for ctx.Err() == nil {
-				records := member.PollFetches(ctx).Records()
-				mu.Lock()
-				for _, r := range records {
-					if string(r.Value) != strconv.FormatInt(r.Offset, 10) || r.Offset > reached[r.Partition] {
-						faults = append(faults, fmt.Sprintf("partition %d has %s at %d, after %d", r.Partition, r.Value, r.Offset, reached[r.Partition]))
-					}
-					if r.Offset >= reached[r.Partition] {
-						reached[r.Partition] = r.Offset + 1
-						consumed.Add(1)
-					}
-				}
-				mu.Unlock()
+				seen.note(member.PollFetches(ctx).Records())
 			}
 		})
 	}
 
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range kills {
-		wasAcknowledged, wasConsumed := acknowledged.Load(), consumed.Load()
+		wasAcknowledged, wasConsumed := acknowledged.Load(), seen.count.Load()
 		harness.Eventually(t, "the producer, and now and then the group, to go on", func() bool {
-			return acknowledged.Load() > wasAcknowledged+200 && (i%10 != 0 || consumed.Load() > wasConsumed+200)
+			return acknowledged.Load() > wasAcknowledged+200 && (i%10 != 0 || seen.count.Load() > wasConsumed+200)
 		})
 		time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
 		b.killServer()
@@ -93,14 +103,14 @@ func TestKillsUnderAProducerAndAGroup(t *testing.T) {
 	stopProducing()
 	produced.Wait()
 	harness.Eventually(t, "every record to be acknowledged and consumed", func() bool {
-		mu.Lock()
-		defer mu.Unlock()
-		return producer.BufferedProduceRecords() == 0 && (reached == sent || faults != nil || misplaced.Load() > 0)
+		seen.mu.Lock()
+		defer seen.mu.Unlock()
+		return producer.BufferedProduceRecords() == 0 && (seen.reached == sent || seen.faults != nil || misplaced.Load() > 0)
 	})
 	cancel()
 	running.Wait()
 	assert.Zero(t, misplaced.Load(), "records that failed, or were acknowledged at another offset")
-	assert.Empty(t, faults[:min(len(faults), 10)])
+	assert.Empty(t, seen.faults[:min(len(seen.faults), 10)])
 	assert.Equal(t, kills, strings.Count(b.served.Stderr(), "a new one takes over"))
 	for partition, count := range sent {
 		b.Sh(`topicfs cat data t/$1/log | cmp - <(seq 0 $2)`, fmt.Sprint(partition), fmt.Sprint(count-1))

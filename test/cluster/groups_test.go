@@ -58,7 +58,7 @@ func testMembers(t *testing.T, s *session) {
 	s.Sh(`seq 5 >> $T/append`)
 	for name, protocol := range map[string]kgo.Opt{
 		"classic":  kgo.Balancers(kgo.RangeBalancer()),
-		"consumer": kgo.WithContext(context.WithValue(s.ctx, "opt_in_kafka_next_gen_balancer_beta", true)), //nolint:revive,staticcheck // the library's switch
+		"consumer": kgo.WithContext(context.WithValue(s.ctx, "opt_in_kafka_next_gen_balancer_beta", true)), //nolint:staticcheck // the library's switch
 	} {
 		group := s.topic + "-" + name
 		consumer := s.Client(t, protocol, kgo.ConsumerGroup(group), kgo.ConsumeTopics(s.topic), kgo.DisableAutoCommit(), kgo.ClientID("the app"))

@@ -162,9 +162,10 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 		return fault.Invalid.Errorf("a cluster has nowhere to keep a topic's %s", key).Remedy("mount with -X %s=%s", key, value)
 	}
 	edit := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: key, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value}
-	if value == "" {
+	switch value {
+	case "":
 		edit.Op, edit.Value = kmsg.IncrementalAlterConfigOpDelete, nil
-	} else if value == settings.EmptyList {
+	case settings.EmptyList:
 		edit.Value = new("")
 	}
 	err = t.source.change(ctx, "set "+key+" on "+t.name, t.guarded(func(ctx context.Context) error {

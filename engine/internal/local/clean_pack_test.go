@@ -66,7 +66,7 @@ func describe(scanner backend.Scanner, from int64) (records []string, err error)
 		}
 		for reader.Reset(b); reader.Next(&rec); {
 			if rec.Offset >= from {
-				records = append(records, fmt.Sprint(rec.Offset, rec.Timestamp, b.Stamp(), rec.Key == nil, rec.Value == nil, rec.Key, rec.Value, rec.Headers))
+				records = append(records, fmt.Sprint(rec.Offset, rec.Timestamp, b.Stamp(), rec.Key == nil, rec.Value == nil, string(rec.Key), "|", string(rec.Value), rec.Headers))
 				from = rec.Offset + 1
 			}
 		}

@@ -71,9 +71,10 @@ func TestCompactionGetsOnWhereItsRewritesWouldFillTheDisk(t *testing.T) {
 	staged := map[string]bool{}
 	fsys.Hook(func(op disktest.Op) error {
 		if strings.Contains(op.Path, ".log.") && strings.HasSuffix(op.Path, ".cleaned") {
-			if op.Name == "create" {
+			switch op.Name {
+			case "create":
 				staged[op.Path] = true
-			} else if op.Name == "remove" || op.Name == "rename" {
+			case "remove", "rename":
 				delete(staged, op.Path)
 			}
 		}

@@ -19,7 +19,7 @@ func (t *topic) SetRights(ctx context.Context, path string, change backend.Right
 	defer t.rightsMu.Unlock()
 	if name, isGroup := strings.CutPrefix(path, backend.GroupPrefix); isGroup {
 		if exists, err := t.hasGroup(ctx, name); err != nil || !exists {
-			return cmp.Or(err, t.groups.unknown(name))
+			return cmp.Or(err, t.unknown(name))
 		}
 	}
 	return t.changeRights(func(all map[string]backend.Rights) {

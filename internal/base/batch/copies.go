@@ -17,12 +17,12 @@ func CopyBytes(rec *Record) int {
 
 // NextCopy decodes the first of some copies into rec, and returns the others.
 func NextCopy(copies []byte, rec *Record) (rest []byte) {
-	at, headers := 0, int64(0)
+	at := 0
 	rec.Offset, at = varint(copies, at)
 	rec.Timestamp, at = varint(copies, at)
 	rec.Key, at = field(copies, at)
 	rec.Value, at = field(copies, at)
-	headers, at = varint(copies, at)
+	headers, at := varint(copies, at)
 	rec.Headers.count = int(headers)
 	rec.Headers.encoded, at = field(copies, at)
 	return copies[at:]

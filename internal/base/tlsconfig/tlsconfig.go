@@ -85,7 +85,8 @@ func (c *Config) readChecks(k settings.Keys) error {
 	if !slices.Contains([]string{"", "none", "https"}, algorithm) {
 		c.warn("%s=%s is taken for https, which checks the host's name", identification, algorithm)
 	}
-	text, ok := cmp.Or(k.Take(verification), "true"), false
+	text := cmp.Or(k.Take(verification), "true")
+	var ok bool
 	if c.checkChain, ok = settings.ParseBool(text); !ok {
 		return fault.Invalid.Errorf("%s: %q is not true or false", verification, text)
 	}

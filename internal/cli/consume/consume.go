@@ -126,7 +126,7 @@ func (w *worker) claim() error {
 		taken.keepOnly()
 		return nil
 	}
-	j := &job{locks: taken, todo: []ranges{behind}}
+	j := &job{locks: taken, waiting: []ranges{behind}}
 	w.jobs = append(w.jobs, j)
 	if j.topic, err = w.group.files.identify(w.group.topic); err != nil {
 		return err

@@ -13,11 +13,11 @@ import (
 type job struct {
 	locks locks
 	topic identity
-	// todo is handled in order. Narrowing replaces its first element with smaller ones.
-	todo []ranges
-	// attempts counts the failures of todo[0].
+	// waiting is handled in order. Narrowing replaces its first element with smaller ones.
+	waiting []ranges
+	// attempts counts the failures of waiting[0].
 	attempts int
-	// halves counts the first elements of todo that are parts of a batch which used up its retries.
+	// halves counts the first elements of waiting that are parts of a batch which used up its retries.
 	halves int
 	begun  bool
 	due    time.Time
@@ -52,24 +52,24 @@ func (w *worker) step(ctx context.Context, j *job) (left []*job, handled bool, e
 	return j.advance(), handled, nil
 }
 
-// nextInput gathers the job's next batch, and makes todo[0] exactly that.
+// nextInput gathers the job's next batch, and makes waiting[0] exactly that.
 func (w *worker) nextInput(ctx context.Context, j *job) (*input, error) {
 	limits := batchLimits{records: w.opts.MaxRecords}
 	// A retry or a half is known to fit, and must not shrink.
 	if w.output != nil && j.isFresh() {
 		limits.bytes, limits.partitions = outputBatchBytes, outputBatchPartitions
 	}
-	wanted := j.todo[0]
+	wanted := j.waiting[0]
 	in, err := w.gatherer.gather(ctx, wanted, limits)
 	if err != nil || len(in.offsets) == 0 {
 		return in, err
 	}
-	j.todo[0] = in.offsets
+	j.waiting[0] = in.offsets
 	// What --max-records has left out is for the next claim, which may be another worker's.
 	if rest := wanted.after(in.offsets); limits.records == 0 && limits.bytes > 0 && len(rest) > 0 {
-		j.todo = slices.Insert(j.todo, 1, rest)
+		j.waiting = slices.Insert(j.waiting, 1, rest)
 	}
-	j.locks.keepOnly(j.todo...)
+	j.locks.keepOnly(j.waiting...)
 	return in, nil
 }
 
@@ -98,10 +98,10 @@ func (w *worker) handle(ctx context.Context, j *job, in *input) error {
 	return w.explainOutput(w.storeAndCommit(j, w.output, printed, in.offsets))
 }
 
-// advance ends todo[0].
+// advance ends waiting[0].
 func (j *job) advance() []*job {
-	j.todo, j.attempts, j.halves = j.todo[1:], 0, max(j.halves-1, 0)
-	if j.locks.keepOnly(j.todo...); len(j.todo) == 0 {
+	j.waiting, j.attempts, j.halves = j.waiting[1:], 0, max(j.halves-1, 0)
+	if j.locks.keepOnly(j.waiting...); len(j.waiting) == 0 {
 		return nil
 	}
 	return []*job{j}
@@ -129,7 +129,7 @@ func (w *worker) afterFailure(ctx context.Context, j *job, batch ranges, failed 
 	case !oneRecord:
 		say("trying each half alone")
 		middle := offsets.first + (offsets.last-offsets.first)/2
-		j.todo = slices.Replace(j.todo, 0, 1, ranges{partition: {offsets.first, middle}}, ranges{partition: {middle + 1, offsets.last}})
+		j.waiting = slices.Replace(j.waiting, 0, 1, ranges{partition: {offsets.first, middle}}, ranges{partition: {middle + 1, offsets.last}})
 		j.attempts, j.halves = 0, max(j.halves, 1)+1
 		return []*job{j}, nil
 	}
@@ -144,9 +144,9 @@ func (w *worker) afterFailure(ctx context.Context, j *job, batch ranges, failed 
 func (j *job) byPartition() (jobs []*job) {
 	for _, partition := range slices.Sorted(maps.Keys(j.locks)) {
 		part := &job{locks: locks{partition: j.locks[partition]}, topic: j.topic, begun: true}
-		for _, todo := range j.todo {
-			if offsets, ok := todo[partition]; ok {
-				part.todo = append(part.todo, ranges{partition: offsets})
+		for _, waiting := range j.waiting {
+			if offsets, ok := waiting[partition]; ok {
+				part.waiting = append(part.waiting, ranges{partition: offsets})
 			}
 		}
 		jobs = append(jobs, part)

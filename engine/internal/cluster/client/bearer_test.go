@@ -20,8 +20,8 @@ func TestATokenIsRenewedBeforeItExpires(t *testing.T) {
 		}
 		return token{strconv.Itoa(fetches), now.Add(100 * time.Second)}, nil
 	}}
-	at := func(second time.Duration) string {
-		now = start.Add(second * time.Second)
+	at := func(second int) string {
+		now = start.Add(time.Duration(second) * time.Second)
 		value, err := b.current(t.Context())
 		if err != nil {
 			return err.Error()

@@ -55,11 +55,12 @@ func weigh(descriptor protoreflect.MessageDescriptor, data []byte, depth int) (w
 		}
 		content := data[n : n+size]
 		data = data[n+size:]
-		if wire == protowire.BytesType {
+		switch wire {
+		case protowire.BytesType:
 			content, _ = protowire.ConsumeBytes(content)
-		} else if wire == protowire.StartGroupType {
+		case protowire.StartGroupType:
 			content, _ = protowire.ConsumeGroup(number, content)
-		} else {
+		default:
 			continue
 		}
 		switch field := descriptor.Fields().ByNumber(number); {

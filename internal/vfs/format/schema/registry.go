@@ -60,7 +60,8 @@ func (r *Registry) Unframe(ctx context.Context, data, header []byte) (s *Schema,
 	id, payload, framed := cutNumber(data)
 	if data != nil && len(header) > 0 {
 		var inHeader ID
-		rest, named := []byte(nil), header[0] == 1 && len(header) > len(id.guid)
+		var rest []byte
+		named := header[0] == 1 && len(header) > len(id.guid)
 		if named {
 			rest = header[1+copy(inHeader.guid[:], header[1:]):]
 		} else {
