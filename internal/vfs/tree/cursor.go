@@ -11,7 +11,7 @@ import (
 type cursor struct {
 	onClose func()
 	text    *view.File
-	cursor  *view.Cursor
+	cursor  *view.Cursors
 	ahead   *view.Ahead // may be nil
 	size    int64       // as of the open while an end of file is due, and then as last seen
 	next    int64       // where a sequential read starts

@@ -109,7 +109,7 @@ func (s *seekable) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 		return Handle{}, err
 	}
 	text := s.text.Load()
-	reader := &cursor{onClose: s.users.RUnlock, text: text, cursor: text.NewCursor(), size: size, eofsDue: 1}
+	reader := &cursor{onClose: s.users.RUnlock, text: text, cursor: text.NewCursors(), size: size, eofsDue: 1}
 	// A cluster's cache keeps the data around one read position, and read-ahead workers have several.
 	if s.file.tree.traits.Folder != "" {
 		reader.ahead = text.NewAhead(&s.file.tree.spareCores)
