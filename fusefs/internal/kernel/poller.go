@@ -11,6 +11,9 @@ const (
 	// maxSkipped bounds both the time that is wasted on slow callers, and how many
 	// requests it takes to notice a fast one.
 	maxSkipped = 255
+	// maxPolledBytes is the largest request that a poll follows. A writer with a buffer needs
+	// time to fill it again, and polling through that would add a third to its cost.
+	maxPolledBytes = 4096
 )
 
 // poller decides when a worker looks for the next request without sleeping first. That

@@ -43,13 +43,16 @@ func (w *worker) run() {
 				w.addWorker()
 			}
 			w.answer(request)
+			if len(request) > maxPolledBytes {
+				break
+			}
 			request, err = w.poll()
 		}
 		switch {
 		case errors.Is(err, unix.ENODEV), errors.Is(err, unix.ECONNABORTED):
 			w.noteGone()
 			return
-		case !isNoRequest(err):
+		case err != nil && !isNoRequest(err):
 			w.warn(os.NewSyscallError("read", err))
 		}
 		if !w.joinSleepers() {
