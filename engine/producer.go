@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"sync"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
@@ -20,6 +19,7 @@ type Producer struct {
 
 	largeBatches  bool
 	inTransaction bool
+	forked        bool
 	expectedEnd   *int64 // nil unless ExpectOffset was called
 }
 
@@ -40,22 +40,6 @@ type pendingBatches struct {
 }
 
 const largeBatchBytes = 4 << 20
-
-// pendingPool reuses buffers. Those that grew beyond maxBytes are left to the garbage collector.
-type pendingPool struct {
-	sync.Pool
-	maxBytes int
-}
-
-// Transactions have a pool of their own, so that small writes do not keep large buffers alive.
-var writePool, transactionPool = &pendingPool{maxBytes: 8 << 20}, &pendingPool{maxBytes: 64 << 20}
-
-func (pool *pendingPool) get() *pendingBatches {
-	if b, ok := pool.Get().(*pendingBatches); ok {
-		return b
-	}
-	return &pendingBatches{pool: pool}
-}
 
 // NewProducer returns a producer for one partition, or one that routes over
 // AllPartitions. Unless receipt is nil, Flush calls it for each stored record, in order.
@@ -88,27 +72,30 @@ func (p *Producer) begin() *pendingBatches {
 		if p.inTransaction {
 			pool = transactionPool
 		}
-		b := pool.get()
-		b.info = p.topic.Info()
-		s := b.info.Settings
-		b.shape = batch.ShapeFor(s.Compression, s.MaxMessageBytes, s.SegmentBytes)
+		info := p.topic.Info()
+		s := info.Settings
+		shape := batch.ShapeFor(s.Compression, s.MaxMessageBytes, s.SegmentBytes)
 		if p.largeBatches {
-			b.shape.TargetBytes = int(min(s.MaxMessageBytes, s.SegmentBytes, largeBatchBytes))
+			shape.TargetBytes = int(min(s.MaxMessageBytes, s.SegmentBytes, largeBatchBytes))
 		}
-		if b.info.UnknownSettings {
+		if info.UnknownSettings {
 			const defaultLimit = 1 << 20 // a broker that has it would refuse every larger batch once
-			b.shape.TargetBytes = min(b.shape.TargetBytes, defaultLimit)
+			shape.TargetBytes = min(shape.TargetBytes, defaultLimit)
 		}
-		b.now = p.topic.engine.opts.Now().UnixMilli()
-		if len(b.slots) < b.info.Partitions {
-			b.slots = make([]int32, b.info.Partitions)
-		}
-		p.pending = b
+		p.pending = pool.get()
+		p.pending.start(info, shape, p.topic.engine.opts.Now().UnixMilli())
 	}
 	if b := p.pending; b.background.text != nil { // its lines were added first, so they must be stored first
 		p.onlyBuilder().AddLines(b.background.take(), b.now, b.maxSafeLine())
 	}
 	return p.pending
+}
+
+func (b *pendingBatches) start(info backend.Info, shape batch.Shape, now int64) {
+	b.info, b.shape, b.now = info, shape, now
+	if len(b.slots) < info.Partitions {
+		b.slots = make([]int32, info.Partitions)
+	}
 }
 
 // Add takes a copy of a record. A timestamp of batch.NoTimestamp means now, and
@@ -160,8 +147,14 @@ func (p *Producer) route(key []byte, chosen int) (int, error) {
 		}
 		return chosen, nil
 	}
+	if info.Partitions == 1 {
+		return 0, nil
+	}
 	if partition, placed := backend.PartitionOfKey(key, info.Settings.Partitioner, info.Partitions); placed {
 		return partition, nil
+	}
+	if p.forked {
+		return 0, errNeedsTurn
 	}
 	// If none can take writes, the last one tried gives the reason at Flush.
 	var partition int
@@ -276,5 +269,5 @@ func (b *pendingBatches) release() {
 	}
 	clear(b.writes)
 	b.info, b.writes, b.order, b.expired = backend.Info{}, b.writes[:0], b.order[:0], 0
-	b.pool.Put(b)
+	b.pool.put(b)
 }

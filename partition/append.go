@@ -137,6 +137,7 @@ func onTwoCores(writes []Write, do func(*Write) bool) {
 	}
 	var helper sync.WaitGroup
 	helper.Go(work)
+	runtime.Gosched() // an idle processor would wait 50 µs before it took the newest goroutine
 	work()
 	helper.Wait()
 	copy(writes, shared)

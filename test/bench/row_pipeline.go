@@ -7,7 +7,7 @@ import (
 	"topicfs/test/bench/report"
 )
 
-const catPending = "`cat pending >> append`"
+const catPending, catAndSync = "`cat pending >> append`", "`cat pending >> append`, then `sync`"
 
 // pipelineRow weighs storing a pipeline's output exactly once against copying it with no promise.
 func pipelineRow(l *lab) error {
@@ -23,7 +23,7 @@ func pipelineRow(l *lab) error {
 	if _, err := from.load(in); err != nil {
 		return err
 	}
-	rates := l.rate("`consume --output` through `cat`", report.Times(0.5, catPending))
+	rates := l.rate("`consume --output` through `cat`", report.Times(0.5, catPending), report.Times(0, catAndSync))
 	rates.Note = "`consume` syncs each batch's output and commit. The plain copy neither syncs nor commits."
 	mover := func(name, script string) contender {
 		return contender{name, func() error {
@@ -43,6 +43,7 @@ func pipelineRow(l *lab) error {
 	l.interleave(l.rounds,
 		mover(topicfs, `exec "$0" consume --output "$2" "$1" -- cat`),
 		mover(catPending, `exec cat "$1/pending" >> "$2"`),
+		mover(catAndSync, `cat "$1/pending" >> "$2" && sync "$2"`),
 	)
 	return nil
 }

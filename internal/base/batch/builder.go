@@ -262,6 +262,17 @@ func (b *Builder) writeHeader(attributes uint16) {
 	b.base, b.open = b.next, openBatch{}
 }
 
+// Join adds the records of a builder that started at offset 0, after this one's.
+func (b *Builder) Join(later *Builder) {
+	set, start := later.Finish(), len(b.Finish().Data)
+	b.set.Data, b.set.LineBytes = append(b.set.Data, set.Data...), append(b.set.LineBytes, set.LineBytes...)
+	for rest := Batch(b.set.Data[start:]); len(rest) > 0; rest = rest[rest.Size():] {
+		rest.SetBaseOffset(b.next + rest.BaseOffset())
+	}
+	b.next += later.next
+	b.base = b.next
+}
+
 // Finish returns batches that cover every offset since Reset, with an empty one
 // for skipped offsets that no other covers. They last until the next Reset.
 func (b *Builder) Finish() *Set {

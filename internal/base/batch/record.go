@@ -118,7 +118,12 @@ func Lines() Measure {
 
 func zigzag(v int64) uint64 { return uint64(v<<1) ^ uint64(v>>63) }
 
-func varintBytes(v int64) int { return (bits.Len64(zigzag(v)|1) + 6) / 7 }
+func varintBytes(v int64) int {
+	if uint64(v) < twoBytes { // as most lengths and deltas are
+		return shortBytes(int(v))
+	}
+	return (bits.Len64(zigzag(v)|1) + 6) / 7
+}
 
 func fieldBytes(b []byte) int { return varintBytes(int64(len(b))) + len(b) }
 

@@ -54,18 +54,27 @@ type parsedLines struct {
 	rec       batch.Record
 }
 
-func (t *parsedLines) add(_ context.Context, lines []byte, first bool) (int, error) {
+// addUpTo adds the lines that start below a position, and returns where they end or the one that it refuses starts.
+func (t *parsedLines) addUpTo(lines []byte, position int, first bool) (used int, err error) {
 	end := lineEnd
 	if t.format == format.JSONL {
 		end = objectEnd
 	}
-	return eachUpTo(end, lines, first, func(line []byte, first bool) error {
-		chosen, blank, err := t.parse(line, first)
-		if blank || err != nil {
-			return err
+	for used < position {
+		n := end(lines[used:])
+		if n == 0 {
+			break // only a fork that began inside an object finds no end
 		}
-		return t.producer.Add(&t.rec, chosen)
-	})
+		chosen, blank, err := t.parse(lines[used:used+n-len(newline)], first && used == 0)
+		if !blank && err == nil {
+			err = t.producer.Add(&t.rec, chosen)
+		}
+		if err != nil {
+			return used, err
+		}
+		used += n
+	}
+	return used, nil
 }
 
 // parse fills t.rec. A line that is too long is refused as that, whatever else is

@@ -58,14 +58,9 @@ func isPairsEndedByCR(line []byte) bool {
 
 // eachLine calls take for each line, and returns the bytes before the one that it refuses.
 func eachLine(lines []byte, first bool, take func(line []byte, first bool) error) (int, error) {
-	return eachUpTo(lineEnd, lines, first, take)
-}
-
-// eachUpTo is eachLine for lines whose ends the given function finds.
-func eachUpTo(end func([]byte) int, lines []byte, first bool, take func(line []byte, first bool) error) (int, error) {
 	used := 0
 	for used < len(lines) {
-		n := end(lines[used:])
+		n := lineEnd(lines[used:])
 		if err := take(lines[used:used+n-len(newline)], first && used == 0); err != nil {
 			return used, err
 		}

@@ -1,0 +1,39 @@
+package engine
+
+import (
+	"errors"
+
+	"topicfs/engine/internal/backend"
+)
+
+// minForkedBatchBytes keeps a fork, which cuts each partition's share in two, from making tiny batches.
+const minForkedBatchBytes = 8 << 10
+
+// errNeedsTurn stops a fork at a record for the round robin, whose turns go in the order of the text.
+var errNeedsTurn = errors.New("a forked producer does not spread records that have no key")
+
+// Fork returns a producer with which another goroutine adds the later records of so many bytes,
+// while p adds the earlier ones. It returns nil where that would not pay. A fork may refuse a record
+// that p would take, and is never flushed: once both have done, join gives its records to p, or drops them.
+func (p *Producer) Fork(bytes int) (fork *Producer, join func(keep bool)) {
+	if bytes < backend.TwoCoreBytes || p.receipt != nil || p.largeBatches {
+		return nil, nil
+	}
+	own := p.begin()
+	if p.partition == AllPartitions && bytes/own.info.Partitions < minForkedBatchBytes {
+		return nil, nil
+	}
+	forked := writePool.get()
+	forked.start(own.info, own.shape, own.now)
+	return &Producer{topic: p.topic, partition: p.partition, pending: forked, forked: true}, func(keep bool) {
+		defer forked.release()
+		if !keep {
+			return
+		}
+		for i, w := range forked.writes {
+			slot := own.slotOf(w.Partition)
+			own.builders[slot].Join(forked.builders[i])
+		}
+		own.expired += forked.expired
+	}
+}
