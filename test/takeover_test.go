@@ -216,6 +216,7 @@ while not os.path.exists("stop"):
             if size := os.fstat(log.fileno()).st_size:
                 with mmap.mmap(log.fileno(), size, mmap.MAP_PRIVATE, mmap.PROT_READ) as mapped:
                     assert mapped[-4:] == b"END\n" and mapped.find(b"\0") < 0
+        os.write(1, b".")
 `
 	readers := []*harness.Process{box.Start(`python3 -c "$1"`, reader), box.Start(`python3 -c "$1"`, reader)}
 	kills := 15
@@ -223,6 +224,11 @@ while not os.path.exists("stop"):
 		kills = 300
 	}
 	for range kills {
+		// The keeper gives up on servers that keep dying before they have answered what was left.
+		for _, reader := range readers {
+			before := len(reader.Stdout())
+			harness.Eventually(t, "a reader to go on", func() bool { return len(reader.Stdout()) > before+1 || !reader.Running() })
+		}
 		box.Sh(`sleep 0.03`)
 		mount.Crash()
 	}

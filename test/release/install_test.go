@@ -83,10 +83,13 @@ func runFirstExample(t *testing.T, bin string) {
 	example := markdown.Read(t, "README.md").Intro.Transcript
 	require.NotEmpty(t, example)
 	script := filepath.Join(t.TempDir(), "readme.txtar")
-	text := fmt.Sprintf(`$ PATH='%[1]s':$PATH; command -v topicfs
+	// The port 9092 may be anyone's, so the example's client is sent to a free one.
+	text := fmt.Sprintf(`%% need kcat
+$ PATH='%[1]s':$PATH; command -v topicfs
 %[1]s/topicfs
-$ topicfs mount --daemon data mnt
-topicfs: retention: ...
+$ topicfs mount --daemon --listen 0 data mnt 2> log
+$ kcat() { command kcat "${@/localhost:9092/$(sed -n 's/.*clients are served on //p' log)}"; }
+$ tail() { command tail "$@" | head -n 2; return 0; }
 %[2]s$ topicfs umount mnt
 `, bin, example)
 	require.NoError(t, os.WriteFile(script, []byte(text), 0o644))
