@@ -2,6 +2,7 @@ package listener
 
 import (
 	"context"
+	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,6 +18,7 @@ const batchesVersion, zstdProduceVersion = 3, 7
 func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.Response {
 	ctx = context.WithoutCancel(ctx) // a request that has been read is stored and answered, even by a server that is ending
 	refusal := checkProduce(request)
+	mayList := batch.MaxKeyless // in the whole response
 	response := &kmsg.ProduceResponse{Topics: make([]kmsg.ProduceResponseTopic, len(request.Topics))}
 	for i, asked := range request.Topics {
 		topic, topicErr := c.topic(ctx, asked.Topic, toAppend)
@@ -34,6 +36,8 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 			if err != nil {
 				answer.ErrorCode, answer.ErrorMessage = c.refuse(partitionPath(asked.Topic, partition.Partition), err)
 				c.hangUp = request.Acks == 0
+				answer.ErrorRecords = recordsAtFault(err, mayList)
+				mayList -= len(answer.ErrorRecords)
 			}
 		}
 		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, Partitions: answers}
@@ -42,6 +46,17 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 		return nil
 	}
 	return response
+}
+
+// recordsAtFault lets a client tell a batch's bad records from those that only shared their fate (KIP-467).
+func recordsAtFault(err error, most int) (listed []kmsg.ProduceResponseTopicPartitionErrorRecord) {
+	if keyless, ok := errors.AsType[*batch.KeylessError](err); ok && len(keyless.Indexes) <= most {
+		message := keyless.Error()
+		for _, index := range keyless.Indexes {
+			listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: index, ErrorMessage: &message})
+		}
+	}
+	return listed
 }
 
 func checkProduce(request *kmsg.ProduceRequest) error {

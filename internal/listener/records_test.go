@@ -280,3 +280,17 @@ func TestListOffsets(t *testing.T) {
 	assert.Equal(t, [2]int64{3, 120}, find(offsetOfMaxTime))
 	assert.Equal(t, kerr.OffsetOutOfRange.Code, w.fetch(fetchRequest("t", 1, 1))[0].ErrorCode)
 }
+
+func TestRecordsWithoutAKeyAreNamed(t *testing.T) {
+	f := newFixture(t)
+	f.createTopic("t", "cleanup.policy=compact")
+	answer := f.dial().produce("t", newBatch(func(_ *kmsg.RecordBatch, records []kmsg.Record) {
+		records[0].Key, records[2].Key = []byte("k"), []byte("k")
+	}, "a", "b", "c", "d"))
+	assert.Equal(t, kerr.InvalidRecord.Code, answer.ErrorCode)
+	var indexes []int32
+	for _, bad := range answer.ErrorRecords {
+		indexes = append(indexes, bad.RelativeOffset)
+	}
+	assert.Equal(t, []int32{1, 3}, indexes)
+}

@@ -39,7 +39,7 @@ const librdkafkaTests = "1 2 3 5 7 8 11 12 13 14 15 17 18 20 21 22 26 29 30 31 3
 	"63 65 69 70 73 83 85 89 90 91 92 93 99 102 103 112 114 118 122 127 129 130 132 137 140"
 
 // librdkafkaFailures gives the reason for each test that does not pass.
-var librdkafkaFailures = map[string]string{}
+var librdkafkaFailures = map[string]string{"0103": "it needs transactions", "0129": "it needs transactions"}
 
 func TestLibrdkafkasSuite(t *testing.T) {
 	if !harness.Soak() {

@@ -97,7 +97,7 @@ func checkRecords(records *Reader, topic *settings.Topic, now int64) (lineBytes,
 		case rec.Offset-records.baseOffset != i:
 			return 0, 0, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, rec.Offset-records.baseOffset)
 		case rec.Key == nil && topic.Compact:
-			return 0, 0, fault.Invalid.Errorf("the topic is compacted, so every record needs a key")
+			return 0, 0, fault.Invalid.Errorf("%w", keylessFrom(int32(i), records))
 		case rec.Headers.count > 0 && !rec.Headers.named():
 			return 0, 0, fault.Invalid.Errorf("the batch's record %d has a header without a name", i)
 		case topic.LogAppendTime || rec.Timestamp == NoTimestamp:
@@ -115,6 +115,29 @@ func checkRecords(records *Reader, topic *settings.Topic, now int64) (lineBytes,
 		return 0, 0, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
 	}
 	return lineBytes, maxTimestamp, nil
+}
+
+// MaxKeyless is the most records that a KeylessError lists.
+const MaxKeyless = 10_000
+
+// KeylessError refuses a batch for a compacted topic. Indexes lists its records that have no key, or is nil if they are too many.
+type KeylessError struct{ Indexes []int32 }
+
+func (*KeylessError) Error() string { return "the topic is compacted, so every record needs a key" }
+
+// keylessFrom goes on from the first such record.
+func keylessFrom(first int32, records *Reader) *KeylessError {
+	indexes := []int32{first}
+	var rec Record
+	for i := first + 1; records.Next(&rec); i++ {
+		if rec.Key != nil {
+			continue
+		}
+		if indexes = append(indexes, i); len(indexes) > MaxKeyless {
+			return &KeylessError{}
+		}
+	}
+	return &KeylessError{indexes}
 }
 
 // named reports whether no header's name is null, which Java's consumer cannot read past.
