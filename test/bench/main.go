@@ -138,10 +138,10 @@ func rows() []row {
 		{"keys", "keys/K among a million keys", keysRow},
 		{"tail", "tail -n 10 on a 16-partition topic of 5 GiB", topicTailRow},
 		{"memory", "the daemon's memory through 10 GiB", memoryRow},
-		{"copy-memory", "the memory of topicfs copy, with 1 and 10 GiB", copyMemoryRow},
 		{"lookup", "a record by offset or time, and tail -n 10, in 10 GiB", lookupRow},
 		{"takeover", "how long callers pause for a reload and a crash, with 10 GiB", takeoverRow},
 		{"mount", "start time, idle memory and idle CPU with 10 GiB", mountRow},
+		{"copy-memory", "the memory of topicfs copy, with 1 and 10 GiB", copyMemoryRow},
 	}
 }
 

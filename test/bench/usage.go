@@ -13,7 +13,8 @@ import (
 
 // Fields of /proc/PID/status.
 const (
-	residentMemory  = "VmRSS"
+	// residentMemory counts a page that several processes share, as the keeper and the server do their binary, once.
+	residentMemory  = "Pss"
 	anonymousMemory = "RssAnon"
 )
 
@@ -34,10 +35,13 @@ func family(pid int) []int {
 
 // memoryMiB adds one field up over some processes.
 func memoryMiB(pids []int, field string) (float64, error) {
-	total := 0
+	total, file := 0, "status"
+	if field == residentMemory {
+		file = "smaps_rollup"
+	}
 	for _, pid := range pids {
 		var size int
-		if _, err := fmt.Sscanf(procField(fmt.Sprintf("/proc/%d/status", pid), field), "%d kB", &size); err != nil {
+		if _, err := fmt.Sscanf(procField(fmt.Sprintf("/proc/%d/%s", pid, file), field), "%d kB", &size); err != nil {
 			return 0, fmt.Errorf("process %d shows no %s", pid, field)
 		}
 		total += size

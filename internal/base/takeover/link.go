@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -82,16 +83,21 @@ func (l link) send(m message, files Files) error {
 	return errors.Join(err, os.NewSyscallError("sendmsg", sendErr))
 }
 
+// messageBuffers keeps the keeper small, since it makes too little other garbage for the collector to run.
+var messageBuffers = sync.Pool{New: func() any { return new([maxMessageBytes]byte) }}
+
 func (l link) receive() (m message, files Files, err error) {
 	raw, err := l.socket.SyscallConn()
 	if err != nil {
 		return m, nil, err
 	}
-	text, control := make([]byte, maxMessageBytes), make([]byte, unix.CmsgSpace(4*maxFiles))
+	text := messageBuffers.Get().(*[maxMessageBytes]byte)
+	defer messageBuffers.Put(text)
+	control := make([]byte, unix.CmsgSpace(4*maxFiles))
 	var n, controlBytes int
 	var receiveErr error
 	err = raw.Read(func(fd uintptr) bool {
-		n, controlBytes, _, _, receiveErr = unix.Recvmsg(int(fd), text, control, unix.MSG_CMSG_CLOEXEC)
+		n, controlBytes, _, _, receiveErr = unix.Recvmsg(int(fd), text[:], control, unix.MSG_CMSG_CLOEXEC)
 		return !errors.Is(receiveErr, unix.EAGAIN)
 	})
 	if err := errors.Join(err, receiveErr); err != nil {
