@@ -27,7 +27,8 @@ run() {
 	takeover) soak ./test -run "Ledger|KilledWritersAndStops" ;;
 	power) soak ./test/durability -run PowerCuts ;;
 	model) soak ./test/model ;;
-	cliffs) soak ./test -run Cliff ;;
+	# As in a release, since the stacks of the C library's threads would count against the memory cap.
+	cliffs) CGO_ENABLED=0 soak ./test -run Cliff ;;
 	copy) soak ./test/copy ;;
 	kafka) scripts/kafka.sh --version 3.7 fetch && soak ./test ./test/cluster -run "Tiered|GroupInUse|OneBroker" ;;
 	librdkafka) scripts/clients.sh install librdkafka && soak ./test/clients -run Librdkafka ;;

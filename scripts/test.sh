@@ -48,6 +48,6 @@ else
 	GOFLAGS="$(go env GOFLAGS) -trimpath"
 	export GOFLAGS CGO_ENABLED=0
 	# Under the race detector the fault sweeps take only some of their steps, and memory goes unchecked.
-	go test -count=1 ./engine/internal/local ./partition ./test -run 'Every|Flat'
+	go test -count=1 ./engine/internal/local ./partition ./test -run 'Every|Flat|Cliff'
 	go test -C test/bench -count=1 ./... # a module of its own
 fi

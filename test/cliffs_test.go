@@ -106,7 +106,8 @@ func TestCliffOfClosedViews(t *testing.T) {
 	atTwoSizes(t, 100, func(c cliff, partitions int) {
 		c.box.Sh(`echo partitions=$1 > mnt/t/config; seq $1 >> mnt/t/append; cat mnt/t/time/1h`, strconv.Itoa(partitions))
 		later := time.Now().Add(time.Hour).UnixMilli()
-		c.assertGrowth(96, func() {
+		// The last 16 views stay whatever their size, and the collector may leave as much again.
+		c.assertGrowth(max(96, 2*16*partitions*600>>20), func() {
 			for i := range int64(300) {
 				_, err := os.Stat(c.mount.Path("t/time", fmt.Sprint(later+i)))
 				require.NoError(c, err)

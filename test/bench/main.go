@@ -83,7 +83,7 @@ func parseFlags() options {
 	var opts options
 	flag.StringVar(&opts.topicfs, "topicfs", "topicfs", "the `binary` to measure")
 	flag.StringVar(&opts.kafkaScript, "kafka-script", "scripts/kafka.sh", "the `script` that runs Kafka")
-	flag.StringVar(&opts.scratch, "dir", "/var/tmp", "a `folder` on the disk to measure, with 20 GiB free")
+	flag.StringVar(&opts.scratch, "dir", "/var/tmp", "a `folder` on the disk to measure, with 30 GiB free")
 	flag.StringVar(&opts.out, "out", ".", "the `folder` for the results")
 	flag.Float64Var(&opts.scale, "scale", 1, "multiplies every size and time; 0.02 makes a smoke run")
 	flag.IntVar(&opts.rounds, "rounds", 5, "how many runs each median is taken over")
