@@ -109,26 +109,6 @@ func (e *Engine) checkCollision(ctx context.Context, name string) error {
 	return nil
 }
 
-// DeleteTopic deletes a topic with its records and groups.
-func (e *Engine) DeleteTopic(ctx context.Context, name string) error {
-	if err := e.checkWritable(); err != nil {
-		return err
-	}
-	if _, err := e.Topic(ctx, name); err != nil {
-		return err
-	}
-	if err := e.source.DeleteTopic(ctx, name); err != nil {
-		return err
-	}
-	e.opts.Metrics.Forget(name)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if topic := e.topics[name]; topic != nil && topic.Info().Deleted {
-		delete(e.topics, name)
-	}
-	return nil
-}
-
 // Close makes all that was written durable, and releases the source.
 func (e *Engine) Close() error { return e.source.Close() }
 

@@ -13,6 +13,8 @@ var (
 	ErrNotFound error = fault.NotFound
 	// ErrExists is a name that is taken, or a conditional append at an offset other than the next.
 	ErrExists error = fault.Exists
+	// ErrNotEmpty says that a topic was kept, since it holds records.
+	ErrNotEmpty error = fault.NotEmpty
 	// ErrStale says that the topic was deleted, or that retention overtook a reader.
 	ErrStale error = fault.Stale
 	// ErrDamaged is a failed checksum or a failed disk.

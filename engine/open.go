@@ -27,7 +27,7 @@ type Options struct {
 	Config, ConfigFiles []string
 	// Settings is those two once they are parsed, and replaces them. Other modules leave it nil.
 	Settings *settings.Mount
-	// Log gets the warnings and background errors that no call returns.
+	// Log gets the warnings and background errors that no call returns, and a line for each deletion.
 	Log     *slog.Logger
 	Metrics *metrics.Metrics
 	// ReadOnly refuses changes. A data folder is then not locked, and no byte in it changes.

@@ -132,18 +132,28 @@ func (t *Topic) Roll(ctx context.Context, partition int) error {
 	return t.control(partition, func(p backend.Partition) error { return p.Roll(ctx) })
 }
 
-// Clean runs retention and compaction now, on one partition or on all.
+// Clean runs retention and compaction now, on one partition or on all. Deleted records are then in none of their segments.
 func (t *Topic) Clean(ctx context.Context, partition int) error {
 	return t.control(partition, func(p backend.Partition) error { return p.Clean(ctx) })
 }
 
-// DeleteBefore deletes a partition's records below an offset.
-func (t *Topic) DeleteBefore(ctx context.Context, partition int, offset int64) error {
-	if partition == AllPartitions {
-		return fault.Invalid.Errorf("delete-before needs a partition, since each has its own offsets").
-			Remedy("write it to a partition's ctl, such as %s/0/ctl", t.Info().Name)
+// Promote lets retention and compaction run on a topic that a copy has filled. It does nothing to any other.
+func (t *Topic) Promote() error {
+	if err := t.engine.checkWritable(); err != nil {
+		return err
 	}
-	return t.control(partition, func(p backend.Partition) error { return p.DeleteBefore(ctx, offset) })
+	if promoter, ok := t.source.(backend.Promoter); ok {
+		return promoter.Promote()
+	}
+	return nil
+}
+
+// AwaitsPromotion reports whether the topic is not cleaned, since a copy has filled it.
+func (t *Topic) AwaitsPromotion() (bool, error) {
+	if promoter, ok := t.source.(backend.Promoter); ok {
+		return promoter.AwaitsPromotion()
+	}
+	return false, nil
 }
 
 // control acts on every partition meant, even after one fails, and returns the first error.

@@ -19,6 +19,9 @@ func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fu
 		return f.retries.ask(in.Pid)
 	}
 	defer f.nodes.done(n)
+	if n.isDeletedFolder() {
+		return f.retries.ask(in.Pid)
+	}
 	if err := f.checkKeysExist(cancel, n); err != nil {
 		return fuse.Status(errnoOf(err))
 	}
@@ -43,6 +46,9 @@ func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, at
 		Owner: fuse.Owner{Uid: access.UID, Gid: access.GID},
 	}
 	valid = f.cacheTimeout
+	if folder, ok := n.Node.(tree.Folder); ok && n.Topic() != nil {
+		modified, valid = f.nodes.times.of(n, folder), folderTimeout
+	}
 	if n.content != nil {
 		stat, err := measure(ctx, n)
 		if err != nil {
@@ -108,6 +114,7 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 		return err
 	}
 	defer h.Reader.Close()
+	defer f.noteAppend(n.Topic())
 	if truncates {
 		err = h.Writer.Truncate(int64(size))
 	}

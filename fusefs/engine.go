@@ -36,7 +36,7 @@ func MountEngine(e *engine.Engine, mountpoint string, opts Options) (*Server, er
 	opts.Log = slog.New(refusals)
 	opts.Source, opts.ReadOnly = cmp.Or(opts.Source, folder), opts.ReadOnly || opened.ReadOnly
 	return Mount(tree.New(e, tree.Options{
-		Settings: opened.Settings, Log: opts.Log, Errors: refusals, Now: opened.Now, CacheDir: opened.CacheDir, SharedEngine: true,
+		Settings: opened.Settings, Log: opts.Log, Errors: refusals, Now: opened.Now, SharedEngine: true,
 	}), mountpoint, opts)
 }
 

@@ -57,6 +57,8 @@ func errnoOfKind(kind fault.Kind) syscall.Errno {
 		return syscall.ENOENT
 	case fault.Exists:
 		return syscall.EEXIST
+	case fault.NotEmpty:
+		return syscall.ENOTEMPTY
 	case fault.Busy:
 		return syscall.EBUSY
 	case fault.Timeout:

@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"io/fs"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -57,12 +58,31 @@ func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string
 func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
 	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
 		err := f.removals.check(in.Pid, parent)
+		// A last line without a newline may be on its way to a topic that still looks empty.
+		if target := f.nodes.useAt(dentry{parent.id, name}); target != nil {
+			err = cmp.Or(err, f.barrier.wait(f.requestContext(cancel), target))
+			f.nodes.done(target)
+		}
 		if err == nil {
-			err = unlessDone(in, folder.Rmdir(f.requestContext(cancel), name), fault.NotFound)
+			err = unlessDone(in, folder.Rmdir(f.requestContext(cancel), name, in.Uid), fault.NotFound)
 		}
 		if err == nil {
 			f.nodes.unname(dentry{parent.id, name})
 		}
 		return f.refuse(in.Uid, tree.Join(parent.Path(), name), err)
 	})
+}
+
+// noteCtlWrite follows a write that may have deleted the topic. The kernel keeps the topic's name, so it is made to
+// ask about the folder, which GetAttr then calls stale. Dropping the name itself would wait for the root's lock.
+func (f *filesystem) noteCtlWrite(h *handle) {
+	if h.node.isCtl() && h.node.Topic().Info().Deleted {
+		f.conn.DropAttributes(h.node.dentry.parent)
+	}
+}
+
+func (n *node) isCtl() bool { return n.dentry.name == "ctl" && n.Flags().Appends }
+
+func (n *node) isDeletedFolder() bool {
+	return n.content == nil && n.Topic() != nil && n.Topic().Info().Deleted
 }

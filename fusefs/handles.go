@@ -68,6 +68,7 @@ func (f *filesystem) write(ctx context.Context, h *handle, in *fuse.InHeader, p 
 	if h.finished {
 		return errClosing()
 	}
+	defer f.noteAppend(h.node.Topic())
 	defer h.save()
 	ctx, skip, err := f.beginWrite(ctx, h, in, p)
 	if err != nil {

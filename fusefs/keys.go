@@ -31,7 +31,7 @@ func (f *filesystem) inKeys(cancel <-chan struct{}, in *fuse.InHeader, name, don
 
 func errNotKeys(done string) error {
 	return fault.NotPermitted.Errorf("nothing can be %s here", done).
-		Remedy("only keys/ holds ordinary files; write records to append, and remove a topic or a group with rmdir")
+		Remedy("only keys/ holds ordinary files; write records to append, remove a group with rmdir, and delete a topic by writing delete to its ctl")
 }
 
 func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
@@ -97,6 +97,7 @@ func (f *filesystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name, new
 // afterNameChange follows a removal or a rename, which open descriptors of the keys go along with.
 func (f *filesystem) afterNameChange(ctx context.Context, keys *tree.Keys, err error) error {
 	f.saveOpenKeys(keys.Topic())
+	f.noteAppend(keys.Topic())
 	if err == nil && f.mountFlags&(unix.MS_SYNCHRONOUS|unix.MS_DIRSYNC) != 0 {
 		return keys.Sync(ctx)
 	}

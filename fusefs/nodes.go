@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -39,6 +40,8 @@ type node struct {
 	saved   savedNode
 	unwatch chan struct{} // nil unless it is a log or keys/
 
+	shownModified time.Time // of a folder; guarded by folderTimes
+
 	// Guarded by the table.
 	content   tree.Content // nil for a folder; stays as it is while there are users
 	lookups   uint64       // the kernel's references
@@ -64,6 +67,8 @@ type nodeTable struct {
 	evictableBytes int
 	state          *takeover.State // may be nil
 	lastID         uint64
+
+	times folderTimes // has a lock of its own
 }
 
 func newNodeTable(root tree.Folder, state *takeover.State) *nodeTable {
@@ -183,6 +188,7 @@ func (t *nodeTable) collect(n *node) *node {
 	}
 	n.dropped = true
 	n.saved.record.Remove()
+	t.times.forget(n)
 	delete(t.byID, n.id)
 	if t.byDentry[n.dentry] == n {
 		delete(t.byDentry, n.dentry)

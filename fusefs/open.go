@@ -39,16 +39,18 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 	return fuse.OK
 }
 
-func (h *handle) openMode() tree.OpenMode {
+// openMode takes the request that opens the handle, which is nil for one that is taken over.
+func (f *filesystem) openMode(h *handle, in *fuse.InHeader) tree.OpenMode {
 	flags := h.flags
 	access := flags & syscall.O_ACCMODE
 	return tree.OpenMode{
-		Read:        access != syscall.O_WRONLY,
-		Write:       access != syscall.O_RDONLY,
-		Append:      flags&syscall.O_APPEND != 0,
-		Truncate:    flags&syscall.O_TRUNC != 0,
-		NonBlocking: flags&syscall.O_NONBLOCK != 0,
-		User:        h.user,
+		Read:          access != syscall.O_WRONLY,
+		Write:         access != syscall.O_RDONLY,
+		Append:        flags&syscall.O_APPEND != 0,
+		Truncate:      flags&syscall.O_TRUNC != 0,
+		NonBlocking:   flags&syscall.O_NONBLOCK != 0,
+		User:          h.user,
+		DeleteRefusal: f.checkDeleter(h, in),
 	}
 }
 
@@ -68,7 +70,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader,
 	}
 	h := f.newHandle(id, n, in.Uid)
 	f.setFlags(h, flags)
-	if h.Handle, err = n.content.Open(ctx, h.openMode()); err != nil {
+	if h.Handle, err = n.content.Open(ctx, f.openMode(h, in)); err != nil {
 		f.handles.remove(id)
 		f.leave(n)
 		return nil, err

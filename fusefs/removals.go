@@ -72,7 +72,7 @@ func (r *removals) check(thread uint32, folder *node) error {
 		if walker == thread && h.node.Inode() == folder.Inode() {
 			r.refused[thread] = refusal{folder.Topic(), time.Now()} // a large folder takes a while
 			return fault.NotPermitted.Errorf("a topic cannot be removed file by file, so its keys and groups were kept").
-				Remedy("remove the topic with rmdir, or name the keys and groups in a command of their own")
+				Remedy("delete the topic by writing delete to its ctl, or name the keys and groups in a command of their own")
 		}
 	}
 	return nil

@@ -147,7 +147,7 @@ func (f *filesystem) restoreHandle(ctx context.Context, h *handle, record *takeo
 	n.opens.Add(1)
 	n.saved.handles++
 	if file, ok := n.Node.(tree.File); ok {
-		f.reopen(ctx, h, file, tree.SavedHandle{Mode: h.openMode(), Fields: fields, Data: data, Place: s.place})
+		f.reopen(ctx, h, file, tree.SavedHandle{Mode: f.openMode(h, nil), Fields: fields, Data: data, Place: s.place})
 	} else {
 		h.restoreListing()
 	}

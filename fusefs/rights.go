@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -16,7 +17,7 @@ import (
 )
 
 // The kernel checks each call against the owner and mode that a node shows. This file has
-// the changes to those, and the one check that they cannot express.
+// the changes to those, and the checks that they cannot express.
 
 func (f *filesystem) accessOf(n *node) engine.Access {
 	if n.id == fuse.FUSE_ROOT_ID {
@@ -59,6 +60,23 @@ func checkKeys(at tree.Node, in *fuse.InHeader, want fs.FileMode) error {
 		all := []uint32{in.Gid, topic.AccessOf("").GID, topic.AccessOf(path).GID}
 		return topic.Allows(path, in.Uid, all[:1], want) && topic.Allows(path, in.Uid, all, want)
 	})
+}
+
+// checkDeleter returns why one who opens a ctl may not delete its topic, by the rule that the kernel has for rmdir.
+func (f *filesystem) checkDeleter(h *handle, in *fuse.InHeader) error {
+	if !h.node.isCtl() {
+		return nil
+	}
+	check := func(gids ...uint32) error { return h.node.Topic().CheckDeleter(f.rootAccess, h.user, gids) }
+	var own []uint32
+	if in != nil {
+		own = []uint32{in.Gid}
+		if groups, known := groupsOf(in.Pid); known {
+			return check(append(groups, in.Gid)...)
+		}
+	}
+	// The caller must then be allowed whether or not it is in the mount point's group.
+	return cmp.Or(check(own...), check(f.rootAccess.GID))
 }
 
 // groupsOf returns a thread's supplementary groups, which a request does not carry.

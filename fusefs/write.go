@@ -28,6 +28,7 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	}
 	n, status := f.writeOnce(ctx, h, in, data)
 	f.noteConfigWrite(h)
+	f.noteCtlWrite(h)
 	if n == 0 {
 		return 0, status
 	}
@@ -125,6 +126,8 @@ func (f *filesystem) finish(h *handle, in *fuse.InHeader) error {
 	}
 	ctx, _, err := f.beginWrite(context.Background(), h, in, nil)
 	err = errors.Join(err, h.Writer.Finish(ctx))
+	f.noteAppend(h.node.Topic())
+	f.noteCtlWrite(h)
 	if err == nil && pending && h.synced {
 		err = h.node.Sync(context.Background())
 	}

@@ -143,9 +143,10 @@ func (w *Rewrite) seal() error {
 		return fault.Invalid.Errorf("%s is not packed, since its records would not be the same", w.originals[0].Path())
 	}
 	err := w.staged.Sync()
-	if err == nil && w.packs {
+	// Retention ages records without timestamps by their file's mtime.
+	if err == nil && (w.packs || got.LineBytes > 0 && got.MaxTimestamp < 0) {
 		var modified time.Time
-		if modified, err = w.originals[0].Modified(); err == nil {
+		if modified, err = w.originals[len(w.originals)-1].Modified(); err == nil {
 			err = l.disk.SetModified(w.staged.Path(), modified)
 		}
 	}

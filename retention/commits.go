@@ -59,9 +59,7 @@ func (c *commits) commit(ctx context.Context) (err error) {
 		}
 	}
 	for _, outcome := range c.outcomes[:count] {
-		c.result.Retired += outcome.Retired
-		c.result.FreedBytes += outcome.FreedBytes
-		c.result.Keyless += outcome.Keyless
+		c.result.add(outcome)
 	}
 	for _, rewrite := range c.rewrites {
 		err = errors.Join(err, rewrite.Abort())

@@ -24,7 +24,7 @@ type extent struct {
 
 func extentOf(log *partition.Log, policy *settings.Topic, now int64) extent {
 	start, _ := log.Bounds()
-	all := log.Segments()
+	all := datedSegments(log)
 	e := extent{active: all[len(all)-1], start: start, dirtyFrom: max(log.CleanedTo(), start)}
 	e.dirtyTo = e.dirtyFrom
 	for _, s := range all[:len(all)-1] {
@@ -48,7 +48,7 @@ func isPast(horizon, now int64) bool { return horizon != 0 && now >= horizon }
 
 // Dirtiness returns the share of the cleanable bytes that no compaction has seen, and
 // whether the log is due: by that share, by max.compaction.lag.ms, or because
-// tombstones have passed their horizon. It reads no file.
+// tombstones have passed their horizon. It reads no records.
 func Dirtiness(log *partition.Log, policy *settings.Topic, now time.Time) (ratio float64, due bool) {
 	if !policy.Compact {
 		return 0, false
@@ -70,8 +70,8 @@ func Dirtiness(log *partition.Log, policy *settings.Topic, now time.Time) (ratio
 }
 
 // Compact leaves only the latest record of each key in the closed segments that
-// min.compaction.lag.ms allows, whatever their dirty ratio. Its map of keys takes
-// at most mapBytes; if they do not fit, it makes more passes.
+// min.compaction.lag.ms allows, whatever their dirty ratio. Unlike Kafka's cleaner, it keeps records
+// that have no key. Its map of keys takes at most mapBytes; if they do not fit, it makes more passes.
 //
 // It works from the oldest segment on and commits as it goes. So wherever an error,
 // damage or the context stops it, no tombstone is gone while a value under it stays.

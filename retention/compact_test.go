@@ -52,15 +52,28 @@ func TestDirtyRatioAndLagsDecideWhatIsDue(t *testing.T) {
 	require.False(t, r.isDue())
 }
 
-func TestRecordsWithoutKeysAreDroppedAndCounted(t *testing.T) {
+func TestRecordsWithoutKeysAreKept(t *testing.T) {
 	for _, mapBytes := range []int64{0, roomyMap} {
-		r := newFixture(t, compacted)
-		r.writeSegment("=1", "a=1", "=2", "b=1", "=3")
+		r := newFixture(t, compacted, "delete.retention.ms=0")
+		r.writeSegment("=1", "a=1", "=2", "b=1", "", "a=2")
 		r.build(func(b *batch.Builder) { b.Add(&batch.Record{Key: []byte{}, Value: []byte("empty key")}) })
 		require.NoError(t, r.Roll())
-		require.EqualValues(t, 3, r.compactWith(mapBytes).Keyless)
-		require.Equal(t, []string{"1:a=1", "3:b=1", "5:=empty key"}, r.records())
+		for range 3 {
+			r.compactWith(mapBytes)
+			require.Equal(t, []string{"0:=1", "2:=2", "3:b=1", "4:", "5:a=2", "6:=empty key"}, r.records())
+			require.False(t, r.isDue(), "a null value without a key is no tombstone")
+			r.advance(time.Hour)
+		}
 	}
+}
+
+func TestRecordsWithoutKeysAreKeptAcrossAGapWiderThanTheMap(t *testing.T) {
+	r := newFixture(t, compacted)
+	r.write("=1", "a=1")
+	r.build(func(b *batch.Builder) { b.SkipTo(maxOffsets) })
+	r.writeSegment("=2", "a=2")
+	r.compact()
+	require.Equal(t, []string{"0:=1", fmt.Sprint(maxOffsets+2, ":=2"), fmt.Sprint(maxOffsets+3, ":a=2")}, r.records())
 }
 
 // KAFKA-3894
@@ -275,7 +288,7 @@ func compactModel(log []modelRecord, closedEnd, now, graceMs int64) (kept []mode
 		}
 	}
 	for _, rec := range log {
-		if rec.offset < closedEnd && (latest[keyOf(rec)] != rec.offset || isPast(rec.horizon, now)) {
+		if rec.offset < closedEnd && keyOf(rec) != "" && (latest[keyOf(rec)] != rec.offset || isPast(rec.horizon, now)) {
 			continue
 		}
 		if rec.offset < closedEnd && rec.horizon == 0 && !strings.Contains(rec.text, "=") {
@@ -301,6 +314,9 @@ func TestCompactionMatchesASimpleModel(t *testing.T) {
 					if n/keys != 1 {
 						text += fmt.Sprintf("=%0*d", padding, offset)
 					}
+					if n%keys == 2 && n/keys != 1 {
+						text = strings.TrimPrefix(text, "k2")
+					}
 					texts = append(texts, text)
 					model = append(model, modelRecord{offset: offset, timestamp: r.now.UnixMilli(), text: text})
 					offset++
@@ -321,6 +337,15 @@ func TestCompactionMatchesASimpleModel(t *testing.T) {
 				offset := rapid.Int64Range(start, min(end, start+20)).Draw(t, "offset")
 				require.NoError(t, r.DeleteBefore(offset))
 				model = slices.DeleteFunc(model, func(rec modelRecord) bool { return rec.offset < offset })
+			},
+			"trim": func(t *rapid.T) {
+				before := r.records()
+				r.trim()
+				require.Equal(t, before, r.records())
+				start, _ := r.Bounds()
+				holds, err := holdsRecordsBelow(r.SegmentAt(start), start)
+				require.NoError(t, err)
+				require.False(t, holds)
 			},
 			"compact": func(t *rapid.T) {
 				r.compactWith(rapid.SampledFrom([]int64{400, roomyMap}).Draw(t, "map"))

@@ -4,6 +4,7 @@
 package retention
 
 import (
+	"math"
 	"time"
 
 	"topicfs/internal/base/settings"
@@ -17,40 +18,71 @@ type Result struct {
 	Retired int
 	// FreedBytes is how much smaller the log's .log files became.
 	FreedBytes int64
-	// Keyless counts the records that compaction dropped for having no key.
-	Keyless int64
+	// From and To bound the offsets that those segments covered.
+	From, To int64
+	// ByAge and BySize say which of retention.ms and retention.bytes took them, if either.
+	ByAge, BySize bool
+}
+
+// add takes in what a later step of the same call did.
+func (r *Result) add(later Result) {
+	if r.Retired == 0 {
+		r.From = later.From
+	}
+	r.Retired, r.FreedBytes = r.Retired+later.Retired, r.FreedBytes+later.FreedBytes
+	r.From, r.To = min(r.From, later.From), max(r.To, later.To)
+}
+
+// retiring is the result of replacing a run of segments with so many bytes.
+func retiring(segments []segment.Summary, written int64) Result {
+	return Result{
+		Retired: len(segments), FreedBytes: totalBytes(segments) - written,
+		From: segments[0].Base, To: segments[len(segments)-1].Next,
+	}
+}
+
+// HasExpired reports whether Expire has anything to delete.
+func HasExpired(log *partition.Log, policy *settings.Topic, now time.Time) bool {
+	if !policy.Delete || policy.RetentionMs < 0 && policy.RetentionBytes < 0 {
+		return false
+	}
+	segments := datedSegments(log)
+	return expired(segments, len(segments), policy, now.UnixMilli()).Retired > 0
 }
 
 // Expire deletes the oldest segments, for as long as the delete policy finds them
 // too old or the log too large. If that takes the active one, the log rolls first.
 func Expire(log *partition.Log, policy *settings.Topic, now time.Time) (Result, error) {
-	if !policy.Delete {
+	if !HasExpired(log, policy, now) {
 		return Result{}, nil
 	}
-	segments := log.Segments()
-	count := countExpired(segments, policy, now.UnixMilli())
-	if count == len(segments) {
+	segments := datedSegments(log)
+	result := expired(segments, len(segments), policy, now.UnixMilli())
+	if result.Retired == len(segments) {
 		if err := log.Roll(); err != nil {
 			return Result{}, err
 		}
 		// Records may have arrived just before the roll, so judge again.
-		segments = log.Segments()
-		count = min(countExpired(segments, policy, now.UnixMilli()), len(segments)-1)
+		segments = datedSegments(log)
+		result = expired(segments, len(segments)-1, policy, now.UnixMilli())
 	}
-	if count == 0 {
+	if result.Retired == 0 {
 		return Result{}, nil
 	}
-	if err := log.DeleteBefore(segments[count].Base); err != nil {
+	start, _ := log.Bounds()
+	if err := log.DeleteBefore(segments[result.Retired].Base); err != nil {
 		return Result{}, err
 	}
-	return Result{Retired: count, FreedBytes: totalBytes(segments[:count])}, nil
+	result.From = max(result.From, start)
+	return result, nil
 }
 
-// countExpired returns how many of the oldest segments go. One without records has
-// no age and frees no room, so it goes only with a later one.
-func countExpired(segments []segment.Summary, policy *settings.Topic, now int64) (count int) {
-	remaining := totalBytes(segments)
-	for i, s := range segments {
+// expired returns what it means to delete those of the first few segments that the policy lets go.
+// One without records has no age and frees no room, so it goes only with a later one.
+func expired(segments []segment.Summary, few int, policy *settings.Topic, now int64) (result Result) {
+	remaining, count := totalBytes(segments), 0
+	var byAge, bySize bool
+	for i, s := range segments[:few] {
 		remaining -= s.Bytes
 		if !hasRecords(s) {
 			continue
@@ -60,9 +92,31 @@ func countExpired(segments []segment.Summary, policy *settings.Topic, now int64)
 		if !tooLarge && !tooOld {
 			break
 		}
-		count = i + 1
+		count, byAge, bySize = i+1, byAge || tooOld, bySize || !tooOld
 	}
-	return count
+	if count > 0 {
+		result = retiring(segments[:count], 0)
+		result.ByAge, result.BySize = byAge, bySize
+	}
+	return result
+}
+
+// datedSegments describes the log's segments. As in Kafka, one whose records have no timestamps is
+// dated by its file's mtime. If that cannot be read, it counts as too young for any rule.
+func datedSegments(log *partition.Log) []segment.Summary {
+	segments := log.Segments()
+	for i := range segments {
+		s := &segments[i]
+		if !hasRecords(*s) || s.MaxTimestamp >= 0 {
+			continue
+		}
+		s.MaxTimestamp = math.MaxInt64
+		if modified, err := log.SegmentAt(s.Base).Modified(); err == nil {
+			s.MaxTimestamp = modified.UnixMilli()
+		}
+		s.FirstTimestamp = s.MaxTimestamp
+	}
+	return segments
 }
 
 func hasRecords(s segment.Summary) bool { return s.LineBytes > 0 }

@@ -34,7 +34,7 @@ func TestSizeRetentionNeverGoesBelowItsLimit(t *testing.T) {
 	require.Zero(t, r.expire())
 
 	r.configure(fmt.Sprint("retention.bytes=", 2*each+1))
-	require.Equal(t, Result{Retired: 1, FreedBytes: each}, r.expire())
+	require.Equal(t, Result{Retired: 1, FreedBytes: each, From: 0, To: 1, BySize: true}, r.expire())
 	r.configure(fmt.Sprint("retention.bytes=", 2*each))
 	require.Equal(t, 1, r.expire().Retired)
 	r.write("k=v")
@@ -140,4 +140,28 @@ func TestSegmentWithoutRecordsDoesNotMoveTheStartAlone(t *testing.T) {
 	require.Zero(t, r.expire())
 	r.advance(2 * time.Hour)
 	require.Equal(t, 2, r.expire().Retired)
+}
+
+func TestNothingExpiresByDefault(t *testing.T) {
+	r := newFixture(t)
+	r.writeSegment("a=1")
+	r.advance(100 * 365 * 24 * time.Hour)
+	require.Zero(t, r.expire())
+}
+
+func TestRecordsWithoutTimestampsAgeByTheirFile(t *testing.T) {
+	r := newFixture(t, "cleanup.policy=compact,delete", "retention.ms=2h", "min.compaction.lag.ms=1h")
+	r.writeAt(batch.NoTimestamp, batch.NoTimestamp)
+	require.NoError(t, r.Roll())
+	require.NoError(t, r.disk.SetModified(r.SegmentAt(0).Path(), r.now))
+	require.Zero(t, r.compact(), "they are too young")
+
+	r.advance(2 * time.Hour)
+	require.Zero(t, r.expire())
+	r.compact()
+	require.Zero(t, r.expire(), "compaction does not make them older")
+	require.Equal(t, []string{"1:k=v"}, r.records())
+	r.advance(time.Millisecond)
+	require.True(t, r.expire().ByAge, "nor younger")
+	require.Empty(t, r.records())
 }

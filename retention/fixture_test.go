@@ -185,3 +185,9 @@ func (r *fixture) isDue() bool {
 	_, due := Dirtiness(r.Log, r.policy, r.now)
 	return due
 }
+
+func (r *fixture) trim() Result {
+	result, err := Trim(context.Background(), r.Log, r.policy)
+	require.NoError(r.t, err)
+	return result
+}

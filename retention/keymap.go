@@ -2,6 +2,7 @@ package retention
 
 import (
 	"encoding/binary"
+	"math"
 	"math/bits"
 
 	"github.com/edsrzf/mmap-go"
@@ -29,8 +30,10 @@ type keyMap struct {
 	table        mmap.MMap
 	slots, room  int // room is how many more keys it takes
 	keys         int
-	first, last  int64
-	warmedUnused byte // keeps warm's loads from being optimised away
+	begun        bool
+	first        int64
+	kept         offsetSet // the records without a key, which need no slot
+	warmedUnused byte      // keeps warm's loads from being optimised away
 }
 
 // keyEntry is a key at an offset.
@@ -97,11 +100,31 @@ func (m *keyMap) prefetch(entries []keyEntry) {
 
 func (m *keyMap) has(s keyEntry) bool { return m.keys > 0 && slotValue(m.find(s.hash)) != 0 }
 
-// putAll notes entries, whose offsets only rise, and returns how many it had room for.
-func (m *keyMap) putAll(entries []keyEntry) (taken int, err error) {
-	if m.keys == 0 && len(entries) > 0 {
+// begin makes the lowest of the first offsets that it is shown the start of the map's range.
+func (m *keyMap) begin(entries []keyEntry, keyless []int64) {
+	if m.begun || len(entries)+len(keyless) == 0 {
+		return
+	}
+	m.begun, m.first = true, math.MaxInt64
+	if len(entries) > 0 {
 		m.first = entries[0].offset
 	}
+	if len(keyless) > 0 {
+		m.first = min(m.first, keyless[0])
+	}
+	m.kept.first = m.first
+}
+
+// keepAll notes records without a key, whose offsets only rise, and returns how many lie in the map's range.
+func (m *keyMap) keepAll(offsets []int64) (taken int) {
+	for ; taken < len(offsets) && offsets[taken]-m.first < maxOffsets; taken++ {
+		m.kept.add(offsets[taken])
+	}
+	return taken
+}
+
+// putAll notes entries, whose offsets only rise, and returns how many it had room for.
+func (m *keyMap) putAll(entries []keyEntry) (taken int, err error) {
 	for i, s := range entries {
 		const prefetchAhead = 128 // few enough to stay in the nearest cache
 		if i%prefetchAhead == 0 {
@@ -124,7 +147,6 @@ func (m *keyMap) putAll(entries []keyEntry) (taken int, err error) {
 			m.room--
 		}
 		binary.LittleEndian.PutUint32(slot[16:], uint32(s.offset-m.first+1))
-		m.last = s.offset
 	}
 	return len(entries), nil
 }
@@ -156,11 +178,10 @@ func (m *keyMap) usedSlots(yield func(*[slotBytes]byte) bool) {
 	}
 }
 
-// offsets returns the latest offsets of all keys.
+// offsets returns the latest offsets of all keys, and those of the records without one.
 func (m *keyMap) offsets() offsetSet {
-	set := newOffsetSet(m.first, m.last)
 	for slot := range m.usedSlots {
-		set.add(m.first + int64(slotValue(slot)) - 1)
+		m.kept.add(m.first + int64(slotValue(slot)) - 1)
 	}
-	return set
+	return m.kept
 }

@@ -12,7 +12,6 @@ import (
 // segmentStats is what mapping saw of a segment, so that most need not be read again.
 type segmentStats struct {
 	records    int
-	keyless    int64
 	tombstones bool
 }
 
@@ -105,12 +104,16 @@ func (p *pass) readBatch(b batch.Batch, c *keyBatch) error {
 }
 
 func (p *pass) addKeys(c *keyBatch) error {
+	p.keys.begin(c.entries, c.keyless)
 	taken, err := p.keys.putAll(c.entries)
 	if taken < len(c.entries) {
 		p.to = c.entries[taken].offset
 	}
-	keyless, _ := slices.BinarySearch(c.keyless, p.to)
+	below, _ := slices.BinarySearch(c.keyless, p.to)
+	if kept := p.keys.keepAll(c.keyless[:below]); kept < below {
+		p.to = c.keyless[kept]
+	}
 	seen := p.stats[c.base]
-	p.stats[c.base] = segmentStats{seen.records + c.records, seen.keyless + int64(keyless), seen.tombstones || c.tombstones}
+	p.stats[c.base] = segmentStats{seen.records + c.records, seen.tombstones || c.tombstones}
 	return err
 }

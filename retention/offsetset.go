@@ -5,18 +5,17 @@ import (
 	"math/bits"
 )
 
-// offsetSet is a bit for each offset of a range.
+// offsetSet is a bit for each offset from first up to its highest member.
 type offsetSet struct {
 	first int64
 	words []uint64
 }
 
-func newOffsetSet(first, last int64) offsetSet {
-	return offsetSet{first: first, words: make([]uint64, (last-first)/64+1)}
-}
-
 func (s *offsetSet) add(offset int64) {
 	at := uint64(offset - s.first)
+	if missing := int(at/64) + 1 - len(s.words); missing > 0 {
+		s.words = append(s.words, make([]uint64, missing)...)
+	}
 	s.words[at/64] |= 1 << (at % 64)
 }
 

@@ -49,11 +49,12 @@ func Pack(ctx context.Context, log *partition.Log, policy *settings.Topic, from,
 	return result, next, err
 }
 
-// packing is one call of Pack.
+// packing is one call of Pack or Trim.
 type packing struct {
 	log     *partition.Log
 	policy  *settings.Topic
 	room    int64
+	start   int64 // the records below it are dropped
 	commits commits
 
 	out     packer
@@ -83,7 +84,7 @@ func (k *packing) consider(ctx context.Context, s segment.Summary) error {
 		return errors.Join(err, target.Abort())
 	}
 	k.room -= k.out.written
-	k.commits.add(target, []segment.Summary{s}, Result{Retired: 1, FreedBytes: s.Bytes - k.out.written}, k.log.CleanedTo())
+	k.commits.add(target, []segment.Summary{s}, retiring([]segment.Summary{s}, k.out.written), k.log.CleanedTo())
 	return nil
 }
 
@@ -109,10 +110,10 @@ func (k *packing) estimateGain(ctx context.Context, s segment.Summary) (gain flo
 }
 
 // copy packs a segment's batches from an offset on, until it has read size bytes or all. It reads the
-// segment itself and not the log, so that records below the log's start stay and no position moves.
+// segment itself and not the log, since Pack must keep the records below the log's start, or positions would move.
 func (k *packing) copy(ctx context.Context, write func(*batch.Set) error, from, size int64) (read int64, err error) {
 	source := k.log.SegmentAt(from)
-	scanner := source.Scan(from)
+	scanner := source.Scan(max(from, k.start))
 	defer scanner.Close()
 	k.codec = batch.ShapeFor(k.policy.Compression, 0, 0).Codec
 	k.out.reset(write, k.policy, from)
@@ -138,8 +139,10 @@ func (k *packing) add(b batch.Batch, whole bool) error {
 	plainBytes := 0
 	k.records = k.records[:0]
 	for k.reader.Reset(b); k.reader.Next(&rec); {
-		k.records = append(k.records, rec)
-		plainBytes += len(rec.Key) + len(rec.Value)
+		if rec.Offset >= k.start {
+			k.records = append(k.records, rec)
+			plainBytes += len(rec.Key) + len(rec.Value)
+		}
 	}
 	if err := k.reader.Err(); err != nil {
 		return fault.Damaged.Errorf("the batch at offset %d cannot be packed: %w", b.BaseOffset(), err)
@@ -150,7 +153,7 @@ func (k *packing) add(b batch.Batch, whole bool) error {
 	}
 	full := max(plainBytes, len(b)) >= batch.ShapeFor(k.codec.String(), k.policy.MaxMessageBytes, k.policy.SegmentBytes).TargetBytes/2
 	// An empty batch may still carry a timestamp, and a transaction's has flags that no record does.
-	if whole || full || b.Count() == 0 || b.Transactional() || b.Control() {
+	if b.BaseOffset() >= k.start && (whole || full || b.Count() == 0 || b.Transactional() || b.Control()) {
 		k.out.addBatch(b, k.records)
 		return k.out.writeIfFull()
 	}

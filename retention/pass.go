@@ -26,7 +26,7 @@ type pass struct {
 
 	start, from, to int64
 	keys            keyMap
-	latest          offsetSet              // the mapped offsets that are the latest of their keys
+	latest          offsetSet              // the mapped offsets that have no key, or are the latest of theirs
 	stats           map[int64]segmentStats // of the mapped segments, by base
 
 	reader  batch.Reader
@@ -91,7 +91,7 @@ func (p *pass) filter(b batch.Batch) (filtered, error) {
 		switch rec := &records[count]; {
 		case rec.Offset >= p.to:
 			count++
-		case rec.Offset < p.start, rec.Key == nil, rec.Value == nil && isPast(stamp.Horizon, p.now) && !p.needed.has(rec.Key):
+		case rec.Offset < p.start, isTombstone(rec) && isPast(stamp.Horizon, p.now) && !p.needed.has(rec.Key):
 		case rec.Offset < p.from:
 			entries = append(entries, p.entryFor(rec.Key, rec.Offset))
 			count++
@@ -105,10 +105,10 @@ func (p *pass) filter(b batch.Batch) (filtered, error) {
 	p.keys.prefetch(entries)
 	out := filtered{records: records[:0]}
 	for i := range count {
-		if i < len(entries) && p.keys.has(entries[i]) {
+		if i < len(entries) && records[i].Key != nil && p.keys.has(entries[i]) {
 			continue
 		}
-		if records[i].Value == nil && records[i].Offset < p.to {
+		if isTombstone(&records[i]) && records[i].Offset < p.to {
 			out.horizon = p.horizonFor(stamp)
 		}
 		out.records = append(out.records, records[i])
@@ -116,6 +116,8 @@ func (p *pass) filter(b batch.Batch) (filtered, error) {
 	out.changed = len(out.records) != b.Count() || out.horizon != stamp.Horizon
 	return out, p.reader.Err()
 }
+
+func isTombstone(rec *batch.Record) bool { return rec.Value == nil && rec.Key != nil }
 
 // horizonFor starts delete.retention.ms once the values under a tombstone have been dropped.
 func (p *pass) horizonFor(stamp batch.Stamp) int64 {

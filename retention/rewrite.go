@@ -87,11 +87,7 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Summary) error {
 	if err != nil {
 		return errors.Join(err, target.Abort())
 	}
-	outcome := Result{Retired: len(group), FreedBytes: totalBytes(group) - out.written}
-	for _, s := range group {
-		outcome.Keyless += p.stats[s.Base].keyless
-	}
-	p.commits.add(target, group, outcome, max(p.from, min(to, p.to)))
+	p.commits.add(target, group, retiring(group, out.written), max(p.from, min(to, p.to)))
 	return nil
 }
 

@@ -65,7 +65,7 @@ func neededTombstones(
 
 func (s *tombstoneSet) addSpares(ctx context.Context, log *partition.Log, from segment.Summary) error {
 	return eachRecord(ctx, log, from.Base, from.Next, func(rec *batch.Record) {
-		if rec.Value == nil && rec.Key != nil && len(s.spare) < maxCheckedTombstones {
+		if isTombstone(rec) && len(s.spare) < maxCheckedTombstones {
 			s.spare[s.hash(rec.Key)] = rec.Timestamp
 		}
 	})
@@ -77,7 +77,7 @@ func (s *tombstoneSet) keepThoseHiding(ctx context.Context, other *partition.Log
 	start, end := other.Bounds()
 	err := eachRecord(ctx, other, start, end, func(rec *batch.Record) {
 		hash := s.hash(rec.Key)
-		if deletedAt, found := s.spare[hash]; found {
+		if deletedAt, found := s.spare[hash]; found && rec.Key != nil {
 			hides[hash] = rec.Value != nil && rec.Timestamp <= deletedAt
 		}
 	})

@@ -28,7 +28,7 @@ var endlessWriters = map[string]string{
 
 func TestKilledWritersAndStopsLeaveOnlyWholeRecords(t *testing.T) {
 	t.Parallel()
-	harness.Need(t, "awk")
+	harness.Need(t, "awk", "jq")
 	rounds := 2
 	if harness.Soak() {
 		rounds = 100
@@ -36,6 +36,7 @@ func TestKilledWritersAndStopsLeaveOnlyWholeRecords(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	box := harness.New(t)
 	mount := box.Mount("data", "mnt")
+	causes := ""
 	for round := range 2 * rounds {
 		var writers []*harness.Process
 		for file, script := range endlessWriters {
@@ -59,12 +60,13 @@ func TestKilledWritersAndStopsLeaveOnlyWholeRecords(t *testing.T) {
 		if round%2 == 0 {
 			mount.Start()
 		}
+		causes += box.Sh(`cat mnt/*/status > /dev/null; [ ! -e data/topicfs.unfinished ] || jq -r .cause data/topicfs.unfinished`)
 		for file := range endlessWriters {
-			assert.Empty(t, box.Sh(`sed -n '/ END$/!p' mnt/$1/log; rmdir mnt/$1`, file), "round %d, %s", round, file)
+			assert.Empty(t, box.Sh(`sed -n '/ END$/!p' mnt/$1/log; echo delete > mnt/$1/ctl`, file), "round %d, %s", round, file)
 		}
 	}
-	assert.Contains(t, box.ReadFile("data/topicfs.unfinished"), "topicfs stopped while the file was open")
-	assert.Contains(t, box.ReadFile("data/topicfs.unfinished"), "its writer was killed by SIG")
+	assert.Contains(t, causes, "topicfs stopped while the file was open")
+	assert.Contains(t, causes, "its writer was killed by SIG")
 }
 
 func TestOnlyTheWritersOwnDeathDropsAFragment(t *testing.T) {
@@ -148,7 +150,7 @@ func TestAnOversizeLineIsCutWhereTheTopicSaysSo(t *testing.T) {
 func TestAFollowerThatIsBehindEndsBetweenRecords(t *testing.T) {
 	t.Parallel()
 	for _, view := range []string{"log.follow", "log.jsonl.follow"} {
-		for _, end := range []string{"topicfs umount mnt", "rmdir mnt/t"} {
+		for _, end := range []string{"topicfs umount mnt", "echo delete > mnt/t/ctl"} {
 			box, mount := mountWithTopic(t)
 			box.Sh(`seq -f '%09.0f END' 100000 >> mnt/t/append`)
 			follow := openInMount(t, mount.Path("t", view), os.O_RDONLY)

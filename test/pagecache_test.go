@@ -50,7 +50,7 @@ func TestCachedPagesNeverStandInForOtherRecords(t *testing.T) {
 		echo delete-before 60000 > mnt/t/0/ctl
 		seq 60001 100001 > want; twice t/0/offset/0-100000
 
-		rmdir mnt/t; mkdir mnt/t
+		echo delete > mnt/t/ctl; mkdir mnt/t
 		seq 2 100002 | tee want >> mnt/t/append; echo roll > mnt/t/ctl; twice t/0/offset/0-100000; twice $1`, firstPart)
 }
 

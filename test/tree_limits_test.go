@@ -121,7 +121,7 @@ func TestHeldBytesAreLimited(t *testing.T) {
 	_, err = holders[0].WriteString("\n")
 	require.NoError(t, err)
 	assert.NoError(t, os.WriteFile(mount.Path("t/append"), []byte("unfinished"), 0))
-	require.NoError(t, os.Remove(mount.Path("t")), "so that the rest need not be stored")
+	require.NoError(t, os.WriteFile(mount.Path("t", "ctl"), []byte("delete\n"), 0), "so that the rest need not be stored")
 }
 
 func TestEchoFailsOnAFullDisk(t *testing.T) {

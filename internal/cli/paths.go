@@ -202,6 +202,6 @@ func (o *treeOpener) open(ctx context.Context, readOnly bool) (*tree.Tree, *engi
 		return nil, nil, err
 	}
 	return tree.New(e, tree.Options{
-		Settings: opts.Settings, Log: opts.Log, Errors: o.errorLog, Metrics: daemon.Scraper(ctx, e, metrics.New()), CacheDir: opts.CacheDir,
+		Settings: opts.Settings, Log: opts.Log, Errors: o.errorLog, Metrics: daemon.Scraper(ctx, e, metrics.New()),
 	}), e, nil
 }

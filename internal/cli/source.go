@@ -29,7 +29,7 @@ func switchFlag(name, usage string) cli.Flag {
 }
 
 func allowDeleteFlag() cli.Flag {
-	return switchFlag("allow-delete", "on a cluster, allow rmdir, rm and delete-before")
+	return switchFlag("allow-delete", "on a cluster, allow rmdir, rm, delete and delete-before")
 }
 
 // likeAnAddress keeps a slip from making a local folder that passes for a cluster.

@@ -9,8 +9,7 @@ import (
 	"topicfs/internal/base/settings"
 )
 
-// retentionInForce says what a mount will delete, since Kafka's default of a week
-// surprises those who expect a filesystem to keep things.
+// retentionInForce says what a mount will delete, and which copies it will leave alone.
 func retentionInForce(ctx context.Context, e *engine.Engine, mount *settings.Mount) []string {
 	const maxTopics = 10
 	switch traits := e.Traits(); {
@@ -31,7 +30,9 @@ func retentionInForce(ctx context.Context, e *engine.Engine, mount *settings.Mou
 		if err != nil {
 			continue
 		}
-		if own := describeRetention(topic.Info().Settings, mount.CleanerEnable); own != usual {
+		if awaits, _ := topic.AwaitsPromotion(); awaits { // the cleaner reports a disk that cannot tell
+			lines = append(lines, fmt.Sprintf("retention of %s: none, since it is a copy; echo promote > %s/ctl has it cleaned", name, name))
+		} else if own := describeRetention(topic.Info().Settings, mount.CleanerEnable); own != usual {
 			lines = append(lines, fmt.Sprintf("retention of %s: %s", name, own))
 		}
 	}

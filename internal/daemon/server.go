@@ -223,7 +223,7 @@ func (s *server) mount(e *engine.Engine, opts engine.Options, scrape func(io.Wri
 		return func() error { return nil }, nil
 	}
 	t := tree.New(e, tree.Options{
-		Settings: opts.Settings, Log: s.log, Errors: s.errorLog, Metrics: scrape, CacheDir: opts.CacheDir, ExactSizes: s.ExactSizes,
+		Settings: opts.Settings, Log: s.log, Errors: s.errorLog, Metrics: scrape, ExactSizes: s.ExactSizes,
 		SharedEngine: s.Listen != nil, Takeover: s.session,
 	})
 	mount, err := fusefs.Mount(t, s.Mountpoint, fusefs.Options{

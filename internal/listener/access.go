@@ -73,14 +73,8 @@ func (c *conn) authorizeCreate() error {
 	return fault.Denied.Errorf("user %d may not make or delete topics", c.user.uid).Remedy("the mount point's owner and mode decide that")
 }
 
-// authorizeDelete heeds the sticky bit, as rmdir does.
 func (c *conn) authorizeDelete(topic *engine.Topic) error {
-	const sticky = 0o1000
-	root, info := c.server.opts.Root, topic.Info()
-	if uid := c.user.uid; root.Mode&sticky != 0 && uid != 0 && uid != root.UID && uid != info.Access.UID {
-		return fault.Denied.Errorf("user %d may not delete %s, which is another's", uid, info.Name)
-	}
-	return c.authorizeCreate()
+	return topic.CheckDeleter(c.server.opts.Root, c.user.uid, c.user.gids)
 }
 
 // newTopicAccess is what mkdir would give under the usual umask.

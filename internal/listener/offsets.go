@@ -151,7 +151,7 @@ func (c *conn) deleteRecords(ctx context.Context, request *kmsg.DeleteRecordsReq
 		for i, p := range asked.Partitions {
 			start, err := int64(-1), topicErr
 			if err == nil {
-				start, err = deleteBefore(ctx, topic, int(p.Partition), p.Offset)
+				start, err = c.deleteBefore(ctx, topic, int(p.Partition), p.Offset)
 			}
 			code, _ := c.refuse(partitionPath(asked.Topic, p.Partition), err)
 			answers[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: start, ErrorCode: code}
@@ -162,7 +162,7 @@ func (c *conn) deleteRecords(ctx context.Context, request *kmsg.DeleteRecordsReq
 }
 
 // deleteBefore returns the partition's new start.
-func deleteBefore(ctx context.Context, topic *engine.Topic, number int, offset int64) (int64, error) {
+func (c *conn) deleteBefore(ctx context.Context, topic *engine.Topic, number int, offset int64) (int64, error) {
 	log, err := topic.Partition(number)
 	if err != nil {
 		return -1, err
@@ -175,7 +175,7 @@ func deleteBefore(ctx context.Context, topic *engine.Topic, number int, offset i
 		offset = end
 	}
 	if err == nil {
-		err = topic.DeleteBefore(ctx, number, offset)
+		err = topic.DeleterFor(c.user.uid).DeleteBefore(ctx, number, offset)
 	}
 	if err != nil {
 		return -1, invalidAs(kerr.OffsetOutOfRange, err)

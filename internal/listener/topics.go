@@ -112,7 +112,7 @@ func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsReque
 		}
 		if err == nil {
 			answer.Topic, answer.TopicID = new(topic.Info().Name), topic.Info().ID
-			err = c.server.engine.DeleteTopic(ctx, *answer.Topic)
+			err = topic.DeleterFor(c.user.uid).Delete(ctx)
 		}
 		if errors.Is(err, fault.NotPermitted) {
 			err = withCode(kerr.TopicDeletionDisabled, err)

@@ -18,7 +18,6 @@ type fileTopic struct {
 	onDisk                    string
 	synced                    bool
 	openFlags                 int // of a writer
-	removeFile                string
 }
 
 // A plain file gets dd, since cat would move 128 KiB at a time there, or have the kernel copy.
@@ -27,7 +26,7 @@ func (l *lab) plainSystem() system {
 		path := l.newPath("plain")
 		return &fileTopic{
 			lab: l, copier: []string{"dd", "bs=1M", "status=none"}, synced: need.synced,
-			appendTo: path, readFrom: path, onDisk: path, removeFile: path,
+			appendTo: path, readFrom: path, onDisk: path,
 		}, os.WriteFile(path, nil, 0o644)
 	}}
 }
@@ -35,7 +34,7 @@ func (l *lab) plainSystem() system {
 func (l *lab) fifoSystem() system {
 	return system{fifo, func(spec) (topic, error) {
 		path := l.newPath("fifo")
-		return fifoTopic{&fileTopic{lab: l, appendTo: path, await: path, removeFile: path}}, unix.Mkfifo(path, 0o644)
+		return fifoTopic{&fileTopic{lab: l, appendTo: path, await: path}}, unix.Mkfifo(path, 0o644)
 	}}
 }
 
@@ -82,7 +81,7 @@ func (t *fileTopic) follower() (follower, error) {
 
 func (t *fileTopic) files() string { return t.onDisk }
 
-func (t *fileTopic) remove() error { return os.Remove(t.removeFile) }
+func (t *fileTopic) remove() error { return os.Remove(t.appendTo) }
 
 // A rawFile makes one system call for each operation, as a C program would. An os.File would put a
 // FIFO through Go's poller, and so flatter all that is compared with one.

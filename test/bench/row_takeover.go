@@ -28,7 +28,7 @@ func takeoverRow(l *lab) error {
 	if err != nil {
 		return err
 	}
-	defer func() { warn(unix.Rmdir(topic.dir)) }()
+	defer func() { warn(topic.remove()) }()
 	const maxPauseMs, maxKeeperMiB = 100, 5
 	for _, way := range []struct {
 		title   string

@@ -82,7 +82,7 @@ func (m *mount) createTopic(need spec, settings ...string) (*mountedTopic, error
 		appendTo: filepath.Join(folder, "append"+suffix),
 		readFrom: filepath.Join(folder, "log"+suffix),
 		await:    filepath.Join(folder, "log.follow"),
-		onDisk:   filepath.Join(m.source, name+"-0"), removeFile: dir,
+		onDisk:   filepath.Join(m.source, name+"-0"),
 	}}
 	if len(settings) == 0 {
 		return t, nil
@@ -98,6 +98,8 @@ func (t *mountedTopic) path(format string, args ...any) string {
 func (t *mountedTopic) tell(file string, lines ...string) error {
 	return os.WriteFile(filepath.Join(t.dir, file), []byte(strings.Join(lines, "\n")+"\n"), 0o644)
 }
+
+func (t *mountedTopic) remove() error { return t.tell("ctl", "delete") }
 
 // createLocal makes a topic in the mount that the rows share.
 func (l *lab) createLocal(need spec, settings ...string) (*mountedTopic, error) {

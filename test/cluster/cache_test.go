@@ -49,7 +49,7 @@ func testCacheStaysTrue(t *testing.T, s *session) {
 	s.expect("3\n4\n", `cat $T/0/log`)
 
 	s.mount("other", "--allow-delete", "-X", "num.partitions=1", "-X", "cleanup.policy=compact", "-X", "min.compaction.lag.ms=1h")
-	s.Sh(`cat $T/0/offset/2-3; rmdir other/$N; mkdir other/$N; printf 'k\t%s\n' a b c d >> other/$N/append.kv`)
+	s.Sh(`cat $T/0/offset/2-3; echo delete > other/$N/ctl; mkdir other/$N; printf 'k\t%s\n' a b c d >> other/$N/append.kv`)
 	s.eventually("c\nd\n", `cat $T/0/offset/2-3`)
 	s.expect("a\nb\nc\nd\n", `cat $T/0/log`)
 

@@ -152,6 +152,6 @@ func testFollow(t *testing.T, s *session) {
 
 	s.Sh(`mkdir other/$N/1; echo new >> other/$N/1/append`)
 	s.awaitOutput(whole, "0\n1\n2\n3\nnew\n")
-	s.Sh(`rmdir other/$N`)
+	s.Sh(`echo delete > other/$N/ctl`)
 	assert.Zero(t, whole.Wait().Code, "a blocked read meets the end when its topic is deleted")
 }

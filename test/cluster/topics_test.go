@@ -79,7 +79,7 @@ func testTopicSettings(t *testing.T, s *session) {
 func testDeletingNeedsLeave(_ *testing.T, s *session) {
 	m := s.mountTopic("-X", "cleanup.policy=compact,delete")
 	s.Sh(`printf 'a\t1\nb\t2\n' >> $T/append.kv; mkdir $T/groups/$N`)
-	deletions := []string{`rm $T/keys/b`, `echo delete-before 1 > $T/0/ctl`, `rmdir $T/groups/$N`, `rmdir $T`}
+	deletions := []string{`rm $T/keys/b`, `echo delete-before 1 > $T/0/ctl`, `rmdir $T/groups/$N`, `rmdir $T`, `echo delete > $T/ctl`}
 	for _, deletion := range deletions {
 		s.refused(deletion, "not permitted", "--allow-delete")
 	}
@@ -91,7 +91,8 @@ func testDeletingNeedsLeave(_ *testing.T, s *session) {
 	s.refused(`echo delete-before 99 > $T/0/ctl`, "Invalid argument", "OFFSET_OUT_OF_RANGE")
 	s.Sh(strings.Join(deletions[:3], "\n"))
 	s.expect("b\t2\nb\n", `cat $T/log.kv; ls $T/groups $T/keys | grep -v -e : -e '^$' || true`)
-	s.Sh(deletions[3] + `; [[ ! -e $T ]]`)
+	s.refused(deletions[3], "Directory not empty", "write delete to")
+	s.Sh(deletions[4] + `; [[ ! -e $T ]]`)
 }
 
 func testGroups(t *testing.T, s *session) {

@@ -35,7 +35,7 @@ func testLastTimestamp(t *testing.T, s *session) {
 
 func testRecreate(t *testing.T, s *session) {
 	s.mount("mnt", "--allow-delete", "-X", "num.partitions=8")
-	s.expect("1\n2\n3\n4\n5\n", `for i in 1 2 3 4 5; do mkdir $T; echo $i >> $T/append; cat $T/log; rmdir $T; done`)
+	s.expect("1\n2\n3\n4\n5\n", `for i in 1 2 3 4 5; do mkdir $T; echo $i >> $T/append; cat $T/log; echo delete > $T/ctl; done`)
 }
 
 func testOldFormats(t *testing.T, s *session) {

@@ -42,7 +42,7 @@ func TestFullDiskIsFreedThroughTheMount(t *testing.T) {
 	fill()
 	m.Kill()
 	m.Start()
-	box.Sh(`rmdir mnt/hog`)
+	box.Sh(`echo delete > mnt/hog/ctl`)
 	resume()
 	require.Equal(t, "600001\n", box.Sh(`wc -l < mnt/other/log`))
 }

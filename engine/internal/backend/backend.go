@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"time"
 
+	"topicfs/engine/internal/backend/fragments"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/producers"
 	"topicfs/internal/base/settings"
@@ -26,6 +27,10 @@ type Source interface {
 	Topic(ctx context.Context, name string) (Topic, error)
 	CreateTopic(ctx context.Context, name string, access Access) error
 	DeleteTopic(ctx context.Context, name string) error
+	// DeleteEmptyTopic fails with fault.NotEmpty if the topic holds records.
+	DeleteEmptyTopic(ctx context.Context, name string) error
+	// Fragments is where a writable source sets aside what it did not store. A topic's are deleted with it.
+	Fragments() *fragments.File
 	// Close makes all that was written durable, and wakes every watcher.
 	Close() error
 }

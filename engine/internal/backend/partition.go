@@ -22,7 +22,7 @@ type Partition interface {
 	// Sync makes all acknowledged records durable.
 	Sync(ctx context.Context) error
 	Roll(ctx context.Context) error
-	// Clean runs retention and compaction now, whatever the dirty ratio.
+	// Clean runs retention and compaction now, whatever the dirty ratio, and rewrites a segment that still holds deleted records.
 	Clean(ctx context.Context) error
 	DeleteBefore(ctx context.Context, offset int64) error
 }
@@ -34,6 +34,9 @@ type Reader interface {
 	Bounds(ctx context.Context) (start, stable int64, err error)
 	// Status sets Replication even beside an error, if a cluster's partition is offline.
 	Status(ctx context.Context) (Status, error)
+	// LastAppend returns when records last arrived, as far as is known without asking a broker
+	// or reading any. It is zero if that is not known.
+	LastAppend() time.Time
 	// OffsetForTime returns the offset of the first retained record with a timestamp
 	// at or after the given one. If there is none, it returns the stable offset and false.
 	OffsetForTime(ctx context.Context, timestamp int64) (offset int64, found bool, err error)

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/backend/fragments"
 	"topicfs/engine/internal/backend/logreader"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
@@ -164,6 +165,8 @@ func (s *Source) Topic(ctx context.Context, name string) (backend.Topic, error) 
 }
 
 func (s *Source) CreateTopic(context.Context, string, backend.Access) error { return errReadOnly() }
+func (s *Source) DeleteEmptyTopic(context.Context, string) error            { return errReadOnly() }
+func (s *Source) Fragments() *fragments.File                                { return nil }
 func (s *Source) DeleteTopic(context.Context, string) error                 { return errReadOnly() }
 
 func (s *Source) errClosed() error { return fault.Closed.Errorf("%s has been closed", s.name) }

@@ -76,14 +76,45 @@ func (s *Source) isBeingDeleted(ctx context.Context, name string) bool {
 	return err == nil && len(answers) == 1 && isMissing(&answers[0])
 }
 
-func (s *Source) DeleteTopic(ctx context.Context, name string) error {
+// deletable finds a topic, unless the mount may delete none.
+func (s *Source) deletable(ctx context.Context, name string) (*topic, error) {
 	if err := s.checkDelete("a topic"); err != nil {
-		return err
+		return nil, err
 	}
 	if !s.opts.Settings.DeleteTopicEnable {
-		return fault.NotPermitted.Errorf("topics cannot be deleted, since delete.topic.enable=false")
+		return nil, fault.NotPermitted.Errorf("topics cannot be deleted, since delete.topic.enable=false")
 	}
-	t, err := s.topic(ctx, name)
+	return s.topic(ctx, name)
+}
+
+// DeleteEmptyTopic counts the records of open transactions too. Kafka has no conditional
+// deletion, so it cannot keep a record that arrives between its two requests.
+func (s *Source) DeleteEmptyTopic(ctx context.Context, name string) error {
+	t, err := s.deletable(ctx, name)
+	if err != nil {
+		return err
+	}
+	if err := t.confirm(ctx, 0); err != nil {
+		return err
+	}
+	for _, p := range t.state.Load().partitions {
+		start, err := p.listOffset(ctx, atStart, uncommitted)
+		if err != nil {
+			return err
+		}
+		end, err := p.listOffset(ctx, atEnd, uncommitted)
+		if err != nil {
+			return err
+		}
+		if end.Offset > start.Offset {
+			return fault.TopicNotEmpty(name)
+		}
+	}
+	return s.DeleteTopic(ctx, name)
+}
+
+func (s *Source) DeleteTopic(ctx context.Context, name string) error {
+	t, err := s.deletable(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -104,6 +135,9 @@ func (s *Source) DeleteTopic(ctx context.Context, name string) error {
 	}
 	s.awaitTopic(ctx, name, func(m *kmsg.MetadataResponseTopic) bool { return isMissing(m) || m.TopicID != t.id })
 	s.markDeleted(t)
+	if err := s.fragments.ForgetTopic(name); err != nil {
+		s.warn(name, fmt.Errorf("the deleted topic's fragments are still there: %w", err))
+	}
 	return nil
 }
 

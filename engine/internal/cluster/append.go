@@ -208,7 +208,7 @@ func (d *delivery) acknowledge(offset int64) {
 	d.Stored += count
 	d.next, d.batches, d.inDoubt = offset+int64(count), d.batches[1:], false
 	d.sequence.advance(count)
-	d.partition.raiseEnd(d.next)
+	d.partition.noteAppend(d.next)
 }
 
 // halve cuts up a batch that is over the broker's limit, which was lowered or may not be read.

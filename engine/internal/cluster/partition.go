@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -29,6 +30,7 @@ type partition struct {
 	mu sync.Mutex
 	// knownEnd is where a broker last said that the records end, or unknown.
 	knownEnd  int64
+	grewAt    time.Time // when knownEnd was last seen to rise
 	listeners map[*chan<- struct{}]struct{}
 }
 

@@ -19,9 +19,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kversion"
 
 	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/backend/fragments"
 	"topicfs/engine/internal/cluster/client"
 	"topicfs/engine/internal/cluster/spool"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 )
@@ -47,6 +49,7 @@ type Source struct {
 	client, longPolling     *kgo.Client
 	longPollingHasAddresses atomic.Bool
 	cache                   *spool.Cache
+	fragments               *fragments.File
 	access                  backend.Access
 
 	lifetime context.Context
@@ -93,6 +96,7 @@ func Open(ctx context.Context, addresses string, opts Options) (*Source, error) 
 	}
 	s.lifetime, s.end = context.WithCancel(context.Background())
 	s.cache = spool.New(opts.CacheDir, cmp.Or(opts.CacheBytes, defaultCacheBytes), func(err error) { s.warn(opts.CacheDir, err) })
+	s.fragments = fragments.In(disk.OS{}, spool.ParentDir(opts.CacheDir))
 	if err := s.checkConnection(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -135,6 +139,8 @@ func (s *Source) checkConnection(ctx context.Context) error {
 func (s *Source) Traits() backend.Traits {
 	return backend.Traits{ReadOnly: s.opts.ReadOnly, CostlySizes: true, LargeBatches: true, NoDelete: !s.opts.AllowDelete}
 }
+
+func (s *Source) Fragments() *fragments.File { return s.fragments }
 
 // Close has nothing to flush, since every write waited for its acknowledgement.
 func (s *Source) Close() error {

@@ -69,12 +69,29 @@ func (p *partition) Remind() { p.moveEnd(func(int64) (int64, bool) { return unkn
 func (p *partition) moveEnd(move func(end int64) (moved int64, isNews bool)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var isNews bool
-	if p.knownEnd, isNews = move(p.knownEnd); isNews {
+	end, isNews := move(p.knownEnd)
+	if p.knownEnd != unknown && end > p.knownEnd {
+		p.grewAt = time.Now()
+	}
+	if p.knownEnd = end; isNews {
 		for wake := range p.listeners {
 			signal(*wake)
 		}
 	}
+}
+
+// noteAppend is raiseEnd for this source's own records, which are new even if the end was not known.
+func (p *partition) noteAppend(next int64) {
+	p.raiseEnd(next)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.grewAt = time.Now()
+}
+
+func (p *partition) LastAppend() time.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.grewAt
 }
 
 func (p *partition) end() int64 {

@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"time"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/disk"
@@ -16,6 +17,9 @@ func (t *topic) Append(ctx context.Context, writes []backend.Write) {
 		return
 	}
 	s := t.store
+	t.appending.RLock()
+	defer t.appending.RUnlock()
+	defer t.noteAppended(writes)
 	t.tryAppend(ctx, writes)
 	if !anyFull(writes) {
 		return
@@ -31,6 +35,36 @@ func (t *topic) Append(ctx context.Context, writes []backend.Write) {
 		writes[i].Err = s.explainFull(writes[i].Err)
 	}
 }
+
+func (t *topic) noteAppended(writes []backend.Write) {
+	now, parts := t.store.now().UnixNano(), t.parts()
+	for i := range writes {
+		if writes[i].Stored > 0 {
+			parts[writes[i].Partition].appendedAt.Store(now)
+		}
+	}
+}
+
+// LastAppend asks the disk only once, unless another process is the writer.
+func (p *part) LastAppend() time.Time {
+	if p.store.readOnly {
+		return p.Reader.LastAppend()
+	}
+	if p.appendedAt.Load() == 0 {
+		found := int64(never)
+		if at := p.Reader.LastAppend(); !at.IsZero() {
+			found = at.UnixNano()
+		}
+		p.appendedAt.CompareAndSwap(0, found)
+	}
+	if at := p.appendedAt.Load(); at != never {
+		return time.Unix(0, at)
+	}
+	return time.Time{}
+}
+
+// never is the appendedAt of a partition without records.
+const never = -1
 
 func anyFull(writes []backend.Write) bool {
 	for i := range writes {

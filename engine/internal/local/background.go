@@ -130,8 +130,11 @@ func (s *Store) runCleaner() {
 	}
 	slices.SortStableFunc(due, func(a, b candidate) int { return cmp.Compare(b.ratio, a.ratio) })
 	for _, p := range due {
-		err := p.expireNow() // what is about to be deleted is not worth compacting
-		if err == nil {
+		may, err := p.topic.mayClean()
+		if may {
+			err = p.expireNow() // what is about to be deleted is not worth compacting
+		}
+		if may && err == nil {
 			err = p.compact(s.life)
 		}
 		if err != nil && p.topic.alive() == nil {

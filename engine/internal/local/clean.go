@@ -1,13 +1,17 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 	"topicfs/retention"
 )
@@ -35,18 +39,22 @@ func (p *part) DeleteBefore(ctx context.Context, offset int64) error {
 }
 
 func (p *part) Clean(ctx context.Context) error {
+	if may, err := p.topic.mayClean(); !may {
+		return cmp.Or(err, p.topic.errNotPromoted())
+	}
 	if err := p.cleaning(ctx, p.expire); err != nil {
 		return err
 	}
 	s := p.store
-	if p.topic.Info().Settings.Compact && !s.settings.CleanerEnable {
-		s.report(p.path(), fault.Invalid.Errorf("clean did not compact, since log.cleaner.enable is false").
-			Remedy("mount with -X log.cleaner.enable=true"))
-	} else if err := s.withRoom(func() error { return p.compact(ctx) }); err != nil {
-		return err
+	err := p.compactAll(ctx)
+	if err == nil {
+		err = p.trim(ctx)
 	}
 	if s.nearlyFull() {
 		s.freeRoom()
+	}
+	if err != nil {
+		return err
 	}
 	if !s.settings.PackEnable {
 		return nil
@@ -56,6 +64,42 @@ func (p *part) Clean(ctx context.Context) error {
 		return err
 	}
 	return nil
+}
+
+// compactAll takes in the active segment too, where a deleted key's tombstone is likely to be.
+func (p *part) compactAll(ctx context.Context) error {
+	s := p.store
+	if !p.topic.Info().Settings.Compact {
+		return nil
+	}
+	if !s.settings.CleanerEnable {
+		s.report(p.path(), fault.Invalid.Errorf("clean did not compact, since log.cleaner.enable is false").
+			Remedy("mount with -X log.cleaner.enable=true"))
+		return nil
+	}
+	if err := p.Roll(ctx); err != nil {
+		return err
+	}
+	return s.withRoom(func() error { return p.compact(ctx) })
+}
+
+// trim rewrites the segment in which delete-before has left records hidden.
+func (p *part) trim(ctx context.Context) error {
+	return p.cleaning(ctx, func(log *partition.Log) error {
+		return p.store.withRoom(func() error {
+			began := time.Now()
+			result, err := retention.Trim(ctx, log, p.topic.Info().Settings)
+			if start, _ := log.Bounds(); result.Retired > 0 {
+				p.logDeletion("clean erased the deleted offsets %d-%d from their segment", result.From, start-1)
+			}
+			p.account(log, metrics.Retention, began, result, err)
+			return err
+		})
+	})
+}
+
+func (p *part) logDeletion(format string, args ...any) {
+	p.store.log.Info(fmt.Sprintf(format, args...), fault.PathKey, p.path())
 }
 
 func (p *part) expireNow() error { return p.cleaning(context.Background(), p.expire) }
@@ -74,12 +118,34 @@ func (p *part) expireUnlessBusy() error {
 }
 
 func (p *part) expire(log *partition.Log) error {
+	policy := p.topic.Info().Settings
+	if !retention.HasExpired(log, policy, p.store.now()) {
+		return nil
+	}
+	if may, err := p.topic.mayClean(); !may {
+		return err
+	}
 	return p.store.withRoom(func() error {
 		began := time.Now()
-		result, err := retention.Expire(log, p.topic.Info().Settings, p.store.now())
+		result, err := retention.Expire(log, policy, p.store.now())
+		if result.Retired > 0 {
+			p.logDeletion("retention deleted the offsets %d-%d, under %s", result.From, result.To-1, limitsBehind(result, policy))
+		}
 		p.account(log, metrics.Retention, began, result, err)
 		return err
 	})
+}
+
+// limitsBehind names the settings that made retention delete something.
+func limitsBehind(result retention.Result, policy *settings.Topic) string {
+	var limits []string
+	if result.ByAge {
+		limits = append(limits, fmt.Sprint("retention.ms=", policy.RetentionMs))
+	}
+	if result.BySize {
+		limits = append(limits, fmt.Sprint("retention.bytes=", policy.RetentionBytes))
+	}
+	return strings.Join(limits, " and ")
 }
 
 // compact starts over if the topic's settings change under it.
@@ -119,6 +185,9 @@ func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 		for {
 			began := time.Now()
 			result, err := retention.CompactAmong(ctx, log, p.sharingKeys, state.info.Settings, s.now(), mapBytes)
+			if result.Retired > 0 {
+				p.logDeletion("compaction replaced the segments of the offsets %d-%d, and freed %d bytes", result.From, result.To-1, max(result.FreedBytes, 0))
+			}
 			p.account(log, metrics.Compaction, began, result, err)
 			// On a full disk, the segments that it did replace have just made room for more.
 			if !disk.IsFull(err) || result.FreedBytes <= 0 {
@@ -137,9 +206,6 @@ func (p *part) account(log *partition.Log, kind metrics.Cleaning, began time.Tim
 		return
 	}
 	p.store.metrics.Cleaned(p.topic.name, kind, max(result.FreedBytes, 0), time.Since(began), err)
-	if result.Keyless > 0 {
-		p.report(fault.Invalid.Errorf("compaction dropped %d records without a key, from before the topic was compacted", result.Keyless))
-	}
 	if disk.IsFull(err) {
 		p.store.noteFull()
 	}

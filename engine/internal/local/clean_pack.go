@@ -35,6 +35,9 @@ func (s *Store) runPacker() {
 		}
 		// Compaction packs what it rewrites, so it goes first.
 		_, due := retention.Dirtiness(log, p.topic.Info().Settings, s.now())
+		if due && s.settings.CleanerEnable {
+			due, _ = p.topic.mayClean() // packing loses nothing, so an error need not stop it
+		}
 		if due && s.settings.CleanerEnable || s.now().UnixMilli() < p.restUntil.Load() {
 			p.wakePacker()
 			continue

@@ -148,7 +148,8 @@ func TestPackingKeepsEveryRecordAsItWas(t *testing.T) {
 			return offsets
 		}
 		before, offsets, segments := r.looks(topic), forTimes(), segmentsOf(topic)
-		r.clean(topic)
+		_, err := topic.parts()[0].pack(t.Context(), 0) // as the background does, since clean would also trim
+		require.NoError(t, err)
 		require.GreaterOrEqual(t, countPacked(topic), 2, codec)
 		require.Equal(t, before, r.looks(topic), codec)
 		require.Equal(t, offsets, forTimes(), codec)

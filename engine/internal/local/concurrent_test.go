@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -77,4 +78,26 @@ func checkOwnRecords(t *topic, number int) error {
 		}
 	}
 	return err
+}
+
+func TestDeletingAnEmptyTopicNeverTakesAnAcknowledgedRecord(t *testing.T) {
+	fsys := disktest.New()
+	r := newFixture(t, fsys)
+	topic := r.create("t")
+	appended := make(chan backend.Write, 1)
+	var once sync.Once
+	fsys.Hook(func(op disktest.Op) error {
+		if strings.HasSuffix(op.Path, liveSuffix) { // the rename that commits the deletion, after the check
+			once.Do(func() {
+				go func() { appended <- r.tryAppend(topic, 0, "k=v") }()
+				time.Sleep(20 * time.Millisecond) // for an append that is not kept out
+			})
+		}
+		return nil
+	})
+	require.NoError(t, r.DeleteEmptyTopic(t.Context(), "t"))
+	require.ErrorIs(t, (<-appended).Err, fault.Stale)
+
+	r.append(r.create("u"), 0, "k=v")
+	require.ErrorIs(t, r.DeleteEmptyTopic(t.Context(), "u"), fault.NotEmpty)
 }

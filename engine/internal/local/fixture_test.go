@@ -33,7 +33,7 @@ type fixture struct {
 	reports reports
 }
 
-// reports collects what the store logs.
+// reports collects the warnings that the store logs.
 type reports struct {
 	mu   sync.Mutex
 	text strings.Builder
@@ -61,7 +61,7 @@ func mountSettings(t testing.TB, overrides ...string) *settings.Mount {
 func tryRig(t testing.TB, dir string, opts Options) (*fixture, error) {
 	r := &fixture{t: t}
 	r.clock.Store(epochMs)
-	opts.Log = slog.New(slog.NewTextHandler(&r.reports, nil))
+	opts.Log = slog.New(slog.NewTextHandler(&r.reports, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	opts.Now = func() time.Time { return time.UnixMilli(r.clock.Load()) }
 	var err error
 	r.Store, err = Open(context.Background(), dir, opts)

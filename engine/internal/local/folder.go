@@ -89,7 +89,7 @@ func claim(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
 	if _, err := Recognize(fsys, dir); err != nil {
 		return nil, err
 	}
-	if err := makeDirs(fsys, dir); err != nil {
+	if err := disk.EnsureDirs(fsys, dir); err != nil {
 		return nil, err
 	}
 	lock, err := Lock(ctx, fsys, dir)
@@ -109,16 +109,6 @@ func claim(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
 		return nil, errors.Join(err, lock.Close())
 	}
 	return lock, nil
-}
-
-func makeDirs(fsys disk.FS, dir string) error {
-	err := disk.EnsureDir(fsys, dir)
-	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
-		if err = makeDirs(fsys, parent); err == nil {
-			err = disk.EnsureDir(fsys, dir)
-		}
-	}
-	return err
 }
 
 // writeMarker comes last in making a folder, so that all before it is done again after a crash.

@@ -3,6 +3,7 @@ package local
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"time"
 
@@ -103,6 +104,29 @@ func (s *Store) checkEmpty(path string) error {
 }
 
 func (s *Store) DeleteTopic(_ context.Context, name string) error {
+	return s.deleteTopic(name, func(*topic) error { return nil })
+}
+
+func (s *Store) DeleteEmptyTopic(_ context.Context, name string) error {
+	return s.deleteTopic(name, (*topic).checkEmpty)
+}
+
+// checkEmpty also refuses a topic with a partition that cannot be opened, since that may hold records.
+func (t *topic) checkEmpty() error {
+	for _, p := range t.parts() {
+		log, err := p.open()
+		if err != nil {
+			return err
+		}
+		if start, end := log.Bounds(); end > start {
+			return fault.TopicNotEmpty(t.name)
+		}
+	}
+	return nil
+}
+
+// deleteTopic lets no append come between check and the deletion.
+func (s *Store) deleteTopic(name string, check func(*topic) error) error {
 	if !s.settings.DeleteTopicEnable {
 		return fault.NotPermitted.Errorf("topics cannot be deleted, since delete.topic.enable is false").
 			Remedy("mount with -X delete.topic.enable=true")
@@ -114,6 +138,11 @@ func (s *Store) DeleteTopic(_ context.Context, name string) error {
 	}
 	t, err := s.find(name)
 	if err != nil {
+		return err
+	}
+	t.appending.Lock()
+	defer t.appending.Unlock()
+	if err := check(t); err != nil {
 		return err
 	}
 	err = s.withRoom(func() error { return s.disk.Rename(s.path(name+liveSuffix), s.path(name+deletedSuffix)) })
@@ -149,6 +178,9 @@ func (s *Store) finishDeletion(name string) error {
 	if err := s.disk.SyncDir(s.dir); err != nil {
 		return err
 	}
+	if err := s.fragments.ForgetTopic(name); err != nil {
+		s.report(name, fmt.Errorf("the deleted topic's fragments are still there: %w", err))
+	}
 	if err := disk.RemoveIfPresent(s.disk, s.path(name+deletedSuffix)); err != nil {
 		return err
 	}
@@ -163,7 +195,7 @@ func (s *Store) finishDeletion(name string) error {
 	}
 	s.unlinkLater(name, delay, func() error {
 		for number := range meta.Partitions {
-			if err := s.removeTree(s.path(trashName(name, number, meta.ID))); err != nil {
+			if err := disk.RemoveTree(s.disk, s.path(trashName(name, number, meta.ID))); err != nil {
 				return err
 			}
 		}

@@ -32,6 +32,8 @@ type part struct {
 	writable atomic.Bool // whether no group's commit lies past the log's end
 	failed   atomic.Bool // whether the last try to get that far failed
 
+	appendedAt atomic.Int64 // in Unix nanoseconds; 0 until it is known
+
 	cleanTurn turn // held through retention, compaction and packing; taken before mu
 	strays    strays
 	restUntil atomic.Int64 // the cleaner leaves it alone until then, in Unix milliseconds

@@ -123,7 +123,7 @@ func (s *Store) tidy() error {
 		case !entry.IsDir() && strings.HasSuffix(name, liveSuffix+disk.TempSuffix):
 			err = s.disk.Remove(path)
 		case entry.IsDir() && isTrashName(name):
-			s.addTrash(trashItem{path: path, due: s.now(), unlink: func() error { return s.removeTree(path) }})
+			s.addTrash(trashItem{path: path, due: s.now(), unlink: func() error { return disk.RemoveTree(s.disk, path) }})
 		case entry.IsDir() && s.isStray(name):
 			if err = s.disk.Remove(path); errors.Is(err, syscall.ENOTEMPTY) {
 				err = errStray(path)

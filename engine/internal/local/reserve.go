@@ -162,5 +162,5 @@ func (s *Store) explainFull(err error) error {
 		return err
 	}
 	return fault.NoSpace.Errorf("the disk that holds %s is full: %w", s.dir, err).
-		Remedy("lower retention.ms or retention.bytes in a topic's config, write clean to its ctl, or rmdir a topic")
+		Remedy("lower retention.ms or retention.bytes in a topic's config, or write clean or delete to its ctl")
 }

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"topicfs/engine/internal/backend"
+	"topicfs/engine/internal/backend/fragments"
 	"topicfs/engine/internal/backend/logreader"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
@@ -80,6 +81,7 @@ type Store struct {
 	jobs        jobs
 	compactions compactions
 	trash       trash
+	fragments   *fragments.File
 	watcher     logreader.Watcher // of a read-only store
 	reserve     reserve
 	fullUntil   atomic.Int64 // the disk counts as full until then, in Unix milliseconds
@@ -119,8 +121,8 @@ func newStore(dir string, opts Options) (*Store, error) {
 		workers:    min(max(files/32, 1), 16),
 
 		unfinished: map[string]metadata{}, topics: map[string]*topic{}, broken: map[string]error{},
-		compactions: newCompactions(),
-		producers:   producers.NewRegistry(producers.Max, opts.Settings.ProducerIDExpirationMs, opts.Now),
+		compactions: newCompactions(), fragments: fragments.In(opts.Disk, dir),
+		producers: producers.NewRegistry(producers.Max, opts.Settings.ProducerIDExpirationMs, opts.Now),
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.reserve.disk, s.reserve.path = s.disk, s.path(reserveName)
@@ -141,6 +143,8 @@ func (s *Store) checkOpen() error {
 func (s *Store) Traits() backend.Traits {
 	return backend.Traits{ReadOnly: s.readOnly, SegmentFiles: true, Folder: s.dir}
 }
+
+func (s *Store) Fragments() *fragments.File { return s.fragments }
 
 // Topics lists those with damaged metadata too, so that none vanishes without a word.
 func (s *Store) Topics(context.Context) ([]string, error) {
@@ -210,6 +214,8 @@ func (s *Store) Close() error {
 		return nil
 	}
 	s.stopJobs()
+	// Nobody may open the folder for a long time, and what was deleted must not wait for that.
+	s.emptyTrash()
 	err := s.eachPart(s.allParts(), (*part).close)
 	for _, t := range s.allTopics() {
 		t.flush.stop()

@@ -79,7 +79,7 @@ func TestOnlyOwnOrEmptyFoldersAreOpened(t *testing.T) {
 		{markerName, "", "does not name a format version"},
 	} {
 		fsys := disktest.New()
-		require.NoError(t, makeDirs(fsys, dataDir))
+		require.NoError(t, disk.EnsureDirs(fsys, dataDir))
 		require.NoError(t, disk.WriteAtomic(fsys, filepath.Join(dataDir, c.file), []byte(c.content)))
 		before := fsys.Files()
 		r, err := tryRig(t, dataDir, Options{Disk: fsys, Settings: mountSettings(t)})

@@ -26,11 +26,13 @@ type topic struct {
 
 	rightsMu sync.Mutex // keeps a group and its rights in step; taken before all other locks
 
+	appending sync.RWMutex // read-locked through each append, so that a deletion can keep them out
+
 	flush     job         // for flush.ms
 	unflushed atomic.Bool // whether that job has been asked for
 }
 
-// topicState is replaced whole, under the store's changeMu, so that appends need no lock.
+// topicState is replaced whole, under the store's changeMu, so that appends need not take that.
 type topicState struct {
 	meta  metadata
 	info  backend.Info

@@ -48,6 +48,9 @@ func idOf(t backend.Topic) string { return fmt.Sprintf("%x", t.Info().ID) }
 
 // AppendAndCommit implements backend.Transactor.
 func (t *topic) AppendAndCommit(_ context.Context, writes []backend.Write, commit backend.GroupCommit) error {
+	t.appending.RLock()
+	defer t.appending.RUnlock()
+	defer t.noteAppended(writes)
 	err := t.tryAppendAndCommit(writes, commit)
 	if disk.IsFull(err) {
 		t.store.noteFull()

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"topicfs/internal/base/disk"
 )
 
 // trash holds what was deleted and waits out file.delete.delay.ms.
@@ -57,20 +55,12 @@ func (s *Store) unlinkIf(chosen func(trashItem) bool) {
 	s.trash.emptying.Lock()
 	defer s.trash.emptying.Unlock()
 	for _, item := range s.takeTrash(chosen) {
-		if err := item.unlink(); err != nil && s.life.Err() == nil {
+		if err := item.unlink(); err != nil {
 			s.report(item.path, err)
 			item.due = s.now().Add(retryDelay)
 			s.addTrash(item)
 		}
 	}
-}
-
-// removeTree leaves the work to the next start, rather than hold up Close.
-func (s *Store) removeTree(path string) error {
-	if err := s.checkOpen(); err != nil {
-		return err
-	}
-	return disk.RemoveTree(s.disk, path)
 }
 
 func (s *Store) takeTrash(chosen func(trashItem) bool) (taken []trashItem) {

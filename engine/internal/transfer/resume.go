@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
 )
 
@@ -41,6 +42,11 @@ func (t *topicCopy) resume(ctx context.Context) (failures partitionErrors, err e
 			p.resumed = false
 		}
 		return nil, err
+	}
+	if promoter, ok := t.dest.(backend.Promoter); ok {
+		if err := promoter.Demote(); err != nil {
+			return nil, err
+		}
 	}
 	verified := slices.DeleteFunc(waiting, func(p *partitionCopy) bool { return !p.resumed })
 	failures = append(failures, t.eachPartition(ctx, verified, func(p *partitionCopy) error {

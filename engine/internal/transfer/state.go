@@ -18,10 +18,7 @@ import (
 	"topicfs/partition"
 )
 
-const (
-	checkpointName     = "copy"
-	checkpointInterval = time.Second
-)
+const checkpointInterval = time.Second
 
 // state is a topic's checkpoint, stored as mirrored JSON.
 type state struct {
@@ -80,7 +77,7 @@ func (t *topicCopy) openStore(ctx context.Context, dest backend.Topic) (*stateSt
 
 // load takes a damaged checkpoint for none, since the records can be compared instead.
 func (s *stateStore) load(warn func(error)) (loaded state, err error) {
-	path := filepath.Join(s.dir, checkpointName)
+	path := filepath.Join(s.dir, backend.CopyCheckpointName)
 	payload, err := disk.ReadMirrored(disk.OS{}, path)
 	if err == nil && json.Unmarshal(payload, &loaded) != nil {
 		loaded, err = state{}, fault.Damaged.Errorf("%s is not a checkpoint", path)
@@ -130,7 +127,7 @@ func (t *topicCopy) checkpoint(ctx context.Context, force bool) error {
 		err = t.dest.Partition(number).Sync(ctx)
 	}
 	if err == nil {
-		err = disk.WriteMirrored(disk.OS{}, filepath.Join(t.store.dir, checkpointName), payload)
+		err = disk.WriteMirrored(disk.OS{}, filepath.Join(t.store.dir, backend.CopyCheckpointName), payload)
 	}
 	if err != nil {
 		t.change(func(*state) {})

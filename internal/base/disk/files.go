@@ -84,6 +84,17 @@ func EnsureDir(fsys FS, path string) error {
 	return nil
 }
 
+// EnsureDirs is EnsureDir that also makes the missing parents.
+func EnsureDirs(fsys FS, path string) error {
+	err := EnsureDir(fsys, path)
+	if parent := filepath.Dir(path); errors.Is(err, fs.ErrNotExist) && parent != path {
+		if err = EnsureDirs(fsys, parent); err == nil {
+			err = EnsureDir(fsys, path)
+		}
+	}
+	return err
+}
+
 // RemoveTree removes a folder and all that is in it. It follows no links.
 func RemoveTree(fsys FS, path string) error {
 	entries, err := fsys.ReadDir(path)

@@ -22,6 +22,7 @@ const (
 	NotPermitted Kind = "operation not permitted"
 	NotFound     Kind = "not found"
 	Exists       Kind = "already exists"
+	NotEmpty     Kind = "not empty"
 	Busy         Kind = "in use"
 	Timeout      Kind = "no answer in time"
 	OverLimit    Kind = "over a limit"
@@ -71,3 +72,8 @@ func RemedyOf(err error) string {
 
 // TopicDeleted is what every use of a topic gets once it has been deleted.
 func TopicDeleted(name string) error { return Stale.Errorf("the topic %s was deleted", name) }
+
+// TopicNotEmpty refuses to delete a topic as one removes an empty folder.
+func TopicNotEmpty(name string) error {
+	return NotEmpty.Errorf("the topic %s holds records", name).Remedy("to delete it with them, write delete to %s/ctl", name)
+}

@@ -32,11 +32,11 @@ func mustLoad(t *testing.T, files []string, overrides ...string) (*Mount, *Topic
 	return m, topic
 }
 
-func TestDefaultsAreKafkas(t *testing.T) {
+func TestDefaultsAreKafkasButKeepRecords(t *testing.T) {
 	m, topic := mustLoad(t, nil)
 	assert.Equal(t, &Topic{
 		Delete: true, SegmentBytes: 1 << 30, SegmentMs: 7 * day, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096,
-		RetentionMs: 7 * day, RetentionBytes: -1, FileDeleteDelayMs: minute,
+		RetentionMs: -1, RetentionBytes: -1, FileDeleteDelayMs: minute,
 		DeleteRetentionMs: day, MinCleanableDirtyRatio: 0.5, MaxCompactionLagMs: math.MaxInt64,
 		FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64, MaxMessageBytes: 1<<20 + 12, Compression: "producer",
 		TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: hour, Partitioner: "murmur2",

@@ -22,7 +22,7 @@ const (
 // setting is one row of the table.
 type setting struct {
 	key      string
-	fallback string // Kafka 4's default
+	fallback string // Kafka 4's default, but for retention.ms: a data folder may be the only copy
 	kind     kind
 	synonyms []synonym // of several that are given, the key wins, and then the first
 }
@@ -63,7 +63,7 @@ var topicSettings = []setting{
 		orAlias(map[string]string{"murmur2_random": "murmur2", "consistent_random": "crc32", "consistent": "crc32"}), nil},
 	{"preallocate", "false", boolean, also("log.preallocate")},
 	{"retention.bytes", "-1", size(math.MinInt64, never), also("log.retention.bytes")},
-	{"retention.ms", "604800000", millis(-1), []synonym{
+	{"retention.ms", "-1", millis(-1), []synonym{
 		{"log.retention.ms", brokerRetention(1)},
 		{"log.retention.minutes", brokerRetention(minute)},
 		{"log.retention.hours", brokerRetention(hour)},

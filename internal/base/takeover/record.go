@@ -10,15 +10,16 @@ import (
 type Kind uint32
 
 const (
-	Connection Kind = 1 // the handshake with the kernel, and the requests that a reload leaves
-	Mount      Kind = 2 // what fusefs knows of the mount as a whole
-	Node       Kind = 3 // by node id
-	Content    Kind = 4 // of an open file's node, by node id
-	Handle     Kind = 5 // by file handle
-	Reader     Kind = 6 // what a handle has last read of a stream, a listing or receipts, by file handle
-	Lock       Kind = 7 // by file handle
-	Append     Kind = 8 // a Journal, by file handle
-	Errors     Kind = 9 // the lines of .topicfs/errors
+	Connection Kind = 1  // the handshake with the kernel, and the requests that a reload leaves
+	Mount      Kind = 2  // what fusefs knows of the mount as a whole
+	Node       Kind = 3  // by node id
+	Content    Kind = 4  // of an open file's node, by node id
+	Handle     Kind = 5  // by file handle
+	Reader     Kind = 6  // what a handle has last read of a stream, a listing or receipts, by file handle
+	Lock       Kind = 7  // by file handle
+	Append     Kind = 8  // a Journal, by file handle
+	Errors     Kind = 9  // the lines of .topicfs/errors
+	Notices    Kind = 10 // the lines of .topicfs/notices
 )
 
 // block holds one version of a record: a header, and then entries. Each entry has the

@@ -20,10 +20,10 @@ type groupSink struct {
 
 type applyLine func(ctx context.Context, update *engine.GroupUpdate, line []byte) error
 
-func (b *baseNode) newCommit(context.Context) (ingest.LineSink, error) {
+func (b *baseNode) newCommit(context.Context, OpenMode) (ingest.LineSink, error) {
 	return b.newGroupSink(b.commit)
 }
-func (b *baseNode) newOffsets(context.Context) (ingest.LineSink, error) {
+func (b *baseNode) newOffsets(context.Context, OpenMode) (ingest.LineSink, error) {
 	sink, err := b.newGroupSink(b.move)
 	return &offsetsSink{sink, b}, err
 }

@@ -21,7 +21,7 @@ func (b *baseNode) renderConfig(ctx context.Context) ([]byte, error) {
 	return settings.Render(entries), err
 }
 
-func (b *baseNode) newConfig(context.Context) (ingest.LineSink, error) {
+func (b *baseNode) newConfig(context.Context, OpenMode) (ingest.LineSink, error) {
 	return &configSink{node: b}, nil
 }
 

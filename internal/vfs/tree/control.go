@@ -4,12 +4,13 @@ import (
 	"context"
 	"strings"
 
+	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/ingest"
 )
 
 // newSink makes what takes the lines of one descriptor of a control file.
-type newSink func(context.Context) (ingest.LineSink, error)
+type newSink func(context.Context, OpenMode) (ingest.LineSink, error)
 
 // controlFile takes lines and reads as empty.
 type controlFile struct {
@@ -23,20 +24,20 @@ func (b *baseNode) controlFile(name string, sink newSink) *controlFile {
 
 func (f *controlFile) Load(context.Context, Content) (Content, error) {
 	return &writeOnly{baseNode: &f.baseNode, open: func(ctx context.Context, mode OpenMode) (Handle, error) {
-		writer, err := f.openControl(ctx, mode.User, f.sink)
+		writer, err := f.openControl(ctx, mode, f.sink)
 		return Handle{Reader: fixedBytes(nil), Writer: writer}, err
 	}}, nil
 }
 
-func (b *baseNode) openControl(ctx context.Context, user uint32, open newSink) (Writer, error) {
+func (b *baseNode) openControl(ctx context.Context, mode OpenMode, open newSink) (Writer, error) {
 	if err := b.tree.checkWritable(); err != nil {
 		return nil, err
 	}
-	sink, err := open(ctx)
+	sink, err := open(ctx, mode)
 	if err != nil {
 		return nil, err
 	}
-	return appender{ingest.NewControlWriter(sink, b.tree.writersAccount(user))}, nil
+	return appender{ingest.NewControlWriter(sink, b.tree.writersAccount(mode.User))}, nil
 }
 
 // commands is a sink whose lines each act at once. It turns a line into its action.
@@ -57,12 +58,18 @@ func (c commands) Check(_ context.Context, line []byte) error {
 
 func (c commands) Flush(context.Context) error { return nil }
 
-func (b *baseNode) newCtl(context.Context) (ingest.LineSink, error) { return commands(b.parseCtl), nil }
+func (b *baseNode) newCtl(_ context.Context, mode OpenMode) (ingest.LineSink, error) {
+	return commands(func(line string) (func(context.Context) error, error) { return b.parseCtl(line, mode) }), nil
+}
 
-func (b *baseNode) parseCtl(line string) (func(context.Context) error, error) {
+func (b *baseNode) parseCtl(line string, mode OpenMode) (func(context.Context) error, error) {
 	on := func(act func(context.Context, int) error) func(context.Context) error {
 		return func(ctx context.Context) error { return act(ctx, b.partition) }
 	}
+	if (line == "delete" || line == "promote") && b.partition != engine.AllPartitions {
+		return nil, fault.Invalid.Errorf("%s is for a whole topic", line).Remedy("write it to %s/ctl", b.topic.Info().Name)
+	}
+	deleter := b.topic.DeleterFor(mode.User)
 	switch line {
 	case "roll":
 		return on(b.topic.Roll), nil
@@ -70,11 +77,15 @@ func (b *baseNode) parseCtl(line string) (func(context.Context) error, error) {
 		return on(b.topic.Sync), nil
 	case "clean":
 		return on(b.topic.Clean), nil
+	case "promote":
+		return func(context.Context) error { return b.topic.Promote() }, nil
+	case "delete":
+		return deleter.Delete, mode.DeleteRefusal
 	}
 	if words := strings.Fields(line); len(words) == 2 && words[0] == "delete-before" {
 		if offset, ok := parseCount(words[1]); ok {
-			return func(ctx context.Context) error { return b.topic.DeleteBefore(ctx, b.partition, offset) }, nil
+			return func(ctx context.Context) error { return deleter.DeleteBefore(ctx, b.partition, offset) }, nil
 		}
 	}
-	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean or delete-before OFFSET")
+	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean, promote, delete or delete-before OFFSET")
 }

@@ -62,7 +62,7 @@ func (t *Tree) Append(ctx context.Context, at string, in io.Reader, receipts io.
 		return err
 	}
 	file, _ := node.(*appendFile)
-	mode := OpenMode{Write: true, Truncate: true, Read: file != nil && file.receipts && receipts != nil}
+	mode := OpenMode{Write: true, Truncate: true, User: t.owner.UID, Read: file != nil && file.receipts && receipts != nil}
 	return use(ctx, node, mode, func(h Handle) error {
 		acknowledge := func(buffer []byte) error {
 			if !mode.Read {

@@ -14,35 +14,44 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// ErrorLog is a slog.Handler that keeps the last warnings and errors for
-// .topicfs/errors, and passes everything on.
+// ErrorLog is a slog.Handler that keeps the last warnings and errors for .topicfs/errors,
+// and the last other messages, such as deletions, for .topicfs/notices. It passes everything on.
 type ErrorLog struct {
-	next  slog.Handler
-	attrs []slog.Attr
-	lines *recentLines
-	users *userErrors
+	next           slog.Handler
+	attrs          []slog.Attr
+	lines, notices *recentLines
+	users          *userErrors
 }
 
 // NewErrorLog returns an empty log in front of next.
 func NewErrorLog(next slog.Handler) *ErrorLog {
-	return &ErrorLog{next: next, lines: &recentLines{limit: keptErrors}, users: &userErrors{byUser: map[uint32]*recentLines{}}}
+	return &ErrorLog{
+		next: next, lines: &recentLines{limit: keptErrors}, notices: &recentLines{limit: keptErrors},
+		users: &userErrors{byUser: map[uint32]*recentLines{}},
+	}
 }
 
 func (l *ErrorLog) Enabled(ctx context.Context, level slog.Level) bool {
-	return level >= slog.LevelWarn || l.next.Enabled(ctx, level)
+	return level >= slog.LevelInfo || l.next.Enabled(ctx, level)
 }
 
 func (l *ErrorLog) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return &ErrorLog{next: l.next.WithAttrs(attrs), attrs: slices.Concat(l.attrs, attrs), lines: l.lines, users: l.users}
+	with := *l
+	with.next, with.attrs = l.next.WithAttrs(attrs), slices.Concat(l.attrs, attrs)
+	return &with
 }
 
 func (l *ErrorLog) WithGroup(name string) slog.Handler {
-	return &ErrorLog{next: l.next.WithGroup(name), attrs: l.attrs, lines: l.lines, users: l.users}
+	with := *l
+	with.next = l.next.WithGroup(name)
+	return &with
 }
 
 func (l *ErrorLog) Handle(ctx context.Context, record slog.Record) error {
 	if record.Level >= slog.LevelWarn {
 		l.lines.add(l.render(record), record.Time)
+	} else if record.Level >= slog.LevelInfo {
+		l.notices.add(l.render(record), record.Time)
 	}
 	if !l.next.Enabled(ctx, record.Level) {
 		return nil

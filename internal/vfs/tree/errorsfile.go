@@ -56,23 +56,19 @@ func (r *recentLines) readAt(p []byte, position int64) (n int, kept bool) {
 	return n, true
 }
 
-// errorsFile is .topicfs/errors. Like a log, it grows while it is open.
+const noticesName = "notices"
+
+// errorsFile is .topicfs/errors or .topicfs/notices. Like a log, it grows while it is open.
 type errorsFile struct {
 	baseNode
-	user uint32 // whose own refusals it has, or 0 if it has all
+	user  uint32 // whose own refusals it has, or 0 if it is not one user's
+	lines func() *recentLines
 }
 
 func (f *errorsFile) Access() engine.Access {
 	access := f.baseNode.Access()
 	access.UID = cmp.Or(f.user, access.UID)
 	return access
-}
-
-func (f *errorsFile) lines() *recentLines {
-	if f.user == 0 {
-		return f.tree.opts.Errors.lines
-	}
-	return f.tree.opts.Errors.users.of(f.user, false)
 }
 
 func (f *errorsFile) Load(_ context.Context, previous Content) (Content, error) {
@@ -122,7 +118,7 @@ func (c *errorsContent) Fill(_ context.Context, p []byte, position int64) (int, 
 	n := copy(p, c.head[min(position, int64(len(c.head))):])
 	more, kept := c.file.lines().readAt(p[n:], c.origin+position+int64(n))
 	if n < len(p) && !kept {
-		return n, fault.Stale.Errorf("newer errors have pushed out the next one")
+		return n, fault.Stale.Errorf("newer lines have pushed out the next one")
 	}
 	return n + more, nil
 }

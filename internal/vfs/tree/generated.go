@@ -50,7 +50,7 @@ func (s *generatedContent) Open(ctx context.Context, mode OpenMode) (Handle, err
 	if s.file.sink == nil {
 		return Handle{}, s.file.errNotWritable()
 	}
-	writer, err := s.file.openControl(ctx, mode.User, s.file.sink)
+	writer, err := s.file.openControl(ctx, mode, s.file.sink)
 	return Handle{Reader: fixedBytes(s.text), Writer: writer}, err
 }
 

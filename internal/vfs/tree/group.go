@@ -46,7 +46,7 @@ func (f *groupsFolder) Mkdir(ctx context.Context, name string, _ engine.Access) 
 	return f.topic.CreateGroup(ctx, parsed)
 }
 
-func (f *groupsFolder) Rmdir(ctx context.Context, name string) error {
+func (f *groupsFolder) Rmdir(ctx context.Context, name string, _ uint32) error {
 	found, err := f.find(ctx, name)
 	if err != nil {
 		return err

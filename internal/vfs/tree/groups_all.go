@@ -145,7 +145,7 @@ type wholeGroupSink struct {
 	commits map[string][]group.Commit // by topic
 }
 
-func (f *wholeGroupFolder) newSink(context.Context) (ingest.LineSink, error) {
+func (f *wholeGroupFolder) newSink(context.Context, OpenMode) (ingest.LineSink, error) {
 	return &wholeGroupSink{f, map[string][]group.Commit{}}, nil
 }
 

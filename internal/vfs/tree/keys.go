@@ -90,7 +90,8 @@ func (k *Keys) Remove(ctx context.Context, name string) error {
 	for _, d := range open {
 		d.rename("")
 	}
-	return nil
+	// A value that a killed writer left behind may hold the one that has just been deleted.
+	return k.topic.ForgetFragments(Join(k.path, name))
 }
 
 // Rename moves a key's value, and with it the descriptors that are writing to it.

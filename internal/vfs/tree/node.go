@@ -48,8 +48,11 @@ type Folder interface {
 	// and none if it is merely absent.
 	Lookup(ctx context.Context, name string) (Node, error)
 	List(ctx context.Context) ([]Entry, error)
+	// Modified follows the appends to the partitions meant, so that a program which removes old folders leaves those in use.
+	Modified() time.Time
 	Mkdir(ctx context.Context, name string, access engine.Access) error
-	Rmdir(ctx context.Context, name string) error
+	// Rmdir acts for a user, whom the log names.
+	Rmdir(ctx context.Context, name string, user uint32) error
 }
 
 // Entry is a name in a listing.
@@ -90,6 +93,8 @@ type OpenMode struct {
 	Read, Write, Append, Truncate, NonBlocking bool
 	// User is who opens the file, and so who is told of its refusals.
 	User uint32
+	// DeleteRefusal, unless nil, says why that user may not delete the topic through its ctl.
+	DeleteRefusal error
 }
 
 // Handle is an open Content. Its Reader and its Writer each serve one goroutine at a time.
@@ -174,10 +179,27 @@ func (b *baseNode) Created() time.Time {
 	return b.tree.started
 }
 
+func (b *baseNode) Modified() time.Time {
+	latest := b.Created()
+	if b.topic == nil {
+		return latest
+	}
+	for number, end := b.partitions(); number < end; number++ {
+		if partition, err := b.topic.Partition(number); err == nil {
+			if at := partition.LastAppend(); at.After(latest) {
+				latest = at
+			}
+		}
+	}
+	return latest
+}
+
 func (b *baseNode) Sync(ctx context.Context) error {
 	switch {
 	case b.topic == nil || b.tree.traits.ReadOnly:
 		return nil
+	case b.rights == ctlRights && b.topic.Info().Deleted:
+		return nil // the deletion that was written there is durable
 	case b.group != "":
 		return b.topic.SyncGroup(ctx, b.group)
 	}

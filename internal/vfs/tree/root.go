@@ -39,11 +39,16 @@ func (r *root) Mkdir(ctx context.Context, name string, access engine.Access) err
 	return r.tree.engine.CreateTopic(ctx, name, access)
 }
 
-func (r *root) Rmdir(ctx context.Context, name string) error {
+// Rmdir keeps a topic that holds records, since many programs remove any folder that lets them.
+func (r *root) Rmdir(ctx context.Context, name string, user uint32) error {
 	if name == selfName {
 		return errFixed("removed")
 	}
-	return r.tree.engine.DeleteTopic(ctx, name)
+	topic, err := r.tree.engine.Topic(ctx, name)
+	if err != nil {
+		return err
+	}
+	return topic.DeleterFor(user).DeleteIfEmpty(ctx)
 }
 
 // Sync covers every topic, as one who syncs the mount point expects.
@@ -61,11 +66,11 @@ func (r *root) Sync(ctx context.Context) error {
 type fixedFolder struct{ baseNode }
 
 func (f *fixedFolder) Mkdir(context.Context, string, engine.Access) error { return errFixed("made") }
-func (f *fixedFolder) Rmdir(context.Context, string) error                { return errFixed("removed") }
+func (f *fixedFolder) Rmdir(context.Context, string, uint32) error        { return errFixed("removed") }
 
 func errFixed(done string) error {
 	return fault.NotPermitted.Errorf("this folder cannot be %s", done).
-		Remedy("mkdir makes topics, partitions and groups; rmdir removes topics and groups")
+		Remedy("mkdir makes topics, partitions and groups; rmdir removes groups and empty topics")
 }
 
 // errAbsent is for a name that is simply not there.

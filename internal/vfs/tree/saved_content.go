@@ -186,6 +186,7 @@ func (f *errorsFile) restore(_ context.Context, record *takeover.Record) (Conten
 // KeepIn puts a predecessor's lines before those that the log has, and keeps all in the state from now on.
 func (l *ErrorLog) KeepIn(state *takeover.State) {
 	l.lines.keepIn(state.Record(takeover.Errors, 0))
+	l.notices.keepIn(state.Record(takeover.Notices, 0))
 	l.users.keepIn(state)
 }
 

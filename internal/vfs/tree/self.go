@@ -19,11 +19,12 @@ var helpText string
 type selfFolder struct{ fixedFolder }
 
 func (f *selfFolder) List(context.Context) ([]Entry, error) {
-	return append(files("config", errorsName, "help", "metrics"), folders("groups")...), nil
+	return append(files("config", errorsName, "help", "metrics", noticesName), folders("groups")...), nil
 }
 
 func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
 	public, private := f.child(name, readMask, Flags{}), f.child(name, privateMask, Flags{})
+	log := f.tree.opts.Errors
 	switch name {
 	case "help":
 		return &generated{baseNode: public, render: constant(helpText)}, nil
@@ -38,10 +39,12 @@ func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
 	case "metrics":
 		return &generated{baseNode: private, render: f.renderMetrics}, nil
 	case errorsName:
-		return &errorsFile{baseNode: private}, nil
+		return &errorsFile{baseNode: private, lines: func() *recentLines { return log.lines }}, nil
+	case noticesName:
+		return &errorsFile{baseNode: private, lines: func() *recentLines { return log.notices }}, nil
 	}
 	if user, ok := parseErrorsUser(name); ok {
-		return &errorsFile{baseNode: private, user: user}, nil
+		return &errorsFile{baseNode: private, user: user, lines: func() *recentLines { return log.users.of(user, false) }}, nil
 	}
 	return nil, errAbsent()
 }

@@ -41,6 +41,12 @@ func (b *baseNode) status(ctx context.Context) (textTable, error) {
 	for i, row := range t.rows {
 		t.rows[i] = append(row, slices.Repeat([]cell{unknown()}, len(t.columns)-len(row))...)
 	}
+	if awaits, _ := b.topic.AwaitsPromotion(); awaits { // status answers on a failing disk too
+		t.columns = append(t.columns, "cleaning")
+		for i := range t.rows {
+			t.rows[i] = append(t.rows[i], word("awaits-promote"))
+		}
+	}
 	return t, nil
 }
 

@@ -34,8 +34,6 @@ type Options struct {
 	ExactSizes bool
 	// SharedEngine says that topics are also deleted by others who use the engine, so the kernel may not cache their names.
 	SharedEngine bool
-	// CacheDir is where a source without a folder sets unfinished lines aside.
-	CacheDir string
 	// Takeover is given where a keeper lets open files outlive this process.
 	Takeover *takeover.Session
 }
@@ -115,7 +113,7 @@ func generalRemedy(kind fault.Kind) string {
 	case fault.Damaged:
 		return "run topicfs check on the data folder"
 	case fault.NoSpace:
-		return "lower a topic's retention and write clean to its ctl, or remove a topic"
+		return "lower a topic's retention and write clean to its ctl, or delete a topic"
 	case fault.Timeout, fault.Busy:
 		return "try again later"
 	case fault.Closed:

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"time"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
@@ -176,6 +178,20 @@ func (r *Reader) SegmentFiles(context.Context) (files []fs.FileInfo, err error) 
 		}
 	}
 	return files, nil
+}
+
+// LastAppend dates the newest .log file that holds anything. It does not open the log, since listing
+// the topics would then recover them all.
+func (r *Reader) LastAppend() time.Time {
+	entries, _ := r.Disk.ReadDir(r.Dir) // a folder that cannot be read has no date
+	for _, entry := range slices.Backward(entries) {
+		if name, ok := segment.ParseName(entry.Name()); ok && name.Log && !name.Staged && !name.Retired {
+			if info, err := entry.Info(); err == nil && info.Size() > 0 {
+				return info.ModTime()
+			}
+		}
+	}
+	return time.Time{}
 }
 
 // OpenSegmentFile goes past the disk seam, since the kernel needs a real descriptor.

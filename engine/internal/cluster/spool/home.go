@@ -19,9 +19,12 @@ type home struct {
 	lock   io.Closer
 }
 
-func (h *home) parentDir() string {
-	if h.parent != "" {
-		return h.parent
+func (h *home) parentDir() string { return ParentDir(h.parent) }
+
+// ParentDir returns the folder that was given for caches, or else the user's.
+func ParentDir(given string) string {
+	if given != "" {
+		return given
 	}
 	if cache, err := os.UserCacheDir(); err == nil {
 		return filepath.Join(cache, "topicfs")

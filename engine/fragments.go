@@ -1,0 +1,23 @@
+package engine
+
+import "topicfs/internal/base/fault"
+
+// KeepFragment sets aside bytes that were written to a path of the mounted topic and not stored.
+// They go when the topic does. It returns the name of the file that has them.
+func (t *Topic) KeepFragment(path, cause string, value []byte) (string, error) {
+	if err := t.engine.checkWritable(); err != nil {
+		return "", err
+	}
+	if info := t.Info(); info.Deleted {
+		return "", fault.TopicDeleted(info.Name)
+	}
+	return t.engine.source.Fragments().Keep(t.engine.opts.Now(), path, cause, value)
+}
+
+// ForgetFragments durably removes what KeepFragment has set aside for a path.
+func (t *Topic) ForgetFragments(path string) error {
+	if err := t.engine.checkWritable(); err != nil {
+		return err
+	}
+	return t.engine.source.Fragments().Forget(path)
+}
