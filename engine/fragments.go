@@ -2,16 +2,16 @@ package engine
 
 import "topicfs/internal/base/fault"
 
-// KeepFragment sets aside bytes that were written to a path of the mounted topic and not stored.
+// KeepFragment sets aside the start of so many bytes that were written to a path of the mounted topic and not stored.
 // They go when the topic does. It returns the name of the file that has them.
-func (t *Topic) KeepFragment(path, cause string, value []byte) (string, error) {
+func (t *Topic) KeepFragment(path, cause string, start []byte, size int) (string, error) {
 	if err := t.engine.checkWritable(); err != nil {
 		return "", err
 	}
 	if info := t.Info(); info.Deleted {
 		return "", fault.TopicDeleted(info.Name)
 	}
-	return t.engine.source.Fragments().Keep(t.engine.opts.Now(), path, cause, value)
+	return t.engine.source.Fragments().Keep(t.engine.opts.Now(), path, cause, start, size)
 }
 
 // ForgetFragments durably removes what KeepFragment has set aside for a path.

@@ -19,7 +19,7 @@ type groupPart struct {
 // Position is where a group stands in a partition.
 type Position struct {
 	Partition int
-	// Next is the first offset not yet committed, never below the log's start.
+	// Next is the first offset not yet committed, never below the log's start. A Kafka client may have put it past End.
 	Next int64
 	// End is the offset after the last readable record.
 	End int64
@@ -28,7 +28,7 @@ type Position struct {
 }
 
 func newPosition(partition int, committed, start, end int64) Position {
-	return Position{Partition: partition, Next: min(max(committed, start), end), End: end, Uncommitted: committed == backend.NoCommit}
+	return Position{Partition: partition, Next: max(committed, start), End: end, Uncommitted: committed == backend.NoCommit}
 }
 
 // AllGroups returns the source's groups as Kafka has them, each across its topics. It is plumbing.
@@ -61,7 +61,7 @@ func (t *Topic) DeleteGroup(ctx context.Context, name string) error {
 	}
 	t.groupsMu.Lock()
 	defer t.groupsMu.Unlock()
-	maps.DeleteFunc(t.missed, func(key groupPart, _ int64) bool { return key.group == name })
+	maps.DeleteFunc(t.warnedAt, func(key groupPart, _ int64) bool { return key.group == name })
 	return t.engine.AllGroups().WhileEmpty(ctx, name, func() error { return t.source.DeleteGroup(ctx, name) })
 }
 
@@ -89,26 +89,31 @@ func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Po
 			return nil, err
 		}
 		if next != backend.NoCommit && next < start {
-			t.warnMissed(groupPart{name, number}, next, start)
+			t.warnOfGroup(groupPart{name, number}, start, fault.Stale.Errorf(
+				"the group %s missed %d offsets: it stood at %d, and resumes at the log's start, %d", name, start-next, next, start).
+				Remedy("consume more often, or raise the topic's retention"))
+		} else if next > end {
+			t.warnOfGroup(groupPart{name, number}, next, fault.Invalid.Errorf(
+				"the group %s stands at %d, past the log's end, %d, so it will not get the records below that", name, next, end).
+				Remedy("to get them, write latest to its offsets"))
 		}
 		positions = append(positions, newPosition(number, next, start, end))
 	}
 	return positions, nil
 }
 
-func (t *Topic) warnMissed(where groupPart, next, start int64) {
+// warnOfGroup warns once for each offset at which a group is found to resume.
+func (t *Topic) warnOfGroup(where groupPart, resumesAt int64, warning error) {
 	t.groupsMu.Lock()
 	defer t.groupsMu.Unlock()
-	if t.missed[where] == start {
+	if t.warnedAt[where] == resumesAt {
 		return
 	}
-	if t.missed == nil {
-		t.missed = map[groupPart]int64{}
+	if t.warnedAt == nil {
+		t.warnedAt = map[groupPart]int64{}
 	}
-	t.missed[where] = start
-	t.warn(where.partition, fault.Stale.Errorf(
-		"the group %s missed %d offsets: it stood at %d, and resumes at the log's start, %d", where.group, start-next, next, start).
-		Remedy("consume more often, or raise the topic's retention"))
+	t.warnedAt[where] = resumesAt
+	t.warn(where.partition, warning)
 }
 
 // GroupUpdate gathers checked changes to a group's offsets, and stores them
@@ -146,11 +151,17 @@ func (u *GroupUpdate) Commit(ctx context.Context, partition int, offset int64) e
 
 // MoveTo rewinds or skips, so that next is the offset to be read next.
 func (u *GroupUpdate) MoveTo(ctx context.Context, partition int, next int64) error {
-	if err := u.check(ctx, partition, next, 0); err != nil {
+	if err := u.check(ctx, partition, next, 0); err != nil && !u.standsAt(ctx, partition, next) {
 		return err
 	}
 	u.moves[partition] = groupMove{next: next, rewind: true}
 	return nil
+}
+
+// standsAt lets a saved copy of the offsets be written back, even if a Kafka client has committed past the end.
+func (u *GroupUpdate) standsAt(ctx context.Context, partition int, next int64) bool {
+	stored, _ := u.topic.source.GroupOffsets(ctx, u.group) // without them the refusal stands
+	return next >= 0 && partition >= 0 && partition < len(stored) && stored[partition] == next
 }
 
 // check requires offset to lie at least margin below the partition's end.

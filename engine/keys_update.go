@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 )
@@ -12,6 +13,44 @@ import (
 // Put appends a key's new value. Where another partition holds the key with a
 // timestamp that would beat it, the value goes there as well.
 func (k *Keys) Put(ctx context.Context, key string, value []byte) error {
+	return k.NewWriter().Put(ctx, key, value)
+}
+
+// Update gives change a key's value and timestamp, or nil if it has none, and puts
+// what change returns, unless that is nil. Nothing else that is written through this
+// Engine comes between the two.
+func (k *Keys) Update(ctx context.Context, key string, change func(value []byte, timestamp int64) []byte) error {
+	return k.NewWriter().Update(ctx, key, change)
+}
+
+// KeyWriter puts values, and can hold room on the disk for one beforehand. It serves one goroutine.
+type KeyWriter struct {
+	*Keys
+	room backend.Room // nil until it is needed
+}
+
+// NewWriter returns a writer that holds no room yet.
+func (k *Keys) NewWriter() *KeyWriter { return &KeyWriter{Keys: k} }
+
+// HoldRoom is Producer.HoldRoom for a key's value of this size.
+func (k *KeyWriter) HoldRoom(key string, size int) error {
+	if k.room == nil {
+		info := k.topic.Info()
+		partition, _ := backend.PartitionOfKey([]byte(key), info.Settings.Partitioner, info.Partitions)
+		k.room = k.topic.newRoom(partition)
+	}
+	return k.room.Hold(len(key) + size)
+}
+
+// ReleaseRoom gives back what HoldRoom has taken.
+func (k *KeyWriter) ReleaseRoom() {
+	if k.room != nil {
+		_ = k.room.Hold(0) // giving room back cannot fail
+	}
+}
+
+// Put is Keys.Put.
+func (k *KeyWriter) Put(ctx context.Context, key string, value []byte) error {
 	if value == nil {
 		value = []byte{}
 	}
@@ -24,10 +63,8 @@ func (k *Keys) Put(ctx context.Context, key string, value []byte) error {
 	return k.update(ctx, func(ctx context.Context) error { return k.set(ctx, key, value) })
 }
 
-// Update gives change a key's value and timestamp, or nil if it has none, and puts
-// what change returns, unless that is nil. Nothing else that is written through this
-// Engine comes between the two.
-func (k *Keys) Update(ctx context.Context, key string, change func(value []byte, timestamp int64) []byte) error {
+// Update is Keys.Update.
+func (k *KeyWriter) Update(ctx context.Context, key string, change func(value []byte, timestamp int64) []byte) error {
 	return k.update(ctx, func(ctx context.Context) error {
 		value, timestamp, err := k.get(ctx, key)
 		if err != nil && !errors.Is(err, fault.NotFound) {
@@ -46,7 +83,7 @@ func (k *Keys) Delete(ctx context.Context, key string) error {
 	if err := k.CheckDelete(); err != nil {
 		return err
 	}
-	return k.update(ctx, func(ctx context.Context) error { return k.set(ctx, key, nil) })
+	return k.update(ctx, func(ctx context.Context) error { return k.NewWriter().set(ctx, key, nil) })
 }
 
 // CheckDelete returns the error that any Delete or Rename would get.
@@ -72,15 +109,16 @@ func (k *Keys) Rename(ctx context.Context, from, to string) error {
 		if err != nil && !errors.Is(err, fault.NotFound) {
 			return err
 		}
-		if err := k.set(ctx, to, value); err != nil {
+		w := k.NewWriter()
+		if err := w.set(ctx, to, value); err != nil {
 			return err
 		}
 		ctx = context.WithoutCancel(ctx)
-		if err = k.set(AsOfNow(ctx), from, nil); err == nil {
+		if err = w.set(AsOfNow(ctx), from, nil); err == nil {
 			return nil
 		}
 		// A tombstone that timed out may yet be stored, and then the target has the only copy.
-		if _, _, gone := k.get(AsOfNow(ctx), from); gone != nil || errors.Is(err, fault.Timeout) || k.set(AsOfNow(ctx), to, replaced) != nil {
+		if _, _, gone := k.get(AsOfNow(ctx), from); gone != nil || errors.Is(err, fault.Timeout) || w.set(AsOfNow(ctx), to, replaced) != nil {
 			return fmt.Errorf("the new name has the value, but the old one may have it too: %w", err)
 		}
 		return err
@@ -102,7 +140,7 @@ func (k *Keys) update(ctx context.Context, steps func(context.Context) error) er
 }
 
 // set writes a value, or nil for a tombstone, wherever it must go to be the key's latest.
-func (k *Keys) set(ctx context.Context, key string, value []byte) error {
+func (k *KeyWriter) set(ctx context.Context, key string, value []byte) error {
 	name := []byte(key)
 	var partitions []int
 	err := k.withIndex(ctx, func() error {
@@ -144,7 +182,7 @@ func (k *Keys) holders(key []byte) (partitions []int) {
 }
 
 // write needs Keys.writing, which is always locked before directWrites.writing, or the two would deadlock.
-func (k *Keys) write(ctx context.Context, key string, value []byte, partitions []int) error {
+func (k *KeyWriter) write(ctx context.Context, key string, value []byte, partitions []int) error {
 	name := []byte(key)
 	if !indexable(name) {
 		return fault.Invalid.Errorf("a key here has 1 to %d bytes", maxKeyBytes).Remedy("write it to append.kv or append.jsonl")
@@ -155,6 +193,7 @@ func (k *Keys) write(ctx context.Context, key string, value []byte, partitions [
 	if err != nil {
 		return err
 	}
+	producer.room = k.room
 	for _, partition := range partitions {
 		if err := producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: name, Value: value}, partition); err != nil {
 			return err

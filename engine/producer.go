@@ -16,6 +16,7 @@ type Producer struct {
 	partition int
 	receipt   func(partition int, offset int64)
 	pending   *pendingBatches
+	room      backend.Room // nil until HoldRoom
 
 	largeBatches  bool
 	inTransaction bool
@@ -65,6 +66,27 @@ func (p *Producer) ExpectOffset(offset int64) error {
 	p.expectedEnd = &offset
 	return nil
 }
+
+// HoldRoom keeps room on a data folder's disk for a record of this size that is yet to be added, in
+// place of what it kept before. A Flush that finds the disk full then uses it. A size of 0 gives it back.
+func (p *Producer) HoldRoom(size int) error {
+	if p.room == nil {
+		p.room = p.topic.newRoom(p.partition)
+	}
+	return p.room.Hold(size)
+}
+
+func (t *Topic) newRoom(partition int) backend.Room {
+	if keeper, ok := t.source.(backend.RoomKeeper); ok {
+		return keeper.NewRoom(partition)
+	}
+	return noRoom{}
+}
+
+// noRoom is for a cluster, whose disks are the brokers'.
+type noRoom struct{}
+
+func (noRoom) Hold(int) error { return nil }
 
 func (p *Producer) begin() *pendingBatches {
 	if p.pending == nil {
@@ -225,6 +247,9 @@ func (b *pendingBatches) finish(expectedEnd *int64) {
 }
 
 func (p *Producer) store(ctx context.Context, b *pendingBatches) (stored int, err error) {
+	for i := range b.writes {
+		b.writes[i].Room = p.room
+	}
 	stored, err = p.topic.appendBatches(ctx, b.writes)
 	if p.expectedEnd != nil {
 		*p.expectedEnd += int64(stored)

@@ -27,7 +27,7 @@ type Topic struct {
 	keys          atomic.Pointer[Keys]
 
 	groupsMu sync.Mutex          // makes a commit's read and write one step
-	missed   map[groupPart]int64 // the log start that each overtaken group was last told of
+	warnedAt map[groupPart]int64 // where each group that stood outside its log was last said to resume
 }
 
 // Info returns what is known of the topic without asking a disk or a broker.

@@ -53,7 +53,7 @@ func (f *filesystem) giveUpWrite(h *handle, request uint64, p []byte) error {
 	h.saved.lastWrite = writeReply{request: request, status: fuse.EIO}
 	h.reported.Store(nil) // each such write is reported
 	return fault.Damaged.Errorf("%s, so its records may or may not be stored", cause).
-		Remedy("go on writing; if that write began or ended in mid-line, what follows it up to a newline is dropped")
+		Remedy("go on writing; if that write began or ended in mid-line, what follows it up to a newline is set aside")
 }
 
 // readOnce is Read, but for receipts, which a read takes away. It needs readMu.

@@ -9,6 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/fusefs/internal/kernel"
+	"topicfs/internal/vfs/ingest"
 )
 
 func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
@@ -52,6 +53,9 @@ func (f *filesystem) writeOnce(ctx context.Context, h *handle, in *fuse.WriteIn,
 		}
 		h.author, h.closedAt = author{owner: in.LockOwner}, time.Time{}
 		n, err = h.Writer.WriteAt(ctx, data[skip:], int64(in.Offset))
+		if n+skip == 0 && ingest.IsBadLine(err) && hearsErrors(in) {
+			h.Writer.Heard()
+		}
 		n, status = n+skip, f.refuseOnce(h, err)
 		h.saved.lastWrite = writeReply{request, n, status}
 		return nil

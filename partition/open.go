@@ -188,11 +188,11 @@ func (l *Log) moveAside(s *segment.Segment) error {
 	return err
 }
 
-// restoreIndexes rebuilds the indexes that have no file. One whose file is bad is
-// found and rebuilt when first used, so that a start reads none.
+// restoreIndexes rebuilds the indexes that have no file, or that a full disk has left short.
+// One whose file is bad is found and rebuilt when first used, so that a start reads none.
 func (l *Log) restoreIndexes(found *listing) {
 	for _, s := range l.segments {
-		if files := found.files[s.Base()]; files.log && files.indexes < 2 {
+		if files := found.files[s.Base()]; files.log && (files.indexes < 2 || s.IndexesLag()) {
 			if err := s.CheckIndexes(); err != nil {
 				l.opts.Warn(err)
 			}

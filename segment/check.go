@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"math"
 	"path/filepath"
+	"slices"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
@@ -101,10 +102,19 @@ func (s *Segment) checkOwn(ctx context.Context, checker Checker) (bool, error) {
 	return s.checkBatches(ctx, checker, func(batch.Batch, int64) {})
 }
 
+// IndexesLag reports whether an index file is shorter than the segment's summary says.
+func (s *Segment) IndexesLag() bool {
+	indexes := s.indexes()
+	return slices.ContainsFunc(indexes[:], s.lags)
+}
+
 func (s *Segment) lags(t *index) bool {
 	s.mu.Lock()
 	path, stored := s.indexPath(t), int64(t.stored.Bytes)
 	s.mu.Unlock()
+	if stored == 0 {
+		return false
+	}
 	info, err := s.folder.Pool.disk.Stat(path)
 	if err != nil {
 		// Kafka's two are made with the segment, and the position index with its first entries.

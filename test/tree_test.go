@@ -116,7 +116,7 @@ func TestFsyncEndsARawRecord(t *testing.T) {
 	assert.ErrorIs(t, err, syscall.ESPIPE, "a sparse cp must not be able to leave bytes out")
 }
 
-func TestABadLineGivesAShortCountAndThenErrors(t *testing.T) {
+func TestABadLineGivesAShortCountAndThenItsError(t *testing.T) {
 	t.Parallel()
 	box, mount := mountWithTopic(t)
 	fd, err := unix.Open(mount.Path("t/append.kv"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
@@ -125,9 +125,12 @@ func TestABadLineGivesAShortCountAndThenErrors(t *testing.T) {
 	n, err := unix.Write(fd, []byte(good+"no tab\nkey\tlater\n"))
 	assert.NoError(t, err)
 	assert.Equal(t, len(good), n)
-	_, err = unix.Write(fd, []byte("key\tlater\n"))
+	other, err := unix.Dup(fd)
+	require.NoError(t, err)
+	assert.ErrorIs(t, unix.Close(other), syscall.EINVAL, "for a program that ignores the count")
+	_, err = unix.Write(fd, []byte("no tab\nkey\tlater\n"))
 	assert.ErrorIs(t, err, syscall.EINVAL)
-	assert.ErrorIs(t, unix.Close(fd), syscall.EINVAL)
+	_ = unix.Close(fd) // it fails too unless the daemon could see that the error was heard
 
 	assert.True(t, good == box.ReadFile("mnt/t/log.kv"))
 	reported := box.ReadFile("mnt/.topicfs/errors")

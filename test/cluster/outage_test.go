@@ -71,14 +71,14 @@ func testBrokerAway(t *testing.T, s *session) {
 	file, err := os.OpenFile(m.Path(s.topic, "append"), os.O_WRONLY, 0)
 	require.NoError(t, err)
 	defer file.Close()
-	_, err = file.WriteString("before\n")
+	_, err = file.WriteString("before\nbegun ")
 	require.NoError(t, err)
 	follower := s.Start(`cat $T/log.follow`)
 	s.awaitOutput(follower, "before\n")
 
 	s.Stop(t)
 	listing, reading := s.Start(`ls mnt`), s.Start(`cat $T/log`)
-	_, err = file.WriteString("lost\n")
+	_, err = file.WriteString("and ended\nand an")
 	assert.ErrorIs(t, err, syscall.ETIMEDOUT)
 	for _, p := range []*harness.Process{listing, reading, follower} {
 		assert.Contains(t, p.Wait().Stderr, "timed out")
@@ -89,6 +89,9 @@ func testBrokerAway(t *testing.T, s *session) {
 	s.Restart(t)
 	s.eventually("before\n", `cat $T/log`)
 	s.eventually("stored\n", `grep -q after $T/log || echo after >> $T/append; grep -q after $T/log && echo stored`)
+	_, err = file.WriteString("and ended\nand another\n")
+	require.NoError(t, err, "the descriptor works again")
+	s.expect("begun and ended\nand another\n", `tail -n 2 $T/log`)
 }
 
 // blockSignals keeps signals from the calling goroutine. Any of them, even Go's own

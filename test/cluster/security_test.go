@@ -135,6 +135,14 @@ func testACLs(t *testing.T, s *session) {
 	s.expect("20000\n", `seq 20000 >> $T/append; cmp <(seq 20000) $T/log; tail -n1 $T/log`)
 	s.Sh(records + `records 1 10000 >> $T/append; cmp <(seq 20000; records 1 10000) <(cat $T/log); cat $T/status`)
 	s.refused(`printf '%5000s\n' x >> $T/append`, "Message too long", "MESSAGE_TOO_LARGE")
+	// Only the broker knows the limit here, and a logger that keeps its buffer gets past the line all the same.
+	s.expect("11\n12\n", `python3 - $T/append 2> /dev/null <<'END'
+import logging, sys
+logging.basicConfig(filename=sys.argv[1], format="%(message)s")
+for text in ["x" * 5000 + "\n0", *range(1, 13)]:
+    logging.error(text)
+END
+tail -n 2 $T/0/offset/-2`)
 	for _, script := range []string{
 		`echo x >> $T-readable/append`, `cat $T-hidden/log`, `mkdir $T-new`, `mkdir $T/1`, `mkdir $T/groups/g`,
 		`cat $T/config`, `echo retention.ms=1 > $T/config`,

@@ -2,6 +2,7 @@ package durability
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -83,4 +84,53 @@ func TestAFullDiskUnderAWideWriteRepeatsNothing(t *testing.T) {
 		tail -c +$((written + 1)) input >> mnt/wide/append
 		sort mnt/wide/log | cmp - input
 		topicfs check disk/data`)
+}
+
+// A shell ignores a failed close, so whatever only a close stores must fail at its write or be stored.
+func TestOnAFullDiskWhatACloseStoresFailsEarlierOrIsStored(t *testing.T) {
+	box := harness.New(t)
+	newImage(t, box, 24)
+	m := box.Mount("disk/data", "mnt")
+	box.Sh(`mkdir mnt/hog mnt/t mnt/kv; echo cleanup.policy=compact > mnt/kv/config`)
+	value := strings.Repeat("v", 20<<10)
+	var begun []*os.File
+	for _, name := range []string{"t/append", "t/append.raw", "kv/keys/early"} {
+		file, err := os.OpenFile(m.Path(name), os.O_WRONLY|os.O_CREATE, 0)
+		require.NoError(t, err)
+		defer file.Close()
+		_, err = file.WriteString(value)
+		require.NoError(t, err)
+		begun = append(begun, file)
+	}
+	const fill = `cat /dev/zero >> disk/crumbs; sync disk/crumbs; cat /dev/zero >> disk/crumbs; seq 100000 >> mnt/hog/append`
+	box.Try(fill)
+	m.Reload()
+	for _, file := range begun {
+		box.Try(fill)
+		require.NoError(t, file.Close())
+	}
+	require.Equal(t, value+"\n"+value+"\n"+value, box.Sh(`cat mnt/t/log mnt/kv/keys/early`))
+
+	outcomes := box.Sh(`for i in $(seq 12); do
+		{ `+fill+`; } 2> /dev/null || true
+		v=$i$1
+		if echo $v > mnt/kv/keys/k; then [ "$(< mnt/kv/keys/k)" = $v ]; else echo refused; fi
+		if : > mnt/kv/keys/empty$i; then [ -e mnt/kv/keys/empty$i ]; else echo refused; fi
+		for file in append append.raw; do
+			if printf $file$v >> mnt/t/$file; then [ "$(tail -n 1 mnt/t/log)" = $file$v ]; else echo refused; fi
+		done
+	done 2> /dev/null`, value)
+	require.Contains(t, outcomes, "refused", "the disk never filled")
+}
+
+func TestIndexesThatAFullDiskLeftShortAreWrittenByTheNextServer(t *testing.T) {
+	box := harness.New(t)
+	newImage(t, box, 24)
+	m := box.Mount("disk/data", "mnt", "-X", "segment.bytes=20000")
+	box.Sh(`mkdir mnt/t`)
+	box.Try(`cat /dev/zero > disk/crumbs; truncate -s -200K disk/crumbs; while echo $(seq 100) >> mnt/t/append; do :; done`)
+	m.Reload()
+	box.Sh(`rm disk/crumbs`)
+	m.Stop()
+	box.Sh(`topicfs check disk/data`)
 }

@@ -110,6 +110,8 @@ type Write struct {
 	// Receipt, unless nil, is filled in for a Kafka client's batches, and has a retry
 	// store nothing. The engine sets it only for a source that has ProducerIDs.
 	Receipt *producers.Receipt
+	// Room, unless nil, may be used up if the disk is full. All the writes of an append have the same.
+	Room Room
 
 	// Stored records, the first ones, got the offsets from FirstOffset on.
 	FirstOffset int64

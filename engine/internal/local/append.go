@@ -20,20 +20,37 @@ func (t *topic) Append(ctx context.Context, writes []backend.Write) {
 	t.appending.RLock()
 	defer t.appending.RUnlock()
 	defer t.noteAppended(writes)
-	t.tryAppend(ctx, writes)
+	t.tryOrdinaryAppend(ctx, writes)
 	if !anyFull(writes) {
 		return
 	}
-	s.noteFull()
-	s.jobs.makeRoom.within(makeRoomDelay)
-	// Deleted segments are kept for file.delete.delay.ms. Unlink them now rather than refuse a record.
-	s.freeRoom()
+	s.makeRoomForAppend()
 	if writes[0].Stored == 0 {
-		t.tryAppend(ctx, writes)
+		t.tryOrdinaryAppend(ctx, writes)
+	}
+	if held, ok := writes[0].Room.(*room); ok && writes[0].Stored == 0 && anyFull(writes) {
+		held.spend(writes, func() error {
+			t.tryAppend(ctx, writes, (*part).openForWriting)
+			return writes[0].Err
+		})
 	}
 	for i := range writes {
 		writes[i].Err = s.explainFull(writes[i].Err)
 	}
+}
+
+// makeRoomForAppend unlinks the deleted segments that are kept for file.delete.delay.ms, rather than refuse a record.
+func (s *Store) makeRoomForAppend() {
+	s.noteFull()
+	s.jobs.makeRoom.within(makeRoomDelay)
+	s.freeRoom()
+}
+
+// tryOrdinaryAppend takes no room from the reserve, nor any that has been set free for another.
+func (t *topic) tryOrdinaryAppend(ctx context.Context, writes []backend.Write) {
+	t.store.held.spending.RLock()
+	defer t.store.held.spending.RUnlock()
+	t.tryAppend(ctx, writes, (*part).openForAppend)
 }
 
 func (t *topic) noteAppended(writes []backend.Write) {
@@ -75,12 +92,12 @@ func anyFull(writes []backend.Write) bool {
 	return false
 }
 
-func (t *topic) tryAppend(ctx context.Context, writes []backend.Write) {
+func (t *topic) tryAppend(ctx context.Context, writes []backend.Write, open func(*part) (*partition.Log, error)) {
 	parts := t.parts()
 	// With room for one on the stack, the common case allocates nothing.
 	shares, bytes := make([]partition.Write, 0, 1), 0
 	for _, w := range writes {
-		log, err := parts[w.Partition].openForAppend()
+		log, err := open(parts[w.Partition])
 		if err != nil {
 			for i := range writes {
 				writes[i].Err = err

@@ -117,7 +117,15 @@ func (g *group) replace(offsets []int64) error {
 
 // set stores offsets, and the metadata of those that have any, by partition.
 func (g *group) set(changes map[int]int64, metadata map[int]string) error {
-	if err := g.metadata.add(g.offsets, changes, metadata); err != nil {
+	add := func() error { return g.metadata.add(g.offsets, changes, metadata) }
+	err := add()
+	if disk.IsFull(err) {
+		// The second try rewrites the file without its old entries, so the reserve gets its room back.
+		// Unlinking the trash too would take the partitions' locks, which a transaction may hold here.
+		err = g.store.reserve.lend(add)
+		_ = g.store.restoreReserve() // if it stays short, the next append tries again
+	}
+	if err != nil {
 		return err
 	}
 	if err := g.setOffsets(changes); err != nil {

@@ -110,3 +110,20 @@ func FuzzCommitMetadata(f *testing.F) {
 		}
 	})
 }
+
+func TestCommitsWithMetadataGoOnOnAFullDisk(t *testing.T) {
+	fsys := disktest.New()
+	r := newFixture(t, fsys)
+	topic := r.create("t")
+	commit := func(n int) error {
+		return topic.StoreCommits(t.Context(), "g", []backend.Commit{{Group: "g", Topic: "t", Metadata: fmt.Sprintf("%0100d", n)}})
+	}
+	require.NoError(t, commit(0))
+	fsys.SetCapacity(fsys.UsedBytes())
+	for n := range 5000 { // more than the reserve could hold
+		require.NoError(t, commit(n))
+	}
+	commits, err := topic.GroupCommits(t.Context(), "g")
+	require.NoError(t, err)
+	require.Equal(t, fmt.Sprintf("%0100d", 4999), commits[0].Metadata)
+}

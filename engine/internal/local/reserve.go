@@ -36,14 +36,24 @@ type reserve struct {
 
 // lend runs work with the reserve's room set free. It is taken back at the next refill.
 func (r *reserve) lend(work func() error) error {
+	return r.withoutRefill(func() error {
+		r.mu.Lock()
+		r.short.Store(true)
+		err := disk.RemoveIfPresent(r.disk, r.path)
+		r.mu.Unlock()
+		if err != nil {
+			return err
+		}
+		return work()
+	})
+}
+
+// withoutRefill keeps the reserve from taking room that is meant for work.
+func (r *reserve) withoutRefill(work func() error) error {
 	r.mu.Lock()
-	r.short.Store(true)
 	r.borrowers++
-	err := disk.RemoveIfPresent(r.disk, r.path)
 	r.mu.Unlock()
-	if err == nil {
-		err = work()
-	}
+	err := work()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.borrowers--

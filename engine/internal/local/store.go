@@ -84,6 +84,7 @@ type Store struct {
 	fragments   *fragments.File
 	watcher     logreader.Watcher // of a read-only store
 	reserve     reserve
+	held        heldRoom
 	fullUntil   atomic.Int64 // the disk counts as full until then, in Unix milliseconds
 }
 
@@ -126,6 +127,7 @@ func newStore(dir string, opts Options) (*Store, error) {
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.reserve.disk, s.reserve.path = s.disk, s.path(reserveName)
+	s.held.disk, s.held.path = s.disk, s.path(heldName)
 	s.jobs.cleans = !opts.ReadOnly && !opts.NoCleaning
 	s.defineJobs()
 	return s, nil
@@ -222,7 +224,7 @@ func (s *Store) Close() error {
 		err = errors.Join(err, s.withRoom(t.groups.flush))
 	}
 	if s.lock != nil {
-		err = errors.Join(err, s.lock.Close())
+		err = errors.Join(err, s.held.close(), s.lock.Close())
 	}
 	return errors.Join(err, s.watcher.Close())
 }

@@ -61,6 +61,8 @@ func (t *topic) AppendAndCommit(_ context.Context, writes []backend.Write, commi
 }
 
 func (t *topic) tryAppendAndCommit(writes []backend.Write, commit backend.GroupCommit) error {
+	t.store.held.spending.RLock()
+	defer t.store.held.spending.RUnlock()
 	txn := &transaction{store: t.store, input: commit.Topic, undo: undoLog{
 		Input: idOf(commit.Topic), Group: commit.Group, From: commit.From, To: commit.To, Output: idOf(t),
 	}}

@@ -53,7 +53,7 @@ func (p Position) Lag() int64 {
 	if p.End == Unknown {
 		return Unknown
 	}
-	return p.End - p.Next
+	return max(p.End-p.Next, 0)
 }
 
 // Membership is who is in a group.

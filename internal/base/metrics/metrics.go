@@ -50,7 +50,7 @@ func New() *Metrics {
 		cleaningFailures: counter("cleaning_failures_total", "Runs of retention, compaction or packing that failed.", "topic", "kind"),
 		cleaningTime:     counter("cleaning_seconds_total", "Time spent on retention, compaction or packing.", "topic", "kind"),
 		freed:            counter("cleaned_bytes_total", "Bytes that retention, compaction or packing took out of the log.", "topic", "kind"),
-		dropped:          counter("fragments_dropped_total", "Unfinished lines and values that were not stored.", "topic"),
+		dropped:          counter("fragments_dropped_total", "Refused or unfinished lines and values that were set aside.", "topic"),
 		truncated:        counter("lines_truncated_total", "Lines that were cut to fit max.message.bytes.", "topic"),
 		refusals:         counter("refusals_total", "Requests that were answered with an error.", "errno"),
 		appendTime:       latency("append_seconds", "Time to store the records of one write."),
@@ -122,7 +122,7 @@ func (m *Metrics) Cleaned(topic string, kind Cleaning, freedBytes int64, took ti
 	}
 }
 
-// Dropped counts an unfinished line or value that was not stored.
+// Dropped counts a refused or unfinished line or value that was set aside.
 func (m *Metrics) Dropped(topic string) {
 	if m != nil {
 		m.dropped.WithLabelValues(topic).Inc()

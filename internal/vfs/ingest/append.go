@@ -18,6 +18,22 @@ type Events struct {
 	Stored func(partition int, offset int64)
 	// Truncated is called for each line of which only so many bytes are kept.
 	Truncated func(kept int)
+	// Refused is called with the start of each line or value that is not stored, and whose error a call returns.
+	Refused func(start []byte, size int, cause error)
+	// Dropped is called for each piece of a line that is not stored, and of which no call tells.
+	Dropped func(piece []byte, cause string)
+}
+
+func (e Events) refused(start []byte, size int, cause error) {
+	if e.Refused != nil {
+		e.Refused(start, size, cause)
+	}
+}
+
+func (e Events) dropped(piece []byte, cause string) {
+	if e.Dropped != nil {
+		e.Dropped(piece, cause)
+	}
 }
 
 // NewAppender returns the Writer of an append file, for one partition or for engine.AllPartitions.
@@ -26,20 +42,24 @@ func NewAppender(f format.Format, topic *engine.Topic, partition int, events Eve
 	if err != nil {
 		return nil, err
 	}
-	return newAppender(f, topic, partition, producer, events, account)
+	return newAppender(f, topic, partition, producer, events, account, lenient)
 }
 
-func newAppender(f format.Format, topic *engine.Topic, partition int, producer *engine.Producer, events Events, account budget.Account) (Writer, error) {
-	pending := held{budget: account}
+// newAppender gives a writer of lines to afterErrors, which is strict or lenient.
+func newAppender(
+	f format.Format, topic *engine.Topic, partition int, producer *engine.Producer,
+	events Events, account budget.Account, afterErrors func(*lineWriter) Writer,
+) (Writer, error) {
+	pending := held{budget: account, holdRoom: producer.HoldRoom}
 	switch f {
 	case format.Raw:
-		return &rawWriter{producer: producer, pending: pending}, nil
+		return &rawWriter{producer: producer, events: events, pending: pending}, nil
 	case format.Lines:
 		target := &plainLines{topic: topic, producer: producer, truncated: events.Truncated}
-		return &lineWriter{target: target, pending: pending}, nil
+		return afterErrors(&lineWriter{target: target, events: events, pending: pending}), nil
 	case format.KV, format.JSONL:
 		target := &parsedLines{format: f, topic: topic, partition: partition, producer: producer}
-		return &lineWriter{target: target, pending: pending}, nil
+		return afterErrors(&lineWriter{target: target, events: events, pending: pending}), nil
 	}
 	return nil, fault.Denied.Errorf("%s can only be read", f.Suffix())
 }

@@ -52,7 +52,7 @@ func (c *Conditionals) NewAppender(f format.Format, topic *engine.Topic, partiti
 		err = w.producer.ExpectOffset(offset)
 	}
 	if err == nil {
-		w.Writer, err = newAppender(f, topic, partition, w.producer, events, account)
+		w.Writer, err = newAppender(f, topic, partition, w.producer, events, account, strict)
 	}
 	return w, err
 }
@@ -182,13 +182,13 @@ func (w *conditional) Abandon() []byte {
 
 func (w *conditional) State() State {
 	state := w.Writer.State()
-	state.NextOffset, state.Err = w.next, cmp.Or(w.err, state.Err)
+	state.NextOffset, state.Failure = w.next, cmp.Or(w.err, state.Failure)
 	return state
 }
 
 func (w *conditional) Resume(state State) {
 	w.Writer.Resume(state)
-	w.err = state.Err
+	w.err = state.Failure
 	w.expect(state.NextOffset)
 }
 

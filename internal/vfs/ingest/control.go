@@ -23,7 +23,7 @@ type LineSink interface {
 
 // NewControlWriter returns the Writer of a control file.
 func NewControlWriter(sink LineSink, account budget.Account) Writer {
-	return &lineWriter{target: &control{sink: sink}, pending: held{budget: account}}
+	return strict(&lineWriter{target: &control{sink: sink}, pending: held{budget: account}})
 }
 
 type control struct {

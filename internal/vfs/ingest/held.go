@@ -8,16 +8,39 @@ const maxKeptBytes = 4 << 10
 // held is bytes that wait for their end, counted against a budget.
 type held struct {
 	budget budget.Account
-	bytes  []byte
-	saved  int // how many of them are as they were at the last State
+	// holdRoom, unless nil, keeps room on the disk for so many bytes. A close may store
+	// them, and shells ignore an error there, so a full disk must fail the write.
+	holdRoom func(bytes int) error
+	bytes    []byte
+	saved    int // how many of them are as they were at the last State
+}
+
+// admit makes sure of the memory and the room for so many bytes in all, or fails and changes nothing.
+func (h *held) admit(size int) error {
+	more := size - len(h.bytes)
+	if err := h.budget.Take(more); err != nil || h.holdRoom == nil {
+		return err
+	}
+	err := h.holdRoom(size)
+	if err != nil {
+		h.budget.Force(-more)
+	}
+	return err
 }
 
 func (h *held) add(p []byte) error {
-	err := h.budget.Take(len(p))
+	err := h.admit(len(h.bytes) + len(p))
 	if err == nil {
 		h.bytes = append(h.bytes, p...)
 	}
 	return err
+}
+
+// resume takes over what an earlier process had admitted, whether or not it would be admitted now.
+func (h *held) resume(p []byte) {
+	if h.complete(p); h.holdRoom != nil {
+		_ = h.holdRoom(len(p))
+	}
 }
 
 // complete adds the end of a line. It is never refused, since storing the line frees all of it.
@@ -31,7 +54,7 @@ func (h *held) replace(p []byte) error {
 	if len(h.bytes)+len(p) == 0 {
 		return nil
 	}
-	if err := h.budget.Take(len(p) - len(h.bytes)); err != nil {
+	if err := h.admit(len(p)); err != nil {
 		return err
 	}
 	if cap(h.bytes) > max(2*len(p), maxKeptBytes) {
@@ -44,6 +67,9 @@ func (h *held) replace(p []byte) error {
 func (h *held) truncate(size int) {
 	h.budget.Give(len(h.bytes) - size)
 	h.bytes, h.saved = h.bytes[:size], min(h.saved, size)
+	if size == 0 && h.holdRoom != nil {
+		_ = h.holdRoom(0) // giving room back cannot fail
+	}
 	if size == 0 && cap(h.bytes) > maxKeptBytes {
 		h.bytes = nil
 	}

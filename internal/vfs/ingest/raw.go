@@ -12,6 +12,7 @@ import (
 // rawWriter stores all that is written up to an fsync or the last close as one value.
 type rawWriter struct {
 	producer *engine.Producer
+	events   Events
 	pending  held
 	err      error
 }
@@ -30,6 +31,8 @@ func (w *rawWriter) Write(ctx context.Context, p []byte) (int, error) {
 	}
 	return len(p), nil
 }
+
+func (w *rawWriter) Heard() {}
 
 func (w *rawWriter) Pending() bool { return len(w.pending.bytes) > 0 }
 
@@ -50,7 +53,9 @@ func (w *rawWriter) Sync(ctx context.Context) error {
 	}
 	// The caller makes an interrupted fsync again.
 	if !errors.Is(err, context.Canceled) {
-		w.err = err
+		if w.err = err; err != nil {
+			w.events.refused(w.pending.bytes, len(w.pending.bytes), err)
+		}
 		w.pending.truncate(0)
 	}
 	return err

@@ -32,7 +32,7 @@ func NewStage(f format.Format, topic *engine.Topic, partition int, budget budget
 	if f == format.Lines {
 		lines = &plainLines{topic: topic, producer: producer}
 	}
-	s.writer = &lineWriter{target: unflushed{lines}, pending: held{budget: budget}}
+	s.writer = strict(&lineWriter{target: unflushed{lines}, pending: held{budget: budget}})
 	if f == format.Raw {
 		s.writer = &rawWriter{producer: producer, pending: held{budget: budget}}
 	}

@@ -4,26 +4,26 @@ package ingest
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 )
 
 // Writer turns the bytes of one descriptor, however they are cut into writes, into
 // whole lines or records. It serves one goroutine at a time.
 type Writer interface {
-	// Write stores every line that p ends. With an error, n counts the bytes up to
-	// the last stored line. The error is then sticky, unless the store failed where
-	// a retry cannot leave a fragment of a line.
+	// Write stores every line that p ends. With an error, n counts the bytes before the
+	// first line that is not stored. No later call stores a fragment of that line.
 	Write(ctx context.Context, p []byte) (n int, err error)
+	// Heard says that the program is sure to get the error of the last Write.
+	Heard()
 	// Pending reports whether there are bytes that only Finish would store.
 	Pending() bool
-	// Check is for each close. It returns the sticky error, or the one that Finish
-	// is sure to meet. That one does not stick, since the line may yet go on.
+	// Check is for each close. It returns an error that still stands, or the one that
+	// Finish is sure to meet. That one changes nothing, since the line may yet go on.
 	Check(ctx context.Context) error
 	// Sync is for fsync, before the topic or group is synced. On Raw it ends the record.
 	Sync(ctx context.Context) error
 	// Finish is for the last close. It stores what is pending and frees all.
-	// It does not repeat the sticky error.
+	// It does not repeat an earlier error.
 	Finish(ctx context.Context) error
 	// Abandon forgets what is pending, and returns it. Lines may follow. On Raw every
 	// later call fails, since what follows would be the rest of a value.
@@ -47,75 +47,69 @@ type target interface {
 	check(ctx context.Context, line []byte, first bool) error
 }
 
-// lineWriter is the Writer of every format that has lines.
+// lineWriter cuts writes into lines for its target. After an error it stands where the returned
+// count says, so the rest can be written again. strictWriter and lenientWriter decide what else may follow.
 type lineWriter struct {
 	target  target
+	events  Events
 	pending held
 	cut     bool  // pending is all that is kept of a line, whose rest is being skipped
-	lost    bool  // the start of a line is lost, so its rest is being skipped
 	lines   int64 // how many have ended
-	err     error
 
 	object  objectScanner
 	scanned int // how much of pending the object has seen, or 0
 }
 
+// refusal is the error of a line that the target does not take, where any other is a failure to store.
+type refusal struct{ error }
+
+func (r refusal) Unwrap() error { return r.error }
+
 const newline = "\n"
 
 func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
-	if w.err != nil {
-		return 0, w.err
-	}
-	if w.lost {
-		return w.writeAfterLoss(ctx, p)
-	}
 	before := len(w.pending.bytes)
+	n, err := w.write(ctx, p)
+	if err == nil {
+		return n, nil
+	}
+	if w.scanned = 0; n > 0 {
+		before = 0
+	}
+	w.pending.truncate(before)
+	return n, w.numbered(err)
+}
+
+func (w *lineWriter) write(ctx context.Context, p []byte) (int, error) {
 	head, end := w.split(p)
-	whole := p[:end]
-	if len(whole) == 0 {
+	if end == 0 {
 		return w.hold(p)
 	}
-	used, refusal := w.add(ctx, whole, head)
+	used, refused := w.add(ctx, p[:end], head)
 	stored, err := w.target.flush(ctx)
 	if err != nil {
-		if stored == 0 && errors.Is(err, context.Canceled) {
-			// The caller makes an interrupted write again.
-			w.pending.truncate(before)
-			return 0, err
+		if used = w.storedBytes(p[:used], head, stored); used == len(p) {
+			used = 0 // stored but not synced: a full count would hide the error
 		}
-		n := w.storedBytes(whole[:used], head, stored)
-		if n == len(p) {
-			// Stored but not synced: a full count would hide the error.
-			n = 0
-		}
-		w.lines += w.countLines(p[:n], head)
-		if n > 0 && errors.Is(err, context.Canceled) {
-			// The caller sees a short count, and writes the rest again.
-			w.pending.truncate(0)
-			return n, err
-		}
-		if before == 0 && len(whole) == len(p) {
-			return n, w.numbered(err)
-		}
-		return n, w.fail(err)
+	} else if refused != nil {
+		err = refusal{refused}
 	}
-
-	tail := p[len(whole):]
-	ended := w.countLines(whole[:used], head)
-	if w.cut = false; refusal == nil && len(tail) > 0 {
-		tail, refusal = w.admitStart(tail, false)
+	w.lines += w.countLines(p[:used], head)
+	if w.cut = w.cut && used == 0; err != nil {
+		return used, err
 	}
-	if refusal == nil {
-		refusal = w.pending.replace(tail)
+	tail := p[end:]
+	if len(tail) > 0 {
+		tail, err = w.admitStart(tail, false)
 	}
-	n := len(p)
-	if refusal != nil {
-		n = w.storedBytes(whole[:used], head, stored)
+	if err == nil {
+		err = w.pending.replace(tail)
 	}
-	if w.lines += ended; refusal != nil {
-		return n, w.fail(refusal)
+	if err != nil {
+		w.cut = false
+		return end, err
 	}
-	return n, nil
+	return len(p), nil
 }
 
 // hold keeps a write that ends no line.
@@ -124,11 +118,11 @@ func (w *lineWriter) hold(p []byte) (int, error) {
 		return len(p), nil
 	}
 	if err := w.pending.add(p); err != nil {
-		return 0, w.fail(err)
+		return 0, err
 	}
 	kept, err := w.admitStart(w.pending.bytes, w.lines == 0)
 	if err != nil {
-		return 0, w.fail(err)
+		return 0, err
 	}
 	w.pending.truncate(len(kept))
 	return len(p), nil
@@ -137,13 +131,16 @@ func (w *lineWriter) hold(p []byte) (int, error) {
 // admitStart returns what to hold of the start of a line, or why no ending could make it valid.
 func (w *lineWriter) admitStart(start []byte, first bool) ([]byte, error) {
 	err := w.target.checkStart(start, first)
-	if target, ok := w.target.(*plainLines); ok && err != nil {
+	if err == nil {
+		return start, nil
+	}
+	if target, ok := w.target.(*plainLines); ok {
 		if kept := target.truncate(start); kept != nil {
 			w.cut = true
 			return kept, nil
 		}
 	}
-	return start, err
+	return start, refusal{err}
 }
 
 // add hands the target whole lines, the first of them joined to what is pending.
@@ -192,11 +189,24 @@ func (w *lineWriter) countLines(start []byte, head int) int64 {
 // numbered says that err is about the line after those that have ended.
 func (w *lineWriter) numbered(err error) error { return fmt.Errorf("line %d: %w", w.lines+1, err) }
 
-func (w *lineWriter) fail(err error) error {
-	w.pending.truncate(0)
-	w.err = w.numbered(err)
-	return w.err
+// firstLine returns how much of p ends the line that is pending or begins there, or 0 if p does not end it.
+func (w *lineWriter) firstLine(p []byte) int {
+	if !w.Pending() {
+		return w.lineEnd(p)
+	}
+	head, _ := w.split(p)
+	w.scanned = 0 // p is not going to be held
+	return head
 }
+
+// endsLine reports whether a write of p would leave nothing pending.
+func (w *lineWriter) endsLine(p []byte) bool {
+	_, whole := w.split(p)
+	w.scanned = 0
+	return whole == len(p)
+}
+
+func (w *lineWriter) Heard() {}
 
 func (w *lineWriter) Pending() bool { return len(w.pending.bytes) > 0 }
 
@@ -206,22 +216,24 @@ func (w *lineWriter) Check(ctx context.Context) error {
 			return w.numbered(err)
 		}
 	}
-	return w.err
+	return nil
 }
 
-func (w *lineWriter) Sync(context.Context) error { return w.err }
-
-func (w *lineWriter) Finish(ctx context.Context) (err error) {
-	if w.Pending() {
-		if _, err = w.Write(ctx, []byte(newline)); err == nil {
-			err = w.Check(ctx) // an object that is still open
-		}
-		w.pending.truncate(0)
+func (w *lineWriter) Finish(ctx context.Context) error {
+	if !w.Pending() {
+		return nil
+	}
+	_, err := w.Write(ctx, []byte(newline))
+	if err == nil {
+		err = w.Check(ctx) // an object that is still open
+	}
+	if unstored := w.Abandon(); err != nil {
+		w.events.refused(unstored, len(unstored), err)
 	}
 	return err
 }
 
 func (w *lineWriter) Abandon() []byte {
-	w.cut, w.lost = false, false
+	w.cut = false
 	return w.pending.take()
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,7 +15,6 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
-	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
 	"topicfs/internal/vfs/budget"
@@ -28,13 +26,19 @@ type descriptor struct {
 	Writer
 	fixture *enginetest.Fixture
 	budget  *budget.Budget
+	aside   *[]string // what was refused or dropped
 }
 
 func open(t require.TestingT, fixture *enginetest.Fixture, f format.Format) descriptor {
 	budget := budget.New(64<<20, "lines", "end them")
-	w, err := NewAppender(f, fixture.Topic, engine.AllPartitions, Events{}, budget.For(0, true))
+	aside := new([]string)
+	events := Events{
+		Refused: func(start []byte, _ int, _ error) { *aside = append(*aside, string(start)) },
+		Dropped: func(piece []byte, _ string) { *aside = append(*aside, string(piece)) },
+	}
+	w, err := NewAppender(f, fixture.Topic, engine.AllPartitions, events, budget.For(0, true))
 	require.NoError(t, err)
-	return descriptor{Writer: w, fixture: fixture, budget: budget}
+	return descriptor{Writer: w, fixture: fixture, budget: budget, aside: aside}
 }
 
 func (d descriptor) write(text string) (int, error) {
@@ -147,21 +151,6 @@ func TestObjectsOverSeveralLinesAreCountedWhole(t *testing.T) {
 	assert.Equal(t, []string{"=1"}, d.stored())
 }
 
-func TestABadLineGivesAShortCountAndSticks(t *testing.T) {
-	d := open(t, enginetest.InMemory(t, 1), format.KV)
-	_, err := d.write("a\t")
-	require.NoError(t, err)
-	n, err := d.write("1\n\nb\t2\n\nbad\nc\t3\n")
-	assert.Equal(t, len("1\n\nb\t2\n"), n)
-	require.ErrorContains(t, err, "line 5:")
-
-	n, again := d.write("d\t4\n")
-	assert.Zero(t, n)
-	assert.Equal(t, []error{err, err, err}, []error{again, d.Check(t.Context()), d.Sync(t.Context())})
-	assert.NoError(t, d.Finish(t.Context()))
-	assert.Equal(t, []string{"a=1", "b=2"}, d.stored())
-}
-
 func TestACloseInTheMiddleOfALineLeavesItWhole(t *testing.T) {
 	d := open(t, enginetest.InMemory(t, 1), format.JSONL)
 	_, err := d.write(`{"value":`)
@@ -179,10 +168,10 @@ func TestChecksTakeNoTurnOfTheRoundRobin(t *testing.T) {
 	assert.Len(t, fixture.Records(0), 2)
 }
 
-func TestALineWithoutEndIsRefusedOnceItIsOver(t *testing.T) {
+func TestALineWithoutEndIsRefusedAndNotHeld(t *testing.T) {
 	const limit = 1 << 20
-	chunk := strings.Repeat("x", 64<<10)
-	for f, maxHeld := range map[format.Format]int64{format.Lines: limit, format.KV: limit, format.Raw: limit, format.JSONL: format.MaxJSONLine(limit)} {
+	chunk := strings.Repeat("x", 1<<20)
+	for f, maxHeld := range map[format.Format]int64{format.Lines: maxSkippedBytes, format.KV: maxSkippedBytes, format.Raw: limit, format.JSONL: format.MaxJSONLine(limit)} {
 		d := open(t, enginetest.InMemory(t, 1, "max.message.bytes=1MiB"), f)
 		var err error
 		for err == nil {
@@ -190,7 +179,7 @@ func TestALineWithoutEndIsRefusedOnceItIsOver(t *testing.T) {
 			_, err = d.write(chunk)
 		}
 		assert.ErrorIs(t, err, fault.TooLarge)
-		assert.ErrorIs(t, d.writeAndClose("rest\n"), fault.TooLarge)
+		assert.ErrorIs(t, d.writeAndClose(chunk), fault.TooLarge)
 		assert.Zero(t, d.budget.Held())
 		assert.Empty(t, d.stored())
 	}
@@ -228,29 +217,6 @@ func TestUnfinishedLinesShareABudget(t *testing.T) {
 	require.NoError(t, first.writeAndClose("9 and more\n12345678"))
 	assert.Equal(t, []string{"=a", "=123456789 and more", "=12345678"}, first.stored())
 	assert.EqualValues(t, allButTen, first.budget.Held())
-}
-
-func TestAFullDiskNeverLeavesAFragmentOfALine(t *testing.T) {
-	for _, c := range []struct {
-		before, failing string
-		resumes         bool
-	}{{"a\n", "b\n", true}, {"a\nb", "b\n", false}, {"a\n", "b\nb", false}} {
-		d := open(t, enginetest.InMemory(t, 1), format.Lines)
-		_, err := d.write(c.before)
-		require.NoError(t, err)
-		d.fixture.Memory.Fail(disktest.Fault{Errno: syscall.ENOSPC, Lasting: true})
-		n, err := d.write(c.failing)
-		assert.Zero(t, n)
-		require.ErrorContains(t, err, "line 2:")
-		d.fixture.Memory.Hook(nil)
-		if err := d.writeAndClose("c\n"); c.resumes {
-			assert.NoError(t, err)
-			assert.Equal(t, []string{"=a", "=c"}, d.stored())
-		} else {
-			assert.Error(t, err)
-			assert.Equal(t, []string{"=a"}, d.stored())
-		}
-	}
 }
 
 func TestAWriteThatFillsTheDiskCountsExactlyTheStoredLines(t *testing.T) {

@@ -55,7 +55,12 @@ func (f *appendFile) open(_ context.Context, mode OpenMode) (Handle, error) {
 }
 
 func (f *appendFile) newWriter(user uint32, receipt func(partition int, offset int64)) (writer ingest.Writer, err error) {
-	events := ingest.Events{Stored: receipt, Truncated: func(kept int) { f.reportTruncated(user, kept) }}
+	events := ingest.Events{
+		Stored:    receipt,
+		Truncated: func(kept int) { f.reportTruncated(user, kept) },
+		Refused:   func(start []byte, size int, cause error) { setAside(f, start, size, cause.Error()) },
+		Dropped:   func(piece []byte, cause string) { f.tree.Drop(user, f, piece, cause) },
+	}
 	if f.at == nil {
 		writer, err = ingest.NewAppender(f.format, f.topic, f.partition, events, f.tree.writersAccount(user))
 	} else {

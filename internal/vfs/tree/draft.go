@@ -29,7 +29,8 @@ type Draft interface {
 type draft struct {
 	content *keyContent
 	appends bool
-	account budget.Account // which holds the value
+	account budget.Account    // which holds the value
+	writer  *engine.KeyWriter // nil unless it is open to write
 
 	mu      sync.Mutex
 	key     string // "" once the file has been removed; changes under drafts.mu as well
@@ -155,8 +156,16 @@ func (d *draft) allocate(size int64) error {
 	if err != nil {
 		return err
 	}
-	return producer.Check(&batch.Record{Key: []byte(d.key), Value: d.value})
+	if err := producer.Check(&batch.Record{Key: []byte(d.key), Value: d.value}); err != nil {
+		return err
+	}
+	return d.holdRoom()
 }
+
+// holdRoom makes a full disk fail a write or an open, since shells ignore an error at the close.
+func (d *draft) holdRoom() error { return d.writer.HoldRoom(d.key, len(d.value)) }
+
+func (d *draft) Heard() {}
 
 func (d *draft) Pending() bool {
 	d.mu.Lock()
@@ -189,7 +198,11 @@ func (d *draft) Finish(ctx context.Context) error {
 	if d.err != nil {
 		return nil
 	}
-	return d.store(ctx)
+	err := d.store(ctx)
+	if err != nil {
+		setAside(d.file(), d.value, len(d.value), err.Error())
+	}
+	return err
 }
 
 func (d *draft) Abandon() []byte {
@@ -204,12 +217,13 @@ func (d *draft) store(ctx context.Context) error {
 		return nil
 	}
 	var err error
-	if keys := d.file().topic.Keys(); d.extends() || d.yields && !d.written {
-		err = keys.Update(ctx, d.key, d.merge)
+	if d.extends() || d.yields && !d.written {
+		err = d.writer.Update(ctx, d.key, d.merge)
 	} else {
-		err = keys.Put(ctx, d.key, d.value)
+		err = d.writer.Put(ctx, d.key, d.value)
 	}
 	if err == nil {
+		d.writer.ReleaseRoom()
 		d.changed, d.kept = false, len(d.value)
 	}
 	return err
@@ -233,6 +247,9 @@ func (d *draft) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.content.disown(d)
+	if d.writer != nil {
+		d.writer.ReleaseRoom()
+	}
 	d.account.Give(len(d.value))
 	d.value = nil
 }

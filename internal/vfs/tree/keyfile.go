@@ -125,6 +125,13 @@ func (c *keyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	if !writes {
 		return Handle{Reader: d, Resized: stat.Size != int64(len(value))}, nil
 	}
+	d.writer = c.file.topic.Keys().NewWriter()
+	if d.changed {
+		if err := d.holdRoom(); err != nil {
+			d.Close()
+			return Handle{}, err
+		}
+	}
 	c.file.tree.drafts.add(d)
 	return Handle{Reader: d, Writer: d}, nil
 }

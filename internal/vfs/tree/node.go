@@ -131,6 +131,7 @@ type Leaser interface {
 type Writer interface {
 	WriteAt(ctx context.Context, p []byte, position int64) (int, error)
 	Truncate(size int64) error
+	Heard()
 	Pending() bool
 	Check(ctx context.Context) error
 	Sync(ctx context.Context) error

@@ -100,16 +100,33 @@ func (a appender) save(record *takeover.Record, fields *takeover.Encoder) {
 	fields.Int(int64(len(unread)))
 	fields.Int(state.Lines)
 	fields.Bool(state.Cut)
-	fields.Bool(state.Lost)
-	fields.Error(state.Err)
+	fields.Bool(state.Skipping)
+	fields.Error(state.Failure)
 	fields.Int(state.NextOffset)
+	fields.Int(int64(state.SkippedSize))
+	fields.Error(state.SkippedCause)
+	fields.Bytes(state.Rest)
+	fields.Bool(state.RestEndsLine)
+	fields.Error(state.Unheard)
+	fields.Int(int64(state.Offers))
+	fields.Int(int64(len(state.Refused)))
+	for _, line := range state.Refused {
+		fields.Uint(uint64(line))
+	}
 	record.Extend(from, kept, unread, state.Pending)
 }
 
 func (a appender) restore(saved SavedHandle) {
 	d := saved.Fields
 	unread := min(max(d.Int(), 0), int64(len(saved.Data)))
-	a.Resume(ingest.State{Pending: saved.Data[unread:], Lines: d.Int(), Cut: d.Bool(), Lost: d.Bool(), Err: d.Error(), NextOffset: d.Int()})
+	state := ingest.State{Pending: saved.Data[unread:], Lines: d.Int(), Cut: d.Bool(), Skipping: d.Bool()}
+	state.Failure, state.NextOffset = d.Error(), d.Int()
+	state.SkippedSize, state.SkippedCause = int(d.Int()), d.Error()
+	state.Rest, state.RestEndsLine, state.Unheard, state.Offers = slices.Clone(d.Bytes()), d.Bool(), d.Error(), int(d.Int())
+	for range d.Count() {
+		state.Refused = append(state.Refused, ingest.Fingerprint(d.Uint()))
+	}
+	a.Resume(state)
 	if r, ok := a.Writer.(*receipts); ok {
 		r.unread = saved.Data[:unread:unread]
 	}
@@ -145,6 +162,10 @@ func (c *keyContent) restoreDraft(saved SavedHandle) (Handle, error) {
 	c.describe(d, time.Unix(0, fields.Int()))
 	if !writes {
 		return Handle{Reader: d}, nil
+	}
+	d.writer = c.file.topic.Keys().NewWriter()
+	if d.changed && d.err == nil {
+		_ = d.holdRoom() // it had the room once, and may yet find some at its close
 	}
 	c.file.tree.drafts.add(d)
 	return Handle{Reader: d, Writer: d}, nil

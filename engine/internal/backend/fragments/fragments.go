@@ -52,10 +52,10 @@ func In(fsys disk.FS, folder string) *File {
 	return &File{disk: fsys, path: filepath.Join(folder, fileName)}
 }
 
-// Keep adds what was written to a path of the tree, and returns the name of the file.
-func (f *File) Keep(at time.Time, path, cause string, value []byte) (string, error) {
-	entry := fragment{Time: at.UTC().Format("2006-01-02T15:04:05.000Z"), Path: path, Cause: cause, Size: len(value)}
-	if kept := value[:min(len(value), maxValueBytes)]; utf8.Valid(kept) {
+// Keep adds the start of so many bytes that were written to a path of the tree, and returns the name of the file.
+func (f *File) Keep(at time.Time, path, cause string, start []byte, size int) (string, error) {
+	entry := fragment{Time: at.UTC().Format("2006-01-02T15:04:05.000Z"), Path: path, Cause: cause, Size: size}
+	if kept := start[:min(len(start), maxValueBytes)]; utf8.Valid(kept) {
 		entry.Value = string(kept)
 	} else {
 		entry.ValueBase64 = kept

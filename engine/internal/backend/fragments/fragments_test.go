@@ -14,7 +14,7 @@ func TestForgettingReachesBothFilesAndOnlyTheChosen(t *testing.T) {
 	folder := t.TempDir() + "/not/yet"
 	f := In(disk.OS{}, folder)
 	keep := func(path, value string) {
-		_, err := f.Keep(time.Unix(0, 0), path, "a test", []byte(value))
+		_, err := f.Keep(time.Unix(0, 0), path, "a test", []byte(value), len(value))
 		require.NoError(t, err)
 	}
 	both := func() (text string) {

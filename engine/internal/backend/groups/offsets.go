@@ -140,7 +140,7 @@ func appendPositions(positions []group.Position, commits []group.Commit, bounds 
 			p.Next, p.Uncommitted, commits = commits[0].Offset, false, commits[1:]
 		}
 		if b.Err == nil {
-			p.Next, p.End = min(max(p.Next, b.Start), b.End), b.End
+			p.Next, p.End = max(p.Next, b.Start), b.End
 		}
 		positions = append(positions, p)
 	}
