@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestBatchesNeedNoLineSizes(t *testing.T) {
+func TestBatchesNeedNoDigests(t *testing.T) {
 	var records []record
 	for i := range 100 {
 		records = append(records, record{timestamp: 1000, value: strings.Repeat("v", i)})
@@ -17,7 +17,7 @@ func TestBatchesNeedNoLineSizes(t *testing.T) {
 	require.Greater(t, len(want.Segments()), 2)
 	for _, known := range []int{0, 1, 4} {
 		f, set := newFixture(t, "segment.bytes=2048"), encode(0, 0, records)
-		set.LineBytes = set.LineBytes[:known:known]
+		set.Digests = set.Digests[:known:known]
 		_, stored, err := f.Append(set)
 		require.NoError(t, err)
 		require.Len(t, records, stored)

@@ -202,7 +202,7 @@ func (l *Log) saveBrokerRulers() error {
 	}
 	err := l.removeExtras(func(id segment.Identity) bool { return !live[id] })
 	for _, s := range segments {
-		err = errors.Join(err, s.SaveRulers(math.MaxInt64))
+		err = errors.Join(err, s.SaveExtras(segment.Summary{Bytes: math.MaxInt64}))
 	}
 	if err != nil {
 		l.opts.Warn(err)

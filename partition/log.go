@@ -5,12 +5,15 @@ package partition
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/producers"
@@ -121,6 +124,26 @@ func (l *Log) OffsetForTime(timestamp int64) (offset int64, found bool, err erro
 		}
 	}
 	return max(end, list.from), false, nil
+}
+
+// Spans returns, in order, the stretches of [from, to) that may hold a record which is stamped in a window.
+func (l *Log) Spans(ctx context.Context, from, to int64, window batch.Window) (spans []batch.Span, err error) {
+	for {
+		if err := l.closedError(); err != nil {
+			return nil, err
+		}
+		to = min(to, l.end.Load())
+		list := l.segmentsFrom(from)
+		spans = nil
+		for i := 0; i < len(list.segments) && err == nil; i++ {
+			spans, err = list.segments[i].AppendSpans(ctx, spans, list.from, to, window)
+		}
+		// Cleaning may have unlinked a segment meanwhile, and the log then lists others.
+		if !errors.Is(err, fault.Stale) || slices.Equal(list.segments, l.segmentsFrom(from).segments) {
+			return spans, err
+		}
+		err = nil
+	}
 }
 
 // segmentList is the segments that hold the offsets from some point on.

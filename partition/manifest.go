@@ -152,7 +152,7 @@ func (l *Log) commit(segments []*segment.Segment, start, cleanedTo int64) (err e
 		}
 	}
 	for i, s := range segments {
-		if err := s.SaveRulers(m.segments[i].Bytes); err != nil && !disk.IsFull(err) {
+		if err := s.SaveExtras(m.segments[i]); err != nil && !disk.IsFull(err) {
 			l.opts.Warn(err)
 		}
 	}

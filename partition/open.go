@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
@@ -201,14 +202,15 @@ func (l *Log) restoreIndexes(found *listing) {
 	}
 }
 
-// removeExtras unlinks the position indexes of the segments that doomed picks.
+// removeExtras unlinks the indexes in the extras folder of the segments that obsolete picks.
 func (l *Log) removeExtras(obsolete func(segment.Identity) bool) error {
 	entries, err := l.disk.ReadDir(l.folder.ExtrasPath)
 	if errors.Is(err, fs.ErrNotExist) {
 		return disk.EnsureDir(l.disk, l.folder.ExtrasPath)
 	}
 	for _, entry := range entries {
-		if id, ok := segment.ParseExtraName(entry.Name()); ok && obsolete(id) {
+		// A crash may have left one half written.
+		if id, ok := segment.ParseExtraName(strings.TrimSuffix(entry.Name(), disk.TempSuffix)); ok && obsolete(id) {
 			err = errors.Join(err, disk.RemoveIfPresent(l.disk, filepath.Join(l.folder.ExtrasPath, entry.Name())))
 		}
 	}

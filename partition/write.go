@@ -77,7 +77,7 @@ func (w *Write) write() {
 		if w.Err = last.write(fitting); w.Err != nil {
 			return
 		}
-		rest = batch.Set{Data: rest.Data[len(fitting.Data):], LineBytes: rest.LineBytes[len(fitting.LineBytes):]}
+		rest = batch.Set{Data: rest.Data[len(fitting.Data):], Digests: rest.Digests[len(fitting.Digests):]}
 		if len(rest.Data) == 0 {
 			return
 		}

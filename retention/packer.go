@@ -18,7 +18,7 @@ type packer struct {
 
 func (k *packer) reset(write func(*batch.Set) error, policy *settings.Topic, first int64) {
 	k.write, k.policy, k.written = write, policy, 0
-	k.ready = batch.Set{Data: k.ready.Data[:0], LineBytes: k.ready.LineBytes[:0]}
+	k.ready = batch.Set{Data: k.ready.Data[:0], Digests: k.ready.Digests[:0]}
 	k.restart(first)
 }
 
@@ -31,7 +31,7 @@ func (k *packer) seal(end int64) {
 	k.builder.SkipTo(end)
 	set := k.builder.Finish()
 	k.ready.Data = append(k.ready.Data, set.Data...)
-	k.ready.LineBytes = append(k.ready.LineBytes, set.LineBytes...)
+	k.ready.Digests = append(k.ready.Digests, set.Digests...)
 	k.restart(end)
 }
 
@@ -47,14 +47,13 @@ func (k *packer) addRecord(rec *batch.Record, codec batch.Codec, stamp batch.Sta
 
 // addBatch copies a batch as it is.
 func (k *packer) addBatch(b batch.Batch, records []batch.Record) {
-	var lineBytes int64
-	lines := batch.Lines()
+	digest := batch.EmptyDigest()
 	for i := range records {
-		lineBytes += lines.Size(&records[i])
+		digest.Add(&records[i])
 	}
 	k.seal(b.BaseOffset())
 	k.ready.Data = append(k.ready.Data, b...)
-	k.ready.LineBytes = append(k.ready.LineBytes, lineBytes)
+	k.ready.Digests = append(k.ready.Digests, digest)
 	k.restart(b.NextOffset())
 }
 
@@ -74,6 +73,6 @@ func (k *packer) finish(end int64) error {
 	}
 	err := k.write(&k.ready)
 	k.written += int64(len(k.ready.Data))
-	k.ready = batch.Set{Data: k.ready.Data[:0], LineBytes: k.ready.LineBytes[:0]}
+	k.ready = batch.Set{Data: k.ready.Data[:0], Digests: k.ready.Digests[:0]}
 	return err
 }

@@ -51,7 +51,7 @@ func (s *Segment) Fit(set batch.Set, limits Limits) batch.Set {
 		end.offset += b.Span()
 		size += b.Size()
 	}
-	return batch.Set{Data: set.Data[:size], LineBytes: set.LineBytes[:min(count, len(set.LineBytes))]}
+	return batch.Set{Data: set.Data[:size], Digests: set.Digests[:min(count, len(set.Digests))]}
 }
 
 // Append gives the batches the segment's next offsets and writes them to the page
@@ -90,12 +90,12 @@ func (s *Segment) Publish(set batch.Set) {
 }
 
 func (s *Segment) publish(set batch.Set) {
-	interval, sizes := s.folder.IndexInterval(), set.LineSizes()
+	interval, digests := s.folder.IndexInterval(), set.AllDigests()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	rest := batch.Batch(set.Data)
-	for _, lineBytes := range sizes {
-		s.content.add(rest[:rest.Size()], lineBytes, interval)
+	for _, digest := range digests {
+		s.content.add(rest[:rest.Size()], digest, interval)
 		rest = rest[rest.Size():]
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
 	"math"
@@ -132,7 +131,7 @@ func (s *Segment) ExcessBytes() int64 {
 	return max(size-s.end().position, 0)
 }
 
-// CheckExtra verifies a position index that was built on demand.
+// CheckExtra verifies a file of time blocks, or a position index that was built on demand.
 func CheckExtra(fsys disk.FS, path string) error {
 	if filepath.Ext(path) == "."+batch.Lines().Name {
 		return nil // Check covers it
@@ -141,10 +140,8 @@ func CheckExtra(fsys disk.FS, path string) error {
 	if err != nil {
 		return err
 	}
-	if at := len(content) - trailerBytes; at >= 0 {
-		if _, crc, ok := decodeTrailer(content[at:]); ok && crc == crc32.Checksum(content[:at], castagnoli) {
-			return nil
-		}
+	if _, valid := withoutTrailer(content); valid {
+		return nil
 	}
 	return fault.Damaged.Errorf("%s: %w", path, errBadIndex)
 }

@@ -2,6 +2,7 @@ package segment
 
 import (
 	"encoding/binary"
+	"math"
 
 	"topicfs/internal/base/batch"
 )
@@ -24,6 +25,7 @@ type content struct {
 
 	offsets, times index
 	lines          positionIndex
+	blocks         timeBlocks // kept only where lines are
 
 	unindexedBytes   int64 // since the last entry in offsets
 	maxAt            int64 // the last offset of the batch that set maxTimestamp
@@ -49,7 +51,8 @@ func contentOf(s Summary, m *mode) content {
 		end:            boundary{offset: s.Next, position: s.Bytes, bytes: s.LineBytes},
 		firstTimestamp: s.FirstTimestamp, maxTimestamp: s.MaxTimestamp, horizon: s.Horizon,
 		offsets: storedIndex(s.OffsetIndex), times: storedIndex(s.TimeIndex),
-		lines: positionIndex{index: storedIndex(s.LineIndex), origin: boundary{offset: s.Base}},
+		lines:  positionIndex{index: storedIndex(s.LineIndex), origin: boundary{offset: s.Base}},
+		blocks: timeBlocks{from: s.Next},
 		// Stored summaries come from Flush, which has indexed the largest timestamp.
 		indexedTimestamp: s.MaxTimestamp,
 	}
@@ -65,7 +68,7 @@ func (c *content) summary() Summary {
 }
 
 // add records the batch at the end of the log, indexing it by Kafka's rules.
-func (c *content) add(b batch.Batch, lineBytes, indexInterval int64) {
+func (c *content) add(b batch.Batch, digest batch.Digest, indexInterval int64) {
 	last := b.NextOffset() - 1
 	if c.firstTimestamp == batch.NoTimestamp {
 		c.firstTimestamp = b.MaxTimestamp()
@@ -84,17 +87,19 @@ func (c *content) add(b batch.Batch, lineBytes, indexInterval int64) {
 	}
 	c.unindexedBytes += int64(len(b))
 	c.last = identify(b, c.end.position)
-	c.advance(c.end.after(b, lineBytes))
+	c.advance(c.end.after(b, digest.LineBytes), digest.MinTimestamp, b.MaxTimestamp())
 }
 
 // addDamage passes over a stretch that cannot be read.
 func (c *content) addDamage(d *damage, lineBytes int64) {
 	c.unindexedBytes += d.resume.position - c.end.position
-	c.advance(boundary{offset: d.resume.offset, position: d.resume.position, bytes: c.end.bytes + lineBytes})
+	c.advance(boundary{offset: d.resume.offset, position: d.resume.position, bytes: c.end.bytes + lineBytes}, batch.NoTimestamp, math.MaxInt64)
 }
 
-func (c *content) advance(to boundary) {
+// advance moves the end over records whose timestamps lie from earliest to latest.
+func (c *content) advance(to boundary, earliest, latest int64) {
 	if c.measured {
+		c.blocks.list = appendBlock(c.blocks.list, timeBlock{to.offset, earliest, latest, to.position - c.end.position})
 		c.lines.addSparse(c.end)
 	} else {
 		to.bytes = 0

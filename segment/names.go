@@ -65,7 +65,7 @@ type Identity struct {
 // Identity returns the segment's identity.
 func (s *Segment) Identity() Identity { return Identity{s.base, s.generation} }
 
-// ParseExtraName says which segment a position index in the extras folder belongs to.
+// ParseExtraName says which segment an index in the extras folder belongs to.
 func ParseExtraName(file string) (Identity, bool) {
 	parts := strings.Split(file, ".")
 	if len(parts) != 3 || len(parts[0]) != baseDigits || strings.HasSuffix(file, asideExt) {

@@ -2,7 +2,6 @@ package segment
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -87,7 +86,8 @@ func (s *Segment) fileSize() (size int64, err error) {
 func (s *Segment) scanInto(c *content, limit int64, onDamage func(*Scanner, *damage) (int64, error)) error {
 	scanner := s.scanAt(c.end, limit)
 	defer scanner.Close()
-	lines, interval := sizer{measure: batch.Lines()}, s.folder.IndexInterval()
+	var records batch.Reader
+	interval := s.folder.IndexInterval()
 	for {
 		b, err := scanner.Next(math.MaxInt64)
 		if d := asDamage(err); d != nil {
@@ -106,12 +106,12 @@ func (s *Segment) scanInto(c *content, limit int64, onDamage func(*Scanner, *dam
 		if err != nil {
 			return err
 		}
-		var lineBytes int64
+		var digest batch.Digest
 		if c.measured {
-			lineBytes, _ = lines.size(context.Background(), b) // this measure cannot fail
+			digest = records.Digest(b)
 		}
 		s.mu.Lock()
-		c.add(b, lineBytes, interval)
+		c.add(b, digest, interval)
 		s.mu.Unlock()
 	}
 }

@@ -94,15 +94,30 @@ func readTrailer(fsys disk.FS, path string) (trailer []byte, at int64, err error
 	return trailer, size - trailerBytes, err
 }
 
-// SaveRulers writes out the position indexes that were built on demand, where they
-// cover nothing past durable, a position that no crash can cut the log back from.
-func (s *Segment) SaveRulers(durable int64) error {
+func encodeTrailer(end boundary, entriesCRC uint32) []byte {
+	trailer := binary.BigEndian.AppendUint32(appendBoundary(nil, end), entriesCRC)
+	return binary.BigEndian.AppendUint32(trailer, crc32.Checksum(trailer, castagnoli))
+}
+
+// withoutTrailer returns the entries of a file that ends in a trailer, if both checksums hold.
+func withoutTrailer(content []byte) (entries []byte, valid bool) {
+	if at := len(content) - trailerBytes; at >= 0 {
+		if _, crc, ok := decodeTrailer(content[at:]); ok && crc == crc32.Checksum(content[:at], castagnoli) {
+			return content[:at], true
+		}
+	}
+	return nil, false
+}
+
+// SaveExtras writes out the time blocks, and the position indexes that were built on demand.
+// It leaves what lies past durable, since a crash could cut the log back from there.
+func (s *Segment) SaveExtras(durable Summary) error {
 	s.mu.Lock()
 	rulers := slices.Collect(maps.Values(s.rulers))
 	s.mu.Unlock()
-	var err error
+	err := s.saveBlocks(durable)
 	for _, r := range rulers {
-		err = errors.Join(err, r.save(durable))
+		err = errors.Join(err, r.save(durable.Bytes))
 	}
 	return err
 }
@@ -123,9 +138,7 @@ func (r *Ruler) save(durable int64) error {
 		return nil
 	}
 	sum := pending.sum
-	trailer := binary.BigEndian.AppendUint32(appendBoundary(nil, end), sum.CRC)
-	trailer = binary.BigEndian.AppendUint32(trailer, crc32.Checksum(trailer, castagnoli))
-	pending.tail = slices.Concat(pending.tail, trailer)
+	pending.tail = slices.Concat(pending.tail, encodeTrailer(end, sum.CRC))
 	pending.sum.Bytes += trailerBytes
 	if err := pending.writeTail(s.folder.Pool.disk, s.positionsPath(r.measure.Name)); err != nil {
 		return err

@@ -95,6 +95,8 @@ type Segment struct {
 	// writeMu is held while the content changes, and flushMu while index files are
 	// written or any file is renamed. flushMu comes first. Readers take neither.
 	flushMu, writeMu sync.Mutex
+	// blocksMu is held while time blocks move between memory and their file. It comes before both.
+	blocksMu sync.Mutex
 
 	mu      sync.Mutex // guards all below
 	content content

@@ -20,6 +20,31 @@ import (
 	"topicfs/internal/base/fault"
 )
 
+func TestACommitPastTheEndShowsTheSameEverywhere(t *testing.T) {
+	f := newFixture(t)
+	require.NoError(t, f.engine.CreateTopic(f.ctx(), "t", engine.Access{Mode: 0o755}))
+	topic, err := f.engine.Topic(f.ctx(), "t")
+	require.NoError(t, err)
+	var offsets kadm.Offsets
+	offsets.AddOffset("t", 0, 10, -1)
+	require.NoError(t, kadm.NewClient(f.client()).CommitAllOffsets(f.ctx(), "g", offsets))
+	for end := range int64(13) {
+		positions, err := topic.Positions(f.ctx(), "g", 0)
+		require.NoError(t, err)
+		assert.Equal(t, []engine.Position{{Next: 10, End: end}}, positions)
+		commits, err := f.engine.AllGroups().Commits(f.ctx(), nil)
+		require.NoError(t, err)
+		whole, err := f.engine.AllGroups().Positions(f.ctx(), commits)
+		require.NoError(t, err)
+		assert.Equal(t, [2]int64{10, max(end-10, 0)}, [2]int64{whole[0].Next, whole[0].Lag()})
+
+		update, err := topic.UpdateGroup("g")
+		require.NoError(t, err)
+		require.NoError(t, update.MoveTo(f.ctx(), 0, 10), "a saved copy can be written back")
+		require.NoError(t, topic.Append(f.ctx(), 0, &engine.Record{Value: []byte("x")}))
+	}
+}
+
 // consumer is a member of the group g that notes what it is told.
 type consumer struct {
 	*kgo.Client

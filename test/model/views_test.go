@@ -31,6 +31,12 @@ func pending() view {
 	return view{"groups/g/pending", func(p *partition) []batch.Record { return enginetest.Between(p.records, p.next, p.end) }}
 }
 
+func stamped(name string, from, to int64) view {
+	return view{name, func(p *partition) []batch.Record {
+		return slices.DeleteFunc(slices.Clone(p.records), func(rec batch.Record) bool { return rec.Timestamp < from || rec.Timestamp >= to })
+	}}
+}
+
 func (p *partition) offsetAt(timestamp int64) int64 {
 	if i := slices.IndexFunc(p.records, func(rec batch.Record) bool { return rec.Timestamp >= timestamp }); i >= 0 {
 		return p.records[i].Offset
@@ -57,8 +63,8 @@ func (m *machine) drawView(t *rapid.T, number int) view {
 	views := []view{
 		wholeLog(), pending(),
 		between(fmt.Sprint("time/", t1), when(t1), at(engine.NoEnd)),
-		between(fmt.Sprint("time/", t1, "..", t2), when(t1), when(t2)),
-		between(fmt.Sprint("time/..", t2), at(0), when(t2)),
+		stamped(fmt.Sprint("time/", t1, "..", t2), t1, t2),
+		stamped(fmt.Sprint("time/..", t2), 0, t2),
 	}
 	if number != engine.AllPartitions {
 		from, count := rapid.Int64Range(0, m.partitions[number].end).Draw(t, "from"), rapid.IntRange(1, 20).Draw(t, "count")

@@ -264,7 +264,7 @@ func (gs *groups) lowerTo(p *part, end int64) error {
 				if err := g.set(map[int]int64{p.number: end}, nil); err != nil {
 					return err
 				}
-				p.report(fault.Stale.Errorf("the group %s stood at %d, past the log's end, and was lowered to %d: records that it had read were lost before they were synced",
+				p.report(fault.Stale.Errorf("the group %s stood at %d, past the log's end, and was lowered to %d: records that it had read were lost before they were synced, or a client had committed ahead",
 					name, was, end).Remedy("sync records before they are consumed, or set flush.messages=1"))
 			}
 			if err := g.sync(); err != nil {

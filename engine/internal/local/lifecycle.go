@@ -51,7 +51,21 @@ func (s *Store) create(name string, meta metadata) error {
 		// The folders stay, since the file may yet come back after a crash.
 		return s.explainFull(errors.Join(err, disk.RemoveIfPresent(s.disk, path)))
 	}
-	return s.addTopic(name, meta)
+	if err := s.addTopic(name, meta); err != nil {
+		return err
+	}
+	t, err := s.find(name)
+	if err == nil {
+		markNew(t.parts())
+	}
+	return err
+}
+
+// markNew spares new partitions the check of their groups, which would take a client's commit past the end for a lost tail.
+func markNew(parts []*part) {
+	for _, p := range parts {
+		p.writable.Store(true)
+	}
 }
 
 func (s *Store) addTopic(name string, meta metadata) error {

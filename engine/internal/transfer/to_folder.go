@@ -97,7 +97,7 @@ func (f *folderTarget) skip(c *chunk, next int64) error {
 }
 
 func (f *folderTarget) seal(c *chunk) error {
-	c.set.LineBytes = c.set.LineSizes() // here, or the writer would measure them
+	c.set.Digests = c.set.AllDigests() // here, or the writer would measure them
 	last, err := c.lastRecord(&f.reader)
 	if last != nil {
 		c.to.Last, c.to.Fingerprint = last.Offset, last.Fingerprint()

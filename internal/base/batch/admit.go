@@ -32,7 +32,7 @@ func Admit(data []byte, topic *settings.Topic, now int64) (Set, error) {
 		}
 	}()
 	records.Reset(b)
-	lineBytes, maxTimestamp, err := checkRecords(records, topic, now)
+	digest, maxTimestamp, err := checkRecords(records, topic, now)
 	if err != nil {
 		return Set{}, err
 	}
@@ -40,7 +40,7 @@ func Admit(data []byte, topic *settings.Topic, now int64) (Set, error) {
 	attributes := b.attributes()
 	// Retention and lookups by time need a timestamp, so a batch without any gets the log's.
 	if topic.LogAppendTime || maxTimestamp == NoTimestamp {
-		attributes, maxTimestamp = attributes|appendTimeFlag, now
+		attributes, maxTimestamp, digest.MinTimestamp = attributes|appendTimeFlag, now, now
 	}
 	if codec := codecNamed(topic.Compression); topic.Compression != "producer" && codec != b.Codec() {
 		if b, err = b.withRecords(records.records, codec, topic); err != nil {
@@ -55,7 +55,7 @@ func Admit(data []byte, topic *settings.Topic, now int64) (Set, error) {
 		binary.BigEndian.PutUint32(b[crcAt:], b.checksum())
 	}
 	b.putInt32(leaderEpochAt, 0)
-	return Set{Data: b, LineBytes: []int64{lineBytes}}, nil
+	return Set{Data: b, Digests: []Digest{digest}}, nil
 }
 
 func (b Batch) checkHeader(topic *settings.Topic) error {
@@ -89,32 +89,32 @@ func errBatchTooLarge(size int, topic *settings.Topic) error {
 		Remedy("raise max.message.bytes in the topic's config")
 }
 
-func checkRecords(records *Reader, topic *settings.Topic, now int64) (lineBytes, maxTimestamp int64, err error) {
+func checkRecords(records *Reader, topic *settings.Topic, now int64) (digest Digest, maxTimestamp int64, err error) {
 	var rec Record
-	maxTimestamp = NoTimestamp
+	digest, maxTimestamp = EmptyDigest(), NoTimestamp
 	for i := int64(0); records.Next(&rec); i++ {
 		switch {
 		case rec.Offset-records.baseOffset != i:
-			return 0, 0, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, rec.Offset-records.baseOffset)
+			return digest, 0, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, rec.Offset-records.baseOffset)
 		case rec.Key == nil && topic.Compact:
-			return 0, 0, fault.Invalid.Errorf("%w", keylessFrom(int32(i), records))
+			return digest, 0, fault.Invalid.Errorf("%w", keylessFrom(int32(i), records))
 		case rec.Headers.count > 0 && !rec.Headers.named():
-			return 0, 0, fault.Invalid.Errorf("the batch's record %d has a header without a name", i)
+			return digest, 0, fault.Invalid.Errorf("the batch's record %d has a header without a name", i)
 		case topic.LogAppendTime || rec.Timestamp == NoTimestamp:
 		case rec.Timestamp < 0 || now-rec.Timestamp > topic.TimestampBeforeMaxMs || rec.Timestamp-now > topic.TimestampAfterMaxMs:
-			return 0, 0, fault.Invalid.Errorf("%w: it is %d", ErrTimestamp, rec.Timestamp).
+			return digest, 0, fault.Invalid.Errorf("%w: it is %d", ErrTimestamp, rec.Timestamp).
 				Remedy("give milliseconds since 1970, or raise message.timestamp.before.max.ms or message.timestamp.after.max.ms")
 		}
-		lineBytes += int64(len(rec.Value)) + 1
+		digest.Add(&rec)
 		maxTimestamp = max(maxTimestamp, rec.Timestamp)
 	}
 	if err := records.Err(); err != nil {
-		return 0, 0, fault.Invalid.Errorf("%v", err)
+		return digest, 0, fault.Invalid.Errorf("%v", err)
 	}
 	if extra := len(records.records) - records.at; extra != 0 {
-		return 0, 0, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
+		return digest, 0, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
 	}
-	return lineBytes, maxTimestamp, nil
+	return digest, maxTimestamp, nil
 }
 
 // MaxKeyless is the most records that a KeylessError lists.

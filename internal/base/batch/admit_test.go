@@ -87,7 +87,7 @@ func FuzzAdmit(f *testing.F) {
 		require.Len(t, b, size)
 		require.NoError(t, b.Verify())
 		require.False(t, b.Control() || b.Transactional())
-		require.Equal(t, Set{Data: b}.LineSizes(), set.LineBytes)
+		require.Equal(t, Set{Data: b}.AllDigests(), set.Digests)
 
 		b.SetBaseOffset(0)
 		var records Reader

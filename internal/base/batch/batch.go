@@ -150,9 +150,9 @@ func (b Batch) Stamp() Stamp {
 // Set is a run of whole batches that are appended together.
 type Set struct {
 	Data []byte
-	// LineBytes holds each batch's size under the Lines measure. The builder knows
-	// it for free, which saves the log from decoding what it has just been given.
-	LineBytes []int64
+	// Digests has one for each of the first batches. The builder knows them
+	// for free, which saves the log from decoding what it has just been given.
+	Digests []Digest
 }
 
 // FindHeader returns the first place in data where a whole header might start, or -1.

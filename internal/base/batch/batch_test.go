@@ -35,7 +35,7 @@ func split(t testing.TB, set *Set) (batches []Batch) {
 		require.NoError(t, Batch(rest[:size]).Verify())
 		batches, rest = append(batches, rest[:size]), rest[size:]
 	}
-	require.Len(t, set.LineBytes, len(batches))
+	require.Len(t, set.Digests, len(batches))
 	return batches
 }
 
@@ -81,7 +81,8 @@ func TestRecordsSurviveEveryCodecWithGapsAndStamps(t *testing.T) {
 				lineBytes, largest = lineBytes+Lines().Size(&rec), max(largest, rec.Timestamp)
 			}
 			require.NoError(t, reader.Err())
-			assert.Equal(t, lineBytes, set.LineBytes[i])
+			assert.Equal(t, lineBytes, set.Digests[i].LineBytes)
+			assert.Equal(t, reader.Digest(b), set.Digests[i])
 			assert.Equal(t, largest, b.MaxTimestamp())
 		}
 		assert.EqualValues(t, 5000, next)

@@ -45,14 +45,14 @@ type Builder struct {
 type openBatch struct {
 	start, count                int
 	baseTimestamp, maxTimestamp int64
-	lineBytes                   int64
+	digest                      Digest
 }
 
 // Reset drops all records, and gives the next one the offset first.
 func (b *Builder) Reset(shape Shape, first int64) {
 	*b = Builder{
 		shape:   shape,
-		set:     Set{Data: b.set.Data[:0], LineBytes: b.set.LineBytes[:0]},
+		set:     Set{Data: b.set.Data[:0], Digests: b.set.Digests[:0]},
 		scratch: b.scratch,
 		base:    first,
 		next:    first,
@@ -105,7 +105,7 @@ func (b *Builder) Add(rec *Record) {
 	b.set.Data = b.set.Data[:at]
 
 	b.open.maxTimestamp = max(b.open.maxTimestamp, rec.Timestamp)
-	b.open.lineBytes += int64(len(rec.Value)) + 1
+	b.open.digest.Add(rec)
 	b.open.count++
 	b.next++
 }
@@ -160,7 +160,7 @@ func (b *Builder) fillWithLines(text []byte, maxLength int) int {
 	b.set.Data = data[:at]
 	b.next += added
 	b.open.count += int(added)
-	b.open.lineBytes += int64(used)
+	b.open.digest.LineBytes += int64(used)
 	return used
 }
 
@@ -208,7 +208,7 @@ func (b *Builder) makeRoom(size int, timestamp int64) {
 }
 
 func (b *Builder) begin(timestamp int64) {
-	b.open = openBatch{start: len(b.set.Data), baseTimestamp: timestamp, maxTimestamp: timestamp}
+	b.open = openBatch{start: len(b.set.Data), baseTimestamp: timestamp, maxTimestamp: timestamp, digest: EmptyDigest()}
 	b.set.Data = append(b.set.Data, make([]byte, HeaderBytes)...)
 }
 
@@ -258,14 +258,14 @@ func (b *Builder) writeHeader(attributes uint16) {
 	out.putInt32(countAt, int32(b.open.count))
 	binary.BigEndian.PutUint32(out[crcAt:], out.checksum())
 
-	b.set.LineBytes = append(b.set.LineBytes, b.open.lineBytes)
+	b.set.Digests = append(b.set.Digests, b.open.digest)
 	b.base, b.open = b.next, openBatch{}
 }
 
 // Join adds the records of a builder that started at offset 0, after this one's.
 func (b *Builder) Join(later *Builder) {
 	set, start := later.Finish(), len(b.Finish().Data)
-	b.set.Data, b.set.LineBytes = append(b.set.Data, set.Data...), append(b.set.LineBytes, set.LineBytes...)
+	b.set.Data, b.set.Digests = append(b.set.Data, set.Data...), append(b.set.Digests, set.Digests...)
 	for rest := Batch(b.set.Data[start:]); len(rest) > 0; rest = rest[rest.Size():] {
 		rest.SetBaseOffset(b.next + rest.BaseOffset())
 	}

@@ -36,7 +36,9 @@ type measurement struct {
 
 // rest returns the known size of the start of some parts, and what lies beyond that. m may be nil.
 func (m *measurement) rest(now offsets) (size int64, rest []view.Part) {
-	grown := func(then, now view.Part) bool { return then.From == now.From && then.To <= now.To }
+	grown := func(then, now view.Part) bool {
+		return then.From == now.From && then.To <= now.To && then.Window == now.Window
+	}
 	if m == nil || m.truncations != now.truncations || !slices.EqualFunc(m.parts, now.parts, grown) {
 		return 0, now.parts
 	}

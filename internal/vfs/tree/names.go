@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/vfs/format"
@@ -55,6 +56,9 @@ func parseCount(digits string) (int64, bool) {
 // parseTimes reads the stem of a name in time/: T, T1..T2, T1..+LENGTH, T1.. or ..T2.
 func parseTimes(stem string, now time.Time) (selection, error) {
 	left, right, ranged := strings.Cut(stem, "..")
+	if m := dashedPattern.FindStringSubmatch(stem); m != nil {
+		return selection{}, errDashed(m[1], m[2])
+	}
 	records := selection{from: atOffset(0)}
 	var start, end int64
 	var ok bool
@@ -78,8 +82,17 @@ func parseTimes(stem string, now time.Time) (selection, error) {
 	if start > end {
 		return selection{}, fault.NotFound.Errorf("the range ends before it starts").Remedy("use %s..%s", right, left)
 	}
-	records.to = atTime(end)
-	return records, nil
+	// Timestamps need not rise, so a record of the window may lie anywhere after the first that is late enough.
+	return selection{from: atTime(start), to: atEnd, window: &batch.Window{From: start, To: end}}, nil
+}
+
+// dashedPattern matches a range that is spelt as in offset/. Most such names would pass for a time and its zone.
+var dashedPattern = regexp.MustCompile(
+	`^(\d\d?:\d\d(?::\d\d)?|\d{4}-\d\d-\d\d(?: \d\d:\d\d)?)-(\d\d?(?::\d\d){0,2}|\d{4}-\d\d-\d\d)$`)
+
+func errDashed(left, right string) error {
+	return fault.NotFound.Errorf("a dash after a time may mean a range or a zone").
+		Remedy("write a range with two dots, as in %s..%s, and a zone with four digits, as in 09:00-1000", left, right)
 }
 
 func errNotTime(text string) error {

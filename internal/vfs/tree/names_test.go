@@ -69,6 +69,21 @@ func TestTheEndOfARangeGoesByItsStart(t *testing.T) {
 	}
 }
 
+func TestARangeWithADashIsRefusedWithItsSpelling(t *testing.T) {
+	for stem, spelling := range map[string]string{
+		"09:00-10:00": "09:00..10:00", "9:00-9:30": "9:00..9:30", "09:00:30-10:00": "09:00:30..10:00", "09:00:00-10:00:00": "09:00:00..10:00:00",
+		"09:00-10": "09:00..10", "2026-12-01-05": "2026-12-01..05", "2026-12-01-2026-12-05": "2026-12-01..2026-12-05",
+		"2026-12-25 09:00-10:00": "2026-12-25 09:00..10:00",
+	} {
+		_, err := parseTimes(stem, noon)
+		assert.Contains(t, fault.RemedyOf(err), spelling, stem)
+	}
+	for _, stem := range []string{"09:00-1000", "09:00+10:00", "2026-12-25T09:00-10:00", "2026-12-25 09:00:00-10:00", "09:00-08:00..10:00-08:00"} {
+		_, err := parseTimes(stem, noon)
+		assert.NoError(t, err, stem)
+	}
+}
+
 func TestParseOffsetsRefuses(t *testing.T) {
 	for _, stem := range []string{"", "-", "--1", "1--2", "+1", "1-2-3", "0x10", "1_0", " 1", "2-1", "1.5", "9223372036854775808"} {
 		_, err := parseOffsets(stem)

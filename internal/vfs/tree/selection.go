@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"topicfs/engine"
+	"topicfs/internal/base/batch"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/view"
 )
@@ -14,6 +15,8 @@ type selection struct {
 	from   offsetResolver // nil for where the node's group has committed
 	to     offsetResolver // nil if the view grows
 	single bool           // whether the view is absent without its one record
+	// window, unless nil, leaves out the records that are stamped outside it.
+	window *batch.Window
 	// lastOfAll moves the start back by so many records of the merged partitions.
 	lastOfAll int64
 }
@@ -67,6 +70,12 @@ func (b *baseNode) resolve(ctx context.Context, records selection, form format.F
 		if spec.Parts[i], err = records.in(ctx, b.topic, first+i); err != nil {
 			return spec, err
 		}
+		// Narrowing reads some records, which a lookup must not do where that is costly.
+		if records.window != nil && !b.tree.traits.CostlySizes {
+			if spec.Parts[i], err = view.Narrow(ctx, spec.Parts[i]); err != nil {
+				return spec, err
+			}
+		}
 	}
 	return spec, view.MoveBack(ctx, spec.Parts, records.lastOfAll)
 }
@@ -83,6 +92,11 @@ func (s selection) in(ctx context.Context, topic *engine.Topic, number int) (par
 		return part, err
 	}
 	part.To = max(part.To, part.From)
+	if s.window != nil {
+		if part.Window = *s.window; s.window.From == s.window.To {
+			part.To = part.From
+		}
+	}
 	if s.single {
 		var there bool
 		if there, err = view.HasRecord(ctx, part.Partition, part.From); err == nil && !there {
@@ -108,4 +122,6 @@ func asOfNow(ctx context.Context, spec view.Spec) (view.Spec, error) {
 	return spec, nil
 }
 
-func sameOffsets(a, b view.Part) bool { return a.From == b.From && a.To == b.To }
+func sameOffsets(a, b view.Part) bool {
+	return a.From == b.From && a.To == b.To && a.Window == b.Window
+}

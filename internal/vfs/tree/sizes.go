@@ -107,7 +107,7 @@ type sizes struct {
 // readSizes streams a part's batches, past any cache, until it has read maxStored bytes of them.
 func readSizes(ctx context.Context, part view.Part, measure batch.Measure, maxStored int64) (sizes, error) {
 	found := sizes{next: part.From}
-	scanner, err := part.Partition.Stream(ctx, part.From, nil)
+	scanner, err := part.Records().Stream(ctx, part.From, nil)
 	if err != nil {
 		return found, err
 	}

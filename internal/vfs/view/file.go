@@ -89,7 +89,7 @@ func (f *File) pinNewParts(ctx context.Context) error {
 		return err
 	}
 	for _, part := range parts {
-		r, err := part.Partition.OpenRange(ctx, part.From, part.To, f.spec.Format.Measure(part.Number))
+		r, err := part.Records().OpenRange(ctx, part.From, part.To, f.spec.Format.Measure(part.Number))
 		if err != nil {
 			return err
 		}

@@ -12,23 +12,44 @@ import (
 	"topicfs/internal/base/takeover"
 )
 
+// The bits of a saved spec's first field.
+const (
+	savedAllPartitions = 1 << iota
+	savedWindows       // each part's offsets are followed by its window
+)
+
 func (s *Spec) encode(e *takeover.Encoder, parts []Part) {
-	e.Bool(s.AllPartitions)
+	var flags int64
+	if s.AllPartitions {
+		flags |= savedAllPartitions
+	}
+	if slices.ContainsFunc(parts, func(p Part) bool { return p.Window != batch.Window{} }) {
+		flags |= savedWindows
+	}
+	e.Int(flags)
 	e.Bool(s.EndAtOpen)
 	e.Int(int64(len(parts)))
 	for _, part := range parts {
 		e.Int(int64(part.Number))
 		e.Int(part.From)
 		e.Int(part.To)
+		if flags&savedWindows != 0 {
+			e.Int(part.Window.From)
+			e.Int(part.Window.To)
+		}
 	}
 }
 
 // decode fills in the saved offsets. A part that the spec has already keeps its Partition.
 func (s *Spec) decode(d *takeover.Decoder) (err error) {
-	s.AllPartitions, s.EndAtOpen = d.Bool(), d.Bool()
+	flags := d.Int()
+	s.AllPartitions, s.EndAtOpen = flags&savedAllPartitions != 0, d.Bool()
 	parts := make([]Part, d.Count())
 	for i := range parts {
 		parts[i] = Part{Number: int(d.Int()), From: d.Int(), To: d.Int()}
+		if flags&savedWindows != 0 {
+			parts[i].Window = batch.Window{From: d.Int(), To: d.Int()}
+		}
 		if i < len(s.Parts) {
 			parts[i].Partition = s.Parts[i].Partition
 		} else if parts[i].Partition, err = s.Topic.Partition(parts[i].Number); err != nil {
@@ -94,7 +115,7 @@ func reopen(ctx context.Context, part Part, measure batch.Measure, anchors []par
 		anchors = []partEnd{{location{offset: part.From}, math.MinInt64}}
 	}
 	origin, last := anchors[0], anchors[len(anchors)-1]
-	r, err := part.Partition.OpenRange(ctx, origin.offset, part.To, measure)
+	r, err := part.Records().OpenRange(ctx, origin.offset, part.To, measure)
 	if err != nil {
 		return nil, err
 	}
@@ -187,7 +208,7 @@ func (s *Stream) Save(record *takeover.Record, fields *takeover.Encoder, text []
 	defer s.mu.Unlock()
 	parts := make([]Part, len(s.parts))
 	for i, p := range s.parts {
-		if parts[i] = (Part{Number: p.number, From: p.next, To: p.part.To}); s.spec.EndAtOpen {
+		if parts[i] = (Part{Number: p.number, From: p.next, To: p.part.To, Window: p.part.Window}); s.spec.EndAtOpen {
 			parts[i].To = p.end
 		}
 	}

@@ -76,11 +76,11 @@ func (s *Stream) addParts(ctx context.Context) error {
 		f := &streamPart{part: part, partReader: partReader{
 			rank: len(s.parts), number: part.Number,
 			next: max(part.From, start), end: min(part.To, stable),
-			scan: scanExactly(part.Partition, wake),
+			scan: scanExactly(part.Records(), wake),
 		}}
 		// Starting now keeps retention from taking the head before the first read.
 		if f.next < f.end {
-			if f.scanner, err = part.Partition.Stream(ctx, f.next, wake); err != nil {
+			if f.scanner, err = part.Records().Stream(ctx, f.next, wake); err != nil {
 				return err
 			}
 		}

@@ -8,6 +8,7 @@ package view
 
 import (
 	"topicfs/engine"
+	"topicfs/internal/base/batch"
 	"topicfs/internal/vfs/format"
 )
 
@@ -16,6 +17,16 @@ type Part struct {
 	Number    int
 	Partition engine.Partition
 	From, To  int64
+	// Window, unless it is zero, leaves out the records that are stamped outside it. To must then have been reached.
+	Window batch.Window
+}
+
+// Records returns the partition as the part shows it.
+func (p Part) Records() engine.Partition {
+	if p.Window == (batch.Window{}) {
+		return p.Partition
+	}
+	return windowed{p.Partition, p.Window, p.To}
 }
 
 // Spec says what a view shows.

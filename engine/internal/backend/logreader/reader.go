@@ -90,6 +90,14 @@ func (r *Reader) OffsetForTime(_ context.Context, timestamp int64) (offset int64
 	return log.OffsetForTime(timestamp)
 }
 
+func (r *Reader) Spans(ctx context.Context, from, to int64, window batch.Window) ([]batch.Span, error) {
+	log, err := r.Log()
+	if err != nil {
+		return nil, err
+	}
+	return log.Spans(ctx, from, to, window)
+}
+
 func (r *Reader) OpenRange(_ context.Context, from, to int64, measure batch.Measure) (backend.Range, error) {
 	log, err := r.Log()
 	if err != nil {

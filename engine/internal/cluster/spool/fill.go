@@ -83,7 +83,8 @@ func (f *filler) add(b batch.Batch, visible bool) error {
 func (f *filler) addWhole(b batch.Batch) error {
 	f.reader.Reset(b)
 	f.lines = f.reader.AppendLines(f.lines[:0])
-	f.extend(&batch.Set{Data: b, LineBytes: []int64{int64(len(f.lines))}}, b.NextOffset())
+	digest := batch.Digest{LineBytes: int64(len(f.lines)), MinTimestamp: batch.NoTimestamp} // nobody asks a spool for spans
+	f.extend(&batch.Set{Data: b, Digests: []batch.Digest{digest}}, b.NextOffset())
 	return f.reader.Err()
 }
 
@@ -114,7 +115,7 @@ func (f *filler) coverUpTo(offset int64) {
 
 func (f *filler) extend(more *batch.Set, next int64) {
 	f.set.Data = append(f.set.Data, more.Data...)
-	f.set.LineBytes = append(f.set.LineBytes, more.LineBytes...)
+	f.set.Digests = append(f.set.Digests, more.Digests...)
 	f.next = next
 }
 
@@ -138,7 +139,7 @@ func (f *filler) store() error {
 	if s.logSize != nil {
 		*s.logSize = f.logSize
 	}
-	f.set = batch.Set{Data: f.set.Data[:0], LineBytes: f.set.LineBytes[:0]}
+	f.set = batch.Set{Data: f.set.Data[:0], Digests: f.set.Digests[:0]}
 	return nil
 }
 

@@ -1,0 +1,182 @@
+package view
+
+import (
+	"context"
+	"io"
+	"math"
+
+	"topicfs/engine"
+	"topicfs/internal/base/batch"
+)
+
+// Narrow returns a part that has the same records as one with a window, in as few offsets as it can. It drops
+// the window if no record between them lies outside it, as is usual, so that the part reads like any other.
+func Narrow(ctx context.Context, part Part) (Part, error) {
+	spans, err := part.Partition.Spans(ctx, part.From, part.To, part.Window)
+	if err != nil || len(spans) == 0 {
+		return Part{Number: part.Number, Partition: part.Partition, From: part.From, To: part.From}, err
+	}
+	part.From, part.To = spans[0].From, spans[len(spans)-1].To
+	run := run{from: part.From, to: part.From}
+	for i, span := range spans {
+		if i > 0 && span.From > spans[i-1].To {
+			run.add(spans[i-1].To, span.From, false)
+		}
+		if span.Whole {
+			run.add(span.From, span.To, true)
+		} else if err := run.addRecords(ctx, part, span); err != nil {
+			return part, err
+		}
+		if run.broken {
+			return part, nil
+		}
+	}
+	return Part{Number: part.Number, Partition: part.Partition, From: run.from, To: run.to}, nil
+}
+
+// run is the first offsets whose records all lie in a window.
+type run struct {
+	from, to int64
+	ended    bool // a record outside the window follows
+	broken   bool // and after that one inside
+}
+
+// add takes in the next offsets, whose records all lie inside the window or all outside.
+func (r *run) add(from, to int64, inside bool) {
+	switch {
+	case !inside:
+		r.ended = r.from < r.to
+	case r.ended:
+		r.broken = true
+	case r.from == r.to:
+		r.from, r.to = from, to
+	default:
+		r.to = to
+	}
+}
+
+func (r *run) addRecords(ctx context.Context, part Part, span batch.Span) error {
+	s := partReader{next: span.From, end: span.To, scan: func(ctx context.Context, from int64) (engine.Scanner, error) {
+		return part.Partition.Stream(ctx, from, nil)
+	}}
+	defer s.release()
+	for ; !r.broken; s.take() {
+		if err := s.load(ctx); isEOF(err) {
+			break
+		} else if err != nil {
+			return err
+		}
+		r.add(s.rec.Offset, s.rec.Offset+1, part.Window.Holds(s.timestamp))
+	}
+	return nil
+}
+
+// windowed is a partition that ends at an offset, and shows only the records that are stamped in a window.
+type windowed struct {
+	engine.Partition
+	window batch.Window
+	end    int64
+}
+
+func (w windowed) Stream(ctx context.Context, from int64, wake chan<- struct{}) (engine.Scanner, error) {
+	spans, err := w.Spans(ctx, from, w.end, w.window)
+	if err != nil {
+		return nil, err
+	}
+	return &windowScanner{window: w.window, spans: spans, next: from, scan: scanExactly(w.Partition, wake)}, nil
+}
+
+// windowScanner reads only the spans, and takes the records outside the window out of their batches.
+type windowScanner struct {
+	window batch.Window
+	spans  []batch.Span // those that are left
+	next   int64
+	scan   func(ctx context.Context, from int64) (engine.Scanner, error)
+
+	inner   engine.Scanner // nil, or it stands at next
+	records batch.Reader
+	builder batch.Builder
+}
+
+func (s *windowScanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
+	for s.findSpan() && s.next < end {
+		span := s.spans[0]
+		var err error
+		if s.inner == nil {
+			if s.inner, err = s.scan(ctx, s.next); err != nil {
+				s.inner = nil
+				return nil, err
+			}
+		}
+		b, err := s.inner.Next(ctx, min(end, span.To))
+		if isEOF(err) && span.To <= end && len(s.spans) > 1 {
+			s.moveTo(span.To)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		next := b.NextOffset()
+		if !span.Whole || b.BaseOffset() < span.From || next > span.To {
+			if b, err = s.filter(b); err != nil {
+				s.moveTo(s.next) // so that the next call meets the same batch
+				return nil, err
+			}
+		}
+		if s.next = next; b != nil {
+			return b, nil
+		}
+	}
+	return nil, io.EOF
+}
+
+// findSpan moves on to the first offset that a span holds, and reports whether there is any.
+func (s *windowScanner) findSpan() bool {
+	for len(s.spans) > 0 && s.spans[0].To <= s.next {
+		s.spans = s.spans[1:]
+	}
+	if len(s.spans) > 0 && s.spans[0].From > s.next {
+		s.moveTo(s.spans[0].From)
+	}
+	return len(s.spans) > 0
+}
+
+func (s *windowScanner) moveTo(offset int64) {
+	if s.inner != nil {
+		s.inner.Close()
+	}
+	s.inner, s.next = nil, offset
+}
+
+// filter returns a batch of the records that lie in the window, or nil if none does.
+func (s *windowScanner) filter(b batch.Batch) (batch.Batch, error) {
+	if b.MaxTimestamp() < s.window.From {
+		return nil, nil
+	}
+	s.builder.Reset(batch.Shape{TargetBytes: math.MaxInt}, b.BaseOffset())
+	var rec batch.Record
+	for s.records.Reset(b); s.records.Next(&rec); {
+		if s.window.Holds(rec.Timestamp) {
+			s.builder.SkipTo(rec.Offset)
+			s.builder.Add(&rec)
+		}
+	}
+	if err := s.records.Err(); err != nil || s.builder.Len() == 0 {
+		return nil, err
+	}
+	s.builder.SkipTo(b.NextOffset())
+	return s.builder.Finish().Data, nil
+}
+
+// FetchedBytes is what the scanner holds beside the batch that it has given out.
+func (s *windowScanner) FetchedBytes() int {
+	held := s.records.BufferBytes()
+	if remote, ok := s.inner.(interface{ FetchedBytes() int }); ok {
+		held += remote.FetchedBytes()
+	}
+	return held
+}
+
+func (s *windowScanner) Close() {
+	s.moveTo(s.next)
+	s.records, s.builder = batch.Reader{}, batch.Builder{}
+}
