@@ -6,11 +6,12 @@ import (
 
 	"topicfs/fusefs"
 	"topicfs/internal/cli"
+	"topicfs/internal/cli/consume/supervisor"
 	"topicfs/internal/daemon"
 )
 
 func main() {
-	if fusefs.RunHelper(os.Args) || daemon.RunServer(os.Args) {
+	if fusefs.RunHelper(os.Args) || daemon.RunServer(os.Args) || supervisor.Serve(os.Args) {
 		return
 	}
 	os.Exit(cli.Run(os.Args, os.Stdin, os.Stdout, os.Stderr))

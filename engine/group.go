@@ -25,10 +25,16 @@ type Position struct {
 	End int64
 	// Uncommitted says that the group has no offset here, so that Next is the log's start.
 	Uncommitted bool
+	// Missed counts the offsets before Next that were deleted before the group had committed them.
+	Missed int64
 }
 
 func newPosition(partition int, committed, start, end int64) Position {
-	return Position{Partition: partition, Next: max(committed, start), End: end, Uncommitted: committed == backend.NoCommit}
+	p := Position{Partition: partition, Next: max(committed, start), End: end, Uncommitted: committed == backend.NoCommit}
+	if !p.Uncommitted {
+		p.Missed = p.Next - committed
+	}
+	return p
 }
 
 // AllGroups returns the source's groups as Kafka has them, each across its topics. It is plumbing.
@@ -89,9 +95,7 @@ func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Po
 			return nil, err
 		}
 		if next != backend.NoCommit && next < start {
-			t.warnOfGroup(groupPart{name, number}, start, fault.Stale.Errorf(
-				"the group %s missed %d offsets: it stood at %d, and resumes at the log's start, %d", name, start-next, next, start).
-				Remedy("consume more often, or raise the topic's retention"))
+			t.noteMissed(groupPart{name, number}, next, start)
 		} else if next > end {
 			t.warnOfGroup(groupPart{name, number}, next, fault.Invalid.Errorf(
 				"the group %s stands at %d, past the log's end, %d, so it will not get the records below that", name, next, end).
@@ -102,18 +106,32 @@ func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Po
 	return positions, nil
 }
 
-// warnOfGroup warns once for each offset at which a group is found to resume.
-func (t *Topic) warnOfGroup(where groupPart, resumesAt int64, warning error) {
+// noteMissed counts each offset once, however often the group is looked at while the log's start moves on.
+func (t *Topic) noteMissed(where groupPart, next, start int64) {
+	before, warned := t.warnOfGroup(where, start, fault.Stale.Errorf(
+		"the group %s missed %d offsets: it stood at %d, and resumes at the log's start, %d", where.group, start-next, next, start).
+		Remedy("consume more often, or raise the topic's retention"))
+	if before < start {
+		next = max(next, before)
+	}
+	if warned {
+		t.engine.opts.Metrics.Missed(t.Info().Name, where.group, start-next)
+	}
+}
+
+// warnOfGroup warns once for each offset at which a group is found to resume, and returns the one before.
+func (t *Topic) warnOfGroup(where groupPart, resumesAt int64, warning error) (before int64, warned bool) {
 	t.groupsMu.Lock()
 	defer t.groupsMu.Unlock()
-	if t.warnedAt[where] == resumesAt {
-		return
+	if before = t.warnedAt[where]; before == resumesAt {
+		return before, false
 	}
 	if t.warnedAt == nil {
 		t.warnedAt = map[groupPart]int64{}
 	}
 	t.warnedAt[where] = resumesAt
 	t.warn(where.partition, warning)
+	return before, true
 }
 
 // GroupUpdate gathers checked changes to a group's offsets, and stores them

@@ -16,7 +16,8 @@ func (p *Producer) BeginTransaction() { p.inTransaction = true }
 // which may be for a group of any topic of the same engine. A data folder does both or neither,
 // durably. A cluster stores the records first, so a failure in between can repeat them.
 //
-// It fails with ErrExists, and stores nothing, if the group has already passed one of the commits.
+// It fails with ErrExists, and stores nothing, if the group has already passed one of the commits,
+// and with ErrBusy if it has members.
 func (p *Producer) Commit(ctx context.Context, update *GroupUpdate) error {
 	b := p.begin()
 	p.pending = nil
@@ -38,21 +39,24 @@ func (p *Producer) Commit(ctx context.Context, update *GroupUpdate) error {
 		return fault.TopicDeleted(info.Name)
 	}
 	b.finish(p.expectedEnd)
-	if transactor, ok := p.topic.source.(backend.Transactor); ok && b.count() > 0 {
-		err = p.topic.appendAndCommit(ctx, transactor, b, commit)
-	} else {
-		if b.count() > 0 {
-			_, err = p.store(ctx, b)
-		}
-		if err == nil {
-			err = input.source.SetGroupOffsets(ctx, commit.Group, commit.To)
-		}
-	}
+	err = input.engine.AllGroups().WhileEmpty(ctx, commit.Group, func() error { return p.storeAndCommit(ctx, b, commit) })
 	p.giveReceipts(b)
 	if err == nil && b.expired > 0 {
 		p.topic.warnExpired(p.partition, b)
 	}
 	return err
+}
+
+func (p *Producer) storeAndCommit(ctx context.Context, b *pendingBatches, commit backend.GroupCommit) error {
+	if b.count() > 0 {
+		if transactor, ok := p.topic.source.(backend.Transactor); ok {
+			return p.topic.appendAndCommit(ctx, transactor, b, commit)
+		}
+		if _, err := p.store(ctx, b); err != nil {
+			return err
+		}
+	}
+	return commit.Topic.SetGroupOffsets(ctx, commit.Group, commit.To)
 }
 
 // forward returns the update as a commit, if it moves the group on in each of its partitions.

@@ -24,10 +24,11 @@ func consumeCommand() command {
 		args:    "GROUP_DIR -- CMD [ARG...]",
 		summary: "feed a group's pending records to a command, and commit them if it succeeds",
 		details: `Runs CMD with what the group has not yet committed as its standard input. Exit
-status 0 commits the whole batch; anything else commits nothing. CMD does not run
-when nothing is pending. It finds its batch in TOPICFS_TOPIC, TOPICFS_GROUP,
-TOPICFS_OFFSETS and TOPICFS_ATTEMPT and, if that lies in one partition, in
-TOPICFS_PARTITION, TOPICFS_FIRST_OFFSET and TOPICFS_LAST_OFFSET.
+status 0 commits the records that it has read, and it runs again for the rest.
+Anything else commits nothing: 75 means later, and 126 and 127 end the worker.
+CMD does not run when nothing is pending. It finds its batch in TOPICFS_TOPIC,
+TOPICFS_GROUP, TOPICFS_OFFSETS and TOPICFS_ATTEMPT and, if that lies in one
+partition, in TOPICFS_PARTITION, TOPICFS_FIRST_OFFSET and TOPICFS_LAST_OFFSET.
 
 The batch's partitions are locked meanwhile, and those that another consume holds
 are passed over, so several workers can share a group. The batch waits in an

@@ -90,11 +90,22 @@ func (s *gauges) addGroups(ctx context.Context, e *engine.Engine) {
 	positions, err := e.AllGroups().Positions(ctx, commits)
 	s.succeeded(err)
 	for _, p := range positions {
+		if p.Missed > 0 {
+			s.countMissed(ctx, e, p)
+		}
 		if p.End != group.Unknown {
 			// Prometheus refuses a label that is not UTF-8.
 			name := strings.ToValidUTF8(p.Group, "\uFFFD")
 			s.Positions = append(s.Positions, metrics.Position{Topic: p.Topic, Group: name, Partition: p.Partition, Lag: p.Lag()})
 		}
+	}
+}
+
+// countMissed has the topic look at the group, which is when it counts what the group has missed.
+func (s *gauges) countMissed(ctx context.Context, e *engine.Engine, p group.Position) {
+	if topic, err := e.Topic(ctx, p.Topic); s.succeeded(err) {
+		_, err = topic.Positions(ctx, p.Group, p.Partition)
+		s.succeeded(err)
 	}
 }
 

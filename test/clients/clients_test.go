@@ -144,3 +144,25 @@ func TestTailFollowsAClient(t *testing.T) {
 	b.Sh(`echo fourth | kcat -b $BROKER -P -t t`)
 	bothShow("first\nsecond\nthird\nfourth\n")
 }
+
+func TestConsumeDoesNotRunBesideAMemberOfItsGroup(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "kcat")
+	b := mount(t)
+	b.Sh(`mkdir -p mnt/t/groups/g mnt/out`)
+	worker := b.Start(`exec topicfs consume --follow mnt/t/groups/g -- cat`)
+	script := b.Start(`exec 3<> mnt/out/append.staged 4> mnt/t/groups/g/commit.staged; read token <&3; echo twice >&3; echo ready
+		until test -e go; do sleep 0.05; done; /bin/echo $token 0 1 >&4`)
+	b.Sh(`echo first >> mnt/t/append`)
+	harness.Eventually(t, "a commit", func() bool { return b.Sh(`cat mnt/t/groups/g/pending`) == "" && script.Stdout() != "" })
+
+	b.Start(`exec kcat -b $BROKER -G g -X enable.auto.commit=false -X enable.auto.offset.store=false -q t`)
+	harness.Eventually(t, "a member", func() bool { return b.Try(`grep -q Stable mnt/.topicfs/groups/g/members`).Code == 0 })
+	b.Sh(`echo second >> mnt/t/append; touch go`)
+	assert.Contains(t, worker.Wait().Stderr, "has live members")
+	assert.Equal(t, "first\n", worker.Stdout())
+	assert.Contains(t, script.Wait().Stderr, "busy")
+	late := b.Try(`topicfs consume mnt/t/groups/g --output mnt/out/append -- tee ran`)
+	assert.Contains(t, late.Stderr, "has live members")
+	assert.Equal(t, "second\n", b.Sh(`test ! -e ran && cat mnt/out/log mnt/t/groups/g/pending`))
+}

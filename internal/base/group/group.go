@@ -46,6 +46,8 @@ type Position struct {
 	Next, End int64
 	// Uncommitted says that the group has no offset here, so that it reads from the log's start.
 	Uncommitted bool
+	// Missed counts the offsets before Next that were deleted before the group had committed them.
+	Missed int64
 }
 
 // Lag counts the offsets that the group has yet to commit, or is Unknown.

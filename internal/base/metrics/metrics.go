@@ -2,6 +2,7 @@
 package metrics
 
 import (
+	"strings"
 	"syscall"
 	"time"
 
@@ -18,7 +19,7 @@ type Metrics struct {
 
 	recordsIn, bytesIn, recordsOut, bytesOut         *prometheus.CounterVec
 	cleanings, cleaningFailures, cleaningTime, freed *prometheus.CounterVec
-	dropped, truncated                               *prometheus.CounterVec
+	dropped, truncated, missed                       *prometheus.CounterVec
 	refusals                                         *prometheus.CounterVec
 	appendTime, syncTime                             prometheus.Histogram
 }
@@ -52,6 +53,7 @@ func New() *Metrics {
 		freed:            counter("cleaned_bytes_total", "Bytes that retention, compaction or packing took out of the log.", "topic", "kind"),
 		dropped:          counter("fragments_dropped_total", "Refused or unfinished lines and values that were set aside.", "topic"),
 		truncated:        counter("lines_truncated_total", "Lines that were cut to fit max.message.bytes.", "topic"),
+		missed:           counter("group_missed_total", "Offsets that were deleted before a group had committed them.", "topic", "group"),
 		refusals:         counter("refusals_total", "Requests that were answered with an error.", "errno"),
 		appendTime:       latency("append_seconds", "Time to store the records of one write."),
 		syncTime:         latency("sync_seconds", "Time to make acknowledged records durable, on request."),
@@ -136,6 +138,14 @@ func (m *Metrics) Truncated(topic string) {
 	}
 }
 
+// Missed counts offsets that were deleted before a group had committed them.
+func (m *Metrics) Missed(topic, group string, offsets int64) {
+	if m != nil {
+		// Prometheus refuses a label that is not UTF-8.
+		m.missed.WithLabelValues(topic, strings.ToValidUTF8(group, "\uFFFD")).Add(float64(offsets))
+	}
+}
+
 // Refused counts a request that was answered with an error.
 func (m *Metrics) Refused(errno syscall.Errno) {
 	if m != nil {
@@ -150,7 +160,7 @@ func (m *Metrics) Forget(topic string) {
 	}
 	for _, vec := range []*prometheus.CounterVec{
 		m.recordsIn, m.bytesIn, m.recordsOut, m.bytesOut, m.cleanings, m.cleaningFailures, m.cleaningTime, m.freed,
-		m.dropped, m.truncated,
+		m.dropped, m.truncated, m.missed,
 	} {
 		vec.DeletePartialMatch(prometheus.Labels{"topic": topic})
 	}

@@ -15,6 +15,7 @@ import (
 // would show a torn record if we died, and stall on a command that does not read.
 type input struct {
 	file    *os.File
+	size    int64
 	offsets ranges // empty if there is no record
 }
 
@@ -46,7 +47,10 @@ func (g *gatherer) gather(ctx context.Context, from ranges, limits batchLimits) 
 		in.offsets, err = g.copyView(ctx, file, partition, offsets, limits.bytes)
 	}
 	if err == nil && len(in.offsets) == 0 {
-		in.offsets, err = g.merge(ctx, file, from, limits)
+		in.offsets, err = g.copyMerged(ctx, file, from, limits)
+	}
+	if err == nil {
+		in.size, err = file.Seek(0, io.SeekCurrent)
 	}
 	if err == nil {
 		_, err = file.Seek(0, io.SeekStart)
@@ -117,50 +121,58 @@ func (g *gatherer) copyFile(ctx context.Context, to *os.File, path string, giveU
 	return size, nil
 }
 
-// merge orders the partitions' records by timestamp, as the topic's own views do.
-func (g *gatherer) merge(ctx context.Context, to *os.File, from ranges, limits batchLimits) (ranges, error) {
-	var queue []*recordReader
-	for partition, offsets := range from {
-		r, err := g.group.readFor(g.format, partition, offsets)
-		if err != nil {
-			return nil, err
-		}
-		defer r.close()
-		if queue, err = r.rejoin(queue); err != nil {
-			return nil, err
-		}
-	}
+func (g *gatherer) copyMerged(ctx context.Context, to *os.File, from ranges, limits batchLimits) (ranges, error) {
 	out := bufio.NewWriterSize(to, 256<<10)
 	taken := ranges{}
-	for records, size := 1, int64(0); len(queue) > 0; records++ {
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		r := queue[len(queue)-1]
-		text, err := r.render(ctx, out.AvailableBuffer(), g.format)
-		if err != nil {
-			return nil, err
-		}
+	records, size := 0, int64(0)
+	err := g.merge(ctx, from, func(r *recordReader, text []byte) (more bool, err error) {
 		if _, err := out.Write(text); err != nil {
-			return nil, errSpool(err)
+			return false, errSpool(err)
 		}
-		offsets, begun := taken[r.partition]
-		if offsets.last = r.record.Offset; !begun {
-			offsets.first = r.record.Offset
-		}
-		taken[r.partition] = offsets
+		taken.extend(r.partition, r.record.Offset)
+		records++
 		size += int64(len(text))
-		if records == limits.records || len(taken) == limits.partitions || limits.bytes > 0 && size >= limits.bytes {
-			break
-		}
-		if queue, err = r.rejoin(queue[:len(queue)-1]); err != nil {
-			return nil, err
-		}
+		return records != limits.records && len(taken) != limits.partitions && (limits.bytes == 0 || size < limits.bytes), nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	if err := out.Flush(); err != nil {
 		return nil, errSpool(err)
 	}
 	return taken, nil
+}
+
+// merge renders the partitions' records in the order of their timestamps, as the topic's own views do.
+func (g *gatherer) merge(ctx context.Context, from ranges, visit func(r *recordReader, text []byte) (more bool, err error)) error {
+	var queue []*recordReader
+	for partition, offsets := range from {
+		r, err := g.group.readFor(g.format, partition, offsets)
+		if err != nil {
+			return err
+		}
+		defer r.close()
+		if queue, err = r.rejoin(queue); err != nil {
+			return err
+		}
+	}
+	for len(queue) > 0 {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		r := queue[len(queue)-1]
+		text, err := r.render(ctx, g.buffer[:0], g.format)
+		if err != nil {
+			return err
+		}
+		if more, err := visit(r, text); !more {
+			return err
+		}
+		if queue, err = r.rejoin(queue[:len(queue)-1]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func unnamedFile() (*os.File, error) {

@@ -1,17 +1,20 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
-	"os/exec"
 	"path"
-	"runtime"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
+
+	"topicfs/internal/cli/consume/supervisor"
 )
 
 // failure is a batch's fault, which trying again or setting records aside may mend.
@@ -24,83 +27,96 @@ type failure struct {
 
 func (f *failure) Error() string { return f.cause.Error() }
 
+// Exit statuses, by the conventions of sysexits.h, timeout(1) and the shell.
 const (
-	timedOutStatus = 124
-	signaledStatus = 128
-	// killDelay is the time that a command which has timed out gets to end by itself.
-	killDelay = 2 * time.Second
-	// stopDelay is how long our own signal may lag behind the command's, when both are told to stop.
-	stopDelay = 500 * time.Millisecond
+	laterStatus      = 75
+	timedOutStatus   = 124
+	cannotExecStatus = 126
+	notFoundStatus   = 127
+	signaledStatus   = 128
 )
 
-// runCommand runs the command on a batch. It returns a *failure if it started and did not exit 0.
-func (w *worker) runCommand(ctx context.Context, in *input, attempt int, stdout io.Writer) error {
-	cmd := exec.CommandContext(ctx, w.opts.Command[0], w.opts.Command[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = in.file, stdout, w.opts.Stderr
-	cmd.Env = append(os.Environ(), w.group.variables(in.offsets, attempt)...)
-	// Our death frees the locks, so the command must not carry on beside the next
-	// worker. The kernel ties that signal to the thread that starts the command.
-	// A timeout must also reach the command's children, so it needs a process group.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setpgid: w.opts.Timeout > 0}
-	cmd.Cancel = func() error { return signalAll(cmd, syscall.SIGTERM) }
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if err := cmd.Start(); err != nil {
+// stopDelay is how long our own signal may lag behind the command's, when both are told to stop.
+const stopDelay = 500 * time.Millisecond
+
+// runCommand runs the command on a batch, with our own standard output if stdout is nil.
+// It returns a *failure if the batch may be to blame.
+func (w *worker) runCommand(ctx context.Context, j *job, in *input, stdout *os.File) error {
+	outcome, err := w.supervisor.Run(ctx, supervisor.Job{
+		Stdin: in.file, Stdout: stdout, Env: w.group.variables(in.offsets, j.attempts+1),
+		Locks: slices.Collect(maps.Values(j.locks)), Timeout: w.opts.Timeout,
+	})
+	if err != nil {
 		return err
 	}
-	timedOut, err := waitAtMost(cmd, w.opts.Timeout)
-	var exit *exec.ExitError
-	switch {
-	case ctx.Err() != nil:
-		// A command that is told to stop may well exit 0 with its work half done.
-		return context.Cause(ctx)
-	case timedOut:
-		return &failure{fmt.Errorf("timed out after %s", w.opts.Timeout), timedOutStatus}
-	case !errors.As(err, &exit):
-		return err
-	}
-	status := exit.ExitCode()
-	if state, ok := exit.Sys().(syscall.WaitStatus); ok && state.Signaled() {
-		status = signaledStatus + int(state.Signal())
+	failed := w.failureOf(outcome)
+	if failed == nil {
+		return nil
 	}
 	// Ctrl-C and systemd signal us both. That is not the records' fault.
-	if signal := syscall.Signal(status - signaledStatus); w.deadLetters != nil &&
+	if signal := syscall.Signal(failed.status - signaledStatus); w.deadLetters != nil &&
 		(signal == syscall.SIGINT || signal == syscall.SIGTERM || signal == syscall.SIGHUP) {
 		select {
 		case <-ctx.Done():
-			return context.Cause(ctx)
 		case <-time.After(stopDelay):
 		}
 	}
-	return &failure{err, status}
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case failed.status == cannotExecStatus || failed.status == notFoundStatus:
+		return fmt.Errorf("%w, which means that a program is missing or cannot be run", failed.cause)
+	}
+	return failed
 }
 
-// waitAtMost ends a command that runs out of time. A limit of 0 is none.
-func waitAtMost(cmd *exec.Cmd, limit time.Duration) (timedOut bool, err error) {
-	if limit == 0 {
-		return false, cmd.Wait()
+// failureOf returns nil for a success.
+func (w *worker) failureOf(outcome supervisor.Outcome) *failure {
+	switch status := outcome.Status; {
+	case outcome.TimedOut:
+		return w.timedOut()
+	case status.Signaled():
+		return &failure{fmt.Errorf("signal: %s", status.Signal()), signaledStatus + int(status.Signal())}
+	case status.ExitStatus() != 0:
+		return &failure{fmt.Errorf("exit status %d", status.ExitStatus()), status.ExitStatus()}
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
-	select {
-	case err := <-ended:
-		return false, err
-	case <-time.After(limit):
-	}
-	_ = signalAll(cmd, syscall.SIGTERM) // it fails only if all have gone
-	kill := time.AfterFunc(killDelay, func() { _ = signalAll(cmd, syscall.SIGKILL) })
-	err = <-ended
-	kill.Stop()
-	_ = signalAll(cmd, syscall.SIGKILL) // no child may carry on beside the next attempt
-	return true, err
+	return nil
 }
 
-// signalAll signals the command's process group, if it has one of its own.
-func signalAll(cmd *exec.Cmd, signal syscall.Signal) error {
-	if cmd.SysProcAttr.Setpgid {
-		return syscall.Kill(-cmd.Process.Pid, signal)
+func (w *worker) timedOut() *failure {
+	return &failure{fmt.Errorf("timed out after %s", w.opts.Timeout), timedOutStatus}
+}
+
+// capture runs the command, and copies what it prints to a file. The command gets a pipe, since
+// opening /dev/stdout would truncate a file. As in the shell's $(...), the output ends only when
+// all who have the pipe have closed it.
+func (w *worker) capture(ctx context.Context, j *job, in *input, to *os.File) error {
+	pipe, stdout, err := os.Pipe()
+	if err != nil {
+		return err
 	}
-	return cmd.Process.Signal(signal)
+	defer pipe.Close()
+	if w.opts.Timeout > 0 {
+		_ = pipe.SetReadDeadline(time.Now().Add(w.opts.Timeout)) // every pipe takes one
+	}
+	copied := make(chan error, 1)
+	go func() {
+		_, err := io.Copy(to, pipe)
+		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			err = errSpool(err)
+			_, _ = io.Copy(io.Discard, pipe) // or the command would wait for ever
+		}
+		copied <- err
+	}()
+	if err := errors.Join(w.runCommand(ctx, j, in, stdout), stdout.Close()); err != nil {
+		return err
+	}
+	// Once we are told to stop, the rest of a finished command's output gets only a moment.
+	defer context.AfterFunc(ctx, func() { _ = pipe.SetReadDeadline(time.Now().Add(stopDelay)) })()
+	if err = <-copied; errors.Is(err, os.ErrDeadlineExceeded) {
+		return cmp.Or(context.Cause(ctx), error(w.timedOut()))
+	}
+	return err
 }
 
 // variables sets those that do not apply to "", so that none is inherited from an outer consume.

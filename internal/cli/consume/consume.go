@@ -9,11 +9,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"os/exec"
 	"slices"
 	"time"
 
+	"topicfs/internal/cli/consume/supervisor"
 	"topicfs/internal/vfs/format"
 )
 
@@ -38,11 +38,14 @@ type worker struct {
 	gatherer            gatherer
 	output, deadLetters *destination // nil unless asked for
 	watcher             *watcher
+	supervisor          supervisor.Supervisor
 	buffer              []byte
 
 	jobs []*job
 	// held is the partitions that other workers had at the last claim.
 	held []int
+	// told is the deleted offsets that were last reported in each partition.
+	told ranges
 	// lingerUntil is zero unless a batch is filling.
 	lingerUntil time.Time
 }
@@ -60,11 +63,13 @@ func Run(ctx context.Context, opts Options) (err error) {
 	if err != nil {
 		return err
 	}
+	defer w.supervisor.End()
 	return w.run(ctx)
 }
 
 func newWorker(from files, opts Options) (w *worker, err error) {
-	w = &worker{opts: opts, buffer: make([]byte, copyBytes)}
+	w = &worker{opts: opts, buffer: make([]byte, copyBytes), told: ranges{}}
+	w.supervisor = supervisor.Supervisor{Command: opts.Command, Stdout: opts.Stdout, Stderr: opts.Stderr}
 	if w.group, err = openGroup(from, opts.GroupDir); err != nil {
 		return nil, err
 	}
@@ -73,7 +78,7 @@ func newWorker(from files, opts Options) (w *worker, err error) {
 		return nil, err
 	}
 	if opts.Output != "" {
-		if w.output, err = openDestination(w.group, opts.Output); err != nil {
+		if w.output, err = openOutput(w.group, opts.Output); err != nil {
 			return nil, err
 		}
 	}
@@ -81,6 +86,9 @@ func newWorker(from files, opts Options) (w *worker, err error) {
 		if w.deadLetters, err = openDeadLetters(w.group, opts.DeadLetter); err != nil {
 			return nil, err
 		}
+	}
+	if err := w.group.checkCommits(); err != nil {
+		return nil, err
 	}
 	w.watcher = newWatcher(w.group)
 	if opts.Follow || opts.Linger > 0 {
@@ -128,22 +136,15 @@ func (w *worker) claim() error {
 	}
 	j := &job{locks: taken, waiting: []ranges{behind}}
 	w.jobs = append(w.jobs, j)
-	if j.topic, err = w.group.files.identify(w.group.topic); err != nil {
-		return err
-	}
-	// A group that takes no commits must fail before any work is done.
-	commit, err := w.group.files.open(w.group.file("commit"), os.O_WRONLY)
-	if err != nil {
-		return err
-	}
-	return commit.Close()
+	j.topic, err = w.group.files.identify(w.group.topic)
+	return err
 }
 
 // lockBacklog locks partitions that are not ours yet, and returns what is pending in them.
 func (w *worker) lockBacklog() (taken locks, behind ranges, err error) {
 	for len(behind) == 0 {
 		taken.keepOnly()
-		if behind, err = w.group.backlog(); err != nil {
+		if behind, err = w.backlog(); err != nil {
 			return nil, nil, err
 		}
 		for _, j := range w.jobs {
@@ -153,7 +154,7 @@ func (w *worker) lockBacklog() (taken locks, behind ranges, err error) {
 			return nil, nil, err
 		}
 		// Another worker may have committed between the first look and the lock.
-		if behind, err = w.group.backlog(); err != nil {
+		if behind, _, err = w.group.backlog(); err != nil {
 			return nil, nil, err
 		}
 		maps.DeleteFunc(behind, func(partition int, _ offsetRange) bool { return taken[partition] == nil })

@@ -17,7 +17,7 @@ func openDeadLetters(g group, dir string) (*destination, error) {
 	switch {
 	case isAbsent(err):
 		return nil, fault.NotFound.Errorf("there is no topic %s for dead letters", dir).Remedy("make it first, and name its folder")
-	case err == nil && d.topic == g.topic:
+	case err == nil && d.sameTopic:
 		return nil, fault.Invalid.Errorf("dead letters would come back to %s for ever", dir).Remedy("give them a topic of their own")
 	}
 	return d, err

@@ -22,7 +22,7 @@ type files interface {
 	// follow opens a blocking view, which stays open across pause.
 	follow(path string) (io.ReadCloser, error)
 	// lock takes the lock of a group's folder under a partition. Unless it may wait, it fails with EWOULDBLOCK.
-	lock(dir string, wait bool) (io.Closer, error)
+	lock(dir string, wait bool) (*os.File, error)
 	// pause lets other processes have the source until the next call. No file may be open.
 	pause() error
 }
@@ -59,7 +59,7 @@ func (mounted) follow(path string) (io.ReadCloser, error)  { return os.Open(path
 func (mounted) pause() error                               { return nil }
 
 // lock is flock(2). The kernel frees it however the holder ends, and scripts can take it with flock(1).
-func (mounted) lock(path string, wait bool) (io.Closer, error) {
+func (mounted) lock(path string, wait bool) (*os.File, error) {
 	dir, err := os.Open(path)
 	if err != nil {
 		return nil, err

@@ -61,33 +61,49 @@ func (g group) file(name string) string { return path.Join(g.scope, "groups", g.
 
 func (g group) partitionDir(partition int) string { return path.Join(g.topic, strconv.Itoa(partition)) }
 
-func (g group) lock(partition int, wait bool) (io.Closer, error) {
+func (g group) lock(partition int, wait bool) (*os.File, error) {
 	return g.files.lock(path.Join(g.partitionDir(partition), "groups", g.name), wait)
 }
 
-// backlog returns the offsets that the group has not committed.
-func (g group) backlog() (ranges, error) {
+// backlog returns the offsets that the group has not committed, and those before them that have been deleted.
+func (g group) backlog() (behind, missed ranges, err error) {
 	file, err := g.files.open(g.file("offsets.jsonl"), os.O_RDONLY)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer file.Close()
-	behind := ranges{}
+	behind, missed = ranges{}, ranges{}
 	for rows := json.NewDecoder(file); ; {
 		var row struct {
 			Partition int   `json:"partition"`
-			End       int64 `json:"end_offset"`
+			Next      int64 `json:"next_offset"`
 			Lag       int64 `json:"lag"`
+			Missed    int64 `json:"missed"`
 		}
 		if err := rows.Decode(&row); errors.Is(err, io.EOF) {
-			return behind, nil
+			return behind, missed, nil
 		} else if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if row.Lag > 0 {
-			behind[row.Partition] = offsetRange{row.End - row.Lag, row.End - 1}
+			behind[row.Partition] = offsetRange{row.Next, row.Next + row.Lag - 1}
+		}
+		if row.Missed > 0 {
+			missed[row.Partition] = offsetRange{row.Next - row.Missed, row.Next - 1}
 		}
 	}
+}
+
+// checkCommits fails if the group would take no commit now, so that no work is done in vain or twice.
+func (g group) checkCommits() error {
+	commit, err := g.files.open(g.file("commit.staged"), os.O_WRONLY)
+	if errors.Is(err, syscall.EBUSY) {
+		return fault.Busy.Errorf("the group %s has live members, Kafka clients that get these records too", g.name).
+			Remedy("stop them first, or give consume a group of its own")
+	} else if err != nil {
+		return err
+	}
+	return commit.Close()
 }
 
 // oldestFirst orders partitions so that none starves, and drops those whose offsets
@@ -143,7 +159,7 @@ func (g group) claim(behind ranges, maxRecords int) (taken locks, held []int, er
 }
 
 // locks holds the lock of each of some partitions.
-type locks map[int]io.Closer
+type locks map[int]*os.File
 
 func (l locks) keepOnly(used ...ranges) {
 	for partition, lock := range l {

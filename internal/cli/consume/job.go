@@ -1,10 +1,12 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 )
@@ -15,12 +17,16 @@ type job struct {
 	topic identity
 	// waiting is handled in order. Narrowing replaces its first element with smaller ones.
 	waiting []ranges
-	// attempts counts the failures of waiting[0].
-	attempts int
+	// attempts counts the failures of waiting[0], and postponed those of them that use up no retry.
+	attempts, postponed int
+	// maxRecords, unless 0, keeps the batches of a command that stops early from being copied whole for each run.
+	maxRecords int
 	// halves counts the first elements of waiting that are parts of a batch which used up its retries.
 	halves int
 	begun  bool
-	due    time.Time
+	// claimed says that the first batch has been gathered, which fixes what the job is under --max-records.
+	claimed bool
+	due     time.Time
 }
 
 func (j *job) isFresh() bool { return j.attempts == 0 && j.halves == 0 }
@@ -35,72 +41,124 @@ func (w *worker) step(ctx context.Context, j *job) (left []*job, handled bool, e
 		return nil, false, err
 	}
 	defer in.file.Close()
-	if handled = len(in.offsets) > 0; handled {
-		err = w.handle(ctx, j, in)
+	if len(in.offsets) == 0 {
+		return j.advance(), false, nil
 	}
+	err = w.handle(ctx, j, in)
+	if err == nil {
+		w.supervisor.Release()
+		return j.advance(), true, nil
+	}
+	w.supervisor.EndLeftovers()
 	if failed := (*failure)(nil); errors.As(err, &failed) {
 		j.attempts++
 		left, err = w.afterFailure(ctx, j, in.offsets, failed)
-		return left, handled, err
+		return left, true, err
 	}
-	if errors.As(err, new(errMaybeCommitted)) {
+	switch {
+	case errors.Is(err, errBatchChanged):
+		return []*job{j}, true, nil
+	case errors.As(err, new(errMaybeCommitted)):
 		return nil, false, fmt.Errorf("the batch (%s) was handled but may not be committed, so it may come again: %w",
 			w.group.describe(in.offsets, j.attempts+1), err)
-	} else if err != nil {
-		return nil, false, w.errUncommitted(in.offsets, j.attempts+1, err)
 	}
-	return j.advance(), handled, nil
+	return nil, false, w.errUncommitted(in.offsets, j.attempts+1, err)
 }
 
 // nextInput gathers the job's next batch, and makes waiting[0] exactly that.
 func (w *worker) nextInput(ctx context.Context, j *job) (*input, error) {
+	if err := w.group.checkCommits(); err != nil {
+		return nil, err
+	}
 	limits := batchLimits{records: w.opts.MaxRecords}
 	// A retry or a half is known to fit, and must not shrink.
-	if w.output != nil && j.isFresh() {
-		limits.bytes, limits.partitions = outputBatchBytes, outputBatchPartitions
+	if j.isFresh() {
+		limits.records = cmp.Or(j.maxRecords, limits.records)
+		if w.output != nil {
+			limits.bytes, limits.partitions = outputBatchBytes, outputBatchPartitions
+		}
 	}
-	wanted := j.waiting[0]
-	in, err := w.gatherer.gather(ctx, wanted, limits)
-	if err != nil || len(in.offsets) == 0 {
-		return in, err
+	in, err := w.gatherer.gather(ctx, j.waiting[0], limits)
+	if err != nil {
+		return nil, err
 	}
-	j.waiting[0] = in.offsets
-	// What --max-records has left out is for the next claim, which may be another worker's.
-	if rest := wanted.after(in.offsets); limits.records == 0 && limits.bytes > 0 && len(rest) > 0 {
-		j.waiting = slices.Insert(j.waiting, 1, rest)
+	// The batch's commit would pass over whatever retention has taken since the claim.
+	if _, err := w.backlog(); err != nil {
+		return nil, errors.Join(err, in.file.Close())
 	}
+	switch {
+	case len(in.offsets) == 0:
+	case w.opts.MaxRecords > 0 && !j.claimed:
+		// What --max-records has left out is for the next claim, which may be another worker's.
+		j.waiting[0] = in.offsets
+	default:
+		j.narrow(in.offsets)
+	}
+	j.claimed = true
 	j.locks.keepOnly(j.waiting...)
 	return in, nil
 }
 
-// handle runs the command, and commits if it succeeds.
+// narrow makes waiting[0] a first part of itself. The rest of it comes next.
+func (j *job) narrow(first ranges) {
+	if rest := j.waiting[0].after(first); len(rest) > 0 {
+		if j.waiting = slices.Insert(j.waiting, 1, rest); j.halves > 0 {
+			j.halves++
+		}
+	}
+	j.waiting[0] = first
+}
+
+// handle runs the command. If it succeeds, handle commits what it has read, and narrows the job to that.
 func (w *worker) handle(ctx context.Context, j *job, in *input) error {
 	if err := w.group.files.pause(); err != nil {
 		return err
 	}
 	if w.output == nil {
-		if err := w.runCommand(ctx, in, j.attempts+1, w.opts.Stdout); err != nil {
+		if err := w.runCommand(ctx, j, in, nil); err != nil {
 			return err
 		}
-		if err := w.commitTo(j, "commit", in.offsets.commits("\n")); err != nil {
-			return errMaybeCommitted{err}
-		}
-		return nil
+		return w.settle(ctx, j, in, func(read ranges) error {
+			if err := w.commitTo(j, "commit", read.commits("\n")); err != nil {
+				return errMaybeCommitted{err}
+			}
+			return nil
+		})
 	}
 	printed, err := unnamedFile()
 	if err != nil {
 		return err
 	}
 	defer printed.Close()
-	if err := w.runCommand(ctx, in, j.attempts+1, printed); err != nil {
+	if err := w.capture(ctx, j, in, printed); err != nil {
 		return err
 	}
-	return w.explainOutput(w.storeAndCommit(j, w.output, printed, in.offsets))
+	return w.settle(ctx, j, in, func(read ranges) error { return w.explainOutput(w.storeAndCommit(j, w.output, printed, read)) })
+}
+
+// settle commits the records that a successful command has read. A signal does not stop it.
+func (w *worker) settle(ctx context.Context, j *job, in *input, commit func(read ranges) error) error {
+	read, records, err := w.gatherer.readWhole(context.WithoutCancel(ctx), in)
+	if err == nil {
+		err = commit(read)
+	}
+	if err != nil {
+		return err
+	}
+	if records > 0 {
+		const fewest = 256
+		j.maxRecords = max(2*records, fewest)
+	} else {
+		j.maxRecords = min(2*j.maxRecords, math.MaxInt32)
+	}
+	j.narrow(read)
+	return nil
 }
 
 // advance ends waiting[0].
 func (j *job) advance() []*job {
-	j.waiting, j.attempts, j.halves = j.waiting[1:], 0, max(j.halves-1, 0)
+	j.waiting, j.halves = j.waiting[1:], max(j.halves-1, 0)
+	j.attempts, j.postponed = 0, 0
 	if j.locks.keepOnly(j.waiting...); len(j.waiting) == 0 {
 		return nil
 	}
@@ -114,23 +172,27 @@ func (w *worker) afterFailure(ctx context.Context, j *job, batch ranges, failed 
 	say := func(next string) {
 		fmt.Fprintf(w.opts.Stderr, "topicfs: %s: %v (%s); %s\n", w.opts.Command[0], failed, w.group.describe(batch, j.attempts), next)
 	}
+	later := failed.status == laterStatus
+	if later && w.opts.Follow {
+		j.postponed++
+	}
 	switch {
 	case w.deadLetters != nil && !onePartition:
 		say("trying each partition alone")
 		return j.byPartition(), nil
 	// Retrying each half on the way down would only multiply the wait.
-	case j.attempts <= w.opts.Retries && (oneRecord || j.halves == 0):
+	case later && w.opts.Follow, j.attempts-j.postponed <= w.opts.Retries && (later || oneRecord || j.halves == 0):
 		wait := backoff(w.opts.Backoff, j.attempts)
 		say("trying again in " + wait.String())
 		j.due = time.Now().Add(wait)
 		return []*job{j}, nil
-	case w.deadLetters == nil:
+	case w.deadLetters == nil || later:
 		return nil, w.errUncommitted(batch, j.attempts, failed)
 	case !oneRecord:
 		say("trying each half alone")
 		middle := offsets.first + (offsets.last-offsets.first)/2
 		j.waiting = slices.Replace(j.waiting, 0, 1, ranges{partition: {offsets.first, middle}}, ranges{partition: {middle + 1, offsets.last}})
-		j.attempts, j.halves = 0, max(j.halves, 1)+1
+		j.attempts, j.postponed, j.halves = 0, 0, max(j.halves, 1)+1
 		return []*job{j}, nil
 	}
 	if err := w.deadLetter(ctx, j, batch, failed); err != nil {
@@ -143,7 +205,7 @@ func (w *worker) afterFailure(ctx context.Context, j *job, batch ranges, failed 
 // byPartition splits a job, so that a partition that fails does not hold up the others.
 func (j *job) byPartition() (jobs []*job) {
 	for _, partition := range slices.Sorted(maps.Keys(j.locks)) {
-		part := &job{locks: locks{partition: j.locks[partition]}, topic: j.topic, begun: true}
+		part := &job{locks: locks{partition: j.locks[partition]}, topic: j.topic, begun: true, claimed: true}
 		for _, waiting := range j.waiting {
 			if offsets, ok := waiting[partition]; ok {
 				part.waiting = append(part.waiting, ranges{partition: offsets})

@@ -44,14 +44,14 @@ func (l LockFile) takeTurn() (io.Closer, error) {
 	return turn, err
 }
 
-func (l LockFile) lockName(name string, wait bool) (io.Closer, error) {
+func (l LockFile) lockName(name string, wait bool) (*os.File, error) {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(l.Namespace + "/" + name))
 	return l.lockByte(os.O_RDWR|os.O_CREATE, unix.F_WRLCK, 1+int64(hash.Sum64()>>2), wait)
 }
 
 // lockByte takes a lock that belongs to the open file, so that the kernel frees it however the holder ends.
-func (l LockFile) lockByte(flags int, kind int16, at int64, wait bool) (io.Closer, error) {
+func (l LockFile) lockByte(flags int, kind int16, at int64, wait bool) (*os.File, error) {
 	file, err := os.OpenFile(l.Path, flags, 0o600)
 	if err != nil {
 		return nil, err

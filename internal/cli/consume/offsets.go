@@ -31,6 +31,15 @@ func (r ranges) count() (count int64) {
 	return count
 }
 
+// extend takes in an offset that lies above the others of its partition.
+func (r ranges) extend(partition int, offset int64) {
+	offsets, begun := r[partition]
+	if offsets.last = offset; !begun {
+		offsets.first = offset
+	}
+	r[partition] = offsets
+}
+
 // after returns what follows done.
 func (r ranges) after(done ranges) ranges {
 	rest := ranges{}

@@ -2,6 +2,7 @@ package consume
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -19,8 +20,22 @@ import (
 type destination struct {
 	path  string
 	topic string // its topic's folder
+	// sameTopic says that this is the group's own.
+	sameTopic bool
 	// apart says that it is on another mount than the group, so that there are two steps after all.
 	apart bool
+}
+
+func openOutput(g group, name string) (*destination, error) {
+	d, err := openDestination(g, name)
+	if err != nil || !d.sameTopic {
+		return d, err
+	}
+	// One partition may feed another.
+	if scope := path.Dir(d.path); scope != d.topic && g.scope != g.topic && path.Base(scope) != path.Base(g.scope) {
+		return d, nil
+	}
+	return nil, fault.Invalid.Errorf("what is stored in %s would come back as input for ever", name).Remedy("give the output a topic of its own")
 }
 
 func openDestination(g group, name string) (*destination, error) {
@@ -47,7 +62,7 @@ func openDestination(g group, name string) (*destination, error) {
 	}
 	from, fromErr := g.files.identify(g.topic)
 	to, toErr := g.files.identify(d.topic)
-	d.apart = from.device != to.device
+	d.apart, d.sameTopic = from.device != to.device, from == to
 	return d, errors.Join(fromErr, toErr)
 }
 
@@ -105,14 +120,16 @@ func (w *worker) commitTo(j *job, name string, lines []byte) error {
 	if err == nil && topic != j.topic {
 		err = fault.Stale.Errorf("%s was deleted and made again", w.group.topic)
 	}
-	if err == nil {
-		_, err = commit.Write(lines)
+	if err != nil {
+		return errors.Join(err, commit.Close())
 	}
+	return writeAndClose(commit, lines)
+}
+
+func writeAndClose(to file, lines []byte) error {
+	_, err := to.Write(lines)
 	// The close would only repeat the write's error.
-	if closeErr := commit.Close(); err == nil {
-		err = closeErr
-	}
-	return err
+	return cmp.Or(err, to.Close())
 }
 
 // isRefusedText tells a line that no topic with these settings would take from trouble with the source.

@@ -39,9 +39,12 @@ type unmounted struct {
 }
 
 func (u *unmounted) openTree() (*tree.Tree, error) {
-	for deadline := time.Now().Add(u.patience); u.tree == nil; {
+	for began := time.Now(); u.tree == nil; {
+		if u.ctx.Err() != nil {
+			u.patience = firstPatience
+		}
 		// A try itself waits a moment, so this loop does not spin.
-		if err := u.tryOpen(); err != nil && (!errors.Is(err, fault.Busy) || time.Now().After(deadline)) {
+		if err := u.tryOpen(); err != nil && (!errors.Is(err, fault.Busy) || time.Since(began) > u.patience) {
 			return nil, err
 		}
 	}
@@ -54,7 +57,11 @@ func (u *unmounted) tryOpen() error {
 	if err != nil {
 		return err
 	}
-	opened, closer, err := u.source.Open(u.ctx, false)
+	ctx := u.ctx
+	if u.source.Exclusive { // it is opened again for each commit, which a signal must not prevent
+		ctx = context.WithoutCancel(ctx)
+	}
+	opened, closer, err := u.source.Open(ctx, false)
 	if err != nil {
 		return errors.Join(err, turn.Close())
 	}
@@ -132,6 +139,6 @@ type follower struct {
 
 func (f follower) Close() error { return errors.Join(f.DirectFile.Close(), f.source.Close()) }
 
-func (u *unmounted) lock(dir string, wait bool) (io.Closer, error) {
+func (u *unmounted) lock(dir string, wait bool) (*os.File, error) {
 	return u.source.Locks.lockName(dir, wait)
 }

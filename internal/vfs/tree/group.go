@@ -82,7 +82,7 @@ func (f *groupFolder) positions(ctx context.Context) ([]group.Position, error) {
 	var positions []group.Position
 	for _, p := range found {
 		if !absent[p.Partition] {
-			positions = append(positions, group.Position{Partition: p.Partition, Next: p.Next, End: p.End, Uncommitted: p.Uncommitted})
+			positions = append(positions, group.Position{Partition: p.Partition, Next: p.Next, End: p.End, Uncommitted: p.Uncommitted, Missed: p.Missed})
 		}
 	}
 	return positions, err
@@ -95,7 +95,7 @@ const offsetsColumns = "partition next_offset end_offset lag"
 func renderPositions(name string, withTopic bool, find func(context.Context) ([]group.Position, error)) func(context.Context) ([]byte, error) {
 	return tabulate(name, func(ctx context.Context) (textTable, error) {
 		positions, err := find(ctx)
-		t := textTable{columns: strings.Fields(offsetsColumns), jsonOnly: []string{"committed"}}
+		t := textTable{columns: strings.Fields(offsetsColumns), jsonOnly: []string{"committed", "missed"}}
 		if withTopic {
 			t.columns = slices.Insert(t.columns, 0, "topic")
 		}
@@ -105,6 +105,8 @@ func renderPositions(name string, withTopic bool, find func(context.Context) ([]
 				// Programs that read the JSON still learn where pending starts.
 				row[1].text = unknown().text
 				row = append(row, cell{json: "false"})
+			} else if p.Missed > 0 {
+				row = append(row, cell{json: "true"}, number(p.Missed))
 			}
 			if withTopic {
 				row = slices.Insert(row, 0, word(p.Topic))

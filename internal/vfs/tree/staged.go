@@ -134,7 +134,11 @@ func (h *stagedHandle) Lose([]byte) []byte           { return nil }
 
 // newStagedCommit takes lines of "TOKEN PARTITION OFFSET [PARTITION OFFSET]...". Each is a
 // whole transaction, so that a takeover between two writes cannot leave half of one.
-func (b *baseNode) newStagedCommit(context.Context, OpenMode) (ingest.LineSink, error) {
+func (b *baseNode) newStagedCommit(ctx context.Context, _ OpenMode) (ingest.LineSink, error) {
+	// A cluster refuses the commit only after the records are stored.
+	if err := b.tree.engine.AllGroups().CheckEmpty(ctx, b.group); err != nil {
+		return nil, err
+	}
 	return commands(func(line string) (func(context.Context) error, error) {
 		words := bytes.Fields([]byte(line))
 		if len(words) < 3 || len(words)%2 == 0 {

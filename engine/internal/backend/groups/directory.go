@@ -3,6 +3,7 @@
 package groups
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -146,10 +147,15 @@ func (d Directory) WhileEmpty(ctx context.Context, name string, change func() er
 	if !errors.Is(err, fault.Busy) {
 		return err
 	}
-	// Without the right to describe the group, the bare refusal has to do.
+	return cmp.Or(d.CheckEmpty(ctx, name), err)
+}
+
+// CheckEmpty fails with fault.Busy if the group is known to have members. A user who may
+// commit need not have the right to describe it, so no other error counts.
+func (d Directory) CheckEmpty(ctx context.Context, name string) error {
 	membership, _ := d.Members(ctx, name)
 	if len(membership.Members) == 0 {
-		return err
+		return nil
 	}
 	return fault.Busy.Errorf("the group %s has live members: %s", name, nameMembers(membership.Members)).
 		Remedy("stop its consumers first; its folder in .topicfs/groups shows them in members")

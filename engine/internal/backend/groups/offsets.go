@@ -140,6 +140,9 @@ func appendPositions(positions []group.Position, commits []group.Commit, bounds 
 			p.Next, p.Uncommitted, commits = commits[0].Offset, false, commits[1:]
 		}
 		if b.Err == nil {
+			if !p.Uncommitted {
+				p.Missed = max(b.Start-p.Next, 0)
+			}
 			p.Next, p.End = max(p.Next, b.Start), b.End
 		}
 		positions = append(positions, p)

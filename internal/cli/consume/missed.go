@@ -1,0 +1,58 @@
+package consume
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"syscall"
+)
+
+// backlog returns the offsets that the group has not committed. On the way it tells of those
+// that were deleted before anyone had handled them.
+func (w *worker) backlog() (ranges, error) {
+	behind, missed, err := w.group.backlog()
+	if err != nil {
+		return nil, err
+	}
+	for _, partition := range missed.partitions() {
+		if slices.ContainsFunc(w.jobs, func(j *job) bool { return j.locks[partition] != nil }) {
+			w.tellMissed(partition, missed[partition])
+		} else if err := w.skipMissed(partition, missed[partition]); err != nil {
+			return nil, err
+		}
+	}
+	return behind, nil
+}
+
+// skipMissed commits past deleted offsets, so that the next run does not tell of them again.
+func (w *worker) skipMissed(partition int, offsets offsetRange) error {
+	lock, err := w.group.lock(partition, false)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return nil // the worker that holds it may have them in hand
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	w.tellMissed(partition, offsets)
+	commit, err := w.group.files.open(w.group.file("commit"), os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	return writeAndClose(commit, ranges{partition: offsets}.commits("\n"))
+}
+
+func (w *worker) tellMissed(partition int, offsets offsetRange) {
+	if told, ok := w.told[partition]; ok && told.first == offsets.first {
+		if told.last >= offsets.last {
+			return
+		}
+		w.told[partition], offsets.first = offsets, told.last+1
+	} else {
+		w.told[partition] = offsets
+	}
+	lost := ranges{partition: offsets}
+	fmt.Fprintf(w.opts.Stderr, "topicfs: the group %s missed %d offsets (%s, offsets %s), which were deleted before it had handled them; "+
+		"consume more often, or raise the topic's retention\n", w.group.name, lost.count(), path.Base(w.group.topic), lost)
+}

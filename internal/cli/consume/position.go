@@ -1,0 +1,49 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"topicfs/internal/base/fault"
+)
+
+// errBatchChanged says that the log no longer tells which records were read, so the command must run again.
+var errBatchChanged = errors.New("retention or compaction has taken part of the batch")
+
+// readWhole returns the records of a batch that the command has read to their end, as far as the
+// position of its input shows, and counts them unless that is all of them.
+func (g *gatherer) readWhole(ctx context.Context, in *input) (read ranges, records int, err error) {
+	position, err := in.file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return nil, 0, err
+	}
+	// A command for one record may go by its variables alone.
+	if position >= in.size || in.offsets.count() == 1 {
+		return in.offsets, 0, nil
+	}
+	// Few commands stop early, so where each record ends is worked out only now.
+	read = ranges{}
+	var all int
+	var size int64
+	err = g.merge(ctx, in.offsets, func(r *recordReader, text []byte) (bool, error) {
+		all++
+		if size += int64(len(text)); size <= position {
+			read.extend(r.partition, r.record.Offset)
+			records++
+		}
+		return true, nil
+	})
+	switch {
+	case err != nil:
+		return nil, 0, err
+	case size != in.size && position > 0:
+		return nil, 0, errBatchChanged
+	case all == 1 && size == in.size:
+		return in.offsets, 0, nil
+	case records == 0:
+		return nil, 0, fault.Invalid.Errorf("it exited 0 without reading one of the records on its standard input to its end").
+			Remedy("read the input itself, not /dev/stdin, or use --max-records 1")
+	}
+	return read, records, nil
+}
