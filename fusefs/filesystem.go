@@ -29,13 +29,14 @@ type filesystem struct {
 	// cacheTimeout is how long the kernel may keep what changes only through the mount.
 	cacheTimeout time.Duration
 
-	nodes    *nodeTable
-	handles  handleTable
-	barrier  closeBarrier
-	retries  retries
-	locks    locks
-	removals removals
-	misses   misses
+	nodes      *nodeTable
+	handles    handleTable
+	barrier    closeBarrier
+	retries    retries
+	locks      locks
+	posixLocks posixLocks
+	removals   removals
+	misses     misses
 	// reopened is the handles that were taken over, by the request that opened them. It never changes.
 	reopened map[uint64]*handle
 	closing  atomic.Bool

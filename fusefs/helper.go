@@ -32,7 +32,7 @@ type notifier struct {
 	thread  atomic.Uint32 // the helper's, as the kernel names it in requests
 	alias   atomic.Uint64 // the node that aliasName means
 	done    atomic.Pointer[func()]
-	acting  atomic.Pointer[keyChange] // what the helper is acting out, if anything
+	acting  atomic.Pointer[change] // what the helper is acting out, if anything
 	stopped chan struct{}
 
 	mu      sync.Mutex

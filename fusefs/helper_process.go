@@ -21,6 +21,7 @@ type action string
 const (
 	actTouch  action = "touch"
 	actCreate action = "create"
+	actMknod  action = "mknod" // makes a file that is not finished, and so raises no IN_CLOSE_WRITE
 	actWrite  action = "write"
 	actRemove action = "remove"
 )
@@ -65,10 +66,12 @@ func (a action) do(mountpoint, path string) error {
 	}
 	defer unix.Close(folder)
 	name, flags := filepath.Base(path), unix.O_WRONLY
-	if a == actRemove {
+	switch a {
+	case actRemove:
 		return unix.Unlinkat(folder, name, 0)
-	}
-	if a == actCreate {
+	case actMknod:
+		return unix.Mknodat(folder, name, unix.S_IFREG, 0)
+	case actCreate:
 		flags |= unix.O_CREAT | unix.O_EXCL
 	}
 	file, err := unix.Openat(folder, name, flags, 0)

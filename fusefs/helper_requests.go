@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -12,7 +13,7 @@ import (
 	"topicfs/internal/vfs/tree"
 )
 
-// helperFilter answers the requests by which the helper acts out a change to a key,
+// helperFilter answers the requests by which the helper acts out a change to a key or a part,
 // so that they raise inotify events and change nothing. It refuses those of an earlier
 // server's helper, which would be taken for real changes, and passes all others on.
 type helperFilter struct{ *filesystem }
@@ -33,38 +34,60 @@ func (f helperFilter) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name str
 	case change.Created:
 		return fuse.ENOENT // or the kernel would send no CREATE
 	}
-	return f.fillKeyEntry(at, change.Deleted, out)
+	return f.fillChangedEntry(at, change.Deleted, out)
 }
 
-// fillKeyEntry gives the helper a key's node as it stands, since that is the one being watched.
-// It fails if the key has been made or removed since the change that is being acted out.
-func (f helperFilter) fillKeyEntry(at dentry, deleted bool, out *fuse.EntryOut) fuse.Status {
-	return f.inFolder(at.parent, func(_ *node, folder tree.Folder) fuse.Status {
+// fillChangedEntry fails if the file has been made or removed since the change that is being acted out.
+func (f helperFilter) fillChangedEntry(at dentry, deleted bool, out *fuse.EntryOut) fuse.Status {
+	return f.inFolder(at.parent, func(parent *node, folder tree.Folder) fuse.Status {
 		ctx := context.Background()
-		keys, ok := folder.(*tree.Keys)
-		if !ok || isAbsent(ctx, keys, at.name) != deleted {
+		if isAbsent(ctx, folder, at.name) != deleted {
 			return fuse.ENOENT
 		}
-		n := f.nodes.useAt(at)
-		if n == nil {
-			file, err := keys.Create(at.name) // which stores nothing until it is opened
-			if err == nil {
-				n, err = f.nodeFor(ctx, at, file)
-			}
-			if err != nil {
-				return fuse.ENOENT
-			}
+		n, measure, err := f.changedNode(ctx, parent, at, deleted)
+		if err != nil {
+			return fuse.ENOENT
 		}
 		defer f.nodes.done(n)
-		if f.fillEntry(ctx, n, out) != nil {
+		if f.fillEntryAs(ctx, n, measure, out) != nil {
 			return fuse.ENOENT
 		}
 		return fuse.OK
 	})
 }
 
-func isAbsent(ctx context.Context, keys *tree.Keys, name string) bool {
-	found, err := keys.Lookup(ctx, name)
+// changedNode gives the helper a file's node as it stands, since that is the one being watched.
+func (f helperFilter) changedNode(ctx context.Context, parent *node, at dentry, deleted bool) (n *node, measure statFunc, err error) {
+	switch folder := parent.Node.(type) {
+	case *tree.Keys:
+		if n = f.nodes.useAt(at); n == nil {
+			var file tree.File
+			if file, err = folder.Create(at.name); err == nil { // which stores nothing until it is opened
+				n, err = f.nodeFor(ctx, at, file)
+			}
+		}
+		return n, f.stat, err
+	case *tree.Parts:
+		if !deleted {
+			n, err = f.lookUp(ctx, parent, folder, at.name)
+			return n, f.stat, err
+		}
+		if n = f.nodes.useAt(at); n == nil {
+			n, err = f.nodeFor(ctx, at, folder.Deleted(at.name))
+		}
+		return n, statAsKnown, err
+	}
+	return nil, nil, fault.NotFound
+}
+
+// statAsKnown repeats the kernel's own size, for a file that is past measuring.
+func statAsKnown(_ context.Context, n *node) (tree.Stat, error) {
+	size, _ := n.size.get()
+	return tree.Stat{Size: size, Modified: time.Now()}, nil
+}
+
+func isAbsent(ctx context.Context, folder tree.Folder, name string) bool {
+	found, err := folder.Lookup(ctx, name)
 	if file, ok := found.(tree.File); ok && err == nil {
 		var content tree.Content
 		if content, err = file.Load(ctx, nil); err == nil {
@@ -82,7 +105,17 @@ func (f helperFilter) Create(cancel <-chan struct{}, in *fuse.CreateIn, name str
 		return f.filesystem.Create(cancel, in, name, out)
 	}
 	out.OpenOut = noHandle
-	return f.fillKeyEntry(dentry{in.NodeId, name}, false, &out.EntryOut)
+	return f.fillChangedEntry(dentry{in.NodeId, name}, false, &out.EntryOut)
+}
+
+func (f helperFilter) Mknod(cancel <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
+	if f.notifier.isFormerHelper(in.Pid) {
+		return fuse.ENOENT
+	}
+	if !f.notifier.isHelper(in.Pid) {
+		return f.filesystem.Mknod(cancel, in, name, out)
+	}
+	return f.fillChangedEntry(dentry{in.NodeId, name}, false, out)
 }
 
 func (f helperFilter) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {

@@ -24,18 +24,25 @@ type lock struct {
 }
 
 func (f *filesystem) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
-	return f.flock(nil, time.After(lockTimeout), in)
+	return f.setLock(nil, time.After(lockTimeout), in)
 }
 
 func (f *filesystem) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
-	return f.flock(cancel, nil, in)
+	return f.setLock(cancel, nil, in)
 }
 
-func (f *filesystem) flock(cancel <-chan struct{}, giveUp <-chan time.Time, in *fuse.LkIn) fuse.Status {
+func (f *filesystem) setLock(cancel <-chan struct{}, giveUp <-chan time.Time, in *fuse.LkIn) fuse.Status {
 	h := f.handles.get(in.Fh)
 	if h == nil {
 		return lostHandle
 	}
+	if in.LkFlags&fuse.FUSE_LK_FLOCK == 0 {
+		return f.posixLock(cancel, giveUp, h, in)
+	}
+	return f.flock(cancel, giveUp, h, in)
+}
+
+func (f *filesystem) flock(cancel <-chan struct{}, giveUp <-chan time.Time, h *handle, in *fuse.LkIn) fuse.Status {
 	var err error
 	if in.Lk.Typ != syscall.F_WRLCK && f.locks.holds(h) {
 		err = f.storeValue(h, &in.InHeader)

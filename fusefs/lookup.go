@@ -97,7 +97,7 @@ func newNode(found tree.Node, at dentry, content tree.Content) *node {
 	n := &node{Node: found, dentry: at, content: content, access: found.Access()}
 	n.size.turn = make(chan struct{}, 1)
 	switch found.(type) {
-	case tree.Log, *tree.Keys:
+	case tree.Log, *tree.Keys, *tree.Parts, tree.GrowingPart:
 		n.unwatch = make(chan struct{})
 	}
 	return n

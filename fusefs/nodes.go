@@ -38,7 +38,7 @@ type node struct {
 	backing backing
 	pages   pageCache
 	saved   savedNode
-	unwatch chan struct{} // nil unless it is a log or keys/
+	unwatch chan struct{} // nil unless it raises inotify events
 
 	shownModified time.Time // of a folder; guarded by folderTimes
 

@@ -139,6 +139,8 @@ func (f *filesystem) release(h *handle, in *fuse.InHeader) {
 	h.readMu.Unlock()
 	f.removals.close(h)
 	f.locks.unlock(h)
+	f.posixLocks.remove(h, func(l *posixLock) bool { return l.handle == h })
+	f.detachPages(h.node)
 	f.handles.remove(h.id)
 	f.leave(h.node)
 }

@@ -32,7 +32,7 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 	if in.ReadFlags&fuse.READ_LOCKOWNER != 0 {
 		n, err = f.readDirect(ctx, h, in, buffer[:in.Size])
 	} else {
-		n, err = f.fill(ctx, h, int64(in.Offset), buffer[:in.Size])
+		n, err = f.fill(ctx, h, in, buffer[:in.Size])
 	}
 	if err != nil {
 		return nil, f.refuseOnce(h, err)
@@ -51,11 +51,12 @@ func (f *filesystem) readDirect(ctx context.Context, h *handle, in *fuse.ReadIn,
 	return n, err
 }
 
-func (f *filesystem) fill(ctx context.Context, h *handle, position int64, p []byte) (int, error) {
+func (f *filesystem) fill(ctx context.Context, h *handle, in *fuse.ReadIn, p []byte) (int, error) {
+	position := int64(in.Offset)
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
 	f.notifier.needHelper() // for abortIfStuck
-	return h.node.size.fill(position, len(p), func() (int, error) { return h.Reader.Fill(ctx, p, position) })
+	return h.node.size.fill(in.Pid, position, len(p), func() (int, error) { return h.Reader.Fill(ctx, p, position) })
 }
 
 // showSize tells a reader that starts out what fstat may have told its program. It needs readMu.

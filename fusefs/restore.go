@@ -127,7 +127,7 @@ func (f *filesystem) restoreHandles(ctx context.Context) {
 		}
 	}
 	// What nobody has asked for belongs to handles that were being released, or are lost.
-	for _, kind := range []takeover.Kind{takeover.Content, takeover.Reader, takeover.Lock, takeover.Append} {
+	for _, kind := range []takeover.Kind{takeover.Content, takeover.Reader, takeover.Lock, takeover.PosixLocks, takeover.Append} {
 		for _, record := range state.Records(kind) {
 			record.Remove()
 		}
@@ -151,9 +151,7 @@ func (f *filesystem) restoreHandle(ctx context.Context, h *handle, record *takeo
 	} else {
 		h.restoreListing()
 	}
-	if lock, _ := s.lock.Load(); lock != nil {
-		f.locks.try(h, uint32(lock.Uint()))
-	}
+	f.restoreLocks(h)
 	if h.Writer == nil {
 		return
 	}
@@ -163,6 +161,24 @@ func (f *filesystem) restoreHandle(ctx context.Context, h *handle, record *takeo
 	}
 	h.takeInJournal()
 	h.save()
+}
+
+func (f *filesystem) restoreLocks(h *handle) {
+	if fields, _ := h.saved.lock.Load(); fields != nil {
+		f.locks.try(h, uint32(fields.Uint()))
+	}
+	if fields, _ := h.saved.posixLocks.Load(); fields != nil {
+		// Putting a lock saves the record anew, so all are read first.
+		locks := make([]posixLock, fields.Count())
+		for i := range locks {
+			locks[i] = posixLock{handle: h, owner: fields.Uint(), pid: uint32(fields.Uint()), kind: uint32(fields.Uint())}
+		}
+		f.posixLocks.mu.Lock()
+		defer f.posixLocks.mu.Unlock()
+		for _, lock := range locks {
+			f.posixLocks.put(lock)
+		}
+	}
 }
 
 // reopen leaves a handle that cannot be restored in place, so that it keeps its lock and gives its error.

@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -64,10 +65,10 @@ func (t *nodeTable) save(n *node) {
 	n.saved.record.Save()
 }
 
-// savedHandle is under the handle's writeMu, but for place, which is under readMu, and lock.
+// savedHandle is under the handle's writeMu, but for place, which is under readMu, and the locks.
 type savedHandle struct {
-	record, place, lock *takeover.Record
-	journal             *takeover.Journal
+	record, place, lock, posixLocks *takeover.Record
+	journal                         *takeover.Journal
 
 	version   uint64
 	openedBy  uint64
@@ -93,6 +94,7 @@ type halfDone struct {
 func (f *filesystem) attachRecords(h *handle) {
 	state := f.nodes.state
 	h.saved.place, h.saved.lock = state.Record(takeover.Reader, h.id), state.Record(takeover.Lock, h.id)
+	h.saved.posixLocks = state.Record(takeover.PosixLocks, h.id)
 	h.saved.journal = takeover.NewJournal(state.Record(takeover.Append, h.id))
 }
 
@@ -185,6 +187,24 @@ func (h *handle) saveLock(kind uint32) {
 		record.Fields().Uint(uint64(kind))
 		record.Save()
 	}
+}
+
+// savePosixLocks takes all the locks on the handle's file, and needs their table's mutex.
+func (h *handle) savePosixLocks(all []*posixLock) {
+	record := h.saved.posixLocks
+	own := slices.DeleteFunc(slices.Clone(all), func(l *posixLock) bool { return l.handle != h })
+	if record == nil || len(own) == 0 {
+		record.Remove()
+		return
+	}
+	fields := record.Fields()
+	fields.Int(int64(len(own)))
+	for _, l := range own {
+		fields.Uint(l.owner)
+		fields.Uint(uint64(l.pid))
+		fields.Uint(uint64(l.kind))
+	}
+	record.Save()
 }
 
 // saveListing needs readMu.

@@ -72,10 +72,9 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 			MaxBackground: 1024,
 			DisableXAttrs: true,
 			// A listing must not measure every view that it names.
-			DisableReadDirPlus:   true,
-			ExtraCapabilities:    fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
-			EnableLocks:          true,
-			DisabledCapabilities: fuse.CAP_POSIX_LOCKS,
+			DisableReadDirPlus: true,
+			ExtraCapabilities:  fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+			EnableLocks:        true,
 		},
 	})
 	switch {

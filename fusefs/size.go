@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -50,6 +51,7 @@ type kernelSize struct {
 	paged      bool  // the page cache has been used
 	padded     bool  // it may hold zeros in place of bytes to come
 	paddedFrom int64 // the first of them
+	readers    pageReaders
 }
 
 func (s *kernelSize) lock(ctx context.Context) error {
@@ -84,12 +86,24 @@ func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat tree.Stat) {
 		s.awaitSetAttr()
 		if from, padded := s.takePadding(bytes); padded {
 			conn.DropPages(node, from)
+			s.awaitReaders()
 		}
 		conn.Extend(node, bytes)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.modified, s.bytes, s.final, s.inherited = stat.Modified, bytes, stat.Final, false
+}
+
+func (s *kernelSize) awaitReaders() {
+	s.mu.Lock()
+	readers := s.readers
+	s.mu.Unlock()
+	if ended := readers.await(); len(ended) > 0 {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.readers = slices.DeleteFunc(slices.Clone(s.readers), func(thread uint32) bool { return slices.Contains(ended, thread) })
+	}
 }
 
 // takePadding returns where cached zeros start, if that is below size. A read that
@@ -127,8 +141,8 @@ func (s *kernelSize) awaitSetAttr() {
 	}
 }
 
-// fill runs a read of length bytes for the page cache, and notes where the kernel will pad it.
-func (s *kernelSize) fill(position int64, length int, read func() (int, error)) (int, error) {
+// fill runs a thread's read of length bytes for the page cache, and notes where the kernel will pad it.
+func (s *kernelSize) fill(thread uint32, position int64, length int, read func() (int, error)) (int, error) {
 	s.mu.Lock()
 	s.paged = true
 	nearEnd := position+int64(length) > s.bytes
@@ -141,8 +155,24 @@ func (s *kernelSize) fill(position int64, length int, read func() (int, error)) 
 	n, err := read()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.readers = s.readers.with(thread)
 	if end := position + int64(n); err == nil && n < length && (!s.padded || end < s.paddedFrom) {
 		s.padded, s.paddedFrom = true, end
 	}
 	return n, err
+}
+
+// detachPages follows a close of a file that can get smaller. A page that was sent may still wait in a pipe
+// or a socket. If it stayed the file's own, the kernel would zero its tail when a lookup lowers the size.
+func (f *filesystem) detachPages(n *node) {
+	if n.content == nil || n.grows() && !n.writable() {
+		return
+	}
+	s := &n.size
+	s.mu.Lock()
+	paged := s.paged || s.inherited
+	s.mu.Unlock()
+	if paged {
+		f.conn.DropPages(n.id, 0)
+	}
 }

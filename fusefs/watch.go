@@ -17,7 +17,7 @@ const (
 	aliasName = ".topicfs alias"
 )
 
-// watch raises inotify events on a log or on keys/ for as long as the kernel knows the node.
+// watch raises inotify events on a log, keys/, parts/ or a growing part for as long as the kernel knows the node.
 // The kernel does not say whether anyone listens. missed says that an earlier server may have owed one.
 func (f *filesystem) watch(ctx context.Context, n *node, missed bool) {
 	if f.mountFlags&syscall.MS_RDONLY != 0 { // the kernel would refuse all that the helper does
@@ -25,21 +25,27 @@ func (f *filesystem) watch(ctx context.Context, n *node, missed bool) {
 	}
 	switch watched := n.Node.(type) {
 	case tree.Log:
-		f.watchLog(n, watched, missed)
+		f.watchGrowth(n, watched.Watch, func() bool { return false }, missed)
+	case tree.GrowingPart:
+		f.watchGrowth(n, watched.Watch, watched.Closed, missed)
+	case *tree.Parts:
+		f.watchParts(ctx, n, watched, missed)
 	case *tree.Keys:
 		f.watchKeys(ctx, n, watched, missed)
 	}
 }
 
-func (f *filesystem) watchLog(n *node, log tree.Log, missed bool) {
+// watchGrowth ends with the first event after the file was closed.
+func (f *filesystem) watchGrowth(n *node, watch func(chan<- struct{}) *tree.Watcher, closed func() bool, missed bool) {
 	wake := make(chan struct{}, 1)
 	if missed {
 		wake <- struct{}{}
 	}
-	watcher := log.Watch(wake)
+	watcher := watch(wake)
 	go func() {
 		defer watcher.Stop()
-		for f.awaitRecords(n, wake) {
+		for last := false; !last && f.awaitRecords(n, wake); {
+			last = closed()
 			watcher.Extend()
 			f.raiseEvent(n)
 			time.Sleep(eventGap)
@@ -74,7 +80,28 @@ func (f *filesystem) raiseEvent(n *node) {
 	f.notifier.touch(aliasName)
 }
 
-// lookUpForHelper returns a log's node as it stands, or nil. The helper's own lookups
+func (f *filesystem) touchPath(path string) {
+	f.notifier.mu.Lock()
+	defer f.notifier.mu.Unlock()
+	f.notifier.touch(path)
+}
+
+// change is one in the folder that has a node id.
+type change struct {
+	tree.Change
+	folder uint64
+}
+
+// actOut has the helper do to a name what has happened to it already.
+func (f *filesystem) actOut(act action, folder *node, happened tree.Change) {
+	f.notifier.mu.Lock()
+	defer f.notifier.mu.Unlock()
+	f.notifier.acting.Store(&change{happened, folder.id})
+	defer f.notifier.acting.Store(nil)
+	f.notifier.ask(act, tree.Join(folder.Path(), happened.Name))
+}
+
+// lookUpForHelper returns a watched node as it stands, or nil. The helper's own lookups
 // must not take a name from the node that it is to touch.
 func (f *filesystem) lookUpForHelper(at dentry) *node {
 	if at == (dentry{fuse.FUSE_ROOT_ID, aliasName}) {

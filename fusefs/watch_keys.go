@@ -10,12 +10,6 @@ import (
 // keyEventRest is how many times as long as a round of events on keys/ took, the next one waits.
 const keyEventRest = 4
 
-// keyChange is a change in the keys/ that has a node id.
-type keyChange struct {
-	tree.KeyChange
-	folder uint64
-}
-
 // watchKeys raises the inotify events that an appended key would have raised had it been
 // written through its file, for as long as the kernel knows the folder's node.
 func (f *filesystem) watchKeys(ctx context.Context, n *node, keys *tree.Keys, missed bool) {
@@ -24,13 +18,13 @@ func (f *filesystem) watchKeys(ctx context.Context, n *node, keys *tree.Keys, mi
 	go func() {
 		defer watcher.Stop()
 		if missed {
-			f.raiseFolderEvent(n)
+			f.touchPath(n.Path())
 		}
 		for f.awaitRecords(n, wake) {
 			began := time.Now()
 			changes, named := watcher.Next(context.Background())
 			if !named {
-				f.raiseFolderEvent(n)
+				f.touchPath(n.Path())
 			}
 			for _, change := range changes {
 				f.raiseKeyEvents(n, change)
@@ -40,22 +34,12 @@ func (f *filesystem) watchKeys(ctx context.Context, n *node, keys *tree.Keys, mi
 	}()
 }
 
-func (f *filesystem) raiseFolderEvent(n *node) {
-	f.notifier.mu.Lock()
-	defer f.notifier.mu.Unlock()
-	f.notifier.touch(n.Path())
-}
-
-func (f *filesystem) raiseKeyEvents(folder *node, change tree.KeyChange) {
+func (f *filesystem) raiseKeyEvents(folder *node, change tree.Change) {
 	act := actWrite
 	if change.Created {
 		act = actCreate
 	} else if change.Deleted {
 		act = actRemove
 	}
-	f.notifier.mu.Lock()
-	defer f.notifier.mu.Unlock()
-	f.notifier.acting.Store(&keyChange{change, folder.id})
-	defer f.notifier.acting.Store(nil)
-	f.notifier.ask(act, tree.Join(folder.Path(), change.Name))
+	f.actOut(act, folder, change)
 }

@@ -66,12 +66,24 @@ func (f *filesystem) writeOnce(ctx context.Context, h *handle, in *fuse.WriteIn,
 	return n, status
 }
 
-// Flush comes with every close, also of a copy of the descriptor, so it stores nothing.
+// Flush comes with every close, also of a copy of the descriptor, so it stores nothing unless it ends a lock.
 func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	h := f.handles.get(in.Fh)
-	if h == nil || h.Writer == nil {
+	if h == nil {
 		return fuse.OK
 	}
+	var status fuse.Status
+	if h.Writer != nil {
+		status = f.checkWrites(h, in)
+	}
+	// Any close ends a process's fcntl lock on the file.
+	if err := f.posixUnlock(h, in.LockOwner, &in.InHeader); status.Ok() {
+		return f.refuseOnce(h, err)
+	}
+	return status
+}
+
+func (f *filesystem) checkWrites(h *handle, in *fuse.FlushIn) fuse.Status {
 	defer f.noteConfigWrite(h)
 	var pending bool
 	err := f.write(context.Background(), h, &in.InHeader, nil, func(ctx context.Context, _ int) error {

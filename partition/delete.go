@@ -47,6 +47,7 @@ func (l *Log) DeleteBefore(offset int64) error {
 	l.segments, l.start = slices.Clone(l.segments[count:]), start
 	l.cleanings.Add(1)
 	l.mu.Unlock()
+	l.watchers.wake()
 	return l.retire(segments[:count])
 }
 

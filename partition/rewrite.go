@@ -125,6 +125,7 @@ func (l *Log) CommitRewrites(ctx context.Context, rewrites []*Rewrite, cleanedTo
 	l.segments, l.cleanedTo = slices.Concat(swapped, l.segments[len(segments):]), cleanedTo
 	if slices.ContainsFunc(rewrites, func(w *Rewrite) bool { return !w.packs }) {
 		l.cleanings.Add(1)
+		defer l.watchers.wake()
 	}
 	l.mu.Unlock()
 	return l.install(rewrites)

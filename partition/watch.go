@@ -10,7 +10,7 @@ type watchers struct {
 	channels map[*chan<- struct{}]struct{}
 }
 
-// Watch sends on wake, without blocking, after each append and when the log closes.
+// Watch sends on wake, without blocking, after each append, deletion or compaction, and when the log closes.
 func (l *Log) Watch(wake chan<- struct{}) (stop func()) {
 	w := &l.watchers
 	w.mu.Lock()

@@ -2,6 +2,7 @@ package test
 
 import (
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -22,7 +23,7 @@ func mountWithKeys(t *testing.T) (*harness.Box, *harness.Mount) {
 
 // pythonCounter is a loop whose body is given on one line.
 const pythonCounter = `
-import os, sys
+import os, struct, sys
 from fcntl import *
 K = os.environ["K"]; key = K + "/n"
 def add(f):
@@ -34,7 +35,7 @@ for _ in range(100):
     exec(sys.argv[1])
 `
 
-func TestACounterUnderFlockLosesNothing(t *testing.T) {
+func TestACounterUnderALockLosesNothing(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "python3", "flock")
 	const add = `n=0; read -r n < $K/n || true; echo $((n + 1)) > $K/n`
@@ -53,6 +54,11 @@ func TestACounterUnderFlockLosesNothing(t *testing.T) {
 		"r+ and LOCK_UN":           python(`f = open(key, "r+"); flock(f, LOCK_EX); overwrite(f); flock(f, LOCK_UN); f.close()`),
 		"r+ kept open":             python(`flock(kept, LOCK_EX); add(kept); flock(kept, LOCK_UN)`),
 		"a+":                       python(`f = open(key, "a+"); flock(f, LOCK_EX); add(f); f.close()`),
+		"fcntl and close":          python(`f = open(key, "r+"); lockf(f, LOCK_EX); overwrite(f); f.close()`),
+		"fcntl kept open":          python(`lockf(kept, LOCK_EX); add(kept); lockf(kept, LOCK_UN)`),
+		"fcntl made shared":        python(`lockf(kept, LOCK_EX); add(kept); lockf(kept, LOCK_SH); lockf(kept, LOCK_UN)`),
+		"fcntl on an open file":    python(`f = open(key, "r+"); fcntl(f, F_OFD_SETLKW, struct.pack("hhqqq", F_WRLCK, 0, 0, 0, 0)); overwrite(f); f.close()`),
+		"fcntl and flock":          python(`f = open(key, "r+"); lockf(f, LOCK_EX); flock(f, LOCK_EX); overwrite(f); f.close()`),
 		"r+ before another lock":   python(`f = open(key, "r+"); l = open("lock", "w"); flock(l, LOCK_EX); overwrite(f); f.close(); l.close()`),
 		"r+ and the folder's lock": python(`l = os.open(K, 0); flock(l, LOCK_EX); add(kept); os.fsync(kept); os.close(l)`),
 	} {
@@ -65,6 +71,47 @@ func TestACounterUnderFlockLosesNothing(t *testing.T) {
 			assert.Equal(t, "400", strings.TrimSpace(got))
 		})
 	}
+}
+
+func TestFcntlLocksBelongToProcessesAndOutliveTheServer(t *testing.T) {
+	harness.Need(t, "python3")
+	eachTakeover(t, func(t *testing.T, replace func(*harness.Mount)) {
+		box, mount := mountWithKeys(t)
+		box.WriteFile("lock.py", `
+import errno, os, struct, sys, time
+from fcntl import *
+f = open(os.environ["K"] + "/n", "r+")
+def after(name):
+    print("waiting", flush=True)
+    while not os.path.exists(name): time.sleep(0.01)
+try: exec(sys.argv[1])
+except OSError as e: print(errno.errorcode[e.errno])`)
+		try := func(step string) string { return strings.TrimSpace(box.Sh(`python3 lock.py "$1"`, step)) }
+		start := func(step string) *harness.Process {
+			p := box.Start(`exec python3 lock.py "$1"`, step)
+			harness.Eventually(t, "the lock", func() bool { return p.Stdout() != "" })
+			return p
+		}
+		box.Sh(`echo 0 > $K/n`)
+		assert.Equal(t, "EINVAL", try(`lockf(f, LOCK_EX, 1, 1)`))
+
+		// A close ends the lock, although a copy of the descriptor stays.
+		holder := start(`lockf(f, LOCK_EX); f.write("1"); f.flush(); d = os.dup(f.fileno()); after("close"); f.close(); after("end")`)
+		replace(mount)
+		assert.Equal(t, "EAGAIN", try(`lockf(f, LOCK_SH | LOCK_NB)`))
+		assert.Equal(t, strconv.Itoa(holder.PID()), try(`print(struct.unpack("hhqqi4x", fcntl(f, F_GETLK, struct.pack("hhqqq", F_RDLCK, 0, 0, 0, 0)))[4])`))
+		assert.Equal(t, "1", try(`open("close", "w"); lockf(f, LOCK_SH); print(f.read())`))
+
+		// Two who have read under a shared lock cannot both go on to write.
+		const upgrade = `lockf(f, LOCK_SH); after("upgrade"); lockf(f, LOCK_EX); print("alone")`
+		first, second := start(upgrade), start(upgrade)
+		box.Sh(`touch upgrade`)
+		assert.ElementsMatch(t, []string{"waiting\nalone\n", "waiting\nEDEADLOCK\n"}, []string{first.Wait().Stdout, second.Wait().Stdout})
+
+		killed := start(`lockf(f, LOCK_EX); f.write("half"); f.flush(); after("never")`)
+		killed.Kill()
+		assert.Equal(t, "1", try(`lockf(f, LOCK_EX); print(f.read())`))
+	})
 }
 
 func TestAnOpenThatWritesNothingKeepsWhatOthersStored(t *testing.T) {

@@ -86,6 +86,8 @@ type Part struct {
 	Version string
 	// Modified returns when the segment was last written.
 	Modified func() time.Time
+	// Closed reports whether a later part has begun.
+	Closed func() bool
 	// Open returns a range that grows until the log rolls.
 	Open func(batch.Measure) Range
 }

@@ -20,6 +20,7 @@ const (
 	Append     Kind = 8  // a Journal, by file handle
 	Errors     Kind = 9  // the lines of .topicfs/errors
 	Notices    Kind = 10 // the lines of .topicfs/notices
+	PosixLocks Kind = 11 // by file handle
 )
 
 // block holds one version of a record: a header, and then entries. Each entry has the

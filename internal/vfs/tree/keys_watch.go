@@ -6,8 +6,8 @@ import (
 	"topicfs/engine"
 )
 
-// KeyChange is what appended records did to a file in keys/.
-type KeyChange struct {
+// Change is what has happened to a file in keys/ or parts/, other than through the mount.
+type Change struct {
 	Name             string
 	Created, Deleted bool
 }
@@ -30,7 +30,7 @@ func (k *Keys) Watch(ctx context.Context, wake chan<- struct{}) *KeysWatcher {
 }
 
 // Next returns the changes since its last call, or false if it cannot name them. Call it after each wake.
-func (w *KeysWatcher) Next(ctx context.Context) (changes []KeyChange, named bool) {
+func (w *KeysWatcher) Next(ctx context.Context) (changes []Change, named bool) {
 	w.arrivals.Extend()
 	if w.changes == nil {
 		return nil, false
@@ -38,7 +38,7 @@ func (w *KeysWatcher) Next(ctx context.Context) (changes []KeyChange, named bool
 	changed, named := w.changes.Next(ctx)
 	for _, change := range changed {
 		if name := keyName(change.Key); len(name) <= longestName {
-			changes = append(changes, KeyChange{Name: name, Created: change.Created, Deleted: change.Deleted})
+			changes = append(changes, Change{Name: name, Created: change.Created, Deleted: change.Deleted})
 		}
 	}
 	return changes, named

@@ -14,11 +14,11 @@ import (
 
 const partDigits = 20
 
-// partsFolder shows a partition as rotated text files, one for each segment, for
+// Parts shows a partition as rotated text files, one for each segment, for
 // programs that resume by inode and position.
-type partsFolder struct{ fixedFolder }
+type Parts struct{ fixedFolder }
 
-func (f *partsFolder) List(ctx context.Context) ([]Entry, error) {
+func (f *Parts) List(ctx context.Context) ([]Entry, error) {
 	partition, err := f.topic.Partition(f.partition)
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func parsePartName(name string) (first int64, form format.Format, ok bool) {
 	return int64(offset), form, known && err == nil
 }
 
-func (f *partsFolder) Lookup(ctx context.Context, name string) (Node, error) {
+func (f *Parts) Lookup(ctx context.Context, name string) (Node, error) {
 	first, form, ok := parsePartName(name)
 	if !ok {
 		return nil, errAbsent()
@@ -60,11 +60,15 @@ func (f *partsFolder) Lookup(ctx context.Context, name string) (Node, error) {
 	at := f.child(name, readMask, Flags{})
 	at.inode = ChildInode(at.inode, part.Version)
 	records := view.Part{Number: f.partition, Partition: oneSegment{partition, part.Open}, From: first, To: engine.NoEnd}
-	return &partFile{
+	file := &partFile{
 		viewFile: viewFile{baseNode: at},
 		spec:     view.Spec{Topic: f.topic, Format: f.tree.renderer(form), Parts: []view.Part{records}},
 		modified: part.Modified,
-	}, nil
+	}
+	if !part.Closed() {
+		return GrowingPart{file, part.Closed}, nil
+	}
+	return file, nil
 }
 
 // oneSegment is a partition whose every range is the same part.

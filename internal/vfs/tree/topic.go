@@ -87,7 +87,7 @@ func (f *topicFolder) subfolder(name string) Folder {
 	case !f.whole() && name == "segments" && f.tree.traits.SegmentFiles:
 		return &segmentsFolder{at}
 	case !f.whole() && name == "parts" && f.tree.traits.SegmentFiles:
-		return &partsFolder{at}
+		return &Parts{at}
 	case f.whole() && name == "keys" && f.hasKeys():
 		at.flags.Cacheable = false // a change of cleanup.policy can remove it
 		at.inKeys = true

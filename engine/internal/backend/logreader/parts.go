@@ -64,7 +64,11 @@ func (r *Reader) PartOf(log *partition.Log, s *segment.Segment, first int64) bac
 	return backend.Part{
 		Version:  recordsVersion(s.Summary()),
 		Modified: func() time.Time { return modified(s) },
-		Open:     func(measure batch.Measure) backend.Range { return logRange{log.SegmentRange(s, first, measure)} },
+		Closed: func() bool {
+			_, stable := log.Bounds()
+			return log.SegmentAt(stable).Base() > s.Base()
+		},
+		Open: func(measure batch.Measure) backend.Range { return logRange{log.SegmentRange(s, first, measure)} },
 	}
 }
 
