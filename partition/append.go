@@ -83,6 +83,7 @@ func storeAll(writes []Write, sorted []*Log, twoCores bool, journal *takeover.Jo
 		if err := writes[i].check(); err != nil {
 			return err
 		}
+		writes[i].alone = len(writes) == 1
 	}
 	journal.Begin(len(writes), func(i int) takeover.End {
 		log := writes[i].Log

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
+	"math"
 	"slices"
 	"time"
 
@@ -39,6 +40,9 @@ func (l *Log) CatchUp() error {
 	}
 	return err
 }
+
+// HeldBack reports whether a follower has last found bytes that its writer had not committed.
+func (l *Log) HeldBack() bool { return l.SegmentAt(math.MaxInt64).HeldBack() }
 
 // wasCutBack looks at the newest segment that holds anything.
 func (l *Log) wasCutBack() bool {
@@ -77,7 +81,7 @@ func (l *Log) catchUpAppends() error {
 		}
 		end := active.Summary().Next
 		l.end.Store(end)
-		if end == active.Base() {
+		if end == active.Base() || active.HeldBack() {
 			return nil
 		}
 		next := segment.Open(l.folder, segment.Empty(end, 0))

@@ -18,6 +18,7 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/producers"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/base/watermark"
 	"topicfs/segment"
 )
 
@@ -33,6 +34,10 @@ type Options struct {
 	// Owned, unless nil, fails once a read-only log's folder has passed to another log.
 	// It must not call into the log.
 	Owned func() error
+	// Committed, unless nil, keeps a read-only log from what may yet be undone. See segment.Folder.
+	Committed func(measure func() error) (int64, error)
+	// Watermark, unless nil, is where a writable log tells other processes of that.
+	Watermark *watermark.Mark
 	// ShortOfRoom, unless nil, says when indexes must leave the disk's last room to the manifest.
 	ShortOfRoom func() bool
 	// Producers, unless nil, has the log keep track of idempotent producers.
@@ -226,6 +231,7 @@ func (l *Log) stop(cause error) bool {
 func (l *Log) release(cause error) {
 	l.appendMu.Lock()
 	l.dropProducers()
+	l.opts.Watermark.Release()
 	l.appendMu.Unlock()
 	l.mu.Lock()
 	segments, retired := l.segments, l.retired

@@ -36,7 +36,7 @@ func open(dir string, opts Options, keepAll bool) (*Log, error) {
 		Rebuilt: func() { l.markDirty(true) },
 	}
 	if l.mode = l.ownerMode(); opts.ReadOnly {
-		l.mode, l.folder.Holds = l.followerMode(), l.holds
+		l.mode, l.folder.Holds, l.folder.Committed = l.followerMode(), l.holds, opts.Committed
 	}
 	if err := l.recover(keepAll); err != nil {
 		l.release(err)
@@ -110,6 +110,9 @@ func (l *Log) recoverTail(unlisted []int64, keepAll bool) error {
 		}
 		end := l.active.segment.Summary().Next
 		l.end.Store(end)
+		if l.active.segment.HeldBack() {
+			return nil // the later segments are of the same write
+		}
 		// A segment inside the log's offsets is left from a roll that was undone. Those after it count.
 		inside, _ := slices.BinarySearch(unlisted, end)
 		if err := l.setAside(unlisted[:inside]); err != nil {
@@ -176,6 +179,9 @@ func (l *Log) setAside(bases []int64) error {
 }
 
 func (l *Log) leaveOut(s *segment.Segment) error {
+	if exists, err := s.Exists(); !exists {
+		return err // the writer has undone it since the listing
+	}
 	l.opts.Warn(fault.Damaged.Errorf("%s is left out, because the log before it ends at offset %d", s.Path(), l.end.Load()))
 	return nil
 }

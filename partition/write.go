@@ -27,6 +27,8 @@ type Write struct {
 	// Err may be set with a full count, if the records are stored but not synced.
 	Err error
 
+	// alone says that nothing else stands or falls with it.
+	alone bool
 	// What is written but not yet published: first to the active segment, and
 	// then to new ones that the log does not list yet.
 	active  pendingWrite
@@ -61,6 +63,11 @@ func (w *Write) check() error {
 func (w *Write) write() {
 	l := w.Log
 	if len(w.Batches.Data) == 0 {
+		return
+	}
+	// A single batch is whole or absent by its checksum. It may use the last room on a disk that has none for the watermark.
+	if err := l.opts.Watermark.Begin(w.First); err != nil && (!w.alone || len(w.Batches.Data) > batch.Batch(w.Batches.Data).Size()) {
+		w.Err = err
 		return
 	}
 	rest := *w.Batches
@@ -120,8 +127,15 @@ func (w *Write) publish() {
 	if w.Receipt != nil {
 		w.noteProducer()
 	}
+	w.endWatermark()
 	// Under appendMu, or Close could take the log for unchanged and skip its sync.
 	w.Log.markDirty(false)
+}
+
+func (w *Write) endWatermark() {
+	if err := w.Log.opts.Watermark.End(w.Log.end.Load()); err != nil {
+		w.Log.opts.Warn(fmt.Errorf("other processes may not see the last write before the next: %w", err))
+	}
 }
 
 func (w *Write) publishPending(p *pendingWrite) {
@@ -143,6 +157,8 @@ func (w *Write) cutBack() {
 		w.Err = w.Log.fail(fmt.Errorf("it may hold records of a write that was refused: %w", err))
 	} else if errors.Is(w.Err, segment.ErrTailUnknown) {
 		w.Err = w.Log.fail(w.Err)
+	} else {
+		w.endWatermark()
 	}
 }
 

@@ -29,7 +29,7 @@ run() {
 	model) soak ./test/model ;;
 	# As in a release, since the stacks of the C library's threads would count against the memory cap.
 	cliffs) CGO_ENABLED=0 soak ./test -run Cliff ;;
-	copy) soak ./test/copy ;;
+	copy) soak ./test/copy && soak ./test/durability -run Backup ;;
 	kafka) scripts/kafka.sh --version 3.7 fetch && soak ./test ./test/cluster -run "Tiered|GroupInUse|OneBroker" ;;
 	librdkafka) scripts/clients.sh install librdkafka && soak ./test/clients -run Librdkafka ;;
 	fuzz) fuzz ;;

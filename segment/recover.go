@@ -20,11 +20,12 @@ import (
 func (s *Segment) Recover() error {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
-	size, err := s.fileSize()
+	checked := s.end()
+	size, committed, err := s.committedSize(checked.position)
 	if err != nil {
 		return err
 	}
-	checked := s.end()
+	defer func() { s.heldBack.Store(s.end().offset >= committed && s.end().position < size) }()
 	if size < checked.position {
 		return fault.Damaged.Errorf("%s has shrunk from %d bytes to %d, losing some of offsets %d-%d",
 			s.Path(), checked.position, size, s.base, checked.offset-1).Remedy("%s", s.mode.remedy)
@@ -33,7 +34,7 @@ func (s *Segment) Recover() error {
 		return nil
 	}
 	var tear *damage
-	err = s.scanInto(&s.content, size, func(scanner *Scanner, d *damage) (int64, error) {
+	err = s.scanInto(&s.content, size, committed, func(scanner *Scanner, d *damage) (int64, error) {
 		if torn, err := scanner.isTorn(d); torn || err != nil {
 			tear = d
 			return 0, cmp.Or(err, io.EOF)
@@ -55,6 +56,21 @@ func (s *Segment) Recover() error {
 		Remedy("this is expected after a crash in the middle of a write; the file can be deleted"))
 	return s.withFile(func(file disk.File) error { return truncateSynced(file, tear.start.position) })
 }
+
+// committedSize returns the file's size, and the offset at which to stop short of it.
+func (s *Segment) committedSize(known int64) (size, committed int64, err error) {
+	if size, err = s.fileSize(); err != nil || size <= known || s.folder.Committed == nil {
+		return size, math.MaxInt64, err
+	}
+	committed, err = s.folder.Committed(func() (err error) {
+		size, err = s.fileSize()
+		return err
+	})
+	return size, committed, err
+}
+
+// HeldBack reports whether the last Recover left out bytes that their writer had not committed.
+func (s *Segment) HeldBack() bool { return s.heldBack.Load() }
 
 // writeAgain makes the next sync cover the bytes [from, to). After a failed fsync,
 // Linux keeps pages readable that it will never write.
@@ -81,15 +97,15 @@ func (s *Segment) fileSize() (size int64, err error) {
 	return size, err
 }
 
-// scanInto adds the batches between c's end and limit to c. At damage it asks onDamage
-// how many bytes of text that stands for, and stops if the answer is io.EOF.
-func (s *Segment) scanInto(c *content, limit int64, onDamage func(*Scanner, *damage) (int64, error)) error {
+// scanInto adds the batches between c's end and the position limit to c, up to the offset end. At damage it
+// asks onDamage how many bytes of text that stands for, and stops if the answer is io.EOF.
+func (s *Segment) scanInto(c *content, limit, end int64, onDamage func(*Scanner, *damage) (int64, error)) error {
 	scanner := s.scanAt(c.end, limit)
 	defer scanner.Close()
 	var records batch.Reader
 	interval := s.folder.IndexInterval()
 	for {
-		b, err := scanner.Next(math.MaxInt64)
+		b, err := scanner.Next(end)
 		if d := asDamage(err); d != nil {
 			var lineBytes int64
 			if lineBytes, err = onDamage(scanner, d); err == nil {

@@ -32,6 +32,9 @@ type Folder struct {
 	// Holds, unless nil, says that another topicfs may be writing the files, and
 	// reports whether a segment is still part of its log.
 	Holds func(Identity) (bool, error)
+	// Committed, unless nil, calls a function that finds the size of a file which another topicfs
+	// may be writing. It returns the offset from which on the batches in those bytes may yet be undone.
+	Committed func(measure func() error) (int64, error)
 	// Following returns the segment after one of a broker's, or nil.
 	Following func(*Segment) *Segment
 	// Hidden, unless nil, picks the batches that readers never see, and that so have no text.
@@ -91,6 +94,7 @@ type Segment struct {
 	external   fs.FileInfo  // a broker's .log file, as first seen
 	nextBase   atomic.Int64 // of the broker's following segment, once there is one
 	lastOldRun atomic.Pointer[oldRun]
+	heldBack   atomic.Bool
 
 	// writeMu is held while the content changes, and flushMu while index files are
 	// written or any file is renamed. flushMu comes first. Readers take neither.

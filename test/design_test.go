@@ -40,7 +40,7 @@ var layers = [][]string{
 	{"internal/base/producers"},
 	{"internal/base/batch"},
 	{"internal/base/metrics", "internal/base/tlsconfig", "internal/base/jsontext"},
-	{"internal/base/settings", "internal/base/group"},
+	{"internal/base/settings", "internal/base/group", "internal/base/watermark"},
 	{"internal/base/disk"},
 	{"internal/base/takeover"},
 	{"internal/base/fault"},

@@ -112,10 +112,11 @@ func TestAPartitionThatCannotBeCutBackSaysSoAndTakesNoWrites(t *testing.T) {
 	require.NoError(t, wideWrite(r, wide, 1)[0].Err)
 	writes := 0
 	fsys.Hook(func(op disktest.Op) error {
-		if op.Name == "write" {
+		toLog := op.Name == "write" && strings.HasSuffix(op.Path, ".log")
+		if toLog {
 			writes++
 		}
-		if op.Name == "write" && writes == 2 || op.Name == "truncate" && strings.Contains(op.Path, "wide-1") {
+		if toLog && writes == 2 || op.Name == "truncate" && strings.Contains(op.Path, "wide-1") {
 			return syscall.EIO
 		}
 		return nil

@@ -8,8 +8,22 @@ import (
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/watermark"
 	"topicfs/partition"
 )
+
+// follow begins a read-only store. An empty folder is most likely the mount point of a disk that is missing.
+func (s *Store) follow() error {
+	marked, err := Recognize(s.disk, s.dir)
+	if err != nil {
+		return err
+	}
+	s.watermarks = watermark.In(s.disk, s.dir)
+	if err = s.refresh(); err == nil && !marked {
+		return fault.NotFound.Errorf("%s is empty, and no data folder", s.dir).Remedy("check the path, and that its disk is mounted")
+	}
+	return err
+}
 
 // refresh brings a read-only store's topics up to date with the writer that it follows.
 func (s *Store) refresh() error {
@@ -30,7 +44,7 @@ func (s *Store) refresh() error {
 	}
 	listed := disk.Listed{At: time.Now(), Modified: root.ModTime()}
 	s.refreshKnown()
-	if err := s.load(); err != nil {
+	if err := errors.Join(s.load(), s.loadUndoLogs()); err != nil {
 		return err
 	}
 	s.listed = listed
@@ -70,6 +84,15 @@ func (t *topic) checkOwned() error {
 
 // openCaughtUp is open for a read-only store.
 func (p *part) openCaughtUp() (*partition.Log, error) {
+	log, err := p.catchUp()
+	if err == nil && log.HeldBack() {
+		_, end := log.Bounds()
+		p.pollForCommit(end)
+	}
+	return log, err
+}
+
+func (p *part) catchUp() (*partition.Log, error) {
 	if err := p.store.refresh(); err != nil {
 		return nil, err
 	}

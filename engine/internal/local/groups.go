@@ -93,6 +93,9 @@ func (gs *groups) newGroup(stem string) *group {
 }
 
 func (gs *groups) withGroup(name string, use func(*group) error) error {
+	if err := gs.topic.store.refresh(); err != nil {
+		return err
+	}
 	return gs.locked(func() error {
 		g := gs.byName[name]
 		if g == nil {
@@ -101,6 +104,7 @@ func (gs *groups) withGroup(name string, use func(*group) error) error {
 		if err := g.load(); err != nil {
 			return err
 		}
+		g.offsets = gs.committedOffsets(name, g.offsets) // a follower reads them anew for each use
 		return use(g)
 	})
 }

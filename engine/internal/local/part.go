@@ -34,6 +34,8 @@ type part struct {
 
 	appendedAt atomic.Int64 // in Unix nanoseconds; 0 until it is known
 
+	commitPoll commitPoll // of a read-only store
+
 	cleanTurn turn // held through retention, compaction and packing; taken before mu
 	strays    strays
 	restUntil atomic.Int64 // the cleaner leaves it alone until then, in Unix milliseconds
@@ -83,7 +85,9 @@ func (p *part) tryOpen() (*partition.Log, error) {
 		return p.log.Load(), err
 	}
 	s := p.store
+	mark := s.watermarks.Of(p.topic.Info().ID, p.number)
 	log, err := partition.Open(p.dir, partition.Options{
+		Watermark: mark, Committed: func(measure func() error) (int64, error) { return p.committed(mark, measure) },
 		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly, Producers: s.producers,
 		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load, Owned: p.topic.checkOwned,
 	})

@@ -58,6 +58,9 @@ func (s *Store) recover(ctx context.Context) error {
 	if err := s.undoTransactions(); err != nil {
 		return err
 	}
+	if err := s.watermarks.Remove(); err != nil {
+		return err
+	}
 	err := s.eachPart(s.allParts(), func(p *part) error {
 		if err := ctx.Err(); err != nil {
 			return err

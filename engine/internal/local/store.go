@@ -27,6 +27,7 @@ import (
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/producers"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/base/watermark"
 	"topicfs/segment"
 )
 
@@ -82,7 +83,9 @@ type Store struct {
 	compactions compactions
 	trash       trash
 	fragments   *fragments.File
-	watcher     logreader.Watcher // of a read-only store
+	watcher     logreader.Watcher         // of a read-only store
+	undoLogs    atomic.Pointer[[]undoLog] // that a read-only store has found
+	watermarks  *watermark.Table
 	reserve     reserve
 	held        heldRoom
 	fullUntil   atomic.Int64 // the disk counts as full until then, in Unix milliseconds
@@ -95,10 +98,9 @@ func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 		return nil, err
 	}
 	if s.readOnly {
-		if _, err = Recognize(s.disk, dir); err == nil {
-			err = s.refresh()
-		}
+		err = s.follow()
 	} else if s.lock, err = claim(ctx, s.disk, dir); err == nil {
+		s.watermarks = watermark.In(s.disk, dir)
 		err = s.recover(ctx)
 	}
 	if err != nil {
@@ -224,7 +226,7 @@ func (s *Store) Close() error {
 		err = errors.Join(err, s.withRoom(t.groups.flush))
 	}
 	if s.lock != nil {
-		err = errors.Join(err, s.held.close(), s.lock.Close())
+		err = errors.Join(err, s.watermarks.Remove(), s.held.close(), s.lock.Close())
 	}
 	return errors.Join(err, s.watcher.Close())
 }

@@ -148,11 +148,11 @@ func TestDeletedTopicWaitsOutItsDelayAndFreesItsName(t *testing.T) {
 
 	r.advance(time.Minute - time.Millisecond)
 	r.purge()
-	require.Len(t, r.rootNames(), 8)
+	require.Len(t, r.rootNames(), 9)
 	own := fsys.Files()
 	r.advance(time.Millisecond)
 	r.purge()
-	require.Len(t, r.rootNames(), 6)
+	require.Len(t, r.rootNames(), 7)
 	for path := range own {
 		if !strings.Contains(path, trashSuffix) {
 			require.Contains(t, fsys.Files(), path, "purging the old topic took a file of the new one")

@@ -53,6 +53,8 @@ type File interface {
 	Allocate(offset, length int64) error
 	// Map maps the first size bytes, read-only. The mapping outlives Close.
 	Map(size int) (Mapping, error)
+	// MapWritable maps size bytes, which the file need not have yet. Those who read the file see each store at once.
+	MapWritable(size int) (Mapping, error)
 }
 
 // Mapping is part of a file in memory.

@@ -158,11 +158,14 @@ func (f osFile) fallocate(offset, length int64) error {
 	return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length)
 }
 
-func (f osFile) Map(size int) (Mapping, error) {
+func (f osFile) Map(size int) (Mapping, error)         { return f.mapAs(size, mmap.RDONLY) }
+func (f osFile) MapWritable(size int) (Mapping, error) { return f.mapAs(size, mmap.RDWR) }
+
+func (f osFile) mapAs(size, protection int) (Mapping, error) {
 	if size == 0 { // the kernel refuses to map nothing
 		return &osMapping{}, nil
 	}
-	region, err := mmap.MapRegion(f.File, size, mmap.RDONLY, 0, 0)
+	region, err := mmap.MapRegion(f.File, size, protection, 0, 0)
 	if err != nil {
 		return nil, f.pathError("map", err)
 	}

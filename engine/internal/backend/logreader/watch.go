@@ -60,7 +60,7 @@ func (w *Watcher) relay(events *fsnotify.Watcher) {
 			if !open {
 				return
 			}
-			w.wake(event.Name, filepath.Dir(event.Name))
+			w.Wake(event.Name, filepath.Dir(event.Name))
 		case lost := <-events.Errors:
 			if lost != nil {
 				w.wakeAll()
@@ -69,7 +69,8 @@ func (w *Watcher) relay(events *fsnotify.Watcher) {
 	}
 }
 
-func (w *Watcher) wake(dirs ...string) {
+// Wake wakes the readers of some folders.
+func (w *Watcher) Wake(dirs ...string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, dir := range dirs {
@@ -83,7 +84,7 @@ func (w *Watcher) wakeAll() {
 	w.mu.Lock()
 	dirs := slices.Collect(maps.Keys(w.wakes))
 	w.mu.Unlock()
-	w.wake(dirs...)
+	w.Wake(dirs...)
 }
 
 func send(wake chan<- struct{}) {

@@ -178,6 +178,11 @@ func (h *file) Map(size int) (mapped disk.Mapping, err error) {
 	return mapped, err
 }
 
+// MapWritable fails as on a filesystem without such mappings, so that every change is a step that a test can fail.
+func (h *file) MapWritable(int) (disk.Mapping, error) {
+	return nil, &fs.PathError{Op: "map", Path: h.path, Err: syscall.ENODEV}
+}
+
 func (h *file) Close() error {
 	h.fs.mu.Lock()
 	defer h.fs.mu.Unlock()

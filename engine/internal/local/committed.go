@@ -1,0 +1,104 @@
+package local
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/watermark"
+)
+
+// A read-only store shows only what its writer has committed. A partition's watermark covers a write
+// that is under way. The undo logs cover a transaction that a crash or a power cut has left unfinished.
+
+// loadUndoLogs needs changeMu.
+func (s *Store) loadUndoLogs() error {
+	entries, err := s.disk.ReadDir(s.dir)
+	if err != nil {
+		return err
+	}
+	var found []undoLog
+	for _, entry := range entries {
+		if entry.IsDir() || !strings.HasSuffix(entry.Name(), undoSuffix) {
+			continue
+		}
+		var undo undoLog
+		// One that has gone is settled, and one that is damaged will not be undone.
+		switch payload, err := disk.ReadMirrored(s.disk, s.path(entry.Name())); {
+		case err == nil && json.Unmarshal(payload, &undo) == nil:
+			found = append(found, undo)
+		case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fault.Damaged):
+			return err
+		}
+	}
+	s.undoLogs.Store(&found)
+	return nil
+}
+
+func (s *Store) unfinishedTransactions() []undoLog {
+	if found := s.undoLogs.Load(); found != nil {
+		return *found
+	}
+	return nil
+}
+
+// committed is segment.Folder.Committed.
+func (p *part) committed(mark *watermark.Mark, measure func() error) (int64, error) {
+	offset, err := mark.Committed(measure)
+	for _, undo := range p.store.unfinishedTransactions() {
+		i := slices.IndexFunc(undo.Ends, func(end undoEnd) bool { return end.Partition == p.number })
+		if i >= 0 && undo.Output == idOf(p.topic) {
+			offset = min(offset, undo.Ends[i].Offset)
+		}
+	}
+	return offset, err
+}
+
+// committedOffsets takes back what unfinished transactions have moved a group by, as their undoing will.
+func (gs *groups) committedOffsets(name string, stored []int64) []int64 {
+	for _, undo := range gs.topic.store.unfinishedTransactions() {
+		if undo.Group != name || undo.Input != idOf(gs.topic) {
+			continue
+		}
+		for number, next := range stored {
+			if to, moved := undo.To[number]; moved && next == to {
+				stored[number] = undo.From[number]
+			}
+		}
+	}
+	return stored
+}
+
+// commitPoll wakes a partition's readers while bytes wait to be committed, since no file event tells of that.
+type commitPoll struct {
+	mu    sync.Mutex
+	armed bool
+	end   int64 // of the log, when delay began to grow
+	delay time.Duration
+}
+
+func (p *part) pollForCommit(end int64) {
+	const firstDelay, longestDelay = 200 * time.Microsecond, time.Second
+	poll := &p.commitPoll
+	poll.mu.Lock()
+	defer poll.mu.Unlock()
+	if poll.armed && poll.end == end {
+		return
+	}
+	if poll.end != end {
+		poll.end, poll.delay = end, 0
+	}
+	poll.armed, poll.delay = true, min(max(2*poll.delay, firstDelay), longestDelay)
+	time.AfterFunc(poll.delay, func() {
+		poll.mu.Lock()
+		poll.armed = false
+		poll.mu.Unlock()
+		p.store.watcher.Wake(p.dir)
+	})
+}
