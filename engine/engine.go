@@ -15,6 +15,7 @@ import (
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/backend/groups"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 // The types that the engine shares with its sources.
@@ -83,6 +84,9 @@ func (e *Engine) Topic(ctx context.Context, name string) (*Topic, error) {
 func (e *Engine) CreateTopic(ctx context.Context, name string, access Access) error {
 	if err := errors.Join(e.checkWritable(), checkName("topic", name)); err != nil {
 		return err
+	}
+	if settings.IsInternalTopic(name) {
+		return fault.Invalid.Errorf("the name %s is Kafka's own", name).Remedy("choose another")
 	}
 	if strings.ContainsAny(name, "._") {
 		if err := e.checkCollision(ctx, name); err != nil {

@@ -31,11 +31,12 @@ func copyCommand() command {
 		details: `Copies the topics, or all listed ones, with their partitions and settings. DEST is a
 data folder, which keeps the offsets too, or kafka://HOST:PORT. Run again, even after
 a kill, it copies only what is new. It refuses a topic that holds other records, and
-exits 3 if retention or damage took records before they were copied.`,
-		example: "topicfs copy --groups data backup\ntopicfs copy --follow data kafka://broker:9092 orders:edge1.orders",
+exits 3 if retention or damage took records before they were copied, or if deleted
+keys may live on. A data folder does not clean a copy until its ctl is told promote.`,
+		example: "topicfs copy data backup\ntopicfs copy --follow data kafka://broker:9092 orders:edge1.orders",
 		flags: append(sourceFlags(),
 			&cli.StringSliceFlag{Name: "dest-config", KeepSpace: true, Usage: "read DEST's client settings, and settings for its topics, from `FILE`"},
-			switchFlag("groups", "carry each consumer group over, with the same records pending"),
+			switchFlag("groups", "carry each consumer group over, with the same records pending; the default to a data folder"),
 			switchFlag("follow", "go on with new records, partitions and topics until a signal"),
 			switchFlag("skip-damaged", "leave out what cannot be read in a folder, rather than stop its partition there"),
 			&cli.StringFlag{Name: "state-dir", Usage: "keep the checkpoints of copies to a cluster in `DIR`, not in ~/.local/state/topicfs/copy"},
@@ -68,10 +69,7 @@ func readDest(c *cli.Context) (dest daemon.Source, stateDir string, err error) {
 	// Each topic is then grown to its source's size, which may be below a cluster's default.
 	dest = daemon.Source{Name: c.Args().Get(1), ConfigFiles: c.StringSlice("dest-config"), Overrides: []string{"num.partitions=1"}}
 	if dest.IsFolder() {
-		if _, err := os.Stat(dest.Name); err != nil && likeAnAddress.MatchString(dest.Name) {
-			return dest, "", usageErrorf("DEST looks like an address: write kafka://HOST:PORT for a cluster, or put ./ before a new folder's name")
-		}
-		return dest, "", nil
+		return dest, "", checkFolderName("DEST", dest.Name)
 	}
 	// Another writer's open transaction must count as records too.
 	dest.Overrides = append(dest.Overrides, "isolation.level=read_uncommitted")
@@ -126,6 +124,9 @@ func runCopy(c *cli.Context) (err error) {
 
 	copier := from.CopierTo(to)
 	copier.Groups, copier.Follow, copier.SkipDamaged, copier.StateDir = c.Bool("groups"), c.Bool("follow"), c.Bool("skip-damaged"), stateDir
+	if !c.IsSet("groups") {
+		copier.Groups = dest.IsFolder()
+	}
 	for _, name := range names {
 		copier.Add(name.from, name.to)
 	}
@@ -139,8 +140,8 @@ func runCopy(c *cli.Context) (err error) {
 
 	s := copier.Summary()
 	outcome := copyOutcome{
-		records: s.Records, bytes: s.Bytes, topics: s.Topics, groups: s.Groups, withGroups: copier.Groups, took: time.Since(began),
-		failed: s.Failed, lost: s.Lost, damaged: s.Damaged, interrupted: ctx.Err() != nil && !copier.Follow,
+		records: s.Records, bytes: s.Bytes, topics: s.Topics, groups: s.Groups, withGroups: c.Bool("groups") || s.Groups > 0, took: time.Since(began),
+		failed: s.Failed, doubtful: s.Doubtful, lost: s.Lost, damaged: s.Damaged, interrupted: ctx.Err() != nil && !copier.Follow,
 	}
 	return outcome.report(c.App.Writer)
 }

@@ -69,10 +69,10 @@ func (p *copyProgress) show(look func() (done, due int64)) (finish func()) {
 }
 
 type copyOutcome struct {
-	records, bytes, lost, damaged int64
-	topics, groups, failed        int
-	withGroups, interrupted       bool
-	took                          time.Duration
+	records, bytes, lost, damaged    int64
+	topics, groups, failed, doubtful int
+	withGroups, interrupted          bool
+	took                             time.Duration
 }
 
 // report prints the summary, and returns the exit status.
@@ -86,6 +86,7 @@ func (o copyOutcome) report(w io.Writer) (status error) {
 		{o.withGroups, counted(o.groups, "group") + " carried over", nil},
 		{o.lost > 0, counted(int(o.lost), "offset") + " lost to retention", exitStatus(exitLost)},
 		{o.damaged > 0, counted(int(o.damaged), "offset") + " left out as unreadable", exitStatus(exitLost)},
+		{o.doubtful > 0, counted(o.doubtful, "topic") + " may hold deleted keys", exitStatus(exitLost)},
 		{o.failed > 0, counted(o.failed, "topic") + " failed", exitStatus(exitFailed)},
 		{o.interrupted, "interrupted, so run it again for the rest", exitStatus(exitFailed)},
 	} {

@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -32,8 +30,19 @@ func allowDeleteFlag() cli.Flag {
 	return switchFlag("allow-delete", "on a cluster, allow rmdir, rm, delete and delete-before")
 }
 
-// likeAnAddress keeps a slip from making a local folder that passes for a cluster.
-var likeAnAddress = regexp.MustCompile(`^kafka:|^[^/]+:\d+/?$`)
+// checkFolderName keeps a slip from making a local folder that passes for another machine's. As scp does,
+// it takes a name with a colon before its first slash for a host's.
+func checkFolderName(role, name string) error {
+	first, _, _ := strings.Cut(name, "/")
+	switch {
+	case name == "-":
+		return usageErrorf("%s cannot be standard input or output: give a data folder or kafka://HOST:PORT", role)
+	case strings.Contains(first, ":"):
+		return usageErrorf("%s looks like an address: write kafka://HOST:PORT for a cluster, mount another machine's folder first, "+
+			"or put ./ before a local folder's name", role)
+	}
+	return nil
+}
 
 // readSource reads the first argument and sourceFlags.
 func readSource(c *cli.Context) (daemon.Source, error) { return readNamedSource(c, c.Args().First()) }
@@ -51,8 +60,8 @@ func readNamedSource(c *cli.Context, name string) (s daemon.Source, err error) {
 	if s.CacheDir, err = absolute(c.String("cache-dir")); err != nil || !s.IsFolder() {
 		return s, err
 	}
-	if _, err := os.Stat(s.Name); err != nil && likeAnAddress.MatchString(s.Name) {
-		return s, usageErrorf("SOURCE looks like an address: write kafka://HOST:PORT for a cluster, or put ./ before a new folder's name")
+	if err := checkFolderName("SOURCE", s.Name); err != nil {
+		return s, err
 	}
 	folders := engine.Folders(s.Name)
 	for i := range folders {

@@ -9,6 +9,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg.Response {
@@ -79,7 +80,7 @@ func describeTopic(topic *engine.Topic) kmsg.MetadataResponseTopic {
 // findOrCreate makes a topic on its first use, if create says so.
 func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*engine.Topic, error) {
 	topic, err := c.topic(ctx, name, toDescribe)
-	if !create || !errors.Is(err, fault.NotFound) {
+	if !create || !errors.Is(err, fault.NotFound) || settings.IsInternalTopic(name) {
 		return topic, err
 	}
 	if err := c.authorizeCreate(); err != nil {

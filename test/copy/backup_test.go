@@ -50,7 +50,7 @@ func TestABackupUnderWritersAndCleanersHasTheSameOffsetsAndGroups(t *testing.T) 
 	backUp("last")
 	box.Mount("growing", "grown")
 	box.Mount("last", "restored")
-	const describe = `cd $1; cat {state,events}/{log.jsonl,groups/g/offsets} | cksum; grep -hv '^#' {state,events}/config
+	const describe = `cd $1; cat {state,events}/{log.jsonl,groups/g/offsets} | cksum; grep -hv -e '^#' -e retention.ms=-1 {state,events}/config
 		jq -c '[.start_offset, .end_offset]' {state,events}/status.jsonl; stat -c %a state events/config`
 	assert.Equal(t, box.Sh(describe, "mnt"), box.Sh(describe, "restored"))
 	const latest = `cd $1; cat {state,events}/groups/g/{offsets,pending.jsonl} state/keys/*`

@@ -37,7 +37,7 @@ type sources struct {
 
 func newSources(t *testing.T, box *harness.Box) *sources {
 	s := &sources{box: box, random: rand.NewChaCha8([32]byte{1})}
-	s.cluster = kafka.Start(t, kafka.Options{Properties: []string{"log.cleaner.backoff.ms=100", "num.partitions=3"}})
+	s.cluster = kafka.Start(t, kafka.Options{Properties: []string{"log.cleaner.backoff.ms=100", "num.partitions=3", forgetsProducersOften}})
 	s.admin = kadm.NewClient(s.cluster.Client(t))
 	_, err := s.admin.CreateTopic(t.Context(), 2, 1, map[string]*string{"retention.ms": new("-1")}, "ledger")
 	require.NoError(t, err)
@@ -164,6 +164,10 @@ func TestEachSourceIsCopiedToEachDestination(t *testing.T) {
 		assert.Contains(t, box.Sh(`topicfs check "$1"`, folder), "no problems")
 	}
 	t.Run("a cluster's refusals", func(t *testing.T) { refuseOthersRecords(t, s.cluster.Source()) })
+	t.Run("a cluster never keeps less", func(t *testing.T) { neverKeepLess(t, s.cluster.Source()) })
+	t.Run("a cluster takes what its settings would refuse", func(t *testing.T) { takeWhatSettingsRefuse(t, s.cluster.Source()) })
+	t.Run("deleted keys on a cluster", func(t *testing.T) { keepKeysDeleted(t, s.cluster.Source()) })
+	t.Run("lost answers", func(t *testing.T) { loseAnswers(t, s.cluster.Address) })
 	t.Run("a late write to a broker", func(t *testing.T) { raceWithAGhost(t, s.cluster.Source()) })
 	t.Run("a late write to a listener", func(t *testing.T) { raceWithAGhost(t, own.source()) })
 }

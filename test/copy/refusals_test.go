@@ -56,20 +56,29 @@ func refuseOthersRecords(t *testing.T, dest string) {
 	mustCopy(t, box, "restored", dest, "t")
 
 	box.Sh(`echo '{"timestamp":1500000000000,"value":"old"}' | topicfs append --create data old/append.jsonl`)
-	assert.Contains(t, mustCopy(t, box, "data", dest, "old").Stderr, "retention.ms of 604800000 will delete records that arrive")
+	assert.Empty(t, mustCopy(t, box, "data", dest, "old").Stderr)
+	box.Sh(`echo retention.ms=7d | topicfs append data old/config 2> /dev/null`)
+	warned := strings.Contains(mustCopy(t, box, "data", dest, "old:week").Stderr, "retention.ms of 604800000 will delete records that arrive")
+	assert.Equal(t, strings.HasPrefix(dest, "kafka://"), warned, "a folder waits for its promotion")
 	box.WriteFile("forever", "\ufeffretention.ms = -1\r\n")
 	assert.Empty(t, mustCopy(t, box, "--dest-config", "forever", "data", dest, "old:kept").Stderr)
 }
 
 func TestWrongArgumentsMakeNothing(t *testing.T) {
 	box := harness.New(t)
-	box.Sh(`echo a | topicfs append --create data orders/append; mkdir broker; touch broker/meta.properties`)
+	box.Sh(`echo a | topicfs append --create data orders/append; mkdir broker empty; touch broker/meta.properties`)
 	for args, complaint := range map[string]string{
 		"data new order":           `no topic "order"; did you mean orders?`,
 		"data new orders:":         "neither TOPIC nor TOPIC:NEW_NAME",
 		"data new orders:a x:a":    "two topics would be copied to a",
 		"missing new":              "SOURCE: ",
 		"data localhost:9092":      "DEST looks like an address",
+		"data host:/srv/backup":    "DEST looks like an address",
+		"data me@host:backup":      "DEST looks like an address",
+		"host:/srv/data new":       "SOURCE looks like an address",
+		"data -":                   "DEST cannot be standard input or output",
+		"data s3://bucket/prefix":  "s3:// cannot be opened",
+		"empty new":                "is empty, and no data folder",
 		"data broker":              "is a broker's folder",
 		"data data orders:bad!one": "cannot name a topic",
 	} {
@@ -77,7 +86,7 @@ func TestWrongArgumentsMakeNothing(t *testing.T) {
 		assert.NotZero(t, result.Code, args)
 		assert.Contains(t, result.Stderr, complaint)
 	}
-	assert.Equal(t, "broker data\n", box.Sh(`ls | xargs`))
+	assert.Equal(t, "broker data empty\n", box.Sh(`ls | xargs`))
 }
 
 func TestDamageStopsAPartitionUnlessItIsToBeSkipped(t *testing.T) {

@@ -29,3 +29,15 @@ func TestFormatOneFolderOpensWhole(t *testing.T) {
 		m.Stop()
 	}
 }
+
+// The fixture is a copy of two topics, of which one is promoted, with the time index that a range has made.
+// Each has a record stamped 2026-01-01 00:00:0N at the offset N, but for the offset 2, whose clock was a day fast.
+func TestAStoredCopyKeepsItsPromotionAndItsTimeIndex(t *testing.T) {
+	box := harness.New(t)
+	require.NoError(t, os.CopyFS(box.Path("data"), os.DirFS("testdata/copy-1")))
+	box.Sh(`topicfs check data`)
+	box.Mount("data", "mnt")
+	require.Equal(t, "mnt/waiting/status\n", box.Sh(`grep -l awaits-promote mnt/*/status`))
+	require.Equal(t, "1\n3\n", box.Sh(`cat mnt/promoted/time/1767225601000..1767225603500`))
+	require.Empty(t, box.Sh(`cat mnt/.topicfs/errors`))
+}

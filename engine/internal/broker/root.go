@@ -19,10 +19,6 @@ type root struct {
 	problems   []error
 }
 
-func isInternal(topic string) bool {
-	return slices.Contains([]string{offsetsTopic, "__transaction_state", "__share_group_state", "__cluster_metadata", "__remote_log_metadata"}, topic)
-}
-
 // merge takes a partition that several folders hold from the first of them.
 func merge(dirs []*logDir) (*root, error) {
 	r := &root{dirs: dirs, partitions: map[string][]int{}, holders: map[string]*logDir{}}

@@ -133,7 +133,7 @@ func (s *Source) Topics(context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(root.partitions)), isInternal), nil
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(root.partitions)), settings.IsInternalTopic), nil
 }
 
 func (s *Source) Topic(ctx context.Context, name string) (backend.Topic, error) {

@@ -27,8 +27,9 @@ type delivery struct {
 	batches   []batch.Batch // that are yet to be acknowledged
 	next      int64         // the offset after the last that was
 	// inDoubt says that the first of the batches may have been stored.
-	inDoubt bool
-	trouble error // of the last try
+	inDoubt    bool
+	searchFrom int64 // the offset from which on such a batch is looked for, or noSearch
+	trouble    error // of the last try
 }
 
 func (d *delivery) finished() bool { return len(d.batches) == 0 || d.Err != nil }
@@ -51,6 +52,7 @@ func (t *topic) Append(ctx context.Context, writes []backend.Write) {
 	for i := range writes {
 		d := &delivery{Write: &writes[i], partition: t.partition(writes[i].Partition)}
 		d.sequence, d.batches = p.sequenceOf(d.partition), splitSet(d.Batches)
+		d.prepareSearch(ctx)
 		deliveries[i] = d
 	}
 	defer s.returnProducer(p, deliveries)
@@ -120,9 +122,10 @@ func (t *topic) deliverAll(ctx context.Context, p *producer, deliveries []*deliv
 
 func (t *topic) deliverTo(ctx context.Context, leader int32, p *producer, open []*delivery) {
 	for _, d := range open {
-		d.trouble = nil
+		d.trouble = d.settleDoubt(ctx)
 	}
-	for len(open) > 0 {
+	waits := func(d *delivery) bool { return d.finished() || d.trouble != nil }
+	for open = slices.DeleteFunc(open, waits); len(open) > 0; open = slices.DeleteFunc(open, waits) {
 		count, bytes := 0, 0
 		for ; count < len(open) && bytes < requestBytes; count++ {
 			bytes += len(open[count].batches[0])
@@ -140,7 +143,6 @@ func (t *topic) deliverTo(ctx context.Context, leader int32, p *producer, open [
 				d.Err = t.source.refusal("append to "+d.partition.Path(), lacking(d.trouble, "Write", t.name))
 			}
 		}
-		open = slices.DeleteFunc(open, func(d *delivery) bool { return d.finished() || d.trouble != nil })
 	}
 }
 

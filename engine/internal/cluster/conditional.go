@@ -31,7 +31,7 @@ func (t *topic) NewProducerID(ctx context.Context) (id int64, err error) {
 // killed process left on its way, or that is not yet replicated, and its repetition cannot both be stored.
 func (t *topic) AppendAt(ctx context.Context, producerID int64, number int, end int64, batches *batch.Set) error {
 	d := &delivery{
-		Write: &backend.Write{}, partition: t.partition(number), batches: splitSet(batches),
+		Write: &backend.Write{}, partition: t.partition(number), batches: splitSet(batches), searchFrom: end,
 		sequence: &sequence{next: int32(end & math.MaxInt32)},
 	}
 	for len(d.batches) > 0 {
@@ -51,6 +51,10 @@ func (t *topic) AppendAt(ctx context.Context, producerID int64, number int, end 
 
 // produceInSequence never starts a new epoch, in which the broker would take any sequence.
 func (t *topic) produceInSequence(ctx context.Context, p *producer, d *delivery) error {
+	stored := d.Stored
+	if err := d.settleDoubt(ctx); err != nil || d.Stored > stored {
+		return err
+	}
 	answers, err := t.produce(ctx, d.partition.leader(), p, []*delivery{d})
 	answer := answers[d.partition.number]
 	if answer == nil {

@@ -45,9 +45,9 @@ type Copier struct {
 	topicSlots, partitionSlots slots
 	commits                    commitCache
 
-	topics, failed, groups        atomic.Int64
-	records, bytes, lost, damaged atomic.Int64
-	offsetsDone, offsetsDue       atomic.Int64
+	topics, failed, doubtful, groups atomic.Int64
+	records, bytes, lost, damaged    atomic.Int64
+	offsetsDone, offsetsDue          atomic.Int64
 }
 
 type rename struct{ from, to string }
@@ -56,6 +56,8 @@ type rename struct{ from, to string }
 type Summary struct {
 	// Failed counts those of Topics that were refused or met an error.
 	Topics, Failed int
+	// Doubtful counts those in which keys that the source has deleted may live on.
+	Doubtful int
 	// Groups counts a group once for each topic in which it was set.
 	Groups         int
 	Records, Bytes int64
@@ -71,7 +73,7 @@ func (c *Copier) Add(from, to string) { c.names = append(c.names, rename{from, t
 // Summary may be called while Run runs.
 func (c *Copier) Summary() Summary {
 	return Summary{
-		Topics: int(c.topics.Load()), Failed: int(c.failed.Load()), Groups: int(c.groups.Load()),
+		Topics: int(c.topics.Load()), Failed: int(c.failed.Load()), Doubtful: int(c.doubtful.Load()), Groups: int(c.groups.Load()),
 		Records: c.records.Load(), Bytes: c.bytes.Load(), Lost: c.lost.Load(), Damaged: c.damaged.Load(),
 		OffsetsDone: c.offsetsDone.Load(), OffsetsDue: c.offsetsDue.Load(),
 	}
@@ -97,7 +99,9 @@ func (c *Copier) Run(ctx context.Context) error {
 	for trouble := (outage{log: c.Log, path: "the source"}); len(c.names) == 0; {
 		names, err := c.Source.Topics(ctx)
 		for _, name := range names {
-			start(rename{name, name})
+			if !c.isEmptyInternal(ctx, name) {
+				start(rename{name, name})
+			}
 		}
 		if !c.Follow {
 			return err
@@ -107,6 +111,20 @@ func (c *Copier) Run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// isEmptyInternal recognizes what a client's mere question about one of Kafka's own topics has left in a data folder.
+func (c *Copier) isEmptyInternal(ctx context.Context, name string) bool {
+	if !settings.IsInternalTopic(name) {
+		return false
+	}
+	topic, err := c.Source.Topic(ctx, name)
+	for number := 0; err == nil && number < topic.Info().Partitions; number++ {
+		if start, end, err := topic.Partition(number).Bounds(ctx); err != nil || end > start {
+			return false
+		}
+	}
+	return err == nil
 }
 
 func (c *Copier) copyTopic(ctx context.Context, name rename) {

@@ -25,6 +25,8 @@ type partitionCopy struct {
 	at      position
 	resumed bool  // whether at is known to be where the destination ends
 	counted int64 // the offset up to which the progress has this partition's
+	records int64 // that this run has stored
+	watched bool  // whether this run has copied from the source before, and so has seen its settings since
 }
 
 // target is what differs between a data folder's partition, which keeps offsets, and a cluster's.
@@ -153,11 +155,9 @@ func (p *partitionCopy) fill(ctx context.Context, in *batches, c *chunk) error {
 		from := in.next
 		switch {
 		case err == nil:
-			c.note(b)
-			if err := p.target.pack(c, b); err != nil {
+			if err := p.add(c, b); err != nil {
 				return err
 			}
-			c.to.Next = b.NextOffset()
 		case errors.Is(err, io.EOF):
 			return p.target.skip(c, in.end)
 		case p.topic.SkipDamaged && in.skip(ctx, err):
@@ -170,6 +170,15 @@ func (p *partitionCopy) fill(ctx context.Context, in *batches, c *chunk) error {
 		}
 	}
 	return nil
+}
+
+func (p *partitionCopy) add(c *chunk, b batch.Batch) error {
+	c.note(b)
+	err := p.target.pack(c, b)
+	if err == nil {
+		c.to.Next = b.NextOffset()
+	}
+	return err
 }
 
 func (p *partitionCopy) write(ctx context.Context, c *chunk) error {
@@ -190,6 +199,7 @@ func (p *partitionCopy) write(ctx context.Context, c *chunk) error {
 		}
 	}
 	p.moveTo(c.to)
+	p.records += c.records
 	t.records.Add(c.records)
 	t.bytes.Add(int64(len(c.set.Data)))
 	chunks.Put(c)
@@ -198,10 +208,13 @@ func (p *partitionCopy) write(ctx context.Context, c *chunk) error {
 
 const keepLonger = "raise it in the destination's config, or for new topics in --dest-config"
 
+// isCleaned is false for a data folder, which keeps a copy whole until it is promoted.
+func (p *partitionCopy) isCleaned() bool { return p.topic.Dest.Traits().Folder == "" }
+
 func (p *partitionCopy) warnOfAge(timestamp int64) {
 	t := p.topic
 	own, age := t.dest.Info().Settings, t.Now().UnixMilli()-timestamp
-	if own.Delete && own.RetentionMs >= 0 && timestamp >= 0 && age > own.RetentionMs {
+	if p.isCleaned() && own.Delete && own.RetentionMs >= 0 && timestamp >= 0 && age > own.RetentionMs {
 		t.warnOnce("retention.ms", fault.Invalid.Errorf("the destination's retention.ms of %d will delete records that arrive, such as those from %s",
 			own.RetentionMs, time.UnixMilli(timestamp).UTC().Format(time.RFC3339)).Remedy(keepLonger))
 	}
@@ -209,7 +222,7 @@ func (p *partitionCopy) warnOfAge(timestamp int64) {
 
 func (p *partitionCopy) warnOfSize(ctx context.Context, from, to int64) {
 	own := p.topic.dest.Info().Settings
-	if !own.Delete || own.RetentionBytes < 0 {
+	if !p.isCleaned() || !own.Delete || own.RetentionBytes < 0 {
 		return
 	}
 	if size, err := p.source.EstimateBytes(ctx, from, to); err == nil && size > own.RetentionBytes {

@@ -69,6 +69,15 @@ func (s *state) hasBegun() bool {
 	return false
 }
 
+func (s *state) hasStored() bool {
+	for _, at := range s.Positions {
+		if at.End > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (p *partitionCopy) savedPosition() *position {
 	p.topic.mu.Lock()
 	defer p.topic.mu.Unlock()
@@ -136,8 +145,7 @@ func (p *partitionCopy) checkSource(ctx context.Context, at position, source bou
 
 // mayLack reports whether cleaning or damage can explain that the source has no record at an offset.
 func (p *partitionCopy) mayLack(source *records, offset int64) bool {
-	info := p.topic.source.Info()
-	return offset < source.start || source.sawDamaged || info.Settings.Compact || info.UnknownSettings || p.topic.Source.Traits().UnknownPolicy
+	return offset < source.start || source.sawDamaged || p.mayBeCompacted()
 }
 
 func (p *partitionCopy) errTruncated(format string, args ...any) error {

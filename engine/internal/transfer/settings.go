@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"topicfs/engine/internal/backend"
@@ -19,7 +20,7 @@ const timestampTypeKey = "message.timestamp.type"
 
 // decidesWhatIsKept reports whether a setting matters enough to be carried over even where the source only inherits it.
 func decidesWhatIsKept(key string) bool {
-	return strings.HasSuffix(key, "retention.ms") || slices.Contains([]string{"cleanup.policy", "retention.bytes", "max.message.bytes", "min.compaction.lag.ms"}, key)
+	return strings.HasSuffix(key, "retention.ms") || slices.Contains([]string{policyKey, retentionBytesKey, "max.message.bytes", compactionLagKey}, key)
 }
 
 // suitsACluster leaves out what a broker does not know, what is its operators' to decide, and what would change or refuse old timestamps.
@@ -30,22 +31,42 @@ func suitsACluster(key string) bool {
 	}, key)
 }
 
-// wantedSettings is what the destination is to set for itself.
-func (t *topicCopy) wantedSettings(ctx context.Context) (map[string]string, error) {
+// sourceSettings is those of the source that somebody has chosen.
+func (t *topicCopy) sourceSettings(ctx context.Context) (map[string]string, error) {
 	entries, err := t.source.Config(ctx)
 	if err != nil {
 		return nil, err
 	}
-	plain, _, err := settings.Parse(nil, nil)
+	kafka, _, err := settings.Parse(nil, []string{retentionMsKey + "=7d"})
 	if err != nil {
 		return nil, err
 	}
-	defaults, toFolder, wanted := plain.TopicEntries(nil), t.Dest.Traits().Folder != "", map[string]string{}
+	defaults, toFolder, chosen := kafka.TopicEntries(nil), t.Dest.Traits().Folder != "", map[string]string{}
 	for _, e := range entries {
 		// Kafka's default says nothing of what anyone wants, and must not replace the destination's own.
-		chosen := e.Set || decidesWhatIsKept(e.Key) && !slices.Contains(defaults, e)
-		if chosen && settings.IsTopicKey(e.Key) && (toFolder || suitsACluster(e.Key)) {
-			wanted[e.Key] = cmp.Or(e.Value, settings.EmptyList) // "" would inherit
+		isChosen := e.Set || decidesWhatIsKept(e.Key) && !slices.Contains(defaults, e)
+		if isChosen && settings.IsTopicKey(e.Key) && (toFolder || suitsACluster(e.Key)) {
+			chosen[e.Key] = cmp.Or(e.Value, settings.EmptyList) // "" would inherit
+		}
+	}
+	return chosen, nil
+}
+
+// wantedSettings is what the destination is to set for itself. Beside that it returns what it has now.
+func (t *topicCopy) wantedSettings(ctx context.Context) (wanted map[string]string, own []settings.Entry, err error) {
+	if wanted, err = t.sourceSettings(ctx); err != nil {
+		return nil, nil, err
+	}
+	if own, err = t.dest.Config(ctx); err != nil {
+		return nil, nil, err
+	}
+	toFolder := t.Dest.Traits().Folder != ""
+	if !toFolder {
+		t.keepAllCopied(wanted, own)
+	}
+	for key, least := range t.state.Eased {
+		if value, _ := strconv.ParseInt(wanted[key], 10, 64); value < least {
+			wanted[key] = fmt.Sprint(least)
 		}
 	}
 	for _, e := range t.DestSettings.Entries() {
@@ -53,16 +74,12 @@ func (t *topicCopy) wantedSettings(ctx context.Context) (map[string]string, erro
 			wanted[e.Key] = e.Value
 		}
 	}
-	return wanted, nil
+	return wanted, own, nil
 }
 
 // carrySettings follows the source's changes, but leaves alone what someone has set in the destination.
 func (t *topicCopy) carrySettings(ctx context.Context) error {
-	wanted, err := t.wantedSettings(ctx)
-	var entries []settings.Entry
-	if err == nil {
-		entries, err = t.dest.Config(ctx)
-	}
+	wanted, entries, err := t.wantedSettings(ctx)
 	if errors.Is(err, fault.Denied) {
 		t.warnOnce("settings", fmt.Errorf("the settings are not carried over: %w", err))
 		return nil
@@ -81,7 +98,9 @@ func (t *topicCopy) carrySettings(ctx context.Context) error {
 		wanted[timestampTypeKey] = "CreateTime"
 	}
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(wanted)), maps.Keys(t.state.Config))
-	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+	keys = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(keys))), func(key string) bool { return key == policyKey })
+	// The policy comes last, or it could delete by the limits that it is not meant to have.
+	for _, key := range append(keys, policyKey) {
 		if err := t.carrySetting(ctx, key, wanted[key], own[key]); err != nil {
 			return err
 		}

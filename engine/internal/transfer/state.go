@@ -29,6 +29,10 @@ type state struct {
 	// Config and Groups are as they were last carried over, to tell the source's changes from the destination's.
 	Config map[string]string        `json:"config,omitempty"`
 	Groups map[string]map[int]int64 `json:"groups,omitempty"`
+	// Eased is the least that some settings must be for a cluster to take the source's records.
+	// Keyless says that some have no key, so that it must not compact.
+	Eased   map[string]int64 `json:"eased,omitempty"`
+	Keyless bool             `json:"keyless,omitempty"`
 }
 
 // position says that the source's records below Next are the destination's below End.
@@ -92,6 +96,9 @@ func (s *stateStore) load(warn func(error)) (loaded state, err error) {
 	}
 	if loaded.Config == nil {
 		loaded.Config = map[string]string{}
+	}
+	if loaded.Eased == nil {
+		loaded.Eased = map[string]int64{}
 	}
 	if loaded.Groups == nil {
 		loaded.Groups = map[string]map[int]int64{}

@@ -31,6 +31,14 @@ func TestAStoredCheckpointIsStillRead(t *testing.T) {
 	assert.EqualValues(t, 1, offsets.toDest(3, at))
 }
 
+// The fixture is the state of a copy to a cluster, of a compacted log with a record that has no key, and one from the future.
+func TestAStoredCheckpointKeepsWhatWasEased(t *testing.T) {
+	loaded, err := (&stateStore{dir: "testdata/checkpoint-2"}).load(func(err error) { t.Error(err) })
+	require.NoError(t, err)
+	assert.True(t, loaded.Keyless)
+	assert.Equal(t, map[string]int64{"message.timestamp.after.max.ms": noLimit}, loaded.Eased)
+}
+
 func TestTheOffsetMapLeavesTheSameRecordsPending(t *testing.T) {
 	for seed := range uint64(20) {
 		random, path := rand.New(rand.NewPCG(seed, 0)), filepath.Join(t.TempDir(), "0.offsets")

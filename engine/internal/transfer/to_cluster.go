@@ -200,5 +200,5 @@ func (k *clusterTarget) store(ctx context.Context, c *chunk) error {
 	if err := appendRuns(k.mapPath, c.runs); err != nil {
 		return err
 	}
-	return k.appender.AppendAt(ctx, c.from.ProducerID, k.number, c.from.End, &c.set)
+	return k.afterRefusal(ctx, c, k.appender.AppendAt(ctx, c.from.ProducerID, k.number, c.from.End, &c.set))
 }

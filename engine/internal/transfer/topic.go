@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/cluster"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 // topicCopy copies one topic, in passes. Each takes the partitions to the ends that it finds.
@@ -26,6 +28,8 @@ type topicCopy struct {
 	surveyedAt   time.Time
 	carried      carriedGroups
 	warned       sync.Map // of the subjects that are warned of only once
+	// eased says that this run has eased a setting, and doubted that it has told of keys that may live on.
+	eased, doubted atomic.Bool
 
 	mu      sync.Mutex // guards the positions in state, which partitions move while a checkpoint is taken
 	state   state
@@ -106,6 +110,9 @@ func (t *topicCopy) open(ctx context.Context) error {
 	source, err := t.Source.Topic(ctx, t.name.from)
 	if err != nil {
 		return err
+	}
+	if settings.IsInternalTopic(t.name.to) {
+		return refusedError{fault.Invalid.Errorf("the name %s is Kafka's own", t.name.to).Remedy("give it another, as %s:NEW_NAME", t.name.from)}
 	}
 	dest, err := t.Dest.Topic(ctx, t.name.to)
 	if errors.Is(err, fault.NotFound) {
@@ -211,7 +218,6 @@ func (t *topicCopy) copyPartitions(ctx context.Context) partitionErrors {
 	if len(behind) == 0 {
 		return nil
 	}
-	t.warnOfTombstones()
 	copying, stop := context.WithCancel(ctx)
 	var saver sync.WaitGroup
 	saver.Go(func() {
@@ -221,21 +227,18 @@ func (t *topicCopy) copyPartitions(ctx context.Context) partitionErrors {
 	})
 	defer saver.Wait()
 	defer stop()
-	return t.eachPartition(ctx, behind, func(p *partitionCopy) error { return p.copyNew(ctx) })
+	return t.eachPartition(ctx, behind, func(p *partitionCopy) error {
+		if p.mayBeCompacted() {
+			return p.copyWithTombstones(ctx)
+		}
+		return p.copyNew(ctx)
+	})
 }
 
 // noteCaughtUp lets an idle copy write a checkpoint only once a minute.
 func (t *topicCopy) noteCaughtUp(at time.Time) {
 	if t.source.Info().Settings.Compact && (t.unsaved || at.Sub(time.UnixMilli(t.state.CaughtUpMs)) > time.Minute) {
 		t.change(func(s *state) { s.CaughtUpMs = at.UnixMilli() })
-	}
-}
-
-func (t *topicCopy) warnOfTombstones() {
-	own := t.source.Info().Settings
-	if last := t.state.CaughtUpMs; own.Compact && last > 0 && t.Now().UnixMilli()-last > own.DeleteRetentionMs {
-		t.warnOnce("tombstones", fault.Stale.Errorf("the last copy is older than delete.retention.ms, so keys that were deleted since may live on in the destination").
-			Remedy("copy more often, or to a new topic"))
 	}
 }
 
