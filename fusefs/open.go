@@ -140,7 +140,9 @@ func (f *filesystem) release(h *handle, in *fuse.InHeader) {
 	f.removals.close(h)
 	f.locks.unlock(h)
 	f.posixLocks.remove(h, func(l *posixLock) bool { return l.handle == h })
-	f.detachPages(h.node)
+	if in != nil {
+		f.detachPages(h.node)
+	}
 	f.handles.remove(h.id)
 	f.leave(h.node)
 }

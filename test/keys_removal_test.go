@@ -1,6 +1,7 @@
 package test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -8,7 +9,7 @@ import (
 	"topicfs/test/internal/harness"
 )
 
-func TestARecursiveRemovalTakesTheTopicOrNothing(t *testing.T) {
+func TestARecursiveRemovalTakesNothing(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "busybox", "python3")
 	const contents = `cat mnt/t/log.jsonl; ls $K mnt/t/groups`
@@ -29,10 +30,8 @@ func TestARecursiveRemovalTakesTheTopicOrNothing(t *testing.T) {
 		before := box.Sh(`mkdir -p mnt/t; printf 'cleanup.policy=compact\npartitions=2\n' > mnt/t/config
 			mkdir -p mnt/t/groups/{g,h}; echo 1 > $K/a; echo 2 > $K/b; ` + contents)
 		result := box.Try(removal)
-		if box.Try(`test -e mnt/t`).Code == 0 {
-			assert.NotZero(t, result.Code, removal)
-			assert.Equal(t, before, box.Try(contents).Stdout, removal)
-		}
+		assert.Equal(t, strings.Contains(removal, "ignore_errors"), result.Code == 0, removal)
+		assert.Equal(t, before, box.Try(contents).Stdout, removal)
 	}
 }
 

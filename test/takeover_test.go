@@ -83,8 +83,8 @@ func TestWritersKeepTheirLinesErrorsAndLocks(t *testing.T) {
 		waiter := box.Start(`flock mnt/t/append.receipts cat mnt/t/log`)
 		replace(mount)
 		assert.Equal(t, 1, box.Try(`flock --nonblock mnt/t/append.receipts true`).Code)
-		_, err := failed.WriteString("k\tv\n")
-		require.ErrorIs(t, err, syscall.EINVAL)
+		_, err := failed.WriteString("no tab\n")
+		require.NoError(t, err, "a line that is offered again is passed over")
 		for _, end := range []struct {
 			file *os.File
 			text string

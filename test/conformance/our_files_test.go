@@ -172,7 +172,7 @@ func documentedSteps(t *testing.T) string {
 func compactAlike(t *testing.T, cluster *kafka.Cluster) {
 	// The last record is so much later that it rolls, and leaves all the others to the cleaner.
 	records := append(history(2000, time.Now().Add(-time.Hour)), &kgo.Record{Key: []byte("key1"), Value: []byte("last"), Timestamp: time.Now()})
-	config := []string{"cleanup.policy=compact", "segment.ms=1000", "min.cleanable.dirty.ratio=0"}
+	config := []string{"cleanup.policy=compact", "segment.ms=1000", "min.cleanable.dirty.ratio=0", "min.compaction.lag.ms=600000"}
 	box := harness.New(t)
 	box.WriteFile("history.jsonl", asJSONL(records))
 	mount := box.Mount("data", "mnt")

@@ -197,8 +197,8 @@ func readJSON[T any](t *testing.T, path string) (rows []T) {
 func (l *load) verify(round int, promised []progress) {
 	for i, w := range l.writers {
 		where := fmt.Sprintf("round %d, %s/%d", round, w.topic, w.partition)
-		// With cleaning done, no file changes under the reads that follow.
-		require.NoError(l.t, os.WriteFile(w.path(l.mount, "ctl"), []byte("clean\n"), 0), where)
+		// With cleaning done, no file changes under the reads that follow. Tombstones go only in a second run.
+		require.NoError(l.t, os.WriteFile(w.path(l.mount, "ctl"), []byte("clean\nclean\n"), 0), where)
 		status := readJSON[struct {
 			Start int64 `json:"start_offset"`
 			End   int64 `json:"end_offset"`

@@ -1,5 +1,7 @@
 package ingest
 
+import "slices"
+
 const (
 	// maxSkippedBytes is how much of a skipped line is held, to be set aside.
 	maxSkippedBytes = 4 << 20
@@ -35,7 +37,10 @@ func (s *skippedLine) add(p []byte) (end int) {
 	if end > 0 {
 		p = p[:end]
 	}
-	if len(s.bytes) == s.size {
+	if len(s.bytes) == s.size && s.size < maxSkippedBytes {
+		if len(s.bytes)+len(p) > cap(s.bytes) { // append's small steps would leave several times as much garbage
+			s.bytes = slices.Grow(s.bytes, min(max(len(s.bytes), len(p)), maxSkippedBytes-len(s.bytes)))
+		}
 		_ = s.held.add(p[:min(len(p), maxSkippedBytes-len(s.bytes))]) // beyond the budget, less of it is set aside
 	}
 	s.size += len(p)
