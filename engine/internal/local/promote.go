@@ -25,7 +25,7 @@ func (t *topic) AwaitsPromotion() (bool, error) {
 
 // hasFile looks in the folder that holds what belongs to the whole topic.
 func (t *topic) hasFile(name string) (bool, error) {
-	_, err := t.store.disk.Stat(filepath.Join(t.groups.dir, name))
+	_, err := t.store.disk.Stat(filepath.Join(t.dir, name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}
@@ -42,17 +42,17 @@ func (t *topic) Promote() error {
 	if awaits, err := t.AwaitsPromotion(); !awaits {
 		return err
 	}
-	return s.withRoom(func() error { return disk.WriteAtomic(s.disk, filepath.Join(t.groups.dir, promotedName), nil) })
+	return s.withRoom(func() error { return disk.WriteAtomic(s.disk, filepath.Join(t.dir, promotedName), nil) })
 }
 
 func (t *topic) Demote() error {
 	if promoted, err := t.hasFile(promotedName); !promoted {
 		return err
 	}
-	if err := t.store.disk.Remove(filepath.Join(t.groups.dir, promotedName)); err != nil {
+	if err := t.store.disk.Remove(filepath.Join(t.dir, promotedName)); err != nil {
 		return err
 	}
-	return t.store.disk.SyncDir(t.groups.dir)
+	return t.store.disk.SyncDir(t.dir)
 }
 
 // mayClean is false for a topic that awaits its promotion, or may.

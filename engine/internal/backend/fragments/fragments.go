@@ -39,13 +39,23 @@ type File struct {
 
 // fragment is a line of the file.
 type fragment struct {
-	Time        string `json:"time"`
-	Path        string `json:"path"`
-	Cause       string `json:"cause"`
-	Size        int    `json:"size"`
-	Value       string `json:"value,omitempty"`
-	ValueBase64 []byte `json:"value_base64,omitempty"`
+	Time        string   `json:"time"`
+	Path        string   `json:"path"`
+	Cause       string   `json:"cause"`
+	Size        int      `json:"size"`
+	Value       utf8Text `json:"value,omitempty"`
+	ValueBase64 []byte   `json:"value_base64,omitempty"`
 }
+
+// utf8Text is encoded as a string without being copied into one.
+type utf8Text []byte
+
+func (t utf8Text) MarshalText() ([]byte, error) { return t, nil }
+
+// appender adds each write to a File as a line, which spares a copy of what a json.Encoder has made.
+type appender struct{ *File }
+
+func (a appender) Write(line []byte) (int, error) { return len(line), a.add(line) }
 
 // In returns a folder's file. Neither need exist yet.
 func In(fsys disk.FS, folder string) *File {
@@ -56,20 +66,16 @@ func In(fsys disk.FS, folder string) *File {
 func (f *File) Keep(at time.Time, path, cause string, start []byte, size int) (string, error) {
 	entry := fragment{Time: at.UTC().Format("2006-01-02T15:04:05.000Z"), Path: path, Cause: cause, Size: size}
 	if kept := start[:min(len(start), maxValueBytes)]; utf8.Valid(kept) {
-		entry.Value = string(kept)
+		entry.Value = kept
 	} else {
 		entry.ValueBase64 = kept
-	}
-	line, err := json.Marshal(entry)
-	if err != nil {
-		return "", err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.paths != nil {
 		f.paths[path] = true
 	}
-	return f.path, f.add(append(line, '\n'))
+	return f.path, json.NewEncoder(appender{f}).Encode(entry)
 }
 
 func (f *File) add(line []byte) error {
