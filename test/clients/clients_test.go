@@ -166,3 +166,14 @@ func TestConsumeDoesNotRunBesideAMemberOfItsGroup(t *testing.T) {
 	assert.Contains(t, late.Stderr, "has live members")
 	assert.Equal(t, "second\n", b.Sh(`test ! -e ran && cat mnt/out/log mnt/t/groups/g/pending`))
 }
+
+func TestNobodyMakesOneOfKafkasOwnTopics(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "kcat")
+	b := mount(t)
+	for _, name := range []string{"__consumer_offsets", "__transaction_state"} {
+		assert.Contains(t, b.Sh(`kcat -b $BROKER -L -X allow.auto.create.topics=true -t $1`, name), "Unknown topic")
+		assert.Contains(t, b.Try(`mkdir mnt/$1`, name).Stderr, "Invalid argument")
+	}
+	assert.Equal(t, "__own\n", b.Sh(`kcat -b $BROKER -L -X allow.auto.create.topics=true -t __own > /dev/null; ls mnt`))
+}

@@ -43,7 +43,7 @@ func (g *gatherer) readWhole(ctx context.Context, in *input) (read ranges, recor
 		return in.offsets, 0, nil
 	case records == 0:
 		return nil, 0, fault.Invalid.Errorf("it exited 0 without reading one of the records on its standard input to its end").
-			Remedy("read the input itself, not /dev/stdin, or use --max-records 1")
+			Remedy("use --max-records 1 or, for one that opens /dev/stdin, sh -c 'cat | CMD'")
 	}
 	return read, records, nil
 }
