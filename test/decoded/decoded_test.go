@@ -105,6 +105,7 @@ func TestDecoded(t *testing.T) {
 	t.Run("values are what the deserializers give", func(t *testing.T) {
 		f.assertDeserialized(t, f.ReadFile("all"))
 		assert.Empty(t, f.Sh(`sort requests.log | uniq -d`), "each schema is fetched once")
+		assert.Contains(t, f.ReadFile("requests.log"), "?subject=t-value")
 		assert.NotContains(t, m.Log()+f.Sh(`cat mnt/.topicfs/{config,errors}`), "-secret")
 	})
 	t.Run("every view", func(t *testing.T) {

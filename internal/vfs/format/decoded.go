@@ -14,26 +14,28 @@ import (
 
 // Decoded is .decoded as a file's name picks it. It has no registry, so it fails at any record
 // that names a schema: render with one from NewDecoded.
-var Decoded = NewDecoded(new(schema.Registry))
+var Decoded = NewDecoded(new(schema.Registry))("")
 
 var decodedCount atomic.Int64
 
-// NewDecoded returns the format that is JSONL with each key and value decoded by its schema.
-func NewDecoded(registry *schema.Registry) Format {
-	return &decoded{registry: registry, serial: decodedCount.Add(1)}
+// NewDecoded returns what gives, for a topic, the format that is JSONL with each key and value decoded by its schema.
+func NewDecoded(registry *schema.Registry) func(topic string) Format {
+	serial := decodedCount.Add(1)
+	return func(topic string) Format { return decoded{registry: registry, serial: serial, topic: topic} }
 }
 
 type decoded struct {
 	registry *schema.Registry
 	serial   int64 // keeps its sizes apart from those under another registry
+	topic    string
 }
 
-func (*decoded) Suffix() string { return ".decoded" }
-func (*decoded) Bound() Bound   { return Bound{} }
+func (decoded) Suffix() string { return ".decoded" }
+func (decoded) Bound() Bound   { return Bound{} }
 
 var linePool = sync.Pool{New: func() any { return new([]byte) }}
 
-func (f *decoded) Measure(partition int) batch.Measure {
+func (f decoded) Measure(partition int) batch.Measure {
 	size := func(ctx context.Context, rec *batch.Record) (int64, error) {
 		if isLarge(rec) {
 			pieces, err := f.pieces(ctx, rec, partition)
@@ -59,7 +61,7 @@ type side struct {
 }
 
 // sides finds both schemas before anything is rendered, since only that can fail.
-func (f *decoded) sides(ctx context.Context, rec *batch.Record, key, value *side) (err error) {
+func (f decoded) sides(ctx context.Context, rec *batch.Record, key, value *side) (err error) {
 	key.name, key.raw, value.name, value.raw = "key", rec.Key, "value", rec.Value
 	var keyHeader, valueHeader []byte
 	for name, content := range rec.Headers.All() {
@@ -70,13 +72,13 @@ func (f *decoded) sides(ctx context.Context, rec *batch.Record, key, value *side
 			valueHeader = content
 		}
 	}
-	if key.schema, key.payload, err = f.registry.Unframe(ctx, rec.Key, keyHeader); err == nil {
-		value.schema, value.payload, err = f.registry.Unframe(ctx, rec.Value, valueHeader)
+	if key.schema, key.payload, err = f.registry.Unframe(ctx, schema.Subject{Topic: f.topic, Key: true}, rec.Key, keyHeader); err == nil {
+		value.schema, value.payload, err = f.registry.Unframe(ctx, schema.Subject{Topic: f.topic}, rec.Value, valueHeader)
 	}
 	return err
 }
 
-func (f *decoded) Append(ctx context.Context, dst []byte, rec *batch.Record, partition int) ([]byte, error) {
+func (f decoded) Append(ctx context.Context, dst []byte, rec *batch.Record, partition int) ([]byte, error) {
 	var key, value side
 	if err := f.sides(ctx, rec, &key, &value); err != nil {
 		return dst, err
@@ -86,7 +88,7 @@ func (f *decoded) Append(ctx context.Context, dst []byte, rec *batch.Record, par
 	return appendOutcome(appendHeaders(dst, rec.Headers), &key, &value), nil
 }
 
-func (f *decoded) pieces(ctx context.Context, rec *batch.Record, partition int) (*Pieces, error) {
+func (f decoded) pieces(ctx context.Context, rec *batch.Record, partition int) (*Pieces, error) {
 	var key, value side
 	if err := f.sides(ctx, rec, &key, &value); err != nil {
 		return nil, err

@@ -44,7 +44,7 @@ func InPieces(ctx context.Context, f Format, rec *batch.Record, partition int) (
 	switch f := f.(type) {
 	case *jsonl:
 		return newPieces(rec, partition, nil, nil, []byte("}\n")).detach(), nil
-	case *decoded:
+	case decoded:
 		pieces, err := f.pieces(ctx, rec, partition)
 		if err != nil {
 			return nil, err

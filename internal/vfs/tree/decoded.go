@@ -6,9 +6,9 @@ import (
 )
 
 // newDecoded returns .decoded with the registry that the settings name, if any.
-func newDecoded(opts Options) format.Format {
+func newDecoded(opts Options) func(topic string) format.Format {
 	if opts.Settings == nil {
-		return format.Decoded
+		return format.NewDecoded(new(schema.Registry))
 	}
 	registry, warnings := schema.NewRegistry(opts.Settings.Client)
 	for _, warning := range warnings {
@@ -18,9 +18,9 @@ func newDecoded(opts Options) format.Format {
 }
 
 // renderer returns what renders the format that a file's name has picked.
-func (t *Tree) renderer(named format.Format) format.Format {
+func (b *baseNode) renderer(named format.Format) format.Format {
 	if named == format.Decoded {
-		return t.decoded
+		return b.tree.decoded(b.topic.Info().Name)
 	}
 	return named
 }

@@ -62,7 +62,7 @@ func (f *Parts) Lookup(ctx context.Context, name string) (Node, error) {
 	records := view.Part{Number: f.partition, Partition: oneSegment{partition, part.Open}, From: first, To: engine.NoEnd}
 	file := &partFile{
 		viewFile: viewFile{baseNode: at},
-		spec:     view.Spec{Topic: f.topic, Format: f.tree.renderer(form), Parts: []view.Part{records}},
+		spec:     view.Spec{Topic: f.topic, Format: f.renderer(form), Parts: []view.Part{records}},
 		modified: part.Modified,
 	}
 	if !part.Closed() {

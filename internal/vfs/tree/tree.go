@@ -45,7 +45,7 @@ type Tree struct {
 	staged       sync.Map // each open *stagedHandle, by its token
 
 	engine  *engine.Engine
-	decoded format.Format
+	decoded func(topic string) format.Format
 	traits  engine.Traits
 	opts    Options
 	budgets budgets

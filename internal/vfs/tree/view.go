@@ -76,7 +76,7 @@ func (b *baseNode) viewFile(name string, parsed viewName, records selection) (No
 	case parsed.follow && records.to != nil:
 		return nil, fault.NotFound.Errorf("a view with an end cannot be followed").Remedy("leave out the end, or .follow")
 	}
-	return &viewFile{baseNode: b.child(name, readMask, Flags{}), records: records, format: b.tree.renderer(parsed.format), follow: parsed.follow}, nil
+	return &viewFile{baseNode: b.child(name, readMask, Flags{}), records: records, format: b.renderer(parsed.format), follow: parsed.follow}, nil
 }
 
 // reusable is the content of any view that has a size.

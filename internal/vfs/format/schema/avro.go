@@ -2,8 +2,10 @@ package schema
 
 import (
 	"cmp"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/twmb/avro"
@@ -29,14 +31,16 @@ func compileAvro(d definition) (decoder, error) {
 			return nil, err
 		}
 	}
-	if root.Type == "bytes" && root.LogicalType == "" { // Confluent's serializers write these without a length
-		return func(dst, payload []byte, _ int) ([]byte, error) { return appendBytes(dst, payload), nil }, nil
+	if root.Type == "bytes" { // Confluent's serializers write these without a length
+		return func(dst, payload []byte, limit int) ([]byte, error) {
+			return read.decode(dst, append(binary.AppendVarint(nil, int64(len(payload))), payload...), limit)
+		}, nil
 	}
 	return read.decode, nil
 }
 
 // withoutReaderParts drops what only a reader's schema needs. Registries hold many schemas
-// with a default of the wrong type, for which the library would refuse them.
+// with a default of the wrong type or an invalid decimal, for which the library would refuse them.
 func withoutReaderParts(text string) string {
 	var tree any
 	decoder := json.NewDecoder(strings.NewReader(text))
@@ -52,6 +56,7 @@ func withoutReaderParts(text string) string {
 				prune(child)
 			}
 		case map[string]any:
+			dropInvalidLogicalType(node)
 			for key, child := range node {
 				if key == "default" || key == "aliases" || key == "order" || key == "doc" {
 					delete(node, key)
@@ -64,6 +69,27 @@ func withoutReaderParts(text string) string {
 	prune(tree)
 	pruned, _ := json.Marshal(tree) // it came from JSON
 	return string(pruned)
+}
+
+// dropInvalidLogicalType leaves the underlying type, as Avro's specification asks. Kafka Connect
+// gives Oracle's NUMBER a scale above its precision, for one.
+func dropInvalidLogicalType(node map[string]any) {
+	logical, isText := node["logicalType"].(string)
+	if isText && logical != "decimal" {
+		return // the library passes over the others by itself
+	}
+	if isText {
+		probe := map[string]any{"type": "bytes", "logicalType": logical, "precision": node["precision"], "scale": node["scale"]}
+		if node["type"] == "fixed" {
+			probe["type"], probe["name"], probe["size"] = "fixed", "Probe", node["size"]
+		}
+		maps.DeleteFunc(probe, func(_ string, value any) bool { return value == nil })
+		text, _ := json.Marshal(probe) // it came from JSON
+		if _, err := avro.Parse(string(text)); err == nil {
+			return
+		}
+	}
+	delete(node, "logicalType")
 }
 
 // avroTypes holds the named types by their full names. A record's entry is filled in after its

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,7 @@ var (
 
 // registered is the registry's answer about a schema.
 type registered struct {
+	Subject    string // with its context, if the registry says
 	SchemaType string
 	Schema     string
 	References []reference
@@ -37,6 +39,18 @@ type registered struct {
 type reference struct {
 	Name, Subject string
 	Version       int
+}
+
+// within gives a reference the context of the subject that has it, unless it names its own.
+// A subject in a context is spelt :.CONTEXT:SUBJECT.
+func (r reference) within(parent string) reference {
+	const start = ":."
+	if rest, qualified := strings.CutPrefix(parent, start); qualified && !strings.HasPrefix(r.Subject, start) {
+		if context, _, _ := strings.Cut(rest, ":"); context != "" {
+			r.Subject = start + context + ":" + r.Subject
+		}
+	}
+	return r
 }
 
 // client speaks the registry's REST API.

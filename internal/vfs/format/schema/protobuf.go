@@ -1,17 +1,23 @@
 package schema
 
 import (
-	"context"
 	"embed"
 	"encoding/base64"
 	"encoding/binary"
 	"errors"
-	"io/fs"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/bufbuild/protocompile"
+	"github.com/bufbuild/protocompile/ast"
+	"github.com/bufbuild/protocompile/options"
+	"github.com/bufbuild/protocompile/parser"
+	"github.com/bufbuild/protocompile/reporter"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 )
 
@@ -26,25 +32,20 @@ const (
 )
 
 func compileProtobuf(d definition) (decoder, error) {
-	texts := map[string]string{rootFile: d.text}
+	l := linker{texts: map[string]string{rootFile: d.text}, begun: map[string]bool{}}
 	for _, reference := range d.references {
-		// The standard types are rendered by name, so they must be the real ones.
-		if !strings.HasPrefix(reference.name, standardFiles) {
-			texts[reference.name] = reference.text
-		}
+		l.texts[reference.name] = reference.text
 	}
-	compiler := protocompile.Compiler{
-		MaxParallelism: 1, // so that a schema with several faults always gives the same one
-		Resolver: protocompile.WithStandardImports(protocompile.ResolverFunc(func(path string) (protocompile.SearchResult, error) {
-			return findProto(texts, path)
-		})),
-	}
-	files, err := compiler.Compile(context.Background(), rootFile)
+	file, err := l.link(rootFile)
 	if err != nil {
 		return nil, err
 	}
+	// A schema that only passes another on has that one's messages.
+	for file.Messages().Len() == 0 && file.Imports().Len() == 1 && file.Imports().Get(0).IsPublic {
+		file = file.Imports().Get(0).FileDescriptor
+	}
 	return func(dst, payload []byte, limit int) ([]byte, error) {
-		message, payload, err := cutMessageIndexes(files[0], payload)
+		message, payload, err := cutMessageIndexes(file, payload)
 		if err != nil {
 			return nil, err
 		}
@@ -52,32 +53,125 @@ func compileProtobuf(d definition) (decoder, error) {
 	}, nil
 }
 
-// findProto takes a file as source, or as its descriptor in base64, which is how Python's serializer registers it.
-func findProto(texts map[string]string, path string) (protocompile.SearchResult, error) {
-	text, found := texts[path]
+// linker turns a schema's files into descriptors.
+type linker struct {
+	texts map[string]string
+	begun map[string]bool
+	files protoregistry.Files
+}
+
+var errNoReference = errors.New("the schema has no such reference")
+
+func (l *linker) link(path string) (file protoreflect.FileDescriptor, err error) {
+	if file, err := l.files.FindFileByPath(path); err == nil {
+		return file, nil
+	}
+	if l.begun[path] {
+		return nil, fmt.Errorf("%s imports itself", path)
+	}
+	l.begun[path] = true
+	defer delete(l.begun, path)
+	// The standard types are rendered by name, so they must be the real ones.
+	if strings.HasPrefix(path, standardFiles) {
+		file, err = findStandardFile(path)
+	} else {
+		file, err = l.build(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return file, l.files.RegisterFile(file)
+}
+
+func findStandardFile(path string) (protoreflect.FileDescriptor, error) {
+	found, err := protocompile.WithStandardImports(protocompile.CompositeResolver{}).FindFileByPath(path)
+	if err != nil {
+		return nil, errNoReference
+	}
+	return found.Desc, nil
+}
+
+func (l *linker) build(path string) (protoreflect.FileDescriptor, error) {
+	text, found := l.texts[path]
 	if !found {
 		source, err := builtIn.ReadFile("builtin/" + path)
 		if err != nil {
-			return protocompile.SearchResult{}, &fs.PathError{Op: "import", Path: path, Err: errors.New("the schema has no such reference")}
+			return nil, errNoReference
 		}
 		text = string(source)
 	}
+	file, err := parseProto(path, text)
+	if err != nil {
+		return nil, err
+	}
+	relaxFile(file)
+	missing, err := l.linkImports(file)
+	if err != nil {
+		return nil, err
+	}
+	linked, err := protodesc.NewFile(file, &l.files)
+	if err != nil {
+		// The library varies its spaces on purpose, and a lasting error is part of a record's text.
+		err = errors.New(strings.Join(strings.Fields(err.Error()), " "))
+	}
+	if err != nil && len(missing) > 0 {
+		return nil, fmt.Errorf("it has no reference for the import %s: %w", strings.Join(missing, " and "), err)
+	}
+	return linked, err
+}
+
+// linkImports leaves out those that have no reference, since they may serve only options.
+func (l *linker) linkImports(file *descriptorpb.FileDescriptorProto) (missing []string, err error) {
+	imports, public := file.Dependency, file.PublicDependency
+	file.Dependency, file.PublicDependency = nil, nil
+	for i, path := range imports {
+		switch _, err := l.link(path); {
+		case errors.Is(err, errNoReference):
+			missing = append(missing, path)
+		case err != nil:
+			return nil, err
+		case !slices.Contains(file.Dependency, path):
+			if slices.Contains(public, int32(i)) {
+				file.PublicDependency = append(file.PublicDependency, int32(len(file.Dependency)))
+			}
+			file.Dependency = append(file.Dependency, path)
+		}
+	}
+	return missing, nil
+}
+
+// parseProto takes a file as source, or as its descriptor in base64, which is how Python's serializer registers it.
+func parseProto(path, text string) (*descriptorpb.FileDescriptorProto, error) {
 	file := new(descriptorpb.FileDescriptorProto)
 	if encoded, err := base64.StdEncoding.DecodeString(text); err == nil && proto.Unmarshal(encoded, file) == nil {
 		file.Name = &path
-		nameFields(file.MessageType)
-		return protocompile.SearchResult{Proto: file}, nil
+		return file, nil
 	}
-	return protocompile.SearchResult{Source: strings.NewReader(text)}, nil
+	syntax, err := parser.Parse(path, strings.NewReader(text), reporter.NewHandler(nil))
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := parser.ResultFromAST(syntax, false, reporter.NewHandler(nil))
+	if err != nil {
+		return nil, err
+	}
+	putDeclaredFirst(parsed, parsed.FileDescriptorProto().MessageType)
+	_, err = options.InterpretUnlinkedOptions(parsed)
+	return parsed.FileDescriptorProto(), err
 }
 
-// nameFields fills in the JSON names, which generated code leaves out of its descriptor and the compiler needs.
-func nameFields(messages []*descriptorpb.DescriptorProto) {
-	for _, message := range messages {
-		for _, field := range message.Field {
-			field.JsonName = field.Name
+// putDeclaredFirst moves the types that the parser has made for maps and groups to the end.
+// Confluent's message indexes count only the messages that the text declares.
+func putDeclaredFirst(parsed parser.Result, messages []*descriptorpb.DescriptorProto) {
+	rank := func(m *descriptorpb.DescriptorProto) int {
+		if _, declared := parsed.MessageNode(m).(*ast.MessageNode); declared {
+			return 0
 		}
-		nameFields(message.NestedType)
+		return 1
+	}
+	slices.SortStableFunc(messages, func(a, b *descriptorpb.DescriptorProto) int { return rank(a) - rank(b) })
+	for _, m := range messages {
+		putDeclaredFirst(parsed, m.NestedType)
 	}
 }
 
@@ -97,7 +191,7 @@ func cutMessageIndexes(file protoreflect.FileDescriptor, payload []byte) (messag
 		if count > 0 {
 			index = next()
 		}
-		if index < 0 || index >= int64(within.Len()) {
+		if index < 0 || index >= int64(within.Len()) || within.Get(int(index)).IsMapEntry() {
 			return nil, nil, errors.New("the message indexes name no message of the schema")
 		}
 		message = within.Get(int(index))

@@ -174,7 +174,7 @@ func (w *protobufWriter) value(field protoreflect.FieldDescriptor, v protoreflec
 		w.out = appendFloat(w.out, v.Float(), 64)
 	case protoreflect.EnumKind:
 		if symbol := field.Enum().Values().ByNumber(v.Enum()); symbol != nil {
-			w.text(string(symbol.Name()))
+			w.text(symbolName(symbol))
 		} else {
 			w.out = strconv.AppendInt(w.out, int64(v.Enum()), 10)
 		}

@@ -2,9 +2,11 @@ package schema
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"net/url"
 	"strconv"
 	"strings"
@@ -39,24 +41,48 @@ func (id ID) String() string {
 	return strconv.Itoa(int(id.Number))
 }
 
-// Registry gives the schemas of a schema registry, each fetched once. It is safe for concurrent
+// Subject is the keys or the values of a topic. An id is unique only within one of the registry's
+// contexts, and the registry finds the right one by the subject.
+type Subject struct {
+	Topic string
+	Key   bool
+}
+
+// String is the name that Confluent's deserializers give it by default.
+func (s Subject) String() string {
+	if s.Key {
+		return s.Topic + "-key"
+	}
+	return s.Topic + "-value"
+}
+
+// use is an id as a subject's records mean it.
+type use struct {
+	subject Subject
+	id      ID
+}
+
+var useSeed = maphash.MakeSeed()
+
+// Registry gives the schemas of a schema registry, each fetched once for a subject. It is safe for concurrent
 // use. The zero value has no address, and says so when it is asked.
 type Registry struct {
 	client   *client
 	unusable error
 
-	recent   [64]atomic.Pointer[Schema] // by number, so that most records take no lock
+	recent   [256]atomic.Pointer[Schema] // by a hash of their use, so that most records take no lock
 	fetching singleflight.Group
 
 	mu          sync.Mutex
-	schemas     map[ID]*Schema
+	schemas     map[use]*Schema
+	compiled    map[[sha256.Size]byte]compiled
 	versions    map[reference]*registered
 	cachedBytes int
 }
 
 // Unframe returns the schema that a key or a value names, or nil, and the bytes that it describes.
 // header is the content of the record's KeyHeader or ValueHeader.
-func (r *Registry) Unframe(ctx context.Context, data, header []byte) (s *Schema, payload []byte, err error) {
+func (r *Registry) Unframe(ctx context.Context, subject Subject, data, header []byte) (s *Schema, payload []byte, err error) {
 	id, payload, framed := cutNumber(data)
 	if data != nil && len(header) > 0 {
 		var inHeader ID
@@ -77,9 +103,10 @@ func (r *Registry) Unframe(ctx context.Context, data, header []byte) (s *Schema,
 	if !framed {
 		return nil, nil, nil
 	}
-	slot := &r.recent[int(id.Number)%len(r.recent)]
-	if s = slot.Load(); s == nil || s.ID != id {
-		if s, err = r.find(ctx, id); err != nil {
+	u := use{subject, id}
+	slot := &r.recent[maphash.Comparable(useSeed, u)%uint64(len(r.recent))]
+	if s = slot.Load(); s == nil || s.ID != id || s.subject != subject {
+		if s, err = r.find(ctx, u); err != nil {
 			return nil, nil, err
 		}
 		slot.Store(s)
@@ -97,56 +124,72 @@ func cutNumber(data []byte) (id ID, rest []byte, ok bool) {
 	return id, data[5:], id.Number > 0
 }
 
-func (r *Registry) cached(id ID) *Schema {
+func (r *Registry) cached(u use) *Schema {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.schemas[id]
+	return r.schemas[u]
 }
 
-func (r *Registry) find(ctx context.Context, id ID) (*Schema, error) {
-	if s := r.cached(id); s != nil {
+func (r *Registry) find(ctx context.Context, u use) (*Schema, error) {
+	if s := r.cached(u); s != nil {
 		return s, nil
 	}
 	if r.unusable != nil {
 		return nil, r.unusable
 	} else if r.client == nil {
-		return nil, fault.Invalid.Errorf("a record names schema %s, and no registry is set", id).Remedy("give -X schema.registry.url=URL")
+		return nil, fault.Invalid.Errorf("a record names schema %s, and no registry is set", u.id).Remedy("give -X schema.registry.url=URL")
 	}
 	// Readers share one fetch, so it must outlast the one who began it.
 	select {
-	case result := <-r.fetching.DoChan(id.String(), func() (any, error) { return nil, r.load(context.WithoutCancel(ctx), id) }):
-		return r.cached(id), result.Err
+	case result := <-r.fetching.DoChan(fmt.Sprint(u.subject, " ", u.id), func() (any, error) { return nil, r.load(context.WithoutCancel(ctx), u) }):
+		return r.cached(u), result.Err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
 // load caches a schema, or the lasting reason why there is none.
-func (r *Registry) load(ctx context.Context, id ID) error {
-	if r.cached(id) != nil {
+func (r *Registry) load(ctx context.Context, u use) error {
+	if r.cached(u) != nil {
 		return nil
 	}
 	if err := r.checkRoom(); err != nil {
 		return err
 	}
-	s := &Schema{ID: id}
-	d, err := r.fetch(ctx, id)
+	s := &Schema{ID: u.id, subject: u.subject}
+	d, err := r.fetch(ctx, u)
 	if _, passing := errors.AsType[*fault.Error](err); passing {
 		return err
 	}
 	if s.problem = err; err == nil {
-		if s.decoder, err = d.compile(); err != nil {
-			s.problem = fmt.Errorf("it cannot be parsed: %.300s", strings.ToValidUTF8(err.Error(), "?"))
-		}
+		s.compiled = r.compile(d)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.schemas[id] = s
+	r.schemas[u] = s
+	return nil
+}
+
+func (r *Registry) compile(d definition) compiled {
+	hash := d.hash()
+	r.mu.Lock()
+	c, known := r.compiled[hash]
+	r.mu.Unlock()
+	if known {
+		return c
+	}
+	var err error
+	if c.decoder, err = d.compile(); err != nil {
+		c.problem = fmt.Errorf("it cannot be parsed: %.300s", strings.ToValidUTF8(err.Error(), "?"))
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.compiled[hash] = c
 	r.cachedBytes += len(d.text)
 	for _, reference := range d.references {
 		r.cachedBytes += len(reference.text) // each schema has its own compiled copy
 	}
-	return nil
+	return c
 }
 
 func (r *Registry) checkRoom() error {
@@ -159,12 +202,8 @@ func (r *Registry) checkRoom() error {
 	return nil
 }
 
-func (r *Registry) fetch(ctx context.Context, id ID) (d definition, err error) {
-	path := "/schemas/ids/"
-	if id.Number == 0 {
-		path = "/schemas/guids/"
-	}
-	root, err := r.client.get(ctx, path+id.String())
+func (r *Registry) fetch(ctx context.Context, u use) (d definition, err error) {
+	root, err := r.fetchRoot(ctx, u)
 	if err != nil {
 		return d, err
 	}
@@ -172,12 +211,28 @@ func (r *Registry) fetch(ctx context.Context, id ID) (d definition, err error) {
 	if d.kind == "JSON" {
 		return d, nil
 	}
-	return d, r.gather(ctx, &d, root.References, map[reference]bool{})
+	return d, r.gather(ctx, &d, root.Subject, root.References, map[reference]bool{})
 }
 
-// gather adds references to d, each after those that it has itself.
-func (r *Registry) gather(ctx context.Context, d *definition, references []reference, seen map[reference]bool) error {
+func (r *Registry) fetchRoot(ctx context.Context, u use) (*registered, error) {
+	if u.id.Number == 0 {
+		return r.client.get(ctx, "/schemas/guids/"+u.id.String())
+	}
+	path := "/schemas/ids/" + u.id.String()
+	root, err := r.client.get(ctx, path+"?subject="+url.QueryEscape(u.subject.String()))
+	// The subject is a guess: the records may be a copy, or their subjects named by their type.
+	if errors.Is(err, errUnknown) || errors.Is(err, fault.Denied) {
+		if root, plainErr := r.client.get(ctx, path); !errors.Is(plainErr, errUnknown) {
+			return root, plainErr
+		}
+	}
+	return root, err
+}
+
+// gather adds the references of a subject's schema to d, each after those that it has itself.
+func (r *Registry) gather(ctx context.Context, d *definition, parent string, references []reference, seen map[reference]bool) error {
 	for _, ref := range references {
+		ref = ref.within(parent)
 		if seen[ref] {
 			continue
 		}
@@ -190,7 +245,7 @@ func (r *Registry) gather(ctx context.Context, d *definition, references []refer
 		} else if err != nil {
 			return err
 		}
-		if err := r.gather(ctx, d, found.References, seen); err != nil {
+		if err := r.gather(ctx, d, ref.Subject, found.References, seen); err != nil {
 			return err
 		}
 		d.references = append(d.references, namedText{ref.Name, found.Schema})

@@ -24,7 +24,7 @@ func serve(t *testing.T, handle http.HandlerFunc) string {
 
 // decodeOne returns the JSON or the lasting error of the Avro number 1 under schema 7.
 func decodeOne(ctx context.Context, r *Registry) (string, error) {
-	s, payload, err := r.Unframe(ctx, []byte("\x00\x00\x00\x00\x07\x02"), nil)
+	s, payload, err := r.Unframe(ctx, Subject{Topic: "t"}, []byte("\x00\x00\x00\x00\x07\x02"), nil)
 	if err != nil {
 		return "", err
 	}

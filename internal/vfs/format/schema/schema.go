@@ -8,6 +8,7 @@ package schema
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,6 +32,12 @@ var (
 type Schema struct {
 	ID ID
 
+	subject Subject
+	compiled
+}
+
+// compiled is a definition, ready for use.
+type compiled struct {
 	decoder decoder
 	problem error // in place of a decoder
 }
@@ -60,7 +67,15 @@ type definition struct {
 
 type namedText struct{ name, text string }
 
-func (d definition) compile() (decoder, error) {
+// hash tells definitions apart, so that one which many topics use is compiled and held once.
+func (d definition) hash() [sha256.Size]byte { return sha256.Sum256(fmt.Appendf(nil, "%q", d)) }
+
+func (d definition) compile() (_ decoder, err error) {
+	defer func() {
+		if cause := recover(); cause != nil { // of a library, over text that anyone may have registered
+			err = fmt.Errorf("the parser failed: %v", cause)
+		}
+	}()
 	switch d.kind {
 	case "", "AVRO":
 		return compileAvro(d)

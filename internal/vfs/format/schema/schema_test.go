@@ -15,10 +15,10 @@ import (
 	"pgregory.net/rapid"
 )
 
-func compiled(t *testing.T, kind, text string, references ...namedText) *Schema {
+func mustCompile(t *testing.T, kind, text string, references ...namedText) *Schema {
 	decoder, err := definition{kind, text, references}.compile()
 	require.NoError(t, err, text)
-	return &Schema{decoder: decoder}
+	return &Schema{compiled: compiled{decoder: decoder}}
 }
 
 // render returns the JSON, or else the error's text.
@@ -48,7 +48,7 @@ func TestAvro(t *testing.T) {
 		{`{"type":"long","logicalType":"timestamp-nanos"}`, longs(-1), `"1969-12-31T23:59:59.999999999Z"`},
 		{`{"type":"int","logicalType":"time-millis"}`, longs(-1), `-1`},
 		{`{"type":"string","logicalType":"date"}`, longs(1) + "a", `"a"`},
-		{`{"type":"bytes","logicalType":"big-decimal"}`, longs(3, 1) + "\xfb" + longs(3), `-0.005`},
+		{`{"type":"bytes","logicalType":"big-decimal"}`, longs(1) + "\xfb" + longs(3), `-0.005`},
 		{`{"type":"fixed","name":"D","size":12,"logicalType":"duration"}`, "\x01\x00\x00\x00\x02\x00\x00\x00\x03\x00\x00\x00", `{"months":1,"days":2,"milliseconds":3}`},
 		{`{"type":"fixed","name":"U","size":16,"logicalType":"uuid"}`, "0123456789abcdef", `"30313233-3435-3637-3839-616263646566"`},
 		{`"float"`, "\xcd\xcc\xcc\x3d", `0.1`},
@@ -59,11 +59,11 @@ func TestAvro(t *testing.T) {
 		{`"string"`, longs(1) + "\xff", errNotText.Error()},
 		{`"string"`, longs(math.MaxInt64), errCutShort.Error()},
 		{`{"type":"array","items":"null"}`, longs(math.MinInt64, 0), errTooLarge.Error()},
-		{`{"type":"bytes","logicalType":"decimal","precision":5}`, longs(1001) + strings.Repeat("1", 1001), errHugeDecimal.Error()},
+		{`{"type":"bytes","logicalType":"decimal","precision":5}`, strings.Repeat("1", 1001), errHugeDecimal.Error()},
 		{linkedList, strings.Repeat(longs(1), maxDepth-1) + longs(0), strings.Repeat(`{"next":`, maxDepth) + "null" + strings.Repeat("}", maxDepth)},
 		{linkedList, strings.Repeat(longs(1), 1<<20), errTooDeep.Error()},
 	} {
-		assert.Equal(t, c.want, render(compiled(t, "AVRO", c.schema), c.payload), c.schema)
+		assert.Equal(t, c.want, render(mustCompile(t, "AVRO", c.schema), c.payload), c.schema)
 	}
 }
 
@@ -80,7 +80,7 @@ func TestProtobuf(t *testing.T) {
 	for range 1000 {
 		deep = protowire.AppendBytes([]byte("\x0a"), deep)
 	}
-	s := compiled(t, "PROTOBUF", protoSource, protoReference)
+	s := mustCompile(t, "PROTOBUF", protoSource, protoReference)
 	for _, c := range []struct{ payload, want string }{
 		{"\x00\x10\x07\x18\x05\x78\x01", `{"nodes":[],"big_id":7,"kind":5}`},
 		{longs(1, 1) + "\x0a\x02\x10\x0c", `{"day":{"year":0,"month":12,"day":0},"at":null,"more":{}}`},
@@ -92,7 +92,7 @@ func TestProtobuf(t *testing.T) {
 	} {
 		assert.Equal(t, c.want, render(s, c.payload))
 	}
-	old := compiled(t, "PROTOBUF", `syntax = "proto2"; message M { required int32 a = 1; optional int32 b = 2 [default = 4]; optional group G = 3 { optional bool c = 4; } }`)
+	old := mustCompile(t, "PROTOBUF", `syntax = "proto2"; message M { required int32 a = 1; optional int32 b = 2 [default = 4]; optional group G = 3 { optional bool c = 4; } }`)
 	assert.Equal(t, `{"a":null,"b":4,"g":{"c":true}}`, render(old, "\x00\x1b\x20\x01\x1c"))
 }
 
@@ -104,11 +104,11 @@ func TestEveryBuiltInFileCompiles(t *testing.T) {
 		}
 		return err
 	}))
-	compiled(t, "PROTOBUF", `syntax = "proto3";`+imports.String()+"message M { google.type.LatLng at = 1; }")
+	mustCompile(t, "PROTOBUF", `syntax = "proto3";`+imports.String()+"message M { google.type.LatLng at = 1; }")
 }
 
 func TestJSON(t *testing.T) {
-	s := compiled(t, "JSON", "{}")
+	s := mustCompile(t, "JSON", "{}")
 	assert.Equal(t, `{"a":[18446744073709551615,"[\"["]}`, render(s, "{\n\"a\": [18446744073709551615, \"[\\\"[\"]}\n"))
 	assert.Equal(t, "the data is not JSON", render(s, `{"a":1}{`))
 	assert.Equal(t, errTooDeep.Error(), render(s, strings.Repeat("[", 200)+strings.Repeat("]", 200)))
@@ -116,8 +116,8 @@ func TestJSON(t *testing.T) {
 
 func TestAnyBytesGiveOneLineOfJSONOrAnError(t *testing.T) {
 	schemas := []*Schema{
-		compiled(t, "PROTOBUF", protoSource, protoReference),
-		compiled(t, "AVRO", `{"type":"record","name":"R","fields":[{"name":"a","type":["null","R","string","boolean",
+		mustCompile(t, "PROTOBUF", protoSource, protoReference),
+		mustCompile(t, "AVRO", `{"type":"record","name":"R","fields":[{"name":"a","type":["null","R","string","boolean",
 			{"type":"map","values":"R"},{"type":"array","items":"R"},{"type":"bytes","logicalType":"big-decimal"},{"type":"int","logicalType":"date"}]}]}`),
 	}
 	rapid.Check(t, func(t *rapid.T) {

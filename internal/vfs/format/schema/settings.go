@@ -2,6 +2,7 @@ package schema
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -20,7 +21,7 @@ const prefix = "schema.registry."
 // NewRegistry reads the settings of Confluent's clients, and connects to nothing yet. Settings that are
 // wrong give a warning now and an error at each use, since most reads need no registry.
 func NewRegistry(given map[string]string) (r *Registry, warnings []string) {
-	r = &Registry{schemas: map[ID]*Schema{}, versions: map[reference]*registered{}}
+	r = &Registry{schemas: map[use]*Schema{}, compiled: map[[sha256.Size]byte]compiled{}, versions: map[reference]*registered{}}
 	if strings.TrimSpace(given[prefix+"url"]) == "" {
 		return r, nil
 	}
@@ -107,6 +108,11 @@ func readCredentials(k settings.Keys) (http.Header, error) {
 	}
 	if token := take(k, "bearer.auth.token"); token != "" {
 		header.Set("Authorization", "Bearer "+token)
+	}
+	for key, name := range map[string]string{"bearer.auth.logical.cluster": "target-sr-cluster", "bearer.auth.identity.pool.id": "Confluent-Identity-Pool-Id"} {
+		if value := take(k, key); value != "" {
+			header.Set(name, value)
+		}
 	}
 	return header, nil
 }
