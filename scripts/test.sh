@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every test, with the race detector. Only Go is required: a test that lacks FUSE, Java or another
+# Runs every test, most with the race detector. Only Go is required: a test that lacks FUSE, Java or another
 # outside part says so and is skipped, unless CI=true, where it fails.
 # Arguments go to go test in place of ./...: scripts/test.sh ./test -run TestScript/first_steps
 set -euo pipefail
@@ -43,10 +43,15 @@ trap report_missing EXIT
 if (($#)); then
 	go test "${flags[@]}" "$@"
 else
-	go test "${flags[@]}" ./...
+	# These move much data between real brokers and clients, which the race detector makes three times as slow.
+	bulky=(topicfs/test/conformance topicfs/test/clients topicfs/test/copy)
+	# The longest package comes first, so that the others run beside it.
+	mapfile -t raced < <(go list ./test ./... | grep -vxF "$(printf '%s\n' "${bulky[@]}")")
+	go test "${flags[@]}" "${raced[@]}"
 	# With the flags of package.sh, so that the two share Go's cache.
 	GOFLAGS="$(go env GOFLAGS) -trimpath"
 	export GOFLAGS CGO_ENABLED=0
+	go test -count=1 -timeout=30m "${bulky[@]}"
 	# Under the race detector the fault sweeps take only some of their steps, and memory goes unchecked.
 	go test -count=1 ./engine/internal/local ./partition ./test -run 'Every|Flat|Cliff'
 	go test -C test/bench -count=1 ./... # a module of its own

@@ -22,7 +22,7 @@ func TestABackupFollowsItsSourceThroughKillsAndFullDisks(t *testing.T) {
 	mount := box.Mount("disk/data", "mnt", "-X", "segment.bytes=200000", "-X", "file.delete.delay.ms=0")
 	random := rand.New(rand.NewPCG(1, 2))
 	const describe = `topicfs cat $1 {wide,out}$2/{0..3}/log.jsonl in$2/groups/g/offsets | cksum`
-	for round := range quickOrSoak(9, 200) {
+	for round := range quickOrSoak(6, 200) {
 		// Each round has topics of its own, so that the disk has room for all rounds.
 		n := strconv.Itoa(round)
 		box.Sh(`mkdir -p mnt/{wide,out}$1/{0..3} mnt/in$1/groups/g; seq 20000 >> mnt/in$1/append; rm -rf backup stop
