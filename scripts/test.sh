@@ -43,16 +43,18 @@ trap report_missing EXIT
 if (($#)); then
 	go test "${flags[@]}" "$@"
 else
-	# These move much data between real brokers and clients, which the race detector makes three times as slow.
-	bulky=(topicfs/test/conformance topicfs/test/clients topicfs/test/copy)
+	# These start thousands of processes, or move much data between real brokers and clients,
+	# which the race detector makes three times as slow.
+	bulky=(topicfs/test/cluster topicfs/test/conformance topicfs/test/clients topicfs/test/copy topicfs/test/release)
+	bulky_tests='TestAPipelineKilled200Times|TestScriptOnKafka28|TestACounterUnderALock|TestCliff'
 	# The longest package comes first, so that the others run beside it.
 	mapfile -t raced < <(go list ./test ./... | grep -vxF "$(printf '%s\n' "${bulky[@]}")")
-	go test "${flags[@]}" "${raced[@]}"
+	go test "${flags[@]}" -skip "$bulky_tests" "${raced[@]}"
 	# With the flags of package.sh, so that the two share Go's cache.
 	GOFLAGS="$(go env GOFLAGS) -trimpath"
 	export GOFLAGS CGO_ENABLED=0
 	go test -count=1 -timeout=30m "${bulky[@]}"
 	# Under the race detector the fault sweeps take only some of their steps, and memory goes unchecked.
-	go test -count=1 ./engine/internal/local ./partition ./test -run 'Every|Flat|Cliff'
+	go test -count=1 ./test ./engine/internal/local ./partition -run "Every|Flat|Cliff|$bulky_tests"
 	go test -C test/bench -count=1 ./... # a module of its own
 fi
