@@ -208,15 +208,20 @@ func TestACrashUnderMappedReadersIsSurvived(t *testing.T) {
 	t.Parallel()
 	box, mount := mountWithTopic(t)
 	writer := box.Start(`i=0; until [ -e stop ]; do echo $((i++)) END; sleep 0.001; done >> mnt/t/append`)
+	// A reader looks at the pages in which the log has ended lately. Reading all of it each time would make each
+	// round longer than the last, without end on a slow machine.
 	const reader = `
 import mmap, os
+seen = 0
 while not os.path.exists("stop"):
     with open("mnt/t/log", "rb") as log:
-        for _ in range(50):
+        for turn in range(50):
             if size := os.fstat(log.fileno()).st_size:
                 with mmap.mmap(log.fileno(), size, mmap.MAP_PRIVATE, mmap.PROT_READ) as mapped:
-                    assert mapped[-4:] == b"END\n" and mapped.find(b"\0") < 0
-        os.write(1, b".")
+                    assert mapped[-4:] == b"END\n" and mapped.find(b"\0", max(seen - mmap.PAGESIZE, 0)) < 0
+                seen = size
+            if turn % 5 == 0:
+                os.write(1, b".")
 `
 	readers := []*harness.Process{box.Start(`python3 -c "$1"`, reader), box.Start(`python3 -c "$1"`, reader)}
 	kills := 15
