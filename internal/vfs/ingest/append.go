@@ -7,8 +7,8 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 

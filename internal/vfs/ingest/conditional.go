@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 

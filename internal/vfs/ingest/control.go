@@ -6,8 +6,8 @@ import (
 	"errors"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 

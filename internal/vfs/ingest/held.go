@@ -1,6 +1,6 @@
 package ingest
 
-import "topicfs/internal/vfs/budget"
+import "topicfs/internal/base/budget"
 
 // maxKeptBytes is the largest buffer that an idle writer keeps outside the budget.
 const maxKeptBytes = 4 << 10

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"topicfs/engine"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 

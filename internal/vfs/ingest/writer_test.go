@@ -15,9 +15,9 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
-	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 

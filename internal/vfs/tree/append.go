@@ -7,8 +7,8 @@ import (
 	"strings"
 	"sync"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
 )

@@ -12,8 +12,8 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/ingest"
 )
 

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/budget"
 )
 
 type keyFile struct {

@@ -3,7 +3,7 @@ package tree
 import (
 	"unsafe"
 
-	"topicfs/internal/vfs/budget"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/vfs/view"
 )
 

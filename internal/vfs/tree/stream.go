@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"io"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/takeover"
-	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/view"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/internal/vfs/budget"
+	"topicfs/internal/base/budget"
 )
 
 const (

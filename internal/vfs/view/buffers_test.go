@@ -10,9 +10,9 @@ import (
 	"pgregory.net/rapid"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
-	"topicfs/internal/vfs/budget"
 	"topicfs/internal/vfs/format"
 )
 

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/budget"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"topicfs/internal/base/batch"
-	"topicfs/internal/vfs/budget"
+	"topicfs/internal/base/budget"
 )
 
 // A merge of thousands of partitions cannot keep a batch of each in memory. The first readers
