@@ -1,4 +1,4 @@
-// Package budget bounds the bytes that a mount holds for its callers, in all and for each user.
+// Package budget bounds the memory that callers can make the process hold: in all, for each kind of holder and for each user.
 package budget
 
 import (
