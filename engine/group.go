@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/backend/groups"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/group"
@@ -30,7 +29,7 @@ type Position struct {
 }
 
 func newPosition(partition int, committed, start, end int64) Position {
-	p := Position{Partition: partition, Next: max(committed, start), End: end, Uncommitted: committed == backend.NoCommit}
+	p := Position{Partition: partition, Next: max(committed, start), End: end, Uncommitted: committed < 0}
 	if !p.Uncommitted {
 		p.Missed = p.Next - committed
 	}
@@ -94,7 +93,7 @@ func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Po
 		if err != nil {
 			return nil, err
 		}
-		if next != backend.NoCommit && next < start {
+		if next >= 0 && next < start {
 			t.noteMissed(groupPart{name, number}, next, start)
 		} else if next > end {
 			t.warnOfGroup(groupPart{name, number}, next, fault.Invalid.Errorf(

@@ -20,9 +20,9 @@ func (c *conn) offsetCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 		for _, t := range request.Topics {
 			commits := make([]group.Commit, len(t.Partitions))
 			for i, p := range t.Partitions {
-				commits[i] = group.Commit{Group: request.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: max(p.Offset, group.NoCommit)}
-				if p.Metadata != nil {
-					commits[i].Metadata = *p.Metadata
+				commits[i] = group.Commit{Group: request.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: p.Offset, Metadata: valueOf(p.Metadata)}
+				if p.LeaderEpoch >= 0 {
+					commits[i].LeaderEpoch = &p.LeaderEpoch
 				}
 			}
 			answered := kmsg.OffsetCommitResponseTopic{Topic: t.Topic}
@@ -177,6 +177,9 @@ func (c *conn) fetchTopicOffsets(ctx context.Context, name, topic string, partit
 		p := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: number, Offset: group.NoCommit, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code}
 		if i, found := slices.BinarySearchFunc(commits, int(number), func(commit group.Commit, n int) int { return commit.Partition - n }); found {
 			p.Offset, p.Metadata = commits[i].Offset, &commits[i].Metadata
+			if epoch := commits[i].LeaderEpoch; epoch != nil {
+				p.LeaderEpoch = *epoch
+			}
 		}
 		fetched.Partitions = append(fetched.Partitions, p)
 	}

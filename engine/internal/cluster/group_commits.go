@@ -116,7 +116,7 @@ func (s *Source) askCommits(ctx context.Context, groups, maybeShare []string, to
 		note(g.ErrorCode)
 		for _, t := range g.Topics {
 			for _, p := range t.Partitions {
-				if note(p.ErrorCode); p.ErrorCode == 0 && p.Offset >= 0 && p.Partition >= 0 {
+				if note(p.ErrorCode); p.ErrorCode == 0 && p.Offset != backend.NoCommit && p.Partition >= 0 {
 					found[g.Group] = true
 					commits = append(commits, backend.Commit{
 						Group: g.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: p.Offset, Metadata: orEmpty(p.Metadata),

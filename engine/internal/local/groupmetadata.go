@@ -1,12 +1,15 @@
 package local
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"io/fs"
 	"maps"
 	"slices"
+	"strings"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/disk"
 )
 
@@ -17,12 +20,35 @@ const (
 	entryHeaderBytes = 18
 	// metadataSlack is how far the file may outgrow what it has to hold before it is rewritten.
 	metadataSlack = 256 << 10
+	// epochMark starts a text whose next four bytes are a leader epoch. No UTF-8 starts with it.
+	epochMark = "\xff"
 )
 
-// commitMetadata is the text that Kafka clients store with their offsets. Its file is
+// textOf returns all that is stored beside a commit's offset.
+func textOf(c backend.Commit) string {
+	if c.LeaderEpoch == nil && !strings.HasPrefix(c.Metadata, epochMark) {
+		return c.Metadata
+	}
+	epoch := *cmp.Or(c.LeaderEpoch, new(int32(-1)))
+	return string(binary.BigEndian.AppendUint32([]byte(epochMark), uint32(epoch))) + c.Metadata
+}
+
+// withText undoes textOf.
+func withText(c backend.Commit, text string) backend.Commit {
+	c.Metadata = text
+	if rest, marked := strings.CutPrefix(text, epochMark); marked && len(rest) >= 4 {
+		c.Metadata = rest[4:]
+		if epoch := int32(binary.BigEndian.Uint32([]byte(rest[:4]))); epoch >= 0 {
+			c.LeaderEpoch = &epoch
+		}
+	}
+	return c
+}
+
+// commitMetadata is the text and the epoch that Kafka clients store with their offsets. Its file is
 // a log, to which a commit is added before the offset changes. Of a partition's entries,
 // the last one that names the stored offset counts, so a crash between the two writes
-// never pairs an offset with another commit's text. Most groups have no such file.
+// never pairs an offset with another commit's text. A group that only files move has no such file.
 type commitMetadata struct {
 	disk disk.FS
 	path string

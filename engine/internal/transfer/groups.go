@@ -56,12 +56,15 @@ func (t *topicCopy) translate(commits []backend.Commit) (byGroup map[string][]ba
 		if p == nil || !t.hasPosition(p.number) || commit.Offset == backend.NoCommit {
 			continue
 		}
-		offsets, err := p.target.offsets()
-		if err != nil {
-			return nil, err
+		commit.Topic, commit.LeaderEpoch = t.name.to, nil // the destination has epochs of its own
+		if commit.Offset >= 0 {
+			offsets, err := p.target.offsets()
+			if err != nil {
+				return nil, err
+			}
+			commit.Offset = offsets.toDest(commit.Offset, t.state.Positions[p.number])
+			offsets.close()
 		}
-		commit.Topic, commit.Offset = t.name.to, offsets.toDest(commit.Offset, t.state.Positions[p.number])
-		offsets.close()
 		byGroup[commit.Group] = append(byGroup[commit.Group], commit)
 	}
 	return byGroup, nil

@@ -32,9 +32,13 @@ func CheckName(name string) error {
 type Commit struct {
 	Group, Topic string
 	Partition    int
-	Offset       int64
+	// Offset may be below NoCommit: KafkaJS rewinds a group by committing -2. It is kept
+	// for Kafka's clients, and to topicfs's own readers it means the log's start.
+	Offset int64
 	// Metadata is what a Kafka client stored with the offset.
 	Metadata string
+	// LeaderEpoch is that of the last record read, if a Kafka client gave it.
+	LeaderEpoch *int32
 }
 
 // Position is where a group stands in a partition.

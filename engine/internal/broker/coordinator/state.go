@@ -116,7 +116,7 @@ func (s *State) Groups() (names []string) {
 func (s *State) Offsets(group string) map[Key]int64 {
 	offsets := map[Key]int64{}
 	for key, c := range s.commits[group] {
-		if c.offset >= 0 && key.Partition >= 0 { // a client may commit -1 for "none"
+		if c.offset != -1 && key.Partition >= 0 { // a client may commit -1 for "none"
 			offsets[key] = c.offset
 		}
 	}
