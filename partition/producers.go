@@ -37,7 +37,7 @@ func (w *Write) checkProducer() error {
 			return err
 		}
 	}
-	earlier, err := l.producers.Check(first, w.First)
+	earlier, err := l.producers.Check(first)
 	if earlier.Duplicate {
 		*w.Receipt, w.First, w.Batches = earlier, earlier.Offset, &batch.Set{}
 	}

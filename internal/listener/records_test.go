@@ -294,3 +294,19 @@ func TestRecordsWithoutAKeyAreNamed(t *testing.T) {
 	}
 	assert.Equal(t, []int32{1, 3}, indexes)
 }
+
+func TestAProducerOutlivesItsTopic(t *testing.T) {
+	f := newFixture(t)
+	f.createTopic("t")
+	w := f.dial()
+	id := ask[*kmsg.InitProducerIDResponse](w, &kmsg.InitProducerIDRequest{Version: 4}).ProducerID
+	for sequence := range int32(3) {
+		answer := w.produce("t", newBatch(func(b *kmsg.RecordBatch, _ []kmsg.Record) {
+			b.ProducerID, b.ProducerEpoch, b.FirstSequence = id, 0, sequence
+		}, "v"))
+		require.Zero(t, answer.ErrorCode)
+		require.Zero(t, answer.BaseOffset)
+		require.NoError(t, f.engine.DeleteTopic(f.ctx(), "t"))
+		f.createTopic("t")
+	}
+}

@@ -55,9 +55,8 @@ func (p *producer) newest() storedBatch { return p.Batches[p.Count-1] }
 // nextSequence wraps to 0 after the largest int32.
 func (b storedBatch) nextSequence() int32 { return (b.Sequence + b.Records) & math.MaxInt32 }
 
-// Check judges a batch with a producer id, for a log that ends at the given offset.
-// A retry gets the receipt of its first try, and a new batch an empty one.
-func (t *Table) Check(b batch.Batch, end int64) (Receipt, error) {
+// Check judges a batch with a producer id. A retry gets the receipt of its first try, and a new batch an empty one.
+func (t *Table) Check(b batch.Batch) (Receipt, error) {
 	r := t.registry
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -65,10 +64,8 @@ func (t *Table) Check(b batch.Batch, end int64) (Receipt, error) {
 	var expected int32
 	switch {
 	case p == nil || now-p.LastWriteMs >= r.expirationMs:
-		// Its earlier batches may have been forgotten, unless there never were any.
-		if end > 0 || b.BaseSequence() == 0 {
-			return Receipt{}, r.admit(now)
-		}
+		// Any sequence will do: its earlier batches may have been forgotten, or deleted with their topic.
+		return Receipt{}, r.admit(now)
 	case b.ProducerEpoch() < p.Epoch:
 		return Receipt{}, fault.Invalid.Errorf("%w: producer %d sent epoch %d after epoch %d", ErrFenced, p.ID, b.ProducerEpoch(), p.Epoch)
 	case b.ProducerEpoch() == p.Epoch:
