@@ -18,7 +18,7 @@ const batchesVersion, zstdProduceVersion = 3, 7
 func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.Response {
 	ctx = context.WithoutCancel(ctx) // a request that has been read is stored and answered, even by a server that is ending
 	refusal := checkProduce(request)
-	mayList := batch.MaxKeyless // in the whole response
+	mayList := batch.MaxListed // in the whole response
 	response := &kmsg.ProduceResponse{Topics: make([]kmsg.ProduceResponseTopic, len(request.Topics))}
 	for i, asked := range request.Topics {
 		topic, topicErr := c.topic(ctx, asked.Topic, toAppend)
@@ -50,10 +50,9 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 
 // recordsAtFault lets a client tell a batch's bad records from those that only shared their fate (KIP-467).
 func recordsAtFault(err error, most int) (listed []kmsg.ProduceResponseTopicPartitionErrorRecord) {
-	if keyless, ok := errors.AsType[*batch.KeylessError](err); ok && len(keyless.Indexes) <= most {
-		message := keyless.Error()
-		for _, index := range keyless.Indexes {
-			listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: index, ErrorMessage: &message})
+	if refused, ok := errors.AsType[*batch.RecordsError](err); ok && len(refused.Records()) <= most {
+		for _, r := range refused.Records() {
+			listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: new(r.Cause.Error())})
 		}
 	}
 	return listed

@@ -24,6 +24,9 @@ func Admit(data []byte, topic *settings.Topic, now int64) (Set, error) {
 	if err := b.checkHeader(topic); err != nil {
 		return Set{}, err
 	}
+	if err := checkFramingForJava(b[HeaderBytes:], b.Codec()); err != nil {
+		return Set{}, err
+	}
 	records := admitReaders.Get().(*Reader)
 	defer func() {
 		const maxKeptBytes = 8 << 20
@@ -91,19 +94,25 @@ func errBatchTooLarge(size int, topic *settings.Topic) error {
 
 func checkRecords(records *Reader, topic *settings.Topic, now int64) (digest Digest, maxTimestamp int64, err error) {
 	var rec Record
+	var refused RecordsError
 	digest, maxTimestamp = EmptyDigest(), NoTimestamp
-	for i := int64(0); records.Next(&rec); i++ {
+	for i, from := int32(0), 0; records.Next(&rec); i, from = i+1, records.at {
+		if delta := rec.Offset - records.baseOffset; delta != int64(i) {
+			return digest, 0, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, delta)
+		}
+		if err := checkRecordForJava(&rec, records.records[from:records.at]); err != nil {
+			return digest, 0, fault.Invalid.Errorf("the batch's record %d %v", i, err)
+		}
 		switch {
-		case rec.Offset-records.baseOffset != i:
-			return digest, 0, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, rec.Offset-records.baseOffset)
 		case rec.Key == nil && topic.Compact:
-			return digest, 0, fault.Invalid.Errorf("%w", keylessFrom(int32(i), records))
-		case rec.Headers.count > 0 && !rec.Headers.named():
-			return digest, 0, fault.Invalid.Errorf("the batch's record %d has a header without a name", i)
+			refused.add(i, errKeyless)
 		case topic.LogAppendTime || rec.Timestamp == NoTimestamp:
-		case rec.Timestamp < 0 || now-rec.Timestamp > topic.TimestampBeforeMaxMs || rec.Timestamp-now > topic.TimestampAfterMaxMs:
-			return digest, 0, fault.Invalid.Errorf("%w: it is %d", ErrTimestamp, rec.Timestamp).
-				Remedy("give milliseconds since 1970, or raise message.timestamp.before.max.ms or message.timestamp.after.max.ms")
+		case rec.Timestamp < 0:
+			refused.add(i, errBefore1970)
+		case now-rec.Timestamp > topic.TimestampBeforeMaxMs:
+			refused.add(i, errTooOld)
+		case rec.Timestamp-now > topic.TimestampAfterMaxMs:
+			refused.add(i, errTooFarAhead)
 		}
 		digest.Add(&rec)
 		maxTimestamp = max(maxTimestamp, rec.Timestamp)
@@ -114,40 +123,57 @@ func checkRecords(records *Reader, topic *settings.Topic, now int64) (digest Dig
 	if extra := len(records.records) - records.at; extra != 0 {
 		return digest, 0, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
 	}
+	if refused.count > 0 {
+		return digest, 0, new(refused)
+	}
 	return digest, maxTimestamp, nil
 }
 
-// MaxKeyless is the most records that a KeylessError lists.
-const MaxKeyless = 10_000
+// Why a topic's settings refuse a record.
+var (
+	errKeyless    = fault.Invalid.Errorf("the topic is compacted, so every record needs a key")
+	errBefore1970 = fault.Invalid.Errorf("%w: it is negative", ErrTimestamp).Remedy("give milliseconds since 1970, or -1 for none")
+	errTooOld     = fault.Invalid.Errorf("%w: it is older than message.timestamp.before.max.ms allows", ErrTimestamp).
+			Remedy("give milliseconds since 1970, not seconds, or raise that setting")
+	errTooFarAhead = fault.Invalid.Errorf("%w: it is further ahead than message.timestamp.after.max.ms allows", ErrTimestamp).
+			Remedy("give milliseconds since 1970, check the producer's clock, or raise that setting")
+)
 
-// KeylessError refuses a batch for a compacted topic. Indexes lists its records that have no key, or is nil if they are too many.
-type KeylessError struct{ Indexes []int32 }
+// MaxListed is the most records that a RecordsError lists.
+const MaxListed = 10_000
 
-func (*KeylessError) Error() string { return "the topic is compacted, so every record needs a key" }
-
-// keylessFrom goes on from the first such record.
-func keylessFrom(first int32, records *Reader) *KeylessError {
-	indexes := []int32{first}
-	var rec Record
-	for i := first + 1; records.Next(&rec); i++ {
-		if rec.Key != nil {
-			continue
-		}
-		if indexes = append(indexes, i); len(indexes) > MaxKeyless {
-			return &KeylessError{}
-		}
-	}
-	return &KeylessError{indexes}
+// RecordsError refuses a well-formed batch for some of its records.
+type RecordsError struct {
+	count   int
+	records []RefusedRecord
+	cause   error
 }
 
-// named reports whether no header's name is null, which Java's consumer cannot read past.
-func (h Headers) named() bool {
-	for name := range h.All() {
-		if name == nil {
-			return false
-		}
+// RefusedRecord is a record's place in its batch, and what is wrong with it.
+type RefusedRecord struct {
+	Index int32
+	Cause error
+}
+
+func (e *RecordsError) add(index int32, cause error) {
+	if e.count++; e.count <= MaxListed {
+		e.records = append(e.records, RefusedRecord{index, cause})
 	}
-	return true
+	// As in Kafka, a bad timestamp decides the error code of the whole batch.
+	if e.cause == nil || errors.Is(cause, ErrTimestamp) && !errors.Is(e.cause, ErrTimestamp) {
+		e.cause = cause
+	}
+}
+
+func (e *RecordsError) Error() string { return e.cause.Error() }
+func (e *RecordsError) Unwrap() error { return e.cause }
+
+// Records lists all that are refused or, if they are too many, none: a client takes those that are left out for good ones.
+func (e *RecordsError) Records() []RefusedRecord {
+	if e.count > len(e.records) {
+		return nil
+	}
+	return e.records
 }
 
 // withRecords returns a new batch with this one's header, and records compressed anew. Its attributes and CRC are yet to be set.
