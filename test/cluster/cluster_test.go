@@ -88,6 +88,7 @@ func TestOneBroker(t *testing.T) {
 			"refused-logins":      testRefusedLogins,
 			"tokens":              testTokens,
 			"token-renewal":       testTokenRenewal,
+			"refused-tokens":      testRefusedTokens,
 			"acls":                testACLs,
 			"worker":              testProducerAndConsumerACLs,
 			"quota":               testQuota,

@@ -29,11 +29,19 @@ func newToken(life time.Duration) string {
 	return encode([]byte(`{"alg":"none"}`)) + "." + encode([]byte(claims)) + "."
 }
 
+// refusableToken has no subject. Only the broker can tell that it is bad, as with one that is signed by an old key.
+func refusableToken() string {
+	encode := base64.RawURLEncoding.EncodeToString
+	return encode([]byte(`{"alg":"none"}`)) + "." + encode(fmt.Appendf(nil, `{"exp":%d}`, time.Now().Add(time.Hour).Unix())) + "."
+}
+
 // identityProvider stands in for the token endpoint of RFC 6749.
 type identityProvider struct {
 	*httptest.Server
 	issued atomic.Int64
 	away   atomic.Bool
+	// refusable is how many of the next tokens the broker will refuse.
+	refusable atomic.Int64
 }
 
 func (s *session) newIdentityProvider(life time.Duration) *identityProvider {
@@ -46,6 +54,8 @@ func (s *session) newIdentityProvider(life time.Duration) *identityProvider {
 		case id != "app" || secret != clientSecret || r.PostFormValue("grant_type") != "client_credentials" || r.PostFormValue("scope") != "kafka":
 			w.WriteHeader(http.StatusUnauthorized)
 			fmt.Fprintf(w, `{"error":"invalid_client","error_description":%q}`, secret)
+		case p.refusable.Add(-1) >= 0:
+			fmt.Fprintf(w, `{"access_token":%q}`, refusableToken())
 		default:
 			p.issued.Add(1)
 			fmt.Fprintf(w, `{"access_token":%q,"token_type":"Bearer"}`, newToken(life))
@@ -93,7 +103,7 @@ func testTokens(t *testing.T, s *session) {
 		strings.Replace(provider.librdkafka(), "provider.pem", "@ca.pem", 1):           "https.ca.location",
 		oauthbearer + "sasl.oauthbearer.token.endpoint.url=file:expired":               "expired at",
 		oauthbearer + "sasl.oauthbearer.token.endpoint.url=file:missing":               "no such file",
-		oauthbearer + "sasl.oauthbearer.token.command=cat expired":                     "SASL_AUTHENTICATION_FAILED",
+		oauthbearer + "sasl.oauthbearer.token.command=cat expired":                     "refused 3 tokens in a row: SASL_AUTHENTICATION_FAILED",
 		oauthbearer + "sasl.oauthbearer.token.command=echo a-secret >&2; exit 3":       "exit status 3",
 		oauthbearer + "sasl.oauthbearer.token.command=echo the token is some-secret":   "not one bearer token",
 		oauthbearer + "sasl.login.callback.handler.class=a.IAMOAuthBearerLoginHandler": "sasl.oauthbearer.token.command",
@@ -137,4 +147,31 @@ func testTokenRenewal(t *testing.T, s *session) {
 	follower.Kill()
 	s.expect(want, `cat $T/log`)
 	s.assertNoSecrets(m.Log() + s.Sh(`cat mnt/.topicfs/{config,errors}`))
+}
+
+// Each session ends with its token, so the next request of any kind has to log in with one that is refused.
+func testRefusedTokens(t *testing.T, s *session) {
+	source, provider := "kafka://"+s.Listener(t, "TOKENS"), s.newIdentityProvider(2*time.Second)
+	s.properties(provider.librdkafka())
+	s.Mount(source, "mnt", "-F", "client.properties", "--cache-dir", "cache", "-X", "num.partitions=1")
+	s.Sh(`mkdir $T $T/groups/g`)
+	for _, script := range []string{`echo line >> $T/append`, `echo 0 0 > $T/groups/g/commit`} {
+		provider.refusable.Store(1)
+		harness.Eventually(t, "a refused token", func() bool {
+			s.Sh(script + `; sleep 0.1`)
+			return provider.refusable.Load() < 0
+		})
+	}
+	follower, want := s.Start(`cat $T/log.follow`), s.Sh(`cat $T/log`)
+	s.awaitOutput(follower, want)
+	provider.refusable.Store(1)
+	harness.Eventually(t, "a refused token", func() bool { return provider.refusable.Load() < 0 || !follower.Running() })
+	s.Sh(`echo last >> $T/append`)
+	s.awaitOutput(follower, want+"last\n")
+	follower.Kill()
+
+	s.WriteFile("token", refusableToken())
+	s.WriteFile("next", newToken(time.Hour))
+	s.properties(oauthbearer + "sasl.oauthbearer.token.command=cat token; cp next token")
+	s.expect(want+"last\n", `topicfs cat -F client.properties "$1" $N/log`, source)
 }

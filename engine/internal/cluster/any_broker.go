@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -88,7 +87,7 @@ func copyRequest(req kmsg.Request) kmsg.Request {
 func brokersOnly() kmsg.Request { return &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}} }
 
 // loadAddresses makes a client learn where the brokers are, which it does only from requests that it routes itself.
-func (s *Source) loadAddresses(ctx context.Context, client *kgo.Client) bool {
+func (s *Source) loadAddresses(ctx context.Context, client kmsg.Requestor) bool {
 	_, _, err := s.hedge(ctx, brokersOnly(), slices.Repeat([]kmsg.Requestor{client}, len(s.liveBrokers())+len(s.config.Seeds)))
 	return err == nil
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -46,7 +45,7 @@ type Source struct {
 	config *client.Config
 	// A broker answers a connection's requests in turn, so fetches that wait for
 	// records have a client of their own.
-	client, longPolling     *kgo.Client
+	client, longPolling     *client.Client
 	longPollingHasAddresses atomic.Bool
 	cache                   *spool.Cache
 	fragments               *fragments.File
@@ -103,12 +102,12 @@ func Open(ctx context.Context, addresses string, opts Options) (*Source, error) 
 	return s, nil
 }
 
-func newClient(config *client.Config, hooks ...kgo.Hook) (*kgo.Client, error) {
+func newClient(config *client.Config, hooks ...kgo.Hook) (*client.Client, error) {
 	// Later versions name topics by id, which the library looks up in a cache that outlasts a recreated topic.
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(int16(kmsg.OffsetCommit), lastCommitWithRetention)
 	versions.SetMaxKeyVersion(int16(kmsg.OffsetFetch), 9)
-	made, err := kgo.NewClient(append(slices.Clip(config.Options),
+	return config.NewClient(
 		kgo.MaxVersions(versions),
 		kgo.WithHooks(hooks...),
 		kgo.DisableClientMetrics(),
@@ -116,11 +115,7 @@ func newClient(config *client.Config, hooks ...kgo.Hook) (*kgo.Client, error) {
 		kgo.BrokerMaxWriteBytes(2*batch.MaxBytes),
 		kgo.RequestRetries(1),
 		kgo.RetryBackoffFn(func(int) time.Duration { return firstPause }),
-	)...)
-	if err != nil {
-		return nil, fault.Invalid.Errorf("the client's settings: %v", err)
-	}
-	return made, nil
+	)
 }
 
 // checkConnection gives up after a few tries rather than at the timeout, since the likely cause is a wrong address or setting.

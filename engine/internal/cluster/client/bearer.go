@@ -39,8 +39,7 @@ func (b *bearer) Authenticate(ctx context.Context, host string) (sasl.Session, [
 	if err != nil {
 		return nil, nil, err
 	}
-	session, first, err := oauth.Auth{Token: value, Extensions: b.extensions}.AsMechanism().Authenticate(ctx, host)
-	return bearerSession{session, b}, first, err
+	return oauth.Auth{Token: value, Extensions: b.extensions}.AsMechanism().Authenticate(ctx, host)
 }
 
 // current renews the token if that is due. While renewal fails, the old one serves until it expires.
@@ -71,17 +70,10 @@ func (b *bearer) renew(ctx context.Context) {
 	b.token, b.renewAt = fresh, b.fetched.Round(0).Add(reuse)
 }
 
-// bearerSession has the token renewed once a broker refuses it, as after a change of signing keys.
-type bearerSession struct {
-	sasl.Session
-	bearer *bearer
-}
-
-func (s bearerSession) Challenge(response []byte) (done bool, next []byte, err error) {
-	if len(response) > 0 { // in RFC 7628, only a refusal has content
-		s.bearer.mu.Lock()
-		s.bearer.renewAt = time.Time{}
-		s.bearer.mu.Unlock()
-	}
-	return s.Session.Challenge(response)
+// drop gives up a token that a broker has refused, and returns how soon a login can get another.
+func (b *bearer) drop() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.token.expiry, b.renewAt = time.Time{}, time.Time{}
+	return minFetchInterval - b.now().Sub(b.fetched)
 }

@@ -3,6 +3,9 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"testing"
 	"time"
@@ -35,11 +38,11 @@ func TestATokenIsRenewedBeforeItExpires(t *testing.T) {
 	away = false
 	assert.Equal(t, "6", at(181))
 
-	session, _, err := b.Authenticate(t.Context(), "broker")
-	require.NoError(t, err)
-	_, _, err = session.Challenge([]byte(`{"status":"invalid_token"}`))
-	require.NoError(t, err)
+	assert.Equal(t, minFetchInterval, b.drop())
 	assert.Equal(t, "7", at(182), "a token that a broker refused")
+	b.drop()
+	away = true
+	assert.Equal(t, "away", at(183), "it does not serve while renewal fails")
 }
 
 func TestACommandIsBounded(t *testing.T) {
@@ -52,5 +55,27 @@ func TestACommandIsBounded(t *testing.T) {
 		}
 		_, err = (&bearer{fetch: fetch, timeout: timeout, now: time.Now}).current(t.Context())
 		assert.ErrorContains(t, err, says)
+	}
+}
+
+func TestWhatAnEndpointAnswers(t *testing.T) {
+	for answer, want := range map[string]string{
+		`{"access_token":"a","id_token":"i","expires_in":"60"}`: "a",
+		`{"id_token":"i"}`:                   "i",
+		`{"access_token":"","id_token":"i"}`: "i",
+		`{"token":"t"}`:                      "neither access_token nor id_token",
+		`{"error":"invalid_scope"}`:          "answered 200 invalid_scope",
+		`OK`:                                 "not a JSON object",
+	} {
+		endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, answer) }))
+		defer endpoint.Close()
+		c, err := New("a", map[string]string{"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "OAUTHBEARER",
+			tokenURL: endpoint.URL, "sasl.oauthbearer.client.id": "app", "sasl.oauthbearer.client.secret": "s"})
+		require.NoError(t, err)
+		if value, err := c.bearer.current(t.Context()); len(want) == 1 {
+			assert.Equal(t, want, value, err)
+		} else {
+			assert.ErrorContains(t, err, want)
+		}
 	}
 }

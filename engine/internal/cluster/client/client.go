@@ -20,8 +20,7 @@ import (
 
 // Config is how to reach a cluster, and how long to wait for it.
 type Config struct {
-	Seeds   []string
-	Options []kgo.Opt
+	Seeds []string
 	// CallTimeout and WriteTimeout bound a call with all its tries, and RequestTimeout one try.
 	CallTimeout, WriteTimeout, RequestTimeout time.Duration
 	Backoff                                   time.Duration
@@ -30,6 +29,8 @@ type Config struct {
 	FetchBytes int64
 	Warnings   []string
 
+	options     []kgo.Opt
+	bearer      *bearer
 	dialTimeout time.Duration
 }
 
@@ -45,7 +46,7 @@ func New(addresses string, given map[string]string) (*Config, error) {
 	if c.Seeds, err = parseSeeds(cmp.Or(addresses, listed)); err != nil {
 		return nil, err
 	}
-	c.Options = []kgo.Opt{kgo.SeedBrokers(c.Seeds...), kgo.ClientID(cmp.Or(k.Take("client.id"), "topicfs"))}
+	c.options = []kgo.Opt{kgo.SeedBrokers(c.Seeds...), kgo.ClientID(cmp.Or(k.Take("client.id"), "topicfs"))}
 	if err := c.readLimits(k); err != nil {
 		return nil, err
 	}
@@ -117,7 +118,7 @@ func (c *Config) readLimits(k settings.Keys) (err error) {
 	c.dialTimeout = duration(c.RequestTimeout, "socket.connection.setup.timeout.ms")
 	// The library takes these two between a tenth of a second and a quarter of an hour.
 	within := func(d time.Duration) time.Duration { return min(max(d, 100*time.Millisecond), 15*time.Minute) }
-	c.Options = append(c.Options,
+	c.options = append(c.options,
 		kgo.RequestTimeoutOverhead(within(c.RequestTimeout)),
 		kgo.ConnIdleTimeout(within(duration(5*time.Minute, "connections.max.idle.ms"))),
 		kgo.DialTimeout(c.dialTimeout))

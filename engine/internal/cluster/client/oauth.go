@@ -27,7 +27,8 @@ func (c *Config) readOAuth(k settings.Keys, login settings.JAAS) (sasl.Mechanism
 	if err != nil {
 		return nil, err
 	}
-	return &bearer{fetch: fetch, extensions: extensions, timeout: c.CallTimeout, now: time.Now}, nil
+	c.bearer = &bearer{fetch: fetch, extensions: extensions, timeout: c.CallTimeout, now: time.Now}
+	return c.bearer, nil
 }
 
 func (c *Config) readTokenSource(k settings.Keys, login settings.JAAS) (tokenSource, error) {

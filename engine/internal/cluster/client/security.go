@@ -38,7 +38,7 @@ func (c *Config) readSecurity(k settings.Keys) error {
 		if err != nil {
 			return err
 		}
-		c.Options = append(c.Options, kgo.SASL(mechanism))
+		c.options = append(c.options, kgo.SASL(mechanism))
 	} else if len(k.TakeFamily("sasl.", "enable.sasl.")) > 0 {
 		c.warn("the sasl.* settings are ignored, since security.protocol is %s", protocol)
 	}
@@ -51,7 +51,7 @@ func (c *Config) readTLS(k settings.Keys) error {
 		return err
 	}
 	c.Warnings = append(c.Warnings, secure.Warnings...)
-	c.Options = append(c.Options, kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+	c.options = append(c.options, kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 		host, _, err := net.SplitHostPort(address)
 		if err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -56,16 +57,21 @@ func parseToken(text []byte) (token, error) {
 	}
 	var answer struct {
 		AccessToken string      `json:"access_token"`
+		IDToken     string      `json:"id_token"`
 		ExpiresIn   json.Number `json:"expires_in"`
 	}
 	if text[0] != '{' || json.Unmarshal(text, &answer) != nil {
 		return newToken(string(text), time.Time{})
 	}
 	var expiry time.Time
-	if seconds, err := answer.ExpiresIn.Float64(); err == nil {
+	if seconds, err := answer.ExpiresIn.Float64(); err == nil && seconds != 0 {
 		expiry = time.Now().Add(time.Duration(seconds * float64(time.Second)))
 	}
-	return newToken(answer.AccessToken, expiry)
+	value := cmp.Or(answer.AccessToken, answer.IDToken)
+	if value == "" {
+		return token{}, errors.New("it has neither access_token nor id_token")
+	}
+	return newToken(value, expiry)
 }
 
 // fileSource reads a file that another program keeps up to date.

@@ -3,31 +3,36 @@ package client
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
-
-	"golang.org/x/oauth2"
-	"golang.org/x/oauth2/clientcredentials"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/base/tlsconfig"
 )
 
-// endpointSource gets tokens by OAuth's client credentials grant.
-func (c *Config) endpointSource(endpoint *url.URL, k settings.Keys, login settings.JAAS) (tokenSource, error) {
-	grant := clientcredentials.Config{
-		ClientID: cmp.Or(k.Take("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"), login.Options["clientId"]),
-		ClientSecret: cmp.Or(k.Take("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
+// tokenEndpoint gives tokens by OAuth's client credentials grant. golang.org/x/oauth2 cannot stand in for it:
+// it refuses an answer that has only an id_token, and always URL-encodes the credentials.
+type tokenEndpoint struct {
+	url               *url.URL
+	client            *http.Client
+	id, secret, scope string
+}
+
+func (c *Config) endpointSource(address *url.URL, k settings.Keys, login settings.JAAS) (tokenSource, error) {
+	e := &tokenEndpoint{
+		url: address,
+		id:  cmp.Or(k.Take("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"), login.Options["clientId"]),
+		secret: cmp.Or(k.Take("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
 			login.Options["clientSecret"]),
-		Scopes:    strings.Fields(cmp.Or(k.Take("sasl.oauthbearer.scope"), login.Options["scope"])),
-		TokenURL:  endpoint.String(),
-		AuthStyle: oauth2.AuthStyleInHeader,
+		scope: strings.Join(strings.Fields(cmp.Or(k.Take("sasl.oauthbearer.scope"), login.Options["scope"])), " "),
 	}
-	if grant.ClientID == "" || grant.ClientSecret == "" {
+	if e.id == "" || e.secret == "" {
 		return nil, fault.Invalid.Errorf("%s needs a client's id and secret; signed assertions are not supported", tokenURL).
 			Remedy("set sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret, or get the token with %s", tokenCommand)
 	}
@@ -39,51 +44,66 @@ func (c *Config) endpointSource(endpoint *url.URL, k settings.Keys, login settin
 		return nil, fmt.Errorf("the token endpoint's TLS: %w", err)
 	}
 	c.Warnings = append(c.Warnings, secure.Warnings...)
-	client := secure.HTTPClient(endpoint.Hostname(), c.RequestTimeout)
-	if encode, _ := settings.ParseBool(k.Take("sasl.oauthbearer.header.urlencode")); !encode {
-		client.Transport = literalCredentials{client.Transport, grant.ClientID, grant.ClientSecret}
+	e.client = secure.HTTPClient(address.Hostname(), c.RequestTimeout)
+	// RFC 6749 asks for this, but both clients send the two as they are unless told otherwise.
+	if encode, _ := settings.ParseBool(k.Take("sasl.oauthbearer.header.urlencode")); encode {
+		e.id, e.secret = url.QueryEscape(e.id), url.QueryEscape(e.secret)
 	}
-	return func(ctx context.Context) (found token, err error) {
-		answer, err := grant.Token(context.WithValue(ctx, oauth2.HTTPClient, client))
-		if err == nil {
-			found, err = newToken(answer.AccessToken, answer.Expiry)
-		}
-		if err != nil {
-			return token{}, explainEndpoint(endpoint.Host, err)
-		}
-		return found, nil
-	}, nil
+	return e.fetch, nil
 }
 
-// literalCredentials sends the id and the secret as they are, as both clients do. RFC 6749,
-// and so the library, would URL-encode them first.
-type literalCredentials struct {
-	next       http.RoundTripper
-	id, secret string
-}
-
-func (l literalCredentials) RoundTrip(request *http.Request) (*http.Response, error) {
-	request = request.Clone(request.Context())
-	request.SetBasicAuth(l.id, l.secret)
-	return l.next.RoundTrip(request)
-}
-
-// explainEndpoint leaves out the answer's text and the URL, either of which may repeat a secret.
-func explainEndpoint(host string, err error) error {
-	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-		status := refusal.Response.StatusCode
-		text := strings.TrimSpace(fmt.Sprintf("the token endpoint at %s answered %d %.40s", host, status, refusal.ErrorCode))
-		if status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout {
-			return errors.New(text)
-		}
-		return fault.Denied.Errorf("%s", text).Remedy("check %s, the client's id and secret, and the scope", tokenURL)
+func (e *tokenEndpoint) fetch(ctx context.Context) (token, error) {
+	form := url.Values{"grant_type": {"client_credentials"}}
+	if e.scope != "" {
+		form.Set("scope", e.scope)
 	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url.String(), strings.NewReader(form.Encode()))
+	if err != nil {
+		return token{}, e.explain(err)
+	}
+	request.Header = http.Header{"Content-Type": {"application/x-www-form-urlencoded"}, "Accept": {"application/json"}}
+	request.SetBasicAuth(e.id, e.secret)
+	answer, err := e.client.Do(request)
+	if err != nil {
+		return token{}, e.explain(err)
+	}
+	defer answer.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(answer.Body, maxTokenBytes))
+	if err != nil {
+		return token{}, e.explain(err)
+	}
+	var refusal struct{ Error string }
+	notJSON := json.Unmarshal(body, &refusal)
+	switch {
+	case answer.StatusCode/100 != 2 || refusal.Error != "":
+		return token{}, e.explainRefusal(answer.StatusCode, refusal.Error)
+	case notJSON != nil:
+		return token{}, e.explain(errors.New("its answer is not a JSON object"))
+	}
+	found, err := parseToken(body)
+	if err != nil {
+		return token{}, e.explain(err)
+	}
+	return found, nil
+}
+
+// explainRefusal leaves out the answer's text, which may repeat a secret.
+func (e *tokenEndpoint) explainRefusal(status int, code string) error {
+	text := strings.TrimSpace(fmt.Sprintf("the token endpoint at %s answered %d %.40s", e.url.Host, status, code))
+	if status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout {
+		return errors.New(text)
+	}
+	return fault.Denied.Errorf("%s", text).Remedy("check %s, the client's id and secret, and the scope", tokenURL)
+}
+
+// explain leaves out the URL, which may hold a secret.
+func (e *tokenEndpoint) explain(err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err
 	}
 	if errors.Is(err, fault.Denied) {
-		return fault.Denied.Errorf("the token endpoint at %s: %v", host, err).
+		return fault.Denied.Errorf("the token endpoint at %s: %v", e.url.Host, err).
 			Remedy("name its authority in https.ca.location, or in ssl.truststore.location within sasl.jaas.config")
 	}
-	return fmt.Errorf("cannot get a token from %s: %v", host, err)
+	return fmt.Errorf("cannot get a token from %s: %v", e.url.Host, err)
 }
