@@ -13,13 +13,11 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash"
 	"math/big"
 	"slices"
-	"unicode/utf16"
 
 	"github.com/youmark/pkcs8"
 )
@@ -38,12 +36,14 @@ var (
 	}
 )
 
-// decryptKey reads an EncryptedPrivateKeyInfo of PKCS#8.
+// encryptedKey is an EncryptedPrivateKeyInfo of PKCS#8.
+type encryptedKey struct {
+	Algorithm pkix.AlgorithmIdentifier
+	Content   []byte
+}
+
 func decryptKey(der []byte, password string) (crypto.PrivateKey, error) {
-	info, err := unmarshal[struct {
-		Algorithm pkix.AlgorithmIdentifier
-		Content   []byte
-	}](der)
+	info, err := unmarshal[encryptedKey](der)
 	if err != nil {
 		return nil, err
 	}
@@ -120,10 +120,7 @@ func tripleDESCipher(parameters []byte, password string) (block cipher.Block, iv
 	if err != nil {
 		return nil, nil, err
 	}
-	var wide []byte
-	for _, unit := range utf16.Encode([]rune(password + "\x00")) {
-		wide = binary.BigEndian.AppendUint16(wide, unit)
-	}
+	wide := utf16BigEndian(password + "\x00")
 	fill := func(b []byte) []byte { return bytes.Repeat(b, size)[:(len(b)+size-1)/size*size] }
 	derive := func(purpose byte, want int) (out []byte) {
 		input := slices.Concat(fill(p.Salt), fill(wide))

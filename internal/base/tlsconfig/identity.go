@@ -21,13 +21,17 @@ func (c *Config) readIdentity(k settings.Keys) error {
 	if len(identity) == 0 {
 		return nil
 	}
-	certificate, err := c.ownCertificate(identity)
-	// Offered whatever authorities the server names, so that a refusal says why.
-	c.base.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate, nil }
+	own, err := c.ownCertificates(identity)
+	c.base.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		// If the server names the issuer of none, the first is offered all the same, so that its refusal says why.
+		suitable := slices.IndexFunc(own, func(certificate *tls.Certificate) bool { return request.SupportsCertificate(certificate) == nil })
+		return own[max(suitable, 0)], nil
+	}
 	return err
 }
 
-func (c *Config) ownCertificate(identity []material) (*tls.Certificate, error) {
+// ownCertificates returns a chain for each private key that has one, and never an empty list.
+func (c *Config) ownCertificates(identity []material) (own []*tls.Certificate, err error) {
 	var all credentials
 	var names []string
 	for _, m := range identity {
@@ -37,32 +41,37 @@ func (c *Config) ownCertificate(identity []material) (*tls.Certificate, error) {
 		}
 		all.certificates = append(all.certificates, found.certificates...)
 		all.unreadable = append(all.unreadable, found.unreadable...)
-		if all.key == nil {
-			all.key = found.key
-		}
+		all.keys = append(all.keys, found.keys...)
 		names = append(names, m.String())
 	}
-	signer, ok := all.key.(crypto.Signer)
-	if !ok {
-		// Java's clients are often given their trust store as their key store too.
-		c.warn("no client certificate is offered, since there is no private key in %s", strings.Join(names, " or "))
-		return new(tls.Certificate), nil
+	for _, key := range all.keys {
+		if leaf := slices.IndexFunc(all.certificates, func(c *x509.Certificate) bool { return certifies(c, key) }); leaf >= 0 {
+			certificate := &tls.Certificate{PrivateKey: key}
+			for _, link := range chainOf(all.certificates[leaf], all.certificates) {
+				certificate.Certificate = append(certificate.Certificate, link.Raw)
+			}
+			own = append(own, certificate)
+		}
 	}
-	own := slices.IndexFunc(all.certificates, func(c *x509.Certificate) bool {
-		public, ok := c.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
-		return ok && public.Equal(signer.Public())
-	})
-	if own < 0 && len(all.unreadable) > 0 {
-		return nil, fault.Invalid.Errorf("a certificate in %s cannot be read: %v", strings.Join(names, " or "), all.unreadable[0])
-	} else if own < 0 {
-		return nil, fault.Invalid.Errorf("no certificate in %s belongs to the private key", strings.Join(names, " or ")).
+	switch where := strings.Join(names, " or "); {
+	case len(own) > 0:
+		return own, nil
+	case len(all.keys) == 0:
+		// Java's clients are often given their trust store as their key store too.
+		c.warn("no client certificate is offered, since there is no private key in %s", where)
+		return []*tls.Certificate{{}}, nil
+	case len(all.unreadable) > 0:
+		return nil, fault.Invalid.Errorf("a certificate in %s cannot be read: %v", where, all.unreadable[0])
+	default:
+		return nil, fault.Invalid.Errorf("no certificate in %s belongs to the private key", where).
 			Remedy("set ssl.certificate.location to the key's own certificate")
 	}
-	certificate := &tls.Certificate{PrivateKey: signer}
-	for _, link := range chainOf(all.certificates[own], all.certificates) {
-		certificate.Certificate = append(certificate.Certificate, link.Raw)
-	}
-	return certificate, nil
+}
+
+func certifies(certificate *x509.Certificate, key crypto.PrivateKey) bool {
+	signer, canSign := key.(crypto.Signer)
+	public, known := certificate.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
+	return canSign && known && public.Equal(signer.Public())
 }
 
 // chainOf follows issuers, since a store may hold others' certificates and in any order.

@@ -2,17 +2,15 @@ package tlsconfig
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
-
-	"github.com/pavlo-v-chernykh/keystore-go/v4"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
@@ -43,7 +41,8 @@ func takeMaterial(k settings.Keys, password, keyPassword string, names ...string
 type credentials struct {
 	certificates []*x509.Certificate
 	unreadable   []error // one for each certificate that is left out
-	key          crypto.PrivateKey
+	keys         []crypto.PrivateKey
+	keyErr       error // of the first key that is left out
 }
 
 func (m material) isFile() bool {
@@ -60,6 +59,9 @@ func (m material) String() string {
 
 func (m material) read() (credentials, error) {
 	found, err := m.decode()
+	if err == nil && len(found.keys) == 0 {
+		err = found.keyErr
+	}
 	if err != nil {
 		return found, fault.Invalid.Errorf("%s: %w", m, err)
 	}
@@ -113,15 +115,15 @@ func (m material) decodePEM(text []byte) (found credentials, err error) {
 	if block == nil {
 		return found, errors.New("it is not valid PEM")
 	}
-	for ; block != nil && err == nil; block, rest = pem.Decode(rest) {
+	for ; block != nil; block, rest = pem.Decode(rest) {
 		switch {
 		case block.Type == "CERTIFICATE":
 			found.add(block.Bytes)
 		case strings.HasSuffix(block.Type, "PRIVATE KEY") && !m.isTrusted():
-			found.key, err = m.decodeKey(block)
+			found.addKey(m.decodeKey(block))
 		}
 	}
-	return found, err
+	return found, nil
 }
 
 // isTrusted says that only the certificates are wanted, so that a key needs no password.
@@ -134,6 +136,13 @@ func (c *credentials) add(der []byte) {
 		c.unreadable = append(c.unreadable, err)
 	} else {
 		c.certificates = append(c.certificates, certificate)
+	}
+}
+
+// addKey passes over a key that cannot be read, since another in the store may be the one that is meant.
+func (c *credentials) addKey(key crypto.PrivateKey, err error) {
+	if c.keyErr = cmp.Or(c.keyErr, err); err == nil {
+		c.keys = append(c.keys, key)
 	}
 }
 
@@ -174,35 +183,4 @@ func (m material) errStorePassword() error {
 		setting = "ssl.truststore.password"
 	}
 	return fault.Invalid.Errorf("the store's password is wrong or missing").Remedy("check %s", setting)
-}
-
-func (m material) decodeJKS(content []byte) (found credentials, err error) {
-	store := keystore.New(keystore.WithOrderedAliases())
-	if err := store.Load(bytes.NewReader(content), []byte(m.password)); err != nil {
-		// The password only vouches for the file, and Java reads a store without it.
-		if !strings.Contains(err.Error(), "invalid digest") {
-			return found, fmt.Errorf("it is not a valid JKS store: %w", err)
-		} else if m.password != "" {
-			return found, m.errStorePassword()
-		}
-	}
-	for _, alias := range store.Aliases() {
-		chain, _ := store.GetPrivateKeyEntryCertificateChain(alias) // empty for other kinds of entry
-		if entry, err := store.GetTrustedCertificateEntry(alias); err == nil {
-			chain = append(chain, entry.Certificate)
-		}
-		for _, certificate := range chain {
-			found.add(certificate.Content)
-		}
-		if store.IsPrivateKeyEntry(alias) && found.key == nil && !m.isTrusted() {
-			entry, err := store.GetPrivateKeyEntry(alias, []byte(m.keyPassword))
-			if err != nil {
-				return found, errKeyPassword(err)
-			}
-			if found.key, err = x509.ParsePKCS8PrivateKey(entry.PrivateKey); err != nil {
-				return found, err
-			}
-		}
-	}
-	return found, nil
 }

@@ -1,6 +1,7 @@
 package tlsconfig
 
 import (
+	"crypto"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
@@ -14,7 +15,7 @@ import (
 func (m material) decodePKCS12(content []byte) (credentials, error) {
 	key, own, others, err := pkcs12.DecodeChain(content, m.password)
 	if err == nil {
-		return credentials{certificates: append(others, own), key: key}, nil
+		return credentials{certificates: append(others, own), keys: []crypto.PrivateKey{key}}, nil
 	}
 	if errors.Is(err, pkcs12.ErrIncorrectPassword) {
 		return credentials{}, m.errStorePassword()
@@ -25,6 +26,9 @@ func (m material) decodePKCS12(content []byte) (credentials, error) {
 	// The library refuses a whole store that has no MAC, a second key or one odd certificate,
 	// all of which Java and OpenSSL take. Those are read entry by entry.
 	found, walkErr := m.walkPKCS12(content)
+	if walkErr == nil && len(found.keys) == 0 {
+		walkErr = found.keyErr
+	}
 	if errors.Is(walkErr, errUndecryptable) {
 		return found, m.errStorePassword()
 	} else if walkErr != nil {
@@ -121,7 +125,7 @@ func (m material) entries(info tagged) ([]tagged, error) {
 	return unmarshal[[]tagged](plain)
 }
 
-func (m material) addBag(found *credentials, bag tagged) (err error) {
+func (m material) addBag(found *credentials, bag tagged) error {
 	switch kind := bag.Type.String(); {
 	case kind == oidCertBag:
 		inner, err := unmarshal[tagged](bag.Content.Bytes)
@@ -131,13 +135,15 @@ func (m material) addBag(found *credentials, bag tagged) (err error) {
 		der, err := unmarshal[[]byte](inner.Content.Bytes)
 		found.add(der)
 		return err
-	case found.key != nil || m.isTrusted():
+	case m.isTrusted():
 	case kind == oidKeyBag:
-		found.key, err = x509.ParsePKCS8PrivateKey(bag.Content.Bytes)
+		found.addKey(x509.ParsePKCS8PrivateKey(bag.Content.Bytes))
 	case kind == oidShroudedKeyBag:
-		if found.key, err = decryptKey(bag.Content.Bytes, m.keyPassword); err != nil {
-			found.key, err = decryptKey(bag.Content.Bytes, m.password)
+		key, err := decryptKey(bag.Content.Bytes, m.keyPassword)
+		if err != nil {
+			key, err = decryptKey(bag.Content.Bytes, m.password)
 		}
+		found.addKey(key, err)
 	}
-	return err
+	return nil
 }
