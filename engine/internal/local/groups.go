@@ -191,9 +191,9 @@ func (gs *groups) GroupCommits(_ context.Context, name string) (commits []backen
 	err = gs.withGroup(name, func(g *group) error {
 		for number, offset := range g.offsets[:min(len(g.offsets), gs.topic.Info().Partitions)] {
 			if offset != backend.NoCommit {
-				commits = append(commits, backend.Commit{
-					Group: name, Topic: gs.topic.name, Partition: number, Offset: offset, Metadata: g.metadata.texts[number],
-				})
+				commits = append(commits, withText(backend.Commit{
+					Group: name, Topic: gs.topic.name, Partition: number, Offset: offset,
+				}, g.metadata.texts[number]))
 			}
 		}
 		return nil
@@ -208,7 +208,7 @@ func (gs *groups) SetGroupOffsets(_ context.Context, name string, offsets map[in
 func (gs *groups) storeCommits(name string, commits []backend.Commit) error {
 	changes, metadata := map[int]int64{}, map[int]string{}
 	for _, c := range commits {
-		changes[c.Partition], metadata[c.Partition] = c.Offset, c.Metadata
+		changes[c.Partition], metadata[c.Partition] = c.Offset, textOf(c)
 	}
 	maps.DeleteFunc(metadata, func(_ int, text string) bool { return text == "" })
 	return gs.locked(func() error {
@@ -224,7 +224,7 @@ func (gs *groups) storeCommits(name string, commits []backend.Commit) error {
 		for partition, offset := range changes {
 			after[partition] = offset
 		}
-		switch anyLeft := slices.Max(after) != backend.NoCommit; {
+		switch anyLeft := slices.ContainsFunc(after, func(offset int64) bool { return offset != backend.NoCommit }); {
 		case g != nil && anyLeft:
 			return gs.commit(g, changes, metadata)
 		case g != nil:

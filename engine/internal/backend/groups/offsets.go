@@ -69,7 +69,7 @@ func (d Directory) Store(ctx context.Context, name, topicName string, commits []
 	}
 	offsets, partitions := map[int]int64{}, topic.Info().Partitions
 	for _, c := range commits {
-		if c.Partition < 0 || c.Partition >= partitions || c.Offset < group.NoCommit || len(c.Metadata) > group.MaxMetadataBytes {
+		if c.Partition < 0 || c.Partition >= partitions || len(c.Metadata) > group.MaxMetadataBytes {
 			return fault.Invalid.Errorf("%s cannot take the offset %d with %d bytes of metadata in partition %d",
 				topicName, c.Offset, len(c.Metadata), c.Partition)
 		}
@@ -137,7 +137,7 @@ func appendPositions(positions []group.Position, commits []group.Commit, bounds 
 	for number, b := range bounds {
 		p := group.Position{Group: name, Topic: topic, Partition: number, Next: group.NoCommit, End: group.Unknown, Uncommitted: true}
 		if len(commits) > 0 && commits[0].Partition == number {
-			p.Next, p.Uncommitted, commits = commits[0].Offset, false, commits[1:]
+			p.Next, p.Uncommitted, commits = max(commits[0].Offset, group.NoCommit), commits[0].Offset < 0, commits[1:]
 		}
 		if b.Err == nil {
 			if !p.Uncommitted {
@@ -149,7 +149,8 @@ func appendPositions(positions []group.Position, commits []group.Commit, bounds 
 	}
 	// A broker's folder has the commits of partitions that lie elsewhere.
 	for _, c := range commits {
-		positions = append(positions, group.Position{Group: name, Topic: topic, Partition: c.Partition, Next: c.Offset, End: group.Unknown})
+		positions = append(positions, group.Position{Group: name, Topic: topic, Partition: c.Partition,
+			Next: max(c.Offset, group.NoCommit), End: group.Unknown, Uncommitted: c.Offset < 0})
 	}
 	return positions
 }
