@@ -42,6 +42,8 @@ type Options struct {
 	ShortOfRoom func() bool
 	// Producers, unless nil, has the log keep track of idempotent producers.
 	Producers *producers.Registry
+	// LeaderEpoch, unless nil, gives the epoch with which appended batches are stamped.
+	LeaderEpoch func() int32
 	// FirstOffset is where a new log starts.
 	FirstOffset int64
 	// Dirtied, unless nil, is called when the log first differs from its checkpoint,

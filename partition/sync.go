@@ -41,12 +41,18 @@ func (l *Log) fail(cause error) error {
 func (l *Log) Unsynced() int64 { return max(l.end.Load()-l.syncer.synced.Load(), 0) }
 
 // Sync makes all that was appended before the call durable.
-func (l *Log) Sync() error {
+func (l *Log) Sync() error { return l.SyncTo(l.end.Load()) }
+
+// SyncTo makes the offsets below end durable. It waits for no flush if an earlier one has covered them.
+func (l *Log) SyncTo(end int64) error {
 	if err := l.WriteError(); err != nil {
 		return err
 	}
-	return l.syncTo(l.end.Load())
+	return l.syncTo(end)
 }
+
+// flushing bounds the flushes under way, since each takes a thread, and Go ends a program that has 10,000.
+var flushing = make(chan struct{}, 256)
 
 func (l *Log) syncTo(end int64) error {
 	s := &l.syncer
@@ -65,7 +71,9 @@ func (l *Log) syncTo(end int64) error {
 		s.running = done
 		s.mu.Unlock()
 
+		flushing <- struct{}{}
 		err := l.flush()
+		<-flushing
 
 		s.mu.Lock()
 		s.running = nil

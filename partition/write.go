@@ -71,6 +71,9 @@ func (w *Write) write() {
 		return
 	}
 	rest := *w.Batches
+	if l.opts.LeaderEpoch != nil {
+		rest.SetLeaderEpoch(l.opts.LeaderEpoch())
+	}
 	fitting := l.active.segment.Fit(rest, l.limits())
 	if len(fitting.Data) == 0 {
 		// The new segment is still empty, so this roll need not be undone if the write fails.

@@ -74,7 +74,8 @@ func (c *conn) refuse(path string, err error) (code int16, message *string) {
 	const longest = 1000 // a message may quote a name of any length
 	text := fault.Explain(err)
 	switch code = codeOf(err); {
-	case code == kerr.UnknownTopicOrPartition.Code, code == kerr.TopicAlreadyExists.Code: // clients ask in order to find out
+	case code == kerr.UnknownTopicOrPartition.Code, code == kerr.TopicAlreadyExists.Code, code == kerr.FencedLeaderEpoch.Code:
+		// Clients ask in order to find out.
 	case path == "":
 		c.report(err)
 	default:

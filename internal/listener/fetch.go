@@ -7,20 +7,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 )
 
 const zstdFetchVersion = 10
-
-// storedPartition is what a data folder's partitions can do beyond engine.Partition.
-type storedPartition interface {
-	engine.Partition
-	// Extent finds the batches from the one that holds an offset, as far as maxBytes
-	// or the end of their segment. It includes the first batch whatever its size.
-	Extent(from, maxBytes int64) (disk.Extent, error)
-}
 
 // fetchResponse says where its records lie instead of holding them. Of kmsg's, it uses only the version and the error.
 type fetchResponse struct {
@@ -87,7 +78,7 @@ func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *
 			p, err := &partitions[j], topicErr
 			*p = fetchedPartition{asked: &asked.Partitions[j], start: -1, end: -1}
 			if err == nil {
-				p.log, err = partitionOf(topic, p.asked.Partition, p.asked.CurrentLeaderEpoch)
+				p.log, err = c.server.partitionOf(topic, p.asked.Partition, p.asked.CurrentLeaderEpoch)
 			}
 			if err != nil {
 				p.errorCode, _ = c.refuse(asked.Topic, err)
@@ -96,19 +87,6 @@ func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *
 		response.topics[i] = fetchedTopic{asked.Topic, partitions}
 	}
 	return response
-}
-
-// partitionOf also checks the leader epoch that the client has, or -1.
-func partitionOf(topic *engine.Topic, number, epoch int32) (storedPartition, error) {
-	partition, err := topic.Partition(int(number))
-	if err != nil {
-		return nil, err
-	}
-	if epoch > leaderEpoch {
-		return nil, withCode(kerr.UnknownLeaderEpoch, fault.Invalid.Errorf("the client knows leader epoch %d, from another cluster", epoch).
-			Remedy("restart it"))
-	}
-	return partition.(storedPartition), nil
 }
 
 // findRecords fills in what each partition has now, and reports whether that is reason to answer.

@@ -21,7 +21,7 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg
 		response.AuthorizedOperations = c.clusterOperations()
 	}
 	describe := func(topic *engine.Topic) {
-		described := describeTopic(topic)
+		described := c.server.describeTopic(topic)
 		if request.IncludeTopicAuthorizedOperations {
 			described.AuthorizedOperations = c.topicOperations(topic)
 		}
@@ -64,14 +64,14 @@ func valueOf(text *string) string {
 	return *text
 }
 
-func describeTopic(topic *engine.Topic) kmsg.MetadataResponseTopic {
+func (s *Server) describeTopic(topic *engine.Topic) kmsg.MetadataResponseTopic {
 	info, replicas := topic.Info(), []int32{nodeID}
 	described := kmsg.NewMetadataResponseTopic()
 	described.Topic, described.TopicID = new(info.Name), info.ID
 	described.Partitions = make([]kmsg.MetadataResponseTopicPartition, info.Partitions)
 	for i := range described.Partitions {
 		described.Partitions[i] = kmsg.MetadataResponseTopicPartition{
-			Partition: int32(i), Leader: nodeID, LeaderEpoch: leaderEpoch, Replicas: replicas, ISR: replicas,
+			Partition: int32(i), Leader: nodeID, LeaderEpoch: s.leaderEpoch, Replicas: replicas, ISR: replicas,
 		}
 	}
 	return described

@@ -29,10 +29,10 @@ func (c *conn) listOffsets(ctx context.Context, request *kmsg.ListOffsetsRequest
 			answer, err := &answers[i], topicErr
 			*answer = kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
 			if err == nil {
-				err = listOffset(ctx, topic, p, answer)
+				err = c.listOffset(ctx, topic, p, answer)
 			}
 			if answer.ErrorCode, _ = c.refuse(asked.Topic, err); answer.Offset >= 0 {
-				answer.LeaderEpoch = leaderEpoch
+				answer.LeaderEpoch = c.server.leaderEpoch
 			}
 		}
 		response.Topics = append(response.Topics, kmsg.ListOffsetsResponseTopic{Topic: asked.Topic, Partitions: answers})
@@ -40,8 +40,8 @@ func (c *conn) listOffsets(ctx context.Context, request *kmsg.ListOffsetsRequest
 	return response
 }
 
-func listOffset(ctx context.Context, topic *engine.Topic, asked kmsg.ListOffsetsRequestTopicPartition, answer *kmsg.ListOffsetsResponseTopicPartition) error {
-	log, err := partitionOf(topic, asked.Partition, asked.CurrentLeaderEpoch)
+func (c *conn) listOffset(ctx context.Context, topic *engine.Topic, asked kmsg.ListOffsetsRequestTopicPartition, answer *kmsg.ListOffsetsResponseTopicPartition) error {
+	log, err := c.server.partitionOf(topic, asked.Partition, asked.CurrentLeaderEpoch)
 	if err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func scan(ctx context.Context, log engine.Partition, from, end int64, visit func
 	return records.Err()
 }
 
-// offsetForLeaderEpoch tells a consumer where the one epoch ends, by which it sees whether the log has lost its tail.
+// offsetForLeaderEpoch tells a consumer where an epoch ends. If it has read further than that, the log has lost its tail.
 func (c *conn) offsetForLeaderEpoch(ctx context.Context, request *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	for _, asked := range request.Topics {
@@ -128,13 +128,13 @@ func (c *conn) offsetForLeaderEpoch(ctx context.Context, request *kmsg.OffsetFor
 		for i, p := range asked.Partitions {
 			answer, err := &answers[i], topicErr
 			*answer = kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
-			var log engine.Partition
+			var log storedPartition
 			if err == nil {
-				log, err = partitionOf(topic, p.Partition, p.CurrentLeaderEpoch)
+				log, err = c.server.partitionOf(topic, p.Partition, p.CurrentLeaderEpoch)
 			}
-			if err == nil && p.LeaderEpoch >= leaderEpoch {
-				answer.LeaderEpoch = leaderEpoch
-				_, answer.EndOffset, err = log.Bounds(ctx)
+			if err == nil && 0 <= p.LeaderEpoch && p.LeaderEpoch <= c.server.leaderEpoch {
+				answer.LeaderEpoch = p.LeaderEpoch
+				answer.EndOffset, err = log.EndOfEpoch(p.LeaderEpoch)
 			}
 			answer.ErrorCode, _ = c.refuse(asked.Topic, err)
 		}

@@ -310,3 +310,32 @@ func TestAProducerOutlivesItsTopic(t *testing.T) {
 		f.createTopic("t")
 	}
 }
+
+func TestAnUncleanStartFencesTheOldEpoch(t *testing.T) {
+	f := newFixture(t)
+	f.createTopic("t")
+	f.dial().produce("t", newBatch(nil, "a", "b"))
+	f.stop()
+	require.NoError(t, os.Remove(filepath.Join(f.dir, "topicfs.clean")))
+	f.start()
+	w := f.dial()
+	w.produce("t", newBatch(nil, "c"))
+
+	assert.EqualValues(t, 1, ask[*kmsg.MetadataResponse](w, &kmsg.MetadataRequest{Version: 12}).Topics[0].Partitions[0].LeaderEpoch)
+	request := fetchRequest("t", 1000, 0)
+	for epoch, code := range map[int32]int16{-1: 0, 0: kerr.FencedLeaderEpoch.Code, 1: 0, 2: kerr.UnknownLeaderEpoch.Code} {
+		request.Topics[0].Partitions[0].CurrentLeaderEpoch = epoch
+		answer := w.fetch(request)[0]
+		assert.Equal(t, code, answer.ErrorCode, "epoch %d", epoch)
+		for i, b := range batchesIn(t, answer.RecordBatches) {
+			assert.EqualValues(t, i, b.LeaderEpoch())
+		}
+	}
+	for epoch, end := range map[int32]int64{-1: -1, 0: 2, 1: 3, 2: -1} {
+		answer := ask[*kmsg.OffsetForLeaderEpochResponse](w, &kmsg.OffsetForLeaderEpochRequest{Version: 4, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{
+			{Topic: "t", Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: 1, LeaderEpoch: epoch}}},
+		}})
+		assert.Equal(t, end, answer.Topics[0].Partitions[0].EndOffset, "epoch %d", epoch)
+	}
+	assert.NotContains(t, f.logged(), "has risen")
+}

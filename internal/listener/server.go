@@ -21,11 +21,8 @@ import (
 	"topicfs/internal/base/settings"
 )
 
-// The one broker leads every partition, and always has.
-const (
-	nodeID      = 1
-	leaderEpoch = 0
-)
+// nodeID is the one broker, which leads every partition.
+const nodeID = 1
 
 // Options says whom a Server lets in, and what it tells them.
 type Options struct {
@@ -51,14 +48,15 @@ type admin interface {
 
 // Server answers the clients of one socket.
 type Server struct {
-	opts      Options
-	engine    *engine.Engine
-	admin     admin
-	settings  *settings.Mount
-	clusterID string
-	handlers  map[int16]handler
-	refusals  refusals
-	groups    *groupCoordinator
+	opts        Options
+	engine      *engine.Engine
+	admin       admin
+	settings    *settings.Mount
+	clusterID   string
+	leaderEpoch int32
+	handlers    map[int16]handler
+	refusals    refusals
+	groups      *groupCoordinator
 
 	socket  net.Listener
 	life    context.Context // ends at Close
@@ -81,7 +79,8 @@ func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error)
 		return nil, err
 	}
 	s := &Server{
-		opts: opts, engine: e, admin: admin, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
+		leaderEpoch: admin.LeaderEpoch(),
+		opts:        opts, engine: e, admin: admin, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
 		connections: make(chan struct{}, min(maxConnections, files/4)),
 		inflating:   make(chan struct{}, maxInflating),
 		smallFrames: semaphore.NewWeighted(smallFramesBytes), largeFrames: semaphore.NewWeighted(largeFramesBytes),

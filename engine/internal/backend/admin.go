@@ -6,6 +6,8 @@ import "context"
 type Admin interface {
 	// ClusterID returns an id in Kafka's form, which the first call makes and stores.
 	ClusterID() (string, error)
+	// LeaderEpoch is that of every partition. It rises at each start that may have lost records.
+	LeaderEpoch() int32
 	// CheckNewTopic returns any reason why a topic could not have this name.
 	CheckNewTopic(ctx context.Context, name string) error
 	// CreateTopic makes a topic with its partitions and settings in one step.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path/filepath"
 
+	"topicfs/internal/base/disk"
 	"topicfs/partition"
 	"topicfs/segment"
 )
@@ -37,7 +38,12 @@ func Repair(ctx context.Context, dir string, opts partition.Options, checker seg
 	if err != nil {
 		return err
 	}
-	if err = Inspect(fsys, dir, true, opts.Warn); err == nil {
+	// A repair may shorten a log, so the next start must raise the leader epoch.
+	err = errors.Join(disk.RemoveIfPresent(fsys, filepath.Join(dir, cleanName)), fsys.SyncDir(dir))
+	if err == nil {
+		err = Inspect(fsys, dir, true, opts.Warn)
+	}
+	if err == nil {
 		err = eachFolder(ctx, dir, opts, checker.Problem, func(folder string) error {
 			return partition.Repair(ctx, folder, opts, checker.Progress)
 		})

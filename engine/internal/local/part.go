@@ -89,7 +89,7 @@ func (p *part) tryOpen() (*partition.Log, error) {
 	log, err := partition.Open(p.dir, partition.Options{
 		Watermark: mark, Committed: func(measure func() error) (int64, error) { return p.committed(mark, measure) },
 		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly, Producers: s.producers,
-		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load, Owned: p.topic.checkOwned,
+		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load, Owned: p.topic.checkOwned, LeaderEpoch: s.LeaderEpoch,
 	})
 	if err != nil {
 		return nil, p.explainUnopened(err)
@@ -153,6 +153,15 @@ func (p *part) Sync(context.Context) error {
 		return err
 	}
 	return p.topic.alive() // nothing was ever written to it
+}
+
+// SyncTo is Sync for the offsets below end, which an earlier sync may have covered.
+func (p *part) SyncTo(end int64) error {
+	log, err := p.open()
+	if err != nil {
+		return err
+	}
+	return p.store.explainFull(log.SyncTo(end))
 }
 
 func (p *part) Roll(context.Context) error {

@@ -73,6 +73,9 @@ func (s *Store) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := s.startEpoch(); err != nil {
+		return err
+	}
 	s.reserve.short.Store(true)
 	if err := s.restoreReserve(); err != nil {
 		s.report(s.dir, s.explainFull(err))

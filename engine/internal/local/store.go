@@ -78,6 +78,7 @@ type Store struct {
 
 	producers   *producers.Registry
 	producerIDs producerIDs
+	epochs      epochs
 
 	jobs        jobs
 	compactions compactions
@@ -226,6 +227,9 @@ func (s *Store) Close() error {
 		err = errors.Join(err, s.withRoom(t.groups.flush))
 	}
 	if s.lock != nil {
+		if err == nil {
+			s.markClean()
+		}
 		err = errors.Join(err, s.watermarks.Remove(), s.held.close(), s.lock.Close())
 	}
 	return errors.Join(err, s.watcher.Close())

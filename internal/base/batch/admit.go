@@ -57,7 +57,6 @@ func Admit(data []byte, topic *settings.Topic, now int64) (Set, error) {
 		b.putInt64(maxTimestampAt, maxTimestamp)
 		binary.BigEndian.PutUint32(b[crcAt:], b.checksum())
 	}
-	b.putInt32(leaderEpochAt, 0)
 	return Set{Data: b, Digests: []Digest{digest}}, nil
 }
 

@@ -155,6 +155,13 @@ type Set struct {
 	Digests []Digest
 }
 
+// SetLeaderEpoch stamps all the batches. The CRC does not cover the field, so it stays right.
+func (s Set) SetLeaderEpoch(epoch int32) {
+	for b := Batch(s.Data); len(b) > 0; b = b[b.Size():] {
+		b.putInt32(leaderEpochAt, epoch)
+	}
+}
+
 // FindHeader returns the first place in data where a whole header might start, or -1.
 func FindHeader(data []byte) int {
 	for at := 0; at+HeaderBytes <= len(data); at++ {
