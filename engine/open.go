@@ -39,6 +39,8 @@ type Options struct {
 	// CacheDir and CacheBytes place and bound what is kept of a cluster's records.
 	CacheDir   string
 	CacheBytes int64
+	// ConnectLater opens a cluster without asking whether it answers.
+	ConnectLater bool
 
 	Disk disk.FS
 	Now  func() time.Time
@@ -95,7 +97,7 @@ func openSource(ctx context.Context, source string, opts Options) (backend.Sourc
 	if addresses, isCluster := strings.CutPrefix(source, clusterScheme); isCluster {
 		return cluster.Open(ctx, addresses, cluster.Options{
 			Settings: opts.Settings, Log: opts.Log, ReadOnly: opts.ReadOnly, AllowDelete: opts.AllowDelete,
-			CacheDir: opts.CacheDir, CacheBytes: opts.CacheBytes,
+			CacheDir: opts.CacheDir, CacheBytes: opts.CacheBytes, ConnectLater: opts.ConnectLater,
 		})
 	}
 	// The rest of a URL may hold a password, so only its scheme is repeated.

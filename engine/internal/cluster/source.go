@@ -37,6 +37,8 @@ type Options struct {
 	// CacheDir and CacheBytes may be zero, for the user's cache folder and 1 GiB.
 	CacheDir   string
 	CacheBytes int64
+	// ConnectLater keeps Open from asking whether the cluster answers.
+	ConnectLater bool
 }
 
 // Source implements backend.Source.
@@ -96,6 +98,9 @@ func Open(ctx context.Context, addresses string, opts Options) (*Source, error) 
 	s.lifetime, s.end = context.WithCancel(context.Background())
 	s.cache = spool.New(opts.CacheDir, cmp.Or(opts.CacheBytes, defaultCacheBytes), func(err error) { s.warn(opts.CacheDir, err) })
 	s.fragments = fragments.In(disk.OS{}, spool.ParentDir(opts.CacheDir))
+	if opts.ConnectLater {
+		return s, nil
+	}
 	if err := s.checkConnection(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
