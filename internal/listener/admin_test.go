@@ -38,7 +38,7 @@ func TestATopicIsMadeWholeOrNotAtAll(t *testing.T) {
 	admin, ctx := kadm.NewClient(f.client()), f.ctx()
 	made, err := admin.CreateTopic(ctx, 2, 1, map[string]*string{"retention.ms": new("1000"), "min.insync.replicas": new("2")}, "a.b")
 	require.NoError(t, err)
-	assert.Equal(t, map[string]string{"partitions": "2", "retention.ms": "1000"}, f.ownConfig("a.b"))
+	assert.Equal(t, map[string]string{"partitions": "2", "retention.ms": "1000", "min.insync.replicas": "2"}, f.ownConfig("a.b"))
 	assert.Equal(t, "1000", *made.Configs["retention.ms"].Value)
 
 	for want, c := range map[*kerr.Error]struct {
@@ -125,6 +125,36 @@ func TestSettingsChangeTogetherOrNotAtAll(t *testing.T) {
 	assert.Equal(t, kmsg.ConfigSourceStaticBrokerConfig, sources(admin.DescribeBrokerConfigs(ctx, nodeID))["log.roll.ms"])
 }
 
+func TestKafkasSettingsOutlastARestartAndACopy(t *testing.T) {
+	f, backup := newFixture(t), newFixture(t)
+	given := map[string]string{
+		"remote.storage.enable": "false", "local.retention.ms": "5", "min.insync.replicas": "2", "max.message.bytes": "2147483647",
+		"message.format.version": "2.8-IV1", "leader.replication.throttled.replicas": "", "min.cleanable.dirty.ratio": "1.0",
+	}
+	config := map[string]*string{}
+	for key, value := range given {
+		config[key] = &value
+	}
+	admin := kadm.NewClient(f.client())
+	_, err := admin.CreateTopic(f.ctx(), 1, 1, config, "t")
+	require.NoError(t, err)
+	refused, _ := admin.CreateTopic(f.ctx(), 1, 1, map[string]*string{"remote.storage.enable": new("true")}, "tiered")
+	assert.Equal(t, kerr.InvalidConfig, refused.Err)
+	assert.Contains(t, refused.ErrMessage, "remote.storage.enable")
+
+	f.restart()
+	f.copyTo(backup)
+	described, err := kadm.NewClient(backup.client()).DescribeTopicConfigs(f.ctx(), "t")
+	require.NoError(t, err)
+	own := map[string]string{}
+	for _, c := range described[0].Configs {
+		if c.Source == kmsg.ConfigSourceDynamicTopicConfig && c.Key != "retention.ms" { // a copy sets that too
+			own[c.Key] = *c.Value
+		}
+	}
+	assert.Equal(t, given, own)
+}
+
 func TestDeleteRecordsAndLogDirs(t *testing.T) {
 	f := newFixture(t)
 	f.createTopic("t")
@@ -164,4 +194,11 @@ func TestTheClusterKeepsItsIDAndTellsItsAddress(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(f.dir, "topicfs.cluster"), stored, 0o600))
 	f.restart()
 	assert.Equal(t, "K1uirT_1Rx5Erjf58SRlLA", describe().ClusterID)
+}
+
+func (f *fixture) copyTo(dest *fixture) {
+	copier := f.engine.CopierTo(dest.engine)
+	copier.Groups = true
+	require.NoError(f.t, copier.Run(f.ctx()))
+	require.Zero(f.t, copier.Summary().Failed, f.logged())
 }

@@ -14,22 +14,6 @@ import (
 	"topicfs/internal/base/settings"
 )
 
-// inertConfigs are Kafka's topic settings that change nothing on one broker with one disk, or only
-// how hard it compresses. Tools send them, so they are taken and not kept, and show Kafka's default.
-var inertConfigs = map[string]string{
-	"compression.gzip.level":                  "-1",
-	"compression.lz4.level":                   "9",
-	"compression.zstd.level":                  "3",
-	"follower.replication.throttled.replicas": "",
-	"leader.replication.throttled.replicas":   "",
-	"local.retention.bytes":                   "-2",
-	"local.retention.ms":                      "-2",
-	"message.downconversion.enable":           "true",
-	"message.format.version":                  "3.0-IV1",
-	"min.insync.replicas":                     "1",
-	"unclean.leader.election.enable":          "false",
-}
-
 type configEntry = kmsg.DescribeConfigsResponseResourceConfig
 
 func (c *conn) describeConfigs(ctx context.Context, request *kmsg.DescribeConfigsRequest) kmsg.Response {
@@ -76,6 +60,18 @@ func (c *conn) configsOf(ctx context.Context, kind kmsg.ConfigResourceType, name
 	return nil, fault.Invalid.Errorf("only topics and broker %d have settings", nodeID)
 }
 
+// describeSetting spells a value as Kafka does, since tools compare the text to see what has changed.
+func describeSetting(entry settings.Entry) configEntry {
+	valueType := settings.TypeOf(entry.Key)
+	switch {
+	case valueType == settings.List && entry.Value == settings.EmptyList:
+		entry.Value = ""
+	case valueType == settings.Double && !strings.Contains(entry.Value, "."):
+		entry.Value += ".0"
+	}
+	return configEntry{Name: entry.Key, Value: &entry.Value, ConfigType: kmsg.ConfigType(valueType), Source: kmsg.ConfigSourceDefaultConfig}
+}
+
 // topicConfigs leaves out the settings that Kafka does not have, which tools would copy to a cluster that refuses them.
 func (s *Server) topicConfigs(entries []settings.Entry) (configs []configEntry) {
 	given := map[string]bool{}
@@ -83,7 +79,7 @@ func (s *Server) topicConfigs(entries []settings.Entry) (configs []configEntry) 
 		given[entry.Key] = entry.Set
 	}
 	for _, entry := range entries {
-		config := configEntry{Name: entry.Key, Value: new(entry.Value), Source: kmsg.ConfigSourceDefaultConfig}
+		config := describeSetting(entry)
 		switch {
 		case !settings.IsTopicKey(entry.Key) || settings.IsWriterKey(entry.Key):
 			continue
@@ -94,27 +90,27 @@ func (s *Server) topicConfigs(entries []settings.Entry) (configs []configEntry) 
 		}
 		configs = append(configs, config)
 	}
-	for _, key := range slices.Sorted(maps.Keys(inertConfigs)) {
-		configs = append(configs, configEntry{Name: key, Value: new(inertConfigs[key]), Source: kmsg.ConfigSourceDefaultConfig})
-	}
 	return configs
 }
 
 func (s *Server) brokerConfigs() (configs []configEntry) {
-	fixed := []settings.Entry{
-		{Key: "node.id", Value: strconv.Itoa(nodeID)},
-		{Key: "broker.id", Value: strconv.Itoa(nodeID)},
-		{Key: "log.dirs", Value: s.engine.Traits().Folder, Set: true},
-		{Key: "min.insync.replicas", Value: "1"},
-		{Key: "max.connections", Value: strconv.Itoa(cap(s.connections))},
-		{Key: "socket.request.max.bytes", Value: strconv.Itoa(maxProduceBytes)},
+	number := func(name string, n int) configEntry {
+		return configEntry{Name: name, Value: new(strconv.Itoa(n)), ConfigType: kmsg.ConfigTypeInt, Source: kmsg.ConfigSourceDefaultConfig}
 	}
-	for _, entry := range append(s.settings.BrokerEntries(), fixed...) {
-		config := configEntry{Name: entry.Key, Value: new(entry.Value), ReadOnly: true, Source: kmsg.ConfigSourceDefaultConfig}
+	configs = []configEntry{
+		number("node.id", nodeID), number("broker.id", nodeID),
+		number("max.connections", cap(s.connections)), number("socket.request.max.bytes", maxProduceBytes),
+		{Name: "log.dirs", Value: new(s.engine.Traits().Folder), ConfigType: kmsg.ConfigTypeList, Source: kmsg.ConfigSourceStaticBrokerConfig},
+	}
+	for _, entry := range s.settings.BrokerEntries() {
+		config := describeSetting(entry)
 		if entry.Set {
 			config.Source = kmsg.ConfigSourceStaticBrokerConfig
 		}
 		configs = append(configs, config)
+	}
+	for i := range configs {
+		configs[i].ReadOnly = true
 	}
 	return configs
 }
@@ -169,9 +165,6 @@ func (c *conn) reconfigure(ctx context.Context, kind kmsg.ConfigResourceType, na
 }
 
 func setConfig(config map[string]string, key string, value *string) (err error) {
-	if _, inert := inertConfigs[key]; inert {
-		return nil
-	}
 	if value == nil {
 		return withCode(kerr.InvalidConfig, fault.Invalid.Errorf("the setting %q has no value", key))
 	}
@@ -180,25 +173,25 @@ func setConfig(config map[string]string, key string, value *string) (err error) 
 }
 
 func (s *Server) changeConfig(config map[string]string, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
-	const listKey = "cleanup.policy" // the only list that is kept
-	_, inert := inertConfigs[change.Name]
 	switch {
-	case inert || change.Op == kmsg.IncrementalAlterConfigOpSet:
-		return setConfig(config, change.Name, change.Value)
 	case change.Op == kmsg.IncrementalAlterConfigOpDelete:
 		delete(config, change.Name)
 		return nil
+	case change.Op == kmsg.IncrementalAlterConfigOpSet:
+		return setConfig(config, change.Name, change.Value)
 	case change.Op != kmsg.IncrementalAlterConfigOpAppend && change.Op != kmsg.IncrementalAlterConfigOpSubtract:
 		return withCode(kerr.InvalidRequest, fault.Invalid.Errorf("%d is no operation on a setting", change.Op))
-	case change.Name != listKey:
-		return fault.Invalid.Errorf("the setting %q is not a list", change.Name)
 	}
 	entries := s.settings.TopicEntries(config)
-	current := entries[slices.IndexFunc(entries, func(e settings.Entry) bool { return e.Key == listKey })].Value
-	named := strings.Split(strings.ReplaceAll(valueOf(change.Value), " ", ""), ",")
-	items := slices.DeleteFunc(strings.Split(current, ","), func(item string) bool { return slices.Contains(named, item) })
-	if change.Op == kmsg.IncrementalAlterConfigOpAppend {
-		items = append(items, named...)
+	i := slices.IndexFunc(entries, func(e settings.Entry) bool { return e.Key == change.Name })
+	if i < 0 || settings.TypeOf(change.Name) != settings.List {
+		return fault.Invalid.Errorf("the setting %q is not a list", change.Name)
 	}
-	return setConfig(config, listKey, new(strings.Join(items, ",")))
+	items, named := settings.Items(entries[i].Value), settings.Items(strings.ReplaceAll(valueOf(change.Value), " ", ""))
+	if change.Op == kmsg.IncrementalAlterConfigOpAppend {
+		items = distinct(append(items, named...))
+	} else {
+		items = slices.DeleteFunc(items, func(item string) bool { return slices.Contains(named, item) })
+	}
+	return setConfig(config, change.Name, new(strings.Join(items, ",")))
 }

@@ -60,7 +60,7 @@ func testTopicSettings(t *testing.T, s *session) {
 	s.Sh(`printf '%s\n' 'cleanup.policy=delete, compact' segment.bytes=64MiB min.insync.replicas=1 min.cleanable.dirty.ratio=1 partitions=3 > $T/config`)
 	s.refused(`echo cleanup.policy=compcat > $T/config`, "Invalid argument", "compcat")
 	s.refused(`echo retentoin.ms=1 > $T/config`, "Invalid argument", "did you mean retention.ms")
-	s.refused(`echo min.insync.replicas=none > $T/config`, "Invalid argument", "INVALID_CONFIG")
+	s.refused(`echo remote.storage.enable=true > $T/config`, "Invalid argument", "INVALID_CONFIG")
 	s.refused(`echo replication.factor=2 > $T/config`, "Invalid argument", "number of live brokers")
 	s.refused(`echo partitioner=crc32 > $T/config`, "Invalid argument", "-X partitioner=crc32")
 	s.refused(`chmod 700 $T`, "not permitted", "ACLs")

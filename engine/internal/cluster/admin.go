@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -45,7 +46,11 @@ func (s *Source) CreateTopic(ctx context.Context, name string, _ backend.Access)
 		wanted.ReplicationFactor = int16(mount.ReplicationFactor)
 	}
 	for _, entry := range mount.Entries() {
-		if entry.Set && settings.IsTopicKey(entry.Key) && !settings.IsWriterKey(entry.Key) && entry.Key != compressionKey {
+		// The keys of compression are a producer's too, and then say nothing of the topic.
+		if entry.Set && settings.IsTopicKey(entry.Key) && !settings.IsWriterKey(entry.Key) && !strings.HasPrefix(entry.Key, "compression.") {
+			if entry.Value == settings.EmptyList {
+				entry.Value = ""
+			}
 			wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: entry.Key, Value: &entry.Value})
 		}
 	}

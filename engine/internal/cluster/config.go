@@ -84,11 +84,9 @@ func effectiveSettings(mount *settings.Mount, entries []settings.Entry) *setting
 		_, err := settings.Normalize(entry.Key, entry.Value)
 		switch {
 		case entry.Key == compressionKey && entry.Value == "producer": // so the mount's choice holds
-		case strings.HasSuffix(entry.Key, "compaction.lag.ms"): // the broker's affair, and it may allow what we refuse
+		case strings.HasSuffix(entry.Key, "compaction.lag.ms"), entry.Key == "remote.storage.enable": // the broker's affair, and it may allow what we refuse
 		case err == nil:
 			known[entry.Key] = entry.Value
-		case entry.Key == "max.message.bytes": // above the most that we take
-			known[entry.Key] = "100MiB"
 		}
 	}
 	effective, _ := mount.Topic(known) // each value was checked
@@ -202,7 +200,7 @@ func sameValue(stored, given string) bool {
 	return strings.EqualFold(strings.ReplaceAll(stored, " ", ""), strings.ReplaceAll(given, " ", ""))
 }
 
-// normalize also takes the settings that only a broker has, such as min.insync.replicas.
+// normalize also takes the settings that only this broker has, as a newer Kafka or a vendor's may.
 func normalize(entries []settings.Entry, key, value string) (string, error) {
 	if settings.IsTopicKey(key) {
 		if value == "" {

@@ -20,14 +20,17 @@ const timestampTypeKey = "message.timestamp.type"
 
 // decidesWhatIsKept reports whether a setting matters enough to be carried over even where the source only inherits it.
 func decidesWhatIsKept(key string) bool {
-	return strings.HasSuffix(key, "retention.ms") || slices.Contains([]string{policyKey, retentionBytesKey, "max.message.bytes", compactionLagKey}, key)
+	return slices.Contains([]string{policyKey, retentionMsKey, "delete.retention.ms", retentionBytesKey, "max.message.bytes", compactionLagKey}, key)
 }
 
-// suitsACluster leaves out what a broker does not know, what is its operators' to decide, and what would change or refuse old timestamps.
+// suitsACluster leaves out what a broker does not know, what is its operators' to decide, and what would change or refuse old records.
 func suitsACluster(key string) bool {
-	return !settings.IsWriterKey(key) && !slices.Contains([]string{
+	ofTiering := strings.HasPrefix(key, "remote.") || strings.HasPrefix(key, "local.")
+	ofReplicas := strings.HasSuffix(key, ".replicas") || key == "unclean.leader.election.enable"
+	return !settings.IsWriterKey(key) && !ofTiering && !ofReplicas && !slices.Contains([]string{
 		"file.delete.delay.ms", "flush.messages", "flush.ms", "index.interval.bytes", "preallocate", "segment.index.bytes",
-		timestampTypeKey, "message.timestamp.before.max.ms",
+		timestampTypeKey, "message.timestamp.before.max.ms", "message.timestamp.difference.max.ms",
+		"max.decompressed.message.bytes", "message.downconversion.enable", "message.format.version",
 	}, key)
 }
 

@@ -5,9 +5,9 @@ func (m *Mount) BrokerEntries() (entries []Entry) {
 	for _, s := range allSettings() {
 		key := s.key
 		switch {
-		case IsWriterKey(key), key == "isolation.level", key == "open.transactions":
+		case IsTopicKey(key) && len(s.synonyms) == 0, key == "isolation.level", key == "open.transactions":
 			continue
-		case IsTopicKey(key) && key != "compression.type" && len(s.synonyms) > 0:
+		case IsTopicKey(key):
 			key = s.synonyms[0].key
 		}
 		_, set := m.given[s.key]

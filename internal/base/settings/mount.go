@@ -44,9 +44,20 @@ func (v values) text(key string) string {
 	if value, given := v[key]; given {
 		return value
 	}
-	table := allSettings()
-	return table[slices.IndexFunc(table, func(s setting) bool { return s.key == key })].fallback
+	// Before Kafka 3.6, one setting held for both directions.
+	if both, given := v["message.timestamp.difference.max.ms"]; given && (key == "message.timestamp.before.max.ms" || key == "message.timestamp.after.max.ms") {
+		return both
+	}
+	return fallbacks[key]
 }
+
+var fallbacks = func() values {
+	v := values{}
+	for _, s := range allSettings() {
+		v[s.key] = s.fallback
+	}
+	return v
+}()
 
 func (v values) number(key string) int64 {
 	n, _ := strconv.ParseInt(v.text(key), 10, 64) // normalized, so it parses
@@ -89,6 +100,10 @@ func (m *Mount) Topic(overrides map[string]string) (*Topic, error) {
 		}
 		v[key] = value
 	}
+	if v.text("remote.storage.enable") == "true" {
+		return nil, fault.Invalid.Errorf("remote.storage.enable cannot be true, since topicfs has no tiered storage").
+			Remedy("leave it false; to keep records elsewhere too, use topicfs copy")
+	}
 	dirtyRatio, _ := strconv.ParseFloat(v.text("min.cleanable.dirty.ratio"), 64) // normalized, so it parses
 	t := &Topic{
 		Delete:                 strings.Contains(v.text("cleanup.policy"), "delete"),
@@ -107,7 +122,7 @@ func (m *Mount) Topic(overrides map[string]string) (*Topic, error) {
 		MaxCompactionLagMs:     v.number("max.compaction.lag.ms"),
 		FlushMessages:          v.number("flush.messages"),
 		FlushMs:                v.number("flush.ms"),
-		MaxMessageBytes:        v.number("max.message.bytes"),
+		MaxMessageBytes:        min(v.number("max.message.bytes"), largestMessage),
 		Compression:            v.text("compression.type"),
 		LogAppendTime:          v.text("message.timestamp.type") == "LogAppendTime",
 		TimestampBeforeMaxMs:   v.number("message.timestamp.before.max.ms"),
@@ -143,13 +158,15 @@ func (m *Mount) Entries() []Entry {
 }
 
 func list(table []setting, own, inherited values) []Entry {
-	entries := make([]Entry, len(table))
-	for i, s := range table {
-		value, set := own[s.key]
-		if !set {
-			value = inherited.text(s.key)
+	all := values{}
+	maps.Copy(all, inherited)
+	maps.Copy(all, own)
+	entries := make([]Entry, 0, len(table))
+	for _, s := range table {
+		_, set := own[s.key]
+		if value := all.text(s.key); value != retired {
+			entries = append(entries, Entry{Key: s.key, Value: value, Set: set})
 		}
-		entries[i] = Entry{Key: s.key, Value: value, Set: set}
 	}
 	return entries
 }

@@ -14,7 +14,6 @@ var narrower = map[string]struct{ least, most int64 }{
 	"log.flush.scheduler.interval.ms": {0, never},
 	"log.roll.jitter.ms":              {0, never},
 	"log.segment.bytes":               {1024, math.MaxInt32},
-	"message.max.bytes":               {0, 100 << 20},
 }
 
 // noEquivalent lists the values of librdkafka and of Kafka Streams that leave a setting of ours as it is.

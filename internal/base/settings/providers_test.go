@@ -33,7 +33,7 @@ func TestConfigProviders(t *testing.T) {
 }
 
 func TestAValueThatOnlyKafkaTakesGetsAWarning(t *testing.T) {
-	for _, line := range []string{"message.max.bytes=1000000000", "partitioner=fnv1a", "compression.codec=inherit", "log.flush.interval.ms=-1", "replication.factor=-1"} {
+	for _, line := range []string{"log.segment.bytes=14", "partitioner=fnv1a", "compression.codec=inherit", "log.flush.interval.ms=-1", "replication.factor=-1"} {
 		_, warnings, err := Load(file(t, line), nil)
 		require.NoError(t, err)
 		require.Len(t, warnings, 1)

@@ -17,14 +17,19 @@ const MaxPartitions = 100_000
 const (
 	never     = math.MaxInt64
 	neverText = "9223372036854775807"
+	// retired stands for the default of a setting that Kafka 4 has dropped. It is listed only where it is set.
+	retired = ""
+	// largestMessage holds whatever max.message.bytes says, as socket.request.max.bytes does on a broker.
+	largestMessage = 100 << 20
 )
 
 // setting is one row of the table.
 type setting struct {
-	key      string
-	fallback string // Kafka 4's default, but for retention.ms: a data folder may be the only copy
-	kind     kind
-	synonyms []synonym // of several that are given, the key wins, and then the first
+	key       string
+	valueType Type
+	fallback  string // Kafka 4's default, but for retention.ms: a data folder may be the only copy
+	kind      kind
+	synonyms  []synonym // of several that are given, the key wins, and then the first
 }
 
 // synonym is another name under which a mount takes a setting.
@@ -41,38 +46,58 @@ func also(keys ...string) []synonym {
 	return synonyms
 }
 
-// topicSettings are those that each topic may set for itself, sorted by key.
+// topicSettings are those that each topic may set for itself, sorted by key. They include all of
+// Kafka's, since tools give up on a topic's settings if one is refused. The first synonym is a broker's name.
 var topicSettings = []setting{
-	{"cleanup.policy", "delete", policies, also("log.cleanup.policy")},
-	{"compression.type", "producer", oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd").
-		orAlias(map[string]string{"none": "uncompressed"}), also("compression.codec")},
-	{"delete.retention.ms", "86400000", millis(0), also("log.cleaner.delete.retention.ms")},
-	{"file.delete.delay.ms", "60000", millis(0), also("log.segment.delete.delay.ms")},
-	{"flush.messages", neverText, count(1, never), also("log.flush.interval.messages")},
-	{"flush.ms", neverText, millis(0), also("log.flush.interval.ms", "log.flush.scheduler.interval.ms")},
-	{"index.interval.bytes", "4096", size(0, math.MaxInt32), also("log.index.interval.bytes")},
-	{"max.compaction.lag.ms", neverText, millis(1), also("log.cleaner.max.compaction.lag.ms")},
-	{"max.message.bytes", "1048588", size(0, 100<<20), also("message.max.bytes")},
-	{"message.timestamp.after.max.ms", "3600000", millis(0), also("log.message.timestamp.after.max.ms")},
-	{"message.timestamp.before.max.ms", neverText, millis(0), also("log.message.timestamp.before.max.ms")},
-	{"message.timestamp.type", "CreateTime", oneOf("CreateTime", "LogAppendTime"), also("log.message.timestamp.type")},
-	{"min.cleanable.dirty.ratio", "0.5", ratio, also("log.cleaner.min.cleanable.ratio")},
-	{"min.compaction.lag.ms", "0", millis(0), also("log.cleaner.min.compaction.lag.ms")},
-	{"oversize.line.policy", "fail", oneOf("fail", "truncate"), nil},
-	{"partitioner", "murmur2", oneOf("murmur2", "crc32").
+	{"cleanup.policy", List, "delete", policies, also("log.cleanup.policy")},
+	{"compression.gzip.level", Int, "-1", gzipLevel, also("compression.gzip.level")},
+	{"compression.lz4.level", Int, "9", count(1, 17), also("compression.lz4.level")},
+	{"compression.type", String, "producer", oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd").
+		orAlias(map[string]string{"none": "uncompressed"}), also("compression.type", "compression.codec")},
+	{"compression.zstd.level", Int, "3", count(-131072, 22), also("compression.zstd.level")},
+	{"delete.retention.ms", Long, "86400000", millis(0), also("log.cleaner.delete.retention.ms")},
+	{"errors.deadletterqueue.group.enable", Boolean, "false", boolean, nil},
+	{"file.delete.delay.ms", Long, "60000", millis(0), also("log.segment.delete.delay.ms")},
+	{"flush.messages", Long, neverText, count(1, never), also("log.flush.interval.messages")},
+	{"flush.ms", Long, neverText, millis(0), also("log.flush.interval.ms", "log.flush.scheduler.interval.ms")},
+	{"follower.replication.throttled.replicas", List, EmptyList, replicas, nil},
+	{"index.interval.bytes", Int, "4096", size(0, math.MaxInt32), also("log.index.interval.bytes")},
+	{"leader.replication.throttled.replicas", List, EmptyList, replicas, nil},
+	{"local.retention.bytes", Long, "-2", size(-2, never), also("log.local.retention.bytes")},
+	{"local.retention.ms", Long, "-2", millis(-2), also("log.local.retention.ms")},
+	{"max.compaction.lag.ms", Long, neverText, millis(1), also("log.cleaner.max.compaction.lag.ms")},
+	{"max.decompressed.message.bytes", Int, "2147483639", size(1, 2147483639), also("max.decompressed.message.bytes")},
+	{"max.message.bytes", Int, "1048588", size(0, math.MaxInt32), also("message.max.bytes")},
+	{"message.downconversion.enable", Boolean, retired, boolean, nil},
+	{"message.format.version", String, retired, formatVersion, nil},
+	{"message.timestamp.after.max.ms", Long, "3600000", millis(0), also("log.message.timestamp.after.max.ms")},
+	{"message.timestamp.before.max.ms", Long, neverText, millis(0), also("log.message.timestamp.before.max.ms")},
+	{"message.timestamp.difference.max.ms", Long, retired, millis(0), nil},
+	{"message.timestamp.type", String, "CreateTime", oneOf("CreateTime", "LogAppendTime"), also("log.message.timestamp.type")},
+	{"min.cleanable.dirty.ratio", Double, "0.5", ratio, also("log.cleaner.min.cleanable.ratio")},
+	{"min.compaction.lag.ms", Long, "0", millis(0), also("log.cleaner.min.compaction.lag.ms")},
+	{"min.insync.replicas", Int, "1", count(1, math.MaxInt32), also("min.insync.replicas")},
+	{"oversize.line.policy", String, "fail", oneOf("fail", "truncate"), nil},
+	{"partitioner", String, "murmur2", oneOf("murmur2", "crc32").
 		orAlias(map[string]string{"murmur2_random": "murmur2", "consistent_random": "crc32", "consistent": "crc32"}), nil},
-	{"preallocate", "false", boolean, also("log.preallocate")},
-	{"retention.bytes", "-1", size(math.MinInt64, never), also("log.retention.bytes")},
-	{"retention.ms", "-1", millis(-1), []synonym{
+	{"preallocate", Boolean, "false", boolean, also("log.preallocate")},
+	{"remote.copy.lag.bytes", Long, "-1", size(-1, never), also("log.remote.copy.lag.bytes")},
+	{"remote.copy.lag.ms", Long, "0", millis(-1), also("log.remote.copy.lag.ms")},
+	{"remote.log.copy.disable", Boolean, "false", boolean, nil},
+	{"remote.log.delete.on.disable", Boolean, "false", boolean, nil},
+	{"remote.storage.enable", Boolean, "false", boolean, nil},
+	{"retention.bytes", Long, "-1", size(math.MinInt64, never), also("log.retention.bytes")},
+	{"retention.ms", Long, "-1", millis(-1), []synonym{
 		{"log.retention.ms", brokerRetention(1)},
 		{"log.retention.minutes", brokerRetention(minute)},
 		{"log.retention.hours", brokerRetention(hour)},
 	}},
-	{"segment.bytes", "1073741824", size(1024, math.MaxInt32), also("log.segment.bytes")},
-	{"segment.index.bytes", "10485760", size(4, math.MaxInt32), also("log.index.size.max.bytes")},
-	{"segment.jitter.ms", "0", millis(0), []synonym{{"log.roll.jitter.ms", nil}, {"log.roll.jitter.hours", timeIn(hour, 0)}}},
-	{"segment.ms", "604800000", millis(1), []synonym{{"log.roll.ms", nil}, {"log.roll.hours", timeIn(hour, 1)}}},
-	{"unfinished.line.policy", "store", oneOf("store", "drop"), nil},
+	{"segment.bytes", Int, "1073741824", size(1024, math.MaxInt32), also("log.segment.bytes")},
+	{"segment.index.bytes", Int, "10485760", size(4, math.MaxInt32), also("log.index.size.max.bytes")},
+	{"segment.jitter.ms", Long, "0", millis(0), []synonym{{"log.roll.jitter.ms", nil}, {"log.roll.jitter.hours", timeIn(hour, 0)}}},
+	{"segment.ms", Long, "604800000", millis(1), []synonym{{"log.roll.ms", nil}, {"log.roll.hours", timeIn(hour, 1)}}},
+	{"unclean.leader.election.enable", Boolean, "false", boolean, also("unclean.leader.election.enable")},
+	{"unfinished.line.policy", String, "store", oneOf("store", "drop"), nil},
 }
 
 // IsWriterKey says whether a topic's setting is one that Kafka does not have, since it
@@ -83,21 +108,21 @@ func IsWriterKey(key string) bool {
 
 // mountSettings hold for a whole mount.
 var mountSettings = []setting{
-	{"auto.create.topics.enable", "true", boolean, nil},
-	{"default.replication.factor", "1", count(1, math.MaxInt16), also("replication.factor")},
-	{"delete.topic.enable", "true", boolean, nil},
-	{"group.initial.rebalance.delay.ms", "0", count(0, math.MaxInt32), nil},
-	{"group.max.session.timeout.ms", "1800000", count(1, math.MaxInt32), nil},
-	{"group.min.session.timeout.ms", "6000", count(1, math.MaxInt32), nil},
-	{"isolation.level", "read_committed", oneOf("read_committed", "read_uncommitted"), nil},
-	{"log.cleaner.backoff.ms", "15000", millis(0), nil},
-	{"log.cleaner.dedupe.buffer.size", "134217728", size(1, never), nil},
-	{"log.cleaner.enable", "true", boolean, nil},
-	{"log.pack.enable", "true", boolean, nil},
-	{"log.retention.check.interval.ms", "300000", millis(1), nil},
-	{"num.partitions", "1", count(1, MaxPartitions), also("partitions")},
-	{"open.transactions", "wait", oneOf("wait", "abort"), nil},
-	{"producer.id.expiration.ms", "86400000", millis(1), nil},
+	{"auto.create.topics.enable", Boolean, "true", boolean, nil},
+	{"default.replication.factor", Int, "1", count(1, math.MaxInt16), also("replication.factor")},
+	{"delete.topic.enable", Boolean, "true", boolean, nil},
+	{"group.initial.rebalance.delay.ms", Int, "0", count(0, math.MaxInt32), nil},
+	{"group.max.session.timeout.ms", Int, "1800000", count(1, math.MaxInt32), nil},
+	{"group.min.session.timeout.ms", Int, "6000", count(1, math.MaxInt32), nil},
+	{"isolation.level", String, "read_committed", oneOf("read_committed", "read_uncommitted"), nil},
+	{"log.cleaner.backoff.ms", Long, "15000", millis(0), nil},
+	{"log.cleaner.dedupe.buffer.size", Long, "134217728", size(1, never), nil},
+	{"log.cleaner.enable", Boolean, "true", boolean, nil},
+	{"log.pack.enable", Boolean, "true", boolean, nil},
+	{"log.retention.check.interval.ms", Long, "300000", millis(1), nil},
+	{"num.partitions", Int, "1", count(1, MaxPartitions), also("partitions")},
+	{"open.transactions", String, "wait", oneOf("wait", "abort"), nil},
+	{"producer.id.expiration.ms", Int, "86400000", millis(1), nil},
 }
 
 func allSettings() []setting { return slices.Concat(mountSettings, topicSettings) }

@@ -13,24 +13,28 @@ import (
 
 func TestNormalize(t *testing.T) {
 	for line, want := range map[string]string{
-		"retention.ms=7d":                      "604800000",
-		"retention.ms=2h30m":                   "9000000",
-		"retention.ms=1.5 hours":               "5400000",
-		"retention.ms=010":                     "10",
-		"retention.ms=010s":                    "10000",
-		"retention.ms=-1":                      "-1",
-		"segment.bytes=64MiB":                  "67108864",
-		"segment.bytes=64M":                    "67108864",
-		"segment.bytes=64MB":                   "64000000",
-		"segment.bytes=2147483647":             "2147483647",
-		"cleanup.policy=delete, compact":       "delete,compact",
-		"cleanup.policy=":                      "[]",
-		"cleanup.policy=[ ]":                   "[]",
-		"cleanup.policy=[Compact,compact]":     "compact",
-		"compression.type=none":                "uncompressed",
-		"message.timestamp.type=logappendtime": "LogAppendTime",
-		"min.cleanable.dirty.ratio=.10":        "0.1",
-		"partitioner=consistent_random":        "crc32",
+		"retention.ms=7d":                                "604800000",
+		"retention.ms=2h30m":                             "9000000",
+		"retention.ms=1.5 hours":                         "5400000",
+		"retention.ms=010":                               "10",
+		"retention.ms=010s":                              "10000",
+		"retention.ms=-1":                                "-1",
+		"segment.bytes=64MiB":                            "67108864",
+		"segment.bytes=64M":                              "67108864",
+		"segment.bytes=64MB":                             "64000000",
+		"segment.bytes=2147483647":                       "2147483647",
+		"cleanup.policy=delete, compact":                 "delete,compact",
+		"cleanup.policy=":                                "[]",
+		"cleanup.policy=[ ]":                             "[]",
+		"cleanup.policy=[Compact,compact]":               "compact",
+		"leader.replication.throttled.replicas=0:1, 1:2": "0:1,1:2",
+		"leader.replication.throttled.replicas=":         "[]",
+		"message.format.version=0.10.2-IV0":              "0.10.2-IV0",
+		"message.format.version=2.8":                     "2.8",
+		"compression.type=none":                          "uncompressed",
+		"message.timestamp.type=logappendtime":           "LogAppendTime",
+		"min.cleanable.dirty.ratio=.10":                  "0.1",
+		"partitioner=consistent_random":                  "crc32",
 	} {
 		key, value, _ := strings.Cut(line, "=")
 		got, err := Normalize(key, value)
@@ -55,6 +59,7 @@ func TestNormalizeRefuses(t *testing.T) {
 		"flush.messages=0":              "below the minimum",
 		"min.cleanable.dirty.ratio=NaN": "from 0 to 1",
 		"min.cleanable.dirty.ratio=0,5": "from 0 to 1",
+		"message.format.version=new":    "not a version",
 		"retention=1":                   "did you mean retention.ms?",
 		"partition=2":                   "did you mean partitions?",
 		"log.retention.hours=1":         "did you mean retention.ms?",
@@ -96,12 +101,22 @@ func TestATopicsListingCommentsOutWhatIsInherited(t *testing.T) {
 	assert.Contains(t, listing, "\n# segment.ms=3600000\n")
 }
 
+func TestTheOldLimitOnTimestampsHoldsWhereNoNewOneIsSet(t *testing.T) {
+	m, _ := mustLoad(t, nil)
+	assert.NotContains(t, string(Render(m.TopicEntries(nil))), "difference")
+	own := map[string]string{"message.timestamp.difference.max.ms": "5", "message.timestamp.after.max.ms": "7"}
+	topic, err := m.Topic(own)
+	require.NoError(t, err)
+	assert.Equal(t, [2]int64{5, 7}, [2]int64{topic.TimestampBeforeMaxMs, topic.TimestampAfterMaxMs})
+	assert.Contains(t, string(Render(m.TopicEntries(own))), "\n# message.timestamp.before.max.ms=5\nmessage.timestamp.difference.max.ms=5\n")
+}
+
 func TestEverySettingIsDocumentedAndItsDefaultValid(t *testing.T) {
 	manual, err := os.ReadFile("../../../docs/settings.md")
 	require.NoError(t, err)
 	for _, s := range allSettings() {
 		value, err := s.kind(s.fallback)
-		assert.NoError(t, err, s.key)
+		assert.Equal(t, s.fallback == retired, err != nil, s.key)
 		assert.Equal(t, s.fallback, value, s.key)
 		for _, other := range append(also(s.key), s.synonyms...) {
 			assert.True(t, strings.Contains(string(manual), "`"+other.key+"`"), other.key)
