@@ -61,6 +61,8 @@ type packing struct {
 	codec   batch.Codec
 	reader  batch.Reader
 	records []batch.Record
+
+	afterDeleted bool // whether the last record lay below the log's start
 }
 
 func (k *packing) consider(ctx context.Context, s segment.Summary) error {
@@ -115,7 +117,7 @@ func (k *packing) copy(ctx context.Context, write func(*batch.Set) error, from, 
 	source := k.log.SegmentAt(from)
 	scanner := source.Scan(max(from, k.start))
 	defer scanner.Close()
-	k.codec = batch.ShapeFor(k.policy.Compression, 0, 0).Codec
+	k.codec, k.afterDeleted = batch.ShapeFor(k.policy.Compression, 0, 0).Codec, false
 	k.out.reset(write, k.policy, from)
 	for end := source.Summary().Next; read < size && scanner.Offset() < end; {
 		b, err := scanner.Next(end)
@@ -147,17 +149,24 @@ func (k *packing) add(b batch.Batch, whole bool) error {
 	if err := k.reader.Err(); err != nil {
 		return fault.Damaged.Errorf("the batch at offset %d cannot be packed: %w", b.BaseOffset(), err)
 	}
-	// Clients leave a batch uncompressed where that is smaller, so such a one does not end their codec.
-	if k.policy.Compression == "producer" && b.Codec() != batch.Uncompressed {
+	if k.policy.Compression == "producer" {
 		k.codec = b.Codec()
 	}
+	k.out.reach(b)
 	full := max(plainBytes, len(b)) >= batch.ShapeFor(k.codec.String(), k.policy.MaxMessageBytes, k.policy.SegmentBytes).TargetBytes/2
 	// An empty batch may still carry a timestamp, and a transaction's has flags that no record does.
 	if b.BaseOffset() >= k.start && (whole || full || b.Count() == 0 || b.Transactional() || b.Control()) {
 		k.out.addBatch(b, k.records)
 		return k.out.writeIfFull()
 	}
+	logStart, _ := k.log.Bounds()
 	for i := range k.records {
+		// A fetch sends whole batches, so deleted records must not share one with those that are left.
+		deleted := k.records[i].Offset < logStart
+		if k.afterDeleted && !deleted {
+			k.out.seal(k.out.builder.NextOffset())
+		}
+		k.afterDeleted = deleted
 		k.out.addRecord(&k.records[i], k.codec, b.Stamp())
 	}
 	k.out.builder.SkipTo(b.NextOffset())

@@ -14,10 +14,12 @@ type packer struct {
 	ready   batch.Set
 	builder batch.Builder // what follows ready
 	codec   batch.Codec   // the builder's
+	epoch   int32         // the leader epoch of the builder's offsets
+	started bool          // whether epoch is known yet
 }
 
 func (k *packer) reset(write func(*batch.Set) error, policy *settings.Topic, first int64) {
-	k.write, k.policy, k.written = write, policy, 0
+	k.write, k.policy, k.written, k.epoch, k.started = write, policy, 0, 0, false
 	k.ready = batch.Set{Data: k.ready.Data[:0], Digests: k.ready.Digests[:0]}
 	k.restart(first)
 }
@@ -30,9 +32,19 @@ func (k *packer) restart(next int64) {
 func (k *packer) seal(end int64) {
 	k.builder.SkipTo(end)
 	set := k.builder.Finish()
+	set.SetLeaderEpoch(k.epoch)
 	k.ready.Data = append(k.ready.Data, set.Data...)
 	k.ready.Digests = append(k.ready.Digests, set.Digests...)
 	k.restart(end)
+}
+
+// reach comes before anything of a batch is added. Each offset keeps its leader epoch, even
+// if its record goes, since consumers tell by the epochs whether the log has lost its tail.
+func (k *packer) reach(b batch.Batch) {
+	if k.started && b.LeaderEpoch() != k.epoch {
+		k.seal(b.BaseOffset())
+	}
+	k.epoch, k.started = b.LeaderEpoch(), true
 }
 
 func (k *packer) addRecord(rec *batch.Record, codec batch.Codec, stamp batch.Stamp) {

@@ -74,14 +74,7 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Summary) error {
 	}
 	out := &p.packer
 	out.reset(target.Append, p.policy, from)
-	err = p.scan(ctx, p.wanted(max(from, p.start)), to, func(b batch.Batch) (int64, error) {
-		var err error
-		if p.wanted(b.BaseOffset()) < b.NextOffset() {
-			err = p.copySurvivors(b)
-		}
-		return p.wanted(b.NextOffset()), err
-	})
-	if err == nil {
+	if err = p.copyRange(ctx, max(from, p.start), to); err == nil {
 		err = out.finish(to)
 	}
 	if err != nil {
@@ -89,6 +82,28 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Summary) error {
 	}
 	p.commits.add(target, group, retiring(group, out.written), max(p.from, min(to, p.to)))
 	return nil
+}
+
+// copyRange gives the packer the survivors of the offsets [from, to).
+func (p *pass) copyRange(ctx context.Context, from, to int64) error {
+	var lastEpoch int32
+	err := p.scan(ctx, max(from, to-1), to, func(b batch.Batch) (int64, error) {
+		lastEpoch = b.LeaderEpoch()
+		return to, nil
+	})
+	if err != nil {
+		return err
+	}
+	return p.scan(ctx, from, to, func(b batch.Batch) (next int64, err error) {
+		p.packer.reach(b)
+		if p.wanted(b.BaseOffset()) < b.NextOffset() {
+			err = p.copySurvivors(b)
+		}
+		if b.LeaderEpoch() != lastEpoch { // a leap to the next survivor could miss where an epoch starts
+			return b.NextOffset(), err
+		}
+		return p.wanted(b.NextOffset()), err
+	})
 }
 
 func (p *pass) copySurvivors(b batch.Batch) error {
