@@ -19,7 +19,7 @@ import (
 )
 
 // After a power cut or an unclean election, a leader may lack the end of the log, and give
-// those offsets to other records. So a partition remembers the last batch that was read of it,
+// those offsets to other records. So a partition remembers the last record that was read of it,
 // and looks for that again whenever its leader may have changed or restarted.
 
 // leadership tells apart the times between which a log may have been truncated. The leader epoch
@@ -63,28 +63,47 @@ type logEnd struct {
 	seen  leadership // as it was before the request that showed it
 	next  int64
 	epoch int32
-	// last is the batch that ends there, or zero if it was not read.
-	last batchID
+	// last is the record before it, or zero if that was not read.
+	last recordID
 }
 
-type batchID struct {
-	base    int64
-	records int
-	crc     uint32
+// recordID tells a record from another that took its offset. A batch would not do, since
+// topicfs joins batches when it packs or compacts them.
+type recordID struct {
+	offset      int64
+	fingerprint uint64
 }
 
 func endOf(b batch.Batch, seen leadership) logEnd {
-	return logEnd{seen, b.NextOffset(), b.LeaderEpoch(), batchID{b.BaseOffset(), b.Count(), b.CRC()}}
+	return logEnd{seen, b.NextOffset(), b.LeaderEpoch(), lastRecord(b, b.NextOffset())}
 }
 
-// survivesAs reports whether b, which the leader returns for the last offset, is the batch
-// that was seen or what compaction has left in its place.
-func (e logEnd) survivesAs(b batch.Batch) bool {
-	if b.BaseOffset() >= e.next {
-		return true
+// lastRecord returns the last of a batch's records below an offset, or zero if none can be decoded.
+func lastRecord(b batch.Batch, below int64) recordID {
+	records := readers.Get().(*batch.Reader)
+	defer func() {
+		const maxKeptBytes = 8 << 20
+		records.Release(maxKeptBytes)
+		readers.Put(records)
+	}()
+	var rec batch.Record
+	last := batch.Record{Offset: -1}
+	for records.Reset(b); records.Next(&rec) && rec.Offset < below; {
+		last = rec
 	}
-	cleaned := b.Count() < e.last.records || b.Stamp().Horizon != 0
-	return b.BaseOffset() == e.last.base && b.NextOffset() == e.next && b.LeaderEpoch() == e.epoch && (b.CRC() == e.last.crc || cleaned)
+	if last.Offset < 0 {
+		return recordID{}
+	}
+	return recordID{last.Offset, last.Fingerprint()}
+}
+
+var readers = sync.Pool{New: func() any { return new(batch.Reader) }}
+
+// survivesIn reports whether b, which the leader returns for the last record's offset, holds that record or,
+// as after compaction, none in its place.
+func (e logEnd) survivesIn(b batch.Batch) bool {
+	now := lastRecord(b, e.last.offset+1)
+	return now == recordID{} || now.offset != e.last.offset || now == e.last
 }
 
 // history is what a partition's readers rely on.
@@ -120,7 +139,7 @@ func (h *history) replace(truncations int64, end logEnd, old ...logEnd) {
 		return
 	}
 	h.ends = slices.DeleteFunc(h.ends, func(e logEnd) bool { return slices.Contains(old, e) })
-	i := slices.IndexFunc(h.ends, func(e logEnd) bool { return e.seen == end.seen && (e.last == batchID{}) == (end.last == batchID{}) })
+	i := slices.IndexFunc(h.ends, func(e logEnd) bool { return e.seen == end.seen && (e.last == recordID{}) == (end.last == recordID{}) })
 	if i < 0 {
 		h.ends = append(h.ends, end)
 	} else if end.next > h.ends[i].next {
@@ -195,10 +214,10 @@ func (p *partition) lostBelow(ctx context.Context, leader kmsg.Requestor, end lo
 		return "", err
 	case reaches < end.next:
 		return fmt.Sprintf("offsets %d-%d", reaches, end.next-1), nil
-	case end.last == batchID{}:
+	case end.last == recordID{}:
 		return "", nil
 	}
-	request := p.fetchRequest(end.next-1, 1)
+	request := p.fetchRequest(end.last.offset, 1)
 	answers, err := s.fetch(ctx, leader, []fetchRequest{request}, request.waitMillis())
 	if err != nil {
 		return "", err
@@ -207,7 +226,7 @@ func (p *partition) lostBelow(ctx context.Context, leader kmsg.Requestor, end lo
 	switch {
 	case isGone(err):
 		return "", nil
-	case err != nil || len(c.batches) == 0 || end.survivesAs(c.batches[0].Batch):
+	case err != nil || len(c.batches) == 0 || end.survivesIn(c.batches[0].Batch):
 		return "", err
 	}
 	return fmt.Sprintf("the offsets up to %d", end.next-1), nil
