@@ -93,11 +93,13 @@ func (s *Segment) publish(set batch.Set) {
 	interval, digests := s.folder.IndexInterval(), set.AllDigests()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	rest := batch.Batch(set.Data)
+	rest, from := batch.Batch(set.Data), s.content.end
+	var t traits
 	for _, digest := range digests {
 		s.content.add(rest[:rest.Size()], digest, interval)
-		rest = rest[rest.Size():]
+		t, rest = t.with(traitsOf(rest)), rest[rest.Size():]
 	}
+	s.checked.add(stretch{from, s.content.end}, t)
 }
 
 // CutBack durably undoes a Write, or fails with ErrTailUnknown.

@@ -51,6 +51,7 @@ func (sc *Scanner) damaged(cause error, limit int64) error {
 		}
 		cause = fault.Damaged.Errorf("no batch starts here, nor a valid message of an old format")
 	}
+	sc.segment.noteDamage(sc.position)
 	d := &damage{start: boundary{offset: sc.offset, position: sc.position}}
 	resume, found, err := sc.nextValidBatch(limit)
 	if err != nil {

@@ -1,59 +1,115 @@
 package segment
 
 import (
+	"errors"
+	"io"
+
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 )
 
-// Extent finds the batches from the one that covers an offset, as far as maxBytes or the segment's
-// end. It includes the first whatever its size. It reads only headers, and so checks no CRC.
-func (s *Segment) Extent(from, maxBytes int64) (disk.Extent, error) {
-	end := s.end()
-	if from >= end.offset {
-		return disk.Extent{}, nil
-	}
-	w := window{segment: s}
-	defer w.Close()
-	start, last, err := s.findBatch(&w, from, end.position)
-	if err != nil {
-		return disk.Extent{}, err
-	}
-	if limit := start + maxBytes; limit >= end.position {
-		last = end
-	} else if last.position < limit {
-		last = s.lastBoundary(&w, last, limit)
-	}
-	return disk.Extent{Position: start, Size: last.position - start, Next: last.offset, WithFile: s.withFile}, nil
-}
+// maxPieces bounds an extent's memory, and the system calls that send it.
+const maxPieces = 1024
 
-// findBatch returns where the batch that covers an offset starts, and the boundary after it.
-func (s *Segment) findBatch(w *window, offset, limit int64) (start int64, after boundary, err error) {
-	entry, err := s.entryAtOrBefore(offset)
-	if err != nil {
-		return 0, after, err
-	}
-	for start = entry.position; ; start = after.position {
-		header, err := w.headerOnly(start, limit)
-		if err != nil || header.BaseOffset() > offset || after.position > 0 && header.BaseOffset() != after.offset {
+// Extent finds the batches that hold records from an offset on, as far as maxBytes, damage or the
+// segment's end. It includes the first whatever its size, and fails if damage comes before that.
+//
+// It leaves out batches without such records, which some clients cannot get past. A batch whose
+// leader epoch is above maxEpoch gets a Head that gives it none, since clients act on the epoch.
+func (s *Segment) Extent(from, maxBytes int64, maxEpoch int32) (disk.Extent, error) {
+	extent, end, known := disk.Extent{Next: from, WithFile: s.withFile}, s.end(), s.stillChecked()
+	sc := s.Scan(from)
+	sc.skims = &known
+	defer sc.Close()
+
+	var seen stretch
+	var seenTraits traits
+	var err error
+	// Checked batches that all go out as they lie need not be looked at one by one.
+	mayJump := !known.traits.gaps && known.traits.maxEpoch <= uint32(maxEpoch)
+	for extent.Size < max(maxBytes, 1) && len(extent.Pieces) < maxPieces {
+		var b batch.Batch
+		if b, err = sc.Next(end.offset); err != nil {
 			break
 		}
-		if after = (boundary{offset: header.NextOffset(), position: start + int64(header.Size())}); after.offset > offset {
-			return start, after, nil
+		size, position := int64(b.Size()), sc.position-int64(b.Size())
+		if seen == (stretch{}) {
+			seen.from = boundary{offset: b.BaseOffset(), position: position}
 		}
+		seen.to, seenTraits = boundary{offset: sc.offset, position: sc.position}, seenTraits.with(traitsOf(b))
+		if extent.Size > 0 && extent.Size+size > maxBytes {
+			break
+		}
+		if err = sc.addTo(&extent, b, position, maxEpoch); err != nil {
+			break
+		}
+		if within, ok := known.at(sc.position); ok && mayJump && extent.Size > 0 && extent.Size < maxBytes {
+			at, limit := seen.to, min(sc.position+maxBytes-extent.Size, end.position)
+			to := within.to
+			if to.position > limit {
+				to, mayJump = sc.lastIndexed(at, limit), false
+			}
+			extent.Add(disk.Piece{Position: at.position, Size: to.position - at.position}, to.offset-at.offset)
+			sc.moveTo(to)
+		}
+		extent.Next = sc.offset
 	}
-	// A scanner passes over damage that lies before the offset, and describes any other.
-	scanner := s.Scan(offset)
-	defer scanner.Close()
-	b, err := scanner.Next(offset + 1)
-	if err != nil {
-		return 0, after, err
+	if seen != (stretch{}) {
+		s.noteChecked(seen, seenTraits)
 	}
-	return scanner.position - int64(len(b)), boundary{offset: scanner.offset, position: scanner.position}, nil
+	// A reader who has got some batches meets the trouble when it goes on from there.
+	if extent.Size > 0 || err == io.EOF { //nolint:errorlint // damage may wrap io.EOF
+		return extent, nil
+	}
+	return disk.Extent{}, err
 }
 
-// lastBoundary moves on from a boundary to the last one within limit. It stops early
-// at any trouble, which the reader meets if it goes on from there.
-func (s *Segment) lastBoundary(w *window, at boundary, limit int64) boundary {
+// addTo adds the batch that the scanner has just returned, if it has records that the scanner was asked for.
+func (sc *Scanner) addTo(extent *disk.Extent, b batch.Batch, position int64, maxEpoch int32) error {
+	piece := disk.Piece{Position: position, Size: int64(b.Size())}
+	if uint32(b.LeaderEpoch()) > uint32(maxEpoch) {
+		piece.Head = b.HeadWithoutEpoch()
+		piece.Position, piece.Size = position+int64(len(piece.Head)), piece.Size-int64(len(piece.Head))
+	}
+	records, err := sc.countWanted(b, position)
+	if err == nil && records > 0 {
+		extent.Add(piece, records)
+	}
+	return err
+}
+
+// countWanted counts a batch's records from the scanner's first offset on. It decodes them only if the header cannot tell.
+func (sc *Scanner) countWanted(header batch.Batch, position int64) (count int64, err error) {
+	switch {
+	case header.BaseOffset() >= sc.from || header.Count() == 0:
+		return int64(header.Count()), nil
+	case !traitsOf(header).gaps:
+		return header.NextOffset() - sc.from, nil
+	}
+	b, err := sc.batchAt(position, sc.position)
+	if corrupt, ok := errors.AsType[*corruptError](err); ok {
+		sc.segment.noteDamage(position)
+		err = sc.segment.locate(corrupt.error)
+	}
+	if err != nil {
+		return 0, err
+	}
+	var records batch.Reader
+	var rec batch.Record
+	for records.Reset(b); records.Next(&rec); {
+		if rec.Offset >= sc.from {
+			count++
+		}
+	}
+	if err := records.Err(); err != nil {
+		return 0, sc.segment.locate(err)
+	}
+	return count, nil
+}
+
+// lastIndexed moves on from a boundary to the last one within limit that the index has. It stays at any trouble.
+func (sc *Scanner) lastIndexed(at boundary, limit int64) boundary {
+	s := sc.segment
 	var entry indexEntry
 	err := s.readIndex(&s.content.offsets, func() {
 		before, _ := s.content.offsets.bisect(offsetEntryBytes, func(entry []byte) bool { return s.decodeEntry(entry).position > limit })
@@ -62,17 +118,11 @@ func (s *Segment) lastBoundary(w *window, at boundary, limit int64) boundary {
 		}
 	})
 	if err == nil && entry.position > at.position {
-		if header, err := w.headerOnly(entry.position, s.end().position); err == nil && header.NextOffset() == entry.last+1 {
-			at = boundary{offset: header.BaseOffset(), position: entry.position}
+		if header, err := sc.headerOnly(entry.position, s.end().position); err == nil && header.NextOffset() == entry.last+1 {
+			return boundary{offset: header.BaseOffset(), position: entry.position}
 		}
 	}
-	for {
-		header, err := w.headerOnly(at.position, limit)
-		if err != nil || header.BaseOffset() != at.offset {
-			return at
-		}
-		at = boundary{offset: header.NextOffset(), position: at.position + int64(header.Size())}
-	}
+	return at
 }
 
 // headerOnly is headerAt for a caller who skips the records. It reads ahead only as far as the usual gap between two index entries.

@@ -22,6 +22,8 @@ type Scanner struct {
 	offset   int64 // the base offset that it must have
 	// After a jump through the index, only the offset after the batch is known.
 	knownNext int64
+	// Of the batches in skims, unless that is nil, Next reads and returns only the header.
+	skims *checked
 }
 
 // Scan returns a scanner whose first batch is the one that covers from.
@@ -87,7 +89,7 @@ func (sc *Scanner) Next(end int64) (batch.Batch, error) {
 			break
 		}
 		if err == nil {
-			sc.moveTo(boundary{offset: b.NextOffset(), position: sc.position + int64(len(b))})
+			sc.moveTo(boundary{offset: b.NextOffset(), position: sc.position + int64(b.Size())})
 			if b.NextOffset() > sc.from {
 				return b, nil
 			}
@@ -119,7 +121,7 @@ func (sc *Scanner) read() (batch.Batch, error) {
 	if sc.position >= limit {
 		return nil, io.EOF
 	}
-	b, err := sc.batchAt(sc.position, limit)
+	b, err := sc.batchOrHeader(limit)
 	if err == nil {
 		err = sc.checkPlace(b, limit)
 	}
@@ -127,6 +129,15 @@ func (sc *Scanner) read() (batch.Batch, error) {
 		return nil, sc.damaged(corrupt.error, limit)
 	}
 	return b, err
+}
+
+func (sc *Scanner) batchOrHeader(limit int64) (batch.Batch, error) {
+	if sc.skims != nil {
+		if _, trusted := sc.skims.at(sc.position); trusted {
+			return sc.headerOnly(sc.position, limit)
+		}
+	}
+	return sc.batchAt(sc.position, limit)
 }
 
 // follows reports whether b may come after the batch that ended at offset.

@@ -104,6 +104,7 @@ type Segment struct {
 
 	mu      sync.Mutex // guards all below
 	content content
+	checked checked
 	rulers  map[string]*Ruler // the shared ones, by measure
 	suffix  string            // what follows ".log" in the file's name
 	closed  error             // why the segment can no longer be used

@@ -2,6 +2,8 @@ package listener
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -9,9 +11,13 @@ import (
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
 )
 
 const zstdFetchVersion = 10
+
+var errUnknownEpoch = fault.Damaged.Errorf("a batch has a leader epoch that this folder has not reached, and is sent without it").
+	Remedy("its records are sound; check the disk, unless the partition was brought from another folder")
 
 // fetchResponse says where its records lie instead of holding them. Of kmsg's, it uses only the version and the error.
 type fetchResponse struct {
@@ -21,6 +27,7 @@ type fetchResponse struct {
 
 type fetchedTopic struct {
 	name       string
+	metrics    *metrics.Metrics
 	partitions []fetchedPartition
 }
 
@@ -84,7 +91,10 @@ func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *
 				p.errorCode, _ = c.refuse(asked.Topic, err)
 			}
 		}
-		response.topics[i] = fetchedTopic{asked.Topic, partitions}
+		response.topics[i] = fetchedTopic{name: asked.Topic, partitions: partitions}
+		if topicErr == nil {
+			response.topics[i].metrics = topic.Metrics()
+		}
 	}
 	return response
 }
@@ -95,10 +105,18 @@ func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, resp
 	for _, topic := range response.topics {
 		for i := range topic.partitions {
 			p := &topic.partitions[i]
-			if p.errorCode == 0 {
-				if err := p.findRecords(ctx, min(int64(p.asked.PartitionMaxBytes), room-total), total == 0); err != nil {
-					p.errorCode, _ = c.refuse(partitionPath(topic.name, p.asked.Partition), err)
-				}
+			if p.errorCode != 0 {
+				ready = true
+				continue
+			}
+			switch err := p.findRecords(ctx, min(int64(p.asked.PartitionMaxBytes), room-total), total == 0, c.server.leaderEpoch); {
+			case err != nil:
+				p.errorCode, _ = c.refuse(partitionPath(topic.name, p.asked.Partition), err)
+			case p.records.Size == 0 && p.records.Next > p.asked.FetchOffset:
+				ready = p.answerFinalGap(request.Version) || ready
+				continue
+			case slices.ContainsFunc(p.records.Pieces, func(piece disk.Piece) bool { return piece.Head != nil }):
+				c.server.report(partitionPath(topic.name, p.asked.Partition), errUnknownEpoch)
 			}
 			total += p.records.Size
 			// Where a limit or a segment's end has left records out, waiting would add none.
@@ -109,7 +127,7 @@ func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, resp
 }
 
 // findRecords goes over maxBytes only for a response's first batch, so that no batch is too large to get past.
-func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, first bool) (err error) {
+func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, first bool, epoch int32) (err error) {
 	p.records = disk.Extent{}
 	if p.start, p.end, err = p.log.Bounds(ctx); err != nil {
 		return err
@@ -122,7 +140,11 @@ func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, firs
 	if from == p.end || maxBytes <= 0 && !first {
 		return nil
 	}
-	records, err := p.log.Extent(from, maxBytes)
+	records, err := p.log.Extent(from, maxBytes, epoch)
+	if errors.Is(err, fault.Damaged) {
+		// Clients take a storage error for one that passes, and would try again for ever without a word.
+		return withCode(kerr.CorruptMessage, err)
+	}
 	if err == nil && (first || records.Size <= maxBytes) {
 		p.records, p.end = records, max(p.end, records.Next)
 	}

@@ -16,42 +16,59 @@ import (
 // Records up to these sizes are copied into the response, since one write is then cheaper than several.
 const maxCopiedBytes, maxCopiedInAll = 16 << 10, 256 << 10
 
-// gap is a place in an encoded response where records are to be sent from their file.
-type gap struct {
-	at      int
-	records disk.Extent
+// splice is a place in an encoded response where batches are to be sent from their file.
+type splice struct {
+	at             int
+	position, size int64
+	withFile       func(func(disk.File) error) error
 }
 
 // sendFetched follows the header in c.out. It encodes the response itself, since kmsg needs the records in memory.
 func (c *conn) sendFetched(response *fetchResponse) error {
-	gaps, err := c.encodeFetched(response)
+	splices, err := c.encodeFetched(response)
 	if err != nil {
 		return err
 	}
+	response.count()
 	size := int64(len(c.out) - sizeBytes)
-	for _, g := range gaps {
-		size += g.records.Size
+	for _, s := range splices {
+		size += s.size
 	}
 	binary.BigEndian.PutUint32(c.out, uint32(size))
-	if len(gaps) > 0 {
+	if len(splices) > 0 {
 		c.cork(1)
 		defer c.cork(0)
 	}
 	sent := 0
-	for _, g := range gaps {
-		if _, err := c.stream.Write(c.out[sent:g.at]); err != nil {
+	for _, s := range splices {
+		if s.at > sent {
+			if _, err := c.stream.Write(c.out[sent:s.at]); err != nil {
+				return err
+			}
+		}
+		if err := s.withFile(func(file disk.File) error { return c.sendFile(file, s.position, s.size) }); err != nil {
 			return err
 		}
-		if err := g.records.WithFile(func(file disk.File) error { return c.sendFile(file, g.records) }); err != nil {
-			return err
-		}
-		sent = g.at
+		sent = s.at
 	}
 	_, err = c.stream.Write(c.out[sent:])
 	return err
 }
 
-func (c *conn) encodeFetched(response *fetchResponse) (gaps []gap, err error) {
+// count adds the records to their topics' metrics.
+func (r *fetchResponse) count() {
+	for _, topic := range r.topics {
+		var records, bytes int64
+		for _, p := range topic.partitions {
+			records, bytes = records+p.records.Records, bytes+p.records.Size
+		}
+		if records > 0 {
+			topic.metrics.Read(topic.name, int(records), int(bytes))
+		}
+	}
+}
+
+func (c *conn) encodeFetched(response *fetchResponse) (splices []splice, err error) {
 	const none = ^uint32(0)
 	version, be, out := response.Version, binary.BigEndian, c.out
 	length := func(n int) {
@@ -90,13 +107,16 @@ func (c *conn) encodeFetched(response *fetchResponse) (gaps []gap, err error) {
 				out = be.AppendUint32(out, none) // the preferred replica
 			}
 			length(int(p.records.Size))
-			switch {
-			case p.records.Size == 0:
-			case p.records.Size > maxCopiedBytes || len(out) > maxCopiedInAll:
-				gaps = append(gaps, gap{len(out), p.records})
-			default:
-				if out, err = appendExtent(out, p.records); err != nil {
-					return nil, err
+			for _, piece := range p.records.Pieces {
+				out = append(out, piece.Head...)
+				switch s := (splice{len(out), piece.Position, piece.Size, p.records.WithFile}); {
+				case s.size == 0:
+				case s.size > maxCopiedBytes || len(out) > maxCopiedInAll:
+					splices = append(splices, s)
+				default:
+					if out, err = s.appendTo(out); err != nil {
+						return nil, err
+					}
 				}
 			}
 			endStruct()
@@ -105,14 +125,13 @@ func (c *conn) encodeFetched(response *fetchResponse) (gaps []gap, err error) {
 	}
 	endStruct()
 	c.out = out
-	return gaps, nil
+	return splices, nil
 }
 
-func appendExtent(out []byte, records disk.Extent) ([]byte, error) {
-	at := len(out)
-	out = slices.Grow(out, int(records.Size))[:at+int(records.Size)]
-	return out, records.WithFile(func(file disk.File) error {
-		if _, err := file.ReadAt(out[at:], records.Position); err != nil {
+func (s splice) appendTo(out []byte) ([]byte, error) {
+	out = slices.Grow(out, int(s.size))[:s.at+int(s.size)]
+	return out, s.withFile(func(file disk.File) error {
+		if _, err := file.ReadAt(out[s.at:], s.position); err != nil {
 			return fault.Damaged.Errorf("records cannot be sent: %w", err)
 		}
 		return nil
@@ -129,17 +148,17 @@ func (c *conn) cork(on int) {
 
 // sendFile goes from the page cache to the socket, unless TLS must see the bytes. io.Copy would
 // use sendfile only from the file's own position, which all readers share.
-func (c *conn) sendFile(file disk.File, records disk.Extent) error {
+func (c *conn) sendFile(file disk.File, position, size int64) error {
 	source, isReal := file.(interface{ Fd() uintptr })
 	if !isReal || c.server.opts.TLS != nil {
-		_, err := io.CopyN(c.stream, io.NewSectionReader(file, records.Position, records.Size), records.Size)
+		_, err := io.CopyN(c.stream, io.NewSectionReader(file, position, size), size)
 		return err
 	}
 	raw, err := c.socket.SyscallConn()
 	if err != nil {
 		return err
 	}
-	position, end := records.Position, records.Position+records.Size
+	end := position + size
 	var sendErr error
 	err = raw.Write(func(socket uintptr) (done bool) {
 		for position < end && sendErr == nil {

@@ -11,9 +11,9 @@ import (
 // storedPartition is what a data folder's partitions can do beyond engine.Partition.
 type storedPartition interface {
 	engine.Partition
-	// Extent finds the batches from the one that holds an offset, as far as maxBytes
-	// or the end of their segment. It includes the first batch whatever its size.
-	Extent(from, maxBytes int64) (disk.Extent, error)
+	// Extent finds sound batches that hold records from an offset on, as far as maxBytes or the end of their
+	// segment. It includes the first whatever its size. One whose leader epoch is above maxEpoch gets a Head.
+	Extent(from, maxBytes int64, maxEpoch int32) (disk.Extent, error)
 	// EndOfEpoch returns the first offset that was stored after a leader epoch, or else the log's end.
 	EndOfEpoch(epoch int32) (int64, error)
 	// SyncTo makes the offsets below end durable.

@@ -250,7 +250,7 @@ func TestADamagedHeaderIsAnErrorAndWhatFollowsIsServed(t *testing.T) {
 	_, err = file.WriteAt(make([]byte, 20), int64(len(one)))
 	require.NoError(t, err)
 
-	assert.Equal(t, kerr.KafkaStorageError.Code, w.fetch(fetchRequest("t", 1000, 1))[0].ErrorCode)
+	assert.Equal(t, kerr.CorruptMessage.Code, w.fetch(fetchRequest("t", 1000, 1))[0].ErrorCode)
 	assert.Contains(t, f.logged(), "offsets 1-1")
 	assert.EqualValues(t, 2, batchesIn(t, w.fetch(fetchRequest("t", 1000, 2))[0].RecordBatches)[0].BaseOffset())
 }

@@ -141,6 +141,8 @@ func (p *partition) parse(answer *fetchAnswer, from int64) (*fetchResult, error)
 	if err := kerr.ErrorForCode(answer.ErrorCode); errors.Is(err, kerr.OffsetOutOfRange) {
 		return nil, fault.Stale.Errorf("the broker no longer has offset %d of %s", from, p.Path()).
 			Remedy("open the file again, to start at the new head")
+	} else if errors.Is(err, kerr.CorruptMessage) {
+		return nil, fault.Damaged.Errorf("%s, at offset %d: the leader finds its batch damaged", p.Path(), from).Remedy("see the leader's log, and check its disk")
 	} else if err != nil {
 		return nil, lacking(err, "Read", p.topic.name)
 	}
