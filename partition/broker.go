@@ -5,9 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"time"
 
-	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
@@ -82,7 +80,7 @@ func (l *Log) Refresh(checkpoints BrokerCheckpoints) error {
 	if l.listed.Covers(folder.ModTime()) {
 		err = l.active.segment.CatchUp(segment.StillOpen, checkpoints.Flushed)
 	} else {
-		listed := disk.Listed{At: time.Now(), Modified: folder.ModTime()}
+		listed := l.listed.Next(folder.ModTime())
 		if err = l.relist(checkpoints); err == nil {
 			l.listed = listed
 		}

@@ -2,11 +2,11 @@ package partition
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io/fs"
 	"math"
 	"slices"
-	"time"
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
@@ -63,12 +63,30 @@ func (l *Log) newerManifest() (manifest, disk.Listed, error) {
 	if err != nil {
 		return manifest{}, l.listed, err
 	}
-	listed := disk.Listed{At: time.Now(), Modified: extras.ModTime()}
-	m, err := l.readManifest()
+	listed := l.listed.Next(extras.ModTime())
+	m, err := l.currentManifest()
 	if bytes.Equal(m.encoded, l.manifest) {
 		m = manifest{}
 	}
 	return m, listed, err
+}
+
+// cachedManifest is the manifest that a follower read last.
+type cachedManifest struct {
+	manifest
+	version disk.MirroredVersion
+}
+
+// currentManifest reads the whole file only if it has changed, since a follower asks for each segment that it opens.
+func (l *Log) currentManifest() (manifest, error) {
+	if last := l.lastManifest.Load(); last != nil && last.version.IsAt(l.disk, l.manifestPath()) {
+		return last.manifest, nil
+	}
+	m, err := l.readManifest()
+	if m.encoded != nil {
+		l.lastManifest.Store(&cachedManifest{m, disk.VersionOf(m.encoded)})
+	}
+	return m, err
 }
 
 // catchUpAppends needs no listing, since each segment starts where the last one ended.
@@ -120,11 +138,12 @@ func (l *Log) holds(id segment.Identity) (bool, error) {
 			return false, err
 		}
 	}
-	m, err := l.readManifest()
+	m, err := l.currentManifest()
 	if err != nil || len(m.segments) == 0 || id.Base > m.segments[len(m.segments)-1].Base {
 		return err == nil, err
 	}
-	return slices.ContainsFunc(m.segments, func(s segment.Summary) bool { return s.Identity() == id }), nil
+	i, found := slices.BinarySearchFunc(m.segments, id.Base, func(s segment.Summary, base int64) int { return cmp.Compare(s.Base, base) })
+	return found && m.segments[i].Identity() == id, nil
 }
 
 // replaceSegments installs the segments that another process has written, and links them

@@ -84,6 +84,8 @@ type Log struct {
 	producers      *producers.Table // nil while the log has no snapshot of them; under appendMu
 	producersSaved atomic.Int64     // the offset of that snapshot
 
+	lastManifest atomic.Pointer[cachedManifest] // of a follower
+
 	listed       disk.Listed   // of what another process writes; under appendMu
 	transactions *transactions // of a broker's log; under appendMu
 	syncer       syncer

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
@@ -58,7 +57,11 @@ func readLogDir(dir string, last *logDir) (*logDir, error) {
 	if err != nil || last != nil && last.listed.Covers(info.ModTime()) {
 		return last, err
 	}
-	r := &logDir{path: dir, listed: disk.Listed{At: time.Now(), Modified: info.ModTime()}, partitions: map[string][]int{}}
+	r := &logDir{path: dir, partitions: map[string][]int{}}
+	if last != nil {
+		r.listed = last.listed
+	}
+	r.listed = r.listed.Next(info.ModTime())
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err

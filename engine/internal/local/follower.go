@@ -4,9 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"reflect"
-	"time"
 
-	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/watermark"
 	"topicfs/partition"
@@ -42,7 +40,7 @@ func (s *Store) refresh() error {
 	if err != nil || s.listed.Covers(root.ModTime()) {
 		return err
 	}
-	listed := disk.Listed{At: time.Now(), Modified: root.ModTime()}
+	listed := s.listed.Next(root.ModTime())
 	s.refreshKnown()
 	if err := errors.Join(s.load(), s.loadUndoLogs()); err != nil {
 		return err

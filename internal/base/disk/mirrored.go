@@ -35,6 +35,32 @@ func ReadMirrored(fsys FS, path string) ([]byte, error) {
 	return validCopy(content, path)
 }
 
+// MirroredVersion tells one content of a mirrored file from another, by its size and its checksum.
+type MirroredVersion struct {
+	size     int64
+	lastLine [checksumLineBytes]byte
+}
+
+// VersionOf returns the version of a file with this payload.
+func VersionOf(payload []byte) MirroredVersion {
+	half := withChecksum(payload)
+	return MirroredVersion{2 * int64(len(half)), [checksumLineBytes]byte(half[len(payload):])}
+}
+
+// IsAt reports whether a file has this version. It reads only the last line, and is false after any error.
+func (v MirroredVersion) IsAt(fsys FS, path string) bool {
+	file, err := fsys.Open(path, ReadOnly)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var found MirroredVersion
+	if found.size, err = file.Size(); err == nil && found.size == v.size {
+		_, err = file.ReadAt(found.lastLine[:], found.size-int64(checksumLineBytes))
+	}
+	return err == nil && found == v
+}
+
 // CheckMirrored fails unless both copies are valid. With repair it first replaces
 // a bad copy with the good one, and reports whether it did.
 func CheckMirrored(fsys FS, path string, repair bool) (repaired bool, err error) {
