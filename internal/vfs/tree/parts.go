@@ -93,7 +93,8 @@ func (f *partFile) Load(ctx context.Context, previous Content) (Content, error) 
 	if old, ok := previous.(*partContent); ok && old.file.inode == f.inode && old.shows(ctx, f.spec) {
 		return old, nil
 	}
-	return &partContent{&seekable{file: &f.viewFile, spec: f.spec}, f.modified}, nil
+	// Without a date the view would find one from the partition's status, which visits every segment.
+	return &partContent{&seekable{file: &f.viewFile, spec: f.spec, stat: Stat{Modified: f.modified()}}, f.modified}, nil
 }
 
 // partContent is dated by its segment's file, so that rsync finds it unchanged after a remount.
