@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 
+	"topicfs/engine/internal/backend"
 	"topicfs/engine/internal/backend/groups"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/group"
@@ -92,6 +93,9 @@ func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Po
 		start, end, err := t.source.Partition(number).Bounds(ctx)
 		if err != nil {
 			return nil, err
+		}
+		if checker, ok := t.source.Partition(number).(backend.GroupChecker); ok && next > end && checker.CheckGroups() {
+			next = end
 		}
 		if next >= 0 && next < start {
 			t.noteMissed(groupPart{name, number}, next, start)

@@ -11,11 +11,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/listener/coordinator"
 )
 
-// allCommittedTopics returns each group's topics. It leaves out offsets that cannot be read, and logs why.
-func (c *conn) allCommittedTopics(ctx context.Context) map[string][]string {
-	commits, err := c.server.engine.AllGroups().Commits(ctx, nil)
+// topicsOfGroups returns the topics of the named groups, or of all if names is nil. It leaves out
+// offsets that cannot be read, and logs why.
+func (c *conn) topicsOfGroups(ctx context.Context, names []string) map[string][]string {
+	commits, err := c.server.engine.AllGroups().Commits(ctx, names)
 	c.refuse(groupPath(""), err)
 	return topicsByGroup(commits)
 }
@@ -25,7 +27,7 @@ func (c *conn) listGroups(ctx context.Context, request *kmsg.ListGroupsRequest) 
 	passes := func(filter []string, value string) bool {
 		return len(filter) == 0 || slices.ContainsFunc(filter, func(wanted string) bool { return strings.EqualFold(wanted, value) })
 	}
-	topics := c.allCommittedTopics(ctx)
+	topics := c.topicsOfGroups(ctx, nil)
 	names := slices.Collect(maps.Keys(topics))
 	for _, d := range c.server.groups.List() {
 		names = append(names, d.Group)
@@ -44,9 +46,10 @@ func (c *conn) listGroups(ctx context.Context, request *kmsg.ListGroupsRequest) 
 }
 
 func (c *conn) describeGroups(ctx context.Context, request *kmsg.DescribeGroupsRequest) kmsg.Response {
-	topics := c.allCommittedTopics(ctx)
+	names := distinct(request.Groups)
+	topics := c.topicsOfGroups(ctx, names)
 	response := kmsg.NewPtrDescribeGroupsResponse()
-	for _, name := range distinct(request.Groups) {
+	for _, name := range names {
 		d := c.server.groups.Describe(name)
 		described := d.DescribeGroupsResponseGroup
 		if err := c.authorizeGroup(ctx, d, topics[name], mayRead); err != nil {
@@ -56,26 +59,47 @@ func (c *conn) describeGroups(ctx context.Context, request *kmsg.DescribeGroupsR
 		} else if !d.Listed && topics[name] == nil {
 			described.State = "Dead" // as Kafka says of a group that does not exist
 		}
+		if request.IncludeAuthorizedOperations && described.ErrorCode == 0 {
+			described.AuthorizedOperations = c.groupOperations(ctx, d, topics[name])
+		}
 		response.Groups = append(response.Groups, described)
 	}
 	return response
 }
 
+// groupOperations gives what a user who may describe a group may do with it, as a set of bits by
+// Kafka's ACL operations. Kafka's Read is the right to join and commit.
+func (c *conn) groupOperations(ctx context.Context, d coordinator.Description, topics []string) int32 {
+	operations := int32(1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDescribeConfigs)
+	if c.authorizeGroup(ctx, d, topics, mayWrite) == nil {
+		operations |= 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationAlterConfigs
+	}
+	if c.authorizeDeleteGroup(ctx, d, topics) == nil {
+		operations |= 1 << kmsg.ACLOperationDelete
+	}
+	return operations
+}
+
 func (c *conn) deleteGroups(ctx context.Context, request *kmsg.DeleteGroupsRequest) kmsg.Response {
-	topics := c.allCommittedTopics(ctx)
+	names := distinct(request.Groups)
+	topics := c.topicsOfGroups(ctx, names)
 	response := kmsg.NewPtrDeleteGroupsResponse()
-	for _, name := range distinct(request.Groups) {
+	for _, name := range names {
 		response.Groups = append(response.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: c.deleteGroup(ctx, name, topics[name])})
 	}
 	return response
 }
 
-func (c *conn) deleteGroup(ctx context.Context, name string, topics []string) int16 {
-	err := c.authorizeGroup(ctx, c.server.groups.Describe(name), topics, mayWrite)
+func (c *conn) authorizeDeleteGroup(ctx context.Context, d coordinator.Description, topics []string) error {
+	err := c.authorizeGroup(ctx, d, topics, mayWrite)
 	for i := 0; err == nil && i < len(topics); i++ {
 		err = c.authorizeRmdir(ctx, topics[i])
 	}
-	if err != nil {
+	return err
+}
+
+func (c *conn) deleteGroup(ctx context.Context, name string, topics []string) int16 {
+	if err := c.authorizeDeleteGroup(ctx, c.server.groups.Describe(name), topics); err != nil {
 		return c.groupCode(name, err)
 	}
 	switch listed, refusal := c.server.groups.Forget(name); {

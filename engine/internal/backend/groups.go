@@ -34,6 +34,19 @@ type Coordinator interface {
 	Members(ctx context.Context, name string) (Membership, error)
 }
 
+// GroupIndex is a Source that keeps each topic's groups apart, and knows where to look for one.
+type GroupIndex interface {
+	// TopicsOfGroup returns the topics that have the group, and those whose groups are not known.
+	TopicsOfGroup(ctx context.Context, name string) ([]string, error)
+}
+
+// GroupChecker is a Partition that lowers the commits which a power cut has left past its end.
+// It does so before its first append, unless it is asked earlier.
+type GroupChecker interface {
+	// CheckGroups reports whether this call did it.
+	CheckGroups() bool
+}
+
 // ClientGroups is a Topic that keeps what Kafka clients commit, as a data folder's does.
 type ClientGroups interface {
 	// GroupCommits returns a group's commits with their metadata, by rising partition.

@@ -30,6 +30,7 @@ type groups struct {
 	mu     sync.Mutex
 	byName map[string]*group // nil until listed
 	lost   error             // why they cannot be listed, if asking again is of no use
+	listed disk.Listed       // of a follower
 }
 
 // locked runs use on the listed groups.
@@ -42,17 +43,30 @@ func (gs *groups) locked(use func() error) error {
 	if gs.lost != nil {
 		return gs.lost
 	}
-	// A follower lists them each time, since the writer may have changed them.
-	if gs.byName == nil || gs.topic.store.readOnly {
-		if err := gs.list(); isPermanent(err) {
+	if listed, stale := gs.needsListing(); stale {
+		err := gs.list()
+		if gs.topic.store.groupIndex.setUnlisted(gs.topic, err != nil); isPermanent(err) {
 			gs.lost = fault.Damaged.Errorf("the groups of %s cannot be read: %v", gs.topic.name, err).
 				Remedy("unmount and put the folder back")
 			return gs.lost
 		} else if err != nil {
 			return err
 		}
+		gs.listed = listed
 	}
 	return gs.topic.store.explainFull(use())
+}
+
+// needsListing is true at first, and in a follower whenever the writer may have changed the folder.
+func (gs *groups) needsListing() (next disk.Listed, stale bool) {
+	if !gs.topic.store.readOnly {
+		return next, gs.byName == nil
+	}
+	folder, err := gs.topic.store.disk.Stat(gs.dir)
+	if err != nil {
+		return next, true
+	}
+	return gs.listed.Next(folder.ModTime()), !gs.listed.Covers(folder.ModTime())
 }
 
 func (gs *groups) list() error {
@@ -80,8 +94,22 @@ func (gs *groups) list() error {
 			return err
 		}
 	}
-	gs.byName = found
+	gs.replaceAll(found)
 	return nil
+}
+
+// replaceAll adds to the index before it removes, so that a group which stays is never missing there.
+func (gs *groups) replaceAll(byName map[string]*group) {
+	index := &gs.topic.store.groupIndex
+	for name := range byName {
+		index.add(gs.topic, name)
+	}
+	for name := range gs.byName {
+		if byName[name] == nil {
+			index.remove(gs.topic, name)
+		}
+	}
+	gs.byName = byName
 }
 
 func (gs *groups) newGroup(stem string) *group {
@@ -101,10 +129,13 @@ func (gs *groups) withGroup(name string, use func(*group) error) error {
 		if g == nil {
 			return gs.unknown(name)
 		}
+		if gs.topic.store.readOnly { // the writer commits in place, which only reading the files again can show
+			g.offsets, g.lost, g.metadata.texts = nil, nil, nil
+		}
 		if err := g.load(); err != nil {
 			return err
 		}
-		g.offsets = gs.committedOffsets(name, g.offsets) // a follower reads them anew for each use
+		g.offsets = gs.committedOffsets(name, g.offsets)
 		return use(g)
 	})
 }
@@ -119,6 +150,14 @@ func (gs *groups) GroupNames(context.Context) (names []string, err error) {
 		return nil
 	})
 	return names, err
+}
+
+func (gs *groups) hasGroup(name string) (exists bool, err error) {
+	err = gs.locked(func() error {
+		exists = gs.byName[name] != nil
+		return nil
+	})
+	return exists, err
 }
 
 func (gs *groups) CreateGroup(_ context.Context, name string, offsets []int64) error {
@@ -153,6 +192,7 @@ func (gs *groups) create(name string, offsets []int64, metadata map[int]string) 
 		return errors.Join(err, disk.RemoveIfPresent(fsys, g.path))
 	}
 	gs.byName[name] = g
+	gs.topic.store.groupIndex.add(gs.topic, name)
 	return nil
 }
 
@@ -170,6 +210,7 @@ func (gs *groups) remove(name string) error {
 	}
 	g.closeFile()
 	delete(gs.byName, name)
+	gs.topic.store.groupIndex.remove(gs.topic, name)
 	if err := fsys.SyncDir(gs.dir); err != nil {
 		return err
 	}
@@ -301,18 +342,19 @@ func (gs *groups) discard() {
 	for _, g := range gs.byName {
 		g.closeFile()
 	}
-	gs.byName = nil
+	gs.replaceAll(nil)
+	gs.topic.store.groupIndex.setUnlisted(gs.topic, false)
 }
 
 // StoreCommits may make or remove the group, and then drops its rights as CreateGroup and DeleteGroup do.
-func (t *topic) StoreCommits(ctx context.Context, name string, commits []backend.Commit) error {
+func (t *topic) StoreCommits(_ context.Context, name string, commits []backend.Commit) error {
 	t.rightsMu.Lock()
 	defer t.rightsMu.Unlock()
-	if err := t.dropRightsIfGone(ctx, name); err != nil {
+	if err := t.dropRightsIfGone(name); err != nil {
 		return err
 	}
 	if err := t.storeCommits(name, commits); err != nil {
 		return err
 	}
-	return t.dropRightsIfGone(ctx, name)
+	return t.dropRightsIfGone(name)
 }

@@ -136,6 +136,15 @@ func (p *part) openForWriting() (*partition.Log, error) {
 	return log, nil
 }
 
+// CheckGroups implements backend.GroupChecker.
+func (p *part) CheckGroups() bool {
+	if p.store.readOnly || p.writable.Load() {
+		return false
+	}
+	_, err := p.openForWriting()
+	return err == nil
+}
+
 func (p *part) Writable() bool {
 	log := p.log.Load()
 	return !p.failed.Load() && (log == nil || log.WriteError() == nil)
@@ -145,7 +154,8 @@ func (p *part) Sync(context.Context) error {
 	if log := p.log.Load(); log != nil {
 		return p.store.explainFull(log.Sync())
 	}
-	if p.failed.Load() {
+	// A log that has not been recovered may hold what a killed process left unsynced.
+	if p.failed.Load() || !p.writable.Load() && !p.store.readOnly {
 		_, err := p.open()
 		if err == nil {
 			return p.Sync(context.Background())

@@ -44,7 +44,7 @@ func (s *Store) load() error {
 	return nil
 }
 
-// recover tidies what a crash left, opens every partition and starts the background work.
+// recover tidies what a crash left, and starts the background work.
 func (s *Store) recover(ctx context.Context) error {
 	if err := s.load(); err != nil {
 		return err
@@ -61,17 +61,11 @@ func (s *Store) recover(ctx context.Context) error {
 	if err := s.watermarks.Remove(); err != nil {
 		return err
 	}
-	err := s.eachPart(s.allParts(), func(p *part) error {
-		if err := ctx.Err(); err != nil {
+	// Cleaning needs every log. A command that does none opens only those that it uses.
+	if s.jobs.cleans {
+		if err := s.openLogs(ctx); err != nil {
 			return err
 		}
-		if _, err := p.openForWriting(); err != nil {
-			p.report(err)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
 	}
 	if err := s.startEpoch(); err != nil {
 		return err
@@ -84,6 +78,18 @@ func (s *Store) recover(ctx context.Context) error {
 		s.jobs.retention.within(min(s.retentionInterval(), firstRetentionDelay))
 	}
 	return nil
+}
+
+func (s *Store) openLogs(ctx context.Context) error {
+	return s.eachPart(s.allParts(), func(p *part) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if _, err := p.openForWriting(); err != nil {
+			p.report(err)
+		}
+		return nil
+	})
 }
 
 func (s *Store) finishDeletions() error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"strings"
 
 	"topicfs/engine/internal/backend"
@@ -14,11 +13,11 @@ import (
 
 func (t *topic) Rights(path string) backend.Rights { return t.state.Load().meta.Rights[path] }
 
-func (t *topic) SetRights(ctx context.Context, path string, change backend.Rights) error {
+func (t *topic) SetRights(_ context.Context, path string, change backend.Rights) error {
 	t.rightsMu.Lock()
 	defer t.rightsMu.Unlock()
 	if name, isGroup := strings.CutPrefix(path, backend.GroupPrefix); isGroup {
-		if exists, err := t.hasGroup(ctx, name); err != nil || !exists {
+		if exists, err := t.hasGroup(name); err != nil || !exists {
 			return cmp.Or(err, t.unknown(name))
 		}
 	}
@@ -26,11 +25,6 @@ func (t *topic) SetRights(ctx context.Context, path string, change backend.Right
 		old := all[path]
 		all[path] = backend.Rights{UID: cmp.Or(change.UID, old.UID), GID: cmp.Or(change.GID, old.GID), Mode: cmp.Or(change.Mode, old.Mode)}
 	})
-}
-
-func (t *topic) hasGroup(ctx context.Context, name string) (bool, error) {
-	names, err := t.GroupNames(ctx)
-	return slices.Contains(names, name), err
 }
 
 func (t *topic) changeRights(alter func(map[string]backend.Rights)) error {
@@ -47,7 +41,7 @@ func (t *topic) changeRights(alter func(map[string]backend.Rights)) error {
 func (t *topic) CreateGroup(ctx context.Context, name string, offsets []int64) error {
 	t.rightsMu.Lock()
 	defer t.rightsMu.Unlock()
-	if err := t.dropRightsIfGone(ctx, name); err != nil {
+	if err := t.dropRightsIfGone(name); err != nil {
 		return err
 	}
 	return t.groups.CreateGroup(ctx, name, offsets)
@@ -60,18 +54,18 @@ func (t *topic) DeleteGroup(ctx context.Context, name string) error {
 	if err := t.groups.DeleteGroup(ctx, name); err != nil {
 		return err
 	}
-	if err := t.dropRightsIfGone(ctx, name); err != nil && !errors.Is(err, fault.Stale) {
+	if err := t.dropRightsIfGone(name); err != nil && !errors.Is(err, fault.Stale) {
 		t.store.report(t.name, err) // the group is gone all the same
 	}
 	return nil
 }
 
-func (t *topic) dropRightsIfGone(ctx context.Context, group string) error {
+func (t *topic) dropRightsIfGone(group string) error {
 	path := backend.GroupPrefix + group
 	if t.Rights(path) == (backend.Rights{}) {
 		return nil
 	}
-	if exists, err := t.hasGroup(ctx, group); err != nil || exists {
+	if exists, err := t.hasGroup(group); err != nil || exists {
 		return err
 	}
 	return t.changeRights(func(all map[string]backend.Rights) { delete(all, path) })

@@ -44,7 +44,8 @@ type Options struct {
 	Now      func() time.Time
 	// ReadOnly takes no lock and changes no byte. The store is then a follower of the folder's writer.
 	ReadOnly bool
-	// NoCleaning keeps retention, compaction and packing from running unasked.
+	// NoCleaning keeps retention, compaction and packing from running unasked. Each log is then
+	// opened, and recovered, at its first use.
 	NoCleaning bool
 }
 
@@ -75,6 +76,8 @@ type Store struct {
 	mu     sync.RWMutex
 	topics map[string]*topic
 	broken map[string]error // topics whose metadata cannot be used
+
+	groupIndex groupIndex
 
 	producers   *producers.Registry
 	producerIDs producerIDs
@@ -125,6 +128,7 @@ func newStore(dir string, opts Options) (*Store, error) {
 		workers:    min(max(files/32, 1), 16),
 
 		unfinished: map[string]metadata{}, topics: map[string]*topic{}, broken: map[string]error{},
+		groupIndex:  groupIndex{byGroup: map[string]map[*topic]bool{}, unlisted: map[*topic]bool{}},
 		compactions: newCompactions(), fragments: fragments.In(opts.Disk, dir),
 		producers: producers.NewRegistry(producers.Max, opts.Settings.ProducerIDExpirationMs, opts.Now),
 	}

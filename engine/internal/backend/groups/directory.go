@@ -87,6 +87,9 @@ func unlessGone(err error) error {
 
 // Exists reports whether a group has offsets or members.
 func (d Directory) Exists(ctx context.Context, name string) (bool, error) {
+	if roster := d.roster(); roster != nil && len(roster.Members(name).Members) > 0 {
+		return true, nil
+	}
 	commits, err := d.Commits(ctx, []string{name})
 	if len(commits) > 0 {
 		return true, nil

@@ -17,16 +17,30 @@ import (
 func (d Directory) Commits(ctx context.Context, names []string) (commits []group.Commit, err error) {
 	if coordinator, ok := d.source.(backend.Coordinator); ok {
 		commits, err = coordinator.Commits(ctx, names)
+	} else if index, ok := d.source.(backend.GroupIndex); ok && names != nil {
+		for _, name := range names {
+			topics, groupErr := index.TopicsOfGroup(ctx, name)
+			if len(topics) > 0 {
+				commits, groupErr = d.appendCommits(ctx, commits, topics, []string{name})
+			}
+			err = cmp.Or(err, groupErr)
+		}
 	} else {
-		err = d.eachTopic(ctx, nil, func(topic backend.Topic) error {
-			own, err := commitsIn(ctx, topic, names)
-			commits = append(commits, own...)
-			return err
-		})
+		commits, err = d.appendCommits(ctx, nil, nil, names)
 	}
 	return slices.SortedFunc(slices.Values(commits), func(a, b group.Commit) int {
 		return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.Topic, b.Topic), a.Partition-b.Partition)
 	}), err
+}
+
+// appendCommits takes nil for all topics, and for all groups.
+func (d Directory) appendCommits(ctx context.Context, commits []group.Commit, topics, names []string) ([]group.Commit, error) {
+	err := d.eachTopic(ctx, topics, func(topic backend.Topic) error {
+		own, err := commitsIn(ctx, topic, names)
+		commits = append(commits, own...)
+		return err
+	})
+	return commits, err
 }
 
 // TopicCommits returns a group's offsets in one topic of a data folder.
