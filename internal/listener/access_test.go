@@ -77,7 +77,9 @@ func TestAClientHasTheRightsOfItsUserInTheMount(t *testing.T) {
 			return c.fetch(ctx, fetchRequest(name, 1, 0)).(*fetchResponse).topics[0].partitions[0].errorCode
 		},
 		"produce": func() int16 {
-			return c.produce(ctx, produceRequest(name, newBatch(nil, "a"))).(*kmsg.ProduceResponse).Topics[0].Partitions[0].ErrorCode
+			request := produceRequest(name, newBatch(nil, "a"))
+			request.Acks = 1
+			return c.produce(ctx, request).(*kmsg.ProduceResponse).Topics[0].Partitions[0].ErrorCode
 		},
 		"configure": func() int16 {
 			return c.alterConfigs(ctx, &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{

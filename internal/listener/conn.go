@@ -14,10 +14,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 )
 
-// conn is one client's connection. Only its own goroutine uses it.
+// conn is one client's connection. Only its own goroutine uses it, and its acker, which only sends.
 type conn struct {
 	server *Server
 	user   user
@@ -30,6 +31,8 @@ type conn struct {
 	stream net.Conn // the socket, or TLS on it
 	in     *bufio.Reader
 	out    []byte
+	charge charge
+	acker  *acker // nil until a request has acks=all
 	// hangUp closes the connection after this request, which is how a producer that
 	// wants no acknowledgements learns of an error.
 	hangUp bool
@@ -37,8 +40,10 @@ type conn struct {
 	deadlineMu sync.Mutex // keeps a later deadline from undoing the one that Close sets
 }
 
-func (s *Server) serve(socket *net.TCPConn) {
+func (s *Server) serve(socket *net.TCPConn) (refused bool) {
 	defer socket.Close()
+	budget.Connections.Force(connectionBytes) // the limit on their number has been checked
+	defer budget.Connections.Give(connectionBytes)
 	c := &conn{server: s, socket: socket, stream: socket, local: addrPort(socket.LocalAddr()), remote: addrPort(socket.RemoteAddr())}
 	defer context.AfterFunc(s.life, func() {
 		c.deadlineMu.Lock()
@@ -51,13 +56,14 @@ func (s *Server) serve(socket *net.TCPConn) {
 	}
 	err := c.authenticate()
 	if err == nil {
-		c.in = bufio.NewReaderSize(c.stream, connectionBufferBytes)
+		c.in = bufio.NewReaderSize(c.stream, bufferBytes)
 		err = c.answerAll(s.life)
 	}
 	// Anything else is a client that has gone, which is no news.
-	if _, refused := errors.AsType[*fault.Error](err); refused && s.life.Err() == nil {
+	if refused = errors.As(err, new(*fault.Error)) && s.life.Err() == nil; refused {
 		c.report(err)
 	}
+	return refused
 }
 
 func addrPort(address net.Addr) netip.AddrPort {
@@ -74,26 +80,38 @@ func (c *conn) setDeadline(set func(time.Time) error, timeout time.Duration) {
 	_ = set(time.Now().Add(timeout)) // on a closed socket, the read or write fails too
 }
 
-func (c *conn) answerAll(ctx context.Context) error {
-	for !c.hangUp {
-		if ctx.Err() != nil {
-			c.linger()
+func (c *conn) answerAll(ctx context.Context) (err error) {
+	defer c.stopAcker()
+	for err == nil && !c.hangUp && ctx.Err() == nil {
+		err = c.answerNext(ctx)
+		c.charge.release()
+	}
+	if c.awaitAcks() || err == nil && !c.hangUp {
+		c.linger()
+	}
+	return err
+}
+
+func (c *conn) answerNext(ctx context.Context) error {
+	frame, err := c.readFrame(ctx)
+	if err != nil {
+		return err
+	}
+	pooled := frame.pooled
+	a, err := c.answer(ctx, frame.bytes)
+	if release(pooled); err != nil || a.response == nil {
+		return err
+	}
+	if unsynced, ok := a.response.(*unsyncedResponse); ok {
+		if unsynced.bytes <= maxUnsyncedBytes {
+			c.charge.release()
+			c.acknowledge(a, unsynced.bytes)
 			return nil
 		}
-		frame, err := c.readFrame(ctx)
-		if err != nil {
-			return err
-		}
-		correlationID, response, err := c.answer(ctx, frame.bytes)
-		frame.release()
-		if err == nil && response != nil {
-			err = c.send(correlationID, response)
-		}
-		if err != nil {
-			return err
-		}
+		c.charge.park(unsynced.bytes) // without room it keeps its charge, but waits only for the disk
+		c.syncBatches(unsynced.batches)
 	}
-	return nil
+	return c.send(a)
 }
 
 // linger lets the client read its last answer. Closing a socket with unread requests resets
@@ -105,26 +123,54 @@ func (c *conn) linger() {
 	}
 }
 
-func (c *conn) send(correlationID int32, response kmsg.Response) error {
-	const maxKeptBytes = 2 * connectionBufferBytes
+func (c *conn) send(a answer) (err error) {
 	defer func() {
-		if cap(c.out) > maxKeptBytes {
+		if cap(c.out) > bufferBytes {
 			c.out = nil
 		}
 	}()
+	if fetched, ok := a.response.(*fetchResponse); ok {
+		c.out = appendHeader(c.out[:0], a)
+		return c.whileSending(c.charge.bytes, func() error { return c.sendFetched(fetched) })
+	}
+	if c.out, err = appendAnswer(c.out[:0], a); err != nil {
+		return err
+	}
+	return c.whileSending(cap(c.out), func() error {
+		_, err := c.stream.Write(c.out)
+		return err
+	})
+}
+
+// whileSending is told the bytes of an answer, which stay in memory for as long as its client does not read.
+func (c *conn) whileSending(bytes int, send func() error) error {
+	if !c.charge.park(bytes) {
+		defer time.AfterFunc(crowdedSendTimeout, func() {
+			c.report(fault.OverLimit.Errorf("its answer of %d bytes was not read within %s, and there is no room to keep it", bytes, crowdedSendTimeout).
+				Remedy("look for clients that have stalled"))
+			_ = c.socket.Close()
+		}).Stop()
+	}
+	c.awaitAcks()
 	c.setDeadline(c.socket.SetWriteDeadline, sendTimeout)
-	c.out = binary.BigEndian.AppendUint32(append(c.out[:0], 0, 0, 0, 0), uint32(correlationID))
+	return send()
+}
+
+// appendHeader leaves the answer's size to be filled in.
+func appendHeader(out []byte, a answer) []byte {
+	out = binary.BigEndian.AppendUint32(append(out, 0, 0, 0, 0), uint32(a.correlationID))
 	// A client reads the answer to ApiVersions before it knows whether we have tagged fields.
-	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
-		c.out = append(c.out, noTags)
+	if a.response.IsFlexible() && a.response.Key() != kmsg.ApiVersions.Int16() {
+		out = append(out, noTags)
 	}
-	if fetched, ok := response.(*fetchResponse); ok {
-		return c.sendFetched(fetched)
+	return out
+}
+
+func appendAnswer(out []byte, a answer) ([]byte, error) {
+	at := len(out)
+	if out = a.response.AppendTo(appendHeader(out, a)); out == nil {
+		return nil, fault.Invalid.Errorf("the answer to %s holds a name that is too long for it", kmsg.NameForKey(a.response.Key()))
 	}
-	if c.out = response.AppendTo(c.out); c.out == nil {
-		return fault.Invalid.Errorf("the answer to %s holds a name that is too long for it", kmsg.NameForKey(response.Key()))
-	}
-	binary.BigEndian.PutUint32(c.out, uint32(len(c.out)-sizeBytes))
-	_, err := c.stream.Write(c.out)
-	return err
+	binary.BigEndian.PutUint32(out[at:], uint32(len(out)-at-sizeBytes))
+	return out, nil
 }

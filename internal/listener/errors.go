@@ -47,6 +47,7 @@ var codes = []struct {
 	{fault.Exists, kerr.TopicAlreadyExists},
 	{fault.Denied, kerr.TopicAuthorizationFailed},
 	{fault.NotPermitted, kerr.PolicyViolation},
+	{fault.OverLimit, kerr.RequestTimedOut},    // the client tries again
 	{fault.Closed, kerr.NotLeaderForPartition}, // the client tries again, and finds the next server
 }
 
@@ -73,7 +74,9 @@ func (c *conn) refuse(path string, err error) (code int16, message *string) {
 	}
 	const longest = 1000 // a message may quote a name of any length
 	text := fault.Explain(err)
-	switch code = codeOf(err); {
+	code = codeOf(err)
+	c.server.metrics.Refused(kerr.TypedErrorForCode(code).Message)
+	switch {
 	case code == kerr.UnknownTopicOrPartition.Code, code == kerr.TopicAlreadyExists.Code, code == kerr.FencedLeaderEpoch.Code:
 		// Clients ask in order to find out.
 	case path == "":

@@ -45,7 +45,7 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 		return &fetchResponse{FetchResponse: kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}}
 	}
 	response := c.findPartitions(ctx, request)
-	if c.findRecords(ctx, request, response) || request.MaxWaitMillis <= 0 {
+	if c.findRecords(ctx, request, response) || request.MaxWaitMillis <= 0 || !c.charge.park(c.charge.bytes) {
 		return response
 	}
 	wake := make(chan struct{}, 1)

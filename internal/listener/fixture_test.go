@@ -19,6 +19,8 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/metrics"
 )
 
 // patience turns a hang into a failure.
@@ -29,6 +31,8 @@ type fixture struct {
 	t       testing.TB
 	dir     string
 	config  []string
+	disk    disk.FS // nil for the real one
+	metrics *metrics.Metrics
 	opts    Options
 	engine  *engine.Engine
 	server  *Server
@@ -39,8 +43,10 @@ type fixture struct {
 }
 
 // newFixture takes settings as key=value.
-func newFixture(t testing.TB, config ...string) *fixture {
-	f := &fixture{t: t, dir: t.TempDir(), config: config, address: "127.0.0.1:0"}
+func newFixture(t testing.TB, config ...string) *fixture { return newFixtureOn(t, nil, config...) }
+
+func newFixtureOn(t testing.TB, fsys disk.FS, config ...string) *fixture {
+	f := &fixture{t: t, disk: fsys, dir: t.TempDir(), config: config, address: "127.0.0.1:0"}
 	own := ownUser()
 	f.opts = Options{Root: engine.Access{UID: own.uid, GID: own.gids[0], Mode: 0o755}, Log: slog.New(slog.NewTextHandler(f, nil))}
 	f.start()
@@ -51,8 +57,8 @@ func newFixture(t testing.TB, config ...string) *fixture {
 func (f *fixture) start() {
 	socket, err := net.Listen("tcp", f.address)
 	require.NoError(f.t, err)
-	f.address = socket.Addr().String()
-	f.engine, err = engine.Open(context.Background(), f.dir, engine.Options{Config: f.config, Log: f.opts.Log})
+	f.address, f.metrics = socket.Addr().String(), metrics.New()
+	f.engine, err = engine.Open(context.Background(), f.dir, engine.Options{Config: f.config, Log: f.opts.Log, Disk: f.disk, Metrics: f.metrics})
 	require.NoError(f.t, err)
 	f.server, err = Serve(f.engine, socket, f.opts)
 	require.NoError(f.t, err)

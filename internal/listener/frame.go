@@ -10,8 +10,8 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/semaphore"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 )
 
@@ -27,8 +27,6 @@ const (
 type frame struct {
 	bytes  []byte
 	pooled *[]byte
-	budget *semaphore.Weighted
-	cost   int64
 }
 
 // produceBuffers holds buffers by the logarithm of their size.
@@ -47,14 +45,18 @@ func (c *conn) readFrame(ctx context.Context) (f frame, err error) {
 		return f, err
 	}
 	_, _ = c.in.Discard(sizeBytes) // they are buffered
-	if err := c.server.allocate(ctx, &f, size, key); err != nil {
-		return f, err
+	// A large frame also takes room for its first entries now, when it may still wait for that.
+	if size > budget.Small {
+		if err := c.charge.raiseTo(ctx, size+128*entryBytes); err != nil {
+			return f, err
+		}
 	}
+	f = newFrame(size, key)
 	if c.in.Buffered() < size {
 		c.setDeadline(c.socket.SetReadDeadline, frameTimeout)
 	}
 	if _, err = io.ReadFull(c.in, f.bytes); err != nil {
-		f.release()
+		release(f.pooled)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fault.Timeout.Errorf("a request of %d bytes did not arrive within %s", size, frameTimeout)
@@ -81,36 +83,21 @@ func checkFrame(head []byte) (size int, key kmsg.Key, err error) {
 	return int(declared), key, nil
 }
 
-// allocate waits until the server has room for a frame.
-func (s *Server) allocate(ctx context.Context, f *frame, size int, key kmsg.Key) error {
-	if size > connectionBufferBytes {
-		if f.budget, f.cost = s.smallFrames, int64(size); key != kmsg.Produce {
-			f.cost *= decodedFactor
-		}
-		if f.cost > smallFrameBytes {
-			f.budget = s.largeFrames
-		}
-		if err := f.budget.Acquire(ctx, f.cost); err != nil {
-			return err
-		}
-	}
+func newFrame(size int, key kmsg.Key) (f frame) {
 	shift := bits.Len(uint(size - 1))
 	if key != kmsg.Produce || shift >= len(produceBuffers) {
-		f.bytes = make([]byte, size)
-		return nil
+		return frame{bytes: make([]byte, size)}
 	}
 	if f.pooled, _ = produceBuffers[shift].Get().(*[]byte); f.pooled == nil {
 		f.pooled = new(make([]byte, 1<<shift))
 	}
 	f.bytes = (*f.pooled)[:size]
-	return nil
+	return f
 }
 
-func (f *frame) release() {
-	if f.pooled != nil {
-		produceBuffers[bits.Len(uint(len(*f.pooled)-1))].Put(f.pooled)
-	}
-	if f.budget != nil {
-		f.budget.Release(f.cost)
+// release takes no frame, which would keep a waiting request's bytes from being collected.
+func release(pooled *[]byte) {
+	if pooled != nil {
+		produceBuffers[bits.Len(uint(len(*pooled)-1))].Put(pooled)
 	}
 }

@@ -90,14 +90,30 @@ func (c *conn) findCoordinator(_ context.Context, request *kmsg.FindCoordinatorR
 }
 
 func (c *conn) joinGroup(ctx context.Context, request *kmsg.JoinGroupRequest) kmsg.Response {
+	if !c.charge.add(ctx, coordinator.SubscriptionEntries(request), 0) {
+		return nil
+	}
 	if !c.mayChangeGroup(ctx, request.Group, coordinator.Subscription(request)) {
 		return coordinator.RefusedJoin(request.MemberID, kerr.GroupAuthorizationFailed)
 	}
-	return c.server.groups.Join(ctx, c.asPeer(), request)
+	joined, gaveUp := c.server.groups.Join(c.asPeer(), request), coordinator.RefusedJoin(request.MemberID, kerr.NotCoordinator)
+	return awaitRebalance(ctx, c, joined, gaveUp)
 }
 
 func (c *conn) syncGroup(ctx context.Context, request *kmsg.SyncGroupRequest) kmsg.Response {
-	return c.server.groups.Sync(ctx, c.asPeer(), request)
+	return awaitRebalance(ctx, c, c.server.groups.Sync(c.asPeer(), request), &kmsg.SyncGroupResponse{ErrorCode: kerr.NotCoordinator.Code})
+}
+
+// awaitRebalance holds no memory for the request, of which the coordinator has copied what it needs.
+// The members that a rebalance waits for would otherwise queue behind those that wait for them.
+func awaitRebalance[R kmsg.Response](ctx context.Context, c *conn, answer <-chan R, gaveUp R) kmsg.Response {
+	c.charge.release()
+	select {
+	case response := <-answer:
+		return response
+	case <-ctx.Done():
+		return gaveUp
+	}
 }
 
 func (c *conn) heartbeat(_ context.Context, request *kmsg.HeartbeatRequest) kmsg.Response {

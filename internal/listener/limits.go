@@ -10,19 +10,26 @@ const (
 	// maxProduceBytes is Kafka's socket.request.max.bytes. No other request holds records.
 	maxProduceBytes = 100 << 20
 	maxRequestBytes = 4 << 20
-	// maxProduceEntries bounds the topics, partitions and tagged fields of one Produce.
-	maxProduceEntries = 200_000
+	// maxEntries bounds the topics, partitions, other array elements and tagged fields of one request.
+	// It leaves room to name each of a data folder's 100,000 partitions with its topic.
+	maxEntries = 250_000
 	// maxFetchBytes is Kafka's fetch.max.bytes.
 	maxFetchBytes = 55 << 20
 
-	// A frame larger than a connection's own buffer waits for room in one of two budgets,
-	// so that a few huge frames do not hold up the usual ones.
-	connectionBufferBytes = 32 << 10
-	smallFrameBytes       = 2 << 20
-	smallFramesBytes      = 128 << 20
-	largeFramesBytes      = 256 << 20
-	// decodedFactor is about how much a request of many short names grows when it is decoded.
-	decodedFactor = 16
+	// entryBytes is what an entry takes once it is decoded, answered with an error, and encoded.
+	entryBytes = 512
+	// textCopies is how often a request's string is copied: decoded, quoted in an error, and both encoded.
+	textCopies = 4
+
+	// A connection has a buffer of bufferBytes for each direction. With its stack and a
+	// request too small to be charged for itself, it takes about connectionBytes.
+	bufferBytes     = 16 << 10
+	connectionBytes = 48 << 10
+
+	// maxUnsyncedBytes bounds the answers of one connection that wait for a sync, at unsyncedEntryBytes for a topic or partition.
+	maxUnsyncedBytes, unsyncedEntryBytes = 32 << 10, 128
+	// syncsAtOnce is how many partitions are synced at a time for one connection.
+	syncsAtOnce = 16
 
 	// maxInflating bounds memory too, since each batch may inflate to batch.MaxBytes.
 	maxInflating = 4
@@ -33,6 +40,8 @@ const (
 	frameTimeout = 30 * time.Second
 	// sendTimeout is long, since a Java consumer reads its socket only while it polls.
 	sendTimeout = idleTimeout
+	// crowdedSendTimeout takes its place for an answer that has no room among those that wait.
+	crowdedSendTimeout = 2 * time.Second
 	// maxFetchWait is how long a connection can outlast a client that left during a Fetch.
 	maxFetchWait = time.Minute
 	// closeTimeout is what a client is given to take its last answer when the server ends.

@@ -15,12 +15,16 @@ import (
 // The first versions of Produce that hold v2 batches, and that may hold zstd.
 const batchesVersion, zstdProduceVersion = 3, 7
 
+const acksAll = -1
+
 func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.Response {
 	ctx = context.WithoutCancel(ctx) // a request that has been read is stored and answered, even by a server that is ending
 	refusal := checkProduce(request)
 	mayList := batch.MaxListed // in the whole response
 	response := &kmsg.ProduceResponse{Topics: make([]kmsg.ProduceResponseTopic, len(request.Topics))}
+	unsynced := unsyncedResponse{ProduceResponse: response}
 	for i, asked := range request.Topics {
+		unsynced.bytes += len(asked.Topic) + unsyncedEntryBytes*(1+len(asked.Partitions))
 		topic, topicErr := c.topic(ctx, asked.Topic, toAppend)
 		if refusal != nil {
 			topicErr = refusal
@@ -30,20 +34,27 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 			answer, err := &answers[j], topicErr
 			answer.Default()
 			answer.Partition, answer.BaseOffset = partition.Partition, -1
+			var stored unsyncedBatch
 			if err == nil {
-				err = c.store(ctx, topic, partition.Records, request.Version, answer)
+				stored, err = c.store(ctx, topic, partition.Records, request.Version, answer)
 			}
-			if err != nil {
+			if err == nil && request.Acks == acksAll {
+				unsynced.batches = append(unsynced.batches, stored)
+			} else if err != nil {
 				answer.ErrorCode, answer.ErrorMessage = c.refuse(partitionPath(asked.Topic, partition.Partition), err)
 				c.hangUp = request.Acks == 0
 				answer.ErrorRecords = recordsAtFault(err, mayList)
 				mayList -= len(answer.ErrorRecords)
+				unsynced.bytes += len(*answer.ErrorMessage) + unsyncedEntryBytes*len(answer.ErrorRecords)
 			}
 		}
 		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, Partitions: answers}
 	}
-	if request.Acks == 0 {
+	switch {
+	case request.Acks == 0:
 		return nil
+	case len(unsynced.batches) > 0:
+		return new(unsynced)
 	}
 	return response
 }
@@ -63,7 +74,7 @@ func checkProduce(request *kmsg.ProduceRequest) error {
 	case request.Version < batchesVersion:
 		return withCode(kerr.UnsupportedVersion, fault.Invalid.Errorf("the client writes a format from before Kafka 0.11").
 			Remedy("upgrade it, or tell it that the broker is newer"))
-	case request.Acks < -1 || request.Acks > 1:
+	case request.Acks < acksAll || request.Acks > 1:
 		return withCode(kerr.InvalidRequiredAcks, fault.Invalid.Errorf("acks is %d, and must be 0, 1 or all", request.Acks))
 	case request.TransactionID != nil:
 		return errNoTransactions()
@@ -72,18 +83,18 @@ func checkProduce(request *kmsg.ProduceRequest) error {
 }
 
 // store checks and appends one partition's batch, and fills in the answer.
-func (c *conn) store(ctx context.Context, topic *engine.Topic, records []byte, version int16, answer *kmsg.ProduceResponseTopicPartition) error {
-	partition, err := topic.Partition(int(answer.Partition))
+func (c *conn) store(ctx context.Context, topic *engine.Topic, records []byte, version int16, answer *kmsg.ProduceResponseTopicPartition) (stored unsyncedBatch, err error) {
+	partition, err := c.server.partitionOf(topic, answer.Partition, noEpoch)
 	if err != nil {
-		return err
+		return stored, err
 	}
 	set, err := c.server.admit(topic, records, version)
 	if err != nil {
-		return err
+		return stored, err
 	}
 	receipt, err := topic.AppendBatches(ctx, int(answer.Partition), &set)
 	if err != nil {
-		return err
+		return stored, err
 	}
 	answer.BaseOffset = receipt.Offset
 	if batch.Batch(set.Data).Stamp().AppendTime {
@@ -92,7 +103,8 @@ func (c *conn) store(ctx context.Context, topic *engine.Topic, records []byte, v
 	if start, _, err := partition.Bounds(ctx); err == nil {
 		answer.LogStartOffset = start
 	}
-	return nil
+	// A retry waits too, since it may have overtaken the sync of its first try.
+	return unsyncedBatch{topic.Info().Name, partition, receipt.Offset + batch.Batch(set.Data).Span(), answer}, nil
 }
 
 func (s *Server) admit(topic *engine.Topic, records []byte, version int16) (batch.Set, error) {

@@ -1,7 +1,8 @@
 // Package listener serves a data folder to Kafka's clients, as a cluster of one broker.
 //
 // Each connection has one goroutine, which reads a request, answers it and only then reads the
-// next. So answers keep their order, and a request that waits holds up nobody else.
+// next. So answers keep their order, and a request that waits holds up nobody else. Only the
+// answers that wait for a sync are left to a second one.
 package listener
 
 import (
@@ -13,11 +14,10 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"topicfs/engine"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/settings"
 )
 
@@ -56,6 +56,7 @@ type Server struct {
 	leaderEpoch int32
 	handlers    map[int16]handler
 	refusals    refusals
+	metrics     *metrics.Listener
 	groups      *groupCoordinator
 
 	socket  net.Listener
@@ -63,9 +64,8 @@ type Server struct {
 	end     context.CancelFunc
 	running sync.WaitGroup
 
-	connections              chan struct{} // one element for each that is open
-	inflating                chan struct{} // one element for each compressed batch that is being checked
-	smallFrames, largeFrames *semaphore.Weighted
+	connections chan struct{} // one element for each that is open
+	inflating   chan struct{} // one element for each compressed batch that is being checked
 }
 
 // Serve answers clients until Close, which also closes the socket. The engine must have a writable data folder open.
@@ -79,11 +79,10 @@ func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error)
 		return nil, err
 	}
 	s := &Server{
-		leaderEpoch: admin.LeaderEpoch(),
-		opts:        opts, engine: e, admin: admin, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
+		opts: opts, engine: e, admin: admin, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
+		leaderEpoch: admin.LeaderEpoch(), metrics: e.Options().Metrics.NewListener(),
 		connections: make(chan struct{}, min(maxConnections, files/4)),
 		inflating:   make(chan struct{}, maxInflating),
-		smallFrames: semaphore.NewWeighted(smallFramesBytes), largeFrames: semaphore.NewWeighted(largeFramesBytes),
 	}
 	if s.clusterID, err = admin.ClusterID(); err != nil {
 		return nil, err
@@ -114,13 +113,15 @@ func (s *Server) accept() {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
+		s.metrics.Connected()
 		select {
 		case s.connections <- struct{}{}:
 			s.running.Go(func() {
 				defer func() { <-s.connections }()
-				s.serve(socket.(*net.TCPConn))
+				s.metrics.Disconnected(s.serve(socket.(*net.TCPConn)))
 			})
 		default:
+			s.metrics.Disconnected(true)
 			s.report(s.socket.Addr().String(), fault.OverLimit.Errorf("a client was turned away, since %d are connected", cap(s.connections)).
 				Remedy("look for a program that does not close its clients; below %d, raise the limit on open files", maxConnections))
 			_ = socket.Close() // nothing was sent

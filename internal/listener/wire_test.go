@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/base/metrics"
 )
 
 func TestEveryOfferedVersionIsAnswered(t *testing.T) {
@@ -49,7 +51,7 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 	f.createTopic("t")
 	bystander, whole := f.dial(), encode(produceRequest("t", newBatch(nil, "a")))
 	crowded := produceRequest("t", nil)
-	crowded.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, maxProduceEntries)
+	crowded.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, maxEntries)
 	for cause, bytes := range map[string][]byte{
 		"size, 1195725856 bytes":           []byte("GET / HTTP/1.1\r\n\r\n"),
 		"size, 4294967295 bytes":           {0xff, 0xff, 0xff, 0xff, 0, 0},
@@ -58,7 +60,7 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 		"size, 4194305 bytes":              append(binary.BigEndian.AppendUint32(nil, maxRequestBytes+1), 0, 3),
 		"speaks TLS":                       {0x16, 3, 1, 2, 0, 1},
 		"Produce request of version 11 is": resized(whole[: len(whole)-9 : len(whole)-9]),
-		"names more than 200000":           encode(crowded),
+		"names more than 250000":           encode(crowded),
 		"SASLHandshake (key 17)":           encode(&kmsg.SASLHandshakeRequest{}),
 		"EndTxn (key 26)":                  encode(&kmsg.EndTxnRequest{}),
 		"Fetch (key 1) is not offered":     encode(&kmsg.FetchRequest{Version: 13}),
@@ -71,31 +73,6 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 		assert.Zero(t, bystander.produce("t", newBatch(nil, "a")).ErrorCode, cause)
 	}
 	assert.EqualValues(t, 11, bystander.fetch(fetchRequest("t", 1, 0))[0].HighWatermark)
-}
-
-func TestStalledHugeFramesHoldUpNoUsualOnes(t *testing.T) {
-	f := newFixture(t)
-	f.createTopic("t")
-	var stalled []wire
-	for range 4 {
-		w := f.dial()
-		_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, maxProduceBytes), 0, 0))
-		require.NoError(t, err)
-		stalled = append(stalled, w)
-	}
-	budgetHas := func(bytes int64) bool {
-		has := f.server.largeFrames.TryAcquire(bytes)
-		if has {
-			f.server.largeFrames.Release(bytes)
-		}
-		return has
-	}
-	require.Eventually(t, func() bool { return !budgetHas(1) }, patience, pollInterval, "one of them must wait")
-	assert.Zero(t, f.dial().produce("t", newBatch(nil, strings.Repeat("x", 1e6))).ErrorCode)
-	for _, w := range stalled {
-		w.Close()
-	}
-	require.Eventually(t, func() bool { return budgetHas(largeFramesBytes) }, patience, pollInterval)
 }
 
 func TestConnectionsAreLimited(t *testing.T) {
@@ -176,15 +153,18 @@ func FuzzRequests(f *testing.F) {
 
 	f.Fuzz(func(t *testing.T, input []byte) {
 		c := &conn{server: fixture.server, user: client, socket: socket, in: bufio.NewReader(bytes.NewReader(input))}
+		defer c.charge.release()
 		for {
 			frame, err := c.readFrame(ended)
 			if err != nil {
 				return
 			}
-			_, response, err := c.answer(ended, frame.bytes)
-			if frame.release(); err != nil {
+			a, err := c.answer(ended, frame.bytes)
+			if release(frame.pooled); err != nil {
 				return
 			}
+			c.charge.release()
+			response := a.response
 			if fetched, ok := response.(*fetchResponse); ok {
 				_, err = c.encodeFetched(fetched)
 				require.NoError(t, err)
@@ -195,4 +175,25 @@ func FuzzRequests(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestConnectionsAndRequestsAreCounted(t *testing.T) {
+	f := newFixture(t)
+	f.createTopic("t")
+	w, refused := f.dial(), f.dial()
+	w.produce("t", newBatch(nil, "a"))
+	w.produce("missing", newBatch(nil, "a"))
+	refused.send(&kmsg.SASLHandshakeRequest{})
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		var text strings.Builder
+		require.NoError(t, f.metrics.Write(&text, metrics.State{}))
+		assert.Subset(t, strings.Split(text.String(), "\n"), []string{
+			`topicfs_kafka_connections 1`,
+			`topicfs_kafka_connections_total 2`,
+			`topicfs_kafka_connections_refused_total 1`,
+			`topicfs_kafka_requests_total{request="Produce"} 2`,
+			`topicfs_kafka_errors_total{error="UNKNOWN_TOPIC_OR_PARTITION"} 1`,
+			`topicfs_sync_seconds_count 1`,
+		})
+	}, patience, 10*pollInterval)
 }

@@ -34,6 +34,12 @@ var (
 	Buffers = process.pool("buffers", 8<<20, 128<<20)
 	// Requests is for Kafka's requests, as sent and as decoded.
 	Requests = process.pool("requests", 32<<20, 256<<20)
+	// Waiting is for fetches that wait for records, and answers that wait for their client. Nobody waits for it.
+	Waiting = process.pool("waiting", 8<<20, 128<<20)
+	// Members is for the subscriptions and assignments of groups' members.
+	Members = process.pool("members", 8<<20, 64<<20)
+	// Connections is for the buffers of Kafka's clients.
+	Connections = process.pool("connections", 0, 192<<20)
 	// Schemas is for compiled schemas.
 	Schemas = process.pool("schemas", 16<<20, 192<<20)
 	// Batches is for large batches, as stored and as inflated. It always has room for the largest.

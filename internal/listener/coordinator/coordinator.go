@@ -21,9 +21,10 @@ const (
 	// maxMembers also counts those who have been given an id and have yet to join with it.
 	maxMembers      = 10_000
 	maxGroupMembers = 2_000
-	// maxHeldBytes bounds the names, subscriptions and assignments of all members.
-	maxHeldBytes = 256 << 20
-	maxProtocols = 32
+	// maxGroupBytes bounds the names, subscriptions and assignments of one group, which are saved and sent
+	// whole. Kafka itself stores a group in one record, of 1 MiB by default. budget.Members bounds all groups.
+	maxGroupBytes = 16 << 20
+	maxProtocols  = 32
 	// An empty group stays listed for emptyRetention, as in Kafka, unless there are over maxGroups.
 	emptyRetention = 10 * time.Minute
 	maxGroups      = 2_000
@@ -68,8 +69,8 @@ type Peer struct {
 type Coordinator struct {
 	opts   Options
 	closed atomic.Bool
-	// What all groups hold. Each adds its share when it is unlocked.
-	members, bytes atomic.Int64
+	// members is those of all groups. Each adds its share when it is unlocked.
+	members atomic.Int64
 
 	mu     sync.Mutex // never held while a group's lock is taken
 	groups map[string]*classicGroup
@@ -86,7 +87,10 @@ func New(opts Options) *Coordinator {
 func (c *Coordinator) Close() {
 	c.closed.Store(true)
 	for _, name := range c.known() {
-		c.with(name, (*classicGroup).stopTimer)
+		c.with(name, func(g *classicGroup) {
+			g.stopTimer()
+			g.charge(0)
+		})
 	}
 }
 

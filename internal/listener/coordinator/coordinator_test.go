@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"context"
 	"fmt"
 	"syscall"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"pgregory.net/rapid"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 )
 
@@ -160,13 +160,6 @@ func TestMembersOutliveARestart(t *testing.T) {
 	require.Equal(t, kerr.UnknownMemberID, a.heartbeat())
 }
 
-func TestAWaitEndsWithTheServer(t *testing.T) {
-	f := newFixture(t, time.Second)
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	require.Equal(t, kerr.NotCoordinator.Code, f.Join(ctx, Peer{}, &f.client("").request).ErrorCode)
-}
-
 func TestLimits(t *testing.T) {
 	f := newFixture(t, 0)
 	ask := func(name string) error {
@@ -178,9 +171,13 @@ func TestLimits(t *testing.T) {
 		require.Equal(t, kerr.MemberIDRequired, ask("large"))
 	}
 	require.Equal(t, kerr.GroupMaxSizeReached, ask("large"))
-	f.bytes.Add(maxHeldBytes)
+	room := budget.Members.Room()
+	budget.Members.Force(room)
 	require.Equal(t, kerr.GroupMaxSizeReached, ask("other"))
-	f.bytes.Add(-maxHeldBytes)
+	budget.Members.Give(room)
+	heavy := f.client("")
+	heavy.request.Protocols[0].Metadata = make([]byte, maxGroupBytes)
+	require.Equal(t, kerr.GroupMaxSizeReached, heavy.join().takeJoin())
 	for i := maxGroupMembers; i < maxMembers; i++ {
 		require.Equal(t, kerr.MemberIDRequired, ask(fmt.Sprint("g", i/100)))
 	}
@@ -222,6 +219,7 @@ func (c *client) step() bool {
 
 // Whatever has happened, live consumers end up in one generation, and dead ones leave nothing behind.
 func TestAGroupAlwaysSettles(t *testing.T) {
+	room := budget.Members.Room()
 	rapid.Check(t, func(t *rapid.T) {
 		f := newFixture(t, time.Duration(rapid.IntRange(0, 1).Draw(t, "delay"))*3*time.Second)
 		start := func(i int) *client {
@@ -272,6 +270,6 @@ func TestAGroupAlwaysSettles(t *testing.T) {
 		require.Empty(t, f.records)
 		require.Empty(t, f.timers)
 		require.Zero(t, f.members.Load())
-		require.Zero(t, f.bytes.Load())
+		require.Equal(t, room, budget.Members.Room())
 	})
 }

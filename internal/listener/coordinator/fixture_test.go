@@ -124,7 +124,7 @@ func (c *client) subscribe(topics ...string) *client {
 }
 
 func (c *client) join() *client {
-	c.joining = c.f.startJoin(Peer{}, &c.request)
+	c.joining = c.f.Join(Peer{}, &c.request)
 	return c
 }
 
@@ -144,7 +144,7 @@ func (c *client) sync() *client {
 	for _, m := range c.joined.Members {
 		request.GroupAssignment = append(request.GroupAssignment, kmsg.SyncGroupRequestGroupAssignment{MemberID: m.MemberID, MemberAssignment: []byte(m.MemberID)})
 	}
-	c.syncing = c.f.startSync(Peer{}, request)
+	c.syncing = c.f.Sync(Peer{}, request)
 	return c
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/group"
 )
@@ -71,7 +72,7 @@ func (g *classicGroup) static(instanceID string) *member {
 
 func (g *classicGroup) topics() (topics []string) {
 	for _, m := range g.members {
-		topics = append(topics, m.topics(g.protocolType)...)
+		topics = append(topics, m.subscribed...)
 	}
 	slices.Sort(topics)
 	return slices.Compact(topics)
@@ -127,22 +128,27 @@ func (g *classicGroup) finishChange() {
 		size += len(g.name) + len(g.protocolType)
 	}
 	c.members.Add(int64(members - g.countedMembers))
-	c.bytes.Add(int64(size - g.countedLen))
-	g.countedMembers, g.countedLen = members, size
+	g.countedMembers = members
+	g.charge(size)
 	g.saveIfChanged()
 	g.setTimer()
 	g.changed = false
+}
+
+func (g *classicGroup) charge(bytes int) {
+	budget.Members.Force(bytes - g.countedLen)
+	g.countedLen = bytes
 }
 
 // hasRoom reports whether the group may hold so many more members and bytes.
 func (g *classicGroup) hasRoom(members, bytes int) bool {
 	c := g.coordinator
 	if len(g.members)+len(g.pending)+members <= maxGroupMembers && int(c.members.Load())+members <= maxMembers &&
-		int(c.bytes.Load())+bytes <= maxHeldBytes || members <= 0 && bytes <= 0 {
+		g.countedLen+bytes <= maxGroupBytes && bytes <= budget.Members.Room() || members <= 0 && bytes <= 0 {
 		return true
 	}
-	c.opts.Report(g.name, fault.OverLimit.Errorf("a member was turned away: a group may have %d, and all groups %d, with %d MiB of subscriptions and assignments",
-		maxGroupMembers, maxMembers, maxHeldBytes>>20).Remedy("look for a program that does not close its consumers"))
+	c.opts.Report(g.name, fault.OverLimit.Errorf("a member was turned away: a group may have %d, with %d MiB of subscriptions and assignments, and all groups %d, with what memory is left",
+		maxGroupMembers, maxGroupBytes>>20, maxMembers).Remedy("look for a program that does not close its consumers"))
 	return false
 }
 

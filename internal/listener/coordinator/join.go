@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"fmt"
 	"slices"
@@ -26,16 +25,6 @@ func RefusedJoin(memberID string, refusal *kerr.Error) *kmsg.JoinGroupResponse {
 	return &kmsg.JoinGroupResponse{ErrorCode: refusal.Code, Generation: -1, MemberID: memberID, Protocol: new("")}
 }
 
-// Join waits until the rebalance has all its members, or ctx ends.
-func (c *Coordinator) Join(ctx context.Context, peer Peer, request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
-	select {
-	case response := <-c.startJoin(peer, request):
-		return response
-	case <-ctx.Done():
-		return RefusedJoin(request.MemberID, kerr.NotCoordinator)
-	}
-}
-
 func (c *Coordinator) checkJoin(request *kmsg.JoinGroupRequest) *kerr.Error {
 	switch session := millis(request.SessionTimeoutMillis); {
 	case group.CheckName(request.Group) != nil:
@@ -51,7 +40,8 @@ func (c *Coordinator) checkJoin(request *kmsg.JoinGroupRequest) *kerr.Error {
 	return nil
 }
 
-func (c *Coordinator) startJoin(peer Peer, request *kmsg.JoinGroupRequest) <-chan *kmsg.JoinGroupResponse {
+// Join answers once the rebalance has all its members.
+func (c *Coordinator) Join(peer Peer, request *kmsg.JoinGroupRequest) <-chan *kmsg.JoinGroupResponse {
 	answer := make(chan *kmsg.JoinGroupResponse, 1)
 	if refusal := c.checkJoin(request); refusal != nil {
 		answer <- RefusedJoin(request.MemberID, refusal)
@@ -160,7 +150,7 @@ func (g *classicGroup) replaceStatic(old, m *member, version int16) {
 		g.leader = m.ID
 	}
 	// While a rebalance completes, the leader is assigning to the old id.
-	if g.state != stable || g.chooseProtocol() != g.protocol || !slices.Equal(old.topics(g.protocolType), m.topics(g.protocolType)) {
+	if g.state != stable || g.chooseProtocol() != g.protocol || !slices.Equal(old.subscribed, m.subscribed) {
 		g.prepareRebalance()
 		return
 	}

@@ -2,9 +2,12 @@ package coordinator
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 	"time"
+	"unsafe"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -24,7 +27,7 @@ type member struct {
 	Protocols        []protocol    `json:"protocols"` // best first
 	Assignment       []byte        `json:"assignment"`
 
-	subscribed []string // read from Protocols when first needed
+	subscribed []string // read from Protocols, and sorted
 	sessionEnd time.Time
 	owesSync   bool // whether it has yet to ask for this generation's assignment
 	// Each is nil unless such a request waits, and has room for the answer.
@@ -66,6 +69,7 @@ func newMember(peer Peer, request *kmsg.JoinGroupRequest) *member {
 	for _, p := range request.Protocols {
 		m.Protocols = append(m.Protocols, protocol{p.Name, bytes.Clone(p.Metadata)})
 	}
+	m.subscribed = subscribedTopics(request.ProtocolType, m.Protocols)
 	return m
 }
 
@@ -73,6 +77,9 @@ func (m *member) size() int {
 	size := len(m.ID) + len(m.InstanceID) + len(m.ClientID) + len(m.Assignment)
 	for _, p := range m.Protocols {
 		size += len(p.Name) + len(p.Metadata)
+	}
+	for _, topic := range m.subscribed {
+		size += len(topic) + int(unsafe.Sizeof(topic))
 	}
 	return size
 }
@@ -114,21 +121,33 @@ func (m *member) refuseWaiting(refusal *kerr.Error) {
 	m.answerSync(&kmsg.SyncGroupResponse{ErrorCode: refusal.Code})
 }
 
-func (m *member) topics(protocolType string) (topics []string) {
-	if m.subscribed != nil {
-		return m.subscribed
+// subscribedTopics reads only the start of each subscription, so the rest may be of a newer version.
+func subscribedTopics(protocolType string, protocols []protocol) []string {
+	if protocolType != consumerType {
+		return nil
 	}
-	for _, p := range m.Protocols {
-		// Only the topics are needed. They come first, so the rest may be of a newer version.
-		var subscription kmsg.ConsumerMemberMetadata
-		if protocolType == consumerType {
-			_ = subscription.ReadFrom(p.Metadata)
+	topics := map[string]bool{}
+	for _, p := range protocols {
+		r := kbin.Reader{Src: p.Metadata}
+		r.Int16() // the version
+		for range r.ArrayLen() {
+			if topic := r.String(); r.Ok() {
+				topics[topic] = true
+			}
 		}
-		topics = append(topics, subscription.Topics...)
 	}
-	slices.Sort(topics)
-	m.subscribed = slices.Compact(topics)
-	return m.subscribed
+	return slices.Sorted(maps.Keys(topics))
+}
+
+// SubscriptionEntries is the most topics that Subscription could return, found without reading them.
+func SubscriptionEntries(request *kmsg.JoinGroupRequest) (entries int) {
+	for _, p := range request.Protocols {
+		if r := (kbin.Reader{Src: p.Metadata}); request.ProtocolType == consumerType {
+			r.Int16() // the version
+			entries += max(int(r.ArrayLen()), 0)
+		}
+	}
+	return entries
 }
 
 // Subscription returns the topics that a request asks to consume.
@@ -136,17 +155,24 @@ func Subscription(request *kmsg.JoinGroupRequest) []string {
 	if len(request.Protocols) > maxProtocols {
 		return nil // Join refuses it
 	}
-	return newMember(Peer{}, request).topics(request.ProtocolType)
+	return newMember(Peer{}, request).subscribed
 }
 
+// assignedTopics does without kmsg, which would make a struct for each topic that the bytes claim to have.
 func assignedTopics(protocolType string, assignment []byte) map[string][]int32 {
-	var assigned kmsg.ConsumerMemberAssignment
-	if protocolType != consumerType || assigned.ReadFrom(assignment) != nil {
+	if protocolType != consumerType {
 		return nil
 	}
-	byTopic := map[string][]int32{}
-	for _, t := range assigned.Topics {
-		byTopic[t.Topic] = append(byTopic[t.Topic], t.Partitions...)
+	byTopic, r := map[string][]int32{}, kbin.Reader{Src: assignment}
+	r.Int16() // the version
+	for topics := r.ArrayLen(); topics > 0 && r.Ok(); topics-- {
+		topic := r.String()
+		for partitions := r.ArrayLen(); partitions > 0 && r.Ok(); partitions-- {
+			byTopic[topic] = append(byTopic[topic], r.Int32())
+		}
+	}
+	if !r.Ok() {
+		return nil
 	}
 	return byTopic
 }

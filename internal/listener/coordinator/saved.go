@@ -51,7 +51,7 @@ func (c *Coordinator) restore() {
 		c.with(saved.Name, func(g *classicGroup) {
 			g.state, g.generation, g.protocolType, g.protocol, g.leader = stable, saved.Generation, saved.ProtocolType, saved.Protocol, saved.Leader
 			for _, m := range saved.Members {
-				g.members[m.ID] = m
+				g.members[m.ID], m.subscribed = m, subscribedTopics(g.protocolType, m.Protocols)
 				g.renewSession(m)
 			}
 			if g.changed = true; !saved.Stable || g.members[g.leader] == nil {

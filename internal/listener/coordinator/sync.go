@@ -2,23 +2,13 @@ package coordinator
 
 import (
 	"bytes"
-	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Sync waits for the member's assignment, which the leader's request brings, or until ctx ends.
-func (c *Coordinator) Sync(ctx context.Context, peer Peer, request *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
-	select {
-	case response := <-c.startSync(peer, request):
-		return response
-	case <-ctx.Done():
-		return &kmsg.SyncGroupResponse{ErrorCode: kerr.NotCoordinator.Code}
-	}
-}
-
-func (c *Coordinator) startSync(peer Peer, request *kmsg.SyncGroupRequest) <-chan *kmsg.SyncGroupResponse {
+// Sync answers with the member's assignment, once the leader's request has brought it.
+func (c *Coordinator) Sync(peer Peer, request *kmsg.SyncGroupRequest) <-chan *kmsg.SyncGroupResponse {
 	answer := make(chan *kmsg.SyncGroupResponse, 1)
 	c.with(request.Group, func(g *classicGroup) {
 		if refusal := g.sync(peer, request, answer); refusal != nil {

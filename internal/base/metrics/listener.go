@@ -1,0 +1,67 @@
+package metrics
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Listener counts what Kafka's clients do. A nil one counts nothing.
+type Listener struct {
+	open                          prometheus.Gauge
+	opened, refused               prometheus.Counter
+	requests, requestTime, errors *prometheus.CounterVec
+}
+
+// NewListener adds those series, which only a process that serves clients shows. It is called at most once.
+func (m *Metrics) NewListener() *Listener {
+	if m == nil {
+		return nil
+	}
+	opts := func(name, help string) prometheus.CounterOpts {
+		return prometheus.CounterOpts{Name: "topicfs_kafka_" + name, Help: help}
+	}
+	l := &Listener{
+		open:        prometheus.NewGauge(prometheus.GaugeOpts(opts("connections", "Clients' connections that are open."))),
+		opened:      prometheus.NewCounter(opts("connections_total", "Connections that clients have opened.")),
+		refused:     prometheus.NewCounter(opts("connections_refused_total", "Connections that were closed for a bad request, a limit or a lack of rights.")),
+		requests:    prometheus.NewCounterVec(opts("requests_total", "Clients' requests that were handled."), []string{"request"}),
+		requestTime: prometheus.NewCounterVec(opts("request_seconds_total", "Time spent on them, with their waits for records or members."), []string{"request"}),
+		errors:      prometheus.NewCounterVec(opts("errors_total", "Topics, partitions and other entries that were refused, by Kafka's error."), []string{"error"}),
+	}
+	m.registry.MustRegister(l.open, l.opened, l.refused, l.requests, l.requestTime, l.errors)
+	return l
+}
+
+// Connected counts a new connection.
+func (l *Listener) Connected() {
+	if l != nil {
+		l.opened.Inc()
+		l.open.Inc()
+	}
+}
+
+// Disconnected counts its end.
+func (l *Listener) Disconnected(refused bool) {
+	if l == nil {
+		return
+	}
+	if l.open.Dec(); refused {
+		l.refused.Inc()
+	}
+}
+
+// Handled counts a request, by Kafka's name for it.
+func (l *Listener) Handled(request string, took time.Duration) {
+	if l != nil {
+		l.requests.WithLabelValues(request).Inc()
+		l.requestTime.WithLabelValues(request).Add(took.Seconds())
+	}
+}
+
+// Refused counts an error in an answer, by Kafka's name for it.
+func (l *Listener) Refused(name string) {
+	if l != nil {
+		l.errors.WithLabelValues(name).Inc()
+	}
+}
