@@ -3,6 +3,8 @@ package tree
 import (
 	"cmp"
 	"context"
+	"errors"
+	"strings"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -36,7 +38,7 @@ type offsetsSink struct {
 
 func (s *offsetsSink) Line(ctx context.Context, line []byte) error {
 	err := s.LineSink.Line(ctx, line)
-	if row, ok := parseOffsetsRow(string(line)); ok && err == nil {
+	if row, notRow := parseOffsetsRow(string(line)); notRow == nil && err == nil {
 		s.baseNode.warnIfLonger(ctx, s.baseNode.topic, row)
 	}
 	return err
@@ -72,29 +74,18 @@ func (b *baseNode) commit(ctx context.Context, update *engine.GroupUpdate, line 
 // move takes a line written to offsets.
 func (b *baseNode) move(ctx context.Context, update *engine.GroupUpdate, line []byte) error {
 	text := string(line)
-	if isOffsetsHeader(text) {
-		return nil
-	}
-	if row, ok := parseOffsetsRow(text); ok {
-		if name := b.topic.Info().Name; row.topic != "" && row.topic != name {
-			return fault.Invalid.Errorf("the line is about the topic %s, not %s", row.topic, name).
-				Remedy("write a file that has several topics to %s/groups/%s/offsets", selfName, groupFolderName(b.group))
-		}
-		if err := cmp.Or(row.checkGroup(b.group), b.checkCovers(row.partition)); err != nil || row.next == group.NoCommit {
-			return err
-		}
-		return update.MoveTo(ctx, row.partition, row.next)
-	}
 	var target offsetResolver
-	if millis, ok := parseTime(text, b.tree.opts.Now()); ok {
+	switch millis, isTime := parseTime(text, b.tree.opts.Now()); {
+	case isTime:
 		target = atTime(millis)
-	} else if text == "earliest" {
+	case strings.EqualFold(text, "earliest"):
 		target = atStart
-	} else if text == "latest" {
+	case strings.EqualFold(text, "latest"):
 		target = atEnd
-	} else {
-		return fault.Invalid.Errorf("this is not a position").
-			Remedy("write earliest, latest, a time as in time/, PARTITION NEXT_OFFSET, a saved copy of offsets, or what kafka-consumer-groups exports")
+	case holdsNoOffset(text):
+		return nil
+	default:
+		return b.moveToRow(ctx, update, text)
 	}
 	// All are found first, so that a line moves every partition or none.
 	spec, err := b.resolve(ctx, selection{from: target}, format.Lines)
@@ -102,6 +93,26 @@ func (b *baseNode) move(ctx context.Context, update *engine.GroupUpdate, line []
 		err = update.MoveTo(ctx, spec.Parts[i].Number, spec.Parts[i].From)
 	}
 	return err
+}
+
+func (b *baseNode) moveToRow(ctx context.Context, update *engine.GroupUpdate, text string) error {
+	row, err := parseOffsetsRow(text)
+	if errors.Is(err, errNoRow) {
+		return fault.Invalid.Errorf("this is not a position").Remedy("write earliest, latest, a time such as 2026-12-25T10:30 or -2h, " +
+			"PARTITION NEXT_OFFSET in digits alone, TOPIC,PARTITION,OFFSET, or a saved copy of offsets")
+	}
+	if err := cmp.Or(err, row.checkGroup(b.group)); err != nil {
+		return err
+	}
+	if name := b.topic.Info().Name; row.topic != "" && row.topic != name {
+		return fault.Invalid.Errorf("the line is about the topic %s, not %s", row.topic, name).
+			Remedy("write offsets without thousands separators, and a file that has several topics to %s/groups/%s/offsets",
+				selfName, groupFolderName(b.group))
+	}
+	if err := b.checkCovers(row.partition); err != nil || row.next == group.NoCommit {
+		return err
+	}
+	return update.MoveTo(ctx, row.partition, row.next)
 }
 
 func (b *baseNode) checkCovers(partition int) error {

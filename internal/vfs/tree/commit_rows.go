@@ -4,7 +4,10 @@ import (
 	"context"
 	"encoding/csv"
 	"encoding/json"
+	"errors"
 	"math"
+	"regexp"
+	"slices"
 	"strings"
 
 	"topicfs/engine"
@@ -20,42 +23,129 @@ type offsetsRow struct {
 	end          int64 // where the partition ended when the line was saved, or group.Unknown
 }
 
-func isOffsetsHeader(text string) bool {
-	return strings.TrimPrefix(strings.Join(strings.Fields(text), " "), "topic ") == offsetsColumns
+// offsetsHeader matches a header whose columns are in the order in which rows are read.
+var offsetsHeader = regexp.MustCompile(`(?i)^((group )?topic )?partition (((next|new|current)[-_ ]?)?offset|next_offset end_offset lag)$`)
+
+// holdsNoOffset knows the lines that a table has beside its rows: a header, and a spreadsheet's empty rows and sep= line.
+func holdsNoOffset(text string) bool {
+	cells, _ := splitCells(text)
+	return len(cells) == 0 || offsetsHeader.MatchString(strings.Join(cells, " ")) || text == "sep=," || text == "sep=;"
 }
 
-// parseOffsetsRow reads "[TOPIC] PARTITION NEXT_OFFSET", a row of any offsets or
-// offsets.jsonl, or one that kafka-consumer-groups exports.
-func parseOffsetsRow(text string) (offsetsRow, bool) {
-	switch {
-	case strings.HasPrefix(text, "{"):
-		return parseJSONRow(text)
-	case strings.Contains(text, ","):
-		return parseExportedRow(text)
-	}
-	row, fields := offsetsRow{end: group.Unknown}, strings.Fields(text)
-	if len(fields)%2 == 1 {
-		row.topic, fields = fields[0], fields[1:]
-	}
-	if len(fields) != 2 && len(fields) != 4 {
-		return row, false
-	}
-	numbers := make([]int64, len(fields))
-	for i, field := range fields {
-		var ok bool
-		if i > 0 && len(fields) == 4 && field == unknown().text {
-			numbers[i] = -1 // both NoCommit and Unknown
-		} else if numbers[i], ok = parseCount(field); !ok {
-			return row, false
+var tabs = regexp.MustCompile(`\s*\t\s*`)
+
+// splitCells splits a line at the separator that it has most of, or else at spaces, and drops empty cells at its ends.
+// Spreadsheets separate by semicolons in countries where a comma is the decimal point.
+func splitCells(text string) (cells []string, separator rune) {
+	text = tabs.ReplaceAllString(text, "\t")
+	separator, most := ' ', 0
+	for _, candidate := range "\t;," {
+		if count := strings.Count(text, string(candidate)); count > most {
+			separator, most = candidate, count
 		}
 	}
-	if row.partition, row.next = int(min(numbers[0], math.MaxInt32)), numbers[1]; len(numbers) == 4 {
-		row.end = numbers[2]
+	if separator == ' ' {
+		return strings.Fields(text), separator
 	}
-	return row, true
+	reader := csv.NewReader(strings.NewReader(text))
+	reader.Comma, reader.TrimLeadingSpace = separator, true
+	cells, err := reader.Read()
+	if err != nil {
+		return []string{text}, separator
+	}
+	for i := range cells {
+		cells[i] = strings.TrimSpace(cells[i])
+	}
+	for len(cells) > 0 && cells[len(cells)-1] == "" {
+		cells = cells[:len(cells)-1]
+	}
+	for len(cells) > 0 && cells[0] == "" {
+		cells = cells[1:]
+	}
+	return cells, separator
 }
 
-func parseJSONRow(text string) (offsetsRow, bool) {
+// errNoRow is for a line that has not even the shape of a row. The caller knows what else it could have been.
+var errNoRow = errors.New("the line is not a row of offsets")
+
+// parseOffsetsRow reads "[TOPIC] PARTITION NEXT_OFFSET", a row of any offsets or offsets.jsonl,
+// or "[GROUP,]TOPIC,PARTITION,OFFSET" as kafka-consumer-groups exports it.
+func parseOffsetsRow(text string) (offsetsRow, error) {
+	if strings.HasPrefix(text, "{") {
+		return parseJSONRow(text)
+	}
+	row := offsetsRow{end: group.Unknown}
+	cells, separator := splitCells(text)
+	if err := checkColumns(cells); err != nil {
+		return row, err
+	}
+	// With commas a row must name its topic, or the number 1,234 would pass for one.
+	exported := separator == ',' || separator == ';'
+	if exported && (len(cells) < 3 || len(cells) > 4) || len(cells) < 2 || len(cells) > 5 {
+		return row, errNoRow
+	}
+	if len(cells) == 4 && (exported || separator == '\t' && !startsLikeNumber(cells[0])) {
+		row.group, cells = cells[0], cells[1:]
+	}
+	if len(cells)%2 == 1 {
+		row.topic, cells = cells[0], cells[1:]
+	}
+	if !startsLikeNumber(cells[0]) {
+		return row, errNoRow
+	}
+	numbers := make([]int64, len(cells))
+	for i, cell := range cells {
+		var err error
+		if i > 0 && len(cells) == 4 && cell == unknown().text {
+			numbers[i] = -1 // both NoCommit and Unknown
+		} else if numbers[i], err = parseDigits([]string{"partition", "offset", "end offset", "lag"}[i], cell); err != nil {
+			return row, err
+		}
+	}
+	if row.partition, row.next = int(min(numbers[0], math.MaxInt32)), numbers[1]; len(numbers) < 4 {
+		return row, nil
+	}
+	// A lag that does not add up is no fault by itself, since people edit the offset in a saved copy.
+	if row.end = numbers[2]; numbers[3] != max(row.end-row.next, 0) && spacedMillions.MatchString(text) {
+		return row, fault.Invalid.Errorf("%q may be one offset or three columns", strings.Join(cells[1:], " ")).
+			Remedy("write PARTITION NEXT_OFFSET, without thousands separators")
+	}
+	return row, nil
+}
+
+var spacedMillions = regexp.MustCompile(`\s\d{1,3}(\p{Zs}\d{3}){2}$`)
+
+func startsLikeNumber(cell string) bool {
+	return cell != "" && strings.Contains("0123456789-", cell[:1])
+}
+
+// checkColumns refuses a header that holdsNoOffset has not taken, since the rows below it would be misread.
+func checkColumns(cells []string) error {
+	if len(cells) < 2 || slices.ContainsFunc(cells, startsLikeNumber) ||
+		!slices.ContainsFunc(cells, func(cell string) bool { return strings.EqualFold(cell, "partition") }) {
+		return nil
+	}
+	return fault.Invalid.Errorf("the header has other columns than [GROUP,]TOPIC,PARTITION,OFFSET, or has them in another order").
+		Remedy("keep only those, as kafka-consumer-groups --reset-offsets --to-current --dry-run --export prints them")
+}
+
+var exponent = regexp.MustCompile(`^[\d.,]+[Ee]\+?\d+$`)
+
+// parseDigits is parseCount with an error that says what is wrong.
+func parseDigits(what, text string) (int64, error) {
+	n, ok := parseCount(text)
+	switch {
+	case ok:
+		return n, nil
+	case exponent.MatchString(text):
+		return 0, fault.Invalid.Errorf("the %s %.40q has an exponent, so a spreadsheet may have rounded it", what, text).
+			Remedy("write all its digits; in a spreadsheet, import the column as text")
+	}
+	return 0, fault.Invalid.Errorf("the %s %.40q is not a whole number from 0 up", what, text).
+		Remedy("write digits alone, without thousands separators or a decimal point")
+}
+
+func parseJSONRow(text string) (offsetsRow, error) {
 	saved := struct {
 		Topic     string `json:"topic"`
 		Partition *int   `json:"partition"`
@@ -63,34 +153,15 @@ func parseJSONRow(text string) (offsetsRow, bool) {
 		End       int64  `json:"end_offset"`
 		Committed bool   `json:"committed"`
 	}{End: group.Unknown, Committed: true}
-	if json.Unmarshal([]byte(text), &saved) != nil || saved.Partition == nil {
-		return offsetsRow{}, false
+	if json.Unmarshal([]byte(text), &saved) != nil || saved.Partition == nil || saved.Committed && (saved.Next == nil || *saved.Next < 0) {
+		return offsetsRow{}, fault.Invalid.Errorf("the line is not an object with whole numbers for partition and next_offset").
+			Remedy("write lines of offsets.jsonl here, and records that were handled to commit")
 	}
 	row := offsetsRow{topic: saved.Topic, partition: *saved.Partition, next: group.NoCommit, end: saved.End}
 	if saved.Committed {
-		if saved.Next == nil || *saved.Next < 0 {
-			return row, false
-		}
 		row.next = *saved.Next
 	}
-	return row, true
-}
-
-// parseExportedRow reads "[GROUP,]TOPIC,PARTITION,OFFSET".
-func parseExportedRow(text string) (row offsetsRow, ok bool) {
-	reader := csv.NewReader(strings.NewReader(text))
-	reader.TrimLeadingSpace = true
-	fields, err := reader.Read()
-	if len(fields) == 4 {
-		row.group, fields = fields[0], fields[1:]
-	}
-	if err != nil || len(fields) != 3 || fields[0] == "" {
-		return row, false
-	}
-	partition, hasPartition := parseCount(strings.TrimSpace(fields[1]))
-	row.next, ok = parseCount(fields[2])
-	row.topic, row.partition, row.end = strings.TrimSpace(fields[0]), int(min(partition, math.MaxInt32)), group.Unknown
-	return row, ok && hasPartition
+	return row, nil
 }
 
 func (r offsetsRow) checkGroup(name string) error {
@@ -98,7 +169,7 @@ func (r offsetsRow) checkGroup(name string) error {
 		return nil
 	}
 	return fault.Invalid.Errorf("the line is about the group %s, not %s", r.group, name).
-		Remedy("export one group at a time, with a single --group")
+		Remedy("export one group at a time, with a single --group, and write offsets without thousands separators")
 }
 
 // warnIfLonger warns of a row that was saved from a longer partition. An end never moves

@@ -82,10 +82,9 @@ func (b *baseNode) parseCtl(line string, mode OpenMode) (func(context.Context) e
 	case "delete":
 		return deleter.Delete, mode.DeleteRefusal
 	}
-	if words := strings.Fields(line); len(words) == 2 && words[0] == "delete-before" {
-		if offset, ok := parseCount(words[1]); ok {
-			return func(ctx context.Context) error { return deleter.DeleteBefore(ctx, b.partition, offset) }, nil
-		}
+	if words := strings.Fields(line); len(words) > 1 && words[0] == "delete-before" {
+		offset, err := parseDigits("offset", strings.Join(words[1:], " "))
+		return func(ctx context.Context) error { return deleter.DeleteBefore(ctx, b.partition, offset) }, err
 	}
 	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean, promote, delete or delete-before OFFSET")
 }

@@ -151,15 +151,15 @@ func (f *wholeGroupFolder) newSink(context.Context, OpenMode) (ingest.LineSink, 
 
 // parse returns no topic for the header.
 func (s *wholeGroupSink) parse(ctx context.Context, line string) (*engine.Topic, offsetsRow, error) {
-	row, ok := parseOffsetsRow(line)
-	if isOffsetsHeader(line) {
-		return nil, row, nil
+	if holdsNoOffset(line) {
+		return nil, offsetsRow{}, nil
 	}
-	if !ok || row.topic == "" {
+	row, err := parseOffsetsRow(line)
+	if errors.Is(err, errNoRow) || err == nil && row.topic == "" {
 		return nil, row, fault.Invalid.Errorf("the line gives no topic, partition and offset").
 			Remedy("write TOPIC PARTITION NEXT_OFFSET, a saved copy of this file, or what kafka-consumer-groups exports; a topic's own groups/ takes more")
 	}
-	if err := row.checkGroup(s.folder.name); err != nil {
+	if err := cmp.Or(err, row.checkGroup(s.folder.name)); err != nil {
 		return nil, row, err
 	}
 	topic, err := s.folder.tree.engine.Topic(ctx, row.topic)
