@@ -18,7 +18,13 @@ import (
 	"topicfs/internal/base/settings"
 )
 
-const clusterScheme = "kafka://"
+// clusterSchemes start a cluster's address. All but the first are how Kafka's own settings and logs write one.
+var clusterSchemes = []string{"kafka", "plaintext", "ssl", "sasl_plaintext", "sasl_ssl"}
+
+func isCluster(source string) bool {
+	scheme, _, isURL := strings.Cut(source, "://")
+	return isURL && slices.Contains(clusterSchemes, strings.ToLower(strings.TrimSpace(scheme)))
+}
 
 // Options says how a source is opened. The zero value gives the defaults.
 type Options struct {
@@ -80,7 +86,7 @@ func (o *Options) fillDefaults(source string) (err error) {
 		return nil
 	}
 	load := settings.LoadForFolder
-	if strings.HasPrefix(source, clusterScheme) {
+	if isCluster(source) {
 		load = settings.Load
 	}
 	var warnings []string
@@ -94,15 +100,20 @@ func (o *Options) fillDefaults(source string) (err error) {
 }
 
 func openSource(ctx context.Context, source string, opts Options) (backend.Source, error) {
-	if addresses, isCluster := strings.CutPrefix(source, clusterScheme); isCluster {
-		return cluster.Open(ctx, addresses, cluster.Options{
+	scheme, rest, isURL := strings.Cut(source, "://")
+	if isCluster(source) {
+		if strings.EqualFold(strings.TrimSpace(scheme), "kafka") {
+			source = rest
+		}
+		return cluster.Open(ctx, source, cluster.Options{
 			Settings: opts.Settings, Log: opts.Log, ReadOnly: opts.ReadOnly, AllowDelete: opts.AllowDelete,
 			CacheDir: opts.CacheDir, CacheBytes: opts.CacheBytes, ConnectLater: opts.ConnectLater,
 		})
 	}
 	// The rest of a URL may hold a password, so only its scheme is repeated.
-	if scheme, _, isURL := strings.Cut(source, "://"); isURL {
-		return nil, fault.Invalid.Errorf("a source of the kind %s:// cannot be opened", scheme).Remedy("give a data folder, or kafka://HOST:PORT")
+	if isURL {
+		scheme = scheme[strings.LastIndexByte(scheme, '@')+1:]
+		return nil, fault.Invalid.Errorf("a source of the kind %s:// cannot be opened", scheme).Remedy("give a data folder's path, or kafka://HOST:PORT")
 	}
 	if source == "" {
 		return nil, fault.Invalid.Errorf("the source's name is empty")

@@ -39,21 +39,22 @@ func daemonFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "pid-file", Usage: "keep the daemon's process id in `FILE`"},
 		&cli.StringFlag{Name: "log-file", Usage: "append the log to `FILE`"},
-		&cli.StringFlag{Name: "metrics-listen", Usage: "serve Prometheus metrics on `HOST:PORT`, under /metrics"},
+		&cli.StringFlag{Name: "metrics-listen", Usage: "serve Prometheus metrics on `[HOST:]PORT`, under /metrics"},
 	}
 }
 
 func runDaemon(c *cli.Context) error {
 	config := daemon.Config{
 		AllowOther: c.Bool("allow-other"), ExactSizes: c.Bool("exact-sizes"),
-		KernelOptions: c.StringSlice("kernel-option"), MetricsAddress: c.String("metrics-listen"),
+		KernelOptions: c.StringSlice("kernel-option"),
 	}
-	var errs [5]error
+	var errs [6]error
 	config.Source, errs[0] = readSource(c)
 	config.Mountpoint, errs[1] = absolute(c.Args().Get(1))
 	config.PIDFile, errs[2] = absolute(c.String("pid-file"))
 	config.LogFile, errs[3] = absolute(c.String("log-file"))
 	config.Listen, errs[4] = readListen(c, config.Source)
+	config.MetricsAddress, errs[5] = metricsAddress(c)
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -96,4 +97,20 @@ func addressFlag(c *cli.Context, name string) (listener.Address, error) {
 		return address, fmt.Errorf("--%s: %w", name, err)
 	}
 	return address, nil
+}
+
+// metricsAddress takes :PORT for every interface, as Prometheus's exporters do.
+func metricsAddress(c *cli.Context) (string, error) {
+	text := c.String("metrics-listen")
+	if text == "" {
+		return "", nil
+	}
+	address, err := addressFlag(c, "metrics-listen")
+	if err != nil {
+		return "", usageError{err}
+	}
+	if strings.HasPrefix(text, ":") {
+		address.Host = ""
+	}
+	return address.String(), nil
 }

@@ -37,7 +37,9 @@ func checkFolderName(role, name string) error {
 	switch {
 	case name == "-":
 		return usageErrorf("%s cannot be standard input or output: give a data folder or kafka://HOST:PORT", role)
-	case strings.Contains(first, ":"):
+	case first == "~":
+		return errTilde(name)
+	case strings.Contains(first, ":") || strings.HasPrefix(name, "kafka//"):
 		return usageErrorf("%s looks like an address: write kafka://HOST:PORT for a cluster, mount another machine's folder first, "+
 			"or put ./ before a local folder's name", role)
 	}
@@ -78,5 +80,13 @@ func absolute(path string) (string, error) {
 	if path == "" {
 		return "", nil
 	}
+	if strings.HasPrefix(path, "~/") {
+		return "", errTilde(path)
+	}
 	return filepath.Abs(path)
+}
+
+// errTilde keeps a folder named ~ from being made. A shell leaves a tilde as it is in quotes, and in --flag=~/path.
+func errTilde(path string) error {
+	return usageErrorf("the ~ in %s was not expanded: write $HOME or the whole path, or put ./ before a folder of that name", path)
 }

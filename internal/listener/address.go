@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 )
 
 // Address is where a server listens, or where clients are to find it.
@@ -16,19 +16,17 @@ type Address struct {
 
 // ParseAddress reads PORT, :PORT or HOST:PORT. Without a host it means loopback.
 func ParseAddress(text string) (Address, error) {
-	withColon := text
-	if !strings.Contains(text, ":") {
-		withColon = ":" + text
+	if strings.Trim(text, "0123456789") == "" {
+		text = ":" + text
 	}
-	host, port, splitErr := net.SplitHostPort(withColon)
-	number, err := strconv.ParseUint(port, 10, 16)
-	if splitErr != nil || err != nil || strings.ContainsAny(host, " /,") {
-		return Address{}, fault.Invalid.Errorf("%q is not an address", text).Remedy("write PORT or HOST:PORT, such as 9092 or [::1]:9092")
+	host, port, err := settings.ParseHostPort(text, "")
+	if err != nil {
+		return Address{}, err.Remedy("write PORT or HOST:PORT, such as 9092, 0.0.0.0:9092 or [::1]:9092")
 	}
 	if host == "" {
 		host = "127.0.0.1"
 	}
-	return Address{Host: host, Port: uint16(number)}, nil
+	return Address{Host: host, Port: port}, nil
 }
 
 func (a Address) String() string { return net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port))) }

@@ -81,7 +81,9 @@ func (l *loader) load(files []File, overrides []string) (*Mount, []string, error
 	m := newMount(l.given, l.client)
 	topic, err := m.Topic(nil)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%s and %s: %w", l.origins["min.compaction.lag.ms"], l.origins["max.compaction.lag.ms"], err)
+		origins := []string{l.origins["min.compaction.lag.ms"], l.origins["max.compaction.lag.ms"], l.origins["remote.storage.enable"]}
+		origins = slices.DeleteFunc(origins, func(origin string) bool { return origin == "" })
+		return nil, nil, fmt.Errorf("%s: %w", strings.Join(origins, " and "), err)
 	}
 	if topic.RetentionBytes >= 0 && topic.RetentionBytes < topic.SegmentBytes {
 		l.warnings = append(l.warnings, fmt.Sprintf(
@@ -106,7 +108,7 @@ func (l *loader) loadFile(file string, data []byte) error {
 		if last[p.key] != p.line || strings.HasPrefix(p.key, "config.providers") {
 			continue
 		}
-		if _, known := find(allSettings(), p.key); !known && !isClientKey(p.key) {
+		if !isMountKey(p.key) {
 			l.unused = append(l.unused, describeUnknown(p))
 		} else if err := l.loadProperty(fmt.Sprintf("%s:%d", file, p.line), p, declared); err != nil {
 			return err
@@ -118,6 +120,9 @@ func (l *loader) loadFile(file string, data []byte) error {
 
 func (l *loader) loadProperty(origin string, p property, declared providers) error {
 	value, err := declared.expand(p.value)
+	if err == nil {
+		value, err = plainValue(p.key, value)
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %s: %w", origin, p.key, err)
 	}
@@ -128,8 +133,7 @@ func (l *loader) loadProperty(origin string, p property, declared providers) err
 		l.warnings = append(l.warnings, fmt.Sprintf("%s: %s=%s is taken for %s, the nearest that topicfs has", origin, p.key, value, nearest))
 		value = nearest
 	}
-	_, err = l.set(origin, p.key, value)
-	return err
+	return l.set(origin, p.key, value)
 }
 
 func readSmallFile(file string) ([]byte, error) {
@@ -167,40 +171,45 @@ func (l *loader) loadOverrides(overrides []string) error {
 		} else if !ok {
 			return fault.Invalid.Errorf("-X takes key=value")
 		}
-		known, err := l.set("-X", key, value)
-		if err != nil {
-			return err
-		}
-		if !known {
+		if !isMountKey(key) {
 			return fmt.Errorf("-X: %w", unknownKey(key, mountKeys()))
+		}
+		value, err := plainValue(key, value)
+		if err != nil {
+			return fmt.Errorf("-X: %s: %w", key, err)
+		}
+		if err := l.set("-X", key, value); err != nil {
+			return err
 		}
 	}
 	l.warnUnused("-X")
 	return nil
 }
 
-func (l *loader) set(origin, key, value string) (known bool, err error) {
+func isMountKey(key string) bool {
+	_, known := find(allSettings(), key)
+	return known || isClientKey(key)
+}
+
+// set takes a key for which isMountKey holds.
+func (l *loader) set(origin, key, value string) (err error) {
 	if isClientKey(key) {
-		if strings.HasSuffix(key, ".ms") || strings.HasSuffix(key, ".bytes") || strings.HasSuffix(key, "acks") {
-			value = withoutComment(value)
-		}
 		l.client[key] = value
 		if l.folder && !isRegistryKey(key) {
 			l.unused = append(l.unused, key)
+		} else if isCredential(key) && quoted.MatchString(value) {
+			l.warnings = append(l.warnings, fmt.Sprintf("%s: the quotes around %s count as part of it; take them off if they are not", origin, key))
 		}
-		return true, nil
+		return nil
 	}
-	found, known := find(allSettings(), key)
-	if !known {
-		return false, nil
-	}
-	if value, err = found.kind(withoutComment(strings.TrimSpace(value))); err != nil {
-		return true, fmt.Errorf("%s: %s: %w", origin, key, err)
+	found, _ := find(allSettings(), key)
+	if value, err = found.kind(value); err != nil {
+		return fmt.Errorf("%s: %s: %w", origin, key, err)
 	}
 	if rank, taken := l.ranks[found.setting]; !taken || found.rank <= rank {
 		l.given[found.setting], l.origins[found.setting], l.ranks[found.setting] = value, origin, found.rank
 	}
-	return true, nil
+	return nil
 }
 
 func (l *loader) warnUnused(origin string) {

@@ -21,12 +21,9 @@ type property struct {
 	key, value string
 }
 
-var (
-	// plausibleKey tells keys from stray text, which may be half of a secret and so is never repeated.
-	// Compiling it takes 400 KB, and few starts need it.
-	plausibleKey    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z][\w-]{0,63}(\.[\w-]{1,63}){1,15}$`) })
-	trailingComment = regexp.MustCompile(`^(.+?)\s*(#|//).*$`)
-)
+// plausibleKey tells keys from stray text, which may be half of a secret and so is never repeated.
+// Compiling it takes 400 KB, and few starts need it.
+var plausibleKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z][\w-]{0,63}(\.[\w-]{1,63}){1,15}$`) })
 
 // parseProperties reads Java's format, and // comments too. The library knows no
 // line numbers, so it is given one logical line at a time.
@@ -95,8 +92,6 @@ func decodeProperty(line string) (key, value string, ok bool) {
 	return "", "", true
 }
 
-func withoutComment(value string) string { return trailingComment.ReplaceAllString(value, "$1") }
-
 // ParseLine splits one line written to a topic's config. A comment or a blank line is not ok.
 func ParseLine(line string) (key, value string, ok bool, err error) {
 	line = trimLine(line)
@@ -108,7 +103,11 @@ func ParseLine(line string) (key, value string, ok bool, err error) {
 		return "", "", false, fault.Invalid.Errorf("the line is not key=value").
 			Remedy("write a line such as retention.ms=7d, or retention.ms= to inherit again")
 	}
-	return strings.TrimSpace(line[:end]), withoutComment(strings.TrimSpace(line[end+1:])), true, nil
+	key = strings.TrimSpace(line[:end])
+	if value, err = plainValue(key, strings.TrimSpace(line[end+1:])); err != nil {
+		return "", "", false, fmt.Errorf("%s: %w", key, err)
+	}
+	return key, value, true, nil
 }
 
 // Render lists settings one a line. Inherited ones are comments, so that writing

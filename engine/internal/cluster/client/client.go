@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -40,17 +41,19 @@ func New(addresses string, given map[string]string) (*Config, error) {
 	maps.Copy(k, given)
 	settings.TakeRegistry(k)
 	c := new(Config)
-	// Both clients pass over empty entries of the list, and librdkafka also splits it at spaces.
-	listed := strings.Join(strings.Fields(strings.ReplaceAll(k.Take("bootstrap.servers", "metadata.broker.list"), ",", " ")), ",")
-	var err error
-	if c.Seeds, err = parseSeeds(cmp.Or(addresses, listed)); err != nil {
+	listed := k.Take("bootstrap.servers", "metadata.broker.list")
+	protocol, err := takeProtocol(k)
+	if err != nil {
+		return nil, err
+	}
+	if c.Seeds, err = parseSeeds(cmp.Or(strings.TrimSpace(addresses), listed), protocol); err != nil {
 		return nil, err
 	}
 	c.options = []kgo.Opt{kgo.SeedBrokers(c.Seeds...), kgo.ClientID(cmp.Or(k.Take("client.id"), "topicfs"))}
 	if err := c.readLimits(k); err != nil {
 		return nil, err
 	}
-	if err := c.readSecurity(k); err != nil {
+	if err := c.readSecurity(k, protocol); err != nil {
 		return nil, err
 	}
 	if acks := k.Take("acks", "request.required.acks"); acks != "" && acks != "all" && acks != "-1" {
@@ -66,25 +69,32 @@ func (c *Config) warn(format string, args ...any) {
 	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
 }
 
-func parseSeeds(addresses string) ([]string, error) {
+func parseSeeds(addresses, protocol string) (seeds []string, err error) {
+	const form = "write kafka://HOST:PORT[,HOST:PORT...]"
+	// This comes before the list is split, since a password may hold a comma.
 	if strings.Contains(addresses, "@") {
 		return nil, fault.Invalid.Errorf("a cluster's address takes no user or password").
 			Remedy("give sasl.username and sasl.password in a file, with -F")
 	}
-	var seeds []string
-	for address := range strings.SplitSeq(strings.TrimSuffix(addresses, "/"), ",") {
-		address = strings.TrimSpace(address)
-		if _, rest, hasListener := strings.Cut(address, "://"); hasListener {
+	// Both clients pass over empty entries of the list, and librdkafka also splits it at spaces.
+	for address := range strings.FieldsFuncSeq(addresses, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }) {
+		if listener, rest, named := strings.Cut(address, "://"); named {
+			if err := checkListener(strings.ToUpper(listener), protocol); err != nil {
+				return nil, err
+			}
 			address = rest
 		}
-		host, port, err := net.SplitHostPort(address)
-		if err != nil {
-			host, port, err = net.SplitHostPort(address + ":9092")
+		host, port, bad := settings.ParseHostPort(strings.TrimSuffix(address, "/"), "9092")
+		if bad == nil && (host == "" || port == 0) {
+			bad = fault.Invalid.Errorf("a broker's address needs a host, and a port above 0")
 		}
-		if number, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || number == 0 || host == "" || strings.Contains(host, "/") {
-			return nil, fault.Invalid.Errorf("%q is not a broker's address", address).Remedy("write kafka://HOST:PORT[,HOST:PORT...]")
+		if bad != nil {
+			return nil, bad.Remedy(form)
 		}
-		seeds = append(seeds, net.JoinHostPort(host, port))
+		seeds = append(seeds, net.JoinHostPort(host, strconv.Itoa(int(port))))
+	}
+	if len(seeds) == 0 {
+		return nil, fault.Invalid.Errorf("no broker's address is given").Remedy(form + ", or set bootstrap.servers")
 	}
 	return seeds, nil
 }
@@ -97,7 +107,7 @@ func (c *Config) readLimits(k settings.Keys) (err error) {
 		}
 		n, parseErr := parse(text)
 		if parseErr != nil {
-			err = cmp.Or[error](err, fault.Invalid.Errorf("%s: %q is not a valid amount", name, text))
+			err = cmp.Or(err, fmt.Errorf("%s: %w", name, parseErr))
 		}
 		if n <= 0 { // "no limit" is -1 in Java, and 0 in librdkafka
 			return fallback

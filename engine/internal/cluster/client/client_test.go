@@ -14,15 +14,16 @@ import (
 )
 
 func TestAddresses(t *testing.T) {
-	c, err := New("a,b:1,[::1]:2,[::1]/", nil)
+	c, err := New("a, b:1;[::1]:2 [::1]/,", nil)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"a:9092", "b:1", "[::1]:2", "[::1]:9092"}, c.Seeds)
 
-	c, err = New("", map[string]string{"bootstrap.servers": "SSL://a:1, b:2"})
+	c, err = New("", map[string]string{"bootstrap.servers": "INTERNAL://a:1, SSL://b:2/", "security.protocol": "SASL_SSL",
+		"sasl.mechanism": "PLAIN", "sasl.username": "u", "sasl.password": "p"})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"a:1", "b:2"}, c.Seeds)
 
-	for _, bad := range []string{"", "a:1,", ":1", "a:x", "a:0", "a:70000", "a:1/topic", "a/topic", "u:secret@a:1", "u:secret,x@a:1"} {
+	for _, bad := range []string{"", "a:1,2", "a 1", "SSL://a:1", "sasl_plaintext://a:1", "a:1?password=secret", ":1", "a:x", "a:0", "a:70000", "a:1/topic", "a/topic", "u:secret@a:1", "u:secret,x@a:1"} {
 		_, err := New(bad, nil)
 		require.ErrorIs(t, err, fault.Invalid, bad)
 		assert.NotContains(t, err.Error(), "secret")
@@ -105,5 +106,17 @@ func TestRefusalsNameTheSettingAndNoSecret(t *testing.T) {
 		message := err.Error() + " " + fault.RemedyOf(err)
 		assert.Contains(t, message, c.says)
 		assert.NotRegexp(t, `[^.]secret`, message)
+	}
+}
+
+func TestTheTokenEndpointsURL(t *testing.T) {
+	for address, says := range map[string]string{
+		"/run/token": "", "FILE:///run/token": "", "file://run/token": "three slashes",
+		"login.example.com/token": "does not start with http", "https://app:1/secret@login": "%2F",
+	} {
+		_, err := New("a", map[string]string{"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER", tokenURL: address})
+		if assert.Equal(t, says != "", err != nil, address) && err != nil {
+			assert.Contains(t, fault.Explain(err), says)
+		}
 	}
 }

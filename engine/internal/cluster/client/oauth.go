@@ -49,14 +49,19 @@ func (c *Config) readTokenSource(k settings.Keys, login settings.JAAS) (tokenSou
 		}
 		return nil, fault.Invalid.Errorf("SASL OAUTHBEARER needs a source of tokens").Remedy("set %s or %s", tokenURL, tokenCommand)
 	}
-	endpoint, err := url.Parse(address)
-	switch {
-	case err == nil && endpoint.Scheme == "file":
-		return fileSource(cmp.Or(endpoint.Opaque, endpoint.Path))
-	case err == nil && (endpoint.Scheme == "http" || endpoint.Scheme == "https") && endpoint.Host != "":
-		return c.endpointSource(endpoint, k, login)
+	if strings.HasPrefix(strings.ToLower(address), "file:") || strings.HasPrefix(address, "/") {
+		// In file://run/token, "run" is a host.
+		file, err := url.Parse(address)
+		if err != nil || file.Host != "" && file.Host != "localhost" {
+			return nil, fault.Invalid.Errorf("%s is not the URL of a file on this machine", tokenURL).Remedy("write file:///PATH, with three slashes")
+		}
+		return fileSource(cmp.Or(file.Opaque, file.Path))
 	}
-	return nil, fault.Invalid.Errorf("%s is not an https:, http: or file: URL", tokenURL)
+	endpoint, err := settings.ParseHTTPURL(tokenURL, address)
+	if err != nil {
+		return nil, err
+	}
+	return c.endpointSource(endpoint, k, login)
 }
 
 // readExtensions returns what a login tells the broker beside its token, such as Confluent Cloud's logicalCluster.

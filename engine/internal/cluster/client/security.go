@@ -15,11 +15,28 @@ import (
 	"topicfs/internal/base/tlsconfig"
 )
 
-func (c *Config) readSecurity(k settings.Keys) error {
+var protocols = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+
+func takeProtocol(k settings.Keys) (string, error) {
 	protocol := strings.ToUpper(cmp.Or(k.Take("security.protocol"), "PLAINTEXT"))
-	if !slices.Contains([]string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}, protocol) {
-		return fault.Invalid.Errorf("security.protocol: %q is not one of PLAINTEXT, SSL, SASL_PLAINTEXT, SASL_SSL", protocol)
+	if !slices.Contains(protocols, protocol) {
+		return "", fault.Invalid.Errorf("security.protocol: %q is not one of %s", protocol, strings.Join(protocols, ", "))
 	}
+	return protocol, nil
+}
+
+// checkListener keeps an address such as SASL_SSL://HOST from promising security that the connection would lack.
+// Otherwise its prefix is only a listener's name, as in Java.
+func checkListener(name, protocol string) error {
+	lacks := func(part string) bool { return strings.Contains(name, part) && !strings.Contains(protocol, part) }
+	if slices.Contains(protocols, name) && (lacks("SSL") || lacks("SASL")) {
+		return fault.Invalid.Errorf("an address starts with %s://, but security.protocol is %s", name, protocol).
+			Remedy("set security.protocol=%s, with -X or in a file", name)
+	}
+	return nil
+}
+
+func (c *Config) readSecurity(k settings.Keys, protocol string) error {
 	// A misspelt security.protocol would leave the connection in the clear.
 	for _, key := range k.Names() {
 		if strings.HasPrefix(key, "security.") && key != "security.providers" && key != "security.inter.broker.protocol" {

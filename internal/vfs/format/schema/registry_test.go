@@ -120,6 +120,6 @@ func TestSpellingsOfAnAddressAndALogin(t *testing.T) {
 	r, warnings := NewRegistry(map[string]string{"schema.registry.url": "u:secret@registry:8081"})
 	_, err := decodeOne(t.Context(), r)
 	require.ErrorIs(t, err, fault.Invalid)
-	assert.Equal(t, []string{err.Error()}, warnings)
+	assert.Equal(t, []string{fault.Explain(err)}, warnings)
 	assert.NotContains(t, err.Error(), "secret")
 }

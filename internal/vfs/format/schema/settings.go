@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -28,7 +27,7 @@ func NewRegistry(given map[string]string) (r *Registry, warnings []string) {
 	k := settings.Keys(maps.Clone(given))
 	if r.client, warnings, r.unusable = newClient(k); r.unusable != nil {
 		r.unusable = fmt.Errorf("the schema registry's settings: %w", r.unusable)
-		return r, []string{r.unusable.Error()}
+		return r, []string{fault.Explain(r.unusable)}
 	}
 	if rest := settings.TakeRegistry(k); len(rest) > 0 {
 		warnings = append(warnings, "ignored, since they do not apply: "+strings.Join(rest.Names(), ", "))
@@ -58,9 +57,9 @@ func newClient(k settings.Keys) (c *client, warnings []string, err error) {
 	}
 	c = new(client)
 	for address := range strings.FieldsSeq(strings.ReplaceAll(k.Take(prefix+"url"), ",", " ")) {
-		at, err := url.Parse(address)
-		if err != nil || at.Scheme != "http" && at.Scheme != "https" || at.Host == "" || strings.Contains(at.Path+at.RawQuery+at.Fragment, "@") {
-			return nil, nil, fault.Invalid.Errorf("%surl is not a list of http: or https: URLs", prefix).Remedy("write it as http://HOST:8081")
+		at, err := settings.ParseHTTPURL(prefix+"url", address)
+		if err != nil {
+			return nil, nil, err
 		}
 		s := server{
 			base: at.Scheme + "://" + at.Host + strings.TrimRight(at.EscapedPath(), "/"), header: header.Clone(),
