@@ -85,8 +85,11 @@ func (t *kafkaTopic) awaitRecords(count int) error {
 }
 
 func (t *kafkaTopic) writer() (io.WriteCloser, error) {
-	return t.connect(kgo.DefaultProduceTopic(t.name), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression()),
-		kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
+	options := []kgo.Opt{kgo.DefaultProduceTopic(t.name), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression())}
+	if !t.idempotent {
+		options = append(options, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
+	}
+	return t.connect(options...)
 }
 
 func (t *kafkaTopic) follower() (follower, error) {

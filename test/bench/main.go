@@ -130,6 +130,7 @@ func rows() []row {
 		{"sync", "16 writers that sync every record", syncRow},
 		{"latency", "from a write to a blocked read", latencyRow},
 		{"listener", "Kafka's clients against topicfs serve and against Kafka", listenerRow},
+		{"acks", "the same with acks=all, and Kafka with flush.messages=1 too", acksAllRow},
 		{"ready", "how soon topicfs serve answers a client", readyRow},
 		{"readers", "what 500 blocked readers cost", readersRow},
 		{"segments", "segments/ by read and by sendfile", segmentsRow},

@@ -57,7 +57,7 @@ func listenerRow(l *lab) error {
 	}
 	r := brokerRace{
 		lab: l, in: all.first(l.scaled(1_500_000)),
-		produce: l.rate("A Kafka client produces 100-byte records", report.Times(1, kafka)),
+		produce: l.rate("A Kafka client produces 100-byte records, with acks=1", report.Times(1, kafka)),
 		fetch:   l.rate("A Kafka client fetches 100-byte records", report.Times(1, kafka)),
 
 		produceCPU: cpu("The server's CPU for a million records produced"),
@@ -67,7 +67,7 @@ func listenerRow(l *lab) error {
 			Note: "franz-go against `topicfs serve` and against Kafka; 1,000 records a run, with a pause after each.",
 		}),
 	}
-	r.produce.Note = "kcat, idempotent, against `topicfs serve` and against Kafka. On few cores it is kcat that sets the rate."
+	r.produce.Note = "kcat against `topicfs serve` and against Kafka. On few cores it is kcat that sets the rate."
 	contenders := []contender{{topicfs, func() error { return r.lap(topicfs, ours.broker, ours.pid()) }}}
 	if !l.noPeers {
 		contenders = append(contenders, contender{kafka, func() error {
@@ -100,7 +100,7 @@ func (r brokerRace) lap(name string, broker *kafkaBroker, pid int) error {
 		cpu.Add(name, micros(after-before)/1000*1e6/float64(r.in.count))
 		return nil
 	}
-	err := s.withTopic(spec{idempotent: true}, func(t topic) error {
+	err := s.withTopic(spec{}, func(t topic) error {
 		if err := errors.Join(r.primeMemory(len(r.in.data)), measure(r.produce, r.produceCPU, t.load)); err != nil {
 			return err
 		}
@@ -116,6 +116,46 @@ func (r brokerRace) lap(name string, broker *kafkaBroker, pid int) error {
 		}
 		return err
 	})
+}
+
+func acksAllRow(l *lab) error {
+	all, err := l.plainRecords()
+	if err != nil {
+		return err
+	}
+	ours, err := l.newListener()
+	if err != nil {
+		return err
+	}
+	onKafka := func(name string, synced bool) system {
+		return system{name, func(need spec) (topic, error) {
+			need.synced = synced
+			return l.kafkaSystem(name).create(need)
+		}}
+	}
+	systems := []system{
+		{topicfs, func(need spec) (topic, error) { return ours.broker.createTopic(need, nil) }},
+		onKafka(kafka, false), onKafka(kafkaSynced, true),
+	}
+	const note = "Idempotent producers. topicfs answers once the batch is on the disk; Kafka does so only with `flush.messages=1`."
+	bulk := l.rate("A Kafka client produces 100-byte records, with acks=all", report.Times(1, kafkaSynced))
+	single := l.rate("16 Kafka clients, each waiting for every record, with acks=all", report.Times(1, kafkaSynced))
+	bulk.Note, single.Note = note, note
+	in, need := all.first(l.scaled(1_500_000)), spec{idempotent: true}
+	l.interleave(l.rounds, l.field(systems, func(s system) error {
+		return s.withTopic(need, func(t topic) error {
+			if err := l.primeMemory(len(in.data)); err != nil {
+				return err
+			}
+			took, err := t.load(in)
+			if err == nil {
+				bulk.Add(s.name, perSecond(in.count, took))
+				err = t.check(in, expect(in.data))
+			}
+			return err
+		})
+	})...)
+	return errors.Join(l.raceOneByOne(single, need, 16, systems...), ours.stop())
 }
 
 func readyRow(l *lab) error {

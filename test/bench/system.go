@@ -11,20 +11,21 @@ import (
 
 // The contenders' names in the report.
 const (
-	topicfs    = report.Subject
-	plainFile  = "plain file"
-	idleFUSE   = "idle FUSE"
-	fifo       = "FIFO"
-	kafka      = "Kafka"
-	kafkaKcat  = "Kafka, kcat"
-	kafkaTools = "Kafka, perf tools"
-	redis      = "Redis Streams"
-	jetStream  = "NATS JetStream"
+	topicfs     = report.Subject
+	plainFile   = "plain file"
+	idleFUSE    = "idle FUSE"
+	fifo        = "FIFO"
+	kafka       = "Kafka"
+	kafkaSynced = "Kafka, flush.messages=1"
+	kafkaKcat   = "Kafka, kcat"
+	kafkaTools  = "Kafka, perf tools"
+	redis       = "Redis Streams"
+	jetStream   = "NATS JetStream"
 )
 
 // peers are the contenders that are servers of a network protocol.
 func peers() []string {
-	return []string{kafka, kafkaKcat, kafkaTools, redis, jetStream}
+	return []string{kafka, kafkaSynced, kafkaKcat, kafkaTools, redis, jetStream}
 }
 
 // A system is something that keeps records, with a client for it.
