@@ -5,12 +5,14 @@ import (
 	"os"
 
 	"topicfs/fusefs"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/cli"
 	"topicfs/internal/cli/consume/supervisor"
 	"topicfs/internal/daemon"
 )
 
 func main() {
+	budget.LimitGarbage()
 	if fusefs.RunHelper(os.Args) || daemon.RunServer(os.Args) || supervisor.Serve(os.Args) {
 		return
 	}

@@ -70,7 +70,9 @@ func (s *Segment) inspect(ctx context.Context, visit func(region) error) error {
 			part.batch = b
 			for records.Reset(b); records.Next(&rec); {
 			}
-			if err := records.Err(); err != nil {
+			if err := records.Refusal(); err != nil {
+				return err
+			} else if err := records.Err(); err != nil {
 				part.err = s.locate(err)
 			}
 		}

@@ -43,7 +43,7 @@ func (g *sizer) size(ctx context.Context, b batch.Batch) (size int64, err error)
 	if g.records.Err() != nil {
 		size++
 	}
-	return size, nil
+	return size, g.records.Refusal()
 }
 
 // positionIndex maps offsets to text positions. It is a sparse list of the boundaries after origin.

@@ -124,7 +124,9 @@ func (s *Segment) scanInto(c *content, limit, end int64, onDamage func(*Scanner,
 		}
 		var digest batch.Digest
 		if c.measured {
-			digest = records.Digest(b)
+			if digest, err = records.Digest(b); err != nil {
+				return err
+			}
 		}
 		s.mu.Lock()
 		c.add(b, digest, interval)

@@ -169,8 +169,10 @@ func (r *Ruler) seek(ctx context.Context, passed, enough func(boundary) bool) (b
 			}
 			bytes += size
 		}
-		err = records.Err()
-		if err != nil {
+		if err = records.Refusal(); err != nil {
+			return at, err
+		}
+		if err = records.Err(); err != nil {
 			bytes++
 		}
 		if at = at.after(b, bytes-at.bytes); passed(at) {

@@ -159,7 +159,9 @@ func (s *Segment) readUnread(ctx context.Context, blocks []timeBlock) (read []ti
 		for err = ctx.Err(); err == nil; err = cmp.Or(err, ctx.Err()) {
 			var b batch.Batch
 			if b, err = scanner.Next(block.next); err == nil {
-				read = appendBlock(read, timeBlock{b.NextOffset(), records.Digest(b).MinTimestamp, b.MaxTimestamp(), int64(len(b))})
+				var digest batch.Digest
+				digest, err = records.Digest(b)
+				read = appendBlock(read, timeBlock{b.NextOffset(), digest.MinTimestamp, b.MaxTimestamp(), int64(len(b))})
 			} else if scanner.SkipDamage(err) {
 				read, err = append(read, timeBlock{min(scanner.Offset(), block.next), batch.NoTimestamp, math.MaxInt64, blockBytes}), nil
 			}

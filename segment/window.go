@@ -1,12 +1,14 @@
 package segment
 
 import (
+	"context"
 	"errors"
 	"io"
 	"math/bits"
 	"sync"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 )
@@ -50,19 +52,26 @@ func (w *window) dropBuffer() {
 	w.buffer, w.data = nil, nil
 }
 
-func (w *window) needBuffer(size int) {
+func (w *window) needBuffer(size int) (err error) {
 	if w.buffer != nil && len(*w.buffer) >= size {
-		return
+		return nil
 	}
 	w.dropBuffer()
 	if shift := max(bits.Len(uint(size-1)), smallestReadShift); shift <= largestReadShift {
 		size = 1 << shift
 		w.buffer, _ = readBuffers[shift].Get().(*[]byte)
 	}
-	if w.buffer == nil {
-		buffer := make([]byte, size)
-		w.buffer = &buffer
+	if w.buffer != nil {
+		return nil
 	}
+	var buffer []byte
+	if size <= budget.Uncharged {
+		buffer = make([]byte, size)
+	} else if buffer, err = budget.Stored.Make(context.Background(), size); err != nil {
+		return w.segment.locate(err)
+	}
+	w.buffer = &buffer
+	return nil
 }
 
 // bytesAt returns the size bytes at position, or fewer at limit or the file's end.
@@ -76,7 +85,9 @@ func (w *window) bytesAt(position int64, size int, limit int64) ([]byte, error) 
 	}
 	ahead := int(min(1<<min(smallestReadShift+w.reads, largestReadShift), limit-position))
 	want := max(size, ahead)
-	w.needBuffer(want)
+	if err := w.needBuffer(want); err != nil {
+		return nil, err
+	}
 	w.reads++
 	n, err := w.segment.mode.read(w.segment, (*w.buffer)[:want], position)
 	w.start, w.data = position, (*w.buffer)[:n]
@@ -117,6 +128,10 @@ func (w *window) batchAt(position, limit int64) (batch.Batch, error) {
 		return nil, err
 	}
 	size := header.Size()
+	// Callers judge what a scanner holds by the size of its batch.
+	if w.buffer != nil && len(*w.buffer) > budget.Uncharged && (size <= budget.Uncharged || size < len(*w.buffer)/2) {
+		w.dropBuffer()
+	}
 	b, err := w.bytesAt(position, size, limit)
 	if err != nil {
 		return nil, err

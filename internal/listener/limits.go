@@ -31,9 +31,6 @@ const (
 	// syncsAtOnce is how many partitions are synced at a time for one connection.
 	syncsAtOnce = 16
 
-	// maxInflating bounds memory too, since each batch may inflate to batch.MaxBytes.
-	maxInflating = 4
-
 	// idleTimeout is Kafka's connections.max.idle.ms.
 	idleTimeout = 10 * time.Minute
 	// frameTimeout is for a TLS handshake, and for the rest of a request that has begun.

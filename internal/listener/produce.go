@@ -108,12 +108,8 @@ func (c *conn) store(ctx context.Context, topic *engine.Topic, records []byte, v
 }
 
 func (s *Server) admit(topic *engine.Topic, records []byte, version int16) (batch.Set, error) {
-	if len(records) >= batch.HeaderBytes && batch.Batch(records).Codec() != batch.Uncompressed {
-		if batch.Batch(records).Codec() == batch.Zstd && version < zstdProduceVersion {
-			return batch.Set{}, withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("Produce version %d cannot hold zstd", version))
-		}
-		s.inflating <- struct{}{}
-		defer func() { <-s.inflating }()
+	if len(records) >= batch.HeaderBytes && batch.Batch(records).Codec() == batch.Zstd && version < zstdProduceVersion {
+		return batch.Set{}, withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("Produce version %d cannot hold zstd", version))
 	}
 	set, err := batch.Admit(records, topic.Info().Settings, s.engine.Options().Now().UnixMilli())
 	return set, invalidAs(kerr.InvalidRecord, err)

@@ -65,7 +65,6 @@ type Server struct {
 	running sync.WaitGroup
 
 	connections chan struct{} // one element for each that is open
-	inflating   chan struct{} // one element for each compressed batch that is being checked
 }
 
 // Serve answers clients until Close, which also closes the socket. The engine must have a writable data folder open.
@@ -82,7 +81,6 @@ func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error)
 		opts: opts, engine: e, admin: admin, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
 		leaderEpoch: admin.LeaderEpoch(), metrics: e.Options().Metrics.NewListener(),
 		connections: make(chan struct{}, min(maxConnections, files/4)),
-		inflating:   make(chan struct{}, maxInflating),
 	}
 	if s.clusterID, err = admin.ClusterID(); err != nil {
 		return nil, err

@@ -59,8 +59,11 @@ func (c *chunk) lastRecord(reader *batch.Reader) (*batch.Record, error) {
 		return nil, nil
 	}
 	var rec batch.Record
-	for reader.Reset(last); reader.Next(&rec); {
-		continue
+	reader.Reset(last)
+	for range last.Count() {
+		if !reader.Next(&rec) {
+			break
+		}
 	}
 	return &rec, reader.Err()
 }

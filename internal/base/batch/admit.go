@@ -29,12 +29,13 @@ func Admit(data []byte, topic *settings.Topic, now int64) (Set, error) {
 	}
 	records := admitReaders.Get().(*Reader)
 	defer func() {
-		const maxKeptBytes = 8 << 20
-		if records.records = nil; cap(records.inflated) <= maxKeptBytes {
-			admitReaders.Put(records)
-		}
+		records.Release(maxPrivateBytes)
+		admitReaders.Put(records)
 	}()
-	records.Reset(b)
+	if records.Reset(b); records.Refusal() != nil {
+		return Set{}, records.Refusal()
+	}
+	plain := records.records
 	digest, maxTimestamp, err := checkRecords(records, topic, now)
 	if err != nil {
 		return Set{}, err
@@ -46,7 +47,7 @@ func Admit(data []byte, topic *settings.Topic, now int64) (Set, error) {
 		attributes, maxTimestamp, digest.MinTimestamp = attributes|appendTimeFlag, now, now
 	}
 	if codec := codecNamed(topic.Compression); topic.Compression != "producer" && codec != b.Codec() {
-		if b, err = b.withRecords(records.records, codec, topic); err != nil {
+		if b, err = b.withRecords(plain, codec, topic); err != nil {
 			return Set{}, err
 		}
 		attributes = attributes&^codecMask | uint16(codec)
@@ -95,7 +96,8 @@ func checkRecords(records *Reader, topic *settings.Topic, now int64) (digest Dig
 	var rec Record
 	var refused RecordsError
 	digest, maxTimestamp = EmptyDigest(), NoTimestamp
-	for i, from := int32(0), 0; records.Next(&rec); i, from = i+1, records.at {
+	size, from := len(records.records), 0
+	for i := int32(0); records.Next(&rec); i, from = i+1, records.at {
 		if delta := rec.Offset - records.baseOffset; delta != int64(i) {
 			return digest, 0, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, delta)
 		}
@@ -119,7 +121,7 @@ func checkRecords(records *Reader, topic *settings.Topic, now int64) (digest Dig
 	if err := records.Err(); err != nil {
 		return digest, 0, fault.Invalid.Errorf("%v", err)
 	}
-	if extra := len(records.records) - records.at; extra != 0 {
+	if extra := size - from; extra != 0 {
 		return digest, 0, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
 	}
 	if refused.count > 0 {
@@ -179,7 +181,7 @@ func (e *RecordsError) Records() []RefusedRecord {
 func (b Batch) withRecords(records []byte, codec Codec, topic *settings.Topic) (Batch, error) {
 	if codec != Uncompressed {
 		var err error
-		if records, err = deflate(nil, records, codec); err != nil {
+		if records, err = deflateUpTo(nil, records, codec, int(topic.MaxMessageBytes)); err != nil {
 			return nil, err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"sync"
 
@@ -44,8 +45,6 @@ func codecNamed(name string) Codec {
 	return Uncompressed
 }
 
-var errInflatesTooFar = fmt.Errorf("it would take more than the limit of %d MiB", MaxBytes>>20)
-
 // coders holds the libraries' reusable state, each part made on first use.
 type coders struct {
 	source     bytes.Reader
@@ -59,20 +58,41 @@ type coders struct {
 
 var coderPool = sync.Pool{New: func() any { return new(coders) }}
 
+func getCoders() *coders { return coderPool.Get().(*coders) }
+
+func (c *coders) release() {
+	c.source.Reset(nil) // or the pool would keep the batch in memory
+	coderPool.Put(c)
+}
+
 // deflate fills the empty dst with the compressed form of src.
 func deflate(dst, src []byte, codec Codec) ([]byte, error) {
+	return deflateUpTo(dst, src, codec, math.MaxInt)
+}
+
+// deflateUpTo stops short once the result is over a limit, so that it takes little more memory than that.
+func deflateUpTo(dst, src []byte, codec Codec, limit int) ([]byte, error) {
+	const step = 1 << 20
 	if codec == Snappy {
-		// With room to spare, the encoder needs no buffer of its own.
-		return xerial.Encode(slices.Grow(dst, len(src)+1<<10), src), nil
+		for first := true; first || len(src) > 0 && len(dst) <= limit; first = false {
+			n := min(len(src), step)
+			// With room to spare, the encoder needs no buffer of its own.
+			dst, src = xerial.Encode(slices.Grow(dst, n+1<<10), src[:n]), src[n:]
+		}
+		return dst, nil
 	}
-	c := coderPool.Get().(*coders)
-	defer coderPool.Put(c)
+	c := getCoders()
+	defer c.release()
 	out := bytes.NewBuffer(dst)
 	w, err := c.writer(out, codec)
 	if err != nil {
 		return dst, err
 	}
-	_, err = w.Write(src)
+	for piece := range slices.Chunk(src, step) {
+		if _, err = w.Write(piece); err != nil || out.Len() > limit {
+			break
+		}
+	}
 	err = errors.Join(err, w.Close())
 	return out.Bytes(), err
 }
@@ -106,7 +126,7 @@ func (c *coders) writer(out io.Writer, codec Codec) (w io.WriteCloser, err error
 	}
 }
 
-func (c *coders) reader(src []byte, codec Codec) (r io.Reader, err error) {
+func (c *coders) reader(src []byte, codec Codec) (io.Reader, error) {
 	c.source.Reset(src)
 	switch codec {
 	case Gzip:
@@ -117,48 +137,7 @@ func (c *coders) reader(src []byte, codec Codec) (r io.Reader, err error) {
 		}
 		c.lz4Reader.Reset(&c.source)
 		return c.lz4Reader, nil
-	case Zstd:
-		if c.zstdReader == nil {
-			c.zstdReader, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(MaxBytes))
-			if err != nil {
-				return nil, err
-			}
-		}
-		return c.zstdReader, c.zstdReader.Reset(&c.source)
 	default:
 		return nil, errors.New("the codec is unknown")
 	}
-}
-
-// inflate fills the empty dst with the records that src holds. Streams do not
-// declare their size, so a large one is counted before any memory is given to it.
-func inflate(dst, src []byte, codec Codec) ([]byte, error) {
-	const trustedBytes = 4 << 20
-	if codec == Snappy {
-		return inflateSnappy(dst, src)
-	}
-	c := coderPool.Get().(*coders)
-	defer coderPool.Put(c)
-	r, err := c.reader(src, codec)
-	if err != nil {
-		return dst, err
-	}
-	out := bytes.NewBuffer(dst)
-	if n, err := out.ReadFrom(io.LimitReader(r, trustedBytes)); err != nil || n < trustedBytes {
-		return out.Bytes(), err
-	}
-	rest, err := io.Copy(io.Discard, io.LimitReader(r, MaxBytes))
-	if err != nil {
-		return dst, err
-	}
-	size := int(trustedBytes + rest)
-	if size > MaxBytes {
-		return dst, errInflatesTooFar
-	}
-	if r, err = c.reader(src, codec); err != nil {
-		return dst, err
-	}
-	dst = slices.Grow(dst, size)[:size]
-	_, err = io.ReadFull(r, dst)
-	return dst, err
 }

@@ -1,6 +1,9 @@
 package batch
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"unsafe"
+)
 
 // AppendCopy adds a record to some that are kept apart from their batches, with its whole
 // offset and timestamp. The form is for memory only.
@@ -32,7 +35,23 @@ func NextCopy(copies []byte, rec *Record) (rest []byte) {
 func (r *Reader) UnreadBytes() int { return len(r.records) - r.at }
 
 // BufferBytes is the size of the buffer into which the reader inflates.
-func (r *Reader) BufferBytes() int { return cap(r.inflated) }
+func (r *Reader) BufferBytes() int {
+	if r.shared != nil {
+		return cap(r.shared.records)
+	}
+	return cap(r.inflated)
+}
+
+// Shares reports whether the records lie in memory that all readers of a large batch share.
+func (r *Reader) Shares() bool { return r.shared != nil }
+
+// HeldBytes is the size of all the builder's buffers.
+func (b *Builder) HeldBytes() int {
+	return b.Cap() + cap(b.scratch) + cap(b.set.Digests)*int(unsafe.Sizeof(Digest{}))
+}
+
+// MoveTo has the builder go on in another buffer, or with nil in one that just fits.
+func (b *Builder) MoveTo(buffer []byte) { b.set.Data = append(buffer[:0], b.set.Data...) }
 
 // Release lets go of the batch, and of the reader's buffer if that is over a size.
 func (r *Reader) Release(maxKeptBytes int) {

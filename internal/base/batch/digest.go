@@ -20,7 +20,8 @@ func (d *Digest) Add(rec *Record) {
 }
 
 // Digest decodes a batch. What cannot be decoded counts as one byte of any age, so that a reader reaches it and gets the error.
-func (r *Reader) Digest(b Batch) Digest {
+// It fails only with a Refusal.
+func (r *Reader) Digest(b Batch) (Digest, error) {
 	d := EmptyDigest()
 	var rec Record
 	for r.Reset(b); r.Next(&rec); {
@@ -29,15 +30,17 @@ func (r *Reader) Digest(b Batch) Digest {
 	if r.Err() != nil {
 		d.LineBytes, d.MinTimestamp = d.LineBytes+1, NoTimestamp
 	}
-	return d
+	return d, r.Refusal()
 }
 
-// AllDigests returns a digest for each batch. It decodes those that Digests does not cover.
+// AllDigests returns a digest for each batch. It decodes those that Digests does not cover, and waits as long as that takes.
 func (s Set) AllDigests() []Digest {
 	digests := s.Digests[:len(s.Digests):len(s.Digests)]
 	for i, rest := 0, Batch(s.Data); len(rest) > 0; i, rest = i+1, rest[rest.Size():] {
-		if i == len(digests) {
-			digests = append(digests, new(Reader).Digest(rest[:rest.Size()]))
+		for i == len(digests) {
+			if digest, refused := new(Reader).Digest(rest[:rest.Size()]); refused == nil {
+				digests = append(digests, digest)
+			}
 		}
 	}
 	return digests

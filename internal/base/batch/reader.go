@@ -2,6 +2,8 @@ package batch
 
 import (
 	"encoding/binary"
+	"errors"
+	"fmt"
 
 	"topicfs/internal/base/fault"
 )
@@ -9,7 +11,8 @@ import (
 // Reader decodes the records of one batch after another, reusing its buffer.
 // The zero value is ready, and holds no records.
 type Reader struct {
-	inflated []byte
+	inflated []byte  // its own buffer
+	shared   *shared // in place of that, for a large batch
 	records  []byte
 	at, left int
 	err      error
@@ -20,6 +23,7 @@ type Reader struct {
 }
 
 // Reset aims the reader at a batch whose CRC was verified. Err reports a failure.
+// For a large batch it may wait for memory.
 func (r *Reader) Reset(b Batch) {
 	*r = Reader{
 		inflated:      r.inflated,
@@ -34,21 +38,40 @@ func (r *Reader) Reset(b Batch) {
 	if b.Codec() == Uncompressed || r.left == 0 {
 		return
 	}
-	var err error
-	if r.inflated, err = inflate(r.inflated[:0], r.records, b.Codec()); err != nil {
-		r.left = 0
-		r.err = fault.Damaged.Errorf("the %s batch of offsets %d-%d cannot be inflated: %w",
-			b.Codec(), b.BaseOffset(), b.NextOffset()-1, err)
+	records, err := inflate(r.inflated[:0], r.records, b.Codec())
+	if r.inflated = records; errors.Is(err, errNoRoom) {
+		r.inflated, records = nil, nil // so that a reader who waits holds nothing
+		if r.shared, err = inflateShared(r.records, b.Codec()); err == nil {
+			records = r.shared.records
+		}
 	}
-	r.records = r.inflated
+	if r.records = records; err == nil {
+		return
+	}
+	const message = "the %s batch of offsets %d-%d cannot be inflated: %w"
+	if r.records, r.left = nil, 0; errors.Is(err, fault.OverLimit) {
+		r.err = fmt.Errorf(message, b.Codec(), b.BaseOffset(), b.NextOffset()-1, err)
+	} else {
+		r.err = fault.Damaged.Errorf(message, b.Codec(), b.BaseOffset(), b.NextOffset()-1, err)
+	}
 }
 
-// Err returns what stopped the reader before the end of its batch.
+// Err returns what stopped the reader before the end of its batch: damage, or else a Refusal.
 func (r *Reader) Err() error { return r.err }
 
+// Refusal is Err if the reader was refused memory. That says nothing of the batch, and may pass.
+func (r *Reader) Refusal() error {
+	if errors.Is(r.err, fault.OverLimit) {
+		return r.err
+	}
+	return nil
+}
+
 // Next decodes the next record into rec, and reports whether there was one.
+// If not it empties rec, which could keep a large batch in memory while the next waits for room.
 func (r *Reader) Next(rec *Record) bool {
 	if r.left == 0 {
+		r.shared, r.records, r.at, *rec = nil, nil, 0, Record{}
 		return false
 	}
 	body, end := field(r.records, r.at)
@@ -58,11 +81,11 @@ func (r *Reader) Next(rec *Record) bool {
 	rec.Value, at = field(body, at)
 	headers, at := varint(body, at)
 	if at < 0 || uint64(offsetDelta) >= uint64(r.span) {
-		return r.malformed()
+		return r.malformed(rec)
 	}
 	rec.Headers = Headers{count: int(headers), encoded: body[at:]}
 	if (headers != 0 || at != len(body)) && !rec.Headers.wellFormed() {
-		return r.malformed()
+		return r.malformed(rec)
 	}
 	rec.Offset = r.baseOffset + offsetDelta
 	rec.Timestamp = r.baseTimestamp + timestampDelta
@@ -124,9 +147,9 @@ func (r *Reader) appendPlainLines(dst []byte) []byte {
 // twoByteLength decodes the varint in the two low bytes, which is not negative.
 func twoByteLength(word uint64) int { return int(word&0x7f>>1 | word&0x7f00>>2) }
 
-func (r *Reader) malformed() bool {
+func (r *Reader) malformed(rec *Record) bool {
 	r.left = 0
 	r.err = fault.Damaged.Errorf("the batch of offsets %d-%d holds a malformed record",
 		r.baseOffset, r.baseOffset+r.span-1)
-	return false
+	return r.Next(rec)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"slices"
 
 	"github.com/klauspost/compress/s2"
 )
@@ -17,20 +16,18 @@ const (
 	snappyHeader = snappyMagic + "\x00\x00\x00\x01\x00\x00\x00\x01"
 )
 
-func inflateSnappy(dst, src []byte) ([]byte, error) {
-	size := 0
-	err := eachSnappyBlock(src, func(block []byte) error {
+func snappySize(src []byte) (size int64, err error) {
+	err = eachSnappyBlock(src, func(block []byte) error {
 		n, err := s2.DecodedLen(block)
-		if size += n; size > MaxBytes {
-			return errInflatesTooFar
-		}
+		size += int64(n)
 		return err
 	})
-	if err != nil {
-		return dst, err
-	}
-	dst = slices.Grow(dst, size)
-	err = eachSnappyBlock(src, func(block []byte) error {
+	return size, err
+}
+
+// inflateSnappy fills the empty dst, which has room for snappySize.
+func inflateSnappy(dst, src []byte) ([]byte, error) {
+	err := eachSnappyBlock(src, func(block []byte) error {
 		plain, err := s2.Decode(dst[len(dst):cap(dst)], block)
 		dst = dst[:len(dst)+len(plain)]
 		return err

@@ -2,6 +2,7 @@
 package budget
 
 import (
+	"math"
 	"sync"
 
 	"topicfs/internal/base/fault"
@@ -17,8 +18,9 @@ const (
 	spareBytes  = 16 << 20
 )
 
-// Budget is a limit that users share. It is safe for concurrent use.
+// Budget divides a Pool among users. It is safe for concurrent use.
 type Budget struct {
+	pool         *Pool
 	limit        int64
 	what, remedy string
 
@@ -27,9 +29,9 @@ type Budget struct {
 	byUser map[uint32]int64
 }
 
-// New returns a budget of so many bytes. what names them in a refusal, which has the remedy.
-func New(limit int64, what, remedy string) *Budget {
-	return &Budget{limit: limit, what: what, remedy: remedy, byUser: map[uint32]int64{}}
+// New returns a budget of up to so many bytes of a pool. what names them in a refusal, which has the remedy.
+func New(pool *Pool, limit int64, what, remedy string) *Budget {
+	return &Budget{pool: pool, limit: limit, what: what, remedy: remedy, byUser: map[uint32]int64{}}
 }
 
 // Held is how much all users hold.
@@ -60,13 +62,16 @@ func (a Account) Force(n int) { _ = a.change(int64(n), false) }
 func (a Account) Give(n int) { a.Force(-n) }
 
 // HasRoom reports whether a Take of n bytes would succeed now.
-func (a Account) HasRoom(n int) bool {
+func (a Account) HasRoom(n int) bool { return n <= a.Room() }
+
+// Room is the most that a Take could claim now.
+func (a Account) Room() int {
 	if a.budget == nil {
-		return true
+		return math.MaxInt32
 	}
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	return a.budget.byUser[a.user]+int64(n) <= a.share()
+	return int(a.share() - a.budget.byUser[a.user])
 }
 
 func (a Account) change(n int64, mayRefuse bool) error {
@@ -81,6 +86,7 @@ func (a Account) change(n int64, mayRefuse bool) error {
 		return fault.OverLimit.Errorf("%s would take over the %d bytes that user %d may hold, of a limit of %d for all", b.what, a.share(), a.user, b.limit).
 			Remedy("%s", b.remedy)
 	}
+	b.pool.Force(int(n))
 	b.held += n
 	if b.byUser[a.user] = own; own == 0 {
 		delete(b.byUser, a.user)
@@ -91,7 +97,7 @@ func (a Account) change(n int64, mayRefuse bool) error {
 // share is the most that the user may hold now. It needs mu.
 func (a Account) share() int64 {
 	b := a.budget
-	left := b.limit - (b.held - b.byUser[a.user])
+	left := min(b.limit-b.held, int64(b.pool.Room())) + b.byUser[a.user]
 	modest := max(min(modestBytes, b.limit, left+spareBytes), 0)
 	if !a.whole {
 		left /= 2

@@ -11,6 +11,8 @@ import (
 
 const mebibyte = 1 << 20
 
+func roomyPool() *Pool { return (&ledger{common: Total}).pool("all", 0, Total) }
+
 // fill takes all that an account may, and returns how many MiB that is.
 func fill(a Account) (taken int) {
 	for a.Take(mebibyte) == nil {
@@ -20,7 +22,7 @@ func fill(a Account) (taken int) {
 }
 
 func TestEachUserGetsHalfOfWhatOthersLeave(t *testing.T) {
-	b := New(256*mebibyte, "lines", "end them")
+	b := New(roomyPool(), 256*mebibyte, "lines", "end them")
 	assert.Equal(t, 128, fill(b.For(1, false)))
 	assert.Equal(t, 64, fill(b.For(2, false)))
 	assert.Equal(t, 64, fill(b.For(0, true)))
@@ -34,8 +36,16 @@ func TestEachUserGetsHalfOfWhatOthersLeave(t *testing.T) {
 	assert.EqualValues(t, 256*mebibyte+spareBytes, b.Held(), "modest users go on, up to a limit too")
 }
 
+func TestAShareShrinksAsOtherPoolsFill(t *testing.T) {
+	mine, other := twoPools()
+	b := New(mine, 256*mebibyte, "lines", "end them")
+	other.Force(150 * mebibyte)
+	assert.Equal(t, 50, fill(b.For(0, true)))
+	assert.Zero(t, other.Room())
+}
+
 func TestAClaimFollowsWhatIsHeld(t *testing.T) {
-	b := New(8*mebibyte, "lines", "end them")
+	b := New(roomyPool(), 8*mebibyte, "lines", "end them")
 	c := Claim{Account: b.For(1, true)}
 	require.NoError(t, c.Set(Small))
 	assert.Zero(t, b.Held())

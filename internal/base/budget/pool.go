@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"topicfs/internal/base/fault"
@@ -27,9 +28,9 @@ var (
 	process = &ledger{common: Total, patience: Patience}
 
 	// Writers is for what writers of files have begun and not yet stored.
-	Writers = process.pool("writers", 56<<20, 256<<20)
+	Writers = process.pool("writers", 48<<20, 256<<20)
 	// Readers is for what open files keep between reads and cannot read again.
-	Readers = process.pool("readers", 16<<20, 256<<20)
+	Readers = process.pool("readers", 24<<20, 256<<20)
 	// Buffers is for what readers keep only to save reading it again.
 	Buffers = process.pool("buffers", 8<<20, 128<<20)
 	// Requests is for Kafka's requests, as sent and as decoded.
@@ -42,8 +43,10 @@ var (
 	Connections = process.pool("connections", 0, 192<<20)
 	// Schemas is for compiled schemas.
 	Schemas = process.pool("schemas", 16<<20, 192<<20)
-	// Batches is for large batches, as stored and as inflated. It always has room for the largest.
-	Batches = process.pool("batches", 128<<20+usualRoom, 384<<20)
+	// Stored is for large batches as they are read from a file.
+	Stored = process.pool("stored batches", 16<<20, 248<<20).ofBatches()
+	// Inflated is for large batches' records. It has room for the largest, whatever other pools hold.
+	Inflated = process.pool("inflated batches", 128<<20+usualRoom, 264<<20).ofBatches()
 )
 
 // Pools lists the pools of the process.
@@ -64,12 +67,19 @@ func (l *ledger) pool(name string, reserved, limit int) *Pool {
 	return p
 }
 
+func (p *Pool) ofBatches() *Pool {
+	p.collected = true
+	return p
+}
+
 // Pool is one kind of holder's part of the Total. It has a reserve that no other kind can take,
 // and beyond that draws on what is common, up to its limit. It is safe for concurrent use.
 type Pool struct {
 	ledger          *ledger
 	name            string
 	reserved, limit int
+	collected       bool // only a collection makes room in it
+	waiting         atomic.Int32
 
 	held         int
 	usual, large queue
@@ -85,14 +95,14 @@ type waiter struct {
 	granted chan struct{}
 }
 
-// Name says what the pool is for, in one word.
+// Name says what the pool is for.
 func (p *Pool) Name() string { return p.name }
 
 // Usage returns the bytes that are held, and how many takers wait.
 func (p *Pool) Usage() (held, waiting int) {
 	p.ledger.mu.Lock()
 	defer p.ledger.mu.Unlock()
-	return p.held, len(p.usual.waiters) + len(p.large.waiters)
+	return p.held, int(p.waiting.Load())
 }
 
 // Room is how many more bytes the pool has now.
@@ -123,6 +133,11 @@ func (p *Pool) Take(ctx context.Context, n int) error {
 	if w == nil {
 		return err
 	}
+	p.waiting.Add(1)
+	defer p.waiting.Add(-1)
+	if p.collected {
+		wakeCollector()
+	}
 	timer := time.NewTimer(p.ledger.patience)
 	defer timer.Stop()
 	for {
@@ -143,7 +158,7 @@ func (p *Pool) Take(ctx context.Context, n int) error {
 // enqueue returns no waiter if the taker need not or may not wait.
 func (p *Pool) enqueue(n int) (*waiter, error) {
 	if n > p.Most() {
-		return nil, fault.OverLimit.Errorf("%d bytes of memory are needed, and %s may take at most %d", n, p.name, p.Most())
+		return nil, fault.OverLimit.Errorf("%d bytes of memory are needed, and the pool for %s grants at most %d", n, p.name, p.Most())
 	}
 	p.ledger.mu.Lock()
 	defer p.ledger.mu.Unlock()
@@ -230,6 +245,6 @@ func (p *Pool) add(n int) {
 }
 
 func (p *Pool) refusal(n int) error {
-	return fault.OverLimit.Errorf("there is no room for %d more bytes of memory: %s hold %d, of the %d that all callers share",
-		n, p.name, p.held, Total).Remedy("try again later; the metric topicfs_memory_held_bytes shows what holds it")
+	return fault.OverLimit.Errorf("there is no room for %d more bytes of memory: %d are held for %s, of the %d that all callers share",
+		n, p.held, p.name, Total).Remedy("try again later; the metric topicfs_memory_held_bytes shows what holds it")
 }

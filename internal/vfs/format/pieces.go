@@ -11,16 +11,17 @@ import (
 )
 
 const (
-	// largeBytes is the size from which a record's JSON, which may be many times as long, is not held whole.
+	// largeBytes is the size from which a record's text, which may be many times as long, is not held whole.
 	largeBytes = 2 << 20
 	// pieceBytes is how much of a record goes into one piece. Base64 needs a multiple of three.
 	pieceBytes = 3 << 14
 )
 
-// Pieces is the JSON line of a large record, which is rendered as it is read. It has its own
-// copy of the record, so that the batch can be let go.
+// Pieces is the text of a large record, which is rendered as it is read. It points into the
+// record's batch until Detach.
 type Pieces struct {
 	left    int64
+	decoded int // bytes of JSON that it holds
 	queue   []stretch
 	headers batch.Headers // those that are not in the queue yet
 	tail    []byte
@@ -36,27 +37,44 @@ func isLarge(rec *batch.Record) bool {
 	return len(rec.Key)+len(rec.Value)+rec.Headers.Bytes() >= largeBytes
 }
 
-// InPieces stands in for f.Append where that would take far more room than the record. Otherwise it returns nil.
+// InPieces stands in for f.Append where that would take much room. Otherwise it returns nil.
 func InPieces(ctx context.Context, f Format, rec *batch.Record, partition int) (*Pieces, error) {
 	if !isLarge(rec) {
 		return nil, nil
 	}
 	switch f := f.(type) {
-	case *jsonl:
-		return newPieces(rec, partition, nil, nil, []byte("}\n")).detach(), nil
-	case decoded:
-		pieces, err := f.pieces(ctx, rec, partition)
-		if err != nil {
-			return nil, err
+	case *lines:
+		return plainPieces(rec.Value, []byte("\n")), nil
+	case *kv:
+		if rec.Value == nil {
+			return plainPieces(rec.Key, []byte("\n")), nil
 		}
-		return pieces.detach(), nil
+		return plainPieces(rec.Key, []byte("\t"), rec.Value, []byte("\n")), nil
+	case *raw:
+		return plainPieces(rec.Value), nil
+	case *jsonl:
+		return newPieces(rec, partition, nil, nil, []byte("}\n")), nil
+	case decoded:
+		return f.pieces(ctx, rec, partition)
 	}
 	return nil, nil
 }
 
+// plainPieces returns nil for a text that is short, since the record's size lies in what it does not show.
+func plainPieces(texts ...[]byte) *Pieces {
+	p := new(Pieces)
+	for _, text := range texts {
+		p.addText(text)
+	}
+	if p.left < largeBytes {
+		return nil
+	}
+	return p
+}
+
 // newPieces takes the JSON of a key and of a value that are decoded, or nil, and what follows the headers.
 func newPieces(rec *batch.Record, partition int, key, value, tail []byte) *Pieces {
-	p := &Pieces{headers: rec.Headers, tail: tail}
+	p := &Pieces{headers: rec.Headers, tail: tail, decoded: len(key) + len(value)}
 	p.addText(appendPlace(nil, rec, partition))
 	p.addField(`"key`, rec.Key, key)
 	p.addField(`,"value`, rec.Value, value)
@@ -66,12 +84,15 @@ func newPieces(rec *batch.Record, partition int, key, value, tail []byte) *Piece
 	return p
 }
 
-func (p *Pieces) detach() *Pieces {
+// DecodedBytes is what the pieces hold beside the record.
+func (p *Pieces) DecodedBytes() int { return p.decoded }
+
+// Detach copies what is left of the record, so that its batch can be let go.
+func (p *Pieces) Detach() {
 	for i := range p.queue {
 		p.queue[i].bytes = bytes.Clone(p.queue[i].bytes)
 	}
 	p.headers = p.headers.Clone()
-	return p
 }
 
 func appendPlain(dst, src []byte) []byte { return append(dst, src...) }

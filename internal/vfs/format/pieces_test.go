@@ -29,14 +29,19 @@ func TestPiecesAddUpToTheLine(t *testing.T) {
 			return withHeaders(batch.Record{}, slices.Repeat([][]byte{make([]byte, 500), nil}, 5000)...)
 		},
 	} {
-		for _, f := range []Format{JSONL, NewDecoded(registry)("t")} {
+		for _, f := range []Format{Lines, KV, Raw, JSONL, NewDecoded(registry)("t")} {
 			rec, measure := newRecord(), f.Measure(12)
 			want := render(f)(nil, &rec, 12)
 			size, err := measure.Of(t.Context(), &rec)
 			require.NoError(t, err)
 			pieces, err := InPieces(t.Context(), f, &rec, 12)
 			require.NoError(t, err)
+			if len(want) < largeBytes {
+				require.Nil(t, pieces)
+				continue
+			}
 			require.EqualValues(t, []int64{size, size}, []int64{int64(len(want)), pieces.Len()})
+			pieces.Detach()
 			clear(rec.Key) // as when the batch's buffer is used again
 			clear(rec.Value)
 			var got []byte

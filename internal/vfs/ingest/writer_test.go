@@ -30,7 +30,7 @@ type descriptor struct {
 }
 
 func open(t require.TestingT, fixture *enginetest.Fixture, f format.Format) descriptor {
-	budget := budget.New(64<<20, "lines", "end them")
+	budget := budget.New(budget.Writers, 64<<20, "lines", "end them")
 	aside := new([]string)
 	events := Events{
 		Refused: func(start []byte, _ int, _ error) { *aside = append(*aside, string(start)) },

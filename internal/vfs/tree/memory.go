@@ -7,9 +7,9 @@ import (
 	"topicfs/internal/vfs/view"
 )
 
-// Readers and writers have budgets of their own, so that no reader can make a write fail.
+// What one mount may take of the pools of the process.
 const (
-	// writersBytes bounds unfinished lines, unread receipts and keys that are open to write.
+	// writersBytes bounds unfinished lines, staged records, unread receipts and keys that are open to write.
 	writersBytes = 256 << 20
 	// readersBytes bounds all else that open files hold, but for buffers.
 	readersBytes = 256 << 20
@@ -24,9 +24,9 @@ type budgets struct {
 
 func newBudgets() budgets {
 	return budgets{
-		writers: budget.New(writersBytes, "unfinished lines, unread receipts and keys that are open to write",
-			"end the lines, read the receipts or close the files that writers hold open"),
-		readers: budget.New(readersBytes, "open keys, listings and views, and records that are read in part",
+		writers: budget.New(budget.Writers, writersBytes, "unfinished lines, staged records, unread receipts and keys that are open to write",
+			"end the lines, stage less at a time, read the receipts or close the files that writers hold open"),
+		readers: budget.New(budget.Readers, readersBytes, "open keys, listings and views, and records that are read in part",
 			"close some files, or end the readers that have stalled; fuser -m lists who has them"),
 		buffers: view.NewBuffers(buffersBytes),
 	}

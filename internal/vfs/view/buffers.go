@@ -36,7 +36,11 @@ type Buffers struct {
 }
 
 // NewBuffers returns room for so many bytes.
-func NewBuffers(limit int) *Buffers { return &Buffers{limit: limit, holders: map[*quota]bool{}} }
+func NewBuffers(limit int) *Buffers {
+	b := &Buffers{limit: limit, holders: map[*quota]bool{}}
+	budget.OnShortage((&quota{shared: b}).wantMore)
+	return b
+}
 
 // quota is one merger's part of the Buffers.
 type quota struct {
@@ -79,10 +83,11 @@ func (q *quota) take(n int) bool {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if n > 0 && (q.held+n > b.allowanceOf(q) || b.held+n > b.limit) {
+	if n > 0 && (q.held+n > b.allowanceOf(q) || b.held+n > b.limit || n > budget.Buffers.Room()) {
 		b.reclaim()
 		return false
 	}
+	budget.Buffers.Force(n)
 	b.held, q.held = b.held+n, q.held+n
 	if b.holders[q] = true; q.held == 0 {
 		delete(b.holders, q)

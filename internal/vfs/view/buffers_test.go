@@ -87,7 +87,7 @@ func TestTheRestOfARecordCountsAgainstItsReader(t *testing.T) {
 	fixture := enginetest.InMemory(t, 1)
 	value := bytes.Repeat([]byte("0123456789"), 60_000)
 	fixture.Append(0, batch.Record{Timestamp: enginetest.Epoch, Value: value})
-	spec, readers := wholeTopic(fixture, format.Lines), budget.New(1<<20, "records", "read them")
+	spec, readers := wholeTopic(fixture, format.Lines), budget.New(budget.Readers, 1<<20, "records", "read them")
 	limits, want := Limits{Account: readers.For(0, true)}, append(value, '\n')
 	first, second, start := openStream(t, spec), openStream(t, spec), make([]byte, 10)
 	_, cursor := openFile(t, spec)

@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"context"
 	"io"
+	"slices"
 
 	"topicfs/internal/vfs/format"
 )
@@ -90,7 +91,11 @@ func (m *merger) renderText(ctx context.Context, s *partReader, room int) error 
 		return err
 	}
 	if line.pieces != nil {
-		if err = m.claimText(len(s.rec.Key)+len(s.rec.Value)+s.rec.Headers.Bytes(), 0); err == nil {
+		size := line.pieces.DecodedBytes()
+		if !m.canRenderAgain {
+			size += len(s.rec.Key) + len(s.rec.Value) + s.rec.Headers.Bytes()
+		}
+		if err = m.claimText(size, 0); err == nil {
 			m.startLarge(s, line)
 		}
 		return err
@@ -139,6 +144,12 @@ func (m *merger) renderLines(s *partReader, dst []byte) (int, error) {
 // earliest returns the reader whose record comes next, with that record loaded.
 // The reader is left waiting, since its record is about to be taken.
 func (m *merger) earliest(ctx context.Context) (*partReader, error) {
+	if last := len(m.waiting) - 1; last > 0 {
+		// A reader with a large batch goes first and is parked, so that the others do not wait behind it for memory.
+		if i := slices.IndexFunc(m.waiting, (*partReader).holdsLargeBatch); i >= 0 {
+			m.waiting[i], m.waiting[last] = m.waiting[last], m.waiting[i]
+		}
+	}
 	for len(m.waiting) > 0 {
 		s := m.waiting[len(m.waiting)-1]
 		err := s.load(ctx)

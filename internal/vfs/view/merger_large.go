@@ -23,6 +23,9 @@ func (m *merger) openLarge(ctx context.Context, s *partReader) (largeLine, error
 
 // startLarge takes a reader's record, and renders its first piece.
 func (m *merger) startLarge(s *partReader, line largeLine) {
+	if !m.canRenderAgain { // a stream may stall for good, and must not keep the batch
+		line.pieces.Detach()
+	}
 	m.large = line
 	m.records++
 	s.take()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"sync"
+	"time"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
@@ -31,7 +32,9 @@ type memory struct {
 	textClaim budget.Claim
 	// canRenderAgain says that text may be dropped. Otherwise a read fails rather than leave too much.
 	canRenderAgain bool
-	overdrawn      bool // the text is more than its claim
+	overdrawn      bool // the text is more than its claim, or keeps a batch from others
+	// shortSince is when a read first found that others wait for memory.
+	shortSince time.Time
 }
 
 var spillPool = sync.Pool{New: func() any { return new([]byte) }}
@@ -42,11 +45,11 @@ func (m *merger) limit(l Limits, releaseIfIdle func()) {
 
 // keepOrPark decides what a reader holds while it waits for its turn.
 func (m *merger) keepOrPark(ctx context.Context, s *partReader) {
-	if s.parked() || s.charged > 0 && !s.newBatch {
+	if s.parked() || s.charged > 0 && !s.newBatch && !s.holdsLargeBatch() {
 		return
 	}
 	allowance := m.quota.allowance()
-	if size, fetched := s.heldBytes(); m.batchBytes-s.chargedBatch+size <= maxBatchBytes {
+	if size, fetched := s.heldBytes(); !s.holdsLargeBatch() && m.batchBytes-s.chargedBatch+size <= maxBatchBytes {
 		if m.quota.held-s.charged+size+fetched > allowance/4*3 {
 			m.quota.wantMore()
 		} else if m.charge(s) {
@@ -86,6 +89,11 @@ func (m *merger) settle() {
 		m.text, m.overdrawn = nil, false
 		m.textClaim.Release()
 	}
+	if m.turnIsOver() {
+		m.releaseBuffers()
+		m.overdrawn = m.overdrawn || m.canRenderAgain && m.large.pieces != nil
+		return
+	}
 	if m.quota.held > 0 && m.quota.held > m.quota.allowance() {
 		m.releaseBuffers()
 		return
@@ -103,6 +111,23 @@ func (m *merger) settle() {
 	} else {
 		m.releaseText()
 	}
+}
+
+// turnIsOver reports whether others have waited for a large batch's memory as long as a reader may keep it.
+func (m *memory) turnIsOver() bool {
+	switch {
+	case !budget.ShortOfBatches():
+	case m.shortSince.IsZero():
+		m.shortSince = time.Now()
+		return false
+	case time.Since(m.shortSince) < idleTimeout:
+		return false
+	default:
+		m.shortSince = time.Time{}
+		return true
+	}
+	m.shortSince = time.Time{}
+	return false
 }
 
 // releaseBuffers leaves alone the readers that have run out, since they hold none and may be watching.

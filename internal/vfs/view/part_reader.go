@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"math"
 	"sync"
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 )
 
 // partReader yields one partition's records in [next, end). It can give up its buffers
@@ -116,6 +118,10 @@ func (s *partReader) nextBatch(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if d := s.decoder; d != nil { // the next batch may need this one's memory
+		d.batch, d.rec = nil, batch.Record{}
+		d.reader.Release(math.MaxInt)
+	}
 	b, err := s.scanner.Next(ctx, s.end)
 	if err != nil {
 		s.dropDecoder()
@@ -182,6 +188,18 @@ func (s *partReader) heldBytes() (size, fetched int) {
 		fetched = remote.FetchedBytes()
 	}
 	return max(len(s.batch), windowBytes) + s.reader.BufferBytes(), fetched
+}
+
+// holdsLargeBatch reports whether the reader keeps memory for which others may have to wait.
+func (s *partReader) holdsLargeBatch() bool {
+	if w, ok := s.scanner.(*windowScanner); ok && isLarge(w.rest, &w.records) {
+		return s.decoder != nil
+	}
+	return s.decoder != nil && isLarge(s.batch, &s.reader)
+}
+
+func isLarge(b batch.Batch, records *batch.Reader) bool {
+	return len(b) > budget.Uncharged || records.Shares()
 }
 
 // maxLineBytes is the most that the rest of the batch takes as plain lines.

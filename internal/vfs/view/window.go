@@ -1,12 +1,14 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math"
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 )
 
 // Narrow returns a part that has the same records as one with a window, in as few offsets as it can. It drops
@@ -95,11 +97,18 @@ type windowScanner struct {
 
 	inner   engine.Scanner // nil, or it stands at next
 	records batch.Reader
+	rest    batch.Batch // unless nil, records stands inside it, at next
 	builder batch.Builder
 }
 
 func (s *windowScanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
 	for s.findSpan() && s.next < end {
+		if s.rest != nil {
+			if b, err := s.filter(ctx); b != nil || err != nil {
+				return b, err
+			}
+			continue
+		}
 		span := s.spans[0]
 		var err error
 		if s.inner == nil {
@@ -115,16 +124,19 @@ func (s *windowScanner) Next(ctx context.Context, end int64) (batch.Batch, error
 		} else if err != nil {
 			return nil, err
 		}
-		next := b.NextOffset()
-		if !span.Whole || b.BaseOffset() < span.From || next > span.To {
-			if b, err = s.filter(b); err != nil {
-				s.moveTo(s.next) // so that the next call meets the same batch
-				return nil, err
-			}
-		}
-		if s.next = next; b != nil {
+		switch next := b.NextOffset(); {
+		case span.Whole && b.BaseOffset() >= span.From && next <= span.To:
+			s.next = next
 			return b, nil
+		case b.MaxTimestamp() < s.window.From:
+			s.next = next
+		default:
+			s.rest = b
+			s.records.Reset(b)
 		}
+	}
+	if len(s.spans) == 0 {
+		s.Close() // a merge keeps a scanner that has ended
 	}
 	return nil, io.EOF
 }
@@ -144,32 +156,57 @@ func (s *windowScanner) moveTo(offset int64) {
 	if s.inner != nil {
 		s.inner.Close()
 	}
-	s.inner, s.next = nil, offset
+	s.records.Release(math.MaxInt)
+	s.inner, s.rest, s.next = nil, nil, offset
 }
 
-// filter returns a batch of the records that lie in the window, or nil if none does.
-func (s *windowScanner) filter(b batch.Batch) (batch.Batch, error) {
-	if b.MaxTimestamp() < s.window.From {
-		return nil, nil
+// filter returns a batch of the next records of rest that lie in the window, or nil if none does.
+// It takes a large batch in pieces, since its copy is not shared with other readers.
+func (s *windowScanner) filter(ctx context.Context) (batch.Batch, error) {
+	from := max(s.next, s.rest.BaseOffset())
+	if s.builder.Cap() > budget.Uncharged {
+		s.builder = batch.Builder{}
 	}
-	s.builder.Reset(batch.Shape{TargetBytes: math.MaxInt}, b.BaseOffset())
+	s.builder.Reset(batch.Shape{TargetBytes: math.MaxInt}, from)
 	var rec batch.Record
-	for s.records.Reset(b); s.records.Next(&rec); {
-		if s.window.Holds(rec.Timestamp) {
-			s.builder.SkipTo(rec.Offset)
-			s.builder.Add(&rec)
+	var refused error
+	for refused == nil && s.builder.Len() < windowBytes {
+		if !s.records.Next(&rec) {
+			s.builder.SkipTo(s.rest.NextOffset())
+			s.rest = nil
+			break
+		}
+		if rec.Offset >= from && s.window.Holds(rec.Timestamp) {
+			refused = s.add(ctx, &rec)
 		}
 	}
-	if err := s.records.Err(); err != nil || s.builder.Len() == 0 {
+	if err := cmp.Or(refused, s.records.Err()); err != nil {
+		s.moveTo(s.next) // so that the next call meets the same batch
 		return nil, err
 	}
-	s.builder.SkipTo(b.NextOffset())
+	if s.next = s.builder.NextOffset(); s.builder.Len() == 0 {
+		return nil, nil
+	}
 	return s.builder.Finish().Data, nil
+}
+
+// add copies a record. Any number of readers may share its batch, so each pays for a large copy.
+func (s *windowScanner) add(ctx context.Context, rec *batch.Record) error {
+	if size := batch.CopyBytes(rec); size > budget.Uncharged && s.records.Shares() {
+		buffer, err := budget.Stored.Make(ctx, s.builder.Len()+batch.HeaderBytes+size)
+		if err != nil {
+			return err
+		}
+		s.builder.MoveTo(buffer)
+	}
+	s.builder.SkipTo(rec.Offset)
+	s.builder.Add(rec)
+	return nil
 }
 
 // FetchedBytes is what the scanner holds beside the batch that it has given out.
 func (s *windowScanner) FetchedBytes() int {
-	held := s.records.BufferBytes()
+	held := len(s.rest) + s.records.BufferBytes()
 	if remote, ok := s.inner.(interface{ FetchedBytes() int }); ok {
 		held += remote.FetchedBytes()
 	}

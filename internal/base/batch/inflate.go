@@ -1,0 +1,166 @@
+package batch
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"sync"
+	"weak"
+
+	"golang.org/x/sync/singleflight"
+
+	"topicfs/internal/base/budget"
+)
+
+// maxPrivateBytes is the largest buffer that a Reader has to itself, and uses for one batch after another.
+const maxPrivateBytes = 4 << 20
+
+var (
+	errInflatesTooFar = fmt.Errorf("it would take more than the limit of %d MiB", MaxBytes>>20)
+	errNoRoom         = errors.New("the records do not fit in the buffer")
+)
+
+// inflate fills the empty dst, or a larger private buffer, with the records that src holds.
+// It never waits, and fails with errNoRoom if they need inflateShared.
+func inflate(dst, src []byte, codec Codec) ([]byte, error) {
+	c := getCoders()
+	defer c.release()
+	if codec == Gzip || codec == LZ4 {
+		return c.inflateStream(dst, src, codec)
+	}
+	least, most, err := c.bounds(src, codec)
+	if err != nil {
+		return dst, err
+	}
+	if dst = grow(dst, min(most, maxPrivateBytes)); cap(dst) < least {
+		return dst, errNoRoom
+	}
+	return c.inflateInto(dst, src, codec)
+}
+
+// grow returns a private buffer with dst's bytes and room for so many in all, or dst if there is none to be had.
+func grow(dst []byte, size int) []byte {
+	if size <= cap(dst) {
+		return dst
+	}
+	if size <= budget.Uncharged {
+		return append(make([]byte, 0, min(max(size, 2*cap(dst)), budget.Uncharged)), dst...)
+	}
+	if buffer := budget.Buffers.TryMake(maxPrivateBytes); buffer != nil {
+		return append(buffer[:0], dst...)
+	}
+	return dst
+}
+
+func (c *coders) inflateStream(dst, src []byte, codec Codec) ([]byte, error) {
+	r, err := c.reader(src, codec)
+	for err == nil {
+		if len(dst) == cap(dst) && len(dst) < maxPrivateBytes {
+			dst = grow(dst, max(len(dst)+1, min(2*len(src), budget.Uncharged)))
+		}
+		if len(dst) == cap(dst) {
+			return dst, errNoRoom
+		}
+		var n int
+		n, err = r.Read(dst[len(dst):cap(dst)])
+		if dst = dst[:len(dst)+n]; err == io.EOF { //nolint:errorlint // a Reader's own end is never wrapped
+			return dst, nil
+		}
+	}
+	return dst, err
+}
+
+// bounds tells how far src inflates, without the memory for it. A stream does not say, and is counted.
+func (c *coders) bounds(src []byte, codec Codec) (least, most int, err error) {
+	var low, high int64
+	switch codec {
+	case Snappy:
+		low, err = snappySize(src)
+	case Zstd:
+		low, high, err = zstdBounds(src)
+	default:
+		var r io.Reader
+		if r, err = c.reader(src, codec); err == nil {
+			// Without Discard's own ReadFrom, which takes 8 KiB at a time.
+			low, err = io.Copy(struct{ io.Writer }{io.Discard}, io.LimitReader(r, MaxBytes+1))
+		}
+	}
+	if err == nil && low > MaxBytes {
+		err = errInflatesTooFar
+	}
+	return int(low), int(min(max(low, high), MaxBytes)), err
+}
+
+// inflateInto fills the empty dst, whose capacity follows from bounds.
+func (c *coders) inflateInto(dst, src []byte, codec Codec) ([]byte, error) {
+	switch codec {
+	case Snappy:
+		return inflateSnappy(dst, src)
+	case Zstd:
+		return c.inflateZstd(dst, src)
+	}
+	r, err := c.reader(src, codec)
+	if err == nil {
+		_, err = io.ReadFull(r, dst[:cap(dst)])
+	}
+	return dst[:cap(dst)], err
+}
+
+// shared is the records of a large batch. They are charged to the budget, never
+// change, and serve all who read that batch until the garbage collector frees them.
+type shared struct{ records []byte }
+
+var (
+	sharedByHash sync.Map // of a weak.Pointer[shared]
+	inflations   singleflight.Group
+	// inflaters bounds the decoders' own buffers, which for LZ4 take 8 MiB.
+	inflaters = make(chan struct{}, 4)
+)
+
+// inflateShared may wait for room, and then fail with fault.OverLimit.
+func inflateShared(src []byte, codec Codec) (*shared, error) {
+	hash := sha256.Sum256(src) // a CRC could be forged, to read another topic's records
+	key := codec.String() + string(hash[:])
+	found, err, _ := inflations.Do(key, func() (any, error) {
+		if known, ok := sharedByHash.Load(key); ok {
+			if s := known.(weak.Pointer[shared]).Value(); s != nil {
+				return s, nil
+			}
+		}
+		records, err := inflateLarge(src, codec)
+		if err != nil {
+			return nil, err
+		}
+		s := &shared{records}
+		pointer := weak.Make(s)
+		sharedByHash.Store(key, pointer)
+		runtime.AddCleanup(s, func(key string) { sharedByHash.CompareAndDelete(key, pointer) }, key)
+		return s, nil
+	})
+	s, _ := found.(*shared)
+	return s, err
+}
+
+func inflateLarge(src []byte, codec Codec) (records []byte, err error) {
+	inTurn := func(work func(*coders)) {
+		inflaters <- struct{}{}
+		defer func() { <-inflaters }()
+		c := getCoders()
+		defer c.release()
+		work(c)
+	}
+	var size int
+	if inTurn(func(c *coders) { _, size, err = c.bounds(src, codec) }); err != nil || size == 0 {
+		return nil, err
+	}
+	if records, err = budget.Inflated.Make(context.Background(), size); err != nil {
+		return nil, err
+	}
+	if inTurn(func(c *coders) { records, err = c.inflateInto(records[:0], src, codec) }); errors.Is(err, errNoRoom) {
+		err = errInflatesTooFar
+	}
+	return records, err
+}
