@@ -38,6 +38,9 @@ type pendingBatches struct {
 	order      []int32          // each record's index in writes, if receipts are wanted
 	expired    int
 	background backgroundLines
+
+	chunks  map[int][]batch.Set // by index in writes: what Hold has set aside
+	chunked int                 // the bytes of them all
 }
 
 const largeBatchBytes = 4 << 20
@@ -201,8 +204,10 @@ func (b *pendingBatches) slotOf(partition int) int32 {
 	return b.slots[partition] - 1
 }
 
-func (b *pendingBatches) prepare(builder *batch.Builder) {
-	builder.Reset(b.shape, 0)
+func (b *pendingBatches) prepare(builder *batch.Builder) { b.prepareAt(builder, 0) }
+
+func (b *pendingBatches) prepareAt(builder *batch.Builder, offset int64) {
+	builder.Reset(b.shape, offset)
 	builder.SetStamp(batch.Stamp{AppendTime: b.info.Settings.LogAppendTime})
 }
 
@@ -242,7 +247,7 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 
 func (b *pendingBatches) finish(expectedEnd *int64) {
 	for i := range b.writes {
-		b.writes[i].Batches, b.writes[i].ExpectedEnd = b.builders[i].Finish(), expectedEnd
+		b.writes[i].Batches, b.writes[i].ExpectedEnd = b.batchesOf(i), expectedEnd
 	}
 }
 
@@ -293,6 +298,7 @@ func (b *pendingBatches) release() {
 		b.slots[w.Partition] = 0
 	}
 	clear(b.writes)
+	b.chunks, b.chunked = nil, 0
 	b.info, b.writes, b.order, b.expired = backend.Info{}, b.writes[:0], b.order[:0], 0
 	b.pool.put(b)
 }

@@ -49,15 +49,30 @@ func (s *Stage) Write(ctx context.Context, p []byte) error {
 	if s.err != nil {
 		return s.err
 	}
-	err := s.budget.Take(len(p))
+	_, err := s.writer.Write(ctx, p)
 	if err == nil {
-		s.taken += len(p)
-		_, err = s.writer.Write(ctx, p)
+		err = s.charge()
 	}
 	if err != nil {
 		s.end(err)
 	}
 	return err
+}
+
+// charge follows a write, since only encoding tells what its lines take: a short one grows several times.
+func (s *Stage) charge() error {
+	// A large stage leaves room for the unfinished lines of its user's other writers.
+	const othersBytes = 8 << 20
+	more, spare := s.producer.Hold(s.taken+s.budget.Room())-s.taken, 0
+	if more > 0 && s.taken > othersBytes {
+		spare = othersBytes
+	}
+	if err := s.budget.Take(more + spare); err != nil {
+		return err
+	}
+	s.budget.Give(spare)
+	s.taken += more
+	return nil
 }
 
 // Commit stores the records and a group's commits in one step.

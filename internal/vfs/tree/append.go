@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"strconv"
@@ -152,25 +153,23 @@ func (r *receipts) add(partition int, offset int64) {
 	r.unread = append(strconv.AppendInt(r.unread, offset, 10), '\n')
 }
 
-// Write first charges earlier writes' receipts to the budget. Its own come after storing, too late to refuse.
+// Write takes the room for its receipts first, since they come after storing, too late to refuse.
 func (r *receipts) Write(ctx context.Context, p []byte) (int, error) {
-	if err := r.reserve(); err != nil {
-		return 0, fmt.Errorf("the receipts of earlier writes are unread: %w", err)
+	const usualReceiptBytes = 16
+	expected := usualReceiptBytes * (bytes.Count(p, []byte("\n")) + 1)
+	if err := r.budget.Take(expected); err != nil {
+		return 0, fmt.Errorf("there is no room for more receipts until some are read: %w", err)
 	}
+	defer r.settle(expected)
 	return r.Writer.Write(ctx, p)
 }
 
-func (r *receipts) reserve() error {
+// settle charges the unread receipts, in place of so many bytes that were taken for them.
+func (r *receipts) settle(taken int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.unread) == r.reserved {
-		return nil
-	}
-	err := r.budget.Take(len(r.unread) - r.reserved)
-	if err == nil {
-		r.reserved = len(r.unread)
-	}
-	return err
+	r.budget.Force(len(r.unread) - r.reserved - taken)
+	r.reserved = len(r.unread)
 }
 
 func (r *receipts) Read(_ context.Context, p []byte, _ int64) (int, error) {
