@@ -100,7 +100,10 @@ func (m *merger) settle() {
 	}
 	for _, s := range m.waiting {
 		if s.decoder != nil && !m.charge(s) {
-			s.release()
+			// The spill buffer may be a large one from the pool, and is worth less than a batch.
+			if m.releaseText(); !m.charge(s) {
+				s.release()
+			}
 		}
 	}
 	if m.spill == nil {
