@@ -28,7 +28,7 @@ var (
 	process = &ledger{common: Total, patience: Patience}
 
 	// Writers is for what writers of files have begun and not yet stored.
-	Writers = process.pool("writers", 48<<20, 256<<20)
+	Writers = process.pool("writers", 32<<20, 256<<20)
 	// Readers is for what open files keep between reads and cannot read again.
 	Readers = process.pool("readers", 24<<20, 256<<20)
 	// Buffers is for what readers keep only to save reading it again.
