@@ -1,6 +1,7 @@
 package local
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -67,8 +68,8 @@ func (s *Store) wasServed() bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// startEpoch comes after the logs have been recovered, and before the first append.
-func (s *Store) startEpoch() error {
+// startEpoch comes before the first append.
+func (s *Store) startEpoch(ctx context.Context) error {
 	if !s.wasServed() {
 		s.epochs.covers = true
 		return nil
@@ -93,6 +94,10 @@ func (s *Store) startEpoch() error {
 		s.epochs.covers = true
 		return s.disk.SyncDir(s.dir)
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	}
+	// Only its recovery tells where a log ends.
+	if err := s.openLogs(ctx); err != nil {
 		return err
 	}
 	return s.raiseEpoch()

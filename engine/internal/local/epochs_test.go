@@ -71,7 +71,12 @@ func TestAConsumerLearnsExactlyWhatItHasToReadAgain(t *testing.T) {
 				require.NoError(t, r.Close())
 				want--
 			}
-			r = newFixture(t, fsys)
+			// A command that does no cleaning opens its logs later than a mount does.
+			var err error
+			r, err = tryRig(t, dataDir, Options{Disk: fsys, Settings: mountSettings(t), NoCleaning: random.IntN(2) == 0})
+			require.NoError(t, err)
+			opened := r
+			t.Cleanup(func() { _ = opened.Close() })
 			require.Equal(t, want, r.LeaderEpoch())
 		}
 	}

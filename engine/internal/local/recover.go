@@ -67,7 +67,7 @@ func (s *Store) recover(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := s.startEpoch(); err != nil {
+	if err := s.startEpoch(ctx); err != nil {
 		return err
 	}
 	s.reserve.short.Store(true)
