@@ -17,6 +17,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -76,7 +77,7 @@ type Mark struct {
 // Of returns the watermark of a partition.
 func (t *Table) Of(topicID [16]byte, partition int) *Mark {
 	hash := sha256.Sum256(fmt.Appendf(nil, "%s %x %d", t.scope, topicID, partition))
-	return &Mark{table: t, key: binary.NativeEndian.Uint64(hash[:]) | 1<<63} // a free slot has 0
+	return &Mark{table: t, key: binary.NativeEndian.Uint64(hash[:]) | 1<<63} // never 0, which is what a read past the file's end gives
 }
 
 // slot is a Mark as a reader finds it, and zero if there is none.
@@ -119,14 +120,17 @@ func (m *Mark) read() (slot, error) {
 		return slot{}, err
 	}
 	defer file.Close()
-	// A read may catch the writer between two words, but two in a row do not agree on that.
-	for last, first := (slot{}), true; ; first = false {
-		found, err := m.find(file)
-		if err != nil || found == last && !first {
-			return found, err
+	// A read may catch the writer halfway through a change, but two in a row do not agree on that.
+	var found [3]slot
+	for i := range found {
+		if found[i], err = m.find(file); err != nil || i > 0 && found[i] == found[i-1] {
+			return found[i], err
 		}
-		last = found
 	}
+	// The writer is too busy for two to agree, so a write counts as under way. One torn offset cannot spoil the median.
+	offsets := []int64{found[0].offset, found[1].offset, found[2].offset}
+	slices.Sort(offsets)
+	return slot{sequence: found[2].sequence | 1, offset: offsets[1]}, nil
 }
 
 func (m *Mark) find(file disk.File) (slot, error) {
