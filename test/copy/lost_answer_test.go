@@ -26,6 +26,8 @@ const (
 type lossyProxy struct {
 	broker, own netip.AddrPort
 	armed       atomic.Bool
+	// stalled makes it hold back every answer about offsets, as a leader does that is frozen or being elected.
+	stalled atomic.Bool
 }
 
 func newLossyProxy(t *testing.T, broker string) *lossyProxy {
@@ -58,6 +60,9 @@ func (p *lossyProxy) relay(client net.Conn) {
 			time.Sleep(answerDelay)
 			return
 		}
+		for isListOffsets := binary.BigEndian.Uint16(request[4:]) == 2; isListOffsets && p.stalled.Load(); {
+			time.Sleep(10 * time.Millisecond)
+		}
 		if _, err := client.Write(bytes.ReplaceAll(answer, asMetadata(p.broker), asMetadata(p.own))); err != nil || answer == nil {
 			return
 		}
@@ -87,5 +92,12 @@ func loseAnswers(t *testing.T, broker string) {
 	require.False(t, proxy.armed.Swap(true), "no answer was lost")
 	box.Sh(old, dest, "d", "e")
 	require.False(t, proxy.armed.Load(), "no answer was lost")
-	assert.Equal(t, "a b c d e\n", box.Sh(`topicfs cat --cache-dir cache "$1" aged/log | xargs`, dest))
+
+	// The log's end, from which the search starts, is slow to come.
+	proxy.armed.Store(true)
+	proxy.stalled.Store(true)
+	time.AfterFunc(2*answerDelay, func() { proxy.stalled.Store(false) })
+	box.Sh(old, dest, "f")
+	require.False(t, proxy.armed.Load(), "no answer was lost")
+	assert.Equal(t, "a b c d e f\n", box.Sh(`topicfs cat --cache-dir cache "$1" aged/log | xargs`, dest))
 }

@@ -28,7 +28,7 @@ type delivery struct {
 	next      int64         // the offset after the last that was
 	// inDoubt says that the first of the batches may have been stored.
 	inDoubt    bool
-	searchFrom int64 // the offset from which on such a batch is looked for, or noSearch
+	searchFrom int64 // the offset from which on such a batch is looked for, noSearch or notAskedYet
 	trouble    error // of the last try
 }
 
@@ -52,7 +52,7 @@ func (t *topic) Append(ctx context.Context, writes []backend.Write) {
 	for i := range writes {
 		d := &delivery{Write: &writes[i], partition: t.partition(writes[i].Partition)}
 		d.sequence, d.batches = p.sequenceOf(d.partition), splitSet(d.Batches)
-		d.prepareSearch(ctx)
+		d.searchFrom = firstSearchFrom(d.batches)
 		deliveries[i] = d
 	}
 	defer s.returnProducer(p, deliveries)
@@ -124,6 +124,7 @@ func (t *topic) deliverTo(ctx context.Context, leader int32, p *producer, open [
 	for _, d := range open {
 		d.trouble = d.settleDoubt(ctx)
 	}
+	t.source.prepareSearches(ctx, leader, open)
 	waits := func(d *delivery) bool { return d.finished() || d.trouble != nil }
 	for open = slices.DeleteFunc(open, waits); len(open) > 0; open = slices.DeleteFunc(open, waits) {
 		count, bytes := 0, 0

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -18,18 +19,40 @@ import (
 // forgettableAge is far below a day, Kafka's default for producer.id.expiration.ms.
 const forgettableAge = 10 * time.Minute
 
-// noSearch is the searchFrom of a delivery whose producer the broker will remember.
-const noSearch = -1
+// What a delivery's searchFrom may be in place of an offset.
+const (
+	noSearch    = -1 // the broker will remember the producer
+	notAskedYet = -2
+)
 
-// prepareSearch notes where the log ends before a delivery's first batch is sent, if it may have to be looked for.
-func (d *delivery) prepareSearch(ctx context.Context) {
+func firstSearchFrom(batches []batch.Batch) int64 {
 	oldest := time.Now().Add(-forgettableAge).UnixMilli()
-	if d.searchFrom = noSearch; slices.ContainsFunc(d.batches, func(b batch.Batch) bool { return b.MaxTimestamp() < oldest }) {
-		// If the cluster is away, the write's own tries wait for it, and say so.
-		bounded, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		if _, end, err := d.partition.Bounds(bounded); err == nil {
-			d.searchFrom = end
+	if slices.ContainsFunc(batches, func(b batch.Batch) bool { return b.MaxTimestamp() < oldest }) {
+		return notAskedYet
+	}
+	return noSearch
+}
+
+// prepareSearches asks a leader once where the logs end, for the deliveries whose batches may have to be looked for.
+// One that gets no answer is in trouble, and so sends nothing in this try.
+func (s *Source) prepareSearches(ctx context.Context, leader int32, deliveries []*delivery) {
+	var partitions []*partition
+	for _, d := range deliveries {
+		if d.searchFrom == notAskedYet {
+			partitions = append(partitions, d.partition)
+		}
+	}
+	if len(partitions) == 0 {
+		return
+	}
+	ends, err := s.listOffsets(ctx, s.broker(leader), partitions, atEnd, s.isolation())
+	for _, d := range deliveries {
+		switch end, answered := ends[d.partition.name()]; {
+		case d.searchFrom != notAskedYet:
+		case answered:
+			d.searchFrom = end.Offset
+		default:
+			d.trouble = cmp.Or[error](err, errUnanswered)
 		}
 	}
 }
