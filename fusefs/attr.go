@@ -25,7 +25,7 @@ func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fu
 	if err := f.checkKeysExist(cancel, n); err != nil {
 		return fuse.Status(errnoOf(err))
 	}
-	return f.retries.note(in.Pid, f.replyAttr(f.requestContext(cancel), in.Uid, n, f.statFor(in.Pid), out))
+	return f.retries.note(in.Pid, f.replyAttr(f.queryContext(cancel), in.Uid, n, f.statFor(in.Pid), out))
 }
 
 func (f *filesystem) replyAttr(ctx context.Context, user uint32, n *node, measure statFunc, out *fuse.AttrOut) fuse.Status {

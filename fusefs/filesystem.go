@@ -37,8 +37,9 @@ type filesystem struct {
 	posixLocks posixLocks
 	removals   removals
 	misses     misses
-	// reopened is the handles that were taken over, by the request that opened them. It never changes.
-	reopened map[uint64]*handle
+	later      laterNodes
+	// reopened is the ids of the handles that were taken over, by the request that opened them. It never changes.
+	reopened map[uint64]uint64
 	closing  atomic.Bool
 }
 
@@ -69,19 +70,24 @@ func (f *filesystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.Statf
 	return fuse.OK
 }
 
-// requestContext returns the context of a request. A signal ends it only where it may wait
-// on a cluster or scan a broker's folder. Programs do not expect EINTR from a file on a disk.
+// requestContext returns the context of a request. It can end only where the request may wait on a
+// cluster or scan a broker's folder, so that a change to a data folder is never left half done.
 func (f *filesystem) requestContext(cancel <-chan struct{}) context.Context {
-	switch {
-	case f.onCluster:
-		return engine.AsOfNow(interruptible(cancel))
-	case f.tree.Traits().CostlySizes:
-		return interruptible(cancel)
+	if f.onCluster || f.tree.Traits().CostlySizes {
+		return f.queryContext(cancel)
 	}
 	return context.Background()
 }
 
-// interruptible is a context that ends when the caller gets a signal. It takes no allocation.
+// queryContext is for a request that changes nothing. Measuring any view may wait on a schema registry.
+func (f *filesystem) queryContext(cancel <-chan struct{}) context.Context {
+	if f.onCluster {
+		return engine.AsOfNow(interruptible(cancel))
+	}
+	return interruptible(cancel)
+}
+
+// interruptible is a context that ends when its request is cancelled. It takes no allocation.
 type interruptible <-chan struct{}
 
 func (i interruptible) Deadline() (time.Time, bool) { return time.Time{}, false }

@@ -62,10 +62,13 @@ func (f *filesystem) showValue(h *handle) {
 }
 
 // refresh brings an open key up to date, as a descriptor of a plain file always is.
-func (f *filesystem) refresh(cancel <-chan struct{}, h *handle, locked bool) error {
+func (f *filesystem) refresh(cancel <-chan struct{}, h *handle, in *fuse.InHeader, locked bool) error {
 	draft, ok := h.Reader.(tree.Draft)
 	if !ok {
 		return nil
+	}
+	if f.isSuspect(in) {
+		return errSuspect()
 	}
 	f.barrier.clear(h) // it is in use, so no RELEASE is on its way
 	ctx, err := f.afterCloses(cancel, h.node)
@@ -89,6 +92,9 @@ func (f *filesystem) storeValue(h *handle, in *fuse.InHeader) error {
 	defer f.barrier.clear(h)
 	return f.write(context.Background(), h, in, nil, func(ctx context.Context, _ int) error {
 		pending := h.Writer.Pending()
+		if pending && f.isSuspect(in) {
+			return errSuspect()
+		}
 		if err := h.Writer.Sync(ctx); err != nil || !pending || !h.synced {
 			return err
 		}

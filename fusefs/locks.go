@@ -23,26 +23,46 @@ type lock struct {
 	free      chan struct{} // closed when the last holder has gone
 }
 
+// lockWait is a request's wait for a lock. Either channel may be nil.
+type lockWait struct {
+	sleeper
+	cancel <-chan struct{}
+	giveUp <-chan time.Time
+}
+
+func (w lockWait) until(changed <-chan struct{}) fuse.Status {
+	w.BeginWait()
+	defer w.EndWait()
+	select {
+	case <-changed:
+		return fuse.OK
+	case <-w.giveUp:
+		return fuse.EAGAIN
+	case <-w.cancel:
+		return fuse.EINTR
+	}
+}
+
 func (f *filesystem) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
-	return f.setLock(nil, time.After(lockTimeout), in)
+	return f.setLock(lockWait{sleeper: sleeper{f.conn, &in.InHeader}, giveUp: time.After(lockTimeout)}, in)
 }
 
 func (f *filesystem) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
-	return f.setLock(cancel, nil, in)
+	return f.setLock(lockWait{sleeper: sleeper{f.conn, &in.InHeader}, cancel: cancel}, in)
 }
 
-func (f *filesystem) setLock(cancel <-chan struct{}, giveUp <-chan time.Time, in *fuse.LkIn) fuse.Status {
+func (f *filesystem) setLock(wait lockWait, in *fuse.LkIn) fuse.Status {
 	h := f.handles.get(in.Fh)
 	if h == nil {
 		return lostHandle
 	}
 	if in.LkFlags&fuse.FUSE_LK_FLOCK == 0 {
-		return f.posixLock(cancel, giveUp, h, in)
+		return f.posixLock(wait, h, in)
 	}
-	return f.flock(cancel, giveUp, h, in)
+	return f.flock(wait, h, in)
 }
 
-func (f *filesystem) flock(cancel <-chan struct{}, giveUp <-chan time.Time, h *handle, in *fuse.LkIn) fuse.Status {
+func (f *filesystem) flock(wait lockWait, h *handle, in *fuse.LkIn) fuse.Status {
 	var err error
 	if in.Lk.Typ != syscall.F_WRLCK && f.locks.holds(h) {
 		err = f.storeValue(h, &in.InHeader)
@@ -53,15 +73,11 @@ func (f *filesystem) flock(cancel <-chan struct{}, giveUp <-chan time.Time, h *h
 	}
 	// As in the kernel, changing a lock's kind first gives it up.
 	for held := f.locks.try(h, in.Lk.Typ); held != nil; held = f.locks.try(h, in.Lk.Typ) {
-		select {
-		case <-held.free:
-		case <-giveUp:
-			return fuse.EAGAIN
-		case <-cancel:
-			return fuse.EINTR
+		if status := wait.until(held.free); !status.Ok() {
+			return status
 		}
 	}
-	if err = f.refresh(cancel, h, true); err != nil {
+	if err = f.refresh(wait.cancel, h, &in.InHeader, true); err != nil {
 		f.locks.unlock(h)
 	}
 	return f.refuseOnce(h, err)

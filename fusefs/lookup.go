@@ -19,6 +19,9 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 		if err != nil {
 			return f.miss(in.Uid, parent, name, err)
 		}
+		if ctx.Done() == nil {
+			ctx = f.queryContext(cancel)
+		}
 		var n *node
 		if f.notifier.isHelper(in.Pid) {
 			n = f.lookUpForHelper(dentry{parent.id, name})
@@ -42,7 +45,11 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 	return f.retries.note(in.Pid, status)
 }
 
-func (f *filesystem) Forget(id, lookups uint64) { f.nodes.forget(id, lookups) }
+func (f *filesystem) Forget(id, lookups uint64) {
+	if !f.Restoring() || !f.later.postpone(id, func() { f.nodes.forget(id, lookups) }) {
+		f.nodes.forget(id, lookups)
+	}
+}
 
 func (f *filesystem) inFolder(id uint64, serve func(*node, tree.Folder) fuse.Status) fuse.Status {
 	n := f.nodes.use(id)

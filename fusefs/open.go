@@ -22,10 +22,13 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 		f.nodes.done(n)
 		return f.refuse(in.Uid, n.Path(), err)
 	}
-	h, err := f.openHandle(f.requestContext(cancel), n, &in.InHeader, in.Flags, mayRetry, out)
+	h, err := f.openHandle(f.queryContext(cancel), n, &in.InHeader, in.Flags, mayRetry, out)
 	switch {
 	case errors.Is(err, fault.Stale) && mayRetry:
 		return f.retries.ask(in.Pid)
+	case errors.Is(err, context.Canceled) && !mayRetry:
+		f.retries.ask(in.Pid) // a reload may have the request made again, and that is still the last try
+		return f.refuse(in.Uid, n.Path(), err)
 	case errors.Is(err, fault.NotFound):
 		return f.miss(in.Uid, n, "", err)
 	case err != nil:

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -48,7 +47,7 @@ func (f *filesystem) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fu
 	return fuse.OK
 }
 
-func (f *filesystem) posixLock(cancel <-chan struct{}, giveUp <-chan time.Time, h *handle, in *fuse.LkIn) fuse.Status {
+func (f *filesystem) posixLock(wait lockWait, h *handle, in *fuse.LkIn) fuse.Status {
 	wanted := requestedLock(h, in)
 	if wanted.kind == syscall.F_UNLCK {
 		return f.refuseOnce(h, f.posixUnlock(h, in.Owner, &in.InHeader))
@@ -63,10 +62,10 @@ func (f *filesystem) posixLock(cancel <-chan struct{}, giveUp <-chan time.Time, 
 			return f.refuseOnce(h, err)
 		}
 	}
-	if status := f.posixLocks.await(cancel, giveUp, wanted); !status.Ok() {
+	if status := f.posixLocks.await(wait, wanted); !status.Ok() {
 		return status
 	}
-	err := f.refresh(cancel, h, true)
+	err := f.refresh(wait.cancel, h, &in.InHeader, true)
 	if err != nil && own == nil {
 		f.posixLocks.remove(h, func(l *posixLock) bool { return l.owner == in.Owner })
 	}
@@ -112,10 +111,10 @@ func (l *posixLocks) inTheWay(wanted posixLock) (others []*posixLock) {
 }
 
 // await keeps a shared lock while it waits to make it exclusive, so that what was read under it still holds.
-func (l *posixLocks) await(cancel <-chan struct{}, giveUp <-chan time.Time, wanted posixLock) (status fuse.Status) {
+func (l *posixLocks) await(wait lockWait, wanted posixLock) (status fuse.Status) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if own := l.ownedBy(wanted.handle, wanted.owner); own != nil && giveUp == nil {
+	if own := l.ownedBy(wanted.handle, wanted.owner); own != nil && wait.giveUp == nil {
 		if slices.ContainsFunc(l.inTheWay(wanted), func(other *posixLock) bool { return other.upgrading }) {
 			return fuse.Status(syscall.EDEADLK)
 		}
@@ -128,13 +127,7 @@ func (l *posixLocks) await(cancel <-chan struct{}, giveUp <-chan time.Time, want
 		}
 		changed := l.changed
 		l.mu.Unlock()
-		select {
-		case <-changed:
-		case <-giveUp:
-			status = fuse.EAGAIN
-		case <-cancel:
-			status = fuse.EINTR
-		}
+		status = wait.until(changed)
 		l.mu.Lock()
 	}
 	if status.Ok() {

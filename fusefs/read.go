@@ -17,13 +17,14 @@ func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte
 	var ctx context.Context = interruptible(cancel)
 	var err error
 	if h.Hangup == nil && h.Writer == nil {
-		if ctx, err = f.afterCloses(cancel, h.node); err != nil {
+		if _, err = f.afterCloses(cancel, h.node); err != nil {
 			return nil, f.refuseOnce(h, err)
 		}
+		ctx = f.queryContext(cancel)
 	}
 	// One who updates a key in place must start from its latest value.
 	if h.Writer != nil && in.Offset == 0 && in.ReadFlags&fuse.READ_LOCKOWNER != 0 {
-		if err := f.refresh(cancel, h, false); err != nil {
+		if err := f.refresh(cancel, h, &in.InHeader, false); err != nil {
 			return nil, f.refuseOnce(h, err)
 		}
 	}
@@ -74,12 +75,26 @@ func (f *filesystem) Waiter(in *fuse.ReadIn) kernel.Wait {
 		return nil
 	}
 	return func(cancel <-chan struct{}) ([]byte, fuse.Status) {
-		h.readMu.Lock()
+		request := sleeper{f.conn, &in.InHeader}
+		if !h.readMu.TryLock() { // another thread waits on the same descriptor
+			request.BeginWait()
+			h.readMu.Lock()
+			request.EndWait()
+		}
 		defer h.readMu.Unlock()
-		answer, err := h.Await(interruptible(cancel), int64(in.Offset), int(in.Size))
+		answer, err := h.Await(interruptible(cancel), int64(in.Offset), int(in.Size), request)
 		return answer, f.refuseOnce(h, err)
 	}
 }
+
+// sleeper is a request that may wait for records or a lock.
+type sleeper struct {
+	conn *kernel.Conn
+	in   *fuse.InHeader
+}
+
+func (s sleeper) BeginWait() { s.conn.BeginWait(s.in) }
+func (s sleeper) EndWait()   { s.conn.EndWait(s.in) }
 
 // Lease serves a read(2) from text that was rendered ahead. That lies below the size
 // which the reader already knows, so it need not wait at the close barrier.

@@ -8,6 +8,7 @@ import (
 
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs/tree"
 )
 
 // After a crash the kernel sends every unanswered request again. The server that crashed may
@@ -24,7 +25,7 @@ func unlessDone(in *fuse.InHeader, err error, done fault.Kind) error {
 
 // undoEarlierOpen releases the handle of an open whose reply never got to the kernel.
 func (f *filesystem) undoEarlierOpen(in *fuse.InHeader) {
-	if h := f.reopened[kernel.RequestID(in)]; h != nil && f.handles.get(h.id) == h {
+	if h := f.handles.get(f.reopened[kernel.RequestID(in)]); h != nil {
 		f.undoOpen(h)
 	}
 }
@@ -47,13 +48,53 @@ func (f *filesystem) beginWrite(ctx context.Context, h *handle, in *fuse.InHeade
 
 func (f *filesystem) giveUpWrite(h *handle, request uint64, p []byte) error {
 	const cause = "the server crashed while a write was on its way to the cluster"
+	f.loseWrite(h, p, cause)
+	h.saved.lastWrite = writeReply{request: request, status: fuse.EIO}
+	return fault.Damaged.Errorf("%s, so its records may or may not be stored", cause).
+		Remedy("go on writing; if that write began or ended in mid-line, what follows it up to a newline is set aside")
+}
+
+func (f *filesystem) loseWrite(h *handle, p []byte, cause string) {
 	if fragment := h.Writer.Lose(p); len(fragment) > 0 {
 		f.tree.Drop(h.user, h.node, fragment, cause)
 	}
-	h.saved.lastWrite = writeReply{request: request, status: fuse.EIO}
 	h.reported.Store(nil) // each such write is reported
-	return fault.Damaged.Errorf("%s, so its records may or may not be stored", cause).
-		Remedy("go on writing; if that write began or ended in mid-line, what follows it up to a newline is set aside")
+}
+
+// settleAbandoned is for a resent request that ended before its handle had been restored.
+func (f *filesystem) settleAbandoned(request uint64) {
+	for h := range f.handles.all() {
+		h.writeMu.Lock()
+		if h.Writer != nil && h.saved.halfDone.request == request {
+			h.saved.halfDone = halfDone{}
+			f.refuseOnce(h, f.giveUpWrite(h, request, []byte("the start of a line"))) // its bytes are gone
+			h.save()
+		}
+		h.writeMu.Unlock()
+	}
+}
+
+const suspectCause = "the server crashed twice in a row while it worked on this call"
+
+// isSuspect reports whether a request may be what kills each server, so that its work must not be tried again. in may be nil.
+func (f *filesystem) isSuspect(in *fuse.InHeader) bool {
+	return in != nil && f.conn.Crashes(in) >= kernel.MaxCrashes
+}
+
+func errSuspect() error {
+	return fault.Damaged.Errorf("%s, so it is not tried again", suspectCause).
+		Remedy("the daemon's log says how the servers ended; if this call changes a name or a setting, see whether it took effect")
+}
+
+// Refuse answers a suspect that has stored no records.
+func (f *filesystem) Refuse(in *fuse.InHeader, child string) fuse.Status {
+	f.undoEarlierOpen(in)
+	n := f.nodes.use(in.NodeId)
+	if n == nil {
+		return staleNode
+	}
+	defer f.nodes.done(n)
+	return f.refuse(in.Uid, tree.Join(n.Path(), child), errSuspect())
 }
 
 // readOnce is Read, but for receipts, which a read takes away. It needs readMu.

@@ -1,10 +1,8 @@
 package fusefs
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -14,18 +12,15 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/takeover"
 	"topicfs/internal/vfs/tree"
 )
 
-const (
-	// restoreDeadline bounds the downloads by which a cluster's open views are restored. Callers wait meanwhile.
-	restoreDeadline = takeover.RestartDeadline / 2
-	// Each server counts its node ids and handle serials from a number of its own, so that none is
-	// given out again while the kernel still has it.
-	nodeIDsShift, serialsShift = 40, 32
-)
+// Each server counts its node ids and handle serials from a number of its own, so that none is
+// given out again while the kernel still has it.
+const nodeIDsShift, serialsShift = 40, 32
 
 func (m *savedMount) load() error {
 	fields, _ := m.record.Load()
@@ -58,87 +53,209 @@ func (s *Server) takeOver(session *takeover.Session) error {
 	}
 	s.save()
 	session.OnLeave(f.conn.Suspend)
-	if !session.Succeeds() {
-		return nil
+	if session.Succeeds() {
+		f.restore()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), restoreDeadline)
-	defer cancel()
+	return nil
+}
+
+// savedFiles is some of the nodes that a predecessor left, and their handles.
+type savedFiles struct {
+	nodes   map[uint64]*takeover.Record
+	handles map[uint64]map[uint64]*takeover.Record // by node, and then by their own ids
+}
+
+func (f *filesystem) restore() {
+	all := savedFiles{f.nodes.state.Records(takeover.Node), f.reserveSlots()}
+	own := savedFiles{map[uint64]*takeover.Record{fuse.FUSE_ROOT_ID: nil}, all.handles}
+	for id, record := range all.nodes {
+		if fields, _ := record.Load(); tree.IsAboutMount(decodeNode(fields).path) {
+			own.nodes[id] = record
+			delete(all.nodes, id)
+		}
+	}
+	f.restoreFiles(own)
 	if f.onCluster {
-		ctx = engine.AsOfNow(ctx)
+		f.restoreLater(all)
+	} else {
+		f.finishRestoring(all)
 	}
-	if err := f.restoreNodes(ctx); err != nil {
-		return err
-	}
-	f.restoreHandles(ctx)
-	for _, n := range f.nodes.all() {
-		f.watch(ctx, n, true)
-	}
-	f.retries.unknownUntil = time.Now().Add(time.Second)
-	return nil
 }
 
-// restoreNodes gives each node whose path still means the same its old id. The kernel gets ESTALE for the others.
-func (f *filesystem) restoreNodes(ctx context.Context) error {
-	t, records := f.nodes, f.nodes.state.Records(takeover.Node)
-	// In the order of their making, so that the newest of a name keeps it.
-	for _, id := range slices.Sorted(maps.Keys(records)) {
-		fields, _ := records[id].Load()
-		at := dentry{fields.Uint(), fields.Text()}
-		found, err := f.tree.Walk(ctx, fields.Text())
-		if errors.Is(err, fault.Timeout) || ctx.Err() != nil {
-			return fmt.Errorf("cannot find the open files again: %w", cmp.Or(err, ctx.Err())) // the next server may
-		}
-		if err != nil || found.Inode() != fields.Uint() {
-			records[id].Remove()
-			continue
-		}
-		var content tree.Content
-		if file, ok := found.(tree.File); ok {
-			content = tree.LoadLater(file)
-		}
-		n := newNode(found, at, content)
-		n.id, n.lookups, n.saved.record = id, fields.Uint(), records[id]
-		n.size.inherited, n.size.padded = true, true
-		if t.byID[id], t.byDentry[at] = n, n; n.isEvictable() {
-			n.evictable = t.evictable.PushBack(n)
-		}
-	}
-	return nil
-}
-
-func (f *filesystem) restoreHandles(ctx context.Context) {
-	state, table := f.nodes.state, &f.handles
-	f.reopened = map[uint64]*handle{}
-	for id, record := range state.Records(takeover.Handle) {
-		fields, data := record.Load()
-		n := f.nodes.use(fields.Uint())
-		if n == nil || id&slotMask >= uint64(len(table.slots)) {
+// reserveSlots keeps new handles out of the slots of the saved ones, which it returns.
+func (f *filesystem) reserveSlots() map[uint64]map[uint64]*takeover.Record {
+	table, byNode, taken := &f.handles, map[uint64]map[uint64]*takeover.Record{}, map[uint64]bool{}
+	f.reopened = map[uint64]uint64{}
+	for id, record := range f.nodes.state.Records(takeover.Handle) {
+		if id&slotMask >= uint64(len(table.slots)) {
 			record.Remove()
 			continue
 		}
-		h := f.newHandle(id, n, uint32(fields.Uint()))
-		f.restoreHandle(ctx, h, record, fields, data)
-		table.put(h)
-		table.used, f.reopened[h.saved.openedBy] = max(table.used, id&slotMask+1), h
+		fields, _ := record.Load()
+		head := decodeHandle(fields)
+		if byNode[head.node] == nil {
+			byNode[head.node] = map[uint64]*takeover.Record{}
+		}
+		byNode[head.node][id], f.reopened[head.openedBy], taken[id&slotMask] = record, id, true
+		table.used = max(table.used, id&slotMask+1)
 	}
 	for slot := range table.used {
-		if table.slots[slot].Load() == nil {
+		if !taken[slot] {
 			table.free = append(table.free, slot)
 		}
 	}
+	return byNode
+}
+
+func (f *filesystem) finishRestoring(saved savedFiles) {
+	f.restoreFiles(saved)
 	// What nobody has asked for belongs to handles that were being released, or are lost.
-	for _, kind := range []takeover.Kind{takeover.Content, takeover.Reader, takeover.Lock, takeover.PosixLocks, takeover.Append} {
-		for _, record := range state.Records(kind) {
+	for _, handles := range saved.handles {
+		for id, record := range handles {
+			record.Remove()
+			f.handles.remove(id)
+		}
+	}
+	for _, kind := range []takeover.Kind{takeover.Content, takeover.Reader, takeover.Lock, takeover.PosixLocks, takeover.Append, takeover.Restoring} {
+		for _, record := range f.nodes.state.Records(kind) {
 			record.Remove()
 		}
 	}
+	f.retries.forgetFor(time.Second)
 }
 
-func (f *filesystem) restoreHandle(ctx context.Context, h *handle, record *takeover.Record, fields *takeover.Decoder, data []byte) {
-	s, n := &h.saved, h.node
+// restoreFiles takes the handles that it restores out of saved.
+func (f *filesystem) restoreFiles(saved savedFiles) {
+	// In the order of their making, so that the newest of a name keeps it.
+	for _, id := range slices.Sorted(maps.Keys(saved.nodes)) {
+		attempt := f.beginAttempt(id)
+		if n := f.restoreNode(id, saved.nodes[id], attempt); n != nil {
+			for handleID, record := range saved.handles[id] {
+				f.restoreHandle(handleID, f.nodes.use(id), record, attempt)
+			}
+			if delete(saved.handles, id); attempt.givesUpHandles() {
+				f.nodes.unname(n.dentry)
+			} else {
+				f.watch(context.Background(), n, true)
+			}
+			f.nodes.done(n)
+		}
+		attempt.end()
+	}
+}
+
+// attempt is one at restoring a node, which may itself be what kills each server. After two
+// crashes in it the node's handles are given up, and after three the node.
+type attempt struct {
+	record  *takeover.Record
+	crashes int
+	// reported says that an earlier server has given the handles up already.
+	reported bool
+}
+
+func (f *filesystem) beginAttempt(node uint64) attempt {
+	a, session := attempt{record: f.nodes.state.Record(takeover.Restoring, node)}, f.tree.Takeover()
+	if fields, _ := a.record.Load(); fields != nil {
+		if a.crashes, a.reported = int(fields.Int()), fields.Bool(); !a.reported && session.Cause != takeover.Crash {
+			a.crashes = 0
+		}
+	}
+	a.save(a.crashes+1, a.reported)
+	if a.givesUpHandles() && !a.reported {
+		session.GaveUp()
+	}
+	return a
+}
+
+func (a attempt) givesUpHandles() bool { return a.crashes >= kernel.MaxCrashes }
+
+func (a attempt) save(crashes int, reported bool) {
+	fields := a.record.Fields()
+	fields.Int(int64(crashes))
+	fields.Bool(reported)
+	a.record.Save()
+}
+
+func (a attempt) end() {
+	if a.givesUpHandles() {
+		a.save(a.crashes, true) // or the next server would try them again
+	} else {
+		a.record.Remove()
+	}
+}
+
+type nodeFields struct {
+	at             dentry
+	path           string
+	inode, lookups uint64
+}
+
+func decodeNode(d *takeover.Decoder) nodeFields {
+	return nodeFields{dentry{d.Uint(), d.Text()}, d.Text(), d.Uint(), d.Uint()}
+}
+
+// restoreNode gives a node its old id if its path still means the same. Otherwise the kernel gets ESTALE for it.
+// The caller becomes its user.
+func (f *filesystem) restoreNode(id uint64, record *takeover.Record, a attempt) *node {
+	if id == fuse.FUSE_ROOT_ID {
+		return f.nodes.use(id)
+	}
+	fields, _ := record.Load()
+	saved := decodeNode(fields)
+	var found tree.Node
+	err := errFatalToRestore()
+	if a.crashes > kernel.MaxCrashes {
+		f.tree.Report(saved.path, err)
+	} else {
+		err = f.persist(func(ctx context.Context) (err error) {
+			found, err = f.tree.Walk(ctx, saved.path)
+			return err
+		})
+	}
+	if err != nil || found.Inode() != saved.inode {
+		record.Remove()
+		return nil
+	}
+	var content tree.Content
+	if file, ok := found.(tree.File); ok {
+		content = tree.LoadLater(file)
+	}
+	n, t := newNode(found, saved.at, content), f.nodes
+	n.id, n.users, n.lookups, n.saved.record = id, 1, saved.lookups, record
+	n.size.inherited, n.size.padded = true, true
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byID[id], t.byDentry[saved.at] = n, n; n.isEvictable() {
+		n.evictable = t.evictable.PushBack(n)
+	}
+	return n
+}
+
+func errFatalToRestore() error {
+	return fault.Stale.Errorf("two servers in a row crashed while they took this open file over, so it is given up").Remedy("open the file again")
+}
+
+// handleFields is the first of a handle's fields.
+type handleFields struct {
+	node              uint64
+	user, flags       uint32
+	version, openedBy uint64
+}
+
+func decodeHandle(d *takeover.Decoder) handleFields {
+	return handleFields{d.Uint(), uint32(d.Uint()), uint32(d.Uint()), d.Uint(), d.Uint()}
+}
+
+// restoreHandle takes over the caller's use of the node.
+func (f *filesystem) restoreHandle(id uint64, n *node, record *takeover.Record, a attempt) {
+	fields, data := record.Load()
+	head := decodeHandle(fields)
+	h := f.newHandle(id, n, head.user)
+	defer f.handles.put(h)
+	s := &h.saved
 	f.attachRecords(h)
-	f.setFlags(h, uint32(fields.Uint()))
-	s.record, s.version, s.openedBy, s.backingID = record, fields.Uint(), fields.Uint(), int32(fields.Uint())
+	f.setFlags(h, head.flags)
+	s.record, s.version, s.openedBy, s.backingID = record, head.version, head.openedBy, int32(fields.Uint())
 	s.lastWrite, s.lastRead = writeReply{fields.Uint(), int(fields.Uint()), fuse.Status(fields.Uint())}, fields.Uint()
 	s.halfDone = halfDone{request: fields.Uint(), stored: int(fields.Uint())}
 	h.author = author{owner: fields.Uint(), pid: int(fields.Uint()), killedEarly: syscall.Signal(fields.Uint())}
@@ -146,10 +263,19 @@ func (f *filesystem) restoreHandle(ctx context.Context, h *handle, record *takeo
 	closed := fields.Bool()
 	n.opens.Add(1)
 	n.saved.handles++
-	if file, ok := n.Node.(tree.File); ok {
-		f.reopen(ctx, h, file, tree.SavedHandle{Mode: f.openMode(h, nil), Fields: fields, Data: data, Place: s.place})
-	} else {
+	switch file, isFile := n.Node.(tree.File); {
+	case !isFile:
 		h.restoreListing()
+	case a.givesUpHandles():
+		h.Reader, n.content = tree.Lost{Err: errFatalToRestore()}, tree.Lost{Err: errFatalToRestore()}
+		if !a.reported {
+			f.tree.ReportTo(h.user, n.Path(), errFatalToRestore())
+		}
+		if !a.reported && len(data) > 0 && h.flags&syscall.O_ACCMODE != syscall.O_RDONLY && n.Topic() != nil {
+			f.tree.Drop(h.user, n, data, "its descriptor was given up")
+		}
+	default:
+		f.reopen(h, file, tree.SavedHandle{Mode: f.openMode(h, nil), Fields: fields, Data: data, Place: s.place})
 	}
 	f.restoreLocks(h)
 	if h.Writer == nil {
@@ -182,23 +308,31 @@ func (f *filesystem) restoreLocks(h *handle) {
 }
 
 // reopen leaves a handle that cannot be restored in place, so that it keeps its lock and gives its error.
-func (f *filesystem) reopen(ctx context.Context, h *handle, file tree.File, saved tree.SavedHandle) {
-	n := h.node
-	var err error
+func (f *filesystem) reopen(h *handle, file tree.File, saved tree.SavedHandle) {
+	n, fields := h.node, *saved.Fields
 	if n.saved.content == nil {
 		n.saved.content = f.nodes.state.Record(takeover.Content, n.id)
-		if n.content, err = tree.RestoreContent(ctx, file, n.saved.content); err != nil {
+		if err := f.persist(func(ctx context.Context) (err error) {
+			n.content, err = tree.RestoreContent(ctx, file, n.saved.content)
+			return err
+		}); err != nil {
 			n.content = tree.Lost{Err: errLost(err)}
 		}
 	}
-	if h.Handle, err = tree.RestoreHandle(ctx, n.content, saved); err != nil {
+	saved.Restored = func(restored tree.Handle) {
+		f.tree.Limit(restored, h.user)
+		h.claim.Force(tree.Footprint(n.content))
+	}
+	if err := f.persist(func(ctx context.Context) (err error) {
+		saved.Fields = new(fields)
+		h.Handle, err = tree.RestoreHandle(ctx, n.content, saved)
+		return err
+	}); err != nil {
 		h.Handle = tree.Handle{Reader: tree.Lost{Err: errLost(err)}}
 		if saved.Mode.Write {
 			f.tree.ReportTo(h.user, n.Path(), errLost(err))
 		}
 	}
-	f.tree.Limit(h.Handle, h.user)
-	h.claim.Force(tree.Footprint(n.content))
 	if _, ok := h.Reader.(tree.DiskReader); ok {
 		n.backing.handles, n.backing.id = n.backing.handles+1, h.saved.backingID
 	}

@@ -33,8 +33,8 @@ func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 	require.NoError(t, mount.load())
 	assert.Equal(t, "mnt", filepath.Base(mount.mountpoint))
 	f := newFilesystem(tree.New(e, tree.Options{Takeover: session}), mount.rootAccess, nil)
-	require.NoError(t, f.restoreNodes(ctx))
-	f.restoreHandles(ctx)
+	f.mountFlags = syscall.MS_RDONLY // so that nothing is watched
+	f.restore()
 	open := map[string]*handle{}
 	for h := range f.handles.all() {
 		open[h.node.Path()] = h

@@ -33,6 +33,13 @@ func (r *retries) isLast(thread uint32) bool {
 	return r.threads[thread] || thread == 0 || !r.known()
 }
 
+// forgetFor is for a server that begins to answer where another has left off.
+func (r *retries) forgetFor(span time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.unknownUntil = time.Now().Add(span)
+}
+
 func (r *retries) known() bool { return r.unknownUntil.IsZero() || time.Now().After(r.unknownUntil) }
 
 func (r *retries) ask(thread uint32) fuse.Status {

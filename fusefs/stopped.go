@@ -2,40 +2,33 @@ package fusefs
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"os"
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/fusefs/internal/kernel"
 )
 
-// untilStopped returns a context for a request that may take minutes. It ends when a signal tells the caller
-// to stop. Any other, such as SIGCHLD or Go's SIGURG, waits as it would for a file on a disk: otherwise a
-// program that gets them often would start the work over for ever.
-func untilStopped(ctx context.Context, interrupted <-chan struct{}, thread uint32) (context.Context, context.CancelFunc) {
-	// The kernel tells only of the first signal, so later ones must be looked for.
-	const lookEvery = 50 * time.Millisecond
-	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		select {
-		case <-interrupted:
-		case <-ctx.Done():
-			return
-		}
-		for ; ctx.Err() == nil; time.Sleep(lookEvery) {
-			if isToldToStop(thread) {
-				cancel()
-			}
-		}
-	}()
-	return ctx, cancel
+// GivesUp reports whether a signal tells a request's caller to stop. Any other, such as SIGCHLD or Go's SIGURG,
+// waits as it would for a file on a disk: otherwise a program that gets them often would start the work over for ever.
+func (f *filesystem) GivesUp(in *fuse.InHeader, since time.Duration) bool {
+	// The kernel makes SIGKILL pending for any signal that is fatal.
+	const fatal = 1 << (syscall.SIGKILL - 1)
+	const stopping = fatal | 1<<(syscall.SIGHUP-1) | 1<<(syscall.SIGINT-1) | 1<<(syscall.SIGQUIT-1) | 1<<(syscall.SIGTERM-1)
+	pending, known := pendingSignals(in.Pid)
+	// No program expects EINTR from stat or open in a folder on a disk.
+	if kernel.IsQuery(in) && !f.onCluster && !f.tree.Traits().CostlySizes {
+		return pending&fatal != 0
+	}
+	return pending&stopping != 0 || !known && since > kernel.SignalGrace
 }
 
-// isToldToStop reads a thread's pending signals. The kernel makes SIGKILL pending for any signal that is fatal.
-// Where /proc does not show the thread, as across pid namespaces, every signal counts.
-func isToldToStop(thread uint32) bool {
-	const stopping = 1<<(syscall.SIGHUP-1) | 1<<(syscall.SIGINT-1) | 1<<(syscall.SIGQUIT-1) | 1<<(syscall.SIGKILL-1) | 1<<(syscall.SIGTERM-1)
+// pendingSignals returns those that a thread has not blocked. /proc does not show them across pid namespaces.
+func pendingSignals(thread uint32) (set uint64, known bool) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
 	signals := func(field string) uint64 {
 		_, rest, _ := bytes.Cut(status, []byte("\n"+field+":\t"))
@@ -43,5 +36,5 @@ func isToldToStop(thread uint32) bool {
 		set, _ := strconv.ParseUint(string(digits), 16, 64)
 		return set
 	}
-	return err != nil || (signals("SigPnd")|signals("ShdPnd"))&^signals("SigBlk")&stopping != 0
+	return (signals("SigPnd") | signals("ShdPnd")) &^ signals("SigBlk"), err == nil
 }

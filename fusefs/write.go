@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"syscall"
@@ -23,9 +24,7 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 		return 0, f.refuseOnce(h, err)
 	}
 	if ctx.Done() == nil && h.node.Flags().Slow {
-		var done context.CancelFunc
-		ctx, done = untilStopped(ctx, cancel, in.Pid)
-		defer done()
+		ctx = interruptible(cancel)
 	}
 	n, status := f.writeOnce(ctx, h, in, data)
 	f.noteConfigWrite(h)
@@ -35,6 +34,10 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	}
 	// The kernel sends no FSYNC for a direct write.
 	if in.Flags&syscall.O_DSYNC != 0 {
+		// The records are stored, so the sync gets one more try than other work does.
+		if f.conn.Crashes(&in.InHeader) > kernel.MaxCrashes {
+			return 0, f.refuseOnce(h, errSuspect())
+		}
 		if err := h.node.Sync(context.Background()); err != nil {
 			return 0, f.refuseOnce(h, err)
 		}
@@ -52,6 +55,15 @@ func (f *filesystem) writeOnce(ctx context.Context, h *handle, in *fuse.WriteIn,
 			return nil
 		}
 		h.author, h.closedAt = author{owner: in.LockOwner}, time.Time{}
+		// What follows the last whole line is only kept, which is safe to try again.
+		if f.isSuspect(&in.InHeader) && (skip == 0 || bytes.IndexByte(data[skip:], '\n') >= 0) {
+			if skip == 0 {
+				f.loseWrite(h, data, suspectCause)
+			}
+			n, status = skip, f.refuseOnce(h, errSuspect())
+			h.saved.lastWrite = writeReply{request, n, status}
+			return nil
+		}
 		n, err = h.Writer.WriteAt(ctx, data[skip:], int64(in.Offset))
 		if n+skip == 0 && ingest.IsBadLine(err) && hearsErrors(in) {
 			h.Writer.Heard()
@@ -95,6 +107,9 @@ func (f *filesystem) checkWrites(h *handle, in *fuse.FlushIn) fuse.Status {
 				f.barrier.set(h, false)
 			}
 		}
+		if pending = h.Writer.Pending(); pending && f.isSuspect(&in.InHeader) {
+			return errSuspect()
+		}
 		err := h.Writer.Check(ctx)
 		if pending = h.Writer.Pending(); !pending {
 			f.barrier.clear(h)
@@ -115,6 +130,12 @@ func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 		return lostHandle
 	}
 	ctx := context.Background()
+	if f.isSuspect(&in.InHeader) {
+		if h.Writer != nil { // to pass over what it has stored
+			f.refuseOnce(h, f.write(ctx, h, &in.InHeader, nil, func(context.Context, int) error { return nil }))
+		}
+		return f.refuse(h.user, h.node.Path(), errSuspect())
+	}
 	f.barrier.clear(h)
 	err := f.barrier.wait(ctx, h.node)
 	if h.Writer != nil {
@@ -141,6 +162,10 @@ func (f *filesystem) finish(h *handle, in *fuse.InHeader) error {
 		f.barrier.set(h, true)
 	}
 	ctx, _, err := f.beginWrite(context.Background(), h, in, nil)
+	if f.isSuspect(in) {
+		f.loseWrite(h, nil, suspectCause)
+		pending = false
+	}
 	err = errors.Join(err, h.Writer.Finish(ctx))
 	f.noteAppend(h.node.Topic())
 	f.noteCtlWrite(h)

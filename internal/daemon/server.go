@@ -10,8 +10,11 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"reflect"
 	"runtime"
+	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -78,6 +81,7 @@ func (s *server) leaveConsole() {
 }
 
 func (s *server) run(ctx context.Context) (err error) {
+	before := slices.Clone(s.Files)
 	if s.session.Cause == takeover.Reload {
 		if err := s.reloadSettings(); err != nil {
 			return err
@@ -89,7 +93,7 @@ func (s *server) run(ctx context.Context) (err error) {
 	}
 	opts.Metrics, opts.Disk = metrics.New(), keptLocks{session: s.session}
 	opts.Metrics.TookOver(s.session.Restarts, s.session.Reloads)
-	e, err := s.open(ctx, opts)
+	e, err := s.open(ctx, opts, s.session.Succeeds() && reflect.DeepEqual(before, s.Files))
 	if err != nil {
 		return err
 	}
@@ -112,15 +116,33 @@ func (s *server) keepSetup() error {
 	return s.session.Keep(setupName, fd)
 }
 
+// reopenCluster is for settings that have worked, so it does not wait for a cluster that is away.
+// A reload still looks for a moment, since a certificate or a password in another file may have changed.
+func (s *server) reopenCluster(ctx context.Context, opts engine.Options) (*engine.Engine, error) {
+	if s.session.Cause == takeover.Reload {
+		const moment = time.Second
+		brief, cancel := context.WithTimeout(ctx, moment)
+		defer cancel()
+		if e, err := engine.Open(brief, s.Source.Name, opts); !errors.Is(err, fault.Timeout) && (err == nil || brief.Err() == nil) {
+			return e, err
+		}
+	}
+	opts.ConnectLater = true
+	return engine.Open(ctx, s.Source.Name, opts)
+}
+
 // open reaches a cluster while the old server still serves. A folder is for one server at a time.
-func (s *server) open(ctx context.Context, opts engine.Options) (e *engine.Engine, err error) {
+func (s *server) open(ctx context.Context, opts engine.Options, sameSettings bool) (e *engine.Engine, err error) {
 	open := func() (err error) {
 		e, err = engine.Open(ctx, s.Source.Name, opts)
 		return err
 	}
-	if !s.Source.IsFolder() {
+	switch {
+	case !s.Source.IsFolder() && sameSettings:
+		e, err = s.reopenCluster(ctx, opts)
+	case !s.Source.IsFolder():
 		err = open()
-	} else if s.session.Succeeds() {
+	case s.session.Succeeds():
 		_, err = os.Stat(engine.Folders(s.Source.Name)[0]) // or a folder that was moved away would be made anew
 	}
 	if err == nil {

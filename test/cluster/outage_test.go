@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -15,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"topicfs/test/internal/harness"
 )
@@ -94,21 +92,6 @@ func testBrokerAway(t *testing.T, s *session) {
 	s.expect("begun and ended\nand another\n", `tail -n 2 $T/log`)
 }
 
-// blockSignals keeps signals from the calling goroutine. Any of them, even Go's own
-// SIGURG or a SIGCHLD, interrupts a write, which then has only a second to be answered.
-func blockSignals(t *testing.T) (unblock func()) {
-	runtime.LockOSThread()
-	var all, before unix.Sigset_t
-	for i := range all.Val {
-		all.Val[i] = ^all.Val[i]
-	}
-	assert.NoError(t, unix.PthreadSigmask(unix.SIG_BLOCK, &all, &before))
-	return func() {
-		assert.NoError(t, unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil))
-		runtime.UnlockOSThread()
-	}
-}
-
 type replication struct {
 	Leader        int
 	Replicas, ISR []int
@@ -133,7 +116,6 @@ func testLeaderKilledUnderLoad(t *testing.T, s *session) {
 	defer func() { done.Store(true); _ = load.Wait() }()
 	for w := range writers {
 		load.Go(func() error {
-			defer blockSignals(t)()
 			file, err := os.OpenFile(m.Path(s.topic, "0/append"), os.O_WRONLY|os.O_APPEND, 0)
 			if err != nil {
 				return err

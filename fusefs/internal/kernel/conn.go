@@ -32,6 +32,15 @@ type Filesystem interface {
 	Lease(in *fuse.ReadIn) (pieces [][]byte, done func())
 	// Releasing is told of a handle as soon as its RELEASE has been read. It must not wait.
 	Releasing(handle uint64)
+	// GivesUp is asked now and then about a request whose caller had a signal some time ago.
+	// If it says so, the request is cancelled.
+	GivesUp(in *fuse.InHeader, since time.Duration) bool
+	// Refuse answers a request that MaxCrashes crashes have found at work.
+	Refuse(in *fuse.InHeader, child string) fuse.Status
+	// Restoring reports whether some nodes have yet to be taken over. While it does, each request goes
+	// through AwaitRestored first. child is the name that it looks up, makes or removes, if any.
+	Restoring() bool
+	AwaitRestored(cancel <-chan struct{}, in *fuse.InHeader, child string, mayFail bool) fuse.Status
 }
 
 // Wait returns once a read can be answered. If it has neither the answer nor an error, Read has.
@@ -57,6 +66,7 @@ type Conn struct {
 
 	receiving sync.RWMutex // read-locked while a request is being read
 	inflight  inflight
+	suspects  suspects
 	handover
 }
 
@@ -66,7 +76,7 @@ func newConn(device int, fs Filesystem, mountpoint string, opts Options) *Conn {
 	protocol.Logger = slog.NewLogLogger(opts.Log.With(fault.PathKey, mountpoint).Handler(), slog.LevelWarn)
 	c := &Conn{
 		device: device, fs: fs, protocol: fuse.NewProtocolServer(fs, &protocol), log: opts.Log, mountpoint: mountpoint,
-		gone: make(chan struct{}), inflight: inflight{requests: map[uint64]progress{}},
+		gone: make(chan struct{}), inflight: inflight{requests: map[uint64]*progress{}},
 	}
 	c.noteGone = sync.OnceFunc(func() { close(c.gone) })
 	c.poller.disabled = runtime.GOMAXPROCS(0) < 2 // the caller needs the processor
@@ -108,7 +118,9 @@ func (c *Conn) Serve() {
 	for again := time.Tick(10 * time.Millisecond); ; {
 		select {
 		case <-again:
-			c.interruptAll()
+			for _, unique := range c.inflight.where(func(*progress) bool { return true }) {
+				c.stop(unique)
+			}
 		case <-ended:
 			c.warn(os.NewSyscallError("close", errors.Join(c.waker.close(), unix.Close(c.device))))
 			return

@@ -1,37 +1,50 @@
 package kernel
 
 import (
-	"encoding/binary"
 	"sync"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+const (
+	// lookEvery is how often the caller of a request that has had a signal is looked at. The kernel
+	// tells only of the first signal. A request that is done before the first look never notices it.
+	lookEvery = 50 * time.Millisecond
+	// SignalGrace is how long a request may go on after a signal that might be meant to end it.
+	SignalGrace = time.Second
 )
 
 // inflight is the requests that have been read and not yet answered, by the kernel's number for each.
 type inflight struct {
 	mu       sync.Mutex
-	requests map[uint64]progress
+	requests map[uint64]*progress
 }
 
+// progress is where a request stands. Others than its worker need the lock of inflight.
 type progress struct {
-	// waits says that the request waits for records or a lock, which may take days.
-	waits bool
-	// cancel is set while it waits outside go-fuse. An interrupt closes it.
-	cancel      chan struct{}
-	interrupted bool // by a signal to its caller
+	header fuse.InHeader
+	// blocking says that it is a read which may wait for records.
+	blocking bool
+	// waits says that it does nothing but wait, and anySignal that a signal ends this wait.
+	waits, anySignal bool
+	// cancel is set while it runs outside go-fuse, which has a channel of its own.
+	cancel chan struct{}
+
+	signalled bool // its caller has had a signal
+	stopped   bool // it is to end with EINTR
+	recalled  bool // it is to end without an answer, and be started again
+	// parked is the request once it has been recalled and has ended.
+	parked []byte
+
+	suspicion // its worker's alone
 }
 
-func (u *inflight) add(header *fuse.InHeader) {
+func (u *inflight) add(p *progress, header *fuse.InHeader) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.requests[header.Unique] = progress{waits: header.Opcode == opSetLkW}
-}
-
-// setWaiting starts a wait or, with nil, ends it.
-func (u *inflight) setWaiting(unique uint64, cancel chan struct{}) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.requests[unique] = progress{waits: cancel != nil, cancel: cancel, interrupted: u.requests[unique].interrupted}
+	*p = progress{header: *header}
+	u.requests[header.Unique] = p
 }
 
 func (u *inflight) remove(unique uint64) {
@@ -40,48 +53,97 @@ func (u *inflight) remove(unique uint64) {
 	delete(u.requests, unique)
 }
 
-// interrupt reports whether it ended a wait. Any other request is go-fuse's to interrupt.
-func (u *inflight) interrupt(unique uint64, bySignal bool) bool {
+// update changes a request, and returns nil if it has been answered.
+func (u *inflight) update(unique uint64, change func(*progress)) *progress {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	request, found := u.requests[unique]
-	if found {
-		u.requests[unique] = progress{waits: request.waits, interrupted: request.interrupted || bySignal}
+	p := u.requests[unique]
+	if p != nil {
+		change(p)
 	}
-	if request.cancel != nil {
-		close(request.cancel)
-	}
-	return request.cancel != nil
+	return p
 }
 
 // where lists the requests that meet a condition.
-func (u *inflight) where(meets func(unique uint64, request progress) bool) (uniques []uint64) {
+func (u *inflight) where(meets func(*progress) bool) (uniques []uint64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for unique, request := range u.requests {
-		if meets(unique, request) {
+	for unique, p := range u.requests {
+		if meets(p) {
 			uniques = append(uniques, unique)
 		}
 	}
 	return uniques
 }
 
-func (u *inflight) wasInterrupted(unique uint64) bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.requests[unique].interrupted
+func (u *inflight) has(meets func(*progress) bool) bool { return len(u.where(meets)) > 0 }
+
+// cancel closes the channel that a request was given. One that has none yet misses it, so callers repeat this.
+func (c *Conn) cancel(unique uint64) {
+	var outside bool
+	c.inflight.update(unique, func(p *progress) {
+		if outside = p.cancel != nil; outside {
+			close(p.cancel)
+			p.cancel = nil
+		}
+	})
+	if !outside {
+		c.protocol.HandleRequest([][]byte{interruptFor(unique)}, [][]byte{make([]byte, replyHeaderBytes)})
+	}
 }
 
-// interruptAll reports whether there was any request.
-func (c *Conn) interruptAll() bool {
-	uniques := c.inflight.where(func(uint64, progress) bool { return true })
-	for _, unique := range uniques {
-		if c.inflight.interrupt(unique, false) {
-			continue
-		}
-		request := encode(fuse.InterruptIn{InHeader: fuse.InHeader{Opcode: opInterrupt}, Unique: unique})
-		binary.NativeEndian.PutUint32(request, uint32(len(request)))
-		c.protocol.HandleRequest([][]byte{request}, [][]byte{make([]byte, replyHeaderBytes)})
+func (c *Conn) stop(unique uint64) {
+	c.inflight.update(unique, func(p *progress) { p.stopped = true })
+	c.cancel(unique)
+}
+
+// IsStopped reports whether a request that was cancelled is to end, and not to be started again.
+func (c *Conn) IsStopped(in *fuse.InHeader) (stopped bool) {
+	c.inflight.update(in.Unique, func(p *progress) { stopped = p.stopped })
+	return stopped
+}
+
+// signal takes an INTERRUPT, and reports whether its request is known. The kernel sends one for any signal
+// that has a handler, be it SIGCHLD or Go's SIGURG. Programs expect that to end a wait for records or
+// a lock, as on a pipe, but no other call on a file.
+func (c *Conn) signal(unique uint64) bool {
+	var ends bool
+	if c.inflight.update(unique, func(p *progress) { p.signalled, ends = true, p.anySignal }) == nil {
+		return false
 	}
-	return len(uniques) > 0
+	if ends {
+		c.stop(unique)
+	}
+	go c.watchCaller(unique)
+	return true
+}
+
+func (c *Conn) watchCaller(unique uint64) {
+	for since := lookEvery; ; since += lookEvery {
+		time.Sleep(lookEvery)
+		var header fuse.InHeader
+		var ends bool
+		if c.inflight.update(unique, func(p *progress) { header, ends = p.header, p.stopped || p.blocking && since > SignalGrace }) == nil {
+			return
+		}
+		if ends || c.fs.GivesUp(&header, since) {
+			c.stop(unique)
+		}
+	}
+}
+
+// BeginWait says that a request does nothing but wait for records or a lock, until EndWait. Any signal
+// ends such a wait, a reload hands it on, and a crash is not held against it.
+func (c *Conn) BeginWait(in *fuse.InHeader) {
+	var signalled bool
+	p := c.inflight.update(in.Unique, func(p *progress) { p.waits, p.anySignal, signalled = true, true, p.signalled })
+	c.acquit(p)
+	if signalled {
+		c.stop(in.Unique)
+	}
+}
+
+// EndWait says that the request is at work again.
+func (c *Conn) EndWait(in *fuse.InHeader) {
+	c.inflight.update(in.Unique, func(p *progress) { p.waits, p.anySignal = false, false }).record.Remove()
 }

@@ -11,10 +11,20 @@ import (
 
 // These are from linux/fuse.h. go-fuse does not export them.
 const (
+	opLookup      = 1
 	opForget      = 2
+	opGetAttr     = 3
+	opMkdir       = 9
+	opRmdir       = 11
+	opOpen        = 14
 	opRead        = 15
+	opWrite       = 16
 	opRelease     = 18
+	opFsync       = 20
+	opFlush       = 25
 	opReadDir     = 28
+	opReleaseDir  = 29
+	opSetLk       = 32
 	opSetLkW      = 33
 	opInterrupt   = 36
 	opBatchForget = 42
@@ -34,6 +44,36 @@ func readOf(request []byte) *fuse.ReadIn     { return (*fuse.ReadIn)(unsafe.Poin
 
 func interruptOf(request []byte) *fuse.InterruptIn {
 	return (*fuse.InterruptIn)(unsafe.Pointer(&request[0]))
+}
+
+// interruptFor makes an INTERRUPT as the kernel does, whose own number is that of the request with the lowest bit set.
+func interruptFor(unique uint64) []byte {
+	header := fuse.InHeader{Length: uint32(unsafe.Sizeof(fuse.InterruptIn{})), Opcode: opInterrupt, Unique: unique | 1}
+	return encode(fuse.InterruptIn{InHeader: header, Unique: unique})
+}
+
+func isForget(in *fuse.InHeader) bool  { return in.Opcode == opForget || in.Opcode == opBatchForget }
+func isRelease(in *fuse.InHeader) bool { return in.Opcode == opRelease || in.Opcode == opReleaseDir }
+
+// IsQuery reports whether a request only finds, opens or lists a file.
+func IsQuery(in *fuse.InHeader) bool {
+	return in.Opcode == opLookup || in.Opcode == opGetAttr || in.Opcode == opOpen || in.Opcode == opReadDir
+}
+
+// IsHarmless reports whether a request has changed nothing if it ends with EINTR.
+func IsHarmless(in *fuse.InHeader) bool { return in.Opcode == opRead || IsQuery(in) }
+
+// childOf returns the name that a request looks up, makes or removes as a folder, or else "".
+func childOf(request []byte) string {
+	start := unsafe.Sizeof(fuse.InHeader{})
+	switch headerOf(request).Opcode {
+	case opLookup, opRmdir:
+	case opMkdir:
+		start = unsafe.Sizeof(fuse.MkdirIn{})
+	default:
+		return ""
+	}
+	return unix.ByteSliceToString(request[start:])
 }
 
 // maxReplyBytes is the room that go-fuse wants after the header, even to refuse a request.

@@ -3,7 +3,6 @@ package kernel
 import (
 	"bytes"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -37,10 +36,7 @@ type handover struct {
 
 	reading atomic.Int32                  // workers that are reading the device
 	paused  atomic.Pointer[chan struct{}] // is closed when they may read again
-	leaving atomic.Bool
-
-	leftMu sync.Mutex
-	left   [][]byte // the requests for the successor, or from the predecessor
+	left    [][]byte                      // the requests for the successor, or from the predecessor
 }
 
 // RequestID returns a request's number, which stays the same if it is sent again.
@@ -97,31 +93,41 @@ func (c *Conn) takeUp() {
 	left := c.left
 	c.left = nil
 	c.save(false)
+	if c.suspects.load(c.session.State()) {
+		c.session.GaveUp()
+	}
 	if c.crashed {
 		c.notify(notifyResend, nil)
 	}
 	for _, request := range left {
 		// go-fuse reads a request's struct in place, and may take it to be larger than this kernel's.
 		request = slices.Grow(request, len(worker{}.small))
-		c.inflight.add(headerOf(request))
-		c.workers.Go(func() { (&worker{Conn: c}).answer(request) })
+		w := &worker{Conn: c}
+		c.inflight.add(&w.progress, headerOf(request))
+		c.workers.Go(func() { w.answer(request) })
 	}
 	go func() {
 		time.Sleep(5 * time.Millisecond) // they are at the front of the kernel's queue
-		for c.anyBusy(func(unique uint64) bool { return unique&resentBit != 0 }) {
+		for c.inflight.has(func(p *progress) bool { return IsResent(&p.header) && !p.waits }) {
 			time.Sleep(time.Millisecond)
 		}
 		c.session.Settled()
 	}()
 }
 
-func (c *Conn) busyRequests(among func(unique uint64) bool) []uint64 {
-	return c.inflight.where(func(unique uint64, request progress) bool { return !request.waits && among(unique) })
+// awaitRestored holds a request back until its node has been taken over.
+func (w *worker) awaitRestored(request []byte) fuse.Status {
+	in, cancel := headerOf(request), make(chan struct{})
+	w.inflight.update(in.Unique, func(p *progress) { p.waits, p.cancel = true, cancel })
+	w.saveIdle(&w.progress)
+	// Nobody would send a RELEASE again, and only its handle can tell what became of a resent write.
+	status := w.fs.AwaitRestored(cancel, in, childOf(request), !isRelease(in) && !IsResent(in))
+	w.inflight.update(in.Unique, func(p *progress) { p.waits, p.cancel = false, nil })
+	if w.progress.crashes == 0 {
+		w.progress.record.Remove()
+	}
+	return status
 }
-
-func (c *Conn) anyBusy(among func(unique uint64) bool) bool { return len(c.busyRequests(among)) > 0 }
-
-func anyRequest(uint64) bool { return true }
 
 // beginReading counts a worker among those that read, once that is not paused.
 func (c *Conn) beginReading() {
@@ -136,24 +142,26 @@ func (c *Conn) beginReading() {
 	}
 }
 
-// Suspend stops answering for good, at a moment when no request is half done, and leaves those
-// that wait to the successor. If it finds no such moment, it fails and the connection serves on.
+// Suspend stops answering for good, at a moment when no change is half done, and leaves the other
+// requests to the successor. If it finds no such moment, it fails and the connection serves on.
 func (c *Conn) Suspend() error {
 	deadline := time.Now().Add(suspendDeadline)
 	for pause := firstPause; time.Now().Before(deadline); pause *= 2 {
-		// A long request, such as a clean, is waited out before anyone else has to wait.
-		busy := c.busyRequests(anyRequest)
-		if !holdsBy(deadline, func() bool { return !c.anyBusy(func(unique uint64) bool { return slices.Contains(busy, unique) }) }) {
+		// A long request, such as a clean or one that has ignored its recall, is waited out before anyone else has to wait.
+		slow := c.inflight.where((*progress).isSlow)
+		if !holdsBy(deadline, func() bool {
+			c.cancelRecalled()
+			return !c.inflight.has(func(p *progress) bool { return p.isSlow() && slices.Contains(slow, p.header.Unique) })
+		}) {
 			break
 		}
-		paused := make(chan struct{})
+		paused, until := make(chan struct{}), time.Now().Add(pause)
 		c.paused.Store(&paused)
-		if holdsBy(time.Now().Add(pause), func() bool { return c.reading.Load() == 0 && !c.anyBusy(anyRequest) }) {
-			c.leaving.Store(true)
-			// One that a lock woke at the last moment may be stuck. The successor then treats this as a crash.
-			if holdsBy(time.Now().Add(5*time.Second), func() bool { return !c.interruptAll() }) {
-				c.save(true)
-			}
+		quiet := func() bool {
+			return c.reading.Load() == 0 && !c.inflight.has(func(p *progress) bool { return !p.canRecall() })
+		}
+		if holdsBy(until, quiet) && holdsBy(until.Add(pause), c.recallAll) {
+			c.leaveParked()
 			return nil
 		}
 		// A request may be waiting for another that has not been read.
@@ -174,13 +182,64 @@ func holdsBy(deadline time.Time, holds func() bool) bool {
 	return true
 }
 
-// leaveToSuccessor keeps a request in place of answering it, if it is Suspend that has interrupted it.
-func (c *Conn) leaveToSuccessor(request []byte, status fuse.Status) bool {
-	if status != fuse.EINTR || !c.leaving.Load() || c.inflight.wasInterrupted(headerOf(request).Unique) {
-		return false
+// canRecall reports whether a request can be ended and started again. A reload does not wait for such
+// a one, which may in turn be waiting for a cluster or a schema registry.
+func (p *progress) canRecall() bool {
+	return p.waits || p.parked != nil || IsHarmless(&p.header)
+}
+
+func (p *progress) isSlow() bool { return !p.canRecall() || p.recalled }
+
+// recallAll reports whether every request has been answered or parked.
+func (c *Conn) recallAll() bool {
+	for _, unique := range c.inflight.where((*progress).canRecall) {
+		c.inflight.update(unique, func(p *progress) { p.recalled = true })
 	}
-	c.leftMu.Lock()
-	defer c.leftMu.Unlock()
-	c.left = append(c.left, bytes.Clone(request))
-	return true
+	c.cancelRecalled()
+	return !c.inflight.has(func(p *progress) bool { return p.parked == nil })
+}
+
+func (c *Conn) cancelRecalled() {
+	for _, unique := range c.inflight.where(func(p *progress) bool { return p.recalled && p.parked == nil && p.canRecall() }) {
+		c.cancel(unique)
+	}
+}
+
+func (c *Conn) isRecall(in *fuse.InHeader, status fuse.Status) (is bool) {
+	if status == fuse.EINTR {
+		c.inflight.update(in.Unique, func(p *progress) { is = p.recalled && !p.stopped })
+	}
+	return is
+}
+
+// park holds a request that was recalled. It returns only if the connection serves on.
+func (w *worker) park(request []byte) {
+	p := &w.progress
+	p.record.Remove()
+	w.endTurn(p)
+	for {
+		// Suspend goes by parked only while it has paused, so both are looked at under one lock.
+		var paused *chan struct{}
+		w.inflight.update(p.header.Unique, func(p *progress) {
+			if paused, p.parked = w.paused.Load(), request; paused == nil {
+				p.parked, p.recalled = nil, false
+			}
+		})
+		if paused == nil {
+			return
+		}
+		<-*paused
+	}
+}
+
+// leaveParked saves the parked requests, each followed by the INTERRUPT that the kernel will not send twice.
+func (c *Conn) leaveParked() {
+	c.inflight.mu.Lock()
+	defer c.inflight.mu.Unlock()
+	for unique, p := range c.inflight.requests {
+		if c.left = append(c.left, p.parked); p.signalled {
+			c.left = append(c.left, interruptFor(unique))
+		}
+	}
+	c.save(true)
 }

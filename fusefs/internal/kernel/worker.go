@@ -19,11 +19,12 @@ const maxSleepers = 3
 type worker struct {
 	*Conn
 	// Most requests are copied here, so that one that blocks keeps no large buffer.
-	small  [1024]byte
-	large  *requestBuffer
-	header fuse.OutHeader
-	in     [1][]byte
-	out    [2][]byte
+	small    [1024]byte
+	large    *requestBuffer
+	header   fuse.OutHeader
+	progress progress
+	in       [1][]byte
+	out      [2][]byte
 }
 
 func (c *Conn) addWorker() {
@@ -39,7 +40,7 @@ func (w *worker) run() {
 		w.warn(w.waker.arm())
 		for err == nil {
 			// The kernel sends forgets without waiting, so they must not call up workers without end.
-			if op := headerOf(request).Opcode; w.sleepers.Load() == 0 && op != opForget && op != opBatchForget {
+			if w.sleepers.Load() == 0 && !isForget(headerOf(request)) {
 				w.addWorker()
 			}
 			w.answer(request)
@@ -104,7 +105,11 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 		n, err = w.receive(buffer[:])
 	}
 	if err == nil {
-		w.inflight.add(headerOf(buffer[:]))
+		header := headerOf(buffer[:])
+		w.inflight.add(&w.progress, header)
+		if IsResent(header) && header.Opcode != opInterrupt {
+			w.progress.suspicion = w.suspects.take(w.session.State(), RequestID(header))
+		}
 	}
 	if n > len(w.small) {
 		w.large = buffer
@@ -117,14 +122,19 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 func (w *worker) answer(request []byte) {
 	header := headerOf(request)
 	switch {
-	case header.Opcode == opRead:
-		w.answerRead(request)
-	case header.Opcode == opInterrupt && w.inflight.interrupt(interruptOf(request).Unique, true):
-	default:
-		w.busy.Add(1)
+	case header.Opcode == opInterrupt:
+		if !w.signal(interruptOf(request).Unique) {
+			w.reply(header, fuse.EAGAIN, nil) // the kernel asks again if another worker has only just read that request
+		}
+	case isForget(header):
 		w.dispatch(request)
-		w.busy.Add(-1)
+	default:
+		for !w.try(request) {
+			w.park(request)
+		}
 	}
+	w.progress.record.Remove()
+	w.endTurn(&w.progress)
 	w.inflight.remove(header.Unique)
 	if w.large != nil {
 		returnRequestBuffer(w.large)
@@ -132,43 +142,80 @@ func (w *worker) answer(request []byte) {
 	}
 }
 
-func (w *worker) answerRead(request []byte) {
+// try reports whether it has answered a request. Otherwise that was recalled, and has changed nothing.
+func (w *worker) try(request []byte) bool {
+	header, p := headerOf(request), &w.progress
+	if w.fs.Restoring() {
+		if status := w.awaitRestored(request); !status.Ok() {
+			return w.fail(header, status)
+		}
+	}
+	if p.crashes > 0 && !p.hasTurn {
+		w.beginTrial(p)
+	} else if IsResent(header) {
+		p.save(p.crashes + 1)
+	}
+	switch {
+	case p.crashes >= MaxCrashes && !settlesItself(header):
+		return w.fail(header, w.fs.Refuse(header, childOf(request)))
+	case header.Opcode == opRead:
+		return w.answerRead(request)
+	}
+	w.busy.Add(1)
+	defer w.busy.Add(-1)
+	return w.dispatch(request)
+}
+
+func (w *worker) fail(in *fuse.InHeader, status fuse.Status) (answered bool) {
+	if w.isRecall(in, status) {
+		return false
+	}
+	w.reply(in, status, nil)
+	return true
+}
+
+func (w *worker) answerRead(request []byte) (answered bool) {
 	in := readOf(request)
 	if wait := w.fs.Waiter(in); wait != nil {
 		cancel := make(chan struct{})
-		w.inflight.setWaiting(in.Unique, cancel)
+		w.inflight.update(in.Unique, func(p *progress) { p.blocking, p.cancel = true, cancel })
 		answer, status := wait(cancel)
-		w.inflight.setWaiting(in.Unique, nil)
-		if w.leaveToSuccessor(request, status) {
-			return
+		w.inflight.update(in.Unique, func(p *progress) { p.cancel = nil })
+		if !status.Ok() {
+			return w.fail(&in.InHeader, status)
 		}
-		if len(answer) > 0 || !status.Ok() {
+		if len(answer) > 0 {
 			w.reply(&in.InHeader, status, [][]byte{answer})
-			return
+			return true
 		}
 	}
 	pieces, done := w.fs.Lease(in)
 	if done == nil {
-		w.dispatch(request)
-		return
+		return w.dispatch(request)
 	}
 	defer done()
 	w.reply(&in.InHeader, fuse.OK, pieces)
+	return true
 }
 
-func (w *worker) dispatch(request []byte) {
+func (w *worker) dispatch(request []byte) (answered bool) {
 	room := takeReplyBuffer(maxReplyBytes(request))
 	defer returnReplyBuffer(room)
 	w.in[0], w.out[0], w.out[1] = request, w.headerBytes(), *room
 	n, status := w.protocol.HandleRequest(w.in[:], w.out[:])
+	answered = true
 	switch {
 	case !status.Ok():
 		w.reply(headerOf(request), status, nil)
-	case n > 0 && !w.leaveToSuccessor(request, fuse.Status(-w.header.Status)):
+	case n == 0:
+	case w.isRecall(headerOf(request), fuse.Status(-w.header.Status)):
+		answered = false
+	default:
 		w.out[1] = w.out[1][:n-replyHeaderBytes]
 		w.send(w.out[:])
 	}
 	w.in[0], w.out[1] = nil, nil // or a sleeper would keep the buffers from the collector
+	return answered
 }
 
 func (w *worker) headerBytes() []byte {

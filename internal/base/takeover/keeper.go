@@ -130,7 +130,9 @@ func (k *Keeper) restart(cause error) (*process, error) {
 		k.restarts++
 		s, err := k.start(k.binary, Start{Cause: Crash, Why: why})
 		if err == nil {
-			err = k.bringUp(s, deadline)
+			if err = k.bringUp(s, deadline); s.settled {
+				k.failedStarts = 0
+			}
 		}
 		if err == nil {
 			return s, nil

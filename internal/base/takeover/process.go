@@ -25,6 +25,7 @@ type process struct {
 	*os.Process
 	link     link
 	stopping bool // it has been told to stop, or has begun to
+	settled  bool // it has said so before it served
 	// messages is closed once the process is gone. From then on outcome is nil if it ended
 	// well, and deliberate says whether it said so itself.
 	messages   chan received
@@ -99,6 +100,7 @@ func (s *process) await(kind string, deadline <-chan time.Time) (Files, error) {
 			case open && m.Type == kind && !overdue:
 				return m.files, nil
 			case open:
+				s.settled = s.settled || m.Type == msgSettled
 			case overdue:
 				return nil, errOverdue
 			case s.outcome == nil:

@@ -21,6 +21,8 @@ const (
 	Errors     Kind = 9  // the lines of .topicfs/errors
 	Notices    Kind = 10 // the lines of .topicfs/notices
 	PosixLocks Kind = 11 // by file handle
+	Request    Kind = 20 // how many crashes have found a request at work, by the kernel's number for it
+	Restoring  Kind = 21 // how many servers have died while they restored a node, by node id
 )
 
 // block holds one version of a record: a header, and then entries. Each entry has the

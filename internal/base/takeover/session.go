@@ -181,6 +181,12 @@ func (s *Session) Settled() {
 	s.tell(msgSettled, nil)
 }
 
+// GaveUp says that something which has killed servers will not be tried again. That is progress, so
+// the keeper counts its failed starts from zero again, even if something else kills this server at once.
+func (s *Session) GaveUp() {
+	s.tell(msgSettled, nil)
+}
+
 // Stopping says that the mount is ending, so that no server is to follow.
 func (s *Session) Stopping() { s.tell(msgStopping, nil) }
 

@@ -2,6 +2,8 @@ package ingest
 
 import (
 	"context"
+
+	"topicfs/internal/base/fault"
 )
 
 // Resumer lets a writer in another process go on from where this one was.
@@ -14,7 +16,7 @@ type Resumer interface {
 	// and returns the bytes that they take. For a Sync or a Finish, p is nil.
 	Skip(p []byte, records int) int
 	// Lose gives up a write of which it cannot be known what was stored, and returns what was
-	// pending. Later writes work, and none of them stores the rest of a line.
+	// pending. No later write stores the rest of a line or a value.
 	Lose(p []byte) []byte
 }
 
@@ -76,6 +78,13 @@ func (w *strictWriter) Resume(state State) {
 	w.err = state.Failure
 }
 
+func (w *strictWriter) Lose(p []byte) []byte {
+	if len(p) > 0 && (w.Pending() || !w.endsLine(p)) {
+		w.err = fault.Damaged.Errorf("a part of a line was lost in a crash").Remedy("open the file again")
+	}
+	return w.Abandon()
+}
+
 func (w *lenientWriter) State() State {
 	state := w.lineWriter.State()
 	if s := &w.skipped; s.active {
@@ -130,4 +139,9 @@ func (w *rawWriter) Skip([]byte, int) int {
 	return 0
 }
 
-func (w *rawWriter) Lose([]byte) []byte { return w.pending.take() }
+func (w *rawWriter) Lose(p []byte) []byte {
+	if len(p) > 0 {
+		return w.Abandon()
+	}
+	return w.pending.take()
+}

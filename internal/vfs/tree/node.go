@@ -109,7 +109,13 @@ type Handle struct {
 	// Await is nil unless a read waits for records. Called before a Read of size bytes,
 	// it does that Read's waiting, so that the caller needs no buffer meanwhile. If it
 	// returns a short text or an error, that takes the Read's place.
-	Await func(ctx context.Context, position int64, size int) ([]byte, error)
+	Await func(ctx context.Context, position int64, size int, sleeper Sleeper) ([]byte, error)
+}
+
+// Sleeper is told when a read has run out of records, and does nothing but wait.
+type Sleeper interface {
+	BeginWait()
+	EndWait()
 }
 
 // Reader reads a Content. The end is a count of 0, not an error.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -28,9 +27,6 @@ type restorer interface {
 // SaveContent follows each open of a content. It keeps in a record what a successor needs
 // to give the same bytes. After the last close it is called with nil.
 func SaveContent(content Content, record *takeover.Record) {
-	if lazy, ok := content.(*lazyContent); ok {
-		content = lazy.current()
-	}
 	if s, ok := content.(saver); ok {
 		s.saveTo(record)
 	}
@@ -38,57 +34,13 @@ func SaveContent(content Content, record *takeover.Record) {
 
 // RestoreContent returns the content that a file had open in an earlier process.
 func RestoreContent(ctx context.Context, file File, record *takeover.Record) (Content, error) {
+	if remoteView(file) != nil {
+		return newLazyContent(file, record), nil
+	}
 	if r, ok := file.(restorer); ok {
 		return r.restore(ctx, record)
 	}
 	return file.Load(ctx, nil)
-}
-
-// LoadLater returns a content that is loaded when it is first used. It is for a node that the
-// kernel knows but nobody has open, whose next lookup nearly always replaces it.
-func LoadLater(file File) Content { return &lazyContent{file: file} }
-
-type lazyContent struct {
-	file   File
-	mu     sync.Mutex
-	loaded Content
-}
-
-func (l *lazyContent) load(ctx context.Context) (content Content, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.loaded == nil {
-		l.loaded, err = l.file.Load(ctx, nil)
-	}
-	return l.loaded, err
-}
-
-func (l *lazyContent) current() Content {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.loaded
-}
-
-func (l *lazyContent) Stat(ctx context.Context) (Stat, error) {
-	content, err := l.load(ctx)
-	if err != nil {
-		return Stat{}, err
-	}
-	return content.Stat(ctx)
-}
-
-func (l *lazyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
-	content, err := l.load(ctx)
-	if err != nil {
-		return Handle{}, err
-	}
-	return content.Open(ctx, mode)
-}
-
-func (l *lazyContent) Close() {
-	if content := l.current(); content != nil {
-		content.Close()
-	}
 }
 
 func errNotSaved() error {

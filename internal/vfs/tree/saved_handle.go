@@ -55,10 +55,23 @@ type SavedHandle struct {
 	Fields *takeover.Decoder
 	Data   []byte
 	Place  *takeover.Record
+	// Restored is called once the handle is there, which may be only in its first read.
+	Restored func(Handle)
 }
 
 // RestoreHandle opens a restored content again, as it was open in an earlier process.
 func RestoreHandle(ctx context.Context, content Content, saved SavedHandle) (Handle, error) {
+	if lazy, ok := content.(*lazyContent); ok {
+		return newLazyHandle(lazy, saved), nil
+	}
+	h, err := reopen(ctx, content, saved)
+	if err == nil {
+		saved.Restored(h)
+	}
+	return h, err
+}
+
+func reopen(ctx context.Context, content Content, saved SavedHandle) (Handle, error) {
 	if c, ok := content.(*keyContent); ok {
 		return c.restoreDraft(saved)
 	}
@@ -178,10 +191,13 @@ func (d *draft) Skip([]byte, int) int {
 	return 0
 }
 
-func (d *draft) Lose([]byte) []byte {
+func (d *draft) Lose(p []byte) []byte {
 	d.Skip(nil, 1)
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if len(p) > 0 {
+		d.err = ingest.ErrAbandoned()
+	}
 	return slices.Clone(d.value)
 }
 

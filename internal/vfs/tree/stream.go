@@ -93,11 +93,11 @@ type streamReader struct {
 	awaited []byte // the start of a long text, which await took from the stream
 }
 
-func (r *streamReader) await(ctx context.Context, position int64, size int) ([]byte, error) {
+func (r *streamReader) await(ctx context.Context, position int64, size int, sleeper Sleeper) ([]byte, error) {
 	if position != r.next || len(r.awaited) > 0 {
 		return nil, nil
 	}
-	n, err := r.take(ctx, r.room[:min(size, len(r.room))])
+	n, err := r.take(ctx, r.room[:min(size, len(r.room))], sleeper)
 	switch {
 	case n == 0:
 		return nil, err
@@ -124,7 +124,7 @@ func (r *streamReader) Read(ctx context.Context, p []byte, position int64) (int,
 	if len(p) > budget.Small && !r.lastClaim.Account.HasRoom(len(p)) {
 		p = p[:budget.Small]
 	}
-	n, err := r.take(ctx, p)
+	n, err := r.take(ctx, p, nil)
 	if n == 0 {
 		return 0, err
 	}
@@ -138,7 +138,8 @@ func (r *streamReader) Read(ctx context.Context, p []byte, position int64) (int,
 	return n, nil
 }
 
-func (r *streamReader) take(ctx context.Context, p []byte) (int, error) {
+// take tells the sleeper, which may be nil, of its waits.
+func (r *streamReader) take(ctx context.Context, p []byte, sleeper Sleeper) (int, error) {
 	if len(r.awaited) > 0 {
 		n := copy(p, r.awaited)
 		if r.awaited = r.awaited[n:]; n == len(p) {
@@ -153,7 +154,7 @@ func (r *streamReader) take(ctx context.Context, p []byte) (int, error) {
 			return n, nil
 		}
 		if errors.Is(err, io.EOF) && r.follow {
-			err = r.wait(ctx)
+			err = r.wait(ctx, sleeper)
 		}
 		if errors.Is(err, io.EOF) {
 			return 0, nil
@@ -164,11 +165,15 @@ func (r *streamReader) take(ctx context.Context, p []byte) (int, error) {
 	}
 }
 
-func (r *streamReader) wait(ctx context.Context) error {
+func (r *streamReader) wait(ctx context.Context, sleeper Sleeper) error {
 	if !r.nonBlocking {
 		// A reader that waits has taken all of its last read, and may wait for days.
 		if r.lastClaim.Release(); cap(r.last) > budget.Small {
 			r.last = nil
+		}
+		if sleeper != nil {
+			sleeper.BeginWait()
+			defer sleeper.EndWait()
 		}
 		return r.stream.Wait(ctx)
 	}
