@@ -67,18 +67,23 @@ func (p *pass) readKeys(ctx context.Context, segments []segment.Summary, end int
 		var c *keyBatch
 		to := min(s.Next, end)
 		err := p.scan(ctx, max(s.Base, p.from), to, func(b batch.Batch) (int64, error) {
-			if c == nil {
-				c = <-spare
-				*c = keyBatch{base: s.Base, entries: c.entries[:0], keyless: c.keyless[:0]}
+			for p.reader.Reset(b); ; {
+				if c == nil {
+					c = <-spare
+					*c = keyBatch{base: s.Base, entries: c.entries[:0], keyless: c.keyless[:0]}
+				}
+				ended := p.readRecords(c)
+				if err := p.reader.Err(); err != nil {
+					return 0, err
+				}
+				if !ended || b.NextOffset() >= to {
+					filled <- c
+					c = nil
+				}
+				if ended {
+					return b.NextOffset(), nil
+				}
 			}
-			if err := p.readBatch(b, c); err != nil {
-				return 0, err
-			}
-			if c.records >= keyBatchRecords || b.NextOffset() >= to {
-				filled <- c
-				c = nil
-			}
-			return b.NextOffset(), nil
 		})
 		if err != nil {
 			return err
@@ -87,9 +92,13 @@ func (p *pass) readKeys(ctx context.Context, segments []segment.Summary, end int
 	return nil
 }
 
-func (p *pass) readBatch(b batch.Batch, c *keyBatch) error {
+// readRecords reads on until c is full, and reports whether the batch ended first. A batch may hold millions.
+func (p *pass) readRecords(c *keyBatch) (ended bool) {
 	var rec batch.Record
-	for p.reader.Reset(b); p.reader.Next(&rec); {
+	for ; c.records < keyBatchRecords; c.records++ {
+		if !p.reader.Next(&rec) {
+			return true
+		}
 		switch {
 		case rec.Offset < p.from:
 		case rec.Key == nil:
@@ -99,8 +108,7 @@ func (p *pass) readBatch(b batch.Batch, c *keyBatch) error {
 			c.tombstones = c.tombstones || rec.Value == nil
 		}
 	}
-	c.records += b.Count()
-	return p.reader.Err()
+	return false
 }
 
 func (p *pass) addKeys(c *keyBatch) error {
