@@ -90,7 +90,7 @@ func parseOffsetsRow(text string) (offsetsRow, error) {
 	if len(cells)%2 == 1 {
 		row.topic, cells = cells[0], cells[1:]
 	}
-	if !startsLikeNumber(cells[0]) {
+	if _, isCount := parseCount(cells[0]); !isCount && separator == ' ' { // more likely a mistyped time
 		return row, errNoRow
 	}
 	numbers := make([]int64, len(cells))
@@ -119,8 +119,11 @@ func startsLikeNumber(cell string) bool {
 	return cell != "" && strings.Contains("0123456789-", cell[:1])
 }
 
-// checkColumns refuses a header that holdsNoOffset has not taken, since the rows below it would be misread.
+// checkColumns refuses a gap, and a header that holdsNoOffset has not taken, since columns would be mistaken for others.
 func checkColumns(cells []string) error {
+	if slices.Contains(cells, "") {
+		return fault.Invalid.Errorf("the row has an empty cell").Remedy("fill it in, or take the row or the column out")
+	}
 	if len(cells) < 2 || slices.ContainsFunc(cells, startsLikeNumber) ||
 		!slices.ContainsFunc(cells, func(cell string) bool { return strings.EqualFold(cell, "partition") }) {
 		return nil
