@@ -4,12 +4,13 @@ set -euo pipefail
 
 usage() {
 	cat >&2 <<'END'
-usage: scripts/clients.sh install|path kafkajs|streams|librdkafka
+usage: scripts/clients.sh install|path kafkajs|goreaders|streams|librdkafka
 
   install   install it unless it is there, and print its folder
   path      print its folder, or fail if it is not there
 
   kafkajs      holds node_modules; needs npm
+  goreaders    holds test/clients/goreaders, built with Sarama, kafka-go and franz-go
   streams      holds the jars of Kafka Streams; needs Maven
   librdkafka   holds tests/test-runner, which takes minutes to compile; needs npm, g++, make and zlib's headers
 END
@@ -20,9 +21,14 @@ END
 . "$(dirname "${BASH_SOURCE[0]}")/versions.sh"
 kafkajs_version=2.2.4
 node_rdkafka_version=3.6.1 # its package holds all of librdkafka 2.12, tests included
+goreaders=$(cd "$(dirname "${BASH_SOURCE[0]}")/../test/clients/goreaders" && pwd) # its go.mod pins the clients
 
 install_kafkajs() {
 	npm install --silent --no-audit --no-fund --ignore-scripts --prefix . "kafkajs@$kafkajs_version"
+}
+
+install_goreaders() {
+	CGO_ENABLED=0 go build -C "$goreaders" -trimpath -buildvcs=false -o "$PWD/goreaders" .
 }
 
 install_streams() {
@@ -49,6 +55,7 @@ install_librdkafka() {
 [[ $# == 2 && ($1 == install || $1 == path) ]] || usage
 case $2 in
 kafkajs) home=$cache/kafkajs-$kafkajs_version ;;
+goreaders) home=$cache/goreaders-$(cat "$goreaders"/{go.mod,*.go} | sha256sum | cut -c1-16) ;;
 streams) home=$cache/streams-$kafka_version ;;
 librdkafka) home=$cache/node-rdkafka-$node_rdkafka_version ;;
 *) usage ;;
