@@ -131,7 +131,7 @@ func (c *conn) send(a answer) (err error) {
 	}()
 	if fetched, ok := a.response.(*fetchResponse); ok {
 		c.out = appendHeader(c.out[:0], a)
-		return c.whileSending(c.charge.bytes, func() error { return c.sendFetched(fetched) })
+		return c.sendFetched(fetched)
 	}
 	if c.out, err = appendAnswer(c.out[:0], a); err != nil {
 		return err

@@ -35,6 +35,12 @@ func (c *conn) sendFetched(response *fetchResponse) error {
 		size += s.size
 	}
 	binary.BigEndian.PutUint32(c.out, uint32(size))
+	// A splice takes this much together with the piece that it is made from.
+	const spliceBytes = 128
+	return c.whileSending(c.charge.bytes+cap(c.out)+spliceBytes*len(splices), func() error { return c.sendSpliced(splices) })
+}
+
+func (c *conn) sendSpliced(splices []splice) error {
 	if len(splices) > 0 {
 		c.cork(1)
 		defer c.cork(0)
@@ -51,7 +57,7 @@ func (c *conn) sendFetched(response *fetchResponse) error {
 		}
 		sent = s.at
 	}
-	_, err = c.stream.Write(c.out[sent:])
+	_, err := c.stream.Write(c.out[sent:])
 	return err
 }
 
