@@ -31,6 +31,7 @@ const cleanedLogs = `
 	done
 	topic starts-in-gap cleanup.policy=compact,delete compression.type=gzip
 	small a x x x x; drop; small b; echo 'delete-before 3' > $t/0/ctl
+	t=mnt/restarted; small b x c; drop
 	topic packed compression.type=gzip
 	for i in $(seq 150); do echo $i >> $t/append; done; printf 'roll\nclean\n' > $t/ctl; echo 'delete-before 140' > $t/0/ctl`
 
@@ -44,15 +45,18 @@ func TestEveryClientReadsCleanedAndCopiedLogsToTheEnd(t *testing.T) {
 		seesEnd      bool
 		process      *harness.Process
 	}{
+		{name: "KafkaJS", script: `env NODE_PATH=$1/node_modules KAFKAJS_LOG_LEVEL=nothing node "$2"`, args: []string{installed(t, "kafkajs"), testdata("follow.js")}},
 		{name: "Java", script: java + ` "$2"`, args: []string{kafka.Classpath(t), testdata("Follow.java")}, seesEnd: true},
 		{name: "librdkafka", script: `"$@"`, args: []string{harness.Python(t), testdata("follow.py")}, seesEnd: true},
-		{name: "KafkaJS", script: `env NODE_PATH=$1/node_modules KAFKAJS_LOG_LEVEL=nothing node "$2"`, args: []string{installed(t, "kafkajs"), testdata("follow.js")}},
 		{name: "franz-go", script: `"$1"/goreaders franz-go`, args: []string{goreaders}},
 		{name: "Sarama", script: `"$1"/goreaders sarama`, args: []string{goreaders}},
 		{name: "kafka-go", script: `"$1"/goreaders kafka-go`, args: []string{goreaders}},
 	}
 	b := &broker{Box: harness.New(t), t: t}
-	origin := b.Mount("data", "mnt")
+	origin := b.Mount("data", "mnt", "--listen", "0")
+	b.Sh(`mkdir mnt/restarted; printf '%s\n' cleanup.policy=compact delete.retention.ms=0 > mnt/restarted/config
+		printf '%s\tv\n' a x >> mnt/restarted/append.kv`)
+	origin.Crash() // which raises the leader epoch
 	b.Sh(cleanedLogs)
 	origin.Stop()
 	b.Sh(`cp -a data origin; topicfs copy origin data $(ls data | sed -n 's/\(.*\)-0$/\1:\1-copy/p')`)
@@ -60,15 +64,23 @@ func TestEveryClientReadsCleanedAndCopiedLogsToTheEnd(t *testing.T) {
 	b.awaitAddress(b.mount.Log)
 
 	topics, limits := strings.Fields(b.Sh(`ls mnt`)), []string{"1", "1000000"}
-	require.Len(t, topics, 16)
+	require.Len(t, topics, 18)
 	b.Env = append(b.Env, "LIMITS="+strings.Join(limits, " "))
 	for i, c := range clients {
 		clients[i].process = b.Start("exec "+c.script+" "+strings.Join(topics, " "), c.args...)
 	}
 
 	// The second round shows that no client has repeated a record, or got stuck, while it waited at the end.
+	// Before the third the leader epoch rises, and clients check their positions against it.
 	records, withEnd := map[string][]string{}, map[string][]string{}
-	for round := range 2 {
+	for round := range 3 {
+		if round == 2 {
+			assert.Empty(t, b.ReadFile("mnt/.topicfs/errors"))
+			// KafkaJS knows no epochs, and may go back to its last commit.
+			clients[0].process.Kill()
+			clients = clients[1:]
+			b.mount.Crash()
+		}
 		for _, topic := range topics {
 			if round > 0 {
 				b.Sh(`printf 'last\tv\n' >> mnt/$1/append.kv`, topic)
@@ -103,7 +115,6 @@ func TestEveryClientReadsCleanedAndCopiedLogsToTheEnd(t *testing.T) {
 			require.Equal(t, want, linesByReader(c.process.Stdout()), c.name)
 		}
 	}
-	assert.Empty(t, b.ReadFile("mnt/.topicfs/errors"))
 }
 
 // linesByReader groups the last words of whole lines by what comes before them.

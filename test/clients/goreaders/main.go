@@ -53,7 +53,7 @@ func withFranzGo(broker, topic string, limit int32, got func(int64)) error {
 
 func withSarama(broker, topic string, limit int32, got func(int64)) error {
 	config := sarama.NewConfig()
-	config.Consumer.Fetch.Default, config.Consumer.MaxWaitTime, config.Consumer.Return.Errors = limit, maxWait, true
+	config.Consumer.Fetch.Default, config.Consumer.MaxWaitTime, config.Consumer.Retry.Backoff = limit, maxWait, maxWait
 	consumer, err := sarama.NewConsumer([]string{broker}, config)
 	if err != nil {
 		return err
@@ -62,14 +62,10 @@ func withSarama(broker, topic string, limit int32, got func(int64)) error {
 	if err != nil {
 		return err
 	}
-	for {
-		select {
-		case message := <-partition.Messages():
-			got(message.Offset)
-		case err := <-partition.Errors():
-			return err
-		}
+	for message := range partition.Messages() {
+		got(message.Offset)
 	}
+	return fmt.Errorf("sarama has given up on %s", topic)
 }
 
 func withKafkaGo(broker, topic string, limit int32, got func(int64)) error {
