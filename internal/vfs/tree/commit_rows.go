@@ -116,7 +116,7 @@ func parseOffsetsRow(text string) (offsetsRow, error) {
 var spacedMillions = regexp.MustCompile(`\s\d{1,3}(\p{Zs}\d{3}){2}$`)
 
 func startsLikeNumber(cell string) bool {
-	return cell != "" && strings.Contains("0123456789-", cell[:1])
+	return strings.IndexAny(cell, "0123456789-") == 0
 }
 
 // checkColumns refuses a gap, and a header that holdsNoOffset has not taken, since columns would be mistaken for others.
