@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/jsontext"
 	"topicfs/internal/vfs/format/schema"
 )
@@ -61,7 +62,8 @@ type side struct {
 }
 
 // sides finds both schemas before anything is rendered, since only that can fail.
-func (f decoded) sides(ctx context.Context, rec *batch.Record, key, value *side) (err error) {
+// The caller gives the reserved bytes back to budget.Schemas.
+func (f decoded) sides(ctx context.Context, rec *batch.Record, key, value *side) (reserved int, err error) {
 	key.name, key.raw, value.name, value.raw = "key", rec.Key, "value", rec.Value
 	var keyHeader, valueHeader []byte
 	for name, content := range rec.Headers.All() {
@@ -75,14 +77,19 @@ func (f decoded) sides(ctx context.Context, rec *batch.Record, key, value *side)
 	if key.schema, key.payload, err = f.registry.Unframe(ctx, schema.Subject{Topic: f.topic, Key: true}, rec.Key, keyHeader); err == nil {
 		value.schema, value.payload, err = f.registry.Unframe(ctx, schema.Subject{Topic: f.topic}, rec.Value, valueHeader)
 	}
-	return err
+	if err != nil {
+		return 0, err
+	}
+	return f.registry.Reserve(ctx, key.schema, value.schema, key.payload, value.payload)
 }
 
 func (f decoded) Append(ctx context.Context, dst []byte, rec *batch.Record, partition int) ([]byte, error) {
 	var key, value side
-	if err := f.sides(ctx, rec, &key, &value); err != nil {
+	reserved, err := f.sides(ctx, rec, &key, &value)
+	if err != nil {
 		return dst, err
 	}
+	defer budget.Schemas.Give(reserved)
 	dst = key.append(append(appendPlace(dst, rec, partition), `"key`...))
 	dst = value.append(append(dst, `,"value`...))
 	return appendOutcome(appendHeaders(dst, rec.Headers), &key, &value), nil
@@ -90,9 +97,11 @@ func (f decoded) Append(ctx context.Context, dst []byte, rec *batch.Record, part
 
 func (f decoded) pieces(ctx context.Context, rec *batch.Record, partition int) (*Pieces, error) {
 	var key, value side
-	if err := f.sides(ctx, rec, &key, &value); err != nil {
+	reserved, err := f.sides(ctx, rec, &key, &value)
+	if err != nil {
 		return nil, err
 	}
+	defer budget.Schemas.Give(reserved)
 	keyJSON, valueJSON := key.decode(nil), value.decode(nil)
 	return newPieces(rec, partition, keyJSON, valueJSON, appendOutcome(nil, &key, &value)), nil
 }

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"maps"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/twmb/avro"
@@ -13,146 +15,234 @@ import (
 	"topicfs/internal/base/jsontext"
 )
 
-// The library parses schemas. Data is read here, straight into JSON: the library would first
-// build each value whole, which is several times slower and cannot be stopped at a limit.
+// The library only judges logical types. Its parser copies each referenced type into every schema that
+// uses it, which makes a chain of references quadratic, and refuses defaults and decimals that registries
+// hold. Its decoder would build each value whole, which is slower and cannot be stopped at a limit.
 
-func compileAvro(d definition) (decoder, error) {
-	var cache avro.SchemaCache
-	types := avroTypes{}
-	var root *avro.SchemaNode
+// avroPeakBytes bounds the memory that compiling a text takes, by the maps and the values that JSON has in it.
+func avroPeakBytes(text string) int {
+	const perObject, perValue, perByte = 400, 128, 5
+	return perObject*strings.Count(text, "{") + perValue*(strings.Count(text, ",")+strings.Count(text, "[")) + perByte*len(text)
+}
+
+func compileAvro(d definition) (compiled, error) {
+	c := avroCompiler{named: map[avroName]*avroReader{}}
+	var root any
 	var read avroReader
-	for _, source := range append(d.references, namedText{text: d.text}) {
-		parsed, err := cache.Parse(withoutReaderParts(source.text), avro.WithLaxNames(nil))
+	for _, source := range d.sources() {
+		decoder := json.NewDecoder(strings.NewReader(source.text))
+		decoder.UseNumber()
+		root = nil
+		err := decoder.Decode(&root)
+		if err == nil {
+			read, err = c.compile(root, "")
+		}
 		if err != nil {
-			return nil, err
-		}
-		root = parsed.Root()
-		if read, err = types.compile(root, ""); err != nil {
-			return nil, err
+			return compiled{}, err
 		}
 	}
-	if root.Type == "bytes" { // Confluent's serializers write these without a length
-		return func(dst, payload []byte, limit int) ([]byte, error) {
+	if typeOf(root) == "bytes" { // Confluent's serializers write these without a length
+		return compiled{heldBytes: c.heldBytes, decoder: func(dst, payload []byte, limit int) ([]byte, error) {
 			return read.decode(dst, append(binary.AppendVarint(nil, int64(len(payload))), payload...), limit)
-		}, nil
+		}}, nil
 	}
-	return read.decode, nil
+	return compiled{heldBytes: c.heldBytes, decoder: read.decode}, nil
 }
 
-// withoutReaderParts drops what only a reader's schema needs. Registries hold many schemas
-// with a default of the wrong type or an invalid decimal, for which the library would refuse them.
-func withoutReaderParts(text string) string {
-	var tree any
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	if decoder.Decode(&tree) != nil {
-		return text // for the library to say what is wrong
+// avroObject is a type or a field, as JSON has it.
+type avroObject = map[string]any
+
+func typeOf(node any) string {
+	if object, ok := node.(avroObject); ok {
+		node = object["type"]
 	}
-	var prune func(node any)
-	prune = func(node any) {
-		switch node := node.(type) {
-		case []any:
-			for _, child := range node {
-				prune(child)
-			}
-		case map[string]any:
-			dropInvalidLogicalType(node)
-			for key, child := range node {
-				if key == "default" || key == "aliases" || key == "order" || key == "doc" {
-					delete(node, key)
-				} else {
-					prune(child)
-				}
-			}
-		}
-	}
-	prune(tree)
-	pruned, _ := json.Marshal(tree) // it came from JSON
-	return string(pruned)
+	name, _ := node.(string)
+	return name
 }
 
-// dropInvalidLogicalType leaves the underlying type, as Avro's specification asks. Kafka Connect
-// gives Oracle's NUMBER a scale above its precision, for one.
-func dropInvalidLogicalType(node map[string]any) {
-	logical, isText := node["logicalType"].(string)
-	if isText && logical != "decimal" {
-		return // the library passes over the others by itself
+type avroName struct{ namespace, name string }
+
+func fullName(namespace, name string) avroName {
+	if dot := strings.LastIndexByte(name, '.'); dot >= 0 {
+		return avroName{name[:dot], name[dot+1:]}
 	}
-	if isText {
-		probe := map[string]any{"type": "bytes", "logicalType": logical, "precision": node["precision"], "scale": node["scale"]}
-		if node["type"] == "fixed" {
-			probe["type"], probe["name"], probe["size"] = "fixed", "Probe", node["size"]
-		}
-		maps.DeleteFunc(probe, func(_ string, value any) bool { return value == nil })
-		text, _ := json.Marshal(probe) // it came from JSON
-		if _, err := avro.Parse(string(text)); err == nil {
-			return
-		}
-	}
-	delete(node, "logicalType")
+	return avroName{namespace, name}
 }
 
-// avroTypes holds the named types by their full names. A record's entry is filled in after its
-// fields, which may refer to it.
-type avroTypes map[string]*avroReader
+type avroCompiler struct {
+	// named has a record's entry filled in after its fields, which may refer to it.
+	named     map[avroName]*avroReader
+	heldBytes int
+}
 
-func (t avroTypes) compile(node *avro.SchemaNode, namespace string) (read avroReader, err error) {
-	switch node.Type {
-	case "record", "error", "enum", "fixed":
-		return t.define(node)
-	case "array":
-		read, err = t.compile(node.Items, namespace)
+// readerBytes is what one reader takes, with its place in a list.
+const readerBytes = 64
+
+func (c *avroCompiler) compile(node any, namespace string) (read avroReader, err error) {
+	c.heldBytes += readerBytes
+	if branches, isUnion := node.([]any); isUnion {
+		return c.compileUnion(branches, namespace)
+	}
+	object, isObject := node.(avroObject)
+	kind := typeOf(node)
+	if read, primitive := avroPrimitives[kind]; primitive {
+		if object["logicalType"] != nil {
+			read = withLogicalType(logicalTypeOf(kind, object), read)
+		}
+		return read, nil
+	}
+	switch {
+	case kind == "":
+		return nil, errors.New("a type is missing")
+	case !isObject:
+	case kind == "record" || kind == "error" || kind == "enum" || kind == "fixed":
+		return c.define(kind, object, namespace)
+	case kind == "array":
+		read, err = c.compile(object["items"], namespace)
 		return readBlocks('[', ']', read), err
-	case "map":
-		read, err = t.compile(node.Values, namespace)
+	case kind == "map":
+		read, err = c.compile(object["values"], namespace)
 		return readBlocks('{', '}', readEntry(read)), err
-	case "union":
-		branches := make([]avroReader, len(node.Branches))
-		for i := range branches {
-			if branches[i], err = t.compile(&node.Branches[i], namespace); err != nil {
-				return nil, err
-			}
-		}
-		return readUnion(branches), nil
 	}
-	if read, primitive := avroPrimitives[node.Type]; primitive {
-		return withLogicalType(node, read), nil
-	}
-	named := cmp.Or(t[namespace+"."+node.Type], t[node.Type])
+	named := cmp.Or(c.named[fullName(namespace, kind)], c.named[fullName("", kind)])
 	if named == nil {
-		return nil, fmt.Errorf("the type %s is not defined", node.Type)
+		return nil, fmt.Errorf("the type %s is not defined", kind)
 	}
 	return func(d *avroData) { (*named)(d) }, nil
 }
 
-func (t avroTypes) define(node *avro.SchemaNode) (read avroReader, err error) {
-	name, namespace := node.Name, node.Namespace
-	if dot := strings.LastIndexByte(name, '.'); dot >= 0 {
-		namespace = name[:dot]
-	} else if namespace != "" {
-		name = namespace + "." + name
-	}
-	t[name] = &read
-	switch node.Type {
-	case "fixed":
-		return withLogicalType(node, func(d *avroData) { d.out = appendBytes(d.out, d.take(int64(node.Size))) }), nil
-	case "enum":
-		symbols := make([]avroReader, len(node.Symbols))
-		for i, symbol := range node.Symbols {
-			text := jsontext.AppendString(nil, []byte(symbol))
-			symbols[i] = func(d *avroData) { d.out = append(d.out, text...) }
+func (c *avroCompiler) compileUnion(nodes []any, namespace string) (_ avroReader, err error) {
+	branches := make([]avroReader, len(nodes))
+	for i, node := range nodes {
+		if _, nested := node.([]any); nested {
+			return nil, errors.New("a union holds a union")
 		}
-		return readUnion(symbols), nil
+		if branches[i], err = c.compile(node, namespace); err != nil {
+			return nil, err
+		}
 	}
-	fields := make([]avroField, len(node.Fields))
+	return readUnion(branches), nil
+}
+
+func (c *avroCompiler) define(kind string, object avroObject, namespace string) (read avroReader, err error) {
+	if own, given := object["namespace"].(string); given {
+		namespace = own
+	}
+	short, _ := object["name"].(string)
+	name := fullName(namespace, short)
+	if len(name.namespace)+len(name.name) > maxNameBytes {
+		return nil, errLongName
+	}
+	c.named[name] = &read
+	switch kind {
+	case "fixed":
+		return compileFixed(object)
+	case "enum":
+		return c.compileEnum(object)
+	}
+	return c.compileRecord(object, name.namespace)
+}
+
+func compileFixed(object avroObject) (avroReader, error) {
+	size, err := strconv.Atoi(fmt.Sprint(object["size"]))
+	if err != nil || size < 0 {
+		return nil, errors.New("a fixed has no size")
+	}
+	node := logicalTypeOf("fixed", object)
+	node.Size = size
+	return withLogicalType(node, func(d *avroData) { d.out = appendBytes(d.out, d.take(int64(size))) }), nil
+}
+
+func (c *avroCompiler) compileEnum(object avroObject) (avroReader, error) {
+	names, isList := object["symbols"].([]any)
+	symbols := make([]avroReader, len(names))
+	for i, symbol := range names {
+		name, isText := symbol.(string)
+		text := slices.Clone(jsontext.AppendString(nil, []byte(name)))
+		symbols[i] = func(d *avroData) { d.out = append(d.out, text...) }
+		c.heldBytes, isList = c.heldBytes+readerBytes+cap(text), isList && isText
+	}
+	if !isList {
+		return nil, errors.New("an enum has no list of symbols")
+	}
+	return readUnion(symbols), nil
+}
+
+func (c *avroCompiler) compileRecord(object avroObject, namespace string) (_ avroReader, err error) {
+	nodes, isList := object["fields"].([]any)
+	if !isList {
+		return nil, errors.New("a record has no list of fields")
+	}
+	fields := make([]avroField, len(nodes))
 	for i := range fields {
+		field, _ := nodes[i].(avroObject)
+		name, named := field["name"].(string)
+		if !named {
+			return nil, errors.New("a field has no name")
+		}
 		if i > 0 {
 			fields[i].label = []byte(",")
 		}
-		fields[i].label = append(jsontext.AppendString(fields[i].label, []byte(node.Fields[i].Name)), ':')
-		if fields[i].read, err = t.compile(&node.Fields[i].Type, namespace); err != nil {
+		fields[i].label = append(jsontext.AppendString(fields[i].label, []byte(name)), ':')
+		c.heldBytes += cap(fields[i].label)
+		if fields[i].read, err = c.compile(typeOfField(field), namespace); err != nil {
 			return nil, err
 		}
 	}
 	return readRecord(fields), nil
+}
+
+// typeOfField takes the parts of a type that are written into the field itself, as some libraries allow.
+func typeOfField(field avroObject) any {
+	kind := typeOf(field)
+	if kind == "record" && field["fields"] != nil || kind == "enum" && field["symbols"] != nil || kind == "fixed" && field["size"] != nil ||
+		kind == "array" && field["items"] != nil || kind == "map" && field["values"] != nil {
+		return field
+	}
+	if field["logicalType"] == nil {
+		return field["type"]
+	}
+	branches, isUnion := field["type"].([]any)
+	if !isUnion {
+		return annotate(field["type"], field)
+	}
+	if first := slices.IndexFunc(branches, func(branch any) bool { return typeOf(branch) != "null" }); first >= 0 {
+		branches[first] = annotate(branches[first], field)
+	}
+	return branches
+}
+
+// annotate gives a type its field's logical type, unless it has its own.
+func annotate(node any, field avroObject) any {
+	object, isObject := node.(avroObject)
+	if _, primitive := avroPrimitives[typeOf(node)]; !isObject && !primitive {
+		return node
+	} else if !isObject {
+		object = avroObject{"type": node}
+	}
+	for _, key := range []string{"logicalType", "precision", "scale"} {
+		if object[key] == nil {
+			object[key] = field[key]
+		}
+	}
+	return object
+}
+
+// logicalTypeOf leaves out a decimal whose parameters are not numbers.
+func logicalTypeOf(kind string, object avroObject) *avro.SchemaNode {
+	node := &avro.SchemaNode{Type: kind}
+	if node.LogicalType, _ = object["logicalType"].(string); node.LogicalType != "decimal" {
+		return node
+	}
+	for name, value := range map[string]*int{"precision": &node.Precision, "scale": &node.Scale} {
+		if object[name] == nil {
+			continue
+		}
+		number, _ := object[name].(json.Number)
+		var err error
+		if *value, err = strconv.Atoi(string(number)); err != nil {
+			node.LogicalType = ""
+		}
+	}
+	return node
 }

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,11 +14,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 )
 
 const (
 	maxAnswerBytes = 8 << 20
+	// An answer beyond usualAnswerBytes is charged while it is read: as it grows, whole, and decoded.
+	usualAnswerBytes, largeAnswerCost = 256 << 10, 4 * maxAnswerBytes
 	// Each server is tried so often, with a pause that doubles. One that does not answer in time gets no second try.
 	tries, firstPause = 3, 100 * time.Millisecond
 )
@@ -25,6 +29,7 @@ const (
 var (
 	errUnknown     = errors.New("the registry does not have it")
 	errHugeSchema  = fmt.Errorf("it is over %d MiB", maxAnswerBytes>>20)
+	errReferences  = fmt.Errorf("it has more than %d references", maxReferences)
 	codesOfUnknown = []int{40401, 40402, 40403} // no such subject, version or schema
 )
 
@@ -33,7 +38,18 @@ type registered struct {
 	Subject    string // with its context, if the registry says
 	SchemaType string
 	Schema     string
-	References []reference
+	References references
+}
+
+type references []reference
+
+// UnmarshalJSON counts first, since two bytes of JSON can make a reference of forty.
+func (r *references) UnmarshalJSON(text []byte) error {
+	const commasInEach = 4
+	if bytes.Count(text, []byte(",")) > commasInEach*maxReferences {
+		return errReferences
+	}
+	return json.Unmarshal(text, (*[]reference)(r))
 }
 
 type reference struct {
@@ -89,12 +105,17 @@ func (c *client) get(ctx context.Context, path string) (found *registered, err e
 
 func (s server) get(ctx context.Context, path string) (*registered, error) {
 	status, body, err := s.request(ctx, path)
+	if len(body) > usualAnswerBytes {
+		defer budget.Schemas.Give(largeAnswerCost)
+	}
 	var answer struct {
 		registered
 		ErrorCode int `json:"error_code"`
 	}
-	parsed := json.Unmarshal(body, &answer) == nil
+	parseErr := json.Unmarshal(body, &answer)
 	switch {
+	case errors.Is(err, fault.OverLimit):
+		return nil, err
 	case errors.Is(err, fault.Denied):
 		return nil, fault.Denied.Errorf("the schema registry at %s: %v", s.base, err).
 			Remedy("check schema.registry.ssl.truststore.location, and the name in schema.registry.url")
@@ -102,7 +123,9 @@ func (s server) get(ctx context.Context, path string) (*registered, error) {
 		return nil, s.errAway(err)
 	case status == http.StatusOK && len(body) > maxAnswerBytes:
 		return nil, errHugeSchema
-	case status == http.StatusOK && parsed && answer.Schema != "":
+	case status == http.StatusOK && errors.Is(parseErr, errReferences):
+		return nil, errReferences
+	case status == http.StatusOK && parseErr == nil && answer.Schema != "":
 		return &answer.registered, nil
 	case status == http.StatusNotFound && slices.Contains(codesOfUnknown, answer.ErrorCode):
 		// Any other 404 comes from a wrong URL or a proxy, and says nothing about the schema.
@@ -121,6 +144,7 @@ func (s server) errAway(cause error) error {
 		Remedy("read again once it is back; .jsonl needs no registry")
 }
 
+// request has claimed largeAnswerCost if the body is longer than usualAnswerBytes.
 func (s server) request(ctx context.Context, path string) (status int, body []byte, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.base+path, nil)
 	if err != nil {
@@ -135,6 +159,12 @@ func (s server) request(ctx context.Context, path string) (status int, body []by
 		return 0, nil, err
 	}
 	defer response.Body.Close()
-	body, err = io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes+1))
-	return response.StatusCode, body, err
+	if body, err = io.ReadAll(io.LimitReader(response.Body, usualAnswerBytes+1)); len(body) <= usualAnswerBytes {
+		return response.StatusCode, body, err
+	}
+	if err := budget.Schemas.Take(ctx, largeAnswerCost); err != nil {
+		return 0, nil, err
+	}
+	rest, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes-usualAnswerBytes))
+	return response.StatusCode, append(body, rest...), err
 }

@@ -2,7 +2,6 @@ package schema
 
 import (
 	"embed"
-	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -31,26 +30,35 @@ const (
 	standardFiles = "google/protobuf/"
 )
 
-func compileProtobuf(d definition) (decoder, error) {
-	l := linker{texts: map[string]string{rootFile: d.text}, begun: map[string]bool{}}
-	for _, reference := range d.references {
-		l.texts[reference.name] = reference.text
+func compileProtobuf(d definition) (compiled, error) {
+	l := linker{texts: map[string]string{}, begun: map[string]bool{}, publicPaths: map[string]int{}}
+	for _, source := range d.sources() {
+		l.texts[source.name] = source.text
 	}
 	file, err := l.link(rootFile)
 	if err != nil {
-		return nil, err
+		return compiled{}, err
 	}
 	// A schema that only passes another on has that one's messages.
 	for file.Messages().Len() == 0 && file.Imports().Len() == 1 && file.Imports().Get(0).IsPublic {
 		file = file.Imports().Get(0).FileDescriptor
 	}
-	return func(dst, payload []byte, limit int) ([]byte, error) {
+	decode := func(dst, payload []byte, limit int) ([]byte, error) {
 		message, payload, err := cutMessageIndexes(file, payload)
 		if err != nil {
 			return nil, err
 		}
 		return appendProtobuf(dst, message, payload, limit)
-	}, nil
+	}
+	weighPayload := func(payload []byte) int {
+		if message, payload, err := cutMessageIndexes(file, payload); err == nil {
+			if weight, err := weigh(message, payload, 1); err == nil && weight <= maxHeldBytes {
+				return weight
+			}
+		}
+		return 0 // it will not be decoded
+	}
+	return compiled{decoder: decode, weigh: weighPayload, heldBytes: l.size.bytes}, nil
 }
 
 // linker turns a schema's files into descriptors.
@@ -58,6 +66,11 @@ type linker struct {
 	texts map[string]string
 	begun map[string]bool
 	files protoregistry.Files
+
+	size linkedSize
+	// publicPaths is how many ways lead on from each file through public imports, and paths that for all imports.
+	publicPaths map[string]int
+	paths       int
 }
 
 var errNoReference = errors.New("the schema has no such reference")
@@ -100,7 +113,7 @@ func (l *linker) build(path string) (protoreflect.FileDescriptor, error) {
 		}
 		text = string(source)
 	}
-	file, err := parseProto(path, text)
+	file, err := l.parse(path, text)
 	if err != nil {
 		return nil, err
 	}
@@ -124,28 +137,37 @@ func (l *linker) build(path string) (protoreflect.FileDescriptor, error) {
 func (l *linker) linkImports(file *descriptorpb.FileDescriptorProto) (missing []string, err error) {
 	imports, public := file.Dependency, file.PublicDependency
 	file.Dependency, file.PublicDependency = nil, nil
+	seen := map[string]bool{}
+	slices.Sort(public)
 	for i, path := range imports {
-		switch _, err := l.link(path); {
-		case errors.Is(err, errNoReference):
-			missing = append(missing, path)
-		case err != nil:
-			return nil, err
-		case !slices.Contains(file.Dependency, path):
-			if slices.Contains(public, int32(i)) {
-				file.PublicDependency = append(file.PublicDependency, int32(len(file.Dependency)))
-			}
-			file.Dependency = append(file.Dependency, path)
+		if seen[path] {
+			continue
 		}
+		seen[path] = true
+		if _, err := l.link(path); errors.Is(err, errNoReference) {
+			missing = append(missing, path)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if l.paths += 1 + l.publicPaths[path]; l.paths > maxImportPaths {
+			return nil, errImportPaths
+		}
+		if _, isPublic := slices.BinarySearch(public, int32(i)); isPublic {
+			file.PublicDependency = append(file.PublicDependency, int32(len(file.Dependency)))
+			l.publicPaths[file.GetName()] += 1 + l.publicPaths[path]
+		}
+		file.Dependency, l.size.bytes = append(file.Dependency, path), l.size.bytes+bytesPerImport
 	}
 	return missing, nil
 }
 
-// parseProto takes a file as source, or as its descriptor in base64, which is how Python's serializer registers it.
-func parseProto(path, text string) (*descriptorpb.FileDescriptorProto, error) {
+// parse takes a file as source or as its descriptor.
+func (l *linker) parse(path, text string) (*descriptorpb.FileDescriptorProto, error) {
 	file := new(descriptorpb.FileDescriptorProto)
-	if encoded, err := base64.StdEncoding.DecodeString(text); err == nil && proto.Unmarshal(encoded, file) == nil {
+	if encoded, ok := asDescriptor(text); ok && proto.Unmarshal(encoded, file) == nil {
 		file.Name = &path
-		return file, nil
+		return file, l.size.addFile(file)
 	}
 	syntax, err := parser.Parse(path, strings.NewReader(text), reporter.NewHandler(nil))
 	if err != nil {
@@ -155,9 +177,13 @@ func parseProto(path, text string) (*descriptorpb.FileDescriptorProto, error) {
 	if err != nil {
 		return nil, err
 	}
-	putDeclaredFirst(parsed, parsed.FileDescriptorProto().MessageType)
+	file = parsed.FileDescriptorProto()
+	if err := l.size.addFile(file); err != nil {
+		return nil, err
+	}
+	putDeclaredFirst(parsed, file.MessageType)
 	_, err = options.InterpretUnlinkedOptions(parsed)
-	return parsed.FileDescriptorProto(), err
+	return file, err
 }
 
 // putDeclaredFirst moves the types that the parser has made for maps and groups to the end.

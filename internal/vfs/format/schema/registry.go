@@ -9,7 +9,6 @@ import (
 	"hash/maphash"
 	"net/url"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -24,8 +23,11 @@ const KeyHeader, ValueHeader = "__key_schema_id", "__value_schema_id"
 // Nothing is forgotten, since a second answer might differ. So these bound all that a mount has met.
 const (
 	maxIDs         = 100_000
-	maxCachedBytes = 64 << 20 // of schemas' text
+	maxCachedBytes = 64 << 20 // of schemas' text and lists of references
 	maxReferences  = 1000     // of one schema, in all
+
+	// These are what the maps take for each, beside its text.
+	bytesPerUse, bytesPerText = 384, 64
 )
 
 // ID names a schema by its number or, if that is 0, by its GUID.
@@ -73,11 +75,13 @@ type Registry struct {
 	recent   [256]atomic.Pointer[Schema] // by a hash of their use, so that most records take no lock
 	fetching singleflight.Group
 
-	mu          sync.Mutex
-	schemas     map[use]*Schema
-	compiled    map[[sha256.Size]byte]compiled
-	versions    map[reference]*registered
-	cachedBytes int
+	mu                         sync.Mutex
+	schemas                    map[use]*Schema // each has a source or a problem, and no decoder
+	sources                    map[[sha256.Size]byte]*source
+	compiled                   map[[sha256.Size]byte]compiled
+	versions                   map[reference]*registered
+	cachedBytes, compiledBytes int
+	charged                    *atomic.Int64 // to budget.Schemas
 }
 
 // Unframe returns the schema that a key or a value names, or nil, and the bytes that it describes.
@@ -124,14 +128,20 @@ func cutNumber(data []byte) (id ID, rest []byte, ok bool) {
 	return id, data[5:], id.Number > 0
 }
 
-func (r *Registry) cached(u use) *Schema {
+// cached returns nil for an id that has not been fetched. A schema that has to be compiled is not ready.
+func (r *Registry) cached(u use) (s *Schema, ready bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.schemas[u]
+	if s = r.schemas[u]; s == nil || s.source == nil {
+		return s, s != nil
+	}
+	s = new(*s)
+	s.compiled, ready = r.compiled[s.source.sum]
+	return s, ready
 }
 
 func (r *Registry) find(ctx context.Context, u use) (*Schema, error) {
-	if s := r.cached(u); s != nil {
+	if s, ready := r.cached(u); ready {
 		return s, nil
 	}
 	if r.unusable != nil {
@@ -141,55 +151,59 @@ func (r *Registry) find(ctx context.Context, u use) (*Schema, error) {
 	}
 	// Readers share one fetch, so it must outlast the one who began it.
 	select {
-	case result := <-r.fetching.DoChan(fmt.Sprint(u.subject, " ", u.id), func() (any, error) { return nil, r.load(context.WithoutCancel(ctx), u) }):
-		return r.cached(u), result.Err
+	case result := <-r.fetching.DoChan(fmt.Sprint(u.subject, " ", u.id), func() (any, error) { return r.load(context.WithoutCancel(ctx), u) }):
+		s, _ := result.Val.(*Schema)
+		return s, result.Err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
 // load caches a schema, or the lasting reason why there is none.
-func (r *Registry) load(ctx context.Context, u use) error {
-	if r.cached(u) != nil {
-		return nil
+func (r *Registry) load(ctx context.Context, u use) (_ *Schema, err error) {
+	if s, _ := r.cached(u); s == nil {
+		if err := r.checkRoom(); err != nil {
+			return nil, err
+		}
+		d, err := r.fetch(ctx, u)
+		if _, passing := errors.AsType[*fault.Error](err); passing {
+			return nil, err
+		}
+		r.remember(u, d, err)
 	}
-	if err := r.checkRoom(); err != nil {
-		return err
+	s, ready := r.cached(u)
+	if !ready {
+		s.compiled, err = r.compile(ctx, s.source)
 	}
-	s := &Schema{ID: u.id, subject: u.subject}
-	d, err := r.fetch(ctx, u)
-	if _, passing := errors.AsType[*fault.Error](err); passing {
-		return err
-	}
-	if s.problem = err; err == nil {
-		s.compiled = r.compile(d)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.schemas[u] = s
-	return nil
+	return s, err
 }
 
-func (r *Registry) compile(d definition) compiled {
-	hash := d.hash()
-	r.mu.Lock()
-	c, known := r.compiled[hash]
-	r.mu.Unlock()
-	if known {
-		return c
-	}
-	var err error
-	if c.decoder, err = d.compile(); err != nil {
-		c.problem = fmt.Errorf("it cannot be parsed: %.300s", strings.ToValidUTF8(err.Error(), "?"))
-	}
+func (r *Registry) remember(u use, d definition, problem error) {
+	s, sum := &Schema{ID: u.id, subject: u.subject, compiled: compiled{problem: problem}}, d.hash()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.compiled[hash] = c
-	r.cachedBytes += len(d.text)
-	for _, reference := range d.references {
-		r.cachedBytes += len(reference.text) // each schema has its own compiled copy
+	r.charge(bytesPerUse)
+	if r.schemas[u] = s; problem != nil {
+		return
 	}
-	return c
+	if r.sources == nil {
+		r.sources = map[[sha256.Size]byte]*source{}
+	}
+	if r.sources[sum] == nil {
+		r.sources[sum] = &source{d, sum}
+		r.keep(bytesPerUse + len(d.kind) + len(d.text))
+		for _, reference := range d.references {
+			r.keep(len(reference.name)) // its text is that in versions
+		}
+	}
+	s.source = r.sources[sum]
+}
+
+// keep needs mu.
+func (r *Registry) keep(textBytes int) {
+	bytes := textBytes + bytesPerText
+	r.cachedBytes += bytes
+	r.charge(bytes)
 }
 
 func (r *Registry) checkRoom() error {
@@ -207,10 +221,10 @@ func (r *Registry) fetch(ctx context.Context, u use) (d definition, err error) {
 	if err != nil {
 		return d, err
 	}
-	d.kind, d.text = root.SchemaType, root.Schema
-	if d.kind == "JSON" {
-		return d, nil
+	if d.kind = root.SchemaType; d.kind == "JSON" {
+		return d, nil // its text is not needed
 	}
+	d.text = root.Schema
 	return d, r.gather(ctx, &d, root.Subject, root.References, map[reference]bool{})
 }
 
@@ -237,7 +251,7 @@ func (r *Registry) gather(ctx context.Context, d *definition, parent string, ref
 			continue
 		}
 		if seen[ref] = true; len(seen) > maxReferences {
-			return fmt.Errorf("it has more than %d references", maxReferences)
+			return errReferences
 		}
 		found, err := r.version(ctx, ref)
 		if errors.Is(err, errUnknown) {
@@ -270,7 +284,13 @@ func (r *Registry) version(ctx context.Context, ref reference) (found *registere
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if known := r.versions[ref]; known != nil {
+		return known, nil
+	}
 	r.versions[ref] = found
-	r.cachedBytes += len(found.Schema)
+	r.keep(bytesPerUse + len(found.Schema) + len(found.Subject) + len(found.SchemaType) + len(ref.Subject))
+	for _, inner := range found.References {
+		r.keep(len(inner.Name) + len(inner.Subject))
+	}
 	return found, nil
 }

@@ -12,6 +12,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -20,11 +22,17 @@ const (
 	maxDepth = 120
 	// A value's JSON may take expansion times its bytes plus spareBytes, up to maxJSONBytes.
 	expansion, spareBytes, maxJSONBytes = 256, 256 << 10, 64 << 20
+	// maxCompileBytes bounds the memory that compiling a schema with all its references takes.
+	maxCompileBytes = 128 << 20
+	// maxNameBytes bounds a full name, which costs its length at each declaration within it.
+	maxNameBytes = 1000
 )
 
 var (
 	errTooDeep  = fmt.Errorf("the data nests more than %d deep", maxDepth)
 	errTooLarge = errors.New("the data expands past the limit")
+	errLongName = fmt.Errorf("a full name is longer than %d bytes", maxNameBytes)
+	errCostly   = fmt.Errorf("compiling it would take more than %d MiB", maxCompileBytes>>20)
 	errNotText  = errors.New("a string is not UTF-8")
 )
 
@@ -33,13 +41,17 @@ type Schema struct {
 	ID ID
 
 	subject Subject
+	source  *source // nil if the registry has given none
 	compiled
 }
 
 // compiled is a definition, ready for use.
 type compiled struct {
-	decoder decoder
-	problem error // in place of a decoder
+	decoder   decoder
+	problem   error // in place of a decoder
+	heldBytes int
+	// weigh estimates the memory that decoding a payload takes. It is nil where that is only the JSON.
+	weigh func(payload []byte) int
 }
 
 // decoder appends a payload's JSON. It may give up once dst is longer than limit.
@@ -68,9 +80,41 @@ type definition struct {
 type namedText struct{ name, text string }
 
 // hash tells definitions apart, so that one which many topics use is compiled and held once.
-func (d definition) hash() [sha256.Size]byte { return sha256.Sum256(fmt.Appendf(nil, "%q", d)) }
+func (d definition) hash() (sum [sha256.Size]byte) {
+	hash := sha256.New()
+	for _, source := range d.sources() {
+		_, _ = fmt.Fprintf(hash, "%q %q %d ", d.kind, source.name, len(source.text)) // a hash takes every write
+		_, _ = io.WriteString(hash, source.text)
+	}
+	return [sha256.Size]byte(hash.Sum(nil))
+}
 
-func (d definition) compile() (_ decoder, err error) {
+// sources lists the references, and last the schema itself.
+func (d definition) sources() []namedText {
+	return append(slices.Clip(d.references), namedText{rootFile, d.text})
+}
+
+// peakBytes is the most memory that compile takes. An error says that it must not be called.
+func (d definition) peakBytes() (peak int, err error) {
+	const perSource = 16 << 10
+	for _, source := range d.sources() {
+		var bytes int
+		switch d.kind {
+		case "", "AVRO":
+			bytes = avroPeakBytes(source.text)
+		case "PROTOBUF":
+			if bytes, err = protobufPeakBytes(source.text); err != nil {
+				return 0, err
+			}
+		}
+		if peak += bytes + perSource; peak > maxCompileBytes {
+			return 0, errCostly
+		}
+	}
+	return peak, nil
+}
+
+func (d definition) compile() (_ compiled, err error) {
 	defer func() {
 		if cause := recover(); cause != nil { // of a library, over text that anyone may have registered
 			err = fmt.Errorf("the parser failed: %v", cause)
@@ -82,9 +126,9 @@ func (d definition) compile() (_ decoder, err error) {
 	case "PROTOBUF":
 		return compileProtobuf(d)
 	case "JSON":
-		return appendJSONValue, nil
+		return compiled{decoder: appendJSONValue}, nil
 	}
-	return nil, fmt.Errorf("its type, %.40q, is not AVRO, PROTOBUF or JSON", d.kind)
+	return compiled{}, fmt.Errorf("its type, %.40q, is not AVRO, PROTOBUF or JSON", d.kind)
 }
 
 // appendJSONValue needs no schema, since such a payload is JSON already.

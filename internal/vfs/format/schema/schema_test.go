@@ -16,9 +16,9 @@ import (
 )
 
 func mustCompile(t *testing.T, kind, text string, references ...namedText) *Schema {
-	decoder, err := definition{kind, text, references}.compile()
+	c, err := definition{kind, text, references}.compile()
 	require.NoError(t, err, text)
-	return &Schema{compiled: compiled{decoder: decoder}}
+	return &Schema{compiled: c}
 }
 
 // render returns the JSON, or else the error's text.
@@ -51,6 +51,8 @@ func TestAvro(t *testing.T) {
 		{`{"type":"bytes","logicalType":"big-decimal"}`, longs(1) + "\xfb" + longs(3), `-0.005`},
 		{`{"type":"fixed","name":"D","size":12,"logicalType":"duration"}`, "\x01\x00\x00\x00\x02\x00\x00\x00\x03\x00\x00\x00", `{"months":1,"days":2,"milliseconds":3}`},
 		{`{"type":"fixed","name":"U","size":16,"logicalType":"uuid"}`, "0123456789abcdef", `"30313233-3435-3637-3839-616263646566"`},
+		{`{"type":"record","name":"R","fields":[{"name":"a","type":["null","int"],"logicalType":"date"}]}`, longs(1, 1), `{"a":"1970-01-02"}`},
+		{`{"type":"record","name":"R","fields":[{"name":"a","type":"enum","symbols":["A","B"]}]}`, longs(1), `{"a":"B"}`},
 		{`"float"`, "\xcd\xcc\xcc\x3d", `0.1`},
 		{`{"type":"record","name":"a-b","fields":[{"name":"default","type":["string","null"],"default":7}]}`, longs(1), `{"default":null}`},
 

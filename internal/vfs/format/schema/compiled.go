@@ -1,0 +1,108 @@
+package schema
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync/atomic"
+
+	"topicfs/internal/base/budget"
+)
+
+// maxCompiledBytes bounds the compiled schemas that are kept. The others are compiled again when they are needed.
+const maxCompiledBytes = 64 << 20
+
+// source is a definition that is kept for good, and shared by all the ids that have it.
+type source struct {
+	definition
+	sum [sha256.Size]byte
+}
+
+// compile fails only if memory is short now.
+func (r *Registry) compile(ctx context.Context, s *source) (compiled, error) {
+	r.mu.Lock()
+	c, known := r.compiled[s.sum]
+	r.mu.Unlock()
+	if known {
+		return c, nil
+	}
+	peak, err := s.peakBytes()
+	if err == nil {
+		if err := r.take(ctx, peak); err != nil {
+			return c, err
+		}
+		defer budget.Schemas.Give(peak)
+		c, err = s.compile()
+	}
+	if err != nil {
+		c = compiled{problem: fmt.Errorf("it cannot be parsed: %.300s", strings.ToValidUTF8(err.Error(), "?"))}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, known := r.compiled[s.sum]; !known { // or another subject's reader has been faster
+		r.evictDownTo(maxCompiledBytes - c.heldBytes)
+		r.compiled[s.sum], r.compiledBytes = c, r.compiledBytes+c.heldBytes
+		r.charge(c.heldBytes)
+	}
+	return c, nil
+}
+
+// take claims memory for a moment's work. Rather than wait for it, it first gives up what can be made again.
+func (r *Registry) take(ctx context.Context, bytes int) error {
+	if budget.Schemas.TryTake(bytes) == nil {
+		return nil
+	}
+	r.mu.Lock()
+	r.evictDownTo(r.compiledBytes - bytes)
+	r.mu.Unlock()
+	return budget.Schemas.Take(ctx, bytes)
+}
+
+// evictDownTo picks at random, which unlike the least recently used keeps most hits when a view goes round all its schemas.
+func (r *Registry) evictDownTo(bytes int) {
+	if r.compiledBytes <= max(bytes, 0) {
+		return
+	}
+	for sum, c := range r.compiled {
+		if c.heldBytes > 0 && r.compiledBytes > bytes {
+			delete(r.compiled, sum)
+			r.compiledBytes -= c.heldBytes
+			r.charge(-c.heldBytes)
+		}
+	}
+	for i := range r.recent {
+		r.recent[i].Store(nil)
+	}
+}
+
+// charge is for what the registry keeps, and gives back when it is collected. It needs mu.
+func (r *Registry) charge(bytes int) {
+	if r.charged == nil {
+		r.charged = new(atomic.Int64)
+		runtime.AddCleanup(r, func(charged *atomic.Int64) { budget.Schemas.Give(int(charged.Load())) }, r.charged)
+	}
+	r.charged.Add(int64(bytes))
+	budget.Schemas.Force(bytes)
+}
+
+// Reserve claims the memory that decoding a key and then a value takes, if that is much. Either schema may be nil.
+// The caller gives so many bytes back to budget.Schemas.
+func (r *Registry) Reserve(ctx context.Context, key, value *Schema, keyPayload, valuePayload []byte) (bytes int, err error) {
+	if bytes = max(key.decodingBytes(keyPayload), value.decodingBytes(valuePayload)); bytes == 0 {
+		return 0, nil
+	}
+	if err := r.take(ctx, bytes); err != nil {
+		return 0, err
+	}
+	return bytes, nil
+}
+
+func (s *Schema) decodingBytes(payload []byte) int {
+	const smallPayload = 2 << 10 // which takes under a megabyte
+	if s == nil || s.weigh == nil || len(payload) <= smallPayload {
+		return 0
+	}
+	return s.weigh(payload)
+}
