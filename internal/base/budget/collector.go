@@ -8,7 +8,7 @@ import (
 )
 
 // heapBytes is the Total, with room for garbage and for what is too small to charge.
-const heapBytes = Total + 96<<20
+const heapBytes = Total + 68<<20
 
 // LimitGarbage keeps the garbage collector from doubling what callers hold, as it would by default.
 // All else, such as the tables of keys, may grow without making it run more often than usual.

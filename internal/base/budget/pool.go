@@ -12,7 +12,7 @@ import (
 
 const (
 	// Total is the most that callers can make the process hold.
-	Total = 512 << 20
+	Total = 540 << 20
 
 	// Patience is how long takers wait in a queue that does not move.
 	Patience = 10 * time.Second
@@ -43,6 +43,8 @@ var (
 	Connections = process.pool("connections", 0, 192<<20)
 	// Schemas is for compiled schemas.
 	Schemas = process.pool("schemas", 16<<20, 192<<20)
+	// Encoding is for writes of many short lines, until they are stored. It has room for the largest, whatever other pools hold.
+	Encoding = process.pool("encoding", 18<<20+usualRoom, 96<<20)
 	// Stored is for large batches as they are read from a file.
 	Stored = process.pool("stored batches", 16<<20, 248<<20).ofBatches()
 	// Inflated is for large batches' records. It has room for the largest, whatever other pools hold.

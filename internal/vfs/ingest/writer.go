@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+
+	"topicfs/internal/base/budget"
 )
 
 // Writer turns the bytes of one descriptor, however they are cut into writes, into
@@ -85,6 +87,14 @@ func (w *lineWriter) write(ctx context.Context, p []byte) (int, error) {
 	if end == 0 {
 		return w.hold(p)
 	}
+	lines := countNewlines(p[:end])
+	if cost := encodingCost(end, lines); cost > 0 {
+		// A signal must not fail a write that only waits its turn.
+		if err := budget.Encoding.Take(context.WithoutCancel(ctx), cost); err != nil {
+			return 0, err
+		}
+		defer budget.Encoding.Give(cost)
+	}
 	used, refused := w.add(ctx, p[:end], head)
 	stored, err := w.target.flush(ctx)
 	if err != nil {
@@ -94,7 +104,11 @@ func (w *lineWriter) write(ctx context.Context, p []byte) (int, error) {
 	} else if refused != nil {
 		err = refusal{refused}
 	}
-	w.lines += w.countLines(p[:used], head)
+	if used == end { // so that a bulk write is counted only once
+		w.lines += int64(lines + w.earlierLines(p[:end], head))
+	} else {
+		w.lines += w.countLines(p[:used], head)
+	}
 	if w.cut = w.cut && used == 0; err != nil {
 		return used, err
 	}
@@ -110,6 +124,16 @@ func (w *lineWriter) write(ctx context.Context, p []byte) (int, error) {
 		return end, err
 	}
 	return len(p), nil
+}
+
+// encodingCost is the memory that the records of a write take, or 0 if that is little more than the write's own.
+func encodingCost(size, lines int) int {
+	const recordBytes, minCharged = 16, 512 << 10
+	framing := recordBytes * lines
+	if framing < minCharged {
+		return 0
+	}
+	return size + framing
 }
 
 // hold keeps a write that ends no line.
@@ -180,11 +204,18 @@ func (w *lineWriter) storedBytes(whole []byte, head, stored int) int {
 
 // countLines counts the newlines in the start of a write, and in the pending object that its head completed.
 func (w *lineWriter) countLines(start []byte, head int) int64 {
-	if len(start) > 0 && w.Pending() {
-		return int64(bytes.Count(w.pending.bytes, []byte(newline)) + bytes.Count(start[head:], []byte(newline)))
-	}
-	return int64(bytes.Count(start, []byte(newline)))
+	return int64(countNewlines(start) + w.earlierLines(start, head))
 }
+
+// earlierLines counts the newlines that a pending object had before the head of a write's start completed it.
+func (w *lineWriter) earlierLines(start []byte, head int) int {
+	if len(start) == 0 || !w.Pending() {
+		return 0
+	}
+	return countNewlines(w.pending.bytes) - countNewlines(start[:head])
+}
+
+func countNewlines(p []byte) int { return bytes.Count(p, []byte(newline)) }
 
 // numbered says that err is about the line after those that have ended.
 func (w *lineWriter) numbered(err error) error { return fmt.Errorf("line %d: %w", w.lines+1, err) }
