@@ -14,26 +14,38 @@ import (
 const (
 	// mtimeStep is the least that a folder's mtime moves, so that a busy writer seldom drops it.
 	mtimeStep = 100 * time.Millisecond
-	// folderTimeout is how long the mtime may miss the appends that do not come through the mount.
-	folderTimeout = time.Second
+	// folderTimeout is how long we keep an mtime, and the kernel after that. Until then it misses
+	// the appends that do not come through the mount.
+	folderTimeout = 500 * time.Millisecond
 )
 
 // folderTimes knows the folders whose mtime the kernel may have cached.
 type folderTimes struct {
 	mu     sync.Mutex
-	cached map[*engine.Topic]map[*node]bool
+	cached map[*engine.Topic]map[*node]*cachedTime
 }
 
-// of returns the mtime to give the kernel for a folder in a topic.
+// cachedTime says how long a folder's mtime holds, unless a write voids it first.
+type cachedTime struct {
+	until time.Time // zero while it is being found
+}
+
+// of returns the mtime to give the kernel for a folder in a topic. Finding it visits every partition,
+// so it is kept for a while: beside a listener, each path that is opened looks up its topic anew.
 func (t *folderTimes) of(n *node, folder tree.Folder) time.Time {
 	t.mu.Lock()
+	if last := t.cached[n.Topic()][n]; last != nil && time.Now().Before(last.until) {
+		defer t.mu.Unlock()
+		return n.shownModified
+	}
 	if t.cached == nil {
-		t.cached = map[*engine.Topic]map[*node]bool{}
+		t.cached = map[*engine.Topic]map[*node]*cachedTime{}
 	}
 	if t.cached[n.Topic()] == nil {
-		t.cached[n.Topic()] = map[*node]bool{}
+		t.cached[n.Topic()] = map[*node]*cachedTime{}
 	}
-	t.cached[n.Topic()][n] = true // first, so that a write from now on voids the reply
+	next := &cachedTime{}
+	t.cached[n.Topic()][n] = next // first, so that a write from now on voids the reply
 	t.mu.Unlock()
 
 	modified := folder.Modified()
@@ -42,6 +54,7 @@ func (t *folderTimes) of(n *node, folder tree.Folder) time.Time {
 	if modified.Sub(n.shownModified) >= mtimeStep {
 		n.shownModified = modified
 	}
+	next.until = time.Now().Add(folderTimeout)
 	return n.shownModified
 }
 
