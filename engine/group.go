@@ -81,12 +81,13 @@ func (t *Topic) SyncGroup(ctx context.Context, name string) error {
 
 // Positions returns where a group stands in one partition, or in all.
 func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Position, error) {
-	offsets, err := t.source.GroupOffsets(ctx, name)
+	first, offsets, err := t.groupOffsets(ctx, name, partition)
 	if err != nil {
 		return nil, err
 	}
 	var positions []Position
-	for number, next := range offsets {
+	for i, next := range offsets {
+		number := first + i
 		if partition != AllPartitions && partition != number {
 			continue
 		}
@@ -107,6 +108,16 @@ func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Po
 		positions = append(positions, newPosition(number, next, start, end))
 	}
 	return positions, nil
+}
+
+// groupOffsets returns those of the partitions from first on, which include the one that is asked for.
+func (t *Topic) groupOffsets(ctx context.Context, name string, partition int) (first int, offsets []int64, err error) {
+	if finder, ok := t.source.(backend.OffsetFinder); ok && partition >= 0 && partition < t.Info().Partitions {
+		offset, err := finder.GroupOffset(ctx, name, partition)
+		return partition, []int64{offset}, err
+	}
+	offsets, err = t.source.GroupOffsets(ctx, name)
+	return 0, offsets, err
 }
 
 // noteMissed counts each offset once, however often the group is looked at while the log's start moves on.

@@ -47,6 +47,11 @@ type GroupChecker interface {
 	CheckGroups() bool
 }
 
+// OffsetFinder is a Topic that finds a group's offset in one partition faster than GroupOffsets finds them all.
+type OffsetFinder interface {
+	GroupOffset(ctx context.Context, name string, partition int) (int64, error)
+}
+
 // ClientGroups is a Topic that keeps what Kafka clients commit, as a data folder's does.
 type ClientGroups interface {
 	// GroupCommits returns a group's commits with their metadata, by rising partition.

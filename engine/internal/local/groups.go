@@ -228,6 +228,18 @@ func (gs *groups) GroupOffsets(_ context.Context, name string) (offsets []int64,
 	return offsets, err
 }
 
+// GroupOffset implements backend.OffsetFinder.
+func (gs *groups) GroupOffset(_ context.Context, name string, partition int) (int64, error) {
+	offset := int64(backend.NoCommit)
+	err := gs.withGroup(name, func(g *group) error {
+		if partition < len(g.offsets) {
+			offset = g.offsets[partition]
+		}
+		return nil
+	})
+	return offset, err
+}
+
 func (gs *groups) GroupCommits(_ context.Context, name string) (commits []backend.Commit, err error) {
 	err = gs.withGroup(name, func(g *group) error {
 		for number, offset := range g.offsets[:min(len(g.offsets), gs.topic.Info().Partitions)] {

@@ -116,7 +116,12 @@ func (d Directory) InTopic(ctx context.Context, name, topicName string) (bool, e
 	if err != nil {
 		return false, err
 	}
-	switch _, err = topic.GroupOffsets(ctx, name); {
+	if finder, ok := topic.(backend.OffsetFinder); ok {
+		_, err = finder.GroupOffset(ctx, name, 0)
+	} else {
+		_, err = topic.GroupOffsets(ctx, name)
+	}
+	switch {
 	case err == nil, errors.Is(err, fault.Damaged):
 		return true, nil
 	case errors.Is(err, fault.NotFound):

@@ -1,0 +1,49 @@
+package engine_test
+
+import (
+	"math"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"topicfs/engine"
+	"topicfs/internal/base/group"
+	"topicfs/internal/enginetest"
+)
+
+func TestAGroupInOnePartitionCostsNothingForTheOthers(t *testing.T) {
+	allocated := func(partitions int) (least uint64) {
+		f, ctx := enginetest.InMemory(t, partitions), t.Context()
+		require.NoError(t, f.Topic.CreateGroup(ctx, "g"))
+		least = math.MaxUint64 // the background work allocates too
+		for range 20 {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			found, _ := f.Engine.AllGroups().InTopic(ctx, "g", enginetest.TopicName)
+			positions, _ := f.Topic.Positions(ctx, "g", 7)
+			runtime.ReadMemStats(&after)
+			require.True(t, found)
+			require.Equal(t, []engine.Position{{Partition: 7}}, positions)
+			least = min(least, after.TotalAlloc-before.TotalAlloc)
+		}
+		return least
+	}
+	assert.Less(t, allocated(200), allocated(20)*3/2)
+}
+
+func TestACommitPastTheEndIsLoweredWhenItsLogIsFirstOpened(t *testing.T) {
+	f, ctx := enginetest.InMemory(t, 1), t.Context()
+	require.NoError(t, f.Engine.AllGroups().Store(ctx, "g", enginetest.TopicName, []group.Commit{{Offset: 5}}))
+	require.NoError(t, f.Engine.Close())
+
+	e, err := engine.Open(ctx, "/data", engine.Options{Disk: f.Memory, NoCleaning: true})
+	require.NoError(t, err)
+	defer e.Close()
+	topic, err := e.Topic(ctx, enginetest.TopicName)
+	require.NoError(t, err)
+	positions, err := topic.Positions(ctx, "g", engine.AllPartitions)
+	require.NoError(t, err)
+	assert.Equal(t, []engine.Position{{}}, positions)
+}
