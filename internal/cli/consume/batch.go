@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/format"
@@ -34,6 +35,8 @@ type gatherer struct {
 	buffer []byte
 	// fitting is how many offsets of a partition are thought to fit in batchLimits.bytes.
 	fitting int64
+	// heads is what earlier batches found at the start of each partition's range.
+	heads map[int]head
 }
 
 // gather returns the first records of some ranges.
@@ -45,6 +48,9 @@ func (g *gatherer) gather(ctx context.Context, from ranges, limits batchLimits) 
 	in := &input{file: file}
 	if partition, offsets, alone := from.only(); alone && limits.records == 0 {
 		in.offsets, err = g.copyView(ctx, file, partition, offsets, limits.bytes)
+	}
+	if err == nil && limits.records > 0 && len(from) > limits.records {
+		in.offsets, err = g.copyOldest(ctx, file, from, limits)
 	}
 	if err == nil && len(in.offsets) == 0 {
 		in.offsets, err = g.copyMerged(ctx, file, from, limits)
@@ -119,6 +125,30 @@ func (g *gatherer) copyFile(ctx context.Context, to *os.File, path string, giveU
 		size += int64(n)
 	}
 	return size, nil
+}
+
+// copyOldest opens no more partitions than the batch can have records. A command that stops early gets many
+// batches from the same ranges, and each would open them all. It copies nothing if cleaning has emptied those few.
+func (g *gatherer) copyOldest(ctx context.Context, to *os.File, from ranges, limits batchLimits) (ranges, error) {
+	var heads []head
+	for partition, offsets := range from {
+		h, found := g.heads[partition]
+		if !found || h.offsets != offsets {
+			var err error
+			if h, found, err = g.group.peek(partition, offsets); err != nil {
+				return nil, err
+			}
+		}
+		if found {
+			g.heads[partition], heads = h, append(heads, h)
+		}
+	}
+	slices.SortFunc(heads, oldestFirst)
+	oldest := ranges{}
+	for _, h := range heads[:min(len(heads), limits.records)] {
+		oldest[h.partition] = h.offsets
+	}
+	return g.copyMerged(ctx, to, oldest, limits)
 }
 
 func (g *gatherer) copyMerged(ctx context.Context, to *os.File, from ranges, limits batchLimits) (ranges, error) {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os/exec"
 	"slices"
 	"time"
@@ -41,8 +40,11 @@ type worker struct {
 	supervisor          supervisor.Supervisor
 	buffer              []byte
 
-	jobs []*job
-	// held is the partitions that other workers had at the last claim.
+	jobs  []*job
+	queue queue
+	// partitions counts those in the group's folder, as last seen.
+	partitions int
+	// held is the partitions that other workers were found to have since the last survey.
 	held []int
 	// told is the deleted offsets that were last reported in each partition.
 	told ranges
@@ -73,7 +75,7 @@ func newWorker(from files, opts Options) (w *worker, err error) {
 	if w.group, err = openGroup(from, opts.GroupDir); err != nil {
 		return nil, err
 	}
-	w.gatherer = gatherer{group: w.group, format: opts.Format, buffer: w.buffer}
+	w.gatherer = gatherer{group: w.group, format: opts.Format, buffer: w.buffer, heads: map[int]head{}}
 	if _, err := exec.LookPath(opts.Command[0]); err != nil {
 		return nil, err
 	}
@@ -126,40 +128,17 @@ func (w *worker) run(ctx context.Context) error {
 
 // claim adds a job, if there are records that no worker holds and that need not linger.
 func (w *worker) claim() error {
-	taken, behind, err := w.lockBacklog()
+	j, err := w.lockBacklog()
 	if err != nil {
 		return err
 	}
-	if w.lingers(behind) || len(behind) == 0 {
-		taken.keepOnly()
+	if behind := j.waiting[0]; w.lingers(behind) || len(behind) == 0 {
+		j.locks.keepOnly()
 		return nil
 	}
-	j := &job{locks: taken, waiting: []ranges{behind}}
 	w.jobs = append(w.jobs, j)
 	j.topic, err = w.group.files.identify(w.group.topic)
 	return err
-}
-
-// lockBacklog locks partitions that are not ours yet, and returns what is pending in them.
-func (w *worker) lockBacklog() (taken locks, behind ranges, err error) {
-	for len(behind) == 0 {
-		taken.keepOnly()
-		if behind, err = w.backlog(); err != nil {
-			return nil, nil, err
-		}
-		for _, j := range w.jobs {
-			maps.DeleteFunc(behind, func(partition int, _ offsetRange) bool { return j.locks[partition] != nil })
-		}
-		if taken, w.held, err = w.group.claim(behind, w.opts.MaxRecords); err != nil || len(taken) == 0 {
-			return nil, nil, err
-		}
-		// Another worker may have committed between the first look and the lock.
-		if behind, _, err = w.group.backlog(); err != nil {
-			return nil, nil, err
-		}
-		maps.DeleteFunc(behind, func(partition int, _ offsetRange) bool { return taken[partition] == nil })
-	}
-	return taken, behind, nil
 }
 
 // lingers reports whether to let a batch fill. The time counts from when its first record was seen.

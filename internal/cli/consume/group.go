@@ -1,12 +1,10 @@
 package consume
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path"
 	"slices"
@@ -65,15 +63,15 @@ func (g group) lock(partition int, wait bool) (*os.File, error) {
 	return g.files.lock(path.Join(g.partitionDir(partition), "groups", g.name), wait)
 }
 
-// backlog returns the offsets that the group has not committed, and those before them that have been deleted.
-func (g group) backlog() (behind, missed ranges, err error) {
-	file, err := g.files.open(g.file("offsets.jsonl"), os.O_RDONLY)
+// readOffsets adds the offsets that the group has not committed under a topic's or a partition's
+// folder, and those before them that have been deleted. It counts the partitions there.
+func (g group) readOffsets(scope string, behind, missed ranges) (partitions int, err error) {
+	file, err := g.files.open(path.Join(scope, "groups", g.name, "offsets.jsonl"), os.O_RDONLY)
 	if err != nil {
-		return nil, nil, err
+		return 0, err
 	}
 	defer file.Close()
-	behind, missed = ranges{}, ranges{}
-	for rows := json.NewDecoder(file); ; {
+	for rows := json.NewDecoder(file); ; partitions++ {
 		var row struct {
 			Partition int   `json:"partition"`
 			Next      int64 `json:"next_offset"`
@@ -81,9 +79,9 @@ func (g group) backlog() (behind, missed ranges, err error) {
 			Missed    int64 `json:"missed"`
 		}
 		if err := rows.Decode(&row); errors.Is(err, io.EOF) {
-			return behind, missed, nil
+			return partitions, nil
 		} else if err != nil {
-			return nil, nil, err
+			return 0, err
 		}
 		if row.Lag > 0 {
 			behind[row.Partition] = offsetRange{row.Next, row.Next + row.Lag - 1}
@@ -106,64 +104,12 @@ func (g group) checkCommits() error {
 	return commit.Close()
 }
 
-// oldestFirst orders partitions so that none starves, and drops those whose offsets
-// hold no record, such as a transaction's marker.
-func (g group) oldestFirst(behind ranges) ([]int, error) {
-	var waiting []int
-	oldest := map[int]int64{}
-	for _, partition := range behind.partitions() {
-		r, err := g.read(partition, behind[partition])
-		if err != nil {
-			return nil, err
-		}
-		found, err := r.next()
-		r.close()
-		if err != nil {
-			return nil, err
-		}
-		if oldest[partition] = r.record.Timestamp; found {
-			waiting = append(waiting, partition)
-		}
-	}
-	slices.SortStableFunc(waiting, func(a, b int) int { return cmp.Compare(oldest[a], oldest[b]) })
-	return waiting, nil
-}
-
-// claim locks partitions of a backlog. With a limit it takes only as many as fill a
-// batch, and leaves the rest to other workers. It also returns those that it passed
-// over because another worker holds them.
-func (g group) claim(behind ranges, maxRecords int) (taken locks, held []int, err error) {
-	partitions := behind.partitions()
-	if maxRecords > 0 && len(behind) > 1 {
-		if partitions, err = g.oldestFirst(behind); err != nil {
-			return nil, nil, err
-		}
-	}
-	taken = locks{}
-	room := cmp.Or(int64(maxRecords), math.MaxInt64)
-	for _, partition := range partitions {
-		lock, err := g.lock(partition, false)
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			held = append(held, partition)
-			continue
-		} else if err != nil {
-			taken.keepOnly()
-			return nil, nil, err
-		}
-		taken[partition] = lock
-		if room -= behind[partition].last - behind[partition].first + 1; room <= 0 {
-			break
-		}
-	}
-	return taken, held, nil
-}
-
 // locks holds the lock of each of some partitions.
 type locks map[int]*os.File
 
 func (l locks) keepOnly(used ...ranges) {
 	for partition, lock := range l {
-		if !slices.ContainsFunc(used, func(r ranges) bool { _, ok := r[partition]; return ok }) {
+		if !slices.ContainsFunc(used, func(r ranges) bool { return r.has(partition) }) {
 			_ = lock.Close()
 			delete(l, partition)
 		}

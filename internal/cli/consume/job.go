@@ -83,7 +83,7 @@ func (w *worker) nextInput(ctx context.Context, j *job) (*input, error) {
 		return nil, err
 	}
 	// The batch's commit would pass over whatever retention has taken since the claim.
-	if _, err := w.backlog(); err != nil {
+	if _, err := w.backlog(in.offsets.partitions()); err != nil {
 		return nil, errors.Join(err, in.file.Close())
 	}
 	switch {

@@ -9,10 +9,27 @@ import (
 	"syscall"
 )
 
-// backlog returns the offsets that the group has not committed. On the way it tells of those
-// that were deleted before anyone had handled them.
-func (w *worker) backlog() (ranges, error) {
-	behind, missed, err := w.group.backlog()
+// readOffsets is group.readOffsets for some partitions, or with nil for all.
+func (w *worker) readOffsets(partitions []int) (behind, missed ranges, err error) {
+	// A partition's own file costs about as much as this many rows of the topic's.
+	const rowsPerFile = 32
+	behind, missed = ranges{}, ranges{}
+	if partitions != nil && len(partitions)*rowsPerFile < w.partitions {
+		for i := 0; i < len(partitions) && err == nil; i++ {
+			_, err = w.group.readOffsets(w.group.partitionDir(partitions[i]), behind, missed)
+		}
+		return behind, missed, err
+	}
+	if w.partitions, err = w.group.readOffsets(w.group.scope, behind, missed); partitions != nil {
+		behind, missed = behind.of(partitions), missed.of(partitions)
+	}
+	return behind, missed, err
+}
+
+// backlog returns the offsets that the group has not committed in some partitions, or with nil in all.
+// On the way it tells of those that were deleted before anyone had handled them.
+func (w *worker) backlog(partitions []int) (ranges, error) {
+	behind, missed, err := w.readOffsets(partitions)
 	if err != nil {
 		return nil, err
 	}

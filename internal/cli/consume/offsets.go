@@ -15,6 +15,22 @@ type ranges map[int]offsetRange
 
 func (r ranges) partitions() []int { return slices.Sorted(maps.Keys(r)) }
 
+func (r ranges) has(partition int) bool {
+	_, found := r[partition]
+	return found
+}
+
+// of returns the ranges of some of the partitions.
+func (r ranges) of(partitions []int) ranges {
+	some := ranges{}
+	for _, partition := range partitions {
+		if r.has(partition) {
+			some[partition] = r[partition]
+		}
+	}
+	return some
+}
+
 // only returns the range, if there is just one.
 func (r ranges) only() (partition int, offsets offsetRange, ok bool) {
 	for partition, offsets = range r {
