@@ -123,3 +123,53 @@ func keepKeysDeleted(t *testing.T, dest string) {
 	assert.Equal(t, 3, unknown.Code)
 	assert.True(t, strings.HasPrefix(unknown.Stderr, "topicfs: kv: ") && strings.Contains(unknown.Stderr, "may live on"), unknown.Stderr)
 }
+
+func TestANewTombstoneLeavesAKeysLaterValueInAnotherPartition(t *testing.T) {
+	box := harness.New(t)
+	box.Mount("data", "mnt")
+	box.Sh(`mkdir mnt/kv; printf 'cleanup.policy=compact\ndelete.retention.ms=0\n' > mnt/kv/config
+		printf '%s\told\n' {a..h} kept >> mnt/kv/append.kv`)
+	mustCopy(t, box, "data", "backup")
+	box.Sh(`rm mnt/kv/keys/?; echo new > mnt/kv/keys/kept; printf 'clean\nclean\n' > mnt/kv/ctl
+		mkdir mnt/kv/1; printf '%s\tnew\n' {a..h} >> mnt/kv/append.kv; test -n "$(< mnt/kv/1/log)"`)
+	mustCopy(t, box, "data", "backup")
+	assert.Contains(t, box.Sh(`topicfs cat backup kv/0/log.jsonl`), `"value":null`)
+	assert.Equal(t, box.Sh(`topicfs ls data kv/keys`), box.Sh(`topicfs ls backup kv/keys`))
+}
+
+func TestNoKeyIsDeletedForASourceThatIsNotKnownToCompact(t *testing.T) {
+	box := harness.New(t)
+	// Each record has a segment, and a broker's folder without its metadata does not say what may be missing.
+	box.Sh(`echo segment.bytes=1024 | topicfs append --create own t/config
+		for key in {a..f}; do printf '%s\t%0900d\n' $key 0 | topicfs append own t/append.kv; done
+		mkdir -p broker/t-0; cp own/t-0/*[012].log broker/t-0`)
+	mustCopy(t, box, "broker", "backup")
+	box.Sh(`rm broker/t-0/*1.log; cp own/t-0/*[35].log broker/t-0`)
+	result := tryCopy(box, "broker", "backup")
+	assert.NotContains(t, box.Sh(`topicfs cat backup t/log.jsonl`), `"value":null`)
+	assert.Equal(t, "a\nb\nc\nd\nf\n", box.Sh(`topicfs cat backup t/log.kv | cut -f 1`))
+	assert.Equal(t, 3, result.Code)
+	assert.Contains(t, result.Stderr, "not known to be compacted")
+
+	mustCopy(t, box, "broker", "told")
+	box.Sh(`rm broker/t-0/*2.log; printf 'g\t%0900d\nh\t%0900d\n' 0 0 | topicfs append own t/append.kv; cp own/t-0/*7.log broker/t-0`)
+	mustCopy(t, box, "-X", "log.cleanup.policy=compact", "broker", "told")
+	assert.Contains(t, box.Sh(`topicfs cat told t/log.jsonl`), `"key":"c","value":null`)
+}
+
+func TestOnlyARetentionThatWouldStartToDeleteRefusesRecordsWithoutAKey(t *testing.T) {
+	box := harness.New(t)
+	dest := listen(t, box, "served").source()
+	box.Sh(`for policy in compact compact,delete; do
+			t=${policy/,/-}; echo 'no key' | topicfs append --create data $t/append
+			echo cleanup.policy=$policy | topicfs append data $t/config; printf 'k\tv\n' | topicfs append data $t/append.kv
+		done
+		printf 'retention.ms=-1\nretention.bytes=-1\n' > forever; echo retention.ms=2d > limited`)
+	restore := func(config, from, to string) string {
+		mustCopy(t, box, "--dest-config", config, "data", dest, from+":"+to)
+		return box.Sh(`topicfs cat --cache-dir cache "$1" $2/log; topicfs cat "$1" $2/config | grep -E '^(cleanup.policy=compact|retention.ms)'`, dest, to)
+	}
+	assert.Equal(t, "no key\nv\nretention.ms=-1\n", restore("forever", "compact", "a"))
+	assert.Equal(t, "no key\nv\nretention.ms=172800000\n", restore("limited", "compact-delete", "b"))
+	assertRefused(t, tryCopy(box, "--dest-config", "limited", "data", dest, "compact:c"), "change the retention.ms")
+}

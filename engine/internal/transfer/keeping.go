@@ -78,7 +78,7 @@ func (t *topicCopy) keepAllCopied(wanted map[string]string, own []settings.Entry
 	// A policy means something only with its limits, so the three change together or not at all.
 	together := []string{policyKey, retentionMsKey, retentionBytesKey}
 	newPolicy := next[policyKey] != now[policyKey]
-	mayChange := !slices.ContainsFunc(together, func(key string) bool { return t.isChosenForDest(own, key) })
+	mayChange := len(t.inTheWayOfPolicy(own, strings.Contains(next[policyKey], "delete"))) == 0
 	for key, value := range next {
 		switch {
 		case newPolicy && slices.Contains(together, key):

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
+	"strings"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
@@ -48,14 +49,6 @@ func (t *topicCopy) demandsOf(set *batch.Set) demands {
 	return d
 }
 
-func (d demands) keys() []string {
-	keys := slices.Sorted(maps.Keys(d.eased))
-	if d.keyless {
-		keys = append(keys, policyKey, retentionMsKey, retentionBytesKey)
-	}
-	return keys
-}
-
 // afterRefusal returns an error that leads to another pass if the next one may get the chunk stored.
 func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal error) error {
 	if !errors.Is(refusal, fault.Invalid) && !errors.Is(refusal, fault.TooLarge) {
@@ -65,7 +58,7 @@ func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal erro
 	refusal = fmt.Errorf("a record among the offsets %d-%d is refused: %w", c.from.Next, c.to.Next-1, refusal)
 	again := fault.Stale.Errorf("%s", refusal.Error())
 	d := t.demandsOf(&c.set)
-	if len(d.keys()) == 0 {
+	if len(d.eased) == 0 && !d.keyless {
 		if t.eased.Load() { // the leader may not have heard of the change yet
 			return again
 		}
@@ -75,10 +68,12 @@ func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal erro
 	if err != nil {
 		return errors.Join(refusal, err)
 	}
-	for _, key := range d.keys() {
-		if t.isChosenForDest(entries, key) {
-			return fault.Invalid.Errorf("%s", refusal.Error()).Remedy("change the %s that is set in the destination or in --dest-config", key)
-		}
+	inTheWay := slices.DeleteFunc(slices.Sorted(maps.Keys(d.eased)), func(key string) bool { return len(t.chosenForDest(entries, key)) == 0 })
+	if d.keyless {
+		inTheWay = append(inTheWay, t.inTheWayOfPolicy(entries, true)...)
+	}
+	if len(inTheWay) > 0 {
+		return fault.Invalid.Errorf("%s", refusal.Error()).Remedy("change the %s that is set in the destination or in --dest-config", inTheWay[0])
 	}
 	t.change(func(s *state) {
 		s.Keyless = s.Keyless || d.keyless
@@ -94,11 +89,35 @@ func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal erro
 	return again
 }
 
-// isChosenForDest reports whether somebody has set a key for the destination, other than by the source's settings.
-func (t *topicCopy) isChosenForDest(own []settings.Entry, key string) bool {
+// chosenForDest returns the values that somebody has given a key for the destination, other than by the source's settings.
+func (t *topicCopy) chosenForDest(own []settings.Entry, key string) (values []string) {
 	t.mu.Lock()
 	carried := t.state.Config[key]
 	t.mu.Unlock()
-	return slices.ContainsFunc(t.DestSettings.Entries(), func(e settings.Entry) bool { return e.Set && e.Key == key }) ||
-		slices.ContainsFunc(own, func(e settings.Entry) bool { return e.Set && e.Key == key && e.Value != carried })
+	for _, e := range t.DestSettings.Entries() {
+		if e.Set && e.Key == key {
+			values = append(values, e.Value)
+		}
+	}
+	for _, e := range own {
+		if e.Set && e.Key == key && e.Value != carried {
+			values = append(values, e.Value)
+		}
+	}
+	return values
+}
+
+// inTheWayOfPolicy returns the chosen settings that a new cleanup.policy would overrule. A limit
+// of retention is among them only if the policy would put it into force, or out of it.
+func (t *topicCopy) inTheWayOfPolicy(own []settings.Entry, deletes bool) (keys []string) {
+	if len(t.chosenForDest(own, policyKey)) > 0 {
+		keys = append(keys, policyKey)
+	}
+	isLimit := func(value string) bool { return !strings.HasPrefix(value, "-") }
+	for _, key := range []string{retentionMsKey, retentionBytesKey} {
+		if deletes != t.dest.Info().Settings.Delete && slices.ContainsFunc(t.chosenForDest(own, key), isLimit) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }

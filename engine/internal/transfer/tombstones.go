@@ -20,14 +20,20 @@ const (
 	// maxComparedKeys bounds the source's keys that are held for one partition, at about 40 bytes each.
 	maxComparedKeys = 1 << 23
 	// maxDeletedKeyBytes bounds the names of the keys that only the destination has.
-	maxDeletedKeyBytes = 64 << 20
+	maxDeletedKeyBytes = 128 << 20
 )
 
 // deletedKeys is the keys that have a value in the destination, and no record in the source.
 type deletedKeys struct {
-	certain []string
+	certain []deletedKey
 	// doubtful says that there may be others, which cannot be told from keys that retention or damage has taken.
 	doubtful bool
+}
+
+// deletedKey has the destination's offset and the timestamp of a key's last value.
+type deletedKey struct {
+	key               string
+	offset, timestamp int64
 }
 
 func (p *partitionCopy) mayBeCompacted() bool {
@@ -75,10 +81,16 @@ func (p *partitionCopy) copyWithTombstones(ctx context.Context) error {
 
 func (p *partitionCopy) doubtKeys() {
 	t := p.topic
-	if !t.doubted.Swap(true) {
-		t.doubtful.Add(1)
+	if t.doubted.Swap(true) {
+		return
+	}
+	t.doubtful.Add(1)
+	if t.source.Info().Settings.Compact {
 		t.warn(fault.Stale.Errorf("keys that were deleted since the last copy may live on in the destination, since their tombstones have gone").
 			Remedy("copy to a new topic, and from then on once in each delete.retention.ms"))
+	} else {
+		t.warn(fault.Stale.Errorf("keys that the source no longer has may live on in the destination, since the topic is not known to be compacted").
+			Remedy("if it is, copy to a new topic, with -X log.cleanup.policy=compact for a broker's folder or the right DescribeConfigs on a cluster"))
 	}
 }
 
@@ -90,7 +102,11 @@ func (p *partitionCopy) replaceTombstones(ctx context.Context, overdue bool) err
 	if err != nil {
 		return err
 	}
-	left, err := p.fillGaps(ctx, deleted.certain)
+	// Unless compaction is known to have taken them, the source may have lost them, and the copy be all that is left.
+	left := deleted.certain
+	if p.topic.source.Info().Settings.Compact {
+		left, err = p.fillGaps(ctx, left)
+	}
 	if err == nil && (len(left) > 0 || deleted.doubtful && overdue) {
 		p.doubtKeys()
 	}
@@ -157,28 +173,29 @@ func (p *partitionCopy) findDeletedKeys(ctx context.Context) (deleted deletedKey
 		return deleted, err
 	}
 	defer dest.close()
-	// lastValue has the destination's offset of each such key's last record, unless that is a tombstone.
-	lastValue, size := map[string]int64{}, 0
+	// lastValue has each such key's last record, unless that is a tombstone.
+	lastValue, size := map[string]deletedKey{}, 0
 	for ; dest.more && err == nil; err = dest.advance(ctx) {
 		rec := &dest.current
 		if _, kept := inSource[hashKey(rec.Key)]; kept || rec.Key == nil {
 			continue
 		}
-		const entryBytes = 48
+		const entryBytes = 96
 		if _, known := lastValue[string(rec.Key)]; known {
 			delete(lastValue, string(rec.Key))
 			size -= len(rec.Key) + entryBytes
 		}
 		if rec.Value != nil && size < maxDeletedKeyBytes {
-			lastValue[string(rec.Key)] = rec.Offset
+			key := string(rec.Key)
+			lastValue[key] = deletedKey{key, rec.Offset, rec.Timestamp}
 			size += len(rec.Key) + entryBytes
 		} else if rec.Value != nil {
 			deleted.doubtful = true
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(lastValue)) {
-		if own, known := offsets.toSource(lastValue[key]); known && own >= start {
-			deleted.certain = append(deleted.certain, key)
+		if own, known := offsets.toSource(lastValue[key].offset); known && own >= start {
+			deleted.certain = append(deleted.certain, lastValue[key])
 		} else {
 			deleted.doubtful = true
 		}
@@ -187,7 +204,7 @@ func (p *partitionCopy) findDeletedKeys(ctx context.Context) (deleted deletedKey
 }
 
 // fillGaps copies records until each key has a tombstone in an offset that has none. It returns those for which there was none.
-func (p *partitionCopy) fillGaps(ctx context.Context, keys []string) (left []string, err error) {
+func (p *partitionCopy) fillGaps(ctx context.Context, keys []deletedKey) (left []deletedKey, err error) {
 	if len(keys) == 0 {
 		return nil, nil
 	}
@@ -212,7 +229,8 @@ func (p *partitionCopy) fillGaps(ctx context.Context, keys []string) (left []str
 					return keys, err
 				}
 			} else {
-				builder.Add(&batch.Record{Key: append([]byte{}, keys[0]...), Timestamp: p.topic.Now().UnixMilli()})
+				// Across partitions a key's newest record wins, so a later timestamp could hide a value that it has got since.
+				builder.Add(&batch.Record{Key: append([]byte{}, keys[0].key...), Timestamp: keys[0].timestamp})
 				keys = keys[1:]
 			}
 		}
