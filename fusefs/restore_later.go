@@ -24,21 +24,23 @@ type laterNodes struct {
 	ids     map[uint64]bool // never changes
 	done    chan struct{}
 
-	mu sync.Mutex
-	// next is the try that has not begun. Only its failure shows that the cluster is away for a request that comes now.
-	next *restoreTry
+	mu      sync.Mutex
+	failure *restoreFailure // the next one
 	// then is what has happened to the nodes meanwhile.
 	then []func()
 }
 
-type restoreTry struct {
-	failed chan struct{}
-	err    error
+// restoreFailure is a try that has found the cluster away. Its other fields are set before known is closed.
+type restoreFailure struct {
+	known chan struct{}
+	began time.Time
+	err   error
+	next  *restoreFailure
 }
 
 func (f *filesystem) restoreLater(saved savedFiles) {
 	l := &f.later
-	l.ids, l.done, l.next = map[uint64]bool{}, make(chan struct{}), &restoreTry{failed: make(chan struct{})}
+	l.ids, l.done, l.failure = map[uint64]bool{}, make(chan struct{}), &restoreFailure{known: make(chan struct{})}
 	for id := range saved.nodes {
 		l.ids[id] = true
 	}
@@ -70,17 +72,18 @@ func (f *filesystem) persist(step func(context.Context) error) error {
 		return step(context.Background())
 	}
 	for ; ; time.Sleep(retryPause) {
-		l.mu.Lock()
-		waiting := l.next
-		l.next = &restoreTry{failed: make(chan struct{})}
-		l.mu.Unlock()
+		began := time.Now()
 		err := step(f.requestContext(nil))
 		// A source is closed when this server makes way for the next, which needs all that was saved.
 		if !errors.Is(err, fault.Timeout) && !errors.Is(err, fault.Closed) {
 			return err
 		}
-		waiting.err = err
-		close(waiting.failed)
+		l.mu.Lock()
+		failure := l.failure
+		l.failure = &restoreFailure{known: make(chan struct{})}
+		failure.began, failure.err, failure.next = began, err, l.failure
+		l.mu.Unlock()
+		close(failure.known)
 	}
 }
 
@@ -97,6 +100,16 @@ func (l *laterNodes) postpone(id uint64, apply func()) bool {
 	return l.pending.Load()
 }
 
+// await gives the restoring some time to end.
+func (l *laterNodes) await(timeout time.Duration) {
+	if l.pending.Load() {
+		select {
+		case <-l.done:
+		case <-time.After(timeout):
+		}
+	}
+}
+
 func (f *filesystem) Restoring() bool { return f.later.pending.Load() }
 
 // AwaitRestored also holds back new lookups, since files that are open may hold locks.
@@ -109,18 +122,21 @@ func (f *filesystem) AwaitRestored(cancel <-chan struct{}, in *fuse.InHeader, ch
 		}
 	}
 	l.mu.Lock()
-	try := l.next
+	failure, came := l.failure, time.Now()
 	l.mu.Unlock()
-	failed := try.failed
-	if !mayFail {
-		failed = nil
-	}
-	select {
-	case <-l.done:
-		return fuse.OK
-	case <-failed:
-		return f.refuse(in.Uid, child, try.err)
-	case <-cancel:
+	for cancelled := false; !cancelled; {
+		select {
+		case <-l.done:
+			return fuse.OK
+		case <-failure.known:
+			// Only a try that began after the request has given the cluster the whole timeout.
+			if mayFail && failure.began.After(came) {
+				return f.refuse(in.Uid, child, failure.err)
+			}
+			failure = failure.next
+		case <-cancel:
+			cancelled = true
+		}
 	}
 	if request := kernel.RequestID(in); kernel.IsResent(in) && !kernel.IsHarmless(in) && f.conn.IsStopped(in) {
 		if !l.postpone(in.NodeId, func() { f.settleAbandoned(request) }) {

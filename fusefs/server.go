@@ -124,6 +124,7 @@ func (s *Server) Wait() { <-s.served }
 func (s *Server) Close() error { return s.close() }
 
 func (s *Server) shutDown() error {
+	s.fs.later.await(releaseTime)
 	s.fs.hangUp()
 	s.fs.notifier.stop()
 	entry, err := findMount(s.mountpoint)

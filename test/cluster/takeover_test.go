@@ -58,6 +58,7 @@ func testTakeover(t *testing.T, s *session) {
 	assert.Contains(t, s.ReadFile("mnt/.topicfs/errors"), "may or may not be stored")
 	s.expect("one\ntwo\nthree\nafter\n", `grep -vx 'begun x*' $T/log`)
 	t.Run("while the broker is frozen", func(t *testing.T) { testTakeoverWithoutABroker(t, s.newSession(t, "takeover-frozen")) })
+	t.Run("while there are no tokens", func(t *testing.T) { testTakeoverWithoutAToken(t, s.newSession(t, "takeover-token")) })
 	t.Run("signals", func(t *testing.T) { testHarmlessSignals(t, s.newSession(t, "signals")) })
 }
 
@@ -106,6 +107,33 @@ func testTakeoverWithoutABroker(t *testing.T, s *session) {
 	require.NoError(t, err)
 	assert.Equal(t, "one\ntwo\n", string(text))
 	s.Sh(`flock $T/log.kv true`)
+}
+
+func testTakeoverWithoutAToken(t *testing.T, s *session) {
+	provider := s.newIdentityProvider(time.Hour)
+	s.properties(provider.librdkafka())
+	m := s.Mount("kafka://"+s.Listener(t, "TOKENS"), "mnt", "-F", "client.properties", "--cache-dir", "cache", "-X", "default.api.timeout.ms=2s")
+	s.eventually("made\n", `mkdir -p $T && echo made`)
+	var writer *os.File
+	harness.Eventually(t, "an open", func() bool {
+		var err error
+		writer, err = os.OpenFile(m.Path(s.topic, "append"), os.O_WRONLY, 0)
+		return err == nil
+	})
+	defer writer.Close()
+	_, err := writer.WriteString("begun, ")
+	require.NoError(t, err)
+	provider.away.Store(true)
+	m.Crash()
+	_, err = writer.WriteString("and ended")
+	require.ErrorIs(t, err, syscall.ETIMEDOUT)
+	provider.away.Store(false)
+	harness.Eventually(t, "the descriptor to work", func() bool {
+		_, err := writer.WriteString("and ended")
+		return err == nil
+	})
+	_, _ = writer.WriteString("\n") // on a busy machine its answer may come too late
+	s.eventually("begun, and ended\n", `cat $T/log`)
 }
 
 // Each call waits for a frozen broker while its thread gets signals. That lasts longer than the second which a cancelled write still gets.
