@@ -57,10 +57,9 @@ type packing struct {
 	start   int64 // the records below it are dropped
 	commits commits
 
-	out     packer
-	codec   batch.Codec
-	reader  batch.Reader
-	records []batch.Record
+	out    packer
+	codec  batch.Codec
+	reader batch.Reader
 
 	afterDeleted bool // whether the last record lay below the log's start
 }
@@ -138,13 +137,17 @@ func (k *packing) copy(ctx context.Context, write func(*batch.Set) error, from, 
 
 func (k *packing) add(b batch.Batch, whole bool) error {
 	var rec batch.Record
-	plainBytes := 0
-	k.records = k.records[:0]
-	for k.reader.Reset(b); k.reader.Next(&rec); {
+	plainBytes, digest := 0, batch.EmptyDigest()
+	k.reader.Reset(b)
+	again := k.reader // decoding twice keeps no records, of which a batch may hold millions
+	for k.reader.Next(&rec) {
 		if rec.Offset >= k.start {
-			k.records = append(k.records, rec)
+			digest.Add(&rec)
 			plainBytes += len(rec.Key) + len(rec.Value)
 		}
+	}
+	if err := k.reader.Refusal(); err != nil {
+		return err
 	}
 	if err := k.reader.Err(); err != nil {
 		return fault.Damaged.Errorf("the batch at offset %d cannot be packed: %w", b.BaseOffset(), err)
@@ -156,18 +159,23 @@ func (k *packing) add(b batch.Batch, whole bool) error {
 	full := max(plainBytes, len(b)) >= batch.ShapeFor(k.codec.String(), k.policy.MaxMessageBytes, k.policy.SegmentBytes).TargetBytes/2
 	// An empty batch may still carry a timestamp, and a transaction's has flags that no record does.
 	if b.BaseOffset() >= k.start && (whole || full || b.Count() == 0 || b.Transactional() || b.Control()) {
-		k.out.addBatch(b, k.records)
+		k.out.addBatch(b, digest)
 		return k.out.writeIfFull()
 	}
 	logStart, _ := k.log.Bounds()
-	for i := range k.records {
+	for again.Next(&rec) {
+		if rec.Offset < k.start {
+			continue
+		}
 		// A fetch sends whole batches, so deleted records must not share one with those that are left.
-		deleted := k.records[i].Offset < logStart
+		deleted := rec.Offset < logStart
 		if k.afterDeleted && !deleted {
 			k.out.seal(k.out.builder.NextOffset())
 		}
 		k.afterDeleted = deleted
-		k.out.addRecord(&k.records[i], k.codec, b.Stamp())
+		if err := k.out.addRecord(&rec, k.codec, b.Stamp()); err != nil {
+			return err
+		}
 	}
 	k.out.builder.SkipTo(b.NextOffset())
 	return k.out.writeIfFull()

@@ -47,7 +47,7 @@ func (k *packer) reach(b batch.Batch) {
 	k.epoch, k.started = b.LeaderEpoch(), true
 }
 
-func (k *packer) addRecord(rec *batch.Record, codec batch.Codec, stamp batch.Stamp) {
+func (k *packer) addRecord(rec *batch.Record, codec batch.Codec, stamp batch.Stamp) error {
 	if codec != k.codec {
 		k.codec = codec
 		k.seal(k.builder.NextOffset())
@@ -55,22 +55,23 @@ func (k *packer) addRecord(rec *batch.Record, codec batch.Codec, stamp batch.Sta
 	k.builder.SetStamp(stamp)
 	k.builder.SkipTo(rec.Offset)
 	k.builder.Add(rec)
+	if k.builder.Len() > 2*writeBytes { // the batch that it comes from is a large one
+		return k.writeIfFull()
+	}
+	return nil
 }
 
 // addBatch copies a batch as it is.
-func (k *packer) addBatch(b batch.Batch, records []batch.Record) {
-	digest := batch.EmptyDigest()
-	for i := range records {
-		digest.Add(&records[i])
-	}
+func (k *packer) addBatch(b batch.Batch, digest batch.Digest) {
 	k.seal(b.BaseOffset())
 	k.ready.Data = append(k.ready.Data, b...)
 	k.ready.Digests = append(k.ready.Digests, digest)
 	k.restart(b.NextOffset())
 }
 
+const writeBytes = 512 << 10
+
 func (k *packer) writeIfFull() error {
-	const writeBytes = 512 << 10
 	if len(k.ready.Data)+k.builder.Len() < writeBytes {
 		return nil
 	}

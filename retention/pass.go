@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"iter"
 	"math"
 
 	"github.com/zeebo/xxh3"
@@ -30,7 +31,7 @@ type pass struct {
 	stats           map[int64]segmentStats // of the mapped segments, by base
 
 	reader  batch.Reader
-	records []batch.Record
+	kept    []bool // for each record of the batch that was filtered last
 	entries []keyEntry
 	packer  packer
 	commits commits
@@ -73,47 +74,62 @@ func (p *pass) wanted(offset int64) int64 {
 	return min(p.latest.next(offset), p.to)
 }
 
-// filtered is what a pass makes of one batch.
+// filtered is what a pass makes of one batch. It lasts until the next is filtered.
+// It keeps no records, since a batch may hold millions and each takes 100 bytes.
 type filtered struct {
-	records []batch.Record // the survivors, until the next batch is filtered
-	horizon int64          // for those of them below the pass's end
+	start   batch.Reader // at the batch's first record
+	kept    []bool
+	digest  batch.Digest // of the survivors
+	horizon int64        // for those of them below the pass's end
 	changed bool
 }
 
-func (p *pass) filter(b batch.Batch) (filtered, error) {
-	if cap(p.records) <= b.Count() {
-		p.records = make([]batch.Record, b.Count()+1)
-	}
-	records, entries := p.records[:cap(p.records)], p.entries[:0]
-	stamp := b.Stamp()
-	count := 0
-	for p.reader.Reset(b); p.reader.Next(&records[count]); {
-		switch rec := &records[count]; {
-		case rec.Offset >= p.to:
-			count++
-		case rec.Offset < p.start, isTombstone(rec) && isPast(stamp.Horizon, p.now) && !p.needed.has(rec.Key):
-		case rec.Offset < p.from:
-			entries = append(entries, p.entryFor(rec.Key, rec.Offset))
-			count++
-		case p.latest.has(rec.Offset):
-			count++
+func (f *filtered) survivors() iter.Seq[*batch.Record] {
+	return func(yield func(*batch.Record) bool) {
+		var rec batch.Record
+		for i := 0; i < len(f.kept) && f.start.Next(&rec); i++ {
+			if f.kept[i] && !yield(&rec) {
+				return
+			}
 		}
 	}
-	p.entries = entries
+}
 
-	// The records from before the mapped range come first, one for each entry.
-	p.keys.prefetch(entries)
-	out := filtered{records: records[:0]}
-	for i := range count {
-		if i < len(entries) && records[i].Key != nil && p.keys.has(entries[i]) {
-			continue
+func (p *pass) filter(b batch.Batch) (filtered, error) {
+	p.reader.Reset(b)
+	out, stamp := filtered{start: p.reader, kept: p.kept[:0], digest: batch.EmptyDigest()}, b.Stamp()
+	var records [128]batch.Record // few enough that their keys' slots stay in the nearest cache
+	for count := len(records); count == len(records); {
+		// The records from before the mapped range come first, one for each entry.
+		entries := p.entries[:0]
+		for count = 0; count < len(records) && p.reader.Next(&records[count]); count++ {
+			if rec := &records[count]; rec.Offset < p.from {
+				entries = append(entries, p.entryFor(rec.Key, rec.Offset))
+			}
 		}
-		if isTombstone(&records[i]) && records[i].Offset < p.to {
-			out.horizon = p.horizonFor(stamp)
+		p.entries = entries
+		p.keys.prefetch(entries)
+		for i := range count {
+			rec, kept := &records[i], false
+			switch {
+			case rec.Offset >= p.to:
+				kept = true
+			case rec.Offset < p.start, isTombstone(rec) && isPast(stamp.Horizon, p.now) && !p.needed.has(rec.Key):
+			case rec.Offset < p.from:
+				kept = rec.Key == nil || !p.keys.has(entries[i])
+			default:
+				kept = p.latest.has(rec.Offset)
+			}
+			if out.kept = append(out.kept, kept); !kept {
+				out.changed = true
+				continue
+			}
+			if out.digest.Add(rec); isTombstone(rec) && rec.Offset < p.to {
+				out.horizon = p.horizonFor(stamp)
+			}
 		}
-		out.records = append(out.records, records[i])
 	}
-	out.changed = len(out.records) != b.Count() || out.horizon != stamp.Horizon
+	p.kept, out.changed = out.kept, out.changed || out.horizon != stamp.Horizon
 	return out, p.reader.Err()
 }
 

@@ -114,16 +114,18 @@ func (p *pass) copySurvivors(b batch.Batch) error {
 		return err
 	}
 	if !kept.changed && len(b) >= worthKeepingBytes {
-		p.packer.addBatch(b, kept.records)
+		p.packer.addBatch(b, kept.digest)
 		return p.packer.writeIfFull()
 	}
-	for i := range kept.records {
+	for rec := range kept.survivors() {
 		stamp := batch.Stamp{AppendTime: b.Stamp().AppendTime}
-		if kept.records[i].Offset < p.to {
+		if rec.Offset < p.to {
 			stamp.Horizon = kept.horizon
 		}
 		// It keeps the codec that it had, as in Kafka, so that no segment swells.
-		p.packer.addRecord(&kept.records[i], b.Codec(), stamp)
+		if err := p.packer.addRecord(rec, b.Codec(), stamp); err != nil {
+			return err
+		}
 	}
 	return p.packer.writeIfFull()
 }
