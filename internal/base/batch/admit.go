@@ -36,7 +36,7 @@ func Admit(data []byte, topic *settings.Topic, now int64) (Set, error) {
 		return Set{}, records.Refusal()
 	}
 	plain := records.records
-	digest, maxTimestamp, err := checkRecords(records, topic, now)
+	digest, maxTimestamp, err := checkRecords(records, b.Codec() != Uncompressed, topic, now)
 	if err != nil {
 		return Set{}, err
 	}
@@ -92,7 +92,7 @@ func errBatchTooLarge(size int, topic *settings.Topic) error {
 		Remedy("raise max.message.bytes in the topic's config")
 }
 
-func checkRecords(records *Reader, topic *settings.Topic, now int64) (digest Digest, maxTimestamp int64, err error) {
+func checkRecords(records *Reader, compressed bool, topic *settings.Topic, now int64) (digest Digest, maxTimestamp int64, err error) {
 	var rec Record
 	var refused RecordsError
 	digest, maxTimestamp = EmptyDigest(), NoTimestamp
@@ -103,6 +103,9 @@ func checkRecords(records *Reader, topic *settings.Topic, now int64) (digest Dig
 		}
 		if err := checkRecordForJava(&rec, records.records[from:records.at]); err != nil {
 			return digest, 0, fault.Invalid.Errorf("the batch's record %d %v", i, err)
+		}
+		if size, _ := binary.Varint(records.records[from:]); compressed && size > topic.MaxDecompressedBytes {
+			return digest, 0, fault.Invalid.Errorf("the batch's record %d inflates to %d bytes, over max.decompressed.message.bytes (%d)", i, size, topic.MaxDecompressedBytes)
 		}
 		switch {
 		case rec.Key == nil && topic.Compact:

@@ -24,7 +24,7 @@ import (
 const admitNow = 1_700_000_000_000
 
 func admitTopic(compression string) *settings.Topic {
-	return &settings.Topic{Compression: compression, MaxMessageBytes: 1 << 20, TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: 1000}
+	return &settings.Topic{Compression: compression, MaxMessageBytes: 1 << 20, MaxDecompressedBytes: math.MaxInt32, TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: 1000}
 }
 
 func producedBatch(codec Codec) []byte {

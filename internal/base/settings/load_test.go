@@ -38,7 +38,7 @@ func TestDefaultsAreKafkasButKeepRecords(t *testing.T) {
 		Delete: true, SegmentBytes: 1 << 30, SegmentMs: 7 * day, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096,
 		RetentionMs: -1, RetentionBytes: -1, FileDeleteDelayMs: minute,
 		DeleteRetentionMs: day, MinCleanableDirtyRatio: 0.5, MaxCompactionLagMs: math.MaxInt64,
-		FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64, MaxMessageBytes: 1<<20 + 12, Compression: "producer",
+		FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64, MaxMessageBytes: 1<<20 + 12, MaxDecompressedBytes: math.MaxInt32 - 8, Compression: "producer",
 		TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: hour, Partitioner: "murmur2",
 	}, topic)
 	assert.Equal(t, &Mount{

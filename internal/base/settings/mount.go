@@ -123,6 +123,7 @@ func (m *Mount) Topic(overrides map[string]string) (*Topic, error) {
 		FlushMessages:          v.number("flush.messages"),
 		FlushMs:                v.number("flush.ms"),
 		MaxMessageBytes:        min(v.number("max.message.bytes"), largestMessage),
+		MaxDecompressedBytes:   v.number("max.decompressed.message.bytes"),
 		Compression:            v.text("compression.type"),
 		LogAppendTime:          v.text("message.timestamp.type") == "LogAppendTime",
 		TimestampBeforeMaxMs:   v.number("message.timestamp.before.max.ms"),

@@ -26,6 +26,7 @@ type Topic struct {
 	FlushMs       int64
 
 	MaxMessageBytes      int64
+	MaxDecompressedBytes int64  // of a record that a Kafka client has compressed
 	Compression          string // producer, uncompressed, gzip, snappy, lz4 or zstd
 	LogAppendTime        bool   // message.timestamp.type
 	TimestampBeforeMaxMs int64
