@@ -108,7 +108,11 @@ func (s *stream) refill(ctx context.Context, end int64) error {
 		}
 		return io.EOF
 	}
-	s.partition.history.replace(s.truncations, endOf(c.batches[len(c.batches)-1].Batch, c.seen))
+	reached, err := endOf(c.batches[len(c.batches)-1].Batch, c.seen)
+	if err != nil {
+		return err
+	}
+	s.partition.history.replace(s.truncations, reached)
 	s.queue = c.batches
 	for len(s.queue) > 0 && s.queue[0].NextOffset() <= max(s.from, s.next) {
 		s.queue = s.queue[1:]

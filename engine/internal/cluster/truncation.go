@@ -74,12 +74,14 @@ type recordID struct {
 	fingerprint uint64
 }
 
-func endOf(b batch.Batch, seen leadership) logEnd {
-	return logEnd{seen, b.NextOffset(), b.LeaderEpoch(), lastRecord(b, b.NextOffset())}
+func endOf(b batch.Batch, seen leadership) (logEnd, error) {
+	last, err := lastRecord(b, b.NextOffset())
+	return logEnd{seen, b.NextOffset(), b.LeaderEpoch(), last}, err
 }
 
 // lastRecord returns the last of a batch's records below an offset, or zero if none can be decoded.
-func lastRecord(b batch.Batch, below int64) recordID {
+// It fails only for lack of memory, since damage is for the batch's reader to report.
+func lastRecord(b batch.Batch, below int64) (recordID, error) {
 	records := readers.Get().(*batch.Reader)
 	defer func() {
 		const maxKeptBytes = 8 << 20
@@ -92,18 +94,18 @@ func lastRecord(b batch.Batch, below int64) recordID {
 		last = rec
 	}
 	if last.Offset < 0 {
-		return recordID{}
+		return recordID{}, records.Refusal()
 	}
-	return recordID{last.Offset, last.Fingerprint()}
+	return recordID{last.Offset, last.Fingerprint()}, nil
 }
 
 var readers = sync.Pool{New: func() any { return new(batch.Reader) }}
 
 // survivesIn reports whether b, which the leader returns for the last record's offset, holds that record or,
 // as after compaction, none in its place.
-func (e logEnd) survivesIn(b batch.Batch) bool {
-	now := lastRecord(b, e.last.offset+1)
-	return now == recordID{} || now.offset != e.last.offset || now == e.last
+func (e logEnd) survivesIn(b batch.Batch) (bool, error) {
+	now, err := lastRecord(b, e.last.offset+1)
+	return now == recordID{} || now.offset != e.last.offset || now == e.last, err
 }
 
 // history is what a partition's readers rely on.
@@ -160,8 +162,9 @@ func (p *partition) noteEnd(ctx context.Context, truncations int64, end logEnd) 
 	if len(p.placement.Load().Replicas) == 1 {
 		c, err := p.fetchBatches(ctx, end.next-1, 1)
 		if err == nil && len(c.batches) > 0 {
-			end = endOf(c.batches[0].Batch, c.seen)
-		} else if err != nil && !isGone(err) {
+			end, err = endOf(c.batches[0].Batch, c.seen)
+		}
+		if err != nil && !isGone(err) {
 			return err
 		}
 	}
@@ -226,7 +229,10 @@ func (p *partition) lostBelow(ctx context.Context, leader kmsg.Requestor, end lo
 	switch {
 	case isGone(err):
 		return "", nil
-	case err != nil || len(c.batches) == 0 || end.survivesIn(c.batches[0].Batch):
+	case err != nil || len(c.batches) == 0:
+		return "", err
+	}
+	if survives, err := end.survivesIn(c.batches[0].Batch); survives || err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("the offsets up to %d", end.next-1), nil
