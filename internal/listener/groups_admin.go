@@ -37,6 +37,9 @@ func (c *conn) listGroups(ctx context.Context, request *kmsg.ListGroupsRequest) 
 	for _, name := range slices.Compact(names) {
 		d := c.server.groups.Describe(name)
 		if passes(request.TypesFilter, groupType) && passes(request.StatesFilter, d.State) && c.authorizeGroup(ctx, d, topics[name], mayRead) == nil {
+			if !c.charge.add(ctx, 1, 2*(len(name)+len(d.ProtocolType))) {
+				return nil
+			}
 			response.Groups = append(response.Groups, kmsg.ListGroupsResponseGroup{
 				Group: name, ProtocolType: d.ProtocolType, GroupState: d.State, GroupType: groupType,
 			})
@@ -62,9 +65,19 @@ func (c *conn) describeGroups(ctx context.Context, request *kmsg.DescribeGroupsR
 		if request.IncludeAuthorizedOperations && described.ErrorCode == 0 {
 			described.AuthorizedOperations = c.groupOperations(ctx, d, topics[name])
 		}
+		if !c.charge.add(ctx, 1+len(described.Members), 2*membersBytes(described.Members)) {
+			return nil
+		}
 		response.Groups = append(response.Groups, described)
 	}
 	return response
+}
+
+func membersBytes(members []kmsg.DescribeGroupsResponseGroupMember) (bytes int) {
+	for _, m := range members {
+		bytes += len(m.MemberID) + len(m.ClientID) + len(m.ProtocolMetadata) + len(m.MemberAssignment)
+	}
+	return bytes
 }
 
 // groupOperations gives what a user who may describe a group may do with it, as a set of bits by
