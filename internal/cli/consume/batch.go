@@ -2,6 +2,7 @@ package consume
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -26,6 +27,9 @@ type batchLimits struct {
 	bytes               int64
 }
 
+// mostPartitions needs a limit on the records.
+func (l batchLimits) mostPartitions() int { return min(l.records, cmp.Or(l.partitions, l.records)) }
+
 const copyBytes = 1 << 20
 
 // gatherer copies batches out of a group's topic.
@@ -49,7 +53,7 @@ func (g *gatherer) gather(ctx context.Context, from ranges, limits batchLimits) 
 	if partition, offsets, alone := from.only(); alone && limits.records == 0 {
 		in.offsets, err = g.copyView(ctx, file, partition, offsets, limits.bytes)
 	}
-	if err == nil && limits.records > 0 && len(from) > limits.records {
+	if err == nil && limits.records > 0 && len(from) > limits.mostPartitions() {
 		in.offsets, err = g.copyOldest(ctx, file, from, limits)
 	}
 	if err == nil && len(in.offsets) == 0 {
@@ -127,7 +131,7 @@ func (g *gatherer) copyFile(ctx context.Context, to *os.File, path string, giveU
 	return size, nil
 }
 
-// copyOldest opens no more partitions than the batch can have records. A command that stops early gets many
+// copyOldest opens no more partitions than can have a record in the batch. A command that stops early gets many
 // batches from the same ranges, and each would open them all. It copies nothing if cleaning has emptied those few.
 func (g *gatherer) copyOldest(ctx context.Context, to *os.File, from ranges, limits batchLimits) (ranges, error) {
 	var heads []head
@@ -145,7 +149,7 @@ func (g *gatherer) copyOldest(ctx context.Context, to *os.File, from ranges, lim
 	}
 	slices.SortFunc(heads, oldestFirst)
 	oldest := ranges{}
-	for _, h := range heads[:min(len(heads), limits.records)] {
+	for _, h := range heads[:min(len(heads), limits.mostPartitions())] {
 		oldest[h.partition] = h.offsets
 	}
 	return g.copyMerged(ctx, to, oldest, limits)

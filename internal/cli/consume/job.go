@@ -19,8 +19,8 @@ type job struct {
 	waiting []ranges
 	// attempts counts the failures of waiting[0], and postponed those of them that use up no retry.
 	attempts, postponed int
-	// maxRecords, unless 0, keeps the batches of a command that stops early from being copied whole for each run.
-	maxRecords int
+	// These, unless 0, keep the batches of a command that stops early from being copied whole for each run.
+	maxRecords, maxPartitions int
 	// halves counts the first elements of waiting that are parts of a batch which used up its retries.
 	halves int
 	begun  bool
@@ -73,9 +73,9 @@ func (w *worker) nextInput(ctx context.Context, j *job) (*input, error) {
 	limits := batchLimits{records: w.opts.MaxRecords}
 	// A retry or a half is known to fit, and must not shrink.
 	if j.isFresh() {
-		limits.records = cmp.Or(j.maxRecords, limits.records)
+		limits.records, limits.partitions = cmp.Or(j.maxRecords, limits.records), j.maxPartitions
 		if w.output != nil {
-			limits.bytes, limits.partitions = outputBatchBytes, outputBatchPartitions
+			limits.bytes, limits.partitions = outputBatchBytes, min(cmp.Or(j.maxPartitions, math.MaxInt), outputBatchPartitions)
 		}
 	}
 	in, err := w.gatherer.gather(ctx, j.waiting[0], limits)
@@ -146,10 +146,10 @@ func (w *worker) settle(ctx context.Context, j *job, in *input, commit func(read
 		return err
 	}
 	if records > 0 {
-		const fewest = 256
-		j.maxRecords = max(2*records, fewest)
+		const fewestRecords, fewestPartitions = 256, 32
+		j.maxRecords, j.maxPartitions = max(2*records, fewestRecords), max(2*records, fewestPartitions)
 	} else {
-		j.maxRecords = min(2*j.maxRecords, math.MaxInt32)
+		j.maxRecords, j.maxPartitions = min(2*j.maxRecords, math.MaxInt32), min(2*j.maxPartitions, math.MaxInt32)
 	}
 	j.narrow(read)
 	return nil
