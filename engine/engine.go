@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 
@@ -99,7 +100,7 @@ func (e *Engine) CreateTopic(ctx context.Context, name string, access Access) er
 // checkCollision keeps Kafka's rule that no two names differ only in "." and "_",
 // so that any topic can later move to a broker.
 func (e *Engine) checkCollision(ctx context.Context, name string) error {
-	others, err := e.source.Topics(ctx)
+	others, err := e.lookalikes(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -111,6 +112,27 @@ func (e *Engine) checkCollision(ctx context.Context, name string) error {
 		}
 	}
 	return nil
+}
+
+// lookalikes returns topics that include all whose names may collide with one. In a folder it tries
+// each spelling, unless there are too many, since a listing for each new topic would cost their square.
+func (e *Engine) lookalikes(ctx context.Context, name string) ([]string, error) {
+	const mostSeparators = 8
+	if e.source.Traits().Folder == "" || strings.Count(name, ".")+strings.Count(name, "_") > mostSeparators {
+		return e.source.Topics(ctx)
+	}
+	spellings := []string{strings.ReplaceAll(name, ".", "_")}
+	for at, char := range spellings[0] {
+		if char == '_' {
+			for _, s := range spellings {
+				spellings = append(spellings, s[:at]+"."+s[at+1:])
+			}
+		}
+	}
+	return slices.DeleteFunc(spellings, func(s string) bool {
+		_, err := e.source.Topic(ctx, s)
+		return err != nil && !errors.Is(err, fault.Damaged)
+	}), nil
 }
 
 // Close makes all that was written durable, and releases the source.

@@ -1,8 +1,6 @@
 package engine_test
 
 import (
-	"math"
-	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,21 +12,15 @@ import (
 )
 
 func TestAGroupInOnePartitionCostsNothingForTheOthers(t *testing.T) {
-	allocated := func(partitions int) (least uint64) {
+	allocated := func(partitions int) uint64 {
 		f, ctx := enginetest.InMemory(t, partitions), t.Context()
 		require.NoError(t, f.Topic.CreateGroup(ctx, "g"))
-		least = math.MaxUint64 // the background work allocates too
-		for range 20 {
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
+		return leastAllocated(func() {
 			found, _ := f.Engine.AllGroups().InTopic(ctx, "g", enginetest.TopicName)
 			positions, _ := f.Topic.Positions(ctx, "g", 7)
-			runtime.ReadMemStats(&after)
 			require.True(t, found)
 			require.Equal(t, []engine.Position{{Partition: 7}}, positions)
-			least = min(least, after.TotalAlloc-before.TotalAlloc)
-		}
-		return least
+		})
 	}
 	assert.Less(t, allocated(200), allocated(20)*3/2)
 }

@@ -1,0 +1,49 @@
+package engine_test
+
+import (
+	"fmt"
+	"math"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/enginetest"
+)
+
+// leastAllocated takes the best of some runs, since the background work allocates too.
+func leastAllocated(work func()) uint64 {
+	least := uint64(math.MaxUint64)
+	for range 20 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		work()
+		runtime.ReadMemStats(&after)
+		least = min(least, after.TotalAlloc-before.TotalAlloc)
+	}
+	return least
+}
+
+func TestNamesThatCollideAreFoundWithoutAListing(t *testing.T) {
+	e, ctx, made := enginetest.InMemory(t, 1).Engine, t.Context(), 0
+	create := func(name string) error { return e.CreateTopic(ctx, name, engine.Access{}) }
+	require.NoError(t, create("a.b_c.d"))
+	require.NoError(t, create(strings.Repeat("a.", 20)))
+	for _, name := range []string{"a_b_c_d", "a.b.c.d", "a_b.c_d", strings.Repeat("a_", 20)} {
+		assert.ErrorIs(t, create(name), fault.Invalid, name)
+	}
+	assert.ErrorIs(t, create("a.b_c.d"), fault.Exists)
+
+	allocated := func(topics int) uint64 {
+		for ; made < topics; made++ {
+			require.NoError(t, create(fmt.Sprint("t_", made)))
+		}
+		return leastAllocated(func() { _ = create("t.0") })
+	}
+	few := allocated(20)
+	assert.Less(t, allocated(200), few*3/2)
+}
