@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -17,8 +18,8 @@ import (
 const (
 	// MaxCrashes is how many crashes in a row may find a request at work before it is refused.
 	MaxCrashes = 2
-	// turnTimeout is how long a request that was sent again waits for the others, which may be waiting for it.
-	turnTimeout = 100 * time.Millisecond
+	// turnTimeout is how long a request waits for those that were sent again, which may be waiting for it.
+	turnTimeout = 500 * time.Millisecond
 	// resendTimeout is how long it takes at most to read all requests that were sent again.
 	resendTimeout = time.Minute
 )
@@ -27,13 +28,17 @@ const (
 type suspicion struct {
 	crashes int
 	record  *takeover.Record // may be nil
-	hasTurn bool
+	// onTrial says that it counts among the open suspects.
+	onTrial, hasTurn bool
 }
 
 // suspects is the counts that a predecessor left.
 type suspects struct {
 	// turn lets them work one at a time, so that the next crash finds only the one that causes it.
 	turn chan struct{}
+	// open counts those that are unanswered. Other requests wait for them, until turnTimeout after the start.
+	open  atomic.Int32
+	began time.Time
 
 	mu        sync.Mutex
 	inherited map[uint64]suspicion
@@ -41,7 +46,7 @@ type suspects struct {
 
 // load reports whether any request has just reached the limit.
 func (s *suspects) load(state *takeover.State) (reached bool) {
-	s.turn, s.inherited = make(chan struct{}, 1), map[uint64]suspicion{}
+	s.turn, s.inherited, s.began = make(chan struct{}, 1), map[uint64]suspicion{}, time.Now()
 	for id, record := range state.Records(takeover.Request) {
 		fields, _ := record.Load()
 		found := suspicion{crashes: int(fields.Int()), record: record}
@@ -68,7 +73,10 @@ func (s *suspects) take(state *takeover.State, id uint64) suspicion {
 	defer s.mu.Unlock()
 	found, known := s.inherited[id]
 	if !known {
-		return suspicion{crashes: 1, record: state.Record(takeover.Request, id)}
+		found = suspicion{crashes: 1, record: state.Record(takeover.Request, id)}
+	}
+	if found.onTrial = found.crashes > 0; found.onTrial {
+		s.open.Add(1)
 	}
 	delete(s.inherited, id)
 	return found
@@ -89,21 +97,33 @@ func (c *Conn) saveIdle(p *progress) {
 	p.save(p.crashes)
 }
 
-// beginTrial comes before any work on a request that a crash has found at work.
-func (c *Conn) beginTrial(p *progress) {
-	select {
-	case c.suspects.turn <- struct{}{}:
-		p.hasTurn = true
-	case <-time.After(turnTimeout):
+// awaitTurn comes before any work on a request.
+func (c *Conn) awaitTurn(p *progress) {
+	s := &c.suspects
+	othersFirst := func() bool { return s.open.Load() > 0 && time.Since(s.began) < turnTimeout }
+	switch {
+	case p.onTrial:
+		select {
+		case s.turn <- struct{}{}:
+			p.hasTurn = true
+		case <-time.After(turnTimeout):
+		}
+	case othersFirst():
+		for c.saveIdle(p); othersFirst(); {
+			time.Sleep(checkEvery)
+		}
 	}
 	p.save(p.crashes + 1)
 }
 
 func (c *Conn) endTurn(p *progress) {
 	if p.hasTurn {
-		p.hasTurn = false
 		<-c.suspects.turn
 	}
+	if p.onTrial {
+		c.suspects.open.Add(-1)
+	}
+	p.onTrial, p.hasTurn = false, false
 }
 
 // acquit is for a request that has got as far as its wait, and so has caused no crash.

@@ -123,9 +123,6 @@ func (w *worker) awaitRestored(request []byte) fuse.Status {
 	// Nobody would send a RELEASE again, and only its handle can tell what became of a resent write.
 	status := w.fs.AwaitRestored(cancel, in, childOf(request), !isRelease(in) && !IsResent(in))
 	w.inflight.update(in.Unique, func(p *progress) { p.waits, p.cancel = false, nil })
-	if w.progress.crashes == 0 {
-		w.progress.record.Remove()
-	}
 	return status
 }
 

@@ -150,11 +150,7 @@ func (w *worker) try(request []byte) bool {
 			return w.fail(header, status)
 		}
 	}
-	if p.crashes > 0 && !p.hasTurn {
-		w.beginTrial(p)
-	} else if IsResent(header) {
-		p.save(p.crashes + 1)
-	}
+	w.awaitTurn(p)
 	switch {
 	case p.crashes >= MaxCrashes && !settlesItself(header):
 		return w.fail(header, w.fs.Refuse(header, childOf(request)))
