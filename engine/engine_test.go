@@ -6,11 +6,13 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
+	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
 )
@@ -46,4 +48,17 @@ func TestNamesThatCollideAreFoundWithoutAListing(t *testing.T) {
 	}
 	few := allocated(20)
 	assert.Less(t, allocated(200), few*3/2)
+}
+
+func TestATopicKnowsItsLastAppend(t *testing.T) {
+	f := enginetest.InFolder(t, t.TempDir(), 3)
+	assert.Zero(t, f.Topic.LastAppend())
+	for _, partition := range []int{2, 1} {
+		f.Advance(time.Minute)
+		f.Append(partition, batch.Record{Value: []byte("v")})
+		assert.True(t, f.Now().Equal(f.Topic.LastAppend()))
+	}
+	f.Restart()
+	assert.False(t, f.Topic.LastAppend().IsZero())
+	assert.True(t, f.Partition(1).LastAppend().Equal(f.Topic.LastAppend()))
 }

@@ -230,13 +230,19 @@ func (u *GroupUpdate) Store(ctx context.Context) error {
 }
 
 func (u *GroupUpdate) store(ctx context.Context) error {
-	stored, err := u.topic.source.GroupOffsets(ctx, u.group)
+	scope := AllPartitions
+	if len(u.moves) == 1 {
+		for scope = range u.moves {
+			break
+		}
+	}
+	first, stored, err := u.topic.groupOffsets(ctx, u.group, scope)
 	if err != nil {
 		return err
 	}
 	changed := map[int]int64{}
 	for partition, move := range u.moves {
-		if move.rewind || move.next > stored[partition] {
+		if move.rewind || move.next > stored[partition-first] {
 			changed[partition] = move.next
 		}
 	}

@@ -18,11 +18,14 @@ func TestAGroupInOnePartitionCostsNothingForTheOthers(t *testing.T) {
 		return leastAllocated(func() {
 			found, _ := f.Engine.AllGroups().InTopic(ctx, "g", enginetest.TopicName)
 			positions, _ := f.Topic.Positions(ctx, "g", 7)
+			update, _ := f.Topic.UpdateGroup("g")
+			require.NoError(t, update.MoveTo(ctx, 7, 0))
+			require.NoError(t, update.Store(ctx))
 			require.True(t, found)
 			require.Equal(t, []engine.Position{{Partition: 7}}, positions)
 		})
 	}
-	assert.Less(t, allocated(200), allocated(20)*3/2)
+	assert.Less(t, allocated(500), allocated(50)*3/2)
 }
 
 func TestACommitPastTheEndIsLoweredWhenItsLogIsFirstOpened(t *testing.T) {

@@ -51,6 +51,15 @@ func (t *Topic) checkPartition(number int, kind fault.Kind) error {
 	return nil
 }
 
+// LastAppend returns when records last arrived in any partition, as far as is known without
+// asking a broker. It is zero if none have.
+func (t *Topic) LastAppend() time.Time {
+	if dated, ok := t.source.(backend.Dated); ok {
+		return dated.LastAppend()
+	}
+	return backend.LastAppendOf(t.source)
+}
+
 // Grow raises the number of partitions to count.
 func (t *Topic) Grow(ctx context.Context, count int) error {
 	if err := t.engine.checkWritable(); err != nil {

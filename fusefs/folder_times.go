@@ -30,7 +30,7 @@ type cachedTime struct {
 	until time.Time // zero while it is being found
 }
 
-// of returns the mtime to give the kernel for a folder in a topic. Finding it visits every partition,
+// of returns the mtime to give the kernel for a folder in a topic. Finding it may visit every partition,
 // so it is kept for a while: beside a listener, each path that is opened looks up its topic anew.
 func (t *folderTimes) of(n *node, folder tree.Folder) time.Time {
 	t.mu.Lock()

@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"topicfs/engine/internal/backend"
@@ -58,6 +59,7 @@ func (t *topic) noteAppended(writes []backend.Write) {
 	for i := range writes {
 		if writes[i].Stored > 0 {
 			parts[writes[i].Partition].appendedAt.Store(now)
+			t.appendedAt.Store(now)
 		}
 	}
 }
@@ -67,21 +69,34 @@ func (p *part) LastAppend() time.Time {
 	if p.store.readOnly {
 		return p.Reader.LastAppend()
 	}
-	if p.appendedAt.Load() == 0 {
+	return p.appendedAt.get(p.Reader.LastAppend)
+}
+
+// LastAppend implements backend.Dated.
+func (t *topic) LastAppend() time.Time {
+	if t.store.readOnly {
+		return backend.LastAppendOf(t)
+	}
+	return t.appendedAt.get(func() time.Time { return backend.LastAppendOf(t) })
+}
+
+// appendTime is when records last arrived, in Unix nanoseconds. It is 0 until that is known.
+type appendTime struct{ atomic.Int64 }
+
+func (a *appendTime) get(find func() time.Time) time.Time {
+	const never = -1
+	if a.Load() == 0 {
 		found := int64(never)
-		if at := p.Reader.LastAppend(); !at.IsZero() {
+		if at := find(); !at.IsZero() {
 			found = at.UnixNano()
 		}
-		p.appendedAt.CompareAndSwap(0, found)
+		a.CompareAndSwap(0, found)
 	}
-	if at := p.appendedAt.Load(); at != never {
+	if at := a.Load(); at != never {
 		return time.Unix(0, at)
 	}
 	return time.Time{}
 }
-
-// never is the appendedAt of a partition without records.
-const never = -1
 
 func anyFull(writes []backend.Write) bool {
 	for i := range writes {

@@ -32,7 +32,7 @@ type part struct {
 	writable atomic.Bool // whether no group's commit lies past the log's end
 	failed   atomic.Bool // whether the last try to get that far failed
 
-	appendedAt atomic.Int64 // in Unix nanoseconds; 0 until it is known
+	appendedAt appendTime
 
 	commitPoll commitPoll // of a read-only store
 

@@ -26,7 +26,8 @@ type topic struct {
 
 	rightsMu sync.Mutex // keeps a group and its rights in step; taken before all other locks
 
-	appending sync.RWMutex // read-locked through each append, so that a deletion can keep them out
+	appending  sync.RWMutex // read-locked through each append, so that a deletion can keep them out
+	appendedAt appendTime
 
 	flush     job         // for flush.ms
 	unflushed atomic.Bool // whether that job has been asked for

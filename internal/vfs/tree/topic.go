@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"time"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -14,6 +15,17 @@ import (
 type topicFolder struct{ fixedFolder }
 
 func (f *topicFolder) whole() bool { return f.partition == engine.AllPartitions }
+
+// Modified is asked again after each write in the topic, a commit too, so it does not visit the partitions itself.
+func (f *topicFolder) Modified() time.Time {
+	if !f.whole() {
+		return f.baseNode.Modified()
+	}
+	if at := f.topic.LastAppend(); at.After(f.Created()) {
+		return at
+	}
+	return f.Created()
+}
 
 func (f *topicFolder) List(context.Context) ([]Entry, error) {
 	if err := f.checkAlive(); err != nil {
