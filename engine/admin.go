@@ -23,6 +23,8 @@ type admin struct {
 	engine *Engine
 }
 
+func (admin) CheckTopicName(name string) error { return checkName("topic", name) }
+
 func (a admin) CheckNewTopic(ctx context.Context, name string) error {
 	if err := checkName("topic", name); err != nil {
 		return err

@@ -3,6 +3,8 @@ package listener
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -153,6 +155,31 @@ func TestKafkasSettingsOutlastARestartAndACopy(t *testing.T) {
 		}
 	}
 	assert.Equal(t, given, own)
+}
+
+func TestAShortRequestCannotAskForAHugeAnswer(t *testing.T) {
+	const many = 100_000
+	f := newFixture(t, "num.partitions=10")
+	f.createTopic("t")
+	w := f.dial()
+	assert.Len(t, ask[*kmsg.MetadataResponse](w, &kmsg.MetadataRequest{
+		Version: 12, Topics: slices.Repeat([]kmsg.MetadataRequestTopic{{Topic: new("t")}, {Topic: new("missing")}}, many/2),
+	}).Topics, 2)
+	assert.Len(t, ask[*kmsg.DescribeConfigsResponse](w, &kmsg.DescribeConfigsRequest{
+		Version: 4, Resources: slices.Repeat([]kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t"}}, many),
+	}).Resources, 1)
+	assert.Len(t, ask[*kmsg.OffsetFetchResponse](w, &kmsg.OffsetFetchRequest{
+		Version: 8, Groups: slices.Repeat([]kmsg.OffsetFetchRequestGroup{{Group: "g"}}, many),
+	}).Groups, 1)
+
+	// Each would be answered with all its settings.
+	trial := &kmsg.CreateTopicsRequest{Version: 7, ValidateOnly: true}
+	for i := range many {
+		trial.Topics = append(trial.Topics, kmsg.CreateTopicsRequestTopic{Topic: strconv.Itoa(i), NumPartitions: 1, ReplicationFactor: 1})
+	}
+	w.send(trial)
+	w.requireClosed()
+	f.awaitLog("turned away")
 }
 
 func TestDeleteRecordsAndLogDirs(t *testing.T) {

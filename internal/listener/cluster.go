@@ -11,10 +11,13 @@ import (
 )
 
 func (c *conn) describeCluster(_ context.Context, request *kmsg.DescribeClusterRequest) kmsg.Response {
-	const brokerEndpoints = 1
+	const brokerEndpoints, controllerEndpoints = 1, 2
 	response := kmsg.NewPtrDescribeClusterResponse()
 	if request.EndpointType != brokerEndpoints {
 		response.ErrorCode, response.ErrorMessage = kerr.MismatchedEndpointType.Code, new("topicfs is a broker, and has no controller")
+		if request.EndpointType != controllerEndpoints {
+			response.ErrorCode = kerr.UnsupportedEndpointType.Code
+		}
 		return response
 	}
 	host, port := c.advertised()
@@ -59,6 +62,9 @@ func (c *conn) describeLogDirs(ctx context.Context, request *kmsg.DescribeLogDir
 			}
 		}
 		if sizes.Partitions != nil {
+			if !c.charge.add(ctx, 1, partitionAnswerBytes*len(sizes.Partitions)) {
+				return nil
+			}
 			dir.Topics = append(dir.Topics, sizes)
 		}
 	}

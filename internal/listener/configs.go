@@ -2,6 +2,7 @@ package listener
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -14,19 +15,23 @@ import (
 	"topicfs/internal/base/settings"
 )
 
-type configEntry = kmsg.DescribeConfigsResponseResourceConfig
+type (
+	configEntry  = kmsg.DescribeConfigsResponseResourceConfig
+	configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
+)
+
+// settingAnswerBytes is what a setting adds to an answer, until it has been sent.
+const settingAnswerBytes = 300
+
+// resource is a topic or a broker.
+type resource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
 
 func (c *conn) describeConfigs(ctx context.Context, request *kmsg.DescribeConfigsRequest) kmsg.Response {
-	type resource struct {
-		kind kmsg.ConfigResourceType
-		name string
-	}
-	response, seen := kmsg.NewPtrDescribeConfigsResponse(), map[resource]bool{}
-	for _, asked := range request.Resources {
-		if seen[resource{asked.ResourceType, asked.ResourceName}] { // or a short request could ask for a huge answer
-			continue
-		}
-		seen[resource{asked.ResourceType, asked.ResourceName}] = true
+	response := kmsg.NewPtrDescribeConfigsResponse()
+	for asked := range eachOnce(request.Resources, func(r kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }) {
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 		entries, err := c.configsOf(ctx, asked.ResourceType, asked.ResourceName)
 		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.ResourceName, err)
@@ -38,6 +43,9 @@ func (c *conn) describeConfigs(ctx context.Context, request *kmsg.DescribeConfig
 				answer.Configs = append(answer.Configs, entry)
 			}
 		}
+		if !c.charge.add(ctx, 0, len(answer.Configs)*settingAnswerBytes) {
+			return nil
+		}
 		response.Resources = append(response.Resources, answer)
 	}
 	return response
@@ -46,6 +54,9 @@ func (c *conn) describeConfigs(ctx context.Context, request *kmsg.DescribeConfig
 func (c *conn) configsOf(ctx context.Context, kind kmsg.ConfigResourceType, name string) ([]configEntry, error) {
 	switch {
 	case kind == kmsg.ConfigResourceTypeTopic:
+		if err := c.checkTopicName(name); err != nil {
+			return nil, err
+		}
 		topic, err := c.topic(ctx, name, toDescribeConfig)
 		if err != nil {
 			return nil, err
@@ -118,17 +129,18 @@ func (s *Server) brokerConfigs() (configs []configEntry) {
 // alterConfigs replaces all that a topic has set, but for what describeConfigs does not show.
 func (c *conn) alterConfigs(ctx context.Context, request *kmsg.AlterConfigsRequest) kmsg.Response {
 	response := kmsg.NewPtrAlterConfigsResponse()
-	for _, asked := range request.Resources {
+	for asked, err := range eachOnce(request.Resources, func(r kmsg.AlterConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }) {
+		changes := make([]configChange, len(asked.Configs))
+		for i, entry := range asked.Configs {
+			changes[i] = configChange{Name: entry.Name, Op: kmsg.IncrementalAlterConfigOpSet, Value: entry.Value}
+		}
+		if err == nil {
+			err = c.reconfigure(ctx, asked.ResourceType, asked.ResourceName, request.ValidateOnly, func(config map[string]string) error {
+				maps.DeleteFunc(config, func(key, _ string) bool { return !settings.IsWriterKey(key) })
+				return c.server.changeConfigs(config, changes)
+			})
+		}
 		answer := kmsg.AlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		err := c.reconfigure(ctx, asked.ResourceType, asked.ResourceName, request.ValidateOnly, func(config map[string]string) error {
-			maps.DeleteFunc(config, func(key, _ string) bool { return !settings.IsWriterKey(key) })
-			for _, entry := range asked.Configs {
-				if err := setConfig(config, entry.Name, entry.Value); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
 		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.ResourceName, err)
 		response.Resources = append(response.Resources, answer)
 	}
@@ -137,16 +149,16 @@ func (c *conn) alterConfigs(ctx context.Context, request *kmsg.AlterConfigsReque
 
 func (c *conn) incrementalAlterConfigs(ctx context.Context, request *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
 	response := kmsg.NewPtrIncrementalAlterConfigsResponse()
-	for _, asked := range request.Resources {
+	keyOf := func(r kmsg.IncrementalAlterConfigsRequestResource) resource {
+		return resource{r.ResourceType, r.ResourceName}
+	}
+	for asked, err := range eachOnce(request.Resources, keyOf) {
+		if err == nil {
+			err = c.reconfigure(ctx, asked.ResourceType, asked.ResourceName, request.ValidateOnly, func(config map[string]string) error {
+				return c.server.changeConfigs(config, asked.Configs)
+			})
+		}
 		answer := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		err := c.reconfigure(ctx, asked.ResourceType, asked.ResourceName, request.ValidateOnly, func(config map[string]string) error {
-			for _, change := range asked.Configs {
-				if err := c.server.changeConfig(config, change); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
 		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.ResourceName, err)
 		response.Resources = append(response.Resources, answer)
 	}
@@ -172,22 +184,36 @@ func setConfig(config map[string]string, key string, value *string) (err error) 
 	return invalidAs(kerr.InvalidConfig, err)
 }
 
-func (s *Server) changeConfig(config map[string]string, change kmsg.IncrementalAlterConfigsRequestResourceConfig) error {
+func (s *Server) changeConfigs(config map[string]string, changes []configChange) error {
+	for change, err := range eachOnce(changes, func(change configChange) string { return change.Name }) {
+		if err != nil {
+			return fmt.Errorf("the setting %q: %w", change.Name, err)
+		}
+		if err := s.changeConfig(config, change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Server) changeConfig(config map[string]string, change configChange) error {
 	switch {
 	case change.Op == kmsg.IncrementalAlterConfigOpDelete:
 		delete(config, change.Name)
 		return nil
+	case change.Value == nil:
+		return errInvalidRequest("the setting %q has no value", change.Name)
 	case change.Op == kmsg.IncrementalAlterConfigOpSet:
 		return setConfig(config, change.Name, change.Value)
 	case change.Op != kmsg.IncrementalAlterConfigOpAppend && change.Op != kmsg.IncrementalAlterConfigOpSubtract:
-		return withCode(kerr.InvalidRequest, fault.Invalid.Errorf("%d is no operation on a setting", change.Op))
+		return errInvalidRequest("%d is no operation on a setting", change.Op)
 	}
 	entries := s.settings.TopicEntries(config)
 	i := slices.IndexFunc(entries, func(e settings.Entry) bool { return e.Key == change.Name })
 	if i < 0 || settings.TypeOf(change.Name) != settings.List {
 		return fault.Invalid.Errorf("the setting %q is not a list", change.Name)
 	}
-	items, named := settings.Items(entries[i].Value), settings.Items(strings.ReplaceAll(valueOf(change.Value), " ", ""))
+	items, named := settings.Items(entries[i].Value), settings.Items(strings.ReplaceAll(*change.Value, " ", ""))
 	if change.Op == kmsg.IncrementalAlterConfigOpAppend {
 		items = distinct(append(items, named...))
 	} else {

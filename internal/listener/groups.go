@@ -2,7 +2,6 @@ package listener
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -58,16 +57,6 @@ func codeOrNone(refusal *kerr.Error) int16 {
 	return refusal.Code
 }
 
-// distinct drops repeats, each of which would cost a whole answer.
-func distinct(names []string) []string {
-	seen := map[string]bool{}
-	return slices.DeleteFunc(names, func(name string) bool {
-		repeated := seen[name]
-		seen[name] = true
-		return repeated
-	})
-}
-
 func (c *conn) findCoordinator(_ context.Context, request *kmsg.FindCoordinatorRequest) kmsg.Response {
 	const groupKey, transactionKey = 0, 1
 	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: -1, Port: -1}
@@ -101,6 +90,9 @@ func (c *conn) joinGroup(ctx context.Context, request *kmsg.JoinGroupRequest) km
 }
 
 func (c *conn) syncGroup(ctx context.Context, request *kmsg.SyncGroupRequest) kmsg.Response {
+	if request.Group == "" {
+		return &kmsg.SyncGroupResponse{ErrorCode: kerr.InvalidGroupID.Code}
+	}
 	return awaitRebalance(ctx, c, c.server.groups.Sync(c.asPeer(), request), &kmsg.SyncGroupResponse{ErrorCode: kerr.NotCoordinator.Code})
 }
 
@@ -117,11 +109,17 @@ func awaitRebalance[R kmsg.Response](ctx context.Context, c *conn, answer <-chan
 }
 
 func (c *conn) heartbeat(_ context.Context, request *kmsg.HeartbeatRequest) kmsg.Response {
+	if request.Group == "" {
+		return &kmsg.HeartbeatResponse{ErrorCode: kerr.InvalidGroupID.Code}
+	}
 	return &kmsg.HeartbeatResponse{ErrorCode: codeOrNone(c.server.groups.Heartbeat(c.asPeer(), request))}
 }
 
 func (c *conn) leaveGroup(ctx context.Context, request *kmsg.LeaveGroupRequest) kmsg.Response {
 	const firstWithList = 3
+	if request.Group == "" {
+		return &kmsg.LeaveGroupResponse{ErrorCode: kerr.InvalidGroupID.Code}
+	}
 	leaving := request.Members
 	if request.Version < firstWithList {
 		leaving = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}

@@ -78,6 +78,9 @@ func (c *conn) storeCommits(ctx context.Context, commits []group.Commit) []int16
 }
 
 func (c *conn) offsetDelete(ctx context.Context, request *kmsg.OffsetDeleteRequest) kmsg.Response {
+	if request.Group == "" {
+		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.InvalidGroupID.Code}
+	}
 	response := kmsg.NewPtrOffsetDeleteResponse()
 	if !c.server.groups.Describe(request.Group).Listed && c.committedTopics(ctx, request.Group) == nil {
 		response.ErrorCode = kerr.GroupIDNotFound.Code
@@ -158,6 +161,9 @@ func (c *conn) fetchOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGr
 		})
 	}
 	for _, name := range distinct(topics) {
+		if !c.charge.add(ctx, 1, 0) {
+			break
+		}
 		slices.Sort(partitions[name])
 		fetched.Topics = append(fetched.Topics, c.fetchTopicOffsets(ctx, asked.Group, name, slices.Compact(partitions[name])))
 	}
@@ -180,6 +186,9 @@ func (c *conn) fetchTopicOffsets(ctx context.Context, name, topic string, partit
 			if epoch := commits[i].LeaderEpoch; epoch != nil {
 				p.LeaderEpoch = *epoch
 			}
+		}
+		if !c.charge.add(ctx, 0, partitionAnswerBytes+2*len(*p.Metadata)) {
+			break
 		}
 		fetched.Partitions = append(fetched.Partitions, p)
 	}

@@ -12,6 +12,9 @@ import (
 	"topicfs/internal/base/settings"
 )
 
+// partitionAnswerBytes is what a partition adds to an answer, until it has been sent.
+const partitionAnswerBytes = 200
+
 func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg.Response {
 	response := kmsg.NewPtrMetadataResponse()
 	host, port := c.advertised()
@@ -21,6 +24,9 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg
 		response.AuthorizedOperations = c.clusterOperations()
 	}
 	describe := func(topic *engine.Topic) {
+		if !c.charge.add(ctx, 1, partitionAnswerBytes*topic.Info().Partitions) {
+			return
+		}
 		described := c.server.describeTopic(topic)
 		if request.IncludeTopicAuthorizedOperations {
 			described.AuthorizedOperations = c.topicOperations(topic)
@@ -35,8 +41,8 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg
 	}
 	create := c.server.settings.AutoCreateTopics && (request.Version < 4 || request.AllowAutoTopicCreation)
 	byID := c.topicsByID(ctx)
-	seen := map[*engine.Topic]bool{} // or a short request could ask for a huge answer
-	for _, asked := range request.Topics {
+	seen := map[*engine.Topic]bool{} // by name and by id
+	for asked := range eachOnce(request.Topics, func(t kmsg.MetadataRequestTopic) topicRef { return topicRef{valueOf(t.Topic), t.TopicID} }) {
 		var topic *engine.Topic
 		var err error
 		if asked.Topic == nil || asked.TopicID != [16]byte{} {
@@ -55,6 +61,12 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg
 		}
 	}
 	return response
+}
+
+// topicRef is how a request names a topic.
+type topicRef struct {
+	name string
+	id   [16]byte
 }
 
 func valueOf(text *string) string {
@@ -77,8 +89,16 @@ func (s *Server) describeTopic(topic *engine.Topic) kmsg.MetadataResponseTopic {
 	return described
 }
 
+// checkTopicName spares a client from waiting for a topic that there can never be.
+func (c *conn) checkTopicName(name string) error {
+	return invalidAs(kerr.InvalidTopicException, c.server.admin.CheckTopicName(name))
+}
+
 // findOrCreate makes a topic on its first use, if create says so.
 func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*engine.Topic, error) {
+	if err := c.checkTopicName(name); err != nil {
+		return nil, err
+	}
 	topic, err := c.topic(ctx, name, toDescribe)
 	if !create || !errors.Is(err, fault.NotFound) || settings.IsInternalTopic(name) {
 		return topic, err

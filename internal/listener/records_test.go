@@ -83,8 +83,8 @@ func TestBadBatchesAreRefusedWhole(t *testing.T) {
 	}
 	refused(kerr.InvalidRecord, "t", slices.Concat(good, good), "two batches")
 	refused(kerr.InvalidRecord, "keyed", good, "no key")
-	refused(kerr.CorruptMessage, "t", nil, "nothing")
-	refused(kerr.CorruptMessage, "t", good[:len(good)-1], "cut short")
+	refused(kerr.InvalidRecord, "t", nil, "nothing")
+	refused(kerr.InvalidRecord, "t", good[:len(good)-1], "cut short")
 	refused(kerr.CorruptMessage, "t", append(slices.Clone(good[:len(good)-2]), 'c', 0), "a flipped bit")
 	refused(kerr.MessageTooLarge, "t", newBatch(nil, strings.Repeat("x", 1000)), "too large")
 	refused(kerr.UnknownTopicOrPartition, "missing", good, "no topic")

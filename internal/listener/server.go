@@ -41,6 +41,7 @@ type Options struct {
 
 // admin is what engine.Engine.Admin returns.
 type admin interface {
+	CheckTopicName(name string) error
 	CheckNewTopic(ctx context.Context, name string) error
 	CreateTopic(ctx context.Context, name string, access engine.Access, partitions int, config map[string]string) (id [16]byte, err error)
 	Reconfigure(ctx context.Context, name string, validateOnly bool, alter func(config map[string]string) error) error

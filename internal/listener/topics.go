@@ -18,10 +18,17 @@ const brokersDefault = -1
 
 func (c *conn) createTopics(ctx context.Context, request *kmsg.CreateTopicsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreateTopicsResponse()
-	for _, asked := range request.Topics {
+	// This comes first, so that no topic is made without an answer.
+	if !c.charge.add(ctx, 0, len(request.Topics)*len(c.server.settings.TopicEntries(nil))*settingAnswerBytes) {
+		return nil
+	}
+	for asked, err := range eachOnce(request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		answer.Topic = asked.Topic
-		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.Topic, c.createTopic(ctx, asked, request.ValidateOnly, &answer))
+		if err == nil {
+			err = c.createTopic(ctx, asked, request.ValidateOnly, &answer)
+		}
+		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.Topic, err)
 		response.Topics = append(response.Topics, answer)
 	}
 	return response
@@ -30,6 +37,9 @@ func (c *conn) createTopics(ctx context.Context, request *kmsg.CreateTopicsReque
 func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, answer *kmsg.CreateTopicsResponseTopic) error {
 	if err := c.authorizeCreate(); err != nil {
 		return err
+	}
+	if settings.IsInternalTopic(asked.Topic) {
+		return fault.Invalid.Errorf("the name %s is Kafka's own", asked.Topic).Remedy("choose another")
 	}
 	if err := c.server.admin.CheckNewTopic(ctx, asked.Topic); err != nil {
 		return invalidAs(kerr.InvalidTopicException, err)
@@ -98,13 +108,16 @@ func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsReque
 		request.Topics = append(request.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
 	response, byID := kmsg.NewPtrDeleteTopicsResponse(), c.topicsByID(ctx)
-	for _, asked := range request.Topics {
+	for asked, err := range eachOnce(request.Topics, func(t kmsg.DeleteTopicsRequestTopic) topicRef { return topicRef{valueOf(t.Topic), t.TopicID} }) {
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID}
 		var topic *engine.Topic
-		var err error
-		if asked.Topic == nil {
+		switch hasID := asked.TopicID != ([16]byte{}); {
+		case err != nil:
+		case hasID == (asked.Topic != nil):
+			err = errInvalidRequest("a topic is deleted either by its name or by its id")
+		case hasID:
 			topic, err = byID(asked.TopicID)
-		} else {
+		default:
 			topic, err = c.server.engine.Topic(ctx, *asked.Topic)
 		}
 		if err == nil {
@@ -125,8 +138,11 @@ func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsReque
 
 func (c *conn) createPartitions(ctx context.Context, request *kmsg.CreatePartitionsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreatePartitionsResponse()
-	for _, asked := range request.Topics {
-		code, message := c.refuse(asked.Topic, invalidAs(kerr.InvalidPartitions, c.grow(ctx, asked, request.ValidateOnly)))
+	for asked, err := range eachOnce(request.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }) {
+		if err == nil {
+			err = invalidAs(kerr.InvalidPartitions, c.grow(ctx, asked, request.ValidateOnly))
+		}
+		code, message := c.refuse(asked.Topic, err)
 		response.Topics = append(response.Topics, kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic, ErrorCode: code, ErrorMessage: message})
 	}
 	return response

@@ -8,6 +8,8 @@ type Admin interface {
 	ClusterID() (string, error)
 	// LeaderEpoch is that of every partition. It rises at each start that may have lost records.
 	LeaderEpoch() int32
+	// CheckTopicName refuses a name that no topic can have.
+	CheckTopicName(name string) error
 	// CheckNewTopic returns any reason why a topic could not have this name.
 	CheckNewTopic(ctx context.Context, name string) error
 	// CreateTopic makes a topic with its partitions and settings in one step.

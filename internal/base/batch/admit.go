@@ -66,8 +66,10 @@ func (b Batch) checkHeader(topic *settings.Topic) error {
 	switch {
 	case errors.Is(err, ErrOldFormat):
 		return fault.Invalid.Errorf("%v", err)
-	case err != nil || size > len(b):
-		return fault.Invalid.Errorf("%w: its %d bytes are not a whole batch", ErrCorrupt, len(b))
+	case len(b) < HeaderBytes || err == nil && size > len(b): // not ErrCorrupt, on which a client sends it again
+		return fault.Invalid.Errorf("the %d bytes are not a whole batch", len(b))
+	case err != nil:
+		return fault.Invalid.Errorf("%w: %v", ErrCorrupt, err)
 	case size < len(b):
 		return fault.Invalid.Errorf("a request may hold only one batch for a partition")
 	case int64(size) > topic.MaxMessageBytes:
@@ -104,8 +106,8 @@ func checkRecords(records *Reader, compressed bool, topic *settings.Topic, now i
 		if err := checkRecordForJava(&rec, records.records[from:records.at]); err != nil {
 			return digest, 0, fault.Invalid.Errorf("the batch's record %d %v", i, err)
 		}
-		if size, _ := binary.Varint(records.records[from:]); compressed && size > topic.MaxDecompressedBytes {
-			return digest, 0, fault.Invalid.Errorf("the batch's record %d inflates to %d bytes, over max.decompressed.message.bytes (%d)", i, size, topic.MaxDecompressedBytes)
+		if length, _ := binary.Varint(records.records[from:]); compressed && length > topic.MaxDecompressedBytes {
+			return digest, 0, fault.Invalid.Errorf("the batch's record %d inflates to %d bytes, over max.decompressed.message.bytes (%d)", i, length, topic.MaxDecompressedBytes)
 		}
 		switch {
 		case rec.Key == nil && topic.Compact:

@@ -22,7 +22,7 @@ const (
 
 // RefusedJoin is the answer to a JoinGroup that has failed.
 func RefusedJoin(memberID string, refusal *kerr.Error) *kmsg.JoinGroupResponse {
-	return &kmsg.JoinGroupResponse{ErrorCode: refusal.Code, Generation: -1, MemberID: memberID, Protocol: new("")}
+	return &kmsg.JoinGroupResponse{ErrorCode: refusal.Code, Generation: -1, MemberID: memberID}
 }
 
 func (c *Coordinator) checkJoin(request *kmsg.JoinGroupRequest) *kerr.Error {
