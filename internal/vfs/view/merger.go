@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"topicfs/internal/base/batch"
 	"topicfs/internal/vfs/format"
 )
 
@@ -100,16 +101,27 @@ func (m *merger) renderText(ctx context.Context, s *partReader, room int) error 
 		}
 		return err
 	}
+	if batch.CopyBytes(&s.rec) > maxSpilledLines/2 {
+		turns := turnsFor(m.format)
+		select {
+		case turns <- struct{}{}:
+			defer func() { <-turns }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	text, err := m.format.Append(ctx, m.spare(), &s.rec, s.number)
 	if err == nil {
 		err = m.claimText(len(text), room)
 	}
-	if err == nil {
-		m.records++
-		m.keep(text)
-		s.take()
+	if m.keep(text); err != nil {
+		m.text = nil
+		m.releaseText() // so that the next reader need not grow a buffer of its own
+		return err
 	}
-	return err
+	m.records++
+	s.take()
+	return nil
 }
 
 // mayRenderLines reports whether all that is left of a reader's batch may be rendered at once.

@@ -3,11 +3,13 @@ package view
 import (
 	"bytes"
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
+	"topicfs/internal/vfs/format"
 )
 
 // A merge of thousands of partitions cannot keep a batch of each in memory. The first readers
@@ -38,6 +40,16 @@ type memory struct {
 }
 
 var spillPool = sync.Pool{New: func() any { return new([]byte) }}
+
+// turnsBySuffix has a semaphore for each format, so that a wait for a schema holds up no other.
+var turnsBySuffix sync.Map
+
+// turnsFor bounds how many long records are rendered at once. Their text can be charged only when it
+// is whole, and the scheduler would let any number of readers get half way.
+func turnsFor(f format.Format) chan struct{} {
+	turns, _ := turnsBySuffix.LoadOrStore(f.Suffix(), make(chan struct{}, min(runtime.GOMAXPROCS(0), 2*maxWorkers)))
+	return turns.(chan struct{})
+}
 
 func (m *merger) limit(l Limits, releaseIfIdle func()) {
 	m.quota.shared, m.quota.releaseIfIdle, m.textClaim.Account = l.Buffers, releaseIfIdle, l.Account

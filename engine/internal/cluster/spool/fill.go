@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 )
 
@@ -81,9 +82,14 @@ func (f *filler) add(b batch.Batch, visible bool) error {
 }
 
 func (f *filler) addWhole(b batch.Batch) error {
-	f.reader.Reset(b)
-	f.lines = f.reader.AppendLines(f.lines[:0])
-	digest := batch.Digest{LineBytes: int64(len(f.lines)), MinTimestamp: batch.NoTimestamp} // nobody asks a spool for spans
+	digest := batch.Digest{MinTimestamp: batch.NoTimestamp} // nobody asks a spool for spans
+	if f.reader.Reset(b); f.reader.UnreadBytes() <= budget.Uncharged {
+		f.lines = f.reader.AppendLines(f.lines[:0]) // the quickest way to count them
+		digest.LineBytes = int64(len(f.lines))
+	}
+	for rec := new(batch.Record); f.reader.Next(rec); {
+		digest.Add(rec)
+	}
 	f.extend(&batch.Set{Data: b, Digests: []batch.Digest{digest}}, b.NextOffset())
 	return f.reader.Err()
 }
