@@ -97,12 +97,13 @@ func (a Account) change(n int64, mayRefuse bool) error {
 // share is the most that the user may hold now. It needs mu.
 func (a Account) share() int64 {
 	b := a.budget
-	left := min(b.limit-b.held, int64(b.pool.Room())) + b.byUser[a.user]
-	modest := max(min(modestBytes, b.limit, left+spareBytes), 0)
+	own := b.byUser[a.user]
+	left, inPool := b.limit-(b.held-own), own+int64(b.pool.Room())
+	modest := max(min(modestBytes, b.limit, min(left, inPool)+spareBytes), 0)
 	if !a.whole {
 		left /= 2
 	}
-	return max(left, modest)
+	return max(min(left, inPool), modest)
 }
 
 // Claim is what one holder has taken from an Account. It serves one goroutine at a time.
