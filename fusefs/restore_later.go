@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -28,6 +29,13 @@ type laterNodes struct {
 	failure *restoreFailure // the next one
 	// then is what has happened to the nodes meanwhile.
 	then []func()
+	// unfinished is what their writers hold, by handle, in case the mount ends first.
+	unfinished map[uint64]unfinishedWrite
+}
+
+type unfinishedWrite struct {
+	path  string
+	bytes []byte
 }
 
 // restoreFailure is a try that has found the cluster away. Its other fields are set before known is closed.
@@ -41,8 +49,15 @@ type restoreFailure struct {
 func (f *filesystem) restoreLater(saved savedFiles) {
 	l := &f.later
 	l.ids, l.done, l.failure = map[uint64]bool{}, make(chan struct{}), &restoreFailure{known: make(chan struct{})}
-	for id := range saved.nodes {
+	l.unfinished = map[uint64]unfinishedWrite{}
+	for id, node := range saved.nodes {
 		l.ids[id] = true
+		for handle, record := range saved.handles[id] {
+			if fields, data := record.Load(); len(data) > 0 && decodeHandle(fields).flags&syscall.O_ACCMODE != syscall.O_RDONLY {
+				fields, _ = node.Load()
+				l.unfinished[handle] = unfinishedWrite{decodeNode(fields).path, data}
+			}
+		}
 	}
 	l.pending.Store(true)
 	go func() {
@@ -59,7 +74,7 @@ func (f *filesystem) restoreLater(saved savedFiles) {
 		for _, apply := range l.then {
 			apply()
 		}
-		l.then = nil
+		l.then, l.unfinished = nil, nil
 		l.pending.Store(false)
 		close(l.done)
 	}()
@@ -108,6 +123,18 @@ func (l *laterNodes) await(timeout time.Duration) {
 		case <-time.After(timeout):
 		}
 	}
+}
+
+// dropUnrestored sets aside what the writers hold whose handles have yet to be restored.
+func (f *filesystem) dropUnrestored() (err error) {
+	f.later.mu.Lock()
+	defer f.later.mu.Unlock()
+	for handle, write := range f.later.unfinished {
+		if f.handles.get(handle) == nil {
+			err = errors.Join(err, f.tree.DropUnrestored(write.path, write.bytes))
+		}
+	}
+	return err
 }
 
 func (f *filesystem) Restoring() bool { return f.later.pending.Load() }

@@ -37,7 +37,7 @@ func errClosing() error { return fault.Closed.Errorf("topicfs is shutting down")
 
 // finishWriters ends every handle that takes writes. Its owner hears of it at the next write or close.
 func (f *filesystem) finishWriters(disconnected bool) error {
-	var first error
+	first := f.dropUnrestored()
 	for h := range f.handles.all() {
 		if h.Writer == nil {
 			continue

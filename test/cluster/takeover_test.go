@@ -134,6 +134,15 @@ func testTakeoverWithoutAToken(t *testing.T, s *session) {
 	})
 	_, _ = writer.WriteString("\n") // on a busy machine its answer may come too late
 	s.eventually("begun, and ended\n", `cat $T/log`)
+
+	_, err = writer.WriteString("never ended")
+	require.NoError(t, err)
+	provider.away.Store(true)
+	m.Crash()
+	require.NoError(t, syscall.Kill(m.PID(), syscall.SIGTERM))
+	assert.Equal(t, 1, m.Wait().Code)
+	assert.Contains(t, m.Log(), "the mount ended before its cluster was back")
+	assert.Contains(t, s.ReadFile("cache/topicfs.unfinished"), `"value":"never ended"`)
 }
 
 // Each call waits for a frozen broker while its thread gets signals. That lasts longer than the second which a cancelled write still gets.
