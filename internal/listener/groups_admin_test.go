@@ -16,6 +16,7 @@ func TestDescribeGroupsGivesTheAuthorizedOperations(t *testing.T) {
 	require.NoError(t, topic.Chown(ctx, "groups/g", 4001, -1))
 	operations := func(uid uint32, include bool) int32 {
 		c := &conn{server: f.server, user: user{uid: uid, gids: []uint32{uid}}}
+		defer c.charge.release()
 		request := &kmsg.DescribeGroupsRequest{Groups: []string{"g"}, IncludeAuthorizedOperations: include}
 		return c.describeGroups(ctx, request).(*kmsg.DescribeGroupsResponse).Groups[0].AuthorizedOperations
 	}
@@ -37,6 +38,7 @@ func TestDescribingAGroupCostsNothingForTheOthers(t *testing.T) {
 			c.describeGroups(ctx, &kmsg.DescribeGroupsRequest{Groups: []string{"g0"}})
 			c.deleteGroups(ctx, &kmsg.DeleteGroupsRequest{Groups: []string{"none"}})
 			c.fetchOffsets(ctx, kmsg.OffsetFetchRequestGroup{Group: "g0"})
+			c.charge.release()
 		})
 	}
 	few := cost(3)
