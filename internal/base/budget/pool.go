@@ -41,14 +41,14 @@ var (
 	Members = process.pool("members", 8<<20, 64<<20)
 	// Connections is for the buffers of Kafka's clients.
 	Connections = process.pool("connections", 0, 192<<20)
-	// Schemas is for compiled schemas.
-	Schemas = process.pool("schemas", 16<<20, 192<<20)
 	// Encoding is for writes of many short lines, until they are stored. It has room for the largest, whatever other pools hold.
 	Encoding = process.pool("encoding", 18<<20+usualRoom, 96<<20)
 	// Stored is for large batches as they are read from a file.
 	Stored = process.pool("stored batches", 16<<20, 248<<20).ofBatches()
 	// Inflated is for large batches' records. It has room for the largest, whatever other pools hold.
 	Inflated = process.pool("inflated batches", 128<<20+usualRoom, 264<<20).ofBatches()
+	// Schemas is for compiled schemas.
+	Schemas = process.pool("schemas", 16<<20, 192<<20)
 )
 
 // Pools lists the pools of the process.
