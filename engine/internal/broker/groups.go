@@ -138,7 +138,7 @@ func (s *Source) Commits(ctx context.Context, names []string) (commits []backend
 func (s *Source) Members(ctx context.Context, name string) (backend.Membership, error) {
 	group := backend.Membership{State: backend.GroupEmpty}
 	err := s.eachCoordinator(ctx, func(state *coordinator.State) {
-		if slices.Contains(state.Groups(), name) {
+		if state.HasMembers(name) {
 			group.Members = append(group.Members, state.Members(name, s.metadata.topicNames())...)
 		}
 	})
@@ -149,13 +149,8 @@ func (s *Source) Members(ctx context.Context, name string) (backend.Membership, 
 }
 
 func (t *topic) GroupNames(ctx context.Context) (names []string, err error) {
-	commits, err := t.source.Commits(ctx, nil)
-	for _, commit := range commits {
-		if commit.Topic == t.name {
-			names = append(names, commit.Group)
-		}
-	}
-	return slices.Compact(names), t.source.unlessPartial(len(names), err)
+	err = t.source.eachCoordinator(ctx, func(state *coordinator.State) { names = append(names, state.GroupsIn(t.name)...) })
+	return sortedSet(names), t.source.unlessPartial(len(names), err)
 }
 
 func (t *topic) GroupOffsets(ctx context.Context, name string) ([]int64, error) {

@@ -34,13 +34,17 @@ type commit struct {
 // State is what some records leave. It is not safe for concurrent use.
 type State struct {
 	commits map[string]map[Key]commit // by group
+	inTopic map[string]map[Key]bool   // the same keys, by topic
 	pending map[int64]map[Key]commit  // by the producer whose transaction is open
 	members map[string]map[string]*member
 }
 
 // NewState returns the state of an empty log.
 func NewState() *State {
-	return &State{commits: map[string]map[Key]commit{}, pending: map[int64]map[Key]commit{}, members: map[string]map[string]*member{}}
+	return &State{
+		commits: map[string]map[Key]commit{}, inTopic: map[string]map[Key]bool{},
+		pending: map[int64]map[Key]commit{}, members: map[string]map[string]*member{},
+	}
 }
 
 // Apply takes the next record, of a batch that is no control batch.
@@ -70,6 +74,7 @@ func (s *State) Apply(b batch.Batch, rec *batch.Record) error {
 func (s *State) applyCommit(key Key, b batch.Batch, rec *batch.Record) error {
 	if rec.Value == nil {
 		remove(s.commits, key.Group, key)
+		remove(s.inTopic, key.Topic, key)
 		for _, pending := range s.pending {
 			delete(pending, key)
 		}
@@ -82,9 +87,14 @@ func (s *State) applyCommit(key Key, b batch.Batch, rec *batch.Record) error {
 	case b.Transactional():
 		put(s.pending, b.ProducerID(), key, commit{offset, rec.Offset})
 	default:
-		put(s.commits, key.Group, key, commit{offset, rec.Offset})
+		s.setCommit(key, commit{offset, rec.Offset})
 	}
 	return value.Complete()
+}
+
+func (s *State) setCommit(key Key, c commit) {
+	put(s.commits, key.Group, key, c)
+	put(s.inTopic, key.Topic, key, true)
 }
 
 // EndTransaction takes the next control batch. Offsets that a transaction holds count from its commit.
@@ -95,7 +105,7 @@ func (s *State) EndTransaction(b batch.Batch) {
 	}
 	for key, pending := range s.pending[b.ProducerID()] {
 		if !aborts && pending.recordAt >= s.commits[key.Group][key].recordAt {
-			put(s.commits, key.Group, key, pending)
+			s.setCommit(key, pending)
 		}
 	}
 	delete(s.pending, b.ProducerID())
@@ -112,11 +122,27 @@ func (s *State) Groups() (names []string) {
 	return names
 }
 
+// HasMembers reports whether anyone has joined a group.
+func (s *State) HasMembers(group string) bool { return len(s.members[group]) > 0 }
+
+// GroupsIn returns the groups that have an offset in a topic, in no order and once for each partition.
+func (s *State) GroupsIn(topic string) (names []string) {
+	for key := range s.inTopic[topic] {
+		if isOffset(key, s.commits[key.Group][key]) {
+			names = append(names, key.Group)
+		}
+	}
+	return names
+}
+
+// isOffset is false for the -1 that a client may commit for "none".
+func isOffset(key Key, c commit) bool { return c.offset != -1 && key.Partition >= 0 }
+
 // Offsets returns what a group has committed.
 func (s *State) Offsets(group string) map[Key]int64 {
 	offsets := map[Key]int64{}
 	for key, c := range s.commits[group] {
-		if c.offset != -1 && key.Partition >= 0 { // a client may commit -1 for "none"
+		if isOffset(key, c) {
 			offsets[key] = c.offset
 		}
 	}
