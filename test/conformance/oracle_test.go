@@ -148,10 +148,10 @@ func awaitCheckpoint(t *testing.T, cluster *kafka.Cluster, name, line string) {
 	})
 }
 
-func startBroker(t *testing.T) *kafka.Cluster {
-	return kafka.Start(t, kafka.Options{Properties: []string{
+func startBroker(t *testing.T, properties ...string) *kafka.Cluster {
+	return kafka.Start(t, kafka.Options{Properties: append([]string{
 		"log.cleaner.backoff.ms=100", "log.initial.task.delay.ms=100", "log.segment.delete.delay.ms=3600000",
 		"log.flush.start.offset.checkpoint.interval.ms=200", "log.flush.offset.checkpoint.interval.ms=200",
 		"transaction.state.log.num.partitions=1",
-	}})
+	}, properties...)})
 }

@@ -137,7 +137,8 @@ func TestKafkasDumpToolReadsOurFilesWithoutComplaint(t *testing.T) {
 
 func TestABrokerTakesOverOurPartitions(t *testing.T) {
 	harness.Need(t, "fuse", "kafka")
-	cluster, box := startBroker(t), harness.New(t)
+	cluster, box := startBroker(t, "auto.create.topics.enable=true"), harness.New(t)
+	t.Run("and answers as the listener does", func(t *testing.T) { answerAlike(t, cluster) })
 	mount, topics := writeOurFolder(t, box)
 	t.Run("and compacts as we do", func(t *testing.T) { compactAlike(t, cluster) })
 
