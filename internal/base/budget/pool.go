@@ -45,8 +45,9 @@ var (
 	Encoding = process.pool("encoding", 18<<20+usualRoom, 96<<20)
 	// Stored is for large batches as they are read from a file.
 	Stored = process.pool("stored batches", 16<<20, 248<<20).ofBatches()
-	// Inflated is for large batches' records. It has room for the largest, whatever other pools hold.
-	Inflated = process.pool("inflated batches", 128<<20+usualRoom, 264<<20).ofBatches()
+	// Inflated is for large batches' records. It has room for the largest, whatever other pools hold, but not for
+	// two: each leaves a gap in the heap that the next may not fit, and a cap on the process counts those too.
+	Inflated = process.pool("inflated batches", 128<<20+usualRoom, 200<<20).ofBatches()
 	// Schemas is for compiled schemas.
 	Schemas = process.pool("schemas", 16<<20, 192<<20)
 )
