@@ -123,7 +123,7 @@ func (s *Store) raiseEpoch() error {
 	}
 	if disk.IsFull(err) {
 		// Only a running mount lets its user make room.
-		s.report(s.dir, fmt.Errorf("Kafka's consumers will not notice if this start has lost records that they read: %w", err))
+		s.report(s.dir, fmt.Errorf("the leader epoch stays, so consumers will not notice if this start has lost records that they read: %w", err))
 		return nil
 	}
 	if err == nil {

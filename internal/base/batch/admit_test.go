@@ -135,7 +135,7 @@ func TestAdmitTakesOnlyTheFramingThatJavaReads(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	for _, size := range []int{50, 100, 1000, len(noise)} {
 		require.NoError(t, checkSnappy(s2.EncodeSnappy(nil, slices.Concat(noise[:size], records))))
-		require.Error(t, checkSnappy(s2.Encode(nil, slices.Concat(noise[:size], records))))
+		require.Error(t, checkSnappy(s2.EncodeBetter(nil, slices.Concat(noise[:size], records))))
 	}
 
 	for name, c := range map[string]struct {
@@ -151,7 +151,7 @@ func TestAdmitTakesOnlyTheFramingThatJavaReads(t *testing.T) {
 		"lz4's legacy frame":   {LZ4, framed(records, lz4.LegacyOption(true)), "does not start with"},
 		"snappy":               {Snappy, s2.EncodeSnappy(nil, records), ""},
 		"snappy-java":          {Snappy, xerial.Encode(nil, records), ""},
-		"s2":                   {Snappy, s2.Encode(nil, records), "S2's extensions"},
+		"s2":                   {Snappy, s2.EncodeBetter(nil, records), "S2's extensions"},
 		"no version":           {Snappy, unversioned, "has no version"},
 	} {
 		t.Run(name, func(t *testing.T) {
