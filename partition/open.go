@@ -32,7 +32,7 @@ func open(dir string, opts Options, keepAll bool) (*Log, error) {
 	l.folder = &segment.Folder{
 		Pool: opts.Pool, Path: dir, ExtrasPath: filepath.Join(dir, ExtrasName), ReadOnly: opts.ReadOnly,
 		IndexInterval: func() int64 { return l.settings.Load().IndexIntervalBytes },
-		Warn:          opts.Warn, ShortOfRoom: opts.ShortOfRoom,
+		Warn:          opts.Warn, ShortOfRoom: opts.ShortOfRoom, LeaderEpoch: opts.LeaderEpoch,
 		Rebuilt: func() { l.markDirty(true) },
 	}
 	if l.mode = l.ownerMode(); opts.ReadOnly {

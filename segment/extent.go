@@ -15,8 +15,12 @@ const maxPieces = 1024
 // segment's end. It includes the first whatever its size, and fails if damage comes before that.
 //
 // It leaves out batches without such records, which some clients cannot get past. A batch whose
-// leader epoch is above maxEpoch gets a Head that gives it none, since clients act on the epoch.
-func (s *Segment) Extent(from, maxBytes int64, maxEpoch int32) (disk.Extent, error) {
+// leader epoch is above the folder's gets a Head that gives it none, since clients act on the epoch.
+func (s *Segment) Extent(from, maxBytes int64) (disk.Extent, error) {
+	var maxEpoch int32
+	if s.folder.LeaderEpoch != nil {
+		maxEpoch = s.folder.LeaderEpoch()
+	}
 	extent, end, known := disk.Extent{Next: from, WithFile: s.withFile}, s.end(), s.stillChecked()
 	sc := s.Scan(from)
 	sc.skims = &known

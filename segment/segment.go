@@ -39,6 +39,8 @@ type Folder struct {
 	Following func(*Segment) *Segment
 	// Hidden, unless nil, picks the batches that readers never see, and that so have no text.
 	Hidden func(batch.Batch) bool
+	// LeaderEpoch, unless nil, returns the highest epoch that a batch can rightly have. Otherwise that is 0.
+	LeaderEpoch func() int32
 	// IndexInterval returns index.interval.bytes.
 	IndexInterval func() int64
 	// ShortOfRoom, unless nil, says when the disk has room only for what cannot be derived

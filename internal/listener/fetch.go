@@ -109,7 +109,7 @@ func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, resp
 				ready = true
 				continue
 			}
-			switch err := p.findRecords(ctx, min(int64(p.asked.PartitionMaxBytes), room-total), total == 0, c.server.leaderEpoch); {
+			switch err := p.findRecords(ctx, min(int64(p.asked.PartitionMaxBytes), room-total), total == 0); {
 			case err != nil:
 				p.errorCode, _ = c.refuse(partitionPath(topic.name, p.asked.Partition), err)
 			case p.records.Size == 0 && p.records.Next > p.asked.FetchOffset:
@@ -127,7 +127,7 @@ func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, resp
 }
 
 // findRecords goes over maxBytes only for a response's first batch, so that no batch is too large to get past.
-func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, first bool, epoch int32) (err error) {
+func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, first bool) (err error) {
 	p.records = disk.Extent{}
 	if p.start, p.end, err = p.log.Bounds(ctx); err != nil {
 		return err
@@ -140,7 +140,7 @@ func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, firs
 	if from == p.end || maxBytes <= 0 && !first {
 		return nil
 	}
-	records, err := p.log.Extent(from, maxBytes, epoch)
+	records, err := p.log.Extent(from, maxBytes)
 	if errors.Is(err, fault.Damaged) {
 		// Clients take a storage error for one that passes, and would try again for ever without a word.
 		return withCode(kerr.CorruptMessage, err)

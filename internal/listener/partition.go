@@ -12,8 +12,8 @@ import (
 type storedPartition interface {
 	engine.Partition
 	// Extent finds sound batches that hold records from an offset on, as far as maxBytes or the end of their
-	// segment. It includes the first whatever its size. One whose leader epoch is above maxEpoch gets a Head.
-	Extent(from, maxBytes int64, maxEpoch int32) (disk.Extent, error)
+	// segment. It includes the first whatever its size. One whose leader epoch is above the server's gets a Head.
+	Extent(from, maxBytes int64) (disk.Extent, error)
 	// EndOfEpoch returns the first offset that was stored after a leader epoch, or else the log's end.
 	EndOfEpoch(epoch int32) (int64, error)
 	// SyncTo makes the offsets below end durable.

@@ -127,6 +127,7 @@ func TestAdmitTakesOnlyTheFramingThatJavaReads(t *testing.T) {
 		require.NoError(t, errors.Join(err, w.Close()))
 		return out.Bytes()
 	}
+	extended := func(plain []byte) []byte { return s2.Encode(nil, plain) } //nolint:staticcheck // it is what must be refused
 	linked := framed(records, lz4.ChecksumOption(false))
 	linked[4], linked[6] = 0x40, 0xc0 // the flags, and the header's checksum
 	unversioned := xerial.Encode(nil, records)
@@ -135,7 +136,7 @@ func TestAdmitTakesOnlyTheFramingThatJavaReads(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 	for _, size := range []int{50, 100, 1000, len(noise)} {
 		require.NoError(t, checkSnappy(s2.EncodeSnappy(nil, slices.Concat(noise[:size], records))))
-		require.Error(t, checkSnappy(s2.EncodeBetter(nil, slices.Concat(noise[:size], records))))
+		require.Error(t, checkSnappy(extended(slices.Concat(noise[:size], records))))
 	}
 
 	for name, c := range map[string]struct {
@@ -151,7 +152,7 @@ func TestAdmitTakesOnlyTheFramingThatJavaReads(t *testing.T) {
 		"lz4's legacy frame":   {LZ4, framed(records, lz4.LegacyOption(true)), "does not start with"},
 		"snappy":               {Snappy, s2.EncodeSnappy(nil, records), ""},
 		"snappy-java":          {Snappy, xerial.Encode(nil, records), ""},
-		"s2":                   {Snappy, s2.EncodeBetter(nil, records), "S2's extensions"},
+		"s2":                   {Snappy, extended(records), "S2's extensions"},
 		"no version":           {Snappy, unversioned, "has no version"},
 	} {
 		t.Run(name, func(t *testing.T) {
