@@ -112,7 +112,7 @@ func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, resp
 			switch err := p.findRecords(ctx, min(int64(p.asked.PartitionMaxBytes), room-total), total == 0); {
 			case err != nil:
 				p.errorCode, _ = c.refuse(partitionPath(topic.name, p.asked.Partition), err)
-			case p.records.Size == 0 && p.records.Next > p.asked.FetchOffset:
+			case p.errorCode == 0 && p.records.Size == 0 && p.records.Next > p.asked.FetchOffset:
 				ready = p.answerFinalGap(request.Version) || ready
 				continue
 			case slices.ContainsFunc(p.records.Pieces, func(piece disk.Piece) bool { return piece.Head != nil }):

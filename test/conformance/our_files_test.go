@@ -71,7 +71,8 @@ func asJSONL(records []*kgo.Record) string {
 // compacted, and then recovers them all from a crash that tore their tails.
 func writeOurFolder(t *testing.T, box *harness.Box) (mount *harness.Mount, topics []string) {
 	box.WriteFile("history.jsonl", asJSONL(history(600, time.Now().Add(-time.Minute))))
-	mount = box.Mount("data", "mnt", "-X", "segment.bytes=9000", "-X", "index.interval.bytes=500", "-X", "file.delete.delay.ms=0")
+	mount = box.Mount("data", "mnt", "-X", "segment.bytes=9000", "-X", "index.interval.bytes=500", "-X", "file.delete.delay.ms=0", "--listen", "0")
+	mount.Crash() // which raises the leader epoch
 	for _, codec := range codecs {
 		topics = append(topics, "rolled-"+codec, "compacted-"+codec)
 		box.Sh(`for topic in rolled-$1 compacted-$1; do
@@ -154,6 +155,9 @@ func TestABrokerTakesOverOurPartitions(t *testing.T) {
 	for _, topic := range topics {
 		box.Sh(`topic=$1 broker=$2`+"\n"+documentedSteps(t), topic, cluster.DataDir(1))
 	}
+	const epochs = `for log in "$1"/{rolled,compacted}-*/*.log; do topicfs dump "$log"; done | grep -c leader_epoch= || :`
+	assert.NotEqual(t, "0\n", box.Sh(epochs, "data"))
+	assert.Equal(t, "0\n", box.Sh(epochs, cluster.DataDir(1)), "Java's consumer stops at an epoch above the broker's")
 	cluster.Restart(t)
 	mount.Start()
 	want := askKafka(t, box, cluster, topics...)
@@ -165,7 +169,7 @@ func TestABrokerTakesOverOurPartitions(t *testing.T) {
 func documentedSteps(t *testing.T) string {
 	page, err := os.ReadFile(filepath.Join(harness.Root(), "docs/moving-to-kafka.md"))
 	require.NoError(t, err)
-	match := regexp.MustCompile("(?s)```sh\n(\\s*for ours in .*?)```").FindSubmatch(page)
+	match := regexp.MustCompile("(?s)```sh\n(\\s*topicfs copy data moving .*?)```").FindSubmatch(page)
 	require.NotNil(t, match)
 	return string(match[1])
 }
