@@ -3,6 +3,7 @@ package fusefs
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -90,7 +91,8 @@ func (n *notifier) isHelper(thread uint32) bool {
 // needHelper starts the helper, if that has not been tried.
 func (n *notifier) needHelper() {
 	n.start.Do(func() {
-		if err := n.startHelper(); err != nil {
+		// Its pipes are closed if the mount ends before it has answered.
+		if err := n.startHelper(); err != nil && !errors.Is(err, os.ErrClosed) {
 			fault.Report(n.log, n.mountpoint, fmt.Errorf("appends will raise no inotify events, since the helper process did not start: %w", err))
 		}
 	})
