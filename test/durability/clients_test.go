@@ -3,10 +3,12 @@ package durability
 import (
 	"context"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -107,6 +109,13 @@ func TestPowerCutsUnderKafkasClients(t *testing.T) {
 		harness.Eventually(t, "the consumer to have every record, and the producer to go on", func() bool {
 			return hasAll(&consumed, before) && acknowledged.noted() > wasAcknowledged+500
 		})
+		// A sync that is under way at the cut can still report success, so the server must answer nobody after it.
+		server := m.ServerPID()
+		require.NoError(t, syscall.Kill(server, syscall.SIGSTOP))
+		harness.Eventually(t, "the server to stop", func() bool {
+			stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", server))
+			return err == nil && strings.Contains(string(stat), ") T ")
+		})
 		disk.cutPower()
 		m.Kill()
 		disk.powerOn()
@@ -125,7 +134,7 @@ func TestPowerCutsUnderKafkasClients(t *testing.T) {
 	count, unsynced := <-sent, logOf("unsynced")
 	harness.Eventually(t, "the clients to finish", func() bool { return acknowledged.noted() == count && hasAll(&consumed, unsynced) })
 	stored := logOf("acked")
-	require.Len(t, stored, count)
+	require.Equal(t, count, len(stored)) //nolint:testifylint // Len would print them all
 	require.True(t, hasAll(&acknowledged, stored), "a record is not where it was acknowledged")
 	t.Logf("%d records acknowledged; %d cuts lost records that the consumer had read", count, lossy)
 }
