@@ -157,6 +157,12 @@ func (r *receipts) add(partition int, offset int64) {
 func (r *receipts) Write(ctx context.Context, p []byte) (int, error) {
 	const usualReceiptBytes = 16
 	expected := usualReceiptBytes * (bytes.Count(p, []byte("\n")) + 1)
+	r.mu.Lock()
+	keepsUp := len(r.unread) == 0 && expected <= budget.Small
+	r.mu.Unlock()
+	if keepsUp { // like one who wants no receipts, it goes on whatever others hold
+		expected = 0
+	}
 	if err := r.budget.Take(expected); err != nil {
 		return 0, fmt.Errorf("there is no room for more receipts until some are read: %w", err)
 	}
