@@ -63,16 +63,19 @@ func (p *part) EndOfEpoch(epoch int32) (int64, error) {
 }
 
 // wasServed reports whether a client may know an epoch of this folder.
-func (s *Store) wasServed() bool {
+func (s *Store) wasServed() (bool, error) {
 	_, err := s.disk.Stat(s.path(clusterIDName))
-	return !errors.Is(err, fs.ErrNotExist)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // startEpoch comes before the first append.
 func (s *Store) startEpoch(ctx context.Context) error {
-	if !s.wasServed() {
-		s.epochs.covers = true
-		return nil
+	if served, err := s.wasServed(); !served {
+		s.epochs.covers = err == nil
+		return err
 	}
 	path := s.path(epochsName)
 	text, err := disk.ReadMirrored(s.disk, path)
@@ -134,7 +137,7 @@ func (s *Store) raiseEpoch() error {
 
 // markClean need not succeed, nor be durable: without the file, the next start only raises the epoch.
 func (s *Store) markClean() {
-	if !s.epochs.covers || !s.wasServed() {
+	if served, _ := s.wasServed(); !served || !s.epochs.covers {
 		return
 	}
 	if file, err := s.disk.Open(s.path(cleanName), disk.Create); err == nil {
