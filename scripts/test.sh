@@ -46,7 +46,7 @@ else
 	# These start thousands of processes, or move much data between real brokers and clients,
 	# which the race detector makes three times as slow.
 	bulky=(topicfs/test/cluster topicfs/test/conformance topicfs/test/clients topicfs/test/copy topicfs/test/release)
-	bulky_tests='TestAPipelineKilled200Times|TestScriptOnKafka28|TestACounterUnderALock|TestCliff'
+	bulky_tests='TestAPipelineKilled200Times|TestScriptOnKafka28|TestACounterUnderALock|TestCliff|UnderACap'
 	# The longest package comes first, so that the others run beside it.
 	mapfile -t raced < <(go list ./test ./... | grep -vxF "$(printf '%s\n' "${bulky[@]}")")
 	go test "${flags[@]}" -skip "$bulky_tests" "${raced[@]}"

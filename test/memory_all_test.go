@@ -56,7 +56,7 @@ func largeJoin() []byte {
 	})
 }
 
-func TestAllThatCallersCanMakeUsHoldAtOnce(t *testing.T) {
+func TestAllThatCallersCanMakeUsHoldAtOnceUnderACap(t *testing.T) {
 	registry := httptest.NewServer(http.HandlerFunc(costlySchemas))
 	t.Cleanup(registry.Close)
 	underACap(t, func(c capped) {

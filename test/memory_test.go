@@ -99,7 +99,7 @@ func bigBatch(codec batch.Codec, letter byte, records, size int) batch.Batch {
 // heads reads the first 100 bytes of each of the files $2… with $1 readers at once, and counts the outcomes.
 const heads = `n=$1; shift; for i in $(seq $n); do for f; do head -c 100 $f | wc -c & done; done 2>&1 | sort | uniq -c | xargs`
 
-func TestManyReadersOfLargeBatches(t *testing.T) {
+func TestManyReadersOfLargeBatchesUnderACap(t *testing.T) {
 	underACap(t, func(c capped) {
 		c.box.Sh(`echo partitions=4 > mnt/t/config; mkdir mnt/{one,plain}; echo max.message.bytes=100MiB > mnt/plain/config`)
 		for i := range 4 {
@@ -120,7 +120,7 @@ func TestManyReadersOfLargeBatches(t *testing.T) {
 }
 
 // Each record is just too short to be rendered in pieces, and JSON takes six bytes for each of its own.
-func TestManyReadersOfRecordsThatGrowAsText(t *testing.T) {
+func TestManyReadersOfRecordsThatGrowAsTextUnderACap(t *testing.T) {
 	underACap(t, func(c capped) {
 		c.produce("t", 0, bigBatch(batch.Zstd, 1, 3, 2e6))
 		var readers sync.WaitGroup
@@ -136,7 +136,7 @@ func TestManyReadersOfRecordsThatGrowAsText(t *testing.T) {
 }
 
 // Their records are out of order, so the view has to filter the batch.
-func TestManyReadersOfAWindowInALargeBatch(t *testing.T) {
+func TestManyReadersOfAWindowInALargeBatchUnderACap(t *testing.T) {
 	underACap(t, func(c capped) {
 		var builder batch.Builder
 		builder.Reset(batch.Shape{Codec: batch.Zstd, TargetBytes: math.MaxInt}, 0)
@@ -150,7 +150,7 @@ func TestManyReadersOfAWindowInALargeBatch(t *testing.T) {
 	})
 }
 
-func TestStalledReadersMakeWayForALargeBatch(t *testing.T) {
+func TestStalledReadersMakeWayForALargeBatchUnderACap(t *testing.T) {
 	underACap(t, func(c capped) {
 		c.box.Sh(`echo partitions=4 > mnt/t/config`)
 		var stalled []*os.File
@@ -167,7 +167,7 @@ func TestStalledReadersMakeWayForALargeBatch(t *testing.T) {
 	})
 }
 
-func TestCompactingABatchOfMillionsOfRecords(t *testing.T) {
+func TestCompactingABatchOfMillionsOfRecordsUnderACap(t *testing.T) {
 	underACap(t, func(c capped) {
 		c.box.Sh(`printf 'cleanup.policy=compact\nmax.message.bytes=100MiB\n' > mnt/t/config`)
 		c.produce("t", 0, bigBatch(batch.Zstd, 'a', 10e6, 0))
@@ -179,7 +179,7 @@ func TestCompactingABatchOfMillionsOfRecords(t *testing.T) {
 const consumeInto = `mkdir -p mnt/$1 mnt/to-$1/groups/g; echo job >> mnt/to-$1/append
 	topicfs consume mnt/to-$1/groups/g --output mnt/$1/append -- sh -c "$2"`
 
-func TestStagedRecordsAreChargedAsTheyAreEncoded(t *testing.T) {
+func TestStagedRecordsAreChargedAsTheyAreEncodedUnderACap(t *testing.T) {
 	underACap(t, func(c capped) {
 		short := c.box.Try(consumeInto, "short", "yes | head -c 200000000")
 		assert.Equal(c, 1, short.Code)

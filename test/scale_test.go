@@ -29,7 +29,7 @@ func mountWithBacklog(t *testing.T, partitions int) (*harness.Box, *harness.Moun
 const drain = `drain() {
 	topicfs consume --follow --max-records $2 mnt/t/groups/g -- sh -c 'cat >> got' & local worker=$!
 	until [ "$(wc -l < got)" -ge $1 ] || ! kill -0 $worker; do sleep 0.1; done
-	kill $worker; wait $worker
+	kill $worker; wait $worker || : # its last command may not have ended yet
 }; touch got; `
 
 func TestConsumeAsksInProportionToThePartitions(t *testing.T) {
