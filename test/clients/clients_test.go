@@ -114,7 +114,7 @@ func TestKafkasTools(t *testing.T) {
 	tool("TopicCommand", "--create --topic t --partitions 2 --config retention.ms=1000000 --config min.insync.replicas=1")
 	tool("ConfigCommand", "--alter --topic t --add-config segment.ms=5000 --delete-config retention.ms")
 	assert.Equal(t, "segment.ms=5000\n", b.Sh(`grep -E '^(segment|retention).ms=[15]' mnt/t/config`))
-	assert.Contains(t, tool("TopicCommand", "--describe --topic t"), "PartitionCount: 2 ReplicationFactor: 1 Configs: segment.ms=5000")
+	assert.Contains(t, tool("TopicCommand", "--describe --topic t"), "PartitionCount: 2 ReplicationFactor: 1 Configs: min.insync.replicas=1,segment.ms=5000")
 
 	b.Sh(`seq 5 >> mnt/t/1/append; mkdir mnt/t/groups/g`)
 	assert.Equal(t, "t:0:0 t:1:5", tool("GetOffsetShell", "--topic t"))

@@ -171,6 +171,7 @@ func showsGroupsAndConfig(t *testing.T, mnt string) {
 const ordersConfig = `partitions=5
 replication.factor=1
 max.message.bytes=54321
+# min.insync.replicas=1
 # retention.bytes=987654321
 retention.ms=1234567890
 `
