@@ -52,16 +52,30 @@ func (c *conn) readFrame(ctx context.Context) (f frame, err error) {
 		}
 	}
 	f = newFrame(size, key)
-	if c.in.Buffered() < size {
-		c.setDeadline(c.socket.SetReadDeadline, frameTimeout)
-	}
-	if _, err = io.ReadFull(c.in, f.bytes); err != nil {
+	if err = c.receive(ctx, f.bytes); err != nil {
 		release(f.pooled)
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = fault.Timeout.Errorf("a request of %d bytes did not arrive within %s", size, frameTimeout)
-	}
 	return f, err
+}
+
+// receive gives up early on a client that has stalled, if others wait for the memory that its frame holds.
+func (c *conn) receive(ctx context.Context, frame []byte) error {
+	for rest, waited := frame, stallTimeout; ; waited += stallTimeout {
+		if c.in.Buffered() < len(rest) {
+			c.setDeadline(c.socket.SetReadDeadline, stallTimeout)
+		}
+		n, err := io.ReadFull(c.in, rest)
+		if !errors.Is(err, os.ErrDeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+		if waited >= frameTimeout {
+			return fault.Timeout.Errorf("a request of %d bytes did not arrive within %s", len(frame), frameTimeout)
+		}
+		if _, waiting := budget.Requests.Usage(); waiting > 0 && n < stallBytes && c.charge.pool != nil {
+			return fault.Timeout.Errorf("a request of %d bytes has stalled, while others wait for its memory", len(frame))
+		}
+		rest = rest[n:]
+	}
 }
 
 // checkFrame judges a request by its first bytes, before it is given any memory.

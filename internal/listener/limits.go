@@ -35,6 +35,8 @@ const (
 	idleTimeout = 10 * time.Minute
 	// frameTimeout is for a TLS handshake, and for the rest of a request that has begun.
 	frameTimeout = 30 * time.Second
+	// A request has stalled if fewer than stallBytes of it arrive within stallTimeout.
+	stallBytes, stallTimeout = 64 << 10, 2 * time.Second
 	// sendTimeout is long, since a Java consumer reads its socket only while it polls.
 	sendTimeout = idleTimeout
 	// crowdedSendTimeout takes its place for an answer that has no room among those that wait.

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,15 +38,33 @@ func TestStalledHugeFramesHoldUpNoUsualOnes(t *testing.T) {
 		require.NoError(t, err)
 		stalled = append(stalled, w)
 	}
-	require.Eventually(t, func() bool {
-		_, waiting := budget.Requests.Usage()
-		return waiting > 0
-	}, patience, pollInterval)
+	awaitHeld(t, budget.Requests, func(bytes int) bool { return bytes > 2*maxProduceBytes })
 	assert.Zero(t, f.dial().produce("t", newBatch(nil, strings.Repeat("x", 1e6))).ErrorCode)
 	for _, w := range stalled {
 		w.Close()
 	}
 	awaitHeld(t, budget.Requests, none)
+}
+
+func TestStalledFramesGiveWayToThoseThatWait(t *testing.T) {
+	f := newFixture(t)
+	f.createTopic("t")
+	const size = 1 << 20
+	slow, request := f.dial(), encode(produceRequest("t", newBatch(nil, strings.Repeat("x", size/2))))
+	_, err := slow.Write(request[:100])
+	require.NoError(t, err)
+	time.Sleep(stallTimeout + stallTimeout/10) // it is in nobody's way
+	_, err = slow.Write(request[100:])
+	require.NoError(t, err)
+	require.Zero(t, receive[*kmsg.ProduceResponse](slow, produceRequest("t", nil)).Topics[0].Partitions[0].ErrorCode)
+
+	for range budget.Requests.Room()/size + 10 {
+		_, err := f.dial().Write(append(binary.BigEndian.AppendUint32(nil, size), 0, 0))
+		require.NoError(t, err)
+	}
+	awaitHeld(t, budget.Requests, func(int) bool { return budget.Requests.Room() < 2*size })
+	assert.Zero(t, f.dial().produce("t", newBatch(nil, strings.Repeat("x", size-1000))).ErrorCode)
+	f.awaitLog("has stalled")
 }
 
 func TestARequestOfTooManyEntriesIsRefusedBeforeItIsDecoded(t *testing.T) {
