@@ -277,3 +277,28 @@ func TestGroupsOfFormat1OpenWhole(t *testing.T) {
 	require.Len(t, members, 1)
 	assert.Len(t, members[0].Assignment["t"], 4)
 }
+
+func TestAStoredFolderKeepsItsEpochsAndWhatClientsSet(t *testing.T) {
+	f := newFixture(t)
+	f.stop()
+	require.NoError(t, os.RemoveAll(f.dir))
+	require.NoError(t, os.CopyFS(f.dir, os.DirFS("testdata/epochs-1")))
+	f.start()
+	w := f.dial()
+	assert.EqualValues(t, 1, f.server.leaderEpoch)
+	batches := batchesIn(t, w.fetch(fetchRequest("t", 1000, 0))[0].RecordBatches)
+	require.Len(t, batches, 2)
+	assert.Equal(t, []int32{0, 1}, []int32{batches[0].LeaderEpoch(), batches[1].LeaderEpoch()})
+
+	commits := ask[*kmsg.OffsetFetchResponse](w, &kmsg.OffsetFetchRequest{Version: 7, Group: "g"}).Topics[0].Partitions
+	assert.Equal(t, []kmsg.OffsetFetchResponseTopicPartition{
+		{Partition: 0, Offset: 2, LeaderEpoch: 1, Metadata: new("note")},
+		{Partition: 1, Offset: -2, LeaderEpoch: -1, Metadata: new("")},
+	}, commits)
+
+	configs := ask[*kmsg.DescribeConfigsResponse](w, &kmsg.DescribeConfigsRequest{Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t", ConfigNames: []string{"leader.replication.throttled.replicas", "min.insync.replicas"},
+	}}}).Resources[0].Configs
+	require.Len(t, configs, 2)
+	assert.Equal(t, []string{"0:1", "2"}, []string{*configs[0].Value, *configs[1].Value})
+}
