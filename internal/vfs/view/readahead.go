@@ -47,9 +47,10 @@ func (c *Cores) take() bool {
 }
 
 type block struct {
-	buffer [aheadBlockBytes]byte
-	text   []byte
-	users  atomic.Int32
+	buffer   [aheadBlockBytes]byte
+	position int64 // of text, in the file
+	text     []byte
+	users    atomic.Int32
 }
 
 var blockPool = sync.Pool{New: func() any { return new(block) }}
@@ -122,7 +123,8 @@ func (a *Ahead) nextLease(size int) *Lease {
 		if len(a.unread) == 0 {
 			a.current.release()
 			a.current, a.turn = <-a.workers[a.turn], (a.turn+1)%len(a.workers)
-			if a.current == nil {
+			// A worker takes its blocks back from a reader that has paused, and may be half way through that.
+			if a.current == nil || a.current.position != a.next-int64(size) {
 				lease.Return()
 				a.Close()
 				return nil
@@ -148,7 +150,7 @@ func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, st
 	for position < end {
 		b := blockPool.Get().(*block)
 		b.users.Store(1)
-		b.text = b.buffer[:min(end-position, aheadBlockBytes)]
+		b.position, b.text = position, b.buffer[:min(end-position, aheadBlockBytes)]
 		if n, _ := cursor.ReadAt(ctx, b.text, position); n < len(b.text) {
 			b.release()
 			return
@@ -160,10 +162,12 @@ func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, st
 			continue
 		case <-ctx.Done():
 		case <-paused.C:
-			select {
-			case waiting := <-blocks:
-				waiting.release()
-			default:
+			for range cap(blocks) {
+				select {
+				case waiting := <-blocks:
+					waiting.release()
+				default:
+				}
 			}
 		}
 		b.release()

@@ -61,6 +61,38 @@ func TestLeasesAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
 	assert.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
 }
 
+func TestAReaderThatPausesGetsTheSameBytes(t *testing.T) {
+	fixture, want := largeView(t)
+	file, c := openFile(t, wholeTopic(fixture, format.Lines))
+	var cores Cores
+	for name, pause := range map[string]func(*Ahead){
+		"until the workers give up": func(*Ahead) {
+			require.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
+		},
+		"while they take their blocks back": func(a *Ahead) { (<-a.workers[a.turn]).release() },
+	} {
+		ahead := file.NewAhead(&cores)
+		var got []byte
+		for p := make([]byte, 100_000); len(got) < len(want); {
+			lease := ahead.Lease(int64(len(got)), len(p), int64(len(want)))
+			if lease == nil {
+				n, err := c.ReadAt(t.Context(), p, int64(len(got)))
+				require.NoError(t, err)
+				got = append(got, p[:n]...)
+				continue
+			}
+			got = append(got, slices.Concat(lease.Pieces...)...)
+			if lease.Return(); pause != nil {
+				pause(ahead)
+				pause = nil
+			}
+		}
+		ahead.Close()
+		assert.Nil(t, pause, "nothing was rendered ahead")
+		assert.True(t, bytes.Equal(want, got), name)
+	}
+}
+
 func TestRenderingAheadLeavesDamageToTheReader(t *testing.T) {
 	fixture, want := largeView(t)
 	file, c := openFile(t, wholeTopic(fixture, format.Lines))
