@@ -38,9 +38,11 @@ type ledger struct {
 
 // ledgerReader is what one reader has seen.
 type ledgerReader struct {
-	mu      sync.Mutex
-	places  map[string]string
-	next    [ledgerPartitions]int64
+	mu     sync.Mutex
+	places map[string]string
+	next   [ledgerPartitions]int64
+	// ends is where it stood the last few times that a read reached the end, oldest first.
+	ends    [4][ledgerPartitions]int64
 	stopped atomic.Bool
 }
 
@@ -93,6 +95,7 @@ func TestReloadsAndCrashesAgreeWithALedger(t *testing.T) {
 			require.Equal(t, reader.places[value], place, "the receipt of %s", value)
 		}
 	}
+	assert.Contains(t, mount.Log(), "deleted the offsets")
 	assert.Equal(t, fmt.Sprintln(added.Load()), box.ReadFile("mnt/kv/keys/sum"))
 	assert.Contains(t, box.ReadFile("mnt/.topicfs/metrics"), fmt.Sprintf("topicfs_server_reloads_total %d\n", rounds))
 	t.Logf("%d records, %d receipts and %d additions", len(l.written), len(l.receipts), added.Load())
@@ -245,7 +248,7 @@ func (l *ledger) cleanBehind(follower, tail *ledgerReader) func(int, bool) error
 	var seen [][2][ledgerPartitions]int64
 	return func(i int, _ bool) error {
 		time.Sleep(20 * time.Millisecond)
-		if seen = append(seen, [2][ledgerPartitions]int64{follower.position(), tail.position()}); len(seen) < 10 {
+		if seen = append(seen, [2][ledgerPartitions]int64{follower.position(), tail.oldEnd()}); len(seen) < 10 {
 			return nil
 		}
 		partition, old := i%ledgerPartitions, seen[0]
@@ -274,7 +277,8 @@ func (l *ledger) startReader(view string) *ledgerReader {
 		defer unix.Close(fd)
 		var text []byte
 		for buffer, i := make([]byte, 1<<20), 0; !r.stopped.Load(); i++ {
-			n, err := unix.Read(fd, buffer[:[]int{100, 4096, 1 << 16, 1 << 20}[i%4]])
+			size := []int{100, 4096, 1 << 16, 1 << 20}[i%4]
+			n, err := unix.Read(fd, buffer[:size])
 			switch {
 			case err == unix.EINTR:
 				continue
@@ -292,7 +296,9 @@ func (l *ledger) startReader(view string) *ledgerReader {
 					return
 				}
 			}
-			text = text[len(whole):]
+			if text = text[len(whole):]; 0 < n && n < size && len(text) == 0 {
+				r.noteEnd()
+			}
 		}
 	}()
 	return r
@@ -316,6 +322,21 @@ func (r *ledgerReader) see(line []byte) error {
 	r.next[record.Partition]++
 	r.places[value] = fmt.Sprint(record.Partition, " ", record.Offset)
 	return nil
+}
+
+func (r *ledgerReader) noteEnd() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	copy(r.ends[:], r.ends[1:])
+	r.ends[len(r.ends)-1] = r.next
+}
+
+// oldEnd is how far a seekable view may be deleted. A takeover can go on only from a place where the view once
+// ended, and on a busy machine the reader may be far inside what came after the last one.
+func (r *ledgerReader) oldEnd() [ledgerPartitions]int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ends[0]
 }
 
 func (r *ledgerReader) position() [ledgerPartitions]int64 {
