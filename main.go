@@ -5,10 +5,10 @@ import (
 	"os"
 
 	"topicfs/fusefs"
+	"topicfs/internal/app/cli"
+	"topicfs/internal/app/consume/supervisor"
+	"topicfs/internal/app/daemon"
 	"topicfs/internal/base/budget"
-	"topicfs/internal/cli"
-	"topicfs/internal/cli/consume/supervisor"
-	"topicfs/internal/daemon"
 )
 
 func main() {

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 
-	"topicfs/engine/internal/backend"
-	"topicfs/engine/internal/local"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
+	"topicfs/internal/source/local"
 )
 
 // Admin is plumbing for serving Kafka's clients. It needs a writable data folder.
-func (e *Engine) Admin() (backend.Admin, error) {
+func (e *Engine) Admin() (source.Admin, error) {
 	store, isLocal := e.source.(*local.Store)
 	if !isLocal || store.Traits().ReadOnly {
 		return nil, fault.NotPermitted.Errorf("only a writable data folder of topicfs's own can be served to Kafka's clients")

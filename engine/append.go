@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
+	"topicfs/internal/source"
 )
 
 // Append stores records in one partition or, with AllPartitions, places each by its key
@@ -63,7 +63,7 @@ func (t *Topic) appendRecords(ctx context.Context, partition int, offset *int64,
 // appendBatches is the one path by which records reach a source. It fills in each
 // write's outcome, and returns the number of records stored and the first error.
 // The caller has checked the records, the partitions and any expected end.
-func (t *Topic) appendBatches(ctx context.Context, writes []backend.Write) (stored int, err error) {
+func (t *Topic) appendBatches(ctx context.Context, writes []source.Write) (stored int, err error) {
 	began, info := time.Now(), t.Info()
 	// Nothing may be stored between the read and the write of a key's update.
 	if (info.Settings.Compact || info.UnknownSettings) && ctx.Value(updating{}) == nil {
@@ -72,7 +72,7 @@ func (t *Topic) appendBatches(ctx context.Context, writes []backend.Write) (stor
 		defer keys.writing.RUnlock()
 	}
 	if t.engine.Traits().Folder == "" {
-		takeover.JournalOf(ctx).Doubt()
+		savestate.JournalOf(ctx).MarkInDoubt()
 	}
 	t.source.Append(ctx, writes)
 	storedBytes := 0

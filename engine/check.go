@@ -3,9 +3,9 @@ package engine
 import (
 	"context"
 
-	"topicfs/engine/internal/broker"
-	"topicfs/engine/internal/local"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source/broker"
+	"topicfs/internal/source/local"
 	"topicfs/partition"
 	"topicfs/segment"
 )
@@ -16,8 +16,8 @@ type CheckOptions struct {
 	Repair bool
 	// Progress is called with the bytes of log that were read.
 	Progress func(bytes int64)
-	// Problem is called for each fault that is found, and Mended for each that was repaired.
-	Problem, Mended func(error)
+	// Problem is called for each fault that is found, and Repaired for each that was repaired.
+	Problem, Repaired func(error)
 }
 
 // Check verifies every checksum and index in a data folder or a broker's folders.
@@ -48,7 +48,7 @@ func Check(ctx context.Context, dir string, check CheckOptions) error {
 	if err != nil {
 		return err
 	}
-	logs := partition.Options{Pool: pool, Settings: defaults, Now: opts.Now, Warn: check.Mended}
+	logs := partition.Options{Pool: pool, Settings: defaults, Now: opts.Now, Warn: check.Repaired}
 	if check.Repair {
 		return local.Repair(ctx, dir, logs, checker)
 	}

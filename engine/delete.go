@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // DeleteTopic deletes a topic with its records and groups.
@@ -118,7 +118,7 @@ func (d Deleter) DeleteBefore(ctx context.Context, partition int, offset int64) 
 		return fault.Invalid.Errorf("delete-before needs a partition, since each has its own offsets").
 			Remedy("write it to a partition's ctl, such as %s/0/ctl", name)
 	}
-	return d.topic.control(partition, func(p backend.Partition) error {
+	return d.topic.control(partition, func(p source.Partition) error {
 		start, _, err := p.Bounds(ctx)
 		if err == nil {
 			err = p.DeleteBefore(ctx, offset)

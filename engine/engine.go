@@ -13,34 +13,34 @@ import (
 	"strings"
 	"sync"
 
-	"topicfs/engine/internal/backend"
-	"topicfs/engine/internal/backend/groups"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/groups"
+	"topicfs/internal/source"
 )
 
 // The types that the engine shares with its sources.
 type (
 	// Traits says what a source can do.
-	Traits = backend.Traits
+	Traits = source.Traits
 	// Access is a topic's owner, group and mode.
-	Access = backend.Access
+	Access = source.Access
 	// Partition is one ordered log, for reading.
-	Partition = backend.Reader
+	Partition = source.Reader
 	// Status describes a partition.
-	Status = backend.Status
+	Status = source.Status
 	// Range is some of a partition's records as seekable text.
-	Range = backend.Range
+	Range = source.Range
 	// Scanner yields batches in order.
-	Scanner = backend.Scanner
+	Scanner = source.Scanner
 )
 
 // NoEnd is the end of a range that grows.
-const NoEnd = backend.NoEnd
+const NoEnd = source.NoEnd
 
 // Engine is an open source. It is safe for concurrent use.
 type Engine struct {
-	source  backend.Source
+	source  source.Source
 	opts    Options
 	members groups.Members
 
@@ -50,6 +50,9 @@ type Engine struct {
 
 // Options returns what the source was opened with, and the defaults that were filled in.
 func (e *Engine) Options() Options { return e.opts }
+
+// Source is for topicfs's own front ends, which need more than this package shows.
+func (e *Engine) Source() source.Source { return e.source }
 
 // Traits says what the source can do.
 func (e *Engine) Traits() Traits { return e.source.Traits() }

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"topicfs/engine/internal/broker"
-	"topicfs/engine/internal/local"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source/broker"
+	"topicfs/internal/source/local"
 )
 
 // Folders returns the folders that a source names: several if it lists a broker's folders

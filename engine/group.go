@@ -5,10 +5,10 @@ import (
 	"errors"
 	"maps"
 
-	"topicfs/engine/internal/backend"
-	"topicfs/engine/internal/backend/groups"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/group"
+	"topicfs/internal/groups"
+	"topicfs/internal/source"
 )
 
 type groupPart struct {
@@ -57,7 +57,7 @@ func (t *Topic) CreateGroup(ctx context.Context, name string) error {
 			return err
 		}
 	}
-	return t.engine.AllGroups().WhileEmpty(ctx, name, func() error { return t.source.CreateGroup(ctx, name, offsets) })
+	return t.engine.AllGroups().IfNoMembers(ctx, name, func() error { return t.source.CreateGroup(ctx, name, offsets) })
 }
 
 // DeleteGroup removes a group. It deletes no record.
@@ -68,7 +68,7 @@ func (t *Topic) DeleteGroup(ctx context.Context, name string) error {
 	t.groupsMu.Lock()
 	defer t.groupsMu.Unlock()
 	maps.DeleteFunc(t.warnedAt, func(key groupPart, _ int64) bool { return key.group == name })
-	return t.engine.AllGroups().WhileEmpty(ctx, name, func() error { return t.source.DeleteGroup(ctx, name) })
+	return t.engine.AllGroups().IfNoMembers(ctx, name, func() error { return t.source.DeleteGroup(ctx, name) })
 }
 
 // SyncGroup makes a group's offsets durable. On a cluster, it keeps them from expiring.
@@ -95,7 +95,7 @@ func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Po
 		if err != nil {
 			return nil, err
 		}
-		if checker, ok := t.source.Partition(number).(backend.GroupChecker); ok && next > end && checker.CheckGroups() {
+		if checker, ok := t.source.Partition(number).(source.GroupChecker); ok && next > end && checker.CheckGroups() {
 			next = end
 		}
 		if next >= 0 && next < start {
@@ -112,7 +112,7 @@ func (t *Topic) Positions(ctx context.Context, name string, partition int) ([]Po
 
 // groupOffsets returns those of the partitions from first on, which include the one that is asked for.
 func (t *Topic) groupOffsets(ctx context.Context, name string, partition int) (first int, offsets []int64, err error) {
-	if finder, ok := t.source.(backend.OffsetFinder); ok && partition >= 0 && partition < t.Info().Partitions {
+	if finder, ok := t.source.(source.OffsetFinder); ok && partition >= 0 && partition < t.Info().Partitions {
 		offset, err := finder.GroupOffset(ctx, name, partition)
 		return partition, []int64{offset}, err
 	}
@@ -226,7 +226,7 @@ func (u *GroupUpdate) Store(ctx context.Context) error {
 	defer clear(u.moves)
 	u.topic.groupsMu.Lock()
 	defer u.topic.groupsMu.Unlock()
-	return u.topic.engine.AllGroups().WhileEmpty(ctx, u.group, func() error { return u.store(ctx) })
+	return u.topic.engine.AllGroups().IfNoMembers(ctx, u.group, func() error { return u.store(ctx) })
 }
 
 func (u *GroupUpdate) store(ctx context.Context) error {

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/producers"
+	"topicfs/internal/source"
 )
 
 // NewProducerID returns an id that no idempotent producer of this data folder has had.
@@ -19,8 +19,8 @@ func (e *Engine) NewProducerID() (int64, error) {
 	return source.NewProducerID()
 }
 
-func (e *Engine) clientSource() (backend.ProducerIDs, error) {
-	source, ok := e.source.(backend.ProducerIDs)
+func (e *Engine) clientSource() (source.ProducerIDs, error) {
+	source, ok := e.source.(source.ProducerIDs)
 	if !ok {
 		return nil, cmp.Or(e.checkWritable(), error(fault.NotPermitted.Errorf("only a data folder takes a Kafka client's batches")))
 	}
@@ -38,7 +38,7 @@ func (t *Topic) AppendBatches(ctx context.Context, partition int, set *batch.Set
 	if len(set.Data) == 0 {
 		return receipt, fault.Invalid.Errorf("there is no batch to append")
 	}
-	if _, err := t.appendBatches(ctx, []backend.Write{{Partition: partition, Batches: set, Receipt: &receipt}}); err != nil {
+	if _, err := t.appendBatches(ctx, []source.Write{{Partition: partition, Batches: set, Receipt: &receipt}}); err != nil {
 		return producers.Receipt{}, err
 	}
 	return receipt, nil

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"sync"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // Keys is a topic seen as the latest value of each key, whether or not the cleaner
@@ -89,7 +89,7 @@ func (k *Keys) outlived(key []byte, part *keyPartition, entry keyEntry) bool {
 }
 
 func (k *Keys) partitionOf(key []byte) int {
-	partition, _ := backend.PartitionOfKey(key, k.topic.Info().Settings.Partitioner, len(k.parts))
+	partition, _ := source.PartitionOfKey(key, k.topic.Info().Settings.Partitioner, len(k.parts))
 	return partition
 }
 

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/engine/internal/backend"
+	"topicfs/internal/source"
 )
 
 // keyListTimeout is how long the sorted keys are kept after their last use.
@@ -138,7 +138,7 @@ func (l *keyList) keepNewest(partitioner string) {
 	for rest := l.keys; len(rest) > 0; {
 		winner, name := rest[0], l.name(rest[0])
 		for rest = rest[1:]; len(rest) > 0 && bytes.Equal(l.name(rest[0]), name); rest = rest[1:] {
-			home, _ := backend.PartitionOfKey(name, partitioner, len(l.names))
+			home, _ := source.PartitionOfKey(name, partitioner, len(l.names))
 			if rival := rest[0]; rival.timestamp > winner.timestamp || rival.timestamp == winner.timestamp && int(rival.partition) == home {
 				winner = rival
 			}

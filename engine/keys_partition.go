@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"context"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // keyPartition indexes the last record of each key in one partition.
@@ -40,7 +40,7 @@ func (p *keyPartition) catchUp(ctx context.Context, now, deleteRetentionMs int64
 		return err
 	}
 	truncations := p.truncations
-	if replicated, ok := p.log.(backend.Replicated); ok {
+	if replicated, ok := p.log.(source.Replicated); ok {
 		if truncations, err = replicated.Truncations(ctx); err != nil {
 			return err
 		}

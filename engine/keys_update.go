@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // Put appends a key's new value. Where another partition holds the key with a
@@ -26,7 +26,7 @@ func (k *Keys) Update(ctx context.Context, key string, change func(value []byte,
 // KeyWriter puts values, and can hold room on the disk for one beforehand. It serves one goroutine.
 type KeyWriter struct {
 	*Keys
-	room backend.Room // nil until it is needed
+	room source.Room // nil until it is needed
 }
 
 // NewWriter returns a writer that holds no room yet.
@@ -36,7 +36,7 @@ func (k *Keys) NewWriter() *KeyWriter { return &KeyWriter{Keys: k} }
 func (k *KeyWriter) HoldRoom(key string, size int) error {
 	if k.room == nil {
 		info := k.topic.Info()
-		partition, _ := backend.PartitionOfKey([]byte(key), info.Settings.Partitioner, info.Partitions)
+		partition, _ := source.PartitionOfKey([]byte(key), info.Settings.Partitioner, info.Partitions)
 		k.room = k.topic.newRoom(partition)
 	}
 	return k.room.Hold(len(key) + size)

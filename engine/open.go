@@ -8,14 +8,14 @@ import (
 	"strings"
 	"time"
 
-	"topicfs/engine/internal/backend"
-	"topicfs/engine/internal/broker"
-	"topicfs/engine/internal/cluster"
-	"topicfs/engine/internal/local"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
+	"topicfs/internal/source/broker"
+	"topicfs/internal/source/cluster"
+	"topicfs/internal/source/local"
 )
 
 // clusterSchemes start a cluster's address. All but the first are how Kafka's own settings and logs write one.
@@ -99,7 +99,7 @@ func (o *Options) fillDefaults(source string) (err error) {
 	return nil
 }
 
-func openSource(ctx context.Context, source string, opts Options) (backend.Source, error) {
+func openSource(ctx context.Context, source string, opts Options) (source.Source, error) {
 	scheme, rest, isURL := strings.Cut(source, "://")
 	if isCluster(source) {
 		if strings.EqualFold(strings.TrimSpace(scheme), "kafka") {
@@ -121,7 +121,7 @@ func openSource(ctx context.Context, source string, opts Options) (backend.Sourc
 	return openFolder(ctx, source, opts)
 }
 
-func openFolder(ctx context.Context, source string, opts Options) (backend.Source, error) {
+func openFolder(ctx context.Context, source string, opts Options) (source.Source, error) {
 	dirs := Folders(source)
 	// The paths are made absolute, since the process may change its working folder later.
 	if _, isReal := opts.Disk.(disk.OS); isReal {

@@ -3,10 +3,10 @@ package engine
 import (
 	"context"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
+	"topicfs/internal/source"
 )
 
 // Producer checks, routes and encodes records, and stores them at each Flush.
@@ -16,7 +16,7 @@ type Producer struct {
 	partition int
 	receipt   func(partition int, offset int64)
 	pending   *pendingBatches
-	room      backend.Room // nil until HoldRoom
+	room      source.Room // nil until HoldRoom
 
 	largeBatches  bool
 	inTransaction bool
@@ -28,12 +28,12 @@ type Producer struct {
 // clock and of the topic's settings.
 type pendingBatches struct {
 	pool  *pendingPool
-	info  backend.Info
+	info  source.Info
 	shape batch.Shape
 	now   int64
 
 	slots      []int32 // by partition: 1 + its index in writes, or 0
-	writes     []backend.Write
+	writes     []source.Write
 	builders   []*batch.Builder // one for each of writes, followed by unused ones
 	order      []int32          // each record's index in writes, if receipts are wanted
 	expired    int
@@ -79,8 +79,8 @@ func (p *Producer) HoldRoom(size int) error {
 	return p.room.Hold(size)
 }
 
-func (t *Topic) newRoom(partition int) backend.Room {
-	if keeper, ok := t.source.(backend.RoomKeeper); ok {
+func (t *Topic) newRoom(partition int) source.Room {
+	if keeper, ok := t.source.(source.RoomKeeper); ok {
 		return keeper.NewRoom(partition)
 	}
 	return noRoom{}
@@ -116,7 +116,7 @@ func (p *Producer) begin() *pendingBatches {
 	return p.pending
 }
 
-func (b *pendingBatches) start(info backend.Info, shape batch.Shape, now int64) {
+func (b *pendingBatches) start(info source.Info, shape batch.Shape, now int64) {
 	b.info, b.shape, b.now = info, shape, now
 	if len(b.slots) < info.Partitions {
 		b.slots = make([]int32, info.Partitions)
@@ -175,7 +175,7 @@ func (p *Producer) route(key []byte, chosen int) (int, error) {
 	if info.Partitions == 1 {
 		return 0, nil
 	}
-	if partition, placed := backend.PartitionOfKey(key, info.Settings.Partitioner, info.Partitions); placed {
+	if partition, placed := source.PartitionOfKey(key, info.Settings.Partitioner, info.Partitions); placed {
 		return partition, nil
 	}
 	if p.forked {
@@ -198,7 +198,7 @@ func (b *pendingBatches) slotOf(partition int) int32 {
 			b.builders = append(b.builders, new(batch.Builder))
 		}
 		b.prepare(b.builders[len(b.writes)])
-		b.writes = append(b.writes, backend.Write{Partition: partition})
+		b.writes = append(b.writes, source.Write{Partition: partition})
 		b.slots[partition] = int32(len(b.writes))
 	}
 	return b.slots[partition] - 1
@@ -229,11 +229,11 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 	}
 	b.finish(p.expectedEnd)
 	for _, slot := range b.order {
-		takeover.JournalOf(ctx).Route(int(slot), b.writes[slot].Partition)
+		savestate.JournalOf(ctx).Route(int(slot), b.writes[slot].Partition)
 	}
 	stored, err = p.store(ctx, b)
 	if b.background.take() != nil && err == nil {
-		b.writes[0] = backend.Write{Partition: b.writes[0].Partition, Batches: b.background.builder.Finish()}
+		b.writes[0] = source.Write{Partition: b.writes[0].Partition, Batches: b.background.builder.Finish()}
 		var more int
 		more, err = p.store(ctx, b)
 		stored += more
@@ -299,6 +299,6 @@ func (b *pendingBatches) release() {
 	}
 	clear(b.writes)
 	b.chunks, b.chunked = nil, 0
-	b.info, b.writes, b.order, b.expired = backend.Info{}, b.writes[:0], b.order[:0], 0
+	b.info, b.writes, b.order, b.expired = source.Info{}, b.writes[:0], b.order[:0], 0
 	b.pool.put(b)
 }

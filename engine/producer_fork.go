@@ -3,7 +3,7 @@ package engine
 import (
 	"errors"
 
-	"topicfs/engine/internal/backend"
+	"topicfs/internal/source"
 )
 
 // minForkedBatchBytes keeps a fork, which cuts each partition's share in two, from making tiny batches.
@@ -16,7 +16,7 @@ var errNeedsTurn = errors.New("a forked producer does not spread records that ha
 // while p adds the earlier ones. It returns nil where that would not pay. A fork may refuse a record
 // that p would take, and is never flushed: once both have done, join gives its records to p, or drops them.
 func (p *Producer) Fork(bytes int) (fork *Producer, join func(keep bool)) {
-	if bytes < backend.TwoCoreBytes || p.receipt != nil || p.largeBatches {
+	if bytes < source.TwoCoreBytes || p.receipt != nil || p.largeBatches {
 		return nil, nil
 	}
 	own := p.begin()

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/source"
 )
 
 // backgroundLines is the end of a large text, which another goroutine encodes while the
@@ -26,7 +26,7 @@ func (p *Producer) AddLines(text []byte) (int, error) {
 	bulk := single && p.receipt == nil && !b.info.Settings.Compact
 	text = text[:bytes.LastIndexByte(text, '\n')+1]
 	// Two cores store in two steps, and a conditional append or a transaction must be one.
-	if bulk && !p.largeBatches && p.expectedEnd == nil && !p.inTransaction && len(text) >= backend.TwoCoreBytes && linesAreShort(text, b.maxSafeLine()) {
+	if bulk && !p.largeBatches && p.expectedEnd == nil && !p.inTransaction && len(text) >= source.TwoCoreBytes && linesAreShort(text, b.maxSafeLine()) {
 		p.addLinesOnTwoCores(text)
 		return len(text), nil
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // AccessOf returns the owner, group and mode of a path in the topic. The paths "append",
@@ -16,8 +16,8 @@ import (
 // The engine only keeps them. It is for a front end to refuse those whom they do not allow.
 func (t *Topic) AccessOf(path string) Access {
 	access := t.Info().Access
-	if keeper, ok := t.source.(backend.RightsKeeper); ok && path != "" {
-		return keeper.Rights(path).Over(access)
+	if keeper, ok := t.source.(source.PermissionStore); ok && path != "" {
+		return keeper.Permissions(path).Over(access)
 	}
 	return access
 }
@@ -27,7 +27,7 @@ func (t *Topic) AccessOf(path string) Access {
 // topic's folder, and a group's. Root may do anything.
 func (t *Topic) Allows(path string, uid uint32, gids []uint32, want fs.FileMode) bool {
 	const search = 1
-	if strings.HasPrefix(path, backend.GroupPrefix) {
+	if strings.HasPrefix(path, source.GroupPrefix) {
 		want |= search
 	}
 	return uid == 0 || bitsFor(t.Info().Access, uid, gids)&search != 0 && bitsFor(t.AccessOf(path), uid, gids)&want == want
@@ -54,24 +54,24 @@ func (t *Topic) Chown(ctx context.Context, path string, uid, gid int) error {
 		id := uint32(n)
 		return &id
 	}
-	return t.setRights(ctx, path, backend.Rights{UID: id(uid), GID: id(gid)})
+	return t.setRights(ctx, path, source.Permissions{UID: id(uid), GID: id(gid)})
 }
 
 // Chmod durably gives a path of AccessOf permission bits of its own. It needs a data folder.
 func (t *Topic) Chmod(ctx context.Context, path string, mode fs.FileMode) error {
 	mode = mode.Perm()
-	return t.setRights(ctx, path, backend.Rights{Mode: &mode})
+	return t.setRights(ctx, path, source.Permissions{Mode: &mode})
 }
 
-func (t *Topic) setRights(ctx context.Context, path string, change backend.Rights) error {
+func (t *Topic) setRights(ctx context.Context, path string, change source.Permissions) error {
 	if err := t.engine.checkWritable(); err != nil {
 		return err
 	}
-	if !slices.Contains([]string{"append", "config", "ctl"}, path) && !strings.HasPrefix(path, backend.GroupPrefix) {
+	if !slices.Contains([]string{"append", "config", "ctl"}, path) && !strings.HasPrefix(path, source.GroupPrefix) {
 		return fault.Invalid.Errorf("%q cannot have an owner or a mode of its own", path).Remedy("name append, config, ctl or groups/NAME")
 	}
-	if keeper, ok := t.source.(backend.RightsKeeper); ok {
-		return keeper.SetRights(ctx, path, change)
+	if keeper, ok := t.source.(source.PermissionStore); ok {
+		return keeper.SetPermissions(ctx, path, change)
 	}
 	return fault.NotPermitted.Errorf("a cluster has nowhere to keep an owner, a group or a mode").
 		Remedy("use the cluster's ACLs, and give each user a mount with their own credentials")

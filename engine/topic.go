@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
 )
 
 // AllPartitions stands for a partition's number where the whole topic is meant.
@@ -20,7 +20,7 @@ const AllPartitions = -1
 // Topic is a set of partitions with their settings and groups.
 type Topic struct {
 	engine *Engine
-	source backend.Topic
+	source source.Topic
 
 	roundRobin    atomic.Uint64
 	expiredWarned atomic.Int64 // when records past retention were last reported
@@ -31,7 +31,7 @@ type Topic struct {
 }
 
 // Info returns what is known of the topic without asking a disk or a broker.
-func (t *Topic) Info() backend.Info { return t.source.Info() }
+func (t *Topic) Info() source.Info { return t.source.Info() }
 
 // Metrics is where readers of the topic count what they read. It may be nil.
 func (t *Topic) Metrics() *metrics.Metrics { return t.engine.opts.Metrics }
@@ -54,10 +54,10 @@ func (t *Topic) checkPartition(number int, kind fault.Kind) error {
 // LastAppend returns when records last arrived in any partition, as far as is known without
 // asking a broker. It is zero if none have.
 func (t *Topic) LastAppend() time.Time {
-	if dated, ok := t.source.(backend.Dated); ok {
+	if dated, ok := t.source.(source.Dated); ok {
 		return dated.LastAppend()
 	}
-	return backend.LastAppendOf(t.source)
+	return source.LastAppendOf(t.source)
 }
 
 // Grow raises the number of partitions to count.
@@ -133,17 +133,17 @@ func (t *Topic) Configure(ctx context.Context, key, value string) error {
 // Sync makes the acknowledged records of one partition, or of all, durable.
 func (t *Topic) Sync(ctx context.Context, partition int) error {
 	defer func(began time.Time) { t.engine.opts.Metrics.Synced(time.Since(began)) }(time.Now())
-	return t.control(partition, func(p backend.Partition) error { return p.Sync(ctx) })
+	return t.control(partition, func(p source.Partition) error { return p.Sync(ctx) })
 }
 
 // Roll starts a new segment in one partition, or in all.
 func (t *Topic) Roll(ctx context.Context, partition int) error {
-	return t.control(partition, func(p backend.Partition) error { return p.Roll(ctx) })
+	return t.control(partition, func(p source.Partition) error { return p.Roll(ctx) })
 }
 
 // Clean runs retention and compaction now, on one partition or on all. Deleted records are then in none of their segments.
 func (t *Topic) Clean(ctx context.Context, partition int) error {
-	return t.control(partition, func(p backend.Partition) error { return p.Clean(ctx) })
+	return t.control(partition, func(p source.Partition) error { return p.Clean(ctx) })
 }
 
 // Promote lets retention and compaction run on a topic that a copy has filled. It does nothing to any other.
@@ -151,7 +151,7 @@ func (t *Topic) Promote() error {
 	if err := t.engine.checkWritable(); err != nil {
 		return err
 	}
-	if promoter, ok := t.source.(backend.Promoter); ok {
+	if promoter, ok := t.source.(source.Promoter); ok {
 		return promoter.Promote()
 	}
 	return nil
@@ -159,14 +159,14 @@ func (t *Topic) Promote() error {
 
 // AwaitsPromotion reports whether the topic is not cleaned, since a copy has filled it.
 func (t *Topic) AwaitsPromotion() (bool, error) {
-	if promoter, ok := t.source.(backend.Promoter); ok {
+	if promoter, ok := t.source.(source.Promoter); ok {
 		return promoter.AwaitsPromotion()
 	}
 	return false, nil
 }
 
 // control acts on every partition meant, even after one fails, and returns the first error.
-func (t *Topic) control(partition int, act func(backend.Partition) error) error {
+func (t *Topic) control(partition int, act func(source.Partition) error) error {
 	if err := t.engine.checkWritable(); err != nil {
 		return err
 	}

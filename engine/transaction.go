@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // BeginTransaction says that the records added from now on are for Commit. The producer
@@ -39,7 +39,7 @@ func (p *Producer) Commit(ctx context.Context, update *GroupUpdate) error {
 		return fault.TopicDeleted(info.Name)
 	}
 	b.finish(p.expectedEnd)
-	err = input.engine.AllGroups().WhileEmpty(ctx, commit.Group, func() error { return p.storeAndCommit(ctx, b, commit) })
+	err = input.engine.AllGroups().IfNoMembers(ctx, commit.Group, func() error { return p.storeAndCommit(ctx, b, commit) })
 	p.giveReceipts(b)
 	if err == nil && b.expired > 0 {
 		p.topic.warnExpired(p.partition, b)
@@ -47,9 +47,9 @@ func (p *Producer) Commit(ctx context.Context, update *GroupUpdate) error {
 	return err
 }
 
-func (p *Producer) storeAndCommit(ctx context.Context, b *pendingBatches, commit backend.GroupCommit) error {
+func (p *Producer) storeAndCommit(ctx context.Context, b *pendingBatches, commit source.GroupCommit) error {
 	if b.count() > 0 {
-		if transactor, ok := p.topic.source.(backend.Transactor); ok {
+		if transactor, ok := p.topic.source.(source.Transactor); ok {
 			return p.topic.appendAndCommit(ctx, transactor, b, commit)
 		}
 		if _, err := p.store(ctx, b); err != nil {
@@ -60,8 +60,8 @@ func (p *Producer) storeAndCommit(ctx context.Context, b *pendingBatches, commit
 }
 
 // forward returns the update as a commit, if it moves the group on in each of its partitions.
-func (u *GroupUpdate) forward(ctx context.Context) (backend.GroupCommit, error) {
-	commit := backend.GroupCommit{Topic: u.topic.source, Group: u.group, From: map[int]int64{}, To: map[int]int64{}}
+func (u *GroupUpdate) forward(ctx context.Context) (source.GroupCommit, error) {
+	commit := source.GroupCommit{Topic: u.topic.source, Group: u.group, From: map[int]int64{}, To: map[int]int64{}}
 	stored, err := u.topic.source.GroupOffsets(ctx, u.group)
 	if err != nil {
 		return commit, err
@@ -76,7 +76,7 @@ func (u *GroupUpdate) forward(ctx context.Context) (backend.GroupCommit, error) 
 	return commit, nil
 }
 
-func (t *Topic) appendAndCommit(ctx context.Context, transactor backend.Transactor, b *pendingBatches, commit backend.GroupCommit) error {
+func (t *Topic) appendAndCommit(ctx context.Context, transactor source.Transactor, b *pendingBatches, commit source.GroupCommit) error {
 	began, info := time.Now(), t.Info()
 	// Nothing may be stored between the read and the write of a key's update.
 	if info.Settings.Compact {

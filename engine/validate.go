@@ -3,9 +3,9 @@ package engine
 import (
 	"time"
 
-	"topicfs/engine/internal/backend"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // validate checks a record against the topic's settings, and gives it a timestamp if it needs one.
@@ -42,7 +42,7 @@ func checkTimestamp(timestamp int64) error {
 	return nil
 }
 
-func checkRecord(rec *batch.Record, info *backend.Info) error {
+func checkRecord(rec *batch.Record, info *source.Info) error {
 	if limit := info.Settings.MaxMessageBytes; !rec.FitsIn(limit) {
 		return fault.TooLarge.Errorf("the record, with its framing, is over max.message.bytes (%d)", limit).
 			Remedy("raise max.message.bytes in %s/config", info.Name)

@@ -11,7 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -65,13 +65,13 @@ type nodeTable struct {
 	byDentry       map[dentry]*node
 	evictable      list.List // least recently looked up first
 	evictableBytes int
-	state          *takeover.State // may be nil
+	state          *savestate.State // may be nil
 	lastID         uint64
 
 	times folderTimes // has a lock of its own
 }
 
-func newNodeTable(root tree.Folder, state *takeover.State) *nodeTable {
+func newNodeTable(root tree.Folder, state *savestate.State) *nodeTable {
 	return &nodeTable{
 		byID:     map[uint64]*node{fuse.FUSE_ROOT_ID: {Node: root, id: fuse.FUSE_ROOT_ID, lookups: 1}},
 		byDentry: map[dentry]*node{},

@@ -14,7 +14,8 @@ import (
 	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
+	"topicfs/internal/keeper"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -39,7 +40,7 @@ func (m *savedMount) load() error {
 }
 
 // takeOver restores what an earlier server left, if there was one, and gets ready for the next.
-func (s *Server) takeOver(session *takeover.Session) error {
+func (s *Server) takeOver(session *keeper.Session) error {
 	f := s.fs
 	f.nodes.lastID += s.servers << nodeIDsShift
 	f.handles.lastSerial = s.servers << serialsShift
@@ -61,13 +62,13 @@ func (s *Server) takeOver(session *takeover.Session) error {
 
 // savedFiles is some of the nodes that a predecessor left, and their handles.
 type savedFiles struct {
-	nodes   map[uint64]*takeover.Record
-	handles map[uint64]map[uint64]*takeover.Record // by node, and then by their own ids
+	nodes   map[uint64]*savestate.Record
+	handles map[uint64]map[uint64]*savestate.Record // by node, and then by their own ids
 }
 
 func (f *filesystem) restore() {
-	all := savedFiles{f.nodes.state.Records(takeover.Node), f.reserveSlots()}
-	own := savedFiles{map[uint64]*takeover.Record{fuse.FUSE_ROOT_ID: nil}, all.handles}
+	all := savedFiles{f.nodes.state.Records(savestate.Node), f.reserveSlots()}
+	own := savedFiles{map[uint64]*savestate.Record{fuse.FUSE_ROOT_ID: nil}, all.handles}
 	for id, record := range all.nodes {
 		if fields, _ := record.Load(); tree.IsAboutMount(decodeNode(fields).path) {
 			own.nodes[id] = record
@@ -83,10 +84,10 @@ func (f *filesystem) restore() {
 }
 
 // reserveSlots keeps new handles out of the slots of the saved ones, which it returns.
-func (f *filesystem) reserveSlots() map[uint64]map[uint64]*takeover.Record {
-	table, byNode, taken := &f.handles, map[uint64]map[uint64]*takeover.Record{}, map[uint64]bool{}
+func (f *filesystem) reserveSlots() map[uint64]map[uint64]*savestate.Record {
+	table, byNode, taken := &f.handles, map[uint64]map[uint64]*savestate.Record{}, map[uint64]bool{}
 	f.reopened = map[uint64]uint64{}
-	for id, record := range f.nodes.state.Records(takeover.Handle) {
+	for id, record := range f.nodes.state.Records(savestate.Handle) {
 		if id&slotMask >= uint64(len(table.slots)) {
 			record.Remove()
 			continue
@@ -94,7 +95,7 @@ func (f *filesystem) reserveSlots() map[uint64]map[uint64]*takeover.Record {
 		fields, _ := record.Load()
 		head := decodeHandle(fields)
 		if byNode[head.node] == nil {
-			byNode[head.node] = map[uint64]*takeover.Record{}
+			byNode[head.node] = map[uint64]*savestate.Record{}
 		}
 		byNode[head.node][id], f.reopened[head.openedBy], taken[id&slotMask] = record, id, true
 		table.used = max(table.used, id&slotMask+1)
@@ -116,7 +117,7 @@ func (f *filesystem) finishRestoring(saved savedFiles) {
 			f.handles.remove(id)
 		}
 	}
-	for _, kind := range []takeover.Kind{takeover.Content, takeover.Reader, takeover.Lock, takeover.PosixLocks, takeover.Append, takeover.Restoring} {
+	for _, kind := range []savestate.Kind{savestate.Content, savestate.Reader, savestate.Lock, savestate.PosixLocks, savestate.Append, savestate.Restoring} {
 		for _, record := range f.nodes.state.Records(kind) {
 			record.Remove()
 		}
@@ -147,16 +148,16 @@ func (f *filesystem) restoreFiles(saved savedFiles) {
 // attempt is one at restoring a node, which may itself be what kills each server. After two
 // crashes in it the node's handles are given up, and after three the node.
 type attempt struct {
-	record  *takeover.Record
+	record  *savestate.Record
 	crashes int
 	// reported says that an earlier server has given the handles up already.
 	reported bool
 }
 
 func (f *filesystem) beginAttempt(node uint64) attempt {
-	a, session := attempt{record: f.nodes.state.Record(takeover.Restoring, node)}, f.tree.Takeover()
+	a, session := attempt{record: f.nodes.state.Record(savestate.Restoring, node)}, f.tree.Takeover()
 	if fields, _ := a.record.Load(); fields != nil {
-		if a.crashes, a.reported = int(fields.Int()), fields.Bool(); !a.reported && session.Cause != takeover.Crash {
+		if a.crashes, a.reported = int(fields.Int()), fields.Bool(); !a.reported && session.Cause != keeper.Crash {
 			a.crashes = 0
 		}
 	}
@@ -190,13 +191,13 @@ type nodeFields struct {
 	inode, lookups uint64
 }
 
-func decodeNode(d *takeover.Decoder) nodeFields {
+func decodeNode(d *savestate.Decoder) nodeFields {
 	return nodeFields{dentry{d.Uint(), d.Text()}, d.Text(), d.Uint(), d.Uint()}
 }
 
 // restoreNode gives a node its old id if its path still means the same. Otherwise the kernel gets ESTALE for it.
 // The caller becomes its user.
-func (f *filesystem) restoreNode(id uint64, record *takeover.Record, a attempt) *node {
+func (f *filesystem) restoreNode(id uint64, record *savestate.Record, a attempt) *node {
 	if id == fuse.FUSE_ROOT_ID {
 		return f.nodes.use(id)
 	}
@@ -242,12 +243,12 @@ type handleFields struct {
 	version, openedBy uint64
 }
 
-func decodeHandle(d *takeover.Decoder) handleFields {
+func decodeHandle(d *savestate.Decoder) handleFields {
 	return handleFields{d.Uint(), uint32(d.Uint()), uint32(d.Uint()), d.Uint(), d.Uint()}
 }
 
 // restoreHandle takes over the caller's use of the node.
-func (f *filesystem) restoreHandle(id uint64, n *node, record *takeover.Record, a attempt) {
+func (f *filesystem) restoreHandle(id uint64, n *node, record *savestate.Record, a attempt) {
 	fields, data := record.Load()
 	head := decodeHandle(fields)
 	h := f.newHandle(id, n, head.user)
@@ -311,7 +312,7 @@ func (f *filesystem) restoreLocks(h *handle) {
 func (f *filesystem) reopen(h *handle, file tree.File, saved tree.SavedHandle) {
 	n, fields := h.node, *saved.Fields
 	if n.saved.content == nil {
-		n.saved.content = f.nodes.state.Record(takeover.Content, n.id)
+		n.saved.content = f.nodes.state.Record(savestate.Content, n.id)
 		if err := f.persist(func(ctx context.Context) (err error) {
 			n.content, err = tree.RestoreContent(ctx, file, n.saved.content)
 			return err
@@ -351,7 +352,7 @@ func (h *handle) restoreListing() {
 		return
 	}
 	h.listing.at = fields.Uint()
-	for entries := takeover.Decoder(data); len(entries) > 0; {
+	for entries := savestate.Decoder(data); len(entries) > 0; {
 		h.listing.entries = append(h.listing.entries, tree.Entry{Name: entries.Text(), Folder: entries.Bool(), Inode: entries.Uint()})
 	}
 	h.claim.Force(h.listing.bytes())

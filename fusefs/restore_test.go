@@ -10,7 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
+	"topicfs/internal/keeper"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -23,13 +24,13 @@ func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 	state, err := os.OpenFile(filepath.Join(box, "state"), os.O_RDWR, 0)
 	require.NoError(t, err)
 	defer state.Close()
-	session, err := takeover.Succeed(state, func(err error) { t.Error(err) })
+	session, err := keeper.Succeed(state, func(err error) { t.Error(err) })
 	require.NoError(t, err)
 	e, err := engine.Open(ctx, filepath.Join(box, "data"), engine.Options{NoCleaning: true})
 	require.NoError(t, err)
 	defer e.Close()
 
-	mount := savedMount{record: session.State().Record(takeover.Mount, 0)}
+	mount := savedMount{record: session.State().Record(savestate.Mount, 0)}
 	require.NoError(t, mount.load())
 	assert.Equal(t, "mnt", filepath.Base(mount.mountpoint))
 	f := newFilesystem(tree.New(e, tree.Options{Takeover: session}), mount.rootAccess, nil)

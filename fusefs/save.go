@@ -8,16 +8,16 @@ import (
 
 	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs/tree"
 )
 
-// This file keeps the takeover.State current, always before the reply that depends on it.
+// This file keeps the savestate.State current, always before the reply that depends on it.
 // restore.go reads it back, field by field in the same order. Without a keeper every record is nil.
 
 // savedMount is what a successor cannot find out for itself, since it must not touch the mount.
 type savedMount struct {
-	record     *takeover.Record
+	record     *savestate.Record
 	mountpoint string
 	device     string // tells this mount from a later one in the same place
 	rootAccess engine.Access
@@ -41,11 +41,11 @@ func (m *savedMount) save() {
 }
 
 type savedNode struct {
-	record *takeover.Record // under the table's lock
+	record *savestate.Record // under the table's lock
 
 	mu      sync.Mutex
 	handles int
-	content *takeover.Record // while there are handles
+	content *savestate.Record // while there are handles
 }
 
 // save needs the table's lock.
@@ -54,7 +54,7 @@ func (t *nodeTable) save(n *node) {
 		return
 	}
 	if n.saved.record == nil {
-		n.saved.record = t.state.Record(takeover.Node, n.id)
+		n.saved.record = t.state.Record(savestate.Node, n.id)
 	}
 	fields := n.saved.record.Fields()
 	fields.Uint(n.dentry.parent)
@@ -67,8 +67,8 @@ func (t *nodeTable) save(n *node) {
 
 // savedHandle is under the handle's writeMu, but for place, which is under readMu, and the locks.
 type savedHandle struct {
-	record, place, lock, posixLocks *takeover.Record
-	journal                         *takeover.Journal
+	record, place, lock, posixLocks *savestate.Record
+	journal                         *savestate.Journal
 
 	version   uint64
 	openedBy  uint64
@@ -93,9 +93,9 @@ type halfDone struct {
 
 func (f *filesystem) attachRecords(h *handle) {
 	state := f.nodes.state
-	h.saved.place, h.saved.lock = state.Record(takeover.Reader, h.id), state.Record(takeover.Lock, h.id)
-	h.saved.posixLocks = state.Record(takeover.PosixLocks, h.id)
-	h.saved.journal = takeover.NewJournal(state.Record(takeover.Append, h.id))
+	h.saved.place, h.saved.lock = state.Record(savestate.Reader, h.id), state.Record(savestate.Lock, h.id)
+	h.saved.posixLocks = state.Record(savestate.PosixLocks, h.id)
+	h.saved.journal = savestate.NewJournal(state.Record(savestate.Append, h.id))
 }
 
 // startSaving follows an open, before others can find the handle.
@@ -105,11 +105,11 @@ func (f *filesystem) startSaving(h *handle, in *fuse.InHeader) {
 		return
 	}
 	f.attachRecords(h)
-	h.saved.record, h.saved.openedBy, h.saved.backingID = state.Record(takeover.Handle, h.id), kernel.RequestID(in), h.node.backing.current()
+	h.saved.record, h.saved.openedBy, h.saved.backingID = state.Record(savestate.Handle, h.id), kernel.RequestID(in), h.node.backing.current()
 	saved := &h.node.saved
 	saved.mu.Lock()
 	if saved.handles++; saved.content == nil {
-		saved.content = state.Record(takeover.Content, h.node.id)
+		saved.content = state.Record(savestate.Content, h.node.id)
 	}
 	tree.SaveContent(h.node.content, saved.content)
 	saved.mu.Unlock()
@@ -212,7 +212,7 @@ func (h *handle) saveListing() {
 	if h.saved.place == nil {
 		return
 	}
-	var entries takeover.Encoder
+	var entries savestate.Encoder
 	for _, entry := range h.listing.entries {
 		entries.Text(entry.Name)
 		entries.Bool(entry.Folder)

@@ -21,7 +21,7 @@ import (
 	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/metrics"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -56,7 +56,7 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 	}
 	session, s := t.Takeover(), &Server{served: make(chan struct{})}
 	connect := kernel.Mount
-	if s.record = session.State().Record(takeover.Mount, 0); session.Succeeds() {
+	if s.record = session.State().Record(savestate.Mount, 0); session.Succeeds() {
 		connect, err = kernel.Resume, s.load()
 	} else {
 		err = s.prepare(mountpoint)

@@ -10,7 +10,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 )
 
 // lastRank numbers the logs as they are opened, which gives their locks an order.
@@ -31,7 +31,7 @@ func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
 // All is written before any is published, under all the logs' append locks. A crash
 // in between may still keep some of the writes, since recovery takes each log alone,
 // unless a journal is given by which they are cut off.
-func AppendAll(writes []Write, twoCores bool, journal *takeover.Journal) {
+func AppendAll(writes []Write, twoCores bool, journal *savestate.Journal) {
 	twoCores = twoCores && len(writes) > 1
 	logs := make([]*Log, 0, 1)
 	for i, w := range writes {
@@ -69,7 +69,7 @@ func checkDistinct(sorted []*Log) error {
 	return nil
 }
 
-func storeAll(writes []Write, sorted []*Log, twoCores bool, journal *takeover.Journal) error {
+func storeAll(writes []Write, sorted []*Log, twoCores bool, journal *savestate.Journal) error {
 	for _, log := range sorted {
 		log.appendMu.Lock()
 	}
@@ -85,10 +85,10 @@ func storeAll(writes []Write, sorted []*Log, twoCores bool, journal *takeover.Jo
 		}
 		writes[i].alone = len(writes) == 1
 	}
-	journal.Begin(len(writes), func(i int) takeover.End {
+	journal.Begin(len(writes), func(i int) savestate.End {
 		log := writes[i].Log
 		active := log.active.segment.Summary()
-		return takeover.End{Folder: log.folder.Path, Offset: log.end.Load(), Segment: active.Base, Size: active.Bytes}
+		return savestate.End{Folder: log.folder.Path, Offset: log.end.Load(), Segment: active.Base, Size: active.Bytes}
 	})
 	if twoCores {
 		onTwoCores(writes, func(w *Write) bool { w.write(); return w.Err == nil })

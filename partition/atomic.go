@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 	"topicfs/segment"
 )
 
@@ -14,7 +14,7 @@ import (
 // Its methods are called under the append locks.
 type transaction interface {
 	// Begin durably notes where each log ends, so that a start after a crash can cut it back there.
-	Begin(ends []takeover.End) error
+	Begin(ends []savestate.End) error
 	// Prepare durably makes the other change. The records are durable by then.
 	Prepare() error
 	// Commit durably forgets the note.
@@ -48,14 +48,14 @@ func AppendDurably(writes []Write, txn transaction) error {
 }
 
 func storeDurably(writes []Write, txn transaction) error {
-	ends := make([]takeover.End, len(writes))
+	ends := make([]savestate.End, len(writes))
 	for i := range writes {
 		w := &writes[i]
 		if err := w.check(); err != nil {
 			return err
 		}
 		active := w.Log.active.segment.Summary()
-		ends[i] = takeover.End{Folder: w.Log.folder.Path, Offset: w.First, Segment: active.Base, Size: active.Bytes}
+		ends[i] = savestate.End{Folder: w.Log.folder.Path, Offset: w.First, Segment: active.Base, Size: active.Bytes}
 	}
 	if err := prepare(writes, ends, txn); err != nil {
 		if abortErr := errors.Join(cutBackDurably(writes), txn.Abort()); abortErr != nil {
@@ -72,7 +72,7 @@ func storeDurably(writes []Write, txn transaction) error {
 	return nil
 }
 
-func prepare(writes []Write, ends []takeover.End, txn transaction) error {
+func prepare(writes []Write, ends []savestate.End, txn transaction) error {
 	if err := txn.Begin(ends); err != nil {
 		return err
 	}

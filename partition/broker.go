@@ -160,7 +160,7 @@ func (l *Log) openExternal(logs []brokerLog, flushed int64) ([]*segment.Segment,
 		if i := indexOf(l.segments, log.base); i < len(l.segments) && l.segments[i].Base() == log.base && l.segments[i].Is(log.file) {
 			s = l.segments[i]
 		} else {
-			s = segment.Adopt(l.folder, log.base, log.suffix, log.file)
+			s = segment.OpenExternal(l.folder, log.base, log.suffix, log.file)
 		}
 		if log.suffix == swapSuffix {
 			if err := s.CatchUp(segment.StillOpen, 0); err != nil {

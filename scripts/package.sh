@@ -24,7 +24,7 @@ version_from_git() {
 }
 
 build() { # ARCH FILE
-	GOARCH=$1 go build -trimpath -buildvcs=false -ldflags "-s -w -X topicfs/internal/cli.version=$version" -o "$2" .
+	GOARCH=$1 go build -trimpath -buildvcs=false -ldflags "-s -w -X topicfs/internal/app/cli.version=$version" -o "$2" .
 }
 
 # The binary holds Go's library and these modules, whose licences ask to go with it.

@@ -22,7 +22,7 @@ fuzz() {
 
 run() {
 	case $1 in
-	sweeps) soak ./engine/internal/local ./partition -run Every ;;
+	sweeps) soak ./internal/source/local ./partition -run Every ;;
 	kills) soak ./test/durability -run Kills ;;
 	takeover) soak ./test -run "Ledger|KilledWritersAndStops" ;;
 	power) soak ./test/durability -run PowerCuts ;;

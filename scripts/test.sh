@@ -55,6 +55,6 @@ else
 	export GOFLAGS CGO_ENABLED=0
 	go test -count=1 -timeout=30m "${bulky[@]}"
 	# Under the race detector the fault sweeps take only some of their steps, and memory goes unchecked.
-	go test -count=1 ./test ./engine/internal/local ./partition -run "Every|Flat|Cliff|$bulky_tests"
+	go test -count=1 ./test ./internal/source/local ./partition -run "Every|Flat|Cliff|$bulky_tests"
 	go test -C test/bench -count=1 ./... # a module of its own
 fi

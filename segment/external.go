@@ -17,9 +17,9 @@ import (
 // StillOpen stands for the next segment's base where there is none.
 const StillOpen = -1
 
-// Adopt opens an external segment: a broker's .log file, whose name ends in suffix.
+// OpenExternal opens an external segment: a broker's .log file, whose name ends in suffix.
 // It trusts the broker's indexes as far as they look valid; CatchUp reads the rest.
-func Adopt(folder *Folder, base int64, suffix string, file fs.FileInfo) *Segment {
+func OpenExternal(folder *Folder, base int64, suffix string, file fs.FileInfo) *Segment {
 	// Position indexes are cached by generation, so it must change with the file.
 	generation := crc32.Checksum(fmt.Appendf(nil, "%d %d", file.Size(), file.ModTime().UnixNano()), castagnoli)
 	s := Open(folder, Empty(base, generation))

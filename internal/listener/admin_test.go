@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"testing"
 
+	"topicfs/internal/app/transfer"
+
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -224,7 +226,7 @@ func TestTheClusterKeepsItsIDAndTellsItsAddress(t *testing.T) {
 }
 
 func (f *fixture) copyTo(dest *fixture) {
-	copier := f.engine.CopierTo(dest.engine)
+	copier := transfer.NewCopier(f.engine, dest.engine)
 	copier.Groups = true
 	require.NoError(f.t, copier.Run(f.ctx()))
 	require.Zero(f.t, copier.Summary().Failed, f.logged())

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/listener/coordinator"
+	"topicfs/internal/groups/coordinator"
 )
 
 // groupHandlers answers the requests about consumer groups.
@@ -40,7 +40,7 @@ func (s *Server) startCoordinator() *groupCoordinator {
 		InitialDelay: millis(s.settings.GroupInitialRebalanceDelayMs),
 		MinSession:   millis(s.settings.GroupMinSessionTimeoutMs), MaxSession: millis(s.settings.GroupMaxSessionTimeoutMs),
 	})
-	s.engine.AllGroups().SetRoster(started)
+	s.engine.AllGroups().SetMemberLister(started)
 	return started
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/group"
-	"topicfs/internal/listener/coordinator"
+	"topicfs/internal/groups/coordinator"
 )
 
 // onGroup is the right to read or write a group's files in a topic.

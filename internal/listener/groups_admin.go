@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/listener/coordinator"
+	"topicfs/internal/groups/coordinator"
 )
 
 // topicsOfGroups returns the topics of the named groups, or of all if names is nil. It leaves out

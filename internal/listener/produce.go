@@ -111,7 +111,7 @@ func (s *Server) admit(topic *engine.Topic, records []byte, version int16) (batc
 	if len(records) >= batch.HeaderBytes && batch.Batch(records).Codec() == batch.Zstd && version < zstdProduceVersion {
 		return batch.Set{}, withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("Produce version %d cannot hold zstd", version))
 	}
-	set, err := batch.Admit(records, topic.Info().Settings, s.engine.Options().Now().UnixMilli())
+	set, err := batch.Validate(records, topic.Info().Settings, s.engine.Options().Now().UnixMilli())
 	return set, invalidAs(kerr.InvalidRecord, err)
 }
 

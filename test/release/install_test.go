@@ -1,5 +1,4 @@
-// Package release tests what users are given: the packages, an installation from source, and the
-// names that they may rely on.
+// Package release tests what users are given: the packages, and an installation from source.
 package release
 
 import (

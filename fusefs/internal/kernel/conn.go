@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 )
 
 // Filesystem answers requests.
@@ -81,7 +81,7 @@ func newConn(device int, fs Filesystem, mountpoint string, opts Options) *Conn {
 	c.noteGone = sync.OnceFunc(func() { close(c.gone) })
 	c.poller.disabled = runtime.GOMAXPROCS(0) < 2 // the caller needs the processor
 
-	c.session, c.record = opts.Takeover, opts.Takeover.State().Record(takeover.Connection, 0)
+	c.session, c.record = opts.Takeover, opts.Takeover.State().Record(savestate.Connection, 0)
 	return c
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 )
 
 // The kernel sends a request that has killed a server to the next one too, and so on until the keeper
@@ -27,7 +27,7 @@ const (
 // suspicion is what is known of one request's part in crashes.
 type suspicion struct {
 	crashes int
-	record  *takeover.Record // may be nil
+	record  *savestate.Record // may be nil
 	// onTrial says that it counts among the open suspects.
 	onTrial, hasTurn bool
 }
@@ -45,9 +45,9 @@ type suspects struct {
 }
 
 // load reports whether any request has just reached the limit.
-func (s *suspects) load(state *takeover.State) (reached bool) {
+func (s *suspects) load(state *savestate.State) (reached bool) {
 	s.turn, s.inherited, s.began = make(chan struct{}, 1), map[uint64]suspicion{}, time.Now()
-	for id, record := range state.Records(takeover.Request) {
+	for id, record := range state.Records(savestate.Request) {
 		fields, _ := record.Load()
 		found := suspicion{crashes: int(fields.Int()), record: record}
 		if s.inherited[id] = found; found.crashes == MaxCrashes {
@@ -68,12 +68,12 @@ func (s *suspects) load(state *takeover.State) (reached bool) {
 }
 
 // take is for a request that has been sent again.
-func (s *suspects) take(state *takeover.State, id uint64) suspicion {
+func (s *suspects) take(state *savestate.State, id uint64) suspicion {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	found, known := s.inherited[id]
 	if !known {
-		found = suspicion{crashes: 1, record: state.Record(takeover.Request, id)}
+		found = suspicion{crashes: 1, record: state.Record(savestate.Request, id)}
 	}
 	if found.onTrial = found.crashes > 0; found.onTrial {
 		s.open.Add(1)
@@ -92,7 +92,7 @@ func (s *suspicion) save(crashes int) {
 // saveIdle keeps the next crash from being counted against a request.
 func (c *Conn) saveIdle(p *progress) {
 	if p.record == nil {
-		p.record = c.session.State().Record(takeover.Request, RequestID(&p.header))
+		p.record = c.session.State().Record(savestate.Request, RequestID(&p.header))
 	}
 	p.save(p.crashes)
 }

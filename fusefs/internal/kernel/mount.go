@@ -13,7 +13,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/keeper"
 )
 
 // Device is the file that every FUSE mount starts with.
@@ -30,7 +30,7 @@ type Options struct {
 	Protocol fuse.MountOptions
 	Log      *slog.Logger
 	// Takeover is nil unless a keeper holds the device.
-	Takeover *takeover.Session
+	Takeover *keeper.Session
 }
 
 // Mount mounts a filesystem on a folder. Requests wait until Serve is called.

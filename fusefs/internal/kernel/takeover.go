@@ -10,7 +10,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
+	"topicfs/internal/keeper"
 )
 
 const (
@@ -29,8 +30,8 @@ const (
 // successor gets the requests that were waiting, and answers them. After a crash the
 // kernel sends all that are unanswered again, which takes Linux 6.9.
 type handover struct {
-	session   *takeover.Session
-	record    *takeover.Record
+	session   *keeper.Session
+	record    *savestate.Record
 	handshake []byte // the INIT request
 	crashed   bool   // the predecessor did
 

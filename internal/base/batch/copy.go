@@ -6,9 +6,9 @@ import (
 	"hash/fnv"
 )
 
-// Detach frees a batch from the log that it came from, in place. In another log its leader
+// StripProducer frees a batch from the log that it came from, in place. In another log its leader
 // epoch and producer mean nothing, and no marker would end its transaction.
-func (b Batch) Detach() {
+func (b Batch) StripProducer() {
 	b.putInt32(leaderEpochAt, 0)
 	if b.ProducerID() == -1 && !b.Transactional() {
 		return

@@ -77,13 +77,13 @@ type Member struct {
 	Assignment map[string][]int32
 }
 
-// Roster knows the members of a data folder's groups. The listener's coordinator is one.
-type Roster interface {
+// MemberLister knows the members of a data folder's groups. The listener's coordinator is one.
+type MemberLister interface {
 	// Names returns the groups that have members.
 	Names() []string
 	// Members gives an unknown group the state Empty.
 	Members(name string) Membership
-	// WhileEmpty runs change, and lets nobody join or commit meanwhile. It fails with
+	// IfNoMembers runs change, and lets nobody join or commit meanwhile. It fails with
 	// fault.Busy if the group has members.
-	WhileEmpty(name string, change func() error) error
+	IfNoMembers(name string, change func() error) error
 }

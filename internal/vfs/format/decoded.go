@@ -9,7 +9,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
-	"topicfs/internal/base/jsontext"
+	"topicfs/internal/vfs/format/internal/jsontext"
 	"topicfs/internal/vfs/format/schema"
 )
 

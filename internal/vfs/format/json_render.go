@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 
 	"topicfs/internal/base/batch"
-	"topicfs/internal/base/jsontext"
+	"topicfs/internal/vfs/format/internal/jsontext"
 )
 
 type jsonl struct{}

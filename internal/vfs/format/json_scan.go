@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/jsontext"
+	"topicfs/internal/vfs/format/internal/jsontext"
 )
 
 // maxNesting is how deep a key or value that is itself JSON may nest.

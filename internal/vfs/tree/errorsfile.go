@@ -9,7 +9,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 )
 
 const keptErrors = 1000
@@ -22,8 +22,8 @@ type recentLines struct {
 	lines      []string
 	start, end int64 // positions in the whole text
 	changed    time.Time
-	record     *takeover.Record // may be nil
-	savedFrom  int64            // where the record's text starts
+	record     *savestate.Record // may be nil
+	savedFrom  int64             // where the record's text starts
 }
 
 func (r *recentLines) add(line string, at time.Time) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"sync"
 
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 )
 
 // Root and the daemon's user read every refusal. Each other user has a file of their own,
@@ -37,7 +37,7 @@ func parseErrorsUser(name string) (user uint32, ok bool) {
 type userErrors struct {
 	mu     sync.Mutex
 	byUser map[uint32]*recentLines
-	state  *takeover.State // may be nil
+	state  *savestate.State // may be nil
 }
 
 // of returns lines that nobody else has if the user has none yet, unless create is set and there is room.
@@ -48,7 +48,7 @@ func (u *userErrors) of(user uint32, create bool) *recentLines {
 	if lines == nil {
 		lines = &recentLines{limit: keptUserErrors}
 		if create && len(u.byUser) < maxErrorUsers {
-			lines.record = u.state.Record(takeover.Errors, uint64(user))
+			lines.record = u.state.Record(savestate.Errors, uint64(user))
 			u.byUser[user] = lines
 		}
 	}
@@ -56,11 +56,11 @@ func (u *userErrors) of(user uint32, create bool) *recentLines {
 }
 
 // keepIn takes over a predecessor's lines. It comes before any user's call.
-func (u *userErrors) keepIn(state *takeover.State) {
+func (u *userErrors) keepIn(state *savestate.State) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.state = state
-	for user, record := range state.Records(takeover.Errors) {
+	for user, record := range state.Records(savestate.Errors) {
 		lines := &recentLines{limit: keptUserErrors}
 		lines.keepIn(record)
 		u.byUser[uint32(user)] = lines

@@ -199,7 +199,7 @@ func (s *wholeGroupSink) Flush(ctx context.Context) error {
 	}
 	defer clear(s.commits)
 	all, name := s.folder.tree.engine.AllGroups(), s.folder.name
-	return all.WhileEmpty(ctx, name, func() error {
+	return all.IfNoMembers(ctx, name, func() error {
 		for _, topic := range slices.Sorted(maps.Keys(s.commits)) {
 			if err := all.Store(ctx, name, topic, s.commits[topic]); err != nil {
 				return err

@@ -6,7 +6,7 @@ import (
 	"topicfs/internal/vfs/view"
 )
 
-// replicated is a partition of a cluster, as backend.Replicated describes it.
+// replicated is a partition of a cluster, as source.Replicated describes it.
 type replicated interface {
 	Offline(context.Context) (bool, error)
 	Truncations(context.Context) (int64, error)

@@ -9,31 +9,31 @@ import (
 	"unsafe"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs/view"
 )
 
 // saver is a Content that its path alone would not give again.
 type saver interface {
 	// saveTo keeps in a record what the file's restore needs, or with nil stops that.
-	saveTo(*takeover.Record)
+	saveTo(*savestate.Record)
 }
 
 // restorer is a File whose open Content is not found by Load.
 type restorer interface {
-	restore(context.Context, *takeover.Record) (Content, error)
+	restore(context.Context, *savestate.Record) (Content, error)
 }
 
 // SaveContent follows each open of a content. It keeps in a record what a successor needs
 // to give the same bytes. After the last close it is called with nil.
-func SaveContent(content Content, record *takeover.Record) {
+func SaveContent(content Content, record *savestate.Record) {
 	if s, ok := content.(saver); ok {
 		s.saveTo(record)
 	}
 }
 
 // RestoreContent returns the content that a file had open in an earlier process.
-func RestoreContent(ctx context.Context, file File, record *takeover.Record) (Content, error) {
+func RestoreContent(ctx context.Context, file File, record *savestate.Record) (Content, error) {
 	if remoteView(file) != nil {
 		return newLazyContent(file, record), nil
 	}
@@ -47,14 +47,14 @@ func errNotSaved() error {
 	return fault.Stale.Errorf("the file was replaced, and the server that still had it was too").Remedy("open the file again")
 }
 
-func (s *seekable) saveTo(record *takeover.Record) {
+func (s *seekable) saveTo(record *savestate.Record) {
 	if text := s.text.Load(); text != nil {
 		text.SaveTo(record)
 	}
 }
 
 // restore finds no record for a view that is only being streamed.
-func (v *viewFile) restore(ctx context.Context, record *takeover.Record) (Content, error) {
+func (v *viewFile) restore(ctx context.Context, record *savestate.Record) (Content, error) {
 	if fields, _ := record.Load(); fields == nil || v.follow {
 		return v.Load(ctx, nil)
 	}
@@ -73,7 +73,7 @@ func (v *viewFile) restore(ctx context.Context, record *takeover.Record) (Conten
 
 func (s *seekable) setText(text *view.File) { s.text.Store(text) }
 
-func (f *partFile) restore(ctx context.Context, record *takeover.Record) (Content, error) {
+func (f *partFile) restore(ctx context.Context, record *savestate.Record) (Content, error) {
 	text, err := view.Restore(ctx, f.spec, record)
 	if err != nil {
 		return nil, err
@@ -84,18 +84,18 @@ func (f *partFile) restore(ctx context.Context, record *takeover.Record) (Conten
 }
 
 // restore leaves the value to each descriptor, and so works for a key that has been removed.
-func (f *keyFile) restore(context.Context, *takeover.Record) (Content, error) {
+func (f *keyFile) restore(context.Context, *savestate.Record) (Content, error) {
 	return &keyContent{file: f}, nil
 }
 
-func (s *generatedContent) saveTo(record *takeover.Record) {
+func (s *generatedContent) saveTo(record *savestate.Record) {
 	if record != nil {
 		record.Fields().Int(s.made.UnixNano())
 		record.Save(s.text)
 	}
 }
 
-func (g *generated) restore(_ context.Context, record *takeover.Record) (Content, error) {
+func (g *generated) restore(_ context.Context, record *savestate.Record) (Content, error) {
 	fields, text := record.Load()
 	if fields == nil {
 		return nil, errNotSaved()
@@ -105,14 +105,14 @@ func (g *generated) restore(_ context.Context, record *takeover.Record) (Content
 
 func (c *segmentContent) diskInode() uint64 { return c.identity.Sys().(*syscall.Stat_t).Ino }
 
-func (c *segmentContent) saveTo(record *takeover.Record) {
+func (c *segmentContent) saveTo(record *savestate.Record) {
 	if record != nil {
 		record.Fields().Uint(c.diskInode())
 		record.Save()
 	}
 }
 
-func (f *segmentFile) restore(ctx context.Context, record *takeover.Record) (Content, error) {
+func (f *segmentFile) restore(ctx context.Context, record *savestate.Record) (Content, error) {
 	content, err := f.Load(ctx, nil)
 	if fields, _ := record.Load(); err == nil && (fields == nil || fields.Uint() != content.(*segmentContent).diskInode()) {
 		return nil, errNotSaved()
@@ -120,14 +120,14 @@ func (f *segmentFile) restore(ctx context.Context, record *takeover.Record) (Con
 	return content, err
 }
 
-func (c *errorsContent) saveTo(record *takeover.Record) {
+func (c *errorsContent) saveTo(record *savestate.Record) {
 	if record != nil {
 		record.Fields().Int(c.origin)
 		record.Save([]byte(c.head))
 	}
 }
 
-func (f *errorsFile) restore(_ context.Context, record *takeover.Record) (Content, error) {
+func (f *errorsFile) restore(_ context.Context, record *savestate.Record) (Content, error) {
 	fields, head := record.Load()
 	if fields == nil {
 		return nil, errNotSaved()
@@ -136,13 +136,13 @@ func (f *errorsFile) restore(_ context.Context, record *takeover.Record) (Conten
 }
 
 // KeepIn puts a predecessor's lines before those that the log has, and keeps all in the state from now on.
-func (l *ErrorLog) KeepIn(state *takeover.State) {
-	l.lines.keepIn(state.Record(takeover.Errors, 0))
-	l.notices.keepIn(state.Record(takeover.Notices, 0))
+func (l *ErrorLog) KeepIn(state *savestate.State) {
+	l.lines.keepIn(state.Record(savestate.Errors, 0))
+	l.notices.keepIn(state.Record(savestate.Notices, 0))
 	l.users.keepIn(state)
 }
 
-func (r *recentLines) keepIn(record *takeover.Record) {
+func (r *recentLines) keepIn(record *savestate.Record) {
 	r.mu.Lock()
 	own, changed := r.lines, r.changed
 	r.lines, r.start, r.end, r.record = nil, 0, 0, record

@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs/ingest"
 	"topicfs/internal/vfs/view"
 )
 
 // Save adds what a handle holds to the record's fields, and saves it. It follows the open and
 // each change through the Writer, a Draft or receipts. A stream keeps its own place: see SavePlaceTo.
-func (h Handle) Save(record *takeover.Record, fields *takeover.Encoder) {
+func (h Handle) Save(record *savestate.Record, fields *savestate.Encoder) {
 	if d, ok := h.Reader.(*draft); ok {
 		d.save(record, fields, h.Writer != nil)
 		return
@@ -29,7 +29,7 @@ func (h Handle) Save(record *takeover.Record, fields *takeover.Encoder) {
 }
 
 // SavePlaceTo has a stream keep in a record, from now on, what it has read and where it goes on.
-func (h Handle) SavePlaceTo(record *takeover.Record) {
+func (h Handle) SavePlaceTo(record *savestate.Record) {
 	if r, ok := h.Reader.(*streamReader); ok {
 		r.record, r.savedTo = record, -1
 		r.save(nil)
@@ -52,9 +52,9 @@ func (h Handle) AddReceipt(partition int, offset int64) {
 // SavedHandle is what an earlier process saved of a Handle.
 type SavedHandle struct {
 	Mode   OpenMode
-	Fields *takeover.Decoder
+	Fields *savestate.Decoder
 	Data   []byte
-	Place  *takeover.Record
+	Place  *savestate.Record
 	// Restored is called once the handle is there, which may be only in its first read.
 	Restored func(Handle)
 }
@@ -98,7 +98,7 @@ func reopen(ctx context.Context, content Content, saved SavedHandle) (Handle, er
 }
 
 // save keeps unread receipts before the pending bytes, so that a write changes both in one step.
-func (a appender) save(record *takeover.Record, fields *takeover.Encoder) {
+func (a appender) save(record *savestate.Record, fields *savestate.Encoder) {
 	state := a.State()
 	var unread []byte
 	from, kept := 0, state.Unchanged
@@ -145,7 +145,7 @@ func (a appender) restore(saved SavedHandle) {
 	}
 }
 
-func (d *draft) save(record *takeover.Record, fields *takeover.Encoder, writes bool) {
+func (d *draft) save(record *savestate.Record, fields *savestate.Encoder, writes bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	fields.Bool(writes)
@@ -244,7 +244,7 @@ func (r *streamReader) save(text []byte) {
 	r.stream.Save(r.record, fields, text)
 }
 
-func restoreStream(ctx context.Context, content streamable, saved SavedHandle, fields *takeover.Decoder, text []byte) (Handle, error) {
+func restoreStream(ctx context.Context, content streamable, saved SavedHandle, fields *savestate.Decoder, text []byte) (Handle, error) {
 	end := fields.Int()
 	stream, err := view.RestoreStream(ctx, content.streamSpec(), fields)
 	if err != nil {

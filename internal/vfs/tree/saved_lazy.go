@@ -9,7 +9,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/view"
 )
@@ -44,13 +44,13 @@ type lazyContent struct {
 	file File
 	// turn is a lock that a caller can stop waiting for.
 	turn  chan struct{}
-	saved *takeover.Record // nil unless it is open
+	saved *savestate.Record // nil unless it is open
 
 	mu     sync.Mutex
 	loaded Content
 }
 
-func newLazyContent(file File, saved *takeover.Record) *lazyContent {
+func newLazyContent(file File, saved *savestate.Record) *lazyContent {
 	return &lazyContent{file: file, saved: saved, turn: make(chan struct{}, 1)}
 }
 
@@ -94,7 +94,7 @@ func (l *lazyContent) current() Content {
 	return l.loaded
 }
 
-func (l *lazyContent) saveTo(record *takeover.Record) {
+func (l *lazyContent) saveTo(record *savestate.Record) {
 	l.turn <- struct{}{}
 	defer func() { <-l.turn }()
 	l.saved = nil // it has been loaded, or else its last reader has gone

@@ -9,7 +9,7 @@ import (
 
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs/view"
 )
 
@@ -86,8 +86,8 @@ type streamReader struct {
 	// lastClaim covers the last read, which is kept in last or in the record.
 	lastClaim budget.Claim
 
-	record  *takeover.Record // may be nil
-	savedTo int64            // the position after the text in the record
+	record  *savestate.Record // may be nil
+	savedTo int64             // the position after the text in the record
 
 	room    []byte // for await
 	awaited []byte // the start of a long text, which await took from the stream

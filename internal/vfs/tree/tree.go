@@ -16,7 +16,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/keeper"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
 	"topicfs/internal/vfs/view"
@@ -35,7 +35,7 @@ type Options struct {
 	// SharedEngine says that topics are also deleted by others who use the engine, so the kernel may not cache their names.
 	SharedEngine bool
 	// Takeover is given where a keeper lets open files outlive this process.
-	Takeover *takeover.Session
+	Takeover *keeper.Session
 }
 
 // Tree is a source seen as folders and files. It is safe for concurrent use.
@@ -80,7 +80,7 @@ func New(e *engine.Engine, opts Options) *Tree {
 func (t *Tree) Traits() engine.Traits { return t.traits }
 
 // Takeover is nil unless a keeper lets open files outlive this process.
-func (t *Tree) Takeover() *takeover.Session { return t.opts.Takeover }
+func (t *Tree) Takeover() *keeper.Session { return t.opts.Takeover }
 
 // Root returns the folder that holds the topics.
 func (t *Tree) Root() Folder {

@@ -1,7 +1,7 @@
 package view
 
 import (
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 )
 
 // recentBytes is how much of a history's end is never summed up. Each step in it is a place
@@ -11,8 +11,8 @@ const recentBytes = 32 << 10
 // history is how a file has grown, saved so that a successor can give the same bytes at the
 // same positions. It is the Spec's offsets, a summary, and then one step for each growth.
 type history struct {
-	record    *takeover.Record
-	log       takeover.Encoder
+	record    *savestate.Record
+	log       savestate.Encoder
 	specBytes int
 	sumUpAt   int
 }
@@ -33,7 +33,7 @@ type stepExtent struct {
 }
 
 // SaveTo keeps the file's layout in a record from now on, or with nil stops that.
-func (f *File) SaveTo(record *takeover.Record) {
+func (f *File) SaveTo(record *savestate.Record) {
 	f.growing.Lock()
 	defer f.growing.Unlock()
 	switch {
@@ -82,7 +82,7 @@ func (h *history) encode(start int64, inOrder bool, extents []extent, ends []par
 	}
 }
 
-func decodeStep(d *takeover.Decoder) step {
+func decodeStep(d *savestate.Decoder) step {
 	s := step{start: d.Int(), inOrder: d.Bool()}
 	for range d.Count() {
 		s.extents = append(s.extents, stepExtent{int(d.Int()), location{d.Int(), d.Int()}, partEnd{location{d.Int(), d.Int()}, d.Int()}})
@@ -104,12 +104,12 @@ func (h *history) summarize(runs layout, ends []partEnd) {
 
 // sumUp replaces the older steps by their outcome.
 func (h *history) sumUp() {
-	steps := takeover.Decoder(h.log[h.specBytes:])
+	steps := savestate.Decoder(h.log[h.specBytes:])
 	var older replay
 	for len(steps) > recentBytes {
 		older.apply(decodeStep(&steps))
 	}
-	h.log = append(takeover.Encoder{}, h.log[:h.specBytes]...)
+	h.log = append(savestate.Encoder{}, h.log[:h.specBytes]...)
 	h.summarize(older.layout, older.ends)
 	h.log = append(h.log, steps...)
 	h.saveAll()

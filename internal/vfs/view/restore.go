@@ -9,7 +9,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/takeover"
+	"topicfs/internal/base/savestate"
 )
 
 // The bits of a saved spec's first field.
@@ -18,7 +18,7 @@ const (
 	savedWindows       // each part's offsets are followed by its window
 )
 
-func (s *Spec) encode(e *takeover.Encoder, parts []Part) {
+func (s *Spec) encode(e *savestate.Encoder, parts []Part) {
 	var flags int64
 	if s.AllPartitions {
 		flags |= savedAllPartitions
@@ -41,7 +41,7 @@ func (s *Spec) encode(e *takeover.Encoder, parts []Part) {
 }
 
 // decode fills in the saved offsets. A part that the spec has already keeps its Partition.
-func (s *Spec) decode(d *takeover.Decoder) (err error) {
+func (s *Spec) decode(d *savestate.Decoder) (err error) {
 	flags := d.Int()
 	s.AllPartitions, s.EndAtOpen = flags&savedAllPartitions != 0, d.Bool()
 	parts := make([]Part, d.Count())
@@ -65,9 +65,9 @@ func (f *File) Spec() Spec { return f.spec }
 
 // Restore opens a file with the layout that a predecessor saved in a record, and goes on saving
 // there. spec gives the topic and the format. Bytes that cleaning has changed read as fault.Stale.
-func Restore(ctx context.Context, spec Spec, record *takeover.Record) (*File, error) {
+func Restore(ctx context.Context, spec Spec, record *savestate.Record) (*File, error) {
 	_, log := record.Load()
-	steps := takeover.Decoder(log)
+	steps := savestate.Decoder(log)
 	if err := spec.decode(&steps); err != nil {
 		return nil, err
 	}
@@ -203,7 +203,7 @@ func (s *Stream) Unread() int {
 
 // Save adds the stream's offsets to the record's fields, and saves it with the
 // given text followed by all that is Unread.
-func (s *Stream) Save(record *takeover.Record, fields *takeover.Encoder, text []byte) {
+func (s *Stream) Save(record *savestate.Record, fields *savestate.Encoder, text []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	parts := make([]Part, len(s.parts))
@@ -224,7 +224,7 @@ func (s *Stream) Save(record *takeover.Record, fields *takeover.Encoder, text []
 }
 
 // RestoreStream goes on after all that a saved stream had rendered. spec gives the topic and the format.
-func RestoreStream(ctx context.Context, spec Spec, fields *takeover.Decoder) (*Stream, error) {
+func RestoreStream(ctx context.Context, spec Spec, fields *savestate.Decoder) (*Stream, error) {
 	if err := spec.decode(fields); err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/avro"
 
-	"topicfs/internal/base/jsontext"
+	"topicfs/internal/vfs/format/internal/jsontext"
 )
 
 // The library only judges logical types. Its parser copies each referenced type into every schema that

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"topicfs/internal/base/jsontext"
+	"topicfs/internal/vfs/format/internal/jsontext"
 )
 
 var (

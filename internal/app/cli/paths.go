@@ -1,0 +1,207 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"topicfs/engine"
+	"topicfs/internal/app/consume"
+	"topicfs/internal/app/daemon"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/vfs/tree"
+)
+
+func catCommand() command {
+	return command{
+		name:    "cat",
+		args:    "SOURCE PATH...",
+		summary: "print files of the tree, with no mount",
+		details: `Prints each PATH as a mount of SOURCE would give it. It needs no FUSE and changes
+nothing, so it is safe beside a live mount.`,
+		example: "topicfs cat data orders/0/offset/-10\ntopicfs cat kafka://localhost:9092 orders/time/-15m.jsonl",
+		flags:   sourceFlags(),
+		run: func(c *cli.Context) error {
+			return withTree(c, forReading, func(_ *engine.Engine, t *tree.Tree) (failed error) {
+				// As with cat(1), a bad path does not keep the others from being printed.
+				for _, name := range c.Args().Tail() {
+					if err := t.Cat(c.Context, name, c.App.Writer); err != nil {
+						failed = exitStatus(report(c.App.ErrWriter, fmt.Errorf("%s: %w", name, err)))
+					}
+				}
+				return failed
+			})
+		},
+	}
+}
+
+func lsCommand() command {
+	return command{
+		name:    "ls",
+		args:    "SOURCE [PATH]",
+		summary: "list a folder of the tree, with no mount",
+		details: "Lists the names in PATH, or the topics, one a line. It needs no FUSE and changes nothing.",
+		example: "topicfs ls data\ntopicfs ls /var/lib/kafka/data orders/0/segments",
+		flags:   sourceFlags(),
+		run: func(c *cli.Context) error {
+			return withTree(c, forReading, func(_ *engine.Engine, t *tree.Tree) error {
+				folder := c.Args().Get(1)
+				names, err := t.List(c.Context, folder)
+				if err != nil {
+					return fmt.Errorf("%s: %w", path.Clean(folder), err)
+				}
+				var listing strings.Builder
+				for _, name := range names {
+					if name != ".topicfs" { // hidden, as ls(1) has it
+						listing.WriteString(name + "\n")
+					}
+				}
+				_, err = fmt.Fprint(c.App.Writer, listing.String())
+				return err
+			})
+		},
+	}
+}
+
+func appendCommand() command {
+	return command{
+		name:    "append",
+		args:    "SOURCE PATH",
+		summary: "write standard input to a file of the tree, with no mount",
+		details: `Writes standard input to PATH as a mount of SOURCE would take it, and makes it
+durable. A PATH that ends in .receipts prints each record's partition and offset.
+It needs no FUSE, and is refused while a writable mount has the folder.
+
+With --create, a PATH of TOPIC/groups/NAME makes that group and reads no input.`,
+		example: "echo 'first order' | topicfs append --create data orders/append",
+		flags:   append(sourceFlags(), switchFlag("create", "make the data folder, the topic and a group that PATH names, if missing"), allowDeleteFlag()),
+		run: func(c *cli.Context) error {
+			return withTree(c, forWriting, func(e *engine.Engine, t *tree.Tree) error {
+				name := c.Args().Get(1)
+				err := findOrCreateTopic(c, e, name)
+				isGroup := false
+				if err == nil && c.Bool("create") {
+					isGroup, err = createGroup(c.Context, t, name)
+				}
+				if err == nil && !isGroup {
+					err = t.Append(c.Context, name, c.App.Reader, c.App.Writer)
+				}
+				if err != nil {
+					return fmt.Errorf("%s: %w", name, err)
+				}
+				return nil
+			})
+		},
+	}
+}
+
+func findOrCreateTopic(c *cli.Context, e *engine.Engine, file string) error {
+	topic, _, _ := strings.Cut(path.Clean("/" + file)[1:], "/")
+	_, err := e.Topic(c.Context, topic)
+	switch {
+	case !errors.Is(err, fault.NotFound):
+		return err
+	case !c.Bool("create"):
+		return fault.NotFound.Errorf("%w", err).Remedy("add --create to make it")
+	}
+	return e.CreateTopic(c.Context, topic, ownAccess())
+}
+
+var groupPath = regexp.MustCompile(`^(/[^/]+(?:/\d+)?/groups)/([^/]+)(/.*)?$`)
+
+// createGroup makes the group that a path lies in, if any, and reports whether the path is the group's folder itself.
+func createGroup(ctx context.Context, t *tree.Tree, file string) (isGroup bool, err error) {
+	parts := groupPath.FindStringSubmatch(path.Clean("/" + file))
+	if parts == nil {
+		return false, nil
+	}
+	groups, name, inside := parts[1], parts[2], parts[3]
+	node, err := t.Walk(ctx, groups)
+	if folder, ok := node.(tree.Folder); ok {
+		if _, err = folder.Lookup(ctx, name); errors.Is(err, fault.NotFound) {
+			err = folder.Mkdir(ctx, name, ownAccess())
+		}
+	}
+	return inside == "", err
+}
+
+func ownAccess() engine.Access {
+	return engine.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755}
+}
+
+type purpose int
+
+const (
+	forReading purpose = iota
+	forWriting
+)
+
+// withTree opens the command's SOURCE for as long as use runs.
+func withTree(c *cli.Context, purpose purpose, use func(*engine.Engine, *tree.Tree) error) error {
+	source, err := readSource(c)
+	if err != nil {
+		return err
+	}
+	opener, err := newTreeOpener(c, source)
+	if err != nil {
+		return err
+	}
+	var t *tree.Tree
+	var e *engine.Engine
+	open := func() (err error) {
+		t, e, err = opener.open(c.Context, purpose == forReading)
+		return err
+	}
+	if purpose == forWriting && source.IsFolder() {
+		err = consume.LockFileOf(source.Name).BetweenTurns(open)
+	} else {
+		err = open()
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(e, t), e.Close())
+}
+
+// treeOpener opens a source with no mount, as often as needed.
+type treeOpener struct {
+	source   string
+	opts     engine.Options
+	errorLog *tree.ErrorLog
+}
+
+func newTreeOpener(c *cli.Context, source daemon.Source) (*treeOpener, error) {
+	errorLog := tree.NewErrorLog(daemon.NewLogHandler(c.App.ErrWriter))
+	opts, err := source.Options(slog.New(errorLog))
+	if err != nil {
+		return nil, err
+	}
+	if source.IsFolder() && !c.Bool("create") {
+		if _, err := os.Stat(engine.Folders(source.Name)[0]); err != nil {
+			return nil, err
+		}
+	}
+	// The mount may be given a longer retention than the defaults that hold here.
+	opts.NoCleaning = true
+	return &treeOpener{source: source.Name, opts: opts, errorLog: errorLog}, nil
+}
+
+func (o *treeOpener) open(ctx context.Context, readOnly bool) (*tree.Tree, *engine.Engine, error) {
+	opts := o.opts
+	opts.ReadOnly = readOnly
+	e, err := engine.Open(ctx, o.source, opts)
+	if err != nil {
+		return nil, nil, err
+	}
+	return tree.New(e, tree.Options{
+		Settings: opts.Settings, Log: opts.Log, Errors: o.errorLog, Metrics: daemon.Scraper(ctx, e, metrics.New()),
+	}), e, nil
+}

@@ -1,0 +1,138 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/keeper"
+)
+
+// daemon is the process that the user started. It is the keeper of the servers that do the work.
+type daemon struct {
+	Config
+	parent *parent // nil in the foreground
+	output *logOutput
+	log    *slog.Logger
+}
+
+// Run serves until a signal or an unmount.
+func Run(ctx context.Context, config Config, console io.Writer) error {
+	ctx, stop := UntilSignal(ctx)
+	defer stop()
+	return (&daemon{Config: config}).run(ctx, console)
+}
+
+// RunInBackground runs the program again with args, which must lead here once more,
+// and returns when that process serves.
+func RunInBackground(ctx context.Context, config Config, args []string, console io.Writer) error {
+	ctx, stop := UntilSignal(ctx)
+	defer stop()
+	parent := findParent()
+	if parent == nil {
+		return startInBackground(ctx, args, console)
+	}
+	if err := (&daemon{Config: config, parent: parent}).run(ctx, parent.pipe); err != nil {
+		fmt.Fprintf(parent.pipe, "topicfs: %s\n", fault.Explain(err))
+		return ExitStatus(1)
+	}
+	return nil
+}
+
+func (d *daemon) run(ctx context.Context, console io.Writer) error {
+	// A log that nobody reads any more must not kill the mount.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	d.output = &logOutput{console: console}
+	d.log = slog.New(logHandler{out: d.output})
+	noteGoodEnd := offerOutcome()
+	if err := d.keep(ctx); err != nil {
+		d.output.detach()
+		d.output.print(time.Now(), fault.Explain(err))
+		return err
+	}
+	noteGoodEnd()
+	return nil
+}
+
+func (d *daemon) keep(ctx context.Context) error {
+	keeper := keeper.Keeper{Program: programPath(), Files: keeper.Files{}, Log: d.log}
+	first, err := newSetup(d.Config, d.parent != nil)
+	if err == nil {
+		keeper.Files[setupName], err = first.save()
+	}
+	if err == nil {
+		err = whileBusy(ctx, d.checkPlaces)
+	}
+	if err == nil && d.LogFile != "" {
+		if err = d.output.openFile(d.LogFile); err == nil {
+			keeper.Files[logName] = int(d.output.file.Fd())
+		}
+	}
+	if err == nil && d.parent != nil {
+		keeper.Files[consoleName] = int(d.parent.pipe.Fd())
+		err = leaveCaller(d.output.file)
+	}
+	if err != nil {
+		return err
+	}
+	keeper.Serving = func() {
+		delete(keeper.Files, consoleName)
+		d.announce()
+	}
+	keeper.Stopping = func() { d.notify(systemd.SdNotifyStopping) }
+	return errors.Join(keeper.Run(ctx), removePIDFile(d.PIDFile))
+}
+
+// programPath is the path by which this binary was run. Its links stay unresolved, since an
+// upgrade may point one elsewhere.
+func programPath() string {
+	resolved, _ := os.Executable() // without /proc no server starts, and that says so
+	typed, err := exec.LookPath(os.Args[0])
+	if err == nil {
+		typed, err = filepath.Abs(typed)
+	}
+	if target, _ := filepath.EvalSymlinks(typed); err != nil || target != resolved {
+		return resolved
+	}
+	return typed
+}
+
+// whileBusy gives a daemon that was killed a moment ago the time to let go of its
+// lock and its mount.
+func whileBusy(ctx context.Context, try func() error) error {
+	const patience, pause = 3 * time.Second, 20 * time.Millisecond
+	for deadline := time.Now().Add(patience); ; time.Sleep(pause) {
+		if err := try(); !errors.Is(err, fault.Busy) || time.Now().After(deadline) || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// announce tells whoever waits that the daemon is ready.
+func (d *daemon) announce() {
+	d.notify(fmt.Sprintf("MAINPID=%d\n%s", os.Getpid(), systemd.SdNotifyReady))
+	if d.parent != nil || d.LogFile != "" {
+		d.output.detach()
+	}
+	if d.parent != nil {
+		d.parent.release()
+	}
+}
+
+// notify does nothing unless systemd has asked to be told.
+func (d *daemon) notify(state string) {
+	if _, err := systemd.SdNotify(false, state); err != nil {
+		d.log.Warn("cannot notify the service manager: " + err.Error())
+	}
+}

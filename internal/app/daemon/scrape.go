@@ -1,0 +1,155 @@
+package daemon
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/group"
+	"topicfs/internal/base/metrics"
+)
+
+// scrapeTimeout keeps a silent cluster from hiding the counters.
+const scrapeTimeout = 8 * time.Second
+
+// Scraper returns a function that writes all metrics as they stand.
+func Scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.Writer) error {
+	return func(w io.Writer) error {
+		ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
+		defer cancel()
+		var s gauges
+		if e.Traits().SegmentFiles {
+			s.addStatuses(ctx, e)
+		} else { // a cluster's status takes several requests for each partition
+			s.addBounds(ctx, e)
+		}
+		s.addGroups(ctx, e)
+		return m.Write(w, s.State)
+	}
+}
+
+// gauges gathers the state of a source, and goes on past whatever cannot be read.
+type gauges struct{ metrics.State }
+
+func (s *gauges) succeeded(err error) bool {
+	if deleted := errors.Is(err, fault.NotFound) || errors.Is(err, fault.Stale); err != nil && !deleted {
+		s.Unreadable++
+	}
+	return err == nil
+}
+
+func (s *gauges) addStatuses(ctx context.Context, e *engine.Engine) {
+	names, err := e.Topics(ctx)
+	s.succeeded(err)
+	for _, name := range names {
+		topic, err := e.Topic(ctx, name)
+		if !s.succeeded(err) {
+			continue
+		}
+		for number := range topic.Info().Partitions {
+			partition, err := topic.Partition(number)
+			if !s.succeeded(err) {
+				continue
+			}
+			if status, err := partition.Status(ctx); s.succeeded(err) {
+				s.Partitions = append(s.Partitions, metrics.Partition{
+					Topic: name, Number: number,
+					StartOffset: status.StartOffset, EndOffset: status.StableOffset, Segments: status.Segments, Bytes: status.Bytes,
+				})
+			}
+		}
+	}
+}
+
+func (s *gauges) addBounds(ctx context.Context, e *engine.Engine) {
+	survey, err := e.AllGroups().ListBounds(ctx, nil)
+	s.succeeded(err)
+	for name, partitions := range survey {
+		for number, bounds := range partitions {
+			if s.succeeded(bounds.Err) {
+				s.Partitions = append(s.Partitions, metrics.Partition{
+					Topic: name, Number: number, StartOffset: bounds.Start, EndOffset: bounds.End, Segments: -1, Bytes: -1,
+				})
+			}
+		}
+	}
+}
+
+func (s *gauges) addGroups(ctx context.Context, e *engine.Engine) {
+	commits, err := e.AllGroups().Commits(ctx, nil)
+	s.succeeded(err)
+	positions, err := e.AllGroups().Positions(ctx, commits)
+	s.succeeded(err)
+	for _, p := range positions {
+		if p.Missed > 0 {
+			s.countMissed(ctx, e, p)
+		}
+		if p.End != group.Unknown {
+			// Prometheus refuses a label that is not UTF-8.
+			name := strings.ToValidUTF8(p.Group, "\uFFFD")
+			s.Positions = append(s.Positions, metrics.Position{Topic: p.Topic, Group: name, Partition: p.Partition, Lag: p.Lag()})
+		}
+	}
+}
+
+// countMissed has the topic look at the group, which is when it counts what the group has missed.
+func (s *gauges) countMissed(ctx context.Context, e *engine.Engine, p group.Position) {
+	if topic, err := e.Topic(ctx, p.Topic); s.succeeded(err) {
+		_, err = topic.Positions(ctx, p.Group, p.Partition)
+		s.succeeded(err)
+	}
+}
+
+func (s *server) listenForMetrics() (net.Listener, error) {
+	return s.keptSocket(metricsName, func() (*net.TCPListener, error) {
+		listener, err := net.Listen("tcp", s.MetricsAddress)
+		if err != nil {
+			return nil, err
+		}
+		s.log.Info(fmt.Sprintf("metrics are at http://%s/metrics", listener.Addr()))
+		return listener.(*net.TCPListener), nil
+	})
+}
+
+// serveMetrics answers GET /metrics until stop is called.
+func (s *server) serveMetrics(scrape func(io.Writer) error) (stop func(), err error) {
+	listener, err := s.listenForMetrics()
+	if err != nil {
+		return nil, fmt.Errorf("--metrics-listen: %w", err)
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
+		var text bytes.Buffer
+		if err := scrape(&text); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		w.Header().Set("Content-Type", metrics.ContentType)
+		_, _ = text.WriteTo(w) // a scraper that has hung up needs no answer
+	})
+	web := &http.Server{
+		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute,
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelInfo),
+	}
+	go func() {
+		if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			s.log.Warn("metrics are no longer served: " + err.Error())
+		}
+	}()
+	return func() {
+		// Long enough for a scrape that is under way, and short enough for those who wait on the mount.
+		ctx, cancel := context.WithTimeout(context.Background(), 20*time.Millisecond)
+		defer cancel()
+		_ = web.Shutdown(ctx)
+		_ = web.Close() // a scraper that is cut off tries again
+	}, nil
+}

@@ -1,0 +1,273 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"os/signal"
+	"reflect"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"topicfs/engine"
+	"topicfs/fusefs"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/keeper"
+	"topicfs/internal/vfs/tree"
+)
+
+// server is the process that opens the source and serves it, until it is stopped or replaced.
+type server struct {
+	setup
+	session  *keeper.Session
+	output   *logOutput
+	errorLog *tree.ErrorLog
+	log      *slog.Logger
+}
+
+// RunServer reports whether args, the program's own, start a daemon's server. If so it has
+// done that work and told the daemon how it went, and the program should exit.
+func RunServer(args []string) bool {
+	if !keeper.IsServer(args) {
+		return false
+	}
+	ctx, _ := UntilSignal(context.Background()) // signals stay absorbed until the exit
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	session, err := keeper.Join()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "topicfs:", err)
+		return true
+	}
+	s := &server{session: session}
+	if s.setup, err = loadSetup(session.Inherited[setupName]); err == nil {
+		s.openLog()
+		err = s.run(ctx)
+	}
+	session.End(err)
+	return true
+}
+
+func (s *server) openLog() {
+	s.output = &logOutput{console: os.Stderr}
+	if fd, given := s.session.Inherited[consoleName]; given {
+		s.output.console = os.NewFile(uintptr(fd), consoleName)
+	}
+	if fd, given := s.session.Inherited[logName]; given {
+		s.output.file = os.NewFile(uintptr(fd), logName)
+	}
+	if s.session.Succeeds() {
+		s.leaveConsole()
+	}
+	s.errorLog = tree.NewErrorLog(logHandler{out: s.output})
+	s.log = slog.New(s.errorLog)
+}
+
+func (s *server) leaveConsole() {
+	if s.Background || s.LogFile != "" {
+		if pipe, ok := s.output.detach().(*os.File); ok && pipe != os.Stderr {
+			_ = pipe.Close() // nothing is buffered
+		}
+	}
+}
+
+func (s *server) run(ctx context.Context) (err error) {
+	before := slices.Clone(s.Files)
+	if s.session.Cause == keeper.Reload {
+		if err := s.reloadSettings(); err != nil {
+			return err
+		}
+	}
+	opts, err := s.Source.optionsFrom(s.Files, s.log)
+	if err != nil {
+		return err
+	}
+	opts.Metrics, opts.Disk = metrics.New(), keptLocks{session: s.session}
+	opts.Metrics.TookOver(s.session.Restarts, s.session.Reloads)
+	e, err := s.open(ctx, opts, s.session.Succeeds() && reflect.DeepEqual(before, s.Files))
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.serve(ctx, e, opts), e.Close())
+}
+
+func (s *server) reloadSettings() error {
+	if err := s.readAgain(); err != nil {
+		return err
+	}
+	return s.keepSetup()
+}
+
+func (s *server) keepSetup() error {
+	fd, err := s.save()
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return s.session.Keep(setupName, fd)
+}
+
+// reopenCluster is for settings that have worked, so it does not wait for a cluster that is away.
+// A reload still looks for a moment, since a certificate or a password in another file may have changed.
+func (s *server) reopenCluster(ctx context.Context, opts engine.Options) (*engine.Engine, error) {
+	if s.session.Cause == keeper.Reload {
+		const moment = time.Second
+		brief, cancel := context.WithTimeout(ctx, moment)
+		defer cancel()
+		if e, err := engine.Open(brief, s.Source.Name, opts); !errors.Is(err, fault.Timeout) && (err == nil || brief.Err() == nil) {
+			return e, err
+		}
+	}
+	opts.ConnectLater = true
+	return engine.Open(ctx, s.Source.Name, opts)
+}
+
+// open reaches a cluster while the old server still serves. A folder is for one server at a time.
+func (s *server) open(ctx context.Context, opts engine.Options, sameSettings bool) (e *engine.Engine, err error) {
+	open := func() (err error) {
+		e, err = engine.Open(ctx, s.Source.Name, opts)
+		return err
+	}
+	switch {
+	case !s.Source.IsFolder() && sameSettings:
+		e, err = s.reopenCluster(ctx, opts)
+	case !s.Source.IsFolder():
+		err = open()
+	case s.session.Succeeds():
+		_, err = os.Stat(engine.Folders(s.Source.Name)[0]) // or a folder that was moved away would be made anew
+	}
+	if err == nil {
+		err = s.session.Prepared(func(err error) { fault.Report(s.log, s.place(), err) })
+	}
+	if err != nil {
+		if e != nil {
+			err = errors.Join(err, e.Close())
+		}
+		return nil, err
+	}
+	s.errorLog.KeepIn(s.session.State())
+	if s.session.Cause == keeper.Crash {
+		fault.Report(s.log, s.place(), fmt.Errorf("%s, and a new one takes over the open files", s.session.Why))
+	}
+	if e == nil {
+		err = whileBusy(ctx, open)
+	}
+	return e, err
+}
+
+func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Options) error {
+	scrape := Scraper(ctx, e, opts.Metrics)
+	if s.MetricsAddress != "" {
+		stop, err := s.serveMetrics(scrape)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	if !s.session.Succeeds() {
+		if err := s.prepareFirst(); err != nil {
+			return err
+		}
+	}
+	ctx, unmounted := context.WithCancel(ctx)
+	defer unmounted()
+	stopClients, err := s.serveClients(e)
+	if err != nil {
+		return err
+	}
+	defer stopClients()
+	unmount, err := s.mount(e, opts, scrape, unmounted)
+	if err != nil {
+		return err
+	}
+	// A goroutine that waits in a system call keeps its processor for a while, and a
+	// mount always has some that do. Without spares, runnable ones wait behind them.
+	// This follows the mount, which goes by the true number.
+	const spareProcessors = 4
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
+	if s.session.Cause != keeper.Crash {
+		for _, line := range retentionInForce(ctx, e, opts.Settings) {
+			s.log.Info(line)
+		}
+	}
+	s.leaveConsole()
+	leave, err := s.session.Serving()
+	if err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			s.session.Stopping()
+			return unmount()
+		case <-leave:
+			if s.Source.IsFolder() {
+				syncAll(ctx, e)
+			}
+			if s.session.Leave() {
+				return nil
+			}
+		}
+	}
+}
+
+// place is what the daemon's own troubles are logged about.
+func (s *server) place() string { return cmp.Or(s.Mountpoint, s.Source.Name) }
+
+// prepareFirst does what later servers need not, or cannot.
+func (s *server) prepareFirst() error {
+	s.Root = engine.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755}
+	if s.Mountpoint != "" {
+		var beneath unix.Stat_t
+		if err := cmp.Or(os.MkdirAll(s.Mountpoint, 0o755), unix.Stat(s.Mountpoint, &beneath)); err != nil {
+			return err
+		}
+		s.Root = engine.Access{UID: beneath.Uid, GID: beneath.Gid, Mode: fs.FileMode(beneath.Mode & 0o1777)}
+	}
+	return errors.Join(s.keepSetup(), writePIDFile(s.PIDFile, s.session.Keeper))
+}
+
+// mount starts the filesystem, if there is to be one, and calls unmounted when it ends.
+func (s *server) mount(e *engine.Engine, opts engine.Options, scrape func(io.Writer) error, unmounted func()) (unmount func() error, err error) {
+	if s.Mountpoint == "" {
+		// Only the kernel sends requests again, so there are none to hand on or to settle.
+		s.session.OnLeave(func() error { return nil })
+		go s.session.Settled()
+		return func() error { return nil }, nil
+	}
+	t := tree.New(e, tree.Options{
+		Settings: opts.Settings, Log: s.log, Errors: s.errorLog, Metrics: scrape, ExactSizes: s.ExactSizes,
+		SharedEngine: s.Listen != nil, Takeover: s.session,
+	})
+	mount, err := fusefs.Mount(t, s.Mountpoint, fusefs.Options{
+		Source: s.Source.Name, ReadOnly: opts.ReadOnly, AllowOther: s.AllowOther, Extra: s.KernelOptions, Log: s.log, Metrics: opts.Metrics,
+	})
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		mount.Wait()
+		unmounted()
+	}()
+	return mount.Close, nil
+}
+
+// syncAll comes before a reload, since what is synced now need not be while callers wait.
+// Closing the source tells of any failure.
+func syncAll(ctx context.Context, e *engine.Engine) {
+	names, _ := e.Topics(ctx)
+	for _, name := range names {
+		if topic, err := e.Topic(ctx, name); err == nil {
+			_ = topic.Sync(ctx, engine.AllPartitions)
+		}
+	}
+}

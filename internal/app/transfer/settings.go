@@ -1,0 +1,170 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
+)
+
+const timestampTypeKey = "message.timestamp.type"
+
+// decidesWhatIsKept reports whether a setting matters enough to be carried over even where the source only inherits it.
+func decidesWhatIsKept(key string) bool {
+	return slices.Contains([]string{policyKey, retentionMsKey, "delete.retention.ms", retentionBytesKey, "max.message.bytes", compactionLagKey}, key)
+}
+
+// suitsACluster leaves out what a broker does not know, what is its operators' to decide, and what would change or refuse old records.
+func suitsACluster(key string) bool {
+	ofTiering := strings.HasPrefix(key, "remote.") || strings.HasPrefix(key, "local.")
+	ofReplicas := strings.HasSuffix(key, ".replicas") || key == "unclean.leader.election.enable"
+	return !settings.IsWriterKey(key) && !ofTiering && !ofReplicas && !slices.Contains([]string{
+		"file.delete.delay.ms", "flush.messages", "flush.ms", "index.interval.bytes", "preallocate", "segment.index.bytes",
+		timestampTypeKey, "message.timestamp.before.max.ms", "message.timestamp.difference.max.ms",
+		"max.decompressed.message.bytes", "message.downconversion.enable", "message.format.version",
+	}, key)
+}
+
+// sourceSettings is those of the source that somebody has chosen.
+func (t *topicCopy) sourceSettings(ctx context.Context) (map[string]string, error) {
+	entries, err := t.source.Config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	kafka, _, err := settings.Parse(nil, []string{retentionMsKey + "=7d"})
+	if err != nil {
+		return nil, err
+	}
+	defaults, toFolder, chosen := kafka.TopicEntries(nil), t.Dest.Traits().Folder != "", map[string]string{}
+	for _, e := range entries {
+		// Kafka's default says nothing of what anyone wants, and must not replace the destination's own.
+		isChosen := e.Set || decidesWhatIsKept(e.Key) && !slices.Contains(defaults, e)
+		if isChosen && settings.IsTopicKey(e.Key) && (toFolder || suitsACluster(e.Key)) {
+			chosen[e.Key] = cmp.Or(e.Value, settings.EmptyList) // "" would inherit
+		}
+	}
+	return chosen, nil
+}
+
+// wantedSettings is what the destination is to set for itself. Beside that it returns what it has now.
+func (t *topicCopy) wantedSettings(ctx context.Context) (wanted map[string]string, own []settings.Entry, err error) {
+	if wanted, err = t.sourceSettings(ctx); err != nil {
+		return nil, nil, err
+	}
+	if own, err = t.dest.Config(ctx); err != nil {
+		return nil, nil, err
+	}
+	toFolder := t.Dest.Traits().Folder != ""
+	if !toFolder {
+		t.keepAllCopied(wanted, own)
+	}
+	for key, least := range t.state.Eased {
+		if value, _ := strconv.ParseInt(wanted[key], 10, 64); value < least {
+			wanted[key] = fmt.Sprint(least)
+		}
+	}
+	for _, e := range t.DestSettings.Entries() {
+		if e.Set && settings.IsTopicKey(e.Key) && (toFolder || !settings.IsWriterKey(e.Key)) {
+			wanted[e.Key] = e.Value
+		}
+	}
+	return wanted, own, nil
+}
+
+// carrySettings follows the source's changes, but leaves alone what someone has set in the destination.
+func (t *topicCopy) carrySettings(ctx context.Context) error {
+	wanted, entries, err := t.wantedSettings(ctx)
+	if errors.Is(err, fault.Denied) {
+		t.warnOnce("settings", fmt.Errorf("the settings are not carried over: %w", err))
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	own := map[string]string{}
+	for _, e := range entries {
+		if e.Set {
+			own[e.Key] = cmp.Or(e.Value, settings.EmptyList)
+		}
+	}
+	toCluster := t.Dest.Traits().Folder == ""
+	if toCluster && (t.dest.Info().Settings.LogAppendTime || t.state.Config[timestampTypeKey] != "") {
+		wanted[timestampTypeKey] = "CreateTime"
+	}
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(wanted)), maps.Keys(t.state.Config))
+	keys = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(keys))), func(key string) bool { return key == policyKey })
+	// The policy comes last, or it could delete by the limits that it is not meant to have.
+	for _, key := range append(keys, policyKey) {
+		if err := t.carrySetting(ctx, key, wanted[key], own[key]); err != nil {
+			return err
+		}
+	}
+	if toCluster && t.dest.Info().Settings.LogAppendTime {
+		return refusedError{fault.Invalid.Errorf("the destination's topic %s would replace the records' timestamps", t.name.to).
+			Remedy("set its %s to CreateTime until the copy is done", timestampTypeKey)}
+	}
+	return nil
+}
+
+func (t *topicCopy) carrySetting(ctx context.Context, key, wanted, own string) error {
+	subject := key + "=" + wanted
+	if _, refused := t.warned.Load(subject); refused || wanted == t.state.Config[key] || own != t.state.Config[key] && own != wanted {
+		return nil
+	}
+	if own != wanted {
+		err := t.dest.Configure(ctx, key, wanted)
+		if errors.Is(err, fault.Invalid) || errors.Is(err, fault.Denied) || errors.Is(err, fault.NotPermitted) {
+			t.warnOnce(subject, fault.Invalid.Errorf("%s is not carried over: %s", subject, err.Error()))
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	t.change(func(s *state) { s.Config[key] = wanted })
+	return nil
+}
+
+// accessFor keeps a data folder's owners and modes. No other source has any of its own.
+func (t *topicCopy) accessFor(from source.Topic) source.Access {
+	if _, keeps := from.(source.PermissionStore); keeps {
+		return from.Info().Access
+	}
+	return source.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755}
+}
+
+// carryRights keeps a backup from being more open than its source.
+func (t *topicCopy) carryRights(ctx context.Context) error {
+	from, hasRights := t.source.(source.PermissionStore)
+	to, keepsRights := t.dest.(source.PermissionStore)
+	if !hasRights || !keepsRights {
+		return nil
+	}
+	access := t.source.Info().Access
+	if access != t.dest.Info().Access {
+		if err := t.dest.SetAccess(ctx, access); err != nil {
+			return err
+		}
+	}
+	paths := []string{"append", "config", "ctl"}
+	for name := range t.state.Groups {
+		paths = append(paths, source.GroupPrefix+name)
+	}
+	for _, path := range paths {
+		if rights := from.Permissions(path); rights.Over(access) != to.Permissions(path).Over(access) && rights != (source.Permissions{}) {
+			if err := to.SetPermissions(ctx, path, rights); err != nil && !errors.Is(err, fault.NotFound) {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,204 @@
+package transfer
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"path/filepath"
+	"sync"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/source"
+)
+
+// A batch costs a round trip, so only one of these sizes is sent as it is. Smaller ones are
+// joined, which costs more where they must be compressed again.
+const minWholeBytes, minWholeCompressedBytes = 256 << 10, 16 << 10
+
+// clusterTarget gives records the destination's next offsets, and keeps a map of them.
+type clusterTarget struct {
+	*partitionCopy
+	appender source.ConditionalAppender
+	mapPath  string
+
+	// shift is the source's offset less the destination's, in the last run that was packed.
+	shift int64
+	*encoder
+}
+
+// encoder joins records into batches. A target has one only while it packs a chunk.
+type encoder struct {
+	builder batch.Builder
+	shape   batch.Shape
+	reader  batch.Reader
+}
+
+var encoders = sync.Pool{New: func() any { return new(encoder) }}
+
+const noShift = math.MinInt64
+
+func newClusterTarget(p *partitionCopy, appender source.ConditionalAppender) *clusterTarget {
+	return &clusterTarget{partitionCopy: p, appender: appender, mapPath: filepath.Join(p.topic.store.dir, fmt.Sprint(p.number, ".offsets"))}
+}
+
+func (k *clusterTarget) offsets() (*offsetMap, error) { return openOffsetMap(k.mapPath) }
+
+func (k *clusterTarget) locate(ctx context.Context, saved *position, dest bounds) (at position, err error) {
+	offsets, err := k.offsets()
+	if err != nil {
+		return at, err
+	}
+	defer offsets.close()
+	_, mapped := offsets.toSource(dest.end - 1)
+	switch {
+	case saved != nil && saved.End == dest.end && (mapped || dest.start == dest.end):
+		return *saved, nil
+	case saved != nil && saved.End < dest.end && dest.start == dest.end:
+		// Whatever came after the checkpoint has expired, so nothing says that it was ours. Sent again, it is still there only once.
+		at, at.End = *saved, dest.end
+	case saved != nil && mapped && saved.End < dest.end:
+		return *saved, nil
+	case saved != nil && saved.End > dest.end && offsets.len() > 0:
+		// The destination has lost its tail, and the map says what it still has.
+		first := min(max(dest.start, offsets.at(0).dest), dest.end)
+		next, known := offsets.toSource(first)
+		if !known {
+			next = offsets.at(0).source
+		}
+		at = position{Next: next, End: first, Last: noRecord}
+	default:
+		if at, err = k.adopt(ctx, dest); err != nil {
+			return at, err
+		}
+	}
+	at.ProducerID, err = k.appender.NewProducerID(ctx)
+	return at, err
+}
+
+// adopt makes the map again for a destination whose records, if it has any, are the source's first.
+func (k *clusterTarget) adopt(ctx context.Context, dest bounds) (position, error) {
+	const maxRuns = 1 << 16
+	from, err := openRecords(ctx, k.source, 0, source.NoEnd)
+	if err != nil {
+		return position{}, err
+	}
+	defer from.close()
+	to, err := openRecords(ctx, k.dest, dest.start, dest.end)
+	if err != nil {
+		return position{}, err
+	}
+	defer to.close()
+	at, runs, shift := position{Next: from.start, End: dest.end, Last: noRecord}, []run{}, int64(noShift)
+	for to.more {
+		if !from.more || !from.current.SameContent(&to.current) {
+			return at, k.topic.errOtherRecords("the one at its offset %d is not the source's next", to.current.Offset)
+		}
+		if own := (run{from.current.Offset, to.current.Offset}); own.source-own.dest != shift {
+			runs, shift = append(runs, own), own.source-own.dest
+		}
+		at.Next, at.Last, at.Fingerprint = from.current.Offset+1, from.current.Offset, from.current.Fingerprint()
+		if err := advanceBoth(ctx, from, to); err != nil {
+			return at, err
+		}
+		if len(runs) == maxRuns || !to.more {
+			if err := appendRuns(k.mapPath, runs); err != nil {
+				return at, err
+			}
+			runs = runs[:0]
+		}
+	}
+	if at.Last == noRecord {
+		return at, startRuns(k.mapPath, run{at.Next, at.End})
+	}
+	return at, nil
+}
+
+func advanceBoth(ctx context.Context, a, b *records) error {
+	if err := a.advance(ctx); err != nil {
+		return err
+	}
+	return b.advance(ctx)
+}
+
+// prepare makes the next record start a run, which replaces those that a failed write had foreseen.
+func (k *clusterTarget) prepare(context.Context, *position) error {
+	k.shift = noShift
+	return nil
+}
+
+func (k *clusterTarget) pack(c *chunk, b batch.Batch) error {
+	if k.encoder == nil {
+		k.encoder, _ = encoders.Get().(*encoder)
+	}
+	own := k.topic.dest.Info().Settings
+	limit := int(min(own.MaxMessageBytes, own.SegmentBytes))
+	least := minWholeCompressedBytes
+	if b.Codec() == batch.Uncompressed {
+		least = minWholeBytes
+	}
+	// A broker takes no batch with gaps, nor one that says what only a log may say of time.
+	if len(b) >= least && len(b) <= limit && b.BaseOffset() >= c.to.Next && int64(b.Count()) == b.Span() && b.Stamp() == (batch.Stamp{}) {
+		k.flush(c)
+		c.addWhole(b).StripProducer()
+		k.place(c, b.BaseOffset(), b.Span())
+		return nil
+	}
+	if shape := (batch.Shape{Codec: b.Codec(), TargetBytes: min(limit, chunkBytes), LimitBytes: limit}); shape != k.shape {
+		k.flush(c)
+		k.shape = shape
+		k.builder.Reset(shape, 0)
+	}
+	var rec batch.Record
+	for k.reader.Reset(b); k.reader.Next(&rec); {
+		if rec.Offset >= c.to.Next {
+			k.builder.Add(&rec)
+			c.records++
+			k.place(c, rec.Offset, 1)
+		}
+	}
+	// A chunk that would not fit in one batch costs a second round trip for the little that is left.
+	if k.builder.Len()+len(b) > k.shape.TargetBytes && 2*k.shape.TargetBytes > chunkBytes {
+		c.bytes = chunkBytes
+	}
+	return k.reader.Err()
+}
+
+// place gives some adjoining records of the source the destination's next offsets.
+func (k *clusterTarget) place(c *chunk, first, count int64) {
+	if shift := first - c.to.End; shift != k.shift {
+		c.runs, k.shift = append(c.runs, run{first, c.to.End}), shift
+	}
+	c.to.Next, c.to.Last, c.to.End = first+count, first+count-1, c.to.End+count
+}
+
+func (k *clusterTarget) flush(c *chunk) {
+	c.set.Data = append(c.set.Data, k.builder.Finish().Data...)
+	k.builder.Reset(k.shape, 0)
+}
+
+func (k *clusterTarget) skip(c *chunk, next int64) error {
+	c.to.Next = next
+	return nil
+}
+
+func (k *clusterTarget) seal(c *chunk) error {
+	if k.encoder == nil {
+		return nil
+	}
+	k.flush(c)
+	last, err := c.lastRecord(&k.reader)
+	if last != nil {
+		c.to.Fingerprint = last.Fingerprint()
+	}
+	encoders.Put(k.encoder)
+	k.encoder = nil
+	return err
+}
+
+// store writes the map first, so that whatever the cluster keeps of the chunk can be traced to the source.
+func (k *clusterTarget) store(ctx context.Context, c *chunk) error {
+	if err := appendRuns(k.mapPath, c.runs); err != nil {
+		return err
+	}
+	return k.afterRefusal(ctx, c, k.appender.AppendAt(ctx, c.from.ProducerID, k.number, c.from.End, &c.set))
+}

@@ -1,0 +1,113 @@
+package transfer
+
+import (
+	"context"
+	"math"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
+)
+
+// maxGap bounds a run of offsets without records, since each 2^31 of them take a segment.
+const maxGap = 1 << 46
+
+// folderTarget keeps the offsets. Batches cover a data folder's offsets without a hole, so empty ones fill the gaps.
+type folderTarget struct {
+	*partitionCopy
+	builder batch.Builder
+	reader  batch.Reader
+}
+
+func (f *folderTarget) locate(_ context.Context, saved *position, dest bounds) (position, error) {
+	if saved != nil && saved.End <= dest.end {
+		return *saved, nil
+	}
+	return position{Last: noRecord}, nil
+}
+
+func (f *folderTarget) offsets() (*offsetMap, error) { return sameOffsets(), nil }
+
+// prepare gives a partition that has no record yet the source's start. It never deletes one.
+func (f *folderTarget) prepare(ctx context.Context, at *position) error {
+	start, _, err := f.source.Bounds(ctx)
+	if err != nil || at.Last != noRecord {
+		return err
+	}
+	// Once a checkpoint says that the copy has begun, a later start is a loss, which the next pass reports.
+	if !f.hasCheckpoint() && start > at.End {
+		c := newChunk(*at)
+		if err := f.skip(c, start); err != nil {
+			return err
+		}
+		if err := f.store(ctx, c); err != nil {
+			return err
+		}
+		*at = c.to
+	}
+	return f.dest.DeleteBefore(ctx, min(start, at.End))
+}
+
+func (f *folderTarget) pack(c *chunk, b batch.Batch) error {
+	if b.BaseOffset() < c.to.End {
+		return f.packRest(c, b)
+	}
+	if err := f.skip(c, b.BaseOffset()); err != nil {
+		return err
+	}
+	c.addWhole(b).StripProducer()
+	c.to.End = b.NextOffset()
+	return nil
+}
+
+// packRest is for a batch that the log's start cuts, or that compaction has stretched over copied offsets.
+func (f *folderTarget) packRest(c *chunk, b batch.Batch) error {
+	f.builder.Reset(batch.Shape{Codec: b.Codec(), TargetBytes: batch.MaxBytes}, c.to.End)
+	f.builder.SetStamp(b.Stamp())
+	var rec batch.Record
+	var count int64
+	for f.reader.Reset(b); f.reader.Next(&rec); {
+		if rec.Offset >= c.to.End {
+			f.builder.SkipTo(rec.Offset)
+			f.builder.Add(&rec)
+			count++
+		}
+	}
+	if err := f.reader.Err(); err != nil {
+		return err
+	}
+	f.builder.SkipTo(b.NextOffset())
+	c.set.Data = append(c.set.Data, f.builder.Finish().Data...)
+	c.records, c.to.End = c.records+count, b.NextOffset()
+	return nil
+}
+
+func (f *folderTarget) skip(c *chunk, next int64) error {
+	if next-c.to.End > maxGap {
+		return fault.Invalid.Errorf("no record lies between the offsets %d and %d, and a data folder takes gaps of up to %d", c.to.End, next, int64(maxGap))
+	}
+	for c.to.End < next {
+		f.builder.Reset(batch.Shape{}, c.to.End)
+		f.builder.SkipTo(min(next, c.to.End+math.MaxInt32))
+		c.set.Data = append(c.set.Data, f.builder.Finish().Data...)
+		c.to.End = f.builder.NextOffset()
+	}
+	c.to.Next = c.to.End
+	return nil
+}
+
+func (f *folderTarget) seal(c *chunk) error {
+	c.set.Digests = c.set.AllDigests() // here, or the writer would measure them
+	last, err := c.lastRecord(&f.reader)
+	if last != nil {
+		c.to.Last, c.to.Fingerprint = last.Offset, last.Fingerprint()
+	}
+	f.builder, f.reader = batch.Builder{}, batch.Reader{} // or every partition would keep its buffers
+	return err
+}
+
+func (f *folderTarget) store(ctx context.Context, c *chunk) error {
+	writes := []source.Write{{Partition: f.number, Batches: &c.set, ExpectedEnd: &c.from.End}}
+	f.topic.dest.Append(ctx, writes)
+	return writes[0].Err
+}

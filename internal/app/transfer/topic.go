@@ -1,0 +1,264 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
+	"topicfs/internal/source/cluster"
+)
+
+// topicCopy copies one topic, in passes. Each takes the partitions to the ends that it finds.
+type topicCopy struct {
+	*Copier
+	name rename
+	wake chan struct{}
+
+	source, dest source.Topic
+	store        *stateStore
+	partitions   map[int]*partitionCopy
+	surveyedAt   time.Time
+	carried      carriedGroups
+	warned       sync.Map // of the subjects that are warned of only once
+	// eased says that this run has eased a setting, and doubted that it has told of keys that may live on.
+	eased, doubted atomic.Bool
+
+	mu      sync.Mutex // guards the positions in state, which partitions move while a checkpoint is taken
+	state   state
+	unsaved bool
+	savedAt time.Time
+}
+
+func (t *topicCopy) run(ctx context.Context) error {
+	const (
+		firstBackoff, maxBackoff = 100 * time.Millisecond, 5 * time.Second
+		// A killed copy's last write may wait this long for its replicas, and so be stored but not yet seen.
+		maxTries = 12
+		// linger lets records gather, since each pass costs some requests.
+		linger = 10 * time.Millisecond
+	)
+	trouble := outage{log: t.Log, path: t.name.from}
+	for tries := 0; ; {
+		err := t.topicSlots.with(ctx, func() error { return t.pass(ctx) })
+		changedMeanwhile := errors.Is(err, fault.Stale) || errors.Is(err, fault.Exists)
+		if tries++; ctx.Err() != nil || isFinal(err) || !t.Follow && (!changedMeanwhile || tries == maxTries) {
+			return err
+		}
+		if t.Follow && (!changedMeanwhile || tries >= maxTries) {
+			trouble.note(ctx, err)
+		}
+		if err != nil {
+			pause(ctx, min(firstBackoff<<min(tries-1, maxTries), maxBackoff))
+			continue
+		}
+		tries = 0
+		select {
+		case <-t.wake:
+			pause(ctx, linger)
+		case <-time.After(surveyInterval):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (t *topicCopy) pass(ctx context.Context) error {
+	survey := time.Since(t.surveyedAt) >= surveyInterval
+	if survey {
+		if err := t.open(ctx); err != nil {
+			return err
+		}
+	}
+	// Commits are read before the ends, so that none lies past what is copied.
+	commits, groupErr := t.sourceCommits(ctx, survey)
+	failures, err := t.resume(ctx)
+	if err == nil && survey {
+		err = t.carrySettings(ctx)
+	}
+	if err == nil {
+		began := t.Now()
+		if failures = append(failures, t.copyPartitions(ctx)...); len(failures) == 0 {
+			t.noteCaughtUp(began)
+		}
+		err = t.checkpoint(ctx, survey || len(failures) > 0)
+	}
+	if err == nil && survey && ctx.Err() == nil {
+		err = cmp.Or(t.carryGroups(ctx, commits), groupErr, t.carryRights(ctx))
+	}
+	if err != nil {
+		failures = append(failures, err)
+	}
+	if len(failures) > 0 {
+		t.surveyedAt = time.Time{}
+		return failures
+	}
+	if survey {
+		t.surveyedAt = time.Now()
+	}
+	return nil
+}
+
+// open finds both topics, makes what the destination lacks, and starts afresh if either has been replaced.
+func (t *topicCopy) open(ctx context.Context) error {
+	source, err := t.Source.Topic(ctx, t.name.from)
+	if err != nil {
+		return err
+	}
+	if settings.IsInternalTopic(t.name.to) {
+		return refusedError{fault.Invalid.Errorf("the name %s is Kafka's own", t.name.to).Remedy("give it another, as %s:NEW_NAME", t.name.from)}
+	}
+	dest, err := t.Dest.Topic(ctx, t.name.to)
+	if errors.Is(err, fault.NotFound) {
+		if err = t.CreateTopic(ctx, t.name.to, t.accessFor(source)); err == nil {
+			dest, err = t.Dest.Topic(ctx, t.name.to)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if source != t.source || dest != t.dest {
+		t.close()
+		if t.isSame(source, dest) {
+			return refusedError{fault.Invalid.Errorf("the source and the destination are the same topic").Remedy("give it another name, as %s:NEW_NAME", t.name.from)}
+		}
+		if t.store, err = t.openStore(ctx, dest); err != nil {
+			return err
+		}
+		if t.state, err = t.store.load(t.warn); err != nil {
+			return err
+		}
+		t.source, t.dest, t.partitions, t.carried = source, dest, map[int]*partitionCopy{}, carriedGroups{}
+	}
+	return t.addPartitions(ctx)
+}
+
+func (t *topicCopy) isSame(source, dest source.Topic) bool {
+	if source.Info().ID != dest.Info().ID {
+		return false
+	}
+	// A folder that cp made has the same ids.
+	from, _ := os.Stat(t.Source.Traits().Folder)
+	to, _ := os.Stat(t.Dest.Traits().Folder)
+	return from == nil || to == nil || os.SameFile(from, to)
+}
+
+func (t *topicCopy) addPartitions(ctx context.Context) error {
+	info, has := t.source.Info(), t.dest.Info().Partitions
+	for number := info.Partitions; number < has; number++ {
+		start, end, err := t.dest.Partition(number).Bounds(ctx)
+		if err != nil {
+			return err
+		}
+		if end > start {
+			return t.errOtherRecords("the source has no partition %d", number)
+		}
+		t.warnOnce("partitions", fault.Invalid.Errorf("the destination has %d partitions and the source %d, so new records' keys will go elsewhere", has, info.Partitions))
+	}
+	if has < info.Partitions {
+		if err := t.dest.Grow(ctx, info.Partitions); err != nil {
+			return err
+		}
+		if t.dest.Info().Partitions < info.Partitions {
+			return fault.Stale.Errorf("the destination does not show its new partitions yet")
+		}
+	}
+	for number := range info.Partitions {
+		if t.partitions[number] == nil && !info.Absent[number] {
+			t.partitions[number] = newPartitionCopy(t, number)
+		}
+	}
+	return nil
+}
+
+func (t *topicCopy) errOtherRecords(format string, args ...any) error {
+	remedy := fmt.Sprintf("copy to a new topic, as %s:NEW_NAME", t.name.from)
+	if t.Dest.Traits().Folder == "" {
+		remedy += ", or give the --state-dir of the copy that wrote them"
+	}
+	return refusedError{fault.Exists.Errorf("the destination's topic %s holds other records: %s", t.name.to, fmt.Sprintf(format, args...)).Remedy("%s", remedy)}
+}
+
+// eachPartition runs work on some partitions at once, and returns their errors.
+func (t *topicCopy) eachPartition(ctx context.Context, partitions []*partitionCopy, work func(*partitionCopy) error) (failures partitionErrors) {
+	errs := make([]error, len(partitions))
+	var all sync.WaitGroup
+	for i, p := range partitions {
+		all.Go(func() { errs[i] = t.partitionSlots.with(ctx, func() error { return work(p) }) })
+	}
+	all.Wait()
+	for i, err := range errs {
+		if err != nil {
+			partitions[i].resumed = false
+			failures = append(failures, fmt.Errorf("partition %d: %w", partitions[i].number, err))
+		}
+	}
+	return failures
+}
+
+func (t *topicCopy) partitionsWhere(wanted func(*partitionCopy) bool) (partitions []*partitionCopy) {
+	for number := range t.source.Info().Partitions {
+		if p := t.partitions[number]; p != nil && wanted(p) {
+			partitions = append(partitions, p)
+		}
+	}
+	return partitions
+}
+
+// copyPartitions takes a checkpoint each second meanwhile, which bounds what the next run compares.
+func (t *topicCopy) copyPartitions(ctx context.Context) partitionErrors {
+	now := cluster.AsOfNow(ctx)
+	behind := t.partitionsWhere(func(p *partitionCopy) bool { return p.resumed && p.isBehind(now) })
+	if len(behind) == 0 {
+		return nil
+	}
+	copying, stop := context.WithCancel(ctx)
+	var saver sync.WaitGroup
+	saver.Go(func() {
+		for pause(copying, checkpointInterval) {
+			_ = t.checkpoint(ctx, false) // the one that ends the pass meets the same trouble
+		}
+	})
+	defer saver.Wait()
+	defer stop()
+	return t.eachPartition(ctx, behind, func(p *partitionCopy) error {
+		if p.mayBeCompacted() {
+			return p.copyWithTombstones(ctx)
+		}
+		return p.copyNew(ctx)
+	})
+}
+
+// noteCaughtUp lets an idle copy write a checkpoint only once a minute.
+func (t *topicCopy) noteCaughtUp(at time.Time) {
+	if t.source.Info().Settings.Compact && (t.unsaved || at.Sub(time.UnixMilli(t.state.CaughtUpMs)) > time.Minute) {
+		t.change(func(s *state) { s.CaughtUpMs = at.UnixMilli() })
+	}
+}
+
+func (t *topicCopy) warn(err error) { fault.Report(t.Log, t.name.from, err) }
+
+func (t *topicCopy) warnOnce(subject string, err error) {
+	if _, told := t.warned.LoadOrStore(subject, true); !told {
+		t.warn(err)
+	}
+}
+
+func (t *topicCopy) close() {
+	for _, p := range t.partitions {
+		p.stopWatching()
+	}
+	if t.store != nil {
+		if err := t.checkpoint(context.Background(), true); err != nil && !errors.Is(err, fault.Stale) {
+			t.warn(fmt.Errorf("the next copy will have more to compare: %w", err))
+		}
+		t.store.close()
+	}
+	t.source, t.dest, t.store, t.partitions, t.unsaved = nil, nil, nil, nil, false
+}

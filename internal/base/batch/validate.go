@@ -1,0 +1,200 @@
+package batch
+
+import (
+	"encoding/binary"
+	"errors"
+	"sync"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+)
+
+// Two reasons for which Validate refuses a batch. Both come with fault.Invalid.
+var (
+	ErrCorrupt   = errors.New("the batch is corrupt")
+	ErrTimestamp = errors.New("a timestamp is out of range")
+)
+
+var admitReaders = sync.Pool{New: func() any { return new(Reader) }}
+
+// Validate checks that data is one batch which a producer may append to a topic, and returns it as it is
+// to be stored. It may change data. The records keep their bytes, but follow the topic's compression.type.
+func Validate(data []byte, topic *settings.Topic, now int64) (Set, error) {
+	b := Batch(data)
+	if err := b.checkHeader(topic); err != nil {
+		return Set{}, err
+	}
+	if err := checkFramingForJava(b[HeaderBytes:], b.Codec()); err != nil {
+		return Set{}, err
+	}
+	records := admitReaders.Get().(*Reader)
+	defer func() {
+		records.Release(maxPrivateBytes)
+		admitReaders.Put(records)
+	}()
+	if records.Reset(b); records.Refusal() != nil {
+		return Set{}, records.Refusal()
+	}
+	plain := records.records
+	digest, maxTimestamp, err := checkRecords(records, b.Codec() != Uncompressed, topic, now)
+	if err != nil {
+		return Set{}, err
+	}
+
+	attributes := b.attributes()
+	// Retention and lookups by time need a timestamp, so a batch without any gets the log's.
+	if topic.LogAppendTime || maxTimestamp == NoTimestamp {
+		attributes, maxTimestamp, digest.MinTimestamp = attributes|appendTimeFlag, now, now
+	}
+	if codec := codecNamed(topic.Compression); topic.Compression != "producer" && codec != b.Codec() {
+		if b, err = b.withRecords(plain, codec, topic); err != nil {
+			return Set{}, err
+		}
+		attributes = attributes&^codecMask | uint16(codec)
+	}
+	// Some clients leave the largest timestamp out of the header.
+	if attributes != b.attributes() || maxTimestamp != b.MaxTimestamp() {
+		binary.BigEndian.PutUint16(b[attributesAt:], attributes)
+		b.putInt64(maxTimestampAt, maxTimestamp)
+		binary.BigEndian.PutUint32(b[crcAt:], b.checksum())
+	}
+	return Set{Data: b, Digests: []Digest{digest}}, nil
+}
+
+func (b Batch) checkHeader(topic *settings.Topic) error {
+	size, err := Frame(b)
+	switch {
+	case errors.Is(err, ErrOldFormat):
+		return fault.Invalid.Errorf("%v", err)
+	case len(b) < HeaderBytes || err == nil && size > len(b): // not ErrCorrupt, on which a client sends it again
+		return fault.Invalid.Errorf("the %d bytes are not a whole batch", len(b))
+	case err != nil:
+		return fault.Invalid.Errorf("%w: %v", ErrCorrupt, err)
+	case size < len(b):
+		return fault.Invalid.Errorf("a request may hold only one batch for a partition")
+	case int64(size) > topic.MaxMessageBytes:
+		return errBatchTooLarge(size, topic)
+	}
+	if err := b.Verify(); err != nil {
+		return fault.Invalid.Errorf("%w: %v", ErrCorrupt, err)
+	}
+	switch {
+	case b.attributes()&^codecMask != 0:
+		return fault.Invalid.Errorf("the batch has the attributes %#x, but a producer may set only the codec", b.attributes())
+	case b.Count() < 1 || int64(b.Count()) != b.Span():
+		return fault.Invalid.Errorf("the batch holds %d records, but covers %d offsets", b.Count(), b.Span())
+	case b.ProducerID() >= 0 && (b.ProducerEpoch() < 0 || b.BaseSequence() < 0):
+		return fault.Invalid.Errorf("the batch has a producer's id, but no epoch or sequence")
+	}
+	return nil
+}
+
+func errBatchTooLarge(size int, topic *settings.Topic) error {
+	return fault.TooLarge.Errorf("a batch of %d bytes is over max.message.bytes (%d)", size, topic.MaxMessageBytes).
+		Remedy("raise max.message.bytes in the topic's config")
+}
+
+func checkRecords(records *Reader, compressed bool, topic *settings.Topic, now int64) (digest Digest, maxTimestamp int64, err error) {
+	var rec Record
+	var refused RecordsError
+	digest, maxTimestamp = EmptyDigest(), NoTimestamp
+	size, from := len(records.records), 0
+	for i := int32(0); records.Next(&rec); i, from = i+1, records.at {
+		if delta := rec.Offset - records.baseOffset; delta != int64(i) {
+			return digest, 0, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, delta)
+		}
+		if err := checkRecordForJava(&rec, records.records[from:records.at]); err != nil {
+			return digest, 0, fault.Invalid.Errorf("the batch's record %d %v", i, err)
+		}
+		if length, _ := binary.Varint(records.records[from:]); compressed && length > topic.MaxDecompressedBytes {
+			return digest, 0, fault.Invalid.Errorf("the batch's record %d inflates to %d bytes, over max.decompressed.message.bytes (%d)", i, length, topic.MaxDecompressedBytes)
+		}
+		switch {
+		case rec.Key == nil && topic.Compact:
+			refused.add(i, errKeyless)
+		case topic.LogAppendTime || rec.Timestamp == NoTimestamp:
+		case rec.Timestamp < 0:
+			refused.add(i, errBefore1970)
+		case now-rec.Timestamp > topic.TimestampBeforeMaxMs:
+			refused.add(i, errTooOld)
+		case rec.Timestamp-now > topic.TimestampAfterMaxMs:
+			refused.add(i, errTooFarAhead)
+		}
+		digest.Add(&rec)
+		maxTimestamp = max(maxTimestamp, rec.Timestamp)
+	}
+	if err := records.Err(); err != nil {
+		return digest, 0, fault.Invalid.Errorf("%v", err)
+	}
+	if extra := size - from; extra != 0 {
+		return digest, 0, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
+	}
+	if refused.count > 0 {
+		return digest, 0, new(refused)
+	}
+	return digest, maxTimestamp, nil
+}
+
+// Why a topic's settings refuse a record.
+var (
+	errKeyless    = fault.Invalid.Errorf("the topic is compacted, so every record needs a key")
+	errBefore1970 = fault.Invalid.Errorf("%w: it is negative", ErrTimestamp).Remedy("give milliseconds since 1970, or -1 for none")
+	errTooOld     = fault.Invalid.Errorf("%w: it is older than message.timestamp.before.max.ms allows", ErrTimestamp).
+			Remedy("give milliseconds since 1970, not seconds, or raise that setting")
+	errTooFarAhead = fault.Invalid.Errorf("%w: it is further ahead than message.timestamp.after.max.ms allows", ErrTimestamp).
+			Remedy("give milliseconds since 1970, check the producer's clock, or raise that setting")
+)
+
+// MaxListed is the most records that a RecordsError lists.
+const MaxListed = 10_000
+
+// RecordsError refuses a well-formed batch for some of its records.
+type RecordsError struct {
+	count   int
+	records []RefusedRecord
+	cause   error
+}
+
+// RefusedRecord is a record's place in its batch, and what is wrong with it.
+type RefusedRecord struct {
+	Index int32
+	Cause error
+}
+
+func (e *RecordsError) add(index int32, cause error) {
+	if e.count++; e.count <= MaxListed {
+		e.records = append(e.records, RefusedRecord{index, cause})
+	}
+	// As in Kafka, a bad timestamp decides the error code of the whole batch.
+	if e.cause == nil || errors.Is(cause, ErrTimestamp) && !errors.Is(e.cause, ErrTimestamp) {
+		e.cause = cause
+	}
+}
+
+func (e *RecordsError) Error() string { return e.cause.Error() }
+func (e *RecordsError) Unwrap() error { return e.cause }
+
+// Records lists all that are refused or, if they are too many, none: a client takes those that are left out for good ones.
+func (e *RecordsError) Records() []RefusedRecord {
+	if e.count > len(e.records) {
+		return nil
+	}
+	return e.records
+}
+
+// withRecords returns a new batch with this one's header, and records compressed anew. Its attributes and CRC are yet to be set.
+func (b Batch) withRecords(records []byte, codec Codec, topic *settings.Topic) (Batch, error) {
+	if codec != Uncompressed {
+		var err error
+		if records, err = deflateUpTo(nil, records, codec, int(topic.MaxMessageBytes)); err != nil {
+			return nil, err
+		}
+	}
+	size := HeaderBytes + len(records)
+	if int64(size) > topic.MaxMessageBytes {
+		return nil, errBatchTooLarge(size, topic)
+	}
+	out := append(append(make(Batch, 0, size), b[:HeaderBytes]...), records...)
+	out.putInt32(lengthAt, int32(size-leaderEpochAt))
+	return out, nil
+}

@@ -1,0 +1,151 @@
+// Package keeper lets open files outlive the process that serves them.
+//
+// A small Keeper holds the FUSE device and the saved state, and starts each server in turn.
+// A server speaks to it through a Session.
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"topicfs/internal/base/fault"
+)
+
+const (
+	// RestartDeadline bounds how long callers wait for a server. They cannot even be killed meanwhile.
+	RestartDeadline = 2 * time.Minute
+	// maxFailedStarts is how many servers in a row may end before they have answered what was left.
+	maxFailedStarts = 5
+	firstPause      = 100 * time.Millisecond
+)
+
+// Keeper starts servers one after another, and holds what they hand on. It never uses the
+// mount itself, since nobody would be left to end its wait.
+type Keeper struct {
+	// Program is the path at which a reload looks for the binary.
+	Program string
+	// Files goes to each server, with all that earlier ones have added.
+	Files Files
+	Log   *slog.Logger
+	// Serving is called when the first server serves, and Stopping when one stops for good.
+	Serving, Stopping func()
+
+	binary            *os.File // the one that serves, whatever is at its path now
+	restarts, reloads int
+	failedStarts      int
+}
+
+// Run returns once a server has stopped for good, or none could be started. The end
+// of ctx stops the server. The caller must then exit, which closes the device.
+func (k *Keeper) Run(ctx context.Context) (err error) {
+	// The kernel kills a server when the thread that started it ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	requests, err := listenForReloads()
+	if err != nil {
+		return err
+	}
+	quit := make(chan os.Signal, 1)
+	signal.Notify(quit, syscall.SIGQUIT)
+	if k.binary, err = os.Open("/proc/self/exe"); err != nil {
+		return err
+	}
+	s, err := k.start(k.binary, Start{Cause: First})
+	if err != nil {
+		return err
+	}
+	stopEarly := context.AfterFunc(ctx, func() { s.signal(syscall.SIGTERM) })
+	err = k.bringUp(s, nil)
+	if stopEarly(); err != nil {
+		return err
+	}
+	k.Serving()
+	for stop := ctx.Done(); ; {
+		select {
+		case <-stop:
+			stop, s.stopping = nil, true
+			s.signal(syscall.SIGTERM)
+		case <-quit: // it is the server's goroutines that are asked for
+			s.stopping = true
+			s.signal(syscall.SIGQUIT)
+		case <-requests.signals:
+			requests.answer(func() (refusal error) {
+				if s.stopping {
+					return fault.Closed.Errorf("topicfs is shutting down")
+				}
+				s, refusal, err = k.reload(s)
+				return errors.Join(refusal, err)
+			})
+		case m, open := <-s.messages:
+			switch {
+			case m.Type == msgSettled:
+				k.failedStarts = 0
+			case m.Type == msgStopping:
+				s.stopping = true
+				k.Stopping()
+			case !open && (s.stopping || s.deliberate):
+				return s.outcome
+			case !open:
+				s, err = k.restart(s.outcome)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// bringUp takes a server that has just been started to where it serves, or else ends it.
+func (k *Keeper) bringUp(s *process, deadline <-chan time.Time) error {
+	if _, err := s.await(msgPrepared, deadline); err != nil {
+		return err
+	}
+	return k.proceed(s, deadline)
+}
+
+func (k *Keeper) proceed(s *process, deadline <-chan time.Time) error {
+	s.send(msgProceed)
+	added, err := s.await(msgServing, deadline)
+	for name := range added {
+		if replaced, held := k.Files[name]; held {
+			_ = syscall.Close(replaced) // it was only held
+		}
+	}
+	maps.Copy(k.Files, added)
+	return err
+}
+
+// restart starts the binary that last served, until one serves or that is hopeless.
+func (k *Keeper) restart(cause error) (*process, error) {
+	deadline, why := time.After(RestartDeadline), cause.Error()
+	for k.failedStarts < maxFailedStarts {
+		if k.failedStarts > 0 {
+			time.Sleep(firstPause << (2 * (k.failedStarts - 1)))
+		}
+		k.failedStarts++
+		k.restarts++
+		s, err := k.start(k.binary, Start{Cause: Crash, Why: why})
+		if err == nil {
+			if err = k.bringUp(s, deadline); s.settled {
+				k.failedStarts = 0
+			}
+		}
+		if err == nil {
+			return s, nil
+		}
+		cause = fmt.Errorf("%s, and the next one could not take over: %w", why, err)
+		if errors.Is(err, errOverdue) || errors.Is(err, fault.NotPermitted) || k.failedStarts == maxFailedStarts {
+			break
+		}
+		fault.Report(k.Log, "", cause)
+	}
+	return nil, fault.Damaged.Errorf("the mount has failed: %v", cause).Remedy("run the same mount command again")
+}

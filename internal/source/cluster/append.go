@@ -1,0 +1,234 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
+)
+
+// requestBytes keeps a request for many partitions well under a broker's socket.request.max.bytes.
+const requestBytes = 16 << 20
+
+// delivery is one partition's part of an Append.
+type delivery struct {
+	*source.Write
+	partition *partition
+	sequence  *sequence
+	batches   []batch.Batch // that are yet to be acknowledged
+	next      int64         // the offset after the last that was
+	// inDoubt says that the first of the batches may have been stored.
+	inDoubt    bool
+	searchFrom int64 // the offset from which on such a batch is looked for, noSearch or notAskedYet
+	trouble    error // of the last try
+}
+
+func (d *delivery) finished() bool { return len(d.batches) == 0 || d.Err != nil }
+
+// Append sends the batches as they were encoded, with one request at a time to each leader.
+func (t *topic) Append(ctx context.Context, writes []source.Write) {
+	s := t.source
+	var p *producer
+	err := cmp.Or(t.alive(), ctx.Err())
+	if err == nil {
+		p, err = s.takeProducer(ctx, t.name)
+	}
+	if err != nil {
+		for i := range writes {
+			writes[i].Err = err
+		}
+		return
+	}
+	deliveries := make([]*delivery, len(writes))
+	for i := range writes {
+		d := &delivery{Write: &writes[i], partition: t.partition(writes[i].Partition)}
+		d.sequence, d.batches = p.sequenceOf(d.partition), splitSet(d.Batches)
+		d.searchFrom = firstSearchFrom(d.batches)
+		deliveries[i] = d
+	}
+	defer s.returnProducer(p, deliveries)
+
+	bounded, cancel := withGrace(ctx, s.config.WriteTimeout)
+	defer cancel()
+	start := s.quota.startCall()
+	err = s.retry(bounded, t.guarded(func(ctx context.Context) error { return t.deliverAll(ctx, p, deliveries) }))
+	touched := slices.ContainsFunc(deliveries, func(d *delivery) bool { return d.Stored > 0 || d.inDoubt })
+	for _, d := range deliveries {
+		if !d.finished() {
+			d.Err = t.explain(ctx, d, err, touched, start)
+		}
+		if d.Err != nil && d.inDoubt {
+			d.sequence.restart()
+		}
+	}
+}
+
+func splitSet(set *batch.Set) (batches []batch.Batch) {
+	for rest := batch.Batch(set.Data); len(rest) > 0; rest = rest[rest.Size():] {
+		batches = append(batches, rest[:rest.Size():rest.Size()])
+	}
+	return batches
+}
+
+// explain says why a delivery was given up, and whether its records may be in the log.
+func (t *topic) explain(ctx context.Context, d *delivery, err error, touched bool, start callStart) error {
+	s, what := t.source, "append to "+d.partition.Path()
+	if !retriable(err) {
+		return s.refusal(what, err)
+	}
+	if ctx.Err() != nil && !touched {
+		return ctx.Err()
+	}
+	outcome := "it was not stored"
+	if d.inDoubt {
+		outcome = "it may have been stored, so a retry may repeat it"
+	} else if touched {
+		outcome = "some of it was stored, so a retry may repeat that"
+	}
+	cause, remedy := start.blame(err, "delivery.timeout.ms")
+	return fault.Timeout.Errorf("the cluster did not acknowledge a write to %s %s; %s: %s",
+		d.partition.Path(), waited(ctx, s.config.WriteTimeout), outcome, cause).Remedy("%s", remedy)
+}
+
+// deliverAll takes each delivery as far as its present leader lets it go.
+func (t *topic) deliverAll(ctx context.Context, p *producer, deliveries []*delivery) error {
+	open := slices.DeleteFunc(slices.Clone(deliveries), (*delivery).finished)
+	var all sync.WaitGroup
+	leaders := byLeader(open, func(d *delivery) *partition { return d.partition })
+	for leader, own := range leaders {
+		if len(leaders) == 1 {
+			t.deliverTo(ctx, leader, p, own)
+		} else {
+			all.Go(func() { t.deliverTo(ctx, leader, p, own) })
+		}
+	}
+	all.Wait()
+	for _, d := range open {
+		if !d.finished() {
+			return d.trouble
+		}
+	}
+	return nil
+}
+
+func (t *topic) deliverTo(ctx context.Context, leader int32, p *producer, open []*delivery) {
+	for _, d := range open {
+		d.trouble = d.settleDoubt(ctx)
+	}
+	t.source.prepareSearches(ctx, leader, open)
+	waits := func(d *delivery) bool { return d.finished() || d.trouble != nil }
+	for open = slices.DeleteFunc(open, waits); len(open) > 0; open = slices.DeleteFunc(open, waits) {
+		count, bytes := 0, 0
+		for ; count < len(open) && bytes < requestBytes; count++ {
+			bytes += len(open[count].batches[0])
+		}
+		sent := open[:count]
+		answers, err := t.produce(ctx, leader, p, sent)
+		for _, d := range sent {
+			if answer := answers[d.partition.number]; answer != nil {
+				d.trouble = d.take(answer)
+			} else {
+				d.trouble = cmp.Or[error](err, errUnanswered)
+				d.inDoubt = d.inDoubt || leader >= 0 && !neverConnected(err)
+			}
+			if d.trouble != nil && !retriable(d.trouble) {
+				d.Err = t.source.refusal("append to "+d.partition.Path(), lacking(d.trouble, "Write", t.name))
+			}
+		}
+	}
+}
+
+func neverConnected(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
+// produce sends the first batch of each delivery, once.
+func (t *topic) produce(ctx context.Context, leader int32, p *producer, deliveries []*delivery) (map[int32]*kmsg.ProduceResponseTopicPartition, error) {
+	records := kmsg.ProduceRequestTopic{Topic: t.name, TopicID: t.id}
+	for _, d := range deliveries {
+		if err := sign(d.batches[0], p.id, *d.sequence); err != nil {
+			return nil, fault.Invalid.Errorf("a batch for %s is malformed: %v", d.partition.Path(), err)
+		}
+		records.Partitions = append(records.Partitions, kmsg.ProduceRequestTopicPartition{Partition: d.partition.number, Records: d.batches[0]})
+	}
+	req := &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: t.source.requestMillis(), Topics: []kmsg.ProduceRequestTopic{records}}
+	resp, err := req.RequestWith(ctx, t.source.broker(leader))
+	if err != nil {
+		return nil, err
+	}
+	answers := make(map[int32]*kmsg.ProduceResponseTopicPartition, len(deliveries))
+	for _, answered := range resp.Topics {
+		for i := range answered.Partitions {
+			answers[answered.Partitions[i].Partition] = &answered.Partitions[i]
+		}
+	}
+	return answers, nil
+}
+
+// take returns nil if the delivery can go straight on.
+func (d *delivery) take(answer *kmsg.ProduceResponseTopicPartition) error {
+	err := brokerError(answer.ErrorCode, answer.ErrorMessage)
+	switch kerr.TypedErrorForCode(answer.ErrorCode) {
+	case nil, kerr.DuplicateSequenceNumber:
+		d.acknowledge(answer.BaseOffset)
+		return nil
+	case kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch:
+		// The leader has lost track of the producer. Had it stored this batch, it would know it.
+		d.sequence.restart()
+		return transientError(err.Error())
+	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
+		if d.batches[0].Count() > 1 && !d.inDoubt {
+			return d.halve()
+		}
+	case kerr.NotEnoughReplicas, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID:
+	default:
+		// Even "not the leader" may come after the batch was written.
+		d.inDoubt = d.inDoubt || retriable(err)
+	}
+	return err
+}
+
+func (d *delivery) acknowledge(offset int64) {
+	count := d.batches[0].Count()
+	if d.Stored == 0 {
+		d.FirstOffset = offset
+	} else if offset != d.next {
+		if d.Jumps == nil {
+			d.Jumps = map[int64]int64{}
+		}
+		d.Jumps[d.next] = offset
+	}
+	d.Stored += count
+	d.next, d.batches, d.inDoubt = offset+int64(count), d.batches[1:], false
+	d.sequence.advance(count)
+	d.partition.noteAppend(d.next)
+}
+
+// halve cuts up a batch that is over the broker's limit, which was lowered or may not be read.
+func (d *delivery) halve() error {
+	whole := d.batches[0]
+	var records batch.Reader
+	var rec batch.Record
+	var halves []batch.Batch
+	records.Reset(whole)
+	for _, count := range []int{whole.Count() / 2, whole.Count() - whole.Count()/2} {
+		var builder batch.Builder
+		builder.Reset(batch.Shape{Codec: whole.Codec(), TargetBytes: batch.MaxBytes}, 0)
+		for ; count > 0 && records.Next(&rec); count-- {
+			builder.Add(&rec)
+		}
+		halves = append(halves, splitSet(builder.Finish())...)
+	}
+	d.batches = append(halves, d.batches[1:]...)
+	return records.Err()
+}

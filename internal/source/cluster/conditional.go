@@ -1,0 +1,69 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
+)
+
+// NewProducerID implements source.ConditionalAppender.
+func (t *topic) NewProducerID(ctx context.Context) (id int64, err error) {
+	err = t.source.call(ctx, "get a producer id to write to "+t.name, func(ctx context.Context) error {
+		resp, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, t.source.client)
+		if err != nil {
+			return err
+		}
+		id = resp.ProducerID
+		return kerr.ErrorForCode(resp.ErrorCode)
+	})
+	return id, err
+}
+
+// AppendAt implements source.ConditionalAppender. Kafka has no conditional append, but it stores a
+// producer's batch only if its sequence follows the last. With offsets as sequences, a request that a
+// killed process left on its way, or that is not yet replicated, and its repetition cannot both be stored.
+func (t *topic) AppendAt(ctx context.Context, producerID int64, number int, end int64, batches *batch.Set) error {
+	d := &delivery{
+		Write: &source.Write{}, partition: t.partition(number), batches: splitSet(batches), searchFrom: end,
+		sequence: &sequence{next: int32(end & math.MaxInt32)},
+	}
+	for len(d.batches) > 0 {
+		expected, stored := end+int64(d.Stored), d.Stored
+		err := t.source.change(ctx, "append to "+d.partition.Path(), t.guarded(func(ctx context.Context) error {
+			return t.produceInSequence(ctx, &producer{id: producerID}, d)
+		}))
+		if err != nil {
+			return err
+		}
+		if first := d.next - int64(d.Stored-stored); d.Stored > stored && first != expected {
+			return fault.Exists.Errorf("%s has another writer: records meant for offset %d got %d", d.partition.Path(), expected, first)
+		}
+	}
+	return nil
+}
+
+// produceInSequence never starts a new epoch, in which the broker would take any sequence.
+func (t *topic) produceInSequence(ctx context.Context, p *producer, d *delivery) error {
+	stored := d.Stored
+	if err := d.settleDoubt(ctx); err != nil || d.Stored > stored {
+		return err
+	}
+	answers, err := t.produce(ctx, d.partition.leader(), p, []*delivery{d})
+	answer := answers[d.partition.number]
+	if answer == nil {
+		d.inDoubt = true
+		return cmp.Or[error](err, errUnanswered)
+	}
+	switch refusal := kerr.TypedErrorForCode(answer.ErrorCode); refusal {
+	case kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch:
+		return fault.Exists.Errorf("%s does not end where it did: %w", d.partition.Path(), refusal)
+	}
+	return d.take(answer)
+}

@@ -1,0 +1,137 @@
+package local
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/savestate"
+	"topicfs/internal/source"
+	"topicfs/partition"
+)
+
+// Append stores all the writes or none, so that the caller can repeat what was refused.
+func (t *topic) Append(ctx context.Context, writes []source.Write) {
+	defer t.noteUnflushed()
+	if len(writes) == 0 {
+		return
+	}
+	s := t.store
+	t.appending.RLock()
+	defer t.appending.RUnlock()
+	defer t.noteAppended(writes)
+	t.tryOrdinaryAppend(ctx, writes)
+	if !anyFull(writes) {
+		return
+	}
+	s.makeRoomForAppend()
+	if writes[0].Stored == 0 {
+		t.tryOrdinaryAppend(ctx, writes)
+	}
+	if held, ok := writes[0].Room.(*room); ok && writes[0].Stored == 0 && anyFull(writes) {
+		held.spend(writes, func() error {
+			t.tryAppend(ctx, writes, (*part).openForWriting)
+			return writes[0].Err
+		})
+	}
+	for i := range writes {
+		writes[i].Err = s.explainFull(writes[i].Err)
+	}
+}
+
+// makeRoomForAppend unlinks the deleted segments that are kept for file.delete.delay.ms, rather than refuse a record.
+func (s *Store) makeRoomForAppend() {
+	s.noteFull()
+	s.jobs.makeRoom.within(makeRoomDelay)
+	s.freeRoom()
+}
+
+// tryOrdinaryAppend takes no room from the reserve, nor any that has been set free for another.
+func (t *topic) tryOrdinaryAppend(ctx context.Context, writes []source.Write) {
+	t.store.held.spending.RLock()
+	defer t.store.held.spending.RUnlock()
+	t.tryAppend(ctx, writes, (*part).openForAppend)
+}
+
+func (t *topic) noteAppended(writes []source.Write) {
+	now, parts := t.store.now().UnixNano(), t.parts()
+	for i := range writes {
+		if writes[i].Stored > 0 {
+			parts[writes[i].Partition].appendedAt.Store(now)
+			t.appendedAt.Store(now)
+		}
+	}
+}
+
+// LastAppend asks the disk only once, unless another process is the writer.
+func (p *part) LastAppend() time.Time {
+	if p.store.readOnly {
+		return p.Reader.LastAppend()
+	}
+	return p.appendedAt.get(p.Reader.LastAppend)
+}
+
+// LastAppend implements source.Dated.
+func (t *topic) LastAppend() time.Time {
+	if t.store.readOnly {
+		return source.LastAppendOf(t)
+	}
+	return t.appendedAt.get(func() time.Time { return source.LastAppendOf(t) })
+}
+
+// appendTime is when records last arrived, in Unix nanoseconds. It is 0 until that is known.
+type appendTime struct{ atomic.Int64 }
+
+func (a *appendTime) get(find func() time.Time) time.Time {
+	const never = -1
+	if a.Load() == 0 {
+		found := int64(never)
+		if at := find(); !at.IsZero() {
+			found = at.UnixNano()
+		}
+		a.CompareAndSwap(0, found)
+	}
+	if at := a.Load(); at != never {
+		return time.Unix(0, at)
+	}
+	return time.Time{}
+}
+
+func anyFull(writes []source.Write) bool {
+	for i := range writes {
+		if err := writes[i].Err; err != nil && disk.IsFull(err) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *topic) tryAppend(ctx context.Context, writes []source.Write, open func(*part) (*partition.Log, error)) {
+	parts := t.parts()
+	// With room for one on the stack, the common case allocates nothing.
+	shares, bytes := make([]partition.Write, 0, 1), 0
+	for _, w := range writes {
+		log, err := open(parts[w.Partition])
+		if err != nil {
+			for i := range writes {
+				writes[i].Err = err
+			}
+			return
+		}
+		shares = append(shares, partition.Write{Log: log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd, Receipt: w.Receipt})
+		bytes += len(w.Batches.Data)
+	}
+	partition.AppendAll(shares, bytes >= source.TwoCoreBytes, savestate.JournalOf(ctx))
+	for i := range writes {
+		writes[i].FirstOffset, writes[i].Stored, writes[i].Err = shares[i].First, shares[i].Stored, shares[i].Err
+	}
+}
+
+func (p *part) openForAppend() (*partition.Log, error) {
+	log, err := p.openForWriting()
+	if err == nil && p.store.reserve.short.Load() {
+		err = p.store.restoreReserve()
+	}
+	return log, err
+}

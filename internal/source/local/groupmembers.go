@@ -1,0 +1,41 @@
+package local
+
+import (
+	"errors"
+	"strings"
+
+	"topicfs/internal/base/disk"
+)
+
+// membersPrefix starts the name of the mirrored file that lists a group's members. A hash of the group's name follows.
+const membersPrefix = "topicfs.members."
+
+// SaveMembers implements source.MemberStore. Its caller serialises the calls for one group.
+func (s *Store) SaveMembers(name string, record []byte) error {
+	if err := s.checkOpen(); err != nil {
+		return err
+	}
+	path := s.path(membersPrefix + hashOf(name))
+	if len(record) == 0 {
+		// If the removal is lost in a power cut, the members come back and time out.
+		return disk.RemoveIfPresent(s.disk, path)
+	}
+	return s.explainFull(disk.WriteMirrored(s.disk, path, record))
+}
+
+// SavedMembers implements source.MemberStore.
+func (s *Store) SavedMembers() (records [][]byte, err error) {
+	entries, err := s.disk.ReadDir(s.dir)
+	for _, entry := range entries {
+		// A topic may have such a name too, but its file and folders add a suffix.
+		hash, found := strings.CutPrefix(entry.Name(), membersPrefix)
+		if !found || len(hash) != len(hashOf("")) || strings.ContainsAny(hash, ".-") {
+			continue
+		}
+		record, readErr := disk.ReadMirrored(s.disk, s.path(entry.Name()))
+		if err = errors.Join(err, readErr); readErr == nil {
+			records = append(records, record)
+		}
+	}
+	return records, err
+}

@@ -1,0 +1,100 @@
+package local
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
+)
+
+// What follows a topic's name in the root. Each fits after the longest name.
+const (
+	liveSuffix    = ".topic" // its metadata
+	deletedSuffix = ".gone"  // the same file, while a deletion is being finished
+	trashSuffix   = "-delete"
+)
+
+// metadata is the content of a topic's file, which is mirrored JSON.
+type metadata struct {
+	ID         string            `json:"id"` // 32 hex digits
+	Partitions int               `json:"partitions"`
+	UID        uint32            `json:"uid"`
+	GID        uint32            `json:"gid"`
+	Mode       fs.FileMode       `json:"mode"`
+	CreatedMs  int64             `json:"created_ms"`
+	Config     map[string]string `json:"config,omitempty"`
+	// Permissions is by path in the topic.
+	Permissions map[string]source.Permissions `json:"rights,omitempty"`
+}
+
+func newMetadata(partitions int, access source.Access, now time.Time) metadata {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	m := metadata{ID: hex.EncodeToString(id[:]), Partitions: partitions, CreatedMs: now.UnixMilli()}
+	m.setAccess(access)
+	return m
+}
+
+func (m *metadata) setAccess(a source.Access) { m.UID, m.GID, m.Mode = a.UID, a.GID, a.Mode }
+
+// info leaves the settings out.
+func (m *metadata) info(name string) source.Info {
+	info := source.Info{
+		Name: name, Partitions: m.Partitions, Created: time.UnixMilli(m.CreatedMs),
+		Access: source.Access{UID: m.UID, GID: m.GID, Mode: m.Mode},
+	}
+	id, _ := hex.DecodeString(m.ID) // checked when it was read
+	copy(info.ID[:], id)
+	return info
+}
+
+func readMetadata(fsys disk.FS, path string) (metadata, error) {
+	var m metadata
+	payload, err := disk.ReadMirrored(fsys, path)
+	if err != nil {
+		return m, err
+	}
+	if err := json.Unmarshal(payload, &m); err != nil {
+		return m, fault.Damaged.Errorf("%s: %w", path, err)
+	}
+	if !isID(m.ID) || m.Partitions < 1 || m.Partitions > maxPartitions {
+		return m, fault.Damaged.Errorf("%s has no valid id or number of partitions", path)
+	}
+	return m, nil
+}
+
+func writeMetadata(fsys disk.FS, path string, m metadata) error {
+	payload, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	return disk.WriteMirrored(fsys, path, payload)
+}
+
+func isID(text string) bool {
+	id, err := hex.DecodeString(text)
+	return err == nil && len(id) == len(source.Info{}.ID)
+}
+
+func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
+
+// trashName is Kafka's name for a deleted partition's folder. The id keeps it
+// unique where the topic's name must be cut to fit.
+func trashName(topic string, number int, id string) string {
+	tail := fmt.Sprintf("-%d.%s%s", number, id, trashSuffix)
+	return topic[:min(len(topic), syscall.NAME_MAX-len(tail))] + tail
+}
+
+func isTrashName(name string) bool {
+	rest, found := strings.CutSuffix(name, trashSuffix)
+	return found && isID(strings.TrimPrefix(filepath.Ext(rest), "."))
+}

@@ -1,0 +1,246 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
+	"topicfs/internal/source/logreader"
+	"topicfs/partition"
+)
+
+// part implements source.Partition. Its log is opened at the start or on first
+// use, and a failure to open it is tried again at each use.
+type part struct {
+	source.Reader
+	store  *Store
+	topic  *topic
+	number int
+	dir    string
+
+	mu       sync.Mutex // held while the log is opened, configured, purged or released
+	log      atomic.Pointer[partition.Log]
+	writable atomic.Bool // whether no group's commit lies past the log's end
+	failed   atomic.Bool // whether the last try to get that far failed
+
+	appendedAt appendTime
+
+	commitPoll commitPoll // of a read-only store
+
+	cleanTurn turn // held through retention, compaction and packing; taken before mu
+	strays    strays
+	restUntil atomic.Int64 // the cleaner leaves it alone until then, in Unix milliseconds
+	rolled    atomic.Bool  // since the last checkpoint
+	unpacked  atomic.Bool  // whether the packer has yet to look at it
+	lastError atomic.Pointer[string]
+}
+
+func newPart(t *topic, number int) *part {
+	s := t.store
+	p := &part{store: s, topic: t, number: number, cleanTurn: newTurn(), dir: s.path(partition.FolderName(t.name, number))}
+	reader := logreader.Reader{Log: p.open, Disk: s.disk, Dir: p.dir}
+	if p.Reader = &reader; s.readOnly {
+		reader.Log = p.openCaughtUp
+		p.Reader = &logreader.Live{Reader: reader, Watcher: &s.watcher, Report: p.report}
+	}
+	return p
+}
+
+func (p *part) path() string { return fmt.Sprintf("%s/%d", p.topic.name, p.number) }
+
+// report does not repeat itself, so that lasting trouble leaves room for other errors.
+func (p *part) report(err error) {
+	message := err.Error()
+	if last := p.lastError.Swap(&message); last == nil || *last != message {
+		p.store.report(p.path(), err)
+	}
+}
+
+func (p *part) open() (*partition.Log, error) {
+	if log := p.log.Load(); log != nil {
+		return log, nil
+	}
+	var log *partition.Log
+	err := p.store.withRoom(func() (err error) {
+		log, err = p.tryOpen()
+		return err
+	})
+	p.failed.Store(err != nil)
+	return log, err
+}
+
+func (p *part) tryOpen() (*partition.Log, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.topic.alive(); err != nil || p.log.Load() != nil {
+		return p.log.Load(), err
+	}
+	s := p.store
+	mark := s.watermarks.Of(p.topic.Info().ID, p.number)
+	log, err := partition.Open(p.dir, partition.Options{
+		Watermark: mark, Committed: func(measure func() error) (int64, error) { return p.committed(mark, measure) },
+		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly, Producers: s.producers,
+		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load, Owned: p.topic.checkOwned, LeaderEpoch: s.LeaderEpoch,
+	})
+	if err != nil {
+		return nil, p.explainUnopened(err)
+	}
+	p.log.Store(log)
+	if log.Dirty() && !s.readOnly {
+		p.dirtied(true) // so that the next start need not check the same bytes again
+	}
+	if start, _ := log.Bounds(); log.SegmentAt(start) != log.SegmentAt(math.MaxInt64) {
+		p.wakePacker()
+	}
+	return log, nil
+}
+
+func (p *part) explainUnopened(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fault.Damaged.Errorf("the partition %s cannot be opened: %v", p.path(), err).
+			Remedy("put %s back or, to do without its records, make it anew, empty", p.dir)
+	case disk.IsFull(err), errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+		return fmt.Errorf("the partition %s cannot be opened: %w", p.path(), err)
+	default:
+		return fault.Damaged.Errorf("the partition %s cannot be opened: %w", p.path(), err)
+	}
+}
+
+// openForWriting also makes sure that no group will skip what is appended.
+func (p *part) openForWriting() (*partition.Log, error) {
+	log, err := p.open()
+	if err != nil || p.writable.Load() {
+		return log, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.writable.Load() {
+		_, end := log.Bounds()
+		err = p.topic.lowerTo(p, end)
+		p.writable.Store(err == nil)
+		p.failed.Store(err != nil)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s takes no writes until its groups are checked: %w", p.path(), err)
+	}
+	return log, nil
+}
+
+// CheckGroups implements source.GroupChecker.
+func (p *part) CheckGroups() bool {
+	if p.store.readOnly || p.writable.Load() {
+		return false
+	}
+	_, err := p.openForWriting()
+	return err == nil
+}
+
+func (p *part) Writable() bool {
+	log := p.log.Load()
+	return !p.failed.Load() && (log == nil || log.WriteError() == nil)
+}
+
+func (p *part) Sync(context.Context) error {
+	if log := p.log.Load(); log != nil {
+		return p.store.explainFull(log.Sync())
+	}
+	// A log that has not been recovered may hold what a killed process left unsynced.
+	if p.failed.Load() || !p.writable.Load() && !p.store.readOnly {
+		_, err := p.open()
+		if err == nil {
+			return p.Sync(context.Background())
+		}
+		return err
+	}
+	return p.topic.alive() // nothing was ever written to it
+}
+
+// SyncTo is Sync for the offsets below end, which an earlier sync may have covered.
+func (p *part) SyncTo(end int64) error {
+	log, err := p.open()
+	if err != nil {
+		return err
+	}
+	return p.store.explainFull(log.SyncTo(end))
+}
+
+func (p *part) Roll(context.Context) error {
+	log, err := p.open()
+	if err != nil {
+		return err
+	}
+	return p.store.withRoom(log.Roll)
+}
+
+func (p *part) configure(effective *settings.Topic) {
+	p.restUntil.Store(0)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if log := p.log.Load(); log != nil {
+		log.Configure(effective)
+	}
+}
+
+func (p *part) dirtied(rolled bool) {
+	p.store.jobs.checkpoint.within(checkpointInterval)
+	if rolled {
+		p.rolled.Store(true)
+		p.wakePacker()
+		p.store.jobs.checkpointRolled.within(rolledCheckpointDelay)
+	}
+}
+
+func (p *part) isSynced() bool {
+	log := p.log.Load()
+	return log == nil || log.Unsynced() == 0
+}
+
+func (p *part) isDirty() bool {
+	log := p.log.Load()
+	return log != nil && log.Dirty()
+}
+
+func (p *part) checkpoint() error {
+	p.rolled.Store(false)
+	if log := p.log.Load(); log != nil && log.Dirty() {
+		return p.store.withRoom(log.Checkpoint)
+	}
+	return nil
+}
+
+// take ends the part's use of its log, once its topic is no longer alive.
+func (p *part) take() *partition.Log {
+	p.cleanTurn <- struct{}{}
+	defer p.cleanTurn.release()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.log.Swap(nil)
+}
+
+func (p *part) discard() {
+	if log := p.take(); log != nil {
+		log.Discard(p.topic.alive())
+	}
+}
+
+func (p *part) close() error {
+	log := p.take()
+	if log == nil {
+		return nil
+	}
+	if log.Dirty() && !p.store.readOnly {
+		// Close cannot be retried on a full disk, so checkpoint first, using the reserve if need be.
+		_ = p.store.withRoom(log.Checkpoint)
+	}
+	return p.store.explainFull(log.Close())
+}

@@ -1,0 +1,240 @@
+// Package local is the source that keeps topics in a data folder of its own, and
+// does the background work that holds them to their settings.
+//
+// A topic exists exactly while its metadata file does. Creating and growing make
+// the partitions' folders first and commit by writing that file. Deleting commits
+// by renaming it. Whatever a crash leaves of either, the next start tidies.
+package local
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/producers"
+	"topicfs/internal/base/settings"
+	"topicfs/internal/base/watermark"
+	"topicfs/internal/source"
+	"topicfs/internal/source/fragments"
+	"topicfs/internal/source/logreader"
+	"topicfs/segment"
+)
+
+// maxPartitions bounds the partitions of all topics together. It also keeps the
+// folders of a topic with the longest name within NAME_MAX.
+const maxPartitions = 100_000
+
+// Options says how a folder is opened. Only Metrics may be nil.
+type Options struct {
+	Settings *settings.Mount
+	Log      *slog.Logger
+	Metrics  *metrics.Metrics
+	Disk     disk.FS
+	Now      func() time.Time
+	// ReadOnly takes no lock and changes no byte. The store is then a follower of the folder's writer.
+	ReadOnly bool
+	// NoCleaning keeps retention, compaction and packing from running unasked. Each log is then
+	// opened, and recovered, at its first use.
+	NoCleaning bool
+}
+
+// Store implements source.Source.
+type Store struct {
+	dir      string
+	readOnly bool
+	settings *settings.Mount
+	log      *slog.Logger
+	metrics  *metrics.Metrics
+	disk     disk.FS
+	now      func() time.Time
+
+	lock io.Closer
+	life context.Context // ends at Close
+	end  context.CancelFunc
+
+	// These share out the process's descriptors.
+	pool       *segment.Pool
+	groupFiles chan struct{} // one element for each group file that is kept open
+	workers    int
+
+	changeMu   sync.Mutex          // serialises changes to the root folder, and guards these three
+	partitions int                 // of all topics
+	unfinished map[string]metadata // deleted topics whose folders still have their names
+	listed     disk.Listed         // when a read-only store last read the root
+
+	mu     sync.RWMutex
+	topics map[string]*topic
+	broken map[string]error // topics whose metadata cannot be used
+
+	groupIndex groupIndex
+
+	producers   *producers.Registry
+	producerIDs producerIDs
+	epochs      epochs
+
+	jobs        jobs
+	compactions compactions
+	trash       trash
+	fragments   *fragments.File
+	watcher     logreader.Watcher         // of a read-only store
+	undoLogs    atomic.Pointer[[]undoLog] // that a read-only store has found
+	watermarks  *watermark.Table
+	reserve     reserve
+	held        heldRoom
+	fullUntil   atomic.Int64 // the disk counts as full until then, in Unix milliseconds
+}
+
+// Open opens a data folder. Unless it is read-only, it makes a missing one and recovers from a crash.
+func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
+	s, err := newStore(dir, opts)
+	if err != nil {
+		return nil, err
+	}
+	if s.readOnly {
+		err = s.follow()
+	} else if s.lock, err = claim(ctx, s.disk, dir); err == nil {
+		s.watermarks = watermark.In(s.disk, dir)
+		err = s.recover(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(s.explainFull(err), s.Close())
+	}
+	return s, nil
+}
+
+func newStore(dir string, opts Options) (*Store, error) {
+	files, err := disk.OpenFileLimit()
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		dir: dir, readOnly: opts.ReadOnly, settings: opts.Settings,
+		log: opts.Log, metrics: opts.Metrics, disk: opts.Disk, now: opts.Now,
+
+		// More than a quarter is left for files in passing, open segments/ files and sockets.
+		pool:       segment.NewPool(opts.Disk, files/2),
+		groupFiles: make(chan struct{}, files/16),
+		workers:    min(max(files/32, 1), 16),
+
+		unfinished: map[string]metadata{}, topics: map[string]*topic{}, broken: map[string]error{},
+		groupIndex:  groupIndex{byGroup: map[string]map[*topic]bool{}, unlisted: map[*topic]bool{}},
+		compactions: newCompactions(), fragments: fragments.In(opts.Disk, dir),
+		producers: producers.NewRegistry(producers.Max, opts.Settings.ProducerIDExpirationMs, opts.Now),
+	}
+	s.life, s.end = context.WithCancel(context.Background())
+	s.reserve.disk, s.reserve.path = s.disk, s.path(reserveName)
+	s.held.disk, s.held.path = s.disk, s.path(heldName)
+	s.jobs.cleans = !opts.ReadOnly && !opts.NoCleaning
+	s.defineJobs()
+	return s, nil
+}
+
+func (s *Store) report(path string, err error) { fault.Report(s.log, path, err) }
+
+func (s *Store) checkOpen() error {
+	if s.life.Err() != nil {
+		return fault.Closed.Errorf("%s has been closed", s.dir)
+	}
+	return nil
+}
+
+func (s *Store) Traits() source.Traits {
+	return source.Traits{ReadOnly: s.readOnly, SegmentFiles: true, Folder: s.dir}
+}
+
+func (s *Store) Fragments() *fragments.File { return s.fragments }
+
+// Topics lists those with damaged metadata too, so that none vanishes without a word.
+func (s *Store) Topics(context.Context) ([]string, error) {
+	if err := s.refresh(); err != nil {
+		return nil, err
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	names := slices.AppendSeq(slices.Collect(maps.Keys(s.topics)), maps.Keys(s.broken))
+	slices.Sort(names)
+	return names, nil
+}
+
+func (s *Store) Topic(_ context.Context, name string) (source.Topic, error) {
+	if err := s.refresh(); err != nil {
+		return nil, err
+	}
+	t, err := s.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (s *Store) find(name string) (*topic, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if t := s.topics[name]; t != nil {
+		return t, nil
+	}
+	if err := s.broken[name]; err != nil {
+		return nil, err
+	}
+	return nil, fault.NotFound.Errorf("there is no topic %q", name)
+}
+
+func (s *Store) allTopics() []*topic {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Collect(maps.Values(s.topics))
+}
+
+func (s *Store) allParts() (parts []*part) {
+	for _, t := range s.allTopics() {
+		parts = append(parts, t.parts()...)
+	}
+	return parts
+}
+
+// eachPart runs work on several partitions at a time, so that their syncs share
+// the disk's flushes. It returns the first error, after all have run.
+func (s *Store) eachPart(parts []*part, work func(*part) error) error {
+	var workers errgroup.Group
+	workers.SetLimit(s.workers)
+	for _, p := range parts {
+		workers.Go(func() error { return work(p) })
+	}
+	return workers.Wait()
+}
+
+func (s *Store) Close() error {
+	s.changeMu.Lock()
+	closed := s.life.Err() != nil
+	s.end()
+	s.changeMu.Unlock()
+	if closed {
+		return nil
+	}
+	s.stopJobs()
+	// Nobody may open the folder for a long time, and what was deleted must not wait for that.
+	s.emptyTrash()
+	err := s.eachPart(s.allParts(), (*part).close)
+	for _, t := range s.allTopics() {
+		t.flush.stop()
+		err = errors.Join(err, s.withRoom(t.groups.flush))
+	}
+	if s.lock != nil {
+		if err == nil {
+			s.markClean()
+		}
+		err = errors.Join(err, s.watermarks.Remove(), s.held.close(), s.lock.Close())
+	}
+	return errors.Join(err, s.watcher.Close())
+}

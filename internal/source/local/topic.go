@@ -1,0 +1,213 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
+	"topicfs/partition"
+)
+
+// topic implements source.Topic.
+type topic struct {
+	groups
+	store *Store
+	name  string
+	state atomic.Pointer[topicState]
+
+	rightsMu sync.Mutex // keeps a group and its rights in step; taken before all other locks
+
+	appending  sync.RWMutex // read-locked through each append, so that a deletion can keep them out
+	appendedAt appendTime
+
+	flush     job         // for flush.ms
+	unflushed atomic.Bool // whether that job has been asked for
+}
+
+// topicState is replaced whole, under the store's changeMu, so that appends need not take that.
+type topicState struct {
+	meta  metadata
+	info  source.Info
+	parts []*part
+	// cleaning ends when compaction must stop: the topic is deleted, or its settings change.
+	cleaning     context.Context
+	stopCleaning context.CancelFunc
+}
+
+func newTopic(s *Store, name string) *topic {
+	t := &topic{store: s, name: name}
+	t.groups = groups{topic: t, dir: filepath.Join(s.dir, partition.FolderName(name, 0), partition.ExtrasName)}
+	t.flush.work = t.flushNow
+	return t
+}
+
+// publish puts metadata that is already durable into force.
+func (t *topic) publish(meta metadata, effective *settings.Topic) {
+	next := &topicState{meta: meta, info: meta.info(t.name)}
+	next.info.Settings = effective
+	last := t.state.Load()
+	if last != nil {
+		next.parts, next.cleaning, next.stopCleaning = slices.Clip(last.parts), last.cleaning, last.stopCleaning
+	}
+	changed := last != nil && *last.info.Settings != *effective
+	if last == nil || changed {
+		next.cleaning, next.stopCleaning = context.WithCancel(t.store.life)
+	}
+	for len(next.parts) < meta.Partitions {
+		next.parts = append(next.parts, newPart(t, len(next.parts)))
+		t.store.partitions++
+	}
+	t.state.Store(next)
+
+	if changed {
+		last.stopCleaning()
+		for _, p := range last.parts {
+			p.configure(effective)
+		}
+		t.unflushed.Store(false)
+		t.noteUnflushed()
+	}
+	if last != nil && len(next.parts) > len(last.parts) {
+		markNew(next.parts[len(last.parts):])
+		// Whoever follows the whole topic watches its first partition, and must learn of the new ones.
+		if log := next.parts[0].log.Load(); log != nil {
+			log.Wake()
+		}
+	}
+	if effective.Compact {
+		t.store.wakeCleaner()
+	}
+}
+
+func (t *topic) Info() source.Info { return t.state.Load().info }
+
+func (t *topic) parts() []*part { return t.state.Load().parts }
+
+func (t *topic) Partition(number int) source.Partition { return t.parts()[number] }
+
+func (t *topic) alive() error {
+	if t.state.Load().info.Deleted {
+		return fault.TopicDeleted(t.name)
+	}
+	return t.store.checkOpen()
+}
+
+// noteUnflushed starts the clock of flush.ms, unless it is running.
+func (t *topic) noteUnflushed() {
+	ms := t.state.Load().info.Settings.FlushMs
+	if ms != math.MaxInt64 && !t.unflushed.Load() && !t.unflushed.Swap(true) {
+		t.flush.within(millis(ms))
+	}
+}
+
+func (t *topic) flushNow() {
+	t.unflushed.Store(false)
+	unsynced := slices.DeleteFunc(slices.Clone(t.parts()), (*part).isSynced)
+	t.store.maintain(unsynced, func(p *part) error { return p.Sync(context.Background()) })
+	t.flushGroups()
+}
+
+func (t *topic) flushGroups() {
+	if err := t.groups.flush(); err != nil {
+		t.store.report(t.name, t.store.explainFull(err))
+	}
+}
+
+// change durably alters the topic's metadata.
+func (t *topic) change(alter func(*metadata) error) error {
+	s := t.store
+	s.changeMu.Lock()
+	defer s.changeMu.Unlock()
+	if err := t.alive(); err != nil {
+		return err
+	}
+	meta := t.state.Load().meta
+	if err := alter(&meta); err != nil {
+		return s.explainFull(err)
+	}
+	effective, err := s.settings.Topic(meta.Config)
+	if err != nil {
+		return err
+	}
+	if err := s.withRoom(func() error { return writeMetadata(s.disk, s.path(t.name+liveSuffix), meta) }); err != nil {
+		return err
+	}
+	t.publish(meta, effective)
+	return nil
+}
+
+func (t *topic) Grow(_ context.Context, count int) error {
+	return t.change(func(meta *metadata) error {
+		from := meta.Partitions
+		meta.Partitions = max(from, count)
+		return t.store.makeFolders(t.name, from, meta.Partitions)
+	})
+}
+
+func (t *topic) SetAccess(_ context.Context, access source.Access) error {
+	return t.change(func(meta *metadata) error {
+		meta.setAccess(access)
+		return nil
+	})
+}
+
+const replicationKey = "replication.factor"
+
+func (t *topic) Config(context.Context) ([]settings.Entry, error) {
+	if err := cmp.Or(t.store.refresh(), t.alive()); err != nil {
+		return nil, err
+	}
+	meta := t.state.Load().meta
+	return append([]settings.Entry{
+		{Key: "partitions", Value: strconv.Itoa(meta.Partitions), Set: true},
+		{Key: replicationKey, Value: "1"},
+	}, t.store.settings.TopicEntries(meta.Config)...), nil
+}
+
+func (t *topic) Configure(_ context.Context, key, value string) error {
+	if key == replicationKey {
+		if value != "" && value != "1" {
+			return fault.Invalid.Errorf("%s can only be 1 in a data folder", replicationKey).
+				Remedy("for replicas, mount a Kafka cluster")
+		}
+		return t.alive()
+	}
+	err := t.change(func(meta *metadata) (err error) {
+		config := map[string]string{}
+		maps.Copy(config, meta.Config)
+		meta.Config = config
+		if value == "" && settings.IsTopicKey(key) {
+			delete(config, key)
+			return nil
+		}
+		config[key], err = settings.Normalize(key, value)
+		return err
+	})
+	// On a nearly full disk, apply the new retention now: the user changed it to free room.
+	if err == nil && (key == "retention.ms" || key == "retention.bytes") && t.store.nearlyFull() {
+		t.store.maintain(t.parts(), (*part).expireNow)
+	}
+	return err
+}
+
+// discard lets go of a deleted topic's files, without syncing them.
+func (t *topic) discard() {
+	gone := *t.state.Load()
+	gone.info.Deleted = true
+	t.state.Store(&gone)
+	gone.stopCleaning()
+	t.flush.stop()
+	for _, p := range gone.parts {
+		p.discard()
+	}
+	t.groups.discard()
+}

@@ -1,0 +1,176 @@
+package local
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/source"
+)
+
+// The transaction of these tests moves a group from 1 to 3, and adds four records to each of two
+// partitions that had one. Each record fills a segment.
+const recordsInTransaction = 4
+
+func beforeTransaction(t *testing.T) (*fixture, *disktest.FS) {
+	fsys := disktest.New()
+	r := newFixture(t, fsys, "num.partitions=2")
+	in, out := r.create("in"), r.create("out", "segment.bytes=1024")
+	r.append(in, 0, "a=1", "b=2", "c=3")
+	require.NoError(t, in.Partition(0).Sync(t.Context()))
+	require.NoError(t, in.CreateGroup(t.Context(), "g", []int64{1, 0}))
+	for number := range 2 {
+		r.append(out, number, "old=0")
+		require.NoError(t, out.Partition(number).Sync(t.Context()))
+	}
+	return r, fsys
+}
+
+func (r *fixture) transact() error {
+	out := r.topic("out")
+	var records []string
+	for i := range recordsInTransaction {
+		records = append(records, fmt.Sprintf("k%d=%s", i, strings.Repeat("v", 600)))
+	}
+	writes := []source.Write{{Partition: 0, Batches: r.encode(out, records)}, {Partition: 1, Batches: r.encode(out, records)}}
+	return out.AppendAndCommit(r.t.Context(), writes, source.GroupCommit{
+		Topic: r.topic("in"), Group: "g", From: map[int]int64{0: 1}, To: map[int]int64{0: 3},
+	})
+}
+
+// committed fails unless all of the transaction is there, or none.
+func (r *fixture) committed() bool {
+	r.t.Helper()
+	offsets, err := r.topic("in").GroupOffsets(r.t.Context(), "g")
+	require.NoError(r.t, err)
+	require.Contains(r.t, []int64{1, 3}, offsets[0])
+	want := 1
+	if offsets[0] == 3 {
+		want += recordsInTransaction
+	}
+	for number := range 2 {
+		require.Len(r.t, r.read(r.topic("out"), number), want, "the group stands at %d", offsets[0])
+	}
+	return offsets[0] == 3
+}
+
+// crashesDuring returns what a kill or a power cut would leave before each step of work.
+func crashesDuring(fsys *disktest.FS, seeds uint64, work func()) (left []*disktest.FS) {
+	var mu sync.Mutex
+	fsys.Hook(func(op disktest.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if op.Changes() {
+			left = append(left, fsys.Killed())
+			for seed := range seeds {
+				left = append(left, fsys.PowerCut(seed*uint64(len(left))))
+			}
+		}
+		return nil
+	})
+	work()
+	fsys.Hook(nil)
+	return left
+}
+
+func TestATransactionIsWholeOrAbsentAfterACrashAtEveryStep(t *testing.T) {
+	r, fsys := beforeTransaction(t)
+	crashes := crashesDuring(fsys, 4, func() { require.NoError(t, r.transact()) })
+	assert.True(t, newFixture(t, fsys.PowerCut(0)).committed(), "it is durable when it returns")
+
+	outcomes := map[bool]int{}
+	for i, crashed := range crashes {
+		var after *fixture
+		var nested []*disktest.FS
+		if i%20 == 0 {
+			nested = crashesDuring(crashed, 2, func() { after = newFixture(t, crashed) })
+		} else {
+			after = newFixture(t, crashed)
+		}
+		committed := after.committed()
+		if outcomes[committed]++; !committed {
+			require.NoError(t, after.transact())
+			require.True(t, newFixture(t, crashed.PowerCut(uint64(i))).committed())
+		}
+		for _, again := range nested {
+			newFixture(t, again).committed()
+		}
+	}
+	assert.Len(t, outcomes, 2)
+}
+
+func TestATransactionIsWholeOrAbsentAfterAFailureAtEveryStep(t *testing.T) {
+	for _, lasting := range []bool{false, true} {
+		for step, struck := 1, true; struck; step++ {
+			r, fsys := beforeTransaction(t)
+			var mu sync.Mutex
+			steps := 0
+			fsys.Hook(func(op disktest.Op) error {
+				mu.Lock()
+				defer mu.Unlock()
+				if !op.Changes() {
+					return nil
+				}
+				if steps++; steps == step || lasting && steps > step {
+					return syscall.EIO
+				}
+				return nil
+			})
+			err := r.transact()
+			fsys.Hook(nil)
+			struck = steps >= step
+			// A record that is taken afterwards must not be cut off with the transaction.
+			later := r.tryAppend(r.topic("out"), 0, "later=1")
+			after := newFixture(t, fsys.Killed())
+			if later.Err == nil {
+				records := after.read(after.topic("out"), 0)
+				require.Equal(t, "later=1", records[int64(len(records)-1)], "step %d", step)
+				require.Equal(t, err == nil, len(records) > 2, "step %d", step)
+			} else {
+				require.True(t, after.committed() || err != nil, "step %d", step)
+			}
+		}
+	}
+}
+
+func TestAnUndoSparesWhatAnOlderVersionWroteMeanwhile(t *testing.T) {
+	r, fsys := beforeTransaction(t)
+	path := r.path(idOf(r.topic("in")) + undoSuffix)
+	var undo []byte
+	for _, crashed := range crashesDuring(fsys, 0, func() { require.NoError(t, r.transact()) }) {
+		if content, err := disk.ReadFile(crashed, path); err == nil {
+			undo = content
+		}
+	}
+	r.append(r.topic("out"), 0, "later=1")
+	require.NoError(t, r.Close())
+	require.NoError(t, disk.WriteAtomic(fsys, path, undo))
+
+	after := newFixture(t, fsys)
+	assert.Len(t, after.read(after.topic("out"), 0), 2+recordsInTransaction)
+	assert.Contains(t, after.reports.String(), "another version has used the log")
+}
+
+// The text is what this version writes, and every later one must undo it.
+func TestAStoredUndoLogIsUnderstood(t *testing.T) {
+	r, fsys := beforeTransaction(t)
+	log, err := r.topic("out").parts()[0].open()
+	require.NoError(t, err)
+	_, end := log.Bounds()
+	info, err := fsys.Stat(r.path("out-0/00000000000000000000.log"))
+	require.NoError(t, err)
+	r.append(r.topic("out"), 0, "undone=1")
+	require.NoError(t, r.topic("in").SetGroupOffsets(t.Context(), "g", map[int]int64{0: 3}))
+	require.NoError(t, disk.WriteMirrored(fsys, r.path(idOf(r.topic("in"))+".undo"), fmt.Appendf(nil,
+		`{"input":%q,"group":"g","from":{"0":1},"to":{"0":3},"output":%q,"ends":[{"partition":0,"offset":%d,"segment":0,"size":%d,"records":1}]}`,
+		idOf(r.topic("in")), idOf(r.topic("out")), end, info.Size())))
+
+	assert.False(t, newFixture(t, fsys.Killed()).committed())
+}

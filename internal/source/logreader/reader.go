@@ -1,0 +1,216 @@
+// Package logreader makes a partition.Log on this machine's disk a source.Reader.
+package logreader
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
+	"topicfs/partition"
+	"topicfs/segment"
+)
+
+// Reader implements source.Reader.
+type Reader struct {
+	// Log is asked at each call, so that a log can be opened late, or be gone.
+	Log  func() (*partition.Log, error)
+	Disk disk.FS
+	// Dir is the log's folder.
+	Dir string
+}
+
+func (r *Reader) Bounds(context.Context) (start, stable int64, err error) {
+	log, err := r.Log()
+	if err != nil {
+		return 0, 0, err
+	}
+	start, stable = log.Bounds()
+	return start, stable, nil
+}
+
+func (r *Reader) Status(ctx context.Context) (source.Status, error) {
+	log, err := r.Log()
+	if err != nil {
+		return source.Status{}, err
+	}
+	start, end := log.Bounds()
+	segments := log.Segments()
+	status := source.Status{
+		StartOffset: start, EndOffset: end, StableOffset: end, Segments: len(segments),
+		FirstTimestamp: batch.NoTimestamp, LastTimestamp: batch.NoTimestamp,
+	}
+	for _, s := range segments {
+		status.Bytes += s.Bytes
+		status.LastTimestamp = max(status.LastTimestamp, s.MaxTimestamp)
+	}
+	if start == end {
+		status.LastTimestamp = batch.NoTimestamp
+	}
+	// Status is what people look at when a log is damaged, so it answers then too.
+	status.FirstTimestamp, err = firstTimestamp(ctx, log, start, end)
+	if errors.Is(err, io.EOF) || errors.Is(err, fault.Damaged) || errors.Is(err, fault.Stale) {
+		err = nil
+	}
+	return status, err
+}
+
+func firstTimestamp(ctx context.Context, log *partition.Log, start, end int64) (int64, error) {
+	scanner := log.Stream(start)
+	defer scanner.Close()
+	var records batch.Reader
+	var rec batch.Record
+	for records.Err() == nil {
+		b, err := scanner.Next(ctx, end)
+		if err != nil {
+			return batch.NoTimestamp, err
+		}
+		for records.Reset(b); records.Next(&rec); {
+			if rec.Offset >= start {
+				return rec.Timestamp, nil
+			}
+		}
+	}
+	return batch.NoTimestamp, records.Err()
+}
+
+func (r *Reader) OffsetForTime(_ context.Context, timestamp int64) (offset int64, found bool, err error) {
+	log, err := r.Log()
+	if err != nil {
+		return 0, false, err
+	}
+	return log.OffsetForTime(timestamp)
+}
+
+func (r *Reader) Spans(ctx context.Context, from, to int64, window batch.Window) ([]batch.Span, error) {
+	log, err := r.Log()
+	if err != nil {
+		return nil, err
+	}
+	return log.Spans(ctx, from, to, window)
+}
+
+func (r *Reader) OpenRange(_ context.Context, from, to int64, measure batch.Measure) (source.Range, error) {
+	log, err := r.Log()
+	if err != nil {
+		return nil, err
+	}
+	return logRange{log.Range(from, to, measure)}, nil
+}
+
+type logRange struct{ *partition.Range }
+
+func (r logRange) Scan(from int64) source.Scanner { return r.Range.Scan(from) }
+
+// Close has nothing to release: a range holds no file open.
+func (logRange) Close() {}
+
+func (r *Reader) EstimateBytes(_ context.Context, from, to int64) (size int64, err error) {
+	log, err := r.Log()
+	if err != nil {
+		return 0, err
+	}
+	start, _ := log.Bounds()
+	for _, s := range log.Segments() {
+		if offsets := min(to, s.Next) - max(from, start, s.Base); offsets > 0 && s.LineBytes > 0 {
+			size += max(int64(float64(s.LineBytes)*float64(offsets)/float64(s.Next-s.Base)), 1)
+		}
+	}
+	return size, nil
+}
+
+func (r *Reader) Stream(_ context.Context, from int64, wake chan<- struct{}) (source.Scanner, error) {
+	log, err := r.Log()
+	if err != nil {
+		return nil, err
+	}
+	if wake == nil {
+		return log.Stream(from), nil
+	}
+	return &watchedScanner{stop: log.Watch(wake), Scanner: log.Stream(from)}, nil
+}
+
+type watchedScanner struct {
+	*partition.Scanner
+	stop func()
+}
+
+func (s *watchedScanner) Close() {
+	s.stop()
+	s.Scanner.Close()
+}
+
+// Watch wakes at once if there is no log, so that the caller goes on to meet the reason.
+func (r *Reader) Watch(wake chan<- struct{}) (stop func()) {
+	stop = func() {}
+	log, err := r.Log()
+	if err == nil {
+		stop = log.Watch(wake)
+		_, err = r.Log() // it may have closed before the watch began
+	}
+	if err != nil {
+		send(wake)
+	}
+	return stop
+}
+
+func isSegmentFile(name string) bool {
+	parsed, ok := segment.ParseName(name)
+	return ok && !parsed.Staged && !parsed.Retired
+}
+
+func (r *Reader) SegmentFiles(context.Context) (files []fs.FileInfo, err error) {
+	if _, err := r.Log(); err != nil {
+		return nil, err
+	}
+	entries, err := r.Disk.ReadDir(r.Dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if !isSegmentFile(entry.Name()) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil {
+			files = append(files, info)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+// LastAppend dates the newest .log file that holds anything. It does not open the log, since listing
+// the topics would then recover them all.
+func (r *Reader) LastAppend() time.Time {
+	entries, _ := r.Disk.ReadDir(r.Dir) // a folder that cannot be read has no date
+	for _, entry := range slices.Backward(entries) {
+		if name, ok := segment.ParseName(entry.Name()); ok && name.Log && !name.Staged && !name.Retired {
+			if info, err := entry.Info(); err == nil && info.Size() > 0 {
+				return info.ModTime()
+			}
+		}
+	}
+	return time.Time{}
+}
+
+// OpenSegmentFile goes past the disk seam, since the kernel needs a real descriptor.
+func (r *Reader) OpenSegmentFile(_ context.Context, name string) (*os.File, error) {
+	if _, err := r.Log(); err != nil {
+		return nil, err
+	}
+	if isSegmentFile(name) {
+		if file, err := os.Open(filepath.Join(r.Dir, name)); !errors.Is(err, fs.ErrNotExist) {
+			return file, err
+		}
+	}
+	return nil, fault.NotFound.Errorf("%s has no segment file %q", filepath.Base(r.Dir), name)
+}
