@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/source"
 )
 
 const (
@@ -95,12 +96,15 @@ func (c *KeyChanges) Next(ctx context.Context) (changes []KeyChange, listed bool
 }
 
 func (c *KeyChanges) each(ctx context.Context, number int, from, to int64, visit func(*batch.Record)) error {
-	return scan(ctx, c.keys.topic.source.Partition(number), from, to, nil, func(rec *batch.Record) bool {
+	for rec, err := range source.Records(ctx, c.keys.topic.source.Partition(number), from, to) {
+		if err != nil {
+			return err
+		}
 		if indexable(rec.Key) {
 			visit(rec)
 		}
-		return true
-	})
+	}
+	return nil
 }
 
 func (c *KeyChanges) read(ctx context.Context, from, to []int64, direct map[recordID]bool) (records []keyRecord, ok bool) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 
-	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
 )
@@ -83,27 +82,31 @@ func (p *keyPartition) mostlyDead(start int64) bool {
 }
 
 func (p *keyPartition) readTo(ctx context.Context, end int64) error {
-	err := scan(ctx, p.log, p.next, end, nil, func(rec *batch.Record) bool {
+	for rec, err := range source.Records(ctx, p.log, p.next, end) {
+		if err != nil {
+			return err
+		}
 		p.mayHaveMissed = p.mayHaveMissed || rec.Offset > p.next
-		if p.next = rec.Offset + 1; indexable(rec.Key) {
+		p.next = rec.Offset + 1
+		if indexable(rec.Key) {
 			p.table.put(rec)
 		}
-		return true
-	})
-	if err == nil && p.next < end {
+	}
+	if p.next < end {
 		p.next, p.mayHaveMissed = end, true
 	}
-	return err
+	return nil
 }
 
 // valueAt returns a copy of a record's value, or fault.Stale if the record is gone.
-func (p *keyPartition) valueAt(ctx context.Context, offset int64) (value []byte, err error) {
-	err = scan(ctx, p.log, offset, offset+1, nil, func(rec *batch.Record) bool {
-		value = bytes.Clone(rec.Value)
-		return false
-	})
-	if err == nil && value == nil {
-		err = fault.Stale.Errorf("the key's record, at offset %d of partition %d, was cleaned away", offset, p.number)
+func (p *keyPartition) valueAt(ctx context.Context, offset int64) ([]byte, error) {
+	for rec, err := range source.Records(ctx, p.log, offset, offset+1) {
+		if err != nil {
+			return nil, err
+		}
+		if rec.Value != nil {
+			return bytes.Clone(rec.Value), nil
+		}
 	}
-	return value, err
+	return nil, fault.Stale.Errorf("the key's record, at offset %d of partition %d, was cleaned away", offset, p.number)
 }

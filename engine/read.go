@@ -8,6 +8,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // ReadOptions says where Topic.Records starts and ends. The zero value reads all that is retained.
@@ -53,53 +54,44 @@ func (t *Topic) read(ctx context.Context, partition int, opts ReadOptions, yield
 	if err != nil {
 		return err
 	}
-	var wake chan struct{}
+	from = max(from, start, opts.Offset)
+	records := source.Records(ctx, log, from, to)
 	if opts.Follow {
-		to, wake = NoEnd, make(chan struct{}, 1)
-	}
-	return scan(ctx, log, max(from, start, opts.Offset), to, wake, func(rec *batch.Record) bool {
-		reached = reached || rec.Timestamp >= since
-		return !reached || yield(newRecord(rec, partition))
-	})
-}
-
-// scan visits the records in [from, to) until visit returns false. Where the log
-// ends before that, it waits on wake, or returns if that is nil.
-func scan(ctx context.Context, log Partition, from, to int64, wake chan struct{}, visit func(*batch.Record) bool) error {
-	if from >= to {
-		return nil
-	}
-	scanner, err := log.Stream(ctx, from, wake)
-	if err != nil {
-		return err
-	}
-	defer scanner.Close()
-	var records batch.Reader
-	var rec batch.Record
-	for from < to && records.Err() == nil {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		b, err := scanner.Next(ctx, to)
-		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
-			if wake == nil {
-				break
-			}
-			select {
-			case <-wake:
-			case <-ctx.Done():
-			}
-			continue
-		}
+		wake := make(chan struct{}, 1)
+		scanner, err := log.Stream(ctx, from, wake)
 		if err != nil {
 			return err
 		}
-		for records.Reset(b); from < to && records.Next(&rec); {
-			if rec.Offset >= from && rec.Offset < to && !visit(&rec) {
-				return nil
-			}
-			from = max(from, rec.Offset+1)
+		records = batch.Scan(ctx, waitingScanner{scanner, wake}, from, NoEnd)
+	}
+	for rec, err := range records {
+		if err != nil {
+			return err
+		}
+		reached = reached || rec.Timestamp >= since
+		if reached && !yield(newRecord(rec, partition)) {
+			break
 		}
 	}
-	return records.Err()
+	return nil
+}
+
+// waitingScanner waits for more records where the log ends.
+type waitingScanner struct {
+	source.Scanner
+	wake <-chan struct{}
+}
+
+func (s waitingScanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
+	for {
+		b, err := s.Scanner.Next(ctx, end)
+		if err != io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
+			return b, err
+		}
+		select {
+		case <-s.wake:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 }

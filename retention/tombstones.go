@@ -2,7 +2,6 @@ package retention
 
 import (
 	"context"
-	"io"
 	"math/rand/v2"
 	"slices"
 
@@ -64,50 +63,34 @@ func neededTombstones(
 }
 
 func (s *tombstoneSet) addSpares(ctx context.Context, log *partition.Log, from segment.Summary) error {
-	return eachRecord(ctx, log, from.Base, from.Next, func(rec *batch.Record) {
+	for rec, err := range batch.Scan(ctx, log.Stream(from.Base), from.Base, from.Next) {
+		if err != nil {
+			return err
+		}
 		if isTombstone(rec) && len(s.spare) < maxCheckedTombstones {
 			s.spare[s.hash(rec.Key)] = rec.Timestamp
 		}
-	})
+	}
+	return nil
 }
 
 // keepThoseHiding takes from the spares each key whose last record in other is a value that is no newer.
 func (s *tombstoneSet) keepThoseHiding(ctx context.Context, other *partition.Log) error {
 	hides := map[xxh3.Uint128]bool{}
 	start, end := other.Bounds()
-	err := eachRecord(ctx, other, start, end, func(rec *batch.Record) {
+	for rec, err := range batch.Scan(ctx, other.Stream(start), start, end) {
+		if err != nil {
+			return err
+		}
 		hash := s.hash(rec.Key)
 		if deletedAt, found := s.spare[hash]; found && rec.Key != nil {
 			hides[hash] = rec.Value != nil && rec.Timestamp <= deletedAt
 		}
-	})
+	}
 	for hash, needed := range hides {
 		if needed {
 			delete(s.spare, hash)
 		}
 	}
-	return err
-}
-
-// eachRecord visits the retained records in [from, to).
-func eachRecord(ctx context.Context, log *partition.Log, from, to int64, visit func(*batch.Record)) error {
-	scanner := log.Stream(from)
-	defer scanner.Close()
-	var records batch.Reader
-	var rec batch.Record
-	for records.Err() == nil {
-		b, err := scanner.Next(ctx, to)
-		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		for records.Reset(b); records.Next(&rec); {
-			if rec.Offset >= from && rec.Offset < to {
-				visit(&rec)
-			}
-		}
-	}
-	return records.Err()
+	return nil
 }

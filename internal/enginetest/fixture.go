@@ -4,7 +4,6 @@ package enginetest
 import (
 	"bytes"
 	"context"
-	"io"
 	"log/slog"
 	"strconv"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
 )
 
 // T is what tests, benchmarks and property checks have in common.
@@ -147,24 +147,11 @@ func (f *Fixture) Records(partition int) (records []batch.Record) {
 	ctx, p := context.Background(), f.Partition(partition)
 	start, _, err := p.Bounds(ctx)
 	require.NoError(f.t, err)
-	scanner, err := p.Stream(ctx, start, nil)
-	require.NoError(f.t, err)
-	defer scanner.Close()
-	var reader batch.Reader
-	var rec batch.Record
-	for {
-		b, err := scanner.Next(ctx, engine.NoEnd)
-		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
-			return records
-		}
+	for rec, err := range source.Records(ctx, p, start, engine.NoEnd) {
 		require.NoError(f.t, err)
-		for reader.Reset(b); reader.Next(&rec); {
-			if rec.Offset >= start {
-				records = append(records, Clone(&rec))
-			}
-		}
-		require.NoError(f.t, reader.Err())
+		records = append(records, Clone(rec))
 	}
+	return records
 }
 
 // Clone returns a record that shares no bytes with rec, and equals any other clone of an equal one.

@@ -2,8 +2,6 @@ package listener
 
 import (
 	"context"
-	"errors"
-	"io"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -11,6 +9,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // What ListOffsets takes in place of a timestamp.
@@ -65,14 +64,16 @@ func (c *conn) listOffset(ctx context.Context, topic *engine.Topic, asked kmsg.L
 // firstRecordSince returns the offset and timestamp of the first record that is stamped at or after a time, or -1 and -1.
 func firstRecordSince(ctx context.Context, log engine.Partition, since int64) (offset, timestamp int64, err error) {
 	from, found, err := log.OffsetForTime(ctx, since)
-	offset, timestamp = -1, -1
-	if err == nil && found {
-		err = scan(ctx, log, from, engine.NoEnd, func(rec *batch.Record) bool {
-			offset, timestamp = rec.Offset, rec.Timestamp
-			return false
-		})
+	if err != nil || !found {
+		return -1, -1, err
 	}
-	return offset, timestamp, err
+	for rec, err := range source.Records(ctx, log, from, engine.NoEnd) {
+		if err != nil {
+			return -1, -1, err
+		}
+		return rec.Offset, rec.Timestamp, nil
+	}
+	return -1, -1, nil
 }
 
 // newestRecord returns the offset and timestamp of the first record with the largest timestamp, or -1 and -1.
@@ -85,38 +86,15 @@ func newestRecord(ctx context.Context, log engine.Partition) (offset, timestamp 
 		return offset, timestamp, err
 	}
 	// The segment's largest timestamp is that of a deleted record.
-	err = scan(ctx, log, status.StartOffset, status.EndOffset, func(rec *batch.Record) bool {
+	for rec, err := range source.Records(ctx, log, status.StartOffset, status.EndOffset) {
+		if err != nil {
+			return -1, -1, err
+		}
 		if rec.Timestamp > timestamp {
 			offset, timestamp = rec.Offset, rec.Timestamp
 		}
-		return true
-	})
-	return offset, timestamp, err
-}
-
-// scan visits the records from an offset on, until visit returns false or the batches below end are read.
-func scan(ctx context.Context, log engine.Partition, from, end int64, visit func(*batch.Record) bool) error {
-	scanner, err := log.Stream(ctx, from, nil)
-	if err != nil {
-		return err
 	}
-	defer scanner.Close()
-	var records batch.Reader
-	var rec batch.Record
-	for records.Err() == nil {
-		b, err := scanner.Next(ctx, end)
-		if errors.Is(err, io.EOF) && !errors.Is(err, fault.Damaged) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		for records.Reset(b); records.Next(&rec); {
-			if rec.Offset >= from && !visit(&rec) {
-				return nil
-			}
-		}
-	}
-	return records.Err()
+	return offset, timestamp, nil
 }
 
 // offsetForLeaderEpoch tells a consumer where an epoch ends. If it has read further than that, the log has lost its tail.

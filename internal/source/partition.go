@@ -142,13 +142,5 @@ type Range interface {
 	Close()
 }
 
-// Scanner yields verified batches in order. The first and the last may also hold
-// records outside the offsets asked for, which the caller passes over.
-type Scanner interface {
-	// Next returns the next batch that starts below end; it lasts until the next call.
-	// It returns io.EOF if there is none so far, and may be called again after any
-	// error. It waits for a disk or a broker, but never for records to be written.
-	Next(ctx context.Context, end int64) (batch.Batch, error)
-	// Close gives back the scanner's buffer. An idle one at io.EOF holds none.
-	Close()
-}
+// Scanner yields verified batches in order.
+type Scanner = batch.Scanner

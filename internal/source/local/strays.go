@@ -2,7 +2,6 @@ package local
 
 import (
 	"context"
-	"io"
 	"sync"
 
 	"topicfs/internal/base/batch"
@@ -59,27 +58,19 @@ func (s *strays) search(ctx context.Context, log *partition.Log, number int, inf
 	if s.partitions != info.Partitions || s.partitioner != info.Settings.Partitioner {
 		s.partitions, s.partitioner, s.checkedTo, s.found = info.Partitions, info.Settings.Partitioner, 0, false
 	}
+	if s.found {
+		return true, nil
+	}
 	_, end := log.Bounds()
-	scanner := log.Stream(s.checkedTo)
-	defer scanner.Close()
-	var records batch.Reader
-	var rec batch.Record
-	for !s.found {
-		b, err := scanner.Next(ctx, end)
-		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
-			break
-		}
+	for rec, err := range batch.Scan(ctx, log.Stream(s.checkedTo), s.checkedTo, end) {
 		if err != nil {
 			return false, err
 		}
-		for records.Reset(b); !s.found && records.Next(&rec); {
-			home, _ := source.PartitionOfKey(rec.Key, s.partitioner, s.partitions)
-			s.found = len(rec.Key) > 0 && home != number
+		if home, _ := source.PartitionOfKey(rec.Key, s.partitioner, s.partitions); len(rec.Key) > 0 && home != number {
+			s.found = true
+			break
 		}
-		if err := records.Err(); err != nil {
-			return false, err
-		}
-		s.checkedTo = b.NextOffset()
+		s.checkedTo = rec.Offset + 1
 	}
 	return s.found, nil
 }

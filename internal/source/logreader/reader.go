@@ -4,7 +4,6 @@ package logreader
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -57,29 +56,20 @@ func (r *Reader) Status(ctx context.Context) (source.Status, error) {
 	}
 	// Status is what people look at when a log is damaged, so it answers then too.
 	status.FirstTimestamp, err = firstTimestamp(ctx, log, start, end)
-	if errors.Is(err, io.EOF) || errors.Is(err, fault.Damaged) || errors.Is(err, fault.Stale) {
+	if errors.Is(err, fault.Damaged) || errors.Is(err, fault.Stale) {
 		err = nil
 	}
 	return status, err
 }
 
 func firstTimestamp(ctx context.Context, log *partition.Log, start, end int64) (int64, error) {
-	scanner := log.Stream(start)
-	defer scanner.Close()
-	var records batch.Reader
-	var rec batch.Record
-	for records.Err() == nil {
-		b, err := scanner.Next(ctx, end)
+	for rec, err := range batch.Scan(ctx, log.Stream(start), start, end) {
 		if err != nil {
 			return batch.NoTimestamp, err
 		}
-		for records.Reset(b); records.Next(&rec); {
-			if rec.Offset >= start {
-				return rec.Timestamp, nil
-			}
-		}
+		return rec.Timestamp, nil
 	}
-	return batch.NoTimestamp, records.Err()
+	return batch.NoTimestamp, nil
 }
 
 func (r *Reader) OffsetForTime(_ context.Context, timestamp int64) (offset int64, found bool, err error) {
