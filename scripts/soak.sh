@@ -8,7 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # With CI=true a test that lacks FUSE or a loop device fails, so that a soak never passes by skipping.
 export TOPICFS_SOAK=1 CI=true
 
-parts=(sweeps kills takeover power model cliffs copy kafka librdkafka fuzz)
+parts=(sweeps kills takeover power model memory copy kafka librdkafka fuzz)
 
 soak() { go test -count=1 -v -timeout="${SOAK_TIMEOUT:-1h}" "$@"; }
 
@@ -28,9 +28,9 @@ run() {
 	power) soak ./test/durability -run PowerCuts ;;
 	model) soak ./test/model ;;
 	# As in a release, since the stacks of the C library's threads would count against the memory cap.
-	cliffs) CGO_ENABLED=0 soak ./test -run Cliff ;;
+	memory) CGO_ENABLED=0 soak ./test/memory ;;
 	copy) soak ./test/copy && soak ./test/durability -run Backup ;;
-	kafka) scripts/kafka.sh --version 3.7 fetch && soak ./test ./test/cluster -run "Tiered|GroupInUse|OneBroker" ;;
+	kafka) scripts/kafka.sh --version 3.7 fetch && soak ./test/cluster -run "Tiered|GroupInUse|OneBroker" ;;
 	librdkafka) scripts/clients.sh install librdkafka && soak ./test/clients -run Librdkafka ;;
 	fuzz) fuzz ;;
 	esac

@@ -44,17 +44,16 @@ if (($#)); then
 	go test "${flags[@]}" "$@"
 else
 	# These start thousands of processes, or move much data between real brokers and clients,
-	# which the race detector makes three times as slow.
-	bulky=(topicfs/test/cluster topicfs/test/conformance topicfs/test/clients topicfs/test/copy topicfs/test/release)
-	bulky_tests='TestAPipelineKilled200Times|TestScriptOnKafka28|TestACounterUnderALock|TestCliff|UnderACap'
-	# The longest package comes first, so that the others run beside it.
-	mapfile -t raced < <(go list ./test ./... | grep -vxF "$(printf '%s\n' "${bulky[@]}")")
-	go test "${flags[@]}" -skip "$bulky_tests" "${raced[@]}"
+	# which the race detector makes three times as slow. The longest come first, so that the others run beside them.
+	plain=(topicfs/test/{cluster,clients,copy,conformance,load,release})
+	mapfile -t raced < <(go list -tags race ./test ./... | grep -vxF "$(printf '%s\n' "${plain[@]}")")
+	go test "${flags[@]}" "${raced[@]}"
+
+	# Files with the build tag !race hold what the detector hides or makes too slow: bounds on memory, and whole fault sweeps.
+	mapfile -t tagged < <(go list ./... | xargs go list -tags race -e -f '{{if .IgnoredGoFiles}}{{.ImportPath}}{{end}}')
 	# With the flags of package.sh, so that the two share Go's cache.
 	GOFLAGS="$(go env GOFLAGS) -trimpath"
 	export GOFLAGS CGO_ENABLED=0
-	go test -count=1 -timeout=30m "${bulky[@]}"
-	# Under the race detector the fault sweeps take only some of their steps, and memory goes unchecked.
-	go test -count=1 ./test ./internal/source/local ./partition -run "Every|Flat|Cliff|$bulky_tests"
+	go test -count=1 -timeout=30m "${plain[@]}" "${tagged[@]}"
 	go test -C test/bench -count=1 ./... # a module of its own
 fi

@@ -82,7 +82,7 @@ func TestRealLoggersGoOnPastABadLine(t *testing.T) {
 func TestCopiersStopAtABadLineWhereverItLies(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "busybox", "uutils")
-	box, _ := mountWithTopic(t)
+	box, _ := harness.MountWithTopic(t)
 	line := "k\t" + strings.Repeat("v", 61) + "\n"
 	for name, bad := range map[string]string{"invalid": "no tab\n", "long": "k\t" + strings.Repeat("x", 3<<20) + "\n"} {
 		// The larger counts put it at the start of a piece of sendfile, and of a WRITE.
@@ -101,8 +101,8 @@ func TestCopiersStopAtABadLineWhereverItLies(t *testing.T) {
 func TestABadLineFailsAloneAcrossAReloadAndACrash(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "resend", "root")
-	box, mount := mountWithTopic(t, "-X", "max.message.bytes=100")
-	file := openInMount(t, mount.Path("t/append"), os.O_WRONLY)
+	box, mount := harness.MountWithTopic(t, "-X", "max.message.bytes=100")
+	file := harness.OpenFile(t, mount.Path("t/append"), os.O_WRONLY)
 	write := func(text string) error {
 		_, err := file.WriteString(text)
 		return err

@@ -15,10 +15,10 @@ import (
 
 func TestAConditionalWriterKeepsItsOffsetAndItsRefusal(t *testing.T) {
 	eachTakeover(t, func(t *testing.T, replace func(*harness.Mount)) {
-		box, mount := mountWithTopic(t)
+		box, mount := harness.MountWithTopic(t)
 		box.Sh(`mkdir mnt/t/1`)
 		begin := func(path, text string, want error) *os.File {
-			file := openInMount(t, mount.Path(path), os.O_WRONLY)
+			file := harness.OpenFile(t, mount.Path(path), os.O_WRONLY)
 			_, err := file.WriteString(text)
 			require.ErrorIs(t, err, want)
 			return file
@@ -42,10 +42,10 @@ func TestAConditionalWriterKeepsItsOffsetAndItsRefusal(t *testing.T) {
 func TestCrashesRefuseNoWriteOfTheOnlyConditionalWriter(t *testing.T) {
 	t.Parallel()
 	const maxWrites = 2_000_000
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	harness.Need(t, "resend")
 	box.Sh(`echo flush.messages=1 > mnt/t/config`) // which keeps the server between storing and replying
-	file := openInMount(t, mount.Path("t/0/append.at-0"), os.O_WRONLY)
+	file := harness.OpenFile(t, mount.Path("t/0/append.at-0"), os.O_WRONLY)
 	var want strings.Builder
 	var stop atomic.Bool
 	failure := make(chan error, 1)

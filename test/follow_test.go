@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -41,14 +42,14 @@ func limitBlockedReads(t *testing.T, mount *harness.Mount) (stop func()) {
 func TestBlockedReadersWaitWithoutBuffersAndAllWake(t *testing.T) {
 	t.Parallel()
 	const readers, readBytes = 200, 1 << 20
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	views := []string{"t/follow", "t/0/follow", "t/0/log.follow", "t/0/offset/0-.follow"}
 	arrivals := make(chan string, 2*readers)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer limitBlockedReads(t, mount)()
 	for i := range readers {
-		file := openInMount(t, mount.Path(views[i%len(views)]), os.O_RDONLY)
+		file := harness.OpenFile(t, mount.Path(views[i%len(views)]), os.O_RDONLY)
 		running.Go(func() {
 			buffer := make([]byte, readBytes)
 			for range 2 {
@@ -71,9 +72,9 @@ func TestBlockedReadersWaitWithoutBuffersAndAllWake(t *testing.T) {
 
 func TestABlockingReadTakesAllThatFits(t *testing.T) {
 	t.Parallel()
-	_, mount := mountWithTopic(t)
+	_, mount := harness.MountWithTopic(t)
 	defer limitBlockedReads(t, mount)()
-	follow := openInMount(t, mount.Path("t/0/follow"), os.O_RDONLY)
+	follow := harness.OpenFile(t, mount.Path("t/0/follow"), os.O_RDONLY)
 	sizes := []int{2, 4095, 4096, 4097, 8192, 100_000} // around the size of the buffer that a read waits with
 	for _, lineBytes := range sizes {
 		for _, readBytes := range sizes {
@@ -99,10 +100,10 @@ func TestABlockingReadTakesAllThatFits(t *testing.T) {
 func TestSignalsEndABlockedReadAndLoseNothing(t *testing.T) {
 	t.Parallel()
 	const records = 300
-	_, mount := mountWithTopic(t)
+	_, mount := harness.MountWithTopic(t)
 	defer limitBlockedReads(t, mount)()
-	follow := openInMount(t, mount.Path("t/0/follow"), os.O_RDONLY)
-	writer := openInMount(t, mount.Path("t/0/append"), os.O_WRONLY)
+	follow := harness.OpenFile(t, mount.Path("t/0/follow"), os.O_RDONLY)
+	writer := harness.OpenFile(t, mount.Path("t/0/append"), os.O_WRONLY)
 	// Every third is too long to be the answer of the wait itself.
 	line := func(i int) string { return fmt.Sprintf("%0*d\n", 1+i%3*3000, i) }
 	threads, done := make(chan int), make(chan string, 1)
@@ -145,4 +146,21 @@ func TestSignalsEndABlockedReadAndLoseNothing(t *testing.T) {
 			_ = unix.Tgkill(os.Getpid(), thread, unix.SIGURG) // the thread may just have ended
 		}
 	}
+}
+
+func TestAFollowerInsideALargeRecordOutlivesItsServer(t *testing.T) {
+	t.Parallel()
+	box, mount := harness.MountWithTopic(t)
+	box.Sh(`printf 'max.message.bytes=8MiB\npartitions=2\n' > mnt/t/config
+		echo first >> mnt/t/0/append; seq 500000 > mnt/t/1/append.raw; echo last >> mnt/t/1/append`)
+	want := box.ReadFile("mnt/t/log.jsonl")
+	follower, got := harness.OpenFile(t, mount.Path("t/log.jsonl.follow"), os.O_RDONLY), make([]byte, len(want))
+	for i, piece := range slices.Collect(slices.Chunk(got, len(got)/4+1)) {
+		if i > 0 {
+			mount.Reload()
+		}
+		_, err := io.ReadFull(follower, piece)
+		require.NoError(t, err)
+	}
+	require.True(t, string(got) == want, "the follower's bytes differ")
 }

@@ -88,7 +88,7 @@ func TestOnlyTheWritersOwnDeathDropsAFragment(t *testing.T) {
 		// The child closes its copy inside execve.
 		`python3 -c 'import os; f = open("append", "a"); f.write("a"); f.flush(); os.execv("/bin/true", ["true"])'`: "a\n",
 	} {
-		box, _ := mountWithTopic(t)
+		box, _ := harness.MountWithTopic(t)
 		box.Try(`cd mnt/t; ` + script)
 		assert.Equal(t, want, box.ReadFile("mnt/t/log"), script)
 		box.Close()
@@ -97,7 +97,7 @@ func TestOnlyTheWritersOwnDeathDropsAFragment(t *testing.T) {
 
 func TestAKilledWriterChangesNoKeySettingOrCommit(t *testing.T) {
 	t.Parallel()
-	box, _ := mountWithTopic(t)
+	box, _ := harness.MountWithTopic(t)
 	box.Sh(`cd mnt/t; seq 20 >> append; mkdir groups/g; echo cleanup.policy=compact > config; echo old > keys/k`)
 	const state = `cd mnt/t; cat keys/k config groups/g/offsets`
 	before := box.Sh(state)
@@ -111,7 +111,7 @@ func TestAKilledWriterChangesNoKeySettingOrCommit(t *testing.T) {
 func TestFragmentsAreKeptAsideWithinABound(t *testing.T) {
 	t.Parallel()
 	const fragmentBytes, keptBytes, fileBytes = 5 << 20, 4 << 20, 32 << 20
-	box, mount := mountWithTopic(t, "-X", "unfinished.line.policy=drop", "-X", "max.message.bytes=8MiB")
+	box, mount := harness.MountWithTopic(t, "-X", "unfinished.line.policy=drop", "-X", "max.message.bytes=8MiB")
 	for range 9 {
 		require.NoError(t, os.WriteFile(mount.Path("t/append"), []byte(strings.Repeat("x", fragmentBytes)), 0))
 	}
@@ -135,7 +135,7 @@ func TestFragmentsAreKeptAsideWithinABound(t *testing.T) {
 
 func TestAnOversizeLineIsCutWhereTheTopicSaysSo(t *testing.T) {
 	t.Parallel()
-	box, _ := mountWithTopic(t)
+	box, _ := harness.MountWithTopic(t)
 	box.WriteFile("in", "first\n"+strings.Repeat("é", 5000)+"\nlast\n")
 	box.Sh(`echo max.message.bytes=1001 > mnt/t/config`)
 	assert.Contains(t, box.Try(`cat in >> mnt/t/append`).Stderr, "Message too long")
@@ -151,9 +151,9 @@ func TestAFollowerThatIsBehindEndsBetweenRecords(t *testing.T) {
 	t.Parallel()
 	for _, view := range []string{"log.follow", "log.jsonl.follow"} {
 		for _, end := range []string{"topicfs umount mnt", "echo delete > mnt/t/ctl"} {
-			box, mount := mountWithTopic(t)
+			box, mount := harness.MountWithTopic(t)
 			box.Sh(`seq -f '%09.0f END' 100000 >> mnt/t/append`)
-			follow := openInMount(t, mount.Path("t", view), os.O_RDONLY)
+			follow := harness.OpenFile(t, mount.Path("t", view), os.O_RDONLY)
 			_, err := io.ReadFull(follow, make([]byte, 5000))
 			require.NoError(t, err)
 			ending := box.Start(end)

@@ -120,7 +120,7 @@ func TestALockShowsAKeysLatestValueToEveryWayOfReading(t *testing.T) {
 	box, mount := mountWithKeys(t)
 	for way, read := range viaPages {
 		box.WriteFile("mnt/t/keys/k", "first")
-		file := openInMount(t, mount.Path("t/keys/k"), os.O_RDONLY)
+		file := harness.OpenFile(t, mount.Path("t/keys/k"), os.O_RDONLY)
 		for _, value := range []string{"later", strings.Repeat("L", 900_000), "small", strings.Repeat("p", 8192)} {
 			box.WriteFile("mnt/t/keys/k", value)
 			require.NoError(t, unix.Flock(int(file.Fd()), unix.LOCK_SH))
@@ -139,4 +139,14 @@ func TestAKeyThatIsOpenedAgainThroughItsDescriptorIsWhole(t *testing.T) {
 	harness.Need(t, "busybox")
 	box, _ := mountWithKeys(t)
 	assert.Equal(t, "old\n", box.Sh(`echo old > $K/k; exec 3< $K/k; echo much longer > $K/k; busybox cat /dev/fd/3`))
+}
+
+func TestKeysCanBeListedFromAnyPosition(t *testing.T) {
+	t.Parallel()
+	box, _ := harness.MountWithTopic(t)
+	box.Sh(`echo cleanup.policy=compact > mnt/t/config
+		{ seq -f 'a%04.0f' 3000; seq -f 'b%0300.0f' 3000; seq -f 'c/%04.0f' 3000; } | sed 's/$/\tv/' >> mnt/t/append.kv`)
+	assert.Equal(t, "6002 a1999 c%2F0002 .\n", box.Sh(`perl -e '
+		opendir(D, "mnt/t/keys"); my @at; do { push @at, telldir(D) } while (defined readdir(D));
+		print $#at, map({ seekdir(D, $at[$_]); " " . readdir(D) } 2000, 3003, 0), "\n"'`))
 }

@@ -32,7 +32,7 @@ func TestPackingIsInvisibleThroughAMount(t *testing.T) {
 	for _, dir := range []string{"mnt/t/", "beside/t/"} {
 		for _, name := range []string{"log", "log.jsonl", "0/offset/100-2900.kv", "1/parts/00000000000000000000.txt"} {
 			for _, checks := range []*[]func(){&packed, &reloaded} {
-				want, file := box.ReadFile(dir+name), openInMount(t, box.Path(dir+name), os.O_RDONLY)
+				want, file := box.ReadFile(dir+name), harness.OpenFile(t, box.Path(dir+name), os.O_RDONLY)
 				_, err := io.ReadFull(file, make([]byte, 3))
 				require.NoError(t, err)
 				*checks = append(*checks, func() { require.True(t, want[3:] == readRest(t, file), dir+name) })

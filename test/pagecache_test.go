@@ -14,14 +14,14 @@ const firstPart = "t/0/parts/00000000000000000000.txt"
 
 // repliesTo counts the server's write calls during a script. Each reply takes one.
 func repliesTo(t *testing.T, box *harness.Box, mount *harness.Mount, script string, args ...string) int {
-	before := daemonFigure(t, mount, "io", "syscw")
+	before := mount.ServerFigure("io", "syscw")
 	box.Sh(script, args...)
-	return daemonFigure(t, mount, "io", "syscw") - before
+	return mount.ServerFigure("io", "syscw") - before
 }
 
 func TestAClosedViewIsReadAgainFromThePageCache(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	box.Sh(`seq 400000 | tee want >> mnt/t/append; echo roll > mnt/t/ctl; echo more >> mnt/t/append`)
 	const bySmallReads = `dd if=mnt/$1 bs=4k status=none | cmp - want`
 	for _, view := range []string{"t/0/offset/0-399999", firstPart} {
@@ -33,7 +33,7 @@ func TestAClosedViewIsReadAgainFromThePageCache(t *testing.T) {
 
 func TestCachedPagesNeverStandInForOtherRecords(t *testing.T) {
 	t.Parallel()
-	box, _ := mountWithTopic(t)
+	box, _ := harness.MountWithTopic(t)
 	box.Sh(`twice() { for _ in 1 2; do dd if=mnt/$1 bs=4k status=none | cmp - want; done; }
 		printf 'cleanup.policy=compact,delete\nfile.delete.delay.ms=0\n' > mnt/t/config
 		seq 100000 | sed 's/.*/&\t&/' >> mnt/t/append.kv
@@ -56,9 +56,9 @@ func TestCachedPagesNeverStandInForOtherRecords(t *testing.T) {
 
 func TestACachedViewOutlivesItsServer(t *testing.T) {
 	eachTakeover(t, func(t *testing.T, replace func(*harness.Mount)) {
-		box, mount := mountWithTopic(t)
+		box, mount := harness.MountWithTopic(t)
 		box.Sh(`seq 200000 >> mnt/t/append; cat mnt/t/0/offset/0-199999 > /dev/null`)
-		cached := openInMount(t, mount.Path("t/0/offset/0-199999"), os.O_RDONLY)
+		cached := harness.OpenFile(t, mount.Path("t/0/offset/0-199999"), os.O_RDONLY)
 		_, err := cached.Read(make([]byte, len("1\n")))
 		require.NoError(t, err)
 		replace(mount)
@@ -68,7 +68,7 @@ func TestACachedViewOutlivesItsServer(t *testing.T) {
 
 func TestReadingAKeyTakesFiveRequests(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	box.Sh(`echo cleanup.policy=compact > mnt/t/config; echo value > mnt/t/keys/k`)
 	// Names and modes that time out meanwhile add a few.
 	assert.Less(t, repliesTo(t, box, mount, `for _ in $(seq 100); do [ "$(cat mnt/t/keys/k)" = value ]; done`), 600)

@@ -15,7 +15,7 @@ import (
 // mountWithBacklog gives the group g three records in each partition. Their values count up by
 // timestamp, in an order that is not that of the partitions.
 func mountWithBacklog(t *testing.T, partitions int) (*harness.Box, *harness.Mount) {
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	var in strings.Builder
 	for i, first := 1, time.Now().Add(-time.Hour).UnixMilli(); i <= 3*partitions; i++ {
 		fmt.Fprintf(&in, `{"partition":%d,"timestamp":%d,"value":"%d"}`+"\n", i*7%partitions, first+int64(i), i)
@@ -38,7 +38,7 @@ func TestConsumeAsksInProportionToThePartitions(t *testing.T) {
 	cost := func(partitions int) (replies, bytes int) {
 		box, mount := mountWithBacklog(t, partitions)
 		box.Sh(drain+`drain $1 3; sort -n got | cmp - <(seq $1)`, strconv.Itoa(3*partitions))
-		return daemonFigure(t, mount, "io", "syscw"), daemonFigure(t, mount, "io", "wchar")
+		return mount.ServerFigure("io", "syscw"), mount.ServerFigure("io", "wchar")
 	}
 	fewReplies, fewBytes := cost(16)
 	replies, bytes := cost(160)

@@ -1,45 +1,12 @@
 package test
 
 import (
-	"sync"
 	"testing"
 
-	"topicfs/test/internal/harness"
-	"topicfs/test/internal/kafka"
 	"topicfs/test/internal/transcript"
 )
 
-// Transcripts under portable/ hold for every writable source; the others for a local folder.
-const (
-	localTranscripts    = "testdata/script/*.txtar"
-	portableTranscripts = "testdata/script/portable/*.txtar"
-)
-
+// Transcripts under portable/ hold for every writable source, and test/cluster runs them too.
 func TestScript(t *testing.T) {
-	transcript.Run(t, transcript.Local(), localTranscripts, portableTranscripts)
-}
-
-func TestScriptOnCluster(t *testing.T) { runOnCluster(t, kafka.Options{}) }
-
-func TestScriptOnKafka28(t *testing.T) { runOnCluster(t, kafka.Options{Version: "2.8"}) }
-
-func TestScriptOnTieredStorage(t *testing.T) {
-	if !harness.Soak() {
-		t.Skip("only a soak runs Kafka 3.7")
-	}
-	runOnCluster(t, kafka.Options{Version: "3.7", Tiered: true})
-}
-
-func runOnCluster(t *testing.T, options kafka.Options) {
-	cluster := kafka.Start(t, options)
-	var turn sync.Mutex // Transcripts share topic names, so they take turns on the broker.
-	transcript.Run(t, transcript.Source{
-		Kind: "cluster",
-		Open: func(t testing.TB) (string, []string) {
-			turn.Lock()
-			t.Cleanup(turn.Unlock)
-			cluster.Empty(t)
-			return cluster.Source(), []string{"--allow-delete", "--cache-dir", t.TempDir()}
-		},
-	}, portableTranscripts)
+	transcript.Run(t, transcript.Local(), "testdata/script/*.txtar", "testdata/script/portable/*.txtar")
 }

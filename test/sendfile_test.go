@@ -67,7 +67,7 @@ print(size, has_run, os.read(pipe_out, 4096))
 
 func TestALogDoesNotGrowUnderASendfileThatHasLostItsProcessor(t *testing.T) {
 	harness.Need(t, "root", "python3")
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	if runtime.NumCPU() < 2 || box.Try(`chrt --fifo 1 true`).Code != 0 {
 		t.Skip("it needs two processors and real-time scheduling")
 	}

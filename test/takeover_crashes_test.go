@@ -53,10 +53,10 @@ const firstSegment = "00000000000000000000.log"
 
 func TestAWriteThatKillsEachServerFailsAndThoseThatWaitGoOn(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	box.Sh(`mkdir mnt/bad; echo before >> mnt/bad/append; echo one >> mnt/t/append`)
 	mount.Restart() // or recovery would write that record again
-	held := openInMount(t, mount.Path("t/append"), os.O_WRONLY)
+	held := harness.OpenFile(t, mount.Path("t/append"), os.O_WRONLY)
 	require.NoError(t, unix.Flock(int(held.Fd()), unix.LOCK_EX))
 	waiters := []*harness.Process{box.Start(`exec flock mnt/t/append echo one`)}
 	for range 8 {
@@ -65,7 +65,7 @@ func TestAWriteThatKillsEachServerFailsAndThoseThatWaitGoOn(t *testing.T) {
 		waiters = append(waiters, follower)
 	}
 	awaitRequest(t, waiters...)
-	writer := openInMount(t, mount.Path("bad/append"), os.O_WRONLY)
+	writer := harness.OpenFile(t, mount.Path("bad/append"), os.O_WRONLY)
 	_, err := writer.WriteString("begun ")
 	require.NoError(t, err)
 
@@ -96,8 +96,8 @@ func TestAWriteThatKillsEachServerFailsAndThoseThatWaitGoOn(t *testing.T) {
 
 func TestAStoredWriteIsAcknowledgedAfterTwoCrashes(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t)
-	writer := openInMount(t, mount.Path("t/append"), os.O_WRONLY)
+	box, mount := harness.MountWithTopic(t)
+	writer := harness.OpenFile(t, mount.Path("t/append"), os.O_WRONLY)
 	cure, written := poison(t, box, mount, "writev"), make(chan error, 1) // a server uses that for replies alone
 	go func() {
 		_, err := writer.WriteString("stored\nbegun ")
@@ -123,7 +123,7 @@ func TestAReadThatKillsEachServerFailsAndItsFileGoesOn(t *testing.T) {
 		}
 	})
 	keeper.Store(int64(mount.PID()))
-	follower := openInMount(t, mount.Path("t/log.decoded.follow"), os.O_RDONLY)
+	follower := harness.OpenFile(t, mount.Path("t/log.decoded.follow"), os.O_RDONLY)
 	box.Sh(`printf '\0\0\0\0\1\2\n' >> mnt/t/append`)
 	deadly.Store(true)
 	text := make([]byte, 200)
@@ -153,14 +153,14 @@ func killServerOf(t *testing.T, keeper int64) {
 
 func TestOpenFilesWhoseRestoringKillsEachServerAreGivenUp(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	box.Sh(`mkdir mnt/bad; echo one >> mnt/bad/append; echo roll > mnt/bad/ctl; echo two >> mnt/bad/append; sync mnt/bad/append; echo one >> mnt/t/append`)
 	mount.Restart() // so that no server has to recover the first segment
 	var lost []*os.File
 	for _, name := range []string{"log.jsonl", "log.kv", "0/log.jsonl"} {
-		lost = append(lost, openInMount(t, mount.Path("bad", name), os.O_RDONLY))
+		lost = append(lost, harness.OpenFile(t, mount.Path("bad", name), os.O_RDONLY))
 	}
-	kept := openInMount(t, mount.Path("t/log"), os.O_RDONLY)
+	kept := harness.OpenFile(t, mount.Path("t/log"), os.O_RDONLY)
 	cure := poison(t, box, mount, "openat", "data/bad-0/"+firstSegment)
 	mount.Crash()
 	cure()
@@ -181,7 +181,7 @@ func mountWithRegistry(t *testing.T, before func(*http.Request)) (*harness.Box, 
 		_, _ = io.WriteString(w, `{"schema":"\"long\""}`) // the server may have been killed
 	}))
 	t.Cleanup(registry.Close)
-	return mountWithTopic(t, "-X", "schema.registry.url="+registry.URL, "-X", "schema.registry.http.read.timeout.ms=10m")
+	return harness.MountWithTopic(t, "-X", "schema.registry.url="+registry.URL, "-X", "schema.registry.http.read.timeout.ms=10m")
 }
 
 func TestATakeoverWaitsForNoRegistry(t *testing.T) {
@@ -201,12 +201,12 @@ func TestATakeoverWaitsForNoRegistry(t *testing.T) {
 		box.Sh(`for topic in t read stat; do mkdir -p mnt/$topic; done; for i in 1 2 3; do printf '\0\0\0\0\1\2\n'; done > records; cat records >> mnt/t/append`)
 		want, files := box.ReadFile("mnt/t/log.decoded"), []*os.File{}
 		for _, name := range []string{"log.decoded", "log.decoded.follow", "0/parts/00000000000000000000.decoded"} {
-			file := openInMount(t, mount.Path("t", name), os.O_RDONLY)
+			file := harness.OpenFile(t, mount.Path("t", name), os.O_RDONLY)
 			_, err := io.ReadFull(file, make([]byte, 3))
 			require.NoError(t, err)
 			files = append(files, file)
 		}
-		unread := openInMount(t, mount.Path("t/log.decoded"), os.O_RDONLY)
+		unread := harness.OpenFile(t, mount.Path("t/log.decoded"), os.O_RDONLY)
 		away.Store(true)
 		box.Sh(`cat records >> mnt/read/append; cat records >> mnt/stat/append`)
 		waiting := []*harness.Process{box.Start(`exec head -n 3 mnt/read/log.decoded.follow`), box.Start(`exec cat mnt/stat/log.decoded`)}

@@ -52,7 +52,7 @@ func TestReloadsAndCrashesAgreeWithALedger(t *testing.T) {
 	if harness.Soak() {
 		rounds = 1000
 	}
-	box, mount := mountWithTopic(t, "-X", "segment.bytes=1MiB", "-X", "file.delete.delay.ms=0", "-X", "log.cleaner.backoff.ms=20")
+	box, mount := harness.MountWithTopic(t, "-X", "segment.bytes=1MiB", "-X", "file.delete.delay.ms=0", "-X", "log.cleaner.backoff.ms=20")
 	box.Sh(`mkdir -p mnt/t/{0..3} mnt/kv; printf 'cleanup.policy=compact\nsegment.bytes=4096\n' > mnt/kv/config; echo 0 > mnt/kv/keys/sum`)
 	l := &ledger{t: t, mount: mount, written: map[string]bool{}, receipts: map[string]string{}}
 	defer l.writers.Wait()
@@ -125,7 +125,7 @@ func (l *ledger) note(value string) string {
 
 // splitLines writes so many lines at a time, and leaves each write in mid-line. The padding is not kept in the ledger.
 func (l *ledger) splitLines(name, file string, lines int, pause time.Duration) func(int, bool) error {
-	writer := openInMount(l.t, l.mount.Path("t", file), os.O_WRONLY)
+	writer := harness.OpenFile(l.t, l.mount.Path("t", file), os.O_WRONLY)
 	var text []byte
 	return func(i int, last bool) error {
 		for line := range lines {
@@ -146,7 +146,7 @@ func (l *ledger) splitLines(name, file string, lines int, pause time.Duration) f
 }
 
 func (l *ledger) withReceipts() func(int, bool) error {
-	file := openInMount(l.t, l.mount.Path("t/append.receipts"), os.O_RDWR)
+	file := harness.OpenFile(l.t, l.mount.Path("t/append.receipts"), os.O_RDWR)
 	return func(i int, _ bool) error {
 		values := []string{l.note(fmt.Sprint("receipt", i, "a")), l.note(fmt.Sprint("receipt", i, "b"))}
 		if _, err := fmt.Fprintf(file, "%s\n%s\n", values[0], values[1]); err != nil {
@@ -219,7 +219,7 @@ func (l *ledger) foldersAndKeys() func(int, bool) error {
 }
 
 func (l *ledger) addUnderLock(added *atomic.Int64) func(int, bool) error {
-	file := openInMount(l.t, l.mount.Path("kv/keys/sum"), os.O_RDWR)
+	file := harness.OpenFile(l.t, l.mount.Path("kv/keys/sum"), os.O_RDWR)
 	flock := func(how int) error {
 		for {
 			if err := unix.Flock(int(file.Fd()), how); err != unix.EINTR {

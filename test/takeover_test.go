@@ -31,7 +31,7 @@ func readRest(t *testing.T, file *os.File) string {
 
 func TestOpenFilesGoOnWithTheSameBytes(t *testing.T) {
 	eachTakeover(t, func(t *testing.T, replace func(*harness.Mount)) {
-		box, mount := mountWithTopic(t)
+		box, mount := harness.MountWithTopic(t)
 		box.Sh(`cd mnt; mkdir t/1 t/groups/g kv; seq 1000 >> t/append; echo cleanup.policy=compact > kv/config
 			for i in $(seq 500); do printf 'a-key-with-a-long-name-%s\tv\n' $i; done >> kv/append.kv
 			echo old > kv/keys/k; echo bogus > t/ctl || true`)
@@ -40,14 +40,14 @@ func TestOpenFilesGoOnWithTheSameBytes(t *testing.T) {
 			"t/log", "t/log.jsonl", "t/0/offset/-10", "t/time/-1h", "t/groups/g/pending", "t/status", "t/groups/g/offsets",
 			"t/0/parts/00000000000000000000.txt", "kv/keys/k",
 		} {
-			files[path] = openInMount(t, mount.Path(path), os.O_RDONLY)
+			files[path] = harness.OpenFile(t, mount.Path(path), os.O_RDONLY)
 			want[path] = box.ReadFile(mount.Path(path))
 			_, err := io.ReadFull(files[path], make([]byte, 3))
 			require.NoError(t, err)
 		}
-		segment := openInMount(t, mount.Path("t/0/segments/00000000000000000000.log"), os.O_RDONLY)
-		errors := openInMount(t, mount.Path(".topicfs/errors"), os.O_RDONLY)
-		keys := openInMount(t, mount.Path("kv/keys"), os.O_RDONLY)
+		segment := harness.OpenFile(t, mount.Path("t/0/segments/00000000000000000000.log"), os.O_RDONLY)
+		errors := harness.OpenFile(t, mount.Path(".topicfs/errors"), os.O_RDONLY)
+		keys := harness.OpenFile(t, mount.Path("kv/keys"), os.O_RDONLY)
 		names, err := keys.Readdirnames(10)
 		require.NoError(t, err)
 		box.Sh(`cd mnt; seq 5 >> t/append; echo '0 99' > t/groups/g/commit; echo new > kv/keys/k; rm kv/keys/a-key-with-a-long-name-1*`)
@@ -69,10 +69,10 @@ func TestOpenFilesGoOnWithTheSameBytes(t *testing.T) {
 
 func TestWritersKeepTheirLinesErrorsAndLocks(t *testing.T) {
 	eachTakeover(t, func(t *testing.T, replace func(*harness.Mount)) {
-		box, mount := mountWithTopic(t)
+		box, mount := harness.MountWithTopic(t)
 		box.Sh(`mkdir mnt/kv; echo cleanup.policy=compact > mnt/kv/config`)
 		begin := func(path, text string) *os.File {
-			file := openInMount(t, mount.Path(path), os.O_RDWR|os.O_CREATE)
+			file := harness.OpenFile(t, mount.Path(path), os.O_RDWR|os.O_CREATE)
 			_, _ = file.WriteString(text) // one of them is meant to fail
 			return file
 		}
@@ -102,9 +102,9 @@ func TestWritersKeepTheirLinesErrorsAndLocks(t *testing.T) {
 
 func TestAViewThatCleaningChangedGivesESTALEAndNeverOtherBytes(t *testing.T) {
 	eachTakeover(t, func(t *testing.T, replace func(*harness.Mount)) {
-		box, mount := mountWithTopic(t)
+		box, mount := harness.MountWithTopic(t)
 		box.Sh(`echo cleanup.policy=compact > mnt/t/config; printf 'a\t1\nb\t2\na\t3\n' >> mnt/t/append.kv`)
-		view, follower := openInMount(t, mount.Path("t/log"), os.O_RDONLY), openInMount(t, mount.Path("t/0/offset/0-.follow"), os.O_RDONLY)
+		view, follower := harness.OpenFile(t, mount.Path("t/log"), os.O_RDONLY), harness.OpenFile(t, mount.Path("t/0/offset/0-.follow"), os.O_RDONLY)
 		require.Equal(t, "1\n2\n3\n", readRest(t, view))
 		box.Sh(`printf 'c\t4\n' >> mnt/t/append.kv; stat mnt/t/log; echo clean > mnt/t/ctl; echo delete-before 2 > mnt/t/0/ctl`)
 		replace(mount)
@@ -172,7 +172,7 @@ whole line
 
 func TestAStateOfALaterVersionIsRefused(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	setVersion := func(version int) {
 		box.Sh(`state=$(find /proc/$1/fd -lname '/memfd:topicfs-state*'); printf "\\$2" | dd of=$state bs=1 seek=16 conv=notrunc status=none`,
 			fmt.Sprint(mount.PID()), fmt.Sprint(version))
@@ -188,8 +188,8 @@ func TestAStateOfALaterVersionIsRefused(t *testing.T) {
 func TestCallersFailOnceNoServerCanTakeOver(t *testing.T) {
 	harness.Need(t, "resend")
 	t.Parallel()
-	box, mount := mountWithTopic(t)
-	writer := openInMount(t, mount.Path("t/append"), os.O_WRONLY)
+	box, mount := harness.MountWithTopic(t)
+	writer := harness.OpenFile(t, mount.Path("t/append"), os.O_WRONLY)
 	server := mount.ServerPID()
 	require.NoError(t, os.Rename(box.Path("data"), box.Path("moved")))
 	require.NoError(t, unix.Kill(server, unix.SIGKILL))
@@ -206,7 +206,7 @@ func TestCallersFailOnceNoServerCanTakeOver(t *testing.T) {
 func TestACrashUnderMappedReadersIsSurvived(t *testing.T) {
 	harness.Need(t, "resend", "python3")
 	t.Parallel()
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	writer := box.Start(`i=0; until [ -e stop ]; do echo $((i++)) END; sleep 0.001; done >> mnt/t/append`)
 	// A reader looks at the pages in which the log has ended lately. Reading all of it each time would make each
 	// round longer than the last, without end on a slow machine.
@@ -246,8 +246,8 @@ while not os.path.exists("stop"):
 
 func TestKernelOptionsAndStrayFiles(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t, "--kernel-option", "sync", "--kernel-option", "nosymfollow", "--kernel-option", "context=a:b:c:s0")
-	writer := openInMount(t, mount.Path("t/append"), os.O_WRONLY)
+	box, mount := harness.MountWithTopic(t, "--kernel-option", "sync", "--kernel-option", "nosymfollow", "--kernel-option", "context=a:b:c:s0")
+	writer := harness.OpenFile(t, mount.Path("t/append"), os.O_WRONLY)
 	_, err := writer.WriteString("a\n")
 	require.NoError(t, err)
 	assert.Contains(t, box.ReadFile("mnt/.topicfs/metrics"), "topicfs_sync_seconds_count 1\n", "sync makes each write durable")

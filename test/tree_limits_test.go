@@ -1,9 +1,7 @@
 package test
 
 import (
-	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,66 +13,6 @@ import (
 	"topicfs/test/internal/harness"
 )
 
-// daemonFigure reads a "name: number" line from one of the daemon's files in /proc.
-func daemonFigure(t *testing.T, mount *harness.Mount, file, name string) int {
-	t.Helper()
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", mount.ServerPID(), file))
-	require.NoError(t, err)
-	_, rest, _ := strings.Cut(string(text), name+":")
-	var figure int
-	_, err = fmt.Sscan(rest, &figure)
-	require.NoError(t, err)
-	return figure
-}
-
-// assertFlatMemory allows for the garbage collector's slack. The race detector's own memory hides ours.
-func assertFlatMemory(t *testing.T, mount *harness.Mount, work func()) {
-	t.Helper()
-	const slackKiB = 24 << 10
-	before := daemonFigure(t, mount, "status", "RssAnon")
-	work()
-	if !harness.Race() {
-		assert.Less(t, daemonFigure(t, mount, "status", "RssAnon")-before, slackKiB)
-	}
-}
-
-func TestAnEndlessLineIsRefusedInFlatMemory(t *testing.T) {
-	t.Parallel()
-	box, mount := mountWithTopic(t)
-	// Setting the first 4 MiB aside costs the same for any line that long.
-	box.Try(`head -c 4M /dev/zero | tr '\0' x | cat >> mnt/t/append`)
-	assertFlatMemory(t, mount, func() {
-		for _, file := range []string{"append", "append.kv", "append.raw"} {
-			result := box.Try(`head -c 1G /dev/zero | tr '\0' x | cat >> "$1"`, "mnt/t/"+file)
-			assert.Contains(t, result.Stderr, "Message too long")
-		}
-	})
-	assert.Empty(t, box.ReadFile("mnt/t/log"))
-}
-
-func TestDistinctPathsLeaveMemoryFlat(t *testing.T) {
-	t.Parallel()
-	lookups := 50_000
-	if harness.Race() {
-		lookups = 5000
-	}
-	box, mount := mountWithTopic(t)
-	box.Sh(`seq 10 >> mnt/t/append`)
-	held := openInMount(t, mount.Path("t/0/offset/8-"), os.O_RDONLY)
-	assertFlatMemory(t, mount, func() {
-		for i := range lookups {
-			info, err := os.Stat(mount.Path("t/0/offset", "9-"+strconv.Itoa(9+i)))
-			require.NoError(t, err)
-			require.EqualValues(t, len("10\n"), info.Size())
-		}
-	})
-	// Nodes were dropped, but neither an open file nor a path that the kernel remembers suffers.
-	info, err := held.Stat()
-	require.NoError(t, err)
-	assert.EqualValues(t, len("9\n10\n"), info.Size())
-	assert.Equal(t, "10\n", box.ReadFile("mnt/t/0/offset/9-9"))
-}
-
 func TestOpenHandlesAreLimited(t *testing.T) {
 	const limit = 16384
 	var files unix.Rlimit
@@ -82,10 +20,10 @@ func TestOpenHandlesAreLimited(t *testing.T) {
 	if files.Cur < limit+1000 {
 		t.Skipf("the test needs ulimit -n %d", limit+1000)
 	}
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	var last *os.File
 	for range limit {
-		last = openInMount(t, mount.Path("t/append"), os.O_RDONLY)
+		last = harness.OpenFile(t, mount.Path("t/append"), os.O_RDONLY)
 	}
 	_, err := os.Open(mount.Path("t/log"))
 	assert.ErrorIs(t, err, syscall.ENFILE)
@@ -97,11 +35,11 @@ func TestOpenHandlesAreLimited(t *testing.T) {
 
 func TestHeldBytesAreLimited(t *testing.T) {
 	const limitMiB, eachMiB = 256, 32
-	box, mount := mountWithTopic(t, "-X", "max.message.bytes=64MiB")
+	box, mount := harness.MountWithTopic(t, "-X", "max.message.bytes=64MiB")
 	unfinished := []byte(strings.Repeat("x", eachMiB<<20))
 	var holders []*os.File
 	for range limitMiB / eachMiB {
-		file := openInMount(t, mount.Path("t/append"), os.O_WRONLY)
+		file := harness.OpenFile(t, mount.Path("t/append"), os.O_WRONLY)
 		_, err := file.Write(unfinished)
 		require.NoError(t, err)
 		holders = append(holders, file)
@@ -109,7 +47,7 @@ func TestHeldBytesAreLimited(t *testing.T) {
 	assert.ErrorIs(t, os.WriteFile(mount.Path("t/append"), []byte("unfinished"), 0), syscall.EDQUOT)
 	assert.NoError(t, os.WriteFile(mount.Path("t/append"), []byte("whole\n"), 0), "whole lines hold nothing")
 
-	receipts := openInMount(t, mount.Path("t/append.receipts"), os.O_RDWR)
+	receipts := harness.OpenFile(t, mount.Path("t/append.receipts"), os.O_RDWR)
 	_, err := receipts.WriteString("first\n")
 	require.NoError(t, err)
 	_, err = receipts.WriteString("refused\n")
@@ -137,4 +75,27 @@ func TestEchoFailsOnAFullDisk(t *testing.T) {
 	assert.Equal(t, 7, result.Code)
 	assert.Contains(t, result.Stderr, "echo: write error: No space left on device")
 	assert.Equal(t, "kept\nresumed\n", box.Sh(`rm disk/filler; echo resumed >> mnt/t/append; grep -v '^0\{9000\}$' mnt/t/log`))
+}
+
+func TestNoUserUsesUpAnothersBudget(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "root", "setpriv")
+	box := harness.New(t)
+	box.Mount("data", "mnt", "--allow-other")
+	box.Sh(`mkdir -m 777 mnt/t mnt/logs; echo cleanup.policy=compact > mnt/t/config; head -c 1000000 /dev/zero > mnt/t/keys/k; seq 500000 > in`)
+	const as = `setpriv --reuid $1 --regid $1 --clear-groups bash -c "$2"`
+	hog := box.Start(as, "1001", `for way in '<' '>>'; do
+		for ((n = 0; n < 300; n++)); do eval "exec {fd}$way mnt/t/keys/k" || break; done; echo $n; done; exec sleep 600`)
+	harness.Eventually(t, "the hog's counts", func() bool { return strings.Count(hog.Stdout(), "\n") == 2 })
+	assert.Equal(t, "134\n134\n", hog.Stdout(), "half of each budget")
+	assert.Contains(t, hog.Stderr(), "Disk quota exceeded")
+	assert.Equal(t, "500001\n1000000\n", box.Sh(as, "1002",
+		`cat in >> mnt/logs/append && printf value > mnt/logs/append.raw && wc -l < mnt/logs/log && cat mnt/t/keys/k | wc -c`))
+}
+
+func TestReceiptsAreChargedAsSoonAsTheyExist(t *testing.T) {
+	t.Parallel()
+	box, _ := harness.MountWithTopic(t)
+	const held = `sed -n 's/^topicfs_memory_held_bytes{pool="writers"} //p' mnt/.topicfs/metrics`
+	assert.Equal(t, "400\n", box.Sh(`exec 3<> mnt/t/append.receipts; seq 82 | dd bs=1M iflag=fullblock status=none >&3; `+held))
 }

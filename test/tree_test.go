@@ -21,23 +21,6 @@ import (
 	"topicfs/test/internal/harness"
 )
 
-// mountWithTopic mounts a new folder on mnt, with a topic t.
-func mountWithTopic(t *testing.T, flags ...string) (*harness.Box, *harness.Mount) {
-	t.Helper()
-	box := harness.New(t)
-	mount := box.Mount("data", "mnt", flags...)
-	require.NoError(t, os.Mkdir(mount.Path("t"), 0o755))
-	return box, mount
-}
-
-func openInMount(t *testing.T, path string, flags int) *os.File {
-	t.Helper()
-	file, err := os.OpenFile(path, flags, 0o644)
-	require.NoError(t, err)
-	t.Cleanup(func() { file.Close() })
-	return file
-}
-
 // numberedLines returns the lines first to last, as seq prints them.
 func numberedLines(first, last int) string {
 	var text []byte
@@ -49,7 +32,7 @@ func numberedLines(first, last int) string {
 
 func TestRealFilesComeBackEqual(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t, "-X", "max.message.bytes=2MiB", "-X", "segment.bytes=2MiB")
+	box, mount := harness.MountWithTopic(t, "-X", "max.message.bytes=2MiB", "-X", "segment.bytes=2MiB")
 	box.Sh(`find -L "$(go env GOROOT)/src" -name '*.go' -type f -print0 | sort -z | xargs -0 cat > sources; echo >> sources`)
 	box.Sh(`cat sources >> mnt/t/0/append`)
 	segments, err := filepath.Glob(mount.Path("t/0/segments/*.log"))
@@ -71,7 +54,7 @@ func TestRealFilesComeBackEqual(t *testing.T) {
 func TestWritersNeverMixTheirLines(t *testing.T) {
 	t.Parallel()
 	const writers, lines = 8, 10_000
-	box, _ := mountWithTopic(t, "-X", "segment.bytes=65536")
+	box, _ := harness.MountWithTopic(t, "-X", "segment.bytes=65536")
 	// Writes of 997 bytes end in the middle of lines.
 	box.Sh(`for w in $(seq $1); do seq -f "$w %g" $2 | dd obs=997 status=none of=mnt/t/0/append & done; wait`,
 		strconv.Itoa(writers), strconv.Itoa(lines))
@@ -89,7 +72,7 @@ func TestWritersNeverMixTheirLines(t *testing.T) {
 
 func TestTheNextCommandSeesWhatACloseEnded(t *testing.T) {
 	t.Parallel()
-	_, mount := mountWithTopic(t)
+	_, mount := harness.MountWithTopic(t)
 	for i := range 500 {
 		file := []string{"t/0/append", "t/append.raw"}[i%2]
 		require.NoError(t, os.WriteFile(mount.Path(file), []byte(strconv.Itoa(i)), 0))
@@ -101,8 +84,8 @@ func TestTheNextCommandSeesWhatACloseEnded(t *testing.T) {
 
 func TestFsyncEndsARawRecord(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t)
-	file := openInMount(t, mount.Path("t/append.raw.receipts"), os.O_RDWR)
+	box, mount := harness.MountWithTopic(t)
+	file := harness.OpenFile(t, mount.Path("t/append.raw.receipts"), os.O_RDWR)
 	for offset, value := range []string{"a\nb", "c"} {
 		_, err := file.WriteString(value)
 		require.NoError(t, err)
@@ -118,7 +101,7 @@ func TestFsyncEndsARawRecord(t *testing.T) {
 
 func TestABadLineGivesAShortCountAndThenItsError(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	fd, err := unix.Open(mount.Path("t/append.kv"), unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	require.NoError(t, err)
 	good := strings.Repeat("key\tvalue\n", 250_000) // several requests' worth
@@ -142,8 +125,8 @@ func TestABadLineGivesAShortCountAndThenItsError(t *testing.T) {
 func TestSignalsNeitherRepeatNorLoseRecords(t *testing.T) {
 	t.Parallel()
 	const records = 2000
-	box, mount := mountWithTopic(t)
-	file := openInMount(t, mount.Path("t/0/append"), os.O_WRONLY)
+	box, mount := harness.MountWithTopic(t)
+	file := harness.OpenFile(t, mount.Path("t/0/append"), os.O_WRONLY)
 	threads, done := make(chan int), make(chan error)
 	go func() {
 		runtime.LockOSThread()
@@ -170,7 +153,7 @@ func TestSignalsNeitherRepeatNorLoseRecords(t *testing.T) {
 func TestMmapAndSendfileGiveTheSameBytes(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "python3")
-	box, _ := mountWithTopic(t, "-X", "num.partitions=2")
+	box, _ := harness.MountWithTopic(t, "-X", "num.partitions=2")
 	box.Sh(`seq 300000 >> mnt/t/append`)
 	// A page fault holds its thread, so it is better left to another process than Go's.
 	box.WriteFile("copy.py", `import mmap, os, sys
@@ -194,7 +177,7 @@ with open(sys.argv[1], "rb") as f, open("mapped", "wb") as mapped, open("sent", 
 func TestSegmentsAreReadWithoutTheDaemon(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "root")
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	var disk unix.Statfs_t
 	require.NoError(t, unix.Statfs(box.Dir, &disk))
 	if !harness.LinuxIsAtLeast(6, 9) || disk.Type == unix.OVERLAYFS_SUPER_MAGIC {
@@ -202,9 +185,9 @@ func TestSegmentsAreReadWithoutTheDaemon(t *testing.T) {
 	}
 	box.Sh(`seq 500000 >> mnt/t/append`)
 	want := box.ReadFile("data/t-0/00000000000000000000.log")
-	before := daemonFigure(t, mount, "io", "wchar")
+	before := mount.ServerFigure("io", "wchar")
 	assert.True(t, want == box.ReadFile("mnt/t/0/segments/00000000000000000000.log"))
-	assert.Less(t, daemonFigure(t, mount, "io", "wchar")-before, len(want)/10)
+	assert.Less(t, mount.ServerFigure("io", "wchar")-before, len(want)/10)
 }
 
 func TestTailPrintsEachRecordOnceThroughCleaning(t *testing.T) {
@@ -216,7 +199,7 @@ func TestTailPrintsEachRecordOnceThroughCleaning(t *testing.T) {
 	} {
 		t.Run(policy, func(t *testing.T) {
 			t.Parallel()
-			box, mount := mountWithTopic(t, "-X", "segment.bytes=2048", "-X", config)
+			box, mount := harness.MountWithTopic(t, "-X", "segment.bytes=2048", "-X", config)
 			box.Sh(`printf '0\t0\n' >> mnt/t/0/append.kv`)
 			var tails []*harness.Process
 			for _, how := range [][]string{{"-f", "t/0/log"}, {"-F", "t/0/log"}, {"-F", "t/log"}} {
@@ -244,9 +227,9 @@ func TestTailPrintsEachRecordOnceThroughCleaning(t *testing.T) {
 
 func TestCatEndsThoughTheWriterIsFaster(t *testing.T) {
 	t.Parallel()
-	box, mount := mountWithTopic(t)
+	box, mount := harness.MountWithTopic(t)
 	block := []byte(numberedLines(1, 50_000))
-	writer := openInMount(t, mount.Path("t/0/append"), os.O_WRONLY)
+	writer := harness.OpenFile(t, mount.Path("t/0/append"), os.O_WRONLY)
 	_, err := writer.Write(block)
 	require.NoError(t, err)
 	cat := exec.Command("cat", mount.Path("t/log"))
@@ -265,4 +248,14 @@ func TestCatEndsThoughTheWriterIsFaster(t *testing.T) {
 	assert.NoError(t, cat.Wait())
 	assert.True(t, bytes.Equal(block, got.Bytes()))
 	assert.Empty(t, box.ReadFile("mnt/.topicfs/errors"))
+}
+
+// Others stop waiting at the closes of such a script's children, but must still see its last line.
+func TestALastLineIsSeenAfterManyClosesOfItsDescriptor(t *testing.T) {
+	t.Parallel()
+	box, _ := harness.MountWithTopic(t)
+	box.Sh(`for i in $(seq 20); do
+		(printf "line $i"; env true; test -e mnt/t/log; env true) >> mnt/t/append
+		[ "$(< mnt/t/0/offset/-1)" = "line $i" ] || exit 1
+	done`)
 }

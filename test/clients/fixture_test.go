@@ -4,7 +4,6 @@ package clients
 import (
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -24,13 +23,11 @@ type broker struct {
 	served *harness.Process
 }
 
-var servedOn = regexp.MustCompile(`clients are served on (\S+)\n`)
-
 // mount serves the folder data, and mounts it on mnt.
 func mount(t testing.TB, flags ...string) *broker {
 	b := &broker{Box: harness.New(t), t: t}
 	b.mount = b.Mount("data", "mnt", append(flags, "--listen", "0")...)
-	b.awaitAddress(b.mount.Log)
+	b.setAddress(b.mount.ListenAddress())
 	return b
 }
 
@@ -38,17 +35,13 @@ func mount(t testing.TB, flags ...string) *broker {
 func serve(t testing.TB, flags ...string) *broker {
 	b := &broker{Box: harness.New(t), t: t}
 	b.served = b.StartCmd(exec.Command(b.Binary(), append([]string{"serve", "data", "--listen", "0", "--pid-file", "pid"}, flags...)...))
-	b.awaitAddress(func() string {
-		require.True(t, b.served.Running(), b.served.Stderr())
-		return b.served.Stderr()
-	})
+	b.setAddress(b.served.ListenAddress())
 	return b
 }
 
-// awaitAddress also gives the address to commands, as $BROKER.
-func (b *broker) awaitAddress(log func() string) {
-	harness.Eventually(b.t, "the listener", func() bool { return servedOn.MatchString(log()) })
-	b.address = servedOn.FindStringSubmatch(log())[1]
+// setAddress also gives the address to commands, as $BROKER.
+func (b *broker) setAddress(address string) {
+	b.address = address
 	b.Env = append(b.Env, "BROKER="+b.address)
 }
 

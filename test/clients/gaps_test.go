@@ -61,7 +61,7 @@ func TestEveryClientReadsCleanedAndCopiedLogsToTheEnd(t *testing.T) {
 	origin.Stop()
 	b.Sh(`cp -a data origin; topicfs copy origin data $(ls data | sed -n 's/\(.*\)-0$/\1:\1-copy/p')`)
 	b.mount = b.Mount("data", "mnt", "--listen", "0")
-	b.awaitAddress(b.mount.Log)
+	b.setAddress(b.mount.ListenAddress())
 
 	topics, limits := strings.Fields(b.Sh(`ls mnt`)), []string{"1", "1000000"}
 	require.Len(t, topics, 18)
@@ -144,7 +144,7 @@ func TestCopyingThroughTheListenerStopsAtDamage(t *testing.T) {
 	// The last byte of the base offset of batch 100.
 	b.Sh(`log=data/t-0/00000000000000000000.log; printf '\x74' | dd of=$log bs=1 seek=$(($(stat -c %s $log) / 2 + 7)) conv=notrunc status=none`)
 	b.mount = b.Mount("data", "mnt", "--listen", "0")
-	b.awaitAddress(b.mount.Log)
+	b.setAddress(b.mount.ListenAddress())
 
 	result := b.Try(`topicfs copy --cache-dir cache kafka://$BROKER backup t`)
 	assert.Equal(t, 1, result.Code)

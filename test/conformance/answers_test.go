@@ -79,9 +79,7 @@ func intendedDifferences(t *testing.T) (lines []string) {
 func serve(t *testing.T) (address string) {
 	box := harness.New(t)
 	served := box.StartCmd(exec.Command(box.Binary(), "serve", "data", "--listen", "0", "-X", "log.segment.delete.delay.ms=3600000"))
-	servedOn := regexp.MustCompile(`clients are served on (\S+)\n`)
-	harness.Eventually(t, "the listener", func() bool { return servedOn.MatchString(served.Stderr()) })
-	return servedOn.FindStringSubmatch(served.Stderr())[1]
+	return served.ListenAddress()
 }
 
 // session is the requests to one of the two servers, and its answers by the name of their case.

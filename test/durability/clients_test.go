@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -49,9 +48,7 @@ func TestPowerCutsUnderKafkasClients(t *testing.T) {
 	box := harness.New(t)
 	disk := newImage(t, box, 256)
 	m := box.Mount("disk/data", "mnt", "--listen", "0", "-X", "segment.bytes=64KiB")
-	servedOn := regexp.MustCompile(`clients are served on (\S+)\n`)
-	harness.Eventually(t, "the listener", func() bool { return servedOn.MatchString(m.Log()) })
-	address := servedOn.FindStringSubmatch(m.Log())[1]
+	address := m.ListenAddress()
 	m.Flags[1] = address
 	box.Sh(`mkdir mnt/acked mnt/unsynced`)
 

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -38,6 +40,24 @@ func (b *Box) Mount(source, dir string, flags ...string) *Mount {
 	defer b.mu.Unlock()
 	b.mounts = append(b.mounts, m)
 	return m
+}
+
+// MountWithTopic mounts a new folder on mnt in a new box, with a topic t.
+func MountWithTopic(t testing.TB, flags ...string) (*Box, *Mount) {
+	t.Helper()
+	box := New(t)
+	mount := box.Mount("data", "mnt", flags...)
+	require.NoError(t, os.Mkdir(mount.Path("t"), 0o755))
+	return box, mount
+}
+
+// OpenFile opens a file until the test ends, so that it never keeps a mount from ending.
+func OpenFile(t testing.TB, path string, flags int) *os.File {
+	t.Helper()
+	file, err := os.OpenFile(path, flags, 0o644)
+	require.NoError(t, err)
+	t.Cleanup(func() { file.Close() })
+	return file
 }
 
 // Start mounts again after Stop or Kill.
@@ -100,6 +120,19 @@ func (m *Mount) ServerPID() int {
 	require.NoError(m.box.t, err)
 	return pid
 }
+
+// ServerFigure reads a "name: number" line from one of the server's files in /proc.
+func (m *Mount) ServerFigure(file, name string) int {
+	m.box.t.Helper()
+	_, rest, _ := strings.Cut(m.box.ReadFile(fmt.Sprintf("/proc/%d/%s", m.ServerPID(), file)), name+":")
+	var figure int
+	_, err := fmt.Sscan(rest, &figure)
+	require.NoError(m.box.t, err)
+	return figure
+}
+
+// ListenAddress returns where a mount with --listen serves Kafka's clients.
+func (m *Mount) ListenAddress() string { return m.daemon.ListenAddress() }
 
 // Reload replaces the server by way of `topicfs reload`.
 func (m *Mount) Reload() {

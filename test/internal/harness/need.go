@@ -17,9 +17,20 @@ import (
 func Need(t testing.TB, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
+		if part == "kafka" || part == "java" {
+			Long(t)
+		}
 		if err := find(part); err != nil {
 			Missing(t, "%s: %v", part, err)
 		}
+	}
+}
+
+// Long skips the test under -short, which is to end within two minutes and start no JVM.
+func Long(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too long for -short")
 	}
 }
 

@@ -99,6 +99,18 @@ func (p *Process) Stdout() string { return p.box.ReadFile(p.stdout) }
 // Stderr returns the standard error so far.
 func (p *Process) Stderr() string { return p.box.ReadFile(p.stderr) }
 
+var servedOn = regexp.MustCompile(`clients are served on (\S+)\n`)
+
+// ListenAddress waits until topicfs has logged where it serves Kafka's clients, and returns that address.
+func (p *Process) ListenAddress() string {
+	p.box.t.Helper()
+	Eventually(p.box.t, "the listener", func() bool {
+		require.True(p.box.t, p.Running(), p.Stderr())
+		return servedOn.MatchString(p.Stderr())
+	})
+	return servedOn.FindStringSubmatch(p.Stderr())[1]
+}
+
 // Running reports whether the process has yet to end.
 func (p *Process) Running() bool {
 	select {

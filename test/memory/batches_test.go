@@ -1,14 +1,13 @@
-package test
+//go:build !race
+
+package memory
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"math"
-	"net"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,69 +16,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/batch"
 	"topicfs/test/internal/harness"
 )
-
-// capped is a cliff that serves Kafka's clients too.
-type capped struct {
-	cliff
-	address string
-}
-
-// underACap fails a test whose server took over 1 GB, and so died.
-func underACap(t *testing.T, test func(c capped), flags ...string) {
-	t.Parallel()
-	if harness.Race() {
-		t.Skip("the race detector's own memory hides ours")
-	}
-	box, mount := mountWithTopic(t, append(flags, "--listen", "0")...)
-	servedOn := regexp.MustCompile(`clients are served on (\S+)\n`)
-	harness.Eventually(t, "the listener", func() bool { return servedOn.MatchString(mount.Log()) })
-	server := mount.ServerPID()
-	require.NoError(t, unix.Prlimit(server, unix.RLIMIT_DATA, &unix.Rlimit{Cur: 1e9, Max: 1e9}, nil))
-	test(capped{cliff{t, box, mount}, servedOn.FindStringSubmatch(mount.Log())[1]})
-	require.Equal(t, server, mount.ServerPID(), "the server was replaced")
-	t.Logf("the server took %d MiB, of which %d were resident", daemonFigure(t, mount, "status", "VmData")>>10, daemonFigure(t, mount, "status", "VmHWM")>>10)
-}
-
-// ask sends an encoded request on a new connection, and returns the answer after its correlation id.
-func (c capped) ask(request []byte) ([]byte, error) {
-	conn, err := net.Dial("tcp", c.address)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(3 * time.Minute))
-	if _, err := conn.Write(request); err != nil {
-		return nil, err
-	}
-	var head [8]byte
-	if _, err := io.ReadFull(conn, head[:]); err != nil {
-		return nil, err
-	}
-	answer := make([]byte, binary.BigEndian.Uint32(head[:])-4)
-	_, err = io.ReadFull(conn, answer)
-	return answer, err
-}
-
-func encodeRequest(request kmsg.Request) []byte {
-	return new(kmsg.RequestFormatter).AppendRequest(nil, request, 1)
-}
-
-// produce stores one batch, as it is, in a partition of a topic that exists.
-func (c capped) produce(topic string, partition int, b batch.Batch) {
-	answer, err := c.ask(encodeRequest(&kmsg.ProduceRequest{Version: 7, Acks: 1, Topics: []kmsg.ProduceRequestTopic{
-		{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: int32(partition), Records: b}}},
-	}}))
-	require.NoError(c, err)
-	response := kmsg.ProduceResponse{Version: 7}
-	require.NoError(c, response.ReadFrom(answer))
-	require.Zero(c, response.Topics[0].Partitions[0].ErrorCode)
-}
 
 // longAgo is when the records of a bigBatch are stamped.
 var longAgo = time.Now().Add(-time.Hour).UnixMilli()
@@ -99,7 +39,7 @@ func bigBatch(codec batch.Codec, letter byte, records, size int) batch.Batch {
 // heads reads the first 100 bytes of each of the files $2… with $1 readers at once, and counts the outcomes.
 const heads = `n=$1; shift; for i in $(seq $n); do for f; do head -c 100 $f | wc -c & done; done 2>&1 | sort | uniq -c | xargs`
 
-func TestManyReadersOfLargeBatchesUnderACap(t *testing.T) {
+func TestManyReadersOfLargeBatches(t *testing.T) {
 	underACap(t, func(c capped) {
 		c.box.Sh(`echo partitions=4 > mnt/t/config; mkdir mnt/{one,plain}; echo max.message.bytes=100MiB > mnt/plain/config`)
 		for i := range 4 {
@@ -120,12 +60,12 @@ func TestManyReadersOfLargeBatchesUnderACap(t *testing.T) {
 }
 
 // Each record is just too short to be rendered in pieces, and JSON takes six bytes for each of its own.
-func TestManyReadersOfRecordsThatGrowAsTextUnderACap(t *testing.T) {
+func TestManyReadersOfRecordsThatGrowAsText(t *testing.T) {
 	underACap(t, func(c capped) {
 		c.produce("t", 0, bigBatch(batch.Zstd, 1, 3, 2e6))
 		var readers sync.WaitGroup
 		for range 100 {
-			file := openInMount(t, c.mount.Path("t/0/log.jsonl"), os.O_RDONLY)
+			file := harness.OpenFile(t, c.mount.Path("t/0/log.jsonl"), os.O_RDONLY)
 			readers.Go(func() {
 				_, err := io.ReadFull(file, make([]byte, 100))
 				assert.NoError(c, err)
@@ -136,7 +76,7 @@ func TestManyReadersOfRecordsThatGrowAsTextUnderACap(t *testing.T) {
 }
 
 // Their records are out of order, so the view has to filter the batch.
-func TestManyReadersOfAWindowInALargeBatchUnderACap(t *testing.T) {
+func TestManyReadersOfAWindowInALargeBatch(t *testing.T) {
 	underACap(t, func(c capped) {
 		var builder batch.Builder
 		builder.Reset(batch.Shape{Codec: batch.Zstd, TargetBytes: math.MaxInt}, 0)
@@ -150,13 +90,13 @@ func TestManyReadersOfAWindowInALargeBatchUnderACap(t *testing.T) {
 	})
 }
 
-func TestStalledReadersMakeWayForALargeBatchUnderACap(t *testing.T) {
+func TestStalledReadersMakeWayForALargeBatch(t *testing.T) {
 	underACap(t, func(c capped) {
 		c.box.Sh(`echo partitions=4 > mnt/t/config`)
 		var stalled []*os.File
 		for i := range 4 {
 			c.produce("t", i, bigBatch(batch.Zstd, 'a'+byte(i), 1270, 1e5))
-			stalled = append(stalled, openInMount(t, c.mount.Path("t", strconv.Itoa(i), "log.follow"), os.O_RDONLY))
+			stalled = append(stalled, harness.OpenFile(t, c.mount.Path("t", strconv.Itoa(i), "log.follow"), os.O_RDONLY))
 			_, err := stalled[i].Read(make([]byte, 10))
 			require.NoError(c, err)
 		}
@@ -167,7 +107,7 @@ func TestStalledReadersMakeWayForALargeBatchUnderACap(t *testing.T) {
 	})
 }
 
-func TestCompactingABatchOfMillionsOfRecordsUnderACap(t *testing.T) {
+func TestCompactingABatchOfMillionsOfRecords(t *testing.T) {
 	underACap(t, func(c capped) {
 		c.box.Sh(`printf 'cleanup.policy=compact\nmax.message.bytes=100MiB\n' > mnt/t/config`)
 		c.produce("t", 0, bigBatch(batch.Zstd, 'a', 10e6, 0))
@@ -179,7 +119,7 @@ func TestCompactingABatchOfMillionsOfRecordsUnderACap(t *testing.T) {
 const consumeInto = `mkdir -p mnt/$1 mnt/to-$1/groups/g; echo job >> mnt/to-$1/append
 	topicfs consume mnt/to-$1/groups/g --output mnt/$1/append -- sh -c "$2"`
 
-func TestStagedRecordsAreChargedAsTheyAreEncodedUnderACap(t *testing.T) {
+func TestStagedRecordsAreChargedAsTheyAreEncoded(t *testing.T) {
 	underACap(t, func(c capped) {
 		short := c.box.Try(consumeInto, "short", "yes | head -c 200000000")
 		assert.Equal(c, 1, short.Code)
@@ -189,11 +129,4 @@ func TestStagedRecordsAreChargedAsTheyAreEncodedUnderACap(t *testing.T) {
 		c.box.Sh(consumeInto, "long", "seq -f %0999.0f 200000")
 		c.box.Sh(`cmp mnt/long/log <(seq -f %0999.0f 200000); cmp mnt/long/0/offset/-1 <(printf %0999d\\n 200000)`)
 	})
-}
-
-func TestReceiptsAreChargedAsSoonAsTheyExist(t *testing.T) {
-	t.Parallel()
-	box, _ := mountWithTopic(t)
-	const held = `sed -n 's/^topicfs_memory_held_bytes{pool="writers"} //p' mnt/.topicfs/metrics`
-	assert.Equal(t, "400\n", box.Sh(`exec 3<> mnt/t/append.receipts; seq 82 | dd bs=1M iflag=fullblock status=none >&3; `+held))
 }

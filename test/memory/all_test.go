@@ -1,4 +1,6 @@
-package test
+//go:build !race
+
+package memory
 
 import (
 	"context"
@@ -56,7 +58,7 @@ func largeJoin() []byte {
 	})
 }
 
-func TestAllThatCallersCanMakeUsHoldAtOnceUnderACap(t *testing.T) {
+func TestAllThatCallersCanMakeUsHoldAtOnce(t *testing.T) {
 	registry := httptest.NewServer(http.HandlerFunc(costlySchemas))
 	t.Cleanup(registry.Close)
 	underACap(t, func(c capped) {
@@ -68,7 +70,7 @@ func TestAllThatCallersCanMakeUsHoldAtOnceUnderACap(t *testing.T) {
 			c.box.WriteFile("mnt/schemas/append.raw", string(binary.BigEndian.AppendUint32([]byte{0}, id+1))+"\x00")
 		}
 		requests, join := costlyRequests(), largeJoin()
-		other, small := openInMount(t, c.mount.Path("other/append"), os.O_WRONLY), bigBatch(batch.Uncompressed, 's', 1, 50_000)
+		other, small := harness.OpenFile(t, c.mount.Path("other/append"), os.O_WRONLY), bigBatch(batch.Uncompressed, 's', 1, 50_000)
 
 		readers := c.box.Start(heads, "34", "mnt/t/0/log", "mnt/t/1/log", "mnt/t/2/log")
 		stager := c.box.Start(consumeInto, "short", "yes | head -c 100000000")
