@@ -10,7 +10,7 @@ import (
 
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
@@ -46,7 +46,7 @@ func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, at
 		Owner: fuse.Owner{Uid: access.UID, Gid: access.GID},
 	}
 	valid = f.cacheTimeout
-	if folder, ok := n.Node.(tree.Folder); ok && n.Topic() != nil {
+	if folder, ok := n.Node.(vfs.Folder); ok && n.Topic() != nil {
 		modified, valid = f.nodes.times.of(n, folder), folderTimeout
 	}
 	if n.content != nil {
@@ -103,11 +103,11 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 	if !truncates && n.Flags().OneValue {
 		return nil // opening a key that is still being made would store it
 	}
-	if err := checkKeys(n.Node, &in.InHeader, tree.MayWrite); err != nil {
+	if err := checkKeys(n.Node, &in.InHeader, vfs.MayWrite); err != nil {
 		return err
 	}
 	// Only a file that takes writes can be touched or truncated, which only a key heeds.
-	h, err := n.content.Open(ctx, tree.OpenMode{Write: true, User: in.Uid})
+	h, err := n.content.Open(ctx, vfs.OpenMode{Write: true, User: in.Uid})
 	if errors.Is(err, fault.Denied) {
 		return fault.NotPermitted.Errorf("%w", err)
 	} else if err != nil {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // maxReleaseWait is how long others wait for a RELEASE that may never come.
@@ -106,7 +106,7 @@ func (b *closeBarrier) remove(c *pendingClose) {
 
 // wait waits for the closes that are pending in a node's topic. In .topicfs/ it waits for all
 // of them, so that the next command also sees why a last line was refused.
-func (b *closeBarrier) wait(ctx context.Context, at tree.Node) error {
+func (b *closeBarrier) wait(ctx context.Context, at vfs.Node) error {
 	if b.count.Load() == 0 || at.Path() == "" {
 		return nil
 	}
@@ -171,7 +171,7 @@ func (b *closeBarrier) giveUp(c *pendingClose) bool {
 
 // afterCloses waits at the close barrier, and only then starts the request's context, so
 // that nothing which a cluster said before the wait can answer it.
-func (f *filesystem) afterCloses(cancel <-chan struct{}, at tree.Node) (context.Context, error) {
+func (f *filesystem) afterCloses(cancel <-chan struct{}, at vfs.Node) (context.Context, error) {
 	if f.barrier.count.Load() > 0 {
 		if err := f.barrier.wait(f.requestContext(cancel), at); err != nil {
 			return nil, err

@@ -8,11 +8,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"topicfs/engine"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 type placeInTopic struct {
-	tree.Node
+	vfs.Node
 	topic *engine.Topic
 }
 
@@ -42,7 +42,7 @@ func TestAReaderWaitsForTheLastCloseOrItsOwnDeadline(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				m := closeBarrier{awaitReleases: func() {}}
 				h := &handle{node: &node{Node: placeInTopic{topic: new(engine.Topic)}}}
-				wait := func(at tree.Node) time.Duration {
+				wait := func(at vfs.Node) time.Duration {
 					began := time.Now()
 					assert.NoError(t, m.wait(t.Context(), at))
 					return time.Since(began)

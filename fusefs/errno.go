@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // errnoOf is the one table from errors to errnos.
@@ -22,9 +22,9 @@ func errnoOf(err error) syscall.Errno {
 	}
 	var kind fault.Kind
 	switch {
-	case errors.Is(err, tree.ErrWouldBlock):
+	case errors.Is(err, vfs.ErrWouldBlock):
 		return syscall.EAGAIN
-	case errors.Is(err, tree.ErrNoPages):
+	case errors.Is(err, vfs.ErrNoPages):
 		return syscall.EINVAL
 	case errors.As(err, &kind):
 		// A source that has stored or sent anything gives a kind, so it never ends in EINTR.
@@ -76,5 +76,5 @@ func errnoOfKind(kind fault.Kind) syscall.Errno {
 // isRoutine reports whether err only tells the caller to try again or another way.
 func isRoutine(err error, errno syscall.Errno) bool {
 	return errno == syscall.EINTR || errno == syscall.EAGAIN || errno == syscall.EXDEV ||
-		errors.Is(err, tree.ErrNoPages) && !errors.Is(err, fault.Unseekable)
+		errors.Is(err, vfs.ErrNoPages) && !errors.Is(err, fault.Unseekable)
 }

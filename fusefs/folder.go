@@ -8,7 +8,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -38,8 +38,8 @@ func (f *filesystem) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Sta
 }
 
 func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
-		ctx, path := f.requestContext(cancel), tree.Join(parent.Path(), name)
+	return f.inFolder(in.NodeId, func(parent *node, folder vfs.Folder) fuse.Status {
+		ctx, path := f.requestContext(cancel), vfs.Join(parent.Path(), name)
 		access := engine.Access{UID: in.Uid, GID: in.Gid, Mode: fs.FileMode(in.Mode).Perm()}
 		if err := unlessDone(&in.InHeader, folder.Mkdir(ctx, name, access), fault.Exists); err != nil {
 			return f.refuse(in.Uid, path, err)
@@ -56,7 +56,7 @@ func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string
 }
 
 func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
+	return f.inFolder(in.NodeId, func(parent *node, folder vfs.Folder) fuse.Status {
 		err := f.removals.check(in.Pid, parent)
 		// A last line without a newline may be on its way to a topic that still looks empty.
 		if target := f.nodes.useAt(dentry{parent.id, name}); target != nil {
@@ -69,7 +69,7 @@ func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name strin
 		if err == nil {
 			f.nodes.unname(dentry{parent.id, name})
 		}
-		return f.refuse(in.Uid, tree.Join(parent.Path(), name), err)
+		return f.refuse(in.Uid, vfs.Join(parent.Path(), name), err)
 	})
 }
 

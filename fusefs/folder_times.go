@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // A folder's mtime follows the appends to its partitions. The kernel needs the attributes of each
@@ -32,7 +32,7 @@ type cachedTime struct {
 
 // of returns the mtime to give the kernel for a folder in a topic. Finding it may visit every partition,
 // so it is kept for a while: beside a listener, each path that is opened looks up its topic anew.
-func (t *folderTimes) of(n *node, folder tree.Folder) time.Time {
+func (t *folderTimes) of(n *node, folder vfs.Folder) time.Time {
 	t.mu.Lock()
 	if last := t.cached[n.Topic()][n]; last != nil && time.Now().Before(last.until) {
 		defer t.mu.Unlock()

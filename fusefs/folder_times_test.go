@@ -8,12 +8,12 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"topicfs/engine"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // datedFolder counts how often its partitions are asked for their dates.
 type datedFolder struct {
-	tree.Folder
+	vfs.Folder
 	modified time.Time
 	asked    int
 }

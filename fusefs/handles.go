@@ -12,7 +12,7 @@ import (
 
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 
 // handle is an open file or folder. It is a user of its node.
 type handle struct {
-	tree.Handle
+	vfs.Handle
 	id     uint64
 	node   *node
 	user   uint32 // who opened it

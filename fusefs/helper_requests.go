@@ -10,7 +10,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // helperFilter answers the requests by which the helper acts out a change to a key or a part,
@@ -39,7 +39,7 @@ func (f helperFilter) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name str
 
 // fillChangedEntry fails if the file has been made or removed since the change that is being acted out.
 func (f helperFilter) fillChangedEntry(at dentry, deleted bool, out *fuse.EntryOut) fuse.Status {
-	return f.inFolder(at.parent, func(parent *node, folder tree.Folder) fuse.Status {
+	return f.inFolder(at.parent, func(parent *node, folder vfs.Folder) fuse.Status {
 		ctx := context.Background()
 		if isAbsent(ctx, folder, at.name) != deleted {
 			return fuse.ENOENT
@@ -59,15 +59,15 @@ func (f helperFilter) fillChangedEntry(at dentry, deleted bool, out *fuse.EntryO
 // changedNode gives the helper a file's node as it stands, since that is the one being watched.
 func (f helperFilter) changedNode(ctx context.Context, parent *node, at dentry, deleted bool) (n *node, measure statFunc, err error) {
 	switch folder := parent.Node.(type) {
-	case *tree.Keys:
+	case vfs.Keys:
 		if n = f.nodes.useAt(at); n == nil {
-			var file tree.File
+			var file vfs.File
 			if file, err = folder.Create(at.name); err == nil { // which stores nothing until it is opened
 				n, err = f.nodeFor(ctx, at, file)
 			}
 		}
 		return n, f.stat, err
-	case *tree.Parts:
+	case vfs.Parts:
 		if !deleted {
 			n, err = f.lookUp(ctx, parent, folder, at.name)
 			return n, f.stat, err
@@ -81,15 +81,15 @@ func (f helperFilter) changedNode(ctx context.Context, parent *node, at dentry, 
 }
 
 // statAsKnown repeats the kernel's own size, for a file that is past measuring.
-func statAsKnown(_ context.Context, n *node) (tree.Stat, error) {
+func statAsKnown(_ context.Context, n *node) (vfs.Stat, error) {
 	size, _ := n.size.get()
-	return tree.Stat{Size: size, Modified: time.Now()}, nil
+	return vfs.Stat{Size: size, Modified: time.Now()}, nil
 }
 
-func isAbsent(ctx context.Context, folder tree.Folder, name string) bool {
+func isAbsent(ctx context.Context, folder vfs.Folder, name string) bool {
 	found, err := folder.Lookup(ctx, name)
-	if file, ok := found.(tree.File); ok && err == nil {
-		var content tree.Content
+	if file, ok := found.(vfs.File); ok && err == nil {
+		var content vfs.Content
 		if content, err = file.Load(ctx, nil); err == nil {
 			content.Close()
 		}

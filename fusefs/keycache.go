@@ -8,7 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // Reading a key takes five requests: LOOKUP, OPEN, two READs and RELEASE. This file spares it
@@ -20,7 +20,7 @@ const keyTimeout = time.Second
 
 // cacheKeys follows a program's lookup.
 func cacheKeys(n *node, out *fuse.EntryOut) {
-	if _, isKeys := n.Node.(*tree.Keys); isKeys {
+	if _, isKeys := n.Node.(vfs.Keys); isKeys {
 		out.SetEntryTimeout(keyTimeout)
 	} else if n.isKey() {
 		out.SetAttrTimeout(keyTimeout)
@@ -42,7 +42,7 @@ func (f *filesystem) noteConfigWrite(h *handle) {
 
 // checkKeysExist fails for a keys/ whose name the kernel has kept too long. Any other node passes.
 func (f *filesystem) checkKeysExist(cancel <-chan struct{}, n *node) error {
-	keys, isKeys := n.Node.(*tree.Keys)
+	keys, isKeys := n.Node.(vfs.Keys)
 	if !isKeys {
 		return nil
 	}
@@ -55,7 +55,7 @@ func (f *filesystem) checkKeysExist(cancel <-chan struct{}, n *node) error {
 // toldValue is what the kernel has been told of a key's value.
 type toldValue struct {
 	mu   sync.Mutex
-	stat tree.Stat
+	stat vfs.Stat
 	// mixed says that it has been told of several values, and may have kept any of them.
 	mixed bool
 }
@@ -66,12 +66,12 @@ func (v *toldValue) forget() {
 	v.mixed = true
 }
 
-func (f *filesystem) statKey(ctx context.Context, n *node) (tree.Stat, error) {
+func (f *filesystem) statKey(ctx context.Context, n *node) (vfs.Stat, error) {
 	stat, err := n.content.Stat(ctx)
 	if told := &n.size.value; err == nil {
 		told.mu.Lock()
 		defer told.mu.Unlock()
-		told.stat, told.mixed = stat, told.mixed || told.stat != stat && told.stat != tree.Stat{}
+		told.stat, told.mixed = stat, told.mixed || told.stat != stat && told.stat != vfs.Stat{}
 	}
 	return stat, err
 }

@@ -5,26 +5,26 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // The kernel has one size and one page cache for each node, and sendfile and mmap go by
 // them. Each descriptor of a key has a value of its own, so it needs a node of its own.
 
 // needsOwnNode reports whether a lookup is of a key, and for an open that cannot be sent back.
-func (f *filesystem) needsOwnNode(folder tree.Folder, thread uint32) bool {
-	_, inKeys := folder.(*tree.Keys)
+func (f *filesystem) needsOwnNode(folder vfs.Folder, thread uint32) bool {
+	_, inKeys := folder.(vfs.Keys)
 	return inKeys && f.retries.isLast(thread)
 }
 
 // lookUpOwnNode is lookUp for a node that no other lookup will get.
-func (f *filesystem) lookUpOwnNode(ctx context.Context, parent *node, folder tree.Folder, name string) (*node, error) {
+func (f *filesystem) lookUpOwnNode(ctx context.Context, parent *node, folder vfs.Folder, name string) (*node, error) {
 	found, err := folder.Lookup(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	n := &node{Node: found, dentry: dentry{parent.id, name}}
-	if file, ok := found.(tree.File); ok {
+	if file, ok := found.(vfs.File); ok {
 		if n.content, err = file.Load(ctx, nil); err != nil {
 			return nil, err
 		}
@@ -44,14 +44,14 @@ func (t *nodeTable) addUnnamed(n *node) {
 
 // showOpenedValue is showValue for an open, at which the kernel drops the node's pages by itself.
 func (f *filesystem) showOpenedValue(h *handle) {
-	if _, ok := h.Reader.(tree.Draft); ok && !h.kernelKnows() {
+	if _, ok := h.Reader.(vfs.Draft); ok && !h.kernelKnows() {
 		f.showValue(h)
 	}
 }
 
 // showValue makes sure that the kernel does not go by the size of another value of the key.
 func (f *filesystem) showValue(h *handle) {
-	if _, ok := h.Reader.(tree.Draft); !ok {
+	if _, ok := h.Reader.(vfs.Draft); !ok {
 		return
 	}
 	// A key's content is in memory, so neither call can fail.
@@ -63,7 +63,7 @@ func (f *filesystem) showValue(h *handle) {
 
 // refresh brings an open key up to date, as a descriptor of a plain file always is.
 func (f *filesystem) refresh(cancel <-chan struct{}, h *handle, in *fuse.InHeader, locked bool) error {
-	draft, ok := h.Reader.(tree.Draft)
+	draft, ok := h.Reader.(vfs.Draft)
 	if !ok {
 		return nil
 	}
@@ -86,7 +86,7 @@ func (f *filesystem) refresh(cancel <-chan struct{}, h *handle, in *fuse.InHeade
 
 // storeValue stores what was written to an open key, for whoever gets its lock next.
 func (f *filesystem) storeValue(h *handle, in *fuse.InHeader) error {
-	if _, ok := h.Reader.(tree.Draft); !ok || h.Writer == nil {
+	if _, ok := h.Reader.(vfs.Draft); !ok || h.Writer == nil {
 		return nil
 	}
 	defer f.barrier.clear(h)

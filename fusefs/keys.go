@@ -7,18 +7,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // inKeys serves a change to a name, which only keys/ allows.
-func (f *filesystem) inKeys(cancel <-chan struct{}, in *fuse.InHeader, name, done string, change func(context.Context, *tree.Keys) error) fuse.Status {
-	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
-		path := tree.Join(parent.Path(), name)
-		keys, ok := folder.(*tree.Keys)
+func (f *filesystem) inKeys(cancel <-chan struct{}, in *fuse.InHeader, name, done string, change func(context.Context, vfs.Keys) error) fuse.Status {
+	return f.inFolder(in.NodeId, func(parent *node, folder vfs.Folder) fuse.Status {
+		path := vfs.Join(parent.Path(), name)
+		keys, ok := folder.(vfs.Keys)
 		if !ok {
 			return f.refuse(in.Uid, path, errNotKeys(done))
 		}
-		if err := checkKeys(keys, in, tree.MayWrite); err != nil {
+		if err := checkKeys(keys, in, vfs.MayWrite); err != nil {
 			return f.refuse(in.Uid, path, err)
 		}
 		ctx, err := f.afterCloses(cancel, keys)
@@ -36,9 +36,9 @@ func errNotKeys(done string) error {
 
 func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	f.undoEarlierOpen(&in.InHeader)
-	return f.inKeys(cancel, &in.InHeader, name, "created", func(ctx context.Context, keys *tree.Keys) error {
+	return f.inKeys(cancel, &in.InHeader, name, "created", func(ctx context.Context, keys vfs.Keys) error {
 		// The kernel lets whoever makes a file read it, and the descriptor would see others' later values.
-		if err := checkKeys(keys, &in.InHeader, wantedBy(in.Flags)&tree.MayRead); err != nil {
+		if err := checkKeys(keys, &in.InHeader, wantedBy(in.Flags)&vfs.MayRead); err != nil {
 			return err
 		}
 		file, err := keys.Create(name)
@@ -62,11 +62,11 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 }
 
 func (f *filesystem) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
-		if _, ok := folder.(*tree.Keys); !ok {
+	return f.inFolder(in.NodeId, func(parent *node, folder vfs.Folder) fuse.Status {
+		if _, ok := folder.(vfs.Keys); !ok {
 			f.removals.noteRefusal(in.Pid, parent.Topic())
 		}
-		return f.inKeys(cancel, in, name, "removed", func(ctx context.Context, keys *tree.Keys) error {
+		return f.inKeys(cancel, in, name, "removed", func(ctx context.Context, keys vfs.Keys) error {
 			if err := f.removals.check(in.Pid, parent); err != nil {
 				return err
 			}
@@ -77,9 +77,9 @@ func (f *filesystem) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name stri
 }
 
 func (f *filesystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name, newName string) fuse.Status {
-	return f.inFolder(in.Newdir, func(_ *node, target tree.Folder) fuse.Status {
-		return f.inKeys(cancel, &in.InHeader, name, "renamed", func(ctx context.Context, keys *tree.Keys) error {
-			to, ok := target.(*tree.Keys)
+	return f.inFolder(in.Newdir, func(_ *node, target vfs.Folder) fuse.Status {
+		return f.inKeys(cancel, &in.InHeader, name, "renamed", func(ctx context.Context, keys vfs.Keys) error {
+			to, ok := target.(vfs.Keys)
 			if !ok {
 				return fault.NotPermitted.Errorf("a key can be renamed only within keys/").Remedy("copy it, and then remove it")
 			}
@@ -95,7 +95,7 @@ func (f *filesystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name, new
 }
 
 // afterNameChange follows a removal or a rename, which open descriptors of the keys go along with.
-func (f *filesystem) afterNameChange(ctx context.Context, keys *tree.Keys, err error) error {
+func (f *filesystem) afterNameChange(ctx context.Context, keys vfs.Keys, err error) error {
 	f.saveOpenKeys(keys.Topic())
 	f.noteAppend(keys.Topic())
 	if err == nil && f.mountFlags&(unix.MS_SYNCHRONOUS|unix.MS_DIRSYNC) != 0 {
@@ -117,8 +117,8 @@ func (f *filesystem) Symlink(_ <-chan struct{}, in *fuse.InHeader, _, name strin
 }
 
 func (f *filesystem) refuseSpecial(in *fuse.InHeader, name string) fuse.Status {
-	return f.inFolder(in.NodeId, func(parent *node, _ tree.Folder) fuse.Status {
-		return f.refuse(in.Uid, tree.Join(parent.Path(), name),
+	return f.inFolder(in.NodeId, func(parent *node, _ vfs.Folder) fuse.Status {
+		return f.refuse(in.Uid, vfs.Join(parent.Path(), name),
 			fault.NotPermitted.Errorf("topicfs holds no links, pipes or devices").Remedy("make it outside the mount"))
 	})
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // minDirentBytes is the least that an entry takes in a reply.
@@ -19,28 +19,28 @@ const minDirentBytes = 32
 // That is all of them, but for keys/, which may have millions. There it is only those of
 // the last reply, and the next goes on after their names.
 type listing struct {
-	entries []tree.Entry // nil until the first read
-	at      uint64       // the offset of the first
+	entries []vfs.Entry // nil until the first read
+	at      uint64      // the offset of the first
 }
 
 func (l listing) end() uint64 { return l.at + uint64(len(l.entries)) }
 
 func (l listing) bytes() int {
-	size := len(l.entries) * int(unsafe.Sizeof(tree.Entry{}))
+	size := len(l.entries) * int(unsafe.Sizeof(vfs.Entry{}))
 	for _, entry := range l.entries {
 		size += len(entry.Name)
 	}
 	return size
 }
 
-func dots() []tree.Entry { return []tree.Entry{{Name: ".", Folder: true}, {Name: "..", Folder: true}} }
+func dots() []vfs.Entry { return []vfs.Entry{{Name: ".", Folder: true}, {Name: "..", Folder: true}} }
 
 func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	h := f.handles.get(in.Fh)
 	if h == nil {
 		return lostHandle
 	}
-	folder, ok := h.node.Node.(tree.Folder)
+	folder, ok := h.node.Node.(vfs.Folder)
 	if !ok {
 		return fuse.ENOTDIR
 	}
@@ -54,7 +54,7 @@ func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.
 		if entry.Folder {
 			mode = syscall.S_IFDIR
 		}
-		if !out.AddDirEntry(fuse.DirEntry{Name: entry.Name, Mode: mode, Ino: cmp.Or(entry.Inode, tree.ChildInode(folder.Inode(), entry.Name))}) {
+		if !out.AddDirEntry(fuse.DirEntry{Name: entry.Name, Mode: mode, Ino: cmp.Or(entry.Inode, vfs.ChildInode(folder.Inode(), entry.Name))}) {
 			break
 		}
 	}
@@ -62,8 +62,8 @@ func (f *filesystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.
 }
 
 // list makes a handle's listing cover a request. It needs readMu.
-func (f *filesystem) list(cancel <-chan struct{}, h *handle, folder tree.Folder, in *fuse.ReadIn) (err error) {
-	keys, paged := folder.(*tree.Keys)
+func (f *filesystem) list(cancel <-chan struct{}, h *handle, folder vfs.Folder, in *fuse.ReadIn) (err error) {
+	keys, paged := folder.(vfs.Keys)
 	next, ctx := h.listing, f.requestContext(cancel)
 	switch {
 	case in.Offset == 0 || next.entries == nil || in.Offset < next.at:
@@ -77,7 +77,7 @@ func (f *filesystem) list(cancel <-chan struct{}, h *handle, folder tree.Folder,
 	if paged {
 		err = next.turnTo(ctx, keys, in.Offset, int(in.Size)/minDirentBytes)
 	} else {
-		var entries []tree.Entry
+		var entries []vfs.Entry
 		entries, err = folder.List(ctx)
 		next.entries = append(next.entries, entries...)
 	}
@@ -92,7 +92,7 @@ func (f *filesystem) list(cancel <-chan struct{}, h *handle, folder tree.Folder,
 }
 
 // turnTo makes a listing of keys/ hold count names from an offset on, or as many as there are.
-func (l *listing) turnTo(ctx context.Context, keys *tree.Keys, offset uint64, count int) error {
+func (l *listing) turnTo(ctx context.Context, keys vfs.Keys, offset uint64, count int) error {
 	for {
 		// The last name is kept, since the next ones are found by it.
 		passed := min(offset, l.end()-1) - l.at

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -13,7 +14,7 @@ import (
 const staleNode = fuse.Status(syscall.ESTALE)
 
 func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	status := f.inFolder(in.NodeId, func(parent *node, folder tree.Folder) fuse.Status {
+	status := f.inFolder(in.NodeId, func(parent *node, folder vfs.Folder) fuse.Status {
 		name := tree.NameFor(in.Uid, folder, name)
 		ctx, err := f.afterCloses(cancel, parent)
 		if err != nil {
@@ -51,13 +52,13 @@ func (f *filesystem) Forget(id, lookups uint64) {
 	}
 }
 
-func (f *filesystem) inFolder(id uint64, serve func(*node, tree.Folder) fuse.Status) fuse.Status {
+func (f *filesystem) inFolder(id uint64, serve func(*node, vfs.Folder) fuse.Status) fuse.Status {
 	n := f.nodes.use(id)
 	if n == nil {
 		return staleNode
 	}
 	defer f.nodes.done(n)
-	folder, ok := n.Node.(tree.Folder)
+	folder, ok := n.Node.(vfs.Folder)
 	if !ok {
 		return fuse.ENOTDIR
 	}
@@ -65,7 +66,7 @@ func (f *filesystem) inFolder(id uint64, serve func(*node, tree.Folder) fuse.Sta
 }
 
 // lookUp returns the node that a name means now, with the caller as its user.
-func (f *filesystem) lookUp(ctx context.Context, parent *node, folder tree.Folder, name string) (*node, error) {
+func (f *filesystem) lookUp(ctx context.Context, parent *node, folder vfs.Folder, name string) (*node, error) {
 	found, err := folder.Lookup(ctx, name)
 	if err != nil {
 		return nil, err
@@ -74,15 +75,15 @@ func (f *filesystem) lookUp(ctx context.Context, parent *node, folder tree.Folde
 }
 
 // nodeFor keeps a name's node where it can, since inotify, and flock on a folder, go by the node.
-func (f *filesystem) nodeFor(ctx context.Context, at dentry, found tree.Node) (*node, error) {
+func (f *filesystem) nodeFor(ctx context.Context, at dentry, found vfs.Node) (*node, error) {
 	old := f.nodes.useAt(at)
 	same := old != nil && old.Inode() == found.Inode() && old.Topic() == found.Topic() && !old.retired()
-	var previous, content tree.Content
+	var previous, content vfs.Content
 	var err error
 	if same {
 		previous = old.content
 	}
-	if file, ok := found.(tree.File); ok {
+	if file, ok := found.(vfs.File); ok {
 		content, err = file.Load(ctx, previous)
 	}
 	if err == nil && same && (content == previous || old.fits(ctx, content) && f.nodes.swap(old, content)) {
@@ -100,11 +101,11 @@ func (f *filesystem) nodeFor(ctx context.Context, at dentry, found tree.Node) (*
 	return n, nil
 }
 
-func newNode(found tree.Node, at dentry, content tree.Content) *node {
+func newNode(found vfs.Node, at dentry, content vfs.Content) *node {
 	n := &node{Node: found, dentry: at, content: content, access: found.Access()}
 	n.size.turn = make(chan struct{}, 1)
 	switch found.(type) {
-	case tree.Log, *tree.Keys, *tree.Parts, tree.GrowingPart:
+	case vfs.Growing, vfs.Keys, vfs.Parts:
 		n.unwatch = make(chan struct{})
 	}
 	return n
@@ -123,7 +124,7 @@ func (n *node) retired() bool {
 
 // fits reports whether a node can take other content. The kernel's size can be raised
 // reliably, but not lowered.
-func (n *node) fits(ctx context.Context, content tree.Content) bool {
+func (n *node) fits(ctx context.Context, content vfs.Content) bool {
 	if !n.grows() || n.writable() {
 		return true
 	}

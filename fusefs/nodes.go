@@ -12,7 +12,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/savestate"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // These bound the nodes that are kept for names such as offset/N, of which there is no end.
@@ -28,7 +28,7 @@ const (
 // never shift: if the name comes to mean others, it gets a new node with the same
 // inode number, and the old one goes on growing for those who have it open.
 type node struct {
-	tree.Node
+	vfs.Node
 	id     uint64
 	dentry dentry
 
@@ -43,9 +43,9 @@ type node struct {
 	shownModified time.Time // of a folder; guarded by folderTimes
 
 	// Guarded by the table.
-	content   tree.Content // nil for a folder; stays as it is while there are users
-	lookups   uint64       // the kernel's references
-	users     int          // open handles, and requests under way
+	content   vfs.Content // nil for a folder; stays as it is while there are users
+	lookups   uint64      // the kernel's references
+	users     int         // open handles, and requests under way
 	evictable *list.Element
 	footprint int  // of its content, as of its last lookup
 	expired   bool // it is to be dropped when its last user has gone
@@ -71,7 +71,7 @@ type nodeTable struct {
 	times folderTimes // has a lock of its own
 }
 
-func newNodeTable(root tree.Folder, state *savestate.State) *nodeTable {
+func newNodeTable(root vfs.Folder, state *savestate.State) *nodeTable {
 	return &nodeTable{
 		byID:     map[uint64]*node{fuse.FUSE_ROOT_ID: {Node: root, id: fuse.FUSE_ROOT_ID, lookups: 1}},
 		byDentry: map[dentry]*node{},
@@ -119,7 +119,7 @@ func (t *nodeTable) add(n *node) {
 }
 
 // swap gives a node new content if the caller is its only user.
-func (t *nodeTable) swap(n *node, content tree.Content) bool {
+func (t *nodeTable) swap(n *node, content vfs.Content) bool {
 	t.mu.Lock()
 	old, alone := n.content, n.users == 1
 	if alone {
@@ -134,7 +134,7 @@ func (t *nodeTable) swap(n *node, content tree.Content) bool {
 
 // addLookup counts a reference that a user of the node is about to give the kernel.
 func (t *nodeTable) addLookup(n *node) {
-	footprint := tree.Footprint(n.content)
+	footprint := vfs.Footprint(n.content)
 	t.mu.Lock()
 	n.lookups++
 	n.expired = false

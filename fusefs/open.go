@@ -8,7 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -18,7 +18,7 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 	if n == nil {
 		return f.retries.ask(in.Pid)
 	}
-	if err := checkKeys(n.Node, &in.InHeader, wantedBy(in.Flags)&tree.MayWrite); err != nil {
+	if err := checkKeys(n.Node, &in.InHeader, wantedBy(in.Flags)&vfs.MayWrite); err != nil {
 		f.nodes.done(n)
 		return f.refuse(in.Uid, n.Path(), err)
 	}
@@ -43,10 +43,10 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 }
 
 // openMode takes the request that opens the handle, which is nil for one that is taken over.
-func (f *filesystem) openMode(h *handle, in *fuse.InHeader) tree.OpenMode {
+func (f *filesystem) openMode(h *handle, in *fuse.InHeader) vfs.OpenMode {
 	flags := h.flags
 	access := flags & syscall.O_ACCMODE
-	return tree.OpenMode{
+	return vfs.OpenMode{
 		Read:          access != syscall.O_WRONLY,
 		Write:         access != syscall.O_RDONLY,
 		Append:        flags&syscall.O_APPEND != 0,
@@ -80,7 +80,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader,
 	}
 	f.tree.Limit(h.Handle, h.user)
 	out.Fh, out.OpenFlags = id, h.cacheFlags(ctx)
-	if disk, ok := h.Reader.(tree.DiskReader); ok {
+	if disk, ok := h.Reader.(vfs.DiskReader); ok {
 		if out.BackingID, ok = n.backing.open(f.conn, disk.File); ok {
 			out.OpenFlags = fuse.FOPEN_PASSTHROUGH
 		}
@@ -96,7 +96,7 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader,
 	if f.closing.Load() {
 		err = errClosing()
 	} else if n.Topic() != nil { // or .topicfs/errors could not say why the budget is used up
-		err = h.claim.Set(tree.Footprint(n.content))
+		err = h.claim.Set(vfs.Footprint(n.content))
 	}
 	if err != nil {
 		f.undoOpen(h)
@@ -131,7 +131,7 @@ func (f *filesystem) release(h *handle, in *fuse.InHeader) {
 		_ = f.finish(h, in) // reported, and no caller is left to tell
 	}
 	f.stopSaving(h)
-	if _, ok := h.Reader.(tree.DiskReader); ok {
+	if _, ok := h.Reader.(vfs.DiskReader); ok {
 		h.node.backing.close(f.conn)
 	}
 	h.readMu.Lock()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // Each read(2) of a view is a request, which costs a program with a small buffer many times
@@ -25,7 +25,7 @@ const (
 // pageCache says which content the pages of a node are kept for.
 type pageCache struct {
 	mu      sync.Mutex
-	content tree.Content // nil until one has been read through
+	content vfs.Content // nil until one has been read through
 }
 
 // firstRead is a handle's progress through a view that is not cached yet.
@@ -38,7 +38,7 @@ type firstRead struct {
 // cacheFlags returns the open flags for a handle that would otherwise be direct.
 func (h *handle) cacheFlags(ctx context.Context) uint32 {
 	n := h.node
-	if _, isView := h.Reader.(tree.Ender); !isView || !n.size.isFinal() {
+	if _, isView := h.Reader.(vfs.Ender); !isView || !n.size.isFinal() {
 		return fuse.FOPEN_DIRECT_IO
 	}
 	n.pages.mu.Lock()

@@ -6,7 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/fusefs/internal/kernel"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 func (f *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buffer []byte) (fuse.ReadResult, fuse.Status) {
@@ -62,7 +62,7 @@ func (f *filesystem) fill(ctx context.Context, h *handle, in *fuse.ReadIn, p []b
 
 // showSize tells a reader that starts out what fstat may have told its program. It needs readMu.
 func (h *handle) showSize(in *fuse.ReadIn) {
-	if ender, ok := h.Reader.(tree.Ender); ok && in.Offset == 0 {
+	if ender, ok := h.Reader.(vfs.Ender); ok && in.Offset == 0 {
 		size, _ := h.node.size.get()
 		ender.Shown(size)
 	}
@@ -103,19 +103,19 @@ func (f *filesystem) Lease(in *fuse.ReadIn) (pieces [][]byte, done func()) {
 	if h == nil || in.ReadFlags&fuse.READ_LOCKOWNER == 0 {
 		return nil, nil
 	}
-	leaser, ok := h.Reader.(tree.Leaser)
+	leaser, ok := h.Reader.(vfs.Leaser)
 	if !ok {
 		return nil, nil
 	}
 	h.readMu.Lock()
 	h.showSize(in)
-	lease := leaser.Lease(int64(in.Offset), int(in.Size))
+	pieces, done = leaser.Lease(int64(in.Offset), int(in.Size))
 	h.readMu.Unlock()
-	if lease == nil {
+	if done == nil {
 		return nil, nil
 	}
-	f.noteRead(h, in, lease.Pieces...)
-	return lease.Pieces, lease.Return
+	f.noteRead(h, in, pieces...)
+	return pieces, done
 }
 
 // CopyFileRange makes cat and cp fall back on read(2). Left to itself the kernel would

@@ -9,7 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 const (
@@ -44,7 +44,7 @@ func (f *filesystem) miss(user uint32, at *node, name string, err error) fuse.St
 		!f.misses.admit(missedPath{user, at.Inode(), name}, notFound, time.Now()) {
 		return fuse.Status(errnoOf(err))
 	}
-	return f.refuse(user, tree.Join(at.Path(), name), err)
+	return f.refuse(user, vfs.Join(at.Path(), name), err)
 }
 
 // misses keeps failed lookups from flooding .topicfs/errors.

@@ -8,7 +8,7 @@ import (
 
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // After a crash the kernel sends every unanswered request again. The server that crashed may
@@ -94,7 +94,7 @@ func (f *filesystem) Refuse(in *fuse.InHeader, child string) fuse.Status {
 		return staleNode
 	}
 	defer f.nodes.done(n)
-	return f.refuse(in.Uid, tree.Join(n.Path(), child), errSuspect())
+	return f.refuse(in.Uid, vfs.Join(n.Path(), child), errSuspect())
 }
 
 // readOnce is Read, but for receipts, which a read takes away. It needs readMu.

@@ -16,6 +16,7 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
 	"topicfs/internal/keeper"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -203,7 +204,7 @@ func (f *filesystem) restoreNode(id uint64, record *savestate.Record, a attempt)
 	}
 	fields, _ := record.Load()
 	saved := decodeNode(fields)
-	var found tree.Node
+	var found vfs.Node
 	err := errFatalToRestore()
 	if a.crashes > kernel.MaxCrashes {
 		f.tree.Report(saved.path, err)
@@ -217,8 +218,8 @@ func (f *filesystem) restoreNode(id uint64, record *savestate.Record, a attempt)
 		record.Remove()
 		return nil
 	}
-	var content tree.Content
-	if file, ok := found.(tree.File); ok {
+	var content vfs.Content
+	if file, ok := found.(vfs.File); ok {
 		content = tree.LoadLater(file)
 	}
 	n, t := newNode(found, saved.at, content), f.nodes
@@ -264,11 +265,11 @@ func (f *filesystem) restoreHandle(id uint64, n *node, record *savestate.Record,
 	closed := fields.Bool()
 	n.opens.Add(1)
 	n.saved.handles++
-	switch file, isFile := n.Node.(tree.File); {
+	switch file, isFile := n.Node.(vfs.File); {
 	case !isFile:
 		h.restoreListing()
 	case a.givesUpHandles():
-		h.Reader, n.content = tree.Lost{Err: errFatalToRestore()}, tree.Lost{Err: errFatalToRestore()}
+		h.Reader, n.content = vfs.Lost{Err: errFatalToRestore()}, vfs.Lost{Err: errFatalToRestore()}
 		if !a.reported {
 			f.tree.ReportTo(h.user, n.Path(), errFatalToRestore())
 		}
@@ -276,7 +277,7 @@ func (f *filesystem) restoreHandle(id uint64, n *node, record *savestate.Record,
 			f.tree.Drop(h.user, n, data, "its descriptor was given up")
 		}
 	default:
-		f.reopen(h, file, tree.SavedHandle{Mode: f.openMode(h, nil), Fields: fields, Data: data, Place: s.place})
+		f.reopen(h, file, vfs.SavedHandle{Mode: f.openMode(h, nil), Fields: fields, Data: data, Place: s.place})
 	}
 	f.restoreLocks(h)
 	if h.Writer == nil {
@@ -309,7 +310,7 @@ func (f *filesystem) restoreLocks(h *handle) {
 }
 
 // reopen leaves a handle that cannot be restored in place, so that it keeps its lock and gives its error.
-func (f *filesystem) reopen(h *handle, file tree.File, saved tree.SavedHandle) {
+func (f *filesystem) reopen(h *handle, file vfs.File, saved vfs.SavedHandle) {
 	n, fields := h.node, *saved.Fields
 	if n.saved.content == nil {
 		n.saved.content = f.nodes.state.Record(savestate.Content, n.id)
@@ -317,24 +318,24 @@ func (f *filesystem) reopen(h *handle, file tree.File, saved tree.SavedHandle) {
 			n.content, err = tree.RestoreContent(ctx, file, n.saved.content)
 			return err
 		}); err != nil {
-			n.content = tree.Lost{Err: errLost(err)}
+			n.content = vfs.Lost{Err: errLost(err)}
 		}
 	}
-	saved.Restored = func(restored tree.Handle) {
+	saved.Restored = func(restored vfs.Handle) {
 		f.tree.Limit(restored, h.user)
-		h.claim.Force(tree.Footprint(n.content))
+		h.claim.Force(vfs.Footprint(n.content))
 	}
 	if err := f.persist(func(ctx context.Context) (err error) {
 		saved.Fields = new(fields)
 		h.Handle, err = tree.RestoreHandle(ctx, n.content, saved)
 		return err
 	}); err != nil {
-		h.Handle = tree.Handle{Reader: tree.Lost{Err: errLost(err)}}
+		h.Handle = vfs.Handle{Reader: vfs.Lost{Err: errLost(err)}}
 		if saved.Mode.Write {
 			f.tree.ReportTo(h.user, n.Path(), errLost(err))
 		}
 	}
-	if _, ok := h.Reader.(tree.DiskReader); ok {
+	if _, ok := h.Reader.(vfs.DiskReader); ok {
 		n.backing.handles, n.backing.id = n.backing.handles+1, h.saved.backingID
 	}
 }
@@ -353,7 +354,7 @@ func (h *handle) restoreListing() {
 	}
 	h.listing.at = fields.Uint()
 	for entries := savestate.Decoder(data); len(entries) > 0; {
-		h.listing.entries = append(h.listing.entries, tree.Entry{Name: entries.Text(), Folder: entries.Bool(), Inode: entries.Uint()})
+		h.listing.entries = append(h.listing.entries, vfs.Entry{Name: entries.Text(), Folder: entries.Bool(), Inode: entries.Uint()})
 	}
 	h.claim.Force(h.listing.bytes())
 }

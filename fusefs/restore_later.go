@@ -12,6 +12,7 @@ import (
 
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -144,7 +145,7 @@ func (f *filesystem) AwaitRestored(cancel <-chan struct{}, in *fuse.InHeader, ch
 	l := &f.later
 	if n := f.nodes.use(in.NodeId); n != nil {
 		defer f.nodes.done(n)
-		if !l.ids[n.id] && tree.IsAboutMount(tree.Join(n.Path(), child)) {
+		if !l.ids[n.id] && tree.IsAboutMount(vfs.Join(n.Path(), child)) {
 			return fuse.OK
 		}
 	}

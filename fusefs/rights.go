@@ -13,7 +13,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // The kernel checks each call against the owner and mode that a node shows. This file has
@@ -36,9 +36,9 @@ func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn)
 		}
 		return int(value)
 	}
-	change := tree.AccessChange{UID: field(in.GetUID()), GID: field(in.GetGID()), Mode: field(in.GetMode())}
+	change := vfs.AccessChange{UID: field(in.GetUID()), GID: field(in.GetGID()), Mode: field(in.GetMode())}
 	current := f.accessOf(n)
-	err := tree.SetAccess(ctx, n.Node, current, change)
+	err := n.SetAccess(ctx, current, change)
 	if f.accessOf(n) != current {
 		for _, other := range f.nodes.all() {
 			if other.Topic() == n.Topic() {
@@ -49,9 +49,9 @@ func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn)
 	return err
 }
 
-// checkKeys is tree.CheckKeys for the caller of a request.
-func checkKeys(at tree.Node, in *fuse.InHeader, want fs.FileMode) error {
-	return tree.CheckKeys(at, want, func(path string, want fs.FileMode) bool {
+// checkKeys is Node.CheckAccess for the caller of a request.
+func checkKeys(at vfs.Node, in *fuse.InHeader, want fs.FileMode) error {
+	return at.CheckAccess(want, func(path string, want fs.FileMode) bool {
 		topic := at.Topic()
 		if groups, known := groupsOf(in.Pid); known {
 			return topic.Allows(path, in.Uid, append(groups, in.Gid), want)
@@ -97,9 +97,9 @@ func groupsOf(thread uint32) (groups []uint32, known bool) {
 func wantedBy(flags uint32) fs.FileMode {
 	switch flags & syscall.O_ACCMODE {
 	case syscall.O_RDONLY:
-		return tree.MayRead
+		return vfs.MayRead
 	case syscall.O_WRONLY:
-		return tree.MayWrite
+		return vfs.MayWrite
 	}
-	return tree.MayRead | tree.MayWrite
+	return vfs.MayRead | vfs.MayWrite
 }

@@ -9,7 +9,7 @@ import (
 	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/savestate"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // This file keeps the savestate.State current, always before the reply that depends on it.
@@ -111,7 +111,7 @@ func (f *filesystem) startSaving(h *handle, in *fuse.InHeader) {
 	if saved.handles++; saved.content == nil {
 		saved.content = state.Record(savestate.Content, h.node.id)
 	}
-	tree.SaveContent(h.node.content, saved.content)
+	vfs.SaveContent(h.node.content, saved.content)
 	saved.mu.Unlock()
 	h.SavePlaceTo(h.saved.place)
 	h.save()
@@ -134,7 +134,7 @@ func (f *filesystem) stopSaving(h *handle) {
 	saved.mu.Lock()
 	defer saved.mu.Unlock()
 	if saved.handles--; saved.handles == 0 {
-		tree.SaveContent(h.node.content, nil)
+		vfs.SaveContent(h.node.content, nil)
 		saved.content.Remove()
 	}
 }
@@ -175,7 +175,7 @@ func (f *filesystem) saveOpenKeys(topic *engine.Topic) {
 		return
 	}
 	for h := range f.handles.all() {
-		if _, isKey := h.Reader.(tree.Draft); isKey && h.Writer != nil && h.node.Topic() == topic {
+		if _, isKey := h.Reader.(vfs.Draft); isKey && h.Writer != nil && h.node.Topic() == topic {
 			h.lockAndSave()
 		}
 	}

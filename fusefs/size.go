@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"topicfs/fusefs/internal/kernel"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // mmap, sendfile and splice read through the page cache, and go by the size that the
@@ -80,7 +80,7 @@ func (s *kernelSize) isFinal() bool {
 
 // set gives the kernel a node's size ahead of a reply, and needs the lock. Only an
 // estimate or a rewritten file gets smaller, and that is left to the reply.
-func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat tree.Stat) {
+func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat vfs.Stat) {
 	bytes := stat.Size
 	if old, _ := s.get(); (s.inherited || !s.modified.IsZero()) && bytes > old {
 		s.awaitSetAttr()

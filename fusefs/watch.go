@@ -7,7 +7,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 const (
@@ -24,28 +24,26 @@ func (f *filesystem) watch(ctx context.Context, n *node, missed bool) {
 		return
 	}
 	switch watched := n.Node.(type) {
-	case tree.Log:
-		f.watchGrowth(n, watched.Watch, func() bool { return false }, missed)
-	case tree.GrowingPart:
-		f.watchGrowth(n, watched.Watch, watched.Closed, missed)
-	case *tree.Parts:
+	case vfs.Growing:
+		f.watchGrowth(n, watched, missed)
+	case vfs.Parts:
 		f.watchParts(ctx, n, watched, missed)
-	case *tree.Keys:
+	case vfs.Keys:
 		f.watchKeys(ctx, n, watched, missed)
 	}
 }
 
 // watchGrowth ends with the first event after the file was closed.
-func (f *filesystem) watchGrowth(n *node, watch func(chan<- struct{}) *tree.Watcher, closed func() bool, missed bool) {
+func (f *filesystem) watchGrowth(n *node, file vfs.Growing, missed bool) {
 	wake := make(chan struct{}, 1)
 	if missed {
 		wake <- struct{}{}
 	}
-	watcher := watch(wake)
+	watcher := file.Watch(wake)
 	go func() {
 		defer watcher.Stop()
 		for last := false; !last && f.awaitRecords(n, wake); {
-			last = closed()
+			last = file.Closed()
 			watcher.Extend()
 			f.raiseEvent(n)
 			time.Sleep(eventGap)
@@ -88,17 +86,17 @@ func (f *filesystem) touchPath(path string) {
 
 // change is one in the folder that has a node id.
 type change struct {
-	tree.Change
+	vfs.Change
 	folder uint64
 }
 
 // actOut has the helper do to a name what has happened to it already.
-func (f *filesystem) actOut(act action, folder *node, happened tree.Change) {
+func (f *filesystem) actOut(act action, folder *node, happened vfs.Change) {
 	f.notifier.mu.Lock()
 	defer f.notifier.mu.Unlock()
 	f.notifier.acting.Store(&change{happened, folder.id})
 	defer f.notifier.acting.Store(nil)
-	f.notifier.ask(act, tree.Join(folder.Path(), happened.Name))
+	f.notifier.ask(act, vfs.Join(folder.Path(), happened.Name))
 }
 
 // lookUpForHelper returns a watched node as it stands, or nil. The helper's own lookups

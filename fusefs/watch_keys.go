@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // keyEventRest is how many times as long as a round of events on keys/ took, the next one waits.
@@ -12,7 +12,7 @@ const keyEventRest = 4
 
 // watchKeys raises the inotify events that an appended key would have raised had it been
 // written through its file, for as long as the kernel knows the folder's node.
-func (f *filesystem) watchKeys(ctx context.Context, n *node, keys *tree.Keys, missed bool) {
+func (f *filesystem) watchKeys(ctx context.Context, n *node, keys vfs.Keys, missed bool) {
 	wake := make(chan struct{}, 1)
 	watcher := keys.Watch(ctx, wake)
 	go func() {
@@ -34,7 +34,7 @@ func (f *filesystem) watchKeys(ctx context.Context, n *node, keys *tree.Keys, mi
 	}()
 }
 
-func (f *filesystem) raiseKeyEvents(folder *node, change tree.Change) {
+func (f *filesystem) raiseKeyEvents(folder *node, change vfs.Change) {
 	act := actWrite
 	if change.Created {
 		act = actCreate

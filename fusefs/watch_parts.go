@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs"
 )
 
 // partsEventRest is how many times as long as listing parts/ took, the next look waits. A mere
@@ -12,14 +12,14 @@ import (
 const partsEventRest = 100
 
 // watchParts raises the inotify events of a folder of rotated logs, for as long as the kernel knows its node.
-func (f *filesystem) watchParts(ctx context.Context, n *node, parts *tree.Parts, missed bool) {
+func (f *filesystem) watchParts(ctx context.Context, n *node, parts vfs.Parts, missed bool) {
 	wake := make(chan struct{}, 1)
 	watcher := parts.Watch(ctx, wake)
 	go func() {
 		defer watcher.Stop()
 		// A new file makes a shipper look at the whole folder again.
 		if newest, ok := watcher.Newest(); ok && missed {
-			f.actOut(actMknod, n, tree.Change{Name: newest, Created: true})
+			f.actOut(actMknod, n, vfs.Change{Name: newest, Created: true})
 		}
 		for f.awaitRecords(n, wake) {
 			if newest, ok := watcher.Newest(); ok {
@@ -33,7 +33,7 @@ func (f *filesystem) watchParts(ctx context.Context, n *node, parts *tree.Parts,
 					f.actOut(actRemove, n, change)
 				} else {
 					f.actOut(actMknod, n, change)
-					f.touchPath(tree.Join(n.Path(), change.Name))
+					f.touchPath(vfs.Join(n.Path(), change.Name))
 				}
 			}
 			time.Sleep(rest)
@@ -47,5 +47,5 @@ func (f *filesystem) touchUnwatched(folder *node, name string) {
 		f.nodes.done(n)
 		return
 	}
-	f.touchPath(tree.Join(folder.Path(), name))
+	f.touchPath(vfs.Join(folder.Path(), name))
 }

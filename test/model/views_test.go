@@ -15,8 +15,8 @@ import (
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
-	"topicfs/internal/vfs/tree"
 )
 
 // view is a name, and the records that it picks from a partition.
@@ -114,19 +114,19 @@ func (m *machine) checkFile(t *rapid.T, path, want string) {
 	require.Equal(t, want, m.cat(t, path), path)
 
 	ctx := context.Background()
-	var node tree.Node = m.tree.Root()
+	var node vfs.Node = m.tree.Root()
 	for name := range strings.SplitSeq(enginetest.TopicName+"/"+path, "/") {
 		var err error
-		node, err = node.(tree.Folder).Lookup(ctx, name)
+		node, err = node.(vfs.Folder).Lookup(ctx, name)
 		require.NoError(t, err, path)
 	}
-	content, err := node.(tree.File).Load(ctx, nil)
+	content, err := node.(vfs.File).Load(ctx, nil)
 	require.NoError(t, err, path)
 	defer content.Close()
 	stat, err := content.Stat(ctx)
 	require.NoError(t, err, path)
 	require.EqualValues(t, len(want), stat.Size, path)
-	handle, err := content.Open(ctx, tree.OpenMode{Read: true})
+	handle, err := content.Open(ctx, vfs.OpenMode{Read: true})
 	require.NoError(t, err, path)
 	defer handle.Reader.Close()
 	for _, position := range []int{rapid.IntRange(0, len(want)).Draw(t, "position"), 0} {

@@ -17,6 +17,7 @@ import (
 	"topicfs/internal/app/daemon"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -125,7 +126,7 @@ func createGroup(ctx context.Context, t *tree.Tree, file string) (isGroup bool, 
 	}
 	groups, name, inside := parts[1], parts[2], parts[3]
 	node, err := t.Walk(ctx, groups)
-	if folder, ok := node.(tree.Folder); ok {
+	if folder, ok := node.(vfs.Folder); ok {
 		if _, err = folder.Lookup(ctx, name); errors.Is(err, fault.NotFound) {
 			err = folder.Mkdir(ctx, name, ownAccess())
 		}

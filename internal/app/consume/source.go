@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -111,7 +112,7 @@ func (u *unmounted) open(name string, access int) (file, error) {
 		return nil, err
 	}
 	// As on a mount, a signal does not cut a commit short.
-	opened, err := t.Open(context.WithoutCancel(u.ctx), name, tree.OpenMode{Read: access != os.O_WRONLY, Write: access != os.O_RDONLY})
+	opened, err := t.Open(context.WithoutCancel(u.ctx), name, vfs.OpenMode{Read: access != os.O_WRONLY, Write: access != os.O_RDONLY})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -124,7 +125,7 @@ func (u *unmounted) follow(name string) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	view, err := t.Open(ctx, name, tree.OpenMode{Read: true})
+	view, err := t.Open(ctx, name, vfs.OpenMode{Read: true})
 	if err != nil {
 		return nil, errors.Join(err, source.Close())
 	}

@@ -10,6 +10,7 @@ import (
 
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
 )
@@ -23,10 +24,10 @@ type appendFile struct {
 }
 
 // appendFile takes apart append[.at-OFFSET][.FORMAT][.receipts].
-func (f *topicFolder) appendFile(name string) (Node, error) {
+func (f *topicFolder) appendFile(name string) (vfs.Node, error) {
 	rest, receipts := strings.CutSuffix(name, ".receipts")
 	stem, form := format.CutSuffix(rest)
-	flags := Flags{Cacheable: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
+	flags := vfs.Flags{Cacheable: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
 	file := &appendFile{format: form, receipts: receipts}
 	digits, conditional := strings.CutPrefix(stem, "append.at-")
 	if offset, ok := parseCount(digits); ok && conditional {
@@ -40,19 +41,19 @@ func (f *topicFolder) appendFile(name string) (Node, error) {
 	return file, nil
 }
 
-func (f *appendFile) Load(context.Context, Content) (Content, error) {
+func (f *appendFile) Load(context.Context, vfs.Content) (vfs.Content, error) {
 	return &writeOnly{baseNode: &f.baseNode, open: f.open}, nil
 }
 
-func (f *appendFile) open(_ context.Context, mode OpenMode) (Handle, error) {
+func (f *appendFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	if !f.receipts || !mode.Read {
 		writer, err := f.newWriter(mode.User, nil)
-		return Handle{Reader: fixedBytes(nil), Writer: appender{writer}}, err
+		return vfs.Handle{Reader: fixedBytes(nil), Writer: appender{writer}}, err
 	}
 	r := &receipts{budget: f.tree.writersAccount(mode.User)}
 	var err error
-	r.Writer, err = f.newWriter(mode.User, r.add)
-	return Handle{Reader: r, Writer: appender{r}}, err
+	r.Writer, err = f.newWriter(mode.User, r.AddReceipt)
+	return vfs.Handle{Reader: r, Writer: appender{r}}, err
 }
 
 func (f *appendFile) newWriter(user uint32, receipt func(partition int, offset int64)) (writer ingest.Writer, err error) {
@@ -109,16 +110,16 @@ func (w linePolicy) Finish(ctx context.Context) error {
 // writeOnly is the content of a file that takes writes and reads as empty.
 type writeOnly struct {
 	baseNode *baseNode
-	open     func(context.Context, OpenMode) (Handle, error)
+	open     func(context.Context, vfs.OpenMode) (vfs.Handle, error)
 }
 
-func (w *writeOnly) Stat(context.Context) (Stat, error) {
-	return Stat{Modified: w.baseNode.Created(), Final: true}, nil
+func (w *writeOnly) Stat(context.Context) (vfs.Stat, error) {
+	return vfs.Stat{Modified: w.baseNode.Created(), Final: true}, nil
 }
 
-func (w *writeOnly) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+func (w *writeOnly) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	if err := w.baseNode.checkAlive(); err != nil || !mode.Write {
-		return Handle{Reader: fixedBytes(nil)}, err
+		return vfs.Handle{Reader: fixedBytes(nil)}, err
 	}
 	return w.open(ctx, mode)
 }
@@ -146,7 +147,7 @@ type receipts struct {
 	savedRead, savedUnread int
 }
 
-func (r *receipts) add(partition int, offset int64) {
+func (r *receipts) AddReceipt(partition int, offset int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.unread = append(strconv.AppendInt(r.unread, int64(partition), 10), ' ')
@@ -186,7 +187,7 @@ func (r *receipts) Read(_ context.Context, p []byte, _ int64) (int, error) {
 	return n, nil
 }
 
-func (r *receipts) Fill(context.Context, []byte, int64) (int, error) { return 0, ErrNoPages }
+func (r *receipts) Fill(context.Context, []byte, int64) (int, error) { return 0, vfs.ErrNoPages }
 
 func (r *receipts) Close() {
 	r.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/group"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
 )
@@ -22,10 +23,10 @@ type groupSink struct {
 
 type applyLine func(ctx context.Context, update *engine.GroupUpdate, line []byte) error
 
-func (b *baseNode) newCommit(context.Context, OpenMode) (ingest.LineSink, error) {
+func (b *baseNode) newCommit(context.Context, vfs.OpenMode) (ingest.LineSink, error) {
 	return b.newGroupSink(b.commit)
 }
-func (b *baseNode) newOffsets(context.Context, OpenMode) (ingest.LineSink, error) {
+func (b *baseNode) newOffsets(context.Context, vfs.OpenMode) (ingest.LineSink, error) {
 	sink, err := b.newGroupSink(b.move)
 	return &offsetsSink{sink, b}, err
 }

@@ -6,6 +6,7 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/ingest"
 )
 
@@ -21,7 +22,7 @@ func (b *baseNode) renderConfig(ctx context.Context) ([]byte, error) {
 	return settings.Render(entries), err
 }
 
-func (b *baseNode) newConfig(context.Context, OpenMode) (ingest.LineSink, error) {
+func (b *baseNode) newConfig(context.Context, vfs.OpenMode) (ingest.LineSink, error) {
 	return &configSink{node: b}, nil
 }
 
@@ -65,7 +66,7 @@ func (c *configSink) keepsReplicas(ctx context.Context, value string) (bool, err
 			continue
 		}
 		if wanted < has {
-			c.node.tree.Report(Join(c.node.path, "config"), fault.Invalid.Errorf(
+			c.node.tree.Report(vfs.Join(c.node.path, "config"), fault.Invalid.Errorf(
 				"kept %d replicas, since %s=%d came in a saved config", has, replicationKey, wanted).
 				Remedy("to lower them, write that line alone"))
 		}

@@ -6,11 +6,12 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/ingest"
 )
 
 // newSink makes what takes the lines of one descriptor of a control file.
-type newSink func(context.Context, OpenMode) (ingest.LineSink, error)
+type newSink func(context.Context, vfs.OpenMode) (ingest.LineSink, error)
 
 // controlFile takes lines and reads as empty.
 type controlFile struct {
@@ -19,17 +20,17 @@ type controlFile struct {
 }
 
 func (b *baseNode) controlFile(name string, sink newSink) *controlFile {
-	return &controlFile{baseNode: b.child(name, readWriteMask, Flags{Cacheable: true, Appends: true}), sink: sink}
+	return &controlFile{baseNode: b.child(name, readWriteMask, vfs.Flags{Cacheable: true, Appends: true}), sink: sink}
 }
 
-func (f *controlFile) Load(context.Context, Content) (Content, error) {
-	return &writeOnly{baseNode: &f.baseNode, open: func(ctx context.Context, mode OpenMode) (Handle, error) {
+func (f *controlFile) Load(context.Context, vfs.Content) (vfs.Content, error) {
+	return &writeOnly{baseNode: &f.baseNode, open: func(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 		writer, err := f.openControl(ctx, mode, f.sink)
-		return Handle{Reader: fixedBytes(nil), Writer: writer}, err
+		return vfs.Handle{Reader: fixedBytes(nil), Writer: writer}, err
 	}}, nil
 }
 
-func (b *baseNode) openControl(ctx context.Context, mode OpenMode, open newSink) (Writer, error) {
+func (b *baseNode) openControl(ctx context.Context, mode vfs.OpenMode, open newSink) (vfs.Writer, error) {
 	if err := b.tree.checkWritable(); err != nil {
 		return nil, err
 	}
@@ -58,11 +59,11 @@ func (c commands) Check(_ context.Context, line []byte) error {
 
 func (c commands) Flush(context.Context) error { return nil }
 
-func (b *baseNode) newCtl(_ context.Context, mode OpenMode) (ingest.LineSink, error) {
+func (b *baseNode) newCtl(_ context.Context, mode vfs.OpenMode) (ingest.LineSink, error) {
 	return commands(func(line string) (func(context.Context) error, error) { return b.parseCtl(line, mode) }), nil
 }
 
-func (b *baseNode) parseCtl(line string, mode OpenMode) (func(context.Context) error, error) {
+func (b *baseNode) parseCtl(line string, mode vfs.OpenMode) (func(context.Context) error, error) {
 	on := func(act func(context.Context, int) error) func(context.Context) error {
 		return func(ctx context.Context) error { return act(ctx, b.partition) }
 	}

@@ -20,14 +20,6 @@ type cursor struct {
 	shown   int64 // a size that stat gave before the first read
 }
 
-// Ender is a Reader that ends a growing file at the end as of the open.
-type Ender interface {
-	// Shown is called before a read at position 0, with the size that stat last gave.
-	// A read within that size gets no early end of file: tar would think that the file
-	// has shrunk, and pad it with zeros.
-	Shown(size int64)
-}
-
 func (c *cursor) Shown(size int64) {
 	if c.next == 0 && !c.resumed {
 		c.shown = size
@@ -35,15 +27,16 @@ func (c *cursor) Shown(size int64) {
 }
 
 // Lease leaves the read that reaches the end to Read, which decides on the end of file.
-func (c *cursor) Lease(position int64, size int) *view.Lease {
+func (c *cursor) Lease(position int64, size int) ([][]byte, func()) {
 	if c.ahead == nil || c.resumed {
-		return nil
+		return nil, nil
 	}
 	lease := c.ahead.Lease(position, size, c.size-1)
-	if lease != nil {
-		c.next = position + int64(size)
+	if lease == nil {
+		return nil, nil
 	}
-	return lease
+	c.next = position + int64(size)
+	return lease.Pieces, lease.Return
 }
 
 func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // The commands that need no mount. They return errors and report none.
@@ -17,7 +18,7 @@ const copyBytes = 1 << 20
 
 // Cat writes the file at a path to w. A view is streamed, so it needs no size.
 func (t *Tree) Cat(ctx context.Context, at string, w io.Writer) error {
-	file, err := t.Open(ctx, at, OpenMode{Read: true})
+	file, err := t.Open(ctx, at, vfs.OpenMode{Read: true})
 	if err != nil {
 		return err
 	}
@@ -30,9 +31,9 @@ func (t *Tree) List(ctx context.Context, at string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	folder, ok := node.(Folder)
+	folder, ok := node.(vfs.Folder)
 	if !ok {
-		content, err := node.(File).Load(ctx, nil)
+		content, err := node.(vfs.File).Load(ctx, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -62,8 +63,8 @@ func (t *Tree) Append(ctx context.Context, at string, in io.Reader, receipts io.
 		return err
 	}
 	file, _ := node.(*appendFile)
-	mode := OpenMode{Write: true, Truncate: true, User: t.owner.UID, Read: file != nil && file.receipts && receipts != nil}
-	return use(ctx, node, mode, func(h Handle) error {
+	mode := vfs.OpenMode{Write: true, Truncate: true, User: t.owner.UID, Read: file != nil && file.receipts && receipts != nil}
+	return use(ctx, node, mode, func(h vfs.Handle) error {
 		acknowledge := func(buffer []byte) error {
 			if !mode.Read {
 				return nil
@@ -80,7 +81,7 @@ func (t *Tree) Append(ctx context.Context, at string, in io.Reader, receipts io.
 	})
 }
 
-func feed(ctx context.Context, w Writer, in io.Reader, buffer []byte, afterWrite func(buffer []byte) error) error {
+func feed(ctx context.Context, w vfs.Writer, in io.Reader, buffer []byte, afterWrite func(buffer []byte) error) error {
 	for position := int64(0); ; {
 		n, readErr := in.Read(buffer)
 		if _, err := w.WriteAt(ctx, buffer[:n], position); err != nil {
@@ -96,7 +97,7 @@ func feed(ctx context.Context, w Writer, in io.Reader, buffer []byte, afterWrite
 	}
 }
 
-func drain(ctx context.Context, r Reader, w io.Writer, buffer []byte) error {
+func drain(ctx context.Context, r vfs.Reader, w io.Writer, buffer []byte) error {
 	for position := int64(0); ; {
 		n, err := r.Read(ctx, buffer, position)
 		if n == 0 {
@@ -110,7 +111,7 @@ func drain(ctx context.Context, r Reader, w io.Writer, buffer []byte) error {
 }
 
 // use opens a node for the length of a call.
-func use(ctx context.Context, node Node, mode OpenMode, call func(Handle) error) error {
+func use(ctx context.Context, node vfs.Node, mode vfs.OpenMode, call func(vfs.Handle) error) error {
 	content, handle, err := openNode(ctx, node, mode)
 	if err != nil {
 		return err
@@ -121,10 +122,10 @@ func use(ctx context.Context, node Node, mode OpenMode, call func(Handle) error)
 }
 
 // Walk finds the node at a path.
-func (t *Tree) Walk(ctx context.Context, at string) (Node, error) {
-	var node Node = t.Root()
+func (t *Tree) Walk(ctx context.Context, at string) (vfs.Node, error) {
+	var node vfs.Node = t.Root()
 	for name := range strings.FieldsFuncSeq(path.Clean("/"+at), func(r rune) bool { return r == '/' }) {
-		folder, ok := node.(Folder)
+		folder, ok := node.(vfs.Folder)
 		if !ok {
 			return nil, fault.NotFound.Errorf("%s is not a folder", node.Path())
 		}

@@ -7,19 +7,20 @@ import (
 	"syscall"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // DirectFile is a file that is open without a mount. It serves one goroutine.
 type DirectFile struct {
 	ctx           context.Context
-	node          Node
-	content       Content // nil for a view
-	handle        Handle
+	node          vfs.Node
+	content       vfs.Content // nil for a view
+	handle        vfs.Handle
 	read, written int64
 }
 
 // Open opens the file at a path for as long as ctx lasts. A view is streamed, so it needs no size.
-func (t *Tree) Open(ctx context.Context, at string, mode OpenMode) (*DirectFile, error) {
+func (t *Tree) Open(ctx context.Context, at string, mode vfs.OpenMode) (*DirectFile, error) {
 	node, err := t.Walk(ctx, at)
 	if err != nil {
 		return nil, err
@@ -42,19 +43,19 @@ func (t *Tree) Open(ctx context.Context, at string, mode OpenMode) (*DirectFile,
 	return f, nil
 }
 
-func openNode(ctx context.Context, node Node, mode OpenMode) (Content, Handle, error) {
-	file, ok := node.(File)
+func openNode(ctx context.Context, node vfs.Node, mode vfs.OpenMode) (vfs.Content, vfs.Handle, error) {
+	file, ok := node.(vfs.File)
 	if !ok {
-		return nil, Handle{}, fault.Invalid.Errorf("%w", syscall.EISDIR).Remedy("name a file in it, such as log or append")
+		return nil, vfs.Handle{}, fault.Invalid.Errorf("%w", syscall.EISDIR).Remedy("name a file in it, such as log or append")
 	}
 	content, err := file.Load(ctx, nil)
 	if err != nil {
-		return nil, Handle{}, err
+		return nil, vfs.Handle{}, err
 	}
 	handle, err := content.Open(ctx, mode)
 	if err != nil {
 		content.Close()
-		return nil, Handle{}, err
+		return nil, vfs.Handle{}, err
 	}
 	return content, handle, nil
 }

@@ -14,15 +14,9 @@ import (
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/ingest"
 )
-
-// Draft is the Reader of a key's file. It reads the value as of the open, or of the last Refresh.
-type Draft interface {
-	// Refresh loads the key's latest value, unless that would undo a change which
-	// is not yet stored. locked says that the descriptor has just got the file's lock.
-	Refresh(ctx context.Context, locked bool) (differs bool, err error)
-}
 
 // draft is one descriptor's copy of a key's value. Others see it only once it is
 // stored, and then whole.
@@ -71,7 +65,7 @@ func (d *draft) Read(ctx context.Context, p []byte, position int64) (int, error)
 func (d *draft) Fill(ctx context.Context, p []byte, position int64) (int, error) {
 	// The kernel takes any short count for the end, so only the true end may give one.
 	if position > d.size() {
-		return 0, ErrNoPages
+		return 0, vfs.ErrNoPages
 	}
 	return d.Read(ctx, p, position)
 }

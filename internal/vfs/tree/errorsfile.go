@@ -10,6 +10,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/vfs"
 )
 
 const keptErrors = 1000
@@ -71,7 +72,7 @@ func (f *errorsFile) Access() engine.Access {
 	return access
 }
 
-func (f *errorsFile) Load(_ context.Context, previous Content) (Content, error) {
+func (f *errorsFile) Load(_ context.Context, previous vfs.Content) (vfs.Content, error) {
 	lines := f.lines()
 	lines.mu.Lock()
 	defer lines.mu.Unlock()
@@ -88,22 +89,22 @@ type errorsContent struct {
 	head   string
 }
 
-func (c *errorsContent) Stat(context.Context) (Stat, error) {
+func (c *errorsContent) Stat(context.Context) (vfs.Stat, error) {
 	lines := c.file.lines()
 	lines.mu.Lock()
 	defer lines.mu.Unlock()
-	stat := Stat{Size: lines.end - c.origin, Modified: lines.changed}
+	stat := vfs.Stat{Size: lines.end - c.origin, Modified: lines.changed}
 	if stat.Modified.IsZero() {
 		stat.Modified = c.file.Created()
 	}
 	return stat, nil
 }
 
-func (c *errorsContent) Open(_ context.Context, mode OpenMode) (Handle, error) {
+func (c *errorsContent) Open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	if mode.Write {
-		return Handle{}, fault.Denied.Errorf("this file can only be read").Remedy("it keeps only the last %d lines by itself", c.file.lines().limit)
+		return vfs.Handle{}, fault.Denied.Errorf("this file can only be read").Remedy("it keeps only the last %d lines by itself", c.file.lines().limit)
 	}
-	return Handle{Reader: c}, nil
+	return vfs.Handle{Reader: c}, nil
 }
 
 func (c *errorsContent) Read(ctx context.Context, p []byte, position int64) (int, error) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/vfs"
 )
 
 // Root and the daemon's user read every refusal. Each other user has a file of their own,
@@ -19,7 +20,7 @@ const (
 )
 
 // NameFor returns the name by which to look up what a user means by a name in a folder.
-func NameFor(user uint32, folder Folder, name string) string {
+func NameFor(user uint32, folder vfs.Folder, name string) string {
 	if self, ok := folder.(*selfFolder); ok && name == errorsName && !self.tree.isPrivileged(user) {
 		return errorsName + "." + strconv.FormatUint(uint64(user), 10)
 	}

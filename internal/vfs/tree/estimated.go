@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/view"
 )
 
@@ -61,10 +62,10 @@ func (s *estimated) shows(ctx context.Context, spec view.Spec) bool {
 
 // Stat guesses only what lies beyond the last true size. With a partition offline it gives the
 // largest estimate rather than wait, so that ls -l works.
-func (s *estimated) Stat(ctx context.Context) (Stat, error) {
+func (s *estimated) Stat(ctx context.Context) (vfs.Stat, error) {
 	if s.text.Load() == nil && s.streams.Load() == 0 {
 		if offline, err := anyOffline(ctx, s.spec.Parts); err != nil {
-			return Stat{}, err
+			return vfs.Stat{}, err
 		} else if offline {
 			return s.record(maxEstimate, false, s.file.Created), nil
 		}
@@ -86,42 +87,42 @@ func (s *estimated) Stat(ctx context.Context) (Stat, error) {
 }
 
 // describe gives the true size if the text is open, or may be opened, and fits the cache.
-func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now offsets) (int64, error)) (Stat, error) {
+func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now offsets) (int64, error)) (vfs.Stat, error) {
 	s.users.RLock()
 	defer s.Close()
 	defer s.users.RUnlock()
 	spec, err := asOfNow(ctx, s.spec)
 	if err != nil {
-		return Stat{}, err
+		return vfs.Stat{}, err
 	}
 	now := offsets{parts: spec.Parts}
 	if now.truncations, err = truncations(ctx, now.parts); err != nil {
-		return Stat{}, err
+		return vfs.Stat{}, err
 	}
 	if (mayOpen || s.text.Load() != nil) && !s.tooLarge.Load() {
 		if size, err := s.measure(ctx); err == nil {
 			s.measured.Store(&measurement{now, size})
 			return s.record(size, false, s.file.Created), nil
 		} else if !errors.Is(err, fault.Unseekable) {
-			return Stat{}, err
+			return vfs.Stat{}, err
 		}
 		s.tooLarge.Store(true)
 	}
 	size, err := otherwise(now)
 	if err != nil {
-		return Stat{}, err
+		return vfs.Stat{}, err
 	}
 	return s.record(size, false, s.file.Created), nil
 }
 
-func (s *estimated) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+func (s *estimated) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	defer s.Close()
 	handle, err := s.seekable.Open(ctx, mode)
 	if errors.Is(err, fault.Unseekable) {
 		s.tooLarge.Store(true)
 		return s.openFrontToBack(ctx, err)
 	} else if err != nil {
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	s.tooLarge.Store(false)
 	reader := handle.Reader.(*cursor)
@@ -130,14 +131,14 @@ func (s *estimated) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	s.mu.Unlock()
 	_, _ = s.Stat(ctx)                                       // to keep the true size; a failure only leaves the estimate
 	reader.onClose = func() { s.users.RUnlock(); s.Close() } // the last reader unpins the text
-	return Handle{Reader: reader, Resized: resized}, nil
+	return vfs.Handle{Reader: reader, Resized: resized}, nil
 }
 
-func (s *estimated) openFrontToBack(ctx context.Context, cause error) (Handle, error) {
+func (s *estimated) openFrontToBack(ctx context.Context, cause error) (vfs.Handle, error) {
 	if s.sampledExpansion.Load() == 0 {
 		expansion, err := sampleExpansion(ctx, s.spec)
 		if err != nil {
-			return Handle{}, err
+			return vfs.Handle{}, err
 		}
 		s.sampledExpansion.Store(expansion)
 	}
@@ -145,12 +146,12 @@ func (s *estimated) openFrontToBack(ctx context.Context, cause error) (Handle, e
 	now.EndAtOpen = true
 	stream, err := view.OpenStream(ctx, now)
 	if err != nil {
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	return s.frontToBackHandle(stream, cause), nil
 }
 
-func (s *estimated) frontToBackHandle(stream *view.Stream, cause error) Handle {
+func (s *estimated) frontToBackHandle(stream *view.Stream, cause error) vfs.Handle {
 	narrower := s.file.topic.Info().Name + "/time/-15m"
 	if len(s.spec.Parts) == 1 {
 		narrower = s.file.partitionPath(s.spec.Parts[0].Number) + "/offset/-1000"
@@ -158,7 +159,7 @@ func (s *estimated) frontToBackHandle(stream *view.Stream, cause error) Handle {
 	refusal := fault.Unseekable.Errorf("this view can be read only from front to back: %w", cause).
 		Remedy("use cat or grep, a narrower view such as %s, or a larger --cache-bytes", narrower)
 	s.streams.Add(1)
-	return Handle{Reader: &streamReader{stream: stream, refusal: refusal, onClose: func() { s.streams.Add(-1) }}}
+	return vfs.Handle{Reader: &streamReader{stream: stream, refusal: refusal, onClose: func() { s.streams.Add(-1) }}}
 }
 
 // fetched is the content of a cluster's view under ExactSizes. Stat fetches it into
@@ -168,7 +169,7 @@ type fetched struct {
 	counted atomic.Pointer[measurement]
 }
 
-func (s *fetched) Stat(ctx context.Context) (Stat, error) {
+func (s *fetched) Stat(ctx context.Context) (vfs.Stat, error) {
 	return s.describe(ctx, true, func(now offsets) (int64, error) {
 		size, rest := s.counted.Load().rest(now)
 		more, err := sum(ctx, rest, s.count)

@@ -4,10 +4,11 @@ import (
 	"fmt"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // Drop sets aside, counts and reports a piece of a line or a value that did not come whole.
-func (t *Tree) Drop(user uint32, at Node, unfinished []byte, cause string) {
+func (t *Tree) Drop(user uint32, at vfs.Node, unfinished []byte, cause string) {
 	what := "line"
 	if at.Flags().OneValue {
 		what = "value"
@@ -24,7 +25,7 @@ func (t *Tree) DropUnrestored(path string, unfinished []byte) error {
 }
 
 // setAside counts a line or a value that was not stored, keeps its start, and says where.
-func setAside(at Node, start []byte, size int, cause string) string {
+func setAside(at vfs.Node, start []byte, size int, cause string) string {
 	if info := at.Topic().Info(); !info.Deleted {
 		at.Topic().Metrics().Dropped(info.Name)
 	}

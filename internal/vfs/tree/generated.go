@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // generated is a small file that is made anew for each lookup. With a sink it also takes lines.
@@ -16,7 +17,7 @@ type generated struct {
 	sink   newSink
 }
 
-func (g *generated) Load(ctx context.Context, previous Content) (Content, error) {
+func (g *generated) Load(ctx context.Context, previous vfs.Content) (vfs.Content, error) {
 	text, err := g.render(ctx)
 	if errors.Is(err, fault.Denied) { // like any file that may not be read, it can still be listed
 		return &generatedContent{file: g, refusal: err, made: g.Created()}, nil
@@ -36,22 +37,22 @@ type generatedContent struct {
 	refusal error // in place of the text
 }
 
-func (s *generatedContent) Stat(context.Context) (Stat, error) {
-	return Stat{Size: int64(len(s.text)), Modified: s.made}, nil
+func (s *generatedContent) Stat(context.Context) (vfs.Stat, error) {
+	return vfs.Stat{Size: int64(len(s.text)), Modified: s.made}, nil
 }
 
-func (s *generatedContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+func (s *generatedContent) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	if !mode.Write {
 		if s.refusal != nil {
-			return Handle{}, s.refusal
+			return vfs.Handle{}, s.refusal
 		}
-		return Handle{Reader: fixedBytes(s.text)}, nil
+		return vfs.Handle{Reader: fixedBytes(s.text)}, nil
 	}
 	if s.file.sink == nil {
-		return Handle{}, s.file.errNotWritable()
+		return vfs.Handle{}, s.file.errNotWritable()
 	}
 	writer, err := s.file.openControl(ctx, mode, s.file.sink)
-	return Handle{Reader: fixedBytes(s.text), Writer: writer}, err
+	return vfs.Handle{Reader: fixedBytes(s.text), Writer: writer}, err
 }
 
 func (s *generatedContent) Close() {}

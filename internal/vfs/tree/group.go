@@ -7,12 +7,13 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/group"
+	"topicfs/internal/vfs"
 )
 
 // groupsFolder holds a topic's groups. Under a partition they are cut to that partition.
 type groupsFolder struct{ baseNode }
 
-func (f *groupsFolder) List(ctx context.Context) ([]Entry, error) {
+func (f *groupsFolder) List(ctx context.Context) ([]vfs.Entry, error) {
 	names, err := f.topic.Groups(ctx)
 	return groupFolders(names), err
 }
@@ -27,14 +28,14 @@ func (f *groupsFolder) find(ctx context.Context, name string) (string, error) {
 	})
 }
 
-func (f *groupsFolder) Lookup(ctx context.Context, name string) (Node, error) {
+func (f *groupsFolder) Lookup(ctx context.Context, name string) (vfs.Node, error) {
 	found, err := f.find(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	// The folder is not cacheable, since the group can also be removed under another partition.
-	at := f.child(name, folderMask, Flags{})
-	at.group = found
+	at := f.child(name, folderMask, vfs.Flags{})
+	at.group, at.isGroup = found, true
 	return &groupFolder{fixedFolder{at}}, nil
 }
 
@@ -57,18 +58,18 @@ func (f *groupsFolder) Rmdir(ctx context.Context, name string, _ uint32) error {
 // groupFolder is one group.
 type groupFolder struct{ fixedFolder }
 
-func (f *groupFolder) List(context.Context) ([]Entry, error) {
+func (f *groupFolder) List(context.Context) ([]vfs.Entry, error) {
 	return files("commit", "offsets", "pending"), nil
 }
 
-func (f *groupFolder) Lookup(_ context.Context, name string) (Node, error) {
+func (f *groupFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	switch name {
 	case "commit" + stagedSuffix:
 		return f.controlFile(name, f.newStagedCommit), nil
 	case "commit":
 		return f.controlFile(name, f.newCommit), nil
 	case "offsets", "offsets.jsonl":
-		return &generated{baseNode: f.child(name, readWriteMask, Flags{}), render: renderPositions(name, false, f.positions), sink: f.newOffsets}, nil
+		return &generated{baseNode: f.child(name, readWriteMask, vfs.Flags{}), render: renderPositions(name, false, f.positions), sink: f.newOffsets}, nil
 	}
 	if parsed := parseViewName(name); parsed.stem == "pending" {
 		return f.viewFile(name, parsed, selection{})

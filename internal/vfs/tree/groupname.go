@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // shortenedMark stands before the hash in a shortened name. No encoded name holds it.
@@ -25,7 +26,7 @@ func groupFolderName(group string) string {
 	return fmt.Sprintf("%s%s%x", strings.ToValidUTF8(name[:min(len(name), kept)], ""), shortenedMark, hash[:hashBytes])
 }
 
-func groupFolders(groups []string) []Entry {
+func groupFolders(groups []string) []vfs.Entry {
 	entries := folders(groups...)
 	for i := range entries {
 		entries[i].Name = groupFolderName(entries[i].Name)

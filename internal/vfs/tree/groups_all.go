@@ -14,6 +14,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/group"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/ingest"
 )
 
@@ -26,11 +27,11 @@ const (
 // allGroupsFolder is .topicfs/groups, which has every group across its topics.
 type allGroupsFolder struct{ fixedFolder }
 
-func (b *baseNode) allGroupsFolder(name string) Folder {
-	return &allGroupsFolder{fixedFolder{b.child(name, privateFolderMask, Flags{Cacheable: true})}}
+func (b *baseNode) allGroupsFolder(name string) vfs.Folder {
+	return &allGroupsFolder{fixedFolder{b.child(name, privateFolderMask, vfs.Flags{Cacheable: true})}}
 }
 
-func (f *allGroupsFolder) List(ctx context.Context) ([]Entry, error) {
+func (f *allGroupsFolder) List(ctx context.Context) ([]vfs.Entry, error) {
 	names, err := f.tree.engine.AllGroups().Names(ctx)
 	return groupFolders(names), f.unlessPartial(len(names), err)
 }
@@ -44,13 +45,13 @@ func (b *baseNode) unlessPartial(found int, err error) error {
 	return nil
 }
 
-func (f *allGroupsFolder) Lookup(ctx context.Context, name string) (Node, error) {
+func (f *allGroupsFolder) Lookup(ctx context.Context, name string) (vfs.Node, error) {
 	all := f.tree.engine.AllGroups()
 	found, err := findGroup(ctx, name, all.Names, all.Exists)
 	if err != nil {
 		return nil, err
 	}
-	return &wholeGroupFolder{fixedFolder{f.child(name, privateFolderMask, Flags{})}, found}, nil
+	return &wholeGroupFolder{fixedFolder{f.child(name, privateFolderMask, vfs.Flags{})}, found}, nil
 }
 
 // wholeGroupFolder is one group, in all its topics.
@@ -59,18 +60,18 @@ type wholeGroupFolder struct {
 	name string
 }
 
-func (f *wholeGroupFolder) List(context.Context) ([]Entry, error) {
+func (f *wholeGroupFolder) List(context.Context) ([]vfs.Entry, error) {
 	return files("members", "offsets"), nil
 }
 
-func (f *wholeGroupFolder) Lookup(_ context.Context, name string) (Node, error) {
+func (f *wholeGroupFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	switch name {
 	case "offsets", "offsets.jsonl":
 		return &wholeOffsetsFile{generated{
-			baseNode: f.child(name, privateReadWriteMask, Flags{}), render: renderPositions(name, true, f.positions), sink: f.newSink,
+			baseNode: f.child(name, privateReadWriteMask, vfs.Flags{}), render: renderPositions(name, true, f.positions), sink: f.newSink,
 		}, f}, nil
 	case "members", "members.jsonl":
-		return &generated{baseNode: f.child(name, privateMask, Flags{}), render: tabulate(name, f.members)}, nil
+		return &generated{baseNode: f.child(name, privateMask, vfs.Flags{}), render: tabulate(name, f.members)}, nil
 	}
 	return nil, errAbsent()
 }
@@ -145,7 +146,7 @@ type wholeGroupSink struct {
 	commits map[string][]group.Commit // by topic
 }
 
-func (f *wholeGroupFolder) newSink(context.Context, OpenMode) (ingest.LineSink, error) {
+func (f *wholeGroupFolder) newSink(context.Context, vfs.OpenMode) (ingest.LineSink, error) {
 	return &wholeGroupSink{f, map[string][]group.Commit{}}, nil
 }
 

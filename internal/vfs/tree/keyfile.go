@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 type keyFile struct {
@@ -30,12 +31,12 @@ func (f *keyFile) get(ctx context.Context) (value []byte, modified time.Time, st
 }
 
 // Load never keeps the previous content, whose size may follow a writer's draft.
-func (f *keyFile) Load(ctx context.Context, _ Content) (Content, error) {
+func (f *keyFile) Load(ctx context.Context, _ vfs.Content) (vfs.Content, error) {
 	value, modified, _, err := f.get(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &keyContent{file: f, stat: Stat{Size: int64(len(value)), Modified: modified}}, nil
+	return &keyContent{file: f, stat: vfs.Stat{Size: int64(len(value)), Modified: modified}}, nil
 }
 
 // keyContent holds no value until it is opened, so that listing keys costs no memory.
@@ -43,7 +44,7 @@ type keyContent struct {
 	file *keyFile
 
 	mu    sync.Mutex
-	stat  Stat
+	stat  vfs.Stat
 	owner *draft // the first that is open; stat follows it alone
 }
 
@@ -86,22 +87,22 @@ func (c *keyContent) ownersValue() (value []byte, open bool) {
 	return slices.Clone(owner.value), c.currentOwner() == owner
 }
 
-func (c *keyContent) Stat(context.Context) (Stat, error) {
+func (c *keyContent) Stat(context.Context) (vfs.Stat, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.stat, nil
 }
 
-func (c *keyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+func (c *keyContent) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	value, modified, stored, err := c.file.get(ctx)
 	if err != nil {
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	// Creating a file makes it, even if it is opened only to read.
 	writes := mode.Write || c.file.creating && !stored
 	if writes {
 		if err := c.file.tree.checkWritable(); err != nil {
-			return Handle{}, err
+			return vfs.Handle{}, err
 		}
 	}
 	d := &draft{content: c, key: c.file.key, appends: mode.Append, kept: len(value), account: c.account(mode.User, writes)}
@@ -118,22 +119,22 @@ func (c *keyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 		err = d.account.Take(len(value))
 	}
 	if err != nil {
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	d.value = value
 	c.describe(d, modified)
 	if !writes {
-		return Handle{Reader: d, Resized: stat.Size != int64(len(value))}, nil
+		return vfs.Handle{Reader: d, Resized: stat.Size != int64(len(value))}, nil
 	}
 	d.writer = c.file.topic.Keys().NewWriter()
 	if d.changed {
 		if err := d.holdRoom(); err != nil {
 			d.Close()
-			return Handle{}, err
+			return vfs.Handle{}, err
 		}
 	}
 	c.file.tree.drafts.add(d)
-	return Handle{Reader: d, Writer: d}, nil
+	return vfs.Handle{Reader: d, Writer: d}, nil
 }
 
 func (c *keyContent) account(user uint32, writes bool) budget.Account {

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // Keys is the folder of a compacted topic's latest values, and the only one in
@@ -21,13 +22,13 @@ func (b *baseNode) hasKeys() bool {
 // Exists reports whether the topic still has the folder.
 func (k *Keys) Exists() bool { return k.hasKeys() }
 
-func (k *Keys) List(ctx context.Context) ([]Entry, error) {
+func (k *Keys) List(ctx context.Context) ([]vfs.Entry, error) {
 	keys, err := k.topic.Keys().List(ctx)
 	return keyEntries(keys), err
 }
 
 // ListAfter returns some of the names that follow one in List, and none at the end. "" starts a pass.
-func (k *Keys) ListAfter(ctx context.Context, name string, limit int) (entries []Entry, err error) {
+func (k *Keys) ListAfter(ctx context.Context, name string, limit int) (entries []vfs.Entry, err error) {
 	after, err := parseKeyName(name)
 	for err == nil && len(entries) == 0 {
 		var keys []string
@@ -39,18 +40,18 @@ func (k *Keys) ListAfter(ctx context.Context, name string, limit int) (entries [
 	return entries, err
 }
 
-func keyEntries(keys []string) []Entry {
-	entries := make([]Entry, 0, len(keys))
+func keyEntries(keys []string) []vfs.Entry {
+	entries := make([]vfs.Entry, 0, len(keys))
 	for _, key := range keys {
 		if name := keyName(key); len(name) <= longestName {
-			entries = append(entries, Entry{Name: name})
+			entries = append(entries, vfs.Entry{Name: name})
 		}
 	}
 	return entries
 }
 
 // Lookup leaves it to Load to find whether the key has a value.
-func (k *Keys) Lookup(_ context.Context, name string) (Node, error) {
+func (k *Keys) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	file, err := k.file(name)
 	if err != nil {
 		return nil, errAbsent()
@@ -60,7 +61,7 @@ func (k *Keys) Lookup(_ context.Context, name string) (Node, error) {
 
 // Create returns a key's file whether or not it has a value. It gets one when it has
 // been opened for writing and closed.
-func (k *Keys) Create(name string) (File, error) {
+func (k *Keys) Create(name string) (vfs.File, error) {
 	if err := k.tree.checkWritable(); err != nil {
 		return nil, err
 	}
@@ -74,7 +75,7 @@ func (k *Keys) Create(name string) (File, error) {
 
 func (k *Keys) file(name string) (*keyFile, error) {
 	key, err := parseKeyName(name)
-	return &keyFile{baseNode: k.child(name, readWriteMask, Flags{OneValue: true}), key: key}, err
+	return &keyFile{baseNode: k.child(name, readWriteMask, vfs.Flags{OneValue: true}), key: key}, err
 }
 
 // Remove appends a tombstone. As with any file, what is still open for writing goes with it.
@@ -91,17 +92,17 @@ func (k *Keys) Remove(ctx context.Context, name string) error {
 		d.rename("")
 	}
 	// A value that a killed writer left behind may hold the one that has just been deleted.
-	return k.topic.ForgetFragments(Join(k.path, name))
+	return k.topic.ForgetFragments(vfs.Join(k.path, name))
 }
 
 // Rename moves a key's value, and with it the descriptors that are writing to it.
-func (k *Keys) Rename(ctx context.Context, name string, to *Keys, newName string) error {
+func (k *Keys) Rename(ctx context.Context, name string, to vfs.Keys, newName string) error {
 	keys := k.topic.Keys()
 	// This comes first, or mv would copy over its target before it is refused.
 	if err := keys.CheckDelete(); err != nil {
 		return err
 	}
-	if to.topic != k.topic {
+	if to.Topic() != k.topic {
 		return syscall.EXDEV // which makes mv copy and remove
 	}
 	key, err := parseKeyName(name)

@@ -4,13 +4,8 @@ import (
 	"context"
 
 	"topicfs/engine"
+	"topicfs/internal/vfs"
 )
-
-// Change is what has happened to a file in keys/ or parts/, other than through the mount.
-type Change struct {
-	Name             string
-	Created, Deleted bool
-}
 
 // KeysWatcher watches Keys for the changes that come by appends. It serves one goroutine.
 type KeysWatcher struct {
@@ -19,7 +14,7 @@ type KeysWatcher struct {
 }
 
 // Watch returns a watcher that sends on wake, without blocking, when records or partitions arrive.
-func (k *Keys) Watch(ctx context.Context, wake chan<- struct{}) *KeysWatcher {
+func (k *Keys) Watch(ctx context.Context, wake chan<- struct{}) vfs.KeysWatcher {
 	w := &KeysWatcher{arrivals: Watcher{baseNode: &k.baseNode, wake: wake}}
 	w.arrivals.Extend()
 	// A mere ls -l of the topic starts a watch, and must not lead to downloads.
@@ -30,7 +25,7 @@ func (k *Keys) Watch(ctx context.Context, wake chan<- struct{}) *KeysWatcher {
 }
 
 // Next returns the changes since its last call, or false if it cannot name them. Call it after each wake.
-func (w *KeysWatcher) Next(ctx context.Context) (changes []Change, named bool) {
+func (w *KeysWatcher) Next(ctx context.Context) (changes []vfs.Change, named bool) {
 	w.arrivals.Extend()
 	if w.changes == nil {
 		return nil, false
@@ -38,7 +33,7 @@ func (w *KeysWatcher) Next(ctx context.Context) (changes []Change, named bool) {
 	changed, named := w.changes.Next(ctx)
 	for _, change := range changed {
 		if name := keyName(change.Key); len(name) <= longestName {
-			changes = append(changes, Change{Name: name, Created: change.Created, Deleted: change.Deleted})
+			changes = append(changes, vfs.Change{Name: name, Created: change.Created, Deleted: change.Deleted})
 		}
 	}
 	return changes, named

@@ -1,9 +1,11 @@
 package tree
 
+import "topicfs/internal/vfs"
+
 // Log is the view of all that is retained, whose growth can be watched.
 type Log struct{ *viewFile }
 
-func (b *baseNode) logFile(name string, parsed viewName) (Node, error) {
+func (b *baseNode) logFile(name string, parsed viewName) (vfs.Node, error) {
 	node, err := b.viewFile(name, parsed, selection{from: atOffset(0)})
 	if file, ok := node.(*viewFile); ok && !file.follow {
 		return Log{file}, nil
@@ -12,11 +14,13 @@ func (b *baseNode) logFile(name string, parsed viewName) (Node, error) {
 }
 
 // Watch returns a watcher that sends on wake, without blocking, when records or partitions arrive.
-func (l Log) Watch(wake chan<- struct{}) *Watcher {
+func (l Log) Watch(wake chan<- struct{}) vfs.Watcher {
 	w := &Watcher{baseNode: &l.baseNode, wake: wake}
 	w.Extend()
 	return w
 }
+
+func (Log) Closed() bool { return false }
 
 // Watcher watches a Log. It serves one goroutine.
 type Watcher struct {

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"topicfs/internal/base/budget"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/view"
 )
 
@@ -42,7 +43,7 @@ func (t *Tree) ReadersAccount(user uint32) budget.Account {
 }
 
 // Limit puts what a handle keeps between its reads under the mount's budgets. It comes before the first.
-func (t *Tree) Limit(h Handle, user uint32) {
+func (t *Tree) Limit(h vfs.Handle, user uint32) {
 	limits := view.Limits{Buffers: t.budgets.buffers, Account: t.ReadersAccount(user)}
 	switch reader := h.Reader.(type) {
 	case *cursor:
@@ -53,15 +54,7 @@ func (t *Tree) Limit(h Handle, user uint32) {
 	}
 }
 
-// Footprint is about how much memory a content takes, with a reader of it. It does not wait.
-func Footprint(content Content) int {
-	if sized, ok := content.(interface{ footprint() int }); ok {
-		return sized.footprint()
-	}
-	return 0
-}
-
-func (s *seekable) footprint() int {
+func (s *seekable) Footprint() int {
 	size := len(s.spec.Parts) * int(unsafe.Sizeof(view.Part{}))
 	if text := s.text.Load(); text != nil {
 		size += text.Footprint()
@@ -69,26 +62,26 @@ func (s *seekable) footprint() int {
 	return size
 }
 
-func (s *estimated) footprint() int {
+func (s *estimated) Footprint() int {
 	if s.streams.Load() > 0 {
 		return len(s.spec.Parts) * view.PartBytes
 	}
-	return s.seekable.footprint()
+	return s.seekable.Footprint()
 }
 
-func (b *blocking) footprint() int {
+func (b *blocking) Footprint() int {
 	first, end := b.file.partitions()
 	return (end - first) * view.PartBytes
 }
 
-func (s *generatedContent) footprint() int { return len(s.text) }
-func (c *errorsContent) footprint() int    { return len(c.head) }
+func (s *generatedContent) Footprint() int { return len(s.text) }
+func (c *errorsContent) Footprint() int    { return len(c.head) }
 
-func (l *lazyContent) footprint() int {
+func (l *lazyContent) Footprint() int {
 	// A load may be waiting for a cluster, and then has nothing yet.
 	if !l.mu.TryLock() {
 		return 0
 	}
 	defer l.mu.Unlock()
-	return Footprint(l.loaded)
+	return vfs.Footprint(l.loaded)
 }

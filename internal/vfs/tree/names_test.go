@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 var noon = time.Date(2026, 12, 25, 12, 0, 0, 0, time.UTC)
@@ -108,10 +109,10 @@ func FuzzViewNames(f *testing.F) {
 		for _, path := range []string{"t/0/offset", "t/0/time", "t/time", "t/offset"} {
 			folder, err := tree.Walk(ctx, path)
 			require.NoError(t, err)
-			node, err := folder.(Folder).Lookup(ctx, name)
-			var content Content
+			node, err := folder.(vfs.Folder).Lookup(ctx, name)
+			var content vfs.Content
 			if err == nil {
-				content, err = node.(File).Load(ctx, nil)
+				content, err = node.(vfs.File).Load(ctx, nil)
 			}
 			if err != nil {
 				require.ErrorIs(t, err, fault.NotFound)

@@ -8,6 +8,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/view"
 )
@@ -18,13 +19,13 @@ const partDigits = 20
 // programs that resume by inode and position.
 type Parts struct{ fixedFolder }
 
-func (f *Parts) List(ctx context.Context) ([]Entry, error) {
+func (f *Parts) List(ctx context.Context) ([]vfs.Entry, error) {
 	partition, err := f.topic.Partition(f.partition)
 	if err != nil {
 		return nil, err
 	}
 	offsets, err := partition.PartOffsets(ctx)
-	entries := make([]Entry, len(offsets))
+	entries := make([]vfs.Entry, len(offsets))
 	for i, first := range offsets {
 		entries[i].Name = fmt.Sprintf("%0*d.txt", partDigits, first)
 		// A part that has just gone, or cannot be read, must not fail the listing.
@@ -44,7 +45,7 @@ func parsePartName(name string) (first int64, form format.Format, ok bool) {
 	return int64(offset), form, known && err == nil
 }
 
-func (f *Parts) Lookup(ctx context.Context, name string) (Node, error) {
+func (f *Parts) Lookup(ctx context.Context, name string) (vfs.Node, error) {
 	first, form, ok := parsePartName(name)
 	if !ok {
 		return nil, errAbsent()
@@ -57,8 +58,8 @@ func (f *Parts) Lookup(ctx context.Context, name string) (Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	at := f.child(name, readMask, Flags{})
-	at.inode = ChildInode(at.inode, part.Version)
+	at := f.child(name, readMask, vfs.Flags{})
+	at.inode = vfs.ChildInode(at.inode, part.Version)
 	records := view.Part{Number: f.partition, Partition: oneSegment{partition, part.Open}, From: first, To: engine.NoEnd}
 	file := &partFile{
 		viewFile: viewFile{baseNode: at},
@@ -89,12 +90,12 @@ type partFile struct {
 }
 
 // Load never estimates, since a size that later fell would look like a truncation.
-func (f *partFile) Load(ctx context.Context, previous Content) (Content, error) {
+func (f *partFile) Load(ctx context.Context, previous vfs.Content) (vfs.Content, error) {
 	if old, ok := previous.(*partContent); ok && old.file.inode == f.inode && old.shows(ctx, f.spec) {
 		return old, nil
 	}
 	// Without a date the view would find one from the partition's status, which visits every segment.
-	return &partContent{&seekable{file: &f.viewFile, spec: f.spec, stat: Stat{Modified: f.modified()}}, f.modified}, nil
+	return &partContent{&seekable{file: &f.viewFile, spec: f.spec, stat: vfs.Stat{Modified: f.modified()}}, f.modified}, nil
 }
 
 // partContent is dated by its segment's file, so that rsync finds it unchanged after a remount.
@@ -103,7 +104,7 @@ type partContent struct {
 	modified func() time.Time
 }
 
-func (c *partContent) Stat(ctx context.Context) (Stat, error) {
+func (c *partContent) Stat(ctx context.Context) (vfs.Stat, error) {
 	stat, err := c.seekable.Stat(ctx)
 	if err == nil && c.isClosed(ctx) {
 		// Another caller may have measured its last records just now.

@@ -2,17 +2,19 @@ package tree
 
 import (
 	"context"
+
+	"topicfs/internal/vfs"
 )
 
 // PartsWatcher watches Parts for files that come and go. It serves one goroutine.
 type PartsWatcher struct {
 	arrivals Watcher
 	folder   *Parts
-	known    []Entry
+	known    []vfs.Entry
 }
 
 // Watch returns a watcher that sends on wake, without blocking, when records arrive or are cleaned.
-func (f *Parts) Watch(ctx context.Context, wake chan<- struct{}) *PartsWatcher {
+func (f *Parts) Watch(ctx context.Context, wake chan<- struct{}) vfs.PartsWatcher {
 	w := &PartsWatcher{arrivals: Watcher{baseNode: &f.baseNode, wake: wake}, folder: f}
 	w.arrivals.Extend()
 	w.known, _ = f.List(ctx) // without it, Next takes every part for a new one
@@ -28,7 +30,7 @@ func (w *PartsWatcher) Newest() (name string, ok bool) {
 }
 
 // Next returns the parts that have come or gone since its last call. One that has a new inode has come.
-func (w *PartsWatcher) Next(ctx context.Context) (changes []Change) {
+func (w *PartsWatcher) Next(ctx context.Context) (changes []vfs.Change) {
 	now, err := w.folder.List(ctx)
 	if err != nil {
 		return nil
@@ -39,13 +41,13 @@ func (w *PartsWatcher) Next(ctx context.Context) (changes []Change) {
 	}
 	for _, part := range now {
 		if inode, known := gone[part.Name]; !known || inode != part.Inode {
-			changes = append(changes, Change{Name: part.Name, Created: true})
+			changes = append(changes, vfs.Change{Name: part.Name, Created: true})
 		}
 		delete(gone, part.Name)
 	}
 	for _, part := range w.known {
 		if _, isGone := gone[part.Name]; isGone {
-			changes = append(changes, Change{Name: part.Name, Deleted: true})
+			changes = append(changes, vfs.Change{Name: part.Name, Deleted: true})
 		}
 	}
 	w.known = now
@@ -56,16 +58,18 @@ func (w *PartsWatcher) Next(ctx context.Context) (changes []Change) {
 func (w *PartsWatcher) Stop() { w.arrivals.Stop() }
 
 // Deleted returns an empty file that stands for a part which has gone, for as long as its removal is acted out.
-func (f *Parts) Deleted(name string) File {
-	return &generated{baseNode: f.child(name, readMask, Flags{}), render: func(context.Context) ([]byte, error) { return nil, nil }}
+func (f *Parts) Deleted(name string) vfs.File {
+	return &generated{baseNode: f.child(name, readMask, vfs.Flags{}), render: func(context.Context) ([]byte, error) { return nil, nil }}
 }
 
 // GrowingPart is the newest part as of its lookup, whose growth can be watched.
 type GrowingPart struct {
 	*partFile
 	// Closed reports whether a later part has begun.
-	Closed func() bool
+	closed func() bool
 }
 
+func (p GrowingPart) Closed() bool { return p.closed() }
+
 // Watch is as for a Log.
-func (p GrowingPart) Watch(wake chan<- struct{}) *Watcher { return Log{&p.viewFile}.Watch(wake) }
+func (p GrowingPart) Watch(wake chan<- struct{}) vfs.Watcher { return Log{&p.viewFile}.Watch(wake) }

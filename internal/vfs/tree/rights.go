@@ -6,6 +6,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // The paths in a topic that can have an owner and a mode of their own, beside its groups.
@@ -13,12 +14,6 @@ const (
 	appendRights = "append"
 	configRights = "config"
 	ctlRights    = "ctl"
-)
-
-// What a user may want to do, as bits of a mode.
-const (
-	MayRead  fs.FileMode = 4
-	MayWrite fs.FileMode = 2
 )
 
 func (b *baseNode) Access() engine.Access {
@@ -45,7 +40,7 @@ func (b *baseNode) rightsPath() string {
 
 // keysAccess takes the right to read from the topic, and the right to write from append. A file
 // has only one owner and one group, so where theirs differ the mode must let every writer
-// past the kernel, and CheckKeys decides.
+// past the kernel, and CheckAccess decides.
 func keysAccess(topic *engine.Topic) engine.Access {
 	const writeBits = 0o222
 	access, writers := topic.AccessOf(""), topic.AccessOf(appendRights)
@@ -56,76 +51,44 @@ func keysAccess(topic *engine.Topic) engine.Access {
 	return access
 }
 
-// CheckKeys refuses a user what the mode of keys/, or of a key, cannot. Any other node passes.
-// allowed asks the engine about a path of the node's topic.
-func CheckKeys(node Node, want fs.FileMode, allowed func(path string, want fs.FileMode) bool) error {
-	switch node.(type) {
-	case *Keys, *keyFile:
-	default:
+func (b *baseNode) CheckAccess(want fs.FileMode, allowed func(path string, want fs.FileMode) bool) error {
+	if !b.inKeys {
 		return nil
 	}
-	topic := node.Topic()
+	topic := b.topic
 	switch {
 	case topic.AccessOf(appendRights) == topic.AccessOf(""):
-	case want&MayWrite != 0 && !allowed(appendRights, MayWrite):
+	case want&vfs.MayWrite != 0 && !allowed(appendRights, vfs.MayWrite):
 		return fault.Denied.Errorf("changing a key takes the right to write to append").
 			Remedy("see the owner and mode of %s/append", topic.Info().Name)
-	case want&MayRead != 0 && !allowed("", MayRead):
+	case want&vfs.MayRead != 0 && !allowed("", vfs.MayRead):
 		return fault.Denied.Errorf("reading a key takes the right to read the topic").Remedy("open it only to write")
 	}
 	return nil
 }
 
-// AccessChange is a chown, a chmod or both. A field of -1 stays as it is.
-type AccessChange struct{ UID, GID, Mode int }
-
-// Over returns what the change makes of an access.
-func (c AccessChange) Over(access engine.Access) engine.Access {
-	if c.UID != -1 {
-		access.UID = uint32(c.UID)
-	}
-	if c.GID != -1 {
-		access.GID = uint32(c.GID)
-	}
-	if c.Mode != -1 {
-		access.Mode = fs.FileMode(c.Mode)
-	}
-	return access
-}
-
 // SetAccess changes the owner, group or mode of a topic, or of a node that can have its own.
 // Any other node accepts what is so already, as sed -i and cp -p ask for.
-func SetAccess(ctx context.Context, node Node, current engine.Access, change AccessChange) error {
+func (b *baseNode) SetAccess(ctx context.Context, current engine.Access, change vfs.AccessChange) error {
 	wanted := change.Over(current)
 	if wanted.Mode != current.Mode && wanted.Mode != wanted.Mode.Perm() {
 		return fault.NotPermitted.Errorf("the set-id and sticky bits are not kept").Remedy("give a mode up to 777")
 	}
 	// This is stored even if it changes nothing now, so that it holds when the topic's changes.
-	if own := ownerOfRights(node); own != nil && (wanted != current || own.tree.traits.Folder != "") {
-		return own.setRights(ctx, change)
+	if (b.rights != "" || b.isGroup) && (wanted != current || b.tree.traits.Folder != "") {
+		return b.setRights(ctx, change)
 	}
 	if wanted == current {
 		return nil
 	}
-	if folder, ok := node.(*topicFolder); ok && folder.whole() {
-		return folder.topic.SetAccess(ctx, wanted)
+	if b.topic != nil && b.path == b.topic.Info().Name {
+		return b.topic.SetAccess(ctx, wanted)
 	}
 	return fault.NotPermitted.Errorf("this has no owner or mode of its own").
 		Remedy("use chown or chmod on the topic's folder, on its append, config or ctl, or on a group's folder")
 }
 
-// ownerOfRights returns nil unless a node can have an owner and a mode of its own.
-func ownerOfRights(node Node) *baseNode {
-	if folder, ok := node.(*groupFolder); ok {
-		return &folder.baseNode
-	}
-	if b := node.base(); b.rights != "" {
-		return b
-	}
-	return nil
-}
-
-func (b *baseNode) setRights(ctx context.Context, change AccessChange) error {
+func (b *baseNode) setRights(ctx context.Context, change vfs.AccessChange) error {
 	if change.UID != -1 || change.GID != -1 {
 		if err := b.topic.Chown(ctx, b.rightsPath(), change.UID, change.GID); err != nil {
 			return err

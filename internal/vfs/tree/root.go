@@ -7,13 +7,14 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // root holds the topics.
 type root struct{ baseNode }
 
-func (r *root) Lookup(ctx context.Context, name string) (Node, error) {
-	at := r.child(name, folderMask, Flags{Cacheable: !r.tree.opts.SharedEngine})
+func (r *root) Lookup(ctx context.Context, name string) (vfs.Node, error) {
+	at := r.child(name, folderMask, vfs.Flags{Cacheable: !r.tree.opts.SharedEngine})
 	if name == selfName {
 		return &selfFolder{fixedFolder{at}}, nil
 	}
@@ -22,11 +23,11 @@ func (r *root) Lookup(ctx context.Context, name string) (Node, error) {
 		return nil, err
 	}
 	id := topic.Info().ID
-	at.topic, at.inode = topic, ChildInode(at.inode, string(id[:]))
+	at.topic, at.inode = topic, vfs.ChildInode(at.inode, string(id[:]))
 	return &topicFolder{fixedFolder{at}}, nil
 }
 
-func (r *root) List(ctx context.Context) ([]Entry, error) {
+func (r *root) List(ctx context.Context) ([]vfs.Entry, error) {
 	names, err := r.tree.engine.Topics(ctx)
 	if err != nil {
 		return nil, err
@@ -76,13 +77,13 @@ func errFixed(done string) error {
 // errAbsent is for a name that is simply not there.
 func errAbsent() error { return fault.NotFound.Errorf("no such file or directory") }
 
-func files(names ...string) []Entry   { return entriesOf(names, false) }
-func folders(names ...string) []Entry { return entriesOf(names, true) }
+func files(names ...string) []vfs.Entry   { return entriesOf(names, false) }
+func folders(names ...string) []vfs.Entry { return entriesOf(names, true) }
 
-func entriesOf(names []string, folder bool) []Entry {
-	entries := make([]Entry, len(names))
+func entriesOf(names []string, folder bool) []vfs.Entry {
+	entries := make([]vfs.Entry, len(names))
 	for i, name := range names {
-		entries[i] = Entry{Name: name, Folder: folder}
+		entries[i] = vfs.Entry{Name: name, Folder: folder}
 	}
 	return entries
 }

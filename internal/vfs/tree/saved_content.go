@@ -10,30 +10,17 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/view"
 )
 
-// saver is a Content that its path alone would not give again.
-type saver interface {
-	// saveTo keeps in a record what the file's restore needs, or with nil stops that.
-	saveTo(*savestate.Record)
-}
-
 // restorer is a File whose open Content is not found by Load.
 type restorer interface {
-	restore(context.Context, *savestate.Record) (Content, error)
-}
-
-// SaveContent follows each open of a content. It keeps in a record what a successor needs
-// to give the same bytes. After the last close it is called with nil.
-func SaveContent(content Content, record *savestate.Record) {
-	if s, ok := content.(saver); ok {
-		s.saveTo(record)
-	}
+	restore(context.Context, *savestate.Record) (vfs.Content, error)
 }
 
 // RestoreContent returns the content that a file had open in an earlier process.
-func RestoreContent(ctx context.Context, file File, record *savestate.Record) (Content, error) {
+func RestoreContent(ctx context.Context, file vfs.File, record *savestate.Record) (vfs.Content, error) {
 	if remoteView(file) != nil {
 		return newLazyContent(file, record), nil
 	}
@@ -47,14 +34,14 @@ func errNotSaved() error {
 	return fault.Stale.Errorf("the file was replaced, and the server that still had it was too").Remedy("open the file again")
 }
 
-func (s *seekable) saveTo(record *savestate.Record) {
+func (s *seekable) SaveTo(record *savestate.Record) {
 	if text := s.text.Load(); text != nil {
 		text.SaveTo(record)
 	}
 }
 
 // restore finds no record for a view that is only being streamed.
-func (v *viewFile) restore(ctx context.Context, record *savestate.Record) (Content, error) {
+func (v *viewFile) restore(ctx context.Context, record *savestate.Record) (vfs.Content, error) {
 	if fields, _ := record.Load(); fields == nil || v.follow {
 		return v.Load(ctx, nil)
 	}
@@ -73,7 +60,7 @@ func (v *viewFile) restore(ctx context.Context, record *savestate.Record) (Conte
 
 func (s *seekable) setText(text *view.File) { s.text.Store(text) }
 
-func (f *partFile) restore(ctx context.Context, record *savestate.Record) (Content, error) {
+func (f *partFile) restore(ctx context.Context, record *savestate.Record) (vfs.Content, error) {
 	text, err := view.Restore(ctx, f.spec, record)
 	if err != nil {
 		return nil, err
@@ -84,18 +71,18 @@ func (f *partFile) restore(ctx context.Context, record *savestate.Record) (Conte
 }
 
 // restore leaves the value to each descriptor, and so works for a key that has been removed.
-func (f *keyFile) restore(context.Context, *savestate.Record) (Content, error) {
+func (f *keyFile) restore(context.Context, *savestate.Record) (vfs.Content, error) {
 	return &keyContent{file: f}, nil
 }
 
-func (s *generatedContent) saveTo(record *savestate.Record) {
+func (s *generatedContent) SaveTo(record *savestate.Record) {
 	if record != nil {
 		record.Fields().Int(s.made.UnixNano())
 		record.Save(s.text)
 	}
 }
 
-func (g *generated) restore(_ context.Context, record *savestate.Record) (Content, error) {
+func (g *generated) restore(_ context.Context, record *savestate.Record) (vfs.Content, error) {
 	fields, text := record.Load()
 	if fields == nil {
 		return nil, errNotSaved()
@@ -105,14 +92,14 @@ func (g *generated) restore(_ context.Context, record *savestate.Record) (Conten
 
 func (c *segmentContent) diskInode() uint64 { return c.identity.Sys().(*syscall.Stat_t).Ino }
 
-func (c *segmentContent) saveTo(record *savestate.Record) {
+func (c *segmentContent) SaveTo(record *savestate.Record) {
 	if record != nil {
 		record.Fields().Uint(c.diskInode())
 		record.Save()
 	}
 }
 
-func (f *segmentFile) restore(ctx context.Context, record *savestate.Record) (Content, error) {
+func (f *segmentFile) restore(ctx context.Context, record *savestate.Record) (vfs.Content, error) {
 	content, err := f.Load(ctx, nil)
 	if fields, _ := record.Load(); err == nil && (fields == nil || fields.Uint() != content.(*segmentContent).diskInode()) {
 		return nil, errNotSaved()
@@ -120,14 +107,14 @@ func (f *segmentFile) restore(ctx context.Context, record *savestate.Record) (Co
 	return content, err
 }
 
-func (c *errorsContent) saveTo(record *savestate.Record) {
+func (c *errorsContent) SaveTo(record *savestate.Record) {
 	if record != nil {
 		record.Fields().Int(c.origin)
 		record.Save([]byte(c.head))
 	}
 }
 
-func (f *errorsFile) restore(_ context.Context, record *savestate.Record) (Content, error) {
+func (f *errorsFile) restore(_ context.Context, record *savestate.Record) (vfs.Content, error) {
 	fields, head := record.Load()
 	if fields == nil {
 		return nil, errNotSaved()
@@ -171,12 +158,3 @@ func (r *recentLines) saveLine(line string) {
 	r.record.Extend(int(r.start-r.savedFrom), int(r.end-r.start)-len(line), pieces...)
 	r.savedFrom = r.start
 }
-
-// Lost is the Content and the Reader of an open file that could not be restored.
-type Lost struct{ Err error }
-
-func (l Lost) Stat(context.Context) (Stat, error)               { return Stat{}, l.Err }
-func (l Lost) Open(context.Context, OpenMode) (Handle, error)   { return Handle{}, l.Err }
-func (l Lost) Read(context.Context, []byte, int64) (int, error) { return 0, l.Err }
-func (l Lost) Fill(context.Context, []byte, int64) (int, error) { return 0, l.Err }
-func (l Lost) Close()                                           {}

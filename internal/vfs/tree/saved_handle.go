@@ -7,60 +7,13 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/ingest"
 	"topicfs/internal/vfs/view"
 )
 
-// Save adds what a handle holds to the record's fields, and saves it. It follows the open and
-// each change through the Writer, a Draft or receipts. A stream keeps its own place: see SavePlaceTo.
-func (h Handle) Save(record *savestate.Record, fields *savestate.Encoder) {
-	if d, ok := h.Reader.(*draft); ok {
-		d.save(record, fields, h.Writer != nil)
-		return
-	}
-	if w, ok := h.Writer.(appender); ok {
-		w.save(record, fields)
-		return
-	}
-	if c, ok := h.Reader.(*cursor); ok {
-		fields.Int(c.size)
-	}
-	record.Save()
-}
-
-// SavePlaceTo has a stream keep in a record, from now on, what it has read and where it goes on.
-func (h Handle) SavePlaceTo(record *savestate.Record) {
-	if r, ok := h.Reader.(*streamReader); ok {
-		r.record, r.savedTo = record, -1
-		r.save(nil)
-	}
-}
-
-// HasReceipts reports whether a read of the handle takes away what it returns.
-func (h Handle) HasReceipts() bool {
-	_, ok := h.Reader.(*receipts)
-	return ok
-}
-
-// AddReceipt is for a record that an earlier process has stored through the handle.
-func (h Handle) AddReceipt(partition int, offset int64) {
-	if r, ok := h.Reader.(*receipts); ok {
-		r.add(partition, offset)
-	}
-}
-
-// SavedHandle is what an earlier process saved of a Handle.
-type SavedHandle struct {
-	Mode   OpenMode
-	Fields *savestate.Decoder
-	Data   []byte
-	Place  *savestate.Record
-	// Restored is called once the handle is there, which may be only in its first read.
-	Restored func(Handle)
-}
-
 // RestoreHandle opens a restored content again, as it was open in an earlier process.
-func RestoreHandle(ctx context.Context, content Content, saved SavedHandle) (Handle, error) {
+func RestoreHandle(ctx context.Context, content vfs.Content, saved vfs.SavedHandle) (vfs.Handle, error) {
 	if lazy, ok := content.(*lazyContent); ok {
 		return newLazyHandle(lazy, saved), nil
 	}
@@ -71,7 +24,7 @@ func RestoreHandle(ctx context.Context, content Content, saved SavedHandle) (Han
 	return h, err
 }
 
-func reopen(ctx context.Context, content Content, saved SavedHandle) (Handle, error) {
+func reopen(ctx context.Context, content vfs.Content, saved vfs.SavedHandle) (vfs.Handle, error) {
 	if c, ok := content.(*keyContent); ok {
 		return c.restoreDraft(saved)
 	}
@@ -89,7 +42,7 @@ func reopen(ctx context.Context, content Content, saved SavedHandle) (Handle, er
 		reader.size, reader.resumed = saved.Fields.Int(), true
 	case *streamReader: // it had been seekable, and no longer fits the cache
 		reader.Close()
-		return Handle{}, errNotSaved()
+		return vfs.Handle{}, errNotSaved()
 	}
 	if w, ok := h.Writer.(appender); ok {
 		w.restore(saved)
@@ -98,7 +51,7 @@ func reopen(ctx context.Context, content Content, saved SavedHandle) (Handle, er
 }
 
 // save keeps unread receipts before the pending bytes, so that a write changes both in one step.
-func (a appender) save(record *savestate.Record, fields *savestate.Encoder) {
+func (a appender) Save(record *savestate.Record, fields *savestate.Encoder) {
 	state := a.State()
 	var unread []byte
 	from, kept := 0, state.Unchanged
@@ -129,7 +82,7 @@ func (a appender) save(record *savestate.Record, fields *savestate.Encoder) {
 	record.Extend(from, kept, unread, state.Pending)
 }
 
-func (a appender) restore(saved SavedHandle) {
+func (a appender) restore(saved vfs.SavedHandle) {
 	d := saved.Fields
 	unread := min(max(d.Int(), 0), int64(len(saved.Data)))
 	state := ingest.State{Pending: saved.Data[unread:], Lines: d.Int(), Cut: d.Bool(), Skipping: d.Bool()}
@@ -145,10 +98,10 @@ func (a appender) restore(saved SavedHandle) {
 	}
 }
 
-func (d *draft) save(record *savestate.Record, fields *savestate.Encoder, writes bool) {
+func (d *draft) Save(record *savestate.Record, fields *savestate.Encoder) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	fields.Bool(writes)
+	fields.Bool(d.writer != nil)
 	fields.Text(d.key)
 	fields.Int(int64(d.kept))
 	fields.Bool(d.changed)
@@ -163,7 +116,7 @@ func (d *draft) save(record *savestate.Record, fields *savestate.Encoder, writes
 	d.saved = len(d.value)
 }
 
-func (c *keyContent) restoreDraft(saved SavedHandle) (Handle, error) {
+func (c *keyContent) restoreDraft(saved vfs.SavedHandle) (vfs.Handle, error) {
 	fields := saved.Fields
 	writes := fields.Bool()
 	d := &draft{
@@ -174,14 +127,14 @@ func (c *keyContent) restoreDraft(saved SavedHandle) (Handle, error) {
 	d.account.Force(len(d.value)) // it was allowed once, perhaps before others took their shares
 	c.describe(d, time.Unix(0, fields.Int()))
 	if !writes {
-		return Handle{Reader: d}, nil
+		return vfs.Handle{Reader: d}, nil
 	}
 	d.writer = c.file.topic.Keys().NewWriter()
 	if d.changed && d.err == nil {
 		_ = d.holdRoom() // it had the room once, and may yet find some at its close
 	}
 	c.file.tree.drafts.add(d)
-	return Handle{Reader: d, Writer: d}, nil
+	return vfs.Handle{Reader: d, Writer: d}, nil
 }
 
 func (d *draft) Skip([]byte, int) int {
@@ -204,14 +157,14 @@ func (d *draft) Lose(p []byte) []byte {
 // streamable is a content that may be read through a view.Stream.
 type streamable interface {
 	streamSpec() view.Spec
-	streamHandle(*view.Stream, OpenMode) Handle
+	streamHandle(*view.Stream, vfs.OpenMode) vfs.Handle
 }
 
 func (b *blocking) streamSpec() view.Spec {
 	return view.Spec{Topic: b.file.topic, Format: b.file.format}
 }
 
-func (b *blocking) streamHandle(stream *view.Stream, mode OpenMode) Handle {
+func (b *blocking) streamHandle(stream *view.Stream, mode vfs.OpenMode) vfs.Handle {
 	return followerHandle(stream, mode)
 }
 
@@ -219,7 +172,7 @@ func (s *estimated) streamSpec() view.Spec {
 	return view.Spec{Topic: s.file.topic, Format: s.file.format}
 }
 
-func (s *estimated) streamHandle(stream *view.Stream, _ OpenMode) Handle {
+func (s *estimated) streamHandle(stream *view.Stream, _ vfs.OpenMode) vfs.Handle {
 	s.tooLarge.Store(true)
 	s.sampledExpansion.CompareAndSwap(0, maxExpansion)
 	return s.frontToBackHandle(stream, fault.Unseekable)
@@ -244,14 +197,24 @@ func (r *streamReader) save(text []byte) {
 	r.stream.Save(r.record, fields, text)
 }
 
-func restoreStream(ctx context.Context, content streamable, saved SavedHandle, fields *savestate.Decoder, text []byte) (Handle, error) {
+func restoreStream(ctx context.Context, content streamable, saved vfs.SavedHandle, fields *savestate.Decoder, text []byte) (vfs.Handle, error) {
 	end := fields.Int()
 	stream, err := view.RestoreStream(ctx, content.streamSpec(), fields)
 	if err != nil {
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	h := content.streamHandle(stream, saved.Mode)
 	r := h.Reader.(*streamReader)
 	r.last, r.next, r.record, r.savedTo = text, end, saved.Place, end
 	return h, nil
+}
+
+func (c *cursor) Save(record *savestate.Record, fields *savestate.Encoder) {
+	fields.Int(c.size)
+	record.Save()
+}
+
+func (r *streamReader) SavePlaceTo(record *savestate.Record) {
+	r.record, r.savedTo = record, -1
+	r.save(nil)
 }

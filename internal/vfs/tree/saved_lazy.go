@@ -10,8 +10,8 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
-	"topicfs/internal/vfs/view"
 )
 
 // IsAboutMount reports whether a path is the root or lies in .topicfs/, and is found without asking the source.
@@ -21,7 +21,7 @@ func IsAboutMount(path string) bool {
 
 // remoteView returns a file's view if its bytes may have to come from a cluster or a schema registry.
 // A takeover does not wait for those, so such a view is restored when it is next used.
-func remoteView(file File) *viewFile {
+func remoteView(file vfs.File) *viewFile {
 	if found, ok := file.(interface{ asView() *viewFile }); ok {
 		v := found.asView()
 		if v.tree.traits.Folder == "" || v.format.Suffix() == format.Decoded.Suffix() {
@@ -37,24 +37,24 @@ func (f *partFile) asView() *viewFile { return &viewFile{baseNode: f.baseNode, f
 
 // LoadLater returns a content that is loaded when it is first used. It is for a node that the
 // kernel knows but nobody has open, whose next lookup nearly always replaces it.
-func LoadLater(file File) Content { return newLazyContent(file, nil) }
+func LoadLater(file vfs.File) vfs.Content { return newLazyContent(file, nil) }
 
 // lazyContent tries again at each use until it is loaded.
 type lazyContent struct {
-	file File
+	file vfs.File
 	// turn is a lock that a caller can stop waiting for.
 	turn  chan struct{}
 	saved *savestate.Record // nil unless it is open
 
 	mu     sync.Mutex
-	loaded Content
+	loaded vfs.Content
 }
 
-func newLazyContent(file File, saved *savestate.Record) *lazyContent {
+func newLazyContent(file vfs.File, saved *savestate.Record) *lazyContent {
 	return &lazyContent{file: file, saved: saved, turn: make(chan struct{}, 1)}
 }
 
-func (l *lazyContent) load(ctx context.Context) (content Content, err error) {
+func (l *lazyContent) load(ctx context.Context) (content vfs.Content, err error) {
 	if content = l.current(); content != nil {
 		return content, nil
 	}
@@ -88,31 +88,31 @@ func asStale(err error) error {
 	return err
 }
 
-func (l *lazyContent) current() Content {
+func (l *lazyContent) current() vfs.Content {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.loaded
 }
 
-func (l *lazyContent) saveTo(record *savestate.Record) {
+func (l *lazyContent) SaveTo(record *savestate.Record) {
 	l.turn <- struct{}{}
 	defer func() { <-l.turn }()
 	l.saved = nil // it has been loaded, or else its last reader has gone
-	SaveContent(l.current(), record)
+	vfs.SaveContent(l.current(), record)
 }
 
-func (l *lazyContent) Stat(ctx context.Context) (Stat, error) {
+func (l *lazyContent) Stat(ctx context.Context) (vfs.Stat, error) {
 	content, err := l.load(ctx)
 	if err != nil {
-		return Stat{}, err
+		return vfs.Stat{}, err
 	}
 	return content.Stat(ctx)
 }
 
-func (l *lazyContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+func (l *lazyContent) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	content, err := l.load(ctx)
 	if err != nil {
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	return content.Open(ctx, mode)
 }
@@ -126,14 +126,14 @@ func (l *lazyContent) Close() {
 // lazyReader is a saved reader that is restored at its next read. Until then its records stay as they were saved.
 type lazyReader struct {
 	content  *lazyContent
-	saved    SavedHandle
-	restored atomic.Pointer[Handle]
+	saved    vfs.SavedHandle
+	restored atomic.Pointer[vfs.Handle]
 	hungUp   atomic.Bool
 }
 
-func newLazyHandle(content *lazyContent, saved SavedHandle) Handle {
+func newLazyHandle(content *lazyContent, saved vfs.SavedHandle) vfs.Handle {
 	r := &lazyReader{content: content, saved: saved}
-	h := Handle{Reader: r}
+	h := vfs.Handle{Reader: r}
 	if remoteView(content.file).follow {
 		if h.Hangup = r.hangUp; !saved.Mode.NonBlocking {
 			h.Await = r.await
@@ -142,7 +142,7 @@ func newLazyHandle(content *lazyContent, saved SavedHandle) Handle {
 	return h
 }
 
-func (r *lazyReader) handle(ctx context.Context) (*Handle, error) {
+func (r *lazyReader) handle(ctx context.Context) (*vfs.Handle, error) {
 	if h := r.restored.Load(); h != nil {
 		return h, nil
 	}
@@ -170,7 +170,7 @@ func (r *lazyReader) hangUp() {
 	}
 }
 
-func (r *lazyReader) await(ctx context.Context, position int64, size int, sleeper Sleeper) ([]byte, error) {
+func (r *lazyReader) await(ctx context.Context, position int64, size int, sleeper vfs.Sleeper) ([]byte, error) {
 	h, err := r.handle(ctx)
 	if err != nil {
 		return nil, err
@@ -194,13 +194,13 @@ func (r *lazyReader) Fill(ctx context.Context, p []byte, position int64) (int, e
 	return h.Reader.Fill(ctx, p, position)
 }
 
-func (r *lazyReader) Lease(position int64, size int) *view.Lease {
+func (r *lazyReader) Lease(position int64, size int) ([][]byte, func()) {
 	if h := r.restored.Load(); h != nil {
-		if leaser, ok := h.Reader.(Leaser); ok {
+		if leaser, ok := h.Reader.(vfs.Leaser); ok {
 			return leaser.Lease(position, size)
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 func (r *lazyReader) Close() {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"topicfs/engine"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/view"
 )
 
@@ -18,7 +19,7 @@ type seekable struct {
 	text  atomic.Pointer[view.File] // nil until needed
 	users sync.RWMutex              // read-locked by each cursor and each call that uses the text
 	mu    sync.Mutex
-	stat  Stat // the last one given
+	stat  vfs.Stat // the last one given
 }
 
 // shows reports whether a view of spec would have the same bytes at the same positions.
@@ -56,7 +57,7 @@ func (s *seekable) Close() {
 	}
 }
 
-func (s *seekable) Stat(ctx context.Context) (Stat, error) {
+func (s *seekable) Stat(ctx context.Context) (vfs.Stat, error) {
 	s.users.RLock()
 	defer s.users.RUnlock()
 	final := s.file.records.single
@@ -66,13 +67,13 @@ func (s *seekable) Stat(ctx context.Context) (Stat, error) {
 	}
 	size, err := s.measure(ctx)
 	if err != nil {
-		return Stat{}, err
+		return vfs.Stat{}, err
 	}
 	return s.record(size, final, func() time.Time { return s.firstModified(ctx) }), nil
 }
 
 // record dates each change of size by when it was first seen, since timestamps may run backwards.
-func (s *seekable) record(size int64, final bool, firstModified func() time.Time) Stat {
+func (s *seekable) record(size int64, final bool, firstModified func() time.Time) vfs.Stat {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stat.Modified.IsZero() {
@@ -98,15 +99,15 @@ func (s *seekable) firstModified(ctx context.Context) time.Time {
 	return modified
 }
 
-func (s *seekable) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+func (s *seekable) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	if mode.Write {
-		return Handle{}, s.file.errNotWritable()
+		return vfs.Handle{}, s.file.errNotWritable()
 	}
 	s.users.RLock()
 	size, err := s.measure(ctx)
 	if err != nil {
 		s.users.RUnlock()
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	text := s.text.Load()
 	reader := &cursor{onClose: s.users.RUnlock, text: text, cursor: text.NewCursors(), size: size, eofsDue: 1}
@@ -114,5 +115,5 @@ func (s *seekable) Open(ctx context.Context, mode OpenMode) (Handle, error) {
 	if s.file.tree.traits.Folder != "" {
 		reader.ahead = text.NewAhead(&s.file.tree.spareCores)
 	}
-	return Handle{Reader: reader}, nil
+	return vfs.Handle{Reader: reader}, nil
 }

@@ -4,31 +4,31 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"os"
 	"sync/atomic"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // segmentsFolder holds a partition's files as they lie on disk.
 type segmentsFolder struct{ fixedFolder }
 
-func (f *segmentsFolder) List(ctx context.Context) ([]Entry, error) {
+func (f *segmentsFolder) List(ctx context.Context) ([]vfs.Entry, error) {
 	partition, err := f.topic.Partition(f.partition)
 	if err != nil {
 		return nil, err
 	}
 	infos, err := partition.SegmentFiles(ctx)
-	entries := make([]Entry, len(infos))
+	entries := make([]vfs.Entry, len(infos))
 	for i, info := range infos {
 		entries[i].Name = info.Name()
 	}
 	return entries, err
 }
 
-func (f *segmentsFolder) Lookup(_ context.Context, name string) (Node, error) {
-	return &segmentFile{baseNode: f.child(name, readMask, Flags{}), name: name}, nil
+func (f *segmentsFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
+	return &segmentFile{baseNode: f.child(name, readMask, vfs.Flags{}), name: name}, nil
 }
 
 type segmentFile struct {
@@ -52,7 +52,7 @@ func (f *segmentFile) open(ctx context.Context) (*os.File, os.FileInfo, error) {
 	return file, info, nil
 }
 
-func (f *segmentFile) Load(ctx context.Context, previous Content) (Content, error) {
+func (f *segmentFile) Load(ctx context.Context, previous vfs.Content) (vfs.Content, error) {
 	file, info, err := f.open(ctx)
 	if err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ type segmentContent struct {
 	latest   atomic.Pointer[os.FileInfo] // the last stat, for when the file has been removed or replaced
 }
 
-func (c *segmentContent) Stat(ctx context.Context) (Stat, error) {
+func (c *segmentContent) Stat(ctx context.Context) (vfs.Stat, error) {
 	if file, now, err := c.file.open(ctx); err == nil {
 		defer file.Close()
 		if os.SameFile(c.identity, now) {
@@ -79,38 +79,21 @@ func (c *segmentContent) Stat(ctx context.Context) (Stat, error) {
 		}
 	}
 	info := *cmp.Or(c.latest.Load(), &c.identity)
-	return Stat{Size: info.Size(), Modified: info.ModTime()}, nil
+	return vfs.Stat{Size: info.Size(), Modified: info.ModTime()}, nil
 }
 
-func (c *segmentContent) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+func (c *segmentContent) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	if mode.Write {
-		return Handle{}, c.file.errNotWritable()
+		return vfs.Handle{}, c.file.errNotWritable()
 	}
 	file, info, err := c.file.open(ctx)
 	if err != nil {
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	if !os.SameFile(c.identity, info) {
-		return Handle{}, errors.Join(fault.Stale.Errorf("compaction has replaced the segment"), file.Close())
+		return vfs.Handle{}, errors.Join(fault.Stale.Errorf("compaction has replaced the segment"), file.Close())
 	}
-	return Handle{Reader: DiskReader{file}}, nil
+	return vfs.Handle{Reader: vfs.DiskReader{file}}, nil
 }
 
 func (c *segmentContent) Close() {}
-
-// DiskReader reads a real file, which the kernel could as well read for itself.
-type DiskReader struct{ File *os.File }
-
-func (r DiskReader) Read(_ context.Context, p []byte, position int64) (int, error) {
-	n, err := r.File.ReadAt(p, position)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return n, err
-}
-
-func (r DiskReader) Fill(ctx context.Context, p []byte, position int64) (int, error) {
-	return r.Read(ctx, p, position)
-}
-
-func (r DiskReader) Close() { _ = r.File.Close() }

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"topicfs/internal/base/settings"
+	"topicfs/internal/vfs"
 )
 
 const selfName = ".topicfs"
@@ -18,12 +19,12 @@ var helpText string
 // selfFolder describes the mount. What may tell of other users' topics is private.
 type selfFolder struct{ fixedFolder }
 
-func (f *selfFolder) List(context.Context) ([]Entry, error) {
+func (f *selfFolder) List(context.Context) ([]vfs.Entry, error) {
 	return append(files("config", errorsName, "help", "metrics", noticesName), folders("groups")...), nil
 }
 
-func (f *selfFolder) Lookup(_ context.Context, name string) (Node, error) {
-	public, private := f.child(name, readMask, Flags{}), f.child(name, privateMask, Flags{})
+func (f *selfFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
+	public, private := f.child(name, readMask, vfs.Flags{}), f.child(name, privateMask, vfs.Flags{})
 	log := f.tree.opts.Errors
 	switch name {
 	case "help":

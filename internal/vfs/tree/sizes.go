@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/view"
 )
 
@@ -25,7 +26,7 @@ const (
 )
 
 // newContent picks how a view finds its size.
-func (v *viewFile) newContent(ctx context.Context, spec view.Spec) (Content, error) {
+func (v *viewFile) newContent(ctx context.Context, spec view.Spec) (vfs.Content, error) {
 	traits, exact := v.tree.traits, v.tree.opts.ExactSizes
 	switch onCluster := traits.Folder == ""; {
 	case !traits.CostlySizes, exact && !onCluster:

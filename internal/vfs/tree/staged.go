@@ -9,6 +9,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
 )
@@ -24,7 +25,7 @@ type stagedFile struct {
 	format format.Format
 }
 
-func (f *topicFolder) stagedFile(name string) (Node, error) {
+func (f *topicFolder) stagedFile(name string) (vfs.Node, error) {
 	plain := strings.TrimSuffix(name, stagedSuffix)
 	stem, form := format.CutSuffix(plain)
 	if stem != "append" {
@@ -35,7 +36,7 @@ func (f *topicFolder) stagedFile(name string) (Node, error) {
 		return nil, err
 	}
 	at := node.(*appendFile).baseNode
-	at.path, at.inode, at.flags = Join(f.path, name), ChildInode(f.inode, name), Flags{Cacheable: true, Appends: true, Sequential: true}
+	at.path, at.inode, at.flags = vfs.Join(f.path, name), vfs.ChildInode(f.inode, name), vfs.Flags{Cacheable: true, Appends: true, Sequential: true}
 	return &stagedFile{baseNode: at, format: form}, nil
 }
 
@@ -46,23 +47,23 @@ func (f *stagedFile) Access() engine.Access {
 	return access
 }
 
-func (f *stagedFile) Load(context.Context, Content) (Content, error) {
+func (f *stagedFile) Load(context.Context, vfs.Content) (vfs.Content, error) {
 	return &writeOnly{baseNode: &f.baseNode, open: f.open}, nil
 }
 
-func (f *stagedFile) open(_ context.Context, mode OpenMode) (Handle, error) {
+func (f *stagedFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	if !mode.Read {
-		return Handle{}, fault.Invalid.Errorf("what is written here is stored only by a commit, which needs the token that this file reads as").
+		return vfs.Handle{}, fault.Invalid.Errorf("what is written here is stored only by a commit, which needs the token that this file reads as").
 			Remedy("open it to read and write, or write to append")
 	}
 	stage, err := ingest.NewStage(f.format, f.topic, f.partition, f.tree.writersAccount(mode.User))
 	if err != nil {
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	h := &stagedHandle{tree: f.tree, token: rand.Text(), stage: stage}
 	h.unread = []byte(h.token + "\n")
 	f.tree.staged.Store(h.token, h)
-	return Handle{Reader: h, Writer: h}, nil
+	return vfs.Handle{Reader: h, Writer: h}, nil
 }
 
 // stagedHandle is one open stagedFile. A takeover does not keep its records: the new server's
@@ -119,7 +120,7 @@ func (h *stagedHandle) Close() {
 	h.stage.Close()
 }
 
-func (h *stagedHandle) Fill(context.Context, []byte, int64) (int, error) { return 0, ErrNoPages }
+func (h *stagedHandle) Fill(context.Context, []byte, int64) (int, error) { return 0, vfs.ErrNoPages }
 
 // A close stores nothing, so there is nothing for it to wait for, check or set aside.
 
@@ -134,7 +135,7 @@ func (h *stagedHandle) Lose([]byte) []byte           { return nil }
 
 // newStagedCommit takes lines of "TOKEN PARTITION OFFSET [PARTITION OFFSET]...". Each is a
 // whole transaction, so that a takeover between two writes cannot leave half of one.
-func (b *baseNode) newStagedCommit(ctx context.Context, _ OpenMode) (ingest.LineSink, error) {
+func (b *baseNode) newStagedCommit(ctx context.Context, _ vfs.OpenMode) (ingest.LineSink, error) {
 	// A cluster refuses the commit only after the records are stored.
 	if err := b.tree.engine.AllGroups().CheckEmpty(ctx, b.group); err != nil {
 		return nil, err

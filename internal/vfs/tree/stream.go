@@ -10,15 +10,8 @@ import (
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/view"
-)
-
-// These are normal outcomes of a read, so they are not logged.
-var (
-	// ErrWouldBlock says that a read would wait, on a handle that was opened not to.
-	ErrWouldBlock = errors.New("no records yet")
-	// ErrNoPages says that only Read works. Callers of sendfile then fall back on it.
-	ErrNoPages = errors.New("mmap and sendfile do not work here")
 )
 
 const (
@@ -35,26 +28,26 @@ const (
 type blocking struct{ file *viewFile }
 
 // Stat gives a size of 1, since cats that use sendfile print nothing from a size of 0.
-func (b *blocking) Stat(context.Context) (Stat, error) {
-	return Stat{Size: 1, Modified: b.file.Created(), Final: true}, nil
+func (b *blocking) Stat(context.Context) (vfs.Stat, error) {
+	return vfs.Stat{Size: 1, Modified: b.file.Created(), Final: true}, nil
 }
 
-func (b *blocking) Open(ctx context.Context, mode OpenMode) (Handle, error) {
+func (b *blocking) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	if mode.Write {
-		return Handle{}, b.file.errNotWritable()
+		return vfs.Handle{}, b.file.errNotWritable()
 	}
 	stream, err := b.file.openStream(ctx)
 	if err != nil {
-		return Handle{}, err
+		return vfs.Handle{}, err
 	}
 	return followerHandle(stream, mode), nil
 }
 
-func followerHandle(stream *view.Stream, mode OpenMode) Handle {
+func followerHandle(stream *view.Stream, mode vfs.OpenMode) vfs.Handle {
 	refusal := fault.Unseekable.Errorf("a blocking view can be read only from front to back").
 		Remedy("use cat, or seek in a view without .follow")
 	reader := &streamReader{stream: stream, follow: true, nonBlocking: mode.NonBlocking, refusal: refusal}
-	handle := Handle{Reader: reader, Hangup: stream.Close}
+	handle := vfs.Handle{Reader: reader, Hangup: stream.Close}
 	if !mode.NonBlocking {
 		handle.Await, reader.room = reader.await, make([]byte, awaitBytes)
 	}
@@ -93,7 +86,7 @@ type streamReader struct {
 	awaited []byte // the start of a long text, which await took from the stream
 }
 
-func (r *streamReader) await(ctx context.Context, position int64, size int, sleeper Sleeper) ([]byte, error) {
+func (r *streamReader) await(ctx context.Context, position int64, size int, sleeper vfs.Sleeper) ([]byte, error) {
 	if position != r.next || len(r.awaited) > 0 {
 		return nil, nil
 	}
@@ -139,7 +132,7 @@ func (r *streamReader) Read(ctx context.Context, p []byte, position int64) (int,
 }
 
 // take tells the sleeper, which may be nil, of its waits.
-func (r *streamReader) take(ctx context.Context, p []byte, sleeper Sleeper) (int, error) {
+func (r *streamReader) take(ctx context.Context, p []byte, sleeper vfs.Sleeper) (int, error) {
 	if len(r.awaited) > 0 {
 		n := copy(p, r.awaited)
 		if r.awaited = r.awaited[n:]; n == len(p) {
@@ -165,7 +158,7 @@ func (r *streamReader) take(ctx context.Context, p []byte, sleeper Sleeper) (int
 	}
 }
 
-func (r *streamReader) wait(ctx context.Context, sleeper Sleeper) error {
+func (r *streamReader) wait(ctx context.Context, sleeper vfs.Sleeper) error {
 	if !r.nonBlocking {
 		// A reader that waits has taken all of its last read, and may wait for days.
 		if r.lastClaim.Release(); cap(r.last) > budget.Small {
@@ -183,14 +176,14 @@ func (r *streamReader) wait(ctx context.Context, sleeper Sleeper) error {
 	if err := r.stream.Wait(over); !errors.Is(err, context.Canceled) {
 		return err
 	}
-	return ErrWouldBlock
+	return vfs.ErrWouldBlock
 }
 
 func (r *streamReader) Fill(context.Context, []byte, int64) (int, error) {
 	if r.follow {
-		return 0, ErrNoPages
+		return 0, vfs.ErrNoPages
 	}
-	return 0, fmt.Errorf("%w: %w", ErrNoPages, r.refusal)
+	return 0, fmt.Errorf("%w: %w", vfs.ErrNoPages, r.refusal)
 }
 
 func (r *streamReader) Close() {

@@ -8,6 +8,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // topicFolder is a topic or one of its partitions. They differ only in which
@@ -27,7 +28,7 @@ func (f *topicFolder) Modified() time.Time {
 	return f.Created()
 }
 
-func (f *topicFolder) List(context.Context) ([]Entry, error) {
+func (f *topicFolder) List(context.Context) ([]vfs.Entry, error) {
 	if err := f.checkAlive(); err != nil {
 		return nil, err
 	}
@@ -35,7 +36,7 @@ func (f *topicFolder) List(context.Context) ([]Entry, error) {
 	subfolders := []string{"groups", "time"}
 	if f.whole() {
 		info := f.topic.Info()
-		entries = append(entries, Entry{Name: "config"})
+		entries = append(entries, vfs.Entry{Name: "config"})
 		if info.Settings.Compact || info.UnknownSettings {
 			subfolders = append(subfolders, "keys")
 		}
@@ -53,7 +54,7 @@ func (f *topicFolder) List(context.Context) ([]Entry, error) {
 	return append(entries, folders(subfolders...)...), nil
 }
 
-func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
+func (f *topicFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	if err := f.checkAlive(); err != nil {
 		return nil, err
 	}
@@ -70,11 +71,11 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 		file.rights, file.flags.Slow = ctlRights, true
 		return file, nil
 	case name == "config" && f.whole():
-		file := &generated{baseNode: f.child(name, readWriteMask, Flags{}), render: f.renderConfig, sink: f.newConfig}
+		file := &generated{baseNode: f.child(name, readWriteMask, vfs.Flags{}), render: f.renderConfig, sink: f.newConfig}
 		file.rights = configRights
 		return file, nil
 	case name == "status" || name == "status.jsonl":
-		return &generated{baseNode: f.child(name, readMask, Flags{}), render: tabulate(name, f.status)}, nil
+		return &generated{baseNode: f.child(name, readMask, vfs.Flags{}), render: tabulate(name, f.status)}, nil
 	}
 	parsed := parseViewName(name)
 	switch {
@@ -87,8 +88,8 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (Node, error) {
 	return nil, f.errNoSuchName(name)
 }
 
-func (f *topicFolder) subfolder(name string) Folder {
-	at := fixedFolder{f.child(name, folderMask, Flags{Cacheable: true})}
+func (f *topicFolder) subfolder(name string) vfs.Folder {
+	at := fixedFolder{f.child(name, folderMask, vfs.Flags{Cacheable: true})}
 	switch {
 	case name == "time":
 		return &timeFolder{at}
@@ -147,5 +148,5 @@ func (b *baseNode) checkAlive() error {
 }
 
 func (b *baseNode) partitionPath(number int) string {
-	return Join(b.topic.Info().Name, strconv.Itoa(number))
+	return vfs.Join(b.topic.Info().Name, strconv.Itoa(number))
 }

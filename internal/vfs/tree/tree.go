@@ -1,8 +1,5 @@
 // Package tree says what each path means. It knows nothing of FUSE, so that the
 // mount and the commands that need no mount give the same answers.
-//
-// A path leads to a Folder or a File. Loading a File fixes its Content, whose
-// bytes never shift, and opening that gives a Handle.
 package tree
 
 import (
@@ -17,6 +14,7 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/keeper"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
 	"topicfs/internal/vfs/view"
@@ -83,7 +81,7 @@ func (t *Tree) Traits() engine.Traits { return t.traits }
 func (t *Tree) Takeover() *keeper.Session { return t.opts.Takeover }
 
 // Root returns the folder that holds the topics.
-func (t *Tree) Root() Folder {
+func (t *Tree) Root() vfs.Folder {
 	return &root{baseNode{tree: t, partition: engine.AllPartitions, inode: rootInode, mask: folderMask}}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 )
 
 // newTestTree returns the tree of a new folder with a topic t, at a clock that stands still.
@@ -40,17 +41,17 @@ func cat(t testing.TB, tree *Tree, path string) string {
 	return text.String()
 }
 
-func load(t *testing.T, tree *Tree, path string, previous Content) Content {
+func load(t *testing.T, tree *Tree, path string, previous vfs.Content) vfs.Content {
 	t.Helper()
 	node, err := tree.Walk(t.Context(), path)
 	require.NoError(t, err)
-	content, err := node.(File).Load(t.Context(), previous)
+	content, err := node.(vfs.File).Load(t.Context(), previous)
 	require.NoError(t, err)
 	t.Cleanup(content.Close)
 	return content
 }
 
-func sizeOf(t *testing.T, content Content) int {
+func sizeOf(t *testing.T, content vfs.Content) int {
 	t.Helper()
 	stat, err := content.Stat(t.Context())
 	require.NoError(t, err)
@@ -88,7 +89,7 @@ func TestContentIsKeptUntilItsBytesWouldShift(t *testing.T) {
 	tree := newTestTree(t)
 	write(t, tree, "t/config", "partitions=2")
 	write(t, tree, "t/0/append", "a\nb\n")
-	contents := map[string]Content{}
+	contents := map[string]vfs.Content{}
 	kept := func(path string) bool {
 		previous := contents[path]
 		contents[path] = load(t, tree, path, previous)
@@ -117,7 +118,7 @@ func TestACostlySourceIsMeasuredOnlyOnceOpened(t *testing.T) {
 	require.Greater(t, estimate, size)
 	assert.Nil(t, content.(*estimated).text.Load())
 
-	handle, err := content.Open(t.Context(), OpenMode{Read: true})
+	handle, err := content.Open(t.Context(), vfs.OpenMode{Read: true})
 	require.NoError(t, err)
 	assert.True(t, handle.Resized)
 	assert.Equal(t, size, sizeOf(t, content))
@@ -141,7 +142,7 @@ func TestAViewTooLargeToSeekInIsReadFromFrontToBack(t *testing.T) {
 	assert.ErrorIs(t, err, fault.Unseekable)
 	assert.Contains(t, fault.RemedyOf(err), "t/0/offset/-1000")
 	_, err = handle.Reader.Fill(t.Context(), make([]byte, 2), 0)
-	assert.ErrorIs(t, err, ErrNoPages)
+	assert.ErrorIs(t, err, vfs.ErrNoPages)
 	var text strings.Builder
 	require.NoError(t, drain(t.Context(), handle.Reader, &text, make([]byte, 3)))
 	assert.Equal(t, "a\nb\nc\n", text.String())
@@ -162,9 +163,9 @@ func TestErrorsKeepsTheLastThousand(t *testing.T) {
 	assert.Equal(t, []string{"500", `cause\x09with\x0acontrols`, "see .topicfs/help"}, strings.Split(lines[0], "\t")[1:])
 
 	var text strings.Builder
-	require.NoError(t, drain(t.Context(), opened.(Reader), &text, make([]byte, 1000)))
+	require.NoError(t, drain(t.Context(), opened.(vfs.Reader), &text, make([]byte, 1000)))
 	assert.Equal(t, 1500, strings.Count(text.String(), "\n"), "an open file loses no line")
 	assert.Equal(t, text.Len(), sizeOf(t, opened))
 	report(1500, 1700)
-	assert.ErrorIs(t, drain(t.Context(), opened.(Reader), io.Discard, make([]byte, 1000)), fault.Stale)
+	assert.ErrorIs(t, drain(t.Context(), opened.(vfs.Reader), io.Discard, make([]byte, 1000)), fault.Stale)
 }

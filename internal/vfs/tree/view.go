@@ -6,6 +6,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/view"
 )
@@ -14,14 +15,14 @@ import (
 type offsetFolder struct{ fixedFolder }
 
 // List gives an example that takes no fetch to describe.
-func (f *offsetFolder) List(context.Context) ([]Entry, error) {
+func (f *offsetFolder) List(context.Context) ([]vfs.Entry, error) {
 	if f.partition == engine.AllPartitions {
 		return nil, nil
 	}
 	return files("0-"), nil
 }
 
-func (f *offsetFolder) Lookup(_ context.Context, name string) (Node, error) {
+func (f *offsetFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	if f.partition != engine.AllPartitions {
 		return f.namedView(name, parseOffsets)
 	}
@@ -39,13 +40,13 @@ func (f *offsetFolder) Lookup(_ context.Context, name string) (Node, error) {
 // timeFolder holds views by timestamp.
 type timeFolder struct{ fixedFolder }
 
-func (f *timeFolder) List(context.Context) ([]Entry, error) { return files("15m"), nil }
+func (f *timeFolder) List(context.Context) ([]vfs.Entry, error) { return files("15m"), nil }
 
-func (f *timeFolder) Lookup(_ context.Context, name string) (Node, error) {
+func (f *timeFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	return f.namedView(name, func(stem string) (selection, error) { return parseTimes(stem, f.tree.opts.Now()) })
 }
 
-func (b *baseNode) namedView(name string, parse func(stem string) (selection, error)) (Node, error) {
+func (b *baseNode) namedView(name string, parse func(stem string) (selection, error)) (vfs.Node, error) {
 	if isProbe(name) {
 		return nil, errAbsent()
 	}
@@ -68,7 +69,7 @@ type viewFile struct {
 	follow  bool
 }
 
-func (b *baseNode) viewFile(name string, parsed viewName, records selection) (Node, error) {
+func (b *baseNode) viewFile(name string, parsed viewName, records selection) (vfs.Node, error) {
 	switch {
 	case parsed.format == format.Raw && !records.single:
 		return nil, fault.NotFound.Errorf(".raw has nothing to part records, so it reads only one").
@@ -76,7 +77,7 @@ func (b *baseNode) viewFile(name string, parsed viewName, records selection) (No
 	case parsed.follow && records.to != nil:
 		return nil, fault.NotFound.Errorf("a view with an end cannot be followed").Remedy("leave out the end, or .follow")
 	}
-	return &viewFile{baseNode: b.child(name, readMask, Flags{}), records: records, format: b.renderer(parsed.format), follow: parsed.follow}, nil
+	return &viewFile{baseNode: b.child(name, readMask, vfs.Flags{}), records: records, format: b.renderer(parsed.format), follow: parsed.follow}, nil
 }
 
 // reusable is the content of any view that has a size.
@@ -84,7 +85,7 @@ type reusable interface {
 	shows(context.Context, view.Spec) bool
 }
 
-func (v *viewFile) Load(ctx context.Context, previous Content) (Content, error) {
+func (v *viewFile) Load(ctx context.Context, previous vfs.Content) (vfs.Content, error) {
 	if v.follow {
 		if previous != nil {
 			return previous, nil
