@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math/bits"
-	"sync"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
+	"topicfs/internal/base/bufpool"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 )
@@ -19,8 +18,6 @@ const (
 	smallestReadShift = 15
 	largestReadShift  = 18
 )
-
-var readBuffers [largestReadShift + 1]sync.Pool
 
 // window is a buffered stretch of a .log file.
 type window struct {
@@ -44,10 +41,9 @@ func (w *window) Close() {
 }
 
 func (w *window) dropBuffer() {
-	if w.buffer != nil {
-		if shift := bits.Len(uint(len(*w.buffer) - 1)); shift <= largestReadShift {
-			readBuffers[shift].Put(w.buffer)
-		}
+	// A larger one was made for a single batch, and may be charged to a budget.
+	if w.buffer != nil && len(*w.buffer) <= 1<<largestReadShift {
+		bufpool.Put(w.buffer)
 	}
 	w.buffer, w.data = nil, nil
 }
@@ -57,11 +53,8 @@ func (w *window) needBuffer(size int) (err error) {
 		return nil
 	}
 	w.dropBuffer()
-	if shift := max(bits.Len(uint(size-1)), smallestReadShift); shift <= largestReadShift {
-		size = 1 << shift
-		w.buffer, _ = readBuffers[shift].Get().(*[]byte)
-	}
-	if w.buffer != nil {
+	if size <= 1<<largestReadShift {
+		w.buffer = bufpool.Get(max(size, 1<<smallestReadShift))
 		return nil
 	}
 	var buffer []byte

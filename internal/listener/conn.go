@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/budget"
+	"topicfs/internal/base/bufpool"
 	"topicfs/internal/base/fault"
 )
 
@@ -97,9 +98,10 @@ func (c *conn) answerNext(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pooled := frame.pooled
+	pooled := frame.pooled // so that a request which waits does not keep unpooled bytes from the collector
 	a, err := c.answer(ctx, frame.bytes)
-	if release(pooled); err != nil || a.response == nil {
+	bufpool.Put(pooled)
+	if err != nil || a.response == nil {
 		return err
 	}
 	if unsynced, ok := a.response.(*unsyncedResponse); ok {

@@ -5,13 +5,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"math/bits"
 	"os"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/budget"
+	"topicfs/internal/base/bufpool"
 	"topicfs/internal/base/fault"
 )
 
@@ -22,15 +21,12 @@ const (
 	noTags          = 0
 )
 
-// frame is one request, from its header on. Only a Produce's bytes are used again after
-// release, so the other handlers may keep parts of theirs.
+// frame is one request, from its header on. Only a Produce's bytes are pooled,
+// so the other handlers may keep parts of theirs.
 type frame struct {
 	bytes  []byte
 	pooled *[]byte
 }
-
-// produceBuffers holds buffers by the logarithm of their size.
-var produceBuffers [22]sync.Pool
 
 func (c *conn) readFrame(ctx context.Context) (f frame, err error) {
 	if c.in.Buffered() < sizeBytes+2 {
@@ -53,7 +49,7 @@ func (c *conn) readFrame(ctx context.Context) (f frame, err error) {
 	}
 	f = newFrame(size, key)
 	if err = c.receive(ctx, f.bytes); err != nil {
-		release(f.pooled)
+		bufpool.Put(f.pooled)
 	}
 	return f, err
 }
@@ -97,21 +93,10 @@ func checkFrame(head []byte) (size int, key kmsg.Key, err error) {
 	return int(declared), key, nil
 }
 
-func newFrame(size int, key kmsg.Key) (f frame) {
-	shift := bits.Len(uint(size - 1))
-	if key != kmsg.Produce || shift >= len(produceBuffers) {
+func newFrame(size int, key kmsg.Key) frame {
+	if key != kmsg.Produce {
 		return frame{bytes: make([]byte, size)}
 	}
-	if f.pooled, _ = produceBuffers[shift].Get().(*[]byte); f.pooled == nil {
-		f.pooled = new(make([]byte, 1<<shift))
-	}
-	f.bytes = (*f.pooled)[:size]
-	return f
-}
-
-// release takes no frame, which would keep a waiting request's bytes from being collected.
-func release(pooled *[]byte) {
-	if pooled != nil {
-		produceBuffers[bits.Len(uint(len(*pooled)-1))].Put(pooled)
-	}
+	pooled := bufpool.Get(size)
+	return frame{bytes: (*pooled)[:size], pooled: pooled}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/internal/base/bufpool"
 	"topicfs/internal/base/metrics"
 )
 
@@ -160,7 +161,8 @@ func FuzzRequests(f *testing.F) {
 				return
 			}
 			a, err := c.answer(ended, frame.bytes)
-			if release(frame.pooled); err != nil {
+			bufpool.Put(frame.pooled)
+			if err != nil {
 				return
 			}
 			c.charge.release()

@@ -1,18 +1,17 @@
 package kernel
 
 import (
-	"math/bits"
 	"sync"
 	"sync/atomic"
 )
 
 // MaxBytes is the most that the kernel passes in one read or write.
-const MaxBytes = 1 << maxBytesShift
+const MaxBytes = 1 << 20
 
 const (
-	minBytesShift, maxBytesShift = 12, 20
+	pageBytes = 4096
 	// The kernel gives no request to a buffer that could not hold the largest.
-	requestBytes = MaxBytes + 4096
+	requestBytes = MaxBytes + pageBytes
 )
 
 type requestBuffer [requestBytes]byte
@@ -20,7 +19,7 @@ type requestBuffer [requestBytes]byte
 // touch makes the kernel give the buffer its pages. If it had to find one while it copies a request
 // in, and the server were killed just then, the caller would get EIO and not a second try.
 func (b *requestBuffer) touch() *requestBuffer {
-	for i := 0; i < len(b); i += 1 << minBytesShift {
+	for i := 0; i < len(b); i += pageBytes {
 		b[i] = 1
 	}
 	b[len(b)-1] = 1
@@ -35,9 +34,6 @@ var (
 		buffer  requestBuffer
 	}
 	extraBuffers = sync.Pool{New: func() any { return new(requestBuffer).touch() }}
-
-	// Replies have a pool for each power of two, since a slow read keeps its buffer.
-	replyBuffers [maxBytesShift + 1]sync.Pool
 )
 
 func takeRequestBuffer() *requestBuffer {
@@ -62,17 +58,3 @@ func returnRequestBuffer(buffer *requestBuffer) {
 	}
 	extraBuffers.Put(buffer)
 }
-
-func replyShift(size int) int {
-	return min(max(bits.Len(uint(max(size, 1)-1)), minBytesShift), maxBytesShift)
-}
-
-func takeReplyBuffer(size int) *[]byte {
-	shift := replyShift(size)
-	if buffer, ok := replyBuffers[shift].Get().(*[]byte); ok {
-		return buffer
-	}
-	return new(make([]byte, 1<<shift))
-}
-
-func returnReplyBuffer(buffer *[]byte) { replyBuffers[replyShift(len(*buffer))].Put(buffer) }

@@ -6,6 +6,8 @@ import (
 	"time"
 	"unsafe"
 
+	"topicfs/internal/base/bufpool"
+
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
@@ -195,8 +197,8 @@ func (w *worker) answerRead(request []byte) (answered bool) {
 }
 
 func (w *worker) dispatch(request []byte) (answered bool) {
-	room := takeReplyBuffer(maxReplyBytes(request))
-	defer returnReplyBuffer(room)
+	room := bufpool.Get(maxReplyBytes(request))
+	defer bufpool.Put(room)
 	w.in[0], w.out[0], w.out[1] = request, w.headerBytes(), *room
 	n, status := w.protocol.HandleRequest(w.in[:], w.out[:])
 	answered = true
