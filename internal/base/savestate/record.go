@@ -53,6 +53,23 @@ type Record struct {
 	fields      Encoder
 }
 
+// Encode replaces the record by the fields that a function names, and by the pieces of data joined.
+func (r *Record) Encode(fields func(Codec), data ...[]byte) {
+	if r != nil {
+		fields(r.Fields().Codec())
+		r.Save(data...)
+	}
+}
+
+// Decode fills in the fields that a function names, and returns the data. If nothing was saved, it changes nothing.
+func (r *Record) Decode(fields func(Codec)) (data []byte, found bool) {
+	saved, data := r.Load()
+	if saved != nil {
+		fields(saved.Codec())
+	}
+	return data, saved != nil
+}
+
 // Fields returns an empty encoder for the next Save or Extend. It must not be called on a nil Record.
 func (r *Record) Fields() *Encoder {
 	r.fields = r.fields[:0]
