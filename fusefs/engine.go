@@ -37,7 +37,7 @@ func MountEngine(e *engine.Engine, mountpoint string, opts Options) (*Server, er
 	opts.Source, opts.ReadOnly = cmp.Or(opts.Source, folder), opts.ReadOnly || opened.ReadOnly
 	return Mount(tree.New(e, tree.Options{
 		Settings: opened.Settings, Log: opts.Log, Errors: refusals, Now: opened.Now, SharedEngine: true,
-	}), mountpoint, opts)
+	}), nil, mountpoint, opts)
 }
 
 // checkMountpoint refuses a mount that would hide files, or lie in its own source's folder.

@@ -11,6 +11,7 @@ import (
 	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/keeper"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -19,6 +20,7 @@ type filesystem struct {
 	fuse.RawFileSystem
 
 	tree       *tree.Tree
+	session    *keeper.Session // nil without a keeper
 	metrics    *metrics.Metrics
 	conn       *kernel.Conn
 	notifier   *notifier
@@ -43,15 +45,16 @@ type filesystem struct {
 	closing  atomic.Bool
 }
 
-func newFilesystem(t *tree.Tree, rootAccess engine.Access, m *metrics.Metrics) *filesystem {
+func newFilesystem(t *tree.Tree, session *keeper.Session, rootAccess engine.Access, m *metrics.Metrics) *filesystem {
 	f := &filesystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		tree:          t,
+		session:       session,
 		metrics:       m,
 		rootAccess:    rootAccess,
 		onCluster:     t.Traits().Folder == "",
 		cacheTimeout:  time.Hour,
-		nodes:         newNodeTable(t.Root(), t.Takeover().State()),
+		nodes:         newNodeTable(t.Root(), session.State()),
 	}
 	f.barrier.awaitReleases = func() { f.conn.AwaitReleases() }
 	if f.onCluster || t.Traits().ReadOnly {

@@ -156,7 +156,7 @@ type attempt struct {
 }
 
 func (f *filesystem) beginAttempt(node uint64) attempt {
-	a, session := attempt{record: f.nodes.state.Record(savestate.Restoring, node)}, f.tree.Takeover()
+	a, session := attempt{record: f.nodes.state.Record(savestate.Restoring, node)}, f.session
 	if fields, _ := a.record.Load(); fields != nil {
 		if a.crashes, a.reported = int(fields.Int()), fields.Bool(); !a.reported && session.Cause != keeper.Crash {
 			a.crashes = 0

@@ -33,7 +33,7 @@ func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 	mount := savedMount{record: session.State().Record(savestate.Mount, 0)}
 	require.NoError(t, mount.load())
 	assert.Equal(t, "mnt", filepath.Base(mount.mountpoint))
-	f := newFilesystem(tree.New(e, tree.Options{Takeover: session}), mount.rootAccess, nil)
+	f := newFilesystem(tree.New(e, tree.Options{}), session, mount.rootAccess, nil)
 	f.mountFlags = syscall.MS_RDONLY // so that nothing is watched
 	f.restore()
 	open := map[string]*handle{}

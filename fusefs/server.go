@@ -22,6 +22,7 @@ import (
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/keeper"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -48,13 +49,14 @@ type Server struct {
 
 // Mount clears a dead topicfs mount from the mount point, mounts the tree there, and
 // returns once it is usable. The root takes the mount point's owner and mode.
-func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
+// It is for topicfs's own daemon, and other programs call MountEngine. session is nil without a keeper.
+func Mount(t *tree.Tree, session *keeper.Session, mountpoint string, opts Options) (*Server, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	flags, options, err := mountFlags(opts)
 	if err != nil {
 		return nil, err
 	}
-	session, s := t.Takeover(), &Server{served: make(chan struct{})}
+	s := &Server{served: make(chan struct{})}
 	connect := kernel.Mount
 	if s.record = session.State().Record(savestate.Mount, 0); session.Succeeds() {
 		connect, err = kernel.Resume, s.load()
@@ -64,7 +66,7 @@ func Mount(t *tree.Tree, mountpoint string, opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.fs = newFilesystem(t, s.rootAccess, opts.Metrics)
+	s.fs = newFilesystem(t, session, s.rootAccess, opts.Metrics)
 	s.fs.mountFlags, s.fs.notifier = flags, newNotifier(s.mountpoint, opts.Log)
 	s.fs.conn, err = connect(helperFilter{s.fs}, s.mountpoint, kernel.Options{
 		Source: cmp.Or(opts.Source, subtype), Subtype: subtype, Flags: flags, Options: options, Log: opts.Log, Takeover: session,

@@ -69,14 +69,6 @@ func Join() (*Session, error) {
 // Succeeds reports whether an earlier server has served this mount.
 func (s *Session) Succeeds() bool { return s != nil && s.Cause != First }
 
-// DaemonPID is the process that signals go to: the keeper or, without one, this one.
-func (s *Session) DaemonPID() int {
-	if s == nil {
-		return os.Getpid()
-	}
-	return s.Keeper
-}
-
 // State is nil before Prepared has returned.
 func (s *Session) State() *savestate.State {
 	if s == nil {

@@ -246,9 +246,9 @@ func (s *server) mount(e *engine.Engine, opts engine.Options, scrape func(io.Wri
 	}
 	t := tree.New(e, tree.Options{
 		Settings: opts.Settings, Log: s.log, Errors: s.errorLog, Metrics: scrape, ExactSizes: s.ExactSizes,
-		SharedEngine: s.Listen != nil, Takeover: s.session,
+		SharedEngine: s.Listen != nil, DaemonPID: s.session.Keeper,
 	})
-	mount, err := fusefs.Mount(t, s.Mountpoint, fusefs.Options{
+	mount, err := fusefs.Mount(t, s.session, s.Mountpoint, fusefs.Options{
 		Source: s.Source.Name, ReadOnly: opts.ReadOnly, AllowOther: s.AllowOther, Extra: s.KernelOptions, Log: s.log, Metrics: opts.Metrics,
 	})
 	if err != nil {

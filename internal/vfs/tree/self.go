@@ -2,6 +2,7 @@ package tree
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -30,7 +31,7 @@ func (f *selfFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	case "help":
 		return &generated{baseNode: public, render: constant(helpText)}, nil
 	case "pid":
-		return &generated{baseNode: public, render: constant(fmt.Sprintln(f.tree.opts.Takeover.DaemonPID()))}, nil
+		return &generated{baseNode: public, render: constant(fmt.Sprintln(cmp.Or(f.tree.opts.DaemonPID, os.Getpid())))}, nil
 	case "server.pid":
 		return &generated{baseNode: public, render: constant(fmt.Sprintln(os.Getpid()))}, nil
 	case "config":

@@ -13,7 +13,6 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
-	"topicfs/internal/keeper"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
@@ -32,8 +31,8 @@ type Options struct {
 	ExactSizes bool
 	// SharedEngine says that topics are also deleted by others who use the engine, so the kernel may not cache their names.
 	SharedEngine bool
-	// Takeover is given where a keeper lets open files outlive this process.
-	Takeover *keeper.Session
+	// DaemonPID is what .topicfs/pid shows, if that is not this process.
+	DaemonPID int
 }
 
 // Tree is a source seen as folders and files. It is safe for concurrent use.
@@ -76,9 +75,6 @@ func New(e *engine.Engine, opts Options) *Tree {
 
 // Traits says what the source can do.
 func (t *Tree) Traits() engine.Traits { return t.traits }
-
-// Takeover is nil unless a keeper lets open files outlive this process.
-func (t *Tree) Takeover() *keeper.Session { return t.opts.Takeover }
 
 // Root returns the folder that holds the topics.
 func (t *Tree) Root() vfs.Folder {
