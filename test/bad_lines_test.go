@@ -71,6 +71,7 @@ kill $nginx $rsyslog; wait
 
 func TestRealLoggersGoOnPastABadLine(t *testing.T) {
 	t.Parallel()
+	harness.Long(t)
 	harness.Need(t, "root", "nginx", "rsyslogd", "python3", "jq")
 	box := harness.New(t)
 	box.Mount("data", "mnt")
@@ -81,6 +82,7 @@ func TestRealLoggersGoOnPastABadLine(t *testing.T) {
 
 func TestCopiersStopAtABadLineWhereverItLies(t *testing.T) {
 	t.Parallel()
+	harness.Long(t)
 	harness.Need(t, "busybox", "uutils")
 	box, _ := harness.MountWithTopic(t)
 	line := "k\t" + strings.Repeat("v", 61) + "\n"

@@ -11,6 +11,8 @@ import (
 
 // A broker changes a segment's bytes by truncating its file or by replacing it.
 func TestABrokersPartKeepsItsInodeOnlyWhileItGrows(t *testing.T) {
+	t.Parallel()
+	harness.Long(t)
 	box := harness.New(t)
 	box.Sh(`
 		segment() { # of one batch for each word

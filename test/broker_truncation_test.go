@@ -10,6 +10,7 @@ import (
 
 // A follower truncates its log in place and writes on, so that the file may never be seen to shrink.
 func TestABrokersLogThatIsTruncatedAndGrowsAgainIsReadAnew(t *testing.T) {
+	t.Parallel()
 	for name, regrown := range map[string]string{
 		"the same size":   "D E",
 		"larger batches":  "D,E,F,G H,I",

@@ -33,6 +33,7 @@ func inOwnMachine(t *testing.T, box *harness.Box, script string) string {
 }
 
 func TestMountFromFstab(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "mount.fuse3")
 	box := harness.New(t)
 	box.WriteFile("fstab", fmt.Sprintf(`
@@ -69,6 +70,7 @@ const asOnADesktop = `
 	mount --rbind home /mnt; cd /mnt; umask 022`
 
 func TestMountAsAnOrdinaryUser(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fusermount3", "setpriv")
 	box := harness.New(t)
 	assert.Equal(t, "1\n65534\none\none\n0\n", inOwnMachine(t, box, asOnADesktop+`
@@ -85,6 +87,7 @@ func TestMountAsAnOrdinaryUser(t *testing.T) {
 }
 
 func TestWithoutFUSETheErrorNamesTheFixAndCatWorks(t *testing.T) {
+	t.Parallel()
 	out := inOwnMachine(t, harness.New(t), `
 		mkdir dev; mount -t tmpfs dev dev; mknod -m 666 dev/null c 1 3; mount --bind dev /dev
 		echo one | topicfs append --create data t/append
@@ -95,6 +98,7 @@ func TestWithoutFUSETheErrorNamesTheFixAndCatWorks(t *testing.T) {
 }
 
 func TestUmountSucceedsOnlyIfTheDaemonIsKnownTo(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "setpriv")
 	for name, c := range map[string]struct{ script, want string }{
 		"it ends well": {`topicfs umount mnt`, "^status 0\n$"},
@@ -124,6 +128,7 @@ func TestUmountSucceedsOnlyIfTheDaemonIsKnownTo(t *testing.T) {
 }
 
 func TestAForcedUnmountEndsTheDaemonWhateverWaits(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "root", "flock")
 	box := harness.New(t)
 	daemon := box.Start(`exec topicfs mount data mnt`)
@@ -146,6 +151,7 @@ func TestAForcedUnmountEndsTheDaemonWhateverWaits(t *testing.T) {
 }
 
 func TestMountTellsSystemdWhenItIsReady(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse")
 	box := harness.New(t)
 	socket := fmt.Sprintf("@topicfs-test-%d", rand.Uint64())
@@ -170,6 +176,7 @@ func TestMountTellsSystemdWhenItIsReady(t *testing.T) {
 }
 
 func TestConsumeKilledAtAnyPointMissesNothing(t *testing.T) {
+	t.Parallel()
 	const records = 2000
 	box := harness.New(t)
 	box.Mount("data", "mnt", "-X", "num.partitions=3")
@@ -189,6 +196,7 @@ func TestConsumeKilledAtAnyPointMissesNothing(t *testing.T) {
 }
 
 func TestConsumeWorkersShareAGroupAndRepeatNothing(t *testing.T) {
+	t.Parallel()
 	const records = 600
 	box := harness.New(t)
 	box.Mount("data", "mnt", "-X", "num.partitions=4")

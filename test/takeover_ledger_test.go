@@ -47,6 +47,7 @@ type ledgerReader struct {
 }
 
 func TestReloadsAndCrashesAgreeWithALedger(t *testing.T) {
+	harness.Long(t)
 	harness.Need(t, "resend")
 	rounds := 15
 	if harness.Soak() {

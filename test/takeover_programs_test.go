@@ -71,6 +71,7 @@ topicfs umount mnt
 `
 
 func TestRealLoggersNoticeNoReloadAndNoCrash(t *testing.T) {
+	harness.Long(t)
 	harness.Need(t, "resend", "nginx", "rsyslogd", "python3", "fusermount3", "setpriv")
 	for user, as := range map[string]string{"root": "", "through fusermount3": "setpriv --reuid 65534 --regid 65534 --clear-groups"} {
 		t.Run(user, func(t *testing.T) {

@@ -172,6 +172,7 @@ whole line
 
 func TestAStateOfALaterVersionIsRefused(t *testing.T) {
 	t.Parallel()
+	harness.Long(t)
 	box, mount := harness.MountWithTopic(t)
 	setVersion := func(version int) {
 		box.Sh(`state=$(find /proc/$1/fd -lname '/memfd:topicfs-state*'); printf "\\$2" | dd of=$state bs=1 seek=16 conv=notrunc status=none`,
@@ -186,6 +187,7 @@ func TestAStateOfALaterVersionIsRefused(t *testing.T) {
 }
 
 func TestCallersFailOnceNoServerCanTakeOver(t *testing.T) {
+	harness.Long(t)
 	harness.Need(t, "resend")
 	t.Parallel()
 	box, mount := harness.MountWithTopic(t)
@@ -204,6 +206,7 @@ func TestCallersFailOnceNoServerCanTakeOver(t *testing.T) {
 
 // The kernel's notifications wait for pages, so a server that is killed among them cannot exit by itself.
 func TestACrashUnderMappedReadersIsSurvived(t *testing.T) {
+	harness.Long(t)
 	harness.Need(t, "resend", "python3")
 	t.Parallel()
 	box, mount := harness.MountWithTopic(t)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestOpenHandlesAreLimited(t *testing.T) {
+	harness.Long(t)
 	const limit = 16384
 	var files unix.Rlimit
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &files))
@@ -34,6 +35,7 @@ func TestOpenHandlesAreLimited(t *testing.T) {
 }
 
 func TestHeldBytesAreLimited(t *testing.T) {
+	harness.Long(t)
 	const limitMiB, eachMiB = 256, 32
 	box, mount := harness.MountWithTopic(t, "-X", "max.message.bytes=64MiB")
 	unfinished := []byte(strings.Repeat("x", eachMiB<<20))
@@ -79,6 +81,7 @@ func TestEchoFailsOnAFullDisk(t *testing.T) {
 
 func TestNoUserUsesUpAnothersBudget(t *testing.T) {
 	t.Parallel()
+	harness.Long(t)
 	harness.Need(t, "root", "setpriv")
 	box := harness.New(t)
 	box.Mount("data", "mnt", "--allow-other")

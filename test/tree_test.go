@@ -32,6 +32,7 @@ func numberedLines(first, last int) string {
 
 func TestRealFilesComeBackEqual(t *testing.T) {
 	t.Parallel()
+	harness.Long(t)
 	box, mount := harness.MountWithTopic(t, "-X", "max.message.bytes=2MiB", "-X", "segment.bytes=2MiB")
 	box.Sh(`find -L "$(go env GOROOT)/src" -name '*.go' -type f -print0 | sort -z | xargs -0 cat > sources; echo >> sources`)
 	box.Sh(`cat sources >> mnt/t/0/append`)
@@ -152,6 +153,7 @@ func TestSignalsNeitherRepeatNorLoseRecords(t *testing.T) {
 
 func TestMmapAndSendfileGiveTheSameBytes(t *testing.T) {
 	t.Parallel()
+	harness.Long(t)
 	harness.Need(t, "python3")
 	box, _ := harness.MountWithTopic(t, "-X", "num.partitions=2")
 	box.Sh(`seq 300000 >> mnt/t/append`)

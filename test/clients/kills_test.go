@@ -47,6 +47,7 @@ func (c *consumption) note(records []*kgo.Record) {
 // TestKillsUnderAProducerAndAGroup sends each partition the numbers from 0 up. So if no record is lost,
 // repeated or reordered, each one's value is its offset.
 func TestKillsUnderAProducerAndAGroup(t *testing.T) {
+	harness.Long(t)
 	const members, kills = 3, 100
 	b := serve(t, "-X", fmt.Sprint("num.partitions=", partitions), "-X", "segment.bytes=256KiB")
 	ctx, cancel := context.WithCancel(t.Context())

@@ -23,6 +23,7 @@ const (
 )
 
 func TestFranzGosIntegrationTests(t *testing.T) {
+	harness.Long(t)
 	box := harness.New(t)
 	box.Timeout = 3 * harness.Patience
 	box.Sh(`go test -C "$1" -c -vet=off -o "$PWD/kgo.test" github.com/twmb/franz-go/pkg/kgo`, harness.Root())
@@ -83,6 +84,7 @@ func TestClientCompatibilityTest(t *testing.T) {
 // TestPortableTranscripts mounts the listener as a cluster.
 func TestPortableTranscripts(t *testing.T) {
 	t.Parallel()
+	harness.Long(t)
 	transcript.Run(t, transcript.Source{
 		Kind: "cluster",
 		Open: func(t testing.TB) (string, []string) {

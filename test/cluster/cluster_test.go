@@ -31,6 +31,7 @@ type broker struct {
 }
 
 func TestOneBroker(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "kcat", "kafka")
 	certificates := newCertificates(t)
 	b := broker{certificates: certificates, Cluster: kafka.Start(t, kafka.Options{

@@ -132,6 +132,7 @@ func testManyTopics(t *testing.T, s *session) {
 }
 
 func TestGroupInUseOutlivesRetention(t *testing.T) {
+	t.Parallel()
 	if !harness.Soak() {
 		t.Skip("Kafka's shortest retention is a minute; set TOPICFS_SOAK=1")
 	}

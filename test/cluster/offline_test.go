@@ -13,6 +13,7 @@ import (
 )
 
 func TestThreeBrokers(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "kcat")
 	b := broker{Cluster: kafka.Start(t, kafka.Options{Brokers: 3})}
 	t.Run("saved-replicas", func(t *testing.T) { testSavedConfigKeepsReplicas(t, b.newSession(t, "saved-replicas")) })

@@ -9,11 +9,18 @@ import (
 	"topicfs/test/internal/transcript"
 )
 
-func TestScriptOnCluster(t *testing.T) { runOnCluster(t, kafka.Options{}) }
+func TestScriptOnCluster(t *testing.T) {
+	t.Parallel()
+	runOnCluster(t, kafka.Options{})
+}
 
-func TestScriptOnKafka28(t *testing.T) { runOnCluster(t, kafka.Options{Version: "2.8"}) }
+func TestScriptOnKafka28(t *testing.T) {
+	t.Parallel()
+	runOnCluster(t, kafka.Options{Version: "2.8"})
+}
 
 func TestScriptOnTieredStorage(t *testing.T) {
+	t.Parallel()
 	if !harness.Soak() {
 		t.Skip("only a soak runs Kafka 3.7")
 	}

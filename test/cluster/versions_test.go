@@ -13,6 +13,7 @@ import (
 )
 
 func TestKafka28(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "kcat")
 	b := broker{Cluster: kafka.Start(t, kafka.Options{Version: "2.8"})}
 	t.Run("timestamps", func(t *testing.T) { testLastTimestamp(t, b.newSession(t, "timestamps")) })
@@ -54,6 +55,7 @@ func testOldFormats(t *testing.T, s *session) {
 }
 
 func TestTieredStorage(t *testing.T) {
+	t.Parallel()
 	if !harness.Soak() {
 		t.Skip("only a soak runs Kafka 3.7")
 	}

@@ -23,6 +23,7 @@ const describeParts = `for parts in mnt/*/*/parts; do
 done`
 
 func TestABrokersFolderGivesWhatItsConsumerGives(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "kafka", "kcat", "jq")
 	cluster, box := startBroker(t), harness.New(t)
 	runOracle(t, box, cluster, "fill")

@@ -12,6 +12,7 @@ import (
 // Kafka 2.8.2 wrote the fixture under three values of message.format.version: offsets 0-3 in
 // v0, 4-8 in v1 and 9-11 in v2. Offsets 2-3 and 6-7 lie in gzip wrappers.
 func TestOldFormatsAreNamedWithTheFirstReadableOffset(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	box.Sh(`cp -r "$1" split; mkdir -p joined/old-0; cat split/old-0/*.log > joined/old-0/00000000000000000000.log`,
 		filepath.Join(harness.Root(), "test/conformance/testdata/kafka-2.8"))

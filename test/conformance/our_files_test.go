@@ -96,6 +96,7 @@ func writeOurFolder(t *testing.T, box *harness.Box) (mount *harness.Mount, topic
 }
 
 func TestKafkasDumpToolReadsOurFilesWithoutComplaint(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "kafka", "jq")
 	box := harness.New(t)
 	_, topics := writeOurFolder(t, box)
@@ -137,6 +138,7 @@ func TestKafkasDumpToolReadsOurFilesWithoutComplaint(t *testing.T) {
 }
 
 func TestABrokerTakesOverOurPartitions(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "kafka")
 	cluster, box := startBroker(t, "auto.create.topics.enable=true"), harness.New(t)
 	t.Run("and answers as the listener does", func(t *testing.T) { answerAlike(t, cluster) })

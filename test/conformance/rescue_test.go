@@ -26,6 +26,7 @@ type deadBroker struct {
 }
 
 func TestADeadBrokerIsRescuedWhole(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "kafka", "kcat", "jq")
 	b := deadBroker{disks: t.TempDir()}
 	b.source = b.disks + "/a," + b.disks + "/b"

@@ -13,6 +13,7 @@ import (
 )
 
 func TestABackupUnderWritersAndCleanersHasTheSameOffsetsAndGroups(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "jq")
 	box := harness.New(t)
 	box.Mount("data", "mnt", "-X", "segment.bytes=20000", "-X", "file.delete.delay.ms=0")
@@ -58,6 +59,7 @@ func TestABackupUnderWritersAndCleanersHasTheSameOffsetsAndGroups(t *testing.T) 
 }
 
 func TestAStartFarFromZeroIsKept(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	const start = "10000000001" // inside the batch, which lies past 2^33
 	box.Sh(`seq 3 | topicfs append --create own t/append; mkdir -p broker/t-0
@@ -70,6 +72,7 @@ func TestAStartFarFromZeroIsKept(t *testing.T) {
 }
 
 func TestSettingsAndGroupsFollowTheSourceButYieldToTheDestination(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	const set = `echo "$3" | topicfs append $1 t/$2`
 	box.Mount("data", "mnt")
@@ -85,6 +88,7 @@ func TestSettingsAndGroupsFollowTheSourceButYieldToTheDestination(t *testing.T) 
 }
 
 func TestFollowingRidesOutBothSidesAndPicksUpWhatIsNew(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	from, to := listen(t, box, "from"), listen(t, box, "to")
 	box.WriteFile("hasty", "default.api.timeout.ms=500\nrequest.timeout.ms=500\n")
@@ -126,6 +130,7 @@ func TestFollowingRidesOutBothSidesAndPicksUpWhatIsNew(t *testing.T) {
 }
 
 func TestATerminalShowsProgress(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	box.Sh(`seq 1000 | topicfs append --create data t/append`)
 	terminal := box.Start(`{ until [ -e stop ]; do sleep 0.05; done; printf '\3'; } | script -qfec 'topicfs copy --follow data backup' /dev/null`)

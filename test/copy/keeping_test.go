@@ -11,6 +11,7 @@ import (
 )
 
 func TestACopyIsNotCleanedUntilItIsPromoted(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	box.Sh(`printf 'cleanup.policy=compact,delete\nretention.ms=1d\n' | topicfs append --create data t/config
 		printf '{"timestamp":1500000000000,"key":"k","value":"%s"}\n' 1 2 | topicfs append data t/append.jsonl 2> /dev/null
@@ -38,6 +39,7 @@ func TestACopyIsNotCleanedUntilItIsPromoted(t *testing.T) {
 }
 
 func TestAListenerNeverKeepsLess(t *testing.T) {
+	t.Parallel()
 	neverKeepLess(t, listen(t, harness.New(t), "served").source())
 }
 
@@ -65,6 +67,7 @@ func neverKeepLess(t *testing.T, dest string) {
 }
 
 func TestAListenerTakesWhatItsSettingsWouldRefuse(t *testing.T) {
+	t.Parallel()
 	takeWhatSettingsRefuse(t, listen(t, harness.New(t), "served").source())
 }
 
@@ -94,6 +97,7 @@ func takeWhatSettingsRefuse(t *testing.T, dest string) {
 }
 
 func TestADeletedKeyDoesNotComeBack(t *testing.T) {
+	t.Parallel()
 	t.Run("in a folder", func(t *testing.T) { keepKeysDeleted(t, "backup") })
 	t.Run("in a listener", func(t *testing.T) { keepKeysDeleted(t, listen(t, harness.New(t), "served").source()) })
 }
@@ -125,6 +129,7 @@ func keepKeysDeleted(t *testing.T, dest string) {
 }
 
 func TestANewTombstoneLeavesAKeysLaterValueInAnotherPartition(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	box.Mount("data", "mnt")
 	box.Sh(`mkdir mnt/kv; printf 'cleanup.policy=compact\ndelete.retention.ms=0\n' > mnt/kv/config
@@ -138,6 +143,7 @@ func TestANewTombstoneLeavesAKeysLaterValueInAnotherPartition(t *testing.T) {
 }
 
 func TestNoKeyIsDeletedForASourceThatIsNotKnownToCompact(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	// Each record has a segment, and a broker's folder without its metadata does not say what may be missing.
 	box.Sh(`echo segment.bytes=1024 | topicfs append --create own t/config
@@ -158,6 +164,7 @@ func TestNoKeyIsDeletedForASourceThatIsNotKnownToCompact(t *testing.T) {
 }
 
 func TestOnlyARetentionThatWouldStartToDeleteRefusesRecordsWithoutAKey(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	dest := listen(t, box, "served").source()
 	box.Sh(`for policy in compact compact,delete; do

@@ -118,6 +118,7 @@ func (r route) args(suffix string, flags ...string) []string {
 func (r route) keepsOffsets() bool { return !strings.HasPrefix(r.dest, "kafka://") }
 
 func TestEachSourceIsCopiedToEachDestination(t *testing.T) {
+	t.Parallel()
 	harness.Need(t, "fuse", "kafka", "kcat", "jq")
 	box := harness.New(t)
 	s, own := newSources(t, box), listen(t, box, "served")

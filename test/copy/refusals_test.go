@@ -9,7 +9,10 @@ import (
 	"topicfs/test/internal/harness"
 )
 
-func TestAFolderThatHoldsOtherRecordsIsRefused(t *testing.T) { refuseOthersRecords(t, "backup") }
+func TestAFolderThatHoldsOtherRecordsIsRefused(t *testing.T) {
+	t.Parallel()
+	refuseOthersRecords(t, "backup")
+}
 
 func refuseOthersRecords(t *testing.T, dest string) {
 	box := harness.New(t)
@@ -65,6 +68,7 @@ func refuseOthersRecords(t *testing.T, dest string) {
 }
 
 func TestWrongArgumentsMakeNothing(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	box.Sh(`echo a | topicfs append --create data orders/append; mkdir broker empty; touch broker/meta.properties`)
 	for args, complaint := range map[string]string{
@@ -90,6 +94,7 @@ func TestWrongArgumentsMakeNothing(t *testing.T) {
 }
 
 func TestDamageStopsAPartitionUnlessItIsToBeSkipped(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	box.Sh(`for word in a b c; do echo $word | topicfs append --create -X num.partitions=2 own t/0/append; done
 		echo z | topicfs append own t/1/append

@@ -16,6 +16,7 @@ import (
 )
 
 func TestCostlySchemasAreReadOrRefusedWithinTheBudget(t *testing.T) {
+	harness.Long(t)
 	type reference struct {
 		Name, Subject string
 		Version       int

@@ -16,6 +16,8 @@ import (
 // The writes are of the kinds that are undone after they have reached the files: those to several
 // partitions or segments that meet a full disk or a crash, and the output of a transaction.
 func TestABackupFollowsItsSourceThroughKillsAndFullDisks(t *testing.T) {
+	t.Parallel()
+	harness.Long(t)
 	harness.Need(t, "resend")
 	box := harness.New(t)
 	newImage(t, box, 96)

@@ -13,6 +13,7 @@ import (
 // A folder that a released topicfs wrote must open whole, for good. If this fails,
 // mend the code and not the fixture.
 func TestFormatOneFolderOpensWhole(t *testing.T) {
+	t.Parallel()
 	testdata, err := filepath.Abs("testdata")
 	require.NoError(t, err)
 	box := harness.New(t)
@@ -33,6 +34,7 @@ func TestFormatOneFolderOpensWhole(t *testing.T) {
 // The fixture is a copy of two topics, of which one is promoted, with the time index that a range has made.
 // Each has a record stamped 2026-01-01 00:00:0N at the offset N, but for the offset 2, whose clock was a day fast.
 func TestAStoredCopyKeepsItsPromotionAndItsTimeIndex(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	require.NoError(t, os.CopyFS(box.Path("data"), os.DirFS("testdata/copy-1")))
 	box.Sh(`topicfs check data`)

@@ -12,6 +12,7 @@ import (
 )
 
 func TestFullDiskIsFreedThroughTheMount(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	newImage(t, box, 24)
 	m := box.Mount("disk/data", "mnt", "-X", "segment.bytes=1MiB")
@@ -49,6 +50,8 @@ func TestFullDiskIsFreedThroughTheMount(t *testing.T) {
 }
 
 func TestTenThousandPartitionsUnderALowOpenFileLimit(t *testing.T) {
+	t.Parallel()
+	harness.Long(t)
 	const partitions = 10_000
 	harness.Need(t, "fuse")
 	box := harness.New(t)
@@ -124,6 +127,7 @@ func TestOnAFullDiskWhatACloseStoresFailsEarlierOrIsStored(t *testing.T) {
 }
 
 func TestIndexesThatAFullDiskLeftShortAreWrittenByTheNextServer(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	newImage(t, box, 24)
 	m := box.Mount("disk/data", "mnt", "-X", "segment.bytes=20000")

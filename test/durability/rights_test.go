@@ -11,6 +11,7 @@ import (
 
 // Owners and modes that were once stored must hold for good. If this fails, mend the code and not the fixture.
 func TestStoredRightsHold(t *testing.T) {
+	t.Parallel()
 	box := harness.New(t)
 	require.NoError(t, os.CopyFS(box.Path("data"), os.DirFS("testdata/rights")))
 	box.Sh(`topicfs check data`)

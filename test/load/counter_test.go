@@ -26,6 +26,7 @@ for _ in range(100):
 
 func TestACounterUnderALockLosesNothing(t *testing.T) {
 	t.Parallel()
+	harness.Long(t)
 	harness.Need(t, "python3", "flock")
 	const add = `n=0; read -r n < $K/n || true; echo $((n + 1)) > $K/n`
 	shell := func(step string) string { return `for i in {1..100}; do ` + step + `; done` }

@@ -18,6 +18,7 @@ import (
 )
 
 func TestThreeWorkersOutliveAPoisonJob(t *testing.T) {
+	t.Parallel()
 	for _, batch := range []string{"1", "7"} {
 		t.Run("batches of "+batch, func(t *testing.T) {
 			box := harness.New(t)
@@ -121,6 +122,8 @@ func killWorkerOrCommand(round int, worker *harness.Process) {
 }
 
 func TestAPipelineKilled200TimesGivesTheOutputOfOneCleanRun(t *testing.T) {
+	t.Parallel()
+	harness.Long(t)
 	t.Run("on a mount", func(t *testing.T) {
 		t.Parallel()
 		box, _ := newPipeline(t)
@@ -136,6 +139,8 @@ func TestAPipelineKilled200TimesGivesTheOutputOfOneCleanRun(t *testing.T) {
 }
 
 func TestAPipelineOutlivesReloadsAndCrashesOfTheServer(t *testing.T) {
+	t.Parallel()
+	harness.Long(t)
 	harness.Need(t, "resend")
 	box, mount := newPipeline(t)
 	p := pipeline{box: box, prefix: "mnt/"}

@@ -136,10 +136,14 @@ func appendWithReceipt(path, line string) (offset int, err error) {
 }
 
 func TestConcurrentAppendsAndReadsAreLinearizable(t *testing.T) {
+	t.Parallel()
 	checkLinearizable(t, (*history).act)
 }
 
-func TestOfRacingConditionalAppendsOneWins(t *testing.T) { checkLinearizable(t, (*history).race) }
+func TestOfRacingConditionalAppendsOneWins(t *testing.T) {
+	t.Parallel()
+	checkLinearizable(t, (*history).race)
+}
 
 func checkLinearizable(t *testing.T, act func(h *history, client, turn int, topic string) error) {
 	const clients, turns = 4, 36
@@ -165,6 +169,7 @@ func checkLinearizable(t *testing.T, act func(h *history, client, turn int, topi
 }
 
 func TestTheLinearizabilityCheckCatchesAStaleRead(t *testing.T) {
+	t.Parallel()
 	var h history
 	require.NoError(t, h.record(0, call{line: "a\n"}, func() (any, error) { return 0, nil }))
 	require.NoError(t, h.record(1, call{}, func() (any, error) { return "", nil }))
@@ -172,6 +177,7 @@ func TestTheLinearizabilityCheckCatchesAStaleRead(t *testing.T) {
 }
 
 func TestTheLinearizabilityCheckCatchesTwoWinnersOrNone(t *testing.T) {
+	t.Parallel()
 	for _, won := range []bool{true, false} {
 		var h history
 		for client := range 2 {

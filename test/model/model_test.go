@@ -47,7 +47,9 @@ type machine struct {
 	partitions []*partition
 }
 
+// It runs alone: a child that another test forks holds copies of our descriptors, which would delay their release.
 func TestTheTreeMatchesAModel(t *testing.T) {
+	harness.Long(t)
 	for range rounds() {
 		rapid.Check(t, func(t *rapid.T) {
 			m := newMachine(t)

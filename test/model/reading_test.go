@@ -134,6 +134,7 @@ func (w way) check(file target) error {
 }
 
 func TestEveryWayOfReadingFindsOnlyWhatWasWritten(t *testing.T) {
+	t.Parallel()
 	for range rounds() {
 		t.Run("", func(t *testing.T) {
 			b := newBusyMount(t)
@@ -155,6 +156,7 @@ func TestEveryWayOfReadingFindsOnlyWhatWasWritten(t *testing.T) {
 
 // The size that mmap and sendfile go by is the one that statx gives when told not to ask the daemon.
 func TestTheKernelKeepsEverySizeThatItHasShown(t *testing.T) {
+	t.Parallel()
 	b := newBusyMount(t)
 	defer b.end()
 	var lookers sync.WaitGroup
@@ -200,6 +202,7 @@ func watchSize(file *os.File, turns int) error {
 
 // A fast writer moves the end of the last page while it is being read, as the slow ones above seldom do.
 func TestTheLastPageOfAFastLogHoldsNoPadding(t *testing.T) {
+	t.Parallel()
 	b := newBusyMount(t)
 	defer b.end()
 	require.NoError(t, os.Mkdir(b.mount.Path("fast"), 0o755))

@@ -22,6 +22,7 @@ import (
 const version = "1.2.3~test"
 
 func TestPackages(t *testing.T) {
+	harness.Long(t)
 	harness.Need(t, "dpkg-deb")
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		t.Run(arch, func(t *testing.T) {
@@ -52,6 +53,7 @@ func TestPackages(t *testing.T) {
 }
 
 func TestCloneAndGoInstall(t *testing.T) {
+	harness.Long(t)
 	harness.Need(t, "git")
 	box := buildersBox(t)
 	// The origin is a commit of the working tree, so that changes are tested before they are committed.
