@@ -38,7 +38,7 @@ func parseOffsets(stem string) (selection, error) {
 	case hasFirst && right == "":
 		return selection{from: atOffset(first)}, nil
 	case hasLast && left == "":
-		return selection{from: beforeLast(last)}, nil
+		return selection{from: atEnd, last: last}, nil
 	case hasFirst && hasLast && first <= last:
 		return selection{from: atOffset(first), to: atOffset(last + 1)}, nil
 	case hasFirst && hasLast:

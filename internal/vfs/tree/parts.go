@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"time"
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/view"
@@ -64,7 +64,7 @@ func (f *Parts) Lookup(ctx context.Context, name string) (vfs.Node, error) {
 	file := &partFile{
 		viewFile: viewFile{baseNode: at},
 		spec:     view.Spec{Topic: f.topic, Format: f.renderer(form), Parts: []view.Part{records}},
-		modified: part.Modified,
+		part:     part,
 	}
 	if !part.Closed() {
 		return GrowingPart{file, part.Closed}, nil
@@ -85,8 +85,8 @@ func (s oneSegment) OpenRange(_ context.Context, _, _ int64, measure batch.Measu
 // partFile is the segment that its name meant at the lookup.
 type partFile struct {
 	viewFile
-	spec     view.Spec
-	modified func() time.Time
+	spec view.Spec
+	part source.Part
 }
 
 // Load never estimates, since a size that later fell would look like a truncation.
@@ -95,37 +95,22 @@ func (f *partFile) Load(ctx context.Context, previous vfs.Content) (vfs.Content,
 		return old, nil
 	}
 	// Without a date the view would find one from the partition's status, which visits every segment.
-	return &partContent{&seekable{file: &f.viewFile, spec: f.spec, stat: vfs.Stat{Modified: f.modified()}}, f.modified}, nil
+	return &partContent{&seekable{file: &f.viewFile, spec: f.spec, stat: vfs.Stat{Modified: f.part.Modified()}}, f.part}, nil
 }
 
 // partContent is dated by its segment's file, so that rsync finds it unchanged after a remount.
 type partContent struct {
 	*seekable
-	modified func() time.Time
+	part source.Part
 }
 
 func (c *partContent) Stat(ctx context.Context) (vfs.Stat, error) {
 	stat, err := c.seekable.Stat(ctx)
-	if err == nil && c.isClosed(ctx) {
+	if err == nil && c.part.Closed() {
 		// Another caller may have measured its last records just now.
 		stat, err = c.seekable.Stat(ctx)
 		stat.Final = true
 	}
-	stat.Modified = c.modified()
+	stat.Modified = c.part.Modified()
 	return stat, err
-}
-
-// isClosed reports whether another part starts where the measured records end.
-func (c *partContent) isClosed(ctx context.Context) bool {
-	text, records := c.text.Load(), c.spec.Parts[0]
-	if text == nil {
-		return false
-	}
-	end := text.End(0)
-	if _, err := records.Partition.Part(ctx, end); err != nil {
-		return false
-	}
-	// The log's first part may start inside this segment, or be this one.
-	start, _, err := records.Partition.Bounds(ctx)
-	return err == nil && end > max(start, records.From)
 }

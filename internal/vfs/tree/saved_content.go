@@ -65,7 +65,7 @@ func (f *partFile) restore(ctx context.Context, record *savestate.Record) (vfs.C
 	if err != nil {
 		return nil, err
 	}
-	content := &partContent{&seekable{file: &f.viewFile, spec: f.spec}, f.modified}
+	content := &partContent{&seekable{file: &f.viewFile, spec: f.spec}, f.part}
 	content.setText(text)
 	return content, nil
 }

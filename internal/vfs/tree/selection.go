@@ -5,6 +5,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/view"
 )
@@ -17,8 +18,8 @@ type selection struct {
 	single bool           // whether the view is absent without its one record
 	// window, unless nil, leaves out the records that are stamped outside it.
 	window *batch.Window
-	// lastOfAll moves the start back by so many records of the merged partitions.
-	lastOfAll int64
+	// last moves the start back by so many records of the merged partitions.
+	last int64
 }
 
 // offsetResolver finds an offset in a partition.
@@ -33,10 +34,6 @@ func atTime(millis int64) offsetResolver {
 		offset, _, err := p.OffsetForTime(ctx, millis)
 		return offset, err
 	}
-}
-
-func beforeLast(count int64) offsetResolver {
-	return func(ctx context.Context, p engine.Partition) (int64, error) { return view.StartOfLast(ctx, p, count) }
 }
 
 func atStart(ctx context.Context, p engine.Partition) (int64, error) {
@@ -77,7 +74,7 @@ func (b *baseNode) resolve(ctx context.Context, records selection, form format.F
 			}
 		}
 	}
-	return spec, view.MoveBack(ctx, spec.Parts, records.lastOfAll)
+	return spec, view.MoveBack(ctx, spec.Parts, records.last)
 }
 
 func (s selection) in(ctx context.Context, topic *engine.Topic, number int) (part view.Part, err error) {
@@ -98,12 +95,20 @@ func (s selection) in(ctx context.Context, topic *engine.Topic, number int) (par
 		}
 	}
 	if s.single {
-		var there bool
-		if there, err = view.HasRecord(ctx, part.Partition, part.From); err == nil && !there {
-			err = errAbsent()
-		}
+		err = checkHasRecord(ctx, part)
 	}
 	return part, err
+}
+
+func checkHasRecord(ctx context.Context, part view.Part) error {
+	start, stable, err := part.Partition.Bounds(ctx)
+	if err != nil {
+		return err
+	}
+	for _, err := range source.Records(ctx, part.Partition, max(part.From, start), min(part.To, stable)) {
+		return err
+	}
+	return errAbsent()
 }
 
 // asOfNow returns spec cut to what its partitions retain now.

@@ -29,7 +29,7 @@ func (f *offsetFolder) Lookup(_ context.Context, name string) (vfs.Node, error) 
 	return f.namedView(name, func(stem string) (selection, error) {
 		if digits, last := strings.CutPrefix(stem, "-"); last {
 			if count, ok := parseCount(digits); ok {
-				return selection{from: atEnd, lastOfAll: count}, nil
+				return selection{from: atEnd, last: count}, nil
 			}
 		}
 		return selection{}, fault.NotFound.Errorf("each partition has its own offsets").

@@ -24,10 +24,11 @@ type Limits struct {
 	Account budget.Account
 }
 
-// Buffers bounds the batches that all readers keep. Those who keep any share it evenly. One who
-// is refused reads them again, and so is only slower. It is safe for concurrent use.
+// Buffers bounds the batches that all readers keep, and is shared evenly among those that keep any. A reader
+// that is refused room reads its batches again, and so is only slower. It is safe for concurrent use.
 type Buffers struct {
-	limit int
+	limit      int
+	registered sync.Once
 
 	mu          sync.Mutex
 	held        int
@@ -36,11 +37,7 @@ type Buffers struct {
 }
 
 // NewBuffers returns room for so many bytes.
-func NewBuffers(limit int) *Buffers {
-	b := &Buffers{limit: limit, holders: map[*quota]bool{}}
-	budget.OnShortage((&quota{shared: b}).wantMore)
-	return b
-}
+func NewBuffers(limit int) *Buffers { return &Buffers{limit: limit, holders: map[*quota]bool{}} }
 
 // quota is one merger's part of the Buffers.
 type quota struct {
@@ -84,29 +81,29 @@ func (q *quota) take(n int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if n > 0 && (q.held+n > b.allowanceOf(q) || b.held+n > b.limit || n > budget.Buffers.Room()) {
-		b.reclaim()
+		b.reclaimLocked()
 		return false
 	}
 	budget.Buffers.Force(n)
 	b.held, q.held = b.held+n, q.held+n
-	if b.holders[q] = true; q.held == 0 {
+	b.holders[q] = true
+	if q.held == 0 {
 		delete(b.holders, q)
 	}
 	return true
 }
 
-// wantMore is for a merger that its allowance holds back.
-func (q *quota) wantMore() {
-	if b := q.shared; b != nil {
+// reclaim asks idle readers to release their buffers, when another reader is short of room. b may be nil.
+// It is not done sooner, since a stream that keeps its buffers can still read records that cleaning has dropped.
+func (b *Buffers) reclaim() {
+	if b != nil {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.reclaim()
+		b.reclaimLocked()
 	}
 }
 
-// reclaim has idle readers give up their buffers. It needs mu. They are left alone while there
-// is room, since a stream that keeps its place still reads records that cleaning has dropped.
-func (b *Buffers) reclaim() {
+func (b *Buffers) reclaimLocked() {
 	if time.Since(b.reclaimedAt) < reclaimGap {
 		return
 	}

@@ -2,8 +2,10 @@ package view
 
 import (
 	"bytes"
+	"runtime"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -107,4 +109,11 @@ func TestTheRestOfARecordCountsAgainstItsReader(t *testing.T) {
 	sameAs(t, want[len(start):])(drain(first, 4096))
 	sameAs(t, want)(drain(second, 4096))
 	assert.Zero(t, readers.Held())
+}
+
+// A command that reads without a mount makes a tree, and so Buffers, for each batch that it handles.
+func TestUnusedBuffersAreCollected(t *testing.T) {
+	unused := weak.Make(NewBuffers(1))
+	runtime.GC()
+	assert.Nil(t, unused.Value())
 }

@@ -42,7 +42,7 @@ func (f *File) NewCursor() *Cursor {
 	return c
 }
 
-// Limit comes before the first read.
+// Limit must be called before the first read.
 func (c *Cursor) Limit(l Limits) {
 	c.merger.limit(l, func() {}) // an idle cursor gives up its buffers unasked
 }
@@ -54,7 +54,8 @@ func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, err
 		return 0, fault.Invalid.Errorf("the position %d is negative", position)
 	}
 	size := c.file.knownSize()
-	if p = p[:max(min(int64(len(p)), size-position), 0)]; len(p) == 0 {
+	p = p[:max(min(int64(len(p)), size-position), 0)]
+	if len(p) == 0 {
 		return 0, nil
 	}
 	c.mu.Lock()
@@ -65,7 +66,8 @@ func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, err
 		more, err = c.read(ctx, p[n:], position+int64(n))
 		n += more
 	}
-	if c.lastRead = position; c.merger.unread() > aheadAfter {
+	c.lastRead = position
+	if c.merger.unread() > aheadAfter {
 		c.file.hasLargeRecords.Store(true)
 	}
 	c.merger.countRead(&c.file.spec, n)
@@ -75,7 +77,8 @@ func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, err
 		_ = c.finishExtents(ctx)
 		c.releaseReaders()
 	}
-	if c.merger.settle(); c.merger.overdrawn {
+	c.merger.settle()
+	if c.merger.overdrawn {
 		c.forget()
 	}
 	if c.idle != nil {
@@ -114,7 +117,7 @@ func (c *Cursor) fromBlock(ctx context.Context, p []byte, position int64) int {
 
 func (c *Cursor) read(ctx context.Context, p []byte, position int64) (n int, err error) {
 	if skip := position - c.position; skip > 0 && skip <= c.merger.unread() {
-		// A seek would start on a large record again.
+		// The text is at hand, and a seek would render a large record again from its start.
 		c.position, err = position, c.merger.discard(ctx, skip)
 	} else if skip != 0 {
 		err = c.seek(ctx, position)
@@ -144,7 +147,7 @@ func errMismatch(position int64) error {
 func (c *Cursor) seek(ctx context.Context, position int64) error {
 	err := c.seekWithin(ctx, position, cheapToRender)
 	if unreadable(err) {
-		// The trouble may lie only in what was rendered to get there.
+		// The damage may lie in the records before the position, so try again without rendering any of those.
 		err = c.seekWithin(ctx, position, 0)
 	}
 	return err

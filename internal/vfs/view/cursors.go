@@ -27,7 +27,7 @@ type place struct {
 // NewCursors returns cursors that hold no buffers until they read.
 func (f *File) NewCursors() *Cursors { return &Cursors{file: f, current: place{cursor: f.NewCursor()}} }
 
-// Limit comes before the first read.
+// Limit must be called before the first read.
 func (c *Cursors) Limit(l Limits) {
 	c.limits = l
 	c.current.cursor.Limit(l)
@@ -46,12 +46,16 @@ func (c *Cursors) ReadAt(ctx context.Context, p []byte, position int64) (int, er
 func (c *Cursors) turnTo(position int64) {
 	old := c.current
 	if i := slices.IndexFunc(c.left, func(p place) bool { return p.position == position }); i < 0 {
-		old.cursor = nil
-	} else if c.current, c.left = c.left[i], slices.Concat(c.left[:i], c.left[i+1:]); c.current.cursor == nil {
+		old.cursor = nil // the current cursor seeks, and only its old position is remembered
+	} else {
+		c.current, c.left = c.left[i], slices.Concat(c.left[:i], c.left[i+1:])
+	}
+	if c.current.cursor == nil {
 		c.current.cursor = c.file.NewCursor()
 		c.current.cursor.Limit(c.limits)
 	}
-	if c.left = append(c.left, old); len(c.left) > maxPlaces {
+	c.left = append(c.left, old)
+	if len(c.left) > maxPlaces {
 		c.left[0].close()
 		c.left = slices.Delete(c.left, 0, 1)
 	}

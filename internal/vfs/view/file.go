@@ -166,8 +166,7 @@ func (f *File) runAt(position int64) (mergeRun, error) {
 }
 
 func (p *pinnedPart) newReader() *partReader {
-	scan := func(_ context.Context, from int64) (engine.Scanner, error) { return p.Scan(from), nil }
-	return &partReader{rank: p.rank, number: p.number, scan: scan}
+	return &partReader{rank: p.rank, number: p.number, scan: scanRange(p.Range)}
 }
 
 // timestampAt returns the timestamp of the first record in [from, to).
@@ -177,4 +176,27 @@ func (p *pinnedPart) timestampAt(ctx context.Context, from, to int64) (int64, er
 	s.next, s.end = from, to
 	err := s.load(ctx)
 	return s.timestamp, err
+}
+
+// These are roughly the bytes of bookkeeping, as a heap profile shows them.
+const (
+	// PartBytes is for each part of a File with a Cursor, or of a Stream.
+	PartBytes = 512
+	// segmentBytes is for each segment that a File pins.
+	segmentBytes = 128
+	// markBytes is for each mark and each span of a part with a window.
+	markBytes = 24
+)
+
+// Footprint is about how much memory the file takes, as of its last Size.
+func (f *File) Footprint() int { return int(f.footprint.Load()) }
+
+func footprintOf(r engine.Range) int {
+	if filtered, ok := r.(*windowRange); ok {
+		return footprintOf(filtered.Range) + markBytes*(len(filtered.marks)+len(filtered.spans))
+	}
+	if pinning, ok := r.(interface{ Segments() int }); ok {
+		return PartBytes + segmentBytes*pinning.Segments()
+	}
+	return PartBytes
 }

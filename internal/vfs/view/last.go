@@ -25,8 +25,8 @@ func (c cut) offsetsTo(later cut) (count int64) {
 	return count
 }
 
-// MoveBack moves the parts' starts back by count records of their merged order. It finds them
-// by asking for the offsets of timestamps, so it reads little but those records.
+// MoveBack moves the parts' starts back by count records of their merged order. Among several parts
+// it finds them by asking for the offsets of timestamps, so it reads little but those records.
 func MoveBack(ctx context.Context, parts []Part, count int64) error {
 	if count == 0 {
 		return nil
@@ -71,7 +71,7 @@ func cutBefore(ctx context.Context, parts []Part, start, end cut, width int64) (
 	earlyTime, lateTime := int64(-1), int64(math.MaxInt64)
 	// The last records are usually recent, so go back from now in widening steps, and then bisect.
 	now, age := time.Now().UnixMilli()+1, int64(0)
-	for lateTime-1 > earlyTime && early.offsetsTo(end) > width {
+	for len(parts) > 1 && lateTime-1 > earlyTime && early.offsetsTo(end) > width {
 		probe := lateTime - (lateTime-1-earlyTime)/2 - 1
 		if at := now - age; earlyTime < at && at < lateTime {
 			probe, age = at, 16*age+16
@@ -86,7 +86,7 @@ func cutBefore(ctx context.Context, parts []Part, start, end cut, width int64) (
 			late, lateTime = at, probe
 		}
 	}
-	// What lies between them has one timestamp, and so is in the order of the parts.
+	// What lies between them is in one part or has one timestamp, and so is in the order of the parts.
 	excess := early.offsetsTo(end) - width
 	for i := 0; i < len(parts) && excess > 0; i++ {
 		step := min(excess, late[i]-early[i])

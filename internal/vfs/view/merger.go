@@ -32,11 +32,13 @@ func newMerger(f format.Format) merger {
 // read fills p, unless an error stops it. io.EOF says that every reader has run out.
 func (m *merger) read(ctx context.Context, p []byte) (n int, err error) {
 	for {
-		if n += m.give(p[n:]); n == len(p) {
+		n += m.give(p[n:])
+		if n == len(p) {
 			return n, nil
 		}
 		rendered, err := m.render(ctx, p[n:n:len(p)])
-		if n += rendered; err != nil {
+		n += rendered
+		if err != nil {
 			return n, err
 		}
 	}
@@ -102,19 +104,18 @@ func (m *merger) renderText(ctx context.Context, s *partReader, room int) error 
 		return err
 	}
 	if batch.CopyBytes(&s.rec) > maxSpilledLines/2 {
-		turns := turnsFor(m.format)
-		select {
-		case turns <- struct{}{}:
-			defer func() { <-turns }()
-		case <-ctx.Done():
-			return ctx.Err()
+		slots := renderSlots(m.format)
+		if err := slots.Acquire(ctx, 1); err != nil {
+			return err
 		}
+		defer slots.Release(1)
 	}
 	text, err := m.format.Append(ctx, m.spare(), &s.rec, s.number)
 	if err == nil {
 		err = m.claimText(len(text), room)
 	}
-	if m.keep(text); err != nil {
+	m.keep(text)
+	if err != nil {
 		m.text = nil
 		m.releaseText() // so that the next reader need not grow a buffer of its own
 		return err
@@ -154,10 +155,10 @@ func (m *merger) renderLines(s *partReader, dst []byte) (int, error) {
 }
 
 // earliest returns the reader whose record comes next, with that record loaded.
-// The reader is left waiting, since its record is about to be taken.
+// The reader stays in waiting, not in ready, since its timestamp changes once the record is taken.
 func (m *merger) earliest(ctx context.Context) (*partReader, error) {
 	if last := len(m.waiting) - 1; last > 0 {
-		// A reader with a large batch goes first and is parked, so that the others do not wait behind it for memory.
+		// A reader with a large batch is handled first. Parking it frees memory that the others may need for their loads.
 		if i := slices.IndexFunc(m.waiting, (*partReader).holdsLargeBatch); i >= 0 {
 			m.waiting[i], m.waiting[last] = m.waiting[last], m.waiting[i]
 		}
@@ -182,7 +183,7 @@ func (m *merger) earliest(ctx context.Context) (*partReader, error) {
 	s := heap.Pop(&m.ready).(*partReader)
 	s.queued = false
 	m.waiting = append(m.waiting, s)
-	// Once more, since a reader without buffers may find that compaction took its record.
+	// Look again: a reader that gave up its buffers reloads its record, and compaction may have removed that.
 	return m.earliest(ctx)
 }
 

@@ -50,17 +50,19 @@ func (m *merger) resumeLarge(ctx context.Context, s *partReader, was largeLine, 
 	return m.discard(ctx, line.size-left)
 }
 
-// pass follows a read of the first n bytes of text.
+// pass drops the first n bytes of text. If that empties it, the next piece of a large line is rendered.
 func (m *merger) pass(n int) {
-	if m.text = m.text[n:]; len(m.text) > 0 || m.large.pieces == nil {
+	m.text = m.text[n:]
+	if len(m.text) > 0 || m.large.pieces == nil {
 		return
 	}
-	if m.keep(m.large.pieces.Next(m.spare())); m.large.pieces.Len() == 0 {
+	m.keep(m.large.pieces.Next(m.spare()))
+	if m.large.pieces.Len() == 0 {
 		m.large = largeLine{}
 	}
 }
 
-// give copies into p from the records that have been taken.
+// give copies into p the text of the records that have been taken, and takes no others.
 func (m *merger) give(p []byte) (n int) {
 	for n < len(p) && len(m.text) > 0 {
 		copied := copy(p[n:], m.text)

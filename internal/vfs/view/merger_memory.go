@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
 	"topicfs/internal/vfs/format"
@@ -32,27 +34,33 @@ type memory struct {
 	spillBytes int
 
 	textClaim budget.Claim
-	// canRenderAgain says that text may be dropped. Otherwise a read fails rather than leave too much.
+	// canRenderAgain is true of a Cursor, which can drop unread text and seek back to it.
+	// A Stream cannot, so its read fails if the budget has no room for the text that would be left.
 	canRenderAgain bool
-	overdrawn      bool // the text is more than its claim, or keeps a batch from others
+	// overdrawn says that the text must be dropped after this read: it is over its claim, or pins a batch that others wait for.
+	overdrawn bool
 	// shortSince is when a read first found that others wait for memory.
 	shortSince time.Time
 }
 
 var spillPool = sync.Pool{New: func() any { return new([]byte) }}
 
-// turnsBySuffix has a semaphore for each format, so that a wait for a schema holds up no other.
-var turnsBySuffix sync.Map
+// renderSlotsBySuffix has a semaphore for each format, so that a wait for a schema holds up no other format.
+var renderSlotsBySuffix sync.Map
 
-// turnsFor bounds how many long records are rendered at once. Their text can be charged only when it
-// is whole, and the scheduler would let any number of readers get half way.
-func turnsFor(f format.Format) chan struct{} {
-	turns, _ := turnsBySuffix.LoadOrStore(f.Suffix(), make(chan struct{}, min(runtime.GOMAXPROCS(0), 2*maxWorkers)))
-	return turns.(chan struct{})
+// renderSlots bounds how many long records are rendered at once. Their text is charged to a budget only when
+// it is whole, so without a bound any number of readers could each hold half a text that nothing accounts for.
+func renderSlots(f format.Format) *semaphore.Weighted {
+	slots, _ := renderSlotsBySuffix.LoadOrStore(f.Suffix(), semaphore.NewWeighted(int64(min(runtime.GOMAXPROCS(0), 2*maxWorkers))))
+	return slots.(*semaphore.Weighted)
 }
 
 func (m *merger) limit(l Limits, releaseIfIdle func()) {
 	m.quota.shared, m.quota.releaseIfIdle, m.textClaim.Account = l.Buffers, releaseIfIdle, l.Account
+	if b := l.Buffers; b != nil {
+		// The budget keeps this hook for good, so Buffers that nobody uses must not register one.
+		b.registered.Do(func() { budget.OnShortage(b.reclaim) })
+	}
 }
 
 // keepOrPark decides what a reader holds while it waits for its turn.
@@ -63,14 +71,15 @@ func (m *merger) keepOrPark(ctx context.Context, s *partReader) {
 	allowance := m.quota.allowance()
 	if size, fetched := s.heldBytes(); !s.holdsLargeBatch() && m.batchBytes-s.chargedBatch+size <= maxBatchBytes {
 		if m.quota.held-s.charged+size+fetched > allowance/4*3 {
-			m.quota.wantMore()
+			m.quota.shared.reclaim()
 		} else if m.charge(s) {
 			return
 		}
 	}
 	share := min(maxParkedBytes, allowance/4) / (len(m.ready) + len(m.waiting) + 1)
 	s.parkBytes = min(max(4*s.parkBytes, minParkBytes), share)
-	if s.park(ctx); !m.charge(s) {
+	s.park(ctx)
+	if !m.charge(s) {
 		s.release()
 	}
 }
@@ -81,7 +90,8 @@ func (m *merger) charge(s *partReader) bool {
 	if !m.quota.take(size + fetched - s.charged) {
 		return false
 	}
-	if s.charged = size + fetched; s.parked() {
+	s.charged = size + fetched
+	if s.parked() {
 		size = 0
 	}
 	m.batchBytes += size - s.chargedBatch
@@ -101,7 +111,8 @@ func (m *merger) settle() {
 		m.text, m.overdrawn = nil, false
 		m.textClaim.Release()
 	}
-	if m.turnIsOver() {
+	if m.mustYield() {
+		m.shortSince = time.Time{}
 		m.releaseBuffers()
 		m.overdrawn = m.overdrawn || m.canRenderAgain && m.large.pieces != nil
 		return
@@ -113,7 +124,8 @@ func (m *merger) settle() {
 	for _, s := range m.waiting {
 		if s.decoder != nil && !m.charge(s) {
 			// The spill buffer may be a large one from the pool, and is worth less than a batch.
-			if m.releaseText(); !m.charge(s) {
+			m.releaseText()
+			if !m.charge(s) {
 				s.release()
 			}
 		}
@@ -128,24 +140,18 @@ func (m *merger) settle() {
 	}
 }
 
-// turnIsOver reports whether others have waited for a large batch's memory as long as a reader may keep it.
-func (m *memory) turnIsOver() bool {
-	switch {
-	case !budget.ShortOfBatches():
-	case m.shortSince.IsZero():
-		m.shortSince = time.Now()
-		return false
-	case time.Since(m.shortSince) < idleTimeout:
-		return false
-	default:
+// mustYield reports whether other readers have waited idleTimeout for memory for their batches.
+// This merger must then give up its own, or it could starve them for as long as it reads.
+func (m *memory) mustYield() bool {
+	if !budget.ShortOfBatches() {
 		m.shortSince = time.Time{}
-		return true
+	} else if m.shortSince.IsZero() {
+		m.shortSince = time.Now()
 	}
-	m.shortSince = time.Time{}
-	return false
+	return !m.shortSince.IsZero() && time.Since(m.shortSince) >= idleTimeout
 }
 
-// releaseBuffers leaves alone the readers that have run out, since they hold none and may be watching.
+// releaseBuffers skips the readers that have run out. They hold no buffers, and their scanners wake a follower.
 func (m *merger) releaseBuffers() {
 	for _, readers := range [][]*partReader{m.ready, m.waiting} {
 		for _, s := range readers {
@@ -164,14 +170,15 @@ func (m *merger) spare() []byte {
 	return (*m.spill)[:0]
 }
 
-// claimText comes before text of a size is kept, of which the present read takes room bytes.
+// claimText charges the user's budget before size bytes of text are kept. The present read takes room bytes of them.
 func (m *merger) claimText(size, room int) error {
 	if size-room <= budget.Small {
 		size = 0
 	}
-	// A user's share always has room for one record, whatever its format makes of it.
+	// The claim is capped at a batch's maximum, so that a format which inflates a record cannot make it unreadable.
 	err := m.textClaim.Set(min(size, batch.MaxBytes))
-	if m.overdrawn = err != nil && m.canRenderAgain; m.overdrawn {
+	m.overdrawn = err != nil && m.canRenderAgain
+	if m.overdrawn {
 		return nil
 	}
 	return err

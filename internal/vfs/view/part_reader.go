@@ -10,6 +10,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
+	"topicfs/internal/base/fault"
 )
 
 // partReader yields one partition's records in [next, end). It can give up its buffers
@@ -20,7 +21,7 @@ type partReader struct {
 	next, end int64
 	timestamp int64 // of the record that load last found
 	queued    bool  // it is among a merger's ready readers
-	scan      func(ctx context.Context, from int64) (engine.Scanner, error)
+	scan      scanFunc
 
 	scanner engine.Scanner
 	*decoder
@@ -29,7 +30,34 @@ type partReader struct {
 	// What a merger has charged for the reader in all, and how much of that is for its batch.
 	chargedTo             *memory
 	charged, chargedBatch int
-	newBatch              bool // since then
+	newBatch              bool // it has read another batch since that charge
+}
+
+// scanFunc opens a scanner at an offset.
+type scanFunc func(ctx context.Context, from int64) (engine.Scanner, error)
+
+func scanRange(r engine.Range) scanFunc {
+	return func(_ context.Context, from int64) (engine.Scanner, error) { return r.Scan(from), nil }
+}
+
+// scanExactly streams from an offset, and fails rather than start later than that.
+func scanExactly(p engine.Partition, wake chan<- struct{}) scanFunc {
+	return func(ctx context.Context, from int64) (engine.Scanner, error) {
+		scanner, err := p.Stream(ctx, from, wake)
+		if err != nil {
+			return nil, err
+		}
+		start, _, err := p.Bounds(ctx)
+		if err == nil && start > from {
+			err = fault.Stale.Errorf("the offsets %d-%d were deleted before they were read", from, start-1).
+				Remedy("open the file again, to start at the new head")
+		}
+		if err != nil {
+			scanner.Close()
+			return nil, err
+		}
+		return scanner, nil
+	}
 }
 
 // decoder is a batch being read, or else the copies of a parked reader.
@@ -40,8 +68,8 @@ type decoder struct {
 	unread int  // records after rec
 	loaded bool // rec is the reader's next record
 
-	copies    []byte // those after rec
-	copyBytes int    // of them all
+	copies    []byte // the records after rec
+	copyBytes int    // the size of all the copies, those already read too
 }
 
 // windowBytes is the most that a scanner of a file reads ahead.
@@ -78,13 +106,15 @@ func (s *partReader) load(ctx context.Context) error {
 func (s *partReader) step() bool {
 	d := s.decoder
 	for len(d.copies) > 0 {
-		if d.copies = batch.NextCopy(d.copies, &d.rec); d.rec.Offset >= s.next {
+		d.copies = batch.NextCopy(d.copies, &d.rec)
+		if d.rec.Offset >= s.next {
 			d.loaded = true
 			return true
 		}
 	}
 	for d.unread > 0 && d.reader.Next(&d.rec) {
-		if d.unread--; d.rec.Offset >= s.next {
+		d.unread--
+		if d.rec.Offset >= s.next {
 			d.loaded = true
 			return true
 		}
@@ -165,13 +195,15 @@ func (s *partReader) park(ctx context.Context) {
 	copies, next, timestamp := (*scratch)[:0], s.next, s.timestamp
 	for len(copies)+batch.CopyBytes(&s.rec) <= s.parkBytes {
 		copies = batch.AppendCopy(copies, &s.rec)
+		s.take()
 		// Any error is met again by the load that follows the copies.
-		if s.take(); s.load(ctx) != nil {
+		if s.load(ctx) != nil {
 			break
 		}
 	}
 	s.release()
-	if *scratch, s.next, s.timestamp = copies, next, timestamp; len(copies) > 0 {
+	*scratch, s.next, s.timestamp = copies, next, timestamp
+	if len(copies) > 0 {
 		s.decoder = &decoder{copies: bytes.Clone(copies), copyBytes: len(copies)}
 	}
 }
@@ -184,10 +216,15 @@ func (s *partReader) heldBytes() (size, fetched int) {
 	case s.parked():
 		return s.copyBytes, 0
 	}
-	if remote, ok := s.scanner.(interface{ FetchedBytes() int }); ok {
-		fetched = remote.FetchedBytes()
+	return max(len(s.batch), windowBytes) + s.reader.BufferBytes(), fetchedBytes(s.scanner)
+}
+
+// fetchedBytes is what a scanner holds beside the batch that it has given out, as a cluster's does.
+func fetchedBytes(scanner batch.Scanner) int {
+	if fetcher, ok := scanner.(interface{ FetchedBytes() int }); ok {
+		return fetcher.FetchedBytes()
 	}
-	return max(len(s.batch), windowBytes) + s.reader.BufferBytes(), fetched
+	return 0
 }
 
 // holdsLargeBatch reports whether the reader keeps memory for which others may have to wait.

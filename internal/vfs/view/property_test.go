@@ -192,13 +192,10 @@ func TestOffsetsAreFoundOverGaps(t *testing.T) {
 		}
 		ctx, p, records := context.Background(), w.Partition(0), w.Records(0)
 		count := rapid.IntRange(0, len(records)+2).Draw(t, "count")
-		start, err := StartOfLast(ctx, p, int64(count))
+		_, end, err := p.Bounds(ctx)
 		require.NoError(t, err)
-		require.Len(t, enginetest.Between(records, start, engine.NoEnd), min(count, len(records)))
-
-		offset := rapid.Int64Range(0, 1500).Draw(t, "offset")
-		found, err := HasRecord(ctx, p, offset)
-		require.NoError(t, err)
-		require.Equal(t, slices.ContainsFunc(records, func(rec batch.Record) bool { return rec.Offset == offset }), found)
+		parts := []Part{{Partition: p, From: end}}
+		require.NoError(t, MoveBack(ctx, parts, int64(count)))
+		require.Len(t, enginetest.Between(records, parts[0].From, engine.NoEnd), min(count, len(records)))
 	})
 }

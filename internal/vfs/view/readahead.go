@@ -86,7 +86,8 @@ func (a *Ahead) Lease(position int64, size int, end int64) *Lease {
 		a.Close()
 	}
 	a.next = position + int64(size)
-	if a.straight += int64(size); a.next > end || size > aheadBlockBytes || a.file.hasLargeRecords.Load() {
+	a.straight += int64(size)
+	if a.next > end || size > aheadBlockBytes || a.file.hasLargeRecords.Load() {
 		a.Close()
 		return nil
 	}
@@ -175,7 +176,7 @@ func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, st
 	}
 }
 
-// Close stops rendering. Leases stay good.
+// Close stops rendering. Leases that are out stay valid.
 func (a *Ahead) Close() {
 	for _, blocks := range a.workers {
 		a.stop()

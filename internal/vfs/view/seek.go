@@ -75,13 +75,13 @@ func (s *search) pivot(ctx context.Context, step int) int64 {
 	return min(max(timestamp, s.first+1), s.last)
 }
 
-// halfwayFrom returns a time above one that is below last, and not above last.
+// halfwayFrom returns the middle of (timestamp, last], without overflow. timestamp must be below last.
 func (s *search) halfwayFrom(timestamp int64) int64 {
 	return s.last - int64(uint64(s.last-timestamp)/2)
 }
 
-// splitAtOrAfter tries later times where records cannot be read, so that an unlinked
-// head does not keep a reader from the bytes that follow it.
+// splitAtOrAfter tries later times if the records at one cannot be read. Otherwise the
+// deletion of a log's oldest segments would keep a reader from the bytes that follow them.
 func (s *search) splitAtOrAfter(ctx context.Context, timestamp int64) error {
 	for {
 		err := s.split(ctx, timestamp)
@@ -134,7 +134,7 @@ func (s extent) cutAt(ctx context.Context, timestamp int64) (location, error) {
 	return location{offset, min(max(position, s.from.position), s.to.position)}, err
 }
 
-// enterTie moves to the target's record in a window whose extents simply follow one another.
+// enterTie moves to the target's record once the window has one timestamp, so that its extents follow one another by rank.
 func (s *search) enterTie(ctx context.Context) error {
 	for i := 0; i < len(s.window) && s.target > 0; i++ {
 		w := &s.window[i]

@@ -47,7 +47,7 @@ func OpenStream(ctx context.Context, spec Spec) (*Stream, error) {
 	return s, nil
 }
 
-// Limit comes before the first read.
+// Limit must be called before the first read.
 func (s *Stream) Limit(l Limits) { s.merger.limit(l, s.releaseIfIdle) }
 
 func (s *Stream) releaseIfIdle() {
@@ -87,26 +87,6 @@ func (s *Stream) addParts(ctx context.Context) error {
 		s.parts = append(s.parts, f)
 	}
 	return nil
-}
-
-// scanExactly streams from an offset, and fails rather than start later than that.
-func scanExactly(p engine.Partition, wake chan<- struct{}) func(context.Context, int64) (engine.Scanner, error) {
-	return func(ctx context.Context, from int64) (engine.Scanner, error) {
-		scanner, err := p.Stream(ctx, from, wake)
-		if err != nil {
-			return nil, err
-		}
-		start, _, err := p.Bounds(ctx)
-		if err == nil && start > from {
-			err = fault.Stale.Errorf("the offsets %d-%d were deleted before they were read", from, start-1).
-				Remedy("open the file again, to start at the new head")
-		}
-		if err != nil {
-			scanner.Close()
-			return nil, err
-		}
-		return scanner, nil
-	}
 }
 
 // Read returns what there is, up to len(p), and never waits for a writer. It returns

@@ -9,10 +9,11 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
+	"topicfs/internal/source"
 )
 
-// Narrow returns a part that has the same records as one with a window, in as few offsets as it can. It drops
-// the window if no record between them lies outside it, as is usual, so that the part reads like any other.
+// Narrow cuts a part with a window down to the offsets that can hold its records. Usually every record
+// between them lies in the window. The window is then dropped, so that the part reads as fast as any other.
 func Narrow(ctx context.Context, part Part) (Part, error) {
 	spans, err := part.Partition.Spans(ctx, part.From, part.To, part.Window)
 	if err != nil || len(spans) == 0 {
@@ -36,11 +37,11 @@ func Narrow(ctx context.Context, part Part) (Part, error) {
 	return Part{Number: part.Number, Partition: part.Partition, From: run.from, To: run.to}, nil
 }
 
-// run is the first offsets whose records all lie in a window.
+// run is the first unbroken stretch of offsets whose records all lie in a window.
 type run struct {
 	from, to int64
 	ended    bool // a record outside the window follows
-	broken   bool // and after that one inside
+	broken   bool // and after that comes another record inside
 }
 
 // add takes in the next offsets, whose records all lie inside the window or all outside.
@@ -58,17 +59,14 @@ func (r *run) add(from, to int64, inside bool) {
 }
 
 func (r *run) addRecords(ctx context.Context, part Part, span batch.Span) error {
-	s := partReader{next: span.From, end: span.To, scan: func(ctx context.Context, from int64) (engine.Scanner, error) {
-		return part.Partition.Stream(ctx, from, nil)
-	}}
-	defer s.release()
-	for ; !r.broken; s.take() {
-		if err := s.load(ctx); isEOF(err) {
-			break
-		} else if err != nil {
+	for rec, err := range source.Records(ctx, part.Partition, span.From, span.To) {
+		if err != nil {
 			return err
 		}
-		r.add(s.rec.Offset, s.rec.Offset+1, part.Window.Holds(s.timestamp))
+		r.add(rec.Offset, rec.Offset+1, part.Window.Holds(rec.Timestamp))
+		if r.broken {
+			break
+		}
 	}
 	return nil
 }
@@ -93,11 +91,11 @@ type windowScanner struct {
 	window batch.Window
 	spans  []batch.Span // those that are left
 	next   int64
-	scan   func(ctx context.Context, from int64) (engine.Scanner, error)
+	scan   scanFunc
 
-	inner   engine.Scanner // nil, or it stands at next
+	inner   engine.Scanner // nil, or its next batch holds the offset next
 	records batch.Reader
-	rest    batch.Batch // unless nil, records stands inside it, at next
+	rest    batch.Batch // the batch that records is being read from, or nil
 	builder batch.Builder
 }
 
@@ -136,7 +134,7 @@ func (s *windowScanner) Next(ctx context.Context, end int64) (batch.Batch, error
 		}
 	}
 	if len(s.spans) == 0 {
-		s.Close() // a merge keeps a scanner that has ended
+		s.Close() // to free its buffers now, since a merge does not close a scanner that has ended
 	}
 	return nil, io.EOF
 }
@@ -184,13 +182,15 @@ func (s *windowScanner) filter(ctx context.Context) (batch.Batch, error) {
 		s.moveTo(s.next) // so that the next call meets the same batch
 		return nil, err
 	}
-	if s.next = s.builder.NextOffset(); s.builder.Len() == 0 {
+	s.next = s.builder.NextOffset()
+	if s.builder.Len() == 0 {
 		return nil, nil
 	}
 	return s.builder.Finish().Data, nil
 }
 
-// add copies a record. Any number of readers may share its batch, so each pays for a large copy.
+// add copies a record. A large batch is charged once however many readers share it,
+// so each reader's large copy must be charged to the budget too.
 func (s *windowScanner) add(ctx context.Context, rec *batch.Record) error {
 	if size := batch.CopyBytes(rec); size > budget.Uncharged && s.records.Shares() {
 		buffer, err := budget.Stored.Make(ctx, s.builder.Len()+batch.HeaderBytes+size)
@@ -206,11 +206,7 @@ func (s *windowScanner) add(ctx context.Context, rec *batch.Record) error {
 
 // FetchedBytes is what the scanner holds beside the batch that it has given out.
 func (s *windowScanner) FetchedBytes() int {
-	held := len(s.rest) + s.records.BufferBytes()
-	if remote, ok := s.inner.(interface{ FetchedBytes() int }); ok {
-		held += remote.FetchedBytes()
-	}
-	return held
+	return len(s.rest) + s.records.BufferBytes() + fetchedBytes(s.inner)
 }
 
 func (s *windowScanner) Close() {

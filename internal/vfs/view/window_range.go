@@ -10,7 +10,8 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// A new mark follows so much text, or so many offsets without any.
+// A mark is an offset with its position in the text, from which a search reads on.
+// One is set after markTextBytes of text, or after markOffsets offsets if that comes first.
 const markTextBytes, markOffsets = 32 << 10, 4096
 
 // windowRange is the records of a range that are stamped in a window. It measures them
@@ -60,7 +61,7 @@ func (r *windowRange) mark(ctx context.Context, end int64) error {
 
 // walk visits the records in [from, to) with their sizes, until visit returns false.
 func (r *windowRange) walk(ctx context.Context, from, to int64, visit func(rec *batch.Record, size int64) bool) error {
-	s := partReader{next: from, end: to, scan: func(_ context.Context, from int64) (engine.Scanner, error) { return r.Scan(from), nil }}
+	s := partReader{next: from, end: to, scan: scanRange(r)}
 	defer s.release()
 	for ; ; s.take() {
 		if err := s.load(ctx); isEOF(err) {
@@ -128,7 +129,5 @@ func (r *windowRange) TimestampBound() int64 { return max(r.end().latest, batch.
 
 func (r *windowRange) Scan(from int64) engine.Scanner {
 	first := sort.Search(len(r.spans), func(i int) bool { return r.spans[i].To > from })
-	return &windowScanner{window: r.window, spans: r.spans[first:], next: from, scan: func(_ context.Context, from int64) (engine.Scanner, error) {
-		return r.Range.Scan(from), nil
-	}}
+	return &windowScanner{window: r.window, spans: r.spans[first:], next: from, scan: scanRange(r.Range)}
 }
