@@ -40,7 +40,7 @@ func OpenBroker(dir string, opts BrokerOptions, checkpoints BrokerCheckpoints) (
 	l := &Log{
 		opts:         Options{Pool: opts.Pool, Warn: opts.Warn, ReadOnly: true},
 		disk:         opts.Pool.Disk(),
-		transactions: newTransactions(opts),
+		transactions: newTxnIndex(opts),
 	}
 	l.folder = &segment.Folder{
 		Pool: opts.Pool, Path: dir, ExtrasPath: opts.CachePath, ReadOnly: true, Broker: true,
@@ -187,9 +187,9 @@ func (l *Log) openExternal(logs []brokerLog, flushed int64) ([]*segment.Segment,
 	return segments, nil
 }
 
-// saveBrokerRulers keeps the position indexes for the next run. They are only a
+// saveBrokerIndexes keeps the position indexes for the next run. They are only a
 // cache, so a failure costs time and nothing else.
-func (l *Log) saveBrokerRulers() error {
+func (l *Log) saveBrokerIndexes() error {
 	if _, err := l.disk.Stat(l.folder.ExtrasPath); err != nil {
 		return nil //nolint:nilerr // there is no cache folder
 	}

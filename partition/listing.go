@@ -2,6 +2,7 @@ package partition
 
 import (
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"topicfs/internal/base/disk"
@@ -50,9 +51,12 @@ func (l *Log) list(m *manifest) (*listing, error) {
 		if committed {
 			found.staged = append(found.staged, entry.Name())
 		}
-		if !name.Log {
+		if name.Log {
+			files.log = true
+		} else {
 			files.indexes++
-		} else if files.log = true; name.Base > lastBase {
+		}
+		if name.Log && name.Base > lastBase {
 			found.unlisted = append(found.unlisted, name.Base)
 		}
 		found.files[name.Base] = files
@@ -82,4 +86,17 @@ func (l *Log) tidy(found *listing) error {
 		}
 	}
 	return l.removeExtras(func(id segment.Identity) bool { return !found.listed[id] })
+}
+
+// FolderName is Kafka's name for a partition's folder.
+func FolderName(topic string, number int) string { return topic + "-" + strconv.Itoa(number) }
+
+// ParseFolderName is the inverse of FolderName.
+func ParseFolderName(name string) (topic string, number int, ok bool) {
+	cut := strings.LastIndexByte(name, '-')
+	if cut < 1 {
+		return "", 0, false
+	}
+	number, err := strconv.Atoi(name[cut+1:])
+	return name[:cut], number, err == nil && FolderName(name[:cut], number) == name
 }

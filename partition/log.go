@@ -86,8 +86,8 @@ type Log struct {
 
 	lastManifest atomic.Pointer[cachedManifest] // of a follower
 
-	listed       disk.Listed   // of what another process writes; under appendMu
-	transactions *transactions // of a broker's log; under appendMu
+	listed       disk.Listed // of what another process writes; under appendMu
+	transactions *txnIndex   // of a broker's log; under appendMu
 	syncer       syncer
 	watchers     watchers
 }
@@ -118,6 +118,10 @@ func (l *Log) Segments() []segment.Summary {
 	}
 	return summaries
 }
+
+// SegmentAt returns the segment that holds an offset: the first one if that is
+// deleted, and the active one if it is yet to be written.
+func (l *Log) SegmentAt(offset int64) *segment.Segment { return l.segmentsFrom(offset).segments[0] }
 
 // OffsetForTime returns the offset of the first retained record whose timestamp is
 // at or after the given one. If there is none, it returns the log's end and false.

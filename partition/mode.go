@@ -45,6 +45,6 @@ func (l *Log) brokerMode() mode {
 	m.checkTail = func(ctx context.Context, s *segment.Segment, writing bool, problem func(error)) error {
 		return s.CheckBrokerTail(ctx, writing, problem)
 	}
-	m.checkMetadata, m.close = func(func(error)) error { return nil }, l.saveBrokerRulers
+	m.checkMetadata, m.close = func(func(error)) error { return nil }, l.saveBrokerIndexes
 	return m
 }

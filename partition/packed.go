@@ -9,7 +9,7 @@ import (
 // Packing gives a closed segment's records to a new one with fewer batches. No reader may
 // notice, so one whose segment has been unlinked goes on in the packed one.
 
-// Repack starts to replace a closed segment that is as first written with one that has the same records.
+// Repack starts to replace a closed segment, which must never have been rewritten, with one that has the same records.
 func (l *Log) Repack(base int64) (*Rewrite, error) {
 	original := l.SegmentAt(base).Summary()
 	if original.Base != base || original.Generation != 0 {
@@ -39,7 +39,7 @@ func (l *Log) packingOf(original *segment.Segment) *segment.Segment {
 	if s := l.SegmentAt(original.Base()); isPackingOf(s, original) {
 		return s
 	}
-	// Its readers get their file.delete.delay.ms if that one is cleaned away in turn.
+	// The packed segment may itself have been cleaned away. Readers may still use it until file.delete.delay.ms has passed.
 	l.mu.Lock()
 	retired := l.retired
 	l.mu.Unlock()

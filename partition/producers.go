@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -208,21 +209,14 @@ func (l *Log) batchAsWritten(offset int64) (b batch.Batch, cleaned bool, err err
 // replayProducers passes over damage, which whoever reads there is told of.
 func (l *Log) replayProducers(from int64) error {
 	for _, s := range l.segmentsFrom(from).segments {
-		for scanner := s.Scan(max(from, s.Base())); ; {
-			b, err := scanner.Next(math.MaxInt64)
-			if err == nil {
-				if b.ProducerID() >= 0 && b.BaseSequence() >= 0 {
-					l.producers.Add(b)
-				}
-				continue
+		err := s.Scan(max(from, s.Base())).Each(context.Background(), math.MaxInt64, func(b batch.Batch) error {
+			if b.ProducerID() >= 0 && b.BaseSequence() >= 0 {
+				l.producers.Add(b)
 			}
-			if scanner.SkipDamage(err) {
-				continue
-			}
-			if !errors.Is(err, fault.Damaged) && !errors.Is(err, io.EOF) {
-				return err
-			}
-			break
+			return nil
+		}, func(error) {})
+		if err != nil && !errors.Is(err, fault.Damaged) {
+			return err
 		}
 	}
 	return nil

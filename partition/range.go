@@ -3,6 +3,7 @@ package partition
 import (
 	"context"
 	"errors"
+	"math"
 	"sort"
 	"sync"
 
@@ -32,10 +33,10 @@ type Range struct {
 // piece is the part of a range that lies in one segment.
 type piece struct {
 	segment     *segment.Segment
-	ruler       *segment.Ruler // nil until there is something to measure
-	from, to    int64          // offsets
-	start, size int64          // the piece's text, within the range's
-	skip        int64          // the position index's value at from
+	positions   *segment.PositionIndex // nil until there is something to measure
+	from, to    int64                  // offsets
+	start, size int64                  // the piece's text, within the range's
+	skip        int64                  // the position index's value at from
 	// The offsets from lostFrom on were unlinked unmeasured, and count as one byte.
 	lost     error
 	lostFrom int64
@@ -48,6 +49,17 @@ func (l *Log) Range(from, to int64, measure batch.Measure) *Range {
 	r.pieces = make([]piece, 1, indexOf(r.ahead.segments, r.to)+1)
 	r.pieces[0] = piece{segment: r.ahead.pop(), from: r.from, to: r.from}
 	return r
+}
+
+// SegmentRange pins one of the log's segments from an offset in it. Unlike other
+// ranges it stops growing when the log rolls.
+func (l *Log) SegmentRange(s *segment.Segment, from int64, measure batch.Measure) *Range {
+	return &Range{
+		log: l, measure: measure, from: from, to: math.MaxInt64, cleanings: l.cleanings.Load(),
+		ahead:        segmentList{last: &link{segment: s}}, // a link of its own, which no roll extends
+		pieces:       []piece{{segment: s, from: from, to: from}},
+		maxTimestamp: batch.NoTimestamp,
+	}
 }
 
 // Start is the first offset in the range.
@@ -105,20 +117,20 @@ func (r *Range) extend(ctx context.Context, p *piece, to int64) error {
 	return nil
 }
 
-// measureTo leaves a piece without a ruler rather than with one that stops short of its end.
+// measureTo leaves a piece without a position index rather than with one that stops short of its end.
 func (r *Range) measureTo(ctx context.Context, p *piece, to int64) (err error) {
-	ruler, skip := p.ruler, p.skip
-	if ruler == nil {
-		if ruler, err = p.segment.Ruler(r.measure, p.from); err != nil {
+	positions, skip := p.positions, p.skip
+	if positions == nil {
+		if positions, err = p.segment.PositionIndex(r.measure, p.from); err != nil {
 			return err
 		}
-		if skip, err = ruler.BytesBefore(ctx, p.from); err != nil {
+		if skip, err = positions.BytesBefore(ctx, p.from); err != nil {
 			return err
 		}
 	}
-	bytes, err := ruler.BytesBefore(ctx, to)
+	bytes, err := positions.BytesBefore(ctx, to)
 	if err == nil || p.to == p.from {
-		p.ruler, p.skip = ruler, skip
+		p.positions, p.skip = positions, skip
 	}
 	if err == nil && to > p.to {
 		p.size = bytes - skip
@@ -176,8 +188,8 @@ func (r *Range) RecordAt(ctx context.Context, position int64) (offset, start int
 	case position == p.start:
 		return p.from, p.start, nil
 	}
-	err = r.withRuler(ctx, &p, func() (err error) {
-		offset, start, err = p.ruler.RecordAt(position - p.start + p.skip)
+	err = r.withPositions(ctx, &p, func() (err error) {
+		offset, start, err = p.positions.RecordAt(position - p.start + p.skip)
 		return err
 	})
 	return offset, start - p.skip + p.start, err
@@ -197,8 +209,8 @@ func (r *Range) PositionOf(ctx context.Context, offset int64) (int64, error) {
 		return p.start + p.size - 1, nil
 	}
 	var bytes int64
-	err = r.withRuler(ctx, &p, func() (err error) {
-		bytes, err = p.ruler.BytesBefore(ctx, offset)
+	err = r.withPositions(ctx, &p, func() (err error) {
+		bytes, err = p.positions.BytesBefore(ctx, offset)
 		return err
 	})
 	return bytes - p.skip + p.start, err
@@ -234,4 +246,11 @@ func (r *Range) TimestampBound() int64 {
 // Scan reads on from an offset, in the segments that the range measured.
 func (r *Range) Scan(from int64) *Scanner {
 	return &Scanner{log: r.log, route: &rangeRoute{Range: r}, offset: max(from, r.from)}
+}
+
+// Segments is how many segments the range pins.
+func (r *Range) Segments() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return cap(r.pieces)
 }

@@ -17,7 +17,7 @@ func (r *Range) movePiece(p *piece, err error) bool {
 	}
 	packed := r.log.packingOf(p.segment)
 	if packed != nil {
-		p.segment, p.ruler = packed, nil
+		p.segment, p.positions = packed, nil
 		r.replacePiece(*p)
 	}
 	return packed != nil
@@ -33,10 +33,11 @@ func (r *Range) replacePiece(p piece) {
 	}
 }
 
-// withRuler runs use on a piece that has been measured, wherever its records now lie.
-func (r *Range) withRuler(ctx context.Context, p *piece, use func() error) (err error) {
+// withPositions runs use on a piece that has been measured, wherever its records now lie.
+func (r *Range) withPositions(ctx context.Context, p *piece, use func() error) (err error) {
 	for again := true; again; again = r.movePiece(p, err) {
-		if err = nil; p.ruler == nil {
+		err = nil
+		if p.positions == nil {
 			if p.lost != nil {
 				return p.lost
 			}
@@ -61,7 +62,7 @@ func (r *Range) finishInPacked(p *piece) bool {
 	if s.Summary().Next <= p.to || !isPackingOf(s, p.segment) {
 		return false
 	}
-	p.segment, p.ruler = s, nil
+	p.segment, p.positions = s, nil
 	return true
 }
 

@@ -1,8 +1,6 @@
 package partition
 
-import (
-	"sync"
-)
+import "sync"
 
 // watchers is who wants to hear of appends.
 type watchers struct {
@@ -29,7 +27,7 @@ func (l *Log) Watch(wake chan<- struct{}) (stop func()) {
 // Wake wakes the watchers for a reason of the owner's, such as a new partition.
 func (l *Log) Wake() { l.watchers.wake() }
 
-// wake reports whether anyone heard who had not heard already.
+// wake reports whether it woke any watcher that had no wake pending.
 func (w *watchers) wake() (heard bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -75,14 +75,10 @@ func Dirtiness(log *partition.Log, policy *settings.Topic, now time.Time) (ratio
 //
 // It works from the oldest segment on and commits as it goes. So wherever an error,
 // damage or the context stops it, no tombstone is gone while a value under it stays.
-func Compact(ctx context.Context, log *partition.Log, policy *settings.Topic, now time.Time, mapBytes int64) (Result, error) {
-	return CompactAmong(ctx, log, nil, policy, now, mapBytes)
-}
-
-// CompactAmong is Compact for a partition whose keys may also lie in others, as after
-// its topic has grown. A tombstone stays for as long as it hides a value in one of them.
-// It asks for those only when tombstones are due to go, and keeps all if that fails.
-func CompactAmong(
+//
+// A partition's keys may also lie in others, as after its topic has grown. A tombstone stays for as long as it hides
+// a value in one of those. Compact calls others, which may be nil, only when tombstones are due to go, and keeps all if that fails.
+func Compact(
 	ctx context.Context, log *partition.Log, others func(context.Context) ([]*partition.Log, error),
 	policy *settings.Topic, now time.Time, mapBytes int64,
 ) (Result, error) {

@@ -42,7 +42,7 @@ func BenchmarkCompact(b *testing.B) {
 		require.NoError(b, log.Checkpoint())
 
 		b.StartTimer()
-		result, err := Compact(b.Context(), log, policy, time.UnixMilli(epochMs), roomyMap)
+		result, err := Compact(b.Context(), log, nil, policy, time.UnixMilli(epochMs), roomyMap)
 		require.NoError(b, err)
 		require.Greater(b, result.FreedBytes, int64(logBytes*8/10))
 		require.NoError(b, log.Close())

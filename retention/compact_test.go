@@ -220,7 +220,7 @@ func TestDamagedBatchStopsCompactionAndCostsNothing(t *testing.T) {
 		before := r.records()
 		require.NoError(t, r.disk.Flip(damaged, 65, 1))
 		for range 2 {
-			_, err := Compact(t.Context(), r.Log, r.policy, r.now, roomyMap)
+			_, err := Compact(t.Context(), r.Log, nil, r.policy, r.now, roomyMap)
 			require.ErrorIs(t, err, fault.Damaged)
 			require.ErrorContains(t, err, damaged)
 		}
@@ -263,7 +263,7 @@ func TestAppendsNeverWaitForTheCleanerAndItCanBeCancelled(t *testing.T) {
 	r.write("late=v")
 	require.NoError(t, r.Checkpoint())
 	r.disk.Hook(hook)
-	_, err := Compact(ctx, r.Log, r.policy, r.now, 2048)
+	_, err := Compact(ctx, r.Log, nil, r.policy, r.now, 2048)
 	r.disk.Hook(nil)
 	require.ErrorIs(t, err, context.Canceled)
 	require.Greater(t, appended, 20)

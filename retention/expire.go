@@ -77,12 +77,12 @@ func Expire(log *partition.Log, policy *settings.Topic, now time.Time) (Result, 
 	return result, nil
 }
 
-// expired returns what it means to delete those of the first few segments that the policy lets go.
-// One without records has no age and frees no room, so it goes only with a later one.
-func expired(segments []segment.Summary, few int, policy *settings.Topic, now int64) (result Result) {
+// expired describes the deletion of the oldest segments that the policy lets go, of which there are at most limit.
+// A segment without records has no age and frees no room, so it is deleted only along with a later one.
+func expired(segments []segment.Summary, limit int, policy *settings.Topic, now int64) (result Result) {
 	remaining, count := totalBytes(segments), 0
 	var byAge, bySize bool
-	for i, s := range segments[:few] {
+	for i, s := range segments[:limit] {
 		remaining -= s.Bytes
 		if !hasRecords(s) {
 			continue

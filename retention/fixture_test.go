@@ -174,7 +174,7 @@ func (r *fixture) expire() Result {
 }
 
 func (r *fixture) compactWith(mapBytes int64) Result {
-	result, err := Compact(context.Background(), r.Log, r.policy, r.now, mapBytes)
+	result, err := Compact(context.Background(), r.Log, nil, r.policy, r.now, mapBytes)
 	require.NoError(r.t, err)
 	return result
 }

@@ -27,13 +27,13 @@ type keyMap struct {
 	maxSlots int
 	growths  int // those that are left
 
-	table        mmap.MMap
-	slots, room  int // room is how many more keys it takes
-	keys         int
-	begun        bool
-	first        int64
-	kept         offsetSet // the records without a key, which need no slot
-	warmedUnused byte      // keeps warm's loads from being optimised away
+	table       mmap.MMap
+	slots, room int // room is how many more keys it takes
+	keys        int
+	begun       bool
+	first       int64
+	kept        offsetSet // the records without a key, which need no slot
+	prefetched  byte      // keeps prefetch's loads from being optimised away
 }
 
 // keyEntry is a key at an offset.
@@ -83,7 +83,7 @@ func (m *keyMap) find(hash xxh3.Uint128) *[slotBytes]byte {
 	}
 }
 
-// warm brings the keys' slots into the processor's cache all at once, where
+// prefetch brings the keys' slots into the processor's cache all at once, where
 // lookups would wait for each in turn.
 func (m *keyMap) prefetch(entries []keyEntry) {
 	const cacheLine = 64
@@ -95,7 +95,7 @@ func (m *keyMap) prefetch(entries []keyEntry) {
 		at := m.home(entries[i].hash)
 		sum += m.table[at] + m.table[min(at+cacheLine, len(m.table)-1)]
 	}
-	m.warmedUnused = sum
+	m.prefetched = sum
 }
 
 func (m *keyMap) has(s keyEntry) bool { return m.keys > 0 && slotValue(m.find(s.hash)) != 0 }

@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// A segment is packed if that promises to save this share of it, and at least a block of the disk.
+	// A segment is packed if that is estimated to save this share of it, and at least a block of the disk.
 	minGain      = 0.2
 	minGainBytes = 4 << 10
-	// The promise comes from so many samples of this size, spread evenly over the file.
+	// The estimate comes from so many samples of this size, spread evenly over the file.
 	samples     = 8
 	sampleBytes = 32 << 10
 )

@@ -120,11 +120,13 @@ func (p *pass) filter(b batch.Batch) (filtered, error) {
 			default:
 				kept = p.latest.has(rec.Offset)
 			}
-			if out.kept = append(out.kept, kept); !kept {
+			out.kept = append(out.kept, kept)
+			if !kept {
 				out.changed = true
 				continue
 			}
-			if out.digest.Add(rec); isTombstone(rec) && rec.Offset < p.to {
+			out.digest.Add(rec)
+			if isTombstone(rec) && rec.Offset < p.to {
 				out.horizon = p.horizonFor(stamp)
 			}
 		}

@@ -15,13 +15,13 @@ import (
 const (
 	// maxCheckedTombstones bounds the memory of one check, to some 50 MiB. The rest stay until a later one.
 	maxCheckedTombstones = 1 << 19
-	// recheckMs is the least time between two checks of a tombstone, since each reads other partitions whole.
+	// recheckMs is the shortest time between two checks of a tombstone, since each reads other partitions whole.
 	recheckMs = 60 * 60 * 1000
 )
 
 // tombstoneSet is the tombstones that must be kept past their horizon. Its zero value has none.
 type tombstoneSet struct {
-	guarded bool // so that it has all but those in spare
+	guarded bool // if set, it has every tombstone but those in spare
 	seed    uint64
 	spare   map[xxh3.Uint128]int64 // the timestamp of each, by the hash of its key
 }

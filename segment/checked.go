@@ -25,7 +25,7 @@ type checked struct {
 // stretch is a run of batches.
 type stretch struct{ from, to boundary }
 
-// traits says whether some batches need more than to be sent as they lie.
+// traits says whether a fetch must look at some batches one by one, rather than send them as they lie in the file.
 type traits struct {
 	gaps     bool   // some offsets have no record
 	maxEpoch uint32 // unsigned, so that a negative one is above any that is in use

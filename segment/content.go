@@ -24,7 +24,7 @@ type content struct {
 	firstTimestamp, maxTimestamp, horizon int64
 
 	offsets, times index
-	lines          positionIndex
+	lines          boundaryIndex
 	blocks         timeBlocks // kept only where lines are
 
 	unindexedBytes   int64 // since the last entry in offsets
@@ -51,7 +51,7 @@ func contentOf(s Summary, m *mode) content {
 		end:            boundary{offset: s.Next, position: s.Bytes, bytes: s.LineBytes},
 		firstTimestamp: s.FirstTimestamp, maxTimestamp: s.MaxTimestamp, horizon: s.Horizon,
 		offsets: storedIndex(s.OffsetIndex), times: storedIndex(s.TimeIndex),
-		lines:  positionIndex{index: storedIndex(s.LineIndex), origin: boundary{offset: s.Base}},
+		lines:  boundaryIndex{index: storedIndex(s.LineIndex), origin: boundary{offset: s.Base}},
 		blocks: timeBlocks{from: s.Next},
 		// Stored summaries come from Flush, which has indexed the largest timestamp.
 		indexedTimestamp: s.MaxTimestamp,
@@ -93,7 +93,8 @@ func (c *content) add(b batch.Batch, digest batch.Digest, indexInterval int64) {
 // addDamage passes over a stretch that cannot be read.
 func (c *content) addDamage(d *damage, lineBytes int64) {
 	c.unindexedBytes += d.resume.position - c.end.position
-	c.advance(boundary{offset: d.resume.offset, position: d.resume.position, bytes: c.end.bytes + lineBytes}, batch.NoTimestamp, math.MaxInt64)
+	end := boundary{offset: d.resume.offset, position: d.resume.position, bytes: c.end.bytes + lineBytes}
+	c.advance(end, batch.NoTimestamp, math.MaxInt64)
 }
 
 // advance moves the end over records whose timestamps lie from earliest to latest.

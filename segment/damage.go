@@ -27,8 +27,8 @@ func asDamage(err error) *damage {
 	return d
 }
 
-// SkipDamage moves past the damage that Next has just reported. It reports false for any other error.
-func (sc *Scanner) SkipDamage(err error) bool {
+// skipDamage moves past the damage that Next has just reported. It reports false for any other error.
+func (sc *Scanner) skipDamage(err error) bool {
 	d := asDamage(err)
 	if d != nil {
 		sc.moveTo(d.resume)

@@ -100,7 +100,7 @@ func (s *Segment) CatchUp(next, flushed int64) error {
 		return err
 	}
 	if size < s.end().position {
-		return s.errTruncated()
+		return s.ErrTruncated()
 	}
 	if err := s.CheckKeptIn(s); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
@@ -144,5 +145,24 @@ func (s *Segment) indexPath(t *index) string {
 		return s.path(timeIndexExt)
 	default:
 		return s.positionsPath(batch.Lines().Name)
+	}
+}
+
+// Modified returns the mtime of the .log file or, once that is unlinked, of the one that took its name.
+func (s *Segment) Modified() (time.Time, error) {
+	// A cleaner, here or in another process, may be renaming both files just now.
+	paths := []string{s.Path()}
+	for i := 0; ; i++ {
+		file, err := s.folder.Pool.disk.Stat(paths[i])
+		if err == nil {
+			return file.ModTime(), nil
+		}
+		if i == 0 {
+			plain := s.pathWith(logExt, "")
+			paths = append(paths, s.pathWith(logExt, s.suffixFor(stagedEnding)), plain, s.pathWith(logExt, s.suffixFor(retiredEnding)), plain)
+		}
+		if !errors.Is(err, fs.ErrNotExist) || i == len(paths)-1 {
+			return time.Time{}, err
+		}
 	}
 }

@@ -3,10 +3,8 @@ package segment
 import (
 	"cmp"
 	"errors"
-	"io"
 	"io/fs"
 
-	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 )
@@ -60,13 +58,10 @@ func (s *Segment) WasCutBack() bool {
 	if last == (batchID{}) {
 		return false
 	}
-	header := make(batch.Batch, batch.HeaderBytes)
-	err := s.withFile(func(file disk.File) error {
-		_, err := file.ReadAt(header, last.position)
+	var intact bool
+	err := s.withFile(func(file disk.File) (err error) {
+		intact, err = last.isIn(file)
 		return err
 	})
-	if err != nil {
-		return errors.Is(err, io.EOF) || errors.Is(err, fault.Damaged)
-	}
-	return identify(header, last.position) != last
+	return err == nil && !intact || errors.Is(err, fault.Damaged)
 }

@@ -74,7 +74,8 @@ func (s *Segment) readableAfter(run oldRun) (offset int64, found bool, err error
 		}
 		w := window{segment: s}
 		run, err = w.oldRunAt(boundary{offset: s.base}, s.end().position)
-		if w.Close(); err != nil {
+		w.Close()
+		if err != nil {
 			return 0, false, err
 		}
 	}

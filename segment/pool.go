@@ -23,7 +23,7 @@ type Pool struct {
 	idle  *time.Timer // runs while a read-only segment may have files open
 }
 
-// idleTime is how long, at the least, an unused read-only segment keeps its files. Its
+// idleTime is the shortest time that an unused read-only segment keeps its files. Its
 // writer may have unlinked them, and the disk gets no room back until they are closed.
 const idleTime = 5 * time.Second
 
@@ -37,9 +37,9 @@ func NewPool(fsys disk.FS, maxOpenFiles int) *Pool {
 // Disk is the filesystem that the segments lie on.
 func (p *Pool) Disk() disk.FS { return p.disk }
 
-// admit notes that s has opened something, and makes others close theirs.
+// add notes that s has opened something, and makes others close theirs.
 // The caller holds no segment's mu.
-func (p *Pool) admit(s *Segment) {
+func (p *Pool) add(s *Segment) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.queue = append(p.queue, s)
@@ -95,8 +95,8 @@ func (s *Segment) closeFiles() {
 		s.file = nil
 	}
 	s.content.unmap()
-	for _, ruler := range s.rulers {
-		ruler.built.unmap()
+	for _, positions := range s.positionIndexes {
+		positions.built.unmap()
 	}
 }
 
@@ -106,7 +106,7 @@ func (s *Segment) unlockUsed() {
 	s.pooled, s.recent = true, true
 	s.mu.Unlock()
 	if isNew {
-		s.folder.Pool.admit(s)
+		s.folder.Pool.add(s)
 	}
 }
 
@@ -145,7 +145,8 @@ func (s *Segment) openInPlace() (disk.File, error) {
 func (s *Segment) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.users--; s.closed != nil {
+	s.users--
+	if s.closed != nil {
 		s.closeFiles()
 	}
 }

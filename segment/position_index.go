@@ -2,88 +2,249 @@ package segment
 
 import (
 	"context"
-	"encoding/binary"
+	"errors"
+	"io"
+	"math"
+	"sync"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 )
 
-const (
-	positionEntryBytes = 20 // offset, position, bytes of text
-	// positionInterval is the fewest bytes of log between two entries, and so about what a seek reads.
-	positionInterval = 8 << 10
-)
-
-// boundary is the point between two batches, as an offset, a file position and a text position.
-type boundary struct {
-	offset   int64
-	position int64 // in the .log file
-	bytes    int64 // of rendered text
-}
-
-func (m boundary) after(b batch.Batch, textBytes int64) boundary {
-	return boundary{offset: b.NextOffset(), position: m.position + int64(len(b)), bytes: m.bytes + textBytes}
-}
-
-// sizer measures whole batches, reusing its buffers.
-type sizer struct {
+// PositionIndex maps a segment's offsets to positions in rendered text, and
+// back. Its origin is arbitrary, so use only differences. It is safe for concurrent use.
+//
+// For plain lines it reads the index that appends keep up. For other measures it
+// builds one as far as it is asked; there, a damaged stretch counts as one byte.
+type PositionIndex struct {
+	segment *Segment
 	measure batch.Measure
-	records batch.Reader
-	record  batch.Record
+	ofLines bool
+
+	buildMu sync.Mutex
+	loaded  bool  // whether the file of an earlier run has been looked for
+	saved   int64 // how far that file covers, as a position
+	// The segment's mu guards these.
+	built boundaryIndex
+	end   boundary
 }
 
-// size counts what cannot be decoded as one byte, so that a reader reaches it and gets the error.
-func (g *sizer) size(ctx context.Context, b batch.Batch) (size int64, err error) {
-	for g.records.Reset(b); g.records.Next(&g.record); {
-		bytes, err := g.measure.Of(ctx, &g.record)
-		if err != nil {
+// PositionIndex returns a position index for the offsets starting at from. Where the shared one
+// would have to read far to get there, it returns one that starts there.
+func (s *Segment) PositionIndex(measure batch.Measure, from int64) (*PositionIndex, error) {
+	const farBytes = 1 << 20
+	if measure.Name == batch.Lines().Name && s.mode.lineIndex {
+		return &PositionIndex{segment: s, measure: measure, ofLines: true}, nil
+	}
+	shared := s.sharedPositionIndex(measure)
+	shared.loadOnce()
+	covered := shared.covered()
+	if from <= covered.offset {
+		return shared, nil
+	}
+	origin, err := s.mode.boundaryBefore(s, from)
+	if err != nil || origin.position-covered.position < farBytes {
+		return shared, err
+	}
+	return s.newPositionIndex(measure, origin), nil
+}
+
+func (s *Segment) newPositionIndex(measure batch.Measure, origin boundary) *PositionIndex {
+	return &PositionIndex{segment: s, measure: measure, built: boundaryIndex{origin: origin}, end: origin}
+}
+
+// boundaryFromOffsetIndex returns a place to measure from that is not far before offset.
+// Where batches may skip offsets, the boundary's offset need only be a lower bound.
+func (s *Segment) boundaryFromOffsetIndex(offset int64) (boundary, error) {
+	scanner := s.Scan(offset)
+	defer scanner.Close()
+	err := scanner.place()
+	return boundary{offset: s.base, position: scanner.position}, err
+}
+
+func (s *Segment) boundaryFromLineIndex(offset int64) (boundary, error) {
+	before, _, err := s.linesAround(func(m boundary) bool { return m.offset > offset })
+	before.bytes = 0
+	return before, err
+}
+
+// OffsetNear returns the offset of a batch that starts shortly before a position in the file.
+func (s *Segment) OffsetNear(position int64) (int64, error) {
+	before, _, err := s.linesAround(func(m boundary) bool { return m.position > position })
+	return before.offset, err
+}
+
+// linesAround searches the index of plain lines, which appends keep up.
+func (s *Segment) linesAround(passed func(boundary) bool) (before, after boundary, err error) {
+	err = s.readIndex(&s.content.lines.index, func() { before, after = s.content.lines.around(s.content.end, passed) })
+	return before, after, err
+}
+
+func (s *Segment) sharedPositionIndex(measure batch.Measure) *PositionIndex {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.positionIndexes[measure.Name] == nil {
+		if s.positionIndexes == nil {
+			s.positionIndexes = map[string]*PositionIndex{}
+		}
+		s.positionIndexes[measure.Name] = s.newPositionIndex(measure, boundary{offset: s.base})
+	}
+	return s.positionIndexes[measure.Name]
+}
+
+// covered returns how far the index has measured.
+func (p *PositionIndex) covered() boundary {
+	p.segment.mu.Lock()
+	defer p.segment.mu.Unlock()
+	if p.ofLines {
+		return p.segment.content.end
+	}
+	return p.end
+}
+
+func (p *PositionIndex) around(passed func(boundary) bool) (before, after boundary, err error) {
+	s := p.segment
+	if p.ofLines {
+		return s.linesAround(passed)
+	}
+	path := func() string { return s.positionsPath(p.measure.Name) }
+	read := func() { before, after = p.built.around(p.end, passed) }
+	if err = s.tryReadIndex(&p.built.index, path, read); errors.Is(err, errBadIndex) {
+		if err = p.remeasure(); err == nil {
+			err = s.tryReadIndex(&p.built.index, path, read)
+		}
+	}
+	return before, after, err
+}
+
+// BytesBefore returns the size of the text of the records below offset.
+func (p *PositionIndex) BytesBefore(ctx context.Context, offset int64) (int64, error) {
+	if offset <= p.segment.base {
+		return 0, nil
+	}
+	if !p.ofLines {
+		if err := p.extend(ctx, offset); err != nil {
 			return 0, err
 		}
-		size += bytes
 	}
-	if g.records.Err() != nil {
-		size++
+	if end := p.covered(); offset >= end.offset {
+		return end.bytes, nil
 	}
-	return size, g.records.Refusal()
+	at, err := p.seek(ctx, func(m boundary) bool { return m.offset > offset }, func(m boundary) bool { return m.offset >= offset })
+	return at.bytes, err
 }
 
-// positionIndex maps offsets to text positions. It is a sparse list of the boundaries after origin.
-type positionIndex struct {
-	index
-	origin boundary
-	last   int64 // the position of the last boundary, as far as is known
+// RecordAt returns the offset of the record whose text holds the given byte, and
+// where that text starts. The byte lies below an answer of BytesBefore.
+func (p *PositionIndex) RecordAt(position int64) (offset, start int64, err error) {
+	at, err := p.seek(context.Background(), func(m boundary) bool { return m.bytes > position }, nil)
+	return at.offset, at.bytes, err
 }
 
-// addSparse adds m if it is far enough from the last boundary.
-func (t *positionIndex) addSparse(m boundary) {
-	if m.position-max(t.last, t.origin.position) >= positionInterval {
-		t.add(appendBoundary(make([]byte, 0, positionEntryBytes), m))
-		t.last = m.position
+// seek returns the start of the first record or batch whose end satisfies passed. It stops
+// early at a boundary that satisfies enough, so that damage beyond it causes no error.
+func (p *PositionIndex) seek(ctx context.Context, passed, enough func(boundary) bool) (boundary, error) {
+	at, next, err := p.around(passed)
+	if err != nil {
+		return at, err
 	}
+	scanner := p.segment.scanAt(at, followEnd)
+	defer scanner.Close()
+	var records batch.Reader
+	var rec batch.Record
+	for enough == nil || !enough(at) {
+		b, err := scanner.Next(math.MaxInt64)
+		if d := asDamage(err); d != nil {
+			if at, err = p.resumeAfter(d, next); err != nil || passed(at) {
+				return at, errors.Join(d, err)
+			}
+			scanner.moveTo(at)
+			continue
+		}
+		if errors.Is(err, io.EOF) {
+			err = fault.Damaged.Errorf("%s does not match its position index", p.segment.Path()).Remedy("%s", p.segment.mode.remedy)
+		}
+		if err != nil {
+			return at, err
+		}
+		bytes := at.bytes
+		if p.segment.folder.Hides(b) {
+			if at = at.after(b, 0); passed(at) {
+				break
+			}
+			continue
+		}
+		for records.Reset(b); records.Next(&rec); {
+			size, err := p.measure.Of(ctx, &rec)
+			if err != nil {
+				return at, err
+			}
+			if passed(boundary{offset: rec.Offset + 1, bytes: bytes + size}) {
+				return boundary{offset: rec.Offset, bytes: bytes}, nil
+			}
+			bytes += size
+		}
+		if err = records.Refusal(); err != nil {
+			return at, err
+		}
+		if err = records.Err(); err != nil {
+			bytes++
+		}
+		if at = at.after(b, bytes-at.bytes); passed(at) {
+			if err != nil {
+				return at, p.segment.locate(err)
+			}
+			break
+		}
+	}
+	return at, nil
 }
 
-func appendBoundary(dst []byte, m boundary) []byte {
-	dst = binary.BigEndian.AppendUint64(dst, uint64(m.offset))
-	dst = binary.BigEndian.AppendUint32(dst, uint32(m.position))
-	return binary.BigEndian.AppendUint64(dst, uint64(m.bytes))
+// resumeAfter returns the boundary that follows damage, by measuring back from the next one.
+func (p *PositionIndex) resumeAfter(d *damage, next boundary) (boundary, error) {
+	if d.resume.position >= next.position {
+		return next, nil
+	}
+	resume := d.resume
+	var size int64
+	err := p.walk(context.Background(), resume, next.offset, func(from, to boundary, damaged bool) {
+		size += to.bytes - from.bytes
+		if damaged {
+			resume, size = to, 0
+		}
+	})
+	resume.bytes = next.bytes - size
+	return resume, err
 }
 
-func decodeBoundary(entry []byte) boundary {
-	return boundary{
-		offset:   int64(binary.BigEndian.Uint64(entry)),
-		position: int64(binary.BigEndian.Uint32(entry[8:])),
-		bytes:    int64(binary.BigEndian.Uint64(entry[12:])),
+// walk measures the batches from a boundary up to an offset, and tells visit of each.
+func (p *PositionIndex) walk(ctx context.Context, at boundary, end int64, visit func(from, to boundary, damaged bool)) error {
+	scanner := p.segment.scanAt(at, followEnd)
+	defer scanner.Close()
+	text := sizer{measure: p.measure}
+	for ctx.Err() == nil {
+		b, err := scanner.Next(end)
+		var to boundary
+		d := asDamage(err)
+		switch {
+		case d != nil:
+			to = boundary{offset: d.resume.offset, position: d.resume.position, bytes: at.bytes + 1}
+			scanner.moveTo(to)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case p.segment.folder.Hides(b):
+			to = at.after(b, 0)
+		default:
+			size, err := text.size(ctx, b)
+			if err != nil {
+				return err
+			}
+			to = at.after(b, size)
+		}
+		visit(at, to, d != nil)
+		at = to
 	}
-}
-
-// around returns the entries on either side of the point where passed turns true.
-func (t *positionIndex) around(end boundary, passed func(boundary) bool) (before, after boundary) {
-	before, after = t.origin, end
-	lower, upper := t.bisect(positionEntryBytes, func(entry []byte) bool { return passed(decodeBoundary(entry)) })
-	if lower != nil {
-		before = decodeBoundary(lower)
-	}
-	if upper != nil {
-		after = decodeBoundary(upper)
-	}
-	return before, after
+	return ctx.Err()
 }

@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"context"
 	"errors"
 	"io"
 
@@ -104,6 +105,28 @@ func (sc *Scanner) Next(end int64) (batch.Batch, error) {
 	}
 	sc.Close()
 	return nil, io.EOF
+}
+
+// Each passes the batches below the offset end to visit, until ctx ends or either fails. It passes
+// each stretch of damage to damaged, and goes on after it. Offset then tells how far it got.
+func (sc *Scanner) Each(ctx context.Context, end int64, visit func(batch.Batch) error, damaged func(error)) error {
+	defer sc.Close()
+	for ctx.Err() == nil {
+		b, err := sc.Next(end)
+		switch {
+		case sc.skipDamage(err):
+			damaged(err)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		default:
+			if err := visit(b); err != nil {
+				return err
+			}
+		}
+	}
+	return ctx.Err()
 }
 
 // read returns the verified batch at the scanner's position.

@@ -9,6 +9,8 @@
 package segment
 
 import (
+	"encoding/binary"
+	"hash/crc32"
 	"io/fs"
 	"sync"
 	"sync/atomic"
@@ -78,6 +80,18 @@ type Summary struct {
 // Identity returns the identity of the segment that is described.
 func (s Summary) Identity() Identity { return Identity{s.Base, s.Generation} }
 
+// PackedGeneration is the generation of a segment that holds the same records in fewer batches. It is a
+// hash of the summary, so that the manifest needs no field to mark packing. It lies between 2^30 and 2^31,
+// far above the generations that compaction counts up from 1, and leaves them room to count on from it.
+func (s Summary) PackedGeneration() uint32 {
+	const lowest = 1 << 30
+	var fields []byte
+	for _, field := range []int64{s.Base, s.Next, s.LineBytes} {
+		fields = binary.BigEndian.AppendUint64(fields, uint64(field))
+	}
+	return lowest + crc32.Checksum(fields, castagnoli)%lowest
+}
+
 // Empty returns the summary of a segment that holds nothing yet.
 func Empty(base int64, generation uint32) Summary {
 	return Summary{
@@ -104,12 +118,12 @@ type Segment struct {
 	// blocksMu is held while time blocks move between memory and their file. It comes before both.
 	blocksMu sync.Mutex
 
-	mu      sync.Mutex // guards all below
-	content content
-	checked checked
-	rulers  map[string]*Ruler // the shared ones, by measure
-	suffix  string            // what follows ".log" in the file's name
-	closed  error             // why the segment can no longer be used
+	mu              sync.Mutex // guards all below
+	content         content
+	checked         checked
+	positionIndexes map[string]*PositionIndex // the shared ones, by measure
+	suffix          string                    // what follows ".log" in the file's name
+	closed          error                     // why the segment can no longer be used
 
 	file   disk.File
 	users  int  // of file

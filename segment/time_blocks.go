@@ -1,12 +1,9 @@
 package segment
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
 	"hash/crc32"
-	"io"
 	"math"
 	"slices"
 
@@ -76,7 +73,8 @@ func (s *Segment) AppendSpans(ctx context.Context, spans []batch.Span, from, to 
 		start = b.next
 		// A block without records joins the span before it, so that it does not look like a gap.
 		follows := len(spans) > 0 && spans[len(spans)-1].To == span.From
-		if isEmpty := b.earliest > b.latest; span.From < span.To && (isEmpty && follows || b.earliest < window.To && b.latest >= window.From) {
+		isEmpty, overlaps := b.earliest > b.latest, b.earliest < window.To && b.latest >= window.From
+		if span.From < span.To && (isEmpty && follows || overlaps) {
 			spans = batch.AppendSpan(spans, span)
 		}
 	}
@@ -150,23 +148,20 @@ func (s *Segment) readUnread(ctx context.Context, blocks []timeBlock) (read []ti
 	var records batch.Reader
 	start := s.base
 	for _, block := range blocks {
-		from := start
-		if start = block.next; block.earliest != unread {
+		scanner := s.Scan(start)
+		start = block.next
+		if block.earliest != unread {
 			read = append(read, block)
 			continue
 		}
-		scanner := s.Scan(from)
-		for err = ctx.Err(); err == nil; err = cmp.Or(err, ctx.Err()) {
-			var b batch.Batch
-			if b, err = scanner.Next(block.next); err == nil {
-				var digest batch.Digest
-				digest, err = records.Digest(b)
-				read = appendBlock(read, timeBlock{b.NextOffset(), digest.MinTimestamp, b.MaxTimestamp(), int64(len(b))})
-			} else if scanner.SkipDamage(err) {
-				read, err = append(read, timeBlock{min(scanner.Offset(), block.next), batch.NoTimestamp, math.MaxInt64, blockBytes}), nil
-			}
-		}
-		if scanner.Close(); !errors.Is(err, io.EOF) {
+		err := scanner.Each(ctx, block.next, func(b batch.Batch) error {
+			digest, err := records.Digest(b)
+			read = appendBlock(read, timeBlock{b.NextOffset(), digest.MinTimestamp, b.MaxTimestamp(), int64(len(b))})
+			return err
+		}, func(error) {
+			read = append(read, timeBlock{min(scanner.Offset(), block.next), batch.NoTimestamp, math.MaxInt64, blockBytes})
+		})
+		if err != nil {
 			return nil, err
 		}
 	}

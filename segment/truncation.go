@@ -10,8 +10,8 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// A broker truncates a file in place and writes on, so its size proves nothing. What
-// does is the last batch that was seen: while it lies where it did, so does all before it.
+// A broker truncates a file in place and then appends again, so the file's size cannot show a truncation.
+// A segment therefore remembers the last batch that it saw. While that lies where it did, so does all before it.
 
 func (s *Segment) lastBatch() batchID {
 	s.mu.Lock()
@@ -19,7 +19,8 @@ func (s *Segment) lastBatch() batchID {
 	return s.content.last
 }
 
-func (s *Segment) errTruncated() error {
+// ErrTruncated is the error for a reader of a file that the broker has truncated.
+func (s *Segment) ErrTruncated() error {
 	return fault.Stale.Errorf("the broker has truncated %s", s.Path()).Remedy("open the file again")
 }
 
@@ -51,7 +52,7 @@ func (s *Segment) readUntruncated(p []byte, position int64) (n int, err error) {
 		return 0, err
 	}
 	if !intact {
-		return 0, s.errTruncated()
+		return 0, s.ErrTruncated()
 	}
 	return n, nil
 }
@@ -77,7 +78,7 @@ func (s *Segment) CheckKeptIn(now *Segment) error {
 	case err != nil:
 		return err
 	case b.BaseOffset() < last.next && (b.NextOffset() != last.next || b.LeaderEpoch() != last.leaderEpoch):
-		return now.errTruncated()
+		return now.ErrTruncated()
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// Small is so few bytes that the limit on open files is bound enough for them.
+	// Small is the most that an open file may hold uncharged. The limit on open files bounds the sum of such amounts.
 	Small = 16 << 10
 
 	// A user who holds no more than modestBytes may draw on spareBytes beyond the limit,
@@ -83,12 +83,13 @@ func (a Account) change(n int64, mayRefuse bool) error {
 	defer b.mu.Unlock()
 	own := b.byUser[a.user] + n
 	if mayRefuse && n > 0 && own > a.share() {
-		return fault.OverLimit.Errorf("%s would take over the %d bytes that user %d may hold, of a limit of %d for all", b.what, a.share(), a.user, b.limit).
-			Remedy("%s", b.remedy)
+		return fault.OverLimit.Errorf("%s would take over the %d bytes that user %d may hold, of a limit of %d for all",
+			b.what, a.share(), a.user, b.limit).Remedy("%s", b.remedy)
 	}
 	b.pool.Force(int(n))
 	b.held += n
-	if b.byUser[a.user] = own; own == 0 {
+	b.byUser[a.user] = own
+	if own == 0 {
 		delete(b.byUser, a.user)
 	}
 	return nil

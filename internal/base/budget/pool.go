@@ -115,8 +115,8 @@ func (p *Pool) Room() int {
 	return p.room()
 }
 
-// Most is the largest amount that Take and TryTake can ever grant.
-func (p *Pool) Most() int { return p.limit - usualRoom }
+// maxGrant is the largest amount that Take and TryTake can ever grant.
+func (p *Pool) maxGrant() int { return p.limit - usualRoom }
 
 // TryTake claims n bytes, or fails at once with fault.OverLimit.
 func (p *Pool) TryTake(n int) error {
@@ -130,7 +130,7 @@ func (p *Pool) TryTake(n int) error {
 }
 
 // Take claims n bytes, and waits its turn for them. It fails with fault.OverLimit if they are more
-// than Most, or once its queue has stood still for Patience. The caller must hold none of this pool.
+// than maxGrant, or once its queue has stood still for Patience. The caller must hold none of this pool.
 func (p *Pool) Take(ctx context.Context, n int) error {
 	w, err := p.enqueue(n)
 	if w == nil {
@@ -160,8 +160,8 @@ func (p *Pool) Take(ctx context.Context, n int) error {
 
 // enqueue returns no waiter if the taker need not or may not wait.
 func (p *Pool) enqueue(n int) (*waiter, error) {
-	if n > p.Most() {
-		return nil, fault.OverLimit.Errorf("%d bytes of memory are needed, and the pool for %s grants at most %d", n, p.name, p.Most())
+	if n > p.maxGrant() {
+		return nil, fault.OverLimit.Errorf("%d bytes of memory are needed, and the pool for %s grants at most %d", n, p.name, p.maxGrant())
 	}
 	p.ledger.mu.Lock()
 	defer p.ledger.mu.Unlock()
@@ -202,7 +202,8 @@ func (p *Pool) Force(n int) {
 	}
 	p.ledger.mu.Lock()
 	defer p.ledger.mu.Unlock()
-	if p.add(n); n > 0 {
+	p.add(n)
+	if n > 0 {
 		return
 	}
 	for _, other := range p.ledger.pools {

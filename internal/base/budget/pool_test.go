@@ -62,7 +62,7 @@ func TestATakerWaitsOnlyWhileItsQueueMoves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _ := twoPools()
 		start := time.Now()
-		require.ErrorIs(t, a.Take(t.Context(), a.Most()+1), fault.OverLimit)
+		require.ErrorIs(t, a.Take(t.Context(), a.maxGrant()+1), fault.OverLimit)
 		require.NoError(t, a.Take(t.Context(), 100*mebibyte))
 		first, second := taking(t.Context(), a, 100), taking(t.Context(), a, 100)
 		time.Sleep(Patience / 2)

@@ -24,8 +24,8 @@ func (l Listed) Next(modified time.Time) Listed {
 	return Listed{modified: modified, at: now, firstAt: l.firstAt}
 }
 
-// Covers reports whether the listing still holds for a folder with this mtime, which takes one
-// that was made after the mtime's tick had ended.
+// Covers reports whether the listing still holds for a folder with this mtime. It does only if it was made
+// after the mtime's clock tick had ended, since a second change within that tick leaves the mtime as it is.
 func (l Listed) Covers(modified time.Time) bool {
 	if l.at.IsZero() || !modified.Equal(l.modified) {
 		return false

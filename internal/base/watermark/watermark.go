@@ -77,7 +77,8 @@ type Mark struct {
 // Of returns the watermark of a partition.
 func (t *Table) Of(topicID [16]byte, partition int) *Mark {
 	hash := sha256.Sum256(fmt.Appendf(nil, "%s %x %d", t.scope, topicID, partition))
-	return &Mark{table: t, key: binary.NativeEndian.Uint64(hash[:]) | 1<<63} // never 0, which is what a read past the file's end gives
+	// The key is never 0, which is what a read past the file's end gives.
+	return &Mark{table: t, key: binary.NativeEndian.Uint64(hash[:]) | 1<<63}
 }
 
 // slot is a Mark as a reader finds it, and zero if there is none.
@@ -120,7 +121,7 @@ func (m *Mark) read() (slot, error) {
 		return slot{}, err
 	}
 	defer file.Close()
-	// A read may catch the writer halfway through a change, but two in a row do not agree on that.
+	// A read may catch the writer halfway through a change, so a slot is trusted only if two reads in a row agree.
 	var found [3]slot
 	for i := range found {
 		if found[i], err = m.find(file); err != nil || i > 0 && found[i] == found[i-1] {

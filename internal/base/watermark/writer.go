@@ -46,7 +46,8 @@ func (m *Mark) End(end int64) error {
 // set stores the offset first, so that a reader who finds the sequence finds the offset too.
 func (m *Mark) set(offset int64, sequence uint64) error {
 	w := &m.table.writer
-	if m.sequence = sequence; w.mapped != nil && w.store(m.position, uint64(offset), sequence) {
+	m.sequence = sequence
+	if w.mapped != nil && w.store(m.position, uint64(offset), sequence) {
 		return nil
 	}
 	return m.write(offset)

@@ -78,7 +78,8 @@ func (s *Source) eachCoordinator(ctx context.Context, visit func(*offsetslog.Sta
 		if err = log.catchUp(ctx, root, folder); errors.Is(err, fault.Stale) {
 			err = log.catchUp(ctx, root, folder)
 		}
-		if failures = cmp.Or(failures, err); err == nil {
+		failures = cmp.Or(failures, err)
+		if err == nil {
 			visit(log.state)
 		}
 	}
@@ -100,8 +101,8 @@ func (s *Source) Groups(ctx context.Context) (names []string, err error) {
 	return sortedSet(names), s.unlessPartial(len(names), err)
 }
 
-// unlessPartial only reports an unreadable partition of __consumer_offsets if the others had an
-// answer, so that it does not put their groups out of reach.
+// unlessPartial turns damage in one partition of __consumer_offsets into a warning if the others had an
+// answer, so that the damage does not put their groups out of reach.
 func (s *Source) unlessPartial(found int, err error) error {
 	if found == 0 || !errors.Is(err, fault.Damaged) {
 		return err

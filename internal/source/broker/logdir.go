@@ -12,12 +12,10 @@ import (
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 	"topicfs/segment"
 )
-
-// maxPartitions keeps a stray folder such as "backup-20261225" from making a topic of millions.
-const maxPartitions = 100_000
 
 // logDir is what the top of one of a broker's folders said at one moment.
 type logDir struct {
@@ -68,8 +66,9 @@ func readLogDir(dir string, last *logDir) (*logDir, error) {
 	}
 	for _, entry := range entries {
 		// Folders that end in -delete, -future or -stray have no number last.
+		// The limit keeps a stray folder such as "backup-20261225" from making a topic of millions.
 		topic, number, ok := partition.ParseFolderName(entry.Name())
-		if ok && number < maxPartitions && (entry.IsDir() || entry.Type() == fs.ModeSymlink) {
+		if ok && number < settings.MaxPartitions && (entry.IsDir() || entry.Type() == fs.ModeSymlink) {
 			r.partitions[topic] = append(r.partitions[topic], number)
 		}
 	}
@@ -84,7 +83,8 @@ func readLogDir(dir string, last *logDir) (*logDir, error) {
 	r.flushed = checkpoint("recovery-point-offset-checkpoint")
 	r.highWatermarks = checkpoint("replication-offset-checkpoint")
 	identity, _ := os.ReadFile(filepath.Join(dir, "meta.properties")) // a copy of some partitions has none
-	r.cluster, r.node = valueAfter(identity, "cluster.id="), cmp.Or(valueAfter(identity, "node.id="), valueAfter(identity, "broker.id="))
+	r.cluster = valueAfter(identity, "cluster.id=")
+	r.node = cmp.Or(valueAfter(identity, "node.id="), valueAfter(identity, "broker.id="))
 	_, err = os.Stat(filepath.Join(dir, ".kafka_cleanshutdown"))
 	r.unclean = err != nil
 	return r, nil

@@ -102,7 +102,8 @@ func (m *metadata) loadSnapshot() (*kraft.Image, error) {
 		}
 	}
 	if start > 0 {
-		return nil, fault.Damaged.Errorf("the log starts at offset %d and no snapshot reaches it, so topics' settings and partition counts are unknown", start).
+		return nil, fault.Damaged.Errorf("the log starts at offset %d and no snapshot reaches it, "+
+			"so topics' settings and partition counts are unknown", start).
 			Remedy("copy %s whole, from this or any other node of the cluster", metadataFolder)
 	}
 	return kraft.NewImage(), nil

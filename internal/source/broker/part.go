@@ -14,6 +14,7 @@ import (
 	"topicfs/internal/source"
 	"topicfs/internal/source/logreader"
 	"topicfs/partition"
+	"topicfs/segment"
 )
 
 // part implements source.Partition. Its log is opened on first use and brought up
@@ -79,7 +80,8 @@ func (p *part) refreshed() (*partition.Log, error) {
 		}
 		p.log.Discard(err)
 	}
-	if p.absent = absent; absent {
+	p.absent = absent
+	if absent {
 		p.log = partition.Empty(p.Dir, s.pool)
 		return p.log, nil
 	}
@@ -134,18 +136,8 @@ func (p *part) Status(ctx context.Context) (source.Status, error) {
 }
 
 // EstimateBytes goes by the files' sizes, which compression and framing both skew.
-func (p *part) EstimateBytes(_ context.Context, from, to int64) (size int64, err error) {
-	log, err := p.refreshed()
-	if err != nil {
-		return 0, err
-	}
-	start, stable := log.Bounds()
-	for _, s := range log.Segments() {
-		if offsets := min(to, stable, s.Next) - max(from, start, s.Base); offsets > 0 {
-			size += max(int64(float64(s.Bytes)*float64(offsets)/float64(s.Next-s.Base)), 1)
-		}
-	}
-	return size, nil
+func (p *part) EstimateBytes(_ context.Context, from, to int64) (int64, error) {
+	return p.Estimate(from, to, func(s segment.Summary) int64 { return s.Bytes })
 }
 
 func (p *part) OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (source.Range, error) {

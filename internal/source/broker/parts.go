@@ -55,7 +55,7 @@ func (p *part) findPart(first int64) (source.Part, error) {
 			case errors.Is(err, errReplaced):
 				return nil // the file no longer grows, and whoever reads it learns whether it is gone
 			case err == nil && now != version:
-				return errTruncated(s)
+				return s.ErrTruncated()
 			}
 			return err
 		}}
@@ -68,14 +68,10 @@ func (p *part) findPart(first int64) (source.Part, error) {
 func (p *part) checkVersion(log *partition.Log, s *segment.Segment, first int64) (fileVersion, error) {
 	version, truncated, err := p.versions.observe(s, first)
 	if truncated {
-		err = errTruncated(s)
+		err = s.ErrTruncated()
 		p.forget(log, err)
 	}
 	return version, err
-}
-
-func errTruncated(s *segment.Segment) error {
-	return fault.Stale.Errorf("the broker has truncated %s", s.Path()).Remedy("open the file again")
 }
 
 // forget makes the next use open the log anew.

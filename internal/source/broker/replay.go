@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"errors"
-	"io"
 	"math"
 
 	"topicfs/internal/base/batch"
@@ -39,7 +38,8 @@ func (r *replay) refresh(root *root, folder string) (restarted bool, err error) 
 	}
 	r.close()
 	r.dir, r.segment, r.next = dir, nil, 0
-	r.log, err = partition.OpenBroker(dir, partition.BrokerOptions{Pool: r.pool, Warn: r.report, ReadUncommitted: true}, root.checkpoints(folder))
+	opts := partition.BrokerOptions{Pool: r.pool, Warn: r.report, ReadUncommitted: true}
+	r.log, err = partition.OpenBroker(dir, opts, root.checkpoints(folder))
 	return true, err
 }
 
@@ -49,32 +49,18 @@ func (r *replay) run(ctx context.Context, visit func(batch.Batch) error) error {
 	for r.next = max(r.next, start); ; {
 		before := r.next
 		r.segment = r.log.SegmentAt(r.next)
-		if err := r.scan(ctx, visit); err != nil || r.next >= end || r.next == before {
-			return err
-		}
-	}
-}
-
-func (r *replay) scan(ctx context.Context, visit func(batch.Batch) error) error {
-	scanner := r.segment.Scan(r.next)
-	defer scanner.Close()
-	for ctx.Err() == nil {
-		b, err := scanner.Next(math.MaxInt64)
-		skipped := scanner.SkipDamage(err)
-		r.next = scanner.Offset()
-		switch {
-		case errors.Is(err, io.EOF):
+		scanner := r.segment.Scan(r.next)
+		err := scanner.Each(ctx, math.MaxInt64, func(b batch.Batch) error {
+			if err := visit(b); err != nil {
+				r.report(err)
+			}
 			return nil
-		case err == nil:
-			err = visit(b)
-		case !skipped:
+		}, r.report)
+		r.next = scanner.Offset()
+		if err != nil || r.next >= end || r.next == before {
 			return err
 		}
-		if err != nil {
-			r.report(err)
-		}
 	}
-	return ctx.Err()
 }
 
 func (r *replay) close() {

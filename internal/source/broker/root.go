@@ -19,14 +19,16 @@ type root struct {
 	problems   []error
 }
 
-// merge takes a partition that several folders hold from the first of them.
-func merge(dirs []*logDir) (*root, error) {
+// newRoot takes a partition that several folders hold from the first of them.
+func newRoot(dirs []*logDir) (*root, error) {
 	r := &root{dirs: dirs, partitions: map[string][]int{}, holders: map[string]*logDir{}}
 	var identified *logDir
 	for _, dir := range dirs {
 		if dir.cluster != "" {
-			if identified = cmp.Or(identified, dir); identified.cluster != dir.cluster {
-				return nil, fault.Invalid.Errorf("%s and %s belong to different clusters", identified.path, dir.path).Remedy("open each on its own")
+			identified = cmp.Or(identified, dir)
+			if identified.cluster != dir.cluster {
+				return nil, fault.Invalid.Errorf("%s and %s belong to different clusters", identified.path, dir.path).
+					Remedy("open each on its own")
 			}
 		}
 		r.problems = append(r.problems, dir.problems...)
@@ -41,8 +43,8 @@ func merge(dirs []*logDir) (*root, error) {
 			}
 		}
 		if twice != nil {
-			r.problems = append(r.problems, fault.Exists.Errorf("these in %s are passed over, since an earlier folder has them too: %s", dir.path, firstFew(twice)).
-				Remedy("put the folder with the best copies first"))
+			problem := fault.Exists.Errorf("these in %s are passed over, since an earlier folder has them too: %s", dir.path, firstFew(twice))
+			r.problems = append(r.problems, problem.Remedy("put the folder with the best copies first"))
 		}
 	}
 	for _, numbers := range r.partitions {

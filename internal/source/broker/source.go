@@ -105,7 +105,7 @@ func (s *Source) currentRoot() (_ *root, err error) {
 	if slices.Equal(dirs, last.dirs) {
 		return last, nil
 	}
-	fresh, err := merge(dirs)
+	fresh, err := newRoot(dirs)
 	if err != nil {
 		return nil, err
 	}

@@ -65,10 +65,12 @@ func (v *versions) observe(s *segment.Segment, first int64) (_ fileVersion, trun
 		if err != nil && !errors.Is(err, io.EOF) {
 			return fileVersion{}, false, err
 		}
-		if truncated = err != nil || crc != last.TailCRC; !truncated && now.Size <= last.Size {
+		truncated = err != nil || crc != last.TailCRC
+		if !truncated && now.Size <= last.Size {
 			return last.fileVersion, false, nil
 		}
-		if now.Truncations = last.Truncations; truncated {
+		now.Truncations = last.Truncations
+		if truncated {
 			now.Truncations++
 			now.Size = 0 // the segment may still describe the old content
 		}
@@ -104,7 +106,8 @@ func openSegment(s *segment.Segment) (*os.File, observation, error) {
 	if err != nil {
 		return nil, now, errors.Join(err, file.Close())
 	}
-	if now.Inode = stat.Ino; stat.Mask&unix.STATX_BTIME != 0 {
+	now.Inode = stat.Ino
+	if stat.Mask&unix.STATX_BTIME != 0 {
 		now.Born = stat.Btime.Sec*1e9 + int64(stat.Btime.Nsec)
 	}
 	return file, now, nil

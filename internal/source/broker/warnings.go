@@ -30,7 +30,8 @@ func errMissing(state *topicState) error {
 	if state.description.replicas == nil {
 		count = "at least " + count
 	}
-	if slices.Sort(holders); holders != nil {
+	slices.Sort(holders)
+	if holders != nil {
 		remedy = fmt.Sprintf("the brokers %v hold them: add their folders, as DIR1,DIR2", slices.Compact(holders))
 	}
 	if state.root.isAmong(holders) {
@@ -58,9 +59,9 @@ func (s *Source) warnOfLostTopics(root *root) {
 			}
 		}
 	}
-	if slices.Sort(lost); lost != nil {
-		fault.Report(s.opts.Log, s.name, fault.NotFound.Errorf("this broker held partitions of these topics, and none is here: %s", firstFew(lost)).
-			Remedy(giveAllDirs))
+	if lost != nil {
+		err := fault.NotFound.Errorf("this broker held partitions of these topics, and none is here: %s", firstFew(sortedSet(lost)))
+		fault.Report(s.opts.Log, s.name, err.Remedy(giveAllDirs))
 	}
 }
 
@@ -100,8 +101,8 @@ func (p *part) warnOfOpenTransaction(log *partition.Log, justOpened bool) {
 		p.report(fmt.Errorf("open transactions are taken for aborted: %d, the first from offset %d", len(open), open[0]))
 		return
 	}
-	p.report(fault.Busy.Errorf("a transaction that is open since offset %d hides all up to the log's end at %d, committed records too", open[0], endOf(log)).
-		Remedy("if the broker will not end it, give -X open.transactions=abort"))
+	p.report(fault.Busy.Errorf("a transaction that is open since offset %d hides all up to the log's end at %d, committed records too",
+		open[0], endOf(log)).Remedy("if the broker will not end it, give -X open.transactions=abort"))
 }
 
 func endOf(log *partition.Log) int64 {

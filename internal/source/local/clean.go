@@ -184,7 +184,7 @@ func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 	return p.cleaning(ctx, func(log *partition.Log) error {
 		for {
 			began := time.Now()
-			result, err := retention.CompactAmong(ctx, log, p.sharingKeys, state.info.Settings, s.now(), mapBytes)
+			result, err := retention.Compact(ctx, log, p.sharingKeys, state.info.Settings, s.now(), mapBytes)
 			if result.Retired > 0 {
 				p.logDeletion("compaction replaced the segments of the offsets %d-%d, and freed %d bytes", result.From, result.To-1, max(result.FreedBytes, 0))
 			}

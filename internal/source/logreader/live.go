@@ -32,7 +32,7 @@ func (l *Live) OpenRange(_ context.Context, from, to int64, measure batch.Measur
 
 // liveRange looks at the folder whenever it is asked to grow.
 type liveRange struct {
-	source.Range
+	logRange
 	live *Live
 	log  *partition.Log
 }

@@ -35,7 +35,7 @@ func (r *Reader) Part(_ context.Context, first int64) (source.Part, error) {
 	if err != nil {
 		return source.Part{}, err
 	}
-	return r.PartOf(log, s, first), nil
+	return describePart(log, s, func(measure batch.Measure) source.Range { return logRange{log.SegmentRange(s, first, measure)} }), nil
 }
 
 func (l *Live) Part(_ context.Context, first int64) (source.Part, error) {
@@ -60,7 +60,13 @@ func (r *Reader) FindPart(first int64) (*partition.Log, *segment.Segment, error)
 }
 
 // PartOf describes a segment that FindPart has found.
-func (r *Reader) PartOf(log *partition.Log, s *segment.Segment, first int64) source.Part {
+func (l *Live) PartOf(log *partition.Log, s *segment.Segment, first int64) source.Part {
+	return describePart(log, s, func(measure batch.Measure) source.Range {
+		return liveRange{logRange{log.SegmentRange(s, first, measure)}, l, log}
+	})
+}
+
+func describePart(log *partition.Log, s *segment.Segment, open func(batch.Measure) source.Range) source.Part {
 	return source.Part{
 		Version:  recordsVersion(s.Summary()),
 		Modified: func() time.Time { return modified(s) },
@@ -68,16 +74,8 @@ func (r *Reader) PartOf(log *partition.Log, s *segment.Segment, first int64) sou
 			_, stable := log.Bounds()
 			return log.SegmentAt(stable).Base() > s.Base()
 		},
-		Open: func(measure batch.Measure) source.Range { return logRange{log.SegmentRange(s, first, measure)} },
+		Open: open,
 	}
-}
-
-// PartOf is Reader.PartOf with a range that looks at the folder when it is asked to grow.
-func (l *Live) PartOf(log *partition.Log, s *segment.Segment, first int64) source.Part {
-	part := l.Reader.PartOf(log, s, first)
-	open := part.Open
-	part.Open = func(measure batch.Measure) source.Range { return liveRange{open(measure), l, log} }
-	return part
 }
 
 // recordsVersion goes by a segment's records, and not by how they are packed in its file.

@@ -103,15 +103,20 @@ func (r logRange) Scan(from int64) source.Scanner { return r.Range.Scan(from) }
 // Close has nothing to release: a range holds no file open.
 func (logRange) Close() {}
 
-func (r *Reader) EstimateBytes(_ context.Context, from, to int64) (size int64, err error) {
+func (r *Reader) EstimateBytes(_ context.Context, from, to int64) (int64, error) {
+	return r.Estimate(from, to, func(s segment.Summary) int64 { return s.LineBytes })
+}
+
+// Estimate adds up each segment's size, in proportion to its offsets that lie in [from, to).
+func (r *Reader) Estimate(from, to int64, sizeOf func(segment.Summary) int64) (size int64, err error) {
 	log, err := r.Log()
 	if err != nil {
 		return 0, err
 	}
-	start, _ := log.Bounds()
+	start, stable := log.Bounds()
 	for _, s := range log.Segments() {
-		if offsets := min(to, s.Next) - max(from, start, s.Base); offsets > 0 && s.LineBytes > 0 {
-			size += max(int64(float64(s.LineBytes)*float64(offsets)/float64(s.Next-s.Base)), 1)
+		if offsets := min(to, stable, s.Next) - max(from, start, s.Base); offsets > 0 && sizeOf(s) > 0 {
+			size += max(int64(float64(sizeOf(s))*float64(offsets)/float64(s.Next-s.Base)), 1)
 		}
 	}
 	return size, nil

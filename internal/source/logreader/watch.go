@@ -47,7 +47,8 @@ func (w *Watcher) watch(dir string, wake chan<- struct{}) (stop func(), err erro
 func (w *Watcher) forget(dir string, wake *chan<- struct{}) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if delete(w.wakes[dir], wake); len(w.wakes[dir]) == 0 && w.events != nil {
+	delete(w.wakes[dir], wake)
+	if len(w.wakes[dir]) == 0 && w.events != nil {
 		delete(w.wakes, dir)
 		_ = w.events.Remove(dir) // it fails only if the folder has gone, and its watch with it
 	}

@@ -3,6 +3,9 @@
 package offsetslog
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kbin"
 
 	"topicfs/internal/base/batch"
@@ -112,14 +115,8 @@ func (s *State) EndTransaction(b batch.Batch) {
 }
 
 // Groups returns the groups that have offsets or members, in no order and some of them twice.
-func (s *State) Groups() (names []string) {
-	for name := range s.commits {
-		names = append(names, name)
-	}
-	for name := range s.members {
-		names = append(names, name)
-	}
-	return names
+func (s *State) Groups() []string {
+	return slices.AppendSeq(slices.Collect(maps.Keys(s.commits)), maps.Keys(s.members))
 }
 
 // HasMembers reports whether anyone has joined a group.
@@ -157,7 +154,8 @@ func put[O, I comparable, V any](m map[O]map[I]V, outer O, inner I, value V) {
 }
 
 func remove[O, I comparable, V any](m map[O]map[I]V, outer O, inner I) {
-	if delete(m[outer], inner); len(m[outer]) == 0 {
+	delete(m[outer], inner)
+	if len(m[outer]) == 0 {
 		delete(m, outer)
 	}
 }

@@ -1,10 +1,10 @@
 package partition
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
-	"io"
 	"io/fs"
 	"maps"
 	"math"
@@ -17,9 +17,9 @@ import (
 	"topicfs/segment"
 )
 
-// transactions knows which batches of a broker's log a read-committed consumer is
+// txnIndex knows which batches of a broker's log a read-committed consumer is
 // never given, and where an open transaction holds it up.
-type transactions struct {
+type txnIndex struct {
 	ignored   bool // read_uncommitted
 	abortOpen bool
 
@@ -31,11 +31,11 @@ type transactions struct {
 	presumed map[int64]int64 // those of open that abortOpen has hidden
 }
 
-func newTransactions(opts BrokerOptions) *transactions {
-	return &transactions{ignored: opts.ReadUncommitted, abortOpen: opts.AbortOpen, open: map[int64]int64{}, aborted: batch.Aborted{}}
+func newTxnIndex(opts BrokerOptions) *txnIndex {
+	return &txnIndex{ignored: opts.ReadUncommitted, abortOpen: opts.AbortOpen, open: map[int64]int64{}, aborted: batch.Aborted{}}
 }
 
-func (t *transactions) hides(b batch.Batch) bool {
+func (t *txnIndex) hides(b batch.Batch) bool {
 	if !b.Transactional() { // most batches, which need no lock
 		return b.Control()
 	}
@@ -45,7 +45,7 @@ func (t *transactions) hides(b batch.Batch) bool {
 	return presumed && b.BaseOffset() >= first || t.aborted.Hides(b)
 }
 
-func (t *transactions) abort(producer, first, last int64) {
+func (t *txnIndex) abort(producer, first, last int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.aborted.Add(producer, first, last)
@@ -53,7 +53,7 @@ func (t *transactions) abort(producer, first, last int64) {
 
 // load reads the broker's own records of transactions as far as they can be
 // trusted, so that catchUp need not read the whole log.
-func (t *transactions) load(fsys disk.FS, listing *brokerListing, segments []*segment.Segment, checkpoints BrokerCheckpoints) error {
+func (t *txnIndex) load(fsys disk.FS, listing *brokerListing, segments []*segment.Segment, checkpoints BrokerCheckpoints) error {
 	if t.ignored {
 		return nil
 	}
@@ -86,7 +86,7 @@ func (t *transactions) load(fsys disk.FS, listing *brokerListing, segments []*se
 }
 
 // loadAborts reads a .txnindex file, and reports whether all of it made sense.
-func (t *transactions) loadAborts(fsys disk.FS, path string) (bool, error) {
+func (t *txnIndex) loadAborts(fsys disk.FS, path string) (bool, error) {
 	const entryBytes = 34 // version, producer, first offset, marker's offset, stable offset
 	content, err := disk.ReadFile(fsys, path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -106,7 +106,7 @@ func (t *transactions) loadAborts(fsys disk.FS, path string) (bool, error) {
 }
 
 // loadSnapshot reads the open transactions from a producer snapshot, if it is valid.
-func (t *transactions) loadSnapshot(fsys disk.FS, path string) bool {
+func (t *txnIndex) loadSnapshot(fsys disk.FS, path string) bool {
 	const crcAt, countAt, entriesAt, entryBytes, firstOffsetAt = 2, 6, 10, 46, 38
 	content, err := disk.ReadFile(fsys, path)
 	if err != nil || len(content) < entriesAt || binary.BigEndian.Uint16(content) != 1 || (len(content)-entriesAt)%entryBytes != 0 ||
@@ -124,7 +124,7 @@ func (t *transactions) loadSnapshot(fsys disk.FS, path string) bool {
 func int64At(b []byte, at int) int64 { return int64(binary.BigEndian.Uint64(b[at:])) }
 
 // catchUp follows the batches that it has not seen, and returns the stable offset.
-func (t *transactions) catchUp(segments []*segment.Segment, warn func(error)) (int64, error) {
+func (t *txnIndex) catchUp(segments []*segment.Segment, warn func(error)) (int64, error) {
 	stable := segments[len(segments)-1].Summary().Next
 	if t.ignored {
 		return stable, nil
@@ -149,31 +149,21 @@ func (t *transactions) catchUp(segments []*segment.Segment, warn func(error)) (i
 	return stable, nil
 }
 
-func (t *transactions) scan(s *segment.Segment, warn func(error)) error {
+func (t *txnIndex) scan(s *segment.Segment, warn func(error)) error {
 	scanner := s.Scan(max(t.scanned, s.Base()))
-	defer scanner.Close()
-	for {
-		b, err := scanner.Next(math.MaxInt64)
-		skipped := scanner.SkipDamage(err)
-		t.scanned = scanner.Offset()
-		switch {
-		case skipped:
-			if !errors.Is(err, batch.ErrOldFormat) { // old formats have no transactions
-				warn(err)
-			}
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return err
-		case b.Transactional() && b.Count() > 0:
-			if err := t.follow(b); err != nil {
-				return err
-			}
+	err := scanner.Each(context.Background(), math.MaxInt64, t.follow, func(damage error) {
+		if !errors.Is(damage, batch.ErrOldFormat) { // old formats have no transactions
+			warn(damage)
 		}
-	}
+	})
+	t.scanned = scanner.Offset()
+	return err
 }
 
-func (t *transactions) follow(b batch.Batch) error {
+func (t *txnIndex) follow(b batch.Batch) error {
+	if !b.Transactional() || b.Count() == 0 {
+		return nil
+	}
 	producer := b.ProducerID()
 	first, isOpen := t.open[producer]
 	if !b.Control() {

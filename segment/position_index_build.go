@@ -15,49 +15,49 @@ import (
 // followed by the boundary where it ends, the entries' CRC, and a CRC of those two.
 const trailerBytes = positionEntryBytes + 4 + 4
 
-// extend measures on until the ruler covers offset.
-func (r *Ruler) extend(ctx context.Context, offset int64) error {
-	r.buildMu.Lock()
-	defer r.buildMu.Unlock()
-	if r.covered().offset >= offset {
+// extend measures on until the index covers offset.
+func (p *PositionIndex) extend(ctx context.Context, offset int64) error {
+	p.buildMu.Lock()
+	defer p.buildMu.Unlock()
+	if p.covered().offset >= offset {
 		return nil
 	}
-	return r.walk(ctx, r.covered(), offset, func(from, to boundary, _ bool) {
-		r.segment.mu.Lock()
-		defer r.segment.mu.Unlock()
-		r.built.addSparse(from)
-		r.end = to
+	return p.walk(ctx, p.covered(), offset, func(from, to boundary, _ bool) {
+		p.segment.mu.Lock()
+		defer p.segment.mu.Unlock()
+		p.built.addSparse(from)
+		p.end = to
 	})
 }
 
 // remeasure replaces entries whose file has gone bad.
-func (r *Ruler) remeasure() error {
-	r.buildMu.Lock()
-	defer r.buildMu.Unlock()
-	fresh := &Ruler{segment: r.segment, measure: r.measure, built: positionIndex{origin: r.built.origin}, end: r.built.origin}
-	if err := fresh.extend(context.Background(), r.covered().offset); err != nil {
+func (p *PositionIndex) remeasure() error {
+	p.buildMu.Lock()
+	defer p.buildMu.Unlock()
+	fresh := p.segment.newPositionIndex(p.measure, p.built.origin)
+	if err := fresh.extend(context.Background(), p.covered().offset); err != nil {
 		return err
 	}
-	r.segment.mu.Lock()
-	defer r.segment.mu.Unlock()
-	r.built.unmap()
-	r.built, r.end, r.saved = fresh.built, fresh.end, 0
+	p.segment.mu.Lock()
+	defer p.segment.mu.Unlock()
+	p.built.unmap()
+	p.built, p.end, p.saved = fresh.built, fresh.end, 0
 	return nil
 }
 
 // loadOnce loads what an earlier run saved. A bad file only costs the time to measure again.
-func (r *Ruler) loadOnce() {
-	r.buildMu.Lock()
-	defer r.buildMu.Unlock()
-	if r.saved >= 0 {
+func (p *PositionIndex) loadOnce() {
+	p.buildMu.Lock()
+	defer p.buildMu.Unlock()
+	if p.loaded {
 		return
 	}
-	r.saved = 0
-	s := r.segment
-	if s.folder.ExtrasPath == "" || r.measure.TrySize != nil {
+	p.loaded = true
+	s := p.segment
+	if s.folder.ExtrasPath == "" || p.measure.TrySize != nil {
 		return
 	}
-	trailer, entriesBytes, err := readTrailer(s.folder.Pool.disk, s.positionsPath(r.measure.Name))
+	trailer, entriesBytes, err := readTrailer(s.folder.Pool.disk, s.positionsPath(p.measure.Name))
 	if err != nil {
 		return
 	}
@@ -67,8 +67,8 @@ func (r *Ruler) loadOnce() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r.built.index = storedIndex(checksum{Bytes: uint32(entriesBytes), CRC: crc})
-	r.end, r.saved = end, end.position
+	p.built.index = storedIndex(checksum{Bytes: uint32(entriesBytes), CRC: crc})
+	p.end, p.saved = end, end.position
 }
 
 func decodeTrailer(trailer []byte) (end boundary, entriesCRC uint32, ok bool) {
@@ -113,39 +113,39 @@ func withoutTrailer(content []byte) (entries []byte, valid bool) {
 // It leaves what lies past durable, since a crash could cut the log back from there.
 func (s *Segment) SaveExtras(durable Summary) error {
 	s.mu.Lock()
-	rulers := slices.Collect(maps.Values(s.rulers))
+	indexes := slices.Collect(maps.Values(s.positionIndexes))
 	s.mu.Unlock()
 	err := s.saveBlocks(durable)
-	for _, r := range rulers {
-		err = errors.Join(err, r.save(durable.Bytes))
+	for _, p := range indexes {
+		err = errors.Join(err, p.save(durable.Bytes))
 	}
 	return err
 }
 
-func (r *Ruler) save(durable int64) error {
-	if r.measure.TrySize != nil {
+func (p *PositionIndex) save(durable int64) error {
+	if p.measure.TrySize != nil {
 		return nil
 	}
-	if !r.buildMu.TryLock() {
+	if !p.buildMu.TryLock() {
 		return nil // it is still growing, and a later call will find it
 	}
-	defer r.buildMu.Unlock()
-	s := r.segment
+	defer p.buildMu.Unlock()
+	s := p.segment
 	s.mu.Lock()
-	pending, end, closed := r.built.index, r.end, s.closed != nil
+	pending, end, closed := p.built.index, p.end, s.closed != nil
 	s.mu.Unlock()
-	if closed || end.position <= max(r.saved, 0) || end.position > durable || s.folder.shortOfRoom() {
+	if closed || end.position <= p.saved || end.position > durable || s.folder.shortOfRoom() {
 		return nil
 	}
 	sum := pending.sum
 	pending.tail = slices.Concat(pending.tail, encodeTrailer(end, sum.CRC))
 	pending.sum.Bytes += trailerBytes
-	if err := pending.writeTail(s.folder.Pool.disk, s.positionsPath(r.measure.Name)); err != nil {
+	if err := pending.writeTail(s.folder.Pool.disk, s.positionsPath(p.measure.Name)); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r.built.markStored(sum)
-	r.saved = end.position
+	p.built.markStored(sum)
+	p.saved = end.position
 	return nil
 }
