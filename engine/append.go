@@ -71,7 +71,7 @@ func (t *Topic) appendBatches(ctx context.Context, writes []source.Write) (store
 		keys.writing.RLock()
 		defer keys.writing.RUnlock()
 	}
-	if t.engine.Traits().Folder == "" {
+	if t.engine.Source().Traits().Remote {
 		savestate.JournalOf(ctx).MarkInDoubt()
 	}
 	t.source.Append(ctx, writes)
@@ -88,19 +88,12 @@ func (t *Topic) appendBatches(ctx context.Context, writes []source.Write) (store
 
 // checkExpectedEnd returns any reason why an append cannot be conditional on this offset.
 func (t *Topic) checkExpectedEnd(partition int, offset int64) error {
-	if t.engine.Traits().Folder == "" {
+	if t.engine.Source().Traits().Remote {
 		return fault.NotPermitted.Errorf("a Kafka cluster has no conditional append, since a producer cannot ask for an offset").
 			Remedy("append without an offset, or use a data folder")
 	}
 	if partition == AllPartitions {
 		return fault.Invalid.Errorf("a conditional append needs a partition, since each has its own offsets")
 	}
-	return checkOffset(offset)
-}
-
-func checkOffset(offset int64) error {
-	if offset < 0 {
-		return fault.Invalid.Errorf("the offset %d is negative", offset)
-	}
-	return nil
+	return source.CheckOffset(offset)
 }

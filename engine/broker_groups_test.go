@@ -14,13 +14,14 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/groups"
 )
 
 func TestATopicsGroupsInABrokersFolderCostNothingForOtherTopics(t *testing.T) {
-	allocated := func(groups int) uint64 {
+	allocated := func(count int) uint64 {
 		own, dir, ctx := t.TempDir(), t.TempDir(), t.Context()
 		var commits []batch.Record
-		for i := range groups {
+		for i := range count {
 			key := kmsg.OffsetCommitKey{Version: 1, Group: fmt.Sprint("g", i), Topic: fmt.Sprint("t", i)}
 			commits = append(commits, batch.Record{Key: key.AppendTo(nil), Value: new(kmsg.OffsetCommitValue).AppendTo(nil)})
 		}
@@ -44,7 +45,7 @@ func TestATopicsGroupsInABrokersFolderCostNothingForOtherTopics(t *testing.T) {
 		return leastAllocated(func() {
 			names, _ := topic.Groups(ctx)
 			assert.Equal(t, []string{"g7"}, names)
-			_, err := e.AllGroups().Members(ctx, "g7")
+			_, err := groups.Of(e.Source()).Members(ctx, "g7")
 			assert.NoError(t, err)
 		})
 	}

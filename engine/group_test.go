@@ -7,8 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
-	"topicfs/internal/base/group"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/groups"
+	"topicfs/internal/source"
 )
 
 func TestAGroupInOnePartitionCostsNothingForTheOthers(t *testing.T) {
@@ -16,13 +17,13 @@ func TestAGroupInOnePartitionCostsNothingForTheOthers(t *testing.T) {
 		f, ctx := enginetest.InMemory(t, partitions), t.Context()
 		require.NoError(t, f.Topic.CreateGroup(ctx, "g"))
 		return leastAllocated(func() {
-			found, _ := f.Engine.AllGroups().InTopic(ctx, "g", enginetest.TopicName)
+			found, _ := groups.Of(f.Engine.Source()).InTopic(ctx, "g", enginetest.TopicName)
 			positions, _ := f.Topic.Positions(ctx, "g", 7)
 			update, _ := f.Topic.UpdateGroup("g")
 			require.NoError(t, update.MoveTo(ctx, 7, 0))
 			require.NoError(t, update.Store(ctx))
 			require.True(t, found)
-			require.Equal(t, []engine.Position{{Partition: 7}}, positions)
+			require.Equal(t, []engine.Position{{Group: "g", Topic: "t", Partition: 7}}, positions)
 		})
 	}
 	assert.Less(t, allocated(500), allocated(50)*3/2)
@@ -30,7 +31,7 @@ func TestAGroupInOnePartitionCostsNothingForTheOthers(t *testing.T) {
 
 func TestACommitPastTheEndIsLoweredWhenItsLogIsFirstOpened(t *testing.T) {
 	f, ctx := enginetest.InMemory(t, 1), t.Context()
-	require.NoError(t, f.Engine.AllGroups().Store(ctx, "g", enginetest.TopicName, []group.Commit{{Offset: 5}}))
+	require.NoError(t, groups.Of(f.Engine.Source()).Store(ctx, "g", enginetest.TopicName, []source.Commit{{Offset: 5}}))
 	require.NoError(t, f.Engine.Close())
 
 	e, err := engine.Open(ctx, "/data", engine.Options{Disk: f.Memory, NoCleaning: true})
@@ -40,5 +41,5 @@ func TestACommitPastTheEndIsLoweredWhenItsLogIsFirstOpened(t *testing.T) {
 	require.NoError(t, err)
 	positions, err := topic.Positions(ctx, "g", engine.AllPartitions)
 	require.NoError(t, err)
-	assert.Equal(t, []engine.Position{{}}, positions)
+	assert.Equal(t, []engine.Position{{Group: "g", Topic: "t"}}, positions)
 }

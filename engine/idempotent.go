@@ -10,17 +10,8 @@ import (
 	"topicfs/internal/source"
 )
 
-// NewProducerID returns an id that no idempotent producer of this data folder has had.
-func (e *Engine) NewProducerID() (int64, error) {
-	source, err := e.clientSource()
-	if err != nil {
-		return 0, err
-	}
-	return source.NewProducerID()
-}
-
-func (e *Engine) clientSource() (source.ProducerIDs, error) {
-	source, ok := e.source.(source.ProducerIDs)
+func (e *Engine) clientSource() (source.Store, error) {
+	source, ok := e.source.(source.Store)
 	if !ok {
 		return nil, cmp.Or(e.checkWritable(), error(fault.NotPermitted.Errorf("only a data folder takes a Kafka client's batches")))
 	}

@@ -11,7 +11,7 @@ import (
 // keyPartition indexes the last record of each key in one partition.
 type keyPartition struct {
 	number int
-	log    Partition
+	log    source.Reader
 	table  keyTable
 	start  int64 // keys below it have expired
 	next   int64 // the first offset that is not yet indexed

@@ -88,7 +88,7 @@ func (k *Keys) Delete(ctx context.Context, key string) error {
 
 // CheckDelete returns the error that any Delete or Rename would get.
 func (k *Keys) CheckDelete() error {
-	if k.topic.engine.Traits().NoDelete {
+	if k.topic.engine.Source().Traits().NoDelete {
 		return fault.NotPermitted.Errorf("deleting or renaming a key on a cluster is not allowed").Remedy("mount with --allow-delete")
 	}
 	return k.topic.engine.checkWritable()

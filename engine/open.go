@@ -15,6 +15,7 @@ import (
 	"topicfs/internal/source"
 	"topicfs/internal/source/broker"
 	"topicfs/internal/source/cluster"
+	"topicfs/internal/source/folders"
 	"topicfs/internal/source/local"
 )
 
@@ -122,7 +123,7 @@ func openSource(ctx context.Context, source string, opts Options) (source.Source
 }
 
 func openFolder(ctx context.Context, source string, opts Options) (source.Source, error) {
-	dirs := Folders(source)
+	dirs := folders.Split(source)
 	// The paths are made absolute, since the process may change its working folder later.
 	if _, isReal := opts.Disk.(disk.OS); isReal {
 		for i, dir := range dirs {
@@ -132,13 +133,11 @@ func openFolder(ctx context.Context, source string, opts Options) (source.Source
 			}
 		}
 	}
-	switch kind, err := recognize(opts.Disk, dirs); {
+	switch kind, err := folders.Recognize(opts.Disk, dirs); {
 	case err != nil:
 		return nil, err
-	case kind == brokersFolder:
+	case kind == folders.Broker:
 		return broker.Open(ctx, dirs, broker.Options{Settings: opts.Settings, Log: opts.Log, Now: opts.Now, CacheDir: opts.CacheDir})
-	case kind == dataFolder && strings.Contains(source, ",") && slices.ContainsFunc(strings.Split(source, ","), isBrokers):
-		opts.Log.Warn(source + " is a topicfs data folder of that whole name, so it is not read as a list of a broker's folders")
 	}
 	return local.Open(ctx, dirs[0], local.Options{
 		Settings: opts.Settings, Log: opts.Log, Metrics: opts.Metrics, Disk: opts.Disk, Now: opts.Now,

@@ -56,7 +56,7 @@ func (t *Topic) NewProducer(partition int, receipt func(partition int, offset in
 			return nil, err
 		}
 	}
-	return &Producer{topic: t, partition: partition, receipt: receipt, largeBatches: t.engine.Traits().LargeBatches}, nil
+	return &Producer{topic: t, partition: partition, receipt: receipt, largeBatches: t.engine.Source().Traits().LargeBatches}, nil
 }
 
 // ExpectOffset makes every later Flush conditional: it stores only if the first record
@@ -80,7 +80,7 @@ func (p *Producer) HoldRoom(size int) error {
 }
 
 func (t *Topic) newRoom(partition int) source.Room {
-	if keeper, ok := t.source.(source.RoomKeeper); ok {
+	if keeper, ok := t.source.(source.StoreTopic); ok {
 		return keeper.NewRoom(partition)
 	}
 	return noRoom{}

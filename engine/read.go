@@ -40,7 +40,7 @@ func (t *Topic) read(ctx context.Context, partition int, opts ReadOptions, yield
 	if err != nil {
 		return err
 	}
-	if err := checkOffset(opts.Offset); err != nil {
+	if err := source.CheckOffset(opts.Offset); err != nil {
 		return err
 	}
 	// While no record has reached Since, older ones may still arrive, and are passed over.
@@ -62,7 +62,7 @@ func (t *Topic) read(ctx context.Context, partition int, opts ReadOptions, yield
 		if err != nil {
 			return err
 		}
-		records = batch.Scan(ctx, waitingScanner{scanner, wake}, from, NoEnd)
+		records = batch.Scan(ctx, waitingScanner{scanner, wake}, from, source.NoEnd)
 	}
 	for rec, err := range records {
 		if err != nil {

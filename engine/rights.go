@@ -16,7 +16,7 @@ import (
 // The engine only keeps them. It is for a front end to refuse those whom they do not allow.
 func (t *Topic) AccessOf(path string) Access {
 	access := t.Info().Access
-	if keeper, ok := t.source.(source.PermissionStore); ok && path != "" {
+	if keeper, ok := t.source.(source.StoreTopic); ok && path != "" {
 		return keeper.Permissions(path).Over(access)
 	}
 	return access
@@ -70,7 +70,7 @@ func (t *Topic) setRights(ctx context.Context, path string, change source.Permis
 	if !slices.Contains([]string{"append", "config", "ctl"}, path) && !strings.HasPrefix(path, source.GroupPrefix) {
 		return fault.Invalid.Errorf("%q cannot have an owner or a mode of its own", path).Remedy("name append, config, ctl or groups/NAME")
 	}
-	if keeper, ok := t.source.(source.PermissionStore); ok {
+	if keeper, ok := t.source.(source.StoreTopic); ok {
 		return keeper.SetPermissions(ctx, path, change)
 	}
 	return fault.NotPermitted.Errorf("a cluster has nowhere to keep an owner, a group or a mode").

@@ -2,20 +2,19 @@ package engine
 
 import (
 	"context"
-	"fmt"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/groups"
 	"topicfs/internal/source"
 )
 
 // AllPartitions stands for a partition's number where the whole topic is meant.
-const AllPartitions = -1
+const AllPartitions = source.AllPartitions
 
 // Topic is a set of partitions with their settings and groups.
 type Topic struct {
@@ -26,8 +25,7 @@ type Topic struct {
 	expiredWarned atomic.Int64 // when records past retention were last reported
 	keys          atomic.Pointer[Keys]
 
-	groupsMu sync.Mutex          // makes a commit's read and write one step
-	warnedAt map[groupPart]int64 // where each group that stood outside its log was last said to resume
+	groups *groups.Topic
 }
 
 // Info returns what is known of the topic without asking a disk or a broker.
@@ -37,7 +35,7 @@ func (t *Topic) Info() source.Info { return t.source.Info() }
 func (t *Topic) Metrics() *metrics.Metrics { return t.engine.opts.Metrics }
 
 // Partition returns a partition for reading.
-func (t *Topic) Partition(number int) (Partition, error) {
+func (t *Topic) Partition(number int) (source.Reader, error) {
 	if err := t.checkPartition(number, fault.NotFound); err != nil {
 		return nil, err
 	}
@@ -45,20 +43,12 @@ func (t *Topic) Partition(number int) (Partition, error) {
 }
 
 func (t *Topic) checkPartition(number int, kind fault.Kind) error {
-	if info := t.Info(); number < 0 || number >= info.Partitions {
-		return kind.Errorf("%s has no partition %d: its last is %d", info.Name, number, info.Partitions-1)
-	}
-	return nil
+	return source.CheckPartition(t.source, number, kind)
 }
 
 // LastAppend returns when records last arrived in any partition, as far as is known without
 // asking a broker. It is zero if none have.
-func (t *Topic) LastAppend() time.Time {
-	if dated, ok := t.source.(source.Dated); ok {
-		return dated.LastAppend()
-	}
-	return source.LastAppendOf(t.source)
-}
+func (t *Topic) LastAppend() time.Time { return t.source.LastAppend() }
 
 // Grow raises the number of partitions to count.
 func (t *Topic) Grow(ctx context.Context, count int) error {
@@ -151,7 +141,7 @@ func (t *Topic) Promote() error {
 	if err := t.engine.checkWritable(); err != nil {
 		return err
 	}
-	if promoter, ok := t.source.(source.Promoter); ok {
+	if promoter, ok := t.source.(source.StoreTopic); ok {
 		return promoter.Promote()
 	}
 	return nil
@@ -159,7 +149,7 @@ func (t *Topic) Promote() error {
 
 // AwaitsPromotion reports whether the topic is not cleaned, since a copy has filled it.
 func (t *Topic) AwaitsPromotion() (bool, error) {
-	if promoter, ok := t.source.(source.Promoter); ok {
+	if promoter, ok := t.source.(source.StoreTopic); ok {
 		return promoter.AwaitsPromotion()
 	}
 	return false, nil
@@ -186,9 +176,5 @@ func (t *Topic) control(partition int, act func(source.Partition) error) error {
 }
 
 func (t *Topic) warn(partition int, err error) {
-	path := t.Info().Name
-	if partition != AllPartitions {
-		path = fmt.Sprintf("%s/%d", path, partition)
-	}
-	fault.Report(t.engine.opts.Log, path, err)
+	fault.Report(t.engine.opts.Log, source.PathOf(t.Info().Name, partition), err)
 }

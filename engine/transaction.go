@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/groups"
 	"topicfs/internal/source"
 )
 
@@ -22,24 +23,15 @@ func (p *Producer) Commit(ctx context.Context, update *GroupUpdate) error {
 	b := p.begin()
 	p.pending = nil
 	defer b.release()
-	defer clear(update.moves)
 	p.inTransaction = false
 
-	input := update.topic
-	if input.engine != p.topic.engine {
-		return fault.Invalid.Errorf("the group and the records belong to different sources")
-	}
-	input.groupsMu.Lock()
-	defer input.groupsMu.Unlock()
-	commit, err := update.forward(ctx)
-	if err != nil {
-		return err
-	}
-	if info := p.topic.Info(); info.Deleted {
-		return fault.TopicDeleted(info.Name)
-	}
-	b.finish(p.expectedEnd)
-	err = input.engine.AllGroups().IfNoMembers(ctx, commit.Group, func() error { return p.storeAndCommit(ctx, b, commit) })
+	err := groups.StoreWith(ctx, update, p.topic.engine.source, func(commit source.GroupCommit) error {
+		if info := p.topic.Info(); info.Deleted {
+			return fault.TopicDeleted(info.Name)
+		}
+		b.finish(p.expectedEnd)
+		return p.storeAndCommit(ctx, b, commit)
+	})
 	p.giveReceipts(b)
 	if err == nil && b.expired > 0 {
 		p.topic.warnExpired(p.partition, b)
@@ -49,7 +41,7 @@ func (p *Producer) Commit(ctx context.Context, update *GroupUpdate) error {
 
 func (p *Producer) storeAndCommit(ctx context.Context, b *pendingBatches, commit source.GroupCommit) error {
 	if b.count() > 0 {
-		if transactor, ok := p.topic.source.(source.Transactor); ok {
+		if transactor, ok := p.topic.source.(source.StoreTopic); ok {
 			return p.topic.appendAndCommit(ctx, transactor, b, commit)
 		}
 		if _, err := p.store(ctx, b); err != nil {
@@ -59,24 +51,7 @@ func (p *Producer) storeAndCommit(ctx context.Context, b *pendingBatches, commit
 	return commit.Topic.SetGroupOffsets(ctx, commit.Group, commit.To)
 }
 
-// forward returns the update as a commit, if it moves the group on in each of its partitions.
-func (u *GroupUpdate) forward(ctx context.Context) (source.GroupCommit, error) {
-	commit := source.GroupCommit{Topic: u.topic.source, Group: u.group, From: map[int]int64{}, To: map[int]int64{}}
-	stored, err := u.topic.source.GroupOffsets(ctx, u.group)
-	if err != nil {
-		return commit, err
-	}
-	for partition, move := range u.moves {
-		if move.next <= stored[partition] {
-			return commit, fault.Exists.Errorf("offset %d of partition %d is committed already, so nothing was stored", move.next-1, partition).
-				Remedy("lock the group's folder under each partition before reading it")
-		}
-		commit.From[partition], commit.To[partition] = stored[partition], move.next
-	}
-	return commit, nil
-}
-
-func (t *Topic) appendAndCommit(ctx context.Context, transactor source.Transactor, b *pendingBatches, commit source.GroupCommit) error {
+func (t *Topic) appendAndCommit(ctx context.Context, transactor source.StoreTopic, b *pendingBatches, commit source.GroupCommit) error {
 	began, info := time.Now(), t.Info()
 	// Nothing may be stored between the read and the write of a key's update.
 	if info.Settings.Compact {

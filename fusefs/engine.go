@@ -25,7 +25,7 @@ func init() { //nolint:gochecknoinits // nothing else runs before another module
 // The files are for other processes. One that uses its own mount can deadlock, and
 // then cannot be killed.
 func MountEngine(e *engine.Engine, mountpoint string, opts Options) (*Server, error) {
-	opened, folder := e.Options(), e.Traits().Folder
+	opened, folder := e.Options(), e.Source().Traits().Folder
 	if _, err := ClearDead(mountpoint); err != nil {
 		return nil, err
 	}

@@ -52,7 +52,7 @@ func newFilesystem(t *tree.Tree, session *keeper.Session, rootAccess engine.Acce
 		session:       session,
 		metrics:       m,
 		rootAccess:    rootAccess,
-		onCluster:     t.Traits().Folder == "",
+		onCluster:     t.Traits().Remote,
 		cacheTimeout:  time.Hour,
 		nodes:         newNodeTable(t.Root(), session.State()),
 	}

@@ -34,7 +34,7 @@ var layers = [][]string{
 	{"engine"},
 	{"internal/keys"},
 	{"internal/produce"},
-	{"internal/groups"},
+	{"internal/groups", "internal/source/folders"},
 	{"internal/source/local", "internal/source/broker", "internal/source/cluster"},
 	{"internal/source"},
 	{"retention"},

@@ -122,7 +122,7 @@ func (f *Fixture) Clean() {
 }
 
 // Partition returns one of the topic's partitions.
-func (f *Fixture) Partition(number int) engine.Partition {
+func (f *Fixture) Partition(number int) source.Reader {
 	f.t.Helper()
 	p, err := f.Topic.Partition(number)
 	require.NoError(f.t, err)
@@ -147,7 +147,7 @@ func (f *Fixture) Records(partition int) (records []batch.Record) {
 	ctx, p := context.Background(), f.Partition(partition)
 	start, _, err := p.Bounds(ctx)
 	require.NoError(f.t, err)
-	for rec, err := range source.Records(ctx, p, start, engine.NoEnd) {
+	for rec, err := range source.Records(ctx, p, start, source.NoEnd) {
 		require.NoError(f.t, err)
 		records = append(records, Clone(rec))
 	}

@@ -1,5 +1,6 @@
-// Package groups gives a source's consumer groups as Kafka has them: each spans
-// topics, and may have members.
+// Package groups has the rules of consumer groups, over any source. A [Directory] shows them as Kafka
+// does, each across its topics, and a [Topic] as one topic's groups/ folder does. The package
+// coordinator, below this one, keeps the members of a data folder's groups.
 package groups
 
 import (
@@ -9,103 +10,48 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+	"unicode/utf8"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
 	"topicfs/internal/source"
 )
 
-// Members holds the lister of a source that has no coordinator of its own, once there is one.
-type Members struct {
-	mu     sync.RWMutex
-	lister group.MemberLister
+const (
+	// MaxNameBytes is the longest string that Kafka's protocol can carry.
+	MaxNameBytes = 1<<15 - 1
+	// MaxMetadataBytes is Kafka's default for offset.metadata.max.bytes.
+	MaxMetadataBytes = 4096
+)
+
+// CheckName takes any name that Kafka lets a consumer join under.
+func CheckName(name string) error {
+	if name == "" || len(name) > MaxNameBytes || !utf8.ValidString(name) {
+		return fault.Invalid.Errorf("%.100q cannot name a group", name).Remedy("use 1 to %d bytes of UTF-8", MaxNameBytes)
+	}
+	return nil
 }
 
-// Directory is all the groups of a source. It is safe for concurrent use.
-type Directory struct {
-	source  source.Source
-	members *Members
-}
+// Directory is all the groups of a source. It has no state of its own.
+type Directory struct{ source source.Source }
 
 // Of returns the groups of a source.
-func Of(source source.Source, members *Members) Directory { return Directory{source, members} }
-
-// SetMemberLister says who knows a data folder's members from now on. It may be nil.
-func (d Directory) SetMemberLister(lister group.MemberLister) {
-	d.members.mu.Lock()
-	defer d.members.mu.Unlock()
-	d.members.lister = lister
-}
-
-func (d Directory) lister() group.MemberLister {
-	d.members.mu.RLock()
-	defer d.members.mu.RUnlock()
-	return d.members.lister
-}
-
-// Names returns the groups that have offsets or members, sorted. Beside an error, it
-// returns those that it could find.
-func (d Directory) Names(ctx context.Context) (names []string, err error) {
-	if coordinator, ok := d.source.(source.Coordinator); ok {
-		return coordinator.Groups(ctx)
-	}
-	err = d.eachTopic(ctx, nil, func(topic source.Topic) error {
-		own, err := topic.GroupNames(ctx)
-		names = append(names, own...)
-		return err
-	})
-	if lister := d.lister(); lister != nil {
-		names = append(names, lister.Names()...)
-	}
-	slices.Sort(names)
-	return slices.Compact(names), err
-}
-
-// eachTopic visits the named topics, or all if names is nil. It goes on after an error,
-// and passes over what is deleted meanwhile.
-func (d Directory) eachTopic(ctx context.Context, names []string, visit func(source.Topic) error) (err error) {
-	if names == nil {
-		names, err = d.source.Topics(ctx)
-	}
-	for _, name := range names {
-		topic, topicErr := d.source.Topic(ctx, name)
-		if topicErr == nil {
-			topicErr = visit(topic)
-		}
-		err = errors.Join(err, unlessGone(topicErr))
-	}
-	return err
-}
-
-func unlessGone(err error) error {
-	if errors.Is(err, fault.NotFound) || errors.Is(err, fault.Stale) {
-		return nil
-	}
-	return err
-}
+func Of(s source.Source) Directory { return Directory{s} }
 
 // Exists reports whether a group has offsets or members.
 func (d Directory) Exists(ctx context.Context, name string) (bool, error) {
-	if lister := d.lister(); lister != nil && len(lister.Members(name).Members) > 0 {
-		return true, nil
-	}
-	commits, err := d.Commits(ctx, []string{name})
+	commits, err := d.source.Commits(ctx, []string{name})
 	if len(commits) > 0 {
 		return true, nil
 	}
-	if errors.Is(err, fault.Damaged) {
-		// The damage may be another group's.
-		names, _ := d.Names(ctx)
-		return slices.Contains(names, name), nil
-	}
-	if err != nil {
+	damaged := errors.Is(err, fault.Damaged) // the damage may be another group's
+	if err != nil && !damaged {
 		return false, err
 	}
-	if names, err := d.Names(ctx); err == nil {
+	if names, err := d.source.Groups(ctx); err == nil || damaged {
 		return slices.Contains(names, name), nil
 	}
-	membership, err := d.Members(ctx, name)
+	// A user who may not list a cluster's groups may still describe this one.
+	membership, err := d.source.Members(ctx, name)
 	return len(membership.Members) > 0, err
 }
 
@@ -116,29 +62,63 @@ func (d Directory) InTopic(ctx context.Context, name, topicName string) (bool, e
 	if err != nil {
 		return false, err
 	}
-	if finder, ok := topic.(source.OffsetFinder); ok {
-		_, err = finder.GroupOffset(ctx, name, 0)
-	} else {
-		_, err = topic.GroupOffsets(ctx, name)
-	}
-	switch {
+	switch _, err := storedOffsets(ctx, topic, name, []int{0}); {
 	case err == nil, errors.Is(err, fault.Damaged):
 		return true, nil
 	case errors.Is(err, fault.NotFound):
 		return false, nil
+	default:
+		return false, err
 	}
-	return false, err
+}
+
+// Commits returns the offsets of the named groups, or of all if names is nil, sorted by
+// group, topic and partition. Beside an error, it returns those that it could read.
+func (d Directory) Commits(ctx context.Context, names []string) ([]source.Commit, error) {
+	commits, err := d.source.Commits(ctx, names)
+	return slices.SortedFunc(slices.Values(commits), func(a, b source.Commit) int {
+		return cmp.Or(strings.Compare(a.Group, b.Group), strings.Compare(a.Topic, b.Topic), a.Partition-b.Partition)
+	}), err
+}
+
+// TopicCommits returns a group's offsets in one topic of a data folder.
+func (d Directory) TopicCommits(ctx context.Context, name, topicName string) (commits []source.Commit, err error) {
+	topic, err := d.source.Topic(ctx, topicName)
+	if stored, ok := topic.(source.StoreTopic); ok {
+		commits, err = stored.GroupCommits(ctx, name)
+	}
+	return commits, source.UnlessGone(err)
+}
+
+// Store sets a group's offsets in one topic, whether or not it has any there yet. Like a broker,
+// it does not compare them with the log's bounds. The caller sees to it that no member is overruled.
+// A data folder keeps their metadata too, and there NoCommit deletes an offset.
+func (d Directory) Store(ctx context.Context, name, topicName string, commits []source.Commit) error {
+	if err := cmp.Or(source.CheckWritable(d.source), CheckName(name)); err != nil {
+		return err
+	}
+	topic, err := d.source.Topic(ctx, topicName)
+	if err != nil {
+		return err
+	}
+	offsets, partitions := map[int]int64{}, topic.Info().Partitions
+	for _, c := range commits {
+		if c.Partition < 0 || c.Partition >= partitions || len(c.Metadata) > MaxMetadataBytes {
+			return fault.Invalid.Errorf("%s cannot take the offset %d with %d bytes of metadata in partition %d",
+				topicName, c.Offset, len(c.Metadata), c.Partition)
+		}
+		offsets[c.Partition] = c.Offset
+	}
+	if stored, ok := topic.(source.StoreTopic); ok {
+		return stored.StoreCommits(ctx, name, commits)
+	}
+	return topic.SetGroupOffsets(ctx, name, offsets)
 }
 
 // Members says who is in a group, sorted by id.
-func (d Directory) Members(ctx context.Context, name string) (membership group.Membership, err error) {
-	membership.State = group.Empty
-	if coordinator, ok := d.source.(source.Coordinator); ok {
-		membership, err = coordinator.Members(ctx, name)
-	} else if lister := d.lister(); lister != nil {
-		membership = lister.Members(name)
-	}
-	membership.Members = slices.SortedFunc(slices.Values(membership.Members), func(a, b group.Member) int {
+func (d Directory) Members(ctx context.Context, name string) (source.Membership, error) {
+	membership, err := d.source.Members(ctx, name)
+	membership.Members = slices.SortedFunc(slices.Values(membership.Members), func(a, b source.Member) int {
 		return strings.Compare(a.ID, b.ID)
 	})
 	return membership, err
@@ -147,8 +127,8 @@ func (d Directory) Members(ctx context.Context, name string) (membership group.M
 // IfNoMembers runs a change to a group's offsets that comes from none of its members.
 // If it has any, the error is fault.Busy and names them.
 func (d Directory) IfNoMembers(ctx context.Context, name string, change func() error) (err error) {
-	if lister := d.lister(); lister != nil {
-		err = lister.IfNoMembers(name, change)
+	if store, ok := d.source.(source.Store); ok {
+		err = store.IfNoMembers(name, change)
 	} else {
 		err = change() // a cluster refuses it by itself
 	}
@@ -169,7 +149,7 @@ func (d Directory) CheckEmpty(ctx context.Context, name string) error {
 		Remedy("stop its consumers first; its folder in .topicfs/groups shows them in members")
 }
 
-func nameMembers(members []group.Member) string {
+func nameMembers(members []source.Member) string {
 	const maxNamed = 10
 	var named []string
 	for _, m := range members[:min(len(members), maxNamed)] {
@@ -179,20 +159,4 @@ func nameMembers(members []group.Member) string {
 		named = append(named, fmt.Sprintf("and %d more", len(members)-maxNamed))
 	}
 	return strings.Join(named, ", ")
-}
-
-// SaveMembers durably replaces a coordinator's record of a group. An empty one removes it.
-func (d Directory) SaveMembers(name string, record []byte) error {
-	if store, ok := d.source.(source.MemberStore); ok && !d.source.Traits().ReadOnly {
-		return store.SaveMembers(name, record)
-	}
-	return nil
-}
-
-// SavedMembers returns what SaveMembers has stored. Beside an error, it returns what it could read.
-func (d Directory) SavedMembers() ([][]byte, error) {
-	if store, ok := d.source.(source.MemberStore); ok && !d.source.Traits().ReadOnly {
-		return store.SavedMembers()
-	}
-	return nil, nil
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
+
+	"topicfs/internal/source"
 )
 
 // With acks=all, a Produce is answered once its batches are durable: there is no replica to stand in for the disk.
@@ -21,7 +23,7 @@ type unsyncedResponse struct {
 
 type unsyncedBatch struct {
 	topic  string
-	log    storedPartition
+	log    source.StorePartition
 	end    int64
 	answer *kmsg.ProduceResponseTopicPartition
 }
@@ -29,7 +31,7 @@ type unsyncedBatch struct {
 // syncBatches puts any failure in the batch's answer. It syncs several partitions at a time, so that they share the disk's flushes.
 func (c *conn) syncBatches(batches []unsyncedBatch) {
 	defer func(began time.Time) { c.server.engine.Options().Metrics.Synced(time.Since(began)) }(time.Now())
-	byLog := map[storedPartition][]unsyncedBatch{}
+	byLog := map[source.StorePartition][]unsyncedBatch{}
 	for _, b := range batches {
 		byLog[b.log] = append(byLog[b.log], b)
 	}

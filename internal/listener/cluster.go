@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
+	"topicfs/internal/source"
 )
 
 func (c *conn) describeCluster(_ context.Context, request *kmsg.DescribeClusterRequest) kmsg.Response {
@@ -39,7 +40,7 @@ func (c *conn) clusterOperations() int32 {
 
 func (c *conn) describeLogDirs(ctx context.Context, request *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	dir := kmsg.NewDescribeLogDirsResponseDir()
-	dir.Dir = c.server.engine.Traits().Folder
+	dir.Dir = c.server.engine.Source().Traits().Folder
 	var stat unix.Statfs_t
 	if unix.Statfs(dir.Dir, &stat) == nil {
 		dir.TotalBytes, dir.UsableBytes = int64(stat.Blocks)*int64(stat.Bsize), int64(stat.Bavail)*int64(stat.Bsize) //nolint:unconvert // narrower on some machines
@@ -76,10 +77,10 @@ type topicPartition struct {
 	partition int32
 }
 
-func statusOf(ctx context.Context, topic *engine.Topic, number int32) (engine.Status, error) {
+func statusOf(ctx context.Context, topic *engine.Topic, number int32) (source.Status, error) {
 	partition, err := topic.Partition(int(number))
 	if err != nil {
-		return engine.Status{}, err
+		return source.Status{}, err
 	}
 	return partition.Status(ctx)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"topicfs/engine"
-	"topicfs/internal/base/group"
+	"topicfs/internal/groups"
 )
 
 // commit and committed are about the group g in the first partition of t.
@@ -55,11 +55,11 @@ func TestARewindByMinusTwoIsKeptAndMeansTheLogsStart(t *testing.T) {
 		positions, err := topic.Positions(f.ctx(), "g", 0)
 		require.NoError(t, err)
 		assert.Equal(t, []engine.Position{{Next: 1, End: 3, Uncommitted: true}}, positions)
-		commits, err := each.engine.AllGroups().Commits(f.ctx(), nil)
+		commits, err := groups.Of(each.engine.Source()).Commits(f.ctx(), nil)
 		require.NoError(t, err)
-		whole, err := each.engine.AllGroups().Positions(f.ctx(), commits)
+		whole, err := groups.Of(each.engine.Source()).Positions(f.ctx(), commits)
 		require.NoError(t, err)
-		assert.Equal(t, []group.Position{{Group: "g", Topic: "t", Next: 1, End: 3, Uncommitted: true}}, whole)
+		assert.Equal(t, []groups.Position{{Group: "g", Topic: "t", Next: 1, End: 3, Uncommitted: true}}, whole)
 		assert.NotContains(t, each.logged(), "missed")
 	}
 	f.moveThroughFiles(2)

@@ -111,7 +111,7 @@ func (s *Server) brokerConfigs() (configs []configEntry) {
 	configs = []configEntry{
 		number("node.id", nodeID), number("broker.id", nodeID),
 		number("max.connections", cap(s.connections)), number("socket.request.max.bytes", maxProduceBytes),
-		{Name: "log.dirs", Value: new(s.engine.Traits().Folder), ConfigType: kmsg.ConfigTypeList, Source: kmsg.ConfigSourceStaticBrokerConfig},
+		{Name: "log.dirs", Value: new(s.engine.Source().Traits().Folder), ConfigType: kmsg.ConfigTypeList, Source: kmsg.ConfigSourceStaticBrokerConfig},
 	}
 	for _, entry := range s.settings.BrokerEntries() {
 		config := describeSetting(entry)
@@ -173,7 +173,7 @@ func (c *conn) reconfigure(ctx context.Context, kind kmsg.ConfigResourceType, na
 	if _, err := c.topic(ctx, name, toAlterConfig); err != nil {
 		return err
 	}
-	return invalidAs(kerr.InvalidConfig, c.server.admin.Reconfigure(ctx, name, validateOnly, alter))
+	return invalidAs(kerr.InvalidConfig, c.server.store.Reconfigure(ctx, name, validateOnly, alter))
 }
 
 func setConfig(config map[string]string, key string, value *string) (err error) {

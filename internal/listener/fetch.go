@@ -12,6 +12,7 @@ import (
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/source"
 )
 
 const zstdFetchVersion = 10
@@ -33,7 +34,7 @@ type fetchedTopic struct {
 
 type fetchedPartition struct {
 	asked      *kmsg.FetchRequestTopicPartition
-	log        storedPartition
+	log        source.StorePartition
 	errorCode  int16
 	start, end int64
 	records    disk.Extent

@@ -35,12 +35,12 @@ type groupCoordinator = coordinator.Coordinator
 func (s *Server) startCoordinator() *groupCoordinator {
 	millis := func(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
 	started := coordinator.New(coordinator.Options{
-		Clock: coordinator.SystemClock{}, Store: s.engine.AllGroups(),
+		Clock: coordinator.SystemClock{}, Store: s.store,
 		Report:       func(name string, err error) { s.report(groupPath(name), err) },
 		InitialDelay: millis(s.settings.GroupInitialRebalanceDelayMs),
 		MinSession:   millis(s.settings.GroupMinSessionTimeoutMs), MaxSession: millis(s.settings.GroupMaxSessionTimeoutMs),
 	})
-	s.engine.AllGroups().SetMemberLister(started)
+	s.store.SetMemberLister(started)
 	return started
 }
 

@@ -10,8 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
+	"topicfs/internal/groups"
 	"topicfs/internal/groups/coordinator"
+	"topicfs/internal/source"
 )
 
 // onGroup is the right to read or write a group's files in a topic.
@@ -47,12 +48,12 @@ func (c *conn) mayChangeGroup(ctx context.Context, name string, further []string
 
 // committedTopics passes over offsets that cannot be read, so that one topic's damage shuts out no other's consumers.
 func (c *conn) committedTopics(ctx context.Context, name string) []string {
-	commits, _ := c.server.engine.AllGroups().Commits(ctx, []string{name})
+	commits, _ := groups.Of(c.server.engine.Source()).Commits(ctx, []string{name})
 	return topicsByGroup(commits)[name]
 }
 
 // topicsByGroup takes sorted commits.
-func topicsByGroup(commits []group.Commit) map[string][]string {
+func topicsByGroup(commits []source.Commit) map[string][]string {
 	topics := map[string][]string{}
 	for _, c := range commits {
 		if known := topics[c.Group]; len(known) == 0 || known[len(known)-1] != c.Topic {

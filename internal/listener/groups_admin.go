@@ -11,13 +11,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/groups"
 	"topicfs/internal/groups/coordinator"
 )
 
 // topicsOfGroups returns the topics of the named groups, or of all if names is nil. It leaves out
 // offsets that cannot be read, and logs why.
 func (c *conn) topicsOfGroups(ctx context.Context, names []string) map[string][]string {
-	commits, err := c.server.engine.AllGroups().Commits(ctx, names)
+	commits, err := groups.Of(c.server.engine.Source()).Commits(ctx, names)
 	c.refuse(groupPath(""), err)
 	return topicsByGroup(commits)
 }

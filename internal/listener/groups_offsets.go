@@ -10,17 +10,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
+	"topicfs/internal/groups"
+	"topicfs/internal/source"
 )
 
 // offsetCommit ignores a commit's retention, since a data folder keeps offsets until they are deleted.
 func (c *conn) offsetCommit(ctx context.Context, request *kmsg.OffsetCommitRequest) kmsg.Response {
 	response := kmsg.NewPtrOffsetCommitResponse()
-	answer := func(codesOf func([]group.Commit) []int16) {
+	answer := func(codesOf func([]source.Commit) []int16) {
 		for _, t := range request.Topics {
-			commits := make([]group.Commit, len(t.Partitions))
+			commits := make([]source.Commit, len(t.Partitions))
 			for i, p := range t.Partitions {
-				commits[i] = group.Commit{Group: request.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: p.Offset, Metadata: valueOf(p.Metadata)}
+				commits[i] = source.Commit{Group: request.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: p.Offset, Metadata: valueOf(p.Metadata)}
 				if p.LeaderEpoch >= 0 {
 					commits[i].LeaderEpoch = &p.LeaderEpoch
 				}
@@ -33,44 +34,44 @@ func (c *conn) offsetCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 		}
 	}
 	refusal := kerr.InvalidGroupID
-	if group.CheckName(request.Group) == nil {
+	if groups.CheckName(request.Group) == nil {
 		refusal = c.server.groups.Commit(c.asPeer(), request.Group, request.MemberID, request.InstanceID, request.Generation, func() {
-			answer(func(commits []group.Commit) []int16 { return c.storeCommits(ctx, commits) })
+			answer(func(commits []source.Commit) []int16 { return c.storeCommits(ctx, commits) })
 		})
 	}
 	if refusal != nil {
-		answer(func(commits []group.Commit) []int16 { return slices.Repeat([]int16{refusal.Code}, len(commits)) })
+		answer(func(commits []source.Commit) []int16 { return slices.Repeat([]int16{refusal.Code}, len(commits)) })
 	}
 	return response
 }
 
 // storeCommits stores the valid ones of a group's commits in one topic, and returns a code for each.
-func (c *conn) storeCommits(ctx context.Context, commits []group.Commit) []int16 {
+func (c *conn) storeCommits(ctx context.Context, commits []source.Commit) []int16 {
 	if len(commits) == 0 {
 		return nil
 	}
 	name, topicName := commits[0].Group, commits[0].Topic
 	topic, err := c.topic(ctx, topicName, onGroup(name, mayWrite))
 	// Deleting the last offset removes the group, and with it its own owner and mode.
-	if err == nil && slices.ContainsFunc(commits, func(commit group.Commit) bool { return commit.Offset == group.NoCommit }) {
+	if err == nil && slices.ContainsFunc(commits, func(commit source.Commit) bool { return commit.Offset == source.NoCommit }) {
 		err = c.authorizeRmdir(ctx, topicName)
 	}
 	if err != nil {
 		return slices.Repeat([]int16{c.groupCode(name, err)}, len(commits))
 	}
 	codes, partitions := make([]int16, len(commits)), topic.Info().Partitions
-	var valid []group.Commit
+	var valid []source.Commit
 	for i, commit := range commits {
 		switch {
 		case commit.Partition < 0 || commit.Partition >= partitions:
 			codes[i] = kerr.UnknownTopicOrPartition.Code
-		case len(commit.Metadata) > group.MaxMetadataBytes:
+		case len(commit.Metadata) > groups.MaxMetadataBytes:
 			codes[i] = kerr.OffsetMetadataTooLarge.Code
 		default:
 			valid = append(valid, commit)
 		}
 	}
-	stored := c.groupCode(name, c.server.engine.AllGroups().Store(ctx, name, topicName, valid))
+	stored := c.groupCode(name, groups.Of(c.server.engine.Source()).Store(ctx, name, topicName, valid))
 	for i := range codes {
 		codes[i] = cmp.Or(codes[i], stored)
 	}
@@ -88,9 +89,9 @@ func (c *conn) offsetDelete(ctx context.Context, request *kmsg.OffsetDeleteReque
 	}
 	response.ErrorCode = codeOrNone(c.server.groups.DeleteOffsets(request.Group, func(subscribed []string) {
 		for _, t := range request.Topics {
-			commits := make([]group.Commit, len(t.Partitions))
+			commits := make([]source.Commit, len(t.Partitions))
 			for i, p := range t.Partitions {
-				commits[i] = group.Commit{Group: request.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: group.NoCommit}
+				commits[i] = source.Commit{Group: request.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: source.NoCommit}
 			}
 			codes := slices.Repeat([]int16{kerr.GroupSubscribedToTopic.Code}, len(commits))
 			if _, inUse := slices.BinarySearch(subscribed, t.Topic); !inUse {
@@ -148,7 +149,7 @@ func (c *conn) fetchOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGr
 		topics, partitions[t.Topic] = append(topics, t.Topic), append(partitions[t.Topic], t.Partitions...)
 	}
 	if asked.Topics == nil {
-		commits, err := c.server.engine.AllGroups().Commits(ctx, []string{asked.Group})
+		commits, err := groups.Of(c.server.engine.Source()).Commits(ctx, []string{asked.Group})
 		if fetched.ErrorCode = c.groupCode(asked.Group, err); err != nil {
 			return fetched
 		}
@@ -171,17 +172,17 @@ func (c *conn) fetchOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGr
 }
 
 func (c *conn) fetchTopicOffsets(ctx context.Context, name, topic string, partitions []int32) kmsg.OffsetFetchResponseGroupTopic {
-	var commits []group.Commit
+	var commits []source.Commit
 	_, err := c.topic(ctx, topic, onGroup(name, mayRead))
 	if err == nil {
-		commits, err = c.server.engine.AllGroups().TopicCommits(ctx, name, topic)
+		commits, err = groups.Of(c.server.engine.Source()).TopicCommits(ctx, name, topic)
 	} else if errors.Is(err, fault.NotFound) {
 		err = nil // Kafka answers "none" here too
 	}
 	fetched, code := kmsg.OffsetFetchResponseGroupTopic{Topic: topic}, c.groupCode(name, err)
 	for _, number := range partitions {
-		p := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: number, Offset: group.NoCommit, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code}
-		if i, found := slices.BinarySearchFunc(commits, int(number), func(commit group.Commit, n int) int { return commit.Partition - n }); found {
+		p := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: number, Offset: source.NoCommit, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code}
+		if i, found := slices.BinarySearchFunc(commits, int(number), func(commit source.Commit, n int) int { return commit.Partition - n }); found {
 			p.Offset, p.Metadata = commits[i].Offset, &commits[i].Metadata
 			if epoch := commits[i].LeaderEpoch; epoch != nil {
 				p.LeaderEpoch = *epoch

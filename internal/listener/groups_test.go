@@ -18,6 +18,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/groups"
 )
 
 func TestACommitPastTheEndShowsTheSameEverywhere(t *testing.T) {
@@ -32,9 +33,9 @@ func TestACommitPastTheEndShowsTheSameEverywhere(t *testing.T) {
 		positions, err := topic.Positions(f.ctx(), "g", 0)
 		require.NoError(t, err)
 		assert.Equal(t, []engine.Position{{Next: 10, End: end}}, positions)
-		commits, err := f.engine.AllGroups().Commits(f.ctx(), nil)
+		commits, err := groups.Of(f.engine.Source()).Commits(f.ctx(), nil)
 		require.NoError(t, err)
-		whole, err := f.engine.AllGroups().Positions(f.ctx(), commits)
+		whole, err := groups.Of(f.engine.Source()).Positions(f.ctx(), commits)
 		require.NoError(t, err)
 		assert.Equal(t, [2]int64{10, max(end-10, 0)}, [2]int64{whole[0].Next, whole[0].Lag()})
 
@@ -216,7 +217,7 @@ func TestGroupAdministration(t *testing.T) {
 	require.NoError(t, err)
 	_, err = admin.DeleteGroup(ctx, "g")
 	assert.ErrorIs(t, err, kerr.GroupIDNotFound)
-	names, err := f.engine.AllGroups().Names(ctx)
+	names, err := f.engine.Source().Groups(ctx)
 	require.NoError(t, err)
 	assert.Empty(t, names)
 }

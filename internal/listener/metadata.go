@@ -10,6 +10,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
 )
 
 // partitionAnswerBytes is what a partition adds to an answer, until it has been sent.
@@ -91,7 +92,7 @@ func (s *Server) describeTopic(topic *engine.Topic) kmsg.MetadataResponseTopic {
 
 // checkTopicName spares a client from waiting for a topic that there can never be.
 func (c *conn) checkTopicName(name string) error {
-	return invalidAs(kerr.InvalidTopicException, c.server.admin.CheckTopicName(name))
+	return invalidAs(kerr.InvalidTopicException, source.CheckTopicName(name))
 }
 
 // findOrCreate makes a topic on its first use, if create says so.

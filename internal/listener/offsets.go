@@ -62,12 +62,12 @@ func (c *conn) listOffset(ctx context.Context, topic *engine.Topic, asked kmsg.L
 }
 
 // firstRecordSince returns the offset and timestamp of the first record that is stamped at or after a time, or -1 and -1.
-func firstRecordSince(ctx context.Context, log engine.Partition, since int64) (offset, timestamp int64, err error) {
+func firstRecordSince(ctx context.Context, log source.Reader, since int64) (offset, timestamp int64, err error) {
 	from, found, err := log.OffsetForTime(ctx, since)
 	if err != nil || !found {
 		return -1, -1, err
 	}
-	for rec, err := range source.Records(ctx, log, from, engine.NoEnd) {
+	for rec, err := range source.Records(ctx, log, from, source.NoEnd) {
 		if err != nil {
 			return -1, -1, err
 		}
@@ -77,7 +77,7 @@ func firstRecordSince(ctx context.Context, log engine.Partition, since int64) (o
 }
 
 // newestRecord returns the offset and timestamp of the first record with the largest timestamp, or -1 and -1.
-func newestRecord(ctx context.Context, log engine.Partition) (offset, timestamp int64, err error) {
+func newestRecord(ctx context.Context, log source.Reader) (offset, timestamp int64, err error) {
 	status, err := log.Status(ctx)
 	if err != nil || status.LastTimestamp == batch.NoTimestamp {
 		return -1, -1, err
@@ -106,7 +106,7 @@ func (c *conn) offsetForLeaderEpoch(ctx context.Context, request *kmsg.OffsetFor
 		for i, p := range asked.Partitions {
 			answer, err := &answers[i], topicErr
 			*answer = kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
-			var log storedPartition
+			var log source.StorePartition
 			if err == nil {
 				log, err = c.server.partitionOf(topic, p.Partition, p.CurrentLeaderEpoch)
 			}

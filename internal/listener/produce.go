@@ -119,7 +119,7 @@ func (s *Server) admit(topic *engine.Topic, records []byte, version int16) (batc
 func (c *conn) initProducerID(_ context.Context, request *kmsg.InitProducerIDRequest) kmsg.Response {
 	id, err := int64(0), errNoTransactions()
 	if request.TransactionalID == nil {
-		id, err = c.server.engine.NewProducerID()
+		id, err = c.server.store.NewProducerID()
 	}
 	if err != nil {
 		code, _ := c.refuse("", err)

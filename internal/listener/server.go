@@ -19,6 +19,7 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
 )
 
 // nodeID is the one broker, which leads every partition.
@@ -39,19 +40,11 @@ type Options struct {
 	Log  *slog.Logger
 }
 
-// admin is what engine.Engine.Admin returns.
-type admin interface {
-	CheckTopicName(name string) error
-	CheckNewTopic(ctx context.Context, name string) error
-	CreateTopic(ctx context.Context, name string, access engine.Access, partitions int, config map[string]string) (id [16]byte, err error)
-	Reconfigure(ctx context.Context, name string, validateOnly bool, alter func(config map[string]string) error) error
-}
-
 // Server answers the clients of one socket.
 type Server struct {
 	opts        Options
 	engine      *engine.Engine
-	admin       admin
+	store       source.Store
 	settings    *settings.Mount
 	clusterID   string
 	leaderEpoch int32
@@ -70,20 +63,20 @@ type Server struct {
 
 // Serve answers clients until Close, which also closes the socket. The engine must have a writable data folder open.
 func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error) {
-	admin, err := e.Admin()
-	if err != nil {
-		return nil, err
+	store, isStore := e.Source().(source.Store)
+	if !isStore || store.Traits().ReadOnly {
+		return nil, fault.NotPermitted.Errorf("only a writable data folder of topicfs's own can be served to Kafka's clients")
 	}
 	files, err := disk.OpenFileLimit()
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{
-		opts: opts, engine: e, admin: admin, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
-		leaderEpoch: admin.LeaderEpoch(), metrics: e.Options().Metrics.NewListener(),
+		opts: opts, engine: e, store: store, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
+		leaderEpoch: store.LeaderEpoch(), metrics: e.Options().Metrics.NewListener(),
 		connections: make(chan struct{}, min(maxConnections, files/4)),
 	}
-	if s.clusterID, err = admin.ClusterID(); err != nil {
+	if s.clusterID, err = store.ClusterID(); err != nil {
 		return nil, err
 	}
 	s.life, s.end = context.WithCancel(context.Background())

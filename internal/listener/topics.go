@@ -11,6 +11,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
 )
 
 // brokersDefault stands for a number of partitions or replicas that the client leaves open.
@@ -41,7 +42,7 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 	if settings.IsInternalTopic(asked.Topic) {
 		return fault.Invalid.Errorf("the name %s is Kafka's own", asked.Topic).Remedy("choose another")
 	}
-	if err := c.server.admin.CheckNewTopic(ctx, asked.Topic); err != nil {
+	if err := source.CheckNewTopic(ctx, c.server.store, asked.Topic); err != nil {
 		return invalidAs(kerr.InvalidTopicException, err)
 	}
 	partitions, err := c.server.partitionsOf(asked)
@@ -58,7 +59,7 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 		return withCode(kerr.InvalidConfig, err)
 	}
 	if !validateOnly {
-		if answer.TopicID, err = c.server.admin.CreateTopic(ctx, asked.Topic, c.newTopicAccess(), partitions, config); err != nil {
+		if answer.TopicID, err = c.server.store.CreateConfigured(asked.Topic, c.newTopicAccess(), partitions, config); err != nil {
 			return invalidAs(kerr.InvalidPartitions, err)
 		}
 	}

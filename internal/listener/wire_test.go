@@ -188,7 +188,7 @@ func TestConnectionsAndRequestsAreCounted(t *testing.T) {
 	refused.send(&kmsg.SASLHandshakeRequest{})
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		var text strings.Builder
-		require.NoError(t, f.metrics.Write(&text, metrics.State{}))
+		require.NoError(t, f.metrics.Write(&text, metrics.NewScrape()))
 		assert.Subset(t, strings.Split(text.String(), "\n"), []string{
 			`topicfs_kafka_connections 1`,
 			`topicfs_kafka_connections_total 2`,

@@ -1,85 +1,85 @@
 package source
 
-import (
-	"context"
+import "context"
 
-	"topicfs/internal/base/group"
-)
-
-// The terms that the sources share with the front ends.
 const (
-	NoCommit   = group.NoCommit
-	GroupEmpty = group.Empty
+	// NoCommit is the offset of a partition in which a group has committed nothing.
+	NoCommit = -1
+	// GroupEmpty is the state of a group without members.
+	GroupEmpty = "Empty"
 )
 
-// The types that the sources share with the front ends.
-type (
-	// Commit is the next offset that a group is to read in a partition.
-	Commit = group.Commit
-	// Membership is who is in a group.
-	Membership = group.Membership
-	// Member is a consumer that has joined a group.
-	Member = group.Member
-)
-
-// Coordinator is a Source whose groups span topics, as Kafka's do. Of any other source,
-// the engine asks each topic in turn, and learns of members from a group.MemberLister.
+// Coordinator shows a source's consumer groups as Kafka has them: each spans topics, and may have members.
+// Beside an error, its methods return what they could read.
 type Coordinator interface {
 	// Groups returns the names of the groups that have offsets or members, sorted.
 	Groups(ctx context.Context) ([]string, error)
 	// Commits returns the offsets of the named groups in every topic, or of all groups if
-	// names is nil. An unknown group has none. Beside an error, it returns those that it could read.
+	// names is nil. An unknown group has none.
 	Commits(ctx context.Context, names []string) ([]Commit, error)
 	// Members gives an unknown group the state GroupEmpty.
 	Members(ctx context.Context, name string) (Membership, error)
 }
 
-// GroupIndex is a Source that keeps each topic's groups apart, and knows where to look for one.
-type GroupIndex interface {
-	// TopicsOfGroup returns the topics that have the group, and those whose groups are not known.
-	TopicsOfGroup(ctx context.Context, name string) ([]string, error)
+// Groups keeps the offsets of consumer groups in one topic. An offset is the next one to be read.
+// A group that has none here is fault.NotFound.
+type Groups interface {
+	// GroupNames returns the names, sorted.
+	GroupNames(ctx context.Context) ([]string, error)
+	// CreateGroup takes an offset for each partition.
+	CreateGroup(ctx context.Context, name string, offsets []int64) error
+	DeleteGroup(ctx context.Context, name string) error
+	// GroupOffsets returns an offset for each partition: NoCommit where none is stored.
+	GroupOffsets(ctx context.Context, name string) ([]int64, error)
+	// SetGroupOffsets stores offsets by partition, as safely as Append stores records.
+	SetGroupOffsets(ctx context.Context, name string, offsets map[int]int64) error
+	// SyncGroup makes the group's offsets durable.
+	SyncGroup(ctx context.Context, name string) error
 }
 
-// GroupChecker is a Partition that lowers the commits which a power cut has left past its end.
-// It does so before its first append, unless it is asked earlier.
-type GroupChecker interface {
-	// CheckGroups reports whether this call did it.
-	CheckGroups() bool
+// Commit is the next offset that a group is to read in a partition.
+type Commit struct {
+	Group, Topic string
+	Partition    int
+	// Offset may be below NoCommit: KafkaJS rewinds a group by committing -2. It is kept
+	// for Kafka's clients, and to topicfs's own readers it means the log's start.
+	Offset int64
+	// Metadata is what a Kafka client stored with the offset.
+	Metadata string
+	// LeaderEpoch is that of the last record read, if a Kafka client gave it.
+	LeaderEpoch *int32
 }
 
-// OffsetFinder is a Topic that finds a group's offset in one partition faster than GroupOffsets finds them all.
-type OffsetFinder interface {
-	GroupOffset(ctx context.Context, name string, partition int) (int64, error)
+// GroupCommit moves a group of some topic of the same source.
+type GroupCommit struct {
+	Topic Topic
+	Group string
+	// From and To hold, by partition, the stored offset and the new one.
+	From, To map[int]int64
 }
 
-// ClientGroups is a Topic that keeps what Kafka clients commit, as a data folder's does.
-type ClientGroups interface {
-	// GroupCommits returns a group's commits with their metadata, by rising partition.
-	// An unknown group is fault.NotFound.
-	GroupCommits(ctx context.Context, name string) ([]Commit, error)
-	// StoreCommits makes the group if need be. NoCommit deletes an offset, and the
-	// group goes with its last.
-	StoreCommits(ctx context.Context, name string, commits []Commit) error
+// Membership is who is in a group.
+type Membership struct {
+	// State is Kafka's: Empty, Stable, PreparingRebalance and so on.
+	State   string
+	Members []Member
 }
 
-// MemberStore is a Source that keeps a coordinator's record of each group's members,
-// so that they need not join again after a restart.
-type MemberStore interface {
-	// SaveMembers durably replaces a group's record. An empty one removes it.
-	SaveMembers(name string, record []byte) error
-	// SavedMembers returns all the records. Beside an error, it returns those that it could read.
-	SavedMembers() ([][]byte, error)
+// Member is a consumer that has joined a group.
+type Member struct {
+	// InstanceID is empty unless the member is static.
+	ID, InstanceID, ClientID, Host string
+	// Assignment holds partitions by topic.
+	Assignment map[string][]int32
 }
 
-// BoundsLister is a Source that finds the bounds of many topics faster than by asking each partition.
-type BoundsLister interface {
-	// ListBounds returns the bounds of each partition of the named topics, or of the listed
-	// ones if names is nil. It leaves out topics that do not exist.
-	ListBounds(ctx context.Context, names []string) (map[string][]Bounds, error)
-}
-
-// Bounds is what Reader.Bounds returns.
-type Bounds struct {
-	Start, End int64
-	Err        error
+// MemberLister knows the members of a Store's groups. The listener's coordinator is one.
+type MemberLister interface {
+	// Names returns the groups that have members.
+	Names() []string
+	// Members gives an unknown group the state GroupEmpty.
+	Members(name string) Membership
+	// IfNoMembers runs change, and lets nobody join or commit meanwhile. It fails with
+	// fault.Busy if the group has members.
+	IfNoMembers(name string, change func() error) error
 }

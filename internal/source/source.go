@@ -5,10 +5,14 @@
 // All is safe for concurrent use except a Scanner. The engine checks names,
 // partition numbers and records, and refuses changes to a read-only source,
 // before it calls.
+//
+// What only a data folder can do is in [Store]. What only a cluster can is in
+// [Replicated] and [ConditionalAppender].
 package source
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"time"
 
@@ -18,8 +22,12 @@ import (
 	"topicfs/internal/source/fragments"
 )
 
+// AllPartitions stands for a partition's number where the whole topic is meant.
+const AllPartitions = -1
+
 // Source is a data folder, a broker's folder or a cluster.
 type Source interface {
+	Coordinator
 	Traits() Traits
 	// Topics returns the names of the listed topics, sorted.
 	Topics(ctx context.Context) ([]string, error)
@@ -29,15 +37,26 @@ type Source interface {
 	DeleteTopic(ctx context.Context, name string) error
 	// DeleteEmptyTopic fails with fault.NotEmpty if the topic holds records.
 	DeleteEmptyTopic(ctx context.Context, name string) error
+	// ListBounds returns the bounds of each partition of the named topics, or of the listed ones if names
+	// is nil. It leaves out topics that do not exist. Beside an error, it returns those that it could read.
+	ListBounds(ctx context.Context, names []string) (map[string][]Bounds, error)
 	// Fragments is where a writable source sets aside what it did not store. A topic's are deleted with it.
 	Fragments() *fragments.File
 	// Close makes all that was written durable, and wakes every watcher.
 	Close() error
 }
 
+// Bounds is what Reader.Bounds returns.
+type Bounds struct {
+	Start, End int64
+	Err        error
+}
+
 // Traits says what a source can do.
 type Traits struct {
 	ReadOnly bool
+	// Remote says that the source is a cluster, so that any call may wait for the network.
+	Remote bool
 	// CostlySizes says that opening a Range may scan or download, so that stat by
 	// path makes do with Partition.EstimateBytes.
 	CostlySizes bool
@@ -49,7 +68,7 @@ type Traits struct {
 	LargeBatches bool
 	// NoDelete says that the user has not allowed records, topics or groups to be deleted.
 	NoDelete bool
-	// Folder is where the data lies, if on this machine.
+	// Folder is where the data lies, unless the source is remote.
 	Folder string
 }
 
@@ -85,6 +104,8 @@ type Topic interface {
 	// stored or sent anything, it reports no error of the context's. No two writes
 	// have one partition. A data folder stores all of them or none.
 	Append(ctx context.Context, writes []Write)
+	// LastAppend returns the latest Reader.LastAppend of the partitions.
+	LastAppend() time.Time
 	// Grow raises the number of partitions to count.
 	Grow(ctx context.Context, count int) error
 	SetAccess(ctx context.Context, access Access) error
@@ -94,6 +115,23 @@ type Topic interface {
 	// typed it. An empty value inherits again.
 	Configure(ctx context.Context, key, value string) error
 	Groups
+}
+
+// ConditionalAppender is a cluster's Topic, for a writer that is alone in it and may be killed.
+type ConditionalAppender interface {
+	// NewProducerID returns an id that the writer keeps from one process to the next.
+	NewProducerID(ctx context.Context) (int64, error)
+	// AppendAt stores batches without gaps from the offset end on, and may change their bytes. It fails with
+	// fault.Exists if the log ends elsewhere. If this producer's own records made it so, nothing is stored twice.
+	AppendAt(ctx context.Context, producerID int64, partition int, end int64, batches *batch.Set) error
+}
+
+// PathOf names a partition in a report, or its topic for AllPartitions.
+func PathOf(topic string, partition int) string {
+	if partition == AllPartitions {
+		return topic
+	}
+	return fmt.Sprintf("%s/%d", topic, partition)
 }
 
 // TwoCoreBytes is the size of a write from which a second core repays the time that it takes to wake.
@@ -108,7 +146,7 @@ type Write struct {
 	// elsewhere. The engine never sets it for a cluster.
 	ExpectedEnd *int64
 	// Receipt, unless nil, is filled in for a Kafka client's batches, and has a retry
-	// store nothing. The engine sets it only for a source that has ProducerIDs.
+	// store nothing. The engine sets it only for a Store.
 	Receipt *producers.Receipt
 	// Room, unless nil, may be used up if the disk is full. All the writes of an append have the same.
 	Room Room
@@ -121,20 +159,4 @@ type Write struct {
 	Jumps map[int64]int64
 	// Err may be set with a full count, if the records are stored but not synced.
 	Err error
-}
-
-// Groups keeps a topic's consumer groups. An offset is the next one to be read.
-// An unknown group is fault.NotFound.
-type Groups interface {
-	// GroupNames returns the names, sorted.
-	GroupNames(ctx context.Context) ([]string, error)
-	// CreateGroup takes an offset for each partition.
-	CreateGroup(ctx context.Context, name string, offsets []int64) error
-	DeleteGroup(ctx context.Context, name string) error
-	// GroupOffsets returns an offset for each partition: NoCommit where none is stored.
-	GroupOffsets(ctx context.Context, name string) ([]int64, error)
-	// SetGroupOffsets stores offsets by partition, as safely as Append stores records.
-	SetGroupOffsets(ctx context.Context, name string, offsets map[int]int64) error
-	// SyncGroup makes the group's offsets durable.
-	SyncGroup(ctx context.Context, name string) error
 }

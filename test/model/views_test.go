@@ -15,6 +15,7 @@ import (
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 )
@@ -62,14 +63,14 @@ func (m *machine) drawView(t *rapid.T, number int) view {
 	}
 	views := []view{
 		wholeLog(), pending(),
-		between(fmt.Sprint("time/", t1), when(t1), at(engine.NoEnd)),
+		between(fmt.Sprint("time/", t1), when(t1), at(source.NoEnd)),
 		stamped(fmt.Sprint("time/", t1, "..", t2), t1, t2),
 		stamped(fmt.Sprint("time/..", t2), 0, t2),
 	}
 	if number != engine.AllPartitions {
 		from, count := rapid.Int64Range(0, m.partitions[number].end).Draw(t, "from"), rapid.IntRange(1, 20).Draw(t, "count")
 		views = append(views,
-			between(fmt.Sprint("offset/", from, "-"), at(from), at(engine.NoEnd)),
+			between(fmt.Sprint("offset/", from, "-"), at(from), at(source.NoEnd)),
 			between(fmt.Sprint("offset/", from, "-", from+int64(count)), at(from), at(from+int64(count)+1)),
 			view{fmt.Sprint("offset/-", count), func(p *partition) []batch.Record { return p.records[max(len(p.records)-count, 0):] }})
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
-	"topicfs/engine"
+	"topicfs/internal/source/folders"
 )
 
 func checkCommand() command {
@@ -43,7 +43,7 @@ func runCheck(c *cli.Context) error {
 			fmt.Fprintln(c.App.Writer, line)
 		}
 	}
-	err := engine.Check(c.Context, dir, engine.CheckOptions{
+	err := folders.Check(c.Context, dir, folders.CheckOptions{
 		Repair: c.Bool("repair"),
 		Progress: func(bytes int64) {
 			read += bytes
@@ -82,7 +82,7 @@ func newProgressBar(out io.Writer, dir string) *progressbar.ProgressBar {
 		return progressbar.DefaultBytesSilent(1)
 	}
 	total := int64(1)
-	for _, folder := range engine.Folders(dir) {
+	for _, folder := range folders.Split(dir) {
 		logs, _ := fs.Glob(os.DirFS(folder), "*/*.log") // the check itself says what cannot be read
 		for _, log := range logs {
 			if info, err := fs.Stat(os.DirFS(folder), log); err == nil {

@@ -19,6 +19,7 @@ import (
 	"topicfs/internal/app/daemon"
 	"topicfs/internal/app/transfer"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source/folders"
 )
 
 // exitLost says that a copy is complete but for records that the source no longer had.
@@ -156,14 +157,14 @@ func openSide(ctx context.Context, side daemon.Source, log *slog.Logger, follow 
 	}
 	opts.NoCleaning = true // a copy only adds
 	if side.IsFolder() && side.ReadOnly {
-		if _, err := os.Stat(engine.Folders(side.Name)[0]); err != nil {
+		if _, err := os.Stat(folders.Split(side.Name)[0]); err != nil {
 			return nil, err
 		}
 	}
 	for told := false; ; told = true {
 		e, err := engine.Open(ctx, side.Name, opts)
 		switch {
-		case err == nil && !side.ReadOnly && e.Traits().ReadOnly:
+		case err == nil && !side.ReadOnly && e.Source().Traits().ReadOnly:
 			return nil, errors.Join(fault.ReadOnly.Errorf("%s is a broker's folder, which topicfs never changes", side.Name).
 				Remedy("give the broker's address, as kafka://HOST:PORT"), e.Close())
 		case errors.Is(err, fault.Busy) && side.IsFolder():

@@ -17,6 +17,7 @@ import (
 	"topicfs/internal/app/daemon"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/source/folders"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree"
 )
@@ -186,7 +187,7 @@ func newTreeOpener(c *cli.Context, source daemon.Source) (*treeOpener, error) {
 		return nil, err
 	}
 	if source.IsFolder() && !c.Bool("create") {
-		if _, err := os.Stat(engine.Folders(source.Name)[0]); err != nil {
+		if _, err := os.Stat(folders.Split(source.Name)[0]); err != nil {
 			return nil, err
 		}
 	}

@@ -6,9 +6,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"topicfs/engine"
 	"topicfs/internal/app/daemon"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source/folders"
 )
 
 // sourceFlags are those of every command that opens a SOURCE.
@@ -65,13 +65,13 @@ func readNamedSource(c *cli.Context, name string) (s daemon.Source, err error) {
 	if err := checkFolderName("SOURCE", s.Name); err != nil {
 		return s, err
 	}
-	folders := engine.Folders(s.Name)
-	for i := range folders {
-		if folders[i], err = absolute(folders[i]); err != nil {
+	dirs := folders.Split(s.Name)
+	for i := range dirs {
+		if dirs[i], err = absolute(dirs[i]); err != nil {
 			return s, err
 		}
 	}
-	s.Name = strings.Join(folders, ",")
+	s.Name = strings.Join(dirs, ",")
 	return s, nil
 }
 

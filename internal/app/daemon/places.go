@@ -11,9 +11,9 @@ import (
 	"strings"
 	"syscall"
 
-	"topicfs/engine"
 	"topicfs/fusefs"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source/folders"
 )
 
 // checkPlaces clears a dead mount, and refuses a mount point that would hide
@@ -26,11 +26,11 @@ func (c *Config) checkPlaces() error {
 		return err
 	}
 	mountpoint := resolve(c.Mountpoint)
-	var folders []string
+	var dirs []string
 	if c.Source.IsFolder() {
-		folders = engine.Folders(c.Source.Name)
+		dirs = folders.Split(c.Source.Name)
 	}
-	for _, folder := range folders {
+	for _, folder := range dirs {
 		if data := resolve(folder); within(data, mountpoint) || within(mountpoint, data) {
 			return fault.Invalid.Errorf("the data folder %s and the mount point %s overlap", folder, c.Mountpoint).
 				Remedy("choose two folders of which neither holds the other")
@@ -43,7 +43,7 @@ func (c *Config) checkPlaces() error {
 			return fault.Invalid.Errorf("%s %s lies in the mount point", own.flag, own.path).Remedy("put it elsewhere")
 		}
 	}
-	return checkEmpty(c.Mountpoint, len(folders) == 1 && isMissingOrEmpty(folders[0]))
+	return checkEmpty(c.Mountpoint, len(dirs) == 1 && isMissingOrEmpty(dirs[0]))
 }
 
 func isMissingOrEmpty(folder string) bool {

@@ -12,8 +12,8 @@ import (
 // retentionInForce says what a mount will delete, and which copies it will leave alone.
 func retentionInForce(ctx context.Context, e *engine.Engine, mount *settings.Mount) []string {
 	const maxTopics = 10
-	switch traits := e.Traits(); {
-	case traits.Folder == "":
+	switch traits := e.Source().Traits(); {
+	case traits.Remote:
 		return []string{"retention: as the cluster has it; each topic's config shows it"}
 	case traits.ReadOnly:
 		return []string{"retention: none, since the mount is read-only"}

@@ -9,13 +9,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/groups"
+	"topicfs/internal/source"
 )
 
 // scrapeTimeout keeps a silent cluster from hiding the counters.
@@ -26,23 +25,23 @@ func Scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.
 	return func(w io.Writer) error {
 		ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 		defer cancel()
-		var s gauges
-		if e.Traits().SegmentFiles {
+		s := gauges{metrics.NewScrape()}
+		if e.Source().Traits().SegmentFiles {
 			s.addStatuses(ctx, e)
 		} else { // a cluster's status takes several requests for each partition
 			s.addBounds(ctx, e)
 		}
 		s.addGroups(ctx, e)
-		return m.Write(w, s.State)
+		return m.Write(w, s.Scrape)
 	}
 }
 
 // gauges gathers the state of a source, and goes on past whatever cannot be read.
-type gauges struct{ metrics.State }
+type gauges struct{ *metrics.Scrape }
 
 func (s *gauges) succeeded(err error) bool {
-	if deleted := errors.Is(err, fault.NotFound) || errors.Is(err, fault.Stale); err != nil && !deleted {
-		s.Unreadable++
+	if source.UnlessGone(err) != nil {
+		s.Unreadable()
 	}
 	return err == nil
 }
@@ -61,48 +60,42 @@ func (s *gauges) addStatuses(ctx context.Context, e *engine.Engine) {
 				continue
 			}
 			if status, err := partition.Status(ctx); s.succeeded(err) {
-				s.Partitions = append(s.Partitions, metrics.Partition{
-					Topic: name, Number: number,
-					StartOffset: status.StartOffset, EndOffset: status.StableOffset, Segments: status.Segments, Bytes: status.Bytes,
-				})
+				s.Bounds(name, number, status.StartOffset, status.StableOffset)
+				s.Size(name, number, status.Segments, status.Bytes)
 			}
 		}
 	}
 }
 
 func (s *gauges) addBounds(ctx context.Context, e *engine.Engine) {
-	survey, err := e.AllGroups().ListBounds(ctx, nil)
+	byTopic, err := e.Source().ListBounds(ctx, nil)
 	s.succeeded(err)
-	for name, partitions := range survey {
+	for name, partitions := range byTopic {
 		for number, bounds := range partitions {
 			if s.succeeded(bounds.Err) {
-				s.Partitions = append(s.Partitions, metrics.Partition{
-					Topic: name, Number: number, StartOffset: bounds.Start, EndOffset: bounds.End, Segments: -1, Bytes: -1,
-				})
+				s.Bounds(name, number, bounds.Start, bounds.End)
 			}
 		}
 	}
 }
 
 func (s *gauges) addGroups(ctx context.Context, e *engine.Engine) {
-	commits, err := e.AllGroups().Commits(ctx, nil)
+	commits, err := groups.Of(e.Source()).Commits(ctx, nil)
 	s.succeeded(err)
-	positions, err := e.AllGroups().Positions(ctx, commits)
+	positions, err := groups.Of(e.Source()).Positions(ctx, commits)
 	s.succeeded(err)
 	for _, p := range positions {
 		if p.Missed > 0 {
 			s.countMissed(ctx, e, p)
 		}
-		if p.End != group.Unknown {
-			// Prometheus refuses a label that is not UTF-8.
-			name := strings.ToValidUTF8(p.Group, "\uFFFD")
-			s.Positions = append(s.Positions, metrics.Position{Topic: p.Topic, Group: name, Partition: p.Partition, Lag: p.Lag()})
+		if p.End != groups.Unknown {
+			s.Lag(p.Topic, p.Group, p.Partition, p.Lag())
 		}
 	}
 }
 
 // countMissed has the topic look at the group, which is when it counts what the group has missed.
-func (s *gauges) countMissed(ctx context.Context, e *engine.Engine, p group.Position) {
+func (s *gauges) countMissed(ctx context.Context, e *engine.Engine, p groups.Position) {
 	if topic, err := e.Topic(ctx, p.Topic); s.succeeded(err) {
 		_, err = topic.Positions(ctx, p.Group, p.Partition)
 		s.succeeded(err)

@@ -23,6 +23,7 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/keeper"
+	"topicfs/internal/source/folders"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -143,7 +144,7 @@ func (s *server) open(ctx context.Context, opts engine.Options, sameSettings boo
 	case !s.Source.IsFolder():
 		err = open()
 	case s.session.Succeeds():
-		_, err = os.Stat(engine.Folders(s.Source.Name)[0]) // or a folder that was moved away would be made anew
+		_, err = os.Stat(folders.Split(s.Source.Name)[0]) // or a folder that was moved away would be made anew
 	}
 	if err == nil {
 		err = s.session.Prepared(func(err error) { fault.Report(s.log, s.place(), err) })

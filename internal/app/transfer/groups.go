@@ -36,7 +36,7 @@ func (t *topicCopy) sourceCommits(ctx context.Context, survey bool) ([]source.Co
 	defer cache.mu.Unlock()
 	if cache.byTopic == nil || t.Follow && time.Since(cache.readAt) >= surveyInterval/2 {
 		var commits []source.Commit
-		commits, cache.err = groups.Of(t.Source, new(groups.Members)).Commits(ctx, nil)
+		commits, cache.err = groups.Of(t.Source).Commits(ctx, nil)
 		cache.byTopic, cache.readAt = map[string][]source.Commit{}, time.Now()
 		for _, commit := range commits {
 			cache.byTopic[commit.Topic] = append(cache.byTopic[commit.Topic], commit)
@@ -112,7 +112,7 @@ func (t *topicCopy) carryGroup(ctx context.Context, name string, commits []sourc
 		return known && was == c.Offset && c.Partition < len(own) && own[c.Partition] != source.NoCommit
 	})
 	if len(commits) > 0 {
-		if err := groups.Of(t.Dest, new(groups.Members)).Store(ctx, name, t.name.to, commits); err != nil {
+		if err := groups.Of(t.Dest).Store(ctx, name, t.name.to, commits); err != nil {
 			return err
 		}
 		if err := t.dest.SyncGroup(ctx, name); err != nil {

@@ -209,7 +209,7 @@ func (p *partitionCopy) write(ctx context.Context, c *chunk) error {
 const keepLonger = "raise it in the destination's config, or for new topics in --dest-config"
 
 // isCleaned is false for a data folder, which keeps a copy whole until it is promoted.
-func (p *partitionCopy) isCleaned() bool { return p.topic.Dest.Traits().Folder == "" }
+func (p *partitionCopy) isCleaned() bool { return p.topic.Dest.Traits().Remote }
 
 func (p *partitionCopy) warnOfAge(timestamp int64) {
 	t := p.topic

@@ -43,7 +43,7 @@ func (t *topicCopy) resume(ctx context.Context) (failures partitionErrors, err e
 		}
 		return nil, err
 	}
-	if promoter, ok := t.dest.(source.Promoter); ok {
+	if promoter, ok := t.dest.(source.StoreTopic); ok {
 		if err := promoter.Demote(); err != nil {
 			return nil, err
 		}

@@ -44,7 +44,7 @@ func (t *topicCopy) sourceSettings(ctx context.Context) (map[string]string, erro
 	if err != nil {
 		return nil, err
 	}
-	defaults, toFolder, chosen := kafka.TopicEntries(nil), t.Dest.Traits().Folder != "", map[string]string{}
+	defaults, toFolder, chosen := kafka.TopicEntries(nil), !t.Dest.Traits().Remote, map[string]string{}
 	for _, e := range entries {
 		// Kafka's default says nothing of what anyone wants, and must not replace the destination's own.
 		isChosen := e.Set || decidesWhatIsKept(e.Key) && !slices.Contains(defaults, e)
@@ -63,7 +63,7 @@ func (t *topicCopy) wantedSettings(ctx context.Context) (wanted map[string]strin
 	if own, err = t.dest.Config(ctx); err != nil {
 		return nil, nil, err
 	}
-	toFolder := t.Dest.Traits().Folder != ""
+	toFolder := !t.Dest.Traits().Remote
 	if !toFolder {
 		t.keepAllCopied(wanted, own)
 	}
@@ -96,7 +96,7 @@ func (t *topicCopy) carrySettings(ctx context.Context) error {
 			own[e.Key] = cmp.Or(e.Value, settings.EmptyList)
 		}
 	}
-	toCluster := t.Dest.Traits().Folder == ""
+	toCluster := t.Dest.Traits().Remote
 	if toCluster && (t.dest.Info().Settings.LogAppendTime || t.state.Config[timestampTypeKey] != "") {
 		wanted[timestampTypeKey] = "CreateTime"
 	}
@@ -136,7 +136,7 @@ func (t *topicCopy) carrySetting(ctx context.Context, key, wanted, own string) e
 
 // accessFor keeps a data folder's owners and modes. No other source has any of its own.
 func (t *topicCopy) accessFor(from source.Topic) source.Access {
-	if _, keeps := from.(source.PermissionStore); keeps {
+	if _, keeps := from.(source.StoreTopic); keeps {
 		return from.Info().Access
 	}
 	return source.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755}
@@ -144,8 +144,8 @@ func (t *topicCopy) accessFor(from source.Topic) source.Access {
 
 // carryRights keeps a backup from being more open than its source.
 func (t *topicCopy) carryRights(ctx context.Context) error {
-	from, hasRights := t.source.(source.PermissionStore)
-	to, keepsRights := t.dest.(source.PermissionStore)
+	from, hasRights := t.source.(source.StoreTopic)
+	to, keepsRights := t.dest.(source.StoreTopic)
 	if !hasRights || !keepsRights {
 		return nil
 	}

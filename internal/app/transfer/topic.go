@@ -179,7 +179,7 @@ func (t *topicCopy) addPartitions(ctx context.Context) error {
 
 func (t *topicCopy) errOtherRecords(format string, args ...any) error {
 	remedy := fmt.Sprintf("copy to a new topic, as %s:NEW_NAME", t.name.from)
-	if t.Dest.Traits().Folder == "" {
+	if t.Dest.Traits().Remote {
 		remedy += ", or give the --state-dir of the copy that wrote them"
 	}
 	return refusedError{fault.Exists.Errorf("the destination's topic %s holds other records: %s", t.name.to, fmt.Sprintf(format, args...)).Remedy("%s", remedy)}

@@ -142,10 +142,12 @@ func (m *Metrics) Truncated(topic string) {
 // Missed counts offsets that were deleted before a group had committed them.
 func (m *Metrics) Missed(topic, group string, offsets int64) {
 	if m != nil {
-		// Prometheus refuses a label that is not UTF-8.
-		m.missed.WithLabelValues(topic, strings.ToValidUTF8(group, "\uFFFD")).Add(float64(offsets))
+		m.missed.WithLabelValues(topic, groupLabel(group)).Add(float64(offsets))
 	}
 }
+
+// groupLabel mends a name that is not UTF-8, since Prometheus refuses such a label.
+func groupLabel(group string) string { return strings.ToValidUTF8(group, "\uFFFD") }
 
 // Refused counts a request that was answered with an error.
 func (m *Metrics) Refused(errno syscall.Errno) {

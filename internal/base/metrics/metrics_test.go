@@ -20,10 +20,10 @@ func countSome(m *Metrics) {
 	m.Refused(syscall.EINVAL)
 }
 
-func text(t *testing.T, m *Metrics, state State) string {
+func text(t *testing.T, m *Metrics, scrape *Scrape) string {
 	t.Helper()
 	var out strings.Builder
-	require.NoError(t, m.Write(&out, state))
+	require.NoError(t, m.Write(&out, scrape))
 	return out.String()
 }
 
@@ -31,10 +31,11 @@ func TestCountersAndGaugesAreWellFormed(t *testing.T) {
 	m := New()
 	countSome(m)
 	countSome(m)
-	got := text(t, m, State{
-		Partitions: []Partition{{"orders", 0, 5, 9, 2, 700}, {"remote", 0, 0, 1, -1, -1}},
-		Positions:  []Position{{"orders", "billing", 0, 4}},
-	})
+	scrape := NewScrape()
+	scrape.Bounds("orders", 0, 5, 9)
+	scrape.Size("orders", 0, 2, 700)
+	scrape.Lag("orders", "billing", 0, 4)
+	got := text(t, m, scrape)
 	assert.Subset(t, strings.Split(got, "\n"), []string{
 		`topicfs_records_in_total{topic="orders"} 6`,
 		`topicfs_bytes_in_total{topic="orders"} 200`,
@@ -49,13 +50,12 @@ func TestCountersAndGaugesAreWellFormed(t *testing.T) {
 		`topicfs_partition_bytes{partition="0",topic="orders"} 700`,
 		`topicfs_group_lag{group="billing",partition="0",topic="orders"} 4`,
 	})
-	assert.NotContains(t, got, `topic="remote"} -1`)
 	problems, err := promlint.New(strings.NewReader(got)).Lint()
 	require.NoError(t, err)
 	assert.Empty(t, problems)
 
 	m.Forget("orders")
-	assert.NotContains(t, text(t, m, State{}), "orders")
+	assert.NotContains(t, text(t, m, NewScrape()), "orders")
 }
 
 func TestNilCountsNothing(t *testing.T) {

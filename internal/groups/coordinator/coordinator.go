@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
+	"topicfs/internal/source"
 )
 
 // What clients can make a coordinator hold. docs/groups.md states each.
@@ -65,7 +65,7 @@ type Peer struct {
 	ClientID, Host string
 }
 
-// Coordinator implements group.MemberLister. It is safe for concurrent use.
+// Coordinator implements source.MemberLister. It is safe for concurrent use.
 type Coordinator struct {
 	opts   Options
 	closed atomic.Bool
@@ -136,7 +136,7 @@ func (c *Coordinator) lock(name string) *classicGroup {
 	}
 }
 
-// IfNoMembers implements group.MemberLister.
+// IfNoMembers implements source.MemberLister.
 func (c *Coordinator) IfNoMembers(name string, change func() error) (err error) {
 	c.with(name, func(g *classicGroup) {
 		if len(g.members) > 0 {
@@ -194,7 +194,7 @@ func (c *Coordinator) Forget(name string) (listed bool, refusal *kerr.Error) {
 	return listed, refusal
 }
 
-// Names implements group.MemberLister.
+// Names implements source.MemberLister.
 func (c *Coordinator) Names() (names []string) {
 	for _, d := range c.List() {
 		if len(d.Members) > 0 {
@@ -204,12 +204,12 @@ func (c *Coordinator) Names() (names []string) {
 	return names
 }
 
-// Members implements group.MemberLister.
-func (c *Coordinator) Members(name string) (membership group.Membership) {
+// Members implements source.MemberLister.
+func (c *Coordinator) Members(name string) (membership source.Membership) {
 	c.with(name, func(g *classicGroup) {
 		membership.State = string(g.state)
 		for _, m := range g.members {
-			membership.Members = append(membership.Members, group.Member{
+			membership.Members = append(membership.Members, source.Member{
 				ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host, Assignment: assignedTopics(g.protocolType, m.Assignment),
 			})
 		}

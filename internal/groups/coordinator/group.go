@@ -11,14 +11,14 @@ import (
 
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
+	"topicfs/internal/source"
 )
 
 type state string
 
 // A group goes round the last three: its members all join, its leader assigns, and it is stable.
 const (
-	empty               state = group.Empty
+	empty               state = source.GroupEmpty
 	preparingRebalance  state = "PreparingRebalance"
 	completingRebalance state = "CompletingRebalance"
 	stable              state = "Stable"

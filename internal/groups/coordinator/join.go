@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
+	"topicfs/internal/groups"
 )
 
 // The first versions of JoinGroup whose clients understand these.
@@ -27,7 +27,7 @@ func RefusedJoin(memberID string, refusal *kerr.Error) *kmsg.JoinGroupResponse {
 
 func (c *Coordinator) checkJoin(request *kmsg.JoinGroupRequest) *kerr.Error {
 	switch session := millis(request.SessionTimeoutMillis); {
-	case group.CheckName(request.Group) != nil:
+	case groups.CheckName(request.Group) != nil:
 		return kerr.InvalidGroupID
 	case session < c.opts.MinSession || session > c.opts.MaxSession:
 		c.opts.Report(request.Group, fault.Invalid.Errorf("a session.timeout.ms of %d is not between %d and %d",

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
@@ -127,6 +128,8 @@ func (t *topic) follow(root *root) error {
 
 func (t *topic) Info() source.Info { return t.state.Load().info }
 
+func (t *topic) LastAppend() time.Time { return source.LastAppendOf(t) }
+
 func (t *topic) Partition(number int) source.Partition { return t.state.Load().parts[number] }
 
 func (t *topic) Append(_ context.Context, writes []source.Write) {
@@ -142,3 +145,7 @@ func (t *topic) CreateGroup(context.Context, string, []int64) error           { 
 func (t *topic) DeleteGroup(context.Context, string) error                    { return errReadOnly() }
 func (t *topic) SetGroupOffsets(context.Context, string, map[int]int64) error { return errReadOnly() }
 func (t *topic) SyncGroup(context.Context, string) error                      { return errReadOnly() }
+
+func (s *Source) ListBounds(ctx context.Context, names []string) (map[string][]source.Bounds, error) {
+	return source.BoundsOfEach(ctx, s, names)
+}

@@ -137,7 +137,7 @@ func (s *Source) checkConnection(ctx context.Context) error {
 }
 
 func (s *Source) Traits() source.Traits {
-	return source.Traits{ReadOnly: s.opts.ReadOnly, CostlySizes: true, LargeBatches: true, NoDelete: !s.opts.AllowDelete}
+	return source.Traits{ReadOnly: s.opts.ReadOnly, Remote: true, CostlySizes: true, LargeBatches: true, NoDelete: !s.opts.AllowDelete}
 }
 
 func (s *Source) Fragments() *fragments.File { return s.fragments }

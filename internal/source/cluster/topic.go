@@ -138,6 +138,8 @@ func (t *topic) wakeAll() {
 	}
 }
 
+func (t *topic) LastAppend() time.Time { return source.LastAppendOf(t) }
+
 func (t *topic) Partition(number int) source.Partition { return t.partition(number) }
 
 func (t *topic) partition(number int) *partition { return t.state.Load().partitions[number] }

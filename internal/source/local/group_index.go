@@ -1,24 +1,30 @@
 package local
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"topicfs/internal/source"
 )
 
 // groupIndexMaxAge is how long a follower may overlook that a group has come to a further topic.
 // Only a look at every topic's folder can show that.
 const groupIndexMaxAge = time.Second
 
+// anyGroup is the name under which the index has the topics whose groups are not known. No group has that name.
+const anyGroup = ""
+
 // groupIndex says which topics have a group, so that finding its offsets takes no look at the others.
 // Its lock is taken after a topic's groups.mu.
 type groupIndex struct {
 	mu       sync.Mutex
 	byGroup  map[string]map[*topic]bool
-	unlisted map[*topic]bool // topics whose groups are not known, and so may be any
-	listedAt time.Time       // when a follower last looked at every topic
+	listedAt time.Time // when a follower last looked at every topic
 }
 
 func (x *groupIndex) add(t *topic, name string) {
@@ -38,27 +44,57 @@ func (x *groupIndex) remove(t *topic, name string) {
 	}
 }
 
-func (x *groupIndex) setUnlisted(t *topic, unlisted bool) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.unlisted[t] = true; !unlisted {
-		delete(x.unlisted, t)
-	}
-}
-
 func (x *groupIndex) topicsOf(name string) (topics []string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for _, set := range []map[*topic]bool{x.byGroup[name], x.unlisted} {
-		for t := range set {
+	for _, key := range []string{name, anyGroup} {
+		for t := range x.byGroup[key] {
 			topics = append(topics, t.name)
 		}
 	}
 	return topics
 }
 
-// TopicsOfGroup implements source.GroupIndex.
-func (s *Store) TopicsOfGroup(_ context.Context, name string) ([]string, error) {
+func (s *Store) Groups(ctx context.Context) (names []string, err error) {
+	err = source.EachTopic(ctx, s, nil, func(t source.Topic) error {
+		own, err := t.GroupNames(ctx)
+		names = append(names, own...)
+		return err
+	})
+	if lister := s.members.Load(); lister != nil {
+		names = append(names, (*lister).Names()...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+func (s *Store) Commits(ctx context.Context, names []string) (commits []source.Commit, err error) {
+	collect := func(t source.Topic, name string) error {
+		own, err := t.(*topic).GroupCommits(ctx, name)
+		commits = append(commits, own...)
+		return source.UnlessGone(err)
+	}
+	if names == nil {
+		err = source.EachTopic(ctx, s, nil, func(t source.Topic) error {
+			all, err := t.GroupNames(ctx)
+			for _, name := range all {
+				err = errors.Join(err, collect(t, name))
+			}
+			return err
+		})
+	}
+	for _, name := range names {
+		topics, groupErr := s.topicsOfGroup(name)
+		if len(topics) > 0 {
+			groupErr = source.EachTopic(ctx, s, topics, func(t source.Topic) error { return collect(t, name) })
+		}
+		err = cmp.Or(err, groupErr)
+	}
+	return commits, err
+}
+
+// topicsOfGroup returns the topics that have a group, and those whose groups are not known.
+func (s *Store) topicsOfGroup(name string) ([]string, error) {
 	if err := s.refresh(); err != nil {
 		return nil, err
 	}
@@ -83,7 +119,7 @@ func (s *Store) refreshGroupIndex(name string) {
 		return
 	}
 	for _, t := range s.allTopics() {
-		_ = t.locked(func() error { return nil }) // a topic that fails counts as unlisted, and so is asked again
+		_ = t.locked(func() error { return nil }) // a topic that fails is put under anyGroup, and so is asked again
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()

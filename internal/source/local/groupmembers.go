@@ -1,16 +1,34 @@
 package local
 
 import (
+	"context"
 	"errors"
 	"strings"
 
 	"topicfs/internal/base/disk"
+	"topicfs/internal/source"
 )
 
 // membersPrefix starts the name of the mirrored file that lists a group's members. A hash of the group's name follows.
 const membersPrefix = "topicfs.members."
 
-// SaveMembers implements source.MemberStore. Its caller serialises the calls for one group.
+func (s *Store) SetMemberLister(lister source.MemberLister) { s.members.Store(&lister) }
+
+func (s *Store) Members(_ context.Context, name string) (source.Membership, error) {
+	if lister := s.members.Load(); lister != nil {
+		return (*lister).Members(name), nil
+	}
+	return source.Membership{State: source.GroupEmpty}, nil
+}
+
+func (s *Store) IfNoMembers(name string, change func() error) error {
+	if lister := s.members.Load(); lister != nil {
+		return (*lister).IfNoMembers(name, change)
+	}
+	return change()
+}
+
+// SaveMembers needs no lock, since the coordinator serialises the calls for one group.
 func (s *Store) SaveMembers(name string, record []byte) error {
 	if err := s.checkOpen(); err != nil {
 		return err
@@ -23,7 +41,6 @@ func (s *Store) SaveMembers(name string, record []byte) error {
 	return s.explainFull(disk.WriteMirrored(s.disk, path, record))
 }
 
-// SavedMembers implements source.MemberStore.
 func (s *Store) SavedMembers() (records [][]byte, err error) {
 	entries, err := s.disk.ReadDir(s.dir)
 	for _, entry := range entries {

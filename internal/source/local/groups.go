@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -44,13 +45,13 @@ func (gs *groups) locked(use func() error) error {
 		return gs.lost
 	}
 	if listed, stale := gs.needsListing(); stale {
-		err := gs.list()
-		if gs.topic.store.groupIndex.setUnlisted(gs.topic, err != nil); isPermanent(err) {
-			gs.lost = fault.Damaged.Errorf("the groups of %s cannot be read: %v", gs.topic.name, err).
-				Remedy("unmount and put the folder back")
-			return gs.lost
-		} else if err != nil {
-			return err
+		if err := gs.list(); err != nil {
+			gs.topic.store.groupIndex.add(gs.topic, anyGroup)
+			if isPermanent(err) {
+				gs.lost = fault.Damaged.Errorf("the groups of %s cannot be read: %v", gs.topic.name, err).
+					Remedy("unmount and put the folder back")
+			}
+			return cmp.Or(gs.lost, err)
 		}
 		gs.listed = listed
 	}
@@ -109,6 +110,7 @@ func (gs *groups) replaceAll(byName map[string]*group) {
 			index.remove(gs.topic, name)
 		}
 	}
+	index.remove(gs.topic, anyGroup)
 	gs.byName = byName
 }
 
@@ -228,7 +230,6 @@ func (gs *groups) GroupOffsets(_ context.Context, name string) (offsets []int64,
 	return offsets, err
 }
 
-// GroupOffset implements source.OffsetFinder.
 func (gs *groups) GroupOffset(_ context.Context, name string, partition int) (int64, error) {
 	offset := int64(source.NoCommit)
 	err := gs.withGroup(name, func(g *group) error {
@@ -355,7 +356,6 @@ func (gs *groups) discard() {
 		g.closeFile()
 	}
 	gs.replaceAll(nil)
-	gs.topic.store.groupIndex.setUnlisted(gs.topic, false)
 }
 
 // StoreCommits may make or remove the group, and then drops its rights as CreateGroup and DeleteGroup do.

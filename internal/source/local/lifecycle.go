@@ -75,7 +75,7 @@ func (s *Store) addTopic(name string, meta metadata) error {
 	}
 	t := newTopic(s, name)
 	t.publish(meta, effective)
-	s.groupIndex.setUnlisted(t, true)
+	s.groupIndex.add(t, anyGroup)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.topics[name] = t

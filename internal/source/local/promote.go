@@ -13,8 +13,6 @@ import (
 // promotedName is an empty file beside a copy's checkpoint. The checkpoint itself stays, so that a later copy can go on.
 const promotedName = "promoted"
 
-var _ source.Promoter = (*topic)(nil)
-
 func (t *topic) AwaitsPromotion() (bool, error) {
 	if isCopy, err := t.hasFile(source.CopyCheckpointName); !isCopy {
 		return false, err

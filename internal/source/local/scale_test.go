@@ -61,7 +61,7 @@ func openFollower(t *testing.T, fsys disk.FS, dir string) *fixture {
 }
 
 func (r *fixture) topicsWithCommits(name string) (topics []string) {
-	commits, err := allgroups.Of(r.Store, new(allgroups.Members)).Commits(r.t.Context(), []string{name})
+	commits, err := allgroups.Of(r.Store).Commits(r.t.Context(), []string{name})
 	require.NoError(r.t, err)
 	for _, c := range commits {
 		topics = append(topics, c.Topic)
@@ -131,7 +131,7 @@ func TestAFollowerReadsInProportionToTheGroups(t *testing.T) {
 			require.NoError(t, topic.CreateGroup(t.Context(), fmt.Sprint(i), []int64{0}))
 		}
 		metered := &meteredFS{FS: fsys}
-		commits := must(allgroups.Of(openFollower(t, metered, dataDir).Store, new(allgroups.Members)).Commits(t.Context(), nil))
+		commits := must(allgroups.Of(openFollower(t, metered, dataDir).Store).Commits(t.Context(), nil))
 		require.Len(t, commits, count)
 		return float64(metered.read.Load())
 	})

@@ -49,7 +49,13 @@ type Options struct {
 	NoCleaning bool
 }
 
-// Store implements source.Source.
+var (
+	_ source.Store          = (*Store)(nil)
+	_ source.StoreTopic     = (*topic)(nil)
+	_ source.StorePartition = (*part)(nil)
+)
+
+// Store is an open data folder.
 type Store struct {
 	dir      string
 	readOnly bool
@@ -78,6 +84,7 @@ type Store struct {
 	broken map[string]error // topics whose metadata cannot be used
 
 	groupIndex groupIndex
+	members    atomic.Pointer[source.MemberLister] // nil unless the folder is served to Kafka's clients
 
 	producers   *producers.Registry
 	producerIDs producerIDs
@@ -128,7 +135,7 @@ func newStore(dir string, opts Options) (*Store, error) {
 		workers:    min(max(files/32, 1), 16),
 
 		unfinished: map[string]metadata{}, topics: map[string]*topic{}, broken: map[string]error{},
-		groupIndex:  groupIndex{byGroup: map[string]map[*topic]bool{}, unlisted: map[*topic]bool{}},
+		groupIndex:  groupIndex{byGroup: map[string]map[*topic]bool{}},
 		compactions: newCompactions(), fragments: fragments.In(opts.Disk, dir),
 		producers: producers.NewRegistry(producers.Max, opts.Settings.ProducerIDExpirationMs, opts.Now),
 	}
@@ -176,6 +183,10 @@ func (s *Store) Topic(_ context.Context, name string) (source.Topic, error) {
 		return nil, err
 	}
 	return t, nil
+}
+
+func (s *Store) ListBounds(ctx context.Context, names []string) (map[string][]source.Bounds, error) {
+	return source.BoundsOfEach(ctx, s, names)
 }
 
 func (s *Store) find(name string) (*topic, error) {

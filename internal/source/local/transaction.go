@@ -46,7 +46,7 @@ type transaction struct {
 
 func idOf(t source.Topic) string { return fmt.Sprintf("%x", t.Info().ID) }
 
-// AppendAndCommit implements source.Transactor.
+// AppendAndCommit implements source.StoreTopic.
 func (t *topic) AppendAndCommit(_ context.Context, writes []source.Write, commit source.GroupCommit) error {
 	t.appending.RLock()
 	defer t.appending.RUnlock()

@@ -8,7 +8,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
@@ -110,7 +110,7 @@ func (b *baseNode) moveToRow(ctx context.Context, update *engine.GroupUpdate, te
 			Remedy("write offsets without thousands separators, and a file that has several topics to %s/groups/%s/offsets",
 				selfName, groupFolderName(b.group))
 	}
-	if err := b.checkCovers(row.partition); err != nil || row.next == group.NoCommit {
+	if err := b.checkCovers(row.partition); err != nil || row.next == source.NoCommit {
 		return err
 	}
 	return update.MoveTo(ctx, row.partition, row.next)

@@ -12,15 +12,16 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
+	"topicfs/internal/groups"
+	"topicfs/internal/source"
 )
 
 // offsetsRow is a line, written to offsets, that is about one partition.
 type offsetsRow struct {
 	group, topic string // empty unless the line names them
 	partition    int
-	next         int64 // or group.NoCommit, which changes nothing
-	end          int64 // where the partition ended when the line was saved, or group.Unknown
+	next         int64 // or source.NoCommit, which changes nothing
+	end          int64 // where the partition ended when the line was saved, or groups.Unknown
 }
 
 // offsetsHeader matches a header whose columns are in the order in which rows are read.
@@ -74,7 +75,7 @@ func parseOffsetsRow(text string) (offsetsRow, error) {
 	if strings.HasPrefix(text, "{") {
 		return parseJSONRow(text)
 	}
-	row := offsetsRow{end: group.Unknown}
+	row := offsetsRow{end: groups.Unknown}
 	cells, separator := splitCells(text)
 	if err := checkColumns(cells); err != nil {
 		return row, err
@@ -155,12 +156,12 @@ func parseJSONRow(text string) (offsetsRow, error) {
 		Next      *int64 `json:"next_offset"`
 		End       int64  `json:"end_offset"`
 		Committed bool   `json:"committed"`
-	}{End: group.Unknown, Committed: true}
+	}{End: groups.Unknown, Committed: true}
 	if json.Unmarshal([]byte(text), &saved) != nil || saved.Partition == nil || saved.Committed && (saved.Next == nil || *saved.Next < 0) {
 		return offsetsRow{}, fault.Invalid.Errorf("the line is not an object with whole numbers for partition and next_offset").
 			Remedy("write lines of offsets.jsonl here, and records that were handled to commit")
 	}
-	row := offsetsRow{topic: saved.Topic, partition: *saved.Partition, next: group.NoCommit, end: saved.End}
+	row := offsetsRow{topic: saved.Topic, partition: *saved.Partition, next: source.NoCommit, end: saved.End}
 	if saved.Committed {
 		row.next = *saved.Next
 	}
@@ -179,7 +180,7 @@ func (r offsetsRow) checkGroup(name string) error {
 // back, so its offsets may mean other records here.
 func (b *baseNode) warnIfLonger(ctx context.Context, topic *engine.Topic, row offsetsRow) {
 	partition, err := topic.Partition(row.partition)
-	if err != nil || row.end == group.Unknown {
+	if err != nil || row.end == groups.Unknown {
 		return
 	}
 	if _, end, err := partition.Bounds(ctx); err == nil && row.end > end {

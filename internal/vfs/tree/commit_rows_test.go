@@ -5,11 +5,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"topicfs/internal/base/group"
+	"topicfs/internal/groups"
+	"topicfs/internal/source"
 )
 
 func TestOffsetsRowsAsPeopleSaveThem(t *testing.T) {
-	exported := offsetsRow{topic: "orders", partition: 2, next: 1234, end: group.Unknown}
+	exported := offsetsRow{topic: "orders", partition: 2, next: 1234, end: groups.Unknown}
 	for _, line := range []string{
 		"orders 2 1234", "orders,2,1234", "orders, 2 , 1234", "orders;2;1234", "orders\t2\t1234", "orders \t\t2\t1234",
 		`"orders";"2";"1234"`, "\"orders\"\t\"2\"\t\"1234\"", "orders,2,1234,,", ";orders;2;1234",
@@ -18,13 +19,13 @@ func TestOffsetsRowsAsPeopleSaveThem(t *testing.T) {
 		assert.Equal(t, exported, row, "%s: %v", line, err)
 	}
 	for line, want := range map[string]offsetsRow{
-		"a;b,orders,2,7":    {"a;b", "orders", 2, 7, group.Unknown},
-		"1,2,3,4":           {"1", "2", 3, 4, group.Unknown},
-		"g\torders\t2\t7":   {"g", "orders", 2, 7, group.Unknown},
+		"a;b,orders,2,7":    {"a;b", "orders", 2, 7, groups.Unknown},
+		"1,2,3,4":           {"1", "2", 3, 4, groups.Unknown},
+		"g\torders\t2\t7":   {"g", "orders", 2, 7, groups.Unknown},
 		"2\t7\t900\t893":    {"", "", 2, 7, 900},
 		"2 7 900 893":       {"", "", 2, 7, 900},
 		"2  7    900   100": {"", "", 2, 7, 900}, // a saved copy with its offset edited
-		"orders 2 - - -":    {"", "orders", 2, group.NoCommit, group.Unknown},
+		"orders 2 - - -":    {"", "orders", 2, source.NoCommit, groups.Unknown},
 	} {
 		row, err := parseOffsetsRow(line)
 		assert.Equal(t, want, row, "%s: %v", line, err)

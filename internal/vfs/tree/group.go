@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"topicfs/engine"
-	"topicfs/internal/base/group"
+	"topicfs/internal/groups"
 	"topicfs/internal/vfs"
 )
 
@@ -24,7 +24,7 @@ func (f *groupsFolder) find(ctx context.Context, name string) (string, error) {
 		return "", err
 	}
 	return findGroup(ctx, name, f.topic.Groups, func(ctx context.Context, candidate string) (bool, error) {
-		return f.tree.engine.AllGroups().InTopic(ctx, candidate, f.topic.Info().Name)
+		return groups.Of(f.tree.engine.Source()).InTopic(ctx, candidate, f.topic.Info().Name)
 	})
 }
 
@@ -77,23 +77,17 @@ func (f *groupFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	return nil, errAbsent()
 }
 
-func (f *groupFolder) positions(ctx context.Context) ([]group.Position, error) {
-	found, err := f.topic.Positions(ctx, f.group, f.partition)
+func (f *groupFolder) positions(ctx context.Context) ([]groups.Position, error) {
+	positions, err := f.topic.Positions(ctx, f.group, f.partition)
 	absent := f.topic.Info().Absent
-	var positions []group.Position
-	for _, p := range found {
-		if !absent[p.Partition] {
-			positions = append(positions, group.Position{Partition: p.Partition, Next: p.Next, End: p.End, Uncommitted: p.Uncommitted, Missed: p.Missed})
-		}
-	}
-	return positions, err
+	return slices.DeleteFunc(positions, func(p groups.Position) bool { return absent[p.Partition] }), err
 }
 
 // offsetsColumns heads a topic's offsets. A whole group's has "topic" before them.
 const offsetsColumns = "partition next_offset end_offset lag"
 
 // renderPositions renders offsets or offsets.jsonl.
-func renderPositions(name string, withTopic bool, find func(context.Context) ([]group.Position, error)) func(context.Context) ([]byte, error) {
+func renderPositions(name string, withTopic bool, find func(context.Context) ([]groups.Position, error)) func(context.Context) ([]byte, error) {
 	return tabulate(name, func(ctx context.Context) (textTable, error) {
 		positions, err := find(ctx)
 		t := textTable{columns: strings.Fields(offsetsColumns), jsonOnly: []string{"committed", "missed"}}

@@ -13,7 +13,8 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/group"
+	"topicfs/internal/groups"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/ingest"
 )
@@ -32,7 +33,7 @@ func (b *baseNode) allGroupsFolder(name string) vfs.Folder {
 }
 
 func (f *allGroupsFolder) List(ctx context.Context) ([]vfs.Entry, error) {
-	names, err := f.tree.engine.AllGroups().Names(ctx)
+	names, err := f.tree.engine.Source().Groups(ctx)
 	return groupFolders(names), f.unlessPartial(len(names), err)
 }
 
@@ -46,8 +47,8 @@ func (b *baseNode) unlessPartial(found int, err error) error {
 }
 
 func (f *allGroupsFolder) Lookup(ctx context.Context, name string) (vfs.Node, error) {
-	all := f.tree.engine.AllGroups()
-	found, err := findGroup(ctx, name, all.Names, all.Exists)
+	all := groups.Of(f.tree.engine.Source())
+	found, err := findGroup(ctx, name, f.tree.engine.Source().Groups, all.Exists)
 	if err != nil {
 		return nil, err
 	}
@@ -89,8 +90,8 @@ func (f *wholeGroupFolder) Sync(ctx context.Context) error {
 	if f.tree.traits.ReadOnly {
 		return nil
 	}
-	commits, err := f.tree.engine.AllGroups().Commits(ctx, []string{f.name})
-	for _, c := range slices.CompactFunc(commits, func(a, b group.Commit) bool { return a.Topic == b.Topic }) {
+	commits, err := groups.Of(f.tree.engine.Source()).Commits(ctx, []string{f.name})
+	for _, c := range slices.CompactFunc(commits, func(a, b source.Commit) bool { return a.Topic == b.Topic }) {
 		topic, syncErr := f.tree.engine.Topic(ctx, c.Topic)
 		if syncErr == nil {
 			syncErr = topic.SyncGroup(ctx, f.name)
@@ -101,8 +102,8 @@ func (f *wholeGroupFolder) Sync(ctx context.Context) error {
 }
 
 // positions fails if any offset cannot be read, since a saved copy must be whole. An end may be unknown.
-func (f *wholeGroupFolder) positions(ctx context.Context) ([]group.Position, error) {
-	all := f.tree.engine.AllGroups()
+func (f *wholeGroupFolder) positions(ctx context.Context) ([]groups.Position, error) {
+	all := groups.Of(f.tree.engine.Source())
 	commits, err := all.Commits(ctx, []string{f.name})
 	if err != nil {
 		return nil, err
@@ -113,10 +114,10 @@ func (f *wholeGroupFolder) positions(ctx context.Context) ([]group.Position, err
 
 // members gives a group without any one row, for its state.
 func (f *wholeGroupFolder) members(ctx context.Context) (textTable, error) {
-	membership, err := f.tree.engine.AllGroups().Members(ctx, f.name)
+	membership, err := groups.Of(f.tree.engine.Source()).Members(ctx, f.name)
 	t := textTable{columns: []string{"state", "member_id", "instance_id", "client_id", "host", "assignment"}}
 	if len(membership.Members) == 0 {
-		membership.Members = []group.Member{{}}
+		membership.Members = []source.Member{{}}
 	}
 	for _, m := range membership.Members {
 		t.rows = append(t.rows, []cell{
@@ -143,11 +144,11 @@ func assignment(byTopic map[string][]int32) cell {
 // wholeGroupSink takes rows that name their topics, and stores each write's topic by topic.
 type wholeGroupSink struct {
 	folder  *wholeGroupFolder
-	commits map[string][]group.Commit // by topic
+	commits map[string][]source.Commit // by topic
 }
 
 func (f *wholeGroupFolder) newSink(context.Context, vfs.OpenMode) (ingest.LineSink, error) {
-	return &wholeGroupSink{f, map[string][]group.Commit{}}, nil
+	return &wholeGroupSink{f, map[string][]source.Commit{}}, nil
 }
 
 // parse returns no topic for the header.
@@ -167,7 +168,7 @@ func (s *wholeGroupSink) parse(ctx context.Context, line string) (*engine.Topic,
 	if errors.Is(err, fault.NotFound) {
 		return nil, row, fault.Invalid.Errorf("there is no topic %q", row.topic).Remedy("make it, or leave out its lines")
 	}
-	if err != nil || row.next == group.NoCommit {
+	if err != nil || row.next == source.NoCommit {
 		return topic, row, err
 	}
 	trial, err := topic.UpdateGroup(s.folder.name)
@@ -188,8 +189,8 @@ func (s *wholeGroupSink) Line(ctx context.Context, line []byte) error {
 		return err
 	}
 	s.folder.warnIfLonger(ctx, topic, row)
-	if row.next != group.NoCommit {
-		s.commits[row.topic] = append(s.commits[row.topic], group.Commit{Partition: row.partition, Offset: row.next})
+	if row.next != source.NoCommit {
+		s.commits[row.topic] = append(s.commits[row.topic], source.Commit{Partition: row.partition, Offset: row.next})
 	}
 	return nil
 }
@@ -199,7 +200,7 @@ func (s *wholeGroupSink) Flush(ctx context.Context) error {
 		return nil
 	}
 	defer clear(s.commits)
-	all, name := s.folder.tree.engine.AllGroups(), s.folder.name
+	all, name := groups.Of(s.folder.tree.engine.Source()), s.folder.name
 	return all.IfNoMembers(ctx, name, func() error {
 		for _, topic := range slices.Sorted(maps.Keys(s.commits)) {
 			if err := all.Store(ctx, name, topic, s.commits[topic]); err != nil {

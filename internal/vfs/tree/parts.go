@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strconv"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/source"
 	"topicfs/internal/vfs"
@@ -60,7 +59,7 @@ func (f *Parts) Lookup(ctx context.Context, name string) (vfs.Node, error) {
 	}
 	at := f.child(name, readMask, vfs.Flags{})
 	at.inode = vfs.ChildInode(at.inode, part.Version)
-	records := view.Part{Number: f.partition, Partition: oneSegment{partition, part.Open}, From: first, To: engine.NoEnd}
+	records := view.Part{Number: f.partition, Partition: oneSegment{partition, part.Open}, From: first, To: source.NoEnd}
 	file := &partFile{
 		viewFile: viewFile{baseNode: at},
 		spec:     view.Spec{Topic: f.topic, Format: f.renderer(form), Parts: []view.Part{records}},
@@ -74,11 +73,11 @@ func (f *Parts) Lookup(ctx context.Context, name string) (vfs.Node, error) {
 
 // oneSegment is a partition whose every range is the same part.
 type oneSegment struct {
-	engine.Partition
-	open func(batch.Measure) engine.Range
+	source.Reader
+	open func(batch.Measure) source.Range
 }
 
-func (s oneSegment) OpenRange(_ context.Context, _, _ int64, measure batch.Measure) (engine.Range, error) {
+func (s oneSegment) OpenRange(_ context.Context, _, _ int64, measure batch.Measure) (source.Range, error) {
 	return s.open(measure), nil
 }
 

@@ -75,7 +75,7 @@ func (b *baseNode) SetAccess(ctx context.Context, current engine.Access, change 
 		return fault.NotPermitted.Errorf("the set-id and sticky bits are not kept").Remedy("give a mode up to 777")
 	}
 	// This is stored even if it changes nothing now, so that it holds when the topic's changes.
-	if (b.rights != "" || b.isGroup) && (wanted != current || b.tree.traits.Folder != "") {
+	if (b.rights != "" || b.isGroup) && (wanted != current || !b.tree.traits.Remote) {
 		return b.setRights(ctx, change)
 	}
 	if wanted == current {

@@ -24,7 +24,7 @@ func IsAboutMount(path string) bool {
 func remoteView(file vfs.File) *viewFile {
 	if found, ok := file.(interface{ asView() *viewFile }); ok {
 		v := found.asView()
-		if v.tree.traits.Folder == "" || v.format.Suffix() == format.Decoded.Suffix() {
+		if v.tree.traits.Remote || v.format.Suffix() == format.Decoded.Suffix() {
 			return v
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"topicfs/engine"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/view"
 )
@@ -89,7 +89,7 @@ func (s *seekable) record(size int64, final bool, firstModified func() time.Time
 func (s *seekable) firstModified(ctx context.Context) time.Time {
 	modified := s.file.Created()
 	for _, part := range s.spec.Parts {
-		if part.To != engine.NoEnd {
+		if part.To != source.NoEnd {
 			break
 		}
 		if status, err := part.Partition.Status(ctx); err == nil && status.LastTimestamp > modified.UnixMilli() {
@@ -112,7 +112,7 @@ func (s *seekable) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, err
 	text := s.text.Load()
 	reader := &cursor{onClose: s.users.RUnlock, text: text, cursor: text.NewCursors(), size: size, eofsDue: 1}
 	// A cluster's cache keeps the data around one read position, and read-ahead workers have several.
-	if s.file.tree.traits.Folder != "" {
+	if !s.file.tree.traits.Remote {
 		reader.ahead = text.NewAhead(&s.file.tree.spareCores)
 	}
 	return vfs.Handle{Reader: reader}, nil

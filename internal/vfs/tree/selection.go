@@ -23,25 +23,25 @@ type selection struct {
 }
 
 // offsetResolver finds an offset in a partition.
-type offsetResolver func(context.Context, engine.Partition) (int64, error)
+type offsetResolver func(context.Context, source.Reader) (int64, error)
 
 func atOffset(offset int64) offsetResolver {
-	return func(context.Context, engine.Partition) (int64, error) { return offset, nil }
+	return func(context.Context, source.Reader) (int64, error) { return offset, nil }
 }
 
 func atTime(millis int64) offsetResolver {
-	return func(ctx context.Context, p engine.Partition) (int64, error) {
+	return func(ctx context.Context, p source.Reader) (int64, error) {
 		offset, _, err := p.OffsetForTime(ctx, millis)
 		return offset, err
 	}
 }
 
-func atStart(ctx context.Context, p engine.Partition) (int64, error) {
+func atStart(ctx context.Context, p source.Reader) (int64, error) {
 	start, _, err := p.Bounds(ctx)
 	return start, err
 }
 
-func atEnd(ctx context.Context, p engine.Partition) (int64, error) {
+func atEnd(ctx context.Context, p source.Reader) (int64, error) {
 	_, end, err := p.Bounds(ctx)
 	return end, err
 }
@@ -78,7 +78,7 @@ func (b *baseNode) resolve(ctx context.Context, records selection, form format.F
 }
 
 func (s selection) in(ctx context.Context, topic *engine.Topic, number int) (part view.Part, err error) {
-	part = view.Part{Number: number, To: engine.NoEnd}
+	part = view.Part{Number: number, To: source.NoEnd}
 	if part.Partition, err = topic.Partition(number); err != nil {
 		return part, err
 	}

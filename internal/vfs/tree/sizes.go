@@ -28,7 +28,7 @@ const (
 // newContent picks how a view finds its size.
 func (v *viewFile) newContent(ctx context.Context, spec view.Spec) (vfs.Content, error) {
 	traits, exact := v.tree.traits, v.tree.opts.ExactSizes
-	switch onCluster := traits.Folder == ""; {
+	switch onCluster := traits.Remote; {
 	case !traits.CostlySizes, exact && !onCluster:
 		return &seekable{file: v, spec: spec}, nil
 	case exact:

@@ -10,7 +10,7 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-func pretendCluster(tree *Tree) { tree.traits.CostlySizes, tree.traits.Folder = true, "" }
+func pretendCluster(tree *Tree) { tree.traits.CostlySizes, tree.traits.Remote = true, true }
 
 func TestExactSizesCountAViewThatIsTooLargeForTheCache(t *testing.T) {
 	tree := newTestTree(t)

@@ -9,6 +9,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/groups"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
@@ -137,7 +138,7 @@ func (h *stagedHandle) Lose([]byte) []byte           { return nil }
 // whole transaction, so that a takeover between two writes cannot leave half of one.
 func (b *baseNode) newStagedCommit(ctx context.Context, _ vfs.OpenMode) (ingest.LineSink, error) {
 	// A cluster refuses the commit only after the records are stored.
-	if err := b.tree.engine.AllGroups().CheckEmpty(ctx, b.group); err != nil {
+	if err := groups.Of(b.tree.engine.Source()).CheckEmpty(ctx, b.group); err != nil {
 		return nil, err
 	}
 	return commands(func(line string) (func(context.Context) error, error) {

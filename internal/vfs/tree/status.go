@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 func (b *baseNode) status(ctx context.Context) (textTable, error) {
@@ -52,7 +52,7 @@ func (b *baseNode) status(ctx context.Context) (textTable, error) {
 
 // partitionStatus is one row. A partition that is damaged or offline has blanks, and the others are still shown.
 type partitionStatus struct {
-	engine.Status
+	source.Status
 	partition int
 	trouble   error
 }
@@ -90,7 +90,7 @@ func (b *baseNode) partitionStatuses(ctx context.Context) ([]partitionStatus, er
 	return rows, all.Wait()
 }
 
-func statusCells(s engine.Status) []cell {
+func statusCells(s source.Status) []cell {
 	cells := []cell{
 		number(s.StartOffset), number(s.EndOffset), number(s.StableOffset), number(s.Segments), number(s.Bytes),
 		timestamp(s.FirstTimestamp), timestamp(s.LastTimestamp),

@@ -13,6 +13,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
@@ -43,7 +44,7 @@ type Tree struct {
 
 	engine  *engine.Engine
 	decoded func(topic string) format.Format
-	traits  engine.Traits
+	traits  source.Traits
 	opts    Options
 	budgets budgets
 	drafts  drafts
@@ -65,7 +66,7 @@ func New(e *engine.Engine, opts Options) *Tree {
 	return &Tree{
 		engine:  e,
 		decoded: newDecoded(opts),
-		traits:  e.Traits(),
+		traits:  e.Source().Traits(),
 		opts:    opts,
 		budgets: newBudgets(),
 		owner:   engine.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755},
@@ -74,7 +75,7 @@ func New(e *engine.Engine, opts Options) *Tree {
 }
 
 // Traits says what the source can do.
-func (t *Tree) Traits() engine.Traits { return t.traits }
+func (t *Tree) Traits() source.Traits { return t.traits }
 
 // Root returns the folder that holds the topics.
 func (t *Tree) Root() vfs.Folder {

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"topicfs/engine"
+	"topicfs/internal/source"
 )
 
 // File is a view with a true size, whose bytes never shift. It is safe for concurrent use.
@@ -28,7 +28,7 @@ type File struct {
 
 // pinnedPart is one part's records.
 type pinnedPart struct {
-	engine.Range
+	source.Range
 	rank, number int
 }
 
@@ -191,7 +191,7 @@ const (
 // Footprint is about how much memory the file takes, as of its last Size.
 func (f *File) Footprint() int { return int(f.footprint.Load()) }
 
-func footprintOf(r engine.Range) int {
+func footprintOf(r source.Range) int {
 	if filtered, ok := r.(*windowRange); ok {
 		return footprintOf(filtered.Range) + markBytes*(len(filtered.marks)+len(filtered.spans))
 	}

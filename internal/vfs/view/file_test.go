@@ -11,11 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs/format"
 )
 
@@ -75,13 +75,13 @@ func TestAReaderWhoseBytesWereUnlinkedIsTold(t *testing.T) {
 
 // mismeasured is a partition whose ranges get every size wrong.
 type mismeasured struct {
-	engine.Partition
+	source.Reader
 	by int64
 }
 
-func (m mismeasured) OpenRange(ctx context.Context, from, to int64, right batch.Measure) (engine.Range, error) {
+func (m mismeasured) OpenRange(ctx context.Context, from, to int64, right batch.Measure) (source.Range, error) {
 	wrong := batch.Measure{Name: "wrong", Size: func(rec *batch.Record) int64 { return right.Size(rec) + m.by }}
-	return m.Partition.OpenRange(ctx, from, to, wrong)
+	return m.Reader.OpenRange(ctx, from, to, wrong)
 }
 
 func TestSizesThatDisagreeWithTheContentGiveAnError(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs/format"
 )
 
@@ -17,7 +17,7 @@ import (
 func wholeTopic(fixture *enginetest.Fixture, f format.Format) Spec {
 	spec := Spec{Topic: fixture.Topic, Format: f, AllPartitions: true}
 	for number := range fixture.Topic.Info().Partitions {
-		spec.Parts = append(spec.Parts, Part{Number: number, Partition: fixture.Partition(number), To: engine.NoEnd})
+		spec.Parts = append(spec.Parts, Part{Number: number, Partition: fixture.Partition(number), To: source.NoEnd})
 	}
 	return spec
 }

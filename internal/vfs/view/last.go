@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"topicfs/engine"
+	"topicfs/internal/source"
 )
 
 // maxTimeLookups is how many partitions are asked for a timestamp's offset at once.
@@ -117,7 +117,7 @@ func skipMerged(ctx context.Context, parts []Part, from, to cut, limit int64) (s
 	var m merger
 	readers := make([]*partReader, len(parts))
 	for i, part := range parts {
-		scan := func(ctx context.Context, from int64) (engine.Scanner, error) {
+		scan := func(ctx context.Context, from int64) (source.Scanner, error) {
 			return part.Partition.Stream(ctx, from, nil)
 		}
 		readers[i] = &partReader{rank: i, next: from[i], end: to[i], scan: scan}

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs/format"
 )
 
@@ -50,14 +50,14 @@ func TestTheLastRecordsAreThoseThatEndTheMergedLog(t *testing.T) {
 
 // streamCounter counts the offsets from each Stream's start to the partition's end.
 type streamCounter struct {
-	engine.Partition
+	source.Reader
 	offsets *atomic.Int64
 }
 
-func (p streamCounter) Stream(ctx context.Context, from int64, wake chan<- struct{}) (engine.Scanner, error) {
+func (p streamCounter) Stream(ctx context.Context, from int64, wake chan<- struct{}) (source.Scanner, error) {
 	_, end, _ := p.Bounds(ctx)
 	p.offsets.Add(end - from)
-	return p.Partition.Stream(ctx, from, wake)
+	return p.Reader.Stream(ctx, from, wake)
 }
 
 func TestFindingTheLastRecordsReadsNoOthers(t *testing.T) {

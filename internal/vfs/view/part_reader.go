@@ -7,10 +7,10 @@ import (
 	"math"
 	"sync"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // partReader yields one partition's records in [next, end). It can give up its buffers
@@ -23,7 +23,7 @@ type partReader struct {
 	queued    bool  // it is among a merger's ready readers
 	scan      scanFunc
 
-	scanner engine.Scanner
+	scanner source.Scanner
 	*decoder
 
 	parkBytes int // the most that park copies
@@ -34,15 +34,15 @@ type partReader struct {
 }
 
 // scanFunc opens a scanner at an offset.
-type scanFunc func(ctx context.Context, from int64) (engine.Scanner, error)
+type scanFunc func(ctx context.Context, from int64) (source.Scanner, error)
 
-func scanRange(r engine.Range) scanFunc {
-	return func(_ context.Context, from int64) (engine.Scanner, error) { return r.Scan(from), nil }
+func scanRange(r source.Range) scanFunc {
+	return func(_ context.Context, from int64) (source.Scanner, error) { return r.Scan(from), nil }
 }
 
 // scanExactly streams from an offset, and fails rather than start later than that.
-func scanExactly(p engine.Partition, wake chan<- struct{}) scanFunc {
-	return func(ctx context.Context, from int64) (engine.Scanner, error) {
+func scanExactly(p source.Reader, wake chan<- struct{}) scanFunc {
+	return func(ctx context.Context, from int64) (source.Scanner, error) {
 		scanner, err := p.Stream(ctx, from, wake)
 		if err != nil {
 			return nil, err

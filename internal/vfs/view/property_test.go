@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs/format"
 )
 
@@ -157,7 +157,7 @@ func TestViewsMatchASortedModel(t *testing.T) {
 func wholeParts(spec Spec, moved []Part) []Part {
 	parts := slices.Clone(spec.Parts)
 	for _, part := range moved[len(parts):] {
-		parts = append(parts, Part{Number: part.Number, To: engine.NoEnd})
+		parts = append(parts, Part{Number: part.Number, To: source.NoEnd})
 	}
 	return parts
 }
@@ -196,6 +196,6 @@ func TestOffsetsAreFoundOverGaps(t *testing.T) {
 		require.NoError(t, err)
 		parts := []Part{{Partition: p, From: end}}
 		require.NoError(t, MoveBack(ctx, parts, int64(count)))
-		require.Len(t, enginetest.Between(records, parts[0].From, engine.NoEnd), min(count, len(records)))
+		require.Len(t, enginetest.Between(records, parts[0].From, source.NoEnd), min(count, len(records)))
 	})
 }

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"sort"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/source"
 )
 
 // The bits of a saved spec's first field.
@@ -110,7 +110,7 @@ func errChanged() error {
 // reopen gives a part the positions that it had. anchors is places in it that were once its end,
 // in order. Cleaning only removes records, so where the text from an anchor to the last one has
 // the size that it had, it has the same bytes.
-func reopen(ctx context.Context, part Part, measure batch.Measure, anchors []partEnd) (engine.Range, error) {
+func reopen(ctx context.Context, part Part, measure batch.Measure, anchors []partEnd) (source.Range, error) {
 	if len(anchors) == 0 {
 		anchors = []partEnd{{location{offset: part.From}, math.MinInt64}}
 	}
@@ -145,7 +145,7 @@ func reopen(ctx context.Context, part Part, measure batch.Measure, anchors []par
 
 // cleanedRange is a range of which only the records from first on are as they were.
 type cleanedRange struct {
-	engine.Range
+	source.Range
 	first partEnd
 	shift int64
 }
@@ -182,7 +182,7 @@ func (r *cleanedRange) OffsetForTime(ctx context.Context, from, to, timestamp in
 
 func (r *cleanedRange) TimestampBound() int64 { return max(r.Range.TimestampBound(), r.first.latest) }
 
-func (r *cleanedRange) Scan(from int64) engine.Scanner {
+func (r *cleanedRange) Scan(from int64) source.Scanner {
 	if from < r.first.offset {
 		return changedScanner{}
 	}

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // Stream is a view that is read once, in order, and needs no sizes. It merges the
@@ -158,7 +158,7 @@ func (s *Stream) lookForMore(ctx context.Context) error {
 	for _, f := range s.parts {
 		f.end = f.part.To
 		// The last offsets of a bounded part may hold no record that would show its end.
-		if f.end != engine.NoEnd && !f.allWritten {
+		if f.end != source.NoEnd && !f.allWritten {
 			_, stable, err := f.part.Partition.Bounds(ctx)
 			if err != nil {
 				return err

@@ -9,20 +9,21 @@ package view
 import (
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs/format"
 )
 
-// Part is the offsets [From, To) of one partition. To may be engine.NoEnd.
+// Part is the offsets [From, To) of one partition. To may be source.NoEnd.
 type Part struct {
 	Number    int
-	Partition engine.Partition
+	Partition source.Reader
 	From, To  int64
 	// Window, unless it is zero, leaves out the records that are stamped outside it. To must then have been reached.
 	Window batch.Window
 }
 
 // Records returns the partition as the part shows it.
-func (p Part) Records() engine.Partition {
+func (p Part) Records() source.Reader {
 	if p.Window == (batch.Window{}) {
 		return p.Partition
 	}
@@ -52,7 +53,7 @@ func (s *Spec) partsAfter(known int) ([]Part, error) {
 		if err != nil {
 			return nil, err
 		}
-		parts = append(parts, Part{Number: number, Partition: partition, To: engine.NoEnd})
+		parts = append(parts, Part{Number: number, Partition: partition, To: source.NoEnd})
 	}
 	return parts, nil
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
 	"topicfs/internal/source"
@@ -73,17 +72,17 @@ func (r *run) addRecords(ctx context.Context, part Part, span batch.Span) error 
 
 // windowed is a partition that ends at an offset, and shows only the records that are stamped in a window.
 type windowed struct {
-	engine.Partition
+	source.Reader
 	window batch.Window
 	end    int64
 }
 
-func (w windowed) Stream(ctx context.Context, from int64, wake chan<- struct{}) (engine.Scanner, error) {
+func (w windowed) Stream(ctx context.Context, from int64, wake chan<- struct{}) (source.Scanner, error) {
 	spans, err := w.Spans(ctx, from, w.end, w.window)
 	if err != nil {
 		return nil, err
 	}
-	return &windowScanner{window: w.window, spans: spans, next: from, scan: scanExactly(w.Partition, wake)}, nil
+	return &windowScanner{window: w.window, spans: spans, next: from, scan: scanExactly(w.Reader, wake)}, nil
 }
 
 // windowScanner reads only the spans, and takes the records outside the window out of their batches.
@@ -93,7 +92,7 @@ type windowScanner struct {
 	next   int64
 	scan   scanFunc
 
-	inner   engine.Scanner // nil, or its next batch holds the offset next
+	inner   source.Scanner // nil, or its next batch holds the offset next
 	records batch.Reader
 	rest    batch.Batch // the batch that records is being read from, or nil
 	builder batch.Builder

@@ -5,9 +5,9 @@ import (
 	"math"
 	"sort"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 // A mark is an offset with its position in the text, from which a search reads on.
@@ -17,16 +17,16 @@ const markTextBytes, markOffsets = 32 << 10, 4096
 // windowRange is the records of a range that are stamped in a window. It measures them
 // once, when it is opened, since no position index knows which they are.
 type windowRange struct {
-	engine.Range // it pins the segments
+	source.Range // it pins the segments
 	window       batch.Window
 	measure      batch.Measure
 	spans        []batch.Span
 	marks        []partEnd // the last is the end
 }
 
-func (w windowed) OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (engine.Range, error) {
+func (w windowed) OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (source.Range, error) {
 	// A data folder knows the size of plain lines without reading them.
-	pinned, err := w.Partition.OpenRange(ctx, from, to, batch.Lines())
+	pinned, err := w.Reader.OpenRange(ctx, from, to, batch.Lines())
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +127,7 @@ func (r *windowRange) OffsetForTime(ctx context.Context, from, to, timestamp int
 
 func (r *windowRange) TimestampBound() int64 { return max(r.end().latest, batch.NoTimestamp) }
 
-func (r *windowRange) Scan(from int64) engine.Scanner {
+func (r *windowRange) Scan(from int64) source.Scanner {
 	first := sort.Search(len(r.spans), func(i int) bool { return r.spans[i].To > from })
 	return &windowScanner{window: r.window, spans: r.spans[first:], next: from, scan: scanRange(r.Range)}
 }

@@ -1,9 +1,12 @@
-package engine
+package folders
 
 import (
 	"context"
+	"time"
 
+	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/settings"
 	"topicfs/internal/source/broker"
 	"topicfs/internal/source/local"
 	"topicfs/partition"
@@ -24,31 +27,31 @@ type CheckOptions struct {
 // An error means that it could not finish.
 func Check(ctx context.Context, dir string, check CheckOptions) error {
 	const openFiles = 16
-	var opts Options
-	if err := opts.fillDefaults(dir); err != nil {
-		return err
-	}
-	dirs := Folders(dir)
-	kind, err := recognize(opts.Disk, dirs)
+	dirs := Split(dir)
+	kind, err := Recognize(disk.OS{}, dirs)
 	if err != nil {
 		return err
 	}
-	pool := segment.NewPool(opts.Disk, openFiles)
+	pool := segment.NewPool(disk.OS{}, openFiles)
 	checker := segment.Checker{Progress: check.Progress, Problem: check.Problem}
 	switch {
-	case kind == brokersFolder && check.Repair:
+	case kind == Broker && check.Repair:
 		return fault.ReadOnly.Errorf("%s is a broker's folder, which topicfs never changes", dir).
 			Remedy("leave --repair out, and copy what can be read with topicfs cat")
-	case kind == brokersFolder:
+	case kind == Broker:
 		return broker.Check(ctx, dirs, pool, checker)
-	case kind == newFolder:
+	case kind == New:
 		return fault.NotFound.Errorf("%s is missing or empty", dir)
 	}
-	defaults, err := opts.Settings.Topic(nil)
+	mount, _, err := settings.LoadForFolder(nil, nil)
 	if err != nil {
 		return err
 	}
-	logs := partition.Options{Pool: pool, Settings: defaults, Now: opts.Now, Warn: check.Repaired}
+	defaults, err := mount.Topic(nil)
+	if err != nil {
+		return err
+	}
+	logs := partition.Options{Pool: pool, Settings: defaults, Now: time.Now, Warn: check.Repaired}
 	if check.Repair {
 		return local.Repair(ctx, dir, logs, checker)
 	}

@@ -1,4 +1,5 @@
-package engine
+// Package folders tells a data folder from a broker's folders, and checks either.
+package folders
 
 import (
 	"errors"
@@ -13,49 +14,34 @@ import (
 	"topicfs/internal/source/local"
 )
 
-// Folders returns the folders that a source names: several if it lists a broker's folders
-// with commas, as log.dirs does, and otherwise the source alone. A name that exists is never a list.
-func Folders(source string) []string {
-	if !strings.Contains(source, ",") || exists(source) {
-		return []string{source}
+// Split returns the folders that a source's name stands for. Commas separate a broker's folders,
+// as in log.dirs, unless something of the whole name exists.
+func Split(name string) (dirs []string) {
+	if _, err := os.Lstat(name); err == nil || !strings.Contains(name, ",") {
+		return []string{name}
 	}
-	dirs := splitAtCommas(source)
-	// ",/" marks a list even when none of its disks is mounted, unless a folder's name ends in that comma.
-	before, _, absolute := strings.Cut(source, ",/")
-	if len(dirs) > 1 && absolute && !exists(before+",") || slices.ContainsFunc(dirs, func(dir string) bool {
-		return isBrokers(dir) || len(brokersIn(dir)) > 0
-	}) {
-		return dirs
+	for dir := range strings.SplitSeq(name, ",") {
+		if dir = strings.TrimSpace(dir); dir != "" {
+			dirs = append(dirs, dir)
+		}
 	}
-	return []string{source}
-}
-
-// splitAtCommas keeps the commas that are part of an existing name.
-func splitAtCommas(list string) (dirs []string) {
-	for pieces := strings.Split(list, ","); len(pieces) > 0; {
-		joined := func(n int) string { return strings.TrimSpace(strings.Join(pieces[:n], ",")) }
-		n := len(pieces)
-		for n > 1 && !exists(joined(n)) {
-			n--
-		}
-		if joined(n) != "" {
-			dirs = append(dirs, joined(n))
-		}
-		pieces = pieces[n:]
+	if len(dirs) == 0 {
+		return []string{name}
 	}
 	return dirs
 }
 
-type folderKind int
+// Kind is what a folder holds.
+type Kind int
 
 const (
-	newFolder folderKind = iota // missing or empty
-	dataFolder
-	brokersFolder
+	New Kind = iota // missing or empty
+	Data
+	Broker
 )
 
-// recognize says what the folders are. Only a broker has several, of which some may still be empty.
-func recognize(fsys disk.FS, dirs []string) (kind folderKind, err error) {
+// Recognize says what the folders are. Only a broker has several, of which some may still be empty.
+func Recognize(fsys disk.FS, dirs []string) (kind Kind, err error) {
 	if len(dirs) == 1 {
 		return recognizeOne(fsys, dirs[0])
 	}
@@ -63,7 +49,7 @@ func recognize(fsys disk.FS, dirs []string) (kind folderKind, err error) {
 		info, err := os.Stat(dir)
 		if err != nil {
 			return 0, fault.NotFound.Errorf("one of the listed folders cannot be opened: %w", err).
-				Remedy("if its disk is lost, leave it out")
+				Remedy("if its disk is lost, leave it out; for a new data folder with a comma in its name, mkdir it first")
 		}
 		for _, earlier := range dirs[:i] {
 			if other, err := os.Stat(earlier); err == nil && os.SameFile(info, other) {
@@ -74,38 +60,33 @@ func recognize(fsys disk.FS, dirs []string) (kind folderKind, err error) {
 		if err != nil {
 			return 0, err
 		}
-		if own == dataFolder {
+		if own == Data {
 			return 0, fault.Invalid.Errorf("%s is a topicfs data folder, and only a broker's folders can be listed with commas", dir)
 		}
 		kind = max(kind, own)
 	}
-	if kind == newFolder {
+	if kind == New {
 		return 0, fault.NotFound.Errorf("all the listed folders are empty").Remedy("see whether their disks are mounted")
 	}
 	return kind, nil
 }
 
-func recognizeOne(fsys disk.FS, dir string) (folderKind, error) {
+func recognizeOne(fsys disk.FS, dir string) (Kind, error) {
 	marked, refusal := local.Recognize(fsys, dir)
 	switch {
 	case marked:
-		return dataFolder, refusal
+		return Data, refusal
 	case !errors.As(refusal, new(local.ForeignError)):
-		return newFolder, refusal
+		return New, refusal
 	case broker.HoldsSegments(dir):
 		return 0, fault.Invalid.Errorf("%s is one partition's folder", dir).Remedy("give the folder that holds it")
 	case isBrokers(dir):
-		return brokersFolder, nil
+		return Broker, nil
 	}
 	if children := brokersIn(dir); children != nil {
 		return 0, fault.Invalid.Errorf("%s is not a broker's folder, but holds one", dir).Remedy("give %s", strings.Join(children, ","))
 	}
 	return 0, refusal
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }
 
 // isBrokers looks for our topics' files too: without its marker, our own folder would

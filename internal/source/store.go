@@ -1,0 +1,116 @@
+package source
+
+import (
+	"context"
+	"io/fs"
+
+	"topicfs/internal/base/disk"
+)
+
+// Store is a data folder of topicfs's own. No broker stands behind it, so it keeps all that a broker
+// would, and honours all the fields of a Write. Its topics are StoreTopics, and their partitions StorePartitions.
+type Store interface {
+	Source
+
+	// ClusterID returns an id in Kafka's form, which the first call makes and stores.
+	ClusterID() (string, error)
+	// LeaderEpoch is that of every partition. It rises at each start that may have lost records.
+	LeaderEpoch() int32
+	// NewProducerID returns an id that no idempotent producer of this folder has had.
+	NewProducerID() (int64, error)
+
+	// CreateConfigured makes a topic with its partitions and its normalized settings in one step.
+	CreateConfigured(name string, access Access, partitions int, config map[string]string) (id [16]byte, err error)
+	// Reconfigure lets alter change a topic's own settings, and stores all of that or nothing.
+	Reconfigure(ctx context.Context, name string, validateOnly bool, alter func(config map[string]string) error) error
+
+	// SetMemberLister says who knows the groups' members. Until then, no group has any.
+	SetMemberLister(lister MemberLister)
+	// IfNoMembers is MemberLister.IfNoMembers.
+	IfNoMembers(name string, change func() error) error
+	// SaveMembers durably replaces the coordinator's record of a group, so that its members need
+	// not join again after a restart. An empty record removes it.
+	SaveMembers(name string, record []byte) error
+	// SavedMembers returns all those records. Beside an error, it returns those that it could read.
+	SavedMembers() ([][]byte, error)
+}
+
+// StoreTopic is a topic of a Store.
+type StoreTopic interface {
+	Topic
+
+	// NewRoom is for one partition, or for AllPartitions.
+	NewRoom(partition int) Room
+	// AppendAndCommit durably does both or neither, whenever the process dies or the power fails.
+	// The caller keeps other changes away from the groups of the commit's topic meanwhile.
+	AppendAndCommit(ctx context.Context, writes []Write, commit GroupCommit) error
+
+	// GroupOffset is GroupOffsets for one partition, and costs nothing for the others.
+	GroupOffset(ctx context.Context, name string, partition int) (int64, error)
+	// GroupCommits returns a group's commits with their metadata, by rising partition.
+	GroupCommits(ctx context.Context, name string) ([]Commit, error)
+	// StoreCommits makes the group if need be. NoCommit deletes an offset, and the group goes with its last.
+	StoreCommits(ctx context.Context, name string, commits []Commit) error
+
+	// Permissions returns what has been set on a path in the topic. A group's are deleted with the group.
+	Permissions(path string) Permissions
+	// SetPermissions durably sets the fields that are not nil.
+	SetPermissions(ctx context.Context, path string, change Permissions) error
+
+	// AwaitsPromotion reports whether a copy has filled the topic since it was last promoted. Such a
+	// topic is not cleaned, since it may hold the only records that its source has lost.
+	AwaitsPromotion() (bool, error)
+	// Promote durably lets retention and compaction run.
+	Promote() error
+	// Demote durably undoes Promote. A copy calls it before it stores anything.
+	Demote() error
+}
+
+// StorePartition is a partition of a Store.
+type StorePartition interface {
+	Partition
+
+	// Extent finds sound batches that hold records from an offset on, as far as maxBytes or the end of their
+	// segment. It includes the first whatever its size. One whose leader epoch is above the store's gets a Head.
+	Extent(from, maxBytes int64) (disk.Extent, error)
+	// EndOfEpoch returns the first offset that was stored after a leader epoch, or else the log's end.
+	EndOfEpoch(epoch int32) (int64, error)
+	// SyncTo makes the offsets below end durable.
+	SyncTo(end int64) error
+	// CheckGroups lowers the commits that a power cut has left past the log's end, and reports whether
+	// this call did the check. It happens once, and at the latest before the first append.
+	CheckGroups() bool
+}
+
+// CopyCheckpointName is the file in which a copy notes how far it has filled a topic.
+const CopyCheckpointName = "copy"
+
+// Room is disk space that one writer holds for a record. It serves one goroutine.
+type Room interface {
+	// Hold makes it enough for a record of this size, or fails and changes nothing. A size of 0 gives it all back.
+	Hold(size int) error
+}
+
+// GroupPrefix and a group's name make the group's path in its topic.
+const GroupPrefix = "groups/"
+
+// Permissions is what chown and chmod have set on one path in a topic. A nil field follows the topic.
+type Permissions struct {
+	UID  *uint32      `json:"uid,omitempty"`
+	GID  *uint32      `json:"gid,omitempty"`
+	Mode *fs.FileMode `json:"mode,omitempty"`
+}
+
+// Over returns the topic's access with the fields that are set in their place.
+func (p Permissions) Over(topic Access) Access {
+	if p.UID != nil {
+		topic.UID = *p.UID
+	}
+	if p.GID != nil {
+		topic.GID = *p.GID
+	}
+	if p.Mode != nil {
+		topic.Mode = *p.Mode
+	}
+	return topic
+}
