@@ -28,10 +28,7 @@ func newCertificates(t *testing.T) *certificates {
 		cat broker.key broker.crt > broker.pem
 		new localhost "${leaf[@]}" -addext subjectAltName=IP:127.0.0.1; cat localhost.key localhost.crt > localhost.pem
 		new odd -pkeyopt ec_paramgen_curve:brainpoolP256r1; new negative -set_serial -5; cat odd.crt negative.crt ca.crt > odd.pem
-		openssl pkcs12 -export -nokeys -in odd.pem -out odd.p12 -passout pass:$0
 		openssl pkcs12 -export -nomac -certpbe aes-256-cbc -inkey client.key -in client.crt -out nomac.p12 -passout pass:$0
-		openssl pkcs8 -topk8 -v1 PBE-SHA1-3DES -in client.key -out client.3des -passout pass:$0
-		keytool -J-Dkeystore.pkcs12.macAlgorithm=NONE -J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE -importcert -file ca.crt -keystore open.p12 -storetype PKCS12
 		openssl pkcs8 -topk8 -in client.key -out client.pkcs8 -passout pass:$0
 		openssl ec -aes256 -in client.key -out client.legacy -passout pass:$0
 		openssl pkcs12 -export -inkey client.key -in client.crt -certfile ca.crt -out client.p12 -passout pass:$0

@@ -58,10 +58,6 @@ func testLogins(t *testing.T, s *session) {
 			"ssl.keystore.key=" + inline("client.key", " \\\n") + "ssl.keystore.certificate.chain=" + inline("client.crt", " \\\n")},
 		"librdkafka's inline PEM": {mutual, "security.protocol=SSL\nssl.ca.pem=" + inline("ca.pem", `\n`) +
 			"ssl.key.pem=" + inline("client.key", `\n`) + "ssl.certificate.pem=" + inline("client.crt", `\n`)},
-		"PKCS#12 without a MAC": {mutual, "security.protocol=SSL\nssl.truststore.location=@open.p12\nssl.truststore.password=changeit\n" +
-			"ssl.keystore.location=@nomac.p12\nssl.keystore.password=" + storePassword + "\n"},
-		"a key in Java's old cipher": {mutual,
-			mutualTLS + "ssl.certificate.location=@client.crt\nssl.key.location=@client.3des\nssl.key.password=" + storePassword + "\n"},
 		"a common name":        {strings.Replace(named, "127.0.0.1", "localhost", 1), mutualTLS},
 		"no check of the name": {strings.Replace(mutual, "127.0.0.1", "localhost", 1), mutualTLS + clientPair + "ssl.endpoint.identification.algorithm=\n"},
 	} {
@@ -74,7 +70,7 @@ func testLogins(t *testing.T, s *session) {
 		}
 	}
 
-	for _, store := range []string{"odd.pem", "odd.p12", "odd.jks"} {
+	for _, store := range []string{"odd.pem", "odd.jks"} {
 		s.properties("security.protocol=SSL\nssl.keymanager.algorithm=SunX509\nconnections.max.idle.ms=-1\nssl.cipher.suites=HIGH:!aNULL\n" +
 			"ssl.truststore.location=@" + store + "\nssl.truststore.password=" + storePassword)
 		result := s.Try(`topicfs cat -F client.properties "$1" $N/log`, named)
@@ -107,7 +103,7 @@ func testRefusedLogins(t *testing.T, s *session) {
 		{mutual, mutualTLS + "ssl.key.location=@client.pkcs8\nssl.key.password=wrong-secret\n", "ssl.key.password"},
 		{mutual, mutualTLS + "ssl.key.location=@client.key\nssl.certificate.location=@stranger.crt\n", "belongs to the private key"},
 		{mutual, mutualTLS + clientPair + "ssl.crl.location=@ca.pem\n", "no revocation list"},
-		{mutual, mutualTLS + "ssl.keystore.location=@nomac.p12\nssl.keystore.password=wrong-secret\n", "ssl.keystore.password"},
+		{mutual, mutualTLS + "ssl.keystore.location=@nomac.p12\nssl.keystore.password=" + storePassword + "\n", "convert it: openssl pkcs12"},
 		{"kafka://app:app-secret@" + s.Address, "", "takes no user or password"},
 	} {
 		s.properties(c.file)

@@ -24,7 +24,7 @@ func (c *Config) readIdentity(k settings.Keys) error {
 	own, err := c.ownCertificates(identity)
 	c.base.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		// If the server names the issuer of none, the first is offered all the same, so that its refusal says why.
-		suitable := slices.IndexFunc(own, func(certificate *tls.Certificate) bool { return request.SupportsCertificate(certificate) == nil })
+		suitable := slices.IndexFunc(own, func(chain *tls.Certificate) bool { return request.SupportsCertificate(chain) == nil })
 		return own[max(suitable, 0)], nil
 	}
 	return err

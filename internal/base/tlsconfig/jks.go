@@ -6,6 +6,8 @@ import (
 	"crypto/sha1"
 	"crypto/subtle"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -71,8 +73,11 @@ func splitJKS(s cryptobyte.String) (certificates, keys [][]byte, ok bool) {
 
 // decryptJKSKey undoes OpenJDK's KeyProtector: a salt, the key XORed with a chain of digests, and a checksum.
 func decryptJKSKey(der []byte, password string) (crypto.PrivateKey, error) {
-	info, err := unmarshal[encryptedKey](der)
-	if err != nil || len(info.Content) < 2*sha1.Size {
+	var info struct { // an EncryptedPrivateKeyInfo of PKCS#8
+		Algorithm pkix.AlgorithmIdentifier
+		Content   []byte
+	}
+	if _, err := asn1.Unmarshal(der, &info); err != nil || len(info.Content) < 2*sha1.Size {
 		return nil, errNotJKS
 	}
 	end := len(info.Content) - sha1.Size
@@ -82,7 +87,7 @@ func decryptJKSKey(der []byte, password string) (crypto.PrivateKey, error) {
 		subtle.XORBytes(block, block, pad)
 	}
 	if !bytes.Equal(checksum, jksDigest(password, plain)) {
-		return nil, errKeyPassword(errUndecryptable)
+		return nil, errKeyPassword(errors.New("the password is wrong"))
 	}
 	return x509.ParsePKCS8PrivateKey(plain)
 }

@@ -12,6 +12,9 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/youmark/pkcs8"
+	"software.sslmate.com/src/go-pkcs12"
+
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 )
@@ -90,6 +93,26 @@ func (m material) decode() (credentials, error) {
 	return m.decodePKCS12(content)
 }
 
+// decodePKCS12 reads a key store, which holds one key and its certificates, or a trust store as Java marks it.
+func (m material) decodePKCS12(content []byte) (credentials, error) {
+	key, own, others, err := pkcs12.DecodeChain(content, m.password)
+	if err == nil {
+		return credentials{certificates: append(others, own), keys: []crypto.PrivateKey{key}}, nil
+	}
+	if errors.Is(err, pkcs12.ErrIncorrectPassword) {
+		return credentials{}, m.errStorePassword()
+	}
+	certificates, trustErr := pkcs12.DecodeTrustStore(content, m.password)
+	if trustErr == nil {
+		return credentials{certificates: certificates}, nil
+	}
+	if m.isTrusted() {
+		err = trustErr
+	}
+	return credentials{}, fault.Invalid.Errorf("it cannot be read as PEM, JKS or PKCS#12: %v", err).
+		Remedy("if it is PKCS#12, convert it: openssl pkcs12 -legacy -in %[1]s -out %[1]s.pem", m.value)
+}
+
 // readFileOrFolder joins the files of a folder, which librdkafka takes for its authorities.
 func readFileOrFolder(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
@@ -141,7 +164,8 @@ func (c *credentials) add(der []byte) {
 
 // addKey passes over a key that cannot be read, since another in the store may be the one that is meant.
 func (c *credentials) addKey(key crypto.PrivateKey, err error) {
-	if c.keyErr = cmp.Or(c.keyErr, err); err == nil {
+	c.keyErr = cmp.Or(c.keyErr, err)
+	if err == nil {
 		c.keys = append(c.keys, key)
 	}
 }
@@ -175,6 +199,16 @@ func (m material) decodeKey(block *pem.Block) (key crypto.PrivateKey, err error)
 		return x509.ParseECPrivateKey(der)
 	}
 	return x509.ParsePKCS8PrivateKey(der)
+}
+
+// decryptKey recovers because the library panics if the IV or the data does not fit the cipher's blocks.
+func decryptKey(der []byte, password string) (key crypto.PrivateKey, err error) {
+	defer func() {
+		if recover() != nil {
+			err = errors.New("it is malformed")
+		}
+	}()
+	return pkcs8.ParsePKCS8PrivateKey(der, []byte(password))
 }
 
 func (m material) errStorePassword() error {

@@ -95,7 +95,8 @@ func (c *Config) readChecks(k settings.Keys) error {
 
 func (c *Config) readAuthorities(k settings.Keys) error {
 	password := k.TakeExact("ssl.truststore.password")
-	for _, m := range takeMaterial(k, password, "", "ssl.ca.location", "ssl.ca.pem", "ssl.truststore.location", "ssl.truststore.certificates") {
+	names := []string{"ssl.ca.location", "ssl.ca.pem", "ssl.truststore.location", "ssl.truststore.certificates"}
+	for _, m := range takeMaterial(k, password, "", names...) {
 		found, err := m.read()
 		switch {
 		case err != nil:
@@ -129,7 +130,8 @@ func (c *Config) checkRest(k settings.Keys) error {
 			return fault.Invalid.Errorf("%s names Java code that decides whom to trust", key).
 				Remedy("name the authorities in ssl.truststore.location or ssl.ca.location")
 		default:
-			return fault.Invalid.Errorf("the security setting %s is not one of Kafka's or librdkafka's", key).Remedy("check its spelling, or remove it")
+			return fault.Invalid.Errorf("the security setting %s is not one of Kafka's or librdkafka's", key).
+				Remedy("check its spelling, or remove it")
 		}
 	}
 	if len(ignored) > 0 {
