@@ -40,7 +40,7 @@ func (t *topic) Append(ctx context.Context, writes []source.Write) {
 	var p *producer
 	err := cmp.Or(t.alive(), ctx.Err())
 	if err == nil {
-		p, err = s.takeProducer(ctx, t.name)
+		p, err = t.takeProducer(ctx)
 	}
 	if err != nil {
 		for i := range writes {

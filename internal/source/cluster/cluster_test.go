@@ -15,8 +15,6 @@ import (
 	"topicfs/internal/source"
 )
 
-// What only a broker can show is tested in test/cluster.
-
 func TestPlacementKeepsLeadersAndSpreadsOverRacks(t *testing.T) {
 	var brokers []kmsg.MetadataResponseBroker
 	for id, rack := range []string{"a", "a", "b", "b"} {

@@ -6,7 +6,6 @@ import (
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
@@ -14,16 +13,12 @@ import (
 )
 
 // NewProducerID implements source.ConditionalAppender.
-func (t *topic) NewProducerID(ctx context.Context) (id int64, err error) {
-	err = t.source.call(ctx, "get a producer id to write to "+t.name, func(ctx context.Context) error {
-		resp, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, t.source.client)
-		if err != nil {
-			return err
-		}
-		id = resp.ProducerID
-		return kerr.ErrorForCode(resp.ErrorCode)
-	})
-	return id, err
+func (t *topic) NewProducerID(ctx context.Context) (int64, error) {
+	p, err := t.newProducer(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return p.id, nil
 }
 
 // AppendAt implements source.ConditionalAppender. Kafka has no conditional append, but it stores a
@@ -65,5 +60,5 @@ func (t *topic) produceInSequence(ctx context.Context, p *producer, d *delivery)
 	case kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch:
 		return fault.Exists.Errorf("%s does not end where it did: %w", d.partition.Path(), refusal)
 	}
-	return d.take(answer)
+	return lacking(d.take(answer), "Write", t.name)
 }

@@ -50,8 +50,8 @@ type producers struct {
 	idle []*producer
 }
 
-func (s *Source) takeProducer(ctx context.Context, topic string) (taken *producer, err error) {
-	pool := &s.producers
+func (t *topic) takeProducer(ctx context.Context) (taken *producer, err error) {
+	pool := &t.source.producers
 	pool.mu.Lock()
 	if last := len(pool.idle) - 1; last >= 0 {
 		taken, pool.idle = pool.idle[last], pool.idle[:last]
@@ -60,19 +60,25 @@ func (s *Source) takeProducer(ctx context.Context, topic string) (taken *produce
 	if taken != nil {
 		return taken, nil
 	}
+	return t.newProducer(ctx)
+}
+
+func (t *topic) newProducer(ctx context.Context) (made *producer, err error) {
+	s := t.source
 	err = s.call(ctx, "get a producer id, so nothing was stored", func(ctx context.Context) error {
 		resp, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, s.anyBroker)
 		if err != nil {
 			return err
 		}
-		taken = &producer{id: resp.ProducerID, epoch: resp.ProducerEpoch, sequences: map[*partition]*sequence{}}
+		made = &producer{id: resp.ProducerID, epoch: resp.ProducerEpoch, sequences: map[*partition]*sequence{}}
 		err = kerr.ErrorForCode(resp.ErrorCode)
 		if errors.Is(err, kerr.ClusterAuthorizationFailed) { // the answer to a user who may write to no topic at all
-			return fmt.Errorf("%w (and before Kafka 2.8, IdempotentWrite on the cluster)", lacking(kerr.TopicAuthorizationFailed, "Write", topic))
+			missing := lacking(kerr.TopicAuthorizationFailed, "Write", t.name)
+			return fmt.Errorf("%w (and before Kafka 2.8, IdempotentWrite on the cluster)", missing)
 		}
 		return err
 	})
-	return taken, err
+	return made, err
 }
 
 // returnProducer keeps an identity unless it runs short of epochs, or has met very many partitions.
