@@ -30,7 +30,7 @@ func appendProtobuf(dst []byte, descriptor protoreflect.MessageDescriptor, paylo
 		return nil, errTooLarge
 	}
 	message := dynamicpb.NewMessage(descriptor)
-	if (proto.UnmarshalOptions{AllowPartial: true, DiscardUnknown: true}).Unmarshal(payload, message) != nil {
+	if !unmarshal(payload, message) {
 		return nil, errMismatch
 	}
 	w := protobufWriter{out: dst, limit: limit}
@@ -41,7 +41,14 @@ func appendProtobuf(dst []byte, descriptor protoreflect.MessageDescriptor, paylo
 	return w.out, w.err
 }
 
-// weigh estimates the memory that a message takes once it is read. Two bytes of data can be a message of its own.
+// unmarshal reports whether the payload is such a message. The library panics at some
+// that are not, such as one with a map's key that is repeated in another wire type.
+func unmarshal(payload []byte, message proto.Message) (ok bool) {
+	defer func() { _ = recover() }()
+	return proto.UnmarshalOptions{AllowPartial: true, DiscardUnknown: true}.Unmarshal(payload, message) == nil
+}
+
+// weigh estimates the memory that a message takes once it is read. Its size does not tell, since two bytes can be a whole message.
 func weigh(descriptor protoreflect.MessageDescriptor, data []byte, depth int) (weight int, err error) {
 	const perMessage, perField, perPackedByte = 512, 96, 48
 	if depth > maxDepth {

@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-func mustCompile(t *testing.T, kind, text string, references ...namedText) *Schema {
+func mustCompile(t testing.TB, kind, text string, references ...namedText) *Schema {
 	c, err := definition{kind, text, references}.compile()
 	require.NoError(t, err, text)
 	return &Schema{compiled: c}
@@ -89,6 +89,7 @@ func TestProtobuf(t *testing.T) {
 		{longs(1, 1) + "\x12\x07\x08\xff\xff\xff\xff\xff\x7f", "a google.protobuf.Timestamp is not valid"},
 		{longs(1, 2), "the message indexes name no message of the schema"},
 		{"\x00\x0a\x05", errMismatch.Error()},
+		{longs(1, 1) + "\x1a\x05\x0a\x01k\x08\x01", errMismatch.Error()}, // a map's key, given again as a number
 		{"\x00" + string(deep), errTooDeep.Error()},
 		{"\x00" + strings.Repeat("\x0a\x00", 500_000), errTooLarge.Error()},
 	} {
