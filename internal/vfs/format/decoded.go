@@ -19,7 +19,7 @@ var Decoded = NewDecoded(new(schema.Registry))("")
 
 var decodedCount atomic.Int64
 
-// NewDecoded returns what gives, for a topic, the format that is JSONL with each key and value decoded by its schema.
+// NewDecoded returns a function that gives each topic its .decoded: JSONL, with each key and value decoded by its schema.
 func NewDecoded(registry *schema.Registry) func(topic string) Format {
 	serial := decodedCount.Add(1)
 	return func(topic string) Format { return decoded{registry: registry, serial: serial, topic: topic} }
@@ -44,7 +44,8 @@ func (f decoded) Measure(partition int) batch.Measure {
 		}
 		buffer := linePool.Get().(*[]byte)
 		line, err := f.Append(ctx, (*buffer)[:0], rec, partition)
-		if *buffer = line; cap(line) < largeBytes {
+		if cap(line) < largeBytes {
+			*buffer = line
 			linePool.Put(buffer)
 		}
 		return int64(len(line)), err
@@ -106,7 +107,7 @@ func (f decoded) pieces(ctx context.Context, rec *batch.Record, partition int) (
 	return newPieces(rec, partition, keyJSON, valueJSON, appendOutcome(nil, &key, &value)), nil
 }
 
-// append ends the field's name, as appendField does.
+// append finishes the field's name and adds its content, as appendField does.
 func (s *side) append(dst []byte) []byte {
 	if out := s.decode(append(dst, `":`...)); out != nil {
 		return out

@@ -59,7 +59,8 @@ func (*kv) Bound() Bound              { return Bound{PerByte: 1, PerRecord: len(
 func (*kv) Measure(int) batch.Measure { return batch.Measure{Name: "kv1", Size: kvBytes} }
 
 func (*kv) Append(_ context.Context, dst []byte, rec *batch.Record, _ int) ([]byte, error) {
-	if dst = append(dst, rec.Key...); rec.Value != nil {
+	dst = append(dst, rec.Key...)
+	if rec.Value != nil {
 		dst = append(append(dst, '\t'), rec.Value...)
 	}
 	return append(dst, '\n'), nil

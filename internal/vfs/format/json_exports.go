@@ -25,24 +25,6 @@ func foreignField(name []byte) fields {
 			folded = append(folded, c)
 		}
 	}
-	switch string(folded) {
-	case "keybase64":
-		return keyBase64Field
-	case "valuebase64":
-		return valueBase64Field
-	case "timestamptype":
-		return tsTypeField
-	case "leaderepoch":
-		return leaderEpochField
-	case "keyschema":
-		return keySchemaField
-	case "keyschemaid":
-		return keySchemaIDField
-	case "valueschema":
-		return valueSchemaField
-	case "valueschemaid":
-		return valueSchemaIDField
-	}
 	return fieldNamed(folded)
 }
 

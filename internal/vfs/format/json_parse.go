@@ -52,15 +52,16 @@ const (
 	lineFields   = valueSchemaIDField<<1 - 1
 )
 
+// fieldNamed knows our own spellings, and those that foreignField folds names to.
 func fieldNamed(name []byte) fields {
 	switch string(name) {
 	case "key":
 		return keyField
-	case "key_base64":
+	case "key_base64", "keybase64":
 		return keyBase64Field
 	case "value":
 		return valueField
-	case "value_base64":
+	case "value_base64", "valuebase64":
 		return valueBase64Field
 	case "payload":
 		return payloadField
@@ -76,10 +77,20 @@ func fieldNamed(name []byte) fields {
 		return offsetField
 	case "topic":
 		return topicField
-	case "tstype":
+	case "tstype", "timestamptype":
 		return tsTypeField
 	case "broker":
 		return brokerField
+	case "leaderepoch":
+		return leaderEpochField
+	case "keyschema":
+		return keySchemaField
+	case "keyschemaid":
+		return keySchemaIDField
+	case "valueschema":
+		return valueSchemaField
+	case "valueschemaid":
+		return valueSchemaIDField
 	default:
 		return 0
 	}
@@ -136,7 +147,8 @@ func (p *Decoder) object(o *object, allowed fields) {
 		if field == 0 {
 			field, o.capitalKey = foreignField(name), o.capitalKey || string(name) == "Key"
 		}
-		switch field &= allowed; {
+		field &= allowed
+		switch {
 		case p.err != nil:
 		case field == 0:
 			p.fail(errUnknownField(name, i, allowed))
@@ -247,11 +259,13 @@ func (p *Decoder) headers() {
 	for i := 0; p.more(i, ']'); i++ {
 		var header object
 		if p.take('{') {
-			if p.object(&header, headerFields); header.capitalKey {
+			p.object(&header, headerFields)
+			if header.capitalKey {
 				p.checkCapitalKey(header.key)
 			}
 		} else {
-			if header.key = p.text(); !p.take(',') {
+			header.key = p.text()
+			if !p.take(',') {
 				p.expected("a comma and the header's value")
 			}
 			if !p.takeWord("null") {

@@ -109,7 +109,8 @@ func (s *jsonScanner) openLine() {
 // closeLine checks that nothing follows the object, and returns the first failure.
 func (s *jsonScanner) closeLine() error {
 	end := s.at
-	switch s.peek(); {
+	s.peek() // which passes over white space
+	switch {
 	case s.at == len(s.line):
 	case s.line[end] == '\r':
 		s.fail(ErrBareCR())
@@ -157,8 +158,8 @@ func (s *jsonScanner) text() []byte {
 	}
 }
 
-// copyPlain decodes a string into scratch as far as its only escapes are of quotes,
-// which is all of most JSON that is kept in a string.
+// copyPlain decodes a string into scratch, up to the first escape other than \". It is the
+// fast path for a value that is itself JSON, which seldom has any other.
 func (s *jsonScanner) copyPlain() {
 	out, rest := s.scratch, s.line[s.at:]
 	for len(rest) > 8 {
@@ -245,7 +246,8 @@ func (s *jsonScanner) skip(depth int) {
 		}
 	case s.take('{'):
 		for i := 0; s.more(i, '}'); i++ {
-			if s.skipText(); !s.take(':') {
+			s.skipText()
+			if !s.take(':') {
 				s.expected("a colon")
 			}
 			s.skip(depth + 1)

@@ -60,7 +60,7 @@ func InPieces(ctx context.Context, f Format, rec *batch.Record, partition int) (
 	return nil, nil
 }
 
-// plainPieces returns nil for a text that is short, since the record's size lies in what it does not show.
+// plainPieces returns nil for a short text, as when a record is large only by headers that the format leaves out.
 func plainPieces(texts ...[]byte) *Pieces {
 	p := new(Pieces)
 	for _, text := range texts {
@@ -78,7 +78,8 @@ func newPieces(rec *batch.Record, partition int, key, value, tail []byte) *Piece
 	p.addText(appendPlace(nil, rec, partition))
 	p.addField(`"key`, rec.Key, key)
 	p.addField(`,"value`, rec.Value, value)
-	if p.left += int64(headersBytes(rec.Headers) + len(tail)); rec.Headers.Len() > 0 {
+	p.left += int64(headersBytes(rec.Headers) + len(tail))
+	if rec.Headers.Len() > 0 {
 		p.queue = append(p.queue, stretch{[]byte(`,"headers":[`), appendPlain})
 	}
 	return p
@@ -141,7 +142,8 @@ func (p *Pieces) Next(dst []byte) []byte {
 		}
 		s := &p.queue[0]
 		n := min(len(s.bytes), pieceBytes)
-		if dst, s.bytes = s.encode(dst, s.bytes[:n]), s.bytes[n:]; len(s.bytes) == 0 {
+		dst, s.bytes = s.encode(dst, s.bytes[:n]), s.bytes[n:]
+		if len(s.bytes) == 0 {
 			p.queue = p.queue[1:]
 		}
 	}

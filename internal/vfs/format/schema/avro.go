@@ -15,11 +15,11 @@ import (
 	"topicfs/internal/vfs/format/internal/jsontext"
 )
 
-// The library only judges logical types. Its parser copies each referenced type into every schema that
-// uses it, which makes a chain of references quadratic, and refuses defaults and decimals that registries
-// hold. Its decoder would build each value whole, which is slower and cannot be stopped at a limit.
+// The Avro library is used only to tell whether a logical type is valid. Its parser copies each referenced type
+// into every schema that uses it, which makes a chain of references quadratic, and refuses defaults and decimals
+// that registries hold. Its decoder would build each value whole, which is slower and cannot be stopped at a limit.
 
-// avroPeakBytes bounds the memory that compiling a text takes, by the maps and the values that JSON has in it.
+// avroPeakBytes bounds the memory that compiling a text takes, by counting the JSON's objects and values.
 func avroPeakBytes(text string) int {
 	const perObject, perValue, perByte = 400, 128, 5
 	return perObject*strings.Count(text, "{") + perValue*(strings.Count(text, ",")+strings.Count(text, "[")) + perByte*len(text)
@@ -160,7 +160,8 @@ func (c *avroCompiler) compileEnum(object avroObject) (avroReader, error) {
 		name, isText := symbol.(string)
 		text := slices.Clone(jsontext.AppendString(nil, []byte(name)))
 		symbols[i] = func(d *avroData) { d.out = append(d.out, text...) }
-		c.heldBytes, isList = c.heldBytes+readerBytes+cap(text), isList && isText
+		c.heldBytes += readerBytes + cap(text)
+		isList = isList && isText
 	}
 	if !isList {
 		return nil, errors.New("an enum has no list of symbols")
@@ -231,7 +232,8 @@ func annotate(node any, field avroObject) any {
 // logicalTypeOf leaves out a decimal whose parameters are not numbers.
 func logicalTypeOf(kind string, object avroObject) *avro.SchemaNode {
 	node := &avro.SchemaNode{Type: kind}
-	if node.LogicalType, _ = object["logicalType"].(string); node.LogicalType != "decimal" {
+	node.LogicalType, _ = object["logicalType"].(string)
+	if node.LogicalType != "decimal" {
 		return node
 	}
 	for name, value := range map[string]*int{"precision": &node.Precision, "scale": &node.Scale} {

@@ -32,7 +32,8 @@ var avroPool = sync.Pool{New: func() any { return new(avroData) }}
 func (read avroReader) decode(dst, payload []byte, limit int) ([]byte, error) {
 	d := avroPool.Get().(*avroData)
 	d.in, d.out, d.limit = payload, dst, limit
-	if read(d); len(d.in) > 0 {
+	read(d)
+	if len(d.in) > 0 {
 		d.fail(errLeftOver)
 	}
 	dst, err := d.out, d.err
@@ -48,8 +49,16 @@ func (d *avroData) fail(err error) {
 	d.in = nil
 }
 
-// goesOn is asked before each field and item. Each adds text, so this also ends
-// an array of billions of nulls, which takes no bytes.
+// keep takes the result of appending to d.out.
+func (d *avroData) keep(out []byte, err error) {
+	d.out = out
+	if err != nil {
+		d.fail(err)
+	}
+}
+
+// goesOn is asked before each field and item. Since each adds text, the limit also
+// ends an array of billions of nulls, which takes no bytes of data.
 func (d *avroData) goesOn() bool {
 	if len(d.out) > d.limit {
 		d.fail(errTooLarge)
@@ -58,7 +67,8 @@ func (d *avroData) goesOn() bool {
 }
 
 func (d *avroData) open(bracket byte) {
-	if d.depth++; d.depth > maxDepth {
+	d.depth++
+	if d.depth > maxDepth {
 		d.fail(errTooDeep)
 	}
 	d.out = append(d.out, bracket)
@@ -131,10 +141,7 @@ var avroPrimitives = map[string]avroReader{
 }
 
 func readString(d *avroData) {
-	out, err := appendText(d.out, d.take(d.long()), d.limit)
-	if d.out = out; err != nil {
-		d.fail(err)
-	}
+	d.keep(appendText(d.out, d.take(d.long()), d.limit))
 }
 
 // appendText sizes a long string first, since escapes can make it six times as long.

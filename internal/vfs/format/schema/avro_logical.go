@@ -71,12 +71,13 @@ func (c clock) append(dst []byte, ticks int64) []byte {
 	if !hasDate(seconds) || !c.date && seconds != ofDay {
 		return strconv.AppendInt(dst, ticks, 10)
 	}
-	if dst = append(dst, '"'); c.date {
+	dst = append(dst, '"')
+	if c.date {
 		dst = append(appendDate(dst, seconds), 'T')
 	}
 	dst = append(appendTwo(append(appendTwo(dst, int(ofDay/3600)), ':'), int(ofDay/60%60)), ':')
 	dst = appendTwo(dst, int(ofDay%60))
-	// The leading 1 keeps the fraction's zeros, and then makes way for the point.
+	// Adding perSecond puts a 1 before the fraction's leading zeros. The decimal point then replaces that 1.
 	point := len(dst)
 	dst = strconv.AppendInt(dst, c.perSecond+fraction, 10)
 	dst[point] = '.'
@@ -91,18 +92,14 @@ func appendDate(dst []byte, seconds int64) []byte {
 
 func appendTwo(dst []byte, n int) []byte { return append(dst, byte('0'+n/10), byte('0'+n%10)) }
 
-func (d *avroData) decimal(unscaled []byte, scale int) {
-	var err error
-	if d.out, err = appendDecimal(d.out, unscaled, scale); err != nil {
-		d.fail(err)
-	}
-}
+func (d *avroData) decimal(unscaled []byte, scale int) { d.keep(appendDecimal(d.out, unscaled, scale)) }
 
 // readBigDecimal reads bytes that hold the unscaled number as bytes, and then its scale.
 func readBigDecimal(d *avroData) {
 	size := d.long()
 	end := int64(len(d.in)) - size
-	if d.decimal(d.take(d.long()), int(d.int())); int64(len(d.in)) != end {
+	d.decimal(d.take(d.long()), int(d.int()))
+	if int64(len(d.in)) != end {
 		d.fail(errMismatch)
 	}
 }

@@ -16,14 +16,15 @@ import (
 
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 )
 
 const (
 	maxAnswerBytes = 8 << 20
-	// An answer beyond usualAnswerBytes is charged while it is read: as it grows, whole, and decoded.
+	// An answer beyond usualAnswerBytes is charged for four copies: two while its buffer grows, one whole, and one decoded.
 	usualAnswerBytes, largeAnswerCost = 256 << 10, 4 * maxAnswerBytes
 	// Each server is tried so often, with a pause that doubles. One that does not answer in time gets no second try.
-	tries, firstPause = 3, 100 * time.Millisecond
+	tries, firstPause, maxPause = 3, 100 * time.Millisecond, time.Second
 )
 
 var (
@@ -43,7 +44,7 @@ type registered struct {
 
 type references []reference
 
-// UnmarshalJSON counts first, since two bytes of JSON can make a reference of forty.
+// UnmarshalJSON counts the references before it makes them, since {} is two bytes of JSON and forty of memory.
 func (r *references) UnmarshalJSON(text []byte) error {
 	const commasInEach = 4
 	if bytes.Count(text, []byte(",")) > commasInEach*maxReferences {
@@ -69,7 +70,7 @@ func (r reference) within(parent string) reference {
 	return r
 }
 
-// client speaks the registry's REST API.
+// client speaks the registry's REST API. franz-go's pkg/sr would read an answer of any size, and try no second server after a 5xx.
 type client struct {
 	servers []server
 	working atomic.Int32 // the server that answered last
@@ -81,15 +82,13 @@ type server struct {
 	http   *http.Client
 }
 
-// get returns an error with a fault.Kind if the answer may be another next time.
+// get returns an error with a fault.Kind if a later try might give another answer. Any other error is lasting.
 func (c *client) get(ctx context.Context, path string) (found *registered, err error) {
-	first, slow := int(c.working.Load()), map[int]bool{}
-	for try := 0; try < tries && len(slow) < len(c.servers); try++ {
-		if try > 0 {
-			time.Sleep(firstPause << (try - 1))
-		}
-		for i := range c.servers {
-			if i = (first + i) % len(c.servers); slow[i] {
+	first, slow, pauses := int(c.working.Load()), map[int]bool{}, retry.Backoff(firstPause, maxPause)
+	for try := 1; ; try++ {
+		for n := range c.servers {
+			i := (first + n) % len(c.servers)
+			if slow[i] {
 				continue
 			}
 			if found, err = c.servers[i].get(ctx, path); !errors.Is(err, fault.Timeout) {
@@ -99,8 +98,10 @@ func (c *client) get(ctx context.Context, path string) (found *registered, err e
 				slow[i] = true
 			}
 		}
+		if try == tries || len(slow) == len(c.servers) || !retry.Sleep(ctx, pauses.NextBackOff()) {
+			return nil, err
+		}
 	}
-	return nil, err
 }
 
 func (s server) get(ctx context.Context, path string) (*registered, error) {
@@ -136,7 +137,8 @@ func (s server) get(ctx context.Context, path string) (*registered, error) {
 	case status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout:
 		return nil, s.errAway(fmt.Errorf("it answered %d", status))
 	}
-	return nil, fault.Invalid.Errorf("%s answered %d for %s, and not as a schema registry does", s.base, status, path).Remedy("check schema.registry.url")
+	return nil, fault.Invalid.Errorf("%s answered %d for %s, and not as a schema registry does", s.base, status, path).
+		Remedy("check schema.registry.url")
 }
 
 func (s server) errAway(cause error) error {
@@ -144,7 +146,7 @@ func (s server) errAway(cause error) error {
 		Remedy("read again once it is back; .jsonl needs no registry")
 }
 
-// request has claimed largeAnswerCost if the body is longer than usualAnswerBytes.
+// request takes largeAnswerCost from budget.Schemas for a body over usualAnswerBytes. The caller gives it back.
 func (s server) request(ctx context.Context, path string) (status int, body []byte, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.base+path, nil)
 	if err != nil {

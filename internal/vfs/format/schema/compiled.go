@@ -2,11 +2,8 @@ package schema
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
-	"runtime"
 	"strings"
-	"sync/atomic"
 
 	"topicfs/internal/base/budget"
 )
@@ -17,17 +14,11 @@ const maxCompiledBytes = 64 << 20
 // source is a definition that is kept for good, and shared by all the ids that have it.
 type source struct {
 	definition
-	sum [sha256.Size]byte
+	sum digest
 }
 
-// compile fails only if memory is short now.
-func (r *Registry) compile(ctx context.Context, s *source) (compiled, error) {
-	r.mu.Lock()
-	c, known := r.compiled[s.sum]
-	r.mu.Unlock()
-	if known {
-		return c, nil
-	}
+// compile fails only if memory is short now. What is wrong with the schema itself becomes the result's problem.
+func (r *Registry) compile(ctx context.Context, s *source) (c compiled, err error) {
 	peak, err := s.peakBytes()
 	if err == nil {
 		if err := r.take(ctx, peak); err != nil {
@@ -49,7 +40,7 @@ func (r *Registry) compile(ctx context.Context, s *source) (compiled, error) {
 	return c, nil
 }
 
-// take claims memory for a moment's work. Rather than wait for it, it first gives up what can be made again.
+// take claims memory for a moment's work. Before it waits for room, it evicts compiled schemas, which can be made again.
 func (r *Registry) take(ctx context.Context, bytes int) error {
 	if budget.Schemas.TryTake(bytes) == nil {
 		return nil
@@ -60,7 +51,8 @@ func (r *Registry) take(ctx context.Context, bytes int) error {
 	return budget.Schemas.Take(ctx, bytes)
 }
 
-// evictDownTo picks at random, which unlike the least recently used keeps most hits when a view goes round all its schemas.
+// evictDownTo picks at random. Evicting the least recently used would never hit when a view cycles through
+// more schemas than fit. It needs mu.
 func (r *Registry) evictDownTo(bytes int) {
 	if r.compiledBytes <= max(bytes, 0) {
 		return
@@ -77,12 +69,8 @@ func (r *Registry) evictDownTo(bytes int) {
 	}
 }
 
-// charge is for what the registry keeps, and gives back when it is collected. It needs mu.
+// charge is for what the registry keeps. NewRegistry has it given back once the registry is collected.
 func (r *Registry) charge(bytes int) {
-	if r.charged == nil {
-		r.charged = new(atomic.Int64)
-		runtime.AddCleanup(r, func(charged *atomic.Int64) { budget.Schemas.Give(int(charged.Load())) }, r.charged)
-	}
 	r.charged.Add(int64(bytes))
 	budget.Schemas.Force(bytes)
 }
@@ -90,7 +78,8 @@ func (r *Registry) charge(bytes int) {
 // Reserve claims the memory that decoding a key and then a value takes, if that is much. Either schema may be nil.
 // The caller gives so many bytes back to budget.Schemas.
 func (r *Registry) Reserve(ctx context.Context, key, value *Schema, keyPayload, valuePayload []byte) (bytes int, err error) {
-	if bytes = max(key.decodingBytes(keyPayload), value.decodingBytes(valuePayload)); bytes == 0 {
+	bytes = max(key.decodingBytes(keyPayload), value.decodingBytes(valuePayload))
+	if bytes == 0 {
 		return 0, nil
 	}
 	if err := r.take(ctx, bytes); err != nil {

@@ -39,7 +39,7 @@ func compileProtobuf(d definition) (compiled, error) {
 	if err != nil {
 		return compiled{}, err
 	}
-	// A schema that only passes another on has that one's messages.
+	// A schema that is only a public import has the imported file's messages.
 	for file.Messages().Len() == 0 && file.Imports().Len() == 1 && file.Imports().Get(0).IsPublic {
 		file = file.Imports().Get(0).FileDescriptor
 	}
@@ -68,7 +68,7 @@ type linker struct {
 	files protoregistry.Files
 
 	size linkedSize
-	// publicPaths is how many ways lead on from each file through public imports, and paths that for all imports.
+	// publicPaths counts, for each file, the chains of public imports that start at it. paths is their sum over all imports.
 	publicPaths map[string]int
 	paths       int
 }
@@ -150,7 +150,8 @@ func (l *linker) linkImports(file *descriptorpb.FileDescriptorProto) (missing []
 		} else if err != nil {
 			return nil, err
 		}
-		if l.paths += 1 + l.publicPaths[path]; l.paths > maxImportPaths {
+		l.paths += 1 + l.publicPaths[path]
+		if l.paths > maxImportPaths {
 			return nil, errImportPaths
 		}
 		if _, isPublic := slices.BinarySearch(public, int32(i)); isPublic {

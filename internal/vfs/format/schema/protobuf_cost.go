@@ -49,7 +49,8 @@ func protobufPeakBytes(text string) (int, error) {
 			rest = rest[1:]
 			continue
 		case '{', '[', '<', '(':
-			if depth++; depth > maxSchemaDepth {
+			depth++
+			if depth > maxSchemaDepth {
 				return 0, errDeepSchema
 			}
 		case '}', ']', '>', ')':
@@ -106,7 +107,8 @@ type linkedSize struct {
 
 func (l *linkedSize) declare(parent scope, name string) scope {
 	own := parent.enter(name)
-	if l.bytes += bytesPerDeclaration + own.bytes + 2*len(name); own.bytes > maxNameBytes {
+	l.bytes += bytesPerDeclaration + own.bytes + 2*len(name)
+	if own.bytes > maxNameBytes {
 		l.err = errLongName
 	} else if own.depth > maxSchemaDepth {
 		l.err = errDeepSchema

@@ -74,9 +74,10 @@ func weigh(descriptor protoreflect.MessageDescriptor, data []byte, depth int) (w
 		case field == nil:
 		case field.Message() != nil:
 			inner, err := weigh(field.Message(), content, depth+1)
-			if weight += inner; err != nil {
+			if err != nil {
 				return 0, err
 			}
+			weight += inner
 		case field.Kind() == protoreflect.StringKind || field.Kind() == protoreflect.BytesKind:
 			weight += len(content)
 		default:
@@ -105,7 +106,8 @@ func (w *protobufWriter) next() bool {
 }
 
 func (w *protobufWriter) keep(out []byte, err error) {
-	if w.err = cmp.Or(w.err, err); err == nil {
+	w.err = cmp.Or(w.err, err)
+	if err == nil {
 		w.out = out
 	}
 }
@@ -128,7 +130,8 @@ func (w *protobufWriter) message(m protoreflect.Message) {
 			return
 		}
 		w.text(string(field.Name()))
-		switch w.out = append(w.out, ':'); {
+		w.out = append(w.out, ':')
+		switch {
 		case unset && !field.HasDefault():
 			w.out = append(w.out, "null"...)
 		case field.IsList():
@@ -198,7 +201,8 @@ func (w *protobufWriter) wellKnown(m protoreflect.Message) bool {
 	switch fields := descriptor.Fields(); descriptor.ParentFile().Path() {
 	case standardFiles + "wrappers.proto":
 		w.value(fields.Get(0), m.Get(fields.Get(0)))
-	case standardFiles + "timestamp.proto", standardFiles + "duration.proto", standardFiles + "struct.proto", standardFiles + "field_mask.proto":
+	case standardFiles + "timestamp.proto", standardFiles + "duration.proto",
+		standardFiles + "struct.proto", standardFiles + "field_mask.proto":
 		text, err := protojson.Marshal(m.Interface())
 		if err != nil { // its text may quote the data
 			w.keep(nil, fmt.Errorf("a %s is not valid", descriptor.FullName()))

@@ -11,7 +11,9 @@ import (
 )
 
 // Confluent's registry stores schemas that protoc would refuse. Most of protoc's rules serve generated
-// code and say nothing about the data, so a file is cut down to what does before it is linked.
+// code and say nothing about the data, so before a file is linked it is cut down to what describes the data.
+
+const optional, repeated = descriptorpb.FieldDescriptorProto_LABEL_OPTIONAL, descriptorpb.FieldDescriptorProto_LABEL_REPEATED
 
 func relaxFile(file *descriptorpb.FileDescriptorProto) {
 	file.Service, file.Extension, file.SourceCodeInfo, file.WeakDependency = nil, nil, nil, nil
@@ -55,10 +57,10 @@ func relaxField(field *descriptorpb.FieldDescriptorProto) {
 
 func simpleName(typeName string) string { return string(protoreflect.FullName(typeName).Name()) }
 
-// fitMapEntry takes an entry that the text spells out, as the registry does with every map that Java or Python
-// registers. It gives it the name that Protobuf demands. One that no map could have reads as a list of entries.
+// fitMapEntry renames a map's entry to the name that Protobuf demands. The registry spells out the entry of every map
+// that Java or Python registers, under any name. An entry that no map could have makes its field a list of entries.
 func fitMapEntry(entry *descriptorpb.DescriptorProto, users []*descriptorpb.FieldDescriptorProto) {
-	if len(users) != 1 || users[0].GetLabel() != descriptorpb.FieldDescriptorProto_LABEL_REPEATED || !hasShapeOfEntry(entry) {
+	if len(users) != 1 || users[0].GetLabel() != repeated || !hasShapeOfEntry(entry) {
 		entry.Options.MapEntry = nil
 		return
 	}
@@ -76,13 +78,14 @@ func hasShapeOfEntry(entry *descriptorpb.DescriptorProto) bool {
 	}
 	for i, name := range []string{"key", "value"} {
 		field := entry.Field[i]
-		if field.GetName() != name || int(field.GetNumber()) != i+1 || field.GetLabel() != descriptorpb.FieldDescriptorProto_LABEL_OPTIONAL {
+		if field.GetName() != name || int(field.GetNumber()) != i+1 || field.GetLabel() != optional {
 			return false
 		}
 	}
 	key := entry.Field[0]
 	return key.TypeName == nil && !slices.Contains([]descriptorpb.FieldDescriptorProto_Type{
-		descriptorpb.FieldDescriptorProto_TYPE_BYTES, descriptorpb.FieldDescriptorProto_TYPE_FLOAT, descriptorpb.FieldDescriptorProto_TYPE_DOUBLE,
+		descriptorpb.FieldDescriptorProto_TYPE_BYTES, descriptorpb.FieldDescriptorProto_TYPE_FLOAT,
+		descriptorpb.FieldDescriptorProto_TYPE_DOUBLE,
 	}, key.GetType())
 }
 
@@ -94,8 +97,9 @@ func relaxEnums(enums []*descriptorpb.EnumDescriptorProto, proto3 bool) {
 		}
 		enum.ReservedRange, enum.ReservedName = nil, nil
 		enum.Options = &descriptorpb.EnumOptions{Features: enum.GetOptions().GetFeatures(), AllowAlias: new(len(numbers) < len(enum.Value))}
-		// Normalizing sorts the symbols by number, which puts a negative one before the default.
-		if zero := slices.IndexFunc(enum.Value, func(v *descriptorpb.EnumValueDescriptorProto) bool { return v.GetNumber() == 0 }); proto3 && zero > 0 {
+		// proto3 wants 0 first, but a registry that normalizes sorts the symbols by number, and so puts negative ones before it.
+		zero := slices.IndexFunc(enum.Value, func(v *descriptorpb.EnumValueDescriptorProto) bool { return v.GetNumber() == 0 })
+		if proto3 && zero > 0 {
 			enum.Value = slices.Concat(enum.Value[zero:zero+1], enum.Value[:zero], enum.Value[zero+1:])
 		}
 	}

@@ -2,31 +2,35 @@ package schema
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"maps"
 	"net/url"
+	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/singleflight"
 
+	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 )
 
 // The headers in which a serializer may put a schema's id, in place of a prefix.
 const KeyHeader, ValueHeader = "__key_schema_id", "__value_schema_id"
 
-// Nothing is forgotten, since a second answer might differ. So these bound all that a mount has met.
+// No answer is ever forgotten, since a second one might differ and change a record's text. So these limits are for a mount's whole life.
 const (
 	maxIDs         = 100_000
 	maxCachedBytes = 64 << 20 // of schemas' text and lists of references
 	maxReferences  = 1000     // of one schema, in all
 
-	// These are what the maps take for each, beside its text.
+	// What an entry of the maps takes, beside its text.
 	bytesPerUse, bytesPerText = 384, 64
 )
 
@@ -58,7 +62,7 @@ func (s Subject) String() string {
 	return s.Topic + "-value"
 }
 
-// use is an id as a subject's records mean it.
+// use is an id together with the subject that it was met in, since the same id may mean another schema elsewhere.
 type use struct {
 	subject Subject
 	id      ID
@@ -70,38 +74,47 @@ var useSeed = maphash.MakeSeed()
 // use. The zero value has no address, and says so when it is asked.
 type Registry struct {
 	client   *client
-	unusable error
+	unusable error // why the settings gave no client
 
 	recent   [256]atomic.Pointer[Schema] // by a hash of their use, so that most records take no lock
 	fetching singleflight.Group
 
 	mu                         sync.Mutex
 	schemas                    map[use]*Schema // each has a source or a problem, and no decoder
-	sources                    map[[sha256.Size]byte]*source
-	compiled                   map[[sha256.Size]byte]compiled
+	sources                    map[digest]*source
+	compiled                   map[digest]compiled
 	versions                   map[reference]*registered
 	cachedBytes, compiledBytes int
 	charged                    *atomic.Int64 // to budget.Schemas
+}
+
+// NewRegistry reads the settings of Confluent's clients, and connects to nothing yet. Settings that are
+// wrong give a warning now and an error at each use, since most reads need no registry.
+func NewRegistry(given map[string]string) (r *Registry, warnings []string) {
+	r = &Registry{
+		schemas: map[use]*Schema{}, sources: map[digest]*source{}, compiled: map[digest]compiled{},
+		versions: map[reference]*registered{}, charged: new(atomic.Int64),
+	}
+	runtime.AddCleanup(r, func(charged *atomic.Int64) { budget.Schemas.Give(int(charged.Load())) }, r.charged)
+	if strings.TrimSpace(given[prefix+"url"]) == "" {
+		return r, nil
+	}
+	var err error
+	if r.client, warnings, err = newClient(maps.Clone(given)); err != nil {
+		r.unusable = fmt.Errorf("the schema registry's settings: %w", err)
+		warnings = []string{fault.Explain(r.unusable)}
+	}
+	return r, warnings
 }
 
 // Unframe returns the schema that a key or a value names, or nil, and the bytes that it describes.
 // header is the content of the record's KeyHeader or ValueHeader.
 func (r *Registry) Unframe(ctx context.Context, subject Subject, data, header []byte) (s *Schema, payload []byte, err error) {
 	id, payload, framed := cutNumber(data)
-	if data != nil && len(header) > 0 {
-		var inHeader ID
-		var rest []byte
-		named := header[0] == 1 && len(header) > len(id.guid)
-		if named {
-			rest = header[1+copy(inHeader.guid[:], header[1:]):]
-		} else {
-			inHeader, rest, named = cutNumber(header)
-		}
-		if named {
-			// Protobuf's message indexes follow the id, wherever that is.
-			if id, payload, framed = inHeader, data, true; len(rest) > 0 {
-				payload = append(rest[:len(rest):len(rest)], data...)
-			}
+	if inHeader, indexes, named := cutHeader(header); named && data != nil {
+		id, payload, framed = inHeader, data, true
+		if len(indexes) > 0 { // Protobuf's message indexes follow the id, wherever that is
+			payload = slices.Concat(indexes, data)
 		}
 	}
 	if !framed {
@@ -128,7 +141,15 @@ func cutNumber(data []byte) (id ID, rest []byte, ok bool) {
 	return id, data[5:], id.Number > 0
 }
 
-// cached returns nil for an id that has not been fetched. A schema that has to be compiled is not ready.
+// cutHeader reads a byte 1 and a schema's GUID, or what cutNumber does.
+func cutHeader(header []byte) (id ID, rest []byte, ok bool) {
+	if len(header) > len(id.guid) && header[0] == 1 {
+		return ID{guid: [16]byte(header[1:])}, header[1+len(id.guid):], true
+	}
+	return cutNumber(header)
+}
+
+// cached returns nil for an id that has not been fetched. A schema that still has to be compiled is not ready.
 func (r *Registry) cached(u use) (s *Schema, ready bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -149,9 +170,10 @@ func (r *Registry) find(ctx context.Context, u use) (*Schema, error) {
 	} else if r.client == nil {
 		return nil, fault.Invalid.Errorf("a record names schema %s, and no registry is set", u.id).Remedy("give -X schema.registry.url=URL")
 	}
-	// Readers share one fetch, so it must outlast the one who began it.
+	// Readers share one fetch, so it must go on if the reader that began it is interrupted.
+	load := func() (any, error) { return r.load(context.WithoutCancel(ctx), u) }
 	select {
-	case result := <-r.fetching.DoChan(fmt.Sprint(u.subject, " ", u.id), func() (any, error) { return r.load(context.WithoutCancel(ctx), u) }):
+	case result := <-r.fetching.DoChan(fmt.Sprint(u.subject, " ", u.id), load):
 		s, _ := result.Val.(*Schema)
 		return s, result.Err
 	case <-ctx.Done():
@@ -183,23 +205,21 @@ func (r *Registry) remember(u use, d definition, problem error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.charge(bytesPerUse)
-	if r.schemas[u] = s; problem != nil {
+	r.schemas[u] = s
+	if problem != nil {
 		return
-	}
-	if r.sources == nil {
-		r.sources = map[[sha256.Size]byte]*source{}
 	}
 	if r.sources[sum] == nil {
 		r.sources[sum] = &source{d, sum}
 		r.keep(bytesPerUse + len(d.kind) + len(d.text))
 		for _, reference := range d.references {
-			r.keep(len(reference.name)) // its text is that in versions
+			r.keep(len(reference.name)) // its text was counted in versions
 		}
 	}
 	s.source = r.sources[sum]
 }
 
-// keep needs mu.
+// keep accounts for a text that is kept for good. It needs mu.
 func (r *Registry) keep(textBytes int) {
 	bytes := textBytes + bytesPerText
 	r.cachedBytes += bytes
@@ -221,11 +241,12 @@ func (r *Registry) fetch(ctx context.Context, u use) (d definition, err error) {
 	if err != nil {
 		return d, err
 	}
-	if d.kind = root.SchemaType; d.kind == "JSON" {
-		return d, nil // its text is not needed
+	if root.SchemaType == "JSON" {
+		return definition{kind: "JSON"}, nil // its text is not needed
 	}
-	d.text = root.Schema
-	return d, r.gather(ctx, &d, root.Subject, root.References, map[reference]bool{})
+	d = definition{kind: root.SchemaType, text: root.Schema}
+	err = r.gather(ctx, &d, root.Subject, root.References, map[reference]bool{})
+	return d, err
 }
 
 func (r *Registry) fetchRoot(ctx context.Context, u use) (*registered, error) {
@@ -250,7 +271,8 @@ func (r *Registry) gather(ctx context.Context, d *definition, parent string, ref
 		if seen[ref] {
 			continue
 		}
-		if seen[ref] = true; len(seen) > maxReferences {
+		seen[ref] = true
+		if len(seen) > maxReferences {
 			return errReferences
 		}
 		found, err := r.version(ctx, ref)
@@ -268,7 +290,7 @@ func (r *Registry) gather(ctx context.Context, d *definition, parent string, ref
 }
 
 func (r *Registry) version(ctx context.Context, ref reference) (found *registered, err error) {
-	ref.Name = ""
+	ref.Name = "" // schemas may import one version under several names
 	r.mu.Lock()
 	found = r.versions[ref]
 	r.mu.Unlock()
@@ -279,7 +301,8 @@ func (r *Registry) version(ctx context.Context, ref reference) (found *registere
 		return nil, err
 	}
 	// A version that was soft-deleted still describes the records that were written with it.
-	if found, err = r.client.get(ctx, fmt.Sprintf("/subjects/%s/versions/%d?deleted=true", url.PathEscape(ref.Subject), ref.Version)); err != nil {
+	found, err = r.client.get(ctx, fmt.Sprintf("/subjects/%s/versions/%d?deleted=true", url.PathEscape(ref.Subject), ref.Version))
+	if err != nil {
 		return nil, err
 	}
 	r.mu.Lock()

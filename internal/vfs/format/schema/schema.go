@@ -24,7 +24,7 @@ const (
 	expansion, spareBytes, maxJSONBytes = 256, 256 << 10, 64 << 20
 	// maxCompileBytes bounds the memory that compiling a schema with all its references takes.
 	maxCompileBytes = 128 << 20
-	// maxNameBytes bounds a full name, which costs its length at each declaration within it.
+	// maxNameBytes bounds a full name, since each declaration within it gets a copy.
 	maxNameBytes = 1000
 )
 
@@ -79,14 +79,16 @@ type definition struct {
 
 type namedText struct{ name, text string }
 
-// hash tells definitions apart, so that one which many topics use is compiled and held once.
-func (d definition) hash() (sum [sha256.Size]byte) {
+// digest tells definitions apart, so that one which many topics use is compiled and held once.
+type digest [sha256.Size]byte
+
+func (d definition) hash() digest {
 	hash := sha256.New()
 	for _, source := range d.sources() {
 		_, _ = fmt.Fprintf(hash, "%q %q %d ", d.kind, source.name, len(source.text)) // a hash takes every write
 		_, _ = io.WriteString(hash, source.text)
 	}
-	return [sha256.Size]byte(hash.Sum(nil))
+	return digest(hash.Sum(nil))
 }
 
 // sources lists the references, and last the schema itself.
@@ -107,7 +109,8 @@ func (d definition) peakBytes() (peak int, err error) {
 				return 0, err
 			}
 		}
-		if peak += bytes + perSource; peak > maxCompileBytes {
+		peak += bytes + perSource
+		if peak > maxCompileBytes {
 			return 0, errCostly
 		}
 	}
@@ -116,7 +119,7 @@ func (d definition) peakBytes() (peak int, err error) {
 
 func (d definition) compile() (_ compiled, err error) {
 	defer func() {
-		if cause := recover(); cause != nil { // of a library, over text that anyone may have registered
+		if cause := recover(); cause != nil { // a library may panic on text that anyone can register
 			err = fmt.Errorf("the parser failed: %v", cause)
 		}
 	}()

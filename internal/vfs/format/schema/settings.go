@@ -2,10 +2,7 @@ package schema
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/base64"
-	"fmt"
-	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -16,24 +13,6 @@ import (
 )
 
 const prefix = "schema.registry."
-
-// NewRegistry reads the settings of Confluent's clients, and connects to nothing yet. Settings that are
-// wrong give a warning now and an error at each use, since most reads need no registry.
-func NewRegistry(given map[string]string) (r *Registry, warnings []string) {
-	r = &Registry{schemas: map[use]*Schema{}, compiled: map[[sha256.Size]byte]compiled{}, versions: map[reference]*registered{}}
-	if strings.TrimSpace(given[prefix+"url"]) == "" {
-		return r, nil
-	}
-	k := settings.Keys(maps.Clone(given))
-	if r.client, warnings, r.unusable = newClient(k); r.unusable != nil {
-		r.unusable = fmt.Errorf("the schema registry's settings: %w", r.unusable)
-		return r, []string{fault.Explain(r.unusable)}
-	}
-	if rest := settings.TakeRegistry(k); len(rest) > 0 {
-		warnings = append(warnings, "ignored, since they do not apply: "+strings.Join(rest.Names(), ", "))
-	}
-	return r, warnings
-}
 
 // take reads a setting that Java takes with the prefix or without it.
 func take(k settings.Keys, name string) string { return k.Take(prefix+name, name) }
@@ -73,11 +52,19 @@ func newClient(k settings.Keys) (c *client, warnings []string, err error) {
 	if len(c.servers) == 0 {
 		return nil, nil, fault.Invalid.Errorf("%surl names no server", prefix)
 	}
-	return c, secure.Warnings, nil
+	warnings = secure.Warnings
+	if rest := settings.TakeRegistry(k); len(rest) > 0 {
+		warnings = append(warnings, "ignored, since they do not apply: "+strings.Join(rest.Names(), ", "))
+	}
+	return c, warnings, nil
 }
 
 func basic(userInfo string) string {
 	return "Basic " + base64.StdEncoding.EncodeToString([]byte(userInfo))
+}
+
+var cloudHeaders = map[string]string{
+	"bearer.auth.logical.cluster": "target-sr-cluster", "bearer.auth.identity.pool.id": "Confluent-Identity-Pool-Id",
 }
 
 // readCredentials returns the headers of every request.
@@ -93,7 +80,8 @@ func readCredentials(k settings.Keys) (http.Header, error) {
 		if err != nil {
 			return nil, err
 		}
-		userInfo = cmp.Or(k.Take("sasl.username"), login.Options["username"]) + ":" + cmp.Or(k.TakeExact("sasl.password"), login.Options["password"])
+		userInfo = cmp.Or(k.Take("sasl.username"), login.Options["username"]) + ":" +
+			cmp.Or(k.TakeExact("sasl.password"), login.Options["password"])
 	default:
 		return nil, fault.Invalid.Errorf("basic.auth.credentials.source: %q is not one of URL, USER_INFO, SASL_INHERIT", source)
 	}
@@ -103,12 +91,13 @@ func readCredentials(k settings.Keys) (http.Header, error) {
 		header.Set("Authorization", basic(userInfo))
 	}
 	if source := take(k, "bearer.auth.credentials.source"); source != "" && !strings.EqualFold(source, "STATIC_TOKEN") {
-		return nil, fault.Invalid.Errorf("bearer.auth.credentials.source=%s is not supported", source).Remedy("use basic.auth.user.info or bearer.auth.token")
+		return nil, fault.Invalid.Errorf("bearer.auth.credentials.source=%s is not supported", source).
+			Remedy("use basic.auth.user.info or bearer.auth.token")
 	}
 	if token := take(k, "bearer.auth.token"); token != "" {
 		header.Set("Authorization", "Bearer "+token)
 	}
-	for key, name := range map[string]string{"bearer.auth.logical.cluster": "target-sr-cluster", "bearer.auth.identity.pool.id": "Confluent-Identity-Pool-Id"} {
+	for key, name := range cloudHeaders {
 		if value := take(k, key); value != "" {
 			header.Set(name, value)
 		}
