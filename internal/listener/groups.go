@@ -35,7 +35,7 @@ type groupCoordinator = coordinator.Coordinator
 func (s *Server) startCoordinator() *groupCoordinator {
 	millis := func(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
 	started := coordinator.New(coordinator.Options{
-		Clock: coordinator.SystemClock{}, Store: s.store,
+		Store:        s.store,
 		Report:       func(name string, err error) { s.report(groupPath(name), err) },
 		InitialDelay: millis(s.settings.GroupInitialRebalanceDelayMs),
 		MinSession:   millis(s.settings.GroupMinSessionTimeoutMs), MaxSession: millis(s.settings.GroupMaxSessionTimeoutMs),
@@ -82,10 +82,8 @@ func (c *conn) joinGroup(ctx context.Context, request *kmsg.JoinGroupRequest) km
 	if !c.charge.add(ctx, coordinator.SubscriptionEntries(request), 0) {
 		return nil
 	}
-	if !c.mayChangeGroup(ctx, request.Group, coordinator.Subscription(request)) {
-		return coordinator.RefusedJoin(request.MemberID, kerr.GroupAuthorizationFailed)
-	}
-	joined, gaveUp := c.server.groups.Join(c.asPeer(), request), coordinator.RefusedJoin(request.MemberID, kerr.NotCoordinator)
+	joined := c.server.groups.Join(c.asPeer(), request, func(topics []string) bool { return c.mayChangeGroup(ctx, request.Group, topics) })
+	gaveUp := coordinator.RefusedJoin(request.MemberID, kerr.NotCoordinator)
 	return awaitRebalance(ctx, c, joined, gaveUp)
 }
 

@@ -41,7 +41,7 @@ func (c *conn) authorizeGroup(ctx context.Context, d coordinator.Description, to
 
 // mayChangeGroup decides who joins or deletes a group. Either keeps others from committing in any of its topics.
 func (c *conn) mayChangeGroup(ctx context.Context, name string, further []string) bool {
-	err := c.authorizeGroup(ctx, c.server.groups.Describe(name), append(further, c.committedTopics(ctx, name)...), mayWrite)
+	err := c.authorizeGroup(ctx, c.server.groups.Describe(name), slices.Concat(further, c.committedTopics(ctx, name)), mayWrite)
 	c.refuse("", err)
 	return err == nil
 }

@@ -29,15 +29,12 @@ func (c *conn) listGroups(ctx context.Context, request *kmsg.ListGroupsRequest) 
 		return len(filter) == 0 || slices.ContainsFunc(filter, func(wanted string) bool { return strings.EqualFold(wanted, value) })
 	}
 	topics := c.topicsOfGroups(ctx, nil)
-	names := slices.Collect(maps.Keys(topics))
-	for _, d := range c.server.groups.List() {
-		names = append(names, d.Group)
-	}
+	names := slices.AppendSeq(c.server.groups.Known(), maps.Keys(topics))
 	slices.Sort(names)
 	response := kmsg.NewPtrListGroupsResponse()
 	for _, name := range slices.Compact(names) {
 		d := c.server.groups.Describe(name)
-		if passes(request.TypesFilter, groupType) && passes(request.StatesFilter, d.State) && c.authorizeGroup(ctx, d, topics[name], mayRead) == nil {
+		if (d.Listed || topics[name] != nil) && passes(request.TypesFilter, groupType) && passes(request.StatesFilter, d.State) && c.authorizeGroup(ctx, d, topics[name], mayRead) == nil {
 			if !c.charge.add(ctx, 1, 2*(len(name)+len(d.ProtocolType))) {
 				return nil
 			}
@@ -113,13 +110,14 @@ func (c *conn) authorizeDeleteGroup(ctx context.Context, d coordinator.Descripti
 }
 
 func (c *conn) deleteGroup(ctx context.Context, name string, topics []string) int16 {
-	if err := c.authorizeDeleteGroup(ctx, c.server.groups.Describe(name), topics); err != nil {
+	d := c.server.groups.Describe(name)
+	if err := c.authorizeDeleteGroup(ctx, d, topics); err != nil {
 		return c.groupCode(name, err)
 	}
-	switch listed, refusal := c.server.groups.Forget(name); {
+	switch refusal := c.server.groups.Forget(name); {
 	case refusal != nil:
 		return refusal.Code
-	case !listed && topics == nil:
+	case !d.Listed && topics == nil:
 		return kerr.GroupIDNotFound.Code
 	}
 	for _, topicName := range topics {

@@ -35,7 +35,7 @@ func (c *conn) offsetCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 	}
 	refusal := kerr.InvalidGroupID
 	if groups.CheckName(request.Group) == nil {
-		refusal = c.server.groups.Commit(c.asPeer(), request.Group, request.MemberID, request.InstanceID, request.Generation, func() {
+		refusal = c.server.groups.Commit(c.asPeer(), request, func() {
 			answer(func(commits []source.Commit) []int16 { return c.storeCommits(ctx, commits) })
 		})
 	}

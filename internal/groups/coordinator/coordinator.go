@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/source"
 )
 
 // What clients can make a coordinator hold. docs/groups.md states each.
@@ -30,19 +30,6 @@ const (
 	maxGroups      = 2_000
 )
 
-// Clock is the time, which tests replace.
-type Clock interface {
-	Now() time.Time
-	// AfterFunc is time.AfterFunc. It returns the timer's Stop.
-	AfterFunc(d time.Duration, f func()) (stop func() bool)
-}
-
-// SystemClock is the real Clock.
-type SystemClock struct{}
-
-func (SystemClock) Now() time.Time                                  { return time.Now() }
-func (SystemClock) AfterFunc(d time.Duration, f func()) func() bool { return time.AfterFunc(d, f).Stop }
-
 // Store keeps each group's members for the next coordinator.
 type Store interface {
 	SaveMembers(name string, record []byte) error
@@ -51,9 +38,8 @@ type Store interface {
 
 // Options is what a Coordinator needs. No field may be nil.
 type Options struct {
-	Clock Clock
 	Store Store
-	// Report hears of trouble that no client is told the cause of.
+	// Report logs the cause of a failure, since the protocol gives clients only a code.
 	Report func(group string, err error)
 	// These are Kafka's group.initial.rebalance.delay.ms, and group.min. and group.max.session.timeout.ms.
 	InitialDelay, MinSession, MaxSession time.Duration
@@ -69,14 +55,14 @@ type Peer struct {
 type Coordinator struct {
 	opts   Options
 	closed atomic.Bool
-	// members is those of all groups. Each adds its share when it is unlocked.
+	// members counts those of all groups. Each group updates its share when it is unlocked.
 	members atomic.Int64
 
 	mu     sync.Mutex // never held while a group's lock is taken
 	groups map[string]*classicGroup
 }
 
-// New returns a coordinator with the members that the last one saved. Their sessions start anew.
+// New returns a coordinator with the members that the last one saved. Their sessions start again from now.
 func New(opts Options) *Coordinator {
 	c := &Coordinator{opts: opts, groups: map[string]*classicGroup{}}
 	c.restore()
@@ -86,40 +72,21 @@ func New(opts Options) *Coordinator {
 // Close stops the timers. The members stay as they are, for Members and IfNoMembers.
 func (c *Coordinator) Close() {
 	c.closed.Store(true)
-	for _, name := range c.known() {
-		c.with(name, func(g *classicGroup) {
-			g.stopTimer()
-			g.charge(0)
-		})
+	for _, name := range c.Known() {
+		g := c.lock(name)
+		g.release()
+		g.unlock()
 	}
 }
 
-func (c *Coordinator) known() []string {
+// Known returns the sorted names of the groups that have members, await one, or lately had one.
+func (c *Coordinator) Known() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Sorted(maps.Keys(c.groups))
 }
 
-// with runs use on a locked group. An unknown one is empty, and is forgotten again if it stays so.
-func (c *Coordinator) with(name string, use func(*classicGroup)) {
-	g := c.lock(name)
-	defer g.mu.Unlock()
-	use(g)
-	if g.changed {
-		g.finishChange()
-	}
-	if len(g.members)+len(g.pending) > 0 {
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !g.now().Before(g.keepUntil) || len(c.groups) > maxGroups {
-		g.stopTimer()
-		g.forgotten = true
-		delete(c.groups, name)
-	}
-}
-
+// lock returns a group, which the caller must unlock. An unknown one is made empty.
 func (c *Coordinator) lock(name string) *classicGroup {
 	for {
 		c.mu.Lock()
@@ -129,90 +96,81 @@ func (c *Coordinator) lock(name string) *classicGroup {
 			c.groups[name] = g
 		}
 		c.mu.Unlock()
-		if g.mu.Lock(); !g.forgotten {
+		g.mu.Lock()
+		if !g.forgotten {
 			return g
 		}
 		g.mu.Unlock()
 	}
 }
 
+// unlock first finishes any change, and forgets an empty group that need not stay listed.
+func (g *classicGroup) unlock() {
+	defer g.mu.Unlock()
+	if g.changed {
+		g.finishChange()
+	}
+	if len(g.members)+len(g.pending) > 0 {
+		return
+	}
+	c := g.coordinator
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !g.isListed() || len(c.groups) > maxGroups {
+		g.release()
+		g.forgotten = true
+		delete(c.groups, g.name)
+	}
+}
+
 // IfNoMembers implements source.MemberLister.
-func (c *Coordinator) IfNoMembers(name string, change func() error) (err error) {
-	c.with(name, func(g *classicGroup) {
-		if len(g.members) > 0 {
-			err = fault.Busy.Errorf("the group %s has live members", name).Remedy("stop its consumers first")
-		} else {
-			err = change()
-		}
-	})
-	return err
+func (c *Coordinator) IfNoMembers(name string, change func() error) error {
+	g := c.lock(name)
+	defer g.unlock()
+	if len(g.members) > 0 {
+		return fault.Busy.Errorf("the group %s has live members", name).Remedy("stop its consumers first")
+	}
+	return change()
 }
 
 // Commit runs store if the sender may commit for the group now, and otherwise says why not.
 // A client that has not joined gives a negative generation, and may commit only while nobody has.
-func (c *Coordinator) Commit(peer Peer, name, memberID string, instanceID *string, generation int32, store func()) (refusal *kerr.Error) {
-	c.with(name, func(g *classicGroup) {
-		if generation >= 0 || len(g.members) > 0 {
-			var m *member
-			if m, refusal = g.current(peer, memberID, instanceID, generation); refusal != nil {
-				return
-			}
-			// The member has the new generation, but does not know its partitions yet.
-			if g.state == completingRebalance {
-				refusal = kerr.RebalanceInProgress
-				return
-			}
-			g.renewSession(m)
+func (c *Coordinator) Commit(peer Peer, request *kmsg.OffsetCommitRequest, store func()) *kerr.Error {
+	g := c.lock(request.Group)
+	defer g.unlock()
+	if request.Generation >= 0 || len(g.members) > 0 {
+		m, refusal := g.current(peer, request.MemberID, request.InstanceID, request.Generation)
+		if refusal != nil {
+			return refusal
 		}
-		store()
-	})
-	return refusal
+		if g.state == completingRebalance { // the member has the new generation, but does not know its partitions yet
+			return kerr.RebalanceInProgress
+		}
+		m.renewSession()
+	}
+	store()
+	return nil
 }
 
 // DeleteOffsets runs remove, and tells it which topics the members subscribe to. It refuses
 // a group with members that are not consumers, since their topics are not known.
-func (c *Coordinator) DeleteOffsets(name string, remove func(subscribed []string)) (refusal *kerr.Error) {
-	c.with(name, func(g *classicGroup) {
-		if len(g.members) > 0 && g.protocolType != consumerType {
-			refusal = kerr.NonEmptyGroup
-		} else {
-			remove(g.topics())
-		}
-	})
-	return refusal
-}
-
-// Forget drops an empty group, and reports whether it was listed.
-func (c *Coordinator) Forget(name string) (listed bool, refusal *kerr.Error) {
-	c.with(name, func(g *classicGroup) {
-		if listed = g.isListed(); len(g.members) > 0 {
-			refusal = kerr.NonEmptyGroup
-		} else {
-			g.keepUntil = time.Time{}
-		}
-	})
-	return listed, refusal
-}
-
-// Names implements source.MemberLister.
-func (c *Coordinator) Names() (names []string) {
-	for _, d := range c.List() {
-		if len(d.Members) > 0 {
-			names = append(names, d.Group)
-		}
+func (c *Coordinator) DeleteOffsets(name string, remove func(subscribed []string)) *kerr.Error {
+	g := c.lock(name)
+	defer g.unlock()
+	if len(g.members) > 0 && g.protocolType != consumerType {
+		return kerr.NonEmptyGroup
 	}
-	return names
+	remove(g.topics())
+	return nil
 }
 
-// Members implements source.MemberLister.
-func (c *Coordinator) Members(name string) (membership source.Membership) {
-	c.with(name, func(g *classicGroup) {
-		membership.State = string(g.state)
-		for _, m := range g.members {
-			membership.Members = append(membership.Members, source.Member{
-				ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host, Assignment: assignedTopics(g.protocolType, m.Assignment),
-			})
-		}
-	})
-	return membership
+// Forget stops listing a group, unless it has members.
+func (c *Coordinator) Forget(name string) *kerr.Error {
+	g := c.lock(name)
+	defer g.unlock()
+	if len(g.members) > 0 {
+		return kerr.NonEmptyGroup
+	}
+	g.keepUntil = time.Time{}
+	return nil
 }

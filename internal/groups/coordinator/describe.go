@@ -1,6 +1,12 @@
 package coordinator
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/source"
+)
 
 // Description is a group as DescribeGroups gives it, with what decides who may see it.
 type Description struct {
@@ -13,31 +19,44 @@ type Description struct {
 }
 
 // Describe gives an unknown group the state Empty.
-func (c *Coordinator) Describe(name string) (d Description) {
-	d.DescribeGroupsResponseGroup = kmsg.NewDescribeGroupsResponseGroup()
-	c.with(name, func(g *classicGroup) {
-		d.Group, d.State, d.ProtocolType, d.Listed, d.Topics = name, string(g.state), g.protocolType, g.isListed(), g.topics()
-		for _, m := range g.sortedMembers() {
-			// Brokers give a host as Java prints an address.
-			described := kmsg.DescribeGroupsResponseGroupMember{
-				MemberID: m.ID, InstanceID: nilIfEmpty(m.InstanceID), ClientID: m.ClientID, ClientHost: "/" + m.Host,
-			}
-			if g.state == stable {
-				d.Protocol, described.MemberAssignment = g.protocol, m.Assignment
-				described.ProtocolMetadata, _ = m.metadata(g.protocol)
-			}
-			d.Members, d.Users = append(d.Members, described), append(d.Users, m.UID)
+func (c *Coordinator) Describe(name string) Description {
+	g := c.lock(name)
+	defer g.unlock()
+	d := Description{DescribeGroupsResponseGroup: kmsg.NewDescribeGroupsResponseGroup(), Listed: g.isListed(), Topics: g.topics()}
+	d.Group, d.State, d.ProtocolType = name, string(g.state), g.protocolType
+	for _, m := range g.sortedMembers() {
+		// Brokers give a host as Java prints an address.
+		described := kmsg.DescribeGroupsResponseGroupMember{
+			MemberID: m.ID, InstanceID: nilIfEmpty(m.InstanceID), ClientID: m.ClientID, ClientHost: "/" + m.Host,
 		}
-	})
+		if g.state == stable {
+			d.Protocol, described.MemberAssignment = g.protocol, m.Assignment
+			described.ProtocolMetadata, _ = m.metadata(g.protocol)
+		}
+		d.Members, d.Users = append(d.Members, described), append(d.Users, m.UID)
+	}
 	return d
 }
 
-// List describes the groups that have members or lately had, sorted by name.
-func (c *Coordinator) List() (all []Description) {
-	for _, name := range c.known() {
-		if d := c.Describe(name); d.Listed {
-			all = append(all, d)
-		}
+// Names implements source.MemberLister.
+func (c *Coordinator) Names() []string {
+	return slices.DeleteFunc(c.Known(), func(name string) bool {
+		g := c.lock(name)
+		defer g.unlock()
+		return len(g.members) == 0
+	})
+}
+
+// Members implements source.MemberLister.
+func (c *Coordinator) Members(name string) source.Membership {
+	g := c.lock(name)
+	defer g.unlock()
+	membership := source.Membership{State: string(g.state)}
+	for _, m := range g.members {
+		membership.Members = append(membership.Members, source.Member{
+			ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host,
+			Assignment: assignedTopics(g.protocolType, m.Assignment),
+		})
 	}
-	return all
+	return membership
 }

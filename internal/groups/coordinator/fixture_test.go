@@ -3,6 +3,8 @@ package coordinator
 import (
 	"maps"
 	"slices"
+	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -15,27 +17,29 @@ const (
 	rebalance = 60 * time.Second
 )
 
-// fixture is a coordinator with its clock and its store. Nothing in it runs in the background:
-// a request returns the channel of its answer, and timers fire within advance.
+// fixture is a coordinator with its store, in a bubble of testing/synctest. A request returns
+// the channel of its answer, and timers fire only within advance.
 type fixture struct {
 	*Coordinator
 	t       require.TestingT
-	time    time.Time
-	timers  []*timer
 	records map[string][]byte
 	saveErr error
 	reports []error
 }
 
-type timer struct {
-	due  time.Time
-	fire func()
+// inBubble runs a test with a new fixture.
+func inBubble(t *testing.T, initialDelay time.Duration, test func(*testing.T, *fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, initialDelay)
+		defer func() { f.Close() }()
+		test(t, f)
+	})
 }
 
 func newFixture(t require.TestingT, initialDelay time.Duration) *fixture {
-	f := &fixture{t: t, time: time.Unix(1_700_000_000, 0), records: map[string][]byte{}}
+	f := &fixture{t: t, records: map[string][]byte{}}
 	f.Coordinator = New(Options{
-		Clock: f, Store: f, Report: func(_ string, err error) { f.reports = append(f.reports, err) },
+		Store: f, Report: func(_ string, err error) { f.reports = append(f.reports, err) },
 		InitialDelay: initialDelay, MinSession: time.Second, MaxSession: time.Hour,
 	})
 	return f
@@ -46,30 +50,9 @@ func (f *fixture) restart() {
 	f.Coordinator = New(f.opts)
 }
 
-func (f *fixture) Now() time.Time { return f.time }
-
-func (f *fixture) AfterFunc(d time.Duration, fire func()) func() bool {
-	set := &timer{f.time.Add(max(d, 0)), fire}
-	f.timers = append(f.timers, set)
-	return func() bool {
-		f.timers = slices.DeleteFunc(f.timers, func(each *timer) bool { return each == set })
-		return true
-	}
-}
-
 func (f *fixture) advance(d time.Duration) {
-	end := f.time.Add(d)
-	for fired := 0; len(f.timers) > 0; fired++ {
-		require.Less(f.t, fired, 100_000, "a timer sets itself again without end")
-		next := slices.MinFunc(f.timers, func(a, b *timer) int { return a.due.Compare(b.due) })
-		if next.due.After(end) {
-			break
-		}
-		f.timers = slices.DeleteFunc(f.timers, func(each *timer) bool { return each == next })
-		f.time = next.due
-		next.fire()
-	}
-	f.time = end
+	time.Sleep(d)
+	synctest.Wait()
 }
 
 func (f *fixture) SaveMembers(name string, record []byte) error {
@@ -124,7 +107,7 @@ func (c *client) subscribe(topics ...string) *client {
 }
 
 func (c *client) join() *client {
-	c.joining = c.f.Join(Peer{}, &c.request)
+	c.joining = c.f.Join(Peer{}, &c.request, func([]string) bool { return true })
 	return c
 }
 
@@ -161,7 +144,8 @@ func (c *client) heartbeat() *kerr.Error {
 
 func (c *client) commit() *kerr.Error {
 	stored := false
-	refusal := c.f.Commit(Peer{}, "g", c.request.MemberID, c.request.InstanceID, c.joined.Generation, func() { stored = true })
+	request := &kmsg.OffsetCommitRequest{Group: "g", Generation: c.joined.Generation, MemberID: c.request.MemberID, InstanceID: c.request.InstanceID}
+	refusal := c.f.Commit(Peer{}, request, func() { stored = true })
 	require.Equal(c.f.t, refusal == nil, stored)
 	return refusal
 }

@@ -16,7 +16,7 @@ import (
 
 type state string
 
-// A group goes round the last three: its members all join, its leader assigns, and it is stable.
+// A rebalance passes through the last three: the members all join, the leader assigns, and the group is stable.
 const (
 	empty               state = source.GroupEmpty
 	preparingRebalance  state = "PreparingRebalance"
@@ -24,7 +24,7 @@ const (
 	stable              state = "Stable"
 )
 
-// classicGroup is one group. Coordinator.with guards all of it.
+// classicGroup is one group. It is used only between Coordinator.lock and unlock.
 type classicGroup struct {
 	coordinator *Coordinator
 	name        string
@@ -41,18 +41,13 @@ type classicGroup struct {
 	joinNotBefore time.Time // the end of the initial delay
 	phaseEnd      time.Time // when those who have not joined, or later synced, are removed
 	keepUntil     time.Time // while it is empty
-	timer         func() bool
+	timer         *time.Timer
 
-	changed, unsaved           bool // since it was locked
-	countedMembers, countedLen int  // its share of the coordinator's totals
+	changed, unsaved             bool // since it was locked
+	countedMembers, chargedBytes int  // its share of the coordinator's totals
 }
 
-func (g *classicGroup) now() time.Time { return g.coordinator.opts.Clock.Now() }
-
-func (g *classicGroup) isListed() bool { return len(g.members) > 0 || g.now().Before(g.keepUntil) }
-
-// renewSession needs no new timer: the old one finds nothing due, and sets the next.
-func (g *classicGroup) renewSession(m *member) { m.sessionEnd = g.now().Add(m.SessionTimeout) }
+func (g *classicGroup) isListed() bool { return len(g.members) > 0 || time.Now().Before(g.keepUntil) }
 
 func (g *classicGroup) sortedMembers() []*member {
 	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int { return strings.Compare(a.ID, b.ID) })
@@ -117,17 +112,14 @@ func (g *classicGroup) remove(m *member) {
 // finishChange takes whatever steps a request or a timeout has made possible.
 func (g *classicGroup) finishChange() {
 	g.completeJoin()
-	c, members, size := g.coordinator, len(g.members)+len(g.pending), 0
+	members, size := len(g.members)+len(g.pending), len(g.name)+len(g.protocolType)
 	for _, m := range g.members {
 		size += m.size()
 	}
 	for id := range g.pending {
 		size += len(id)
 	}
-	if members > 0 {
-		size += len(g.name) + len(g.protocolType)
-	}
-	c.members.Add(int64(members - g.countedMembers))
+	g.coordinator.members.Add(int64(members - g.countedMembers))
 	g.countedMembers = members
 	g.charge(size)
 	g.saveIfChanged()
@@ -136,33 +128,40 @@ func (g *classicGroup) finishChange() {
 }
 
 func (g *classicGroup) charge(bytes int) {
-	budget.Members.Force(bytes - g.countedLen)
-	g.countedLen = bytes
+	budget.Members.Force(bytes - g.chargedBytes)
+	g.chargedBytes = bytes
 }
 
 // hasRoom reports whether the group may hold so many more members and bytes.
 func (g *classicGroup) hasRoom(members, bytes int) bool {
 	c := g.coordinator
-	if len(g.members)+len(g.pending)+members <= maxGroupMembers && int(c.members.Load())+members <= maxMembers &&
-		g.countedLen+bytes <= maxGroupBytes && bytes <= budget.Members.Room() || members <= 0 && bytes <= 0 {
+	fitsGroup := g.countedMembers+members <= maxGroupMembers && g.chargedBytes+bytes <= maxGroupBytes
+	fitsAll := int(c.members.Load())+members <= maxMembers && bytes <= budget.Members.Room()
+	if fitsGroup && fitsAll || members <= 0 && bytes <= 0 {
 		return true
 	}
-	c.opts.Report(g.name, fault.OverLimit.Errorf("a member was turned away: a group may have %d, with %d MiB of subscriptions and assignments, and all groups %d, with what memory is left",
-		maxGroupMembers, maxGroupBytes>>20, maxMembers).Remedy("look for a program that does not close its consumers"))
+	c.opts.Report(g.name, fault.OverLimit.Errorf("a member was turned away: a group may have %d, with %d MiB of subscriptions "+
+		"and assignments, and all groups %d, with what memory is left", maxGroupMembers, maxGroupBytes>>20, maxMembers).
+		Remedy("look for a program that does not close its consumers"))
 	return false
+}
+
+// release gives back the group's memory and stops its timer.
+func (g *classicGroup) release() {
+	g.charge(0)
+	g.stopTimer()
 }
 
 func (g *classicGroup) stopTimer() {
 	if g.timer != nil {
-		g.timer()
-		g.timer = nil
+		g.timer.Stop()
 	}
 }
 
 // setTimer keeps the group's one timer at its earliest deadline.
 func (g *classicGroup) setTimer() {
 	g.stopTimer()
-	now, deadlines := g.now(), slices.Collect(maps.Values(g.pending))
+	now, deadlines := time.Now(), slices.Collect(maps.Values(g.pending))
 	for _, m := range g.members {
 		if !m.isWaiting() {
 			deadlines = append(deadlines, m.sessionEnd)
@@ -177,16 +176,18 @@ func (g *classicGroup) setTimer() {
 		}
 	}
 	if c := g.coordinator; len(deadlines) > 0 && !c.closed.Load() {
-		g.timer = c.opts.Clock.AfterFunc(slices.MinFunc(deadlines, time.Time.Compare).Sub(now), func() { c.with(g.name, (*classicGroup).expire) })
+		g.timer = time.AfterFunc(slices.MinFunc(deadlines, time.Time.Compare).Sub(now), func() { c.expire(g.name) })
 	}
 }
 
-// expire removes those whose time has run out.
-func (g *classicGroup) expire() {
-	if g.coordinator.closed.Load() {
+// expire removes the members whose time has run out.
+func (c *Coordinator) expire(name string) {
+	g := c.lock(name)
+	defer g.unlock()
+	if c.closed.Load() {
 		return
 	}
-	now := g.now()
+	now := time.Now()
 	g.changed = true
 	maps.DeleteFunc(g.pending, func(_ string, until time.Time) bool { return !now.Before(until) })
 	// They are all found first, since the first removal starts a new phase.

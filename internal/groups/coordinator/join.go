@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -40,8 +41,8 @@ func (c *Coordinator) checkJoin(request *kmsg.JoinGroupRequest) *kerr.Error {
 	return nil
 }
 
-// Join answers once the rebalance has all its members.
-func (c *Coordinator) Join(peer Peer, request *kmsg.JoinGroupRequest) <-chan *kmsg.JoinGroupResponse {
+// Join answers once the rebalance has all its members. It first asks mayConsume about the topics that the request subscribes to.
+func (c *Coordinator) Join(peer Peer, request *kmsg.JoinGroupRequest, mayConsume func([]string) bool) <-chan *kmsg.JoinGroupResponse {
 	answer := make(chan *kmsg.JoinGroupResponse, 1)
 	if refusal := c.checkJoin(request); refusal != nil {
 		answer <- RefusedJoin(request.MemberID, refusal)
@@ -49,15 +50,19 @@ func (c *Coordinator) Join(peer Peer, request *kmsg.JoinGroupRequest) <-chan *km
 	}
 	m := newMember(peer, request)
 	m.joining = answer
-	c.with(request.Group, func(g *classicGroup) {
-		if refusal := g.join(peer, m, request); refusal != nil {
-			m.refuseWaiting(refusal)
-		}
-	})
+	if !mayConsume(m.subscribed) {
+		m.refuseWaiting(kerr.GroupAuthorizationFailed)
+		return answer
+	}
+	g := c.lock(request.Group)
+	defer g.unlock()
+	if refusal := g.join(peer, m, request); refusal != nil {
+		m.refuseWaiting(refusal)
+	}
 	return answer
 }
 
-// join puts m into the group, in the place of whichever member it was before.
+// join puts m into the group. If the client was a member already, m replaces that one.
 func (g *classicGroup) join(peer Peer, m *member, request *kmsg.JoinGroupRequest) (refusal *kerr.Error) {
 	var old *member
 	_, wasPending := g.pending[m.ID]
@@ -71,7 +76,7 @@ func (g *classicGroup) join(peer Peer, m *member, request *kmsg.JoinGroupRequest
 	if !g.accepts(request.ProtocolType, m, old) {
 		return kerr.InconsistentGroupProtocol
 	}
-	members, bytes := 1, m.size()+len(g.name)
+	members, bytes := 1, m.size()+len(g.name)+len(request.ProtocolType)
 	if old != nil {
 		m.InstanceID, m.Assignment = old.InstanceID, old.Assignment
 		members, bytes = 0, m.size()-old.size()
@@ -87,12 +92,12 @@ func (g *classicGroup) join(peer Peer, m *member, request *kmsg.JoinGroupRequest
 		m.ID = strings.ToValidUTF8(fmt.Sprintf("%.200s-%s", cmp.Or(m.InstanceID, m.ClientID), rand.Text()), "")
 		// A client that gives up on its first join and tries again then leaves no member behind.
 		if m.InstanceID == "" && request.Version >= memberIDRequiredVersion {
-			g.pending[m.ID] = g.now().Add(m.SessionTimeout)
+			g.pending[m.ID] = time.Now().Add(m.SessionTimeout)
 			return kerr.MemberIDRequired
 		}
 	}
 	delete(g.pending, m.ID)
-	g.renewSession(m)
+	m.renewSession()
 	g.protocolType = request.ProtocolType
 	switch {
 	case old == nil:
@@ -122,7 +127,7 @@ func (g *classicGroup) allOffer(name string, except *member) bool {
 
 func (g *classicGroup) add(m *member) {
 	// The initial delay lets the consumers that start together share one rebalance.
-	if now := g.now(); g.state == empty || now.Before(g.joinNotBefore) {
+	if now := time.Now(); g.state == empty || now.Before(g.joinNotBefore) {
 		g.joinNotBefore = now.Add(g.coordinator.opts.InitialDelay)
 	}
 	g.members[m.ID] = m
@@ -155,9 +160,10 @@ func (g *classicGroup) replaceStatic(old, m *member, version int16) {
 		return
 	}
 	response := g.joined(m)
-	// A leader must not assign now, since the others would never learn of it. One that
-	// cannot be told so is made to think that it is a follower.
-	if response.SkipAssignment = m.ID == g.leader; response.SkipAssignment && version < skipAssignmentVersion {
+	// A leader must not assign now, since the others would never learn of it. An older client does not
+	// know SkipAssignment, so it is told that its old id leads, which makes it act as a follower.
+	response.SkipAssignment = m.ID == g.leader
+	if response.SkipAssignment && version < skipAssignmentVersion {
 		response.SkipAssignment, response.LeaderID, response.Members = false, old.ID, nil
 	}
 	g.saveIfChanged() // or a crash would bring back the old id, and fence this one

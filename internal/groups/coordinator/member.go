@@ -99,7 +99,10 @@ func (m *member) offersSameAs(other *member) bool {
 	})
 }
 
-// isWaiting says that the member cannot send heartbeats, so that its session does not run out.
+// renewSession sets no timer. The group's timer fires early, finds nothing due, and sets the next.
+func (m *member) renewSession() { m.sessionEnd = time.Now().Add(m.SessionTimeout) }
+
+// isWaiting reports whether the member waits for an answer. It cannot send heartbeats then, so its session must not run out.
 func (m *member) isWaiting() bool { return m.joining != nil || m.syncing != nil }
 
 func (m *member) answerJoin(response *kmsg.JoinGroupResponse) {
@@ -139,7 +142,7 @@ func subscribedTopics(protocolType string, protocols []protocol) []string {
 	return slices.Sorted(maps.Keys(topics))
 }
 
-// SubscriptionEntries is the most topics that Subscription could return, found without reading them.
+// SubscriptionEntries is the most topics that a request can subscribe to, found without reading them.
 func SubscriptionEntries(request *kmsg.JoinGroupRequest) (entries int) {
 	for _, p := range request.Protocols {
 		if r := (kbin.Reader{Src: p.Metadata}); request.ProtocolType == consumerType {
@@ -148,14 +151,6 @@ func SubscriptionEntries(request *kmsg.JoinGroupRequest) (entries int) {
 		}
 	}
 	return entries
-}
-
-// Subscription returns the topics that a request asks to consume.
-func Subscription(request *kmsg.JoinGroupRequest) []string {
-	if len(request.Protocols) > maxProtocols {
-		return nil // Join refuses it
-	}
-	return newMember(Peer{}, request).subscribed
 }
 
 // assignedTopics does without kmsg, which would make a struct for each topic that the bytes claim to have.

@@ -10,15 +10,17 @@ import (
 
 // prepareRebalance has every member join again. They learn of it from their next heartbeat.
 func (g *classicGroup) prepareRebalance() {
-	if g.changed = true; g.state == preparingRebalance {
+	g.changed = true
+	if g.state == preparingRebalance {
 		return
 	}
 	g.state = preparingRebalance
 	g.startPhase()
 	for _, m := range g.members {
-		if m.owesSync = false; m.syncing != nil {
+		m.owesSync = false
+		if m.syncing != nil {
 			m.answerSync(&kmsg.SyncGroupResponse{ErrorCode: kerr.RebalanceInProgress.Code})
-			g.renewSession(m)
+			m.renewSession()
 		}
 	}
 }
@@ -29,7 +31,7 @@ func (g *classicGroup) startPhase() {
 	for _, m := range g.members {
 		longest = max(longest, m.RebalanceTimeout)
 	}
-	g.phaseEnd = g.now().Add(longest)
+	g.phaseEnd = time.Now().Add(longest)
 }
 
 // completeJoin starts the next generation, once all have joined or their time has run out.
@@ -37,7 +39,7 @@ func (g *classicGroup) completeJoin() {
 	if g.state != preparingRebalance {
 		return
 	}
-	if now := g.now(); len(g.members) > 0 && now.Before(g.phaseEnd) && (now.Before(g.joinNotBefore) || !g.allHaveJoined()) {
+	if now := time.Now(); len(g.members) > 0 && now.Before(g.phaseEnd) && (now.Before(g.joinNotBefore) || !g.allHaveJoined()) {
 		return
 	}
 	for _, m := range g.members {
@@ -46,20 +48,23 @@ func (g *classicGroup) completeJoin() {
 			g.remove(m)
 		}
 	}
-	if g.joinNotBefore = (time.Time{}); len(g.members) == 0 {
+	g.joinNotBefore = time.Time{}
+	if len(g.members) == 0 {
 		g.generation++
-		g.state, g.protocol, g.leader, g.keepUntil = empty, "", "", g.now().Add(emptyRetention)
+		g.state, g.protocol, g.leader, g.keepUntil = empty, "", "", time.Now().Add(emptyRetention)
 		return
 	}
-	if g.startPhase(); !g.electLeader() {
+	g.startPhase()
+	if !g.electLeader() {
 		return
 	}
 	g.generation++
 	g.state, g.protocol = completingRebalance, g.chooseProtocol()
 	for _, m := range g.members {
-		if m.owesSync = true; m.joining != nil {
+		m.owesSync = true
+		if m.joining != nil {
 			m.answerJoin(g.joined(m))
-			g.renewSession(m)
+			m.renewSession()
 		}
 	}
 }

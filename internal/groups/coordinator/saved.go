@@ -48,16 +48,17 @@ func (c *Coordinator) restore() {
 			err = fault.Damaged.Errorf("a record is not in the expected form")
 			continue
 		}
-		c.with(saved.Name, func(g *classicGroup) {
-			g.state, g.generation, g.protocolType, g.protocol, g.leader = stable, saved.Generation, saved.ProtocolType, saved.Protocol, saved.Leader
-			for _, m := range saved.Members {
-				g.members[m.ID], m.subscribed = m, subscribedTopics(g.protocolType, m.Protocols)
-				g.renewSession(m)
-			}
-			if g.changed = true; !saved.Stable || g.members[g.leader] == nil {
-				g.prepareRebalance()
-			}
-		})
+		g := c.lock(saved.Name)
+		g.state, g.generation, g.leader, g.changed = stable, saved.Generation, saved.Leader, true
+		g.protocolType, g.protocol = saved.ProtocolType, saved.Protocol
+		for _, m := range saved.Members {
+			g.members[m.ID], m.subscribed = m, subscribedTopics(g.protocolType, m.Protocols)
+			m.renewSession()
+		}
+		if !saved.Stable || g.members[g.leader] == nil {
+			g.prepareRebalance()
+		}
+		g.unlock()
 	}
 	if err != nil {
 		c.opts.Report("", fault.Damaged.Errorf("the saved members of some groups cannot be read, so they will join again: %w", err).

@@ -10,11 +10,11 @@ import (
 // Sync answers with the member's assignment, once the leader's request has brought it.
 func (c *Coordinator) Sync(peer Peer, request *kmsg.SyncGroupRequest) <-chan *kmsg.SyncGroupResponse {
 	answer := make(chan *kmsg.SyncGroupResponse, 1)
-	c.with(request.Group, func(g *classicGroup) {
-		if refusal := g.sync(peer, request, answer); refusal != nil {
-			answer <- &kmsg.SyncGroupResponse{ErrorCode: refusal.Code}
-		}
-	})
+	g := c.lock(request.Group)
+	defer g.unlock()
+	if refusal := g.sync(peer, request, answer); refusal != nil {
+		answer <- &kmsg.SyncGroupResponse{ErrorCode: refusal.Code}
+	}
 	return answer
 }
 
@@ -40,14 +40,16 @@ func (g *classicGroup) sync(peer Peer, request *kmsg.SyncGroupRequest, answer ch
 	}
 	for _, each := range g.members {
 		if each.syncing != nil {
-			each.answerSync(&kmsg.SyncGroupResponse{ProtocolType: new(g.protocolType), Protocol: new(g.protocol), MemberAssignment: each.Assignment})
-			g.renewSession(each)
+			each.answerSync(&kmsg.SyncGroupResponse{
+				ProtocolType: new(g.protocolType), Protocol: new(g.protocol), MemberAssignment: each.Assignment,
+			})
+			each.renewSession()
 		}
 	}
 	return nil
 }
 
-// assign takes the leader's word, and saves it before any member acts on it.
+// assign takes the leader's assignments, and saves them before any member acts on them.
 func (g *classicGroup) assign(assignments []kmsg.SyncGroupRequestGroupAssignment) *kerr.Error {
 	byMember, growth := map[string][]byte{}, 0
 	for _, a := range assignments {
@@ -68,43 +70,44 @@ func (g *classicGroup) assign(assignments []kmsg.SyncGroupRequestGroupAssignment
 }
 
 // Heartbeat keeps a member's session alive, and tells it of a rebalance.
-func (c *Coordinator) Heartbeat(peer Peer, request *kmsg.HeartbeatRequest) (refusal *kerr.Error) {
-	c.with(request.Group, func(g *classicGroup) {
-		var m *member
-		if m, refusal = g.current(peer, request.MemberID, request.InstanceID, request.Generation); refusal != nil {
-			return
-		}
-		if g.renewSession(m); g.state == preparingRebalance {
-			refusal = kerr.RebalanceInProgress
-		}
-	})
-	return refusal
+func (c *Coordinator) Heartbeat(peer Peer, request *kmsg.HeartbeatRequest) *kerr.Error {
+	g := c.lock(request.Group)
+	defer g.unlock()
+	m, refusal := g.current(peer, request.MemberID, request.InstanceID, request.Generation)
+	if refusal != nil {
+		return refusal
+	}
+	m.renewSession()
+	if g.state == preparingRebalance {
+		return kerr.RebalanceInProgress
+	}
+	return nil
 }
 
 // Leave removes members, and returns an outcome for each. An administrator names a static one by
 // its instance alone. Unless anyUser is set, only those of the peer's own user can be removed.
 func (c *Coordinator) Leave(peer Peer, anyUser bool, name string, leaving []kmsg.LeaveGroupRequestMember) []*kerr.Error {
+	g := c.lock(name)
+	defer g.unlock()
 	refusals := make([]*kerr.Error, len(leaving))
-	c.with(name, func(g *classicGroup) {
-		for i, each := range leaving {
-			id, instanceID := each.MemberID, textOf(each.InstanceID)
-			if _, isPending := g.pending[id]; isPending {
-				delete(g.pending, id)
-				g.changed = true
-				continue
-			}
-			if static := g.static(instanceID); id == "" && static != nil {
-				id = static.ID
-			}
-			switch m, refusal := g.find(id, instanceID); {
-			case refusal != nil:
-				refusals[i] = refusal
-			case !anyUser && m.UID != peer.UID:
-				refusals[i] = kerr.GroupAuthorizationFailed
-			default:
-				g.remove(m)
-			}
+	for i, each := range leaving {
+		id, instanceID := each.MemberID, textOf(each.InstanceID)
+		if _, isPending := g.pending[id]; isPending {
+			delete(g.pending, id)
+			g.changed = true
+			continue
 		}
-	})
+		if static := g.static(instanceID); id == "" && static != nil {
+			id = static.ID
+		}
+		switch m, refusal := g.find(id, instanceID); {
+		case refusal != nil:
+			refusals[i] = refusal
+		case !anyUser && m.UID != peer.UID:
+			refusals[i] = kerr.GroupAuthorizationFailed
+		default:
+			g.remove(m)
+		}
+	}
 	return refusals
 }
