@@ -4,7 +4,6 @@ package main
 import (
 	"os"
 
-	"topicfs/fusefs"
 	"topicfs/internal/app/cli"
 	"topicfs/internal/app/consume/supervisor"
 	"topicfs/internal/app/daemon"
@@ -13,7 +12,7 @@ import (
 
 func main() {
 	budget.LimitGarbage()
-	if fusefs.RunHelper(os.Args) || daemon.RunServer(os.Args) || supervisor.Serve(os.Args) {
+	if daemon.RunServer(os.Args) || supervisor.Serve(os.Args) {
 		return
 	}
 	os.Exit(cli.Run(os.Args, os.Stdin, os.Stdout, os.Stderr))

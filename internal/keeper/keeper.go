@@ -19,16 +19,22 @@ import (
 	"topicfs/internal/base/fault"
 )
 
+// Whatever has crashed one server may crash the next, so crashes are counted in three places. A server counts them
+// for each request that is sent again, and for each open file that it restores, and gives that one thing up
+// after MaxCrashes. The keeper counts the servers that get nowhere, and gives the mount up after maxFailedStarts.
 const (
-	// RestartDeadline bounds how long callers wait for a server. They cannot even be killed meanwhile.
-	RestartDeadline = 2 * time.Minute
-	// maxFailedStarts is how many servers in a row may end before they have answered what was left.
+	// MaxCrashes is how many crashes in a row may happen during the work on one request or one open file.
+	MaxCrashes = 2
+	// maxFailedStarts is how many servers in a row may end before they have said Settled or GaveUp.
 	maxFailedStarts = 5
-	firstPause      = 100 * time.Millisecond
+	// firstPause follows the first failed start. Each further one waits four times as long.
+	firstPause = 100 * time.Millisecond
+	// restartDeadline bounds how long callers wait for a server. They cannot even be killed meanwhile.
+	restartDeadline = 2 * time.Minute
 )
 
-// Keeper starts servers one after another, and holds what they hand on. It never uses the
-// mount itself, since nobody would be left to end its wait.
+// Keeper starts servers one after another, and holds what they hand on. It never uses the mount:
+// if the server died during such a call, the keeper would hang and could start no other.
 type Keeper struct {
 	// Program is the path at which a reload looks for the binary.
 	Program string
@@ -64,7 +70,8 @@ func (k *Keeper) Run(ctx context.Context) (err error) {
 	}
 	stopEarly := context.AfterFunc(ctx, func() { s.signal(syscall.SIGTERM) })
 	err = k.bringUp(s, nil)
-	if stopEarly(); err != nil {
+	stopEarly()
+	if err != nil {
 		return err
 	}
 	k.Serving()
@@ -73,7 +80,7 @@ func (k *Keeper) Run(ctx context.Context) (err error) {
 		case <-stop:
 			stop, s.stopping = nil, true
 			s.signal(syscall.SIGTERM)
-		case <-quit: // it is the server's goroutines that are asked for
+		case <-quit: // whoever sends it wants the server's stacks, not the keeper's
 			s.stopping = true
 			s.signal(syscall.SIGQUIT)
 		case <-requests.signals:
@@ -125,7 +132,7 @@ func (k *Keeper) proceed(s *process, deadline <-chan time.Time) error {
 
 // restart starts the binary that last served, until one serves or that is hopeless.
 func (k *Keeper) restart(cause error) (*process, error) {
-	deadline, why := time.After(RestartDeadline), cause.Error()
+	deadline, why := time.After(restartDeadline), cause.Error()
 	for k.failedStarts < maxFailedStarts {
 		if k.failedStarts > 0 {
 			time.Sleep(firstPause << (2 * (k.failedStarts - 1)))
@@ -134,7 +141,8 @@ func (k *Keeper) restart(cause error) (*process, error) {
 		k.restarts++
 		s, err := k.start(k.binary, Start{Cause: Crash, Why: why})
 		if err == nil {
-			if err = k.bringUp(s, deadline); s.settled {
+			err = k.bringUp(s, deadline)
+			if s.settled {
 				k.failedStarts = 0
 			}
 		}

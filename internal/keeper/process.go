@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/ipc"
 )
 
 // A server is started with this one argument, and finds its link and its own binary at these descriptors.
@@ -25,7 +26,7 @@ type process struct {
 	*os.Process
 	link     link
 	stopping bool // it has been told to stop, or has begun to
-	settled  bool // it has said so before it served
+	settled  bool // it sent msgSettled while another message was awaited
 	// messages is closed once the process is gone. From then on outcome is nil if it ended
 	// well, and deliberate says whether it said so itself.
 	messages   chan received
@@ -40,29 +41,32 @@ type received struct {
 }
 
 func (k *Keeper) start(binary *os.File, start Start) (*process, error) {
-	ours, theirs, err := newLinks()
+	ours, theirs, err := ipc.NewLink()
 	if err != nil {
 		return nil, err
 	}
-	defer theirs.socket.Close()
+	defer theirs.Close()
 	command := &exec.Cmd{
 		Path: fmt.Sprint("/proc/self/fd/", binaryFD), Args: []string{k.Program, serverFlag},
-		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs.socket, binary},
+		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs, binary},
 		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
 	}
 	if err := command.Start(); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot run %s: %w", k.Program, errors.Unwrap(err)), ours.socket.Close())
+		return nil, errors.Join(fmt.Errorf("cannot run %s: %w", k.Program, errors.Unwrap(err)), ours.Close())
 	}
-	s := &process{Process: command.Process, link: ours, messages: make(chan received, 8)}
-	start.Keeper, start.Restarts, start.Reloads = os.Getpid(), k.restarts, k.reloads+start.Reloads
-	_ = ours.send(message{Type: msgStart, Start: start}, k.Files) // if it has gone already, listen tells why
+	s := &process{Process: command.Process, link: link{ours}, messages: make(chan received, 8)}
+	start.Keeper, start.Restarts, start.Reloads = os.Getpid(), k.restarts, k.reloads
+	if start.Cause == Reload {
+		start.Reloads++
+	}
+	_ = s.link.send(message{Type: msgStart, Start: start}, k.Files) // if it has gone already, listen tells why
 	go s.listen(command)
 	return s, nil
 }
 
 func (s *process) listen(command *exec.Cmd) {
 	defer close(s.messages)
-	defer s.link.socket.Close()
+	defer s.link.Close()
 	for {
 		m, files, err := s.link.receive()
 		if err != nil {
@@ -82,7 +86,7 @@ func (s *process) listen(command *exec.Cmd) {
 		s.outcome = fault.Damaged.Errorf("the server, process %d, died", s.Pid)
 		return
 	}
-	// One that cannot be heard any more must not be left to run beside its successor.
+	// A server whose link has broken may still be running, and must not run beside its successor.
 	if !s.deliberate {
 		defer time.AfterFunc(time.Second, func() { s.signal(syscall.SIGKILL) }).Stop()
 	}

@@ -15,21 +15,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/savestate"
+	"topicfs/internal/base/ipc"
 )
 
 // prepareDeadline bounds the part of a new server's start that goes on beside the old one.
 const prepareDeadline = time.Minute
 
-// reload replaces a server by the binary that is now at the program's path. It returns the one
-// that serves afterwards, and a refusal unless that is the new one. After err, none does.
+// reload replaces a server by the binary that is now at the program's path. It returns the server
+// that serves afterwards. If that is not the new one, refusal says why. After err, none serves.
 func (k *Keeper) reload(old *process) (serving *process, refusal, err error) {
 	binary, refusal := os.Open(k.Program)
 	if refusal != nil {
 		return old, refusal, nil
 	}
 	defer func() { _ = binary.Close() }() // it was only held
-	next, refusal := k.start(binary, Start{Cause: Reload, Reloads: 1})
+	next, refusal := k.start(binary, Start{Cause: Reload})
 	if refusal == nil {
 		_, refusal = next.await(msgPrepared, time.After(prepareDeadline))
 	}
@@ -40,7 +40,7 @@ func (k *Keeper) reload(old *process) (serving *process, refusal, err error) {
 		next.kill()
 		return old, refusal, nil
 	}
-	if refusal = k.proceed(next, time.After(RestartDeadline)); refusal != nil {
+	if refusal = k.proceed(next, time.After(restartDeadline)); refusal != nil {
 		serving, err = k.restart(fmt.Errorf("a reload failed: %w", refusal))
 		return serving, fmt.Errorf("the new server could not take over, so the old binary was started again: %w", refusal), err
 	}
@@ -82,11 +82,11 @@ type reloadRequests struct {
 func listenForReloads() (r reloadRequests, err error) {
 	r.signals = make(chan os.Signal, 1)
 	signal.Notify(r.signals, reloadSignal)
-	r.file, err = savestate.NewMemoryFile(ReloadFileName)
+	r.file, err = ipc.NewMemoryFile(ReloadFileName)
 	return r, err
 }
 
-// answer passes over a signal that comes without a request, as earlier releases did.
+// answer ignores a signal that comes without a request.
 func (r reloadRequests) answer(reload func() error) {
 	request := make([]byte, tokenBytes+1)
 	if n, _ := r.file.ReadAt(request, 0); n != tokenBytes {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/savestate"
 )
 
@@ -53,16 +54,19 @@ func IsServer(args []string) bool { return len(args) == 2 && args[1] == serverFl
 
 // Join connects to the keeper that started this process.
 func Join() (*Session, error) {
-	syscall.CloseOnExec(linkFD)
 	syscall.CloseOnExec(binaryFD)
 	// Started through a descriptor, the process would be listed under that number.
 	_ = os.WriteFile("/proc/self/comm", []byte("topicfs"), 0)
-	s := &Session{link: link{os.NewFile(linkFD, "link")}, added: Files{}, serving: make(chan struct{})}
-	m, files, err := s.link.receive()
+	socket, err := ipc.OpenLink(os.NewFile(linkFD, "link"))
+	s := &Session{link: link{socket}, added: Files{}, serving: make(chan struct{})}
+	var m message
+	if err == nil {
+		m, s.Inherited, err = s.link.receive()
+	}
 	if err != nil || m.Type != msgStart {
 		return nil, fmt.Errorf("%s is for topicfs's own use: %w", serverFlag, errors.Join(err, syscall.EBADMSG))
 	}
-	s.Start, s.Inherited = m.Start, files
+	s.Start = m.Start
 	return s, nil
 }
 
@@ -136,11 +140,7 @@ func (s *Session) Keep(name string, fd int) error {
 }
 
 // OnLeave sets how the mount makes way for a successor. If suspend fails, the mount must serve on.
-func (s *Session) OnLeave(suspend func() error) {
-	if s != nil {
-		s.suspend = suspend
-	}
-}
+func (s *Session) OnLeave(suspend func() error) { s.suspend = suspend }
 
 // Leave reports whether the server has stopped answering, so that it is to end. Otherwise the keeper is told why not.
 func (s *Session) Leave() bool {
@@ -168,17 +168,16 @@ func (s *Session) Serving() (leave <-chan struct{}, err error) {
 	return asked, s.link.send(message{Type: msgServing}, s.added)
 }
 
-// Settled says that the requests which were left have been answered, so none of them kills each server in turn.
+// Settled says that the requests which the predecessor left have been answered. None of them has
+// crashed this server, so the keeper counts failed starts from zero again.
 func (s *Session) Settled() {
 	<-s.serving
 	s.tell(msgSettled, nil)
 }
 
-// GaveUp says that something which has killed servers will not be tried again. That is progress, so
-// the keeper counts its failed starts from zero again, even if something else kills this server at once.
-func (s *Session) GaveUp() {
-	s.tell(msgSettled, nil)
-}
+// GaveUp says that a request or an open file has reached MaxCrashes, and will not be tried again. That is progress,
+// so the keeper counts failed starts from zero again, even if something else crashes this server at once.
+func (s *Session) GaveUp() { s.tell(msgSettled, nil) }
 
 // Stopping says that the mount is ending, so that no server is to follow.
 func (s *Session) Stopping() { s.tell(msgStopping, nil) }

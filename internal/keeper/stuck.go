@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"topicfs/internal/base/ipc"
 
 	"golang.org/x/sys/unix"
 )
@@ -41,11 +42,7 @@ func startSentinel() (pidfd int, err error) {
 // watch ends listen if the process has died and all that is left of it waits in a write to the device.
 func (s *process) watch(sentinel int) {
 	defer unix.Close(sentinel)
-	for {
-		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(sentinel), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
-			break
-		}
-	}
+	_ = ipc.AwaitExit(sentinel) // after a failure, the loop below does all the waiting
 	// Any other thread might still be changing a file, so it is waited for.
 	for range time.Tick(20 * time.Millisecond) {
 		notifying, others := countThreads(s.Pid)
@@ -54,7 +51,7 @@ func (s *process) watch(sentinel int) {
 		}
 		if notifying > 0 {
 			s.stuck.Store(true)
-			_ = s.link.socket.Close() // or listen has ended already
+			_ = s.link.Close() // or listen has ended already
 		}
 		return
 	}

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,6 +14,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/base/ipc"
 	"topicfs/internal/keeper"
 )
 
@@ -65,39 +67,23 @@ func mountAsRoot(mountpoint string, opts Options) (device int, err error) {
 
 // mountThroughFusermount has the set-uid program open the device, mount it, and send it over a socket.
 func mountThroughFusermount(mountpoint string, opts Options) (device int, err error) {
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	ours, theirs, err := ipc.NewLink()
 	if err != nil {
-		return -1, os.NewSyscallError("socketpair", err)
+		return -1, err
 	}
-	ours, theirs := os.NewFile(uintptr(sockets[0]), "socket"), os.NewFile(uintptr(sockets[1]), "socket")
 	defer ours.Close()
-	defer theirs.Close()
 	source := strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(opts.Source)
 	options := strings.Join(append(opts.Options, "subtype="+opts.Subtype, "fsname="+source), ",")
-	if err := runFusermount(theirs, "-o", options, "--", mountpoint); err != nil {
-		return -1, err
-	}
-	if device, err = receiveDescriptor(sockets[0]); err != nil {
-		return -1, errors.Join(fmt.Errorf("fusermount3 sent no device: %w", err), Detach(mountpoint))
-	}
-	return device, nil
-}
-
-func receiveDescriptor(socket int) (int, error) {
-	control := make([]byte, unix.CmsgSpace(4))
-	_, size, _, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC|unix.MSG_DONTWAIT)
+	err = runFusermount(theirs, "-o", options, "--", mountpoint)
+	_ = theirs.Close() // so that Receive cannot wait
 	if err != nil {
 		return -1, err
 	}
-	messages, err := unix.ParseSocketControlMessage(control[:size])
-	if err != nil || len(messages) != 1 {
-		return -1, errors.Join(err, unix.EBADMSG)
+	_, devices, err := ours.Receive(make([]byte, 1))
+	if len(devices) != 1 {
+		return -1, errors.Join(fmt.Errorf("fusermount3 sent no device: %w", cmp.Or[error](err, unix.EBADMSG)), Detach(mountpoint))
 	}
-	descriptors, err := unix.ParseUnixRights(&messages[0])
-	if err != nil || len(descriptors) != 1 {
-		return -1, errors.Join(err, unix.EBADMSG)
-	}
-	return descriptors[0], nil
+	return devices[0], nil
 }
 
 // Detach unmounts at once, even if the mount is busy.

@@ -13,6 +13,7 @@ import (
 
 	"topicfs/internal/app/consume"
 	"topicfs/internal/app/daemon"
+	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/tree"
@@ -61,7 +62,7 @@ func runConsume(c *cli.Context) error {
 	if opts.Source, err = consumeSource(c); err != nil {
 		return err
 	}
-	ctx, stop := daemon.UntilSignal(c.Context)
+	ctx, stop := ipc.UntilSignal(c.Context)
 	defer stop()
 	return consume.Run(ctx, opts)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -16,6 +17,7 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/ipc"
 	"topicfs/internal/keeper"
 )
 
@@ -29,7 +31,7 @@ type daemon struct {
 
 // Run serves until a signal or an unmount.
 func Run(ctx context.Context, config Config, console io.Writer) error {
-	ctx, stop := UntilSignal(ctx)
+	ctx, stop := ipc.UntilSignal(ctx)
 	defer stop()
 	return (&daemon{Config: config}).run(ctx, console)
 }
@@ -37,7 +39,7 @@ func Run(ctx context.Context, config Config, console io.Writer) error {
 // RunInBackground runs the program again with args, which must lead here once more,
 // and returns when that process serves.
 func RunInBackground(ctx context.Context, config Config, args []string, console io.Writer) error {
-	ctx, stop := UntilSignal(ctx)
+	ctx, stop := ipc.UntilSignal(ctx)
 	defer stop()
 	parent := findParent()
 	if parent == nil {
@@ -66,32 +68,32 @@ func (d *daemon) run(ctx context.Context, console io.Writer) error {
 }
 
 func (d *daemon) keep(ctx context.Context) error {
-	keeper := keeper.Keeper{Program: programPath(), Files: keeper.Files{}, Log: d.log}
+	k := keeper.Keeper{Program: programPath(), Files: keeper.Files{}, Log: d.log}
 	first, err := newSetup(d.Config, d.parent != nil)
 	if err == nil {
-		keeper.Files[setupName], err = first.save()
+		k.Files[setupName], err = first.save()
 	}
 	if err == nil {
 		err = whileBusy(ctx, d.checkPlaces)
 	}
 	if err == nil && d.LogFile != "" {
 		if err = d.output.openFile(d.LogFile); err == nil {
-			keeper.Files[logName] = int(d.output.file.Fd())
+			k.Files[logName] = int(d.output.file.Fd())
 		}
 	}
 	if err == nil && d.parent != nil {
-		keeper.Files[consoleName] = int(d.parent.pipe.Fd())
+		k.Files[consoleName] = int(d.parent.pipe.Fd())
 		err = leaveCaller(d.output.file)
 	}
 	if err != nil {
 		return err
 	}
-	keeper.Serving = func() {
-		delete(keeper.Files, consoleName)
+	k.Serving = func() {
+		delete(k.Files, consoleName)
 		d.announce()
 	}
-	keeper.Stopping = func() { d.notify(systemd.SdNotifyStopping) }
-	return errors.Join(keeper.Run(ctx), removePIDFile(d.PIDFile))
+	k.Stopping = func() { d.notify(systemd.SdNotifyStopping) }
+	return errors.Join(k.Run(ctx), removePIDFile(d.PIDFile))
 }
 
 // programPath is the path by which this binary was run. Its links stay unresolved, since an
@@ -135,4 +137,25 @@ func (d *daemon) notify(state string) {
 	if _, err := systemd.SdNotify(false, state); err != nil {
 		d.log.Warn("cannot notify the service manager: " + err.Error())
 	}
+}
+
+func writePIDFile(name string, pid int) error {
+	if name == "" {
+		return nil
+	}
+	if err := os.WriteFile(name, fmt.Appendln(nil, pid), 0o644); err != nil {
+		return fmt.Errorf("--pid-file: %w", err)
+	}
+	return nil
+}
+
+// removePIDFile leaves a file that the next daemon has taken over.
+func removePIDFile(name string) error {
+	if pid, err := readPID(name); err != nil || pid != os.Getpid() {
+		return nil
+	}
+	if err := os.Remove(name); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }

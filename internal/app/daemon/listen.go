@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -40,7 +39,7 @@ func (l *Listen) readTLS() (pem listener.TLSFiles, err error) {
 	return pem, err
 }
 
-// Resolve finds the address to listen on, and refuses one on which clients' users could not be told.
+// Resolve finds the address to listen on. It refuses one that other machines can reach, unless clients authenticate or NoAuth is set.
 func (l *Listen) Resolve() (*net.TCPAddr, error) {
 	address, err := net.ResolveTCPAddr("tcp", l.Address.String())
 	if err == nil && !address.IP.IsLoopback() && l.ClientCAFile == "" && !l.NoAuth {
@@ -50,7 +49,7 @@ func (l *Listen) Resolve() (*net.TCPAddr, error) {
 	return address, err
 }
 
-// serveClients answers Kafka's clients until stop is called, if the daemon is to.
+// serveClients answers Kafka's clients until stop is called. Without --listen it does nothing.
 func (s *server) serveClients(e *engine.Engine) (stop func(), err error) {
 	if s.Listen == nil {
 		return func() {}, nil
@@ -59,13 +58,7 @@ func (s *server) serveClients(e *engine.Engine) (stop func(), err error) {
 	if opts.TLS, err = s.TLS.Config(); err != nil {
 		return nil, err
 	}
-	socket, err := s.keptSocket(clientsName, func() (*net.TCPListener, error) {
-		address, err := s.Listen.Resolve()
-		if err != nil {
-			return nil, err
-		}
-		return net.ListenTCP("tcp", address)
-	})
+	socket, err := s.keptSocket(clientsName, s.Listen.Resolve)
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
 	}
@@ -77,24 +70,4 @@ func (s *server) serveClients(e *engine.Engine) (stop func(), err error) {
 		s.log.Info(fmt.Sprintf("Kafka's clients are served on %s", socket.Addr()))
 	}
 	return func() { _ = clients.Close() }, nil // the keeper's copy of the socket stays open
-}
-
-// keptSocket returns the same socket to each server, so that no connection is refused between two.
-func (s *server) keptSocket(name string, listen func() (*net.TCPListener, error)) (net.Listener, error) {
-	if fd, inherited := s.session.Inherited[name]; inherited {
-		file := os.NewFile(uintptr(fd), name)
-		defer file.Close()
-		return net.FileListener(file)
-	}
-	socket, err := listen()
-	if err != nil {
-		return nil, err
-	}
-	raw, err := socket.SyscallConn()
-	if err == nil {
-		var keepErr error
-		err = raw.Control(func(fd uintptr) { keepErr = s.session.Keep(name, int(fd)) })
-		err = errors.Join(err, keepErr)
-	}
-	return socket, err
 }

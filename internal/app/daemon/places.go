@@ -51,7 +51,7 @@ func isMissingOrEmpty(folder string) bool {
 	return len(entries) == 0
 }
 
-// checkEmpty names what a mount would hide. mayBeSwapped says that the source looks like a mount point.
+// checkEmpty names what a mount would hide. mayBeSwapped says that the source is empty, so the user may have mixed up the two arguments.
 func checkEmpty(mountpoint string, mayBeSwapped bool) error {
 	info, err := os.Stat(mountpoint)
 	switch {

@@ -94,7 +94,7 @@ func (s *gauges) addGroups(ctx context.Context, e *engine.Engine) {
 	}
 }
 
-// countMissed has the topic look at the group, which is when it counts what the group has missed.
+// countMissed asks the topic for the group's position, since that is where records that a group has missed are counted.
 func (s *gauges) countMissed(ctx context.Context, e *engine.Engine, p groups.Position) {
 	if topic, err := e.Topic(ctx, p.Topic); s.succeeded(err) {
 		_, err = topic.Positions(ctx, p.Group, p.Partition)
@@ -102,22 +102,14 @@ func (s *gauges) countMissed(ctx context.Context, e *engine.Engine, p groups.Pos
 	}
 }
 
-func (s *server) listenForMetrics() (net.Listener, error) {
-	return s.keptSocket(metricsName, func() (*net.TCPListener, error) {
-		listener, err := net.Listen("tcp", s.MetricsAddress)
-		if err != nil {
-			return nil, err
-		}
-		s.log.Info(fmt.Sprintf("metrics are at http://%s/metrics", listener.Addr()))
-		return listener.(*net.TCPListener), nil
-	})
-}
-
 // serveMetrics answers GET /metrics until stop is called.
 func (s *server) serveMetrics(scrape func(io.Writer) error) (stop func(), err error) {
-	listener, err := s.listenForMetrics()
+	listener, err := s.keptSocket(metricsName, func() (*net.TCPAddr, error) { return net.ResolveTCPAddr("tcp", s.MetricsAddress) })
 	if err != nil {
 		return nil, fmt.Errorf("--metrics-listen: %w", err)
+	}
+	if !s.session.Succeeds() {
+		s.log.Info(fmt.Sprintf("metrics are at http://%s/metrics", listener.Addr()))
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {

@@ -21,6 +21,7 @@ import (
 	"topicfs/engine"
 	"topicfs/fusefs"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/keeper"
 	"topicfs/internal/source/folders"
@@ -42,7 +43,7 @@ func RunServer(args []string) bool {
 	if !keeper.IsServer(args) {
 		return false
 	}
-	ctx, _ := UntilSignal(context.Background()) // signals stay absorbed until the exit
+	ctx, _ := ipc.UntilSignal(context.Background()) // signals stay absorbed until the exit
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	session, err := keeper.Join()
 	if err != nil {
@@ -117,8 +118,8 @@ func (s *server) keepSetup() error {
 	return s.session.Keep(setupName, fd)
 }
 
-// reopenCluster is for settings that have worked, so it does not wait for a cluster that is away.
-// A reload still looks for a moment, since a certificate or a password in another file may have changed.
+// reopenCluster opens a cluster with settings that worked for the last server, so it does not wait if the cluster is away.
+// A reload still tries to connect for a moment, since a certificate or a password in another file may have changed.
 func (s *server) reopenCluster(ctx context.Context, opts engine.Options) (*engine.Engine, error) {
 	if s.session.Cause == keeper.Reload {
 		const moment = time.Second
@@ -132,7 +133,7 @@ func (s *server) reopenCluster(ctx context.Context, opts engine.Options) (*engin
 	return engine.Open(ctx, s.Source.Name, opts)
 }
 
-// open reaches a cluster while the old server still serves. A folder is for one server at a time.
+// open connects to a cluster while the old server still serves. It opens a folder only once that server has gone.
 func (s *server) open(ctx context.Context, opts engine.Options, sameSettings bool) (e *engine.Engine, err error) {
 	open := func() (err error) {
 		e, err = engine.Open(ctx, s.Source.Name, opts)
@@ -192,7 +193,7 @@ func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Option
 	}
 	// A goroutine that waits in a system call keeps its processor for a while, and a
 	// mount always has some that do. Without spares, runnable ones wait behind them.
-	// This follows the mount, which goes by the true number.
+	// This must follow the mount, which decides by the true number whether to poll.
 	const spareProcessors = 4
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
 	if s.session.Cause != keeper.Crash {
@@ -224,7 +225,7 @@ func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Option
 // place is what the daemon's own troubles are logged about.
 func (s *server) place() string { return cmp.Or(s.Mountpoint, s.Source.Name) }
 
-// prepareFirst does what later servers need not, or cannot.
+// prepareFirst makes the mount point and the pid file, and notes the folder's owner and mode before the mount hides them.
 func (s *server) prepareFirst() error {
 	s.Root = engine.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755}
 	if s.Mountpoint != "" {
@@ -262,8 +263,8 @@ func (s *server) mount(e *engine.Engine, opts engine.Options, scrape func(io.Wri
 	return mount.Close, nil
 }
 
-// syncAll comes before a reload, since what is synced now need not be while callers wait.
-// Closing the source tells of any failure.
+// syncAll comes before a reload, so that closing the source has little left to sync while callers wait.
+// That close reports any failure.
 func syncAll(ctx context.Context, e *engine.Engine) {
 	names, _ := e.Topics(ctx)
 	for _, name := range names {

@@ -11,19 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
-	"topicfs/internal/base/savestate"
+	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/listener"
-)
-
-// The names of the descriptors that a keeper holds for the daemon.
-const (
-	setupName   = "setup"
-	logName     = "log"
-	consoleName = "console" // the pipe to the caller of --daemon, for the first server alone
-	metricsName = "metrics"
-	clientsName = "clients"
-	lockPrefix  = "lock "
 )
 
 // setup is all that a server needs to start. It holds the settings files' text, so that a server
@@ -74,7 +64,7 @@ func (s *setup) readAgain() (err error) {
 
 // save returns the descriptor of a file in memory.
 func (s *setup) save() (int, error) {
-	file, err := savestate.NewMemoryFile("topicfs-setup")
+	file, err := ipc.NewMemoryFile("topicfs-setup")
 	if err != nil {
 		return 0, err
 	}

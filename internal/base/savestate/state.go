@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/ipc"
 )
 
 // Version is that of the State's layout and of its records. Every later release must take it.
@@ -58,7 +59,7 @@ type State struct {
 
 // NewState returns an empty State. report hears if it can no longer be kept current.
 func NewState(report func(error)) (*State, error) {
-	file, err := NewMemoryFile("topicfs-state")
+	file, err := ipc.NewMemoryFile("topicfs-state")
 	if err != nil {
 		return nil, err
 	}
@@ -70,15 +71,6 @@ func NewState(report func(error)) (*State, error) {
 	s.header.version = Version
 	s.header.end.Store(uint64(unsafe.Sizeof(fileHeader{})))
 	return s, nil
-}
-
-// NewMemoryFile returns an empty file that has no name on any disk.
-func NewMemoryFile(name string) (*os.File, error) {
-	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
-	}
-	return os.NewFile(uintptr(fd), name), nil
 }
 
 // CheckState reports why a State cannot be taken over. Its server may still be running.

@@ -13,11 +13,12 @@ import (
 	"pgregory.net/rapid"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/ipc"
 )
 
 // successor opens a copy of a state, as a process would find it if its owner died now.
 func successor(t require.TestingT, s *State) *State {
-	file, err := NewMemoryFile("copy")
+	file, err := ipc.NewMemoryFile("copy")
 	require.NoError(t, err)
 	_, err = file.Write(s.mapped)
 	require.NoError(t, err)

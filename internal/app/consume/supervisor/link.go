@@ -2,13 +2,12 @@ package supervisor
 
 import (
 	"encoding/json"
-	"errors"
-	"net"
 	"os"
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"topicfs/internal/base/bufpool"
+	"topicfs/internal/base/ipc"
 )
 
 // request is a message from the worker. One that sets nothing only carries locks for the next run.
@@ -34,47 +33,14 @@ type message interface{ isMessage() }
 func (request) isMessage() {}
 func (report) isMessage()  {}
 
-const (
-	// maxFiles is the kernel's SCM_MAX_FD.
-	maxFiles = 253
-	// maxMessageBytes has room for the longest TOPICFS_OFFSETS.
-	maxMessageBytes = 128 << 10
-)
+// maxMessageBytes has room for the longest TOPICFS_OFFSETS.
+const maxMessageBytes = 128 << 10
 
-// link is one end of the socket between a worker and its supervisor. One goroutine may receive at a time.
-type link struct {
-	*net.UnixConn
-	data, rights []byte
-}
-
-func newLink() (ours link, theirs *os.File, err error) {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return link{}, nil, err
-	}
-	theirs = os.NewFile(uintptr(ends[1]), "supervisor")
-	if ours, err = openLink(os.NewFile(uintptr(ends[0]), "worker")); err != nil {
-		return link{}, nil, errors.Join(err, theirs.Close())
-	}
-	return ours, theirs, nil
-}
-
-// openLink takes over a socket.
-func openLink(socket *os.File) (link, error) {
-	defer socket.Close()
-	conn, err := net.FileConn(socket)
-	if err != nil {
-		return link{}, err
-	}
-	local, ok := conn.(*net.UnixConn)
-	if !ok {
-		return link{}, errors.Join(unix.EAFNOSUPPORT, conn.Close())
-	}
-	return link{local, make([]byte, maxMessageBytes), make([]byte, unix.CmsgSpace(4*maxFiles))}, nil
-}
+// link is one end of the socket between a worker and its supervisor.
+type link struct{ ipc.Link }
 
 func (l link) sendJob(job Job) error {
-	for locks := range slices.Chunk(job.Locks, maxFiles) {
+	for locks := range slices.Chunk(job.Locks, ipc.MaxDescriptors) {
 		if err := l.send(request{}, locks...); err != nil {
 			return err
 		}
@@ -91,38 +57,22 @@ func (l link) send(m message, files ...*os.File) error {
 	if err != nil {
 		return err
 	}
-	var rights []byte
-	if len(files) > 0 {
-		descriptors := make([]int, len(files))
-		for i, file := range files {
-			descriptors[i] = int(file.Fd())
-		}
-		rights = unix.UnixRights(descriptors...)
+	descriptors := make([]int, len(files))
+	for i, file := range files {
+		descriptors[i] = int(file.Fd())
 	}
-	_, _, err = l.WriteMsgUnix(data, rights, nil)
-	return err
+	return l.Send(data, descriptors...)
 }
 
 func (l link) receive(into message) (files []*os.File, err error) {
-	size, rightsSize, flags, _, err := l.ReadMsgUnix(l.data, l.rights)
+	buffer := bufpool.Get(maxMessageBytes)
+	defer bufpool.Put(buffer)
+	data, descriptors, err := l.Receive(*buffer)
 	if err != nil {
 		return nil, err
 	}
-	if flags&unix.MSG_CTRUNC != 0 {
-		return nil, unix.EMFILE
+	for _, descriptor := range descriptors {
+		files = append(files, os.NewFile(uintptr(descriptor), "passed"))
 	}
-	controls, err := unix.ParseSocketControlMessage(l.rights[:rightsSize])
-	if err != nil {
-		return nil, err
-	}
-	for _, control := range controls {
-		descriptors, err := unix.ParseUnixRights(&control)
-		if err != nil {
-			return nil, err
-		}
-		for _, descriptor := range descriptors {
-			files = append(files, os.NewFile(uintptr(descriptor), "passed"))
-		}
-	}
-	return files, json.Unmarshal(l.data[:size], into)
+	return files, json.Unmarshal(data, into)
 }

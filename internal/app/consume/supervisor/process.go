@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"time"
 
+	"topicfs/internal/base/ipc"
+
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
@@ -53,10 +55,11 @@ type received struct {
 func serve(command []string) error {
 	// The parent-death signal goes by the thread that has started the command.
 	runtime.LockOSThread()
-	worker, err := openLink(os.Stdin)
+	socket, err := ipc.OpenLink(os.Stdin)
 	if err != nil {
 		return err
 	}
+	worker := link{socket}
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return err
 	}
@@ -65,10 +68,7 @@ func serve(command []string) error {
 		requests: make(chan received), exits: make(chan os.Signal, 1), stops: make(chan os.Signal, 1),
 	}
 	signal.Notify(p.exits, syscall.SIGCHLD)
-	signal.Notify(p.stops, syscall.SIGINT, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // under nohup, the command inherits that
-		signal.Notify(p.stops, syscall.SIGHUP)
-	}
+	signal.Notify(p.stops, ipc.StopSignals()...)
 	go p.forwardStops()
 	go p.listen(worker)
 	defer p.endDescendants()

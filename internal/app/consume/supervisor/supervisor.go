@@ -15,6 +15,8 @@ import (
 	"os/exec"
 	"syscall"
 	"time"
+
+	"topicfs/internal/base/ipc"
 )
 
 // Supervisor runs one command again and again, one run at a time. Its process starts with the
@@ -85,7 +87,7 @@ func (s *Supervisor) request(ctx context.Context, job Job) (r report, err error)
 }
 
 func (s *Supervisor) start() error {
-	ours, theirs, err := newLink()
+	ours, theirs, err := ipc.NewLink()
 	if err != nil {
 		return err
 	}
@@ -99,7 +101,7 @@ func (s *Supervisor) start() error {
 	if err := process.Start(); err != nil {
 		return errors.Join(err, ours.Close())
 	}
-	s.process, s.link = process, ours
+	s.process, s.link = process, link{ours}
 	return nil
 }
 

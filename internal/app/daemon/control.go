@@ -1,11 +1,13 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -13,7 +15,11 @@ import (
 
 	"topicfs/fusefs"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/ipc"
+	"topicfs/internal/keeper"
 )
+
+// This file is how topicfs umount and topicfs reload reach a running daemon.
 
 // Stop ends the daemon on a mount point, and returns once it has flushed all. It also clears a dead mount.
 func Stop(mountpoint string) error {
@@ -23,7 +29,7 @@ func Stop(mountpoint string) error {
 	} else if !errors.Is(err, fault.Busy) {
 		return err
 	}
-	// We may stand in the mount, and a relative path is lost with it.
+	// The working folder may lie in the mount, and then a relative path means nothing after the unmount.
 	if mountpoint, err = filepath.Abs(mountpoint); err != nil {
 		return err
 	}
@@ -36,7 +42,7 @@ func Stop(mountpoint string) error {
 			Remedy("to wait for it, run topicfs umount as the user who mounted, in the same container")
 	}
 	defer unix.Close(pidfd)
-	outcome, unknown := openMemoryFile(pid, outcomeName, os.O_RDONLY)
+	outcome, unknown := ipc.OpenMemoryFile(pid, outcomeName, os.O_RDONLY)
 	if unknown == nil {
 		defer outcome.Close()
 	}
@@ -68,29 +74,19 @@ func findDaemonBy(pidFile string) (pid, pidfd int, err error) {
 	if pidfd, err = unix.PidfdOpen(pid, 0); err != nil {
 		return 0, 0, fmt.Errorf("process %d: %w", pid, err)
 	}
-	if !isDaemon(pid) {
+	// The id may come from another pid namespace, and mean any process in this one.
+	if command := ipc.FirstArgument(pid); command != "mount" && command != "serve" {
 		return 0, 0, errors.Join(fmt.Errorf("process %d is not a topicfs daemon", pid), unix.Close(pidfd))
 	}
 	return pid, pidfd, nil
-}
-
-// isDaemon guards against a process id from another namespace, which here may be anyone's.
-func isDaemon(pid int) bool {
-	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	args := strings.Split(string(line), "\x00")
-	return len(args) > 1 && slices.Contains([]string{"mount", "serve"}, args[1])
 }
 
 func stopAndWait(pidfd int) error {
 	if err := unix.PidfdSendSignal(pidfd, unix.SIGTERM, nil, 0); err != nil && !errors.Is(err, unix.ESRCH) {
 		return err
 	}
-	for {
-		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1); err == nil {
-			break
-		} else if !errors.Is(err, unix.EINTR) {
-			return err
-		}
+	if err := ipc.AwaitExit(pidfd); err != nil {
+		return err
 	}
 	// Until its parent reaps it, scripts still see the process. In a container
 	// there may be no parent that ever does.
@@ -99,4 +95,59 @@ func stopAndWait(pidfd int) error {
 		time.Sleep(time.Millisecond)
 	}
 	return nil
+}
+
+// Before Linux 6.15 only its parent can count on learning a process's exit status. So a
+// daemon keeps an empty file in memory, and gives it a size once it has ended well. umount
+// opens the file through /proc beforehand, and so still has it when the daemon is gone.
+const outcomeName = "topicfs-outcome"
+
+// offerOutcome returns what the daemon calls last, if all went well. Where there can be
+// no such file the mount works all the same, and umount says that it cannot tell.
+func offerOutcome() (noteGoodEnd func()) {
+	fd, err := unix.MemfdCreate(outcomeName, unix.MFD_CLOEXEC)
+	if err != nil {
+		return func() {}
+	}
+	return func() { _ = unix.Ftruncate(fd, 1) } // a failure errs on the safe side
+}
+
+func endedWell(outcome *os.File) bool {
+	info, err := outcome.Stat()
+	return err == nil && info.Size() > 0
+}
+
+// Reload has the daemon on a mount point replace its server, and returns when the new one serves.
+// A daemon's --pid-file may stand for the mount point, since one that only listens has none.
+func Reload(ctx context.Context, mountpoint string) error {
+	find := findDaemon
+	if info, err := os.Stat(mountpoint); err == nil && info.Mode().IsRegular() {
+		find = findDaemonBy
+	}
+	pid, pidfd, err := find(mountpoint)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fault.NotFound.Errorf("topicfs is not mounted on %s", mountpoint)
+	case isDying(err):
+		return fault.NotFound.Errorf("the daemon on %s has died", mountpoint).Remedy("run the same mount command again")
+	case err != nil:
+		return fault.NotFound.Errorf("cannot reach the daemon on %s: %w", mountpoint, err).
+			Remedy("run topicfs reload as the user who mounted, in the same container")
+	}
+	defer unix.Close(pidfd)
+	file, err := ipc.OpenMemoryFile(pid, keeper.ReloadFileName, os.O_RDWR)
+	if err != nil {
+		return fault.Denied.Errorf("cannot reach the daemon on %s: %w", mountpoint, err).
+			Remedy("run topicfs reload with the user, group and privileges that it has")
+	}
+	defer file.Close()
+	return keeper.RequestReload(ctx, pidfd, file)
+}
+
+func readPID(name string) (int, error) {
+	text, err := os.ReadFile(name)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(text)))
 }
