@@ -86,12 +86,16 @@ func (o *Options) fillDefaults(source string) (err error) {
 	if o.Settings != nil {
 		return nil
 	}
-	load := settings.LoadForFolder
+	files, err := settings.ReadFiles(o.ConfigFiles...)
+	if err != nil {
+		return err
+	}
+	parse := settings.ParseForFolder
 	if isCluster(source) {
-		load = settings.Load
+		parse = settings.Parse
 	}
 	var warnings []string
-	if o.Settings, warnings, err = load(o.ConfigFiles, o.Config); err != nil {
+	if o.Settings, warnings, err = parse(files, o.Config); err != nil {
 		return err
 	}
 	for _, warning := range warnings {

@@ -37,7 +37,7 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T, overrides ...string) *fixture {
-	mount, _, err := settings.Load(nil, overrides)
+	mount, _, err := settings.Parse(nil, overrides)
 	require.NoError(t, err)
 	f := &fixture{t: t, disk: disktest.New()}
 	f.settings, err = mount.Topic(nil)

@@ -49,7 +49,7 @@ func (r *fixture) configure(config ...string) {
 		key, value, _ := strings.Cut(line, "=")
 		r.config[key] = value
 	}
-	defaults, _, err := settings.Load(nil, nil)
+	defaults, _, err := settings.Parse(nil, nil)
 	require.NoError(r.t, err)
 	r.policy, err = defaults.Topic(r.config)
 	require.NoError(r.t, err)

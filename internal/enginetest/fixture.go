@@ -70,7 +70,7 @@ func (f *Fixture) start(partitions int, config []string) *Fixture {
 
 func (f *Fixture) open() {
 	never := strconv.Itoa(1 << 40)
-	mount, _, err := settings.Load(nil, []string{"log.retention.check.interval.ms=" + never, "log.cleaner.backoff.ms=" + never})
+	mount, _, err := settings.Parse(nil, []string{"log.retention.check.interval.ms=" + never, "log.cleaner.backoff.ms=" + never})
 	require.NoError(f.t, err)
 	f.Engine, err = engine.Open(context.Background(), f.folder,
 		engine.Options{Settings: mount, Log: slog.New(slog.DiscardHandler), Disk: f.disk, Now: f.Now})

@@ -21,7 +21,7 @@ func TestDescribeRetention(t *testing.T) {
 		"cleanup.policy=compact,delete retention.ms=7d":   "compacted to each key's latest value and deleted after 7d",
 		"cleanup.policy=compact log.cleaner.enable=false": "kept for good",
 	} {
-		mount, _, err := settings.Load(nil, strings.Fields(overrides))
+		mount, _, err := settings.Parse(nil, strings.Fields(overrides))
 		require.NoError(t, err)
 		topic, err := mount.Topic(nil)
 		require.NoError(t, err)

@@ -52,7 +52,8 @@ func isClientKey(key string) bool {
 var registryFamilies = []string{"schema.registry.", "basic.auth.", "bearer.auth."}
 
 func isRegistryKey(key string) bool {
-	return slices.ContainsFunc(registryFamilies, func(family string) bool { return strings.HasPrefix(key, family) }) && plausibleKey().MatchString(key)
+	inFamily := slices.ContainsFunc(registryFamilies, func(family string) bool { return strings.HasPrefix(key, family) })
+	return inFamily && plausibleKey().MatchString(key)
 }
 
 // TakeRegistry removes and returns the settings of a schema registry's client.
@@ -66,7 +67,9 @@ func isSecurityKey(key string) bool {
 // isSecret hides every security setting that is not known to be harmless, so that
 // a key we have never heard of cannot leak. A URL may hold a password.
 func isSecret(key string) bool {
-	harmless := []string{"algorithm", "location", "mechanism", "mechanisms", "protocol", "protocols", "source", "type", "username", "verification"}
+	harmless := []string{
+		"algorithm", "location", "mechanism", "mechanisms", "protocol", "protocols", "source", "type", "username", "verification",
+	}
 	return (isSecurityKey(key) || isRegistryKey(key)) && !slices.Contains(harmless, key[strings.LastIndexByte(key, '.')+1:])
 }
 

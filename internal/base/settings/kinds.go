@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,29 +12,29 @@ import (
 // kind checks a value as typed, and returns it as Kafka would store it.
 type kind func(value string) (string, error)
 
-func number(parse func(string) (int64, error), least, most int64) kind {
+func number(parse func(string) (int64, error), minimum, maximum int64) kind {
 	return func(value string) (string, error) {
 		n, err := parse(value)
 		switch {
 		case err != nil:
 			return "", err
-		case n < least:
-			return "", fault.Invalid.Errorf("%s is below the minimum, %d", quote(value), least)
-		case n > most:
-			return "", fault.Invalid.Errorf("%s is above the maximum, %d", quote(value), most)
+		case n < minimum:
+			return "", fault.Invalid.Errorf("%s is below the minimum, %d", quote(value), minimum)
+		case n > maximum:
+			return "", fault.Invalid.Errorf("%s is above the maximum, %d", quote(value), maximum)
 		}
 		return strconv.FormatInt(n, 10), nil
 	}
 }
 
-func size(least, most int64) kind { return number(ParseBytes, least, most) }
+func size(minimum, maximum int64) kind { return number(ParseBytes, minimum, maximum) }
 
 // timeIn is a length of time whose bare numbers count in the given unit.
-func timeIn(unit, least int64) kind {
-	return number(func(s string) (int64, error) { return parseTime(s, unit) }, least, never)
+func timeIn(unit, minimum int64) kind {
+	return number(func(s string) (int64, error) { return parseTime(s, unit) }, minimum, never)
 }
 
-func millis(least int64) kind { return timeIn(1, least) }
+func millis(minimum int64) kind { return timeIn(1, minimum) }
 
 // brokerRetention takes any negative number for "no limit", as a broker does.
 func brokerRetention(unit int64) kind {
@@ -43,14 +44,14 @@ func brokerRetention(unit int64) kind {
 	}, -1, never)
 }
 
-func count(least, most int64) kind {
+func count(minimum, maximum int64) kind {
 	return number(func(s string) (int64, error) {
 		n, err := strconv.ParseInt(s, 10, 64)
 		if err != nil {
 			return 0, fault.Invalid.Errorf("%s is not a whole number that fits 64 bits", quote(s))
 		}
 		return n, nil
-	}, least, most)
+	}, minimum, maximum)
 }
 
 func ratio(value string) (string, error) {
@@ -107,4 +108,43 @@ func policies(value string) (string, error) {
 		}
 	}
 	return strings.Join(list, ","), nil
+}
+
+// Items splits a normalized list.
+func Items(list string) []string {
+	if list == EmptyList || list == "" {
+		return nil
+	}
+	return strings.Split(list, ",")
+}
+
+func gzipLevel(value string) (string, error) {
+	level, err := count(-1, 9)(value)
+	if level == "0" {
+		return "", fault.Invalid.Errorf("%s is neither -1 nor from 1 to 9", quote(value))
+	}
+	return level, err
+}
+
+var (
+	kafkaVersion = regexp.MustCompile(`^(0\.(8|9|10|11)\.\d|[1-3]\.\d)(\.\d+)?(-IV\d)?$`)
+	replica      = regexp.MustCompile(`^(\d+:\d+)?$`)
+)
+
+func formatVersion(value string) (string, error) {
+	if !kafkaVersion.MatchString(value) {
+		return "", fault.Invalid.Errorf("%s is not a version of Kafka before 4, such as 2.8 or 3.0-IV1", quote(value))
+	}
+	return value, nil
+}
+
+func replicas(value string) (string, error) {
+	list := strings.Trim(strings.Join(strings.Fields(value), ""), "[]")
+	if list == "" {
+		return EmptyList, nil
+	}
+	if list != "*" && slices.ContainsFunc(Items(list), func(item string) bool { return !replica.MatchString(item) }) {
+		return "", fault.Invalid.Errorf("%s is neither * nor a list of PARTITION:BROKER, such as 0:1,1:2", quote(value))
+	}
+	return list, nil
 }

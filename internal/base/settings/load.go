@@ -16,24 +16,13 @@ type File struct {
 	Text []byte
 }
 
-// Load reads properties files, and parses them with the overrides. Load(nil, nil) gives the defaults.
-func Load(names, overrides []string) (m *Mount, warnings []string, err error) {
-	return new(loader).read(names, overrides)
-}
-
-// LoadForFolder is Load for a source that is not a cluster, so that a client's
-// keys are among those that do not apply.
-func LoadForFolder(names, overrides []string) (m *Mount, warnings []string, err error) {
-	return (&loader{folder: true}).read(names, overrides)
-}
-
 // Parse takes properties files and then overrides of the form key=value. Each file
-// stands above those before it, and the overrides above all.
+// stands above those before it, and the overrides above all. Parse(nil, nil) gives the defaults.
 func Parse(files []File, overrides []string) (m *Mount, warnings []string, err error) {
 	return new(loader).load(files, overrides)
 }
 
-// ParseForFolder is to Parse as LoadForFolder is to Load.
+// ParseForFolder is Parse for a source that is not a cluster, so that a client's keys are among those that do not apply.
 func ParseForFolder(files []File, overrides []string) (m *Mount, warnings []string, err error) {
 	return (&loader{folder: true}).load(files, overrides)
 }
@@ -60,14 +49,6 @@ type loader struct {
 	warnings []string
 }
 
-func (l *loader) read(names, overrides []string) (*Mount, []string, error) {
-	files, err := ReadFiles(names...)
-	if err != nil {
-		return nil, nil, err
-	}
-	return l.load(files, overrides)
-}
-
 func (l *loader) load(files []File, overrides []string) (*Mount, []string, error) {
 	l.given, l.origins, l.client = values{}, map[string]string{}, map[string]string{}
 	for _, file := range files {
@@ -86,9 +67,8 @@ func (l *loader) load(files []File, overrides []string) (*Mount, []string, error
 		return nil, nil, fmt.Errorf("%s: %w", strings.Join(origins, " and "), err)
 	}
 	if topic.RetentionBytes >= 0 && topic.RetentionBytes < topic.SegmentBytes {
-		l.warnings = append(l.warnings, fmt.Sprintf(
-			"%s: retention.bytes (%d) is below segment.bytes (%d), and retention removes only whole segments",
-			l.origins["retention.bytes"], topic.RetentionBytes, topic.SegmentBytes))
+		l.warnf("%s: retention.bytes (%d) is below segment.bytes (%d), and retention removes only whole segments",
+			l.origins["retention.bytes"], topic.RetentionBytes, topic.SegmentBytes)
 	}
 	return m, l.warnings, nil
 }
@@ -127,10 +107,10 @@ func (l *loader) loadProperty(origin string, p property, declared providers) err
 		return fmt.Errorf("%s: %s: %w", origin, p.key, err)
 	}
 	if nearest, needed := nearestValue(p.key, value); needed && nearest == "" {
-		l.warnings = append(l.warnings, fmt.Sprintf("%s: %s=%s is ignored, since topicfs has nothing like it", origin, p.key, value))
+		l.warnf("%s: %s=%s is ignored, since topicfs has nothing like it", origin, p.key, value)
 		return nil
 	} else if needed {
-		l.warnings = append(l.warnings, fmt.Sprintf("%s: %s=%s is taken for %s, the nearest that topicfs has", origin, p.key, value, nearest))
+		l.warnf("%s: %s=%s is taken for %s, the nearest that topicfs has", origin, p.key, value, nearest)
 		value = nearest
 	}
 	return l.set(origin, p.key, value)
@@ -186,35 +166,34 @@ func (l *loader) loadOverrides(overrides []string) error {
 	return nil
 }
 
-func isMountKey(key string) bool {
-	_, known := find(allSettings(), key)
-	return known || isClientKey(key)
-}
-
 // set takes a key for which isMountKey holds.
 func (l *loader) set(origin, key, value string) (err error) {
-	if isClientKey(key) {
+	found, isSetting := names[key]
+	if !isSetting {
 		l.client[key] = value
 		if l.folder && !isRegistryKey(key) {
 			l.unused = append(l.unused, key)
 		} else if isCredential(key) && quoted.MatchString(value) {
-			l.warnings = append(l.warnings, fmt.Sprintf("%s: the quotes around %s count as part of it; take them off if they are not", origin, key))
+			l.warnf("%s: the quotes around %s count as part of it; take them off if they are not", origin, key)
 		}
 		return nil
 	}
-	found, _ := find(allSettings(), key)
 	if value, err = found.kind(value); err != nil {
 		return fmt.Errorf("%s: %s: %w", origin, key, err)
 	}
-	if rank, taken := l.ranks[found.setting]; !taken || found.rank <= rank {
-		l.given[found.setting], l.origins[found.setting], l.ranks[found.setting] = value, origin, found.rank
+	if rank, taken := l.ranks[found.setting.key]; !taken || found.rank <= rank {
+		l.given[found.setting.key], l.origins[found.setting.key], l.ranks[found.setting.key] = value, origin, found.rank
 	}
 	return nil
 }
 
+func (l *loader) warnf(format string, args ...any) {
+	l.warnings = append(l.warnings, fmt.Sprintf(format, args...))
+}
+
 func (l *loader) warnUnused(origin string) {
 	if len(l.unused) > 0 {
-		l.warnings = append(l.warnings, fmt.Sprintf("%s: ignored, since they do not apply: %s", origin, strings.Join(l.unused, ", ")))
+		l.warnf("%s: ignored, since they do not apply: %s", origin, strings.Join(l.unused, ", "))
 	}
 	l.unused = nil
 }

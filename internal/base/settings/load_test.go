@@ -23,9 +23,17 @@ func file(t *testing.T, text string) []string {
 	return []string{name}
 }
 
+func load(paths, overrides []string) (*Mount, []string, error) {
+	files, err := ReadFiles(paths...)
+	if err != nil {
+		return nil, nil, err
+	}
+	return Parse(files, overrides)
+}
+
 func mustLoad(t *testing.T, files []string, overrides ...string) (*Mount, *Topic) {
 	t.Helper()
-	m, _, err := Load(files, overrides)
+	m, _, err := load(files, overrides)
 	require.NoError(t, err)
 	topic, err := m.Topic(nil)
 	require.NoError(t, err)
@@ -51,7 +59,9 @@ func TestDefaultsAreKafkasButKeepRecords(t *testing.T) {
 }
 
 func TestABrokersFileLoadsWithOneWarning(t *testing.T) {
-	m, warnings, err := LoadForFolder([]string{brokerFile}, nil)
+	files, err := ReadFiles(brokerFile)
+	require.NoError(t, err)
+	m, warnings, err := ParseForFolder(files, nil)
 	require.NoError(t, err)
 	assert.Equal(t, []string{brokerFile + ": ignored, since they do not apply: process.roles, node.id, controller.quorum.voters, " +
 		"listeners, log.dirs, ssl.keystore.location, ssl.keystore.password, listener.name.sasl_ssl.plain.sasl.jaas.config, log.cleaner.threads",
@@ -134,7 +144,7 @@ func TestErrorsNameFileLineAndKey(t *testing.T) {
 		"x.y=1\nssl.truststore.location=C:\\users\\me\\ca.jks": `my.properties:2: the line has no key, or a \u`,
 		"a\x00=\x00b\x00":                                      "UTF-16",
 	} {
-		_, _, err := Load(file(t, text), nil)
+		_, _, err := load(file(t, text), nil)
 		assert.ErrorIs(t, err, fault.Invalid, text)
 		assert.ErrorContains(t, err, want)
 	}
@@ -145,7 +155,7 @@ func TestErrorsNameFileLineAndKey(t *testing.T) {
 		"retention.ms":         "-X retention.ms has no value",
 		"segment.bytes=2GiB":   "-X: segment.bytes: \"2GiB\" is above the maximum, 2147483647",
 	} {
-		_, _, err := Load(nil, []string{override})
+		_, _, err := load(nil, []string{override})
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -156,7 +166,7 @@ func TestWarnings(t *testing.T) {
 		"linger.ms=5":              "do not apply: linger.ms",
 		"log.retention.bytes=1MiB": "my.properties:1: retention.bytes (1048576) is below segment.bytes",
 	} {
-		_, warnings, err := Load(file(t, text), nil)
+		_, warnings, err := load(file(t, text), nil)
 		require.NoError(t, err)
 		require.Len(t, warnings, 1)
 		assert.Contains(t, warnings[0], want)
@@ -164,7 +174,7 @@ func TestWarnings(t *testing.T) {
 }
 
 func TestClientKeysAreKeptAsGivenAndSecretsNeverShown(t *testing.T) {
-	m, warnings, err := Load(file(t, `security.protocol=SASL_SSL
+	m, warnings, err := load(file(t, `security.protocol=SASL_SSL
 sasl.password=a=b$c#d\hunter2\
 sasl.jaas.config=Module required \
   username="u" password="${hunter2} // x";
@@ -189,7 +199,7 @@ hunter2, the rest of a line that lost its backslash
 	assert.Contains(t, shown, "do not apply: line 8")
 
 	for _, override := range []string{"sasl.password:hunter2", "sasl.password hunter2==", "sasl.password:hunter2=x", "sals.password=hunter2"} {
-		_, _, err := Load(nil, []string{override})
+		_, _, err := load(nil, []string{override})
 		require.Error(t, err)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
@@ -203,12 +213,12 @@ func FuzzLoad(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		m, _, err := Load(file(t, text), nil)
+		m, _, err := load(file(t, text), nil)
 		if err != nil {
 			require.ErrorIs(t, err, fault.Invalid)
 			return
 		}
-		again, _ := mustLoad(t, file(t, string(Render(m.Entries()[:len(allSettings())]))))
+		again, _ := mustLoad(t, file(t, string(Render(m.Entries()[:len(allSettings)]))))
 		assert.Equal(t, m.given, again.given)
 	})
 }

@@ -45,19 +45,12 @@ func (v values) text(key string) string {
 		return value
 	}
 	// Before Kafka 3.6, one setting held for both directions.
-	if both, given := v["message.timestamp.difference.max.ms"]; given && (key == "message.timestamp.before.max.ms" || key == "message.timestamp.after.max.ms") {
+	both, given := v["message.timestamp.difference.max.ms"]
+	if given && (key == "message.timestamp.before.max.ms" || key == "message.timestamp.after.max.ms") {
 		return both
 	}
-	return fallbacks[key]
+	return names[key].setting.fallback
 }
-
-var fallbacks = func() values {
-	v := values{}
-	for _, s := range allSettings() {
-		v[s.key] = s.fallback
-	}
-	return v
-}()
 
 func (v values) number(key string) int64 {
 	n, _ := strconv.ParseInt(v.text(key), 10, 64) // normalized, so it parses
@@ -147,13 +140,29 @@ func (m *Mount) TopicEntries(overrides map[string]string) []Entry {
 
 // Entries lists the mount's settings, its topics' defaults and its client's keys, with secrets hidden.
 func (m *Mount) Entries() []Entry {
-	entries := list(allSettings(), m.given, nil)
+	entries := list(allSettings, m.given, nil)
 	for _, key := range slices.Sorted(maps.Keys(m.Client)) {
 		value := m.Client[key]
 		if isSecret(key) {
 			value = "[hidden]"
 		}
 		entries = append(entries, Entry{Key: key, Value: value, Set: true})
+	}
+	return entries
+}
+
+// BrokerEntries lists the mount's settings under the names that a broker has for them.
+func (m *Mount) BrokerEntries() (entries []Entry) {
+	for _, s := range allSettings {
+		key := s.key
+		switch {
+		case IsTopicKey(key) && len(s.synonyms) == 0, key == "isolation.level", key == "open.transactions":
+			continue
+		case IsTopicKey(key):
+			key = s.synonyms[0].key
+		}
+		_, set := m.given[s.key]
+		entries = append(entries, Entry{Key: key, Value: m.given.text(s.key), Set: set})
 	}
 	return entries
 }

@@ -5,9 +5,9 @@ import (
 	"strconv"
 )
 
-// narrower has our own range for each key to which a broker, old or new, or librdkafka gives a wider one.
-// None of them decides what is deleted.
-var narrower = map[string]struct{ least, most int64 }{
+// narrower holds our range for the keys whose range is wider in a broker, old or new, or in librdkafka.
+// A value outside it is moved to its edge. That is safe, since none of these keys decides what is deleted.
+var narrower = map[string]struct{ minimum, maximum int64 }{
 	"default.replication.factor":      {1, math.MaxInt16},
 	"log.cleaner.dedupe.buffer.size":  {1, never},
 	"log.flush.interval.ms":           {0, never},
@@ -37,6 +37,6 @@ func nearestValue(key, value string) (string, bool) {
 	}
 	limits, listed := narrower[key]
 	n, err := strconv.ParseInt(value, 10, 64)
-	nearest := min(max(n, limits.least), limits.most)
+	nearest := min(max(n, limits.minimum), limits.maximum)
 	return strconv.FormatInt(nearest, 10), listed && err == nil && nearest != n
 }

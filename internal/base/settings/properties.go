@@ -47,7 +47,8 @@ func parseProperties(file string, data []byte) ([]property, error) {
 		var joined strings.Builder
 		for continues(text) {
 			joined.WriteString(text[:len(text)-1])
-			if text = ""; i+1 < len(lines) {
+			text = ""
+			if i+1 < len(lines) {
 				i++
 				text = trimLine(lines[i])
 			}

@@ -18,7 +18,7 @@ func TestConfigProviders(t *testing.T) {
 	declared := "config.providers=file, dir,env,vault\nconfig.providers.file.class" + kafkas + "FileConfigProvider\n" +
 		"config.providers.dir.class" + kafkas + "DirectoryConfigProvider\nconfig.providers.env.class" + kafkas + "EnvVarConfigProvider\n" +
 		"config.providers.vault.class=a.VaultProvider\n"
-	m, warnings, err := Load(file(t, declared+"client.id=${env:CLIENT}-${other:x}\nsasl.jaas.config=${file:"+dir+"/secrets:user} ${dir:"+dir+":password}"), nil)
+	m, warnings, err := load(file(t, declared+"client.id=${env:CLIENT}-${other:x}\nsasl.jaas.config=${file:"+dir+"/secrets:user} ${dir:"+dir+":password}"), nil)
 	require.NoError(t, err)
 	assert.Empty(t, warnings)
 	assert.Equal(t, map[string]string{"client.id": "billing-${other:x}", "sasl.jaas.config": "app a b"}, m.Client)
@@ -26,7 +26,7 @@ func TestConfigProviders(t *testing.T) {
 	for value, says := range map[string]string{
 		"${env:NOT_SET}": "no variable NOT_SET", "${file:" + dir + "/secrets:x}": "has no key x", "${vault:a:b}": "VaultProvider",
 	} {
-		_, _, err := Load(file(t, declared+"client.id="+value), nil)
+		_, _, err := load(file(t, declared+"client.id="+value), nil)
 		assert.ErrorContains(t, err, "my.properties:6: client.id")
 		assert.ErrorContains(t, err, says)
 	}
@@ -34,11 +34,11 @@ func TestConfigProviders(t *testing.T) {
 
 func TestAValueThatOnlyKafkaTakesGetsAWarning(t *testing.T) {
 	for _, line := range []string{"log.segment.bytes=14", "partitioner=fnv1a", "compression.codec=inherit", "log.flush.interval.ms=-1", "replication.factor=-1"} {
-		_, warnings, err := Load(file(t, line), nil)
+		_, warnings, err := load(file(t, line), nil)
 		require.NoError(t, err)
 		require.Len(t, warnings, 1)
 		assert.Contains(t, warnings[0], line)
-		_, _, err = Load(nil, []string{line})
+		_, _, err = load(nil, []string{line})
 		assert.Error(t, err, "-X is meant for topicfs alone")
 	}
 }

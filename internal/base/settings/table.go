@@ -23,6 +23,19 @@ const (
 	largestMessage = 100 << 20
 )
 
+// Type is what a setting's value is to Kafka, numbered as in DescribeConfigs.
+type Type int8
+
+// Kafka's types. Zero is an unknown one.
+const (
+	Boolean Type = 1
+	String  Type = 2
+	Int     Type = 3
+	Long    Type = 5
+	Double  Type = 6
+	List    Type = 7
+)
+
 // setting is one row of the table.
 type setting struct {
 	key       string
@@ -125,48 +138,52 @@ var mountSettings = []setting{
 	{"producer.id.expiration.ms", Int, "86400000", millis(1), nil},
 }
 
-func allSettings() []setting { return slices.Concat(mountSettings, topicSettings) }
+var allSettings = slices.Concat(mountSettings, topicSettings)
 
 // name is one of a setting's names.
 type name struct {
-	setting string
-	rank    int // the lowest wins
+	setting *setting
+	rank    int // of several names that are given, the lowest wins
 	kind    kind
+	ofTopic bool
 }
 
-// find looks a key up under every name of every setting in a table.
-func find(table []setting, key string) (name, bool) {
-	for _, s := range table {
-		if s.key == key {
-			return name{s.key, 0, s.kind}, true
-		}
-		for i, other := range s.synonyms {
-			if other.key != key {
-				continue
-			}
+// names holds every name of every setting.
+var names = func() map[string]name {
+	all := map[string]name{}
+	for i := range allSettings {
+		s, ofTopic := &allSettings[i], i >= len(mountSettings)
+		for rank, other := range s.synonyms {
 			if other.kind == nil {
 				other.kind = s.kind
 			}
-			return name{s.key, i + 1, other.kind}, true
+			all[other.key] = name{s, rank + 1, other.kind, ofTopic}
 		}
+		all[s.key] = name{s, 0, s.kind, ofTopic}
 	}
-	return name{}, false
-}
+	return all
+}()
 
 // IsTopicKey says whether key is a setting that Normalize knows.
-func IsTopicKey(key string) bool {
-	found, ok := find(topicSettings, key)
-	return ok && found.setting == key
+func IsTopicKey(key string) bool { return names[key].ofTopic && names[key].rank == 0 }
+
+func isMountKey(key string) bool { return names[key].setting != nil || isClientKey(key) }
+
+// TypeOf takes a key that Entries, TopicEntries or BrokerEntries gives.
+func TypeOf(key string) Type {
+	if found, ok := names[key]; ok {
+		return found.setting.valueType
+	}
+	return 0
 }
 
 // Normalize checks a topic's setting, and returns its value as Kafka would store
 // it: "7d" becomes "604800000".
 func Normalize(key, value string) (string, error) {
-	found, ok := find(topicSettings, key)
-	if !ok || found.setting != key {
+	if !IsTopicKey(key) {
 		return "", notATopicKey(key)
 	}
-	value, err := found.kind(strings.TrimSpace(value))
+	value, err := names[key].kind(strings.TrimSpace(value))
 	if err != nil {
 		return "", fmt.Errorf("%s: %w", key, err)
 	}
@@ -174,18 +191,19 @@ func Normalize(key, value string) (string, error) {
 }
 
 func notATopicKey(key string) error {
-	if found, ok := find(topicSettings, key); ok {
-		return fault.Invalid.Errorf("%s names a mount's default; on a topic, did you mean %s?", key, found.setting)
+	found, known := names[key]
+	if found.ofTopic {
+		return fault.Invalid.Errorf("%s names a mount's default; on a topic, did you mean %s?", key, found.setting.key)
 	}
-	if found, ok := find(mountSettings, key); ok && found.setting == key || isClientKey(key) {
+	if known && found.rank == 0 || isClientKey(key) {
 		return fault.Invalid.Errorf("%s is a setting of the whole mount, not of a topic", key).
 			Remedy("give it to topicfs mount, with -X or --config")
 	}
-	known := []string{"partitions", "replication.factor"}
+	keys := []string{"partitions", "replication.factor"}
 	for _, s := range topicSettings {
-		known = append(known, s.key)
+		keys = append(keys, s.key)
 	}
-	return unknownKey(key, known)
+	return unknownKey(key, keys)
 }
 
 func unknownKey(key string, known []string) error {
@@ -199,7 +217,7 @@ func unknownKey(key string, known []string) error {
 // mountKeys returns every key that a mount knows by name.
 func mountKeys() []string {
 	keys := slices.Clone(clientKeys)
-	for _, s := range allSettings() {
+	for _, s := range allSettings {
 		keys = append(keys, s.key)
 		for _, other := range s.synonyms {
 			keys = append(keys, other.key)

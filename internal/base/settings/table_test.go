@@ -114,7 +114,7 @@ func TestTheOldLimitOnTimestampsHoldsWhereNoNewOneIsSet(t *testing.T) {
 func TestEverySettingIsDocumentedAndItsDefaultValid(t *testing.T) {
 	manual, err := os.ReadFile("../../../docs/settings.md")
 	require.NoError(t, err)
-	for _, s := range allSettings() {
+	for _, s := range allSettings {
 		value, err := s.kind(s.fallback)
 		assert.Equal(t, s.fallback == retired, err != nil, s.key)
 		assert.Equal(t, s.fallback, value, s.key)

@@ -29,7 +29,7 @@ func TestPlacementKeepsLeadersAndSpreadsOverRacks(t *testing.T) {
 }
 
 func testPartition(t *testing.T) *partition {
-	mount, _, err := settings.Load(nil, nil)
+	mount, _, err := settings.Parse(nil, nil)
 	require.NoError(t, err)
 	source := &Source{opts: Options{Settings: mount}}
 	return newTopic(source, &kmsg.MetadataResponseTopic{Topic: new("t"), Partitions: make([]kmsg.MetadataResponseTopicPartition, 1)}).partition(0)

@@ -52,7 +52,7 @@ func newFake(t *testing.T, partitions int32, opts ...kfake.Opt) *fake {
 
 // connect gives the fake a new source. Each setting is key=value.
 func (f *fake) connect(config ...string) {
-	mount, _, err := settings.Load(nil, append(config, "retry.backoff.ms=10"))
+	mount, _, err := settings.Parse(nil, append(config, "retry.backoff.ms=10"))
 	require.NoError(f.t, err)
 	opened, err := Open(f.ctx, strings.Join(f.ListenAddrs(), ","),
 		Options{Settings: mount, Log: slog.New(slog.DiscardHandler), CacheDir: f.t.TempDir(), AllowDelete: true})

@@ -43,7 +43,7 @@ func Check(ctx context.Context, dir string, check CheckOptions) error {
 	case kind == New:
 		return fault.NotFound.Errorf("%s is missing or empty", dir)
 	}
-	mount, _, err := settings.LoadForFolder(nil, nil)
+	mount, _, err := settings.ParseForFolder(nil, nil)
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func (r *reports) String() string {
 
 func mountSettings(t testing.TB, overrides ...string) *settings.Mount {
 	t.Helper()
-	loaded, _, err := settings.Load(nil, overrides)
+	loaded, _, err := settings.Parse(nil, overrides)
 	require.NoError(t, err)
 	return loaded
 }
