@@ -58,7 +58,12 @@ func (f *filesystem) showValue(h *handle) {
 	ctx, tail := context.Background(), make([]byte, 1)
 	stat, _ := h.node.content.Stat(ctx)
 	n, _ := h.Reader.Read(ctx, tail, max(stat.Size-1, 0))
-	f.conn.Replace(h.node.id, stat.Size, tail[:n])
+	// This also voids any attributes that are on their way to the kernel, which may be older.
+	f.conn.DropPages(h.node.id, 0)
+	// Storing the last byte raises the size, up to which sendfile reads. A short read shows the kernel a smaller size.
+	if n > 0 {
+		f.conn.Store(h.node.id, stat.Size-1, tail)
+	}
 }
 
 // refresh brings an open key up to date, as a descriptor of a plain file always is.

@@ -12,7 +12,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
-	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
 	"topicfs/internal/keeper"
@@ -169,7 +168,7 @@ func (f *filesystem) beginAttempt(node uint64) attempt {
 	return a
 }
 
-func (a attempt) givesUpHandles() bool { return a.crashes >= kernel.MaxCrashes }
+func (a attempt) givesUpHandles() bool { return a.crashes >= keeper.MaxCrashes }
 
 func (a attempt) save(crashes int, reported bool) {
 	fields := a.record.Fields()
@@ -206,7 +205,7 @@ func (f *filesystem) restoreNode(id uint64, record *savestate.Record, a attempt)
 	saved := decodeNode(fields)
 	var found vfs.Node
 	err := errFatalToRestore()
-	if a.crashes > kernel.MaxCrashes {
+	if a.crashes > keeper.MaxCrashes {
 		f.tree.Report(saved.path, err)
 	} else {
 		err = f.persist(func(ctx context.Context) (err error) {

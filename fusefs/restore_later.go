@@ -166,7 +166,7 @@ func (f *filesystem) AwaitRestored(cancel <-chan struct{}, in *fuse.InHeader, ch
 			cancelled = true
 		}
 	}
-	if request := kernel.RequestID(in); kernel.IsResent(in) && !kernel.IsHarmless(in) && f.conn.IsStopped(in) {
+	if request := kernel.RequestID(in); kernel.IsResent(in) && !kernel.IsRestartable(in) && f.conn.IsStopped(in) {
 		if !l.postpone(in.NodeId, func() { f.settleAbandoned(request) }) {
 			return fuse.OK
 		}

@@ -69,7 +69,7 @@ func Mount(t *tree.Tree, session *keeper.Session, mountpoint string, opts Option
 	s.fs = newFilesystem(t, session, s.rootAccess, opts.Metrics)
 	s.fs.mountFlags, s.fs.notifier = flags, newNotifier(s.mountpoint, opts.Log)
 	s.fs.conn, err = connect(helperFilter{s.fs}, s.mountpoint, kernel.Options{
-		Source: cmp.Or(opts.Source, subtype), Subtype: subtype, Flags: flags, Options: options, Log: opts.Log, Takeover: session,
+		Source: cmp.Or(opts.Source, subtype), Subtype: subtype, Flags: flags, Options: options, Log: opts.Log, Session: session,
 		Protocol: fuse.MountOptions{
 			MaxBackground: 1024,
 			DisableXAttrs: true,

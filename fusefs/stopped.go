@@ -13,9 +13,9 @@ import (
 	"topicfs/fusefs/internal/kernel"
 )
 
-// GivesUp reports whether a signal tells a request's caller to stop. Any other, such as SIGCHLD or Go's SIGURG,
+// ShouldCancel reports whether a signal tells a request's caller to stop. Any other, such as SIGCHLD or Go's SIGURG,
 // waits as it would for a file on a disk: otherwise a program that gets them often would start the work over for ever.
-func (f *filesystem) GivesUp(in *fuse.InHeader, since time.Duration) bool {
+func (f *filesystem) ShouldCancel(in *fuse.InHeader, since time.Duration) bool {
 	// The kernel makes SIGKILL pending for any signal that is fatal.
 	const fatal = 1 << (syscall.SIGKILL - 1)
 	const stopping = fatal | 1<<(syscall.SIGHUP-1) | 1<<(syscall.SIGINT-1) | 1<<(syscall.SIGQUIT-1) | 1<<(syscall.SIGTERM-1)

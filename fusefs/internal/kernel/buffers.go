@@ -27,7 +27,7 @@ func (b *requestBuffer) touch() *requestBuffer {
 }
 
 var (
-	// On the heap these would count towards the next collection, and bring one on at the first lookup.
+	// These are not on the heap, where their size would start a garbage collection at the first request.
 	staticBuffers [maxSleepers + 1]struct {
 		taken   atomic.Bool
 		touched bool

@@ -32,10 +32,9 @@ type Filesystem interface {
 	Lease(in *fuse.ReadIn) (pieces [][]byte, done func())
 	// Releasing is told of a handle as soon as its RELEASE has been read. It must not wait.
 	Releasing(handle uint64)
-	// GivesUp is asked now and then about a request whose caller had a signal some time ago.
-	// If it says so, the request is cancelled.
-	GivesUp(in *fuse.InHeader, since time.Duration) bool
-	// Refuse answers a request that MaxCrashes crashes have found at work.
+	// ShouldCancel is asked now and then about a request whose caller had a signal some time ago.
+	ShouldCancel(in *fuse.InHeader, since time.Duration) bool
+	// Refuse answers a request during which keeper.MaxCrashes servers have crashed.
 	Refuse(in *fuse.InHeader, child string) fuse.Status
 	// Restoring reports whether some nodes have yet to be taken over. While it does, each request goes
 	// through AwaitRestored first. child is the name that it looks up, makes or removes, if any.
@@ -43,7 +42,7 @@ type Filesystem interface {
 	AwaitRestored(cancel <-chan struct{}, in *fuse.InHeader, child string, mayFail bool) fuse.Status
 }
 
-// Wait returns once a read can be answered. If it has neither the answer nor an error, Read has.
+// Wait returns once a read can be answered. If it returns neither the answer nor an error, Read is called for them.
 type Wait func(cancel <-chan struct{}) (answer []byte, status fuse.Status)
 
 // Conn is an open FUSE device with a mount on it.
@@ -65,8 +64,11 @@ type Conn struct {
 	noteGone func()
 
 	receiving sync.RWMutex // read-locked while a request is being read
-	inflight  inflight
-	suspects  suspects
+	notifying sync.RWMutex // read-locked while a notification is being sent, which any goroutine may do
+	closed    bool         // the device is; under notifying
+
+	inflight inflight
+	suspects suspects
 	handover
 }
 
@@ -79,9 +81,9 @@ func newConn(device int, fs Filesystem, mountpoint string, opts Options) *Conn {
 		gone: make(chan struct{}), inflight: inflight{requests: map[uint64]*progress{}},
 	}
 	c.noteGone = sync.OnceFunc(func() { close(c.gone) })
-	c.poller.disabled = runtime.GOMAXPROCS(0) < 2 // the caller needs the processor
+	c.poller.disabled = runtime.GOMAXPROCS(0) < 2 // with one processor, polling would keep the caller from running
 
-	c.session, c.record = opts.Takeover, opts.Takeover.State().Record(savestate.Connection, 0)
+	c.session, c.record = opts.Session, opts.Session.State().Record(savestate.Connection, 0)
 	return c
 }
 
@@ -90,7 +92,7 @@ func (c *Conn) shakeHands() error {
 	w := &worker{Conn: c}
 	request, err := w.read(time.Now().Add(time.Minute)) // the device still blocks, so only a signal repeats this
 	if err == nil {
-		c.handshake = bytes.Clone(request)
+		c.saved.handshake = bytes.Clone(request)
 		w.answer(request)
 		err = errors.Join(unix.SetNonblock(c.device, true), c.session.Keep(deviceName, c.device))
 	}
@@ -105,7 +107,7 @@ func (c *Conn) shakeHands() error {
 
 // Serve answers requests until the kernel lets go of the mount, and then closes the device.
 func (c *Conn) Serve() {
-	c.takeUp()
+	c.resumeRequests()
 	c.addWorker()
 	<-c.gone
 	ended := make(chan struct{})
@@ -113,8 +115,8 @@ func (c *Conn) Serve() {
 		c.workers.Wait()
 		close(ended)
 	}()
-	// After a forced unmount, requests may still wait for a record or a lock. One
-	// that has only just been read misses its interrupt, so they are repeated.
+	// After a forced unmount, requests may still wait for a record or a lock. One that has only
+	// just been read cannot be cancelled yet, so the cancelling is repeated.
 	for again := time.Tick(10 * time.Millisecond); ; {
 		select {
 		case <-again:
@@ -122,10 +124,17 @@ func (c *Conn) Serve() {
 				c.stop(unique)
 			}
 		case <-ended:
-			c.warn(os.NewSyscallError("close", errors.Join(c.waker.close(), unix.Close(c.device))))
+			c.close()
 			return
 		}
 	}
+}
+
+func (c *Conn) close() {
+	c.notifying.Lock()
+	defer c.notifying.Unlock()
+	c.closed = true
+	c.warn(os.NewSyscallError("close", errors.Join(c.waker.close(), unix.Close(c.device))))
 }
 
 // warn reports at most one error a second. A broken device fails on every try, and

@@ -8,54 +8,55 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/keeper"
 )
 
-// The kernel sends a request that has killed a server to the next one too, and so on until the keeper
-// gives up. So the crashes that find a request at work are counted. An ordinary request saves nothing
-// for that: being sent again says that one crash did. Only a request that waits, or that has been
-// sent again, has a record, with the count that a successor is to take instead.
+// The kernel sends a request that has crashed a server to the next one too, and so on until the keeper gives up.
+// So the crashes that happen during each request are counted, and at keeper.MaxCrashes it is refused.
+//
+// An ordinary request saves nothing for this: if it is sent again, its count is 1. Only a request that
+// waits, or that has been sent again, saves the count that a successor is to take instead.
 
 const (
-	// MaxCrashes is how many crashes in a row may find a request at work before it is refused.
-	MaxCrashes = 2
-	// turnTimeout is how long a request waits for those that were sent again, which may be waiting for it.
+	// turnTimeout bounds the wait for suspects, since one of them may be waiting for the request that waits.
 	turnTimeout = 500 * time.Millisecond
 	// resendTimeout is how long it takes at most to read all requests that were sent again.
 	resendTimeout = time.Minute
 )
 
-// suspicion is what is known of one request's part in crashes.
+// suspicion is one request's count of crashes. A request with a count above 0 is a suspect.
 type suspicion struct {
 	crashes int
 	record  *savestate.Record // may be nil
-	// onTrial says that it counts among the open suspects.
-	onTrial, hasTurn bool
+	// isOpen says that it is counted in suspects.open, and hasTurn that it holds suspects.turn.
+	isOpen, hasTurn bool
 }
 
-// suspects is the counts that a predecessor left.
+// suspects is the requests that were being worked on when a server crashed.
 type suspects struct {
-	// turn lets them work one at a time, so that the next crash finds only the one that causes it.
+	// turn lets them work one at a time, so that the next crash is counted only against the one that causes it.
 	turn chan struct{}
 	// open counts those that are unanswered. Other requests wait for them, until turnTimeout after the start.
 	open  atomic.Int32
 	began time.Time
 
 	mu        sync.Mutex
-	inherited map[uint64]suspicion
+	inherited map[uint64]suspicion // the counts that predecessors saved, by request
 }
 
 // load reports whether any request has just reached the limit.
 func (s *suspects) load(state *savestate.State) (reached bool) {
 	s.turn, s.inherited, s.began = make(chan struct{}, 1), map[uint64]suspicion{}, time.Now()
 	for id, record := range state.Records(savestate.Request) {
-		fields, _ := record.Load()
-		found := suspicion{crashes: int(fields.Int()), record: record}
-		if s.inherited[id] = found; found.crashes == MaxCrashes {
+		found := suspicion{record: record}
+		record.Decode(func(c savestate.Codec) { savestate.Int(c, &found.crashes) })
+		s.inherited[id] = found
+		if found.crashes == keeper.MaxCrashes {
 			reached = true
-			found.save(MaxCrashes + 1) // so that it is news only once
+			found.save(keeper.MaxCrashes + 1) // so that the next server does not report it again
 		}
 	}
-	// A request whose reply came just before the crash is not sent again.
+	// A request whose reply came just before the crash is not sent again, so nobody takes its record.
 	time.AfterFunc(resendTimeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -67,7 +68,7 @@ func (s *suspects) load(state *savestate.State) (reached bool) {
 	return reached
 }
 
-// take is for a request that has been sent again.
+// take returns the count of a request that has been sent again.
 func (s *suspects) take(state *savestate.State, id uint64) suspicion {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -75,7 +76,8 @@ func (s *suspects) take(state *savestate.State, id uint64) suspicion {
 	if !known {
 		found = suspicion{crashes: 1, record: state.Record(savestate.Request, id)}
 	}
-	if found.onTrial = found.crashes > 0; found.onTrial {
+	if found.crashes > 0 {
+		found.isOpen = true
 		s.open.Add(1)
 	}
 	delete(s.inherited, id)
@@ -83,13 +85,10 @@ func (s *suspects) take(state *savestate.State, id uint64) suspicion {
 }
 
 func (s *suspicion) save(crashes int) {
-	if s.record != nil {
-		s.record.Fields().Int(int64(crashes))
-		s.record.Save()
-	}
+	s.record.Encode(func(c savestate.Codec) { savestate.Int(c, &crashes) })
 }
 
-// saveIdle keeps the next crash from being counted against a request.
+// saveIdle is for a request that is about to wait. A crash during the wait will not be counted against it.
 func (c *Conn) saveIdle(p *progress) {
 	if p.record == nil {
 		p.record = c.session.State().Record(savestate.Request, RequestID(&p.header))
@@ -97,19 +96,20 @@ func (c *Conn) saveIdle(p *progress) {
 	p.save(p.crashes)
 }
 
-// awaitTurn comes before any work on a request.
+// awaitTurn comes before any work on a request. It lets the suspects go first, one at a time.
 func (c *Conn) awaitTurn(p *progress) {
 	s := &c.suspects
 	othersFirst := func() bool { return s.open.Load() > 0 && time.Since(s.began) < turnTimeout }
 	switch {
-	case p.onTrial:
+	case p.isOpen:
 		select {
 		case s.turn <- struct{}{}:
 			p.hasTurn = true
 		case <-time.After(turnTimeout):
 		}
 	case othersFirst():
-		for c.saveIdle(p); othersFirst(); {
+		c.saveIdle(p)
+		for othersFirst() {
 			time.Sleep(checkEvery)
 		}
 	}
@@ -120,20 +120,13 @@ func (c *Conn) endTurn(p *progress) {
 	if p.hasTurn {
 		<-c.suspects.turn
 	}
-	if p.onTrial {
+	if p.isOpen {
 		c.suspects.open.Add(-1)
 	}
-	p.onTrial, p.hasTurn = false, false
+	p.isOpen, p.hasTurn = false, false
 }
 
-// acquit is for a request that has got as far as its wait, and so has caused no crash.
-func (c *Conn) acquit(p *progress) {
-	p.crashes = 0
-	c.saveIdle(p)
-	c.endTurn(p)
-}
-
-// Crashes is how many crashes in a row have found a request at work. It is for the goroutine that answers it.
+// Crashes is how many servers in a row have crashed during a request. It is for the goroutine that answers it.
 func (c *Conn) Crashes(in *fuse.InHeader) (crashes int) {
 	if IsResent(in) {
 		c.inflight.update(in.Unique, func(p *progress) { crashes = p.crashes })
@@ -150,3 +143,5 @@ func settlesItself(in *fuse.InHeader) bool {
 	}
 	return isRelease(in)
 }
+
+const MaxCrashes = keeper.MaxCrashes

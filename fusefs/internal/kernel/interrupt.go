@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// lookEvery is how often the caller of a request that has had a signal is looked at. The kernel
-	// tells only of the first signal. A request that is done before the first look never notices it.
+	// lookEvery is how often a caller's pending signals are checked once it has had one. The kernel sends
+	// an INTERRUPT only for the first signal. A request that ends before the first check is not disturbed.
 	lookEvery = 50 * time.Millisecond
 	// SignalGrace is how long a request may go on after a signal that might be meant to end it.
 	SignalGrace = time.Second
@@ -21,14 +21,14 @@ type inflight struct {
 	requests map[uint64]*progress
 }
 
-// progress is where a request stands. Others than its worker need the lock of inflight.
+// progress is where a request stands. Any goroutine but its worker needs the lock of inflight.
 type progress struct {
 	header fuse.InHeader
 	// blocking says that it is a read which may wait for records.
 	blocking bool
 	// waits says that it does nothing but wait, and anySignal that a signal ends this wait.
 	waits, anySignal bool
-	// cancel is set while it runs outside go-fuse, which has a channel of its own.
+	// cancel is set while it waits outside go-fuse. Inside, go-fuse has the channel.
 	cancel chan struct{}
 
 	signalled bool // its caller has had a signal
@@ -40,24 +40,24 @@ type progress struct {
 	suspicion // its worker's alone
 }
 
-func (u *inflight) add(p *progress, header *fuse.InHeader) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
+func (f *inflight) add(p *progress, header *fuse.InHeader) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	*p = progress{header: *header}
-	u.requests[header.Unique] = p
+	f.requests[header.Unique] = p
 }
 
-func (u *inflight) remove(unique uint64) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	delete(u.requests, unique)
+func (f *inflight) remove(unique uint64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.requests, unique)
 }
 
 // update changes a request, and returns nil if it has been answered.
-func (u *inflight) update(unique uint64, change func(*progress)) *progress {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	p := u.requests[unique]
+func (f *inflight) update(unique uint64, change func(*progress)) *progress {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p := f.requests[unique]
 	if p != nil {
 		change(p)
 	}
@@ -65,10 +65,10 @@ func (u *inflight) update(unique uint64, change func(*progress)) *progress {
 }
 
 // where lists the requests that meet a condition.
-func (u *inflight) where(meets func(*progress) bool) (uniques []uint64) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	for unique, p := range u.requests {
+func (f *inflight) where(meets func(*progress) bool) (uniques []uint64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for unique, p := range f.requests {
 		if meets(p) {
 			uniques = append(uniques, unique)
 		}
@@ -76,15 +76,15 @@ func (u *inflight) where(meets func(*progress) bool) (uniques []uint64) {
 	return uniques
 }
 
-func (u *inflight) has(meets func(*progress) bool) bool { return len(u.where(meets)) > 0 }
+func (f *inflight) has(meets func(*progress) bool) bool { return len(f.where(meets)) > 0 }
 
-// cancel closes the channel that a request was given. One that has none yet misses it, so callers repeat this.
+// cancel closes the channel that a request was given. A request that has no channel yet is not affected, so callers repeat this.
 func (c *Conn) cancel(unique uint64) {
 	var outside bool
 	c.inflight.update(unique, func(p *progress) {
-		if outside = p.cancel != nil; outside {
+		if p.cancel != nil {
 			close(p.cancel)
-			p.cancel = nil
+			p.cancel, outside = nil, true
 		}
 	})
 	if !outside {
@@ -118,15 +118,17 @@ func (c *Conn) signal(unique uint64) bool {
 	return true
 }
 
+// watchCaller cancels a request if its caller gets a signal that is meant to end it.
 func (c *Conn) watchCaller(unique uint64) {
 	for since := lookEvery; ; since += lookEvery {
 		time.Sleep(lookEvery)
 		var header fuse.InHeader
 		var ends bool
-		if c.inflight.update(unique, func(p *progress) { header, ends = p.header, p.stopped || p.blocking && since > SignalGrace }) == nil {
+		p := c.inflight.update(unique, func(p *progress) { header, ends = p.header, p.stopped || p.blocking && since > SignalGrace })
+		if p == nil {
 			return
 		}
-		if ends || c.fs.GivesUp(&header, since) {
+		if ends || c.fs.ShouldCancel(&header, since) {
 			c.stop(unique)
 		}
 	}
@@ -137,7 +139,9 @@ func (c *Conn) watchCaller(unique uint64) {
 func (c *Conn) BeginWait(in *fuse.InHeader) {
 	var signalled bool
 	p := c.inflight.update(in.Unique, func(p *progress) { p.waits, p.anySignal, signalled = true, true, p.signalled })
-	c.acquit(p)
+	p.crashes = 0 // it has got as far as its wait, so it caused none
+	c.saveIdle(p)
+	c.endTurn(p)
 	if signalled {
 		c.stop(in.Unique)
 	}

@@ -31,8 +31,8 @@ type Options struct {
 	// Protocol says what to agree on with the kernel.
 	Protocol fuse.MountOptions
 	Log      *slog.Logger
-	// Takeover is nil unless a keeper holds the device.
-	Takeover *keeper.Session
+	// Session is nil unless a keeper holds the device.
+	Session *keeper.Session
 }
 
 // Mount mounts a filesystem on a folder. Requests wait until Serve is called.

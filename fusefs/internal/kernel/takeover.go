@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"bytes"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -21,7 +20,7 @@ const (
 
 	// suspendDeadline is how long Suspend looks for a moment without a slow request.
 	suspendDeadline = 30 * time.Second
-	// firstPause is how long it holds callers up at first. A slow cluster needs longer, so each try doubles it.
+	// firstPause is how long its first try stops reading requests. A slow cluster needs longer, so each try doubles it.
 	firstPause = 50 * time.Millisecond
 	checkEvery = 100 * time.Microsecond
 )
@@ -30,14 +29,28 @@ const (
 // successor gets the requests that were waiting, and answers them. After a crash the
 // kernel sends all that are unanswered again, which takes Linux 6.9.
 type handover struct {
-	session   *keeper.Session
-	record    *savestate.Record
-	handshake []byte // the INIT request
-	crashed   bool   // the predecessor did
+	session *keeper.Session
+	record  *savestate.Record
+	saved   savedConn
 
 	reading atomic.Int32                  // workers that are reading the device
 	paused  atomic.Pointer[chan struct{}] // is closed when they may read again
-	left    [][]byte                      // the requests for the successor, or from the predecessor
+}
+
+// savedConn is what a successor needs of the connection.
+type savedConn struct {
+	handshake []byte // the INIT request
+	// suspended says that requests holds all that were read and not answered. Otherwise the server crashed.
+	suspended bool
+	requests  [][]byte
+}
+
+func (s *savedConn) fields(c savestate.Codec) {
+	c.Bytes(&s.handshake)
+	c.Bool(&s.suspended)
+	for i := range savestate.Len(c, &s.requests) {
+		c.Bytes(&s.requests[i])
+	}
 }
 
 // RequestID returns a request's number, which stays the same if it is sent again.
@@ -48,20 +61,15 @@ func IsResent(header *fuse.InHeader) bool { return header.Unique&resentBit != 0 
 
 // Resume takes over the mount that an earlier server has served. Requests wait until Serve is called.
 func Resume(fs Filesystem, mountpoint string, opts Options) (*Conn, error) {
-	c := newConn(opts.Takeover.Inherited[deviceName], fs, mountpoint, opts)
-	fields, _ := c.record.Load()
-	if fields == nil {
+	c := newConn(opts.Session.Inherited[deviceName], fs, mountpoint, opts)
+	if _, found := c.record.Decode(c.saved.fields); !found {
 		return nil, fault.NotPermitted.Errorf("the state of the open files lacks the handshake with the kernel")
 	}
-	c.handshake, c.crashed = bytes.Clone(fields.Bytes()), !fields.Bool()
-	for range fields.Count() {
-		c.left = append(c.left, bytes.Clone(fields.Bytes()))
-	}
-	if c.crashed && !c.CanResend() {
+	if !c.saved.suspended && !c.CanResend() {
 		return nil, fault.NotPermitted.Errorf("open files outlive a crash only on Linux 6.9 and later")
 	}
-	// go-fuse must learn what was agreed. The kernel has had its answer.
-	c.protocol.HandleRequest([][]byte{c.handshake}, [][]byte{make([]byte, maxReplyBytes(c.handshake))})
+	// go-fuse learns from the INIT what was agreed. Its reply is thrown away, since the kernel has had one.
+	c.protocol.HandleRequest([][]byte{c.saved.handshake}, [][]byte{make([]byte, maxReplyBytes(c.saved.handshake))})
 	var err error
 	c.waker, err = newWaker(c.device)
 	return c, err
@@ -70,45 +78,34 @@ func Resume(fs Filesystem, mountpoint string, opts Options) (*Conn, error) {
 // CanResend reports whether the mount can outlive a crash of its server.
 func (c *Conn) CanResend() bool {
 	var in fuse.InitIn
-	copy(unsafe.Slice((*byte)(unsafe.Pointer(&in)), unsafe.Sizeof(in)), c.handshake)
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&in)), unsafe.Sizeof(in)), c.saved.handshake)
 	return c.session != nil && in.Flags64()&fuse.CAP_HAS_RESEND != 0
 }
 
-// save says whether the record holds every request that has been read and not answered.
-func (c *Conn) save(complete bool) {
-	fields := c.record.Fields()
-	fields.Bytes(c.handshake)
-	fields.Bool(complete)
-	fields.Int(int64(len(c.left)))
-	for _, request := range c.left {
-		fields.Bytes(request)
-	}
-	c.record.Save()
-}
-
-// takeUp starts on what the predecessor left unanswered.
-func (c *Conn) takeUp() {
+// resumeRequests starts on what the predecessor left unanswered.
+func (c *Conn) resumeRequests() {
 	if c.session == nil {
 		return
 	}
-	left := c.left
-	c.left = nil
-	c.save(false)
+	left := c.saved
+	c.saved.suspended, c.saved.requests = false, nil
+	c.record.Encode(c.saved.fields)
 	if c.suspects.load(c.session.State()) {
 		c.session.GaveUp()
 	}
-	if c.crashed {
-		c.notify(notifyResend, nil)
+	if c.session.Succeeds() && !left.suspended {
+		c.notify(notifyResend, nil, nil, 0)
 	}
-	for _, request := range left {
+	for _, request := range left.requests {
 		// go-fuse reads a request's struct in place, and may take it to be larger than this kernel's.
-		request = slices.Grow(request, len(worker{}.small))
+		// The copy is aligned, too.
+		request = append(make([]byte, 0, len(request)+len(worker{}.small)), request...)
 		w := &worker{Conn: c}
 		c.inflight.add(&w.progress, headerOf(request))
 		c.workers.Go(func() { w.answer(request) })
 	}
 	go func() {
-		time.Sleep(5 * time.Millisecond) // they are at the front of the kernel's queue
+		time.Sleep(5 * time.Millisecond) // enough to read the resent requests, which are at the front of the kernel's queue
 		for c.inflight.has(func(p *progress) bool { return IsResent(&p.header) && !p.waits }) {
 			time.Sleep(time.Millisecond)
 		}
@@ -121,7 +118,8 @@ func (w *worker) awaitRestored(request []byte) fuse.Status {
 	in, cancel := headerOf(request), make(chan struct{})
 	w.inflight.update(in.Unique, func(p *progress) { p.waits, p.cancel = true, cancel })
 	w.saveIdle(&w.progress)
-	// Nobody would send a RELEASE again, and only its handle can tell what became of a resent write.
+	// A RELEASE must not fail, since nobody would send it again. Nor may a resent write: only its
+	// handle can tell how much of it was stored.
 	status := w.fs.AwaitRestored(cancel, in, childOf(request), !isRelease(in) && !IsResent(in))
 	w.inflight.update(in.Unique, func(p *progress) { p.waits, p.cancel = false, nil })
 	return status
@@ -145,9 +143,9 @@ func (c *Conn) beginReading() {
 func (c *Conn) Suspend() error {
 	deadline := time.Now().Add(suspendDeadline)
 	for pause := firstPause; time.Now().Before(deadline); pause *= 2 {
-		// A long request, such as a clean or one that has ignored its recall, is waited out before anyone else has to wait.
+		// Slow requests, such as a clean, are waited for before reading stops, so that other callers need not wait for them too.
 		slow := c.inflight.where((*progress).isSlow)
-		if !holdsBy(deadline, func() bool {
+		if !waitUntil(deadline, func() bool {
 			c.cancelRecalled()
 			return !c.inflight.has(func(p *progress) bool { return p.isSlow() && slices.Contains(slow, p.header.Unique) })
 		}) {
@@ -158,11 +156,11 @@ func (c *Conn) Suspend() error {
 		quiet := func() bool {
 			return c.reading.Load() == 0 && !c.inflight.has(func(p *progress) bool { return !p.canRecall() })
 		}
-		if holdsBy(until, quiet) && holdsBy(until.Add(pause), c.recallAll) {
-			c.leaveParked()
+		if waitUntil(until, quiet) && waitUntil(until.Add(pause), c.recallAll) {
+			c.saveParked()
 			return nil
 		}
-		// A request may be waiting for another that has not been read.
+		// A request may be waiting for another that has not been read, so reading goes on for a while.
 		c.paused.Store(nil)
 		close(paused)
 		time.Sleep(pause)
@@ -171,8 +169,9 @@ func (c *Conn) Suspend() error {
 		Remedy("reload again when no clean or large download is running")
 }
 
-func holdsBy(deadline time.Time, holds func() bool) bool {
-	for ; !holds(); time.Sleep(checkEvery) {
+// waitUntil reports whether done became true by the deadline.
+func waitUntil(deadline time.Time, done func() bool) bool {
+	for ; !done(); time.Sleep(checkEvery) {
 		if time.Now().After(deadline) {
 			return false
 		}
@@ -180,12 +179,13 @@ func holdsBy(deadline time.Time, holds func() bool) bool {
 	return true
 }
 
-// canRecall reports whether a request can be ended and started again. A reload does not wait for such
-// a one, which may in turn be waiting for a cluster or a schema registry.
+// canRecall reports whether a request can be ended and started again. A reload recalls such a request
+// and does not wait for it, since it may be waiting for a cluster or a schema registry.
 func (p *progress) canRecall() bool {
-	return p.waits || p.parked != nil || IsHarmless(&p.header)
+	return p.waits || p.parked != nil || IsRestartable(&p.header)
 }
 
+// isSlow is true of a request that cannot be recalled, or that has not ended after an earlier recall.
 func (p *progress) isSlow() bool { return !p.canRecall() || p.recalled }
 
 // recallAll reports whether every request has been answered or parked.
@@ -203,6 +203,7 @@ func (c *Conn) cancelRecalled() {
 	}
 }
 
+// isRecall reports whether a request has ended with EINTR only because Suspend recalled it.
 func (c *Conn) isRecall(in *fuse.InHeader, status fuse.Status) (is bool) {
 	if status == fuse.EINTR {
 		c.inflight.update(in.Unique, func(p *progress) { is = p.recalled && !p.stopped })
@@ -216,10 +217,12 @@ func (w *worker) park(request []byte) {
 	p.record.Remove()
 	w.endTurn(p)
 	for {
-		// Suspend goes by parked only while it has paused, so both are looked at under one lock.
+		// The pause is read under the lock that guards parked. Otherwise Suspend could begin a new
+		// pause, and take this request to be parked just as it starts again.
 		var paused *chan struct{}
 		w.inflight.update(p.header.Unique, func(p *progress) {
-			if paused, p.parked = w.paused.Load(), request; paused == nil {
+			paused, p.parked = w.paused.Load(), request
+			if paused == nil {
 				p.parked, p.recalled = nil, false
 			}
 		})
@@ -230,14 +233,16 @@ func (w *worker) park(request []byte) {
 	}
 }
 
-// leaveParked saves the parked requests, each followed by the INTERRUPT that the kernel will not send twice.
-func (c *Conn) leaveParked() {
+// saveParked saves the parked requests, each followed by the INTERRUPT that the kernel will not send twice.
+func (c *Conn) saveParked() {
 	c.inflight.mu.Lock()
 	defer c.inflight.mu.Unlock()
 	for unique, p := range c.inflight.requests {
-		if c.left = append(c.left, p.parked); p.signalled {
-			c.left = append(c.left, interruptFor(unique))
+		c.saved.requests = append(c.saved.requests, p.parked)
+		if p.signalled {
+			c.saved.requests = append(c.saved.requests, interruptFor(unique))
 		}
 	}
-	c.save(true)
+	c.saved.suspended = true
+	c.record.Encode(c.saved.fields)
 }

@@ -6,10 +6,11 @@ import (
 	"time"
 	"unsafe"
 
-	"topicfs/internal/base/bufpool"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/base/bufpool"
+	"topicfs/internal/keeper"
 )
 
 // maxSleepers bounds the idle workers. It is low, since a goroutine in epoll_wait holds one of
@@ -41,7 +42,7 @@ func (w *worker) run() {
 		request, err := w.read(time.Time{})
 		w.warn(w.waker.arm())
 		for err == nil {
-			// The kernel sends forgets without waiting, so they must not call up workers without end.
+			// The kernel sends forgets without waiting, so a flood of them must not start a worker for each.
 			if w.sleepers.Load() == 0 && !isForget(headerOf(request)) {
 				w.addWorker()
 			}
@@ -64,7 +65,7 @@ func (w *worker) run() {
 	}
 }
 
-// joinSleepers reports whether there was a place among them.
+// joinSleepers counts the worker among the idle ones, or reports false if there are enough.
 func (w *worker) joinSleepers() bool {
 	for {
 		sleepers := w.sleepers.Load()
@@ -77,13 +78,13 @@ func (w *worker) joinSleepers() bool {
 	}
 }
 
-// isNoRequest takes ENOENT for a request that was withdrawn.
+// isNoRequest reports whether a read simply found no request. ENOENT means that one was withdrawn.
 func isNoRequest(err error) bool {
 	return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT)
 }
 
-// poll looks for a request for a moment, while the other workers sleep on. Beside
-// other callers it would only take a processor from them.
+// poll looks for a request for a moment, while the other workers sleep on. It does not
+// while other requests are being answered, since it would only take a processor from them.
 func (w *worker) poll() (request []byte, err error) {
 	if w.busy.Load() > 0 || !w.poller.begin() {
 		return nil, unix.EAGAIN
@@ -92,12 +93,12 @@ func (w *worker) poll() (request []byte, err error) {
 	until := time.Now().Add(pollTime)
 	request, err = w.read(until)
 	w.warn(w.waker.arm())
-	// A request that is found late was sent only once this thread had lost its processor.
+	// A request that is found late does not count: its caller could run only once this thread had lost its processor.
 	w.poller.end(err == nil && time.Now().Before(until))
 	return request, err
 }
 
-// read tries until a time, and at least once. The request lasts until it is answered.
+// read tries until a time, and at least once. The request's bytes stay valid until it is answered.
 func (w *worker) read(until time.Time) ([]byte, error) {
 	w.beginReading()
 	defer w.reading.Add(-1)
@@ -144,7 +145,7 @@ func (w *worker) answer(request []byte) {
 	}
 }
 
-// try reports whether it has answered a request. Otherwise that was recalled, and has changed nothing.
+// try reports whether it has answered a request. If not, the request was recalled and has changed nothing.
 func (w *worker) try(request []byte) bool {
 	header, p := headerOf(request), &w.progress
 	if w.fs.Restoring() {
@@ -154,7 +155,7 @@ func (w *worker) try(request []byte) bool {
 	}
 	w.awaitTurn(p)
 	switch {
-	case p.crashes >= MaxCrashes && !settlesItself(header):
+	case p.crashes >= keeper.MaxCrashes && !settlesItself(header):
 		return w.fail(header, w.fs.Refuse(header, childOf(request)))
 	case header.Opcode == opRead:
 		return w.answerRead(request)
@@ -238,4 +239,22 @@ func (c *Conn) checkSent(err error) {
 	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
 		c.warn(os.NewSyscallError("writev", err))
 	}
+}
+
+// receive reads a request. If it is a RELEASE, the filesystem hears of it before AwaitReleases can return.
+func (c *Conn) receive(buffer []byte) (int, error) {
+	c.receiving.RLock()
+	defer c.receiving.RUnlock()
+	n, err := unix.Read(c.device, buffer)
+	if err == nil && headerOf(buffer).Opcode == opRelease {
+		c.fs.Releasing((*fuse.ReleaseIn)(unsafe.Pointer(&buffer[0])).Fh)
+	}
+	return n, err
+}
+
+// AwaitReleases returns once Releasing has been called for each RELEASE that the kernel queued
+// before the request which is being answered. The queue is read in order, so some worker has them.
+func (c *Conn) AwaitReleases() {
+	c.receiving.Lock()
+	defer c.receiving.Unlock()
 }
