@@ -8,12 +8,12 @@ package engine
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"sync"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/groups"
+	"topicfs/internal/produce"
 	"topicfs/internal/source"
 )
 
@@ -56,7 +56,7 @@ func (e *Engine) Topic(ctx context.Context, name string) (*Topic, error) {
 	}
 	if topic == nil || topic.source != found {
 		topic = &Topic{engine: e, source: found, groups: groups.Of(e.source).In(found, e.opts.Log, e.opts.Metrics)}
-		topic.roundRobin.Store(rand.Uint64() >> 1)
+		topic.produce = produce.NewTopic(e.source, found, produce.Env{Now: e.opts.Now, Log: e.opts.Log, Metrics: e.opts.Metrics})
 		e.topics[name] = topic
 	}
 	return topic, nil

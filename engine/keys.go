@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"sync"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
@@ -19,10 +18,6 @@ type Keys struct {
 
 	direct directWrites
 	lister keyLister
-
-	// writing is read-locked by every append to the topic, and write-locked by an update,
-	// whose records depend on what it has read. It is taken before indexLock.
-	writing sync.RWMutex
 }
 
 // Keys returns the topic's keys. Their index is built on first use.

@@ -7,37 +7,41 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/produce"
 	"topicfs/internal/source"
 )
 
 // Put appends a key's new value. Where another partition holds the key with a
 // timestamp that would beat it, the value goes there as well.
 func (k *Keys) Put(ctx context.Context, key string, value []byte) error {
-	return k.NewWriter().Put(ctx, key, value)
+	return k.NewWriter(nil).Put(ctx, key, value)
 }
 
 // Update gives change a key's value and timestamp, or nil if it has none, and puts
 // what change returns, unless that is nil. Nothing else that is written through this
 // Engine comes between the two.
 func (k *Keys) Update(ctx context.Context, key string, change func(value []byte, timestamp int64) []byte) error {
-	return k.NewWriter().Update(ctx, key, change)
+	return k.NewWriter(nil).Update(ctx, key, change)
 }
 
 // KeyWriter puts values, and can hold room on the disk for one beforehand. It serves one goroutine.
 type KeyWriter struct {
 	*Keys
-	room source.Room // nil until it is needed
+	journal source.Journal
+	room    source.Room // nil until it is needed
 }
 
-// NewWriter returns a writer that holds no room yet.
-func (k *Keys) NewWriter() *KeyWriter { return &KeyWriter{Keys: k} }
+// NewWriter returns a writer that holds no room yet. journal may be nil.
+func (k *Keys) NewWriter(journal source.Journal) *KeyWriter {
+	return &KeyWriter{Keys: k, journal: journal}
+}
 
-// HoldRoom is Producer.HoldRoom for a key's value of this size.
+// HoldRoom keeps room on the disk for a key's value of this size, in place of what it kept before.
 func (k *KeyWriter) HoldRoom(key string, size int) error {
 	if k.room == nil {
 		info := k.topic.Info()
 		partition, _ := source.PartitionOfKey([]byte(key), info.Settings.Partitioner, info.Partitions)
-		k.room = k.topic.newRoom(partition)
+		k.room = k.topic.produce.NewRoom(partition)
 	}
 	return k.room.Hold(len(key) + size)
 }
@@ -56,9 +60,9 @@ func (k *KeyWriter) Put(ctx context.Context, key string, value []byte) error {
 	}
 	if k.topic.Info().Partitions == 1 {
 		// There is nothing to look up first, so other writers need not wait.
-		k.writing.RLock()
-		defer k.writing.RUnlock()
-		return k.write(context.WithValue(ctx, updating{}, true), key, value, []int{0})
+		k.topic.produce.KeysLock.RLock()
+		defer k.topic.produce.KeysLock.RUnlock()
+		return k.write(ctx, key, value, []int{0})
 	}
 	return k.update(ctx, func(ctx context.Context) error { return k.set(ctx, key, value) })
 }
@@ -83,7 +87,7 @@ func (k *Keys) Delete(ctx context.Context, key string) error {
 	if err := k.CheckDelete(); err != nil {
 		return err
 	}
-	return k.update(ctx, func(ctx context.Context) error { return k.NewWriter().set(ctx, key, nil) })
+	return k.update(ctx, func(ctx context.Context) error { return k.NewWriter(nil).set(ctx, key, nil) })
 }
 
 // CheckDelete returns the error that any Delete or Rename would get.
@@ -109,7 +113,7 @@ func (k *Keys) Rename(ctx context.Context, from, to string) error {
 		if err != nil && !errors.Is(err, fault.NotFound) {
 			return err
 		}
-		w := k.NewWriter()
+		w := k.NewWriter(nil)
 		if err := w.set(ctx, to, value); err != nil {
 			return err
 		}
@@ -125,18 +129,15 @@ func (k *Keys) Rename(ctx context.Context, from, to string) error {
 	})
 }
 
-// updating marks the context of a caller that holds Keys.writing, whose appends must not lock it again.
-type updating struct{}
-
 // update runs steps that read keys and then write them, while the topic's other writers wait.
 func (k *Keys) update(ctx context.Context, steps func(context.Context) error) error {
 	// Building the index may take long, so it is done before other writers are locked out.
 	if err := k.withIndex(ctx, func() error { return nil }); err != nil {
 		return err
 	}
-	k.writing.Lock()
-	defer k.writing.Unlock()
-	return steps(context.WithValue(AsOfNow(ctx), updating{}, true))
+	k.topic.produce.KeysLock.Lock()
+	defer k.topic.produce.KeysLock.Unlock()
+	return steps(AsOfNow(ctx))
 }
 
 // set writes a value, or nil for a tombstone, wherever it must go to be the key's latest.
@@ -181,7 +182,7 @@ func (k *Keys) holders(key []byte) (partitions []int) {
 	return partitions
 }
 
-// write needs Keys.writing, which is always locked before directWrites.writing, or the two would deadlock.
+// write needs produce.Topic.KeysLock, which is always locked before directWrites.writing, or the two would deadlock.
 func (k *KeyWriter) write(ctx context.Context, key string, value []byte, partitions []int) error {
 	name := []byte(key)
 	if !indexable(name) {
@@ -189,13 +190,14 @@ func (k *KeyWriter) write(ctx context.Context, key string, value []byte, partiti
 	}
 	k.direct.writing.RLock()
 	defer k.direct.writing.RUnlock()
-	producer, err := k.topic.NewProducer(AllPartitions, k.direct.note)
+	producer, err := k.topic.produce.NewProducer(AllPartitions, produce.Options{
+		Receipt: k.direct.note, Journal: k.journal, Room: k.room, HoldsKeysLock: true,
+	})
 	if err != nil {
 		return err
 	}
-	producer.room = k.room
 	for _, partition := range partitions {
-		if err := producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: name, Value: value}, partition); err != nil {
+		if _, err := producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: name, Value: value}, partition); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/produce"
 )
 
 // Record is one entry of a log. A nil Key or Value is null, which differs from empty.
@@ -36,7 +37,10 @@ func (r *Record) encode(to *batch.Record) error {
 		return nil
 	}
 	to.Timestamp = r.Time.UnixMilli()
-	return checkTimestamp(to.Timestamp)
+	if to.Timestamp < 0 { // -1 would pass for none
+		return produce.ErrBefore1970(to.Timestamp)
+	}
+	return nil
 }
 
 // newRecord copies a decoded record out of its reader's buffer.

@@ -10,6 +10,7 @@ import (
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/groups"
+	"topicfs/internal/produce"
 	"topicfs/internal/source"
 )
 
@@ -21,9 +22,8 @@ type Topic struct {
 	engine *Engine
 	source source.Topic
 
-	roundRobin    atomic.Uint64
-	expiredWarned atomic.Int64 // when records past retention were last reported
-	keys          atomic.Pointer[Keys]
+	produce *produce.Topic
+	keys    atomic.Pointer[Keys]
 
 	groups *groups.Topic
 }

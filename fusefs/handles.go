@@ -12,6 +12,8 @@ import (
 
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/savestate"
+	"topicfs/internal/keeper"
 	"topicfs/internal/vfs"
 )
 
@@ -57,7 +59,9 @@ type handle struct {
 }
 
 func (f *filesystem) newHandle(id uint64, n *node, user uint32) *handle {
-	return &handle{id: id, node: n, user: user, claim: budget.Claim{Account: f.tree.ReadersAccount(user)}}
+	h := &handle{id: id, node: n, user: user, claim: budget.Claim{Account: f.tree.ReadersAccount(user)}}
+	h.saved.journal = keeper.NewJournal(f.nodes.state.Record(savestate.Append, id))
+	return h
 }
 
 // write runs a request's call on the handle's Writer, and saves what it leads to. p is the data
@@ -70,7 +74,7 @@ func (f *filesystem) write(ctx context.Context, h *handle, in *fuse.InHeader, p 
 	}
 	defer f.noteAppend(h.node.Topic())
 	defer h.save()
-	ctx, skip, err := f.beginWrite(ctx, h, in, p)
+	skip, err := f.beginWrite(h, in, p)
 	if err != nil {
 		return err
 	}

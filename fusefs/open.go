@@ -54,6 +54,7 @@ func (f *filesystem) openMode(h *handle, in *fuse.InHeader) vfs.OpenMode {
 		NonBlocking:   flags&syscall.O_NONBLOCK != 0,
 		User:          h.user,
 		DeleteRefusal: f.checkDeleter(h, in),
+		Journal:       h.saved.journal,
 	}
 }
 

@@ -30,20 +30,21 @@ func (f *filesystem) undoEarlierOpen(in *fuse.InHeader) {
 	}
 }
 
-// beginWrite comes before a request's call on a Writer, and needs writeMu. It returns a context
-// that journals the call's appends, and how much of p is stored already. in may be nil.
-func (f *filesystem) beginWrite(ctx context.Context, h *handle, in *fuse.InHeader, p []byte) (_ context.Context, skip int, err error) {
+// beginWrite comes before a request's call on a Writer, and needs writeMu. It starts the
+// journal of the call's appends, and returns how much of p is stored already. in may be nil.
+func (f *filesystem) beginWrite(h *handle, in *fuse.InHeader, p []byte) (skip int, err error) {
 	if in == nil {
-		return ctx, 0, nil
+		return 0, nil
 	}
 	request, earlier := kernel.RequestID(in), h.saved.halfDone
 	if earlier.request == request {
 		if h.saved.halfDone = (halfDone{}); earlier.inDoubt {
-			return ctx, 0, f.giveUpWrite(h, request, p)
+			return 0, f.giveUpWrite(h, request, p)
 		}
 		skip = h.Writer.Skip(p, earlier.stored)
 	}
-	return h.saved.journal.For(ctx, request, h.saved.version), skip, nil
+	h.saved.journal.Start(request, h.saved.version)
+	return skip, nil
 }
 
 func (f *filesystem) giveUpWrite(h *handle, request uint64, p []byte) error {
@@ -55,7 +56,7 @@ func (f *filesystem) giveUpWrite(h *handle, request uint64, p []byte) error {
 }
 
 func (f *filesystem) loseWrite(h *handle, p []byte, cause string) {
-	if fragment := h.Writer.Lose(p); len(fragment) > 0 {
+	if fragment := h.Writer.DiscardWrite(p); len(fragment) > 0 {
 		f.tree.Drop(h.user, h.node, fragment, cause)
 	}
 	h.reported.Store(nil) // each such write is reported

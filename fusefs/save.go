@@ -9,6 +9,7 @@ import (
 	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/keeper"
 	"topicfs/internal/vfs"
 )
 
@@ -68,7 +69,7 @@ func (t *nodeTable) save(n *node) {
 // savedHandle is under the handle's writeMu, but for place, which is under readMu, and the locks.
 type savedHandle struct {
 	record, place, lock, posixLocks *savestate.Record
-	journal                         *savestate.Journal
+	journal                         *keeper.Journal
 
 	version   uint64
 	openedBy  uint64
@@ -95,7 +96,6 @@ func (f *filesystem) attachRecords(h *handle) {
 	state := f.nodes.state
 	h.saved.place, h.saved.lock = state.Record(savestate.Reader, h.id), state.Record(savestate.Lock, h.id)
 	h.saved.posixLocks = state.Record(savestate.PosixLocks, h.id)
-	h.saved.journal = savestate.NewJournal(state.Record(savestate.Append, h.id))
 }
 
 // startSaving follows an open, before others can find the handle.

@@ -161,12 +161,12 @@ func (f *filesystem) finish(h *handle, in *fuse.InHeader) error {
 	if pending {
 		f.barrier.set(h, true)
 	}
-	ctx, _, err := f.beginWrite(context.Background(), h, in, nil)
+	_, err := f.beginWrite(h, in, nil)
 	if f.isSuspect(in) {
 		f.loseWrite(h, nil, suspectCause)
 		pending = false
 	}
-	err = errors.Join(err, h.Writer.Finish(ctx))
+	err = errors.Join(err, h.Writer.Finish(context.Background()))
 	f.noteAppend(h.node.Topic())
 	f.noteCtlWrite(h)
 	if err == nil && pending && h.synced {

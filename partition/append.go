@@ -3,6 +3,7 @@ package partition
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"sync"
@@ -10,7 +11,6 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/savestate"
 )
 
 // lastRank numbers the logs as they are opened, which gives their locks an order.
@@ -21,18 +21,27 @@ var lastRank atomic.Uint64
 // offset first on. An error with a count says that they are stored but not synced.
 func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
 	writes := []Write{{Log: l, Batches: set}}
-	AppendAll(writes, false, nil)
+	AppendAll(writes, AppendOptions{})
 	return writes[0].First, writes[0].Stored, writes[0].Err
 }
 
+// AppendOptions says how AppendAll stores its writes.
+type AppendOptions struct {
+	// TwoCores shares the writes with a second goroutine.
+	TwoCores bool
+	// Hook may be nil.
+	Hook CommitHook
+	// Durable syncs the records before Hook commits them, so that it holds across a power cut too.
+	Durable bool
+}
+
 // AppendAll is Append for several logs at once: it stores every write or none, and
-// fills in their outcomes. No log may come twice. With twoCores it uses a second goroutine.
+// fills in their outcomes. No log may come twice.
 //
-// All is written before any is published, under all the logs' append locks. A crash
-// in between may still keep some of the writes, since recovery takes each log alone,
-// unless a journal is given by which they are cut off.
-func AppendAll(writes []Write, twoCores bool, journal *savestate.Journal) {
-	twoCores = twoCores && len(writes) > 1
+// All is written before any is published, under all the logs' append locks. A crash in between
+// may still keep some of the writes, since recovery takes each log alone, unless there is a Hook.
+func AppendAll(writes []Write, opts AppendOptions) {
+	opts.TwoCores = opts.TwoCores && len(writes) > 1
 	logs := make([]*Log, 0, 1)
 	for i, w := range writes {
 		writes[i] = Write{Log: w.Log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd, Receipt: w.Receipt}
@@ -42,7 +51,7 @@ func AppendAll(writes []Write, twoCores bool, journal *savestate.Journal) {
 	slices.SortFunc(logs, func(a, b *Log) int { return cmp.Compare(a.rank, b.rank) })
 	err := checkDistinct(logs)
 	if err == nil {
-		err = storeAll(writes, logs, twoCores, journal)
+		err = storeAll(writes, logs, opts)
 	}
 	if err != nil {
 		for i := range writes {
@@ -51,7 +60,10 @@ func AppendAll(writes []Write, twoCores bool, journal *savestate.Journal) {
 		return
 	}
 	wakeReaders(writes)
-	if twoCores && slices.ContainsFunc(logs, (*Log).syncIsDue) {
+	if opts.Durable {
+		return
+	}
+	if opts.TwoCores && slices.ContainsFunc(logs, (*Log).syncIsDue) {
 		onTwoCores(writes, func(w *Write) bool { w.syncIfDue(); return true })
 		return
 	}
@@ -69,7 +81,7 @@ func checkDistinct(sorted []*Log) error {
 	return nil
 }
 
-func storeAll(writes []Write, sorted []*Log, twoCores bool, journal *savestate.Journal) error {
+func storeAll(writes []Write, sorted []*Log, opts AppendOptions) error {
 	for _, log := range sorted {
 		log.appendMu.Lock()
 	}
@@ -83,47 +95,81 @@ func storeAll(writes []Write, sorted []*Log, twoCores bool, journal *savestate.J
 		if err := writes[i].check(); err != nil {
 			return err
 		}
-		writes[i].alone = len(writes) == 1
+		writes[i].alone, writes[i].durable = len(writes) == 1 && !opts.Durable, opts.Durable
 	}
-	journal.Begin(len(writes), func(i int) savestate.End {
-		log := writes[i].Log
-		active := log.active.segment.Summary()
-		return savestate.End{Folder: log.folder.Path, Offset: log.end.Load(), Segment: active.Base, Size: active.Bytes}
-	})
-	if twoCores {
-		onTwoCores(writes, func(w *Write) bool { w.write(); return w.Err == nil })
-	} else {
-		for i := range writes {
-			if writes[i].write(); writes[i].Err != nil {
-				break
-			}
-		}
+	switch err := writeAndCommit(writes, opts); {
+	case errors.Is(err, ErrInDoubt):
+		return failAll(writes, err)
+	case err != nil:
+		return rollbackAll(writes, opts, err)
 	}
-	if slices.ContainsFunc(writes, func(w Write) bool { return w.Err != nil }) {
-		defer journal.Abort()
-		return cutBackAll(writes)
-	}
-	records := 0
-	for i := range writes {
-		records += writes[i].records()
-	}
-	journal.Commit(records)
 	for i := range writes {
 		writes[i].publish()
 	}
 	return nil
 }
 
-// cutBackAll undoes the writes after one has failed, and returns the error for them all.
-func cutBackAll(writes []Write) (cause error) {
-	for i := range writes {
-		w := &writes[i]
-		// A log that has failed for good matters more than what set it off.
-		if w.cutBack(); cause == nil || errors.Is(w.Err, fault.Damaged) {
-			cause = w.Err
+func writeAndCommit(writes []Write, opts AppendOptions) error {
+	if opts.Hook != nil {
+		for i := range writes {
+			log := writes[i].Log
+			active := log.active.segment.Summary()
+			opts.Hook.NoteEnd(i, End{Folder: log.folder.Path, Offset: writes[i].First, Segment: active.Base, Size: active.Bytes})
+		}
+		if err := opts.Hook.Begin(); err != nil {
+			return err
 		}
 	}
+	if opts.TwoCores {
+		onTwoCores(writes, (*Write).store)
+	} else {
+		for i := range writes {
+			if !writes[i].store() {
+				break
+			}
+		}
+	}
+	records := 0
+	for i := range writes {
+		if err := writes[i].Err; err != nil {
+			return err
+		}
+		records += writes[i].records()
+	}
+	if opts.Hook == nil {
+		return nil
+	}
+	return opts.Hook.Commit(records)
+}
+
+// rollbackAll undoes the writes after a failure, and returns the error for them all.
+func rollbackAll(writes []Write, opts AppendOptions, cause error) error {
+	var unsettled error
+	for i := range writes {
+		w := &writes[i]
+		w.rollback()
+		if errors.Is(w.Err, fault.Damaged) {
+			cause = w.Err // a log that has failed for good matters more than what set it off
+		}
+		if opts.Durable {
+			unsettled = cmp.Or(unsettled, w.Log.syncer.failure())
+		}
+	}
+	if opts.Hook != nil {
+		unsettled = errors.Join(unsettled, opts.Hook.Abort())
+	}
+	if unsettled != nil {
+		return failAll(writes, fmt.Errorf("%w: %w", ErrInDoubt, errors.Join(cause, unsettled)))
+	}
 	return cause
+}
+
+// failAll stops writes to logs that the next start may truncate, since it would cut those off too.
+func failAll(writes []Write, cause error) (err error) {
+	for i := range writes {
+		err = writes[i].Log.fail(cause)
+	}
+	return err
 }
 
 // onTwoCores shares the writes between two goroutines, each of which stops when do returns false.

@@ -29,6 +29,8 @@ type Write struct {
 
 	// alone says that nothing else stands or falls with it.
 	alone bool
+	// durable says that it is to be synced before it is published.
+	durable bool
 	// What is written but not yet published: first to the active segment, and
 	// then to new ones that the log does not list yet.
 	active  pendingWrite
@@ -58,14 +60,24 @@ func (w *Write) check() error {
 	return nil
 }
 
+// store writes the batches, syncs them if they are to be durable, and reports whether all went well.
+func (w *Write) store() bool {
+	w.write()
+	if w.Err == nil && w.durable {
+		w.Err = w.syncUnpublished()
+	}
+	return w.Err == nil
+}
+
 // write puts the batches in files, where no reader of the log sees them. It needs
-// appendMu, which stays held until publish or, after an error, cutBack.
+// appendMu, which stays held until publish or, after an error, rollback.
 func (w *Write) write() {
 	l := w.Log
 	if len(w.Batches.Data) == 0 {
 		return
 	}
-	// A single batch is whole or absent by its checksum. It may use the last room on a disk that has none for the watermark.
+	// The watermark hides a write from other processes until it is whole. A single batch can do
+	// without, since its checksum hides it, so it may use the last room on a full disk.
 	if err := l.opts.Watermark.Begin(w.First); err != nil && (!w.alone || len(w.Batches.Data) > batch.Batch(w.Batches.Data).Size()) {
 		w.Err = err
 		return
@@ -105,6 +117,27 @@ func (p *pendingWrite) write(batches batch.Set) (err error) {
 		p.batches = batches
 	}
 	return err
+}
+
+// syncUnpublished makes durable what write has put in files, and all that lies before it.
+func (w *Write) syncUnpublished() error {
+	if w.active.segment == nil {
+		return nil
+	}
+	if err := w.Log.Sync(); err != nil {
+		return err
+	}
+	for _, p := range append([]pendingWrite{w.active}, w.created...) {
+		if err := p.segment.Sync(); errors.Is(err, segment.ErrSyncFailed) {
+			return w.Log.fail(err)
+		} else if err != nil {
+			return err
+		}
+	}
+	if hasNewFile := len(w.created) > 0 || w.active.segment.Base() == w.First; hasNewFile {
+		return w.Log.syncFolder()
+	}
+	return nil
 }
 
 // records counts what write has put in files.
@@ -147,16 +180,16 @@ func (w *Write) publishPending(p *pendingWrite) {
 	w.Stored += p.records
 }
 
-// cutBack undoes write, newest first, so that a crash meanwhile leaves no hole.
+// rollback undoes write, newest first, so that a crash meanwhile leaves no hole.
 // If it cannot, the log fails.
-func (w *Write) cutBack() {
+func (w *Write) rollback() {
 	var err error
 	for _, p := range slices.Backward(w.created) {
 		// Once the file is durably empty, no power cut brings its records back with its name.
-		err = errors.Join(err, p.cutBack(), p.segment.Remove())
+		err = errors.Join(err, p.rollback(), p.segment.Remove())
 		w.Log.syncer.newNames.Store(true)
 	}
-	if err = errors.Join(err, w.active.cutBack()); err != nil {
+	if err = errors.Join(err, w.active.rollback()); err != nil {
 		w.Err = w.Log.fail(fmt.Errorf("it may hold records of a write that was refused: %w", err))
 	} else if errors.Is(w.Err, segment.ErrTailUnknown) {
 		w.Err = w.Log.fail(w.Err)
@@ -165,7 +198,7 @@ func (w *Write) cutBack() {
 	}
 }
 
-func (p *pendingWrite) cutBack() error {
+func (p *pendingWrite) rollback() error {
 	if len(p.batches.Data) == 0 {
 		return nil
 	}

@@ -17,6 +17,7 @@ import (
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/produce"
 	"topicfs/internal/source"
 )
 
@@ -132,10 +133,11 @@ func (f *Fixture) Partition(number int) source.Reader {
 // Append stores records in a partition with one flush.
 func (f *Fixture) Append(partition int, records ...batch.Record) {
 	f.t.Helper()
-	producer, err := f.Topic.NewProducer(partition, nil)
+	producer, err := f.Topic.Produce().NewProducer(partition, produce.Options{})
 	require.NoError(f.t, err)
 	for _, rec := range records {
-		require.NoError(f.t, producer.Add(&rec, engine.AllPartitions))
+		_, err = producer.Add(&rec, engine.AllPartitions)
+		require.NoError(f.t, err)
 	}
 	_, err = producer.Flush(context.Background())
 	require.NoError(f.t, err)

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/savestate"
@@ -120,7 +121,7 @@ func (s *Session) takeState(saved *os.File, report func(error)) (err error) {
 	if s.state, err = savestate.OpenState(saved, report); err != nil {
 		return err
 	}
-	return s.state.RollBack()
+	return rollback(s.state, disk.OS{})
 }
 
 // Keep has the keeper hold a copy of a descriptor for later servers, from Serving on.

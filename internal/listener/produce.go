@@ -88,31 +88,22 @@ func (c *conn) store(ctx context.Context, topic *engine.Topic, records []byte, v
 	if err != nil {
 		return stored, err
 	}
-	set, err := c.server.admit(topic, records, version)
-	if err != nil {
-		return stored, err
+	if len(records) >= batch.HeaderBytes && batch.Batch(records).Codec() == batch.Zstd && version < zstdProduceVersion {
+		return stored, withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("Produce version %d cannot hold zstd", version))
 	}
-	receipt, err := topic.AppendBatches(ctx, int(answer.Partition), &set)
+	appended, receipt, err := topic.Produce().AppendBatch(ctx, int(answer.Partition), records)
 	if err != nil {
-		return stored, err
+		return stored, invalidAs(kerr.InvalidRecord, err)
 	}
 	answer.BaseOffset = receipt.Offset
-	if batch.Batch(set.Data).Stamp().AppendTime {
+	if appended.Stamp().AppendTime {
 		answer.LogAppendTime = receipt.Timestamp
 	}
 	if start, _, err := partition.Bounds(ctx); err == nil {
 		answer.LogStartOffset = start
 	}
 	// A retry waits too, since it may have overtaken the sync of its first try.
-	return unsyncedBatch{topic.Info().Name, partition, receipt.Offset + batch.Batch(set.Data).Span(), answer}, nil
-}
-
-func (s *Server) admit(topic *engine.Topic, records []byte, version int16) (batch.Set, error) {
-	if len(records) >= batch.HeaderBytes && batch.Batch(records).Codec() == batch.Zstd && version < zstdProduceVersion {
-		return batch.Set{}, withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("Produce version %d cannot hold zstd", version))
-	}
-	set, err := batch.Validate(records, topic.Info().Settings, s.engine.Options().Now().UnixMilli())
-	return set, invalidAs(kerr.InvalidRecord, err)
+	return unsyncedBatch{topic.Info().Name, partition, receipt.Offset + appended.Span(), answer}, nil
 }
 
 // initProducerID gives a new id even to a producer that asks to keep its own, as Kafka does outside transactions.

@@ -20,6 +20,7 @@ import (
 	"topicfs/internal/base/producers"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source/fragments"
+	"topicfs/partition"
 )
 
 // AllPartitions stands for a partition's number where the whole topic is meant.
@@ -103,7 +104,7 @@ type Topic interface {
 	// Append stores each write's batches and fills in its outcome. Once it has
 	// stored or sent anything, it reports no error of the context's. No two writes
 	// have one partition. A data folder stores all of them or none.
-	Append(ctx context.Context, writes []Write)
+	Append(ctx context.Context, writes []Write, opts AppendOptions)
 	// LastAppend returns the latest Reader.LastAppend of the partitions.
 	LastAppend() time.Time
 	// Grow raises the number of partitions to count.
@@ -121,9 +122,6 @@ type Topic interface {
 type ConditionalAppender interface {
 	// NewProducerID returns an id that the writer keeps from one process to the next.
 	NewProducerID(ctx context.Context) (int64, error)
-	// AppendAt stores batches without gaps from the offset end on, and may change their bytes. It fails with
-	// fault.Exists if the log ends elsewhere. If this producer's own records made it so, nothing is stored twice.
-	AppendAt(ctx context.Context, producerID int64, partition int, end int64, batches *batch.Set) error
 }
 
 // PathOf names a partition in a report, or its topic for AllPartitions.
@@ -137,19 +135,39 @@ func PathOf(topic string, partition int) string {
 // TwoCoreBytes is the size of a write from which a second core repays the time that it takes to wake.
 const TwoCoreBytes = 256 << 10
 
+// AppendOptions is what the writes of one Append share. Any field may be left out.
+type AppendOptions struct {
+	// Journal is told by a data folder how far the append has got.
+	Journal Journal
+	// Room may be used up if a data folder's disk is full.
+	Room Room
+	// Commit has a data folder store the records and move a group in one step. It durably does both or neither, whenever
+	// the process dies or the power fails. The caller keeps other changes away from the group meanwhile, and gives no Journal.
+	Commit *GroupCommit
+	// ProducerID is what a cluster needs for a Write with an ExpectedEnd. It comes from ConditionalAppender.
+	ProducerID int64
+}
+
+// Journal notes how far a writer's appends have got, so that they are stored exactly once even if the server crashes.
+type Journal interface {
+	partition.CommitHook
+	// Route notes a record of the next append that is to get a receipt: the index of its write, and its partition.
+	Route(write, partition int)
+	// MarkInDoubt takes the place of Begin on a cluster, where an append cannot be undone.
+	MarkInDoubt()
+}
+
 // Write is some batches for one partition, and what became of them.
 type Write struct {
 	Partition int
 	// Batches has no gaps. The source may change its bytes, and may not keep them.
 	Batches *batch.Set
 	// ExpectedEnd, unless nil, refuses the append with fault.Exists if the partition ends
-	// elsewhere. The engine never sets it for a cluster.
+	// elsewhere. A cluster takes it only in a single write with a ProducerID, and then stores a repetition once.
 	ExpectedEnd *int64
 	// Receipt, unless nil, is filled in for a Kafka client's batches, and has a retry
 	// store nothing. The engine sets it only for a Store.
 	Receipt *producers.Receipt
-	// Room, unless nil, may be used up if the disk is full. All the writes of an append have the same.
-	Room Room
 
 	// Stored records, the first ones, got the offsets from FirstOffset on.
 	FirstOffset int64

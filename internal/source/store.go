@@ -41,9 +41,6 @@ type StoreTopic interface {
 
 	// NewRoom is for one partition, or for AllPartitions.
 	NewRoom(partition int) Room
-	// AppendAndCommit durably does both or neither, whenever the process dies or the power fails.
-	// The caller keeps other changes away from the groups of the commit's topic meanwhile.
-	AppendAndCommit(ctx context.Context, writes []Write, commit GroupCommit) error
 
 	// GroupOffset is GroupOffsets for one partition, and costs nothing for the others.
 	GroupOffset(ctx context.Context, name string, partition int) (int64, error)

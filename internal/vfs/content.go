@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"topicfs/internal/source"
 )
 
 // These are normal outcomes of a read, so they are not logged.
@@ -40,6 +42,8 @@ type OpenMode struct {
 	User uint32
 	// DeleteRefusal, unless nil, says why that user may not delete the topic through its ctl.
 	DeleteRefusal error
+	// Journal, unless nil, notes the appends of the handle for a server that takes over after a crash.
+	Journal source.Journal
 }
 
 // Handle is an open Content. Its Reader and its Writer each serve one goroutine at a time.
@@ -89,7 +93,7 @@ type Writer interface {
 	Finish(ctx context.Context) error
 	Abandon() []byte
 	Skip(p []byte, records int) int
-	Lose(p []byte) []byte
+	DiscardWrite(p []byte) []byte
 }
 
 // Ender is a Reader that ends a growing file at the end as of the open.

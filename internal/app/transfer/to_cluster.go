@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/produce"
 	"topicfs/internal/source"
 )
 
@@ -200,5 +201,6 @@ func (k *clusterTarget) store(ctx context.Context, c *chunk) error {
 	if err := appendRuns(k.mapPath, c.runs); err != nil {
 		return err
 	}
-	return k.afterRefusal(ctx, c, k.appender.AppendAt(ctx, c.from.ProducerID, k.number, c.from.End, &c.set))
+	err := k.topic.output.AppendCopy(ctx, produce.Copy{Partition: k.number, End: c.from.End, ProducerID: c.from.ProducerID, Batches: &c.set})
+	return k.afterRefusal(ctx, c, err)
 }

@@ -6,7 +6,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/source"
+	"topicfs/internal/produce"
 )
 
 // maxGap bounds a run of offsets without records, since each 2^31 of them take a segment.
@@ -107,7 +107,5 @@ func (f *folderTarget) seal(c *chunk) error {
 }
 
 func (f *folderTarget) store(ctx context.Context, c *chunk) error {
-	writes := []source.Write{{Partition: f.number, Batches: &c.set, ExpectedEnd: &c.from.End}}
-	f.topic.dest.Append(ctx, writes)
-	return writes[0].Err
+	return f.topic.output.AppendCopy(ctx, produce.Copy{Partition: f.number, End: c.from.End, Batches: &c.set})
 }

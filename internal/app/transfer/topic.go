@@ -12,6 +12,7 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/produce"
 	"topicfs/internal/source"
 	"topicfs/internal/source/cluster"
 )
@@ -23,6 +24,7 @@ type topicCopy struct {
 	wake chan struct{}
 
 	source, dest source.Topic
+	output       *produce.Topic // appends to dest
 	store        *stateStore
 	partitions   map[int]*partitionCopy
 	surveyedAt   time.Time
@@ -135,6 +137,7 @@ func (t *topicCopy) open(ctx context.Context) error {
 			return err
 		}
 		t.source, t.dest, t.partitions, t.carried = source, dest, map[int]*partitionCopy{}, carriedGroups{}
+		t.output = produce.NewTopic(t.Dest, dest, produce.Env{Now: t.Now, Log: t.Log})
 	}
 	return t.addPartitions(ctx)
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"iter"
 
 	"topicfs/internal/base/fault"
 )
@@ -175,4 +176,34 @@ func FindHeader(data []byte) int {
 		}
 	}
 	return -1
+}
+
+// All yields each batch with its index.
+func (s Set) All() iter.Seq2[int, Batch] {
+	return func(yield func(int, Batch) bool) {
+		for i, rest := 0, Batch(s.Data); len(rest) > 0; i++ {
+			size := rest.Size()
+			if !yield(i, rest[:size:size]) {
+				return
+			}
+			rest = rest[size:]
+		}
+	}
+}
+
+// StampUntimed gives the time now to each batch that a Builder has made of records without timestamps.
+// Those hold only a distance of 0 from the header's timestamp, so they need not be decoded.
+func (s Set) StampUntimed(now int64, appendTime bool) {
+	for i, b := range s.All() {
+		if b.MaxTimestamp() != NoTimestamp {
+			continue
+		}
+		if appendTime {
+			binary.BigEndian.PutUint16(b[attributesAt:], b.attributes()|appendTimeFlag)
+		}
+		b.putInt64(baseTimestampAt, now)
+		b.putInt64(maxTimestampAt, now)
+		binary.BigEndian.PutUint32(b[crcAt:], b.checksum())
+		s.Digests[i].MinTimestamp = now
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync"
 
 	"topicfs/internal/base/fault"
 )
@@ -152,4 +153,18 @@ func (r *Reader) malformed(rec *Record) bool {
 	r.err = fault.Damaged.Errorf("the batch of offsets %d-%d holds a malformed record",
 		r.baseOffset, r.baseOffset+r.span-1)
 	return r.Next(rec)
+}
+
+var readers = sync.Pool{New: func() any { return new(Reader) }}
+
+// GetReader lends a reader for a short use, so that its buffer for inflating need not be made anew.
+func GetReader() *Reader {
+	r, _ := readers.Get().(*Reader)
+	return r
+}
+
+// PutReader takes it back. The records that it has read end with that.
+func PutReader(r *Reader) {
+	r.Release(maxPrivateBytes)
+	readers.Put(r)
 }

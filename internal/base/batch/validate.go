@@ -3,7 +3,6 @@ package batch
 import (
 	"encoding/binary"
 	"errors"
-	"sync"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
@@ -15,40 +14,67 @@ var (
 	ErrTimestamp = errors.New("a timestamp is out of range")
 )
 
-var admitReaders = sync.Pool{New: func() any { return new(Reader) }}
+// Verdict is what a topic's settings say of a record.
+type Verdict uint8
 
-// Validate checks that data is one batch which a producer may append to a topic, and returns it as it is
-// to be stored. It may change data. The records keep their bytes, but follow the topic's compression.type.
-func Validate(data []byte, topic *settings.Topic, now int64) (Set, error) {
+// Only the first two let a record be stored.
+const (
+	Accepted Verdict = iota
+	Expired          // past retention.ms already
+	Keyless          // on a compacted topic
+	Before1970
+	TooOld
+	TooFarAhead
+)
+
+// Judge applies the rules for a record's key and timestamp, whichever way it comes in.
+func Judge(rec *Record, topic *settings.Topic, now int64) Verdict {
+	switch age := now - rec.Timestamp; {
+	case rec.Key == nil && topic.Compact:
+		return Keyless
+	case topic.LogAppendTime || rec.Timestamp == NoTimestamp:
+	case rec.Timestamp < 0:
+		return Before1970
+	case age > topic.TimestampBeforeMaxMs:
+		return TooOld
+	case -age > topic.TimestampAfterMaxMs:
+		return TooFarAhead
+	case topic.Delete && topic.RetentionMs >= 0 && age > topic.RetentionMs:
+		return Expired
+	}
+	return Accepted
+}
+
+// Validate checks that data is one batch which a producer may append to a topic. It returns the batch as it is to be stored,
+// and counts its Expired records. It may change data. The records keep their bytes, but follow the topic's compression.type.
+func Validate(data []byte, topic *settings.Topic, now int64) (set Set, expired int, err error) {
 	b := Batch(data)
 	if err := b.checkHeader(topic); err != nil {
-		return Set{}, err
+		return Set{}, 0, err
 	}
 	if err := checkFramingForJava(b[HeaderBytes:], b.Codec()); err != nil {
-		return Set{}, err
+		return Set{}, 0, err
 	}
-	records := admitReaders.Get().(*Reader)
-	defer func() {
-		records.Release(maxPrivateBytes)
-		admitReaders.Put(records)
-	}()
-	if records.Reset(b); records.Refusal() != nil {
-		return Set{}, records.Refusal()
+	records := GetReader()
+	defer PutReader(records)
+	records.Reset(b)
+	if err := records.Refusal(); err != nil {
+		return Set{}, 0, err
 	}
 	plain := records.records
-	digest, maxTimestamp, err := checkRecords(records, b.Codec() != Uncompressed, topic, now)
+	found, err := checkRecords(records, b.Codec() != Uncompressed, topic, now)
 	if err != nil {
-		return Set{}, err
+		return Set{}, 0, err
 	}
 
-	attributes := b.attributes()
+	attributes, digest, maxTimestamp := b.attributes(), found.digest, found.maxTimestamp
 	// Retention and lookups by time need a timestamp, so a batch without any gets the log's.
 	if topic.LogAppendTime || maxTimestamp == NoTimestamp {
 		attributes, maxTimestamp, digest.MinTimestamp = attributes|appendTimeFlag, now, now
 	}
 	if codec := codecNamed(topic.Compression); topic.Compression != "producer" && codec != b.Codec() {
 		if b, err = b.withRecords(plain, codec, topic); err != nil {
-			return Set{}, err
+			return Set{}, 0, err
 		}
 		attributes = attributes&^codecMask | uint16(codec)
 	}
@@ -58,7 +84,7 @@ func Validate(data []byte, topic *settings.Topic, now int64) (Set, error) {
 		b.putInt64(maxTimestampAt, maxTimestamp)
 		binary.BigEndian.PutUint32(b[crcAt:], b.checksum())
 	}
-	return Set{Data: b, Digests: []Digest{digest}}, nil
+	return Set{Data: b, Digests: []Digest{digest}}, found.expired, nil
 }
 
 func (b Batch) checkHeader(topic *settings.Topic) error {
@@ -94,56 +120,58 @@ func errBatchTooLarge(size int, topic *settings.Topic) error {
 		Remedy("raise max.message.bytes in the topic's config")
 }
 
-func checkRecords(records *Reader, compressed bool, topic *settings.Topic, now int64) (digest Digest, maxTimestamp int64, err error) {
+// findings is what checkRecords learns of records that it accepts.
+type findings struct {
+	digest       Digest
+	maxTimestamp int64
+	expired      int
+}
+
+func checkRecords(records *Reader, compressed bool, topic *settings.Topic, now int64) (findings, error) {
 	var rec Record
 	var refused RecordsError
-	digest, maxTimestamp = EmptyDigest(), NoTimestamp
+	found := findings{digest: EmptyDigest(), maxTimestamp: NoTimestamp}
 	size, from := len(records.records), 0
 	for i := int32(0); records.Next(&rec); i, from = i+1, records.at {
 		if delta := rec.Offset - records.baseOffset; delta != int64(i) {
-			return digest, 0, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, delta)
+			return found, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, delta)
 		}
 		if err := checkRecordForJava(&rec, records.records[from:records.at]); err != nil {
-			return digest, 0, fault.Invalid.Errorf("the batch's record %d %v", i, err)
+			return found, fault.Invalid.Errorf("the batch's record %d %v", i, err)
 		}
 		if length, _ := binary.Varint(records.records[from:]); compressed && length > topic.MaxDecompressedBytes {
-			return digest, 0, fault.Invalid.Errorf("the batch's record %d inflates to %d bytes, over max.decompressed.message.bytes (%d)", i, length, topic.MaxDecompressedBytes)
+			return found, fault.Invalid.Errorf("the batch's record %d inflates to %d bytes, over max.decompressed.message.bytes (%d)",
+				i, length, topic.MaxDecompressedBytes)
 		}
-		switch {
-		case rec.Key == nil && topic.Compact:
-			refused.add(i, errKeyless)
-		case topic.LogAppendTime || rec.Timestamp == NoTimestamp:
-		case rec.Timestamp < 0:
-			refused.add(i, errBefore1970)
-		case now-rec.Timestamp > topic.TimestampBeforeMaxMs:
-			refused.add(i, errTooOld)
-		case rec.Timestamp-now > topic.TimestampAfterMaxMs:
-			refused.add(i, errTooFarAhead)
+		if verdict := Judge(&rec, topic, now); verdict == Expired {
+			found.expired++
+		} else if verdict != Accepted {
+			refused.add(i, refusals[verdict])
 		}
-		digest.Add(&rec)
-		maxTimestamp = max(maxTimestamp, rec.Timestamp)
+		found.digest.Add(&rec)
+		found.maxTimestamp = max(found.maxTimestamp, rec.Timestamp)
 	}
 	if err := records.Err(); err != nil {
-		return digest, 0, fault.Invalid.Errorf("%v", err)
+		return found, fault.Invalid.Errorf("%v", err)
 	}
 	if extra := size - from; extra != 0 {
-		return digest, 0, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
+		return found, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
 	}
 	if refused.count > 0 {
-		return digest, 0, new(refused)
+		return found, new(refused)
 	}
-	return digest, maxTimestamp, nil
+	return found, nil
 }
 
-// Why a topic's settings refuse a record.
-var (
-	errKeyless    = fault.Invalid.Errorf("the topic is compacted, so every record needs a key")
-	errBefore1970 = fault.Invalid.Errorf("%w: it is negative", ErrTimestamp).Remedy("give milliseconds since 1970, or -1 for none")
-	errTooOld     = fault.Invalid.Errorf("%w: it is older than message.timestamp.before.max.ms allows", ErrTimestamp).
-			Remedy("give milliseconds since 1970, not seconds, or raise that setting")
-	errTooFarAhead = fault.Invalid.Errorf("%w: it is further ahead than message.timestamp.after.max.ms allows", ErrTimestamp).
-			Remedy("give milliseconds since 1970, check the producer's clock, or raise that setting")
-)
+// refusals are made once and name no record, since one batch may need thousands of them.
+var refusals = map[Verdict]error{
+	Keyless:    fault.Invalid.Errorf("the topic is compacted, so every record needs a key"),
+	Before1970: fault.Invalid.Errorf("%w: it is negative", ErrTimestamp).Remedy("give milliseconds since 1970, or -1 for none"),
+	TooOld: fault.Invalid.Errorf("%w: it is older than message.timestamp.before.max.ms allows", ErrTimestamp).
+		Remedy("give milliseconds since 1970, not seconds, or raise that setting"),
+	TooFarAhead: fault.Invalid.Errorf("%w: it is further ahead than message.timestamp.after.max.ms allows", ErrTimestamp).
+		Remedy("give milliseconds since 1970, check the producer's clock, or raise that setting"),
+}
 
 // MaxListed is the most records that a RecordsError lists.
 const MaxListed = 10_000

@@ -56,7 +56,7 @@ func TestValidateRefusesABomb(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.NoError(t, w.Close())
-	_, err = Validate(sealed(bomb.Bytes()), admitTopic("producer"), admitNow)
+	_, _, err = Validate(sealed(bomb.Bytes()), admitTopic("producer"), admitNow)
 	assert.ErrorContains(t, err, "more than the limit")
 }
 
@@ -64,7 +64,7 @@ func TestValidateRefusesAHeaderWithoutAName(t *testing.T) {
 	var builder Builder
 	builder.Reset(Shape{TargetBytes: 1000}, 0)
 	builder.Add(&Record{Headers: Headers{count: 1, encoded: []byte{nullLength, nullLength}}})
-	_, err := Validate(builder.Finish().Data, admitTopic("producer"), admitNow)
+	_, _, err := Validate(builder.Finish().Data, admitTopic("producer"), admitNow)
 	assert.ErrorContains(t, err, "without a name")
 }
 
@@ -82,7 +82,7 @@ func FuzzValidate(f *testing.F) {
 		if recompress {
 			topic.Compression = "lz4"
 		}
-		set, err := Validate(data, topic, admitNow)
+		set, _, err := Validate(data, topic, admitNow)
 		if err != nil {
 			require.True(t, errors.Is(err, fault.Invalid) || errors.Is(err, fault.TooLarge), err)
 			return
@@ -158,7 +158,7 @@ func TestValidateTakesOnlyTheFramingThatJavaReads(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := Batch(slices.Concat(plain[:HeaderBytes], c.compressed))
 			binary.BigEndian.PutUint16(b[attributesAt:], uint16(c.codec))
-			_, err := Validate(sealed(b), admitTopic("producer"), admitNow)
+			_, _, err := Validate(sealed(b), admitTopic("producer"), admitNow)
 			if c.refusal == "" {
 				assert.NoError(t, err)
 			} else {
@@ -182,7 +182,7 @@ func TestValidateTakesVarintsAsLongAsJavaDoes(t *testing.T) {
 				b := Batch(appendField(producedBatch(Uncompressed)[:HeaderBytes], body))
 				b.putInt32(lastDeltaAt, 0)
 				b.putInt32(countAt, 1)
-				_, err := Validate(sealed(b), admitTopic("producer"), admitNow)
+				_, _, err := Validate(sealed(b), admitTopic("producer"), admitNow)
 				assert.Equal(t, width == 5, err == nil, "number %d in %d bytes: %v", padded, width, err)
 			}
 		}
@@ -198,9 +198,9 @@ func TestValidateListsEveryRecordAtFault(t *testing.T) {
 	for _, timestamp := range []int64{admitNow, admitNow + 1001, admitNow - 1001, -2, admitNow} {
 		builder.Add(&Record{Key: []byte("k"), Timestamp: timestamp})
 	}
-	_, err := Validate(builder.Finish().Data, topic, admitNow)
+	_, _, err := Validate(builder.Finish().Data, topic, admitNow)
 	require.ErrorIs(t, err, ErrTimestamp)
 	refused, ok := errors.AsType[*RecordsError](err)
 	require.True(t, ok)
-	assert.Equal(t, []RefusedRecord{{0, errKeyless}, {2, errTooFarAhead}, {3, errTooOld}, {4, errBefore1970}}, refused.Records())
+	assert.Equal(t, []RefusedRecord{{0, refusals[Keyless]}, {2, refusals[TooFarAhead]}, {3, refusals[TooOld]}, {4, refusals[Before1970]}}, refused.Records())
 }

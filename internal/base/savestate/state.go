@@ -8,6 +8,8 @@ package savestate
 import (
 	"encoding/binary"
 	"fmt"
+	"iter"
+	"maps"
 	"math/bits"
 	"os"
 	"sync"
@@ -161,6 +163,9 @@ func (s *State) Records(kind Kind) map[uint64]*Record {
 	delete(s.found, kind)
 	return records
 }
+
+// Peek yields the records of a kind that a predecessor left, and keeps them for Record.
+func (s *State) Peek(kind Kind) iter.Seq[*Record] { return maps.Values(s.found[kind]) }
 
 func (s *State) resize(size int64) error {
 	if err := s.file.Truncate(size); err != nil {

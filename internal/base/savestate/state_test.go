@@ -2,8 +2,6 @@ package savestate
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -107,35 +105,4 @@ func TestASavedErrorKeepsItsMeaning(t *testing.T) {
 	assert.ErrorIs(t, err, fault.NoSpace)
 	assert.ErrorIs(t, err, syscall.EDQUOT)
 	assert.NoError(t, fields.Error())
-}
-
-func TestOnlyAWriteThatWasNotCommittedIsCutOff(t *testing.T) {
-	for _, committed := range []bool{false, true} {
-		dir := t.TempDir()
-		before := map[int64]string{0: "old", 5: "kept and more", 9: "rolled first", 12: "rolled again"}
-		for base, text := range before {
-			require.NoError(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("%020d.log", base)), []byte(text), 0o600))
-		}
-		state, err := NewState(nil)
-		require.NoError(t, err)
-		journal := NewJournal(state.Record(Append, 1))
-		JournalOf(journal.For(t.Context(), 7, 1)).Begin(1, func(int) End { return End{Folder: dir, Offset: 9, Segment: 5, Size: 4} })
-		want, stored := map[int64]string{0: "old", 5: "kept", 9: ""}, 0
-		if committed {
-			want, stored = before, 6
-			journal.Commit(stored)
-		}
-		next := successor(t, state)
-		require.NoError(t, next.RollBack())
-		got := map[int64]string{}
-		for base := range before {
-			if text, err := os.ReadFile(filepath.Join(dir, fmt.Sprintf("%020d.log", base))); err == nil {
-				got[base] = string(text)
-			}
-		}
-		assert.Equal(t, want, got)
-		left := NewJournal(next.Record(Append, 1))
-		assert.Equal(t, stored, left.Stored)
-		assert.False(t, left.begun, "or the next start would cut off later writes")
-	}
 }

@@ -132,7 +132,7 @@ func (t *topic) LastAppend() time.Time { return source.LastAppendOf(t) }
 
 func (t *topic) Partition(number int) source.Partition { return t.state.Load().parts[number] }
 
-func (t *topic) Append(_ context.Context, writes []source.Write) {
+func (t *topic) Append(_ context.Context, writes []source.Write, _ source.AppendOptions) {
 	for i := range writes {
 		writes[i].Err = errReadOnly()
 	}

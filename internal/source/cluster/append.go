@@ -35,7 +35,11 @@ type delivery struct {
 func (d *delivery) finished() bool { return len(d.batches) == 0 || d.Err != nil }
 
 // Append sends the batches as they were encoded, with one request at a time to each leader.
-func (t *topic) Append(ctx context.Context, writes []source.Write) {
+func (t *topic) Append(ctx context.Context, writes []source.Write, opts source.AppendOptions) {
+	if len(writes) == 1 && writes[0].ExpectedEnd != nil {
+		writes[0].Err = t.appendAt(ctx, opts.ProducerID, &writes[0])
+		return
+	}
 	s := t.source
 	var p *producer
 	err := cmp.Or(t.alive(), ctx.Err())

@@ -54,7 +54,7 @@ func TestARefusedAppendNamesTheMissingRight(t *testing.T) {
 	id, err := f.topic.NewProducerID(f.ctx)
 	require.NoError(t, err)
 	denial := f.Fault(kfake.Fault{Keys: produceRequests, Err: kerr.TopicAuthorizationFailed, Count: -1})
-	refusals := []error{f.write(0, oneBatch(1, "a")).Err, f.topic.AppendAt(f.ctx, id, 0, 0, oneBatch(1, "a"))}
+	refusals := []error{f.write(0, oneBatch(1, "a")).Err, f.writeAt(id, 0, oneBatch(1, "a"))}
 	denial.Remove()
 
 	// This is how a broker answers a user who may write to no topic at all.
@@ -92,13 +92,13 @@ func TestAppendAtStoresARepeatedWriteOnce(t *testing.T) {
 	id, err := f.topic.NewProducerID(f.ctx)
 	require.NoError(t, err)
 	for range 2 {
-		require.NoError(t, f.topic.AppendAt(f.ctx, id, 0, 0, oneBatch(1, "a", "b")))
+		require.NoError(t, f.writeAt(id, 0, oneBatch(1, "a", "b")))
 	}
 	f.loseNextAnswerTo(kmsg.Produce)
-	require.NoError(t, f.topic.AppendAt(f.ctx, id, 0, 2, oneBatch(1, "c")))
-	assert.ErrorIs(t, f.topic.AppendAt(f.ctx, id, 0, 7, oneBatch(1, "past the end")), fault.Exists)
+	require.NoError(t, f.writeAt(id, 2, oneBatch(1, "c")))
+	assert.ErrorIs(t, f.writeAt(id, 7, oneBatch(1, "past the end")), fault.Exists)
 	assert.Equal(t, []string{"a", "b", "c"}, f.values(0))
 
 	f.append(0, "another writer's")
-	assert.ErrorContains(t, f.topic.AppendAt(f.ctx, id, 0, 3, oneBatch(1, "d")), "has another writer")
+	assert.ErrorContains(t, f.writeAt(id, 3, oneBatch(1, "d")), "has another writer")
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
 )
@@ -21,12 +20,13 @@ func (t *topic) NewProducerID(ctx context.Context) (int64, error) {
 	return p.id, nil
 }
 
-// AppendAt implements source.ConditionalAppender. Kafka has no conditional append, but it stores a
+// appendAt is Append for a write with an ExpectedEnd. Kafka has no conditional append, but it stores a
 // producer's batch only if its sequence follows the last. With offsets as sequences, a request that a
 // killed process left on its way, or that is not yet replicated, and its repetition cannot both be stored.
-func (t *topic) AppendAt(ctx context.Context, producerID int64, number int, end int64, batches *batch.Set) error {
+func (t *topic) appendAt(ctx context.Context, producerID int64, w *source.Write) error {
+	end := *w.ExpectedEnd
 	d := &delivery{
-		Write: &source.Write{}, partition: t.partition(number), batches: splitSet(batches), searchFrom: end,
+		Write: w, partition: t.partition(w.Partition), batches: splitSet(w.Batches), searchFrom: end,
 		sequence: &sequence{next: int32(end & math.MaxInt32)},
 	}
 	for len(d.batches) > 0 {

@@ -124,7 +124,7 @@ func oneBatch(timestamp int64, values ...string) *batch.Set {
 
 func (f *fake) write(partition int, batches *batch.Set) source.Write {
 	writes := []source.Write{{Partition: partition, Batches: batches}}
-	f.topic.Append(f.ctx, writes)
+	f.topic.Append(f.ctx, writes, source.AppendOptions{})
 	return writes[0]
 }
 
@@ -178,4 +178,10 @@ func (f *fake) bounds(ctx context.Context, partition int) [2]int64 {
 	start, stable, err := f.topic.partition(partition).Bounds(ctx)
 	require.NoError(f.t, err)
 	return [2]int64{start, stable}
+}
+
+func (f *fake) writeAt(producerID, end int64, batches *batch.Set) error {
+	writes := []source.Write{{Batches: batches, ExpectedEnd: &end}}
+	f.topic.Append(f.ctx, writes, source.AppendOptions{ProducerID: producerID})
+	return writes[0].Err
 }

@@ -6,13 +6,12 @@ import (
 	"time"
 
 	"topicfs/internal/base/disk"
-	"topicfs/internal/base/savestate"
 	"topicfs/internal/source"
 	"topicfs/partition"
 )
 
 // Append stores all the writes or none, so that the caller can repeat what was refused.
-func (t *topic) Append(ctx context.Context, writes []source.Write) {
+func (t *topic) Append(_ context.Context, writes []source.Write, opts source.AppendOptions) {
 	defer t.noteUnflushed()
 	if len(writes) == 0 {
 		return
@@ -21,17 +20,17 @@ func (t *topic) Append(ctx context.Context, writes []source.Write) {
 	t.appending.RLock()
 	defer t.appending.RUnlock()
 	defer t.noteAppended(writes)
-	t.tryOrdinaryAppend(ctx, writes)
+	t.tryOrdinaryAppend(writes, opts)
 	if !anyFull(writes) {
 		return
 	}
 	s.makeRoomForAppend()
 	if writes[0].Stored == 0 {
-		t.tryOrdinaryAppend(ctx, writes)
+		t.tryOrdinaryAppend(writes, opts)
 	}
-	if held, ok := writes[0].Room.(*room); ok && writes[0].Stored == 0 && anyFull(writes) {
+	if held, ok := opts.Room.(*room); ok && writes[0].Stored == 0 && anyFull(writes) {
 		held.spend(writes, func() error {
-			t.tryAppend(ctx, writes, (*part).openForWriting)
+			t.tryAppend(writes, opts, (*part).openForWriting)
 			return writes[0].Err
 		})
 	}
@@ -48,10 +47,10 @@ func (s *Store) makeRoomForAppend() {
 }
 
 // tryOrdinaryAppend takes no room from the reserve, nor any that has been set free for another.
-func (t *topic) tryOrdinaryAppend(ctx context.Context, writes []source.Write) {
+func (t *topic) tryOrdinaryAppend(writes []source.Write, opts source.AppendOptions) {
 	t.store.held.spending.RLock()
 	defer t.store.held.spending.RUnlock()
-	t.tryAppend(ctx, writes, (*part).openForAppend)
+	t.tryAppend(writes, opts, (*part).openForAppend)
 }
 
 func (t *topic) noteAppended(writes []source.Write) {
@@ -107,7 +106,7 @@ func anyFull(writes []source.Write) bool {
 	return false
 }
 
-func (t *topic) tryAppend(ctx context.Context, writes []source.Write, open func(*part) (*partition.Log, error)) {
+func (t *topic) tryAppend(writes []source.Write, opts source.AppendOptions, open func(*part) (*partition.Log, error)) {
 	parts := t.parts()
 	// With room for one on the stack, the common case allocates nothing.
 	shares, bytes := make([]partition.Write, 0, 1), 0
@@ -122,7 +121,11 @@ func (t *topic) tryAppend(ctx context.Context, writes []source.Write, open func(
 		shares = append(shares, partition.Write{Log: log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd, Receipt: w.Receipt})
 		bytes += len(w.Batches.Data)
 	}
-	partition.AppendAll(shares, bytes >= source.TwoCoreBytes, savestate.JournalOf(ctx))
+	how := partition.AppendOptions{TwoCores: bytes >= source.TwoCoreBytes, Hook: opts.Journal}
+	if opts.Commit != nil { // each log must be synced, which repays a second core at any size
+		how = partition.AppendOptions{TwoCores: true, Hook: t.newTransaction(writes, opts.Commit), Durable: true}
+	}
+	partition.AppendAll(shares, how)
 	for i := range writes {
 		writes[i].FirstOffset, writes[i].Stored, writes[i].Err = shares[i].First, shares[i].Stored, shares[i].Err
 	}

@@ -26,7 +26,7 @@ func TestALargeAppendReachesEachPartitionOnce(t *testing.T) {
 		builder.Add(&batch.Record{Timestamp: epochMs, Key: []byte(fmt.Sprint(number)), Value: []byte(value)})
 		writes = append(writes, source.Write{Partition: number, Batches: builder.Finish()})
 	}
-	wide.Append(t.Context(), writes)
+	wide.Append(t.Context(), writes, source.AppendOptions{})
 	for number, w := range writes {
 		require.NoError(t, w.Err)
 		require.Equal(t, 1, w.Stored)
@@ -45,7 +45,7 @@ func wideWrite(r *fixture, t *topic, count int64) []source.Write {
 		}
 		writes = append(writes, source.Write{Partition: number, Batches: r.encode(t, records)})
 	}
-	t.Append(r.t.Context(), writes)
+	t.Append(r.t.Context(), writes, source.AppendOptions{})
 	return writes
 }
 
@@ -138,7 +138,7 @@ func TestWideWritesInOppositeOrdersDoNotDeadlock(t *testing.T) {
 				wide.Append(t.Context(), []source.Write{
 					{Partition: first, Batches: r.encode(wide, []string{fmt.Sprint(first)})},
 					{Partition: 1 - first, Batches: r.encode(wide, []string{fmt.Sprint(first)})},
-				})
+				}, source.AppendOptions{})
 			}
 		})
 	}

@@ -133,7 +133,7 @@ func TestPackingKeepsEveryRecordAsItWas(t *testing.T) {
 				builder.Add(&batch.Record{Timestamp: epochMs + random.Int64N(5000), Key: field(), Value: field()})
 			}
 			writes := []source.Write{{Batches: builder.Finish()}}
-			topic.Append(t.Context(), writes)
+			topic.Append(t.Context(), writes, source.AppendOptions{})
 			require.NoError(t, writes[0].Err)
 		}
 		p := topic.Partition(0)

@@ -115,7 +115,7 @@ func (r *fixture) encode(t *topic, records []string) *batch.Set {
 
 func (r *fixture) tryAppend(t *topic, number int, records ...string) source.Write {
 	writes := []source.Write{{Partition: number, Batches: r.encode(t, records)}}
-	t.Append(context.Background(), writes)
+	t.Append(context.Background(), writes, source.AppendOptions{})
 	return writes[0]
 }
 

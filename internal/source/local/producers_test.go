@@ -44,7 +44,7 @@ func (r *fixture) trySend(s sent) (producers.Receipt, error) {
 	}
 	writes := []source.Write{{Batches: r.encode(t, []string{s.record()}), Receipt: &receipt}}
 	batch.Batch(writes[0].Batches.Data).SetProducer(s.id, 0, s.sequence)
-	t.Append(context.Background(), writes)
+	t.Append(context.Background(), writes, source.AppendOptions{})
 	return receipt, writes[0].Err
 }
 

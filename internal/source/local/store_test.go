@@ -258,7 +258,7 @@ func TestAppendAllocatesNothing(t *testing.T) {
 	builder.Reset(batch.ShapeFor("producer", 1<<20, 1<<30), 0)
 	builder.Add(&batch.Record{Timestamp: epochMs, Value: []byte("v")})
 	writes := []source.Write{{Batches: builder.Finish()}}
-	require.Zero(t, testing.AllocsPerRun(1000, func() { orders.Append(t.Context(), writes) }))
+	require.Zero(t, testing.AllocsPerRun(1000, func() { orders.Append(t.Context(), writes, source.AppendOptions{}) }))
 	require.NoError(t, writes[0].Err)
 }
 

@@ -5,11 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
-	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/savestate"
 	"topicfs/internal/source"
 	"topicfs/partition"
 )
@@ -28,16 +27,15 @@ type undoLog struct {
 	Ends   []undoEnd     `json:"ends"`
 }
 
-// undoEnd is where a partition of the output ended, and how many records were to follow.
+// undoEnd is where a partition of the output ended.
 type undoEnd struct {
 	Partition int   `json:"partition"`
 	Offset    int64 `json:"offset"`
 	Segment   int64 `json:"segment"`
 	Size      int64 `json:"size"`
-	Records   int64 `json:"records"`
 }
 
-// transaction is the group's side of partition.AppendDurably.
+// transaction is the partition.CommitHook that moves a group together with an append.
 type transaction struct {
 	store *Store
 	input source.Topic
@@ -46,56 +44,22 @@ type transaction struct {
 
 func idOf(t source.Topic) string { return fmt.Sprintf("%x", t.Info().ID) }
 
-// AppendAndCommit implements source.StoreTopic.
-func (t *topic) AppendAndCommit(_ context.Context, writes []source.Write, commit source.GroupCommit) error {
-	t.appending.RLock()
-	defer t.appending.RUnlock()
-	defer t.noteAppended(writes)
-	err := t.tryAppendAndCommit(writes, commit)
-	if disk.IsFull(err) {
-		t.store.noteFull()
-		t.store.freeRoom()
-		err = t.tryAppendAndCommit(writes, commit)
+func (t *topic) newTransaction(writes []source.Write, commit *source.GroupCommit) *transaction {
+	undo := undoLog{Input: idOf(commit.Topic), Group: commit.Group, From: commit.From, To: commit.To, Output: idOf(t)}
+	for _, w := range writes {
+		undo.Ends = append(undo.Ends, undoEnd{Partition: w.Partition})
 	}
-	return t.store.explainFull(err)
-}
-
-func (t *topic) tryAppendAndCommit(writes []source.Write, commit source.GroupCommit) error {
-	t.store.held.spending.RLock()
-	defer t.store.held.spending.RUnlock()
-	txn := &transaction{store: t.store, input: commit.Topic, undo: undoLog{
-		Input: idOf(commit.Topic), Group: commit.Group, From: commit.From, To: commit.To, Output: idOf(t),
-	}}
-	shares := make([]partition.Write, len(writes))
-	for i, w := range writes {
-		log, err := t.parts()[w.Partition].openForAppend()
-		if err != nil {
-			return err
-		}
-		shares[i] = partition.Write{Log: log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd}
-		txn.undo.Ends = append(txn.undo.Ends, undoEnd{Partition: w.Partition, Records: countRecords(w.Batches.Data)})
-	}
-	err := partition.AppendDurably(shares, txn)
-	for i := range writes {
-		writes[i].FirstOffset, writes[i].Stored, writes[i].Err = shares[i].First, shares[i].Stored, err
-	}
-	return err
-}
-
-func countRecords(batches batch.Batch) (count int64) {
-	for ; len(batches) > 0; batches = batches[batches.Size():] {
-		count += batches.Span()
-	}
-	return count
+	return &transaction{store: t.store, input: commit.Topic, undo: undo}
 }
 
 func (x *transaction) path() string { return x.store.path(x.undo.Input + undoSuffix) }
 
-func (x *transaction) Begin(ends []savestate.End) error {
-	for i, end := range ends {
-		noted := &x.undo.Ends[i]
-		noted.Offset, noted.Segment, noted.Size = end.Offset, end.Segment, end.Size
-	}
+func (x *transaction) NoteEnd(write int, end partition.End) {
+	noted := &x.undo.Ends[write]
+	noted.Offset, noted.Segment, noted.Size = end.Offset, end.Segment, end.Size
+}
+
+func (x *transaction) Begin() error {
 	payload, err := json.Marshal(x.undo)
 	if err != nil {
 		return err
@@ -103,9 +67,17 @@ func (x *transaction) Begin(ends []savestate.End) error {
 	return disk.WriteMirrored(x.store.disk, x.path(), payload)
 }
 
-func (x *transaction) Prepare() error { return x.moveGroup(x.undo.To) }
+func (x *transaction) Commit(int) error {
+	if err := x.moveGroup(x.undo.To); err != nil {
+		return err
+	}
+	if err := x.removeUndoLog(); err != nil {
+		return fmt.Errorf("%w: %w", partition.ErrInDoubt, err)
+	}
+	return nil
+}
 
-func (x *transaction) Commit() error {
+func (x *transaction) removeUndoLog() error {
 	if err := disk.RemoveIfPresent(x.store.disk, x.path()); err != nil {
 		return err
 	}
@@ -116,7 +88,7 @@ func (x *transaction) Abort() error {
 	if err := x.moveGroupBack(); err != nil {
 		return err
 	}
-	return x.Commit()
+	return x.removeUndoLog()
 }
 
 func (x *transaction) moveGroup(offsets map[int]int64) error {
@@ -145,4 +117,55 @@ func (x *transaction) moveGroupBack() error {
 		}
 	}
 	return x.moveGroup(back)
+}
+
+// undoTransactions rolls back those that a crash cut short. It runs before any log is opened.
+func (s *Store) undoTransactions() error {
+	entries, err := s.disk.ReadDir(s.dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		path := s.path(entry.Name())
+		switch {
+		case entry.IsDir():
+		case strings.HasSuffix(path, undoSuffix+disk.TempSuffix):
+			err = s.disk.Remove(path)
+		case strings.HasSuffix(path, undoSuffix):
+			err = s.withRoom(func() error { return s.undoTransaction(path) })
+		}
+		if err != nil {
+			return fmt.Errorf("cannot undo a transaction that a crash cut short: %w", err)
+		}
+	}
+	return nil
+}
+
+func (s *Store) undoTransaction(path string) error {
+	txn := &transaction{store: s}
+	payload, err := disk.ReadMirrored(s.disk, path)
+	if errors.Is(err, fault.Damaged) || err == nil && json.Unmarshal(payload, &txn.undo) != nil {
+		s.report(path, fault.Damaged.Errorf("it cannot be read, so the output of one batch may be stored twice").Remedy("remove it"))
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for _, t := range s.allTopics() {
+		if idOf(t) == txn.undo.Input {
+			txn.input = t
+		}
+		if idOf(t) != txn.undo.Output {
+			continue
+		}
+		for _, end := range txn.undo.Ends {
+			if end.Partition < 0 || end.Partition >= len(t.parts()) {
+				continue
+			}
+			to := partition.End{Folder: t.parts()[end.Partition].dir, Offset: end.Offset, Segment: end.Segment, Size: end.Size}
+			if err := partition.Truncate(s.disk, to); err != nil {
+				return err
+			}
+		}
+	}
+	return txn.Abort()
 }

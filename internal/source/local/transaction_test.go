@@ -40,9 +40,10 @@ func (r *fixture) transact() error {
 		records = append(records, fmt.Sprintf("k%d=%s", i, strings.Repeat("v", 600)))
 	}
 	writes := []source.Write{{Partition: 0, Batches: r.encode(out, records)}, {Partition: 1, Batches: r.encode(out, records)}}
-	return out.AppendAndCommit(r.t.Context(), writes, source.GroupCommit{
+	out.Append(r.t.Context(), writes, source.AppendOptions{Commit: &source.GroupCommit{
 		Topic: r.topic("in"), Group: "g", From: map[int]int64{0: 1}, To: map[int]int64{0: 3},
-	})
+	}})
+	return writes[0].Err
 }
 
 // committed fails unless all of the transaction is there, or none.
@@ -140,25 +141,7 @@ func TestATransactionIsWholeOrAbsentAfterAFailureAtEveryStep(t *testing.T) {
 	}
 }
 
-func TestAnUndoSparesWhatAnOlderVersionWroteMeanwhile(t *testing.T) {
-	r, fsys := beforeTransaction(t)
-	path := r.path(idOf(r.topic("in")) + undoSuffix)
-	var undo []byte
-	for _, crashed := range crashesDuring(fsys, 0, func() { require.NoError(t, r.transact()) }) {
-		if content, err := disk.ReadFile(crashed, path); err == nil {
-			undo = content
-		}
-	}
-	r.append(r.topic("out"), 0, "later=1")
-	require.NoError(t, r.Close())
-	require.NoError(t, disk.WriteAtomic(fsys, path, undo))
-
-	after := newFixture(t, fsys)
-	assert.Len(t, after.read(after.topic("out"), 0), 2+recordsInTransaction)
-	assert.Contains(t, after.reports.String(), "another version has used the log")
-}
-
-// The text is what this version writes, and every later one must undo it.
+// A released version has written this text, so every later one must undo it.
 func TestAStoredUndoLogIsUnderstood(t *testing.T) {
 	r, fsys := beforeTransaction(t)
 	log, err := r.topic("out").parts()[0].open()

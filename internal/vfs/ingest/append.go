@@ -5,10 +5,11 @@ import (
 	"context"
 	"errors"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/produce"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs/format"
 )
 
@@ -36,42 +37,84 @@ func (e Events) dropped(piece []byte, cause string) {
 	}
 }
 
-// NewAppender returns the Writer of an append file, for one partition or for engine.AllPartitions.
-func NewAppender(f format.Format, topic *engine.Topic, partition int, events Events, account budget.Account) (Writer, error) {
-	producer, err := topic.NewProducer(partition, events.Stored)
+// Options describes an append file's descriptor.
+type Options struct {
+	Format format.Format
+	Topic  *produce.Topic
+	// Partition may be source.AllPartitions.
+	Partition int
+	Events    Events
+	// Account is charged for what is held between two writes.
+	Account budget.Account
+	// Journal may be nil.
+	Journal source.Journal
+}
+
+// NewAppender returns the Writer of an append file.
+func NewAppender(o Options) (Writer, error) {
+	producer, room, err := o.newProducer()
 	if err != nil {
 		return nil, err
 	}
-	return newAppender(f, topic, partition, producer, events, account, lenient)
+	return o.newWriter(producer, room, lenient)
 }
 
-// newAppender gives a writer of lines to afterErrors, which is strict or lenient.
-func newAppender(
-	f format.Format, topic *engine.Topic, partition int, producer *engine.Producer,
-	events Events, account budget.Account, afterErrors func(*lineWriter) Writer,
-) (Writer, error) {
-	pending := held{budget: account, holdRoom: producer.HoldRoom}
-	switch f {
+func (o Options) newProducer() (*produce.Producer, source.Room, error) {
+	room := o.Topic.NewRoom(o.Partition)
+	producer, err := o.Topic.NewProducer(o.Partition, produce.Options{Receipt: o.Events.Stored, Journal: o.Journal, Room: room})
+	return producer, room, err
+}
+
+// newWriter makes every writer of records, so that all follow the topic's line policies.
+// afterErrors is strict or lenient. room may be nil.
+func (o Options) newWriter(producer *produce.Producer, room source.Room, afterErrors func(*lineWriter) Writer) (Writer, error) {
+	lines := &lineWriter{events: o.Events, pending: held{budget: o.Account, room: room}}
+	switch o.Format {
 	case format.Raw:
-		return &rawWriter{producer: producer, events: events, pending: pending}, nil
+		return &rawWriter{topic: o.Topic, producer: producer, events: o.Events, pending: lines.pending}, nil
 	case format.Lines:
-		target := &plainLines{topic: topic, producer: producer, truncated: events.Truncated}
-		return afterErrors(&lineWriter{target: target, events: events, pending: pending}), nil
+		lines.target = &plainLines{topic: o.Topic, producer: producer, truncated: o.Events.Truncated}
 	case format.KV, format.JSONL:
-		target := &parsedLines{format: f, topic: topic, partition: partition, producer: producer}
-		return afterErrors(&lineWriter{target: target, events: events, pending: pending}), nil
+		lines.target = &parsedLines{format: o.Format, topic: o.Topic, producer: producer}
+	default:
+		return nil, fault.Denied.Errorf("%s can only be read", o.Format.Suffix())
 	}
-	return nil, fault.Denied.Errorf("%s can only be read", f.Suffix())
+	return &unfinishedPolicy{Writer: afterErrors(lines), topic: o.Topic, events: o.Events}, nil
+}
+
+// unfinishedPolicy is a writer of lines that heeds unfinished.line.policy.
+type unfinishedPolicy struct {
+	Writer
+	topic  *produce.Topic
+	events Events
+}
+
+func (w *unfinishedPolicy) drops() bool {
+	return w.Pending() && w.topic.Info().Settings.DropUnfinishedLines
+}
+
+// Check does not judge a line that is not going to be stored.
+func (w *unfinishedPolicy) Check(ctx context.Context) error {
+	if w.drops() {
+		return nil
+	}
+	return w.Writer.Check(ctx)
+}
+
+func (w *unfinishedPolicy) Finish(ctx context.Context) error {
+	if w.drops() {
+		w.events.dropped(w.Abandon(), "it has no newline, and unfinished.line.policy is drop")
+	}
+	return w.Writer.Finish(ctx)
 }
 
 // parsedLines stores lines of .kv or .jsonl.
 type parsedLines struct {
-	format    format.Format
-	topic     *engine.Topic
-	partition int
-	producer  *engine.Producer
-	json      format.Decoder
-	rec       batch.Record
+	format   format.Format
+	topic    *produce.Topic
+	producer *produce.Producer
+	json     format.Decoder
+	rec      batch.Record
 }
 
 // addUpTo adds the lines that start below a position, and returns where they end or the one that it refuses starts.
@@ -87,7 +130,7 @@ func (t *parsedLines) addUpTo(lines []byte, position int, first bool) (used int,
 		}
 		chosen, blank, err := t.parse(lines[used:used+n-len(newline)], first && used == 0)
 		if !blank && err == nil {
-			err = t.producer.Add(&t.rec, chosen)
+			_, err = t.producer.Add(&t.rec, chosen)
 		}
 		if err != nil {
 			return used, err
@@ -109,7 +152,7 @@ func (t *parsedLines) parse(line []byte, first bool) (chosen int, blank bool, er
 	case first && t.format == format.KV && isPairsEndedByCR(line):
 		err = format.ErrBareCR()
 	case t.format == format.KV && splitKV(text, &t.rec):
-		return engine.AllPartitions, false, nil
+		return source.AllPartitions, false, nil
 	case t.blank(line, first):
 		blank = true
 	case t.format == format.KV:
@@ -164,14 +207,14 @@ func (t *parsedLines) checkStart(start []byte, first bool) error {
 	if t.format == format.KV {
 		var rec batch.Record
 		splitKV(t.trim(start, first), &rec)
-		return t.producer.Check(&rec)
+		return t.topic.CheckStart(rec.Key, rec.Value)
 	}
 	info := t.topic.Info()
 	if limit := info.Settings.MaxMessageBytes; int64(len(start)) > format.MaxJSONLine(limit) {
 		return fault.TooLarge.Errorf("the line is too long to hold a record within max.message.bytes (%d)", limit).
 			Remedy("raise max.message.bytes in %s/config", info.Name)
 	}
-	return t.producer.Check(&batch.Record{Key: []byte{}})
+	return t.topic.CheckStart([]byte{}, nil)
 }
 
 func (t *parsedLines) check(_ context.Context, line []byte, first bool) error {
@@ -180,17 +223,5 @@ func (t *parsedLines) check(_ context.Context, line []byte, first bool) error {
 	if blank || err != nil {
 		return err
 	}
-	if err := t.producer.Check(&t.rec); err != nil || (chosen == engine.AllPartitions && t.rec.Timestamp == batch.NoTimestamp) {
-		return err
-	}
-	// Only Add judges partitions and timestamps, so give the record to a producer that
-	// is never flushed. Naming a partition keeps it from taking a turn of the round robin.
-	trial, err := t.topic.NewProducer(t.partition, nil)
-	if err != nil {
-		return err
-	}
-	if chosen == engine.AllPartitions {
-		chosen = max(t.partition, 0)
-	}
-	return trial.Add(&t.rec, chosen)
+	return t.producer.Check(&t.rec, chosen)
 }

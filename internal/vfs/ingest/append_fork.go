@@ -18,7 +18,7 @@ func (t *parsedLines) add(_ context.Context, lines []byte, first bool) (used int
 	var other sync.WaitGroup
 	var usedByOther int
 	other.Go(func() {
-		fork := parsedLines{format: t.format, topic: t.topic, partition: t.partition, producer: producer}
+		fork := parsedLines{format: t.format, topic: t.topic, producer: producer}
 		// Any refusal is met again below.
 		usedByOther, _ = fork.addUpTo(lines[middle:], len(lines)-middle, false)
 	})

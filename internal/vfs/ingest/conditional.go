@@ -7,10 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"topicfs/engine"
-	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs/format"
+	"topicfs/internal/produce"
 )
 
 // maxTurn is how long others wait for a conditional writer to end a record that it has begun.
@@ -28,7 +26,7 @@ type Conditionals struct {
 }
 
 type turnKey struct {
-	topic     *engine.Topic
+	topic     *produce.Topic
 	partition int
 }
 
@@ -39,22 +37,16 @@ type turn struct {
 }
 
 // NewAppender returns a Writer whose first record must get an offset, and each later one the next.
-func (c *Conditionals) NewAppender(f format.Format, topic *engine.Topic, partition int, offset int64, events Events, account budget.Account) (Writer, error) {
-	w := &conditional{all: c, key: turnKey{topic, partition}, next: offset}
-	var err error
-	w.producer, err = topic.NewProducer(partition, func(partition int, offset int64) {
-		w.next = offset + 1
-		if events.Stored != nil {
-			events.Stored(partition, offset)
-		}
-	})
-	if err == nil {
-		err = w.producer.ExpectOffset(offset)
+func (c *Conditionals) NewAppender(o Options, offset int64) (Writer, error) {
+	producer, room, err := o.newProducer()
+	if err != nil {
+		return nil, err
 	}
-	if err == nil {
-		w.Writer, err = newAppender(f, topic, partition, w.producer, events, account, strict)
+	if err := producer.ExpectOffset(offset); err != nil {
+		return nil, err
 	}
-	return w, err
+	writer, err := o.newWriter(producer, room, strict)
+	return &conditional{Writer: writer, all: c, key: turnKey{o.Topic, o.Partition}, producer: producer}, err
 }
 
 // take returns once w has the turn.
@@ -103,9 +95,8 @@ type conditional struct {
 	Writer
 	all      *Conditionals
 	key      turnKey
-	producer *engine.Producer
-	next     int64
-	// err sticks, since the partition may yet come to end at next, and a later line would then take the place of a refused one.
+	producer *produce.Producer
+	// err sticks. The partition may yet grow to the expected offset, and a later line would then take the place of a refused one.
 	err error
 }
 
@@ -127,25 +118,13 @@ func (w *conditional) inTurn(call func() error) error {
 	return err
 }
 
-// checkEnd refuses a record that is only begun, if it would be refused were it whole.
-func (w *conditional) checkEnd(ctx context.Context) error {
-	partition, err := w.key.topic.Partition(w.key.partition)
-	if err != nil {
-		return err
-	}
-	_, end, err := partition.Bounds(ctx)
-	if err == nil && end != w.next {
-		return fault.Exists.Errorf("the partition's next offset is %d, not %d, so nothing was stored", end, w.next)
-	}
-	return err
-}
-
 func (w *conditional) Write(ctx context.Context, p []byte) (n int, err error) {
 	if len(p) == 0 {
 		return 0, w.err
 	}
 	err = w.inTurn(func() (err error) {
-		if err = w.checkEnd(ctx); err == nil {
+		// A record that is only begun is refused now, if it would be refused were it whole.
+		if err = w.producer.CheckEnd(ctx); err == nil {
 			n, err = w.Writer.Write(ctx, p)
 		}
 		return err
@@ -157,7 +136,7 @@ func (w *conditional) Check(ctx context.Context) error {
 	if err := cmp.Or(w.err, w.Writer.Check(ctx)); err != nil || !w.Pending() {
 		return err
 	}
-	return w.inTurn(func() error { return w.checkEnd(ctx) })
+	return w.inTurn(func() error { return w.producer.CheckEnd(ctx) })
 }
 
 func (w *conditional) Sync(ctx context.Context) error {
@@ -182,7 +161,7 @@ func (w *conditional) Abandon() []byte {
 
 func (w *conditional) State() State {
 	state := w.Writer.State()
-	state.NextOffset, state.Failure = w.next, cmp.Or(w.err, state.Failure)
+	state.NextOffset, state.Failure = w.producer.ExpectedOffset(), cmp.Or(w.err, state.Failure)
 	return state
 }
 
@@ -193,11 +172,10 @@ func (w *conditional) Resume(state State) {
 }
 
 func (w *conditional) Skip(p []byte, records int) int {
-	w.expect(w.next + int64(records))
+	w.expect(w.producer.ExpectedOffset() + int64(records))
 	return w.Writer.Skip(p, records)
 }
 
 func (w *conditional) expect(offset int64) {
-	w.next = offset
 	w.err = cmp.Or(w.err, w.producer.ExpectOffset(offset))
 }

@@ -1,6 +1,9 @@
 package ingest
 
-import "topicfs/internal/base/budget"
+import (
+	"topicfs/internal/base/budget"
+	"topicfs/internal/source"
+)
 
 // maxKeptBytes is the largest buffer that an idle writer keeps outside the budget.
 const maxKeptBytes = 4 << 10
@@ -8,20 +11,20 @@ const maxKeptBytes = 4 << 10
 // held is bytes that wait for their end, counted against a budget.
 type held struct {
 	budget budget.Account
-	// holdRoom, unless nil, keeps room on the disk for so many bytes. A close may store
+	// room, unless nil, keeps space on the disk for the bytes. A close may store
 	// them, and shells ignore an error there, so a full disk must fail the write.
-	holdRoom func(bytes int) error
-	bytes    []byte
-	saved    int // how many of them are as they were at the last State
+	room  source.Room
+	bytes []byte
+	saved int // how many of them are as they were at the last State
 }
 
 // admit makes sure of the memory and the room for so many bytes in all, or fails and changes nothing.
 func (h *held) admit(size int) error {
 	more := size - len(h.bytes)
-	if err := h.budget.Take(more); err != nil || h.holdRoom == nil {
+	if err := h.budget.Take(more); err != nil || h.room == nil {
 		return err
 	}
-	err := h.holdRoom(size)
+	err := h.room.Hold(size)
 	if err != nil {
 		h.budget.Force(-more)
 	}
@@ -38,8 +41,9 @@ func (h *held) add(p []byte) error {
 
 // resume takes over what an earlier process had admitted, whether or not it would be admitted now.
 func (h *held) resume(p []byte) {
-	if h.complete(p); h.holdRoom != nil {
-		_ = h.holdRoom(len(p))
+	h.complete(p)
+	if h.room != nil {
+		_ = h.room.Hold(len(p))
 	}
 }
 
@@ -67,8 +71,8 @@ func (h *held) replace(p []byte) error {
 func (h *held) truncate(size int) {
 	h.budget.Give(len(h.bytes) - size)
 	h.bytes, h.saved = h.bytes[:size], min(h.saved, size)
-	if size == 0 && h.holdRoom != nil {
-		_ = h.holdRoom(0) // giving room back cannot fail
+	if size == 0 && h.room != nil {
+		_ = h.room.Hold(0) // giving room back cannot fail
 	}
 	if size == 0 && cap(h.bytes) > maxKeptBytes {
 		h.bytes = nil

@@ -16,7 +16,7 @@ import (
 func TestOnlyAWriteOfManyShortLinesWaitsForMemory(t *testing.T) {
 	fixture := enginetest.InMemory(t, 1)
 	write := func(line string, count int) error {
-		w, err := NewAppender(format.Lines, fixture.Topic, engine.AllPartitions, Events{}, budget.Account{})
+		w, err := NewAppender(Options{Format: format.Lines, Topic: fixture.Topic.Produce(), Partition: engine.AllPartitions})
 		if err == nil {
 			_, err = w.Write(t.Context(), bytes.Repeat([]byte(line), count))
 		}
@@ -37,7 +37,7 @@ func TestASmallStageDoesNotPayForTheBufferOfALargeOne(t *testing.T) {
 	fixture := enginetest.InMemory(t, 1)
 	line := append(make([]byte, 999), '\n')
 	for _, lines := range []int{8000, 1} {
-		stage, err := NewStage(format.Lines, fixture.Topic, engine.AllPartitions, budget.New(budget.Writers, int64(lines)*2000+64<<10, "", "").For(0, true))
+		stage, err := NewStage(Options{Format: format.Lines, Topic: fixture.Topic.Produce(), Partition: engine.AllPartitions, Account: budget.New(budget.Writers, int64(lines)*2000+64<<10, "", "").For(0, true)})
 		require.NoError(t, err)
 		require.NoError(t, stage.Write(t.Context(), bytes.Repeat(line, lines)))
 		require.NoError(t, stage.Store(t.Context()))

@@ -5,14 +5,15 @@ import (
 	"context"
 	"unicode/utf8"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/produce"
+	"topicfs/internal/source"
 )
 
 // plainLines stores each line, exactly, as a value.
 type plainLines struct {
-	topic     *engine.Topic
-	producer  *engine.Producer
+	topic     *produce.Topic
+	producer  *produce.Producer
 	truncated func(kept int) // may be nil
 }
 
@@ -27,7 +28,7 @@ func (t *plainLines) add(_ context.Context, lines []byte, _ bool) (used int, err
 		if kept == nil {
 			return used, err
 		}
-		if err := t.producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Value: kept}, engine.AllPartitions); err != nil {
+		if _, err := t.producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Value: kept}, source.AllPartitions); err != nil {
 			return used, err
 		}
 		used += len(line) + len(newline)
@@ -68,7 +69,7 @@ func (t *plainLines) flush(ctx context.Context) (int, error) { return t.producer
 func (t *plainLines) blank([]byte, bool) bool { return false }
 
 func (t *plainLines) checkStart(start []byte, _ bool) error {
-	return t.producer.Check(&batch.Record{Value: start})
+	return t.topic.CheckStart(nil, start)
 }
 
 func (t *plainLines) check(_ context.Context, line []byte, first bool) error {

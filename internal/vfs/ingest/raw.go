@@ -4,21 +4,19 @@ import (
 	"context"
 	"errors"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/produce"
+	"topicfs/internal/source"
 )
 
 // rawWriter stores all that is written up to an fsync or the last close as one value.
 type rawWriter struct {
-	producer *engine.Producer
+	topic    *produce.Topic
+	producer *produce.Producer
 	events   Events
 	pending  held
 	err      error
-}
-
-func (w *rawWriter) record() *batch.Record {
-	return &batch.Record{Timestamp: batch.NoTimestamp, Value: w.pending.bytes}
 }
 
 func (w *rawWriter) Write(ctx context.Context, p []byte) (int, error) {
@@ -40,14 +38,14 @@ func (w *rawWriter) Check(context.Context) error {
 	if w.err != nil || !w.Pending() {
 		return w.err
 	}
-	return w.producer.Check(w.record())
+	return w.topic.CheckStart(nil, w.pending.bytes)
 }
 
 func (w *rawWriter) Sync(ctx context.Context) error {
 	if !w.Pending() {
 		return w.err
 	}
-	err := w.producer.Add(w.record(), engine.AllPartitions)
+	_, err := w.producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Value: w.pending.bytes}, source.AllPartitions)
 	if _, flushErr := w.producer.Flush(ctx); err == nil {
 		err = flushErr
 	}

@@ -15,9 +15,9 @@ type Resumer interface {
 	// Skip passes over the first records of a write, which an earlier process has stored,
 	// and returns the bytes that they take. For a Sync or a Finish, p is nil.
 	Skip(p []byte, records int) int
-	// Lose gives up a write of which it cannot be known what was stored, and returns what was
+	// DiscardWrite gives up a write of which it cannot be known what was stored, and returns what was
 	// pending. No later write stores the rest of a line or a value.
-	Lose(p []byte) []byte
+	DiscardWrite(p []byte) []byte
 }
 
 // State is all that a writer holds between two calls.
@@ -65,7 +65,7 @@ func (w *lineWriter) Skip(p []byte, records int) int {
 	return n
 }
 
-func (w *lineWriter) Lose([]byte) []byte { return w.Abandon() }
+func (w *lineWriter) DiscardWrite([]byte) []byte { return w.Abandon() }
 
 func (w *strictWriter) State() State {
 	state := w.lineWriter.State()
@@ -78,7 +78,7 @@ func (w *strictWriter) Resume(state State) {
 	w.err = state.Failure
 }
 
-func (w *strictWriter) Lose(p []byte) []byte {
+func (w *strictWriter) DiscardWrite(p []byte) []byte {
 	if len(p) > 0 && (w.Pending() || !w.endsLine(p)) {
 		w.err = fault.Damaged.Errorf("a part of a line was lost in a crash").Remedy("open the file again")
 	}
@@ -113,7 +113,7 @@ func (w *lenientWriter) Skip(p []byte, records int) (n int) {
 	return n + w.lineWriter.Skip(p[n:], records)
 }
 
-func (w *lenientWriter) Lose(p []byte) []byte {
+func (w *lenientWriter) DiscardWrite(p []byte) []byte {
 	// The caller may make the write again or go on after it, and either may start in mid-line.
 	midLine := len(p) > 0 && (w.lineWriter.Pending() || w.skipped.active || !w.endsLine(p))
 	pending := w.Abandon()
@@ -139,7 +139,7 @@ func (w *rawWriter) Skip([]byte, int) int {
 	return 0
 }
 
-func (w *rawWriter) Lose(p []byte) []byte {
+func (w *rawWriter) DiscardWrite(p []byte) []byte {
 	if len(p) > 0 {
 		return w.Abandon()
 	}

@@ -36,7 +36,7 @@ func open(t require.TestingT, fixture *enginetest.Fixture, f format.Format) desc
 		Refused: func(start []byte, _ int, _ error) { *aside = append(*aside, string(start)) },
 		Dropped: func(piece []byte, _ string) { *aside = append(*aside, string(piece)) },
 	}
-	w, err := NewAppender(f, fixture.Topic, engine.AllPartitions, events, budget.For(0, true))
+	w, err := NewAppender(Options{Format: f, Topic: fixture.Topic.Produce(), Partition: engine.AllPartitions, Events: events, Account: budget.For(0, true)})
 	require.NoError(t, err)
 	return descriptor{Writer: w, fixture: fixture, budget: budget, aside: aside}
 }
@@ -205,7 +205,7 @@ func TestUnfinishedLinesShareABudget(t *testing.T) {
 	const allButTen = 64<<20 - 10
 	account := first.budget.For(0, true)
 	account.Force(allButTen)
-	second, err := NewAppender(format.Lines, first.fixture.Topic, 0, Events{}, account)
+	second, err := NewAppender(Options{Format: format.Lines, Topic: first.fixture.Topic.Produce(), Partition: 0, Account: account})
 	require.NoError(t, err)
 	_, err = first.write("12345678")
 	require.NoError(t, err)

@@ -47,31 +47,33 @@ func (f *appendFile) Load(context.Context, vfs.Content) (vfs.Content, error) {
 
 func (f *appendFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
 	if !f.receipts || !mode.Read {
-		writer, err := f.newWriter(mode.User, nil)
+		writer, err := f.newWriter(mode, nil)
 		return vfs.Handle{Reader: fixedBytes(nil), Writer: appender{writer}}, err
 	}
 	r := &receipts{budget: f.tree.writersAccount(mode.User)}
 	var err error
-	r.Writer, err = f.newWriter(mode.User, r.AddReceipt)
+	r.Writer, err = f.newWriter(mode, r.AddReceipt)
 	return vfs.Handle{Reader: r, Writer: appender{r}}, err
 }
 
-func (f *appendFile) newWriter(user uint32, receipt func(partition int, offset int64)) (writer ingest.Writer, err error) {
-	events := ingest.Events{
-		Stored:    receipt,
-		Truncated: func(kept int) { f.reportTruncated(user, kept) },
-		Refused:   func(start []byte, size int, cause error) { setAside(f, start, size, cause.Error()) },
-		Dropped:   func(piece []byte, cause string) { f.tree.Drop(user, f, piece, cause) },
-	}
+func (f *appendFile) newWriter(mode vfs.OpenMode, receipt func(partition int, offset int64)) (ingest.Writer, error) {
+	options := f.ingestOptions(mode)
+	options.Events.Stored = receipt
 	if f.at == nil {
-		writer, err = ingest.NewAppender(f.format, f.topic, f.partition, events, f.tree.writersAccount(user))
-	} else {
-		writer, err = f.tree.conditionals.NewAppender(f.format, f.topic, f.partition, *f.at, events, f.tree.writersAccount(user))
+		return ingest.NewAppender(options)
 	}
-	if f.format == format.Raw {
-		return writer, err
+	return f.tree.conditionals.NewAppender(options, *f.at)
+}
+
+func (f *appendFile) ingestOptions(mode vfs.OpenMode) ingest.Options {
+	return ingest.Options{
+		Format: f.format, Topic: f.topic.Produce(), Partition: f.partition, Account: f.tree.writersAccount(mode.User), Journal: mode.Journal,
+		Events: ingest.Events{
+			Truncated: func(kept int) { f.reportTruncated(mode.User, kept) },
+			Refused:   func(start []byte, size int, cause error) { setAside(f, start, size, cause.Error()) },
+			Dropped:   func(piece []byte, cause string) { f.tree.Drop(mode.User, f, piece, cause) },
+		},
 	}
-	return linePolicy{writer, f, user}, err
 }
 
 func (f *appendFile) reportTruncated(user uint32, kept int) {
@@ -79,32 +81,6 @@ func (f *appendFile) reportTruncated(user uint32, kept int) {
 	f.topic.Metrics().Truncated(info.Name)
 	f.tree.ReportTo(user, f.path, fault.TooLarge.Errorf("a line over max.message.bytes (%d) was cut to its first %d bytes", info.Settings.MaxMessageBytes, kept).
 		Remedy("to keep such lines whole, raise max.message.bytes in %s/config", info.Name))
-}
-
-// linePolicy is a writer of lines that heeds unfinished.line.policy.
-type linePolicy struct {
-	ingest.Writer
-	file *appendFile
-	user uint32
-}
-
-func (w linePolicy) drops() bool {
-	return w.Pending() && w.file.topic.Info().Settings.DropUnfinishedLines
-}
-
-// Check does not judge a line that is not going to be stored.
-func (w linePolicy) Check(ctx context.Context) error {
-	if w.drops() {
-		return nil
-	}
-	return w.Writer.Check(ctx)
-}
-
-func (w linePolicy) Finish(ctx context.Context) error {
-	if w.drops() {
-		w.file.tree.Drop(w.user, w.file, w.Abandon(), "it has no newline, and unfinished.line.policy is drop")
-	}
-	return w.Writer.Finish(ctx)
 }
 
 // writeOnly is the content of a file that takes writes and reads as empty.

@@ -11,7 +11,6 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"topicfs/engine"
-	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
@@ -146,11 +145,7 @@ func (d *draft) allocate(size int64) error {
 	} else {
 		d.value = append(d.value, make([]byte, more)...)
 	}
-	producer, err := file.topic.NewProducer(engine.AllPartitions, nil)
-	if err != nil {
-		return err
-	}
-	if err := producer.Check(&batch.Record{Key: []byte(d.key), Value: d.value}); err != nil {
+	if err := file.topic.Produce().CheckStart([]byte(d.key), d.value); err != nil {
 		return err
 	}
 	return d.holdRoom()

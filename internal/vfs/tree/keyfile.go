@@ -126,7 +126,7 @@ func (c *keyContent) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, e
 	if !writes {
 		return vfs.Handle{Reader: d, Resized: stat.Size != int64(len(value))}, nil
 	}
-	d.writer = c.file.topic.Keys().NewWriter()
+	d.writer = c.file.topic.Keys().NewWriter(mode.Journal)
 	if d.changed {
 		if err := d.holdRoom(); err != nil {
 			d.Close()

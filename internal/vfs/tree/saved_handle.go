@@ -129,7 +129,7 @@ func (c *keyContent) restoreDraft(saved vfs.SavedHandle) (vfs.Handle, error) {
 	if !writes {
 		return vfs.Handle{Reader: d}, nil
 	}
-	d.writer = c.file.topic.Keys().NewWriter()
+	d.writer = c.file.topic.Keys().NewWriter(saved.Mode.Journal)
 	if d.changed && d.err == nil {
 		_ = d.holdRoom() // it had the room once, and may yet find some at its close
 	}
@@ -144,7 +144,7 @@ func (d *draft) Skip([]byte, int) int {
 	return 0
 }
 
-func (d *draft) Lose(p []byte) []byte {
+func (d *draft) DiscardWrite(p []byte) []byte {
 	d.Skip(nil, 1)
 	d.mu.Lock()
 	defer d.mu.Unlock()

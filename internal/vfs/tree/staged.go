@@ -21,14 +21,11 @@ import (
 const stagedSuffix = ".staged"
 
 // stagedFile is an append file whose records wait for a commit.
-type stagedFile struct {
-	baseNode
-	format format.Format
-}
+type stagedFile struct{ *appendFile }
 
 func (f *topicFolder) stagedFile(name string) (vfs.Node, error) {
 	plain := strings.TrimSuffix(name, stagedSuffix)
-	stem, form := format.CutSuffix(plain)
+	stem, _ := format.CutSuffix(plain)
 	if stem != "append" {
 		return nil, errAbsent()
 	}
@@ -36,9 +33,9 @@ func (f *topicFolder) stagedFile(name string) (vfs.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	at := node.(*appendFile).baseNode
+	at := node.(*appendFile)
 	at.path, at.inode, at.flags = vfs.Join(f.path, name), vfs.ChildInode(f.inode, name), vfs.Flags{Cacheable: true, Appends: true, Sequential: true}
-	return &stagedFile{baseNode: at, format: form}, nil
+	return &stagedFile{at}, nil
 }
 
 // Access lets whoever may append read too, since all that there is to read is the token.
@@ -57,7 +54,7 @@ func (f *stagedFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, err
 		return vfs.Handle{}, fault.Invalid.Errorf("what is written here is stored only by a commit, which needs the token that this file reads as").
 			Remedy("open it to read and write, or write to append")
 	}
-	stage, err := ingest.NewStage(f.format, f.topic, f.partition, f.tree.writersAccount(mode.User))
+	stage, err := ingest.NewStage(f.ingestOptions(mode))
 	if err != nil {
 		return vfs.Handle{}, err
 	}
@@ -132,7 +129,7 @@ func (h *stagedHandle) Check(context.Context) error  { return nil }
 func (h *stagedHandle) Finish(context.Context) error { return nil }
 func (h *stagedHandle) Abandon() []byte              { return nil }
 func (h *stagedHandle) Skip([]byte, int) int         { return 0 }
-func (h *stagedHandle) Lose([]byte) []byte           { return nil }
+func (h *stagedHandle) DiscardWrite([]byte) []byte   { return nil }
 
 // newStagedCommit takes lines of "TOKEN PARTITION OFFSET [PARTITION OFFSET]...". Each is a
 // whole transaction, so that a takeover between two writes cannot leave half of one.

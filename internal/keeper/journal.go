@@ -1,17 +1,23 @@
-package savestate
+package keeper
 
-import "context"
+import (
+	"fmt"
+	"slices"
+
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/savestate"
+	"topicfs/partition"
+)
 
 // Journal notes how far a request on one handle has got in storing records, so that after a
 // crash, when the kernel sends the request again, they are stored exactly once.
 //
-// A data folder calls Begin, and then Commit or Abort, all under the append locks. So behind
-// a write that was begun and no more, the logs hold nothing else, and nobody has read it:
-// it is cut off at the next start. A cluster cannot be asked, and such a write is in doubt.
+// To a data folder it is a partition.CommitHook, so a write that was begun and not committed is
+// cut off at the next start. A cluster cannot be cut back, and there such a write is in doubt.
 //
 // It serves one goroutine at a time, and a nil one notes nothing.
 type Journal struct {
-	record *Record
+	record *savestate.Record
 	// Request is the kernel's number for the request, and 0 if there is nothing to settle.
 	// Version is that of the saved handle that it started from. Once a later one is saved, the note is void.
 	Request, Version uint64
@@ -20,22 +26,14 @@ type Journal struct {
 	// InDoubt says that more of them may be.
 	InDoubt bool
 
-	ends  []End // of the last write
+	ends  []partition.End // of the last write
 	begun bool
-	route Encoder // each record's place in ends and its partition, where receipts are wanted
+	route savestate.Encoder // each record's place in ends and its partition, where receipts are wanted
 	saved bool
 }
 
-// End is where a log ended before a write.
-type End struct {
-	Folder string
-	Offset int64
-	// Segment is the active segment's base offset, and Size that of its .log file.
-	Segment, Size int64
-}
-
 // NewJournal returns a handle's journal, with whatever a predecessor left in the record.
-func NewJournal(record *Record) *Journal {
+func NewJournal(record *savestate.Record) *Journal {
 	if record == nil {
 		return nil
 	}
@@ -44,7 +42,7 @@ func NewJournal(record *Record) *Journal {
 		j.Request, j.Version = fields.Uint(), fields.Uint()
 		j.Stored, j.InDoubt, j.begun = int(fields.Int()), fields.Bool(), fields.Bool()
 		for range fields.Count() {
-			j.ends = append(j.ends, End{fields.Text(), fields.Int(), fields.Int(), fields.Int()})
+			j.ends = append(j.ends, partition.End{Folder: fields.Text(), Offset: fields.Int(), Segment: fields.Int(), Size: fields.Int()})
 		}
 		j.route, j.saved = route, true
 	}
@@ -69,41 +67,35 @@ func (j *Journal) save() {
 	j.saved = true
 }
 
-type journalKey struct{}
-
-// For returns a context under which appends are noted as part of a request.
-func (j *Journal) For(ctx context.Context, request, version uint64) context.Context {
-	if j == nil {
-		return ctx
-	}
-	j.Request, j.Version = request, version
-	return context.WithValue(ctx, journalKey{}, j)
-}
-
-// JournalOf returns the journal that an append under ctx must keep, or nil.
-func JournalOf(ctx context.Context) *Journal {
-	j, _ := ctx.Value(journalKey{}).(*Journal)
-	return j
-}
-
-// Route notes a record of the next write that is to get a receipt: which of Begin's logs it goes to, and that one's number.
-func (j *Journal) Route(log, partition int) {
+// Start says which request the appends from now on belong to.
+func (j *Journal) Start(request, version uint64) {
 	if j != nil {
-		j.route.Int(int64(log))
+		j.Request, j.Version = request, version
+	}
+}
+
+// Route implements source.Journal.
+func (j *Journal) Route(write, partition int) {
+	if j != nil {
+		j.route.Int(int64(write))
 		j.route.Int(int64(partition))
 	}
 }
 
-// Begin comes before a write's first byte. end describes each of count logs.
-func (j *Journal) Begin(count int, end func(int) End) {
-	if j == nil {
-		return
+// NoteEnd implements partition.CommitHook.
+func (j *Journal) NoteEnd(write int, end partition.End) {
+	if j != nil {
+		j.ends = append(j.ends[:write], end)
 	}
-	j.ends, j.begun = j.ends[:0], true
-	for i := range count {
-		j.ends = append(j.ends, end(i))
+}
+
+// Begin comes before a write's first byte.
+func (j *Journal) Begin() error {
+	if j != nil {
+		j.begun = true
+		j.save()
 	}
-	j.save()
+	return nil
 }
 
 // MarkInDoubt takes the place of Begin where a write cannot be undone.
@@ -115,20 +107,21 @@ func (j *Journal) MarkInDoubt() {
 }
 
 // Commit says that all of the write is stored.
-func (j *Journal) Commit(records int) {
+func (j *Journal) Commit(records int) error {
 	if j != nil {
 		j.Stored, j.begun = j.Stored+records, false
 		j.save()
 	}
+	return nil
 }
 
 // Abort says that none of it is.
-func (j *Journal) Abort() { j.Commit(0) }
+func (j *Journal) Abort() error { return j.Commit(0) }
 
 // Receipts calls receipt for each stored record, in order, if they had a Route.
 func (j *Journal) Receipts(receipt func(partition int, offset int64)) {
-	ends := append([]End{}, j.ends...)
-	for route, left := Decoder(j.route), j.Stored; len(route) > 0 && left > 0; left-- {
+	ends := slices.Clone(j.ends)
+	for route, left := savestate.Decoder(j.route), j.Stored; len(route) > 0 && left > 0; left-- {
 		if log, partition := route.Int(), route.Int(); log >= 0 && log < int64(len(ends)) {
 			receipt(int(partition), ends[log].Offset)
 			ends[log].Offset++
@@ -142,7 +135,8 @@ func (j *Journal) Clear() {
 		return
 	}
 	saved := j.saved
-	if *j = (Journal{record: j.record, ends: j.ends[:0]}); saved {
+	*j = Journal{record: j.record, ends: j.ends[:0]}
+	if saved {
 		j.record.Fields()
 		j.record.Save()
 	}
@@ -153,4 +147,23 @@ func (j *Journal) Remove() {
 	if j != nil {
 		j.record.Remove()
 	}
+}
+
+// rollback cuts off the writes that a predecessor had begun and not committed. The keeper has
+// held the data folder's lock all along, so nobody else can have appended behind them.
+func rollback(state *savestate.State, fsys disk.FS) error {
+	for record := range state.Peek(savestate.Append) {
+		j := NewJournal(record)
+		if !j.begun {
+			continue
+		}
+		for _, end := range j.ends {
+			if err := partition.Truncate(fsys, end); err != nil {
+				return fmt.Errorf("cannot undo a write that was under way: %w", err)
+			}
+		}
+		j.begun, j.route = false, nil // the write will be made anew
+		j.save()
+	}
+	return nil
 }

@@ -1,4 +1,4 @@
-package engine
+package produce
 
 import (
 	"errors"
@@ -16,15 +16,16 @@ var errNeedsTurn = errors.New("a forked producer does not spread records that ha
 // while p adds the earlier ones. It returns nil where that would not pay. A fork may refuse a record
 // that p would take, and is never flushed: once both have done, join gives its records to p, or drops them.
 func (p *Producer) Fork(bytes int) (fork *Producer, join func(keep bool)) {
-	if bytes < source.TwoCoreBytes || p.receipt != nil || p.largeBatches {
+	if bytes < source.TwoCoreBytes || p.opts.Receipt != nil || p.topic.traits.LargeBatches {
 		return nil, nil
 	}
 	own := p.begin()
-	if p.partition == AllPartitions && bytes/own.info.Partitions < minForkedBatchBytes {
+	if p.partition == source.AllPartitions && bytes/own.info.Partitions < minForkedBatchBytes {
 		return nil, nil
 	}
-	forked := writePool.get()
+	forked, _ := pendingPool.Get().(*pending)
 	forked.start(own.info, own.shape, own.now)
+	forked.staged = own.staged
 	return &Producer{topic: p.topic, partition: p.partition, pending: forked, forked: true}, func(keep bool) {
 		defer forked.release()
 		if !keep {
@@ -35,5 +36,6 @@ func (p *Producer) Fork(bytes int) (fork *Producer, join func(keep bool)) {
 			own.builders[slot].Join(forked.builders[i])
 		}
 		own.expired += forked.expired
+		own.named = own.named || forked.named
 	}
 }

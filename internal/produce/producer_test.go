@@ -1,4 +1,4 @@
-package engine_test
+package produce_test
 
 import (
 	"bytes"
@@ -18,14 +18,20 @@ import (
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/produce"
 )
 
 // route appends a record for each key, and returns the partitions that they went to.
+func add(producer *produce.Producer, rec *batch.Record, chosen int) error {
+	_, err := producer.Add(rec, chosen)
+	return err
+}
+
 func route(t *testing.T, fixture *enginetest.Fixture, keys ...[]byte) (partitions []int) {
-	producer, err := fixture.Topic.NewProducer(engine.AllPartitions, func(partition int, _ int64) { partitions = append(partitions, partition) })
+	producer, err := fixture.Topic.Produce().NewProducer(engine.AllPartitions, produce.Options{Receipt: func(partition int, _ int64) { partitions = append(partitions, partition) }})
 	require.NoError(t, err)
 	for _, key := range keys {
-		require.NoError(t, producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: key}, engine.AllPartitions))
+		require.NoError(t, add(producer, &batch.Record{Timestamp: batch.NoTimestamp, Key: key}, engine.AllPartitions))
 	}
 	_, err = producer.Flush(t.Context())
 	require.NoError(t, err)
@@ -65,7 +71,7 @@ func TestRoundRobinIsSharedAndPassesOverAFailedPartition(t *testing.T) {
 func TestTheSizeLimitIsKafkasOnBothPaths(t *testing.T) {
 	const limit, framing = 1000, 70
 	fixture := enginetest.InMemory(t, 1, "max.message.bytes=1000")
-	producer, err := fixture.Topic.NewProducer(0, nil)
+	producer, err := fixture.Topic.Produce().NewProducer(0, produce.Options{})
 	require.NoError(t, err)
 	longest := strings.Repeat("x", limit-framing) + "\n"
 	used, err := producer.AddLines([]byte("a\n" + longest + "b\nx" + longest + "c\n"))
@@ -79,20 +85,20 @@ func TestTheSizeLimitIsKafkasOnBothPaths(t *testing.T) {
 func TestARefusedRecordLeavesTheEarlierOnes(t *testing.T) {
 	fixture := enginetest.InMemory(t, 2, "cleanup.policy=compact", "message.timestamp.before.max.ms=1000")
 	now, key := fixture.Now().UnixMilli(), []byte("k")
-	producer, err := fixture.Topic.NewProducer(0, nil)
+	producer, err := fixture.Topic.Produce().NewProducer(0, produce.Options{})
 	require.NoError(t, err)
-	require.NoError(t, producer.Add(&batch.Record{Timestamp: now, Key: key}, 0))
+	require.NoError(t, add(producer, &batch.Record{Timestamp: now, Key: key}, 0))
 	for cause, rec := range map[string]batch.Record{
 		"needs a key":   {Timestamp: now},
 		"before 1970":   {Timestamp: -2, Key: key},
 		"before.max.ms": {Timestamp: now - 1001, Key: key},
 		"after.max.ms":  {Timestamp: now * 1000, Key: key},
 	} {
-		err := producer.Add(&rec, engine.AllPartitions)
+		err := add(producer, &rec, engine.AllPartitions)
 		assert.ErrorIs(t, err, fault.Invalid)
 		assert.ErrorContains(t, err, cause)
 	}
-	assert.ErrorContains(t, producer.Add(&batch.Record{Timestamp: now, Key: key}, 1), "names partition 1")
+	assert.ErrorContains(t, add(producer, &batch.Record{Timestamp: now, Key: key}, 1), "names partition 1")
 	_, err = producer.Flush(t.Context())
 	require.NoError(t, err)
 	assert.Len(t, fixture.Records(0), 1)
@@ -102,18 +108,6 @@ func TestLogAppendTimeOverridesTheWriters(t *testing.T) {
 	fixture := enginetest.InMemory(t, 1, "message.timestamp.type=LogAppendTime")
 	fixture.Append(0, batch.Record{Timestamp: 5})
 	assert.Equal(t, fixture.Now().UnixMilli(), fixture.Records(0)[0].Timestamp)
-}
-
-func TestTopicNamesFollowKafkasRules(t *testing.T) {
-	fixture := enginetest.InMemory(t, 1)
-	create := func(name string) error {
-		return fixture.Engine.CreateTopic(t.Context(), name, engine.Access{Mode: 0o700})
-	}
-	require.NoError(t, create("a.b"))
-	require.NoError(t, create(strings.Repeat("n", 249)))
-	for _, name := range []string{"", ".", "..", "../out", "a b", "é", "a_b", strings.Repeat("n", 250)} {
-		assert.ErrorIs(t, create(name), fault.Invalid, name)
-	}
 }
 
 func numberedLines(count int) (text []byte) {
@@ -132,7 +126,7 @@ func storedLines(fixture *enginetest.Fixture) (text []byte) {
 
 func TestALargeTextKeepsItsOrderAndItsLimit(t *testing.T) {
 	fixture := enginetest.InMemory(t, 1, "max.message.bytes=10000")
-	producer, err := fixture.Topic.NewProducer(0, nil)
+	producer, err := fixture.Topic.Produce().NewProducer(0, produce.Options{})
 	require.NoError(t, err)
 	text := numberedLines(4000)
 	tooLong := slices.Concat(text, bytes.Repeat([]byte("x"), 10_000), text)
@@ -151,7 +145,7 @@ func TestALargeTextStopsAtTheFirstFailedWrite(t *testing.T) {
 	text := numberedLines(4000)
 	for failing := range 3 {
 		fixture := enginetest.InMemory(t, 1)
-		producer, err := fixture.Topic.NewProducer(0, nil)
+		producer, err := fixture.Topic.Produce().NewProducer(0, produce.Options{})
 		require.NoError(t, err)
 		var writes atomic.Int32
 		fixture.Memory.Hook(func(op disktest.Op) error {

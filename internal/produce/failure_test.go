@@ -1,4 +1,4 @@
-package engine_test
+package produce_test
 
 import (
 	"fmt"
@@ -12,6 +12,7 @@ import (
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/produce"
 )
 
 // A caller that repeats what was not counted must end up with each record once.
@@ -22,13 +23,13 @@ func TestTheCountAndTheReceiptsAreExactWhicheverStepFails(t *testing.T) {
 		for at := 0; ; at++ {
 			fixture := enginetest.InMemory(t, partitions, "segment.bytes=1024", "flush.messages=1")
 			receipts := map[string]bool{}
-			producer, err := fixture.Topic.NewProducer(engine.AllPartitions, func(partition int, offset int64) {
+			producer, err := fixture.Topic.Produce().NewProducer(engine.AllPartitions, produce.Options{Receipt: func(partition int, offset int64) {
 				receipts[fmt.Sprint(partition, offset)] = true
-			})
+			}})
 			require.NoError(t, err)
 			for range records {
 				rec := batch.Record{Timestamp: batch.NoTimestamp, Value: []byte(strings.Repeat("v", 150))}
-				require.NoError(t, producer.Add(&rec, engine.AllPartitions))
+				require.NoError(t, add(producer, &rec, engine.AllPartitions))
 			}
 			struck := fixture.Memory.Fail(disktest.Fault{At: at, Errno: errno, Lasting: errno != syscall.EIO})
 			stored, err := producer.Flush(t.Context())

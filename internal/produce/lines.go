@@ -1,4 +1,4 @@
-package engine
+package produce
 
 import (
 	"bytes"
@@ -22,31 +22,37 @@ type backgroundLines struct {
 // The text must stay as it is until Flush.
 func (p *Producer) AddLines(text []byte) (int, error) {
 	b := p.begin()
-	single := p.partition != AllPartitions || b.info.Partitions == 1
-	bulk := single && p.receipt == nil && !b.info.Settings.Compact
+	single := p.partition != source.AllPartitions || b.info.Partitions == 1
+	bulk := single && p.opts.Receipt == nil && !b.info.Settings.Compact
 	text = text[:bytes.LastIndexByte(text, '\n')+1]
-	// Two cores store in two steps, and a conditional append or a transaction must be one.
-	if bulk && !p.largeBatches && p.expectedEnd == nil && !p.inTransaction && len(text) >= source.TwoCoreBytes && linesAreShort(text, b.maxSafeLine()) {
+	// Two cores store in two steps, and a conditional append or a stage must be one.
+	maySplit := !p.topic.traits.LargeBatches && p.expectedEnd == nil && p.stage == nil
+	if bulk && maySplit && len(text) >= source.TwoCoreBytes && linesAreShort(text, b.maxSafeLine()) {
 		p.addLinesOnTwoCores(text)
 		return len(text), nil
 	}
 	for used := 0; ; {
 		if bulk {
-			used += p.onlyBuilder().AddLines(text[used:], b.now, b.maxSafeLine())
+			used += b.addLines(p.onlyBuilder(), text[used:])
 		}
 		if used == len(text) {
 			return used, nil
 		}
 		n := bytes.IndexByte(text[used:], '\n')
-		if err := p.Add(&batch.Record{Timestamp: batch.NoTimestamp, Value: text[used : used+n]}, AllPartitions); err != nil {
+		if _, err := p.Add(&batch.Record{Timestamp: batch.NoTimestamp, Value: text[used : used+n]}, source.AllPartitions); err != nil {
 			return used, err
 		}
 		used += n + 1
 	}
 }
 
+// addLines needs no check of each record: a short line without a timestamp breaks no rule, unless the topic is compacted.
+func (b *pending) addLines(builder *batch.Builder, text []byte) int {
+	return builder.AddLines(text, b.timestamp(), b.maxSafeLine())
+}
+
 // maxSafeLine is a length that cannot be over the limit, whatever its framing takes.
-func (b *pendingBatches) maxSafeLine() int {
+func (b *pending) maxSafeLine() int {
 	const maxFraming = batch.HeaderBytes + 16
 	return int(b.info.Settings.MaxMessageBytes) - maxFraming
 }
@@ -74,13 +80,13 @@ func (p *Producer) addLinesOnTwoCores(text []byte) {
 	cut += bytes.IndexByte(text[cut:], '\n') + 1
 	if background := &b.background; cut < len(text) {
 		background.text = text[cut:]
-		b.prepare(&background.builder)
+		b.prepare(&background.builder, 0)
 		background.encoded.Go(func() {
-			background.builder.AddLines(background.text, b.now, b.maxSafeLine())
+			b.addLines(&background.builder, background.text)
 			background.builder.Finish()
 		})
 	}
-	p.onlyBuilder().AddLines(text[:cut], b.now, b.maxSafeLine())
+	b.addLines(p.onlyBuilder(), text[:cut])
 }
 
 // take waits for the other goroutine, and returns the text that it had.

@@ -1,4 +1,4 @@
-package engine_test
+package produce_test
 
 import (
 	"bytes"
@@ -12,16 +12,17 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/produce"
 )
 
-func expecting(t *testing.T, topic *engine.Topic, offset int64) *engine.Producer {
-	producer, err := topic.NewProducer(0, nil)
+func expecting(t *testing.T, topic *engine.Topic, offset int64) *produce.Producer {
+	producer, err := topic.Produce().NewProducer(0, produce.Options{})
 	require.NoError(t, err)
 	require.NoError(t, producer.ExpectOffset(offset))
 	return producer
 }
 
-func flushLines(t *testing.T, producer *engine.Producer, text []byte) (int, error) {
+func flushLines(t *testing.T, producer *produce.Producer, text []byte) (int, error) {
 	_, err := producer.AddLines(text)
 	assert.NoError(t, err)
 	return producer.Flush(t.Context())
@@ -38,7 +39,7 @@ func TestAConditionalProducerStopsWhereAnotherCameBetween(t *testing.T) {
 	}
 	_, err := flushLines(t, expecting(t, f.Topic, 100_000), []byte("between\n"))
 	require.NoError(t, err)
-	for _, late := range []*engine.Producer{producer, expecting(t, f.Topic, 100_002)} {
+	for _, late := range []*produce.Producer{producer, expecting(t, f.Topic, 100_002)} {
 		stored, err := flushLines(t, late, large)
 		require.ErrorIs(t, err, fault.Exists)
 		require.ErrorContains(t, err, "next offset is 100001")
@@ -47,7 +48,7 @@ func TestAConditionalProducerStopsWhereAnotherCameBetween(t *testing.T) {
 	require.Len(t, f.Records(0), 100_001)
 
 	require.ErrorIs(t, producer.ExpectOffset(-1), fault.Invalid)
-	routed, err := f.Topic.NewProducer(engine.AllPartitions, nil)
+	routed, err := f.Topic.Produce().NewProducer(engine.AllPartitions, produce.Options{})
 	require.NoError(t, err)
 	require.ErrorIs(t, routed.ExpectOffset(0), fault.Invalid)
 }
