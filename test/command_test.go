@@ -75,7 +75,7 @@ func TestMountAsAnOrdinaryUser(t *testing.T) {
 	box := harness.New(t)
 	assert.Equal(t, "1\n65534\none\none\n0\n", inOwnMachine(t, box, asOnADesktop+`
 		setpriv --reuid 65534 --regid 65534 --clear-groups bash -e -c '
-			./topicfs mount --daemon da,ta mnt --pid-file pid --kernel-option noexec
+			mkdir da,ta; ./topicfs mount --daemon da,ta mnt --pid-file pid --kernel-option noexec
 			grep -c "^/mnt/da,ta /mnt/mnt fuse.topicfs .*noexec" /proc/self/mounts
 			mkdir mnt/t; stat -c %u mnt/t
 			echo one >> mnt/t/append

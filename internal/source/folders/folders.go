@@ -15,9 +15,14 @@ import (
 )
 
 // Split returns the folders that a source's name stands for. Commas separate a broker's folders,
-// as in log.dirs, unless something of the whole name exists.
+// as in log.dirs, unless they all lie in the name of something that exists.
 func Split(name string) (dirs []string) {
-	if _, err := os.Lstat(name); err == nil || !strings.Contains(name, ",") {
+	lastComma := strings.LastIndexByte(name, ',')
+	if lastComma < 0 {
+		return []string{name}
+	}
+	rest, _, _ := strings.Cut(name[lastComma:], "/")
+	if _, err := os.Lstat(name[:lastComma] + rest); err == nil {
 		return []string{name}
 	}
 	for dir := range strings.SplitSeq(name, ",") {
@@ -89,8 +94,8 @@ func recognizeOne(fsys disk.FS, dir string) (Kind, error) {
 	return 0, refusal
 }
 
-// isBrokers looks for our topics' files too: without its marker, our own folder would
-// pass for a broker's and lose its settings and groups.
+// isBrokers is false for a folder that has files of topicfs's. A data folder that has lost its
+// marker would otherwise pass for a broker's, and be shown without its settings and groups.
 func isBrokers(dir string) bool {
 	entries, _ := os.ReadDir(dir) // what cannot be listed is not recognised
 	return !slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
