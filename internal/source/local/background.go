@@ -14,7 +14,7 @@ const (
 	rolledCheckpointDelay = time.Second
 
 	firstRetentionDelay = 30 * time.Second
-	makeRoomDelay       = time.Second           // gathers the appends that meet a full disk
+	makeRoomDelay       = time.Second           // lets all the appends that meet a full disk share one run
 	fullMemory          = time.Minute           // how long a disk counts as full after it said so
 	purgeGrain          = 10 * time.Millisecond // gathers files that fall due together
 	retryDelay          = time.Minute
@@ -105,8 +105,8 @@ func (s *Store) cleanerBackoff() time.Duration {
 	return millis(max(s.settings.CleanerBackoffMs, shortestMs))
 }
 
-// runCleaner compacts the partitions that are due, dirtiest first. It sleeps for
-// good once no topic is compacted.
+// runCleaner compacts the partitions that are due, dirtiest first. It asks for
+// another run only while some topic is compacted.
 func (s *Store) runCleaner() {
 	type candidate struct {
 		*part

@@ -1,11 +1,21 @@
 package local
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"time"
 
 	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 	"topicfs/partition"
 	"topicfs/segment"
 )
@@ -17,7 +27,7 @@ func Check(ctx context.Context, dir string, opts partition.Options, checker segm
 	if err != nil {
 		return err
 	}
-	if err := Inspect(fsys, dir, false, checker.Problem); err != nil {
+	if err := inspect(fsys, dir, false, checker.Problem); err != nil {
 		return err
 	}
 	opts.ReadOnly, opts.Warn = true, checker.Problem
@@ -34,14 +44,14 @@ func Check(ctx context.Context, dir string, opts partition.Options, checker segm
 // and checker of what it could not repair.
 func Repair(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
 	fsys := opts.Pool.Disk()
-	lock, err := Lock(ctx, fsys, dir)
+	lock, err := lockFolder(ctx, fsys, dir)
 	if err != nil {
 		return err
 	}
 	// A repair may shorten a log, so the next start must raise the leader epoch.
 	err = errors.Join(disk.RemoveIfPresent(fsys, filepath.Join(dir, cleanName)), fsys.SyncDir(dir))
 	if err == nil {
-		err = Inspect(fsys, dir, true, opts.Warn)
+		err = inspect(fsys, dir, true, opts.Warn)
 	}
 	if err == nil {
 		err = eachFolder(ctx, dir, opts, checker.Problem, func(folder string) error {
@@ -53,7 +63,7 @@ func Repair(ctx context.Context, dir string, opts partition.Options, checker seg
 
 // eachFolder goes on after a partition that fails, so that one cannot hide the others.
 func eachFolder(ctx context.Context, dir string, opts partition.Options, problem func(error), visit func(folder string) error) error {
-	folders, err := PartitionFolders(opts.Pool.Disk(), dir)
+	folders, err := partitionFolders(opts.Pool.Disk(), dir)
 	if err != nil {
 		return err
 	}
@@ -67,4 +77,177 @@ func eachFolder(ctx context.Context, dir string, opts partition.Options, problem
 		}
 	}
 	return nil
+}
+
+// partitionFolders returns the names of the partitions' folders in a data folder,
+// whether or not any topic's metadata lists them. It leaves out deleted topics.
+func partitionFolders(fsys disk.FS, dir string) (names []string, err error) {
+	entries, err := fsys.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	deleted := map[string]bool{}
+	for _, entry := range entries {
+		if name, isDeleted := strings.CutSuffix(entry.Name(), deletedSuffix); isDeleted {
+			deleted[name] = true
+		}
+	}
+	for _, entry := range entries {
+		if name, _, ok := partition.ParseFolderName(entry.Name()); ok && !deleted[name] {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, nil
+}
+
+// inspect verifies all in a data folder but its partitions' logs, and tells report
+// of each problem. With repair, for which the caller holds the lock, it repairs them,
+// destroying nothing, and tells what it did. An error means that it could not finish.
+func inspect(fsys disk.FS, dir string, repair bool, report func(error)) error {
+	entries, err := fsys.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	folders, err := partitionFolders(fsys, dir)
+	if err != nil {
+		return err
+	}
+	// For each topic, the partitions that it needs to cover all the folders that hold anything.
+	needed := map[string]int{}
+	for _, entry := range entries {
+		if name, isTopic := strings.CutSuffix(entry.Name(), liveSuffix); isTopic {
+			needed[name] = 1
+		}
+	}
+	for _, folder := range folders {
+		name, number, _ := partition.ParseFolderName(folder)
+		if held, _ := fsys.ReadDir(filepath.Join(dir, folder)); len(held) > 0 && number < maxPartitions {
+			needed[name] = max(needed[name], number+1)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(needed)) {
+		i := inspection{disk: fsys, dir: dir, topic: name, repair: repair, report: report}
+		if err := i.run(needed[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inspection is inspect's work on one topic.
+type inspection struct {
+	disk       disk.FS
+	dir, topic string
+	repair     bool
+	report     func(error)
+}
+
+// found reports a problem or, when repairing, repairs it and reports that.
+func (i *inspection) found(problem error, action string, repair func() error) error {
+	if !i.repair {
+		i.report(problem)
+		return nil
+	}
+	if err := repair(); err != nil {
+		return err
+	}
+	i.report(fmt.Errorf("%s: %v", action, problem))
+	return nil
+}
+
+func (i *inspection) run(needed int) error {
+	partitions, err := i.metadata(needed)
+	for number := 0; number < partitions && err == nil; number++ {
+		path := filepath.Join(i.dir, partition.FolderName(i.topic, number))
+		if _, err = i.disk.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			err = i.found(fault.Damaged.Errorf("%s is missing", path), "made an empty partition", func() error {
+				return errors.Join(i.disk.Mkdir(path), i.disk.SyncDir(i.dir))
+			})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return i.groups()
+}
+
+func (i *inspection) metadata(needed int) (partitions int, err error) {
+	path := filepath.Join(i.dir, i.topic+liveSuffix)
+	meta, err := readMetadata(i.disk, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fault.Damaged.Errorf("%s is missing, though the topic's folders are there", path)
+	}
+	switch {
+	case errors.Is(err, fault.Damaged):
+		// The real settings are lost, so use ones that delete nothing.
+		meta = newMetadata(needed, source.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o700}, time.Now())
+		meta.Config = map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+		return needed, i.found(err, "made the topic anew, keeping its records for ever; set its config and owner again", func() error {
+			if err := i.setAside(path); err != nil {
+				return err
+			}
+			return writeMetadata(i.disk, path, meta)
+		})
+	case err != nil:
+		return 0, err
+	case meta.Partitions < needed:
+		meta.Partitions = needed
+		return needed, i.found(errStray(filepath.Join(i.dir, partition.FolderName(i.topic, needed-1))), "grew the topic to include it",
+			func() error { return writeMetadata(i.disk, path, meta) })
+	}
+	if _, err = disk.CheckMirrored(i.disk, path, false); errors.Is(err, fault.Damaged) {
+		err = i.found(err, "restored a bad copy from the good one", func() error { return writeMetadata(i.disk, path, meta) })
+	}
+	return meta.Partitions, err
+}
+
+func (i *inspection) groups() error {
+	dir := filepath.Join(i.dir, partition.FolderName(i.topic, 0), partition.ExtrasName)
+	entries, err := i.disk.ReadDir(dir)
+	if isPermanent(err) {
+		return nil // there are none, or the partition's own check says why
+	}
+	for _, entry := range entries {
+		if err == nil && strings.HasSuffix(entry.Name(), groupSuffix) {
+			err = i.group(filepath.Join(dir, entry.Name()))
+		}
+	}
+	return err
+}
+
+func (i *inspection) group(path string) error {
+	content, err := disk.ReadFile(i.disk, path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // removed by a live mount
+	}
+	if err != nil {
+		return err
+	}
+	offsets, err := decodeGroup(path, content)
+	if err != nil {
+		return i.found(err, "set the group aside; make it again and write its offsets", func() error { return i.setAside(path) })
+	}
+	if whole := encodeGroup(offsets); !bytes.Equal(whole, content) {
+		return i.found(fault.Damaged.Errorf("%s: its two copies differ", path), "restored a bad copy from the good one",
+			func() error { return disk.WriteAtomic(i.disk, path, whole) })
+	}
+	return nil
+}
+
+// setAside renames a file, if it is there, to the first free name of NAME.bad1, NAME.bad2 and so on.
+func (i *inspection) setAside(path string) error {
+	for n := 1; ; n++ {
+		aside := fmt.Sprintf("%s.bad%d", strings.TrimSuffix(path, filepath.Ext(path)), n)
+		_, err := i.disk.Stat(aside)
+		if err == nil {
+			continue
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			err = i.disk.Rename(path, aside)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return i.disk.SyncDir(filepath.Dir(path))
+	}
 }

@@ -59,7 +59,7 @@ func (p *part) Clean(ctx context.Context) error {
 	if !s.settings.PackEnable {
 		return nil
 	}
-	// People write clean to free a full disk, and packing can wait for that.
+	// A lack of room for packing is no failure, since clean is how people free a full disk.
 	if _, err := p.pack(ctx, 0); !disk.IsFull(err) {
 		return err
 	}
@@ -176,7 +176,7 @@ func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 	if err != nil {
 		return err
 	}
-	taken, mapBytes, err := s.compactions.admit(ctx, log, s.settings.DedupeBufferBytes)
+	taken, mapBytes, err := s.compactions.acquire(ctx, log, s.settings.DedupeBufferBytes)
 	if err != nil {
 		return err
 	}
@@ -186,7 +186,8 @@ func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 			began := time.Now()
 			result, err := retention.Compact(ctx, log, p.sharingKeys, state.info.Settings, s.now(), mapBytes)
 			if result.Retired > 0 {
-				p.logDeletion("compaction replaced the segments of the offsets %d-%d, and freed %d bytes", result.From, result.To-1, max(result.FreedBytes, 0))
+				p.logDeletion("compaction replaced the segments of the offsets %d-%d, and freed %d bytes",
+					result.From, result.To-1, max(result.FreedBytes, 0))
 			}
 			p.account(log, metrics.Compaction, began, result, err)
 			// On a full disk, the segments that it did replace have just made room for more.

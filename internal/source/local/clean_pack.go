@@ -35,10 +35,11 @@ func (s *Store) runPacker() {
 		}
 		// Compaction packs what it rewrites, so it goes first.
 		_, due := retention.Dirtiness(log, p.topic.Info().Settings, s.now())
-		if due && s.settings.CleanerEnable {
+		due = due && s.settings.CleanerEnable
+		if due {
 			due, _ = p.topic.mayClean() // packing loses nothing, so an error need not stop it
 		}
-		if due && s.settings.CleanerEnable || s.now().UnixMilli() < p.restUntil.Load() {
+		if due || s.now().UnixMilli() < p.restUntil.Load() {
 			p.wakePacker()
 			continue
 		}
@@ -65,7 +66,7 @@ func (p *part) packNew(log *partition.Log) error {
 	if next == from {
 		return err
 	}
-	// Under the lock, the folder's name cannot pass to another topic.
+	// A deletion waits for the cleaner's turn, so the folder cannot be another topic's by the time of this write.
 	return errors.Join(err, p.cleaning(p.store.life, func(*partition.Log) error {
 		return disk.WriteMirrored(p.store.disk, path, binary.BigEndian.AppendUint64(nil, uint64(next)))
 	}))
@@ -109,7 +110,7 @@ func (p *part) packSome(ctx context.Context, state *topicState, from int64) (nex
 		result, next, err = retention.Pack(ctx, log, state.info.Settings, from, free)
 		failure := err
 		if disk.IsFull(err) {
-			failure = nil // it waits for room, and need not have the disk count as full
+			failure = nil // packing only waits for room, so this neither counts as a failure nor marks the disk as full
 		}
 		p.account(log, metrics.Packing, began, result, failure)
 		return err

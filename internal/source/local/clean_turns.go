@@ -35,7 +35,7 @@ func (t turn) take(ctx context.Context) error {
 func (t turn) release() { <-t }
 
 const (
-	// A log of up to smallestClass has a spare turn, and so do those of up to classStep and classStep² times that.
+	// The classes of size go up to smallestClass, to classStep times that, and to classStep² times that.
 	smallestClass = 8 << 20
 	classStep     = 8
 	// spareMapShare divides log.cleaner.dedupe.buffer.size for a spare turn.
@@ -44,8 +44,8 @@ const (
 	minSegmentCost = 1 << 20
 )
 
-// compactions bounds their memory. One at a time has the whole map of keys. So that a small
-// log need not wait for a large one, each class of size has a spare turn with a smaller map.
+// compactions bounds the memory of those that run at once. Only one gets a map of keys of the full size. So that
+// a small log need not wait for a large one, each class of size has a spare turn, which comes with a smaller map.
 type compactions struct {
 	main  turn
 	spare [3]turn
@@ -55,8 +55,8 @@ func newCompactions() compactions {
 	return compactions{newTurn(), [...]turn{newTurn(), newTurn(), newTurn()}}
 }
 
-// admit returns the turn that it has taken, and the share of mapBytes that comes with it.
-func (c *compactions) admit(ctx context.Context, log *partition.Log, mapBytes int64) (turn, int64, error) {
+// acquire returns the turn that it has taken, and the share of mapBytes that comes with it.
+func (c *compactions) acquire(ctx context.Context, log *partition.Log, mapBytes int64) (turn, int64, error) {
 	if c.main.try() {
 		return c.main, mapBytes, nil
 	}

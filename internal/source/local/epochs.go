@@ -30,7 +30,8 @@ type epochs struct {
 	// Ends is by the topic's id and the partition's number, oldest first.
 	Ends map[string][]epochEnd `json:"ends"`
 
-	// covers says that any tail that was lost before this start lies in an earlier epoch.
+	// covers says that clients can learn from Ends of every record that was lost before this start.
+	// Otherwise Close leaves no cleanName, so that the next start raises the epoch.
 	covers bool
 }
 
@@ -44,10 +45,8 @@ func (p *part) epochsKey() string {
 	return fmt.Sprintf("%s-%d", p.topic.state.Load().meta.ID, p.number)
 }
 
-// LeaderEpoch implements source.Admin.
 func (s *Store) LeaderEpoch() int32 { return s.epochs.Current }
 
-// EndOfEpoch returns the first offset that was stored after an epoch, or else the log's end.
 func (p *part) EndOfEpoch(epoch int32) (int64, error) {
 	log, err := p.open()
 	if err != nil {
@@ -63,15 +62,9 @@ func (p *part) EndOfEpoch(epoch int32) (int64, error) {
 }
 
 // wasServed reports whether a client may know an epoch of this folder.
-func (s *Store) wasServed() (bool, error) {
-	_, err := s.disk.Stat(s.path(clusterIDName))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil, err
-}
+func (s *Store) wasServed() (bool, error) { return s.exists(s.path(clusterIDName)) }
 
-// startEpoch comes before the first append.
+// startEpoch raises the leader epoch, unless the last writer closed the folder cleanly. It comes before the first append.
 func (s *Store) startEpoch(ctx context.Context) error {
 	if served, err := s.wasServed(); !served {
 		s.epochs.covers = err == nil
@@ -125,8 +118,9 @@ func (s *Store) raiseEpoch() error {
 		err = s.withRoom(func() error { return disk.WriteMirrored(s.disk, s.path(epochsName), text) })
 	}
 	if disk.IsFull(err) {
-		// Only a running mount lets its user make room.
-		s.report(s.dir, fmt.Errorf("the leader epoch stays, so consumers will not notice if this start has lost records that they read: %w", err))
+		// The start goes on, since only a running mount lets its user make room.
+		s.report(s.dir, fmt.Errorf(
+			"the leader epoch stays, so consumers will not notice if this start has lost records that they read: %w", err))
 		return nil
 	}
 	if err == nil {

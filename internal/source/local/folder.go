@@ -46,8 +46,8 @@ func Recognize(fsys disk.FS, dir string) (marked bool, err error) {
 	}
 	for _, entry := range entries {
 		if name := entry.Name(); !comesWithVolume(name) && name != lockName && name != markerName+disk.TempSuffix {
-			return false, ForeignError{fault.Invalid.Errorf("%s is not a topicfs data folder: it holds %q and has no %s", dir, name, markerName).
-				Remedy("give a new or empty folder")}
+			refusal := fault.Invalid.Errorf("%s is not a topicfs data folder: it holds %q and has no %s", dir, name, markerName)
+			return false, ForeignError{refusal.Remedy("give a new or empty folder")}
 		}
 	}
 	return false, nil
@@ -92,7 +92,7 @@ func claim(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
 	if err := disk.EnsureDirs(fsys, dir); err != nil {
 		return nil, err
 	}
-	lock, err := Lock(ctx, fsys, dir)
+	lock, err := lockFolder(ctx, fsys, dir)
 	if err != nil {
 		return nil, err
 	}

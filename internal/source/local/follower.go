@@ -10,7 +10,7 @@ import (
 	"topicfs/partition"
 )
 
-// follow begins a read-only store. An empty folder is most likely the mount point of a disk that is missing.
+// follow begins a read-only store. It refuses an empty folder, which is most likely the mount point of a missing disk.
 func (s *Store) follow() error {
 	marked, err := Recognize(s.disk, s.dir)
 	if err != nil {

@@ -21,7 +21,7 @@ type group struct {
 	metadata commitMetadata
 
 	offsets []int64 // padded to whole blocks; nil until loaded
-	lost    error   // why it cannot be loaded, if asking again is of no use
+	lost    error   // why it cannot be loaded, if the cause is permanent
 
 	file     disk.File // kept open between commits while the store has a slot for it
 	unsynced int64     // commits since the last sync
@@ -65,7 +65,7 @@ func (g *group) read() ([]int64, error) {
 	if err != nil || g.store.readOnly {
 		return offsets, err
 	}
-	// The first release pads with 0, which would pass for a commit in a partition that is added later.
+	// Older files are padded with 0, which would pass for a commit in a partition that is added later.
 	for number := g.topic.Info().Partitions; number < len(offsets); number++ {
 		if offsets[number] == 0 {
 			offsets[number] = source.NoCommit
@@ -109,7 +109,8 @@ func (g *group) closeFile() {
 func (g *group) replace(offsets []int64) error {
 	g.closeFile()
 	err := disk.WriteAtomic(g.store.disk, g.path, encodeGroup(offsets))
-	if g.inDoubt = err != nil; err == nil {
+	g.inDoubt = err != nil
+	if err == nil {
 		g.offsets, g.unsynced = offsets, 0
 	}
 	return err

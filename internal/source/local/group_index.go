@@ -39,7 +39,8 @@ func (x *groupIndex) add(t *topic, name string) {
 func (x *groupIndex) remove(t *topic, name string) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if delete(x.byGroup[name], t); len(x.byGroup[name]) == 0 {
+	delete(x.byGroup[name], t)
+	if len(x.byGroup[name]) == 0 {
 		delete(x.byGroup, name)
 	}
 }
@@ -109,7 +110,8 @@ func (s *Store) topicsOfGroup(name string) ([]string, error) {
 	return slices.Compact(topics), nil
 }
 
-// refreshGroupIndex lists the groups of a follower's topics again, unless it lately has and found this one.
+// refreshGroupIndex lists the groups of a follower's topics again, unless that was done
+// within groupIndexMaxAge and this group is known.
 func (s *Store) refreshGroupIndex(name string) {
 	x := &s.groupIndex
 	x.mu.Lock()

@@ -30,7 +30,7 @@ type groups struct {
 
 	mu     sync.Mutex
 	byName map[string]*group // nil until listed
-	lost   error             // why they cannot be listed, if asking again is of no use
+	lost   error             // why they cannot be listed, if the cause is permanent
 	listed disk.Listed       // of a follower
 }
 
@@ -163,7 +163,7 @@ func (gs *groups) hasGroup(name string) (exists bool, err error) {
 }
 
 func (gs *groups) CreateGroup(_ context.Context, name string, offsets []int64) error {
-	return gs.locked(func() error {
+	return gs.makeOrRemove(name, func() error {
 		if gs.byName[name] != nil {
 			return fault.Exists.Errorf("%s has a group %q already", gs.topic.name, name)
 		}
@@ -174,7 +174,8 @@ func (gs *groups) CreateGroup(_ context.Context, name string, offsets []int64) e
 // create writes the offsets last, since a group exists exactly while their file does.
 func (gs *groups) create(name string, offsets []int64, metadata map[int]string) error {
 	if len(gs.byName) >= maxGroups {
-		return fault.OverLimit.Errorf("%s has %d groups, and takes no more", gs.topic.name, maxGroups).Remedy("remove those that are no longer used")
+		return fault.OverLimit.Errorf("%s has %d groups, and takes no more", gs.topic.name, maxGroups).
+			Remedy("remove those that are no longer used")
 	}
 	fsys, g := gs.topic.store.disk, gs.newGroup(groupStem(name))
 	if err := disk.EnsureDir(fsys, gs.dir); err != nil {
@@ -199,7 +200,7 @@ func (gs *groups) create(name string, offsets []int64, metadata map[int]string) 
 }
 
 func (gs *groups) DeleteGroup(_ context.Context, name string) error {
-	return gs.locked(func() error { return gs.remove(name) })
+	return gs.makeOrRemove(name, func() error { return gs.remove(name) })
 }
 
 func (gs *groups) remove(name string) error {
@@ -259,13 +260,13 @@ func (gs *groups) SetGroupOffsets(_ context.Context, name string, offsets map[in
 	return gs.withGroup(name, func(g *group) error { return gs.commit(g, offsets, nil) })
 }
 
-func (gs *groups) storeCommits(name string, commits []source.Commit) error {
+func (gs *groups) StoreCommits(_ context.Context, name string, commits []source.Commit) error {
 	changes, metadata := map[int]int64{}, map[int]string{}
 	for _, c := range commits {
 		changes[c.Partition], metadata[c.Partition] = c.Offset, textOf(c)
 	}
 	maps.DeleteFunc(metadata, func(_ int, text string) bool { return text == "" })
-	return gs.locked(func() error {
+	return gs.makeOrRemove(name, func() error {
 		var stored []int64
 		g := gs.byName[name]
 		if g != nil {
@@ -310,7 +311,7 @@ func (gs *groups) SyncGroup(_ context.Context, name string) error {
 
 // lowerTo durably brings back every commit that lies past a partition's end, which
 // power loss can leave. It must succeed before the partition takes writes, or the
-// group would skip them. A group that is lost for good holds nothing up.
+// group would skip them. A group that can never be read again does not keep it from that.
 func (gs *groups) lowerTo(p *part, end int64) error {
 	err := gs.locked(func() error {
 		for name, g := range gs.byName {
@@ -322,8 +323,9 @@ func (gs *groups) lowerTo(p *part, end int64) error {
 				if err := g.set(map[int]int64{p.number: end}, nil); err != nil {
 					return err
 				}
-				p.report(fault.Stale.Errorf("the group %s stood at %d, past the log's end, and was lowered to %d: records that it had read were lost before they were synced, or a client had committed ahead",
-					name, was, end).Remedy("sync records before they are consumed, or set flush.messages=1"))
+				p.report(fault.Stale.Errorf("the group %s stood at %d, past the log's end, and was lowered to %d: "+
+					"records that it had read were lost before they were synced, or a client had committed ahead", name, was, end).
+					Remedy("sync records before they are consumed, or set flush.messages=1"))
 			}
 			if err := g.sync(); err != nil {
 				return err
@@ -356,17 +358,4 @@ func (gs *groups) discard() {
 		g.closeFile()
 	}
 	gs.replaceAll(nil)
-}
-
-// StoreCommits may make or remove the group, and then drops its rights as CreateGroup and DeleteGroup do.
-func (t *topic) StoreCommits(_ context.Context, name string, commits []source.Commit) error {
-	t.rightsMu.Lock()
-	defer t.rightsMu.Unlock()
-	if err := t.dropRightsIfGone(name); err != nil {
-		return err
-	}
-	if err := t.storeCommits(name, commits); err != nil {
-		return err
-	}
-	return t.dropRightsIfGone(name)
 }

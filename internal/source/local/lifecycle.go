@@ -13,31 +13,31 @@ import (
 	"topicfs/partition"
 )
 
-func (s *Store) CreateTopic(_ context.Context, name string, access source.Access) error {
-	return s.create(name, newMetadata(s.settings.NumPartitions, access, s.now()))
+func (s *Store) CreateTopic(ctx context.Context, name string, access source.Access) error {
+	return s.create(ctx, name, newMetadata(s.settings.NumPartitions, access, s.now()))
 }
 
-// CreateConfigured is CreateTopic with partitions and settings, and returns the topic's id.
 func (s *Store) CreateConfigured(name string, access source.Access, partitions int, config map[string]string) (id [16]byte, err error) {
 	if _, err := s.settings.Topic(config); err != nil {
 		return id, err
 	}
 	meta := newMetadata(partitions, access, s.now())
 	meta.Config = config
-	if err := s.create(name, meta); err != nil {
+	if err := s.create(s.life, name, meta); err != nil {
 		return id, err
 	}
 	return meta.info(name).ID, nil
 }
 
-func (s *Store) create(name string, meta metadata) error {
+func (s *Store) create(ctx context.Context, name string, meta metadata) error {
 	s.changeMu.Lock()
 	defer s.changeMu.Unlock()
 	if err := s.checkOpen(); err != nil {
 		return err
 	}
-	if _, err := s.find(name); !errors.Is(err, fault.NotFound) {
-		return fault.Exists.Errorf("there is a topic %q already", name)
+	// The engine has checked the name too, but only under the lock can no colliding one be made meanwhile.
+	if err := source.CheckNewTopic(ctx, s, name); err != nil {
+		return err
 	}
 	err := s.finishDeletion(name)
 	if err == nil {
@@ -61,7 +61,8 @@ func (s *Store) create(name string, meta metadata) error {
 	return err
 }
 
-// markNew spares new partitions the check of their groups, which would take a client's commit past the end for a lost tail.
+// markNew skips the check of groups in new partitions. They can have lost no records, so a commit
+// past the end is one that a client has made on purpose, and must not be lowered.
 func markNew(parts []*part) {
 	for _, p := range parts {
 		p.writable.Store(true)

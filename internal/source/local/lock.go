@@ -11,29 +11,23 @@ import (
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 )
 
-// lockName is an empty file that is never removed, since a new one would be a new lock.
+// lockName is an empty file, since NFS shows other hosts no lock on a folder. It is never removed:
+// a second writer could lock a new one while the first still holds the old.
 const lockName = "topicfs.lock"
 
-// writerLock is two locks. NFS shows only a regular file's to other hosts, and the
-// first release of topicfs takes only the folder's.
-type writerLock struct{ folder, file io.Closer }
-
-func (l writerLock) Close() error { return errors.Join(l.file.Close(), l.folder.Close()) }
-
-// Lock makes the caller a folder's one writer. It waits a moment for a holder that is dying.
-func Lock(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
+// lockFolder makes the caller a folder's one writer. It waits a moment for a holder that is dying.
+func lockFolder(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
 	const pause, tries = 20 * time.Millisecond, 25
 	for range tries {
 		lock, err := tryLock(fsys, dir)
 		if !errors.Is(err, syscall.EWOULDBLOCK) {
 			return lock, err
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, pause) {
 			return nil, ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 	return nil, fault.Busy.Errorf("%s is in use: another topicfs has it open for writing", dir).
@@ -41,10 +35,6 @@ func Lock(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
 }
 
 func tryLock(fsys disk.FS, dir string) (io.Closer, error) {
-	folder, err := fsys.Lock(dir)
-	if err != nil {
-		return nil, err
-	}
 	path := filepath.Join(dir, lockName)
 	file, err := fsys.Lock(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -53,8 +43,6 @@ func tryLock(fsys disk.FS, dir string) (io.Closer, error) {
 		}
 	}
 	switch {
-	case err == nil:
-		return writerLock{folder: folder, file: file}, nil
 	case errors.Is(err, syscall.ENOLCK):
 		err = fault.Invalid.Errorf("%s cannot be kept to one writer: %w", dir, err).
 			Remedy("start NFS's lock service or, if only this host uses the share, mount it with local_lock=flock")
@@ -62,13 +50,13 @@ func tryLock(fsys disk.FS, dir string) (io.Closer, error) {
 		err = fault.NotPermitted.Errorf("%s cannot be locked: %w", dir, err).
 			Remedy("the folder and all in it must belong to the user who mounts it")
 	}
-	return nil, errors.Join(err, folder.Close())
+	return file, err
 }
 
 func createLockFile(fsys disk.FS, dir string) error {
 	path := filepath.Join(dir, lockName)
 	file, err := fsys.Open(path, disk.Create)
-	// The first release made no lock file. Give up the reserve for it, or a full folder could not be mounted.
+	// An older folder has no lock file yet. Give up the reserve for it, or a full folder could not be mounted.
 	if disk.IsFull(err) && fsys.Remove(filepath.Join(dir, reserveName)) == nil {
 		file, err = fsys.Open(path, disk.Create)
 	}
@@ -78,18 +66,11 @@ func createLockFile(fsys disk.FS, dir string) error {
 	return file.Close()
 }
 
-// hasWriter reports whether anyone holds either lock. It makes no file.
+// hasWriter reports whether anyone holds the lock. It makes no file.
 func hasWriter(fsys disk.FS, dir string) (bool, error) {
-	for _, path := range []string{dir, filepath.Join(dir, lockName)} {
-		lock, err := fsys.Lock(path)
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			return true, nil
-		}
-		if err == nil {
-			if err := lock.Close(); err != nil {
-				return false, err
-			}
-		}
+	lock, err := fsys.Lock(filepath.Join(dir, lockName))
+	if err != nil {
+		return errors.Is(err, syscall.EWOULDBLOCK), nil
 	}
-	return false, nil
+	return false, lock.Close()
 }

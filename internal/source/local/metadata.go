@@ -4,8 +4,10 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -16,7 +18,7 @@ import (
 	"topicfs/internal/source"
 )
 
-// What follows a topic's name in the root. Each fits after the longest name.
+// What follows a topic's name in the root. After the longest name, the first two still fit in NAME_MAX.
 const (
 	liveSuffix    = ".topic" // its metadata
 	deletedSuffix = ".gone"  // the same file, while a deletion is being finished
@@ -42,6 +44,15 @@ func newMetadata(partitions int, access source.Access, now time.Time) metadata {
 	m := metadata{ID: hex.EncodeToString(id[:]), Partitions: partitions, CreatedMs: now.UnixMilli()}
 	m.setAccess(access)
 	return m
+}
+
+// clone returns a copy whose maps may be changed, and are not nil.
+func (m *metadata) clone() metadata {
+	copied := *m
+	copied.Config, copied.Permissions = map[string]string{}, map[string]source.Permissions{}
+	maps.Copy(copied.Config, m.Config)
+	maps.Copy(copied.Permissions, m.Permissions)
+	return copied
 }
 
 func (m *metadata) setAccess(a source.Access) { m.UID, m.GID, m.Mode = a.UID, a.GID, a.Mode }
@@ -86,6 +97,14 @@ func isID(text string) bool {
 }
 
 func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *Store) exists(path string) (bool, error) {
+	_, err := s.disk.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
 
 // trashName is Kafka's name for a deleted partition's folder. The id keeps it
 // unique where the topic's name must be cut to fit.

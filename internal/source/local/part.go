@@ -18,7 +18,7 @@ import (
 	"topicfs/partition"
 )
 
-// part implements source.Partition. Its log is opened at the start or on first
+// part is a partition of a data folder. Its log is opened at the start or on first
 // use, and a failure to open it is tried again at each use.
 type part struct {
 	source.Reader
@@ -30,7 +30,7 @@ type part struct {
 	mu       sync.Mutex // held while the log is opened, configured, purged or released
 	log      atomic.Pointer[partition.Log]
 	writable atomic.Bool // whether no group's commit lies past the log's end
-	failed   atomic.Bool // whether the last try to get that far failed
+	failed   atomic.Bool // whether the last try to open the log, or to check its groups, failed
 
 	appendedAt appendTime
 
@@ -48,16 +48,17 @@ func newPart(t *topic, number int) *part {
 	s := t.store
 	p := &part{store: s, topic: t, number: number, cleanTurn: newTurn(), dir: s.path(partition.FolderName(t.name, number))}
 	reader := logreader.Reader{Log: p.open, Disk: s.disk, Dir: p.dir}
-	if p.Reader = &reader; s.readOnly {
+	p.Reader = &reader
+	if s.readOnly {
 		reader.Log = p.openCaughtUp
 		p.Reader = &logreader.Live{Reader: reader, Watcher: &s.watcher, Report: p.report}
 	}
 	return p
 }
 
-func (p *part) path() string { return fmt.Sprintf("%s/%d", p.topic.name, p.number) }
+func (p *part) path() string { return source.PathOf(p.topic.name, p.number) }
 
-// report does not repeat itself, so that lasting trouble leaves room for other errors.
+// report leaves out an error that equals the last, so that lasting trouble does not push all others out of the log.
 func (p *part) report(err error) {
 	message := err.Error()
 	if last := p.lastError.Swap(&message); last == nil || *last != message {
@@ -116,7 +117,7 @@ func (p *part) explainUnopened(err error) error {
 	}
 }
 
-// openForWriting also makes sure that no group will skip what is appended.
+// openForWriting also lowers any commit that lies past the log's end, or its group would skip what is appended.
 func (p *part) openForWriting() (*partition.Log, error) {
 	log, err := p.open()
 	if err != nil || p.writable.Load() {
@@ -136,7 +137,6 @@ func (p *part) openForWriting() (*partition.Log, error) {
 	return log, nil
 }
 
-// CheckGroups implements source.GroupChecker.
 func (p *part) CheckGroups() bool {
 	if p.store.readOnly || p.writable.Load() {
 		return false
@@ -156,16 +156,15 @@ func (p *part) Sync(context.Context) error {
 	}
 	// A log that has not been recovered may hold what a killed process left unsynced.
 	if p.failed.Load() || !p.writable.Load() && !p.store.readOnly {
-		_, err := p.open()
-		if err == nil {
-			return p.Sync(context.Background())
+		log, err := p.open()
+		if err != nil {
+			return err
 		}
-		return err
+		return p.store.explainFull(log.Sync())
 	}
 	return p.topic.alive() // nothing was ever written to it
 }
 
-// SyncTo is Sync for the offsets below end, which an earlier sync may have covered.
 func (p *part) SyncTo(end int64) error {
 	log, err := p.open()
 	if err != nil {
@@ -243,4 +242,22 @@ func (p *part) close() error {
 		_ = p.store.withRoom(log.Checkpoint)
 	}
 	return p.store.explainFull(log.Close())
+}
+
+func (p *part) Extent(from, maxBytes int64) (disk.Extent, error) {
+	log, err := p.open()
+	if err != nil {
+		return disk.Extent{}, err
+	}
+	for {
+		s := log.SegmentAt(from)
+		if from < s.Base() { // retention has just overtaken the reader, who learns so from the bounds
+			return disk.Extent{}, nil
+		}
+		extent, err := s.Extent(from, maxBytes)
+		if err != nil || extent.Size > 0 || extent.Next == from {
+			return extent, err
+		}
+		from = extent.Next
+	}
 }

@@ -1,8 +1,6 @@
 package local
 
 import (
-	"errors"
-	"io/fs"
 	"path/filepath"
 
 	"topicfs/internal/base/disk"
@@ -22,13 +20,7 @@ func (t *topic) AwaitsPromotion() (bool, error) {
 }
 
 // hasFile looks in the folder that holds what belongs to the whole topic.
-func (t *topic) hasFile(name string) (bool, error) {
-	_, err := t.store.disk.Stat(filepath.Join(t.dir, name))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil, err
-}
+func (t *topic) hasFile(name string) (bool, error) { return t.store.exists(filepath.Join(t.dir, name)) }
 
 func (t *topic) Promote() error {
 	s := t.store
@@ -53,7 +45,7 @@ func (t *topic) Demote() error {
 	return t.store.disk.SyncDir(t.dir)
 }
 
-// mayClean is false for a topic that awaits its promotion, or may.
+// mayClean is false for a topic that awaits its promotion, and if the disk cannot tell.
 func (t *topic) mayClean() (bool, error) {
 	awaits, err := t.AwaitsPromotion()
 	return !awaits && err == nil, err

@@ -21,8 +21,8 @@ const (
 	maxReserveBytes = 4 << 20
 )
 
-// reserve is a file that holds room for the small writes which freeing a full disk
-// takes. Appends are refused while that room is out, or they would use it up.
+// reserve is a file that holds room for the small writes that it takes to free a full disk.
+// While that room is lent, appends are refused, or they would use it up.
 type reserve struct {
 	disk disk.FS
 	path string
@@ -105,7 +105,7 @@ func holdRoom(file disk.File, bytes int64) error {
 	}
 	var head, zeros [16]byte
 	if _, err := file.ReadAt(head[:], 0); err != nil || head == zeros {
-		size = 0 // the first release wrote zeros
+		size = 0 // a filesystem that compresses gives zeros no room, so write over them
 	}
 	if size >= bytes {
 		return nil

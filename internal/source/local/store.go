@@ -69,7 +69,7 @@ type Store struct {
 	life context.Context // ends at Close
 	end  context.CancelFunc
 
-	// These share out the process's descriptors.
+	// These three each get a share of the open-file limit.
 	pool       *segment.Pool
 	groupFiles chan struct{} // one element for each group file that is kept open
 	workers    int
@@ -234,7 +234,7 @@ func (s *Store) Close() error {
 		return nil
 	}
 	s.stopJobs()
-	// Nobody may open the folder for a long time, and what was deleted must not wait for that.
+	// It may be long until the folder is opened again, and deleted records must not stay on the disk until then.
 	s.emptyTrash()
 	err := s.eachPart(s.allParts(), (*part).close)
 	for _, t := range s.allTopics() {

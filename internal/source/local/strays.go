@@ -10,7 +10,7 @@ import (
 )
 
 // strays is what is known of a partition's records whose keys are now routed to another.
-// They come from before the topic grew or changed its partitioner, or chose their place.
+// They were stored before the topic grew or changed its partitioner, or their writer named the partition.
 // Most topics have none, and knowing that saves the cleaner from comparing partitions.
 type strays struct {
 	mu          sync.Mutex

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -27,13 +26,12 @@ func quickOrSoak(quick, soak int) int {
 	return quick
 }
 
-// stride is how many steps a sweep advances by. The race detector makes a whole
-// sweep too slow, so scripts/test.sh runs that without it.
+// stride is how many steps a sweep advances by. It is a prime, so that a sample does not fall in step with a loop.
 func stride() int {
-	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return 13
+	if testing.Short() {
+		return 23
 	}
-	return 1
+	return longStride
 }
 
 // crash is a moment at which the process might have died.

@@ -1,13 +1,10 @@
 package local
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"math"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -17,14 +14,14 @@ import (
 	"topicfs/partition"
 )
 
-// topic implements source.Topic.
+// topic is a topic of a data folder.
 type topic struct {
 	groups
 	store *Store
 	name  string
 	state atomic.Pointer[topicState]
 
-	rightsMu sync.Mutex // keeps a group and its rights in step; taken before all other locks
+	permissionsMu sync.Mutex // keeps a group and its permissions in step; taken before all other locks
 
 	appending  sync.RWMutex // read-locked through each append, so that a deletion can keep them out
 	appendedAt appendTime
@@ -130,7 +127,7 @@ func (t *topic) change(alter func(*metadata) error) error {
 	if err := t.alive(); err != nil {
 		return err
 	}
-	meta := t.state.Load().meta
+	meta := t.state.Load().meta.clone()
 	if err := alter(&meta); err != nil {
 		return s.explainFull(err)
 	}
@@ -158,45 +155,6 @@ func (t *topic) SetAccess(_ context.Context, access source.Access) error {
 		meta.setAccess(access)
 		return nil
 	})
-}
-
-const replicationKey = "replication.factor"
-
-func (t *topic) Config(context.Context) ([]settings.Entry, error) {
-	if err := cmp.Or(t.store.refresh(), t.alive()); err != nil {
-		return nil, err
-	}
-	meta := t.state.Load().meta
-	return append([]settings.Entry{
-		{Key: "partitions", Value: strconv.Itoa(meta.Partitions), Set: true},
-		{Key: replicationKey, Value: "1"},
-	}, t.store.settings.TopicEntries(meta.Config)...), nil
-}
-
-func (t *topic) Configure(_ context.Context, key, value string) error {
-	if key == replicationKey {
-		if value != "" && value != "1" {
-			return fault.Invalid.Errorf("%s can only be 1 in a data folder", replicationKey).
-				Remedy("for replicas, mount a Kafka cluster")
-		}
-		return t.alive()
-	}
-	err := t.change(func(meta *metadata) (err error) {
-		config := map[string]string{}
-		maps.Copy(config, meta.Config)
-		meta.Config = config
-		if value == "" && settings.IsTopicKey(key) {
-			delete(config, key)
-			return nil
-		}
-		config[key], err = settings.Normalize(key, value)
-		return err
-	})
-	// On a nearly full disk, apply the new retention now: the user changed it to free room.
-	if err == nil && (key == "retention.ms" || key == "retention.bytes") && t.store.nearlyFull() {
-		t.store.maintain(t.parts(), (*part).expireNow)
-	}
-	return err
 }
 
 // discard lets go of a deleted topic's files, without syncing them.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/flate"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -44,21 +43,6 @@ func TestASecondHostIsKeptOut(t *testing.T) {
 	second, err := tryRig(t, dir, opts)
 	require.NoError(t, err)
 	require.NoError(t, second.Close())
-}
-
-func TestAWriterThatLocksOnlyTheFolderIsExcludedBothWays(t *testing.T) {
-	dir, opts := t.TempDir(), Options{Disk: disk.OS{}, Settings: mountSettings(t)}
-	folder, err := os.Open(dir)
-	require.NoError(t, err)
-	defer folder.Close()
-	r, err := tryRig(t, dir, opts)
-	require.NoError(t, err)
-	require.ErrorIs(t, syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
-	require.NoError(t, r.Close())
-
-	require.NoError(t, syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB))
-	_, err = tryRig(t, dir, opts)
-	require.ErrorIs(t, err, fault.Busy)
 }
 
 func TestAFullFolderWithoutALockFileIsMounted(t *testing.T) {

@@ -88,7 +88,7 @@ func decodeMetadata(content []byte, offsets []int64) map[int]string {
 	return texts
 }
 
-// load leaves limit at 0, so that nothing is added behind a tail that may be torn.
+// load leaves limit at 0, so that the next commit rewrites the file: an entry behind a torn one could not be read.
 func (m *commitMetadata) load(offsets []int64) error {
 	content, err := disk.ReadFile(m.disk, m.path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -106,7 +106,8 @@ func (m *commitMetadata) rewrite(offsets []int64, further ...byte) error {
 	}
 	content = append(content, further...)
 	var err error
-	if m.limit = 0; len(content) == 0 {
+	m.limit = 0
+	if len(content) == 0 {
 		err = disk.RemoveIfPresent(m.disk, m.path)
 	} else {
 		m.size = int64(len(content)) // after a failure too, the file may be there
@@ -149,7 +150,7 @@ func (m *commitMetadata) apply(changes map[int]int64, texts map[int]string) {
 	maps.Copy(m.texts, texts)
 }
 
-// withFile has the file rewritten after a failure, since it may then have a hole.
+// withFile sets limit to 0 after a failure. The file may then have a hole, so the next commit must rewrite it.
 func (m *commitMetadata) withFile(use func(disk.File) error) error {
 	file, err := m.disk.Open(m.path, disk.ReadWrite)
 	if err == nil {

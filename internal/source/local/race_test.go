@@ -1,0 +1,6 @@
+//go:build race
+
+package local
+
+// The race detector makes a whole sweep too slow.
+const longStride = 13
