@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -18,22 +19,6 @@ import (
 )
 
 func (s *Source) requestMillis() int32 { return int32(s.config.RequestTimeout.Milliseconds()) }
-
-// errUnanswered is for a response that leaves out what was asked, as one under a quota does.
-const errUnanswered = transientError("the broker's answer was incomplete")
-
-// transientError is trouble that another try may not meet.
-type transientError string
-
-func (e transientError) Error() string { return string(e) }
-
-// sole returns the outcome of a request about one thing.
-func sole[T any](answers []T, outcome func(*T) error) error {
-	if len(answers) != 1 {
-		return errUnanswered
-	}
-	return outcome(&answers[0])
-}
 
 // CreateTopic leaves to the broker whatever the mount's settings do not give.
 func (s *Source) CreateTopic(ctx context.Context, name string, _ source.Access) error {
@@ -46,7 +31,7 @@ func (s *Source) CreateTopic(ctx context.Context, name string, _ source.Access) 
 		wanted.ReplicationFactor = int16(mount.ReplicationFactor)
 	}
 	for _, entry := range mount.Entries() {
-		// The keys of compression are a producer's too, and then say nothing of the topic.
+		// compression.* is also a producer's setting. Given to a mount it means that, so a new topic does not get it.
 		if entry.Set && settings.IsTopicKey(entry.Key) && !settings.IsWriterKey(entry.Key) && !strings.HasPrefix(entry.Key, "compression.") {
 			if entry.Value == settings.EmptyList {
 				entry.Value = ""
@@ -74,7 +59,7 @@ func (s *Source) CreateTopic(ctx context.Context, name string, _ source.Access) 
 	return err
 }
 
-// isBeingDeleted tells of a topic whose name is taken. Under ZooKeeper, a topic leaves the
+// isBeingDeleted is for a name that the broker says is taken. Under ZooKeeper, a topic leaves the
 // metadata at once, and keeps its name until every replica is gone.
 func (s *Source) isBeingDeleted(ctx context.Context, name string) bool {
 	answers, err := s.askMetadata(ctx, s.anyBroker, []string{name})
@@ -99,7 +84,7 @@ func (s *Source) DeleteEmptyTopic(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := t.confirm(ctx, 0); err != nil {
+	if err := t.confirm(ctx, time.Now()); err != nil {
 		return err
 	}
 	for _, p := range t.state.Load().partitions {
@@ -123,7 +108,7 @@ func (s *Source) DeleteTopic(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	err = s.change(ctx, "delete the topic "+name, t.guarded(func(ctx context.Context) error {
+	err = t.change(ctx, "delete the topic "+name, func(ctx context.Context) error {
 		req := &kmsg.DeleteTopicsRequest{
 			TopicNames: []string{name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}, TimeoutMillis: s.requestMillis(),
 		}
@@ -134,7 +119,7 @@ func (s *Source) DeleteTopic(ctx context.Context, name string) error {
 		return sole(resp.Topics, func(r *kmsg.DeleteTopicsResponseTopic) error {
 			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Delete", name)
 		})
-	}))
+	})
 	if err != nil && !t.state.Load().info.Deleted {
 		return err
 	}
@@ -148,7 +133,7 @@ func (s *Source) DeleteTopic(ctx context.Context, name string) error {
 
 func (t *topic) Grow(ctx context.Context, count int) error {
 	s := t.source
-	err := s.change(ctx, "add partitions to "+t.name, t.guarded(func(ctx context.Context) error {
+	err := t.change(ctx, "add partitions to "+t.name, func(ctx context.Context) error {
 		req := &kmsg.CreatePartitionsRequest{
 			Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: t.name, Count: int32(count)}}, TimeoutMillis: s.requestMillis(),
 		}
@@ -159,10 +144,10 @@ func (t *topic) Grow(ctx context.Context, count int) error {
 		return sole(resp.Topics, func(r *kmsg.CreatePartitionsResponseTopic) error {
 			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Alter", t.name)
 		})
-	}))
+	})
 	if err == nil {
 		s.awaitTopic(ctx, t.name, func(m *kmsg.MetadataResponseTopic) bool { return len(m.Partitions) >= count })
-	} else if t.confirm(ctx, 0) == nil && t.state.Load().info.Partitions == count {
+	} else if t.confirm(ctx, time.Now()) == nil && t.state.Load().info.Partitions == count {
 		return nil // someone else got there first
 	}
 	return err
@@ -171,7 +156,7 @@ func (t *topic) Grow(ctx context.Context, count int) error {
 // replicate starts the reassignment that gives every partition this many replicas.
 func (t *topic) replicate(ctx context.Context, value string) error {
 	s := t.source
-	if err := t.confirm(ctx, 0); err != nil {
+	if err := t.confirm(ctx, time.Now()); err != nil {
 		return err
 	}
 	var current []source.Replication
@@ -188,24 +173,28 @@ func (t *topic) replicate(ctx context.Context, value string) error {
 	}
 	moves := kmsg.AlterPartitionAssignmentsRequestTopic{Topic: t.name}
 	for number, replicas := range place(current, brokers, count) {
-		moves.Partitions = append(moves.Partitions, kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: int32(number), Replicas: replicas})
+		moves.Partitions = append(moves.Partitions,
+			kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: int32(number), Replicas: replicas})
 	}
-	err = s.change(ctx, "change the replicas of "+t.name, t.guarded(func(ctx context.Context) error {
+	err = t.change(ctx, "change the replicas of "+t.name, func(ctx context.Context) error {
 		req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 		req.Topics, req.TimeoutMillis = append(req.Topics, moves), s.requestMillis()
 		resp, err := req.RequestWith(ctx, s.client)
 		if err != nil {
 			return err
 		}
-		return cmp.Or(lacking(brokerError(resp.ErrorCode, resp.ErrorMessage), "Alter", ""), sole(resp.Topics, func(r *kmsg.AlterPartitionAssignmentsResponseTopic) error {
+		if err := brokerError(resp.ErrorCode, resp.ErrorMessage); err != nil {
+			return lacking(err, "Alter", "")
+		}
+		return sole(resp.Topics, func(r *kmsg.AlterPartitionAssignmentsResponseTopic) error {
 			for _, p := range r.Partitions {
 				if err := brokerError(p.ErrorCode, p.ErrorMessage); err != nil {
 					return fmt.Errorf("partition %d: %w", p.Partition, err)
 				}
 			}
 			return nil
-		}))
-	}))
+		})
+	})
 	if err == nil {
 		s.awaitTopic(ctx, t.name, func(m *kmsg.MetadataResponseTopic) bool {
 			return !slices.ContainsFunc(m.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return len(p.Replicas) != count })
@@ -252,7 +241,8 @@ func place(current []source.Replication, brokers []kmsg.MetadataResponseBroker, 
 			return mates
 		}
 		for len(placed[i]) < count {
-			free := slices.DeleteFunc(slices.Clone(brokers), func(b kmsg.MetadataResponseBroker) bool { return slices.Contains(placed[i], b.NodeID) })
+			holds := func(b kmsg.MetadataResponseBroker) bool { return slices.Contains(placed[i], b.NodeID) }
+			free := slices.DeleteFunc(slices.Clone(brokers), holds)
 			best := slices.MinFunc(free, func(a, b kmsg.MetadataResponseBroker) int {
 				return cmp.Or(rackMates(a.NodeID)-rackMates(b.NodeID), load[a.NodeID]-load[b.NodeID], cmp.Compare(a.NodeID, b.NodeID))
 			}).NodeID

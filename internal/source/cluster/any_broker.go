@@ -8,20 +8,22 @@ import (
 	"sync/atomic"
 	"time"
 
+	"topicfs/internal/base/retry"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // hedgeDelay is how long a broker may be silent before another is asked as well.
 const hedgeDelay = 200 * time.Millisecond
 
-// anyBroker sends the requests that every broker can answer, and that do no harm if several
-// do. The library takes brokers in turn, so a frozen one would hold up its share of them.
+// anyBroker sends the requests that every broker can answer, and that may safely go to several.
+// franz-go would send them to each broker in turn, so one frozen broker would stall some of them.
 type anyBroker struct {
 	source *Source
 	turn   atomic.Uint32 // picks the broker that is asked first
 }
 
-// moveOn has another broker asked first, in case the present one's metadata is behind.
+// moveOn makes the next broker the first to be asked, in case the present one has old metadata.
 func (a *anyBroker) moveOn() { a.turn.Add(1) }
 
 // Request keeps to the broker that answered last, and falls back on the seeds.
@@ -30,7 +32,7 @@ func (a *anyBroker) Request(ctx context.Context, req kmsg.Request) (kmsg.Respons
 	brokers, turn := s.liveBrokers(), int(a.turn.Load())
 	candidates := make([]kmsg.Requestor, len(brokers))
 	for i := range brokers {
-		candidates[i] = s.client.Broker(int(brokers[(turn+i)%len(brokers)].NodeID))
+		candidates[i] = s.broker(brokers[(turn+i)%len(brokers)].NodeID)
 	}
 	candidates = append(candidates, slices.Repeat([]kmsg.Requestor{s.client}, len(s.config.Seeds))...)
 	resp, winner, err := s.hedge(ctx, req, candidates)
@@ -49,11 +51,12 @@ func (s *Source) hedge(ctx context.Context, req kmsg.Request, candidates []kmsg.
 		candidate int
 	}
 	outcomes := make(chan outcome, len(candidates))
-	for asked, failed, delay := 0, 0, hedgeDelay; failed < len(candidates); {
+	delays := retry.Backoff(hedgeDelay, s.config.CallTimeout)
+	for asked, failed, delay := 0, 0, delays.NextBackOff(); failed < len(candidates); {
 		var silence <-chan time.Time
 		if asked < len(candidates) {
 			go func(candidate int, req kmsg.Request) {
-				// A request that has lost runs on, since to cancel it would break a connection that others share.
+				// A slower request is left to finish, since cancelling it would close a connection that others share.
 				ctx, cancel := context.WithTimeout(s.lifetime, s.config.CallTimeout)
 				defer cancel()
 				resp, err := candidates[candidate].Request(ctx, req)
@@ -69,7 +72,7 @@ func (s *Source) hedge(ctx context.Context, req kmsg.Request, candidates []kmsg.
 			}
 			failed, err = failed+1, cmp.Or(err, o.err)
 		case <-silence:
-			delay *= 2
+			delay = delays.NextBackOff()
 		case <-ctx.Done():
 			return nil, 0, cmp.Or(err, ctx.Err())
 		}

@@ -2,22 +2,17 @@ package cluster
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
-	"net"
-	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 )
 
 const (
-	// firstPause doubles with each try, up to retry.backoff.ms.
-	firstPause = 5 * time.Millisecond
+	// firstBackoff doubles with each try, up to retry.backoff.ms.
+	firstBackoff = 5 * time.Millisecond
 	// grace is how long a change that was interrupted still waits for its answer.
 	grace = time.Second
 )
@@ -62,7 +57,7 @@ func (s *Source) change(ctx context.Context, what string, try func(context.Conte
 func withGrace(ctx context.Context, timeout time.Duration) (context.Context, func()) {
 	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	stop := context.AfterFunc(ctx, func() {
-		pause(bounded, grace)
+		retry.Sleep(bounded, grace)
 		cancel()
 	})
 	return bounded, func() {
@@ -78,9 +73,9 @@ func waited(ctx context.Context, timeout time.Duration) string {
 	return "within " + timeout.String()
 }
 
-// retry returns the last error that says more than that time ran out.
+// retry tries until ctx ends. It then returns the error of the last whole try, which says more than that time ran out.
 func (s *Source) retry(ctx context.Context, try func(context.Context) error) (last error) {
-	for wait := firstPause; ; wait = min(2*wait, s.config.Backoff) {
+	for waits := retry.Backoff(firstBackoff, s.config.Backoff); ; {
 		if s.lifetime.Err() != nil {
 			return kgo.ErrClientClosed
 		}
@@ -91,103 +86,8 @@ func (s *Source) retry(ctx context.Context, try func(context.Context) error) (la
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		if !pause(ctx, wait) {
+		if !retry.Sleep(ctx, waits.NextBackOff()) {
 			return last
 		}
 	}
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// retriable takes any trouble with the network to be transient, unless TLS refused.
-func retriable(err error) bool {
-	if _, settled := errors.AsType[*fault.Error](err); settled {
-		return false
-	}
-	if refusal, ok := errors.AsType[*kerr.Error](err); ok {
-		return refusal.Retriable
-	}
-	return !errors.Is(err, kgo.ErrClientClosed) && !isTLSRefusal(err) && !isTooOld(err)
-}
-
-func isTLSRefusal(err error) bool {
-	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
-	op, ok := errors.AsType[*net.OpError](err)
-	return unverified || ok && op.Op == "remote error"
-}
-
-// isTooOld knows the library's error by its text, since it is not exported.
-func isTooOld(err error) bool { return strings.Contains(err.Error(), "broker is too old") }
-
-// brokerError turns a response's code and message into an error, or nil.
-func brokerError(code int16, message *string) error {
-	err := kerr.ErrorForCode(code)
-	if err != nil && message != nil && *message != "" {
-		return &explainedError{err, fmt.Sprintf("%s: %s", kerr.TypedErrorForCode(code).Message, *message)}
-	}
-	return err
-}
-
-// explainedError has the broker's own words in place of the code's general description.
-type explainedError struct {
-	cause error
-	text  string
-}
-
-func (e *explainedError) Error() string { return e.text }
-func (e *explainedError) Unwrap() error { return e.cause }
-
-// refusal gives a final error its kind.
-func (s *Source) refusal(what string, err error) error {
-	if _, settled := errors.AsType[*fault.Error](err); settled || err == nil {
-		return err
-	}
-	if s.lifetime.Err() != nil {
-		return errClosed()
-	}
-	kind, remedy := classify(err)
-	return kind.Errorf("cannot %s: %w", what, err).Remedy("%s", remedy)
-}
-
-func errClosed() error { return fault.Closed.Errorf("the connection to the cluster is closed") }
-
-func classify(err error) (kind fault.Kind, remedy string) {
-	refusal, _ := errors.AsType[*kerr.Error](err)
-	switch refusal {
-	case nil:
-		if isTLSRefusal(err) {
-			return fault.Denied, "check ssl.ca.location or ssl.truststore.location, and the client's certificate"
-		}
-		return fault.NotPermitted, "this needs a newer version of Kafka"
-	case kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState:
-		return fault.Denied, "check security.protocol, sasl.mechanism, the user and the password"
-	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed:
-		return fault.Denied, aclRemedy(err)
-	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
-		return fault.TooLarge, "raise max.message.bytes in the topic's config"
-	case kerr.UnsupportedForMessageFormat:
-		return fault.Invalid, "raise message.format.version in the topic's config to 0.11.0 or later"
-	case kerr.TopicAlreadyExists:
-		return fault.Exists, ""
-	case kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress, kerr.StaleMemberEpoch,
-		kerr.NonEmptyGroup, kerr.GroupSubscribedToTopic:
-		return fault.Busy, "the group has live members: stop its consumers first"
-	case kerr.ReassignmentInProgress:
-		return fault.Busy, "wait until status shows the new replicas"
-	case kerr.TopicDeletionDisabled, kerr.PolicyViolation, kerr.UnsupportedVersion:
-		return fault.NotPermitted, ""
-	case kerr.UnknownServerError:
-		return fault.Damaged, "see the broker's log"
-	}
-	return fault.Invalid, ""
 }

@@ -45,7 +45,7 @@ func threeBatches() *batch.Set {
 func TestAFetchCutAnywhereYieldsItsWholeBatches(t *testing.T) {
 	p, data := testPartition(t), threeBatches().Data
 	for size := range len(data) + 1 {
-		c, err := p.parse(&fetchAnswer{RecordBatches: data[:size]}, 0)
+		c, err := fetchRequest{partition: p}.parse(&fetchAnswer{RecordBatches: data[:size]})
 		require.NoError(t, err)
 		assert.EqualValues(t, size/(len(data)/3), c.next)
 	}
@@ -55,10 +55,10 @@ func TestDamageIsMetAfterTheBatchesBeforeIt(t *testing.T) {
 	p, data := testPartition(t), threeBatches().Data
 	second := len(data) / 3
 	data[second+batch.HeaderBytes]++
-	c, err := p.parse(&fetchAnswer{RecordBatches: data}, 0)
+	c, err := fetchRequest{partition: p}.parse(&fetchAnswer{RecordBatches: data})
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, c.next)
-	_, err = p.parse(&fetchAnswer{RecordBatches: data[second:]}, 1)
+	_, err = fetchRequest{partition: p, from: 1}.parse(&fetchAnswer{RecordBatches: data[second:]})
 	assert.ErrorIs(t, err, fault.Damaged)
 }
 

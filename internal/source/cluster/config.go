@@ -84,7 +84,8 @@ func effectiveSettings(mount *settings.Mount, entries []settings.Entry) *setting
 		_, err := settings.Normalize(entry.Key, entry.Value)
 		switch {
 		case entry.Key == compressionKey && entry.Value == "producer": // so the mount's choice holds
-		case strings.HasSuffix(entry.Key, "compaction.lag.ms"), entry.Key == "remote.storage.enable": // the broker's affair, and it may allow what we refuse
+		case strings.HasSuffix(entry.Key, "compaction.lag.ms"), entry.Key == "remote.storage.enable":
+			// Only the broker acts on these, and it allows values that a data folder refuses.
 		case err == nil:
 			known[entry.Key] = entry.Value
 		}
@@ -108,24 +109,24 @@ func lenientSettings(mount *settings.Mount) map[string]string {
 }
 
 func (t *topic) readConfig(ctx context.Context) (entries []settings.Entry, err error) {
-	err = t.source.call(ctx, "read the settings of "+t.name, t.guarded(func(ctx context.Context) (err error) {
+	err = t.call(ctx, "read the settings of "+t.name, func(ctx context.Context) (err error) {
 		if entries, err = t.loadConfig(ctx); err == nil && entries == nil {
 			return lacking(kerr.TopicAuthorizationFailed, "DescribeConfigs", t.name)
 		}
 		return err
-	}))
+	})
 	return entries, err
 }
 
 func (t *topic) Config(ctx context.Context) ([]settings.Entry, error) {
-	if err := t.confirm(ctx, 0); err != nil {
+	if err := t.confirm(ctx, time.Now()); err != nil {
 		return nil, err
 	}
 	entries, err := t.readConfig(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// A partition that is being moved has its old and its new replicas, so the fewest is the truest.
+	// A partition that is being moved lists both its old and its new replicas, so the smallest count is taken.
 	replicas := math.MaxInt
 	for _, p := range t.state.Load().partitions {
 		replicas = min(replicas, len(p.placement.Load().Replicas))
@@ -166,7 +167,7 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 	case settings.EmptyList:
 		edit.Value = new("")
 	}
-	err = t.source.change(ctx, "set "+key+" on "+t.name, t.guarded(func(ctx context.Context) error {
+	err = t.change(ctx, "set "+key+" on "+t.name, func(ctx context.Context) error {
 		req := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{edit},
 		}}}
@@ -177,7 +178,7 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 		return sole(resp.Resources, func(r *kmsg.IncrementalAlterConfigsResponseResource) error {
 			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "AlterConfigs", t.name)
 		})
-	}))
+	})
 	if err != nil {
 		return err
 	}

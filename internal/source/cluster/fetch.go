@@ -41,23 +41,6 @@ func (p *partition) fetchRequest(from, bytes int64) fetchRequest {
 	return fetchRequest{p, from, bytes, p.leadership()}
 }
 
-// waitMillis lets the broker take its time over records that are known to be there. It answers as soon
-// as it has them, but gives up on remote storage when the wait is over.
-func (r fetchRequest) waitMillis() int32 {
-	if b := r.partition.bounds.Load(); b != nil && r.from < b.stable {
-		return r.partition.topic.source.requestMillis()
-	}
-	return 0
-}
-
-func (r fetchRequest) result(answer *fetchAnswer) (*fetchResult, error) {
-	c, err := r.partition.parse(answer, r.from)
-	if err == nil {
-		c.seen = r.seen
-	}
-	return c, err
-}
-
 // fetch asks a broker once. An answer is nil where it gave none.
 func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, requests []fetchRequest, waitMillis int32) ([]*fetchAnswer, error) {
 	req := kmsg.NewPtrFetchRequest()
@@ -99,6 +82,22 @@ func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, requests []fe
 	return answers, nil
 }
 
+// fetchOne asks a leader once about one partition.
+func (p *partition) fetchOne(ctx context.Context, leader kmsg.Requestor, from, bytes int64) (*fetchResult, error) {
+	s, request := p.topic.source, p.fetchRequest(from, bytes)
+	// The broker may take its time over records that are known to be there. It answers as soon
+	// as it has them, but gives up on remote storage when the wait is over.
+	var waitMillis int32
+	if b := p.bounds.Load(); b != nil && from < b.stable {
+		waitMillis = s.requestMillis()
+	}
+	answers, err := s.fetch(ctx, leader, []fetchRequest{request}, waitMillis)
+	if err != nil {
+		return nil, err
+	}
+	return request.parse(answers[0])
+}
+
 // fetchFrom returns what there is from an offset on, without waiting for more.
 func (p *partition) fetchFrom(ctx context.Context, from, bytes int64) (*fetchResult, error) {
 	c, err := p.fetchBatches(ctx, from, bytes)
@@ -110,19 +109,16 @@ func (p *partition) fetchFrom(ctx context.Context, from, bytes int64) (*fetchRes
 
 // fetchBatches is fetchFrom without the search for the end of an old message format.
 func (p *partition) fetchBatches(ctx context.Context, from, bytes int64) (c *fetchResult, err error) {
-	err = p.onLeader(ctx, "read", func(ctx context.Context, leader kmsg.Requestor) error {
-		expected, request := p.end(), p.fetchRequest(from, bytes)
-		bytes = min(bytes, minFetchBytes) // a slow link may be why a try fails
-		answers, err := p.topic.source.fetch(ctx, leader, []fetchRequest{request}, request.waitMillis())
-		if err != nil {
+	err = p.onLeader(ctx, "read", func(ctx context.Context, leader kmsg.Requestor) (err error) {
+		expected := p.end()
+		c, err = p.fetchOne(ctx, leader, from, bytes)
+		bytes = min(bytes, minFetchBytes) // the next try asks for less, in case the link is slow
+		if err != nil || c.next > from || from >= max(expected, c.stable) {
 			return err
 		}
-		if c, err = request.result(answers[0]); err != nil || c.next > from || from >= max(expected, c.stable) {
-			return err
-		}
-		// A new leader shows less than the old one did until its followers report. With new
-		// bounds, the next try also waits for remote storage.
-		if b, err := p.askBounds(ctx); err != nil || b.stable <= from {
+		// Records were expected and none came. A new leader hides its last records until its followers
+		// have reported, and remote storage needs a wait, which fetchOne allows once the bounds are known.
+		if b, err := p.refreshBounds(ctx); err != nil || b.stable <= from {
 			return err
 		}
 		return errUnanswered
@@ -134,7 +130,8 @@ func (p *partition) fetchBatches(ctx context.Context, from, bytes int64) (c *fet
 }
 
 // parse verifies the batches of an answer, and marks those that a reader must not see.
-func (p *partition) parse(answer *fetchAnswer, from int64) (*fetchResult, error) {
+func (r fetchRequest) parse(answer *fetchAnswer) (*fetchResult, error) {
+	p, from := r.partition, r.from
 	if answer == nil {
 		return nil, errUnanswered
 	}
@@ -142,11 +139,12 @@ func (p *partition) parse(answer *fetchAnswer, from int64) (*fetchResult, error)
 		return nil, fault.Stale.Errorf("the broker no longer has offset %d of %s", from, p.Path()).
 			Remedy("open the file again, to start at the new head")
 	} else if errors.Is(err, kerr.CorruptMessage) {
-		return nil, fault.Damaged.Errorf("%s, at offset %d: the leader finds its batch damaged", p.Path(), from).Remedy("see the leader's log, and check its disk")
+		return nil, fault.Damaged.Errorf("%s, at offset %d: the leader finds its batch damaged", p.Path(), from).
+			Remedy("see the leader's log, and check its disk")
 	} else if err != nil {
 		return nil, lacking(err, "Read", p.topic.name)
 	}
-	c := &fetchResult{from: from, next: from, stable: answer.HighWatermark}
+	c := &fetchResult{from: from, next: from, stable: answer.HighWatermark, seen: r.seen}
 	if p.topic.source.opts.Settings.ReadCommitted && answer.LastStableOffset >= 0 {
 		c.stable = answer.LastStableOffset
 	}
@@ -159,11 +157,12 @@ func (p *partition) parse(answer *fetchAnswer, from int64) (*fetchResult, error)
 		if err != nil && c.next == from {
 			return nil, fault.Damaged.Errorf("%s, at offset %d: %w", p.Path(), from, err).Remedy("check the leader's disk")
 		}
-		if b == nil { // the next fetch starts here, and meets any damage first
+		if b == nil { // the next fetch starts at this batch, and reports it if it is damaged
 			break
 		}
 		rest = rest[len(b):]
-		if hidden := hides(b); b.NextOffset() > c.next {
+		hidden := hides(b) // it must see every batch
+		if b.NextOffset() > c.next {
 			c.batches, c.next = append(c.batches, fetchedBatch{b, !hidden && b.Count() > 0}), b.NextOffset()
 		}
 	}

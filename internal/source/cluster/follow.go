@@ -3,14 +3,16 @@ package cluster
 import (
 	"context"
 	"sync"
+
+	"topicfs/internal/base/retry"
 )
 
 // followBytes is the most that one long poll brings of a partition.
 const followBytes = 1 << 20
 
 // follower long-polls for the streams that have reached their partitions' ends, with
-// one fetch at a time to each broker. It only ever saves them work: after any
-// trouble it lets them go, and they fetch for themselves.
+// one fetch at a time to each broker. It never retries: after an error it wakes the
+// streams and drops them, and they then fetch for themselves.
 type follower struct {
 	source *Source
 
@@ -33,9 +35,6 @@ func (f *follower) await(s *stream) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	p := s.partition
-	if f.tails == nil {
-		f.tails, f.polling = map[*partition]*tail{}, map[int32]bool{}
-	}
 	t := f.tails[p]
 	if t == nil {
 		t = &tail{leader: p.leader(), next: s.next, streams: map[*stream]bool{}}
@@ -53,7 +52,8 @@ func (f *follower) await(s *stream) {
 	}
 }
 
-// delivered returns what follows a stream's place, which may be nothing, if a poll can tell.
+// delivered returns the polled records at a stream's offset, or an empty result if the poll is still waiting for them.
+// It returns nil if the stream must fetch for itself.
 func (f *follower) delivered(s *stream) *fetchResult {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -71,7 +71,8 @@ func (f *follower) leave(s *stream) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if t := f.tails[s.partition]; t != nil {
-		if delete(t.streams, s); len(t.streams) == 0 {
+		delete(t.streams, s)
+		if len(t.streams) == 0 {
 			delete(f.tails, s.partition)
 		}
 	}
@@ -104,21 +105,22 @@ func (f *follower) poll(ctx context.Context, leader int32) {
 		for i, request := range requests {
 			var c *fetchResult
 			if err == nil {
-				c, _ = request.result(answers[i]) // the stream meets the error itself
+				c, _ = request.parse(answers[i]) // the stream gets the error from its own fetch
 			}
-			if f.deliver(request, c); c == nil {
+			f.deliver(request, c)
+			if c == nil {
 				troubled = true
 			} else {
 				request.partition.raiseEnd(c.stable)
 			}
 		}
 		if troubled {
-			pause(ctx, s.config.Backoff)
+			retry.Sleep(ctx, s.config.Backoff)
 		}
 	}
 }
 
-// requests ends the polling of a broker if it finds none.
+// requests returns what to poll a broker for. If that is nothing, it notes that the polling has ended.
 func (f *follower) requests(leader int32) (requests []fetchRequest) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -143,8 +145,9 @@ func (f *follower) deliver(request fetchRequest, c *fetchResult) {
 	}
 	for s, waiting := range t.streams {
 		signal(s.wake)
-		// One that has not taken the last records is not waiting, so nothing is fetched for it.
-		if t.streams[s] = false; !waiting {
+		t.streams[s] = false
+		// A stream that has not come back for the last records is dropped, so that no more is fetched for it.
+		if !waiting {
 			delete(t.streams, s)
 		}
 	}

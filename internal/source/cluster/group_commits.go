@@ -12,7 +12,6 @@ import (
 	"topicfs/internal/source"
 )
 
-// Groups implements source.Coordinator.
 func (s *Source) Groups(ctx context.Context) (names []string, err error) {
 	err = s.call(ctx, "list groups", func(ctx context.Context) (err error) {
 		var listed listedGroups
@@ -40,7 +39,7 @@ func (s *Source) withoutDeleted(ctx context.Context, listed listedGroups) []stri
 	return slices.DeleteFunc(listed.all, func(name string) bool { return deleted[name] })
 }
 
-// listedGroups is the groups of every type, sorted, and again the share groups and those without members.
+// listedGroups holds the names of all groups, sorted. share and empty are those among them that are share groups, or have no members.
 type listedGroups struct{ all, share, empty []string }
 
 func (s *Source) askGroups(ctx context.Context) (listed listedGroups, err error) {
@@ -49,7 +48,8 @@ func (s *Source) askGroups(ctx context.Context) (listed listedGroups, err error)
 		return listed, err
 	}
 	for _, g := range resp.Groups {
-		if listed.all = append(listed.all, g.Group); g.ProtocolType == "share" {
+		listed.all = append(listed.all, g.Group)
+		if g.ProtocolType == "share" {
 			listed.share = append(listed.share, g.Group)
 		}
 		if g.GroupState == "Empty" {
@@ -61,7 +61,6 @@ func (s *Source) askGroups(ctx context.Context) (listed listedGroups, err error)
 	return listed, cmp.Or(err, kerr.ErrorForCode(resp.ErrorCode))
 }
 
-// Commits implements source.Coordinator.
 func (s *Source) Commits(ctx context.Context, names []string) (commits []source.Commit, err error) {
 	what := "read the offsets of groups"
 	if len(names) == 1 {
@@ -92,7 +91,9 @@ func unlessHidden(err error) error {
 
 // askCommits asks each coordinator once about all its groups, in the given topics or else in all.
 // It reports GroupAuthorizationFailed only if nothing else went wrong.
-func (s *Source) askCommits(ctx context.Context, groups, maybeShare []string, topics []kmsg.OffsetFetchRequestGroupTopic) (commits []source.Commit, err error) {
+func (s *Source) askCommits(
+	ctx context.Context, groups, maybeShare []string, topics []kmsg.OffsetFetchRequestGroupTopic,
+) (commits []source.Commit, err error) {
 	if len(groups) == 0 {
 		return nil, nil
 	}
@@ -116,7 +117,8 @@ func (s *Source) askCommits(ctx context.Context, groups, maybeShare []string, to
 		note(g.ErrorCode)
 		for _, t := range g.Topics {
 			for _, p := range t.Partitions {
-				if note(p.ErrorCode); p.ErrorCode == 0 && p.Offset != source.NoCommit && p.Partition >= 0 {
+				note(p.ErrorCode)
+				if p.ErrorCode == 0 && p.Offset != source.NoCommit && p.Partition >= 0 {
 					found[g.Group] = true
 					commits = append(commits, source.Commit{
 						Group: g.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: p.Offset, Metadata: orEmpty(p.Metadata),

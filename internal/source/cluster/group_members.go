@@ -14,7 +14,6 @@ import (
 // describer asks a coordinator about one type of group. Another type is kerr.GroupIDNotFound.
 type describer func(ctx context.Context, coordinator kmsg.Requestor, name string) (source.Membership, error)
 
-// Members implements source.Coordinator.
 func (s *Source) Members(ctx context.Context, name string) (membership source.Membership, err error) {
 	err = s.call(ctx, "describe the group "+name, func(ctx context.Context) error {
 		find := kmsg.NewPtrFindCoordinatorRequest()

@@ -18,7 +18,7 @@ import (
 // Kafka expires the offsets of a group without members, and we never join one. A quiet
 // partition's offset goes offsets.retention.minutes after its commit. In a group that
 // once had members, all go that long after the last one left, however often we commit.
-// An offset that was committed with a retention time of its own is spared both.
+// Neither rule applies to an offset that was committed with a retention time of its own, so ours are.
 const (
 	// lastCommitWithRetention is the newest OffsetCommit that has that field.
 	lastCommitWithRetention = 4
@@ -27,7 +27,7 @@ const (
 	retainedMark = "topicfs"
 )
 
-// retained spaces out the looks for offsets that others have committed.
+// retained limits how often retain runs for each group.
 type retained struct {
 	mu    sync.Mutex
 	until map[string]time.Time // by group
@@ -42,9 +42,6 @@ func (r *retained) isDue(name string) bool {
 func (r *retained) rest(name string, d time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.until == nil {
-		r.until = map[string]time.Time{}
-	}
 	now := time.Now()
 	maps.DeleteFunc(r.until, func(_ string, until time.Time) bool { return now.After(until) })
 	r.until[name] = now.Add(d)
@@ -70,7 +67,8 @@ func (s *Source) commit(ctx context.Context, name string, commits []source.Commi
 	answered := 0
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			if answered++; p.ErrorCode != 0 {
+			answered++
+			if p.ErrorCode != 0 {
 				refusals = append(refusals, kerr.ErrorForCode(p.ErrorCode))
 			}
 		}
@@ -81,7 +79,7 @@ func (s *Source) commit(ctx context.Context, name string, commits []source.Commi
 	return refusals, nil
 }
 
-// retain commits again, unchanged, whichever of a group's offsets others have committed.
+// retain gives our retention time to the offsets that other clients have committed, by committing them again unchanged.
 // It leaves our own alone, since another mount may be moving them.
 func (s *Source) retain(ctx context.Context, name string) error {
 	rest := freshFor

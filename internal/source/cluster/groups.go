@@ -31,7 +31,7 @@ func (t *topic) commits(ctx context.Context, groups, maybeShare []string) ([]sou
 }
 
 func (t *topic) GroupNames(ctx context.Context) (names []string, err error) {
-	err = t.source.call(ctx, "list the groups of "+t.name, t.guarded(func(ctx context.Context) error {
+	err = t.call(ctx, "list the groups of "+t.name, func(ctx context.Context) error {
 		listed, err := t.source.askGroups(ctx)
 		if err != nil {
 			return err
@@ -41,17 +41,17 @@ func (t *topic) GroupNames(ctx context.Context) (names []string, err error) {
 			names = append(names, c.Group)
 		}
 		return unlessHidden(err)
-	}))
+	})
 	slices.Sort(names)
 	return slices.Compact(names), err
 }
 
 func (t *topic) GroupOffsets(ctx context.Context, name string) ([]int64, error) {
 	var commits []source.Commit
-	err := t.source.call(ctx, "read the offsets of the group "+name, t.guarded(func(ctx context.Context) (err error) {
+	err := t.call(ctx, "read the offsets of the group "+name, func(ctx context.Context) (err error) {
 		commits, err = t.commits(ctx, []string{name}, []string{name})
 		return err
-	}))
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -86,10 +86,10 @@ func (t *topic) SetGroupOffsets(ctx context.Context, name string, offsets map[in
 	for number, offset := range offsets {
 		commits = append(commits, source.Commit{Topic: t.name, Partition: number, Offset: offset, Metadata: retainedMark})
 	}
-	err := t.source.change(ctx, "commit for the group "+name, t.guarded(func(ctx context.Context) error {
+	err := t.change(ctx, "commit for the group "+name, func(ctx context.Context) error {
 		refusals, err := t.source.commit(ctx, name, commits)
 		return cmp.Or(err, cmp.Or(refusals...))
-	}))
+	})
 	if err == nil && t.source.retained.isDue(name) {
 		if err := t.source.retain(ctx, name); err != nil && ctx.Err() == nil {
 			t.source.warn(t.name, err) // the commit itself stands
@@ -110,7 +110,7 @@ func (t *topic) DeleteGroup(ctx context.Context, name string) error {
 	for _, number := range t.partitionNumbers() {
 		doomed.Partitions = append(doomed.Partitions, kmsg.OffsetDeleteRequestTopicPartition{Partition: number})
 	}
-	return t.source.change(ctx, "delete the group "+name, t.guarded(func(ctx context.Context) error {
+	return t.change(ctx, "delete the group "+name, func(ctx context.Context) error {
 		resp, err := (&kmsg.OffsetDeleteRequest{Group: name, Topics: []kmsg.OffsetDeleteRequestTopic{doomed}}).RequestWith(ctx, t.source.client)
 		if err != nil {
 			return err
@@ -122,7 +122,7 @@ func (t *topic) DeleteGroup(ctx context.Context, name string) error {
 			}
 		}
 		return err
-	}))
+	})
 }
 
 // SyncGroup only has to keep the offsets from expiring: a commit is acknowledged once it is replicated.

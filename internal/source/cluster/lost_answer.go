@@ -12,9 +12,9 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// A broker tells a repeated batch by its memory of the producer, which it ages by the timestamp of
-// the producer's last record. So it may forget at once a producer that writes old records, and would
-// store a batch twice if the answer to the first was lost. Such a batch is first looked for in the log.
+// A broker recognizes a repeated batch by what it remembers of the producer. That memory expires by the
+// timestamp of the producer's last record, so a producer of old records may be forgotten at once. If the answer
+// to such a batch is lost, sending it again could store it twice. So it is first looked for in the log.
 
 // forgettableAge is far below a day, Kafka's default for producer.id.expiration.ms.
 const forgettableAge = 10 * time.Minute
@@ -34,7 +34,7 @@ func firstSearchFrom(batches []batch.Batch) int64 {
 }
 
 // prepareSearches asks a leader once where the logs end, for the deliveries whose batches may have to be looked for.
-// One that gets no answer is in trouble, and so sends nothing in this try.
+// A delivery that gets no answer sends nothing in this try.
 func (s *Source) prepareSearches(ctx context.Context, leader int32, deliveries []*delivery) {
 	var partitions []*partition
 	for _, d := range deliveries {

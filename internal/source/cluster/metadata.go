@@ -5,13 +5,14 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sync/errgroup"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 	"topicfs/internal/source"
 )
 
@@ -107,9 +108,9 @@ func (s *Source) refresh(ctx context.Context, names ...string) error {
 	if err != nil {
 		return err
 	}
-	// A broker that has yet to hear of a new topic must not end it for us.
-	if len(s.liveBrokers()) > 1 && slices.ContainsFunc(answers, s.endsKnownTopic) {
-		pause(ctx, propagationDelay)
+	// A broker may not have heard of a new topic yet, so a second one is asked before a topic counts as deleted.
+	if len(s.liveBrokers()) > 1 && slices.ContainsFunc(answers, s.showsDeletion) {
+		retry.Sleep(ctx, propagationDelay)
 		s.anyBroker.moveOn()
 		if answers, err = s.askMetadata(ctx, s.anyBroker, names); err != nil {
 			return err
@@ -121,13 +122,13 @@ func (s *Source) refresh(ctx context.Context, names ...string) error {
 	return err
 }
 
-func (s *Source) endsKnownTopic(m kmsg.MetadataResponseTopic) bool {
+func (s *Source) showsDeletion(m kmsg.MetadataResponseTopic) bool {
 	t := s.knownAs(*m.Topic)
 	return t != nil && (isMissing(&m) || m.ErrorCode == 0 && m.TopicID != t.id)
 }
 
 func (s *Source) applyMetadata(m kmsg.MetadataResponseTopic) error {
-	if t := s.knownAs(*m.Topic); t != nil && s.endsKnownTopic(m) {
+	if t := s.knownAs(*m.Topic); t != nil && s.showsDeletion(m) {
 		s.markDeleted(t)
 	}
 	if isMissing(&m) {
@@ -170,17 +171,19 @@ func (s *Source) markDeleted(t *topic) {
 func (s *Source) awaitBrokers(ctx context.Context, heard func(context.Context, kmsg.Requestor) (bool, error)) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(s.config.CallTimeout, 5*time.Second))
 	defer cancel()
-	var all errgroup.Group
+	var all sync.WaitGroup
 	for _, broker := range s.liveBrokers() {
-		all.Go(func() error {
-			for wait := time.Millisecond; ; wait = min(2*wait, propagationDelay) {
-				if done, err := heard(ctx, s.client.Broker(int(broker.NodeID))); done || err != nil || !pause(ctx, wait) {
-					return err
+		all.Go(func() {
+			for waits := retry.Backoff(time.Millisecond, propagationDelay); ; {
+				done, err := heard(ctx, s.broker(broker.NodeID))
+				// The change stands even if this broker cannot be asked.
+				if done || err != nil || !retry.Sleep(ctx, waits.NextBackOff()) {
+					return
 				}
 			}
 		})
 	}
-	_ = all.Wait() // the change stands, whoever could not be asked
+	all.Wait()
 }
 
 // awaitTopic is awaitBrokers for a change to a topic's metadata, which it then applies.

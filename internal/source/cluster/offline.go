@@ -7,15 +7,16 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 )
 
-// Reads and writes wait out a failover. A listing must not, since it is how people find out
-// what is wrong, so it gives up on a partition once the rest of the cluster is seen to answer.
+// Reads and writes wait out a failover. A listing must not, since people use it to find out what is wrong.
+// It reports a partition as offline once the leader is silent while other brokers answer.
 
 // probePatience is how long a leader may be silent before a listing goes on without it.
 const probePatience = 2 * time.Second
 
-// probe is a trivial request, which tells a broker that is gone from one that is busy with a hard one.
+// probe is a trivial request on a second connection. A broker that is only busy with a slow request still answers it.
 type probe struct {
 	deadline time.Time
 	done     chan struct{}
@@ -57,9 +58,6 @@ func (s *Source) probe(broker int32) *probe {
 		patience = hedgeDelay
 	}
 	p := &probe{deadline: time.Now().Add(patience), done: make(chan struct{})}
-	if ps.latest == nil {
-		ps.latest = map[int32]*probe{}
-	}
 	ps.latest[broker] = p
 	go func() {
 		defer close(p.done)
@@ -83,7 +81,7 @@ func (p *partition) offlineError(ctx context.Context) error {
 			return nil
 		}
 	}
-	if err := p.topic.confirm(ctx, propagationDelay); err != nil {
+	if err := p.topic.confirm(ctx, time.Now().Add(-propagationDelay)); err != nil {
 		return err
 	}
 	switch now := p.placement.Load(); {
@@ -109,7 +107,7 @@ func (p *partition) unlessOffline(ctx context.Context, call func(context.Context
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watch := time.AfterFunc(hedgeDelay, func() {
-		for more := true; more; more = pause(ctx, hedgeDelay) {
+		for more := true; more; more = retry.Sleep(ctx, hedgeDelay) {
 			if err := p.offlineError(ctx); errors.Is(err, errOffline) {
 				cancel(err)
 			}
@@ -126,7 +124,7 @@ func (p *partition) unlessOffline(ctx context.Context, call func(context.Context
 // Offline reports, without waiting for a failover, whether the partition cannot be read at
 // present. It asks for the bounds, which then serve the rest of the caller's request.
 func (p *partition) Offline(ctx context.Context) (bool, error) {
-	if p.boundsFor(requestStartOf(ctx)) != nil {
+	if p.boundsSince(requestStart(ctx)) != nil {
 		return false, nil
 	}
 	err := p.unlessOffline(ctx, func(ctx context.Context) error {

@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -44,7 +43,9 @@ func (p *partition) name() partitionName { return partitionName{p.topic.name, p.
 
 // listOffsets asks a broker once where some partitions have a timestamp. It returns
 // the answers that it got, beside the first error.
-func (s *Source) listOffsets(ctx context.Context, broker kmsg.Requestor, partitions []*partition, timestamp int64, isolation int8) (map[partitionName]listedOffset, error) {
+func (s *Source) listOffsets(
+	ctx context.Context, broker kmsg.Requestor, partitions []*partition, timestamp int64, isolation int8,
+) (map[partitionName]listedOffset, error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.IsolationLevel, req.TimeoutMillis = isolation, s.requestMillis()
 	places := map[string]int{}
@@ -71,7 +72,8 @@ func (s *Source) listOffsets(ctx context.Context, broker kmsg.Requestor, partiti
 			if answer.ErrorCode == kerr.UnsupportedForMessageFormat.Code { // the format v0 has no timestamps
 				answer.ErrorCode, answer.Offset, answer.Timestamp = 0, unknown, batch.NoTimestamp
 			}
-			if err = cmp.Or(err, lacking(kerr.ErrorForCode(answer.ErrorCode), "Describe", t.Topic)); answer.ErrorCode == 0 {
+			err = cmp.Or(err, lacking(kerr.ErrorForCode(answer.ErrorCode), "Describe", t.Topic))
+			if answer.ErrorCode == 0 {
 				answers[partitionName{t.Topic, answer.Partition}] = answer
 			}
 		}
@@ -92,35 +94,16 @@ func (p *partition) listOffset(ctx context.Context, timestamp int64, isolation i
 }
 
 func (p *partition) StableEnd(ctx context.Context) (int64, error) {
+	asked := time.Now()
 	answer, err := p.listOffset(ctx, atEnd, p.topic.source.isolation())
 	if err == nil {
-		p.setEnd(answer.Offset)
+		p.setEnd(answer.Offset, asked)
 	}
 	return answer.Offset, err
 }
 
-// askBounds sends its two questions together, since a request can ask only one of a partition.
-func (p *partition) askBounds(ctx context.Context) (*bounds, error) {
-	asked := time.Now()
-	var first listedOffset
-	var firstErr error
-	var both sync.WaitGroup
-	both.Go(func() { first, firstErr = p.listOffset(ctx, atStart, uncommitted) })
-	stable, err := p.StableEnd(ctx)
-	if both.Wait(); err != nil || firstErr != nil {
-		return nil, cmp.Or(err, firstErr)
-	}
-	return p.noteBounds(asked, first.Offset, stable), nil
-}
-
-func (p *partition) noteBounds(asked time.Time, start, stable int64) *bounds {
-	b := &bounds{asked: asked, start: start, stable: max(stable, start)}
-	p.bounds.Store(b)
-	return b
-}
-
 func (p *partition) OffsetForTime(ctx context.Context, timestamp int64) (offset int64, found bool, err error) {
-	// The end comes first, so that a miss passes over nothing that arrives in between.
+	// A miss returns the end. That is asked for first, or it could lie past a matching record that has just arrived.
 	_, stable, err := p.Bounds(ctx)
 	if err != nil {
 		return 0, false, err

@@ -20,18 +20,18 @@ import (
 
 // partition implements source.Partition.
 type partition struct {
-	topic      *topic
-	number     int32
-	placement  atomic.Pointer[placement]
-	bounds     atomic.Pointer[bounds]
-	lastExtent atomic.Pointer[extent]
-	history    history
+	topic     *topic
+	number    int32
+	placement atomic.Pointer[placement]
+	bounds    atomic.Pointer[bounds]
+	history   history
 
 	mu sync.Mutex
 	// knownEnd is where a broker last said that the records end, or unknown.
-	knownEnd  int64
-	grewAt    time.Time // when knownEnd was last seen to rise
-	listeners map[*chan<- struct{}]struct{}
+	knownEnd int64
+	grewAt   time.Time // when knownEnd was last seen to rise
+	// listeners are woken by news of the partition. Those marked true have no long poll, so the watcher asks for them.
+	listeners map[*chan<- struct{}]bool
 }
 
 var _ source.Replicated = (*partition)(nil)
@@ -46,14 +46,14 @@ type placement struct {
 const unknown = -1
 
 func newPartition(t *topic, number int) *partition {
-	p := &partition{topic: t, number: int32(number), knownEnd: unknown}
+	p := &partition{topic: t, number: int32(number), knownEnd: unknown, listeners: map[*chan<- struct{}]bool{}}
 	p.placement.Store(&placement{source.Replication{Leader: unknown}, unknown})
 	return p
 }
 
 func (p *partition) leader() int32 { return p.placement.Load().Leader }
 
-// byLeader sorts out things that belong to partitions, so that each broker gets one request.
+// byLeader groups things by the leader of their partitions, so that each broker gets one request.
 func byLeader[T any](things []T, partitionOf func(T) *partition) map[int32][]T {
 	sorted := map[int32][]T{}
 	for _, thing := range things {
@@ -79,8 +79,7 @@ func (noLeader) Request(context.Context, kmsg.Request) (kmsg.Response, error) {
 
 // onLeader is Source.call for a request to the partition's leader, whichever broker that becomes.
 func (p *partition) onLeader(ctx context.Context, verb string, try func(context.Context, kmsg.Requestor) error) error {
-	s := p.topic.source
-	return s.call(ctx, verb+" "+p.Path(), p.topic.guarded(func(ctx context.Context) error { return try(ctx, s.broker(p.leader())) }))
+	return p.topic.call(ctx, verb+" "+p.Path(), func(ctx context.Context) error { return try(ctx, p.topic.source.broker(p.leader())) })
 }
 
 func (p *partition) Path() string  { return fmt.Sprintf("%s/%d", p.topic.name, p.number) }
@@ -115,11 +114,11 @@ func (p *partition) DeleteBefore(ctx context.Context, offset int64) error {
 		return fault.Invalid.Errorf("the offset %d is negative", offset)
 	}
 	// The request names the topic, so it must still be the one that was meant.
-	if err := t.confirm(ctx, 0); err != nil {
+	if err := t.confirm(ctx, time.Now()); err != nil {
 		return err
 	}
-	defer p.lastExtent.Store(nil)
-	return s.change(ctx, fmt.Sprintf("delete the records of %s below %d", p.Path(), offset), t.guarded(func(ctx context.Context) error {
+	defer p.bounds.Store(nil)
+	return t.change(ctx, fmt.Sprintf("delete the records of %s below %d", p.Path(), offset), func(ctx context.Context) error {
 		req := &kmsg.DeleteRecordsRequest{TimeoutMillis: s.requestMillis(), Topics: []kmsg.DeleteRecordsRequestTopic{{
 			Topic: t.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.number, Offset: offset}},
 		}}}
@@ -132,30 +131,34 @@ func (p *partition) DeleteBefore(ctx context.Context, offset int64) error {
 				return lacking(kerr.ErrorForCode(r.ErrorCode), "Delete", t.name)
 			})
 		})
-	}))
+	})
 }
 
 func (p *partition) OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (source.Range, error) {
-	if err := p.topic.confirmIdentity(ctx); err != nil {
-		return nil, err
-	}
 	r, err := p.topic.source.cache.Open(ctx, origin{p}, from, to, measure)
 	if err != nil {
 		return nil, err
 	}
-	return confirmedRange{r, p}, nil
+	return r, nil
 }
 
-type confirmedRange struct {
-	*spool.Range
-	of *partition
-}
+// origin is a partition as the cache sees it.
+type origin struct{ *partition }
 
-func (r confirmedRange) Grow(ctx context.Context) (end, size int64, err error) {
-	if err := r.of.topic.confirmIdentity(ctx); err != nil {
+// Bounds is what the cache calls before it reuses or extends a range. So this is where a topic that was
+// made anew under the same name is noticed, and a log that has lost records.
+func (o origin) Bounds(ctx context.Context) (start, stable int64, err error) {
+	if err := o.topic.confirm(ctx, requestStart(ctx)); err != nil {
 		return 0, 0, err
 	}
-	return r.Range.Grow(ctx)
+	if start, stable, err = o.partition.Bounds(ctx); err == nil {
+		_, err = o.Truncations(ctx)
+	}
+	return start, stable, err
+}
+
+func (o origin) Feed(from int64) spool.Feed {
+	return &stream{partition: o.partition, from: from, next: from, truncations: o.history.count()}
 }
 
 func (p *partition) SegmentFiles(context.Context) ([]fs.FileInfo, error) { return nil, errNoSegments() }

@@ -181,6 +181,16 @@ func TestARequestSeesAllThatCameBeforeItInFewRoundTrips(t *testing.T) {
 	}
 }
 
+func TestARequestSeesItsOwnChanges(t *testing.T) {
+	f := newFake(t, 1)
+	ctx := AsOfNow(f.ctx)
+	assert.Equal(t, [2]int64{0, 0}, f.bounds(ctx, 0))
+	f.append(0, "a", "b")
+	assert.Equal(t, [2]int64{0, 2}, f.bounds(ctx, 0))
+	require.NoError(t, f.topic.partition(0).DeleteBefore(ctx, 1))
+	assert.Equal(t, [2]int64{1, 2}, f.bounds(ctx, 0))
+}
+
 // Before Kafka 2.8 a topic has no id, so one that is made anew looks like a log that has lost its records.
 func TestLostRecordsEndTheirReaders(t *testing.T) {
 	for name, replacement := range map[string][]string{"a shorter log": {"x"}, "other records at the same offsets": {"x", "y", "z"}} {
@@ -235,4 +245,13 @@ func TestAListingDoesNotWaitForAnOfflinePartition(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, source.Bounds{End: 1}, listed["t"][0])
 	assert.ErrorIs(t, listed["t"][1].Err, fault.Timeout)
+}
+
+func TestALateAnswerDoesNotHideARequestsOwnAppend(t *testing.T) {
+	f := newFake(t, 1)
+	ctx, asked := AsOfNow(f.ctx), time.Now()
+	f.bounds(ctx, 0)
+	f.append(0, "a")
+	f.topic.partition(0).setEnd(0, asked) // as the watcher does, when its answer arrives after the append's
+	assert.Equal(t, [2]int64{0, 1}, f.bounds(ctx, 0))
 }

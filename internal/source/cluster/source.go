@@ -85,7 +85,9 @@ func Open(ctx context.Context, addresses string, opts Options) (*Source, error) 
 		opts: opts, config: config, topics: map[string]*topic{},
 		access: source.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755},
 	}
-	s.follower.source, s.watcher.source = s, s
+	s.follower = follower{source: s, tails: map[*partition]*tail{}, polling: map[int32]bool{}}
+	s.watcher = watcher{source: s, partitions: map[*partition]bool{}}
+	s.connections.counts, s.probes.latest, s.retained.until = map[int32]int64{}, map[int32]*probe{}, map[string]time.Time{}
 	s.anyBroker = &anyBroker{source: s}
 	s.quota.warn = func(err error) { s.warn("", err) }
 	if s.client, err = newClient(config, &s.connections, &s.quota); err != nil {
@@ -119,7 +121,7 @@ func newClient(config *client.Config, hooks ...kgo.Hook) (*client.Client, error)
 		kgo.BrokerMaxReadBytes(2*batch.MaxBytes),
 		kgo.BrokerMaxWriteBytes(2*batch.MaxBytes),
 		kgo.RequestRetries(1),
-		kgo.RetryBackoffFn(func(int) time.Duration { return firstPause }),
+		kgo.RetryBackoffFn(func(int) time.Duration { return firstBackoff }),
 	)
 }
 
@@ -128,7 +130,8 @@ func (s *Source) checkConnection(ctx context.Context) error {
 	tries := 0
 	return s.call(ctx, "connect", func(ctx context.Context) error {
 		_, err := s.askMetadata(ctx, s.anyBroker, []string{})
-		if tries++; err != nil && tries == 3 && retriable(err) {
+		tries++
+		if err != nil && tries == 3 && retriable(err) {
 			return fault.Timeout.Errorf("cannot connect to the cluster at %s: %v", strings.Join(s.config.Seeds, ","), err).
 				Remedy("check the address and security.protocol")
 		}

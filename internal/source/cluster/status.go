@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -35,7 +36,7 @@ func (p *partition) Status(ctx context.Context) (status source.Status, err error
 func (p *partition) askStatus(ctx context.Context) (status source.Status, err error) {
 	var end, first, largest listedOffset
 	var all errgroup.Group
-	all.Go(func() error { return p.topic.confirm(ctx, propagationDelay) })
+	all.Go(func() error { return p.topic.confirm(ctx, time.Now().Add(-propagationDelay)) })
 	all.Go(func() (err error) { status.StartOffset, status.StableOffset, err = p.Bounds(ctx); return err })
 	all.Go(func() (err error) { end, err = p.listOffset(ctx, atEnd, uncommitted); return err })
 	all.Go(func() (err error) { first, err = p.listOffset(ctx, 0, uncommitted); return err })

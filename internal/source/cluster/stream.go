@@ -24,25 +24,19 @@ type stream struct {
 	from      int64 // the first offset that the reader wants, which the log may not have reached
 	next      int64 // where the next fetch starts
 	queue     []fetchedBatch
-	// truncations is the partition's count when the stream began. One more ends it.
+	// truncations is the partition's count of them when the stream began. If that rises, the stream fails.
 	truncations int64
 
 	fetchBytes int64
-	ahead      *prefetch
+	// ahead yields the result of a fetch that runs while the reader works through the last one. A failed fetch yields nil.
+	ahead <-chan *fetchResult
 
 	wake       chan<- struct{} // nil unless the reader waits at the end
 	stopWaking func()
 }
 
-// prefetch is a fetch that runs while the reader works through the one before it.
-type prefetch struct {
-	done        chan struct{}
-	fetchResult *fetchResult
-}
-
 func (p *partition) Stream(ctx context.Context, from int64, wake chan<- struct{}) (source.Scanner, error) {
-	seen := p.leadership()
-	start, stable, err := p.Bounds(ctx)
+	b, err := p.currentBounds(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -51,10 +45,10 @@ func (p *partition) Stream(ctx context.Context, from int64, wake chan<- struct{}
 		return nil, err
 	}
 	// Brokers refuse a fetch beyond the end, so a reader who starts there waits at the end.
-	from = max(from, start)
-	s := &stream{partition: p, from: from, next: min(from, stable), wake: wake, truncations: truncations}
-	if wake != nil && s.next == stable && start < stable {
-		if err := p.noteEnd(ctx, truncations, logEnd{seen: seen, next: stable, epoch: p.placement.Load().epoch}); err != nil {
+	from = max(from, b.start)
+	s := &stream{partition: p, from: from, next: min(from, b.stable), wake: wake, truncations: truncations}
+	if wake != nil && s.next == b.stable && b.start < b.stable {
+		if err := p.markEnd(ctx, truncations, b); err != nil {
 			return nil, err
 		}
 	}
@@ -108,7 +102,7 @@ func (s *stream) refill(ctx context.Context, end int64) error {
 		}
 		return io.EOF
 	}
-	reached, err := endOf(c.batches[len(c.batches)-1].Batch, c.seen)
+	reached, err := markAfter(c.batches[len(c.batches)-1].Batch, c.seen)
 	if err != nil {
 		return err
 	}
@@ -130,14 +124,16 @@ func (s *stream) checkTruncation(ctx context.Context) error {
 }
 
 func (s *stream) nextResult(ctx context.Context) (*fetchResult, error) {
-	if ahead := s.ahead; ahead != nil {
+	if s.ahead != nil {
 		select {
-		case <-ahead.done:
+		case c := <-s.ahead:
+			s.ahead = nil
+			// After any trouble the reader fetches for itself, and so gets the retries and the error.
+			if c != nil && c.next > c.from {
+				return c, nil
+			}
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		}
-		if s.ahead = nil; ahead.fetchResult != nil {
-			return ahead.fetchResult, nil
 		}
 	}
 	p := s.partition
@@ -156,21 +152,14 @@ func (s *stream) growFetch() int64 {
 	return s.fetchBytes
 }
 
-// startPrefetch lets its fetch finish even if the stream closes, since to cancel it
-// would break a connection that others share.
+// startPrefetch lets its fetch finish even if the stream closes, since cancelling it
+// would close a connection that others share.
 func (s *stream) startPrefetch() {
-	p, request := s.partition, s.partition.fetchRequest(s.next, s.growFetch())
-	ahead := &prefetch{done: make(chan struct{})}
+	p, from, bytes, ahead := s.partition, s.next, s.growFetch(), make(chan *fetchResult, 1)
 	s.ahead = ahead
 	go func() {
-		defer close(ahead.done)
-		source := p.topic.source
-		// After any trouble the reader fetches for itself, and so gets the retries and the error.
-		if answers, err := source.fetch(source.lifetime, source.broker(p.leader()), []fetchRequest{request}, request.waitMillis()); err == nil {
-			if c, err := request.result(answers[0]); err == nil && c.next > request.from {
-				ahead.fetchResult = c
-			}
-		}
+		c, _ := p.fetchOne(p.topic.source.lifetime, p.topic.source.broker(p.leader()), from, bytes)
+		ahead <- c
 	}()
 }
 

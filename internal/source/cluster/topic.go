@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 	"topicfs/internal/source"
 )
 
@@ -80,29 +82,36 @@ func (t *topic) isFresh() bool {
 	return time.Since(state.metadataAt) < freshFor && time.Since(state.configured) < freshFor
 }
 
-// Info starts a refresh if one is due, so that a topic in use keeps up with others'
-// changes and one that is not costs nothing.
+// Info starts a refresh in the background if one is due. So a topic that is in use shows
+// what other clients have changed, and an unused topic causes no requests.
 func (t *topic) Info() source.Info {
 	if !t.isFresh() && t.alive() == nil && t.refreshing.CompareAndSwap(false, true) {
 		t.source.spawn(func(ctx context.Context) {
 			defer t.refreshing.Store(false)
 			if _, err := t.source.topic(ctx, t.name); err != nil {
-				pause(ctx, freshFor) // whoever needs the cluster hears of the trouble
+				retry.Sleep(ctx, freshFor) // this paces the tries; a caller who needs the cluster gets the error itself
 			}
 		})
 	}
 	return t.state.Load().info
 }
 
-// confirm makes sure that the topic lives, and that its metadata is no older than age.
-func (t *topic) confirm(ctx context.Context, age time.Duration) error {
-	if err := t.alive(); err != nil || time.Since(t.state.Load().metadataAt) < age {
+// confirm makes sure that the topic still exists, by metadata that has arrived since the given time.
+func (t *topic) confirm(ctx context.Context, since time.Time) error {
+	if err := t.alive(); err != nil || t.state.Load().metadataAt.After(since) {
 		return err
 	}
-	if err := t.source.call(ctx, "look up the topic "+t.name, func(ctx context.Context) error { return t.source.refresh(ctx, t.name) }); err != nil {
-		return err
-	}
-	return t.alive()
+	err := t.source.call(ctx, "look up the topic "+t.name, func(ctx context.Context) error { return t.source.refresh(ctx, t.name) })
+	return cmp.Or(err, t.alive())
+}
+
+// call and change are those of Source, for a request about this topic.
+func (t *topic) call(ctx context.Context, what string, try func(context.Context) error) error {
+	return t.source.call(ctx, what, t.guarded(try))
+}
+
+func (t *topic) change(ctx context.Context, what string, try func(context.Context) error) error {
+	return t.source.change(ctx, what, t.guarded(try))
 }
 
 // guarded makes each try fail once the topic is gone, and look for new leaders after an error.

@@ -15,15 +15,14 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/source/cluster/spool"
 )
 
 // After a power cut or an unclean election, a leader may lack the end of the log, and give
 // those offsets to other records. So a partition remembers the last record that was read of it,
 // and looks for that again whenever its leader may have changed or restarted.
 
-// leadership tells apart the times between which a log may have been truncated. The leader epoch
-// alone does not, since under ZooKeeper a broker can restart within one. But a restart breaks every connection.
+// leadership changes whenever a log may have been truncated. The leader epoch alone would not do, since under
+// ZooKeeper a broker can restart within one. A restart breaks every connection, so their count is part of it.
 type leadership struct {
 	leader, epoch int32
 	connections   int64
@@ -44,9 +43,6 @@ type connections struct {
 func (c *connections) OnBrokerConnect(broker kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.counts == nil {
-		c.counts = map[int32]int64{}
-	}
 	if err == nil {
 		c.counts[broker.NodeID]++
 	}
@@ -58,14 +54,16 @@ func (c *connections) to(broker int32) int64 {
 	return c.counts[broker]
 }
 
-// logEnd is how far the log was seen to reach.
-type logEnd struct {
+// readMark is how far a reader has seen the log reach. Unlike bounds, it is kept until a later leader has confirmed it.
+type readMark struct {
 	seen  leadership // as it was before the request that showed it
 	next  int64
 	epoch int32
 	// last is the record before it, or zero if that was not read.
 	last recordID
 }
+
+func (e readMark) hasRecord() bool { return e.last != recordID{} }
 
 // recordID tells a record from another that took its offset. A batch would not do, since
 // topicfs joins batches when it packs or compacts them.
@@ -74,9 +72,9 @@ type recordID struct {
 	fingerprint uint64
 }
 
-func endOf(b batch.Batch, seen leadership) (logEnd, error) {
+func markAfter(b batch.Batch, seen leadership) (readMark, error) {
 	last, err := lastRecord(b, b.NextOffset())
-	return logEnd{seen, b.NextOffset(), b.LeaderEpoch(), last}, err
+	return readMark{seen, b.NextOffset(), b.LeaderEpoch(), last}, err
 }
 
 // lastRecord returns the last of a batch's records below an offset, or zero if none can be decoded.
@@ -103,15 +101,15 @@ var readers = sync.Pool{New: func() any { return new(batch.Reader) }}
 
 // survivesIn reports whether b, which the leader returns for the last record's offset, holds that record or,
 // as after compaction, none in its place.
-func (e logEnd) survivesIn(b batch.Batch) (bool, error) {
+func (e readMark) survivesIn(b batch.Batch) (bool, error) {
 	now, err := lastRecord(b, e.last.offset+1)
 	return now == recordID{} || now.offset != e.last.offset || now == e.last, err
 }
 
-// history is what a partition's readers rely on.
+// history holds the marks of a partition's readers, and counts the truncations that have been found.
 type history struct {
 	mu          sync.Mutex
-	ends        []logEnd
+	ends        []readMark
 	truncations int64
 	latest      error // describes the last of them
 }
@@ -132,16 +130,16 @@ func (h *history) since(truncations int64) error {
 	return nil
 }
 
-// replace notes an end, in place of some old ones. A truncation takes all from some offset
-// on, so of the ends that were seen under one leadership only the furthest is kept.
-func (h *history) replace(truncations int64, end logEnd, old ...logEnd) {
+// replace adds a mark and removes some old ones. A truncation takes everything from some offset on,
+// so only the furthest mark of each leadership is needed: one with a record to compare, and one without.
+func (h *history) replace(truncations int64, end readMark, old ...readMark) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.truncations != truncations {
 		return
 	}
-	h.ends = slices.DeleteFunc(h.ends, func(e logEnd) bool { return slices.Contains(old, e) })
-	i := slices.IndexFunc(h.ends, func(e logEnd) bool { return e.seen == end.seen && (e.last == recordID{}) == (end.last == recordID{}) })
+	h.ends = slices.DeleteFunc(h.ends, func(e readMark) bool { return slices.Contains(old, e) })
+	i := slices.IndexFunc(h.ends, func(e readMark) bool { return e.seen == end.seen && e.hasRecord() == end.hasRecord() })
 	if i < 0 {
 		h.ends = append(h.ends, end)
 	} else if end.next > h.ends[i].next {
@@ -149,12 +147,13 @@ func (h *history) replace(truncations int64, end logEnd, old ...logEnd) {
 	}
 }
 
-// noteEnd is for a reader who starts at the end, and would pass over any records that took the offsets
-// below it. A partition's only replica may restart within an epoch, so there it also reads the last batch.
-func (p *partition) noteEnd(ctx context.Context, truncations int64, end logEnd) error {
+// markEnd is for a reader who starts at the end. After a truncation it would miss the records that take the offsets
+// below its start. The epoch mostly shows that, but a partition's only replica may restart within one, so there the last batch is read too.
+func (p *partition) markEnd(ctx context.Context, truncations int64, b *bounds) error {
+	end := readMark{seen: b.seen, next: b.stable, epoch: b.epoch}
 	h := &p.history
 	h.mu.Lock()
-	known := slices.ContainsFunc(h.ends, func(e logEnd) bool { return e.next >= end.next })
+	known := slices.ContainsFunc(h.ends, func(e readMark) bool { return e.next >= end.next })
 	h.mu.Unlock()
 	if known {
 		return nil
@@ -162,7 +161,7 @@ func (p *partition) noteEnd(ctx context.Context, truncations int64, end logEnd) 
 	if len(p.placement.Load().Replicas) == 1 {
 		c, err := p.fetchBatches(ctx, end.next-1, 1)
 		if err == nil && len(c.batches) > 0 {
-			end, err = endOf(c.batches[0].Batch, c.seen)
+			end, err = markAfter(c.batches[0].Batch, c.seen)
 		}
 		if err != nil && !isGone(err) {
 			return err
@@ -172,16 +171,16 @@ func (p *partition) noteEnd(ctx context.Context, truncations int64, end logEnd) 
 	return nil
 }
 
-// isGone reports whether a fetch failed for records that are deleted or unreadable. Their epoch must then do.
+// isGone reports whether a fetch failed for records that are deleted or unreadable. Only their epoch can then be checked.
 func isGone(err error) bool { return errors.Is(err, fault.Stale) || errors.Is(err, fault.Damaged) }
 
 // Truncations returns how often the log has been found to have lost records that were read.
-// The answer holds as of the last answer from the leader. It asks nothing while that is the same leader.
+// The answer holds as of the last answer from the leader. It sends no request unless the leadership has changed.
 func (p *partition) Truncations(ctx context.Context) (int64, error) {
 	h, now := &p.history, p.leadership()
 	h.mu.Lock()
 	truncations := h.truncations
-	doubtful := slices.DeleteFunc(slices.Clone(h.ends), func(e logEnd) bool { return e.seen == now })
+	doubtful := slices.DeleteFunc(slices.Clone(h.ends), func(e readMark) bool { return e.seen == now })
 	h.mu.Unlock()
 	for _, end := range doubtful {
 		var lost string
@@ -204,7 +203,7 @@ func (p *partition) Truncations(ctx context.Context) (int64, error) {
 }
 
 // lostBelow says which offsets the leader has lost of those up to an end, or returns "".
-func (p *partition) lostBelow(ctx context.Context, leader kmsg.Requestor, end logEnd) (string, error) {
+func (p *partition) lostBelow(ctx context.Context, leader kmsg.Requestor, end readMark) (string, error) {
 	s := p.topic.source
 	reaches, err := p.endOfEpoch(ctx, leader, end.epoch)
 	if err == nil && reaches == unknown {
@@ -217,15 +216,10 @@ func (p *partition) lostBelow(ctx context.Context, leader kmsg.Requestor, end lo
 		return "", err
 	case reaches < end.next:
 		return fmt.Sprintf("offsets %d-%d", reaches, end.next-1), nil
-	case end.last == recordID{}:
+	case !end.hasRecord():
 		return "", nil
 	}
-	request := p.fetchRequest(end.last.offset, 1)
-	answers, err := s.fetch(ctx, leader, []fetchRequest{request}, request.waitMillis())
-	if err != nil {
-		return "", err
-	}
-	c, err := request.result(answers[0])
+	c, err := p.fetchOne(ctx, leader, end.last.offset, 1)
 	switch {
 	case isGone(err):
 		return "", nil
@@ -243,10 +237,12 @@ func (p *partition) endOfEpoch(ctx context.Context, leader kmsg.Requestor, epoch
 	if epoch < 0 {
 		return unknown, nil
 	}
+	wanted := kmsg.OffsetForLeaderEpochRequestTopicPartition{
+		Partition: p.number, CurrentLeaderEpoch: p.placement.Load().epoch, LeaderEpoch: epoch,
+	}
 	req := kmsg.NewPtrOffsetForLeaderEpochRequest()
 	req.ReplicaID, req.Topics = unknown, []kmsg.OffsetForLeaderEpochRequestTopic{{
-		Topic:      p.topic.name,
-		Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{Partition: p.number, CurrentLeaderEpoch: p.placement.Load().epoch, LeaderEpoch: epoch}},
+		Topic: p.topic.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{wanted},
 	}}
 	resp, err := req.RequestWith(ctx, leader)
 	if err == nil {
@@ -263,11 +259,11 @@ func (p *partition) endOfEpoch(ctx context.Context, leader kmsg.Requestor, epoch
 	return end, err
 }
 
-// noteTruncation ends all that was read of the log, unless another caller has just done so.
+// noteTruncation fails the open readers of the log and drops its cache, unless another caller has just done so.
 func (p *partition) noteTruncation(truncations int64, lost string) {
 	s, h := p.topic.source, &p.history
-	cause := fault.Stale.Errorf("the cluster has lost %s of %s, as after a power cut or an unclean leader election, and other records may have them now",
-		lost, p.Path()).Remedy("open the file again")
+	cause := fault.Stale.Errorf("the cluster has lost %s of %s, as after a power cut or an unclean leader election, "+
+		"and other records may have them now", lost, p.Path()).Remedy("open the file again")
 	h.mu.Lock()
 	if h.truncations != truncations {
 		h.mu.Unlock()
@@ -276,23 +272,8 @@ func (p *partition) noteTruncation(truncations int64, lost string) {
 	h.truncations, h.ends, h.latest = truncations+1, nil, cause
 	s.cache.Forget(origin{p}, cause)
 	h.mu.Unlock()
-	p.lastExtent.Store(nil)
+	p.bounds.Store(nil)
 	s.follower.forget(p)
 	p.wake()
 	s.warn(p.Path(), cause)
-}
-
-// origin is a partition as the cache sees it. The cache asks for the bounds before it
-// reuses or extends a range, so that is where truncations are looked for.
-type origin struct{ *partition }
-
-func (o origin) Bounds(ctx context.Context) (start, stable int64, err error) {
-	if start, stable, err = o.partition.Bounds(ctx); err == nil {
-		_, err = o.Truncations(ctx)
-	}
-	return start, stable, err
-}
-
-func (o origin) Feed(from int64) spool.Feed {
-	return &stream{partition: o.partition, from: from, next: from, truncations: o.history.count()}
 }

@@ -2,24 +2,21 @@ package cluster
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"topicfs/internal/base/retry"
 )
 
-// watcher looks after the partitions that someone listens to. It refreshes their
-// topics, and asks for the ends of those that are watched. It fetches no records.
+// watcher keeps the partitions that have listeners up to date. It refreshes their topics' metadata,
+// and asks for the ends of those that Watch was called on. It fetches no records.
 type watcher struct {
 	source *Source
 
-	mu      sync.Mutex
-	wanted  map[*partition]interest
-	running bool
+	mu         sync.Mutex
+	partitions map[*partition]bool // run is under way while there are any
 }
-
-// interest counts a partition's listeners, and those of them that have no long poll.
-type interest struct{ listeners, watches int }
 
 func signal(wake chan<- struct{}) {
 	select {
@@ -30,62 +27,74 @@ func signal(wake chan<- struct{}) {
 
 func (p *partition) Watch(wake chan<- struct{}) (stop func()) { return p.listen(wake, true) }
 
-// listen sends on wake at any news of the partition. With watch set, it also goes and asks.
+// listen sends on wake at any news of the partition. With watch set, the watcher also asks for its end regularly.
 func (p *partition) listen(wake chan<- struct{}, watch bool) (stop func()) {
 	p.mu.Lock()
-	if p.listeners == nil {
-		p.listeners = map[*chan<- struct{}]struct{}{}
-	}
-	p.listeners[&wake] = struct{}{}
+	p.listeners[&wake] = watch
 	p.mu.Unlock()
 	if p.topic.alive() != nil {
 		signal(wake)
 	}
-	w := &p.topic.source.watcher
-	w.count(p, watch, +1)
-	return sync.OnceFunc(func() {
-		w.count(p, watch, -1)
+	p.topic.source.watcher.add(p)
+	return func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		delete(p.listeners, &wake)
-	})
+	}
 }
 
-func (p *partition) wake() { p.moveEnd(func(end int64) (int64, bool) { return end, true }) }
+func (p *partition) hasListeners() (some, watching bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, watch := range p.listeners {
+		watching = watching || watch
+	}
+	return len(p.listeners) > 0, watching
+}
 
-// setEnd takes a leader's word for where the records end.
-func (p *partition) setEnd(offset int64) {
-	p.moveEnd(func(end int64) (int64, bool) { return offset, offset != end })
+func (p *partition) wake() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wakeLocked()
+}
+
+func (p *partition) wakeLocked() {
+	for wake := range p.listeners {
+		signal(*wake)
+	}
+}
+
+// setEnd takes a leader's word for where the records end. It ignores a lower end that
+// was asked for before the log last grew, since that answer is merely late.
+func (p *partition) setEnd(offset int64, asked time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if offset == p.knownEnd || offset < p.knownEnd && !asked.After(p.grewAt) {
+		return
+	}
+	if p.knownEnd != unknown && offset > p.knownEnd {
+		p.grewAt = time.Now()
+	}
+	p.knownEnd = offset
+	p.wakeLocked()
 }
 
 // raiseEnd notes that the records reach at least this far.
-func (p *partition) raiseEnd(offset int64) {
-	p.moveEnd(func(end int64) (int64, bool) { return max(offset, end), offset > end })
-}
+func (p *partition) raiseEnd(offset int64) { p.setEnd(offset, time.Time{}) }
 
-// Remind makes the next answer about the end count as news.
-func (p *partition) Remind() { p.moveEnd(func(int64) (int64, bool) { return unknown, false }) }
-
-func (p *partition) moveEnd(move func(end int64) (moved int64, isNews bool)) {
+// Remind forgets the end, so that the next answer about it wakes the listeners.
+func (p *partition) Remind() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	end, isNews := move(p.knownEnd)
-	if p.knownEnd != unknown && end > p.knownEnd {
-		p.grewAt = time.Now()
-	}
-	if p.knownEnd = end; isNews {
-		for wake := range p.listeners {
-			signal(*wake)
-		}
-	}
+	p.knownEnd = unknown
 }
 
 // noteAppend is raiseEnd for this source's own records, which are new even if the end was not known.
 func (p *partition) noteAppend(next int64) {
-	p.raiseEnd(next)
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.grewAt = time.Now()
+	p.mu.Unlock()
+	p.raiseEnd(next)
 }
 
 func (p *partition) LastAppend() time.Time {
@@ -100,28 +109,19 @@ func (p *partition) end() int64 {
 	return p.knownEnd
 }
 
-func (w *watcher) count(p *partition, watch bool, change int) {
+func (w *watcher) add(p *partition) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.wanted == nil {
-		w.wanted = map[*partition]interest{}
-	}
-	now := w.wanted[p]
-	if now.listeners += change; watch {
-		now.watches += change
-	}
-	if w.wanted[p] = now; now.listeners == 0 {
-		delete(w.wanted, p)
-	} else if !w.running {
-		w.running = true
+	if len(w.partitions) == 0 {
 		w.source.spawn(w.run)
 	}
+	w.partitions[p] = true
 }
 
 func (w *watcher) run(ctx context.Context) {
 	// After a walk of the whole tree every log is watched, so the pace falls as their number grows.
 	const fastest, slowest, perPartition = 200 * time.Millisecond, 5 * time.Second, 2 * time.Millisecond
-	for wait := fastest; pause(ctx, wait); {
+	for wait := fastest; retry.Sleep(ctx, wait); {
 		due, watched, running := w.work()
 		if !running {
 			return
@@ -131,29 +131,30 @@ func (w *watcher) run(ctx context.Context) {
 	}
 }
 
-// work returns the topics that are due a refresh, and the partitions to ask about.
+// work returns the topics that are due a refresh, and the partitions to ask about. It drops those that nobody listens to.
 func (w *watcher) work() (due []string, watched []*partition, running bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	names := map[string]bool{}
-	for p, wanted := range w.wanted {
-		if p.topic.alive() != nil {
+	for p := range w.partitions {
+		some, watching := p.hasListeners()
+		if !some || p.topic.alive() != nil {
+			delete(w.partitions, p)
 			continue
 		}
 		if time.Since(p.topic.state.Load().metadataAt) > 2*freshFor {
-			names[p.topic.name] = true
+			due = append(due, p.topic.name)
 		}
-		if wanted.watches > 0 {
+		if watching {
 			watched = append(watched, p)
 		}
 	}
-	w.running = len(w.wanted) > 0
-	return slices.Collect(maps.Keys(names)), watched, w.running
+	slices.Sort(due)
+	return slices.Compact(due), watched, len(w.partitions) > 0
 }
 
-// ask passes over errors: the next round tries again, and readers meet them for themselves.
+// ask ignores errors: the next round tries again, and a reader gets them from its own requests.
 func (w *watcher) ask(ctx context.Context, due []string, watched []*partition) {
-	s := w.source
+	s, asked := w.source, time.Now()
 	ctx, cancel := context.WithTimeout(ctx, s.config.RequestTimeout)
 	defer cancel()
 	var all sync.WaitGroup
@@ -165,7 +166,7 @@ func (w *watcher) ask(ctx context.Context, due []string, watched []*partition) {
 			ends, _ := s.listOffsets(ctx, s.broker(leader), partitions, atEnd, s.isolation())
 			for _, p := range partitions {
 				if end, answered := ends[p.name()]; answered {
-					p.setEnd(end.Offset)
+					p.setEnd(end.Offset, asked)
 				}
 			}
 		})

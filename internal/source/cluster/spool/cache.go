@@ -34,7 +34,7 @@ type Origin interface {
 	ShareOfLog(ctx context.Context, from, to int64) (int64, error)
 	// Feed reads on from exactly this offset.
 	Feed(from int64) Feed
-	// Remind tells those who watch the partition, before long, to look at it again.
+	// Remind soon wakes those who watch the partition, even if no record arrives.
 	Remind()
 }
 
@@ -66,7 +66,7 @@ type Cache struct {
 func New(dir string, limit int64, warn func(error)) *Cache {
 	const maxOpenFiles = 128
 	c := &Cache{
-		limit: limit, warn: warn, home: home{parent: dir},
+		limit: limit, warn: warn, home: home{parent: ParentDir(dir)},
 		pool: segment.NewPool(unsynced{}, maxOpenFiles), spools: map[Origin][]*spool{},
 	}
 	c.report(c.home.sweep())
@@ -116,7 +116,8 @@ func (c *Cache) drop(s *spool, cause error) {
 	s.log.Discard(cause)
 	c.report(removeTree(s.dir))
 	c.used -= s.bytes
-	if c.spools[s.origin] = slices.DeleteFunc(c.spools[s.origin], func(other *spool) bool { return other == s }); len(c.spools[s.origin]) == 0 {
+	c.spools[s.origin] = slices.DeleteFunc(c.spools[s.origin], func(other *spool) bool { return other == s })
+	if len(c.spools[s.origin]) == 0 {
 		delete(c.spools, s.origin)
 	}
 }
@@ -185,12 +186,12 @@ func sizeOf(segments []segment.Summary) (bytes int64) {
 }
 
 func (c *Cache) errTooLarge(origin Origin) error {
-	return fault.Unseekable.Errorf("this view of %s does not fit in what is free of the cache (--cache-bytes %d), so it can only be read from front to back",
-		origin.Path(), c.limit).
+	return fault.Unseekable.Errorf("this view of %s does not fit in what is free of the cache (--cache-bytes %d), "+
+		"so it can only be read from front to back", origin.Path(), c.limit).
 		Remedy("use a narrower view, such as %[1]s/offset/-1000 or %[1]s/time/-15m, or raise --cache-bytes", origin.Path())
 }
 
 func errUnusable(origin Origin, cause error) error {
-	return fault.Unseekable.Errorf("the cache cannot hold this view of %s, so it can only be read from front to back: %v", origin.Path(), cause).
-		Remedy("give a --cache-dir with room, or use a narrower view, such as %s/offset/-1000", origin.Path())
+	return fault.Unseekable.Errorf("the cache cannot hold this view of %s, so it can only be read from front to back: %v",
+		origin.Path(), cause).Remedy("give a --cache-dir with room, or use a narrower view, such as %s/offset/-1000", origin.Path())
 }

@@ -35,7 +35,7 @@ func (s *spool) fill(ctx context.Context, target int64, requester *Range) error 
 		return err
 	}
 	defer s.filling.Release(1)
-	// What found no room last time is not fetched again until it would.
+	// Bytes that found no room last time are not fetched again until there is room for them.
 	if !s.hasRoom(s.refused, requester) {
 		return errNoRoom
 	}
@@ -83,7 +83,8 @@ func (f *filler) add(b batch.Batch, visible bool) error {
 
 func (f *filler) addWhole(b batch.Batch) error {
 	digest := batch.Digest{MinTimestamp: batch.NoTimestamp} // nobody asks a spool for spans
-	if f.reader.Reset(b); f.reader.UnreadBytes() <= budget.Uncharged {
+	f.reader.Reset(b)
+	if f.reader.UnreadBytes() <= budget.Uncharged {
 		f.lines = f.reader.AppendLines(f.lines[:0]) // the quickest way to count them
 		digest.LineBytes = int64(len(f.lines))
 	}
@@ -94,7 +95,7 @@ func (f *filler) addWhole(b batch.Batch) error {
 	return f.reader.Err()
 }
 
-// addTail takes the part of a batch that the spool does not start after.
+// addTail adds the records from next on, of a batch that starts before it.
 func (f *filler) addTail(b batch.Batch) error {
 	f.builder.Reset(batch.ShapeFor("", batch.MaxBytes, batch.MaxBytes), f.next)
 	var rec batch.Record

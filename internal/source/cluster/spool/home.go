@@ -14,12 +14,10 @@ const homePrefix = "topicfs-spool-"
 
 // home is a cache's private folder. Its lock tells other runs that it is in use.
 type home struct {
-	parent string // empty for the user's cache folder
+	parent string
 	dir    string
 	lock   io.Closer
 }
-
-func (h *home) parentDir() string { return ParentDir(h.parent) }
 
 // ParentDir returns the folder that was given for caches, or else the user's.
 func ParentDir(given string) string {
@@ -34,12 +32,12 @@ func ParentDir(given string) string {
 
 // sweep removes the homes whose owners are dead.
 func (h *home) sweep() (err error) {
-	entries, _ := os.ReadDir(h.parentDir()) // what cannot be listed has nothing to sweep
+	entries, _ := os.ReadDir(h.parent) // what cannot be listed has nothing to sweep
 	for _, entry := range entries {
 		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), homePrefix) {
 			continue
 		}
-		dir := filepath.Join(h.parentDir(), entry.Name())
+		dir := filepath.Join(h.parent, entry.Name())
 		if lock, lockErr := (disk.OS{}).Lock(dir); lockErr == nil {
 			err = errors.Join(err, removeTree(dir), lock.Close())
 		}
@@ -59,12 +57,12 @@ func (h *home) newFolder() (string, error) {
 }
 
 func (h *home) create() (err error) {
-	if err := os.MkdirAll(h.parentDir(), 0o700); err != nil {
+	if err := os.MkdirAll(h.parent, 0o700); err != nil {
 		return err
 	}
 	// Another run's sweep may get to the folder before it is locked.
 	for range 3 {
-		if h.dir, err = os.MkdirTemp(h.parentDir(), homePrefix); err != nil {
+		if h.dir, err = os.MkdirTemp(h.parent, homePrefix); err != nil {
 			return err
 		}
 		if h.lock, err = (disk.OS{}).Lock(h.dir); err != nil {

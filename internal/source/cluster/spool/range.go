@@ -61,7 +61,7 @@ func (c *Cache) Open(ctx context.Context, origin Origin, from, to int64, measure
 	return r, nil
 }
 
-// reuse returns nil if no spool that is still true holds the range's start.
+// reuse returns a range on an existing spool, or nil if none holds the range's start and still matches the broker's log.
 func (c *Cache) reuse(ctx context.Context, origin Origin, from, to, stable int64, measure batch.Measure) (*Range, error) {
 	r := c.pinExisting(origin, from, to, measure)
 	if r == nil {
@@ -140,7 +140,7 @@ func (r *Range) reserve(ctx context.Context, stable int64) error {
 	return r.spool.cache.errTooLarge(origin)
 }
 
-// project guesses the size of some offsets from their first batches.
+// estimateBytes guesses the size of some offsets from their first batches.
 func estimateBytes(ctx context.Context, origin Origin, from, to int64) (int64, error) {
 	const sampleBytes = 64 << 10
 	feed := origin.Feed(from)
@@ -163,7 +163,8 @@ func (r *Range) reserveBytes(bytes int64) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.used -= r.reserved
-	if r.reserved = 0; !c.take(bytes, false) {
+	r.reserved = 0
+	if !c.take(bytes, false) {
 		return false
 	}
 	r.reserved = bytes
@@ -185,7 +186,7 @@ func (r *Range) checkCompaction(ctx context.Context) error {
 }
 
 // Grow fetches what has arrived. The first call stores all of it or fails. A later
-// one stores what fits, and the rest once the reader has left some behind.
+// one stores what fits, and the rest once the reader has moved on and older segments can be dropped.
 func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	s := r.spool
 	first, copied := s.log.Bounds()
@@ -259,7 +260,7 @@ func (s scanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A merge looks ahead at single batches, which says nothing of where its reader is.
+	// A merged view peeks at single batches far ahead. Only a batch that follows on from the last one shows where the reader is.
 	r := s.of
 	if adjoins := r.seenTo.Swap(b.NextOffset()) == b.BaseOffset(); adjoins && b.Count() > 0 || b.BaseOffset() <= r.readTo.Load() {
 		r.readFrom.Store(b.BaseOffset())
