@@ -26,6 +26,9 @@ type bearer struct {
 	timeout    time.Duration
 	now        func() time.Time
 
+	// fetching makes other logins wait for a new token. mu is not held meanwhile, so that drop never waits for the source of tokens.
+	fetching sync.Mutex
+
 	mu               sync.Mutex
 	token            token
 	err              error // of the last fetch
@@ -44,6 +47,8 @@ func (b *bearer) Authenticate(ctx context.Context, host string) (sasl.Session, [
 
 // current renews the token if that is due. While renewal fails, the old one serves until it expires.
 func (b *bearer) current(ctx context.Context) (string, error) {
+	b.fetching.Lock()
+	defer b.fetching.Unlock()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if now := b.now(); !now.Before(b.renewAt) && now.Sub(b.fetched) >= minFetchInterval {
@@ -55,18 +60,22 @@ func (b *bearer) current(ctx context.Context) (string, error) {
 	return b.token.value, nil
 }
 
+// renew is called with mu held, and releases it during the fetch.
 func (b *bearer) renew(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
+	b.mu.Unlock()
 	fresh, err := b.fetch(ctx)
-	if b.fetched, b.err = b.now(), err; err != nil {
+	b.mu.Lock()
+	b.fetched, b.err = b.now(), err
+	if err != nil {
 		return
 	}
 	reuse := undatedReuse
 	if !fresh.expiry.IsZero() {
 		reuse = time.Duration(renewalShare * float64(fresh.expiry.Sub(b.fetched)))
 	}
-	// Without its monotonic reading the time counts a suspend too, as the token's expiry does.
+	// Round(0) strips the monotonic clock, which stops while the machine is suspended. The token goes on ageing then.
 	b.token, b.renewAt = fresh, b.fetched.Round(0).Add(reuse)
 }
 

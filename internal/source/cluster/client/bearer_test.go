@@ -12,6 +12,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"topicfs/internal/base/fault"
 )
 
 func TestATokenIsRenewedBeforeItExpires(t *testing.T) {
@@ -61,11 +65,13 @@ func TestACommandIsBounded(t *testing.T) {
 func TestWhatAnEndpointAnswers(t *testing.T) {
 	for answer, want := range map[string]string{
 		`{"access_token":"a","id_token":"i","expires_in":"60"}`: "a",
-		`{"id_token":"i"}`:                   "i",
-		`{"access_token":"","id_token":"i"}`: "i",
-		`{"token":"t"}`:                      "neither access_token nor id_token",
-		`{"error":"invalid_scope"}`:          "answered 200 invalid_scope",
-		`OK`:                                 "not a JSON object",
+		`{"id_token":"i"}`:                       "i",
+		`{"access_token":"","id_token":"i"}`:     "i",
+		`{"token":"t"}`:                          "neither access_token nor id_token",
+		`{"error":"invalid_scope"}`:              "answered 200 invalid_scope",
+		`{"error":"no client has s3cret"}`:       "answered 200, with an error",
+		`{"access_token":"a","expires_in":1e18}`: "a",
+		`OK`:                                     "not a JSON object",
 	} {
 		endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, answer) }))
 		defer endpoint.Close()
@@ -74,8 +80,45 @@ func TestWhatAnEndpointAnswers(t *testing.T) {
 		require.NoError(t, err)
 		if value, err := c.bearer.current(t.Context()); len(want) == 1 {
 			assert.Equal(t, want, value, err)
+			assert.True(t, c.bearer.renewAt.After(time.Now()), answer)
 		} else {
 			assert.ErrorContains(t, err, want)
 		}
 	}
+}
+
+func TestCredentialsDoNotFollowARedirect(t *testing.T) {
+	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }))
+	defer elsewhere.Close()
+	endpoint := httptest.NewServer(http.RedirectHandler(elsewhere.URL, http.StatusTemporaryRedirect))
+	defer endpoint.Close()
+	c, err := New("a", map[string]string{"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "OAUTHBEARER",
+		tokenURL: endpoint.URL + "?key=s3cret", "sasl.oauthbearer.client.id": "app", "sasl.oauthbearer.client.secret": "s3cret"})
+	require.NoError(t, err)
+	_, err = c.bearer.current(t.Context())
+	assert.ErrorContains(t, err, "answered 307")
+	assert.NotContains(t, fault.Explain(err), "s3cret")
+}
+
+type refusingBroker struct{}
+
+func (refusingBroker) Request(context.Context, kmsg.Request) (kmsg.Response, error) {
+	return nil, kerr.SaslAuthenticationFailed
+}
+
+func TestARefusedRequestCanBeInterruptedWhileATokenIsFetched(t *testing.T) {
+	fetching := make(chan struct{})
+	b := &bearer{timeout: 10 * time.Second, now: time.Now, fetch: func(ctx context.Context) (token, error) {
+		close(fetching)
+		<-ctx.Done()
+		return token{}, ctx.Err()
+	}}
+	go func() { _, _ = b.current(t.Context()) }()
+	<-fetching
+	interrupted, cancel := context.WithCancel(t.Context())
+	cancel()
+	began := time.Now()
+	_, err := requestor{refusingBroker{}, b}.Request(interrupted, kmsg.NewPtrMetadataRequest())
+	assert.Error(t, err)
+	assert.Less(t, time.Since(began), b.timeout/2)
 }

@@ -14,7 +14,7 @@ import (
 
 const (
 	tokenURL     = "sasl.oauthbearer.token.endpoint.url"
-	tokenCommand = "sasl.oauthbearer.token.command" // our own: both clients ask for code there
+	tokenCommand = "sasl.oauthbearer.token.command" // our own setting: Java and librdkafka need a plugin for this
 )
 
 // readOAuth picks where the tokens of OAUTHBEARER come from.
@@ -53,7 +53,8 @@ func (c *Config) readTokenSource(k settings.Keys, login settings.JAAS) (tokenSou
 		// In file://run/token, "run" is a host.
 		file, err := url.Parse(address)
 		if err != nil || file.Host != "" && file.Host != "localhost" {
-			return nil, fault.Invalid.Errorf("%s is not the URL of a file on this machine", tokenURL).Remedy("write file:///PATH, with three slashes")
+			return nil, fault.Invalid.Errorf("%s is not the URL of a file on this machine", tokenURL).
+				Remedy("write file:///PATH, with three slashes")
 		}
 		return fileSource(cmp.Or(file.Opaque, file.Path))
 	}

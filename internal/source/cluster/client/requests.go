@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 )
 
 // maxRefusedTokens is how many tokens a request tries before their source is taken to be wrong.
@@ -56,9 +56,7 @@ func (r requestor) Request(ctx context.Context, req kmsg.Request) (kmsg.Response
 			return resp, fault.Denied.Errorf("the broker refused %d tokens in a row: %w", refused, err).
 				Remedy("check that it accepts their issuer, audience and scope, and that its clock agrees with the issuer's")
 		}
-		select {
-		case <-time.After(untilNext):
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, untilNext) {
 			// The refusal is not wrapped, since it would then count as final.
 			return resp, fmt.Errorf("%w while waiting for a new token, after %v", ctx.Err(), err)
 		}

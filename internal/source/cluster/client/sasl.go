@@ -12,7 +12,7 @@ import (
 	"topicfs/internal/base/settings"
 )
 
-// readSASL leaves in k what the mechanism has no use for. Passing over that can at worst make a login fail.
+// readSASL leaves unknown sasl.* settings in k, for a warning. Unlike an unknown ssl.* setting, one can at worst make a login fail.
 func (c *Config) readSASL(k settings.Keys) (sasl.Mechanism, error) {
 	login, err := settings.ParseJAAS(k.Take("sasl.jaas.config"))
 	if err != nil {

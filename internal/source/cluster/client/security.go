@@ -40,7 +40,8 @@ func (c *Config) readSecurity(k settings.Keys, protocol string) error {
 	// A misspelt security.protocol would leave the connection in the clear.
 	for _, key := range k.Names() {
 		if strings.HasPrefix(key, "security.") && key != "security.providers" && key != "security.inter.broker.protocol" {
-			return fault.Invalid.Errorf("the security setting %s is not one of Kafka's or librdkafka's", key).Remedy("did you mean security.protocol?")
+			return fault.Invalid.Errorf("the security setting %s is not one of Kafka's or librdkafka's", key).
+				Remedy("did you mean security.protocol?")
 		}
 	}
 	if given := tlsconfig.Take(k); strings.HasSuffix(protocol, "SSL") {

@@ -65,7 +65,8 @@ func parseToken(text []byte) (token, error) {
 	}
 	var expiry time.Time
 	if seconds, err := answer.ExpiresIn.Float64(); err == nil && seconds != 0 {
-		expiry = time.Now().Add(time.Duration(seconds * float64(time.Second)))
+		const maxSeconds = 1 << 32 // some issuers give a huge number for "never", which would overflow a Duration
+		expiry = time.Now().Add(time.Duration(min(seconds, maxSeconds) * float64(time.Second)))
 	}
 	value := cmp.Or(answer.AccessToken, answer.IDToken)
 	if value == "" {
@@ -76,7 +77,7 @@ func parseToken(text []byte) (token, error) {
 
 // fileSource reads a file that another program keeps up to date.
 func fileSource(path string) (tokenSource, error) {
-	path, err := filepath.Abs(path) // a daemon leaves its folder
+	path, err := filepath.Abs(path) // a daemon changes its working folder
 	return func(context.Context) (token, error) {
 		found, err := readTokenFile(path)
 		if err != nil {
@@ -105,7 +106,7 @@ func readTokenFile(path string) (token, error) {
 
 // commandSource runs a shell command. What that prints stays out of errors, since it may hold a secret.
 func commandSource(command string) (tokenSource, error) {
-	dir, err := os.Getwd() // a daemon leaves its folder
+	dir, err := os.Getwd() // a daemon changes its working folder
 	return func(ctx context.Context) (found token, err error) {
 		var output boundedBuffer
 		cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)

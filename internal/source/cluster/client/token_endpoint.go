@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 
 	"topicfs/internal/base/fault"
@@ -36,7 +37,7 @@ func (c *Config) endpointSource(address *url.URL, k settings.Keys, login setting
 		return nil, fault.Invalid.Errorf("%s needs a client's id and secret; signed assertions are not supported", tokenURL).
 			Remedy("set sasl.oauthbearer.client.id and sasl.oauthbearer.client.secret, or get the token with %s", tokenCommand)
 	}
-	// In neither client do the settings for the brokers' TLS hold for the endpoint.
+	// As in Java and librdkafka, the endpoint has TLS settings of its own, and those for the brokers do not apply.
 	trust := tlsconfig.Take(login.Options)
 	trust["ssl.ca.location"], trust["ssl.ca.pem"] = k.Take("https.ca.location"), k.Take("https.ca.pem")
 	secure, err := tlsconfig.New(trust)
@@ -45,7 +46,7 @@ func (c *Config) endpointSource(address *url.URL, k settings.Keys, login setting
 	}
 	c.Warnings = append(c.Warnings, secure.Warnings...)
 	e.client = secure.HTTPClient(address.Hostname(), c.RequestTimeout)
-	// RFC 6749 asks for this, but both clients send the two as they are unless told otherwise.
+	// RFC 6749 asks for this, but Java and librdkafka send the two as they are unless told otherwise.
 	if encode, _ := settings.ParseBool(k.Take("sasl.oauthbearer.header.urlencode")); encode {
 		e.id, e.secret = url.QueryEscape(e.id), url.QueryEscape(e.secret)
 	}
@@ -87,9 +88,17 @@ func (e *tokenEndpoint) fetch(ctx context.Context) (token, error) {
 	return found, nil
 }
 
-// explainRefusal leaves out the answer's text, which may repeat a secret.
+// errorCode matches the likes of invalid_client.
+var errorCode = regexp.MustCompile(`^[a-z_]{1,40}$`)
+
+// explainRefusal shows the answer's error only if it is a code. Free text may repeat a secret.
 func (e *tokenEndpoint) explainRefusal(status int, code string) error {
-	text := strings.TrimSpace(fmt.Sprintf("the token endpoint at %s answered %d %.40s", e.url.Host, status, code))
+	text := fmt.Sprintf("the token endpoint at %s answered %d", e.url.Host, status)
+	if errorCode.MatchString(code) {
+		text += " " + code
+	} else if code != "" {
+		text += ", with an error"
+	}
 	if status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout {
 		return errors.New(text)
 	}
