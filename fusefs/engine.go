@@ -9,6 +9,7 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs/tree/selfdir"
 )
 
 // The helper is this same program, started again. It is caught before main, so that a
@@ -32,7 +33,7 @@ func MountEngine(e *engine.Engine, mountpoint string, opts Options) (*Server, er
 	if err := checkMountpoint(mountpoint, folder); err != nil {
 		return nil, err
 	}
-	refusals := tree.NewErrorLog(cmp.Or(opts.Log, opened.Log).Handler())
+	refusals := selfdir.NewErrorLog(cmp.Or(opts.Log, opened.Log).Handler())
 	opts.Log = slog.New(refusals)
 	opts.Source, opts.ReadOnly = cmp.Or(opts.Source, folder), opts.ReadOnly || opened.ReadOnly
 	return Mount(tree.New(e, tree.Options{

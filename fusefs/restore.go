@@ -219,7 +219,7 @@ func (f *filesystem) restoreNode(id uint64, record *savestate.Record, a attempt)
 	}
 	var content vfs.Content
 	if file, ok := found.(vfs.File); ok {
-		content = tree.LoadLater(file)
+		content = vfs.LoadLater(file)
 	}
 	n, t := newNode(found, saved.at, content), f.nodes
 	n.id, n.users, n.lookups, n.saved.record = id, 1, saved.lookups, record
@@ -314,7 +314,7 @@ func (f *filesystem) reopen(h *handle, file vfs.File, saved vfs.SavedHandle) {
 	if n.saved.content == nil {
 		n.saved.content = f.nodes.state.Record(savestate.Content, n.id)
 		if err := f.persist(func(ctx context.Context) (err error) {
-			n.content, err = tree.RestoreContent(ctx, file, n.saved.content)
+			n.content, err = vfs.RestoreContent(ctx, file, n.saved.content)
 			return err
 		}); err != nil {
 			n.content = vfs.Lost{Err: errLost(err)}
@@ -326,7 +326,7 @@ func (f *filesystem) reopen(h *handle, file vfs.File, saved vfs.SavedHandle) {
 	}
 	if err := f.persist(func(ctx context.Context) (err error) {
 		saved.Fields = new(fields)
-		h.Handle, err = tree.RestoreHandle(ctx, n.content, saved)
+		h.Handle, err = vfs.RestoreHandle(ctx, n.content, saved)
 		return err
 	}); err != nil {
 		h.Handle = vfs.Handle{Reader: vfs.Lost{Err: errLost(err)}}

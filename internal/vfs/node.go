@@ -45,6 +45,11 @@ type Flags struct {
 	OneValue bool
 	// Slow says that a write may take minutes, so that its caller must be able to give up.
 	Slow bool
+	// Follows says that a read waits for new records.
+	Follows bool
+	// Remote says that the bytes may have to come from a cluster or a schema registry.
+	// A takeover does not wait for those, so an open file is restored only when it is next used.
+	Remote bool
 }
 
 // Folder is a node that holds others.

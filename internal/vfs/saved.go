@@ -1,6 +1,10 @@
 package vfs
 
-import "topicfs/internal/base/savestate"
+import (
+	"context"
+
+	"topicfs/internal/base/savestate"
+)
 
 // SaveContent follows each open of a content. If the path alone would not give the same bytes again,
 // the content keeps in the record what a successor needs. After the last close it is called with nil.
@@ -8,6 +12,24 @@ func SaveContent(content Content, record *savestate.Record) {
 	if s, ok := content.(interface{ SaveTo(*savestate.Record) }); ok {
 		s.SaveTo(record)
 	}
+}
+
+// RestoreContent returns the content that a file had open in an earlier process.
+func RestoreContent(ctx context.Context, file File, record *savestate.Record) (Content, error) {
+	if file.Flags().Remote {
+		return newLazyContent(file, record), nil
+	}
+	return restoreNow(ctx, file, record)
+}
+
+func restoreNow(ctx context.Context, file File, record *savestate.Record) (Content, error) {
+	type restorer interface {
+		Restore(context.Context, *savestate.Record) (Content, error)
+	}
+	if r, ok := file.(restorer); ok {
+		return r.Restore(ctx, record)
+	}
+	return file.Load(ctx, nil)
 }
 
 // handleSaver is a Reader or a Writer that has something to save.
@@ -60,4 +82,27 @@ type SavedHandle struct {
 	Place  *savestate.Record
 	// Restored is called once the handle is there, which may be only in its first read.
 	Restored func(Handle)
+}
+
+// RestoreHandle opens a restored content again, as it was open in an earlier process.
+func RestoreHandle(ctx context.Context, content Content, saved SavedHandle) (h Handle, err error) {
+	type reopener interface {
+		Reopen(context.Context, SavedHandle) (Handle, error)
+	}
+	switch content := content.(type) {
+	case *lazyContent:
+		return newLazyHandle(content, saved), nil
+	case reopener:
+		h, err = content.Reopen(ctx, saved)
+	default:
+		h, err = content.Open(ctx, saved.Mode)
+	}
+	if err != nil {
+		return Handle{}, err
+	}
+	if w, ok := h.Writer.(interface{ Restore(SavedHandle) }); ok {
+		w.Restore(saved)
+	}
+	saved.Restored(h)
+	return h, nil
 }

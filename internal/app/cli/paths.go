@@ -20,6 +20,7 @@ import (
 	"topicfs/internal/source/folders"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs/tree/selfdir"
 )
 
 func catCommand() command {
@@ -177,11 +178,11 @@ func withTree(c *cli.Context, purpose purpose, use func(*engine.Engine, *tree.Tr
 type treeOpener struct {
 	source   string
 	opts     engine.Options
-	errorLog *tree.ErrorLog
+	errorLog *selfdir.ErrorLog
 }
 
 func newTreeOpener(c *cli.Context, source daemon.Source) (*treeOpener, error) {
-	errorLog := tree.NewErrorLog(daemon.NewLogHandler(c.App.ErrWriter))
+	errorLog := selfdir.NewErrorLog(daemon.NewLogHandler(c.App.ErrWriter))
 	opts, err := source.Options(slog.New(errorLog))
 	if err != nil {
 		return nil, err

@@ -26,6 +26,7 @@ import (
 	"topicfs/internal/keeper"
 	"topicfs/internal/source/folders"
 	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs/tree/selfdir"
 )
 
 // server is the process that opens the source and serves it, until it is stopped or replaced.
@@ -33,7 +34,7 @@ type server struct {
 	setup
 	session  *keeper.Session
 	output   *logOutput
-	errorLog *tree.ErrorLog
+	errorLog *selfdir.ErrorLog
 	log      *slog.Logger
 }
 
@@ -70,7 +71,7 @@ func (s *server) openLog() {
 	if s.session.Succeeds() {
 		s.leaveConsole()
 	}
-	s.errorLog = tree.NewErrorLog(logHandler{out: s.output})
+	s.errorLog = selfdir.NewErrorLog(logHandler{out: s.output})
 	s.log = slog.New(s.errorLog)
 }
 

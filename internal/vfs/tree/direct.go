@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
@@ -22,7 +23,7 @@ func (t *Tree) Cat(ctx context.Context, at string, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(drain(ctx, file.handle.Reader, w, make([]byte, copyBytes)), file.Close())
+	return errors.Join(file.copyTo(w, make([]byte, copyBytes)), file.Close())
 }
 
 // List returns the sorted names in the folder at a path, or the name of the file there.
@@ -54,7 +55,7 @@ func (t *Tree) List(ctx context.Context, at string) ([]string, error) {
 func (t *Tree) Append(ctx context.Context, at string, in io.Reader, receipts io.Writer) error {
 	folder, name := path.Split(path.Clean("/" + at))
 	node, err := t.Walk(ctx, folder)
-	if keys, ok := node.(*Keys); ok {
+	if keys, ok := node.(vfs.Keys); ok {
 		node, err = keys.Create(name)
 	} else if err == nil {
 		node, err = t.Walk(ctx, at)
@@ -62,63 +63,36 @@ func (t *Tree) Append(ctx context.Context, at string, in io.Reader, receipts io.
 	if err != nil {
 		return err
 	}
-	file, _ := node.(*appendFile)
-	mode := vfs.OpenMode{Write: true, Truncate: true, User: t.owner.UID, Read: file != nil && file.receipts && receipts != nil}
-	return use(ctx, node, mode, func(h vfs.Handle) error {
-		acknowledge := func(buffer []byte) error {
-			if !mode.Read {
-				return nil
-			}
-			return drain(ctx, h.Reader, receipts, buffer)
-		}
-		buffer := make([]byte, copyBytes)
-		err := feed(ctx, h.Writer, in, buffer, acknowledge)
-		if err == nil {
-			// Input that broke off leaves its last line, or its value, unstored.
-			err = h.Writer.Finish(ctx)
-		}
-		return errors.Join(err, acknowledge(buffer), node.Sync(ctx))
-	})
-}
-
-func feed(ctx context.Context, w vfs.Writer, in io.Reader, buffer []byte, afterWrite func(buffer []byte) error) error {
-	for position := int64(0); ; {
-		n, readErr := in.Read(buffer)
-		if _, err := w.WriteAt(ctx, buffer[:n], position); err != nil {
-			return err
-		}
-		position += int64(n)
-		if errors.Is(readErr, io.EOF) {
-			return nil
-		}
-		if err := errors.Join(readErr, afterWrite(buffer), ctx.Err()); err != nil {
-			return err
-		}
-	}
-}
-
-func drain(ctx context.Context, r vfs.Reader, w io.Writer, buffer []byte) error {
-	for position := int64(0); ; {
-		n, err := r.Read(ctx, buffer, position)
-		if n == 0 {
-			return err
-		}
-		if _, err := w.Write(buffer[:n]); err != nil {
-			return err
-		}
-		position += int64(n)
-	}
-}
-
-// use opens a node for the length of a call.
-func use(ctx context.Context, node vfs.Node, mode vfs.OpenMode, call func(vfs.Handle) error) error {
-	content, handle, err := openNode(ctx, node, mode)
+	wantsReceipts := receipts != nil && strings.HasSuffix(name, ".receipts")
+	file, err := open(ctx, node, vfs.OpenMode{Read: wantsReceipts, Write: true, Truncate: true, User: t.Owner.UID})
 	if err != nil {
 		return err
 	}
-	defer content.Close()
-	defer handle.Reader.Close()
-	return call(handle)
+	defer file.release()
+	buffer := make([]byte, copyBytes)
+	acknowledge := func() error {
+		if !file.handle.HasReceipts() {
+			return nil
+		}
+		return file.copyTo(receipts, buffer)
+	}
+	if err = file.copyFrom(in, buffer, acknowledge); err == nil {
+		// Input that broke off leaves its last line, or its value, unstored.
+		err = file.handle.Writer.Finish(ctx)
+	}
+	return errors.Join(err, acknowledge(), node.Sync(ctx))
+}
+
+func (f *DirectFile) copyFrom(in io.Reader, buffer []byte, afterWrite func() error) error {
+	for {
+		n, readErr := in.Read(buffer)
+		if _, err := f.Write(buffer[:n]); err != nil || errors.Is(readErr, io.EOF) {
+			return err
+		}
+		if err := errors.Join(readErr, afterWrite(), f.ctx.Err()); err != nil {
+			return err
+		}
+	}
 }
 
 // Walk finds the node at a path.
@@ -135,4 +109,88 @@ func (t *Tree) Walk(ctx context.Context, at string) (vfs.Node, error) {
 		}
 	}
 	return node, nil
+}
+
+// DirectFile is a file that is open without a mount. It serves one goroutine.
+type DirectFile struct {
+	ctx           context.Context
+	node          vfs.Node
+	content       vfs.Content // nil for a view
+	handle        vfs.Handle
+	read, written int64
+}
+
+// Open opens the file at a path for as long as ctx lasts. A view is streamed, so it needs no size.
+func (t *Tree) Open(ctx context.Context, at string, mode vfs.OpenMode) (*DirectFile, error) {
+	found, err := t.Walk(ctx, at)
+	if err != nil {
+		return nil, err
+	}
+	return open(ctx, found, mode)
+}
+
+// streamable is a view, which can be read without being measured first.
+type streamable interface {
+	OpenStream(context.Context) (vfs.Reader, error)
+}
+
+func open(ctx context.Context, found vfs.Node, mode vfs.OpenMode) (f *DirectFile, err error) {
+	f = &DirectFile{ctx: ctx, node: found}
+	file, isFile := found.(vfs.File)
+	if view, ok := found.(streamable); ok && !mode.Write {
+		f.handle.Reader, err = view.OpenStream(ctx)
+	} else if !isFile {
+		err = fault.Invalid.Errorf("%w", syscall.EISDIR).Remedy("name a file in it, such as log or append")
+	} else if f.content, err = file.Load(ctx, nil); err == nil {
+		if f.handle, err = f.content.Open(ctx, mode); err != nil {
+			f.content.Close()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *DirectFile) Read(p []byte) (int, error) {
+	n, err := f.handle.Reader.Read(f.ctx, p, f.read)
+	f.read += int64(n)
+	if n == 0 && err == nil && len(p) > 0 {
+		err = io.EOF
+	}
+	return n, err
+}
+
+// copyTo reads to the end. It hides w's ReadFrom, which would copy through a small buffer of its own.
+func (f *DirectFile) copyTo(w io.Writer, buffer []byte) error {
+	_, err := io.CopyBuffer(struct{ io.Writer }{w}, f, buffer)
+	return err
+}
+
+// Write needs a file that was opened to write.
+func (f *DirectFile) Write(p []byte) (int, error) {
+	n, err := f.handle.Writer.WriteAt(f.ctx, p, f.written)
+	f.written += int64(n)
+	return n, err
+}
+
+// Sync does what fsync does. It needs a file that was opened to write.
+func (f *DirectFile) Sync() error {
+	return errors.Join(f.handle.Writer.Sync(f.ctx), f.node.Sync(f.ctx))
+}
+
+// Close stores a last line that has no newline.
+func (f *DirectFile) Close() (err error) {
+	if f.handle.Writer != nil {
+		err = f.handle.Writer.Finish(f.ctx)
+	}
+	f.release()
+	return err
+}
+
+func (f *DirectFile) release() {
+	f.handle.Reader.Close()
+	if f.content != nil {
+		f.content.Close()
+	}
 }

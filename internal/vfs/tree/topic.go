@@ -9,33 +9,42 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/tree/appendfile"
+	"topicfs/internal/vfs/tree/groupdir"
+	"topicfs/internal/vfs/tree/keydir"
+	"topicfs/internal/vfs/tree/node"
+	"topicfs/internal/vfs/tree/segmentdir"
+	"topicfs/internal/vfs/tree/topicfile"
 )
 
 // topicFolder is a topic or one of its partitions. They differ only in which
 // partitions they cover, and in a few names.
-type topicFolder struct{ fixedFolder }
+type topicFolder struct {
+	node.Base
+	tree *Tree
+}
 
-func (f *topicFolder) whole() bool { return f.partition == engine.AllPartitions }
+func (f *topicFolder) whole() bool { return f.Partition == engine.AllPartitions }
 
-// Modified is asked again after each write in the topic, a commit too, so it does not visit the partitions itself.
+// Modified is called after each write in the topic, commits too, so for a whole topic it must not visit every partition.
 func (f *topicFolder) Modified() time.Time {
 	if !f.whole() {
-		return f.baseNode.Modified()
+		return f.Base.Modified()
 	}
-	if at := f.topic.LastAppend(); at.After(f.Created()) {
+	if at := f.Topic().LastAppend(); at.After(f.Created()) {
 		return at
 	}
 	return f.Created()
 }
 
 func (f *topicFolder) List(context.Context) ([]vfs.Entry, error) {
-	if err := f.checkAlive(); err != nil {
+	if err := f.CheckAlive(); err != nil {
 		return nil, err
 	}
-	entries := files("append", "append.jsonl", "append.kv", "append.raw", "ctl", "log", "status")
+	entries := node.Files("append", "append.jsonl", "append.kv", "append.raw", "ctl", "log", "status")
 	subfolders := []string{"groups", "time"}
 	if f.whole() {
-		info := f.topic.Info()
+		info := f.Topic().Info()
 		entries = append(entries, vfs.Entry{Name: "config"})
 		if info.Settings.Compact || info.UnknownSettings {
 			subfolders = append(subfolders, "keys")
@@ -47,69 +56,59 @@ func (f *topicFolder) List(context.Context) ([]vfs.Entry, error) {
 		}
 	} else {
 		subfolders = append(subfolders, "offset")
-		if f.tree.traits.SegmentFiles {
+		if f.Env.Traits.SegmentFiles {
 			subfolders = append(subfolders, "parts", "segments")
 		}
 	}
-	return append(entries, folders(subfolders...)...), nil
+	return append(entries, node.Folders(subfolders...)...), nil
 }
 
 func (f *topicFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
-	if err := f.checkAlive(); err != nil {
+	if err := f.CheckAlive(); err != nil {
 		return nil, err
 	}
 	if folder := f.subfolder(name); folder != nil {
 		return folder, nil
 	}
 	switch {
-	case strings.HasSuffix(name, stagedSuffix):
-		return f.stagedFile(name)
-	case strings.HasPrefix(name, "append"):
-		return f.appendFile(name)
 	case name == "ctl":
-		file := f.controlFile(name, f.newCtl)
-		file.rights, file.flags.Slow = ctlRights, true
-		return file, nil
+		return topicfile.Ctl(&f.Base), nil
 	case name == "config" && f.whole():
-		file := &generated{baseNode: f.child(name, readWriteMask, vfs.Flags{}), render: f.renderConfig, sink: f.newConfig}
-		file.rights = configRights
-		return file, nil
+		return topicfile.Config(&f.Base), nil
 	case name == "status" || name == "status.jsonl":
-		return &generated{baseNode: f.child(name, readMask, vfs.Flags{}), render: tabulate(name, f.status)}, nil
+		return topicfile.Status(&f.Base, name), nil
 	}
-	parsed := parseViewName(name)
-	switch {
-	case parsed.stem == "log":
-		return f.logFile(name, parsed)
-	case parsed.stem == "follow" && !parsed.follow:
-		parsed.follow = true
-		return f.viewFile(name, parsed, selection{from: atEnd})
+	if file := f.tree.appends.Lookup(&f.Base, name); file != nil {
+		return file, nil
+	}
+	if file, err := f.tree.views.Lookup(&f.Base, name); file != nil || err != nil {
+		return file, err
 	}
 	return nil, f.errNoSuchName(name)
 }
 
 func (f *topicFolder) subfolder(name string) vfs.Folder {
-	at := fixedFolder{f.child(name, folderMask, vfs.Flags{Cacheable: true})}
+	at := f.Child(name, node.FolderMask, vfs.Flags{Cacheable: true})
 	switch {
 	case name == "time":
-		return &timeFolder{at}
-	case name == "groups":
-		return &groupsFolder{at.baseNode}
+		return f.tree.views.TimeFolder(at)
 	case name == "offset":
-		return &offsetFolder{at}
-	case !f.whole() && name == "segments" && f.tree.traits.SegmentFiles:
-		return &segmentsFolder{at}
-	case !f.whole() && name == "parts" && f.tree.traits.SegmentFiles:
-		return &Parts{at}
-	case f.whole() && name == "keys" && f.hasKeys():
-		at.flags.Cacheable = false // a change of cleanup.policy can remove it
-		at.inKeys = true
-		return &Keys{at}
+		return f.tree.views.OffsetFolder(at)
+	case name == "groups":
+		return groupdir.OfTopic(at, f.tree.views, &f.tree.appends)
+	case name == "segments" && !f.whole() && f.Env.Traits.SegmentFiles:
+		return &segmentdir.Folder{Base: at}
+	case name == "parts" && !f.whole() && f.Env.Traits.SegmentFiles:
+		return f.tree.views.PartsFolder(at)
+	case name == "keys" && f.whole():
+		if keys := keydir.Folder(&f.Base, &f.tree.drafts); keys.Exists() {
+			return keys
+		}
 	}
 	if number, ok := partitionNumber(name); ok && f.whole() {
-		if info := f.topic.Info(); number < info.Partitions && !info.Absent[number] {
-			at.partition = number
-			return &topicFolder{at}
+		if info := f.Topic().Info(); number < info.Partitions && !info.Absent[number] {
+			at.Partition = number
+			return &topicFolder{at, f.tree}
 		}
 	}
 	return nil
@@ -118,20 +117,20 @@ func (f *topicFolder) subfolder(name string) vfs.Folder {
 // Mkdir adds the next partition.
 func (f *topicFolder) Mkdir(ctx context.Context, name string, _ engine.Access) error {
 	number, ok := partitionNumber(name)
-	count := f.topic.Info().Partitions
+	count := f.Topic().Info().Partitions
 	switch {
 	case name == "keys" && f.whole():
 		return fault.NotPermitted.Errorf("only a compacted topic has keys/").
-			Remedy("write cleanup.policy=compact to %s/config", f.path)
+			Remedy("write cleanup.policy=compact to %s/config", f.Path())
 	case !ok || !f.whole():
-		return errFixed("made")
+		return node.ErrFixed("made")
 	case number < count:
 		return fault.Exists.Errorf("the partition is there already")
 	case number > count:
 		return fault.Invalid.Errorf("the next partition is %d", count).
-			Remedy("make them in order, or write partitions=%d to %s/config", number+1, f.path)
+			Remedy("make them in order, or write partitions=%d to %s/config", number+1, f.Path())
 	}
-	return f.topic.Grow(ctx, count+1)
+	return f.Topic().Grow(ctx, count+1)
 }
 
 // partitionNumber accepts one spelling only, so that a partition has one folder.
@@ -140,13 +139,33 @@ func partitionNumber(name string) (int, bool) {
 	return int(number), err == nil && (name[0] != '0' || name == "0")
 }
 
-func (b *baseNode) checkAlive() error {
-	if info := b.topic.Info(); info.Deleted {
-		return fault.TopicDeleted(info.Name)
+// errNoSuchName is for a name that is not in a topic's folder or a partition's. It has a
+// remedy only for a near miss, so that the probes of shells and editors go unreported.
+func (f *topicFolder) errNoSuchName(name string) error {
+	absent, topic := fault.NotFound.Errorf("there is no such name here"), f.Topic().Info()
+	stem, _, _ := strings.Cut(name, ".")
+	switch {
+	case node.IsProbe(name), strings.HasSuffix(name, appendfile.StagedSuffix):
+	case name == "keys" && !topic.Settings.Compact:
+		return fault.NotFound.Errorf("only a compacted topic has keys/").Remedy("write cleanup.policy=compact to %s/config", topic.Name)
+	case name == "keys" || name == "config":
+		return fault.NotFound.Errorf("a partition has no %s of its own", name).Remedy("use %s/%s", topic.Name, name)
+	case (name == "parts" || name == "segments") && !f.Env.Traits.SegmentFiles:
+		return fault.NotFound.Errorf("a cluster's segments are not on this machine").Remedy("read log or offset/")
+	case name == "parts" || name == "segments":
+		return fault.NotFound.Errorf("only a partition has %s/", name).Remedy("use %s/0/%s", topic.Name, name)
+	case stem == "append":
+		return absent.Remedy("use append[.at-OFFSET][.kv|.jsonl|.raw][.receipts], with the suffixes in that order")
+	case stem == "log" || stem == "follow":
+		return absent.Remedy("use log[.kv|.jsonl|.decoded][.follow] or follow[.kv|.jsonl|.decoded], with the suffixes in that order")
+	case stem == "status":
+		return absent.Remedy("use status or status.jsonl")
+	case name == "offsets":
+		return absent.Remedy("records by offset are in offset/, and a group's offsets in groups/NAME/offsets")
+	case stem == "pending" || name == "commit" || name == "group":
+		return absent.Remedy("make a group with mkdir %s/groups/NAME, and use its pending and commit", topic.Name)
+	case name == "key":
+		return absent.Remedy("use %s/keys", topic.Name)
 	}
-	return nil
-}
-
-func (b *baseNode) partitionPath(number int) string {
-	return vfs.Join(b.topic.Info().Name, strconv.Itoa(number))
+	return node.ErrAbsent()
 }

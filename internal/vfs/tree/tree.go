@@ -1,23 +1,36 @@
 // Package tree says what each path means. It knows nothing of FUSE, so that the
 // mount and the commands that need no mount give the same answers.
+//
+// This package has the root, and the folders of topics and partitions. What lies in those is in its subpackages:
+//
+//	viewfile    log, follow, pending, offset/, time/ and parts/
+//	appendfile  append, with its suffixes
+//	topicfile   config, ctl and status
+//	groupdir    groups/ and .topicfs/groups/
+//	keydir      keys/
+//	segmentdir  segments/
+//	selfdir     .topicfs/
 package tree
 
 import (
-	"errors"
+	"cmp"
+	"context"
 	"io"
 	"log/slog"
-	"os"
-	"sync"
+	"slices"
+	"strings"
 	"time"
 
 	"topicfs/engine"
-	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source"
 	"topicfs/internal/vfs"
-	"topicfs/internal/vfs/format"
-	"topicfs/internal/vfs/ingest"
-	"topicfs/internal/vfs/view"
+	"topicfs/internal/vfs/format/schema"
+	"topicfs/internal/vfs/tree/appendfile"
+	"topicfs/internal/vfs/tree/keydir"
+	"topicfs/internal/vfs/tree/node"
+	"topicfs/internal/vfs/tree/selfdir"
+	"topicfs/internal/vfs/tree/viewfile"
 )
 
 // Options is what a Tree needs beside its engine. Any field may be nil.
@@ -25,7 +38,7 @@ type Options struct {
 	Settings *settings.Mount
 	// Log gets every refusal. It should pass through Errors.
 	Log     *slog.Logger
-	Errors  *ErrorLog
+	Errors  *selfdir.ErrorLog
 	Metrics func(io.Writer) error
 	Now     func() time.Time
 	// ExactSizes makes stat read a broker's folder, or fetch from a cluster, rather than estimate.
@@ -38,24 +51,17 @@ type Options struct {
 
 // Tree is a source seen as folders and files. It is safe for concurrent use.
 type Tree struct {
-	spareCores   view.Cores
-	conditionals ingest.Conditionals
-	staged       sync.Map // each open *stagedHandle, by its token
-
-	engine  *engine.Engine
-	decoded func(topic string) format.Format
-	traits  source.Traits
+	*node.Env
 	opts    Options
-	budgets budgets
-	drafts  drafts
-	owner   engine.Access // of all that lies outside the topics
-	started time.Time
+	views   *viewfile.Files
+	appends appendfile.Files
+	drafts  keydir.Drafts
 }
 
 // New returns the tree of an open source.
 func New(e *engine.Engine, opts Options) *Tree {
 	if opts.Errors == nil {
-		opts.Errors = NewErrorLog(slog.DiscardHandler)
+		opts.Errors = selfdir.NewErrorLog(slog.DiscardHandler)
 	}
 	if opts.Log == nil {
 		opts.Log = slog.New(opts.Errors)
@@ -63,66 +69,92 @@ func New(e *engine.Engine, opts Options) *Tree {
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}
-	return &Tree{
-		engine:  e,
-		decoded: newDecoded(opts),
-		traits:  e.Source().Traits(),
-		opts:    opts,
-		budgets: newBudgets(),
-		owner:   engine.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755},
-		started: opts.Now(),
+	registry, warnings := new(schema.Registry), []string(nil)
+	if opts.Settings != nil {
+		registry, warnings = schema.NewRegistry(opts.Settings.Client)
 	}
+	for _, warning := range warnings {
+		opts.Log.Warn(warning)
+	}
+	env := node.NewEnv(e, opts.Log, opts.Now)
+	env.TellUser = opts.Errors.TellUser
+	return &Tree{Env: env, opts: opts, views: viewfile.New(registry, opts.ExactSizes)}
 }
 
 // Traits says what the source can do.
-func (t *Tree) Traits() source.Traits { return t.traits }
+func (t *Tree) Traits() source.Traits { return t.Env.Traits }
 
 // Root returns the folder that holds the topics.
-func (t *Tree) Root() vfs.Folder {
-	return &root{baseNode{tree: t, partition: engine.AllPartitions, inode: rootInode, mask: folderMask}}
+func (t *Tree) Root() vfs.Folder { return &root{node.Root(t.Env), t} }
+
+// Limit puts what a handle keeps between its reads under the mount's budgets. It must be called before the first read.
+func (t *Tree) Limit(h vfs.Handle, user uint32) { t.views.Limit(h.Reader, t.ReadersAccount(user)) }
+
+// NameFor returns the name by which to look up what a user means by a name in a folder.
+func NameFor(user uint32, folder vfs.Folder, name string) string {
+	if self, ok := folder.(*selfdir.Folder); ok {
+		return self.NameFor(user, name)
+	}
+	return name
 }
 
-// Report says why something at path was refused, and what can be done about it.
-func (t *Tree) Report(path string, err error) { t.ReportTo(t.owner.UID, path, err) }
-
-// ReportTo is Report for a user's call, which that user can then read of too.
-func (t *Tree) ReportTo(user uint32, path string, err error) {
-	var kind fault.Kind
-	if fault.RemedyOf(err) == "" && errors.As(err, &kind) {
-		err = kind.Errorf("%w", err).Remedy("%s", generalRemedy(kind))
-	}
-	fault.Report(t.opts.Log, printable(path), err)
-	if !t.isPrivileged(user) {
-		now := t.opts.Now()
-		t.opts.Errors.users.of(user, true).add(errorLine(now, printable(path), err.Error(), fault.RemedyOf(err)), now)
-	}
+// IsAboutMount reports whether a path is the root or lies in .topicfs/, and is found without asking the source.
+func IsAboutMount(path string) bool {
+	return path == "" || path == selfdir.Name || strings.HasPrefix(path, selfdir.Name+"/") && strings.Count(path, "/") == 1
 }
 
-// generalRemedy is for errors that bring none of their own.
-func generalRemedy(kind fault.Kind) string {
-	switch kind {
-	case fault.Stale, fault.NotFound:
-		return "open the path again"
-	case fault.ReadOnly:
-		return "write to a source that is mounted writable"
-	case fault.Damaged:
-		return "run topicfs check on the data folder"
-	case fault.NoSpace:
-		return "lower a topic's retention and write clean to its ctl, or delete a topic"
-	case fault.Timeout, fault.Busy:
-		return "try again later"
-	case fault.Closed:
-		return "mount it again"
-	}
-	return "see .topicfs/help"
+// root holds the topics.
+type root struct {
+	node.Base
+	tree *Tree
 }
 
-// isPrivileged reports whether a user is root or the daemon's own.
-func (t *Tree) isPrivileged(user uint32) bool { return user == 0 || user == t.owner.UID }
-
-func (t *Tree) checkWritable() error {
-	if t.traits.ReadOnly {
-		return fault.ReadOnly.Errorf("the source is read-only")
+func (r *root) Lookup(ctx context.Context, name string) (vfs.Node, error) {
+	at := r.Child(name, node.FolderMask, vfs.Flags{Cacheable: !r.tree.opts.SharedEngine})
+	if name == selfdir.Name {
+		opts := r.tree.opts
+		return &selfdir.Folder{Base: at, Errors: opts.Errors, Settings: opts.Settings, Metrics: opts.Metrics, DaemonPID: opts.DaemonPID}, nil
 	}
-	return nil
+	topic, err := r.Env.Engine.Topic(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	at.SetTopic(topic)
+	return &topicFolder{at, r.tree}, nil
+}
+
+func (r *root) List(ctx context.Context) ([]vfs.Entry, error) {
+	names, err := r.Env.Engine.Topics(ctx)
+	if err != nil {
+		return nil, err
+	}
+	others := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == selfdir.Name })
+	return append(node.Folders(selfdir.Name), node.Folders(others...)...), nil
+}
+
+func (r *root) Mkdir(ctx context.Context, name string, access engine.Access) error {
+	return r.Env.Engine.CreateTopic(ctx, name, access)
+}
+
+// Rmdir keeps a topic that holds records, since many programs remove any folder that lets them.
+func (r *root) Rmdir(ctx context.Context, name string, user uint32) error {
+	if name == selfdir.Name {
+		return node.ErrFixed("removed")
+	}
+	topic, err := r.Env.Engine.Topic(ctx, name)
+	if err != nil {
+		return err
+	}
+	return topic.DeleterFor(user).DeleteIfEmpty(ctx)
+}
+
+// Sync covers every topic, as one who syncs the mount point expects.
+func (r *root) Sync(ctx context.Context) error {
+	names, err := r.Env.Engine.Topics(ctx)
+	for _, name := range names {
+		if topic, lookupErr := r.Lookup(ctx, name); lookupErr == nil {
+			err = cmp.Or(err, topic.Sync(ctx))
+		}
+	}
+	return err
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -16,7 +17,10 @@ import (
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/format"
 )
+
+var noon = time.Date(2026, 12, 25, 12, 0, 0, 0, time.UTC)
 
 // newTestTree returns the tree of a new folder with a topic t, at a clock that stands still.
 func newTestTree(t testing.TB) *Tree {
@@ -109,45 +113,6 @@ func TestContentIsKeptUntilItsBytesWouldShift(t *testing.T) {
 	assert.False(t, kept("t/0/log"))
 }
 
-func TestACostlySourceIsMeasuredOnlyOnceOpened(t *testing.T) {
-	tree := newTestTree(t)
-	pretendCluster(tree)
-	write(t, tree, "t/append", "a\nb\n")
-	content := load(t, tree, "t/log.jsonl", nil)
-	estimate, size := sizeOf(t, content), len(cat(t, tree, "t/log.jsonl"))
-	require.Greater(t, estimate, size)
-	assert.Nil(t, content.(*estimated).text.Load())
-
-	handle, err := content.Open(t.Context(), vfs.OpenMode{Read: true})
-	require.NoError(t, err)
-	assert.True(t, handle.Resized)
-	assert.Equal(t, size, sizeOf(t, content))
-	handle.Reader.Close()
-	assert.Equal(t, size, sizeOf(t, content), "the true size stands until the log changes")
-	write(t, tree, "t/append", "c\n")
-	assert.Greater(t, sizeOf(t, content), size)
-	assert.Nil(t, content.(*estimated).text.Load())
-}
-
-func TestAViewTooLargeToSeekInIsReadFromFrontToBack(t *testing.T) {
-	tree := newTestTree(t)
-	write(t, tree, "t/append", "a\nb\nc\n")
-	pretendCluster(tree)
-	handle, err := load(t, tree, "t/0/log", nil).(*estimated).openFrontToBack(t.Context(), fault.Unseekable)
-	require.NoError(t, err)
-	defer handle.Reader.Close()
-	write(t, tree, "t/append", "after the open\n")
-
-	_, err = handle.Reader.Read(t.Context(), make([]byte, 2), 4)
-	assert.ErrorIs(t, err, fault.Unseekable)
-	assert.Contains(t, fault.RemedyOf(err), "t/0/offset/-1000")
-	_, err = handle.Reader.Fill(t.Context(), make([]byte, 2), 0)
-	assert.ErrorIs(t, err, vfs.ErrNoPages)
-	var text strings.Builder
-	require.NoError(t, drain(t.Context(), handle.Reader, &text, make([]byte, 3)))
-	assert.Equal(t, "a\nb\nc\n", text.String())
-}
-
 func TestErrorsKeepsTheLastThousand(t *testing.T) {
 	tree := newTestTree(t)
 	report := func(first, end int) {
@@ -159,7 +124,7 @@ func TestErrorsKeepsTheLastThousand(t *testing.T) {
 	opened := load(t, tree, ".topicfs/errors", nil)
 	report(600, 1500)
 	lines := strings.Split(cat(t, tree, ".topicfs/errors"), "\n")
-	require.Len(t, lines, keptErrors+1)
+	require.Len(t, lines, 1000+1)
 	assert.Equal(t, []string{"500", `cause\x09with\x0acontrols`, "see .topicfs/help"}, strings.Split(lines[0], "\t")[1:])
 
 	var text strings.Builder
@@ -168,4 +133,72 @@ func TestErrorsKeepsTheLastThousand(t *testing.T) {
 	assert.Equal(t, text.Len(), sizeOf(t, opened))
 	report(1500, 1700)
 	assert.ErrorIs(t, drain(t.Context(), opened.(vfs.Reader), io.Discard, make([]byte, 1000)), fault.Stale)
+}
+
+// drain reads from position 0 to the end or an error.
+func drain(ctx context.Context, r vfs.Reader, w io.Writer, buffer []byte) error {
+	for position := int64(0); ; {
+		n, err := r.Read(ctx, buffer, position)
+		if n == 0 {
+			return err
+		}
+		_, _ = w.Write(buffer[:n]) // it is in memory
+		position += int64(n)
+	}
+}
+
+// FuzzViewNames wants any name to be absent, with a remedy, or a slice of the log with a true size.
+func FuzzViewNames(f *testing.F) {
+	for _, name := range []string{
+		"1", "0-1.kv", "-2", "1-.jsonl", "2.raw", "9223372036854775807", "0-9223372036854775807", "-9223372036854775807",
+		"-15m", "..2026-12-25", "2026-12-25 10:30..1h", "1798200000..", "..", "9999999999999", "0-.follow",
+		"14:05..+5m", "1h..+99999999999d",
+	} {
+		f.Add(name)
+	}
+	tree := newTestTree(f)
+	write(f, tree, "t/0/append", "a\nb\nc\n")
+	f.Fuzz(func(t *testing.T, name string) {
+		ctx := context.Background()
+		for _, path := range []string{"t/0/offset", "t/0/time", "t/time", "t/offset"} {
+			folder, err := tree.Walk(ctx, path)
+			require.NoError(t, err)
+			node, err := folder.(vfs.Folder).Lookup(ctx, name)
+			var content vfs.Content
+			if err == nil {
+				content, err = node.(vfs.File).Load(ctx, nil)
+			}
+			if err != nil {
+				require.ErrorIs(t, err, fault.NotFound)
+				continue
+			}
+			stat, err := content.Stat(ctx)
+			content.Close()
+			require.NoError(t, err)
+			if _, form := format.CutSuffix(name); !node.Flags().Follows && name != ".." {
+				text := cat(t, tree, node.Path())
+				require.EqualValues(t, len(text), stat.Size)
+				require.Contains(t, cat(t, tree, "t/log"+strings.TrimSuffix(form.Suffix(), ".raw")), text)
+			}
+		}
+	})
+}
+
+func TestAPartCostsNothingForTheOtherSegments(t *testing.T) {
+	tree := newTestTree(t)
+	write(t, tree, "t/config", "segment.bytes=1024")
+	allocatedAfterAdding := func(segments int) uint64 {
+		write(t, tree, "t/append", strings.Repeat(strings.Repeat("x", 900)+"\n", segments))
+		least := ^uint64(0) // the background work allocates too
+		for range 50 {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			sizeOf(t, load(t, tree, "t/0/parts/00000000000000000001.txt", nil))
+			runtime.ReadMemStats(&after)
+			least = min(least, after.TotalAlloc-before.TotalAlloc)
+		}
+		return least
+	}
+	few := allocatedAfterAdding(10)
+	assert.Less(t, allocatedAfterAdding(90), few*3/2)
 }

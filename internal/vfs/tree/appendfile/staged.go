@@ -1,0 +1,136 @@
+package appendfile
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+	"sync"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/format"
+	"topicfs/internal/vfs/ingest"
+	"topicfs/internal/vfs/tree/node"
+)
+
+// A transaction takes two open files, so that the kernel checks the caller's permission for each.
+// append.staged holds records back and reads as a secret token, which commit.staged takes.
+
+// StagedSuffix ends the names of both files.
+const StagedSuffix = ".staged"
+
+// stagedFile is an append file whose records wait for a commit.
+type stagedFile struct{ appendFile }
+
+func (all *Files) lookUpStaged(folder *node.Base, name string) vfs.Node {
+	stem, form := format.CutSuffix(strings.TrimSuffix(name, StagedSuffix))
+	if stem != "append" {
+		return nil
+	}
+	file := &stagedFile{appendFile{files: all, format: form}}
+	file.Base, file.OpenToWrite = folder.Child(name, node.ReadWriteMask, vfs.Flags{Cacheable: true, Appends: true, Sequential: true}), file.open
+	file.OwnPermissions("append")
+	return file
+}
+
+// Access lets whoever may append read too, since all that there is to read is the token.
+func (f *stagedFile) Access() engine.Access {
+	access := f.Base.Access()
+	access.Mode |= (access.Mode & 0o222) << 1
+	return access
+}
+
+func (f *stagedFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
+	if !mode.Read {
+		return vfs.Handle{}, fault.Invalid.Errorf("what is written here is stored only by a commit, " +
+			"which needs the token that this file reads as").
+			Remedy("open it to read and write, or write to append")
+	}
+	stage, err := ingest.NewStage(f.ingestOptions(mode))
+	if err != nil {
+		return vfs.Handle{}, err
+	}
+	h := &stagedHandle{files: f.files, token: rand.Text(), stage: stage}
+	h.unread = []byte(h.token + "\n")
+	f.files.staged.Store(h.token, h)
+	return vfs.Handle{Reader: h, Writer: h}, nil
+}
+
+// stagedHandle is one open stagedFile. A takeover does not keep its records: the new server's
+// handle has a token that was never read, so it takes no writes, and the caller starts again.
+type stagedHandle struct {
+	files *Files
+	token string
+
+	mu      sync.Mutex
+	unread  []byte
+	stage   *ingest.Stage
+	refused bool // a write came before the token was read
+}
+
+func errStageLost() error {
+	return fault.Stale.Errorf("no staged records go by this token: a reload or a restart of the server drops them").
+		Remedy("open append.staged, read its token, and then write the records again")
+}
+
+func (h *stagedHandle) Read(_ context.Context, p []byte, _ int64) (int, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	n := copy(p, h.unread)
+	h.unread = h.unread[n:]
+	return n, nil
+}
+
+// use calls a method of the stage.
+func (h *stagedHandle) use(call func(*ingest.Stage) error) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.refused = h.refused || len(h.unread) > len("\n")
+	if h.refused {
+		return errStageLost()
+	}
+	return call(h.stage)
+}
+
+func (h *stagedHandle) WriteAt(ctx context.Context, p []byte, _ int64) (int, error) {
+	if err := h.use(func(s *ingest.Stage) error { return s.Write(ctx, p) }); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// Sync stores the records without a commit, for a group on another mount.
+func (h *stagedHandle) Sync(ctx context.Context) error {
+	return h.use(func(s *ingest.Stage) error { return s.Store(ctx) })
+}
+
+func (h *stagedHandle) Close() {
+	h.files.staged.Delete(h.token)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.stage.Close()
+}
+
+func (h *stagedHandle) Fill(context.Context, []byte, int64) (int, error) { return 0, vfs.ErrNoPages }
+
+// A close stores nothing, so there is nothing for it to wait for, check or set aside.
+
+func (h *stagedHandle) Truncate(int64) error         { return nil }
+func (h *stagedHandle) Heard()                       {}
+func (h *stagedHandle) Pending() bool                { return false }
+func (h *stagedHandle) Check(context.Context) error  { return nil }
+func (h *stagedHandle) Finish(context.Context) error { return nil }
+func (h *stagedHandle) Abandon() []byte              { return nil }
+func (h *stagedHandle) Skip([]byte, int) int         { return 0 }
+func (h *stagedHandle) DiscardWrite([]byte) []byte   { return nil }
+
+// Commit stores the records that are staged under a token, together with a group's update.
+// It cannot be interrupted, since the caller would then repeat the write with nothing staged.
+func (all *Files) Commit(ctx context.Context, token string, update *engine.GroupUpdate) error {
+	found, ok := all.staged.Load(token)
+	if !ok {
+		return errStageLost()
+	}
+	return found.(*stagedHandle).use(func(s *ingest.Stage) error { return s.Commit(context.WithoutCancel(ctx), update) })
+}

@@ -1,0 +1,217 @@
+package groupdir
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/groups"
+	"topicfs/internal/source"
+	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/ingest"
+	"topicfs/internal/vfs/tree/node"
+	"topicfs/internal/vfs/tree/table"
+)
+
+// A whole group tells of other users' topics, so only the mount's owner sees it.
+const (
+	privateMask          fs.FileMode = 0o400
+	privateFolderMask    fs.FileMode = 0o500
+	privateReadWriteMask fs.FileMode = 0o600
+)
+
+// allGroupsFolder is .topicfs/groups, which has every group across its topics.
+type allGroupsFolder struct{ node.Base }
+
+// All returns .topicfs/groups.
+func All(self *node.Base) vfs.Folder {
+	return &allGroupsFolder{self.Child("groups", privateFolderMask, vfs.Flags{Cacheable: true})}
+}
+
+func (f *allGroupsFolder) List(ctx context.Context) ([]vfs.Entry, error) {
+	names, err := f.Env.Engine.Source().Groups(ctx)
+	return groupFolders(names), unlessPartial(&f.Base, len(names), err)
+}
+
+// unlessPartial returns err unless something was found. That is then shown, and the log says why the rest is missing.
+func unlessPartial(b *node.Base, found int, err error) error {
+	if err == nil || found == 0 || errors.Is(err, context.Canceled) {
+		return err
+	}
+	b.Env.Report(b.Path(), err)
+	return nil
+}
+
+func (f *allGroupsFolder) Lookup(ctx context.Context, name string) (vfs.Node, error) {
+	all := groups.Of(f.Env.Engine.Source())
+	found, err := findGroup(ctx, name, f.Env.Engine.Source().Groups, all.Exists)
+	if err != nil {
+		return nil, err
+	}
+	return &wholeGroupFolder{f.Child(name, privateFolderMask, vfs.Flags{}), found}, nil
+}
+
+// wholeGroupFolder is one group, in all its topics.
+type wholeGroupFolder struct {
+	node.Base
+	name string
+}
+
+func (f *wholeGroupFolder) List(context.Context) ([]vfs.Entry, error) {
+	return node.Files("members", "offsets"), nil
+}
+
+func (f *wholeGroupFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
+	switch name {
+	case "offsets", "offsets.jsonl":
+		return &wholeOffsetsFile{node.Generated{
+			Base: f.Child(name, privateReadWriteMask, vfs.Flags{}), Render: renderPositions(name, true, f.positions), Sink: f.openSink,
+		}, f}, nil
+	case "members", "members.jsonl":
+		return &node.Generated{Base: f.Child(name, privateMask, vfs.Flags{}), Render: table.Render(name, f.members)}, nil
+	}
+	return nil, node.ErrAbsent()
+}
+
+// wholeOffsetsFile syncs like its folder.
+type wholeOffsetsFile struct {
+	node.Generated
+	folder *wholeGroupFolder
+}
+
+func (f *wholeOffsetsFile) Sync(ctx context.Context) error { return f.folder.Sync(ctx) }
+
+// Sync covers the group's offsets in every topic.
+func (f *wholeGroupFolder) Sync(ctx context.Context) error {
+	if f.Env.Traits.ReadOnly {
+		return nil
+	}
+	commits, err := groups.Of(f.Env.Engine.Source()).Commits(ctx, []string{f.name})
+	for _, c := range slices.CompactFunc(commits, func(a, b source.Commit) bool { return a.Topic == b.Topic }) {
+		topic, syncErr := f.Env.Engine.Topic(ctx, c.Topic)
+		if syncErr == nil {
+			syncErr = topic.SyncGroup(ctx, f.name)
+		}
+		err = cmp.Or(err, syncErr)
+	}
+	return err
+}
+
+// positions fails if any offset cannot be read, since a saved copy must be whole. An end may be unknown.
+func (f *wholeGroupFolder) positions(ctx context.Context) ([]groups.Position, error) {
+	all := groups.Of(f.Env.Engine.Source())
+	commits, err := all.Commits(ctx, []string{f.name})
+	if err != nil {
+		return nil, err
+	}
+	positions, err := all.Positions(ctx, commits)
+	return positions, unlessPartial(&f.Base, len(positions), err)
+}
+
+// members gives an empty group one row, which shows its state.
+func (f *wholeGroupFolder) members(ctx context.Context) (table.Table, error) {
+	membership, err := groups.Of(f.Env.Engine.Source()).Members(ctx, f.name)
+	t := table.Table{Columns: []string{"state", "member_id", "instance_id", "client_id", "host", "assignment"}}
+	if len(membership.Members) == 0 {
+		membership.Members = []source.Member{{}}
+	}
+	for _, m := range membership.Members {
+		t.Rows = append(t.Rows, []table.Cell{
+			table.Word(membership.State), table.Word(m.ID), table.Word(m.InstanceID), table.Word(m.ClientID), table.Word(m.Host), assignment(m.Assignment),
+		})
+	}
+	return t, err
+}
+
+// assignment gives TOPIC:0,1;OTHER:2.
+func assignment(byTopic map[string][]int32) table.Cell {
+	sorted := map[string][]int32{}
+	var each []string
+	for _, topic := range slices.Sorted(maps.Keys(byTopic)) {
+		if len(byTopic[topic]) > 0 {
+			sorted[topic] = slices.Sorted(slices.Values(byTopic[topic]))
+			each = append(each, fmt.Sprintf("%s:%s", table.Word(topic).Text, table.Numbers(sorted[topic]).Text))
+		}
+	}
+	object, _ := json.Marshal(sorted) // such a map always encodes
+	return table.Cell{Text: cmp.Or(strings.Join(each, ";"), table.Unknown().Text), JSON: string(object)}
+}
+
+// wholeGroupSink takes rows that name their topics. It stores the rows of each write one topic at a time.
+type wholeGroupSink struct {
+	folder  *wholeGroupFolder
+	commits map[string][]source.Commit // by topic
+}
+
+func (f *wholeGroupFolder) openSink(context.Context, vfs.OpenMode) (ingest.LineSink, error) {
+	return &wholeGroupSink{f, map[string][]source.Commit{}}, nil
+}
+
+// parse returns no topic for the header.
+func (s *wholeGroupSink) parse(ctx context.Context, line string) (*engine.Topic, offsetsRow, error) {
+	row, err := parseOffsetsRow(line)
+	if errors.Is(err, errNoOffset) {
+		return nil, row, nil
+	}
+	if errors.Is(err, errNoRow) || err == nil && row.topic == "" {
+		return nil, row, fault.Invalid.Errorf("the line gives no topic, partition and offset").
+			Remedy("write TOPIC PARTITION NEXT_OFFSET, a saved copy of this file, or what kafka-consumer-groups exports; " +
+				"a topic's own groups/ takes more")
+	}
+	if err := cmp.Or(err, row.checkGroup(s.folder.name)); err != nil {
+		return nil, row, err
+	}
+	topic, err := s.folder.Env.Engine.Topic(ctx, row.topic)
+	if errors.Is(err, fault.NotFound) {
+		return nil, row, fault.Invalid.Errorf("there is no topic %q", row.topic).Remedy("make it, or leave out its lines")
+	}
+	if err != nil || row.next == source.NoCommit {
+		return topic, row, err
+	}
+	trial, err := topic.UpdateGroup(s.folder.name)
+	if err != nil {
+		return nil, row, err
+	}
+	return topic, row, trial.MoveTo(ctx, row.partition, row.next)
+}
+
+func (s *wholeGroupSink) Check(ctx context.Context, line []byte) error {
+	_, _, err := s.parse(ctx, string(line))
+	return err
+}
+
+func (s *wholeGroupSink) Line(ctx context.Context, line []byte) error {
+	topic, row, err := s.parse(ctx, string(line))
+	if err != nil || topic == nil {
+		return err
+	}
+	row.warnIfLonger(ctx, &s.folder.Base, topic)
+	if row.next != source.NoCommit {
+		s.commits[row.topic] = append(s.commits[row.topic], source.Commit{Partition: row.partition, Offset: row.next})
+	}
+	return nil
+}
+
+func (s *wholeGroupSink) Flush(ctx context.Context) error {
+	if len(s.commits) == 0 {
+		return nil
+	}
+	defer clear(s.commits)
+	all, name := groups.Of(s.folder.Env.Engine.Source()), s.folder.name
+	return all.IfNoMembers(ctx, name, func() error {
+		for _, topic := range slices.Sorted(maps.Keys(s.commits)) {
+			if err := all.Store(ctx, name, topic, s.commits[topic]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

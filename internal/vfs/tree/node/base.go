@@ -1,0 +1,156 @@
+// Package node has what all folders and files of the tree share: their Base, and the simple kinds of file.
+package node
+
+import (
+	"context"
+	"io/fs"
+	"strconv"
+	"time"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
+)
+
+// The permission bits that each kind of node takes from its topic.
+const (
+	FolderMask    fs.FileMode = 0o777
+	ReadMask      fs.FileMode = 0o444
+	ReadWriteMask fs.FileMode = 0o666
+)
+
+// Base is embedded in every node, and implements vfs.Node. With Lookup and List it is a
+// vfs.Folder in which no folder can be made or removed.
+type Base struct {
+	Env       *Env
+	Partition int    // or engine.AllPartitions
+	Group     string // or ""
+	Mask      fs.FileMode
+
+	topic *engine.Topic
+	path  string
+	inode uint64
+	flags vfs.Flags
+	// permissionsPath is the path in the topic whose owner and mode govern the node, or "" for the topic's.
+	permissionsPath string
+	// ownsPermissions says that chown and chmod on this very node change those.
+	ownsPermissions bool
+}
+
+// Root returns the Base of the folder that holds the topics.
+func Root(env *Env) Base {
+	return Base{Env: env, Partition: engine.AllPartitions, inode: 1, Mask: FolderMask}
+}
+
+// Child returns the Base of a name in this folder.
+func (b *Base) Child(name string, mask fs.FileMode, flags vfs.Flags) Base {
+	c := *b
+	c.path, c.inode = vfs.Join(b.path, name), vfs.ChildInode(b.inode, name)
+	c.Mask, c.flags, c.ownsPermissions = mask, flags, false
+	return c
+}
+
+// SetTopic makes the node a topic's folder.
+func (b *Base) SetTopic(topic *engine.Topic) {
+	id := topic.Info().ID
+	b.topic = topic
+	b.SetVersion(string(id[:]))
+}
+
+// SetVersion gives the node an inode that differs from those of other things that have had its path.
+func (b *Base) SetVersion(version string) { b.inode = vfs.ChildInode(b.inode, version) }
+
+func (b *Base) Path() string         { return b.path }
+func (b *Base) Topic() *engine.Topic { return b.topic }
+func (b *Base) Inode() uint64        { return b.inode }
+func (b *Base) Flags() vfs.Flags     { return b.flags }
+
+func (b *Base) Created() time.Time {
+	if b.topic != nil {
+		if created := b.topic.Info().Created; !created.IsZero() {
+			return created
+		}
+	}
+	return b.Env.started
+}
+
+func (b *Base) Modified() time.Time {
+	latest := b.Created()
+	if b.topic == nil {
+		return latest
+	}
+	for number, end := b.Partitions(); number < end; number++ {
+		if partition, err := b.topic.Partition(number); err == nil {
+			if at := partition.LastAppend(); at.After(latest) {
+				latest = at
+			}
+		}
+	}
+	return latest
+}
+
+func (b *Base) Sync(ctx context.Context) error {
+	switch {
+	case b.topic == nil || b.Env.Traits.ReadOnly:
+		return nil
+	case b.permissionsPath == "ctl" && b.topic.Info().Deleted:
+		return nil // the deletion that was written there is durable
+	case b.Group != "":
+		return b.topic.SyncGroup(ctx, b.Group)
+	}
+	return b.topic.Sync(ctx, b.Partition)
+}
+
+// Partitions returns the numbers [first, end) of the partitions meant.
+func (b *Base) Partitions() (first, end int) {
+	if b.Partition == engine.AllPartitions {
+		return 0, b.topic.Info().Partitions
+	}
+	return b.Partition, b.Partition + 1
+}
+
+func (b *Base) CheckAlive() error {
+	if info := b.topic.Info(); info.Deleted {
+		return fault.TopicDeleted(info.Name)
+	}
+	return nil
+}
+
+func (b *Base) PartitionPath(number int) string {
+	return vfs.Join(b.topic.Info().Name, strconv.Itoa(number))
+}
+
+func (b *Base) Mkdir(context.Context, string, engine.Access) error { return ErrFixed("made") }
+func (b *Base) Rmdir(context.Context, string, uint32) error        { return ErrFixed("removed") }
+
+// ErrFixed is for a folder that cannot be "made" or "removed".
+func ErrFixed(done string) error {
+	return fault.NotPermitted.Errorf("this folder cannot be %s", done).
+		Remedy("mkdir makes topics, partitions and groups; rmdir removes groups and empty topics")
+}
+
+// ErrAbsent is for a name that is simply not there.
+func ErrAbsent() error { return fault.NotFound.Errorf("no such file or directory") }
+
+func Files(names ...string) []vfs.Entry   { return entriesOf(names, false) }
+func Folders(names ...string) []vfs.Entry { return entriesOf(names, true) }
+
+func entriesOf(names []string, folder bool) []vfs.Entry {
+	entries := make([]vfs.Entry, len(names))
+	for i, name := range names {
+		entries[i] = vfs.Entry{Name: name, Folder: folder}
+	}
+	return entries
+}
+
+func (b *Base) ErrNotWritable() error {
+	if err := b.Env.CheckWritable(); err != nil {
+		return err
+	}
+	return fault.Denied.Errorf("this file can only be read").Remedy("records are added through append, and never changed")
+}
+
+// ErrNotSaved is for an open file whose bytes a new server cannot give again.
+func ErrNotSaved() error {
+	return fault.Stale.Errorf("the file was replaced, and the server that still had it was too").Remedy("open the file again")
+}

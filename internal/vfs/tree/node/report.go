@@ -1,0 +1,101 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
+)
+
+// Report says why something at path was refused, and what can be done about it.
+func (e *Env) Report(path string, err error) { e.ReportTo(e.Owner.UID, path, err) }
+
+// ReportTo is Report for a user's call, which that user can then read of too.
+func (e *Env) ReportTo(user uint32, path string, err error) {
+	var kind fault.Kind
+	if fault.RemedyOf(err) == "" && errors.As(err, &kind) {
+		err = kind.Errorf("%w", err).Remedy("%s", generalRemedy(kind))
+	}
+	fault.Report(e.Log, Printable(path), err)
+	if !e.IsPrivileged(user) {
+		e.TellUser(user, e.Now(), path, err)
+	}
+}
+
+// generalRemedy is for errors that bring none of their own.
+func generalRemedy(kind fault.Kind) string {
+	switch kind {
+	case fault.Stale, fault.NotFound:
+		return "open the path again"
+	case fault.ReadOnly:
+		return "write to a source that is mounted writable"
+	case fault.Damaged:
+		return "run topicfs check on the data folder"
+	case fault.NoSpace:
+		return "lower a topic's retention and write clean to its ctl, or delete a topic"
+	case fault.Timeout, fault.Busy:
+		return "try again later"
+	case fault.Closed:
+		return "mount it again"
+	}
+	return "see .topicfs/help"
+}
+
+// Drop sets aside, counts and reports a piece of a line or a value that did not come whole.
+func (e *Env) Drop(user uint32, at vfs.Node, unfinished []byte, cause string) {
+	what := "line"
+	if at.Flags().OneValue {
+		what = "value"
+	}
+	remedy := SetAside(at, unfinished, len(unfinished), cause)
+	err := fault.Invalid.Errorf("an unfinished %s of %d bytes was not stored: %s", what, len(unfinished), cause)
+	e.ReportTo(user, at.Path(), err.Remedy("%s", remedy))
+}
+
+// DropUnrestored is Drop for a file that a takeover has not found again, since its cluster is away.
+// It returns the report rather than log it.
+func (e *Env) DropUnrestored(path string, unfinished []byte) error {
+	const cause = "the mount ended before its cluster was back"
+	return fault.Timeout.Errorf("%d bytes that were written to %s were not stored: %s", len(unfinished), path, cause).
+		Remedy("%s", whereKept(e.Engine.KeepFragment(path, cause, unfinished, len(unfinished))))
+}
+
+// SetAside counts a line or a value that was not stored, keeps its start, and says where.
+func SetAside(at vfs.Node, start []byte, size int, cause string) string {
+	if info := at.Topic().Info(); !info.Deleted {
+		at.Topic().Metrics().Dropped(info.Name)
+	}
+	return whereKept(at.Topic().KeepFragment(at.Path(), cause, start, size))
+}
+
+func whereKept(file string, err error) string {
+	if err != nil {
+		return fmt.Sprintf("write it again; the bytes could not be kept aside: %v", err)
+	}
+	return "the bytes are in " + file
+}
+
+// Printable escapes whatever could forge a line or drive a terminal, and cuts overlong text.
+func Printable(text string) string {
+	const longest = 2000
+	var out strings.Builder
+	for len(text) > 0 && out.Len() < longest {
+		r, size := utf8.DecodeRuneInString(text)
+		if unicode.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+			out.WriteString(text[:size])
+		} else {
+			for _, b := range []byte(text[:size]) {
+				fmt.Fprintf(&out, `\x%02x`, b)
+			}
+		}
+		text = text[size:]
+	}
+	if len(text) > 0 {
+		out.WriteString("...")
+	}
+	return out.String()
+}

@@ -1,0 +1,48 @@
+package topicfile
+
+import (
+	"context"
+	"strings"
+
+	"topicfs/engine"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/ingest"
+	"topicfs/internal/vfs/tree/node"
+)
+
+// Ctl returns the ctl of a topic or a partition.
+func Ctl(folder *node.Base) vfs.File {
+	at := folder.Child("ctl", node.ReadWriteMask, vfs.Flags{Slow: true})
+	at.OwnPermissions("ctl")
+	return node.ControlFile(at, func(_ context.Context, mode vfs.OpenMode) (ingest.LineSink, error) {
+		return node.Commands(func(line string) (func(context.Context) error, error) { return parseCtl(folder, line, mode) }), nil
+	})
+}
+
+func parseCtl(b *node.Base, line string, mode vfs.OpenMode) (func(context.Context) error, error) {
+	on := func(act func(context.Context, int) error) func(context.Context) error {
+		return func(ctx context.Context) error { return act(ctx, b.Partition) }
+	}
+	if (line == "delete" || line == "promote") && b.Partition != engine.AllPartitions {
+		return nil, fault.Invalid.Errorf("%s is for a whole topic", line).Remedy("write it to %s/ctl", b.Topic().Info().Name)
+	}
+	deleter := b.Topic().DeleterFor(mode.User)
+	switch line {
+	case "roll":
+		return on(b.Topic().Roll), nil
+	case "flush":
+		return on(b.Topic().Sync), nil
+	case "clean":
+		return on(b.Topic().Clean), nil
+	case "promote":
+		return func(context.Context) error { return b.Topic().Promote() }, nil
+	case "delete":
+		return deleter.Delete, mode.DeleteRefusal
+	}
+	if words := strings.Fields(line); len(words) > 1 && words[0] == "delete-before" {
+		offset, err := node.ParseDigits("offset", strings.Join(words[1:], " "))
+		return func(ctx context.Context) error { return deleter.DeleteBefore(ctx, b.Partition, offset) }, err
+	}
+	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean, promote, delete or delete-before OFFSET")
+}

@@ -1,0 +1,115 @@
+package topicfile
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
+	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/tree/node"
+	"topicfs/internal/vfs/tree/table"
+)
+
+// Status returns status or status.jsonl.
+func Status(folder *node.Base, name string) vfs.File {
+	build := func(ctx context.Context) (table.Table, error) { return status(ctx, folder) }
+	return &node.Generated{Base: folder.Child(name, node.ReadMask, vfs.Flags{}), Render: table.Render(name, build)}
+}
+
+func status(ctx context.Context, b *node.Base) (table.Table, error) {
+	t := table.Table{Columns: []string{
+		"partition", "start_offset", "end_offset", "stable_offset", "segments", "bytes", "first_timestamp", "last_timestamp",
+	}}
+	replicated, watermarked := false, false
+	reports, err := partitionStatuses(ctx, b)
+	if err != nil {
+		return t, err
+	}
+	for _, r := range reports {
+		row := []table.Cell{table.Number(r.partition)}
+		if r.trouble != nil {
+			b.Env.Report(b.PartitionPath(r.partition), r.trouble)
+		}
+		if r.trouble == nil || r.Replication != nil {
+			row = append(row, statusCells(r.Status)...)
+			replicated, watermarked = replicated || r.Replication != nil, watermarked || r.HighWatermark != nil
+		}
+		t.Rows = append(t.Rows, row)
+	}
+	if replicated {
+		t.Columns = append(t.Columns, "leader", "replicas", "isr")
+	}
+	if watermarked {
+		t.Columns = append(t.Columns, "high_watermark")
+	}
+	for i, row := range t.Rows {
+		t.Rows[i] = append(row, slices.Repeat([]table.Cell{table.Unknown()}, len(t.Columns)-len(row))...)
+	}
+	if awaits, _ := b.Topic().AwaitsPromotion(); awaits { // status answers on a failing disk too
+		t.Columns = append(t.Columns, "cleaning")
+		for i := range t.Rows {
+			t.Rows[i] = append(t.Rows[i], table.Word("awaits-promote"))
+		}
+	}
+	return t, nil
+}
+
+// partitionStatus is one row. A partition that is damaged or offline has blanks, and the others are still shown.
+type partitionStatus struct {
+	source.Status
+	partition int
+	trouble   error
+}
+
+// partitionStatuses asks about several at a time, since on a cluster each takes round trips.
+func partitionStatuses(ctx context.Context, b *node.Base) ([]partitionStatus, error) {
+	const concurrent = 16
+	var rows []partitionStatus
+	absent := b.Topic().Info().Absent
+	for at, end := b.Partitions(); at < end; at++ {
+		if !absent[at] {
+			rows = append(rows, partitionStatus{partition: at})
+		}
+	}
+	var all errgroup.Group
+	var failed atomic.Bool
+	all.SetLimit(concurrent)
+	for i := range rows {
+		all.Go(func() error {
+			if failed.Load() {
+				return nil
+			}
+			row := &rows[i]
+			partition, err := b.Topic().Partition(row.partition)
+			if err == nil {
+				row.Status, err = partition.Status(ctx)
+			}
+			row.trouble = err
+			if err == nil || errors.Is(err, fault.Damaged) || row.Replication != nil {
+				return nil
+			}
+			failed.Store(true)
+			return err
+		})
+	}
+	return rows, all.Wait()
+}
+
+func statusCells(s source.Status) []table.Cell {
+	cells := []table.Cell{
+		table.Number(s.StartOffset), table.Number(s.EndOffset), table.Number(s.StableOffset), table.Number(s.Segments), table.Number(s.Bytes),
+		table.Timestamp(s.FirstTimestamp), table.Timestamp(s.LastTimestamp),
+	}
+	if r := s.Replication; r != nil {
+		cells = append(cells, table.Number(r.Leader), table.Numbers(r.Replicas), table.Numbers(r.ISR))
+	}
+	if s.HighWatermark != nil {
+		cells = append(cells, table.Number(*s.HighWatermark))
+	}
+	return cells
+}

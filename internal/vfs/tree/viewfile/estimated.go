@@ -1,0 +1,233 @@
+package viewfile
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sync/atomic"
+
+	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
+	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/view"
+)
+
+// estimated is the content of a view that is costly to measure. It keeps its text
+// only while it is open, so as not to pin the cache, and otherwise estimates its size.
+type estimated struct {
+	seekable
+	tooLarge atomic.Bool // for the cache, when last tried
+	measured atomic.Pointer[measurement]
+
+	streams          atomic.Int32 // the handles that read from front to back
+	sampledExpansion atomic.Int64 // set before the first of them
+}
+
+// offsets is what a view covers at one time.
+type offsets struct {
+	parts       []view.Part
+	truncations int64
+}
+
+// measurement is some offsets and their true size.
+type measurement struct {
+	offsets
+	size int64
+}
+
+// rest returns how many bytes of a view the measurement still accounts for, and the offsets that it does not. m may be nil.
+func (m *measurement) rest(now offsets) (size int64, rest []view.Part) {
+	grown := func(then, now view.Part) bool {
+		return then.From == now.From && then.To <= now.To && then.Window == now.Window
+	}
+	if m == nil || m.truncations != now.truncations || !slices.EqualFunc(m.parts, now.parts, grown) {
+		return 0, now.parts
+	}
+	rest = slices.Clone(now.parts)
+	for i := range rest {
+		rest[i].From = m.parts[i].To
+	}
+	return m.size, rest
+}
+
+// shows is false of an open text while a partition is offline, since checking it would wait for the broker.
+// Its readers keep it, and the lookup gets a new content.
+func (s *estimated) shows(ctx context.Context, spec view.Spec) bool {
+	if s.text.Load() != nil {
+		if offline, err := anyOffline(ctx, spec.Parts); offline || err != nil {
+			return false
+		}
+	}
+	return s.seekable.shows(ctx, spec)
+}
+
+// Stat guesses only what lies beyond the last true size. With a partition offline it gives the
+// largest estimate rather than wait, so that ls -l works.
+func (s *estimated) Stat(ctx context.Context) (vfs.Stat, error) {
+	if s.text.Load() == nil && s.streams.Load() == 0 {
+		if offline, err := anyOffline(ctx, s.spec.Parts); err != nil {
+			return vfs.Stat{}, err
+		} else if offline {
+			return s.record(maxEstimate, false, s.file.Created), nil
+		}
+	}
+	return s.describe(ctx, false, func(now offsets) (int64, error) {
+		size, rest := s.measured.Load().rest(now)
+		stored, err := sum(ctx, rest, storedBytes)
+		expansion := int64(maxExpansion)
+		if s.streams.Load() > 0 {
+			// Programs that read a whole file allocate its size as soon as they have opened it.
+			expansion = s.sampledExpansion.Load()
+		}
+		size += overestimate(stored, expansion)
+		if s.tooLarge.Load() {
+			const page = 64 << 10 // wc -c trusts the size from stat unless it is a multiple of the page size
+			size = (size/page + 1) * page
+		}
+		return size, err
+	})
+}
+
+// describe gives the true size if the text is open, or may be opened, and fits the cache.
+func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now offsets) (int64, error)) (vfs.Stat, error) {
+	s.users.RLock()
+	defer s.Close()
+	defer s.users.RUnlock()
+	spec, err := asOfNow(ctx, s.spec)
+	if err != nil {
+		return vfs.Stat{}, err
+	}
+	now := offsets{parts: spec.Parts}
+	if now.truncations, err = truncations(ctx, now.parts); err != nil {
+		return vfs.Stat{}, err
+	}
+	if (mayOpen || s.text.Load() != nil) && !s.tooLarge.Load() {
+		if size, err := s.measure(ctx); err == nil {
+			s.measured.Store(&measurement{now, size})
+			return s.record(size, false, s.file.Created), nil
+		} else if !errors.Is(err, fault.Unseekable) {
+			return vfs.Stat{}, err
+		}
+		s.tooLarge.Store(true)
+	}
+	size, err := otherwise(now)
+	if err != nil {
+		return vfs.Stat{}, err
+	}
+	return s.record(size, false, s.file.Created), nil
+}
+
+func (s *estimated) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
+	defer s.Close()
+	handle, err := s.seekable.Open(ctx, mode)
+	if errors.Is(err, fault.Unseekable) {
+		s.tooLarge.Store(true)
+		return s.openFrontToBack(ctx, err)
+	} else if err != nil {
+		return vfs.Handle{}, err
+	}
+	s.tooLarge.Store(false)
+	reader := handle.Reader.(*cursor)
+	s.mu.Lock()
+	resized := reader.size != s.stat.Size
+	s.mu.Unlock()
+	_, _ = s.Stat(ctx)                                       // to keep the true size; a failure only leaves the estimate
+	reader.onClose = func() { s.users.RUnlock(); s.Close() } // the last reader unpins the text
+	return vfs.Handle{Reader: reader, Resized: resized}, nil
+}
+
+func (s *estimated) openFrontToBack(ctx context.Context, cause error) (vfs.Handle, error) {
+	if s.sampledExpansion.Load() == 0 {
+		expansion, err := sampleExpansion(ctx, s.spec)
+		if err != nil {
+			return vfs.Handle{}, err
+		}
+		s.sampledExpansion.Store(expansion)
+	}
+	now := s.spec
+	now.EndAtOpen = true
+	stream, err := view.OpenStream(ctx, now)
+	if err != nil {
+		return vfs.Handle{}, err
+	}
+	return s.frontToBackHandle(stream, cause), nil
+}
+
+func (s *estimated) frontToBackHandle(stream *view.Stream, cause error) vfs.Handle {
+	narrower := s.file.Topic().Info().Name + "/time/-15m"
+	if len(s.spec.Parts) == 1 {
+		narrower = s.file.PartitionPath(s.spec.Parts[0].Number) + "/offset/-1000"
+	}
+	refusal := fault.Unseekable.Errorf("this view can be read only from front to back: %w", cause).
+		Remedy("use cat or grep, a narrower view such as %s, or a larger --cache-bytes", narrower)
+	s.streams.Add(1)
+	return vfs.Handle{Reader: &streamReader{stream: stream, refusal: refusal, onClose: func() { s.streams.Add(-1) }}}
+}
+
+func (s *estimated) Footprint() int {
+	if s.streams.Load() > 0 {
+		return len(s.spec.Parts) * view.PartBytes
+	}
+	return s.seekable.Footprint()
+}
+
+func (s *estimated) Reopen(ctx context.Context, saved vfs.SavedHandle) (vfs.Handle, error) {
+	if fields, _ := saved.Place.Load(); fields == nil {
+		return reopenCursor(ctx, s, saved)
+	}
+	return s.file.reopenStream(ctx, saved.Place, func(stream *view.Stream) vfs.Handle {
+		s.tooLarge.Store(true)
+		s.sampledExpansion.CompareAndSwap(0, maxExpansion)
+		return s.frontToBackHandle(stream, fault.Unseekable)
+	})
+}
+
+// fetched is the content of a cluster's view under ExactSizes. Stat fetches it into
+// the cache, or streams and counts it if it does not fit.
+type fetched struct {
+	estimated
+	counted atomic.Pointer[measurement]
+}
+
+func (s *fetched) Stat(ctx context.Context) (vfs.Stat, error) {
+	return s.describe(ctx, true, func(now offsets) (int64, error) {
+		size, rest := s.counted.Load().rest(now)
+		more, err := sum(ctx, rest, s.count)
+		if err == nil {
+			s.counted.Store(&measurement{now, size + more})
+		}
+		return size + more, err
+	})
+}
+
+func (s *fetched) count(ctx context.Context, part view.Part) (int64, error) {
+	found, err := readSizes(ctx, part, s.spec.Format.Measure(part.Number), math.MaxInt64)
+	return found.text, err
+}
+
+// anyOffline reports soon whether measuring some parts would have to wait for a broker to come back.
+func anyOffline(ctx context.Context, parts []view.Part) (bool, error) {
+	for _, part := range parts {
+		if p, ok := part.Partition.(source.Replicated); ok {
+			if offline, err := p.Offline(ctx); offline || err != nil {
+				return offline, err
+			}
+		}
+	}
+	return false, nil
+}
+
+// truncations returns a number that grows whenever offsets of some parts may have gone to other records.
+func truncations(ctx context.Context, parts []view.Part) (total int64, err error) {
+	for _, part := range parts {
+		if p, ok := part.Partition.(source.Replicated); ok {
+			count, err := p.Truncations(ctx)
+			if err != nil {
+				return 0, err
+			}
+			total += count
+		}
+	}
+	return total, nil
+}
