@@ -75,7 +75,7 @@ func (f *filesystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fu
 	}
 	defer f.nodes.done(n)
 	ctx := f.requestContext(cancel)
-	if f.notifier.isHelper(in.Pid) {
+	if f.helper.Is(in.Pid) {
 		return f.replyAttr(ctx, in.Uid, n, f.statForTouch, out)
 	}
 	if err := f.setAttr(ctx, n, in); err != nil {
@@ -106,7 +106,7 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 	if err := checkKeys(n.Node, &in.InHeader, vfs.MayWrite); err != nil {
 		return err
 	}
-	// Only a file that takes writes can be touched or truncated, which only a key heeds.
+	// Opening checks that the file takes writes. Touching it changes nothing, and truncating changes only a key.
 	h, err := n.content.Open(ctx, vfs.OpenMode{Write: true, User: in.Uid})
 	if errors.Is(err, fault.Denied) {
 		return fault.NotPermitted.Errorf("%w", err)
@@ -119,4 +119,80 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 		err = h.Writer.Truncate(int64(size))
 	}
 	return errors.Join(err, h.Writer.Finish(ctx))
+}
+
+// statFunc measures a file for a reply, and keeps the node's kernelSize in step with it.
+type statFunc func(context.Context, *node) (vfs.Stat, error)
+
+// grows reports whether a file can get longer without the kernel's knowledge. An append
+// file has no size, and a key's follows its writer.
+func (n *node) grows() bool { return n.content != nil && !n.Flags().Appends && !n.Flags().OneValue }
+
+// statFor picks the way to answer a thread's LOOKUP or GETATTR.
+func (f *filesystem) statFor(thread uint32) statFunc {
+	if f.helper.Is(thread) {
+		return f.statForHelper
+	}
+	return f.stat
+}
+
+func (f *filesystem) stat(ctx context.Context, n *node) (vfs.Stat, error) {
+	return f.statAnd(ctx, n, func() {})
+}
+
+func (f *filesystem) statForSetAttr(ctx context.Context, n *node) (vfs.Stat, error) {
+	return f.statAnd(ctx, n, func() { n.size.hold(setAttrTimeout) })
+}
+
+// statAnd measures a file, gives the kernel its size, and calls next before another request can change that.
+func (f *filesystem) statAnd(ctx context.Context, n *node, next func()) (vfs.Stat, error) {
+	if !n.grows() {
+		n.size.awaitSetAttr() // or the helper's reply could bring back the size of a key's old value
+		return f.statKey(ctx, n)
+	}
+	if err := n.size.lock(ctx); err != nil {
+		return vfs.Stat{}, err
+	}
+	defer n.size.unlock()
+	stat, err := n.content.Stat(ctx)
+	if err == nil {
+		n.size.set(f.conn, n.id, stat)
+		next()
+	}
+	return stat, err
+}
+
+func (f *filesystem) statForHelper(ctx context.Context, n *node) (vfs.Stat, error) {
+	return f.statUnchanged(ctx, n, func() {})
+}
+
+func (f *filesystem) statForTouch(ctx context.Context, n *node) (vfs.Stat, error) {
+	return f.statUnchanged(ctx, n, func() { f.helper.WhenDone(n.size.hold(helperTimeout)) })
+}
+
+// statUnchanged is statAnd for the helper, which leaves the kernel's size as it is:
+// those who hear its event will ask for the new one.
+func (f *filesystem) statUnchanged(ctx context.Context, n *node, next func()) (vfs.Stat, error) {
+	if !n.grows() {
+		next()
+		return f.statKey(ctx, n)
+	}
+	if err := n.size.lock(ctx); err != nil {
+		return vfs.Stat{}, err
+	}
+	defer n.size.unlock()
+	// The file is measured for its mtime. That may fail for a node that has lost its name, so such a one keeps its old mtime.
+	if n.size.inherited || f.nodes.isNewest(n) {
+		now, err := n.content.Stat(ctx)
+		if err != nil {
+			return vfs.Stat{}, err
+		}
+		if n.size.modified.IsZero() {
+			n.size.set(f.conn, n.id, now)
+		}
+		n.size.modified = now.Modified
+	}
+	size, _ := n.size.get()
+	next()
+	return vfs.Stat{Size: size, Modified: n.size.modified}, nil
 }

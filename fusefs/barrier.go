@@ -18,9 +18,9 @@ const maxReleaseWait = 100 * time.Millisecond
 // bytes pending counts as a pending close until the handle's next WRITE or its RELEASE,
 // and others who use the topic wait for that.
 //
-// A copy of a descriptor is closed by each child that exits, so a script could keep others waiting
-// without end. Once they have waited for a handle in vain, they wait only for a RELEASE that the
-// kernel has sent. It does that before the last close returns, unless another thread or a new
+// Each child that exits closes its copy of a descriptor, so a script's FLUSHes could keep others waiting
+// without end. Once a wait for a handle has ended without its RELEASE, others therefore wait only if the
+// kernel has sent that already. It does so before the last close returns, unless another thread or a new
 // child still has the file just then.
 type closeBarrier struct {
 	// awaitReleases returns once releasing has been called for each RELEASE that was sent before the caller's request.
@@ -40,6 +40,7 @@ type pendingClose struct {
 	awaited  bool
 }
 
+// set notes a close with bytes pending. storing says that it is the RELEASE.
 func (b *closeBarrier) set(h *handle, storing bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -62,6 +63,7 @@ func (b *closeBarrier) set(h *handle, storing bool) {
 	b.count.Add(1)
 }
 
+// clear ends a handle's pending close, since its bytes are stored or it is in use again.
 func (b *closeBarrier) clear(h *handle) {
 	if h.pendingClose.Load() == nil {
 		return
@@ -97,7 +99,8 @@ func (b *closeBarrier) remove(c *pendingClose) {
 		return
 	}
 	topic := c.handle.node.Topic()
-	if delete(b.byTopic[topic], c); len(b.byTopic[topic]) == 0 {
+	delete(b.byTopic[topic], c)
+	if len(b.byTopic[topic]) == 0 {
 		delete(b.byTopic, topic)
 	}
 	b.count.Add(-1)
@@ -123,7 +126,8 @@ func (b *closeBarrier) wait(ctx context.Context, at vfs.Node) error {
 	return nil
 }
 
-// toWaitFor leaves out the closes that count only if their RELEASE has been sent, and reports whether there are any.
+// toWaitFor returns the pending closes of a topic, or of all if it is nil. It leaves out those of handles
+// that were once waited for in vain, unless their RELEASE has come. doubtful says that it has left some out.
 func (b *closeBarrier) toWaitFor(only *engine.Topic) (deadlines map[*pendingClose]time.Time, doubtful bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -137,7 +141,8 @@ func (b *closeBarrier) toWaitFor(only *engine.Topic) (deadlines map[*pendingClos
 				doubtful = true
 				continue
 			}
-			if c.awaited = true; c.deadline.IsZero() {
+			c.awaited = true
+			if c.deadline.IsZero() {
 				c.deadline = time.Now().Add(maxReleaseWait)
 			}
 			deadlines[c] = c.deadline
@@ -154,7 +159,8 @@ func (b *closeBarrier) await(ctx context.Context, c *pendingClose, deadline time
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-timeUp:
-			if b.awaitReleases(); b.giveUp(c) {
+			b.awaitReleases()
+			if b.giveUp(c) {
 				return nil
 			}
 		}
@@ -169,8 +175,8 @@ func (b *closeBarrier) giveUp(c *pendingClose) bool {
 	return !c.storing
 }
 
-// afterCloses waits at the close barrier, and only then starts the request's context, so
-// that nothing which a cluster said before the wait can answer it.
+// afterCloses waits at the close barrier, and only then starts the request's context, so that
+// the request is not answered from what a cluster said before those lines were stored.
 func (f *filesystem) afterCloses(cancel <-chan struct{}, at vfs.Node) (context.Context, error) {
 	if f.barrier.count.Load() > 0 {
 		if err := f.barrier.wait(f.requestContext(cancel), at); err != nil {

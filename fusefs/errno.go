@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"syscall"
@@ -27,8 +28,8 @@ func errnoOf(err error) syscall.Errno {
 	case errors.Is(err, vfs.ErrNoPages):
 		return syscall.EINVAL
 	case errors.As(err, &kind):
-		// A source that has stored or sent anything gives a kind, so it never ends in EINTR.
-		return errnoOfKind(kind)
+		// This comes before EINTR, after which callers write again. A source that has stored or sent anything gives a kind.
+		return cmp.Or(errnoOfKind[kind], syscall.EIO)
 	case errors.Is(err, context.Canceled):
 		return syscall.EINTR
 	case errors.Is(err, context.DeadlineExceeded):
@@ -37,40 +38,22 @@ func errnoOf(err error) syscall.Errno {
 	return syscall.EIO
 }
 
-func errnoOfKind(kind fault.Kind) syscall.Errno {
-	switch kind {
-	case fault.Invalid:
-		return syscall.EINVAL
-	case fault.TooLarge:
-		return syscall.EMSGSIZE
-	case fault.NoSpace:
-		return syscall.ENOSPC
-	case fault.Stale:
-		return syscall.ESTALE
-	case fault.ReadOnly:
-		return syscall.EROFS
-	case fault.Denied:
-		return syscall.EACCES
-	case fault.NotPermitted:
-		return syscall.EPERM
-	case fault.NotFound:
-		return syscall.ENOENT
-	case fault.Exists:
-		return syscall.EEXIST
-	case fault.NotEmpty:
-		return syscall.ENOTEMPTY
-	case fault.Busy:
-		return syscall.EBUSY
-	case fault.Timeout:
-		return syscall.ETIMEDOUT
-	case fault.OverLimit:
-		return syscall.EDQUOT
-	case fault.Unseekable:
-		return syscall.ESPIPE
-	case fault.Closed:
-		return syscall.ESHUTDOWN
-	}
-	return syscall.EIO
+var errnoOfKind = map[fault.Kind]syscall.Errno{
+	fault.Invalid:      syscall.EINVAL,
+	fault.TooLarge:     syscall.EMSGSIZE,
+	fault.NoSpace:      syscall.ENOSPC,
+	fault.Stale:        syscall.ESTALE,
+	fault.ReadOnly:     syscall.EROFS,
+	fault.Denied:       syscall.EACCES,
+	fault.NotPermitted: syscall.EPERM,
+	fault.NotFound:     syscall.ENOENT,
+	fault.Exists:       syscall.EEXIST,
+	fault.NotEmpty:     syscall.ENOTEMPTY,
+	fault.Busy:         syscall.EBUSY,
+	fault.Timeout:      syscall.ETIMEDOUT,
+	fault.OverLimit:    syscall.EDQUOT,
+	fault.Unseekable:   syscall.ESPIPE,
+	fault.Closed:       syscall.ESHUTDOWN,
 }
 
 // isRoutine reports whether err only tells the caller to try again or another way.

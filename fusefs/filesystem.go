@@ -23,11 +23,13 @@ type filesystem struct {
 	session    *keeper.Session // nil without a keeper
 	metrics    *metrics.Metrics
 	conn       *kernel.Conn
-	notifier   *notifier
+	helper     helper
 	rootAccess engine.Access
 	mountFlags uintptr
 	// onCluster says that requests wait on the network, and that others change the topics too.
 	onCluster bool
+	// slowSource says that a request may wait on a cluster, or scan a broker's folder.
+	slowSource bool
 	// cacheTimeout is how long the kernel may keep what changes only through the mount.
 	cacheTimeout time.Duration
 
@@ -53,6 +55,7 @@ func newFilesystem(t *tree.Tree, session *keeper.Session, rootAccess engine.Acce
 		metrics:       m,
 		rootAccess:    rootAccess,
 		onCluster:     t.Traits().Remote,
+		slowSource:    t.Traits().Remote || t.Traits().CostlySizes,
 		cacheTimeout:  time.Hour,
 		nodes:         newNodeTable(t.Root(), session.State()),
 	}
@@ -73,16 +76,17 @@ func (f *filesystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.Statf
 	return fuse.OK
 }
 
-// requestContext returns the context of a request. It can end only where the request may wait on a
-// cluster or scan a broker's folder, so that a change to a data folder is never left half done.
+// requestContext returns the context of a request. Only with a slow source can it be cancelled,
+// so that a change to a data folder is never left half done.
 func (f *filesystem) requestContext(cancel <-chan struct{}) context.Context {
-	if f.onCluster || f.tree.Traits().CostlySizes {
+	if f.slowSource {
 		return f.queryContext(cancel)
 	}
 	return context.Background()
 }
 
-// queryContext is for a request that changes nothing. Measuring any view may wait on a schema registry.
+// queryContext is for a request that changes nothing. It can always be cancelled, since with
+// any source a view may wait on a schema registry.
 func (f *filesystem) queryContext(cancel <-chan struct{}) context.Context {
 	if f.onCluster {
 		return engine.AsOfNow(interruptible(cancel))

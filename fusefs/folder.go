@@ -73,8 +73,8 @@ func (f *filesystem) Rmdir(cancel <-chan struct{}, in *fuse.InHeader, name strin
 	})
 }
 
-// noteCtlWrite follows a write that may have deleted the topic. The kernel keeps the topic's name, so it is made to
-// ask about the folder, which GetAttr then calls stale. Dropping the name itself would wait for the root's lock.
+// noteCtlWrite follows a write that may have deleted the topic. The kernel has the topic's name cached, and dropping
+// that would wait for the root's lock. So the folder's attributes are dropped, and the next GETATTR gets ESTALE.
 func (f *filesystem) noteCtlWrite(h *handle) {
 	if h.node.isCtl() && h.node.Topic().Info().Deleted {
 		f.conn.DropAttributes(h.node.dentry.parent)

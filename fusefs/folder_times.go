@@ -12,10 +12,10 @@ import (
 // folder in a path, so they stay cached, and a write drops them only when it moves the mtime.
 
 const (
-	// mtimeStep is the least that a folder's mtime moves, so that a busy writer seldom drops it.
+	// mtimeStep is the least that a folder's mtime moves, so that a busy writer seldom has to drop the cached one.
 	mtimeStep = 100 * time.Millisecond
-	// folderTimeout is how long we keep an mtime, and the kernel after that. Until then it misses
-	// the appends that do not come through the mount.
+	// folderTimeout is how long the server caches an mtime, and then how long the kernel does.
+	// Appends that do not come through the mount show only after that.
 	folderTimeout = 500 * time.Millisecond
 )
 
@@ -31,7 +31,7 @@ type cachedTime struct {
 }
 
 // of returns the mtime to give the kernel for a folder in a topic. Finding it may visit every partition,
-// so it is kept for a while: beside a listener, each path that is opened looks up its topic anew.
+// so it is kept for a while. That matters with --listen, where each open looks its topic up anew.
 func (t *folderTimes) of(n *node, folder vfs.Folder) time.Time {
 	t.mu.Lock()
 	if last := t.cached[n.Topic()][n]; last != nil && time.Now().Before(last.until) {
@@ -65,7 +65,8 @@ func (t *folderTimes) forget(n *node) {
 }
 
 func (t *folderTimes) remove(n *node) {
-	if delete(t.cached[n.Topic()], n); len(t.cached[n.Topic()]) == 0 {
+	delete(t.cached[n.Topic()], n)
+	if len(t.cached[n.Topic()]) == 0 {
 		delete(t.cached, n.Topic())
 	}
 }

@@ -4,31 +4,31 @@ import (
 	"context"
 	"errors"
 	"math"
-	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/fusefs/internal/inotify"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
 )
 
-// helperFilter answers the requests by which the helper acts out a change to a key or a part,
+// helperFilter answers the requests by which the helper replays a change to a key or a part,
 // so that they raise inotify events and change nothing. It refuses those of an earlier
 // server's helper, which would be taken for real changes, and passes all others on.
 type helperFilter struct{ *filesystem }
 
 // noHandle is in no table, so FLUSH and RELEASE pass over it.
-var noHandle = fuse.OpenOut{Fh: math.MaxUint64, OpenFlags: fuse.FOPEN_DIRECT_IO | fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH} //nolint:gochecknoglobals // a constant
+var noHandle = fuse.OpenOut{Fh: math.MaxUint64, OpenFlags: fuse.FOPEN_DIRECT_IO | fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH}
 
 func (f helperFilter) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	if !f.notifier.isHelper(in.Pid) {
+	if !f.helper.Is(in.Pid) {
 		return f.filesystem.Lookup(cancel, in, name, out)
 	}
-	at, change := dentry{in.NodeId, name}, f.notifier.acting.Load()
+	at, change := dentry{in.NodeId, name}, f.helper.acting.Load()
 	switch {
-	case at == dentry{fuse.FUSE_ROOT_ID, greetingName}:
-		return fuse.Status(greeting)
+	case at == dentry{fuse.FUSE_ROOT_ID, inotify.GreetingName}:
+		return fuse.Status(inotify.Greeting)
 	case change == nil || at != dentry{change.folder, change.Name}:
 		return f.filesystem.Lookup(cancel, in, name, out)
 	case change.Created:
@@ -37,7 +37,7 @@ func (f helperFilter) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name str
 	return f.fillChangedEntry(at, change.Deleted, out)
 }
 
-// fillChangedEntry fails if the file has been made or removed since the change that is being acted out.
+// fillChangedEntry fails if the file has been made or removed since the change that is being replayed.
 func (f helperFilter) fillChangedEntry(at dentry, deleted bool, out *fuse.EntryOut) fuse.Status {
 	return f.inFolder(at.parent, func(parent *node, folder vfs.Folder) fuse.Status {
 		ctx := context.Background()
@@ -80,7 +80,7 @@ func (f helperFilter) changedNode(ctx context.Context, parent *node, at dentry, 
 	return nil, nil, fault.NotFound
 }
 
-// statAsKnown repeats the kernel's own size, for a file that is past measuring.
+// statAsKnown repeats the size that the kernel has, for a deleted file, which cannot be measured.
 func statAsKnown(_ context.Context, n *node) (vfs.Stat, error) {
 	size, _ := n.size.get()
 	return vfs.Stat{Size: size, Modified: time.Now()}, nil
@@ -98,10 +98,10 @@ func isAbsent(ctx context.Context, folder vfs.Folder, name string) bool {
 }
 
 func (f helperFilter) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	if f.notifier.isFormerHelper(in.Pid) {
+	if f.helper.IsFormer(in.Pid) {
 		return fuse.ENOENT
 	}
-	if !f.notifier.isHelper(in.Pid) {
+	if !f.helper.Is(in.Pid) {
 		return f.filesystem.Create(cancel, in, name, out)
 	}
 	out.OpenOut = noHandle
@@ -109,20 +109,20 @@ func (f helperFilter) Create(cancel <-chan struct{}, in *fuse.CreateIn, name str
 }
 
 func (f helperFilter) Mknod(cancel <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	if f.notifier.isFormerHelper(in.Pid) {
+	if f.helper.IsFormer(in.Pid) {
 		return fuse.ENOENT
 	}
-	if !f.notifier.isHelper(in.Pid) {
+	if !f.helper.Is(in.Pid) {
 		return f.filesystem.Mknod(cancel, in, name, out)
 	}
 	return f.fillChangedEntry(dentry{in.NodeId, name}, false, out)
 }
 
 func (f helperFilter) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	if f.notifier.isFormerHelper(in.Pid) {
+	if f.helper.IsFormer(in.Pid) {
 		return fuse.ENOENT
 	}
-	if !f.notifier.isHelper(in.Pid) {
+	if !f.helper.Is(in.Pid) {
 		return f.filesystem.Open(cancel, in, out)
 	}
 	*out = noHandle
@@ -130,10 +130,10 @@ func (f helperFilter) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 }
 
 func (f helperFilter) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	if f.notifier.isFormerHelper(in.Pid) {
+	if f.helper.IsFormer(in.Pid) {
 		return fuse.ENOENT
 	}
-	if !f.notifier.isHelper(in.Pid) {
+	if !f.helper.Is(in.Pid) {
 		return f.filesystem.Unlink(cancel, in, name)
 	}
 	f.nodes.unname(dentry{in.NodeId, name})
@@ -141,14 +141,8 @@ func (f helperFilter) Unlink(cancel <-chan struct{}, in *fuse.InHeader, name str
 }
 
 func (f helperFilter) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	if f.notifier.isFormerHelper(in.Pid) {
+	if f.helper.IsFormer(in.Pid) {
 		return fuse.ENOENT
 	}
 	return f.filesystem.SetAttr(cancel, in, out)
 }
-
-// Only its own daemon answers the helper's lookup of greetingName with greeting.
-const (
-	greetingName = ".topicfs helper"
-	greeting     = syscall.EALREADY
-)

@@ -37,7 +37,7 @@ func errNotKeys(done string) error {
 func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	f.undoEarlierOpen(&in.InHeader)
 	return f.inKeys(cancel, &in.InHeader, name, "created", func(ctx context.Context, keys vfs.Keys) error {
-		// The kernel lets whoever makes a file read it, and the descriptor would see others' later values.
+		// The kernel does not check whether a file's creator may read it, and the descriptor could read others' later values.
 		if err := checkKeys(keys, &in.InHeader, wantedBy(in.Flags)&vfs.MayRead); err != nil {
 			return err
 		}
@@ -94,7 +94,7 @@ func (f *filesystem) Rename(cancel <-chan struct{}, in *fuse.RenameIn, name, new
 	})
 }
 
-// afterNameChange follows a removal or a rename, which open descriptors of the keys go along with.
+// afterNameChange follows a removal or a rename. That has changed the open descriptors of those keys too, so they are saved.
 func (f *filesystem) afterNameChange(ctx context.Context, keys vfs.Keys, err error) error {
 	f.saveOpenKeys(keys.Topic())
 	f.noteAppend(keys.Topic())

@@ -94,7 +94,7 @@ func (f *filesystem) list(cancel <-chan struct{}, h *handle, folder vfs.Folder, 
 // turnTo makes a listing of keys/ hold count names from an offset on, or as many as there are.
 func (l *listing) turnTo(ctx context.Context, keys vfs.Keys, offset uint64, count int) error {
 	for {
-		// The last name is kept, since the next ones are found by it.
+		// The last name is kept, since ListAfter starts from it.
 		passed := min(offset, l.end()-1) - l.at
 		l.entries, l.at = l.entries[passed:], l.at+passed
 		if l.end() > offset && l.end()-offset >= uint64(count) {

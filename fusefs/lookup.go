@@ -23,17 +23,10 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 		if ctx.Done() == nil {
 			ctx = f.queryContext(cancel)
 		}
-		var n *node
-		if f.notifier.isHelper(in.Pid) {
-			n = f.lookUpForHelper(dentry{parent.id, name})
-		}
-		if n == nil && f.needsOwnNode(folder, in.Pid) {
-			n, err = f.lookUpOwnNode(ctx, parent, folder, name)
-		} else if n == nil {
-			n, err = f.lookUp(ctx, parent, folder, name)
-		}
+		n, err := f.lookUpFor(ctx, in.Pid, parent, folder, name)
 		if err == nil {
-			if err = f.fillEntryAs(ctx, n, f.statFor(in.Pid), out); !f.notifier.isHelper(in.Pid) {
+			err = f.fillEntryAs(ctx, n, f.statFor(in.Pid), out)
+			if !f.helper.Is(in.Pid) {
 				cacheKeys(n, out)
 			}
 			f.nodes.done(n)
@@ -63,6 +56,30 @@ func (f *filesystem) inFolder(id uint64, serve func(*node, vfs.Folder) fuse.Stat
 		return fuse.ENOTDIR
 	}
 	return serve(n, folder)
+}
+
+// lookUpFor is lookUp for a thread's LOOKUP, which may need another node than the name's usual one.
+func (f *filesystem) lookUpFor(ctx context.Context, thread uint32, parent *node, folder vfs.Folder, name string) (*node, error) {
+	at := dentry{parent.id, name}
+	if f.helper.Is(thread) {
+		if n := f.lookUpForHelper(at); n != nil {
+			return n, nil
+		}
+	}
+	if !f.needsOwnNode(folder, thread) {
+		return f.lookUp(ctx, parent, folder, name)
+	}
+	found, err := folder.Lookup(ctx, name)
+	var content vfs.Content
+	if file, ok := found.(vfs.File); ok && err == nil {
+		content, err = file.Load(ctx, nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	n := newNode(found, at, content)
+	f.nodes.add(n, false)
+	return n, nil
 }
 
 // lookUp returns the node that a name means now, with the caller as its user.
@@ -96,7 +113,7 @@ func (f *filesystem) nodeFor(ctx context.Context, at dentry, found vfs.Node) (*n
 		return nil, err
 	}
 	n := newNode(found, at, content)
-	f.nodes.add(n)
+	f.nodes.add(n, true)
 	f.watch(ctx, n, false)
 	return n, nil
 }
@@ -116,8 +133,8 @@ func (n *node) retired() bool {
 	if !n.grows() || n.writable() {
 		return false
 	}
-	// Other programs' lookups would move the end under a sendfile or a mapping. And while
-	// a file grows the kernel drops the replies about it, and would keep the old mode.
+	// Another program's lookup would raise the size while a sendfile or a mapping uses the page cache. A new
+	// mode needs a new node too: while a file grows, the kernel discards replies about it, and keeps the old mode.
 	_, paged := n.size.get()
 	return paged && n.opens.Load() > 0 || n.access != n.Access()
 }
@@ -133,7 +150,7 @@ func (n *node) fits(ctx context.Context, content vfs.Content) bool {
 	return err == nil && stat.Size >= size
 }
 
-// writable files keep their node, or a watch on one would miss the next write.
+// writable reports whether a file takes writes. Such a file keeps its node, or a watch on it would miss the next write.
 func (n *node) writable() bool { return n.Access().Mode&0o222 != 0 }
 
 // fillEntry describes a node to the kernel, which then holds a reference to it.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -14,10 +15,7 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-const (
-	subtype   = "topicfs"
-	withoutIt = "topicfs cat, ls and append work without FUSE"
-)
+const withoutIt = "topicfs cat, ls and append work without FUSE"
 
 // ClearDead detaches a topicfs mount whose daemon has gone, and reports whether
 // there was one. A live one is fault.Busy.
@@ -27,8 +25,8 @@ func ClearDead(mountpoint string) (cleared bool, err error) {
 		return false, nil
 	}
 	for err == nil {
-		var entry *mountEntry
-		if entry, err = findMount(mountpoint); entry == nil {
+		var device string
+		if device, err = kernel.FindMount(mountpoint); device == "" {
 			break
 		}
 		// stat could succeed from the kernel's cache.
@@ -50,36 +48,42 @@ func Unmount(mountpoint string) error {
 	if err != nil {
 		return err
 	}
-	entry, err := findMount(mountpoint)
+	device, err := kernel.FindMount(mountpoint)
 	if err != nil {
 		return err
 	}
-	if entry == nil {
+	if device == "" {
 		return fault.NotFound.Errorf("topicfs is not mounted on %s", mountpoint)
 	}
 	return kernel.Detach(mountpoint)
 }
 
-type mountEntry struct{ device string }
-
-// findMount returns nil unless the topmost mount at a canonical path is topicfs.
-func findMount(mountpoint string) (*mountEntry, error) {
-	table, err := os.ReadFile("/proc/self/mountinfo")
+// canonical resolves a path as the kernel lists it, even where a dead mount cannot be entered.
+func canonical(path string) (string, error) {
+	path, err := filepath.Abs(path)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	escaped := strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace(mountpoint)
-	var found *mountEntry
-	for line := range strings.Lines(string(table)) {
-		before, after, _ := strings.Cut(line, " - ")
-		if fields := strings.Split(before, " "); len(fields) > 4 && fields[4] == escaped {
-			found = nil
-			if strings.HasPrefix(after, "fuse."+subtype+" ") {
-				found = &mountEntry{device: fields[2]}
-			}
+	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err != nil {
+		return "", err
+	}
+	path = filepath.Join(parent, filepath.Base(path))
+	const maxLinks = 40 // as in the kernel
+	for range maxLinks {
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
 		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(path), target)
+		}
+		if parent, err = filepath.EvalSymlinks(filepath.Dir(filepath.Clean(target))); err != nil {
+			return "", err
+		}
+		path = filepath.Join(parent, filepath.Base(target))
 	}
-	return found, nil
+	return path, nil
 }
 
 var selinuxOption = regexp.MustCompile(`^((?:fs|def|root)?context)="?([^"]+)"?$`)
@@ -149,4 +153,28 @@ func explainMountError(mountpoint string, opts Options, err error) error {
 		return failure.Remedy("--allow-other needs the line user_allow_other in /etc/fuse.conf")
 	}
 	return failure.Remedy("you need write access to the mount point; %s", withoutIt)
+}
+
+// checkMountpoint refuses a mount that would hide files, or lie in its own source's folder.
+func checkMountpoint(mountpoint, folder string) error {
+	entries, err := os.ReadDir(mountpoint)
+	if err != nil {
+		return err
+	}
+	if len(entries) > 0 {
+		return fault.Invalid.Errorf("the mount point %s is not empty, and a mount would hide %s", mountpoint, entries[0].Name())
+	}
+	if folder == "" {
+		return nil
+	}
+	if mountpoint, err = canonical(mountpoint); err != nil {
+		return err
+	}
+	if folder, err = canonical(folder); err != nil {
+		return err
+	}
+	if path, err := filepath.Rel(folder, mountpoint); err == nil && filepath.IsLocal(path) {
+		return fault.Invalid.Errorf("the mount point %s lies in the source's folder %s", mountpoint, folder)
+	}
+	return nil
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // These bound the nodes that are kept for names such as offset/N, of which there is no end.
-// The kernel looks those up before each use, and again after ESTALE.
+// Dropping one is safe: the kernel looks such a name up before each use, and again after ESTALE.
 const (
 	maxEvictableNodes = 1024
 	maxEvictableBytes = 32 << 20
@@ -109,13 +109,16 @@ func (t *nodeTable) done(n *node) {
 	unused.close()
 }
 
-// add makes a node the newest of its name, and its caller a user.
-func (t *nodeTable) add(n *node) {
+// add gives a node its id, and makes the caller its user. If it takes its name, later lookups find it.
+func (t *nodeTable) add(n *node, takesName bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastID++
 	n.id, n.users = t.lastID, 1
-	t.byID[n.id], t.byDentry[n.dentry] = n, n
+	t.byID[n.id] = n
+	if takesName {
+		t.byDentry[n.dentry] = n
+	}
 }
 
 // swap gives a node new content if the caller is its only user.

@@ -56,7 +56,7 @@ func (f *filesystem) fill(ctx context.Context, h *handle, in *fuse.ReadIn, p []b
 	position := int64(in.Offset)
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
-	f.notifier.needHelper() // for abortIfStuck
+	f.helper.Start() // it aborts the mount if this server is killed while a notification waits for this page
 	return h.node.size.fill(in.Pid, position, len(p), func() (int, error) { return h.Reader.Fill(ctx, p, position) })
 }
 

@@ -15,7 +15,7 @@ import (
 const (
 	// missGap is how long a path that fails is not reported again. One command may look it up several times.
 	missGap = time.Second
-	// hintGap is that for a name which is mistyped, and which a prompt or a loop may try without end.
+	// hintGap is the same for a mistyped name, which a shell's prompt or a loop may try without end.
 	hintGap = time.Minute
 	// maxHints is how many mistyped names in one folder a user hears of within hintGap.
 	maxHints = 30
@@ -36,12 +36,12 @@ func (f *filesystem) refuse(user uint32, path string, err error) fuse.Status {
 	return fuse.Status(errno)
 }
 
-// miss is refuse for a path that leads nowhere. A name that is merely absent is no
-// refusal, and nor is one in a deleted topic, which the kernel looks up afresh.
+// miss is refuse for a lookup or a stat that failed. It does not report a name that is merely absent,
+// unless the error has a hint, or one in a deleted topic, which the kernel will look up afresh.
 func (f *filesystem) miss(user uint32, at *node, name string, err error) fuse.Status {
 	topic, notFound := at.Topic(), errors.Is(err, fault.NotFound)
 	if notFound && fault.RemedyOf(err) == "" || topic != nil && topic.Info().Deleted ||
-		!f.misses.admit(missedPath{user, at.Inode(), name}, notFound, time.Now()) {
+		!f.misses.shouldReport(missedPath{user, at.Inode(), name}, notFound, time.Now()) {
 		return fuse.Status(errnoOf(err))
 	}
 	return f.refuse(user, vfs.Join(at.Path(), name), err)
@@ -65,8 +65,8 @@ type missCount struct {
 	until    time.Time
 }
 
-// admit reports whether a miss is to be reported.
-func (m *misses) admit(path missedPath, hint bool, now time.Time) bool {
+// shouldReport counts a miss, unless it comes too soon after others.
+func (m *misses) shouldReport(path missedPath, hint bool, now time.Time) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.counts) >= maxMisses {

@@ -12,6 +12,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/fusefs/internal/inotify"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
 	"topicfs/internal/keeper"
@@ -32,7 +33,7 @@ func (m *savedMount) load() error {
 	m.rootAccess = engine.Access{UID: uint32(fields.Uint()), GID: uint32(fields.Uint()), Mode: fs.FileMode(fields.Uint())}
 	m.servers = fields.Uint() + 1
 	for range fields.Count() {
-		if thread := uint32(fields.Uint()); runsHelper(thread) {
+		if thread := uint32(fields.Uint()); inotify.Runs(thread) {
 			m.helpers = append(m.helpers, thread)
 		}
 	}
@@ -40,24 +41,23 @@ func (m *savedMount) load() error {
 }
 
 // takeOver restores what an earlier server left, if there was one, and gets ready for the next.
-func (s *Server) takeOver(session *keeper.Session) error {
+func (s *Server) takeOver(session *keeper.Session) {
 	f := s.fs
 	f.nodes.lastID += s.servers << nodeIDsShift
 	f.handles.lastSerial = s.servers << serialsShift
-	f.notifier.former = slices.Clone(s.helpers)
-	f.notifier.started = func(thread uint32) {
+	f.helper.Former = slices.Clone(s.helpers)
+	f.helper.OnStart = func(thread uint32) {
 		s.helpers = append(s.helpers, thread)
 		s.save()
 	}
 	if f.conn.CanResend() {
-		f.notifier.keeper = session.Keeper
+		f.helper.Keeper = session.Keeper
 	}
 	s.save()
 	session.OnLeave(f.conn.Suspend)
 	if session.Succeeds() {
 		f.restore()
 	}
-	return nil
 }
 
 // savedFiles is some of the nodes that a predecessor left, and their handles.

@@ -7,23 +7,22 @@ package fusefs
 
 import (
 	"cmp"
-	"errors"
 	"io/fs"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/fusefs/internal/inotify"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/savestate"
 	"topicfs/internal/keeper"
 	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs/tree/selfdir"
 )
 
 // Options says how to mount.
@@ -47,6 +46,27 @@ type Server struct {
 	close  func() error
 }
 
+// MountEngine mounts an open source on an empty folder, and returns once it is usable.
+// The program may go on using e. Close the Server first, and then e.
+//
+// The files are for other processes. One that uses its own mount can deadlock, and
+// then cannot be killed.
+func MountEngine(e *engine.Engine, mountpoint string, opts Options) (*Server, error) {
+	opened, folder := e.Options(), e.Source().Traits().Folder
+	if _, err := ClearDead(mountpoint); err != nil {
+		return nil, err
+	}
+	if err := checkMountpoint(mountpoint, folder); err != nil {
+		return nil, err
+	}
+	refusals := selfdir.NewErrorLog(cmp.Or(opts.Log, opened.Log).Handler())
+	opts.Log = slog.New(refusals)
+	opts.Source, opts.ReadOnly = cmp.Or(opts.Source, folder), opts.ReadOnly || opened.ReadOnly
+	return Mount(tree.New(e, tree.Options{
+		Settings: opened.Settings, Log: opts.Log, Errors: refusals, Now: opened.Now, SharedEngine: true,
+	}), nil, mountpoint, opts)
+}
+
 // Mount clears a dead topicfs mount from the mount point, mounts the tree there, and
 // returns once it is usable. The root takes the mount point's owner and mode.
 // It is for topicfs's own daemon, and other programs call MountEngine. session is nil without a keeper.
@@ -67,9 +87,9 @@ func Mount(t *tree.Tree, session *keeper.Session, mountpoint string, opts Option
 		return nil, err
 	}
 	s.fs = newFilesystem(t, session, s.rootAccess, opts.Metrics)
-	s.fs.mountFlags, s.fs.notifier = flags, newNotifier(s.mountpoint, opts.Log)
+	s.fs.mountFlags, s.fs.helper.Helper = flags, inotify.NewHelper(s.mountpoint, opts.Log)
 	s.fs.conn, err = connect(helperFilter{s.fs}, s.mountpoint, kernel.Options{
-		Source: cmp.Or(opts.Source, subtype), Subtype: subtype, Flags: flags, Options: options, Log: opts.Log, Session: session,
+		Source: cmp.Or(opts.Source, kernel.Subtype), Flags: flags, Options: options, Log: opts.Log, Session: session,
 		Protocol: fuse.MountOptions{
 			MaxBackground: 1024,
 			DisableXAttrs: true,
@@ -85,14 +105,10 @@ func Mount(t *tree.Tree, session *keeper.Session, mountpoint string, opts Option
 	case err != nil:
 		return nil, explainMountError(s.mountpoint, opts, err)
 	case !session.Succeeds():
-		if entry, err := findMount(s.mountpoint); err == nil && entry != nil {
-			s.device = entry.device
-		}
+		s.device, _ = kernel.FindMount(s.mountpoint) // ClearDead has just read the same table
 	}
 	if session != nil {
-		if err := s.takeOver(session); err != nil {
-			return nil, err
-		}
+		s.takeOver(session)
 	}
 	s.close = sync.OnceValue(s.shutDown)
 	go func() {
@@ -120,58 +136,3 @@ func (s *Server) prepare(mountpoint string) (err error) {
 
 // Wait returns when the mount is gone. Close must still be called.
 func (s *Server) Wait() { <-s.served }
-
-// Close gives blocked readers their end of file, unmounts even if the mount is
-// busy, and sets aside the unfinished lines of files that are still open.
-func (s *Server) Close() error { return s.close() }
-
-func (s *Server) shutDown() error {
-	s.fs.later.await(releaseTime)
-	s.fs.hangUp()
-	s.fs.notifier.stop()
-	entry, err := findMount(s.mountpoint)
-	if entry != nil && entry.device == s.device {
-		err = kernel.Detach(s.mountpoint)
-	}
-	// Long enough for followers to see their end of file and close, and for a RELEASE to come.
-	grace := time.After(releaseTime)
-	for again := time.Tick(time.Millisecond); ; {
-		select {
-		case <-s.served:
-			return errors.Join(err, s.fs.finishWriters(true))
-		case <-again:
-			if s.fs.expectsCloses() {
-				continue
-			}
-		case <-grace:
-		}
-		return errors.Join(err, s.fs.finishWriters(false))
-	}
-}
-
-// canonical resolves a path as the kernel lists it, even where a dead mount cannot be entered.
-func canonical(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
-	if err != nil {
-		return "", err
-	}
-	path = filepath.Join(parent, filepath.Base(path))
-	for range 40 {
-		target, err := os.Readlink(path)
-		if err != nil {
-			break
-		}
-		if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(path), target)
-		}
-		if parent, err = filepath.EvalSymlinks(filepath.Dir(filepath.Clean(target))); err != nil {
-			return "", err
-		}
-		path = filepath.Join(parent, filepath.Base(target))
-	}
-	return path, nil
-}

@@ -24,7 +24,7 @@ import (
 // replies. A reply then repeats the size that the kernel already has.
 
 const (
-	// helperTimeout is how long a file's growth waits for the helper's SETATTR to return.
+	// helperTimeout is how long raising a size waits for the helper's SETATTR to return.
 	helperTimeout = time.Second
 	// setAttrTimeout is the same for other programs, whose return cannot be seen.
 	setAttrTimeout = 100 * time.Millisecond
@@ -35,14 +35,14 @@ type kernelSize struct {
 	// turn is a lock that a caller can stop waiting for. It is held from measuring a file
 	// until the kernel has the size, so that sizes get there in order.
 	turn chan struct{}
-	// inherited says that an earlier server gave the kernel its size and pages, which are not known.
+	// inherited says that the kernel has its size and pages from an earlier server, so this one does not know them.
 	inherited bool
 	modified  time.Time // as last given; zero until the kernel has been given a size
 
 	// filling is read-locked while a read for the page cache may meet the end of the file.
 	filling sync.RWMutex
 
-	value toldValue // of a key
+	attr cachedAttr // of a key
 
 	mu         sync.Mutex
 	final      bool          // the file can no longer grow
@@ -65,7 +65,7 @@ func (s *kernelSize) lock(ctx context.Context) error {
 
 func (s *kernelSize) unlock() { <-s.turn }
 
-// get also reports whether the page cache is used on a file whose end may yet move.
+// get returns the size, and whether the page cache has been used while the file can still grow.
 func (s *kernelSize) get() (bytes int64, paged bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

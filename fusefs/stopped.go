@@ -21,7 +21,7 @@ func (f *filesystem) ShouldCancel(in *fuse.InHeader, since time.Duration) bool {
 	const stopping = fatal | 1<<(syscall.SIGHUP-1) | 1<<(syscall.SIGINT-1) | 1<<(syscall.SIGQUIT-1) | 1<<(syscall.SIGTERM-1)
 	pending, known := pendingSignals(in.Pid)
 	// No program expects EINTR from stat or open in a folder on a disk.
-	if kernel.IsQuery(in) && !f.onCluster && !f.tree.Traits().CostlySizes {
+	if kernel.IsQuery(in) && !f.slowSource {
 		return pending&fatal != 0
 	}
 	return pending&stopping != 0 || !known && since > kernel.SignalGrace

@@ -34,7 +34,7 @@ func TestANotificationAfterTheUnmountDoesNothing(t *testing.T) {
 	var text strings.Builder
 	mountpoint := t.TempDir()
 	c, err := Mount(emptyFilesystem{RawFileSystem: fuse.NewDefaultRawFileSystem()}, mountpoint, Options{
-		Source: "test", Subtype: "test", Log: slog.New(slog.NewTextHandler(&text, nil)),
+		Source: "test", Log: slog.New(slog.NewTextHandler(&text, nil)),
 	})
 	require.NoError(t, err)
 	require.NoError(t, Detach(mountpoint))

@@ -18,13 +18,17 @@ import (
 	"topicfs/internal/keeper"
 )
 
-// Device is the file that every FUSE mount starts with.
-const Device = "/dev/fuse"
+const (
+	// Device is the file that every FUSE mount starts with.
+	Device = "/dev/fuse"
+	// Subtype follows "fuse." in the mount table.
+	Subtype = "topicfs"
+)
 
 // Options says how to mount.
 type Options struct {
-	// Source and Subtype are what the mount table shows.
-	Source, Subtype string
+	// Source is what the mount table shows as the device.
+	Source string
 	// Root mounts with Flags and Options. Others give Options to fusermount3.
 	Flags   uintptr
 	Options []string
@@ -59,7 +63,7 @@ func mountAsRoot(mountpoint string, opts Options) (device int, err error) {
 		return -1, err
 	}
 	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=0,group_id=%d,%s", device, unix.S_IFDIR, os.Getegid(), strings.Join(opts.Options, ","))
-	if err := unix.Mount(opts.Source, mountpoint, "fuse."+opts.Subtype, opts.Flags, data); err != nil {
+	if err := unix.Mount(opts.Source, mountpoint, "fuse."+Subtype, opts.Flags, data); err != nil {
 		return -1, errors.Join(err, unix.Close(device))
 	}
 	return device, nil
@@ -73,7 +77,7 @@ func mountThroughFusermount(mountpoint string, opts Options) (device int, err er
 	}
 	defer ours.Close()
 	source := strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(opts.Source)
-	options := strings.Join(append(opts.Options, "subtype="+opts.Subtype, "fsname="+source), ",")
+	options := strings.Join(append(opts.Options, "subtype="+Subtype, "fsname="+source), ",")
 	err = runFusermount(theirs, "-o", options, "--", mountpoint)
 	_ = theirs.Close() // so that Receive cannot wait
 	if err != nil {
@@ -84,6 +88,23 @@ func mountThroughFusermount(mountpoint string, opts Options) (device int, err er
 		return -1, errors.Join(fmt.Errorf("fusermount3 sent no device: %w", cmp.Or[error](err, unix.EBADMSG)), Detach(mountpoint))
 	}
 	return devices[0], nil
+}
+
+// FindMount returns the device number of the topmost mount at a canonical path, as "major:minor", or ""
+// unless that mount is topicfs. The number tells a mount from a later one in the same place.
+func FindMount(mountpoint string) (number string, err error) {
+	table, err := os.ReadFile("/proc/self/mountinfo")
+	escaped := strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace(mountpoint)
+	for line := range strings.Lines(string(table)) {
+		before, after, _ := strings.Cut(line, " - ")
+		if fields := strings.Split(before, " "); len(fields) > 4 && fields[4] == escaped {
+			number = ""
+			if strings.HasPrefix(after, "fuse."+Subtype+" ") {
+				number = fields[2]
+			}
+		}
+	}
+	return number, err
 }
 
 // Detach unmounts at once, even if the mount is busy.

@@ -1,4 +1,4 @@
-package fusefs
+package inotify
 
 import (
 	"os"
@@ -12,8 +12,8 @@ import (
 func TestTheHelperChangesNoRealFile(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "old"), nil, 0o644))
-	require.Error(t, actRemove.do(dir, "old"))
-	require.Error(t, actCreate.do(dir, "new"))
+	require.Error(t, Remove.do(dir, "old"))
+	require.Error(t, Create.do(dir, "new"))
 	require.FileExists(t, filepath.Join(dir, "old"))
 	require.NoFileExists(t, filepath.Join(dir, "new"))
 }
