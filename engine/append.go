@@ -9,9 +9,6 @@ import (
 	"topicfs/internal/produce"
 )
 
-// Produce is for topicfs's own front ends, which append more than single records.
-func (t *Topic) Produce() *produce.Topic { return t.produce }
-
 // Append stores records in one partition or, with AllPartitions, places each by its key
 // and spreads those without one. It sets each record's Partition and Offset. Sync makes
 // them durable.

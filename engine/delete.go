@@ -36,7 +36,7 @@ type Deleter struct {
 	uid   uint32
 }
 
-// DeleterFor returns a Deleter that acts for a Unix user. It checks no rights: see CheckDeleter.
+// DeleterFor returns a Deleter that acts for a Unix user. It checks no permission: see CheckDeleter.
 func (t *Topic) DeleterFor(uid uint32) Deleter { return Deleter{t, uid} }
 
 // CheckDeleter fails with ErrDenied unless rmdir would let a user, who is in these Unix groups,
@@ -94,7 +94,7 @@ func (d Deleter) deleteTopic(ctx context.Context, held []string, remove func(con
 	return err
 }
 
-// boundsTimeout keeps a partition that is offline from holding up a deletion, for the sake of its log line.
+// boundsTimeout limits the wait for the offsets that a deletion logs, so that an offline partition cannot hold it up.
 const boundsTimeout = 2 * time.Second
 
 // heldOffsets returns PARTITION:FIRST-LAST for each partition that has records, or PARTITION:? if that cannot be known.
@@ -124,7 +124,7 @@ func (d Deleter) DeleteBefore(ctx context.Context, partition int, offset int64) 
 			err = p.DeleteBefore(ctx, offset)
 		}
 		if err == nil && offset > start {
-			d.log(fmt.Sprintf("%s/%d", name, partition), fmt.Sprintf("the offsets %d-%d", start, offset-1))
+			d.log(source.PathOf(name, partition), fmt.Sprintf("the offsets %d-%d", start, offset-1))
 		}
 		return err
 	})

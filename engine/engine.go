@@ -2,7 +2,7 @@
 // a data folder, a broker's folder or a cluster.
 //
 // Start with [Open], [Engine.Topic], [Topic.Append] and [Topic.Records]. The packages
-// segment, partition and retention are plumbing, as is whatever here takes an internal type.
+// segment, partition and retention are plumbing, as is what is marked here as being for topicfs's own front ends.
 package engine
 
 import (
@@ -12,8 +12,6 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
-	"topicfs/internal/groups"
-	"topicfs/internal/produce"
 	"topicfs/internal/source"
 )
 
@@ -55,8 +53,7 @@ func (e *Engine) Topic(ctx context.Context, name string) (*Topic, error) {
 		return nil, err
 	}
 	if topic == nil || topic.source != found {
-		topic = &Topic{engine: e, source: found, groups: groups.Of(e.source).In(found, e.opts.Log, e.opts.Metrics)}
-		topic.produce = produce.NewTopic(e.source, found, produce.Env{Now: e.opts.Now, Log: e.opts.Log, Metrics: e.opts.Metrics})
+		topic = e.newTopic(found)
 		e.topics[name] = topic
 	}
 	return topic, nil

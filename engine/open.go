@@ -32,11 +32,8 @@ type Options struct {
 	// Config holds settings as key=value, like the command's -X. It stands above
 	// ConfigFiles, which names properties files, like -F.
 	Config, ConfigFiles []string
-	// Settings is those two once they are parsed, and replaces them. Other modules leave it nil.
-	Settings *settings.Mount
 	// Log gets the warnings and background errors that no call returns, and a line for each deletion.
-	Log     *slog.Logger
-	Metrics *metrics.Metrics
+	Log *slog.Logger
 	// ReadOnly refuses changes. A data folder is then not locked, and no byte in it changes.
 	ReadOnly bool
 	// NoCleaning keeps retention and compaction in a data folder from running in the background.
@@ -48,9 +45,13 @@ type Options struct {
 	CacheBytes int64
 	// ConnectLater opens a cluster without asking whether it answers.
 	ConnectLater bool
+	// Now replaces the clock.
+	Now func() time.Time
 
-	Disk disk.FS
-	Now  func() time.Time
+	// These are for topicfs's own front ends and tests. Settings replaces Config and ConfigFiles.
+	Settings *settings.Mount
+	Metrics  *metrics.Metrics
+	Disk     disk.FS
 }
 
 // Open opens a source. A data folder that is missing is made, unless it is opened read-only.
@@ -68,10 +69,6 @@ func Open(ctx context.Context, source string, opts Options) (*Engine, error) {
 	}
 	return &Engine{source: opened, opts: opts, topics: map[string]*Topic{}}, nil
 }
-
-// AsOfNow marks the start of a request that does not wait for records. A cluster may then
-// answer all its calls with whatever the brokers have said since, which saves round trips.
-func AsOfNow(ctx context.Context) context.Context { return cluster.AsOfNow(ctx) }
 
 func (o *Options) fillDefaults(source string) (err error) {
 	if o.Log == nil {
@@ -118,7 +115,8 @@ func openSource(ctx context.Context, source string, opts Options) (source.Source
 	// The rest of a URL may hold a password, so only its scheme is repeated.
 	if isURL {
 		scheme = scheme[strings.LastIndexByte(scheme, '@')+1:]
-		return nil, fault.Invalid.Errorf("a source of the kind %s:// cannot be opened", scheme).Remedy("give a data folder's path, or kafka://HOST:PORT")
+		return nil, fault.Invalid.Errorf("a source of the kind %s:// cannot be opened", scheme).
+			Remedy("give a data folder's path, or kafka://HOST:PORT")
 	}
 	if source == "" {
 		return nil, fault.Invalid.Errorf("the source's name is empty")
@@ -137,10 +135,11 @@ func openFolder(ctx context.Context, source string, opts Options) (source.Source
 			}
 		}
 	}
-	switch kind, err := folders.Recognize(opts.Disk, dirs); {
-	case err != nil:
+	kind, err := folders.Recognize(opts.Disk, dirs)
+	if err != nil {
 		return nil, err
-	case kind == folders.Broker:
+	}
+	if kind == folders.Broker {
 		return broker.Open(ctx, dirs, broker.Options{Settings: opts.Settings, Log: opts.Log, Now: opts.Now, CacheDir: opts.CacheDir})
 	}
 	return local.Open(ctx, dirs[0], local.Options{

@@ -3,13 +3,13 @@ package engine
 import (
 	"context"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/groups"
+	"topicfs/internal/keys"
 	"topicfs/internal/produce"
 	"topicfs/internal/source"
 )
@@ -17,34 +17,57 @@ import (
 // AllPartitions stands for a partition's number where the whole topic is meant.
 const AllPartitions = source.AllPartitions
 
+// Info is what is known of a topic without asking a disk or a broker: its Name, ID, Partitions,
+// Access, the time when it was Created, its Settings, and whether it has been Deleted.
+type Info = source.Info
+
+// TopicSettings is a topic's effective settings, parsed.
+type TopicSettings = settings.Topic
+
+// Setting is a line of a topic's config: its Key and Value, and whether the topic has Set it for itself.
+type Setting = settings.Entry
+
+// Keys is a topic seen as the latest value of each key. It has Get, Put, Update, Delete, Rename, List and ListAfter.
+type Keys = keys.Topic
+
 // Topic is a set of partitions with their settings and groups.
 type Topic struct {
 	engine *Engine
 	source source.Topic
 
 	produce *produce.Topic
-	keys    atomic.Pointer[Keys]
+	groups  *groups.Topic
+	keys    *keys.Topic
+}
 
-	groups *groups.Topic
+func (e *Engine) newTopic(found source.Topic) *Topic {
+	env := produce.Env{Now: e.opts.Now, Log: e.opts.Log, Metrics: e.opts.Metrics}
+	writer := produce.NewTopic(e.source, found, env)
+	return &Topic{
+		engine: e, source: found, produce: writer,
+		groups: groups.Of(e.source).In(found, env.Log, env.Metrics), keys: keys.NewTopic(e.source, found, writer, env),
+	}
 }
 
 // Info returns what is known of the topic without asking a disk or a broker.
-func (t *Topic) Info() source.Info { return t.source.Info() }
+func (t *Topic) Info() Info { return t.source.Info() }
 
-// Metrics is where readers of the topic count what they read. It may be nil.
-func (t *Topic) Metrics() *metrics.Metrics { return t.engine.opts.Metrics }
+// Keys returns the topic's keys. Their index is built on first use.
+func (t *Topic) Keys() *Keys { return t.keys }
 
-// Partition returns a partition for reading.
+// Partition is for topicfs's own front ends, which read more than single records.
 func (t *Topic) Partition(number int) (source.Reader, error) {
-	if err := t.checkPartition(number, fault.NotFound); err != nil {
+	if err := source.CheckPartition(t.source, number, fault.NotFound); err != nil {
 		return nil, err
 	}
 	return t.source.Partition(number), nil
 }
 
-func (t *Topic) checkPartition(number int, kind fault.Kind) error {
-	return source.CheckPartition(t.source, number, kind)
-}
+// Produce is for topicfs's own front ends, which append more than single records.
+func (t *Topic) Produce() *produce.Topic { return t.produce }
+
+// Metrics is for topicfs's own front ends, which count there what they read. It may be nil.
+func (t *Topic) Metrics() *metrics.Metrics { return t.engine.opts.Metrics }
 
 // LastAppend returns when records last arrived in any partition, as far as is known without
 // asking a broker. It is zero if none have.
@@ -94,7 +117,7 @@ func (t *Topic) SetAccess(ctx context.Context, access Access) error {
 }
 
 // Config lists every effective setting.
-func (t *Topic) Config(ctx context.Context) ([]settings.Entry, error) { return t.source.Config(ctx) }
+func (t *Topic) Config(ctx context.Context) ([]Setting, error) { return t.source.Config(ctx) }
 
 // Configure durably sets one setting. An empty value inherits again.
 func (t *Topic) Configure(ctx context.Context, key, value string) error {
@@ -141,16 +164,16 @@ func (t *Topic) Promote() error {
 	if err := t.engine.checkWritable(); err != nil {
 		return err
 	}
-	if promoter, ok := t.source.(source.StoreTopic); ok {
-		return promoter.Promote()
+	if stored, ok := t.source.(source.StoreTopic); ok {
+		return stored.Promote()
 	}
 	return nil
 }
 
 // AwaitsPromotion reports whether the topic is not cleaned, since a copy has filled it.
 func (t *Topic) AwaitsPromotion() (bool, error) {
-	if promoter, ok := t.source.(source.StoreTopic); ok {
-		return promoter.AwaitsPromotion()
+	if stored, ok := t.source.(source.StoreTopic); ok {
+		return stored.AwaitsPromotion()
 	}
 	return false, nil
 }
@@ -161,7 +184,7 @@ func (t *Topic) control(partition int, act func(source.Partition) error) error {
 		return err
 	}
 	if partition != AllPartitions {
-		if err := t.checkPartition(partition, fault.NotFound); err != nil {
+		if err := source.CheckPartition(t.source, partition, fault.NotFound); err != nil {
 			return err
 		}
 		return act(t.source.Partition(partition))

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/source/cluster"
 )
 
 // LoadLater returns a content that is loaded when it is first used. It is for a node that the
@@ -121,7 +121,7 @@ func (r *lazyReader) handle(ctx context.Context) (*Handle, error) {
 	if h := r.restored.Load(); h != nil {
 		return h, nil
 	}
-	ctx = engine.AsOfNow(ctx)
+	ctx = cluster.AsOfNow(ctx)
 	content, err := r.content.load(ctx)
 	if err != nil {
 		return nil, err

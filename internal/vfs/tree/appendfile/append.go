@@ -74,7 +74,7 @@ func (f *appendFile) ingestOptions(mode vfs.OpenMode) ingest.Options {
 		Format: f.format, Topic: f.Topic().Produce(), Partition: f.Partition, Account: f.Env.WritersAccount(mode.User), Journal: mode.Journal,
 		Events: ingest.Events{
 			Truncated: func(kept int) { f.reportTruncated(mode.User, kept) },
-			Refused:   func(start []byte, size int, cause error) { node.SetAside(f, start, size, cause.Error()) },
+			Refused:   func(start []byte, size int, cause error) { f.Env.SetAside(f, start, size, cause.Error()) },
 			Dropped:   func(piece []byte, cause string) { f.Env.Drop(mode.User, f, piece, cause) },
 		},
 	}

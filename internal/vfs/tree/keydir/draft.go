@@ -10,9 +10,9 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"topicfs/engine"
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/keys"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/ingest"
 	"topicfs/internal/vfs/tree/node"
@@ -23,8 +23,8 @@ import (
 type draft struct {
 	content *keyContent
 	appends bool
-	account budget.Account    // charged for the value
-	writer  *engine.KeyWriter // nil unless it is open to write
+	account budget.Account // charged for the value
+	writer  *keys.Writer   // nil unless it is open to write
 
 	mu      sync.Mutex
 	key     string // "" once the file has been removed; changes under Drafts.mu as well
@@ -190,7 +190,7 @@ func (d *draft) Finish(ctx context.Context) error {
 	}
 	err := d.store(ctx)
 	if err != nil {
-		node.SetAside(d.file(), d.value, len(d.value), err.Error())
+		d.file().Env.SetAside(d.file(), d.value, len(d.value), err.Error())
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/keys"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree/node"
 )
@@ -133,7 +134,7 @@ func (c *keyContent) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, e
 	if !writes {
 		return vfs.Handle{Reader: d, Resized: stat.Size != int64(len(value))}, nil
 	}
-	d.writer = c.file.Topic().Keys().NewWriter(mode.Journal)
+	d.writer = keys.NewWriter(c.file.Topic().Keys(), mode.Journal)
 	if d.changed {
 		if err := d.holdRoom(); err != nil {
 			d.Close()
@@ -193,7 +194,7 @@ func (c *keyContent) Reopen(_ context.Context, handle vfs.SavedHandle) (vfs.Hand
 	if !saved.writes {
 		return vfs.Handle{Reader: d}, nil
 	}
-	d.writer = c.file.Topic().Keys().NewWriter(handle.Mode.Journal)
+	d.writer = keys.NewWriter(c.file.Topic().Keys(), handle.Mode.Journal)
 	if d.changed && d.err == nil {
 		_ = d.holdRoom() // it had the room once, and may yet find some at its close
 	}

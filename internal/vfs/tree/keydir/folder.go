@@ -11,6 +11,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/keys"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree/node"
 )
@@ -78,25 +79,25 @@ func parseKeyName(name string) (string, error) {
 }
 
 func (k *folder) List(ctx context.Context) ([]vfs.Entry, error) {
-	keys, err := k.Topic().Keys().List(ctx)
-	return keyEntries(keys), err
+	names, err := k.Topic().Keys().List(ctx)
+	return keyEntries(names), err
 }
 
 func (k *folder) ListAfter(ctx context.Context, name string, limit int) (entries []vfs.Entry, err error) {
 	after, err := parseKeyName(name)
 	for err == nil && len(entries) == 0 {
-		var keys []string
-		if keys, err = k.Topic().Keys().ListAfter(ctx, after, limit); len(keys) == 0 {
+		var names []string
+		if names, err = k.Topic().Keys().ListAfter(ctx, after, limit); len(names) == 0 {
 			break
 		}
-		entries, after = keyEntries(keys), keys[len(keys)-1]
+		entries, after = keyEntries(names), names[len(names)-1]
 	}
 	return entries, err
 }
 
-func keyEntries(keys []string) []vfs.Entry {
-	entries := make([]vfs.Entry, 0, len(keys))
-	for _, key := range keys {
+func keyEntries(names []string) []vfs.Entry {
+	entries := make([]vfs.Entry, 0, len(names))
+	for _, key := range names {
 		if name := node.EscapeName(key); len(name) <= node.MaxNameBytes {
 			entries = append(entries, vfs.Entry{Name: name})
 		}
@@ -144,14 +145,13 @@ func (k *folder) Remove(ctx context.Context, name string) error {
 		d.rename("")
 	}
 	// What a killed writer left of this key is removed too, since it may hold the value that was just deleted.
-	return k.Topic().ForgetFragments(vfs.Join(k.Path(), name))
+	return k.Env.Engine.Source().Fragments().Forget(vfs.Join(k.Path(), name))
 }
 
 // Rename moves a key's value, and with it the descriptors that are writing to it.
 func (k *folder) Rename(ctx context.Context, name string, to vfs.Keys, newName string) error {
-	keys := k.Topic().Keys()
 	// This comes first, or mv would copy over its target before it is refused.
-	if err := keys.CheckDelete(); err != nil {
+	if err := k.Topic().Keys().CheckDelete(); err != nil {
 		return err
 	}
 	if to.Topic() != k.Topic() {
@@ -168,7 +168,7 @@ func (k *folder) Rename(ctx context.Context, name string, to vfs.Keys, newName s
 			return err
 		}
 	}
-	if err := keys.Rename(ctx, key, newKey); err != nil {
+	if err := k.Topic().Keys().Rename(ctx, key, newKey); err != nil {
 		return err
 	}
 	for _, d := range k.drafts.of(k.Topic(), newKey) {
@@ -182,14 +182,14 @@ func (k *folder) Rename(ctx context.Context, name string, to vfs.Keys, newName s
 
 type watcher struct {
 	arrivals *node.Watcher
-	changes  *engine.KeyChanges // nil where the keys cannot be named
+	changes  *keys.Changes // nil where the keys cannot be named
 }
 
 func (k *folder) Watch(ctx context.Context, wake chan<- struct{}) vfs.KeysWatcher {
 	w := &watcher{arrivals: k.WatchPartitions(wake)}
 	// A mere ls -l of the topic starts a watch, and must not lead to downloads.
 	if !k.Env.Traits.CostlySizes {
-		w.changes, _ = k.Topic().Keys().Changes(ctx) // without it, Next reports false
+		w.changes, _ = keys.Follow(ctx, k.Topic().Keys()) // without it, Next reports false
 	}
 	return w
 }

@@ -51,7 +51,7 @@ func (e *Env) Drop(user uint32, at vfs.Node, unfinished []byte, cause string) {
 	if at.Flags().OneValue {
 		what = "value"
 	}
-	remedy := SetAside(at, unfinished, len(unfinished), cause)
+	remedy := e.SetAside(at, unfinished, len(unfinished), cause)
 	err := fault.Invalid.Errorf("an unfinished %s of %d bytes was not stored: %s", what, len(unfinished), cause)
 	e.ReportTo(user, at.Path(), err.Remedy("%s", remedy))
 }
@@ -61,15 +61,17 @@ func (e *Env) Drop(user uint32, at vfs.Node, unfinished []byte, cause string) {
 func (e *Env) DropUnrestored(path string, unfinished []byte) error {
 	const cause = "the mount ended before its cluster was back"
 	return fault.Timeout.Errorf("%d bytes that were written to %s were not stored: %s", len(unfinished), path, cause).
-		Remedy("%s", whereKept(e.Engine.KeepFragment(path, cause, unfinished, len(unfinished))))
+		Remedy("%s", whereKept(e.Engine.Source().Fragments().Keep(e.Now(), path, cause, unfinished, len(unfinished))))
 }
 
 // SetAside counts a line or a value that was not stored, keeps its start, and says where.
-func SetAside(at vfs.Node, start []byte, size int, cause string) string {
-	if info := at.Topic().Info(); !info.Deleted {
-		at.Topic().Metrics().Dropped(info.Name)
+func (e *Env) SetAside(at vfs.Node, start []byte, size int, cause string) string {
+	info := at.Topic().Info()
+	if info.Deleted { // its fragments have been deleted with it, and so must this one be
+		return whereKept("", fault.TopicDeleted(info.Name))
 	}
-	return whereKept(at.Topic().KeepFragment(at.Path(), cause, start, size))
+	at.Topic().Metrics().Dropped(info.Name)
+	return whereKept(e.Engine.Source().Fragments().Keep(e.Now(), at.Path(), cause, start, size))
 }
 
 func whereKept(file string, err error) string {

@@ -1,24 +1,17 @@
-package engine
+package keys
 
 import (
 	"bytes"
 	"context"
 	"slices"
 	"sort"
-	"sync/atomic"
 	"time"
 
 	"topicfs/internal/source"
 )
 
-// keyListTimeout is how long the sorted keys are kept after their last use.
-const keyListTimeout = time.Minute
-
-// keyLister keeps one sorted list of a topic's keys for all who are going through them.
-type keyLister struct {
-	building chan struct{} // a lock, so that only one list is made at a time
-	latest   atomic.Pointer[keyList]
-}
+// listTimeout is how long the sorted keys are kept after their last use.
+const listTimeout = time.Minute
 
 // keyList is the keys that had a value at one moment, sorted. It never changes.
 type keyList struct {
@@ -42,7 +35,7 @@ func (l *keyList) name(key listedKey) []byte {
 
 // List returns the keys that have a value, sorted. It leaves out the empty key and
 // those over 1024 bytes, which the other methods do not know either.
-func (k *Keys) List(ctx context.Context) (keys []string, err error) {
+func (k *Topic) List(ctx context.Context) (keys []string, err error) {
 	list, err := k.listNow(ctx)
 	if err != nil {
 		return nil, err
@@ -53,14 +46,14 @@ func (k *Keys) List(ctx context.Context) (keys []string, err error) {
 // ListAfter is List a page at a time. It returns up to limit of the keys that sort after one,
 // and none at the end. Going through them from "" gives each key that has a value all the
 // while, and gives it once.
-func (k *Keys) ListAfter(ctx context.Context, after string, limit int) (keys []string, err error) {
-	list := k.lister.latest.Load()
+func (k *Topic) ListAfter(ctx context.Context, after string, limit int) (keys []string, err error) {
+	list := k.latestList.Load()
 	if list == nil || after == "" {
 		if list, err = k.listNow(ctx); err != nil {
 			return nil, err
 		}
 	}
-	list.expiry.Reset(keyListTimeout)
+	list.expiry.Reset(listTimeout)
 	rest := list.keys[sort.Search(len(list.keys), func(i int) bool { return string(list.name(list.keys[i])) > after }):]
 	return list.strings(rest[:min(max(limit, 0), len(rest))]), nil
 }
@@ -74,20 +67,18 @@ func (l *keyList) strings(keys []listedKey) []string {
 }
 
 // listNow holds the index only to copy it. Reads and writes of keys go on while the copy is sorted.
-func (k *Keys) listNow(ctx context.Context) (*keyList, error) {
-	select {
-	case k.lister.building <- struct{}{}:
-		defer func() { <-k.lister.building }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+func (k *Topic) listNow(ctx context.Context) (*keyList, error) {
+	if err := k.listLock.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
-	last, list := k.lister.latest.Load(), &keyList{}
+	defer k.listLock.Release(1)
+	last, list := k.latestList.Load(), &keyList{}
 	err := k.withIndex(ctx, func() error {
 		for _, part := range k.parts {
 			list.offsets = append(list.offsets, part.start, part.next)
 		}
-		// With retention, time alone can end a value.
-		expires := k.topic.Info().Settings.Delete && len(k.parts) > 1
+		// With retention, a value can expire while no offset moves: see outlived.
+		expires := k.source.Info().Settings.Delete && len(k.parts) > 1
 		if last != nil && !expires && slices.Equal(last.offsets, list.offsets) {
 			list = last
 		} else {
@@ -98,18 +89,18 @@ func (k *Keys) listNow(ctx context.Context) (*keyList, error) {
 	if err != nil || list == last {
 		return last, err
 	}
-	list.keepNewest(k.topic.Info().Settings.Partitioner)
+	list.keepNewest(k.source.Info().Settings.Partitioner)
 	if last != nil {
 		last.expiry.Stop()
 	}
 	// The timer must not hold on to a list that has been replaced.
-	list.expiry = time.AfterFunc(keyListTimeout, func() { k.lister.latest.Store(nil) })
-	k.lister.latest.Store(list)
+	list.expiry = time.AfterFunc(listTimeout, func() { k.latestList.Store(nil) })
+	k.latestList.Store(list)
 	return list, nil
 }
 
 // copyIndex needs indexLock.
-func (k *Keys) copyIndex(list *keyList, expires bool) {
+func (k *Topic) copyIndex(list *keyList, expires bool) {
 	count := 0
 	for _, part := range k.parts {
 		count += len(part.table.entries)
@@ -126,7 +117,7 @@ func (k *Keys) copyIndex(list *keyList, expires bool) {
 	}
 }
 
-// keepNewest sorts the keys. Of one that is in several partitions it keeps what Keys.newest would find.
+// keepNewest sorts the keys. Of one that is in several partitions it keeps what Topic.newest would find.
 func (l *keyList) keepNewest(partitioner string) {
 	slices.SortFunc(l.keys, func(a, b listedKey) int {
 		if order := bytes.Compare(l.name(a), l.name(b)); order != 0 {

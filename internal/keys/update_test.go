@@ -1,4 +1,4 @@
-package engine_test
+package keys_test
 
 import (
 	"errors"
@@ -14,6 +14,7 @@ import (
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/enginetest"
+	"topicfs/internal/keys"
 )
 
 func TestARenameThatMeetsAFaultIsUndone(t *testing.T) {
@@ -100,14 +101,14 @@ func TestAValueDoesNotOutliveItsTombstoneUnderRetention(t *testing.T) {
 func TestPutsUpdatesAndAWatcherNeverDeadlock(t *testing.T) {
 	for _, partitions := range []int{1, 2} {
 		fixture, ctx := enginetest.InMemory(t, partitions, "cleanup.policy=compact"), t.Context()
-		keys := fixture.Topic.Keys()
-		changes, err := keys.Changes(ctx)
+		table := fixture.Topic.Keys()
+		changes, err := keys.Follow(ctx, table)
 		require.NoError(t, err)
 		steps := []func() error{
-			func() error { return keys.Put(ctx, "a", []byte("1")) },
-			func() error { return keys.Update(ctx, "b", func([]byte, int64) []byte { return []byte("2") }) },
+			func() error { return table.Put(ctx, "a", []byte("1")) },
+			func() error { return table.Update(ctx, "b", func([]byte, int64) []byte { return []byte("2") }) },
 			func() error {
-				return errors.Join(keys.Put(ctx, "c", nil), keys.Rename(ctx, "c", "d"), keys.Delete(ctx, "d"))
+				return errors.Join(table.Put(ctx, "c", nil), table.Rename(ctx, "c", "d"), table.Delete(ctx, "d"))
 			},
 			func() error {
 				return fixture.Topic.Append(ctx, 0, &engine.Record{Key: []byte("e"), Value: []byte("3")})

@@ -1,4 +1,4 @@
-package engine_test
+package keys_test
 
 import (
 	"context"

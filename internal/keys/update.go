@@ -1,4 +1,4 @@
-package engine
+package keys
 
 import (
 	"context"
@@ -9,98 +9,97 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/produce"
 	"topicfs/internal/source"
+	"topicfs/internal/source/cluster"
 )
 
 // Put appends a key's new value. Where another partition holds the key with a
 // timestamp that would beat it, the value goes there as well.
-func (k *Keys) Put(ctx context.Context, key string, value []byte) error {
-	return k.NewWriter(nil).Put(ctx, key, value)
+func (k *Topic) Put(ctx context.Context, key string, value []byte) error {
+	return NewWriter(k, nil).Put(ctx, key, value)
 }
 
 // Update gives change a key's value and timestamp, or nil if it has none, and puts
 // what change returns, unless that is nil. Nothing else that is written through this
-// Engine comes between the two.
-func (k *Keys) Update(ctx context.Context, key string, change func(value []byte, timestamp int64) []byte) error {
-	return k.NewWriter(nil).Update(ctx, key, change)
+// process comes between the two.
+func (k *Topic) Update(ctx context.Context, key string, change func(value []byte, timestamp int64) []byte) error {
+	return NewWriter(k, nil).Update(ctx, key, change)
 }
 
-// KeyWriter puts values, and can hold room on the disk for one beforehand. It serves one goroutine.
-type KeyWriter struct {
-	*Keys
+// Writer puts values, and can hold room on the disk for one beforehand. It serves one goroutine.
+type Writer struct {
+	topic   *Topic
 	journal source.Journal
 	room    source.Room // nil until it is needed
 }
 
 // NewWriter returns a writer that holds no room yet. journal may be nil.
-func (k *Keys) NewWriter(journal source.Journal) *KeyWriter {
-	return &KeyWriter{Keys: k, journal: journal}
-}
+func NewWriter(k *Topic, journal source.Journal) *Writer { return &Writer{topic: k, journal: journal} }
 
 // HoldRoom keeps room on the disk for a key's value of this size, in place of what it kept before.
-func (k *KeyWriter) HoldRoom(key string, size int) error {
-	if k.room == nil {
-		info := k.topic.Info()
+func (w *Writer) HoldRoom(key string, size int) error {
+	if w.room == nil {
+		info := w.topic.source.Info()
 		partition, _ := source.PartitionOfKey([]byte(key), info.Settings.Partitioner, info.Partitions)
-		k.room = k.topic.produce.NewRoom(partition)
+		w.room = w.topic.produce.NewRoom(partition)
 	}
-	return k.room.Hold(len(key) + size)
+	return w.room.Hold(len(key) + size)
 }
 
 // ReleaseRoom gives back what HoldRoom has taken.
-func (k *KeyWriter) ReleaseRoom() {
-	if k.room != nil {
-		_ = k.room.Hold(0) // giving room back cannot fail
+func (w *Writer) ReleaseRoom() {
+	if w.room != nil {
+		_ = w.room.Hold(0) // giving room back cannot fail
 	}
 }
 
-// Put is Keys.Put.
-func (k *KeyWriter) Put(ctx context.Context, key string, value []byte) error {
+// Put is Topic.Put.
+func (w *Writer) Put(ctx context.Context, key string, value []byte) error {
 	if value == nil {
 		value = []byte{}
 	}
-	if k.topic.Info().Partitions == 1 {
+	if w.topic.source.Info().Partitions == 1 {
 		// There is nothing to look up first, so other writers need not wait.
-		k.topic.produce.KeysLock.RLock()
-		defer k.topic.produce.KeysLock.RUnlock()
-		return k.write(ctx, key, value, []int{0})
+		w.topic.produce.KeysLock.RLock()
+		defer w.topic.produce.KeysLock.RUnlock()
+		return w.write(ctx, key, value, []int{0})
 	}
-	return k.update(ctx, func(ctx context.Context) error { return k.set(ctx, key, value) })
+	return w.topic.update(ctx, func(ctx context.Context) error { return w.set(ctx, key, value) })
 }
 
-// Update is Keys.Update.
-func (k *KeyWriter) Update(ctx context.Context, key string, change func(value []byte, timestamp int64) []byte) error {
-	return k.update(ctx, func(ctx context.Context) error {
-		value, timestamp, err := k.get(ctx, key)
+// Update is Topic.Update.
+func (w *Writer) Update(ctx context.Context, key string, change func(value []byte, timestamp int64) []byte) error {
+	return w.topic.update(ctx, func(ctx context.Context) error {
+		value, timestamp, err := w.topic.get(ctx, key)
 		if err != nil && !errors.Is(err, fault.NotFound) {
 			return err
 		}
 		if value = change(value, timestamp); value == nil {
 			return nil
 		}
-		return k.set(ctx, key, value)
+		return w.set(ctx, key, value)
 	})
 }
 
 // Delete appends a tombstone to each partition that holds a value for the key.
 // It fails with fault.NotFound if the key has none.
-func (k *Keys) Delete(ctx context.Context, key string) error {
+func (k *Topic) Delete(ctx context.Context, key string) error {
 	if err := k.CheckDelete(); err != nil {
 		return err
 	}
-	return k.update(ctx, func(ctx context.Context) error { return k.NewWriter(nil).set(ctx, key, nil) })
+	return k.update(ctx, func(ctx context.Context) error { return NewWriter(k, nil).set(ctx, key, nil) })
 }
 
 // CheckDelete returns the error that any Delete or Rename would get.
-func (k *Keys) CheckDelete() error {
-	if k.topic.engine.Source().Traits().NoDelete {
+func (k *Topic) CheckDelete() error {
+	if k.owner.Traits().NoDelete {
 		return fault.NotPermitted.Errorf("deleting or renaming a key on a cluster is not allowed").Remedy("mount with --allow-delete")
 	}
-	return k.topic.engine.checkWritable()
+	return source.CheckWritable(k.owner)
 }
 
 // Rename moves a value to another key. It writes the target first, so that a crash
 // cannot lose the value, and takes that back if the source then cannot be deleted.
-func (k *Keys) Rename(ctx context.Context, from, to string) error {
+func (k *Topic) Rename(ctx context.Context, from, to string) error {
 	if err := k.CheckDelete(); err != nil {
 		return err
 	}
@@ -113,53 +112,55 @@ func (k *Keys) Rename(ctx context.Context, from, to string) error {
 		if err != nil && !errors.Is(err, fault.NotFound) {
 			return err
 		}
-		w := k.NewWriter(nil)
+		w := NewWriter(k, nil)
 		if err := w.set(ctx, to, value); err != nil {
 			return err
 		}
 		ctx = context.WithoutCancel(ctx)
-		if err = w.set(AsOfNow(ctx), from, nil); err == nil {
+		if err = w.set(cluster.AsOfNow(ctx), from, nil); err == nil {
 			return nil
 		}
-		// A tombstone that timed out may yet be stored, and then the target has the only copy.
-		if _, _, gone := k.get(AsOfNow(ctx), from); gone != nil || errors.Is(err, fault.Timeout) || w.set(AsOfNow(ctx), to, replaced) != nil {
-			return fmt.Errorf("the new name has the value, but the old one may have it too: %w", err)
+		// Undo only if the old key is sure to keep its value. A tombstone that timed out may yet be stored.
+		if _, _, getErr := k.get(cluster.AsOfNow(ctx), from); getErr == nil && !errors.Is(err, fault.Timeout) {
+			if undoErr := w.set(cluster.AsOfNow(ctx), to, replaced); undoErr == nil {
+				return err
+			}
 		}
-		return err
+		return fmt.Errorf("the new name has the value, but the old one may have it too: %w", err)
 	})
 }
 
 // update runs steps that read keys and then write them, while the topic's other writers wait.
-func (k *Keys) update(ctx context.Context, steps func(context.Context) error) error {
+func (k *Topic) update(ctx context.Context, steps func(context.Context) error) error {
 	// Building the index may take long, so it is done before other writers are locked out.
 	if err := k.withIndex(ctx, func() error { return nil }); err != nil {
 		return err
 	}
-	k.topic.produce.KeysLock.Lock()
-	defer k.topic.produce.KeysLock.Unlock()
-	return steps(AsOfNow(ctx))
+	k.produce.KeysLock.Lock()
+	defer k.produce.KeysLock.Unlock()
+	return steps(cluster.AsOfNow(ctx))
 }
 
 // set writes a value, or nil for a tombstone, wherever it must go to be the key's latest.
-func (k *KeyWriter) set(ctx context.Context, key string, value []byte) error {
+func (w *Writer) set(ctx context.Context, key string, value []byte) error {
 	name := []byte(key)
 	var partitions []int
-	err := k.withIndex(ctx, func() error {
+	err := w.topic.withIndex(ctx, func() error {
 		if value != nil {
-			partitions = k.partitionsForPut(name)
-		} else if partitions = k.holders(name); partitions == nil {
-			return k.errNoKey()
+			partitions = w.topic.partitionsForPut(name)
+		} else if partitions = w.topic.holders(name); partitions == nil {
+			return w.topic.errNoKey()
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return k.write(ctx, key, value, partitions)
+	return w.write(ctx, key, value, partitions)
 }
 
-func (k *Keys) partitionsForPut(key []byte) []int {
-	home, now := k.partitionOf(key), k.topic.engine.opts.Now().UnixMilli()
+func (k *Topic) partitionsForPut(key []byte) []int {
+	home, now := k.partitionOf(key), k.env.Now().UnixMilli()
 	partitions := []int{home}
 	for _, part := range k.parts {
 		if entry, found := part.find(key); found && part.number != home && entry.timestamp >= now {
@@ -170,7 +171,7 @@ func (k *Keys) partitionsForPut(key []byte) []int {
 }
 
 // holders returns the partitions that have a value for a key, or nil if the key is deleted.
-func (k *Keys) holders(key []byte) (partitions []int) {
+func (k *Topic) holders(key []byte) (partitions []int) {
 	if winner, _ := k.newest(key); winner == nil {
 		return nil
 	}
@@ -182,16 +183,16 @@ func (k *Keys) holders(key []byte) (partitions []int) {
 	return partitions
 }
 
-// write needs produce.Topic.KeysLock, which is always locked before directWrites.writing, or the two would deadlock.
-func (k *KeyWriter) write(ctx context.Context, key string, value []byte, partitions []int) error {
+// write needs produce.Topic.KeysLock, which is always locked before followers.writing, or the two would deadlock.
+func (w *Writer) write(ctx context.Context, key string, value []byte, partitions []int) error {
 	name := []byte(key)
 	if !indexable(name) {
 		return fault.Invalid.Errorf("a key here has 1 to %d bytes", maxKeyBytes).Remedy("write it to append.kv or append.jsonl")
 	}
-	k.direct.writing.RLock()
-	defer k.direct.writing.RUnlock()
-	producer, err := k.topic.produce.NewProducer(AllPartitions, produce.Options{
-		Receipt: k.direct.note, Journal: k.journal, Room: k.room, HoldsKeysLock: true,
+	w.topic.followers.writing.RLock()
+	defer w.topic.followers.writing.RUnlock()
+	producer, err := w.topic.produce.NewProducer(source.AllPartitions, produce.Options{
+		Receipt: w.topic.followers.note, Journal: w.journal, Room: w.room, HoldsKeysLock: true,
 	})
 	if err != nil {
 		return err

@@ -16,8 +16,8 @@ import (
 // The engine only keeps them. It is for a front end to refuse those whom they do not allow.
 func (t *Topic) AccessOf(path string) Access {
 	access := t.Info().Access
-	if keeper, ok := t.source.(source.StoreTopic); ok && path != "" {
-		return keeper.Permissions(path).Over(access)
+	if stored, ok := t.source.(source.StoreTopic); ok && path != "" {
+		return stored.Permissions(path).Over(access)
 	}
 	return access
 }
@@ -54,24 +54,24 @@ func (t *Topic) Chown(ctx context.Context, path string, uid, gid int) error {
 		id := uint32(n)
 		return &id
 	}
-	return t.setRights(ctx, path, source.Permissions{UID: id(uid), GID: id(gid)})
+	return t.setPermissions(ctx, path, source.Permissions{UID: id(uid), GID: id(gid)})
 }
 
 // Chmod durably gives a path of AccessOf permission bits of its own. It needs a data folder.
 func (t *Topic) Chmod(ctx context.Context, path string, mode fs.FileMode) error {
 	mode = mode.Perm()
-	return t.setRights(ctx, path, source.Permissions{Mode: &mode})
+	return t.setPermissions(ctx, path, source.Permissions{Mode: &mode})
 }
 
-func (t *Topic) setRights(ctx context.Context, path string, change source.Permissions) error {
+func (t *Topic) setPermissions(ctx context.Context, path string, change source.Permissions) error {
 	if err := t.engine.checkWritable(); err != nil {
 		return err
 	}
 	if !slices.Contains([]string{"append", "config", "ctl"}, path) && !strings.HasPrefix(path, source.GroupPrefix) {
 		return fault.Invalid.Errorf("%q cannot have an owner or a mode of its own", path).Remedy("name append, config, ctl or groups/NAME")
 	}
-	if keeper, ok := t.source.(source.StoreTopic); ok {
-		return keeper.SetPermissions(ctx, path, change)
+	if stored, ok := t.source.(source.StoreTopic); ok {
+		return stored.SetPermissions(ctx, path, change)
 	}
 	return fault.NotPermitted.Errorf("a cluster has nowhere to keep an owner, a group or a mode").
 		Remedy("use the cluster's ACLs, and give each user a mount with their own credentials")

@@ -1,4 +1,4 @@
-package engine
+package keys
 
 import (
 	"bytes"
@@ -8,11 +8,11 @@ import (
 	"topicfs/internal/source"
 )
 
-// keyPartition indexes the last record of each key in one partition.
-type keyPartition struct {
+// partitionIndex indexes the last record of each key in one partition.
+type partitionIndex struct {
 	number int
 	log    source.Reader
-	table  keyTable
+	table  table
 	start  int64 // keys below it have expired
 	next   int64 // the first offset that is not yet indexed
 	built  int   // how many entries there were after reading the log from its start
@@ -25,15 +25,15 @@ type keyPartition struct {
 	mayHaveMissed                 bool // a record may be gone from between caughtUpAt and now
 }
 
-func (p *keyPartition) reset() { *p = keyPartition{number: p.number, log: p.log} }
+func (p *partitionIndex) reset() { *p = partitionIndex{number: p.number, log: p.log} }
 
-func (p *keyPartition) find(key []byte) (keyEntry, bool) {
+func (p *partitionIndex) find(key []byte) (keyEntry, bool) {
 	entry, found := p.table.find(key)
 	return entry, found && entry.offset >= p.start
 }
 
 // catchUp indexes the records that have arrived.
-func (p *keyPartition) catchUp(ctx context.Context, now, deleteRetentionMs int64) error {
+func (p *partitionIndex) catchUp(ctx context.Context, now, deleteRetentionMs int64) error {
 	start, stable, err := p.log.Bounds(ctx)
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (p *keyPartition) catchUp(ctx context.Context, now, deleteRetentionMs int64
 
 // mostlyDead reports whether deleted and expired keys have come to fill the index.
 // It counts them only when the index has doubled.
-func (p *keyPartition) mostlyDead(start int64) bool {
+func (p *partitionIndex) mostlyDead(start int64) bool {
 	const minEntries = 1 << 16
 	if len(p.table.entries) < 2*max(p.built, minEntries) {
 		return false
@@ -81,7 +81,7 @@ func (p *keyPartition) mostlyDead(start int64) bool {
 	return dead > p.built/2
 }
 
-func (p *keyPartition) readTo(ctx context.Context, end int64) error {
+func (p *partitionIndex) readTo(ctx context.Context, end int64) error {
 	for rec, err := range source.Records(ctx, p.log, p.next, end) {
 		if err != nil {
 			return err
@@ -99,7 +99,7 @@ func (p *keyPartition) readTo(ctx context.Context, end int64) error {
 }
 
 // valueAt returns a copy of a record's value, or fault.Stale if the record is gone.
-func (p *keyPartition) valueAt(ctx context.Context, offset int64) ([]byte, error) {
+func (p *partitionIndex) valueAt(ctx context.Context, offset int64) ([]byte, error) {
 	for rec, err := range source.Records(ctx, p.log, offset, offset+1) {
 		if err != nil {
 			return nil, err

@@ -1,4 +1,4 @@
-package engine
+package keys
 
 import (
 	"bytes"
@@ -12,10 +12,10 @@ const maxKeyBytes = 1024
 
 func indexable(key []byte) bool { return len(key) > 0 && len(key) <= maxKeyBytes }
 
-// keyTable is a hash table from a key to its last record. At a million keys it takes
+// table is a hash table from a key to its last record. At a million keys it takes
 // half the memory of a Go map and fills about twice as fast. It also holds no pointers,
 // where a map's keys would add tens of milliseconds to every garbage collection.
-type keyTable struct {
+type table struct {
 	seed    maphash.Seed
 	slots   []uint32 // 1 + an index in entries, or 0; never more than half full
 	entries []keyEntry
@@ -30,10 +30,10 @@ type keyEntry struct {
 	deleted           bool
 }
 
-func (t *keyTable) key(e keyEntry) []byte { return t.names[e.nameAt:][:e.nameBytes] }
+func (t *table) key(e keyEntry) []byte { return t.names[e.nameAt:][:e.nameBytes] }
 
 // slot returns the slot that holds a key, or the empty one where it belongs.
-func (t *keyTable) slot(key []byte, hash uint32) *uint32 {
+func (t *table) slot(key []byte, hash uint32) *uint32 {
 	for i := int(hash); ; i++ {
 		slot := &t.slots[i&(len(t.slots)-1)]
 		if *slot == 0 || (t.entries[*slot-1].hash == hash && bytes.Equal(t.key(t.entries[*slot-1]), key)) {
@@ -42,9 +42,9 @@ func (t *keyTable) slot(key []byte, hash uint32) *uint32 {
 	}
 }
 
-func (t *keyTable) hash(key []byte) uint32 { return uint32(maphash.Bytes(t.seed, key)) }
+func (t *table) hash(key []byte) uint32 { return uint32(maphash.Bytes(t.seed, key)) }
 
-func (t *keyTable) find(key []byte) (keyEntry, bool) {
+func (t *table) find(key []byte) (keyEntry, bool) {
 	if len(t.entries) > 0 {
 		if place := *t.slot(key, t.hash(key)); place != 0 {
 			return t.entries[place-1], true
@@ -53,7 +53,7 @@ func (t *keyTable) find(key []byte) (keyEntry, bool) {
 	return keyEntry{}, false
 }
 
-func (t *keyTable) put(rec *batch.Record) {
+func (t *table) put(rec *batch.Record) {
 	if 2*len(t.entries) >= len(t.slots) {
 		t.grow()
 	}
@@ -68,7 +68,7 @@ func (t *keyTable) put(rec *batch.Record) {
 	entry.offset, entry.timestamp, entry.deleted = rec.Offset, rec.Timestamp, rec.Value == nil
 }
 
-func (t *keyTable) grow() {
+func (t *table) grow() {
 	const minSlots = 16
 	if t.slots == nil {
 		t.seed = maphash.MakeSeed()
