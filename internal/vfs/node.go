@@ -20,7 +20,7 @@ type Node interface {
 	Topic() *engine.Topic
 	// Inode follows from the path and the topic's id, so a new topic of an old name differs.
 	Inode() uint64
-	// Access is the owner, group and permission bits, which are cut from the topic's unless they were set.
+	// Access is the owner, group and permission bits, which follow the topic's unless they were set.
 	Access() engine.Access
 	// SetAccess is chown and chmod. current is what the node shows now.
 	SetAccess(ctx context.Context, current engine.Access, change AccessChange) error
@@ -29,7 +29,7 @@ type Node interface {
 	CheckAccess(want fs.FileMode, allowed func(path string, want fs.FileMode) bool) error
 	Created() time.Time
 	Flags() Flags
-	// Sync makes durable whatever has been written to the partitions or the group meant.
+	// Sync makes durable whatever has been written to the partitions or the group that the node covers.
 	Sync(ctx context.Context) error
 }
 
@@ -59,7 +59,8 @@ type Folder interface {
 	// and none if it is merely absent.
 	Lookup(ctx context.Context, name string) (Node, error)
 	List(ctx context.Context) ([]Entry, error)
-	// Modified follows the appends to the partitions meant, so that a program which removes old folders leaves those in use.
+	// Modified is the last append to a partition that the folder covers, so that a program
+	// which removes old folders leaves those in use.
 	Modified() time.Time
 	Mkdir(ctx context.Context, name string, access engine.Access) error
 	// Rmdir acts for a user, whom the log names.

@@ -184,6 +184,23 @@ func FuzzViewNames(f *testing.F) {
 	})
 }
 
+func TestAPartIsFinalOnceALaterOneHasBegun(t *testing.T) {
+	tree := newTestTree(t)
+	write(t, tree, "t/append", "a\n")
+	part := load(t, tree, "t/0/parts/00000000000000000000.txt", nil)
+	check := func(size int64, final bool) {
+		t.Helper()
+		stat, err := part.Stat(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, vfs.Stat{Size: size, Modified: stat.Modified, Final: final}, stat)
+	}
+	check(2, false)
+	write(t, tree, "t/append", "b\n")
+	write(t, tree, "t/ctl", "roll")
+	write(t, tree, "t/append", "c\n")
+	check(4, true)
+}
+
 func TestAPartCostsNothingForTheOtherSegments(t *testing.T) {
 	tree := newTestTree(t)
 	write(t, tree, "t/config", "segment.bytes=1024")

@@ -12,7 +12,7 @@ import (
 const (
 	// maxAllowance is the most that one Cursor or Stream keeps in buffers.
 	maxAllowance = 128 << 20
-	// reclaimGap is the least time between two searches for idle readers.
+	// reclaimGap is the minimum time between two searches for idle readers.
 	reclaimGap = 100 * time.Millisecond
 )
 

@@ -48,6 +48,9 @@ func Open(ctx context.Context, spec Spec) (*File, error) {
 	return f, nil
 }
 
+// Spec is what the file shows.
+func (f *File) Spec() Spec { return f.spec }
+
 // Size adds the records that have arrived, and returns the size of the whole.
 func (f *File) Size(ctx context.Context) (int64, error) {
 	f.growing.Lock()

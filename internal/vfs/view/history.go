@@ -1,11 +1,14 @@
 package view
 
 import (
+	"context"
+	"math"
+
 	"topicfs/internal/base/savestate"
 )
 
-// recentBytes is how much of a history's end is never summed up. Each step in it is a place
-// from which a successor can go on, should cleaning have taken what lies before.
+// recentBytes is how much of a history's end is kept step by step, and not summarized. If cleaning has
+// changed older records, a successor can still serve the bytes after any step that it finds intact.
 const recentBytes = 32 << 10
 
 // history is how a file has grown, saved so that a successor can give the same bytes at the
@@ -14,7 +17,8 @@ type history struct {
 	record    *savestate.Record
 	log       savestate.Encoder
 	specBytes int
-	sumUpAt   int
+	compactAt int // the length of log at which older steps are summarized
+	scratch   step
 }
 
 // step is some extents that were put at a position. At noPosition they only say where the parts end.
@@ -32,6 +36,20 @@ type stepExtent struct {
 	to   partEnd
 }
 
+func (s *step) fields(c savestate.Codec) {
+	savestate.Int(c, &s.start)
+	c.Bool(&s.inOrder)
+	for i := range savestate.Len(c, &s.extents) {
+		e := &s.extents[i]
+		savestate.Int(c, &e.rank)
+		savestate.Int(c, &e.from.offset)
+		savestate.Int(c, &e.from.position)
+		savestate.Int(c, &e.to.offset)
+		savestate.Int(c, &e.to.position)
+		savestate.Int(c, &e.to.latest)
+	}
+}
+
 // SaveTo keeps the file's layout in a record from now on, or with nil stops that.
 func (f *File) SaveTo(record *savestate.Record) {
 	f.growing.Lock()
@@ -41,8 +59,8 @@ func (f *File) SaveTo(record *savestate.Record) {
 		f.history = nil
 	case f.history != nil:
 	default:
-		h := &history{record: record}
-		f.spec.encode(&h.log, f.spec.Parts)
+		h, spec := &history{record: record}, f.spec
+		spec.fields(h.log.Codec())
 		h.specBytes = len(h.log)
 		h.summarize(f.layout, f.ends)
 		h.saveAll()
@@ -51,20 +69,20 @@ func (f *File) SaveTo(record *savestate.Record) {
 }
 
 func (h *history) saveAll() {
-	h.sumUpAt = 2*len(h.log) + 2*recentBytes
+	h.compactAt = 2*len(h.log) + 2*recentBytes
 	h.record.Fields()
 	h.record.Save(h.log)
 }
 
-// add comes before the size that it leads to is given to anyone.
+// add saves a growth. It must be called before anyone is told the new size, or a successor might not honour that.
 func (h *history) add(start int64, arrived []extent, inOrder bool, ends []partEnd) {
 	if h == nil {
 		return
 	}
 	saved := len(h.log)
 	h.encode(start, inOrder, arrived, ends)
-	if len(h.log) > h.sumUpAt {
-		h.sumUp()
+	if len(h.log) > h.compactAt {
+		h.compact()
 		return
 	}
 	h.record.Fields()
@@ -72,22 +90,11 @@ func (h *history) add(start int64, arrived []extent, inOrder bool, ends []partEn
 }
 
 func (h *history) encode(start int64, inOrder bool, extents []extent, ends []partEnd) {
-	h.log.Int(start)
-	h.log.Bool(inOrder)
-	h.log.Int(int64(len(extents)))
+	h.scratch = step{start, inOrder, h.scratch.extents[:0]}
 	for _, e := range extents {
-		for _, n := range [...]int64{int64(e.part.rank), e.from.offset, e.from.position, e.to.offset, e.to.position, ends[e.part.rank].latest} {
-			h.log.Int(n)
-		}
+		h.scratch.extents = append(h.scratch.extents, stepExtent{e.part.rank, e.from, partEnd{e.to, ends[e.part.rank].latest}})
 	}
-}
-
-func decodeStep(d *savestate.Decoder) step {
-	s := step{start: d.Int(), inOrder: d.Bool()}
-	for range d.Count() {
-		s.extents = append(s.extents, stepExtent{int(d.Int()), location{d.Int(), d.Int()}, partEnd{location{d.Int(), d.Int()}, d.Int()}})
-	}
-	return s
+	h.scratch.fields(h.log.Codec())
 }
 
 // summarize adds one step for each merge run, and one for the ends.
@@ -102,17 +109,62 @@ func (h *history) summarize(runs layout, ends []partEnd) {
 	h.encode(noPosition, false, all, ends)
 }
 
-// sumUp replaces the older steps by their outcome.
-func (h *history) sumUp() {
+// compact replaces the older steps by their outcome.
+func (h *history) compact() {
 	steps := savestate.Decoder(h.log[h.specBytes:])
 	var older replay
 	for len(steps) > recentBytes {
-		older.apply(decodeStep(&steps))
+		h.scratch.fields(steps.Codec())
+		older.apply(h.scratch)
 	}
 	h.log = append(savestate.Encoder{}, h.log[:h.specBytes]...)
 	h.summarize(older.layout, older.ends)
 	h.log = append(h.log, steps...)
 	h.saveAll()
+}
+
+// Restore opens a file with the layout that a predecessor saved in a record, and goes on saving
+// there. spec gives the topic and the format. Bytes that cleaning has changed read as fault.Stale.
+func Restore(ctx context.Context, spec Spec, record *savestate.Record) (*File, error) {
+	_, log := record.Load()
+	steps := savestate.Decoder(log)
+	known := spec.Parts
+	spec.fields(steps.Codec())
+	if err := spec.findPartitions(known); err != nil {
+		return nil, err
+	}
+	f := &File{spec: spec}
+	f.history = &history{record: record, log: log, specBytes: len(log) - len(steps), compactAt: len(log) + 2*recentBytes}
+	var saved replay
+	anchors := map[int][]partEnd{}
+	for len(steps) > 0 {
+		var s step
+		s.fields(steps.Codec())
+		saved.apply(s)
+		for _, e := range s.extents {
+			if anchors[e.rank] == nil && e.from.position == 0 {
+				anchors[e.rank] = []partEnd{{e.from, math.MinInt64}}
+			}
+			anchors[e.rank] = append(anchors[e.rank], e.to)
+		}
+	}
+	parts, err := spec.partsAfter(0)
+	if err == nil && len(parts) < len(saved.parts) {
+		err = errChanged()
+	}
+	for rank := 0; err == nil && rank < len(saved.parts); rank++ {
+		part := saved.parts[rank]
+		part.number = parts[rank].Number
+		if part.Range, err = reopen(ctx, parts[rank], spec.Format.Measure(part.number), anchors[rank]); err == nil {
+			f.parts = append(f.parts, part)
+		}
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	f.layout, f.ends = saved.layout, saved.ends
+	return f, nil
 }
 
 // replay is the outcome of some steps. Its parts have no Range yet.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/source"
 )
 
@@ -227,4 +228,79 @@ func (s *Stream) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.end()
+}
+
+// Unread is how much text the stream has rendered and not yet given out.
+func (s *Stream) Unread() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.merger.text)
+}
+
+// savedStream is a stream in the takeover state. Each part starts at its first record that has not been rendered whole.
+type savedStream struct {
+	spec      Spec
+	large     largeLine // the record that is being rendered in pieces, if largeLeft is above 0
+	largeLeft int64
+}
+
+func (s *savedStream) fields(c savestate.Codec) {
+	s.spec.fields(c)
+	savestate.Int(c, &s.largeLeft)
+	savestate.Int(c, &s.large.rank)
+	savestate.Int(c, &s.large.offset)
+	savestate.Int(c, &s.large.size)
+}
+
+// Save adds the stream's offsets to the record's fields, and saves it with the
+// given text followed by all that is Unread.
+func (s *Stream) Save(record *savestate.Record, fields *savestate.Encoder, text []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	large := s.merger.large
+	saved := savedStream{spec: s.spec, large: large, largeLeft: large.pieces.Len()}
+	saved.spec.Parts = make([]Part, len(s.parts))
+	for i, p := range s.parts {
+		part := Part{Number: p.number, From: p.next, To: p.part.To, Window: p.part.Window}
+		if s.spec.EndAtOpen {
+			part.To = p.end
+		}
+		if large.pieces != nil && large.rank == i {
+			part.From = large.offset
+		}
+		saved.spec.Parts[i] = part
+	}
+	saved.fields(fields.Codec())
+	record.Save(text, s.merger.text)
+}
+
+// RestoreStream goes on after all that a saved stream had rendered. spec gives the topic and the format.
+func RestoreStream(ctx context.Context, spec Spec, fields *savestate.Decoder) (*Stream, error) {
+	saved := savedStream{spec: spec}
+	saved.fields(fields.Codec())
+	spec = saved.spec
+	if err := spec.findPartitions(nil); err != nil {
+		return nil, err
+	}
+	// A stream that ends must not go on into partitions that were added since.
+	spec.AllPartitions = spec.AllPartitions && !spec.EndAtOpen
+	s, err := OpenStream(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	for i, part := range spec.Parts {
+		// If retention has deleted the saved offset, OpenStream has skipped to the log's start.
+		// Going back makes the next read fail, rather than miss records unnoticed.
+		if p := s.parts[i]; p.next > part.From {
+			p.release()
+			p.next, p.end = part.From, max(p.end, min(part.From+1, part.To))
+		}
+	}
+	if saved.largeLeft > 0 {
+		if err := s.merger.resumeLarge(ctx, &s.parts[saved.large.rank].partReader, saved.large, saved.largeLeft); err != nil {
+			s.Close()
+			return nil, err
+		}
+	}
+	return s, nil
 }

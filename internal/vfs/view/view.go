@@ -7,8 +7,11 @@
 package view
 
 import (
+	"slices"
+
 	"topicfs/engine"
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/source"
 	"topicfs/internal/vfs/format"
 )
@@ -56,4 +59,46 @@ func (s *Spec) partsAfter(known int) ([]Part, error) {
 		parts = append(parts, Part{Number: number, Partition: partition, To: source.NoEnd})
 	}
 	return parts, nil
+}
+
+// The bits of a saved spec's first field.
+const (
+	savedAllPartitions = 1 << iota
+	savedWindows       // each part's offsets are followed by its window
+)
+
+// fields is the spec's offsets in the takeover state. It assigns to s, so a spec that is in use is saved from a copy.
+func (s *Spec) fields(c savestate.Codec) {
+	var flags int64
+	if s.AllPartitions {
+		flags |= savedAllPartitions
+	}
+	if slices.ContainsFunc(s.Parts, func(p Part) bool { return p.Window != batch.Window{} }) {
+		flags |= savedWindows
+	}
+	savestate.Int(c, &flags)
+	s.AllPartitions = flags&savedAllPartitions != 0
+	c.Bool(&s.EndAtOpen)
+	for i := range savestate.Len(c, &s.Parts) {
+		part := &s.Parts[i]
+		savestate.Int(c, &part.Number)
+		savestate.Int(c, &part.From)
+		savestate.Int(c, &part.To)
+		if flags&savedWindows != 0 {
+			savestate.Int(c, &part.Window.From)
+			savestate.Int(c, &part.Window.To)
+		}
+	}
+}
+
+// findPartitions gives each part that was read from saved state its Partition: that of a known part, or else the topic's.
+func (s *Spec) findPartitions(known []Part) (err error) {
+	for i := 0; err == nil && i < len(s.Parts); i++ {
+		if i < len(known) {
+			s.Parts[i].Partition = known[i].Partition
+		} else {
+			s.Parts[i].Partition, err = s.Topic.Partition(s.Parts[i].Number)
+		}
+	}
+	return err
 }

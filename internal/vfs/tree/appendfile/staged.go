@@ -29,7 +29,8 @@ func (all *Files) lookUpStaged(folder *node.Base, name string) vfs.Node {
 		return nil
 	}
 	file := &stagedFile{appendFile{files: all, format: form}}
-	file.Base, file.OpenToWrite = folder.Child(name, node.ReadWriteMask, vfs.Flags{Cacheable: true, Appends: true, Sequential: true}), file.open
+	file.Base = folder.Child(name, node.ReadWriteMask, vfs.Flags{Cacheable: true, Appends: true, Sequential: true})
+	file.OpenToWrite = file.open
 	file.OwnPermissions("append")
 	return file
 }

@@ -125,7 +125,8 @@ func (f *wholeGroupFolder) members(ctx context.Context) (table.Table, error) {
 	}
 	for _, m := range membership.Members {
 		t.Rows = append(t.Rows, []table.Cell{
-			table.Word(membership.State), table.Word(m.ID), table.Word(m.InstanceID), table.Word(m.ClientID), table.Word(m.Host), assignment(m.Assignment),
+			table.Word(membership.State), table.Word(m.ID), table.Word(m.InstanceID), table.Word(m.ClientID), table.Word(m.Host),
+			assignment(m.Assignment),
 		})
 	}
 	return t, err

@@ -101,7 +101,7 @@ func (b *Base) Sync(ctx context.Context) error {
 	return b.topic.Sync(ctx, b.Partition)
 }
 
-// Partitions returns the numbers [first, end) of the partitions meant.
+// Partitions returns the numbers [first, end) of the partitions that the node covers.
 func (b *Base) Partitions() (first, end int) {
 	if b.Partition == engine.AllPartitions {
 		return 0, b.topic.Info().Partitions

@@ -83,9 +83,9 @@ func whereKept(file string, err error) string {
 
 // Printable escapes whatever could forge a line or drive a terminal, and cuts overlong text.
 func Printable(text string) string {
-	const longest = 2000
+	const maxBytes = 2000
 	var out strings.Builder
-	for len(text) > 0 && out.Len() < longest {
+	for len(text) > 0 && out.Len() < maxBytes {
 		r, size := utf8.DecodeRuneInString(text)
 		if unicode.IsPrint(r) && (r != utf8.RuneError || size > 1) {
 			out.WriteString(text[:size])

@@ -1,13 +1,11 @@
 package selfdir
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"slices"
-	"strings"
 	"sync"
 	"time"
-	"unsafe"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -22,42 +20,35 @@ const keptErrors = 1000
 type recentLines struct {
 	limit int
 
-	mu         sync.Mutex
-	lines      []string
-	start, end int64 // positions in the whole text
-	changed    time.Time
-	record     *savestate.Record // may be nil
-	savedFrom  int64             // where the record's text starts
+	mu      sync.Mutex
+	text    []byte // only ever appended to or cut at the front, so that readers can share it
+	count   int
+	start   int64 // the position of text in all that was ever added
+	changed time.Time
+	record  *savestate.Record // may be nil
 }
 
 func (r *recentLines) add(line string, at time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.lines) == r.limit {
-		r.start += int64(len(r.lines[0]))
-		r.lines = r.lines[1:]
+	dropped := 0
+	if r.count < r.limit {
+		r.count++
+	} else {
+		dropped = bytes.IndexByte(r.text, '\n') + 1
 	}
-	r.lines = append(r.lines, line)
-	r.end += int64(len(line))
-	r.changed = at
-	r.saveLine(line)
+	r.text, r.start, r.changed = append(r.text[dropped:], line...), r.start+int64(dropped), at
+	if r.record != nil {
+		saved := savedLines{r.start, at.UnixNano()}
+		saved.fields(r.record.Fields().Codec())
+		r.record.Extend(dropped, len(r.text)-len(line), r.text)
+	}
 }
 
-// readAt reports false if the line at position is no longer kept.
-func (r *recentLines) readAt(p []byte, position int64) (n int, kept bool) {
+func (r *recentLines) snapshot() (text []byte, start int64, changed time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	skip := position - r.start
-	if skip < 0 {
-		return 0, false
-	}
-	for _, line := range r.lines {
-		if skip < int64(len(line)) {
-			n += copy(p[n:], line[skip:])
-		}
-		skip = max(skip-int64(len(line)), 0)
-	}
-	return n, true
+	return r.text, r.start, r.changed
 }
 
 // savedLines is recentLines in the takeover state. The record's data is the lines.
@@ -71,34 +62,20 @@ func (s *savedLines) fields(c savestate.Codec) {
 	savestate.Int(c, &s.changed)
 }
 
+// keepIn puts the lines that a record has before those that r has, and saves all there from now on.
 func (r *recentLines) keepIn(record *savestate.Record) {
 	r.mu.Lock()
-	own, changed := r.lines, r.changed
-	r.lines, r.start, r.end, r.record = nil, 0, 0, record
+	own, changed := r.text, r.changed
 	var saved savedLines
-	if text, found := record.Decode(saved.fields); found {
-		r.start, r.changed = saved.start, time.Unix(0, saved.changed)
-		r.lines, r.savedFrom, r.end = slices.Collect(strings.Lines(string(text))), r.start, r.start+int64(len(text))
+	text, found := record.Decode(saved.fields)
+	r.text, r.count, r.start, r.record = text, bytes.Count(text, []byte("\n")), saved.start, record
+	if found {
+		r.changed = time.Unix(0, saved.changed)
 	}
 	r.mu.Unlock()
-	for _, line := range own {
-		r.add(line, changed)
+	for line := range bytes.Lines(own) {
+		r.add(string(line), changed)
 	}
-}
-
-// saveLine follows the adding of a line, and needs mu.
-func (r *recentLines) saveLine(line string) {
-	if r.record == nil {
-		return
-	}
-	saved := savedLines{r.start, r.changed.UnixNano()}
-	saved.fields(r.record.Fields().Codec())
-	pieces := make([][]byte, len(r.lines))
-	for i, line := range r.lines {
-		pieces[i] = unsafe.Slice(unsafe.StringData(line), len(line))
-	}
-	r.record.Extend(int(r.start-r.savedFrom), int(r.end-r.start)-len(line), pieces...)
-	r.savedFrom = r.start
 }
 
 // errorsFile is .topicfs/errors or .topicfs/notices. Like a log, it grows while it is open.
@@ -115,31 +92,23 @@ func (f *errorsFile) Access() engine.Access {
 }
 
 func (f *errorsFile) Load(_ context.Context, previous vfs.Content) (vfs.Content, error) {
-	lines := f.lines()
-	lines.mu.Lock()
-	defer lines.mu.Unlock()
-	if old, ok := previous.(*errorsContent); ok && old.origin == lines.start {
+	text, start, _ := f.lines().snapshot()
+	if old, ok := previous.(*errorsContent); ok && old.origin == start {
 		return old, nil
 	}
-	return &errorsContent{file: f, origin: lines.start, head: strings.Join(lines.lines, "")}, nil
+	return &errorsContent{file: f, origin: start, head: text}, nil
 }
 
 // errorsContent keeps the lines that it started with, so that new ones cannot push them out under cat.
 type errorsContent struct {
 	file   *errorsFile
 	origin int64
-	head   string
+	head   []byte
 }
 
 func (c *errorsContent) Stat(context.Context) (vfs.Stat, error) {
-	lines := c.file.lines()
-	lines.mu.Lock()
-	defer lines.mu.Unlock()
-	stat := vfs.Stat{Size: lines.end - c.origin, Modified: lines.changed}
-	if stat.Modified.IsZero() {
-		stat.Modified = c.file.Created()
-	}
-	return stat, nil
+	text, start, changed := c.file.lines().snapshot()
+	return vfs.Stat{Size: start + int64(len(text)) - c.origin, Modified: cmp.Or(changed, c.file.Created())}, nil
 }
 
 func (c *errorsContent) Open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
@@ -160,25 +129,25 @@ func (c *errorsContent) Read(ctx context.Context, p []byte, position int64) (int
 
 func (c *errorsContent) Fill(_ context.Context, p []byte, position int64) (int, error) {
 	n := copy(p, c.head[min(position, int64(len(c.head))):])
-	more, kept := c.file.lines().readAt(p[n:], c.origin+position+int64(n))
-	if n < len(p) && !kept {
+	text, start, _ := c.file.lines().snapshot()
+	if skip := c.origin + position + int64(n) - start; skip >= 0 {
+		n += copy(p[n:], text[min(skip, int64(len(text))):])
+	} else if n < len(p) {
 		return n, fault.Stale.Errorf("newer lines have pushed out the next one")
 	}
-	return n + more, nil
+	return n, nil
 }
 
 func (c *errorsContent) Close()         {}
 func (c *errorsContent) Footprint() int { return len(c.head) }
 
 func (c *errorsContent) fields(codec savestate.Codec)    { savestate.Int(codec, &c.origin) }
-func (c *errorsContent) SaveTo(record *savestate.Record) { record.Encode(c.fields, []byte(c.head)) }
+func (c *errorsContent) SaveTo(record *savestate.Record) { record.Encode(c.fields, c.head) }
 
 func (f *errorsFile) Restore(_ context.Context, record *savestate.Record) (vfs.Content, error) {
-	c := &errorsContent{file: f}
-	head, found := record.Decode(c.fields)
-	if !found {
+	c, found := &errorsContent{file: f}, false
+	if c.head, found = record.Decode(c.fields); !found {
 		return nil, node.ErrNotSaved()
 	}
-	c.head = string(head)
 	return c, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -76,14 +75,10 @@ func partitionStatuses(ctx context.Context, b *node.Base) ([]partitionStatus, er
 			rows = append(rows, partitionStatus{partition: at})
 		}
 	}
-	var all errgroup.Group
-	var failed atomic.Bool
+	all, ctx := errgroup.WithContext(ctx)
 	all.SetLimit(concurrent)
 	for i := range rows {
 		all.Go(func() error {
-			if failed.Load() {
-				return nil
-			}
 			row := &rows[i]
 			partition, err := b.Topic().Partition(row.partition)
 			if err == nil {
@@ -93,7 +88,6 @@ func partitionStatuses(ctx context.Context, b *node.Base) ([]partitionStatus, er
 			if err == nil || errors.Is(err, fault.Damaged) || row.Replication != nil {
 				return nil
 			}
-			failed.Store(true)
 			return err
 		})
 	}

@@ -185,17 +185,14 @@ func (s *estimated) Reopen(ctx context.Context, saved vfs.SavedHandle) (vfs.Hand
 
 // fetched is the content of a cluster's view under ExactSizes. Stat fetches it into
 // the cache, or streams and counts it if it does not fit.
-type fetched struct {
-	estimated
-	counted atomic.Pointer[measurement]
-}
+type fetched struct{ estimated }
 
 func (s *fetched) Stat(ctx context.Context) (vfs.Stat, error) {
 	return s.describe(ctx, true, func(now offsets) (int64, error) {
-		size, rest := s.counted.Load().rest(now)
+		size, rest := s.measured.Load().rest(now)
 		more, err := sum(ctx, rest, s.count)
 		if err == nil {
-			s.counted.Store(&measurement{now, size + more})
+			s.measured.Store(&measurement{now, size + more})
 		}
 		return size + more, err
 	})

@@ -31,7 +31,7 @@ func (v *viewFile) newContent(ctx context.Context, spec view.Spec) (sized, error
 	case !traits.CostlySizes, exact && !onCluster:
 		return &seekable{file: v, spec: spec}, nil
 	case exact:
-		return &fetched{estimated: estimated{seekable: seekable{file: v, spec: spec}}}, nil
+		return &fetched{estimated{seekable: seekable{file: v, spec: spec}}}, nil
 	case !onCluster:
 		if stored, err := sum(ctx, spec.Parts, storedBytes); err != nil {
 			return nil, err

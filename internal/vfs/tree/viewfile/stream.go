@@ -182,8 +182,8 @@ func (r *streamReader) save(text []byte) {
 	r.stream.Save(r.record, fields, text)
 }
 
-// reopenStream goes on from a saved place, with the handle that newHandle puts around a streamReader.
-func (v *viewFile) reopenStream(ctx context.Context, place *savestate.Record, newHandle func(*view.Stream) vfs.Handle) (vfs.Handle, error) {
+// reopenStream goes on from a saved place, with the handle that wrap puts around a streamReader.
+func (v *viewFile) reopenStream(ctx context.Context, place *savestate.Record, wrap func(*view.Stream) vfs.Handle) (vfs.Handle, error) {
 	fields, text := place.Load()
 	if fields == nil {
 		return vfs.Handle{}, node.ErrNotSaved()
@@ -194,7 +194,7 @@ func (v *viewFile) reopenStream(ctx context.Context, place *savestate.Record, ne
 	if err != nil {
 		return vfs.Handle{}, err
 	}
-	h := newHandle(stream)
+	h := wrap(stream)
 	r := h.Reader.(*streamReader)
 	r.last, r.next, r.record, r.savedTo = text, saved.savedTo, place, saved.savedTo
 	return h, nil
