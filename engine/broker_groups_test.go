@@ -12,13 +12,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
+	"topicfs/internal/base/alloctest"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/enginetest"
 	"topicfs/internal/groups"
 )
 
 func TestATopicsGroupsInABrokersFolderCostNothingForOtherTopics(t *testing.T) {
-	allocated := func(count int) uint64 {
+	allocated := func(count int) int {
 		own, dir, ctx := t.TempDir(), t.TempDir(), t.Context()
 		var commits []batch.Record
 		for i := range count {
@@ -42,7 +43,7 @@ func TestATopicsGroupsInABrokersFolderCostNothingForOtherTopics(t *testing.T) {
 		defer e.Close()
 		topic, err := e.Topic(ctx, "t7")
 		require.NoError(t, err)
-		return leastAllocated(func() {
+		return alloctest.MinBytes(20, func() {
 			names, _ := topic.Groups(ctx)
 			assert.Equal(t, []string{"g7"}, names)
 			_, err := groups.Of(e.Source()).Members(ctx, "g7")

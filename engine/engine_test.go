@@ -2,8 +2,6 @@ package engine_test
 
 import (
 	"fmt"
-	"math"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -12,23 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
+	"topicfs/internal/base/alloctest"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
 )
-
-// leastAllocated takes the best of some runs, since the background work allocates too.
-func leastAllocated(work func()) uint64 {
-	least := uint64(math.MaxUint64)
-	for range 20 {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		work()
-		runtime.ReadMemStats(&after)
-		least = min(least, after.TotalAlloc-before.TotalAlloc)
-	}
-	return least
-}
 
 func TestNamesThatCollideAreFoundWithoutAListing(t *testing.T) {
 	e, ctx, made := enginetest.InMemory(t, 1).Engine, t.Context(), 0
@@ -40,11 +26,11 @@ func TestNamesThatCollideAreFoundWithoutAListing(t *testing.T) {
 	}
 	assert.ErrorIs(t, create("a.b_c.d"), fault.Exists)
 
-	allocated := func(topics int) uint64 {
+	allocated := func(topics int) int {
 		for ; made < topics; made++ {
 			require.NoError(t, create(fmt.Sprint("t_", made)))
 		}
-		return leastAllocated(func() { _ = create("t.0") })
+		return alloctest.MinBytes(20, func() { _ = create("t.0") })
 	}
 	few := allocated(20)
 	assert.Less(t, allocated(200), few*3/2)

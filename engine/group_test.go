@@ -7,16 +7,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
+	"topicfs/internal/base/alloctest"
 	"topicfs/internal/enginetest"
 	"topicfs/internal/groups"
 	"topicfs/internal/source"
 )
 
 func TestAGroupInOnePartitionCostsNothingForTheOthers(t *testing.T) {
-	allocated := func(partitions int) uint64 {
+	allocated := func(partitions int) int {
 		f, ctx := enginetest.InMemory(t, partitions), t.Context()
 		require.NoError(t, f.Topic.CreateGroup(ctx, "g"))
-		return leastAllocated(func() {
+		return alloctest.MinBytes(20, func() {
 			found, _ := groups.Of(f.Engine.Source()).InTopic(ctx, "g", enginetest.TopicName)
 			positions, _ := f.Topic.Positions(ctx, "g", 7)
 			update, _ := f.Topic.UpdateGroup("g")

@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"topicfs/internal/base/alloctest"
 	"topicfs/internal/base/fault"
 )
 
@@ -180,17 +180,14 @@ func TestABombIsRefusedBeforeItTakesTheMemory(t *testing.T) {
 		}
 		b := withRecords(codec, append(bomb, bytes.Repeat(repeated, MaxBytes/len(zeros))...))
 
-		var before, after runtime.MemStats
 		var reader Reader
-		runtime.ReadMemStats(&before)
-		reader.Reset(b)
-		runtime.ReadMemStats(&after)
+		allocated := alloctest.MinBytes(1, func() { reader.Reset(b) })
 		assert.ErrorIs(t, reader.Err(), errInflatesTooFar, codec)
 		limit := MaxBytes / 2
 		if codec == Zstd {
 			limit += MaxBytes // it cannot be counted without a window, so it takes one buffer from the budget
 		}
-		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(limit), codec)
+		assert.Less(t, allocated, limit, codec)
 	}
 }
 

@@ -3,13 +3,13 @@ package batch
 import (
 	"bytes"
 	"crypto/rand"
-	"runtime"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"topicfs/internal/base/alloctest"
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 )
@@ -19,14 +19,6 @@ func batchOf(codec Codec, value []byte) Batch {
 	builder.Reset(Shape{Codec: codec}, 0)
 	builder.Add(&Record{Value: value})
 	return builder.Finish().Data
-}
-
-func allocatedBy(work func()) int {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	work()
-	runtime.ReadMemStats(&after)
-	return int(after.TotalAlloc - before.TotalAlloc)
 }
 
 func TestRecordsAreWholeAroundEachSizeOfBuffer(t *testing.T) {
@@ -73,7 +65,7 @@ func TestAZstdFrameGetsNoWindow(t *testing.T) {
 	frame.Bytes()[windowAt] = window128MiB
 
 	var reader Reader
-	assert.Less(t, allocatedBy(func() { reader.Reset(withRecords(Zstd, frame.Bytes())) }), 8<<20)
+	assert.Less(t, alloctest.MinBytes(1, func() { reader.Reset(withRecords(Zstd, frame.Bytes())) }), 8<<20)
 	assert.Equal(t, "v\n", string(reader.AppendLines(nil)))
 }
 

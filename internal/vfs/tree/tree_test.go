@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -15,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
+	"topicfs/internal/base/alloctest"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
@@ -204,17 +204,9 @@ func TestAPartIsFinalOnceALaterOneHasBegun(t *testing.T) {
 func TestAPartCostsNothingForTheOtherSegments(t *testing.T) {
 	tree := newTestTree(t)
 	write(t, tree, "t/config", "segment.bytes=1024")
-	allocatedAfterAdding := func(segments int) uint64 {
+	allocatedAfterAdding := func(segments int) int {
 		write(t, tree, "t/append", strings.Repeat(strings.Repeat("x", 900)+"\n", segments))
-		least := ^uint64(0) // the background work allocates too
-		for range 50 {
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
-			sizeOf(t, load(t, tree, "t/0/parts/00000000000000000001.txt", nil))
-			runtime.ReadMemStats(&after)
-			least = min(least, after.TotalAlloc-before.TotalAlloc)
-		}
-		return least
+		return alloctest.MinBytes(50, func() { sizeOf(t, load(t, tree, "t/0/parts/00000000000000000001.txt", nil)) })
 	}
 	few := allocatedAfterAdding(10)
 	assert.Less(t, allocatedAfterAdding(90), few*3/2)
