@@ -117,7 +117,7 @@ func TestAClientHasTheRightsOfItsUserInTheMount(t *testing.T) {
 
 	for mode, want := range map[fs.FileMode][2]bool{0o755: {false, false}, 0o777: {true, true}, 0o1777: {true, false}} {
 		f.server.opts.Root = engine.Access{Mode: mode}
-		assert.Equal(t, want, [2]bool{c.authorizeCreate() == nil, c.authorizeDelete(topic) == nil}, "%o", mode)
+		assert.Equal(t, want, [2]bool{c.authorize(toCreate, nil) == nil, c.authorize(toDelete, topic) == nil}, "%o", mode)
 	}
 	f.server.opts.Root = engine.Access{Mode: 0o700}
 	assert.Empty(t, allowed(engine.Access{Mode: 0o777}))

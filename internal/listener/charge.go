@@ -17,7 +17,7 @@ type charge struct {
 	refusal error
 }
 
-// raiseTo waits for room only while it holds none, since two that did could wait for each other.
+// raiseTo waits for room only if it holds none yet. Two requests that each held some could wait for each other for ever.
 func (c *charge) raiseTo(ctx context.Context, bytes int) (err error) {
 	switch {
 	case bytes <= c.bytes:
@@ -53,7 +53,8 @@ func (c *charge) park(bytes int) bool {
 	}
 	parked := charge{bytes: bytes}
 	if bytes > budget.Small {
-		if parked.pool = budget.Waiting; parked.pool.TryTake(bytes) != nil {
+		parked.pool = budget.Waiting
+		if parked.pool.TryTake(bytes) != nil {
 			return false
 		}
 	}

@@ -19,7 +19,7 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// conn is one client's connection. Only its own goroutine uses it, and its acker, which only sends.
+// conn is one client's connection. Its own goroutine uses it, and so does its acker's, but only to send.
 type conn struct {
 	server *Server
 	user   user
@@ -60,8 +60,9 @@ func (s *Server) serve(socket *net.TCPConn) (refused bool) {
 		c.in = bufio.NewReaderSize(c.stream, bufferBytes)
 		err = c.answerAll(s.life)
 	}
-	// Anything else is a client that has gone, which is no news.
-	if refused = errors.As(err, new(*fault.Error)) && s.life.Err() == nil; refused {
+	// Any other error means that the client has gone, which is not worth logging.
+	refused = errors.As(err, new(*fault.Error)) && s.life.Err() == nil
+	if refused {
 		c.report(err)
 	}
 	return refused
@@ -70,6 +71,17 @@ func (s *Server) serve(socket *net.TCPConn) (refused bool) {
 func addrPort(address net.Addr) netip.AddrPort {
 	tcp := address.(*net.TCPAddr).AddrPort()
 	return netip.AddrPortFrom(tcp.Addr().Unmap(), tcp.Port())
+}
+
+// advertised is the broker's address as this client is to know it.
+func (c *conn) advertised() (host string, port int32) {
+	if given := c.server.opts.Advertise; given != (Address{}) {
+		return given.Host, int32(given.Port)
+	}
+	if c.serverName != "" { // the name that the client has checked the certificate against
+		return c.serverName, int32(c.local.Port())
+	}
+	return c.local.Addr().String(), int32(c.local.Port())
 }
 
 func (c *conn) setDeadline(set func(time.Time) error, timeout time.Duration) {
@@ -87,19 +99,19 @@ func (c *conn) answerAll(ctx context.Context) (err error) {
 		err = c.answerNext(ctx)
 		c.charge.release()
 	}
-	if c.awaitAcks() || err == nil && !c.hangUp {
+	sentLateAcks, serverEnds := c.awaitAcks(), err == nil && !c.hangUp
+	if sentLateAcks || serverEnds {
 		c.linger()
 	}
 	return err
 }
 
 func (c *conn) answerNext(ctx context.Context) error {
-	frame, err := c.readFrame(ctx)
-	if err != nil {
-		return err
+	var a answer
+	frame, pooled, err := c.readFrame(ctx)
+	if err == nil {
+		a, err = c.answer(ctx, frame)
 	}
-	pooled := frame.pooled // so that a request which waits does not keep unpooled bytes from the collector
-	a, err := c.answer(ctx, frame.bytes)
 	bufpool.Put(pooled)
 	if err != nil || a.response == nil {
 		return err
@@ -110,7 +122,7 @@ func (c *conn) answerNext(ctx context.Context) error {
 			c.acknowledge(a, unsynced.bytes)
 			return nil
 		}
-		c.charge.park(unsynced.bytes) // without room it keeps its charge, but waits only for the disk
+		c.charge.park(unsynced.bytes) // if there is no room, it keeps its old charge: this wait is only for the disk
 		c.syncBatches(unsynced.batches)
 	}
 	return c.send(a)
@@ -144,12 +156,12 @@ func (c *conn) send(a answer) (err error) {
 	})
 }
 
-// whileSending is told the bytes of an answer, which stay in memory for as long as its client does not read.
+// whileSending runs send with a deadline. It charges the answer's bytes, which stay in memory for as long as the client does not read.
 func (c *conn) whileSending(bytes int, send func() error) error {
 	if !c.charge.park(bytes) {
 		defer time.AfterFunc(crowdedSendTimeout, func() {
-			c.report(fault.OverLimit.Errorf("its answer of %d bytes was not read within %s, and there is no room to keep it", bytes, crowdedSendTimeout).
-				Remedy("look for clients that have stalled"))
+			c.report(fault.OverLimit.Errorf("its answer of %d bytes was not read within %s, and there is no room to keep it",
+				bytes, crowdedSendTimeout).Remedy("look for clients that have stalled"))
 			_ = c.socket.Close()
 		}).Stop()
 	}
@@ -170,7 +182,8 @@ func appendHeader(out []byte, a answer) []byte {
 
 func appendAnswer(out []byte, a answer) ([]byte, error) {
 	at := len(out)
-	if out = a.response.AppendTo(appendHeader(out, a)); out == nil {
+	out = a.response.AppendTo(appendHeader(out, a))
+	if out == nil {
 		return nil, fault.Invalid.Errorf("the answer to %s holds a name that is too long for it", kmsg.NameForKey(a.response.Key()))
 	}
 	binary.BigEndian.PutUint32(out[at:], uint32(len(out)-at-sizeBytes))

@@ -23,6 +23,11 @@ func (e codedError) Unwrap() error { return e.error }
 
 func withCode(code *kerr.Error, err error) error { return codedError{err, code} }
 
+// errInvalidRequest keeps its code where other bad input gets a more exact one.
+func errInvalidRequest(format string, args ...any) error {
+	return withCode(kerr.InvalidRequest, fault.Invalid.Errorf(format, args...))
+}
+
 // invalidAs gives a code to an error that is about bad input, and has no better one.
 func invalidAs(code *kerr.Error, err error) error {
 	if !errors.As(err, new(codedError)) && codeOf(err) == kerr.InvalidRequest.Code {
@@ -66,6 +71,21 @@ func codeOf(err error) int16 {
 	return kerr.KafkaStorageError.Code
 }
 
+// groupCode is refuse with the codes that clients expect of a coordinator.
+func (c *conn) groupCode(name string, err error) int16 {
+	switch {
+	case errors.Is(err, fault.Closed):
+		return kerr.NotCoordinator.Code
+	case errors.Is(err, fault.Busy):
+		return kerr.NonEmptyGroup.Code
+	}
+	code, _ := c.refuse(groupPath(name), err)
+	if code == kerr.KafkaStorageError.Code {
+		return kerr.UnknownServerError.Code
+	}
+	return code
+}
+
 // refuse returns what a response says of an error, which may be nil. Since few clients show the
 // message, it is also logged about path, or about the client if that is empty.
 func (c *conn) refuse(path string, err error) (code int16, message *string) {
@@ -78,7 +98,7 @@ func (c *conn) refuse(path string, err error) (code int16, message *string) {
 	c.server.metrics.Refused(kerr.TypedErrorForCode(code).Message)
 	switch {
 	case code == kerr.UnknownTopicOrPartition.Code, code == kerr.TopicAlreadyExists.Code, code == kerr.FencedLeaderEpoch.Code:
-		// Clients ask in order to find out.
+		// These are not logged: clients meet them in their normal work.
 	case path == "":
 		c.report(err)
 	default:
@@ -89,9 +109,12 @@ func (c *conn) refuse(path string, err error) (code int16, message *string) {
 
 func (c *conn) report(err error) { c.server.report("client at "+c.remote.Addr().String(), err) }
 
+// partitionPath cuts a name that is too long for a topic, since a request may repeat it for thousands of partitions.
 func partitionPath(topic string, partition int32) string {
-	return fmt.Sprintf("%s/%d", topic, partition)
+	return fmt.Sprintf("%.250s/%d", topic, partition)
 }
+
+func groupPath(name string) string { return ".topicfs/groups/" + name }
 
 // refusals is what was logged lately. Clients try again many times a second, and would fill the log.
 type refusals struct {
@@ -114,6 +137,6 @@ func (s *Server) report(path string, err error) {
 	}
 	r.mu.Unlock()
 	if isNew {
-		fault.Report(s.opts.Log, path, fault.Invalid.Errorf("%s", cause).Remedy("%s", fault.RemedyOf(err)))
+		fault.Report(s.opts.Log, path, fault.Invalid.Errorf("%s", cause).Remedy("%.*s", longest, fault.RemedyOf(err)))
 	}
 }

@@ -94,7 +94,7 @@ type counter struct {
 	// entries counts array elements and tagged fields. The walk stops once they are over maxEntries.
 	entries int
 	// textBytes is the size of all strings, which decoding copies.
-	textBytes int
+	textBytes, longestText int
 }
 
 // countRequest is given a request that has only its version, and the bytes that follow its header.
@@ -112,12 +112,14 @@ func (c *counter) walk(fields []field) {
 		case f.kind == fixedKind:
 			c.Span(f.bytes)
 		case f.kind == textKind:
-			c.textBytes += len(c.Span(c.length(f.kind)))
+			size := len(c.Span(c.length(f.kind)))
+			c.textBytes, c.longestText = c.textBytes+size, max(c.longestText, size)
 		case f.kind == blobKind:
 			c.Span(c.length(f.kind))
 		default:
 			for n := c.length(f.kind); n > 0 && c.count(); n-- {
-				if c.walk(f.fields); f.kind == arrayKind {
+				c.walk(f.fields)
+				if f.kind == arrayKind {
 					c.skipTags()
 				}
 			}
@@ -131,7 +133,8 @@ func (c *counter) skipTags() {
 	}
 	for n := c.Uvarint(); n > 0 && c.count(); n-- {
 		c.Uvarint()
-		c.Span(int(c.Uvarint()))
+		// A tagged field may be a struct, which kmsg would fill with tagged fields of two bytes each.
+		c.entries += len(c.Span(int(c.Uvarint()))) / 2
 	}
 }
 

@@ -69,15 +69,15 @@ func TestEveryLayoutIsWhatKmsgEncodes(t *testing.T) {
 
 // FuzzLayout holds kmsg to making no more than was counted, whatever the bytes.
 func FuzzLayout(f *testing.F) {
-	handlers := handlersByKey()
-	for key, h := range handlers {
+	byKey := handlersByKey()
+	for key, h := range byKey {
 		request := kmsg.RequestForKey(key)
 		fill(reflect.ValueOf(request).Elem())
 		request.SetVersion(h.maxVersion)
 		f.Add(key, h.maxVersion, request.AppendTo(nil))
 	}
 	f.Fuzz(func(t *testing.T, key, version int16, body []byte) {
-		if h, offered := handlers[key]; !offered || version < h.minVersion || version > h.maxVersion {
+		if h, offered := byKey[key]; !offered || version < h.minVersion || version > h.maxVersion {
 			return
 		}
 		request := kmsg.RequestForKey(key)

@@ -1,6 +1,9 @@
 package listener
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // What clients can make a server hold. docs/clients.md states each.
 const (
@@ -13,6 +16,8 @@ const (
 	// maxEntries bounds the topics, partitions, other array elements and tagged fields of one request.
 	// It leaves room to name each of a data folder's 100,000 partitions with its topic.
 	maxEntries = 250_000
+	// maxTextBytes is the longest string that Kafka reads. Newer versions could encode longer ones.
+	maxTextBytes = math.MaxInt16
 	// maxFetchBytes is Kafka's fetch.max.bytes.
 	maxFetchBytes = 55 << 20
 

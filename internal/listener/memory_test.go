@@ -47,6 +47,9 @@ func TestStalledHugeFramesHoldUpNoUsualOnes(t *testing.T) {
 }
 
 func TestStalledFramesGiveWayToThoseThatWait(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for timeouts of seconds")
+	}
 	f := newFixture(t)
 	f.createTopic("t")
 	const size = 1 << 20
@@ -70,7 +73,13 @@ func TestStalledFramesGiveWayToThoseThatWait(t *testing.T) {
 func TestARequestOfTooManyEntriesIsRefusedBeforeItIsDecoded(t *testing.T) {
 	f := newFixture(t)
 	const many = 1 << 20
+	nested := kmsg.NewPtrFetchRequest()
+	nested.Version, nested.ReplicaState.ID = 12, 2
+	for tag := range uint32(many / 2) {
+		nested.ReplicaState.UnknownTags.Set(tag, nil)
+	}
 	for _, request := range []kmsg.Request{
+		nested,
 		&kmsg.MetadataRequest{Version: 9, Topics: make([]kmsg.MetadataRequestTopic, many)},
 		&kmsg.DeleteTopicsRequest{Version: 4, TopicNames: make([]string, many)},
 		&kmsg.DescribeLogDirsRequest{Version: 4, Topics: []kmsg.DescribeLogDirsRequestTopic{{Partitions: make([]int32, many/2)}}},
@@ -88,6 +97,22 @@ func TestARequestOfTooManyEntriesIsRefusedBeforeItIsDecoded(t *testing.T) {
 		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(2*len(frame)), kmsg.NameForKey(request.Key()))
 	}
 	awaitHeld(t, budget.Requests, none)
+}
+
+func TestErrorsThatRepeatALongNameAreCharged(t *testing.T) {
+	f := newFixture(t)
+	request := produceRequest("t", nil)
+	request.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, 2000)
+	// This leaves room for the request and its entries, but not for their messages.
+	taken := budget.Requests.Room() - 2*2000*entryBytes
+	budget.Requests.Force(taken)
+	defer budget.Requests.Give(taken)
+	w := f.dial()
+	ask[kmsg.Response](w, request)
+	request.Topics[0].Topic = strings.Repeat("t", 1000)
+	w.send(request)
+	w.requireClosed()
+	f.awaitLog("a request was turned away")
 }
 
 func TestWaitingJoinsHoldUpNoOtherRequest(t *testing.T) {
@@ -130,6 +155,9 @@ func TestAWaitingFetchHoldsUpNoOtherRequest(t *testing.T) {
 }
 
 func TestAnAnswerThatIsNotReadHoldsUpNoOtherRequest(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for timeouts of seconds")
+	}
 	f := newFixture(t)
 	// Its errors make an answer that is larger than a socket's buffers.
 	request := produceRequest(strings.Repeat("t", 200), nil)

@@ -1,7 +1,6 @@
 package listener
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -48,7 +47,7 @@ func (c *conn) peerUID() (uint32, error) {
 	if !c.established() {
 		return 0, io.EOF
 	}
-	// The lookup falls back on a socket that listens on the port.
+	// If no connection matches, the kernel gives a socket that listens on the port, so the addresses must be compared.
 	if err != nil || peer.State != unix.BPF_TCP_ESTABLISHED || peer.Inode == 0 || !peer.connects(c.remote, c.local) {
 		return 0, errUnknownPeer(errors.New("no process on this machine holds its socket"))
 	}
@@ -94,7 +93,7 @@ func findSocket(source, destination netip.AddrPort) (reply diagReply, err error)
 	if _, err := netlink.Read(message); err != nil {
 		return reply, err
 	}
-	if err := binary.Read(bytes.NewReader(message), binary.NativeEndian, &reply); err != nil || reply.Header.Type == unix.SOCK_DIAG_BY_FAMILY {
+	if _, err := binary.Decode(message, binary.NativeEndian, &reply); err != nil || reply.Header.Type == unix.SOCK_DIAG_BY_FAMILY {
 		return reply, err
 	}
 	return reply, os.NewSyscallError("sock_diag", unix.Errno(-int32(binary.NativeEndian.Uint32(message[unix.NLMSG_HDRLEN:]))))

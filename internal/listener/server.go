@@ -3,42 +3,32 @@
 // Each connection has one goroutine, which reads a request, answers it and only then reads the
 // next. So answers keep their order, and a request that waits holds up nobody else. Only the
 // answers that wait for a sync are left to a second one.
+//
+// api.go lists the requests, and the api_ files answer them. They find topics and groups through
+// lookup.go, which asks access.go.
 package listener
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
-	"log/slog"
 	"net"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"topicfs/engine"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/groups"
+	"topicfs/internal/groups/coordinator"
 	"topicfs/internal/source"
 )
 
 // nodeID is the one broker, which leads every partition.
 const nodeID = 1
-
-// Options says whom a Server lets in, and what it tells them.
-type Options struct {
-	// Advertise, unless zero, is where clients are told to connect. Otherwise it is where each has connected.
-	Advertise Address
-	// TLS, unless nil, wraps every connection. If it asks for clients' certificates, those name the users.
-	TLS *tls.Config
-	// NoAuth takes every client for the daemon's own user.
-	NoAuth bool
-	// AllowOther lets in other users than the daemon's.
-	AllowOther bool
-	// Root decides who may make and delete topics, as the mount point's owner and mode do.
-	Root engine.Access
-	Log  *slog.Logger
-}
 
 // Server answers the clients of one socket.
 type Server struct {
@@ -51,14 +41,16 @@ type Server struct {
 	handlers    map[int16]handler
 	refusals    refusals
 	metrics     *metrics.Listener
-	groups      *groupCoordinator
+	groups      groups.Directory
+	coordinator *coordinator.Coordinator
 
 	socket  net.Listener
 	life    context.Context // ends at Close
 	end     context.CancelFunc
 	running sync.WaitGroup
 
-	connections chan struct{} // one element for each that is open
+	maxConnections int
+	connections    *semaphore.Weighted
 }
 
 // Serve answers clients until Close, which also closes the socket. The engine must have a writable data folder open.
@@ -74,13 +66,20 @@ func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error)
 	s := &Server{
 		opts: opts, engine: e, store: store, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
 		leaderEpoch: store.LeaderEpoch(), metrics: e.Options().Metrics.NewListener(),
-		connections: make(chan struct{}, min(maxConnections, files/4)),
+		groups: groups.Of(store), maxConnections: min(maxConnections, int(files/4)),
 	}
+	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
 	if s.clusterID, err = store.ClusterID(); err != nil {
 		return nil, err
 	}
 	s.life, s.end = context.WithCancel(context.Background())
-	s.groups = s.startCoordinator()
+	millis := func(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
+	s.coordinator = coordinator.New(coordinator.Options{
+		Store: store, Report: func(name string, err error) { s.report(groupPath(name), err) },
+		InitialDelay: millis(s.settings.GroupInitialRebalanceDelayMs),
+		MinSession:   millis(s.settings.GroupMinSessionTimeoutMs), MaxSession: millis(s.settings.GroupMaxSessionTimeoutMs),
+	})
+	store.SetMemberLister(s.coordinator) // so that the mount's files heed the groups' members
 	s.running.Go(s.accept)
 	return s, nil
 }
@@ -90,7 +89,7 @@ func (s *Server) Close() error {
 	s.end()
 	err := s.socket.Close()
 	s.running.Wait()
-	s.groups.Close()
+	s.coordinator.Close()
 	return err
 }
 
@@ -106,17 +105,16 @@ func (s *Server) accept() {
 			continue
 		}
 		s.metrics.Connected()
-		select {
-		case s.connections <- struct{}{}:
-			s.running.Go(func() {
-				defer func() { <-s.connections }()
-				s.metrics.Disconnected(s.serve(socket.(*net.TCPConn)))
-			})
-		default:
+		if !s.connections.TryAcquire(1) {
 			s.metrics.Disconnected(true)
-			s.report(s.socket.Addr().String(), fault.OverLimit.Errorf("a client was turned away, since %d are connected", cap(s.connections)).
+			s.report(s.socket.Addr().String(), fault.OverLimit.Errorf("a client was turned away, since %d are connected", s.maxConnections).
 				Remedy("look for a program that does not close its clients; below %d, raise the limit on open files", maxConnections))
 			_ = socket.Close() // nothing was sent
+			continue
 		}
+		s.running.Go(func() {
+			defer s.connections.Release(1)
+			s.metrics.Disconnected(s.serve(socket.(*net.TCPConn)))
+		})
 	}
 }

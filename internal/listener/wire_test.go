@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/binary"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,6 +23,7 @@ func TestEveryOfferedVersionIsAnswered(t *testing.T) {
 	w := newFixture(t).dial()
 	offered := ask[*kmsg.ApiVersionsResponse](w, &kmsg.ApiVersionsRequest{}).ApiKeys
 	require.Greater(t, len(offered), 15)
+	require.True(t, slices.IsSortedFunc(offered, func(a, b kmsg.ApiVersionsResponseApiKey) int { return int(a.ApiKey - b.ApiKey) }))
 	for _, key := range offered {
 		for version := key.MinVersion; version <= key.MaxVersion; version++ {
 			request := kmsg.RequestForKey(key.ApiKey)
@@ -53,18 +55,22 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 	bystander, whole := f.dial(), encode(produceRequest("t", newBatch(nil, "a")))
 	crowded := produceRequest("t", nil)
 	crowded.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, maxEntries)
+	// kmsg encodes no string over maxTextBytes, so this adds the last byte and raises the length by hand.
+	longName := encode(&kmsg.HeartbeatRequest{Version: 4, Group: strings.Repeat("g", maxTextBytes)})
+	longName = bytes.Replace(longName, []byte("\x80\x80\x02g"), []byte("\x81\x80\x02gg"), 1)
 	for cause, bytes := range map[string][]byte{
-		"size, 1195725856 bytes":           []byte("GET / HTTP/1.1\r\n\r\n"),
-		"size, 4294967295 bytes":           {0xff, 0xff, 0xff, 0xff, 0, 0},
-		"size, 3 bytes":                    {0, 0, 0, 3, 0, 0, 0},
-		"size, 104857601 bytes":            append(binary.BigEndian.AppendUint32(nil, maxProduceBytes+1), 0, 0),
-		"size, 4194305 bytes":              append(binary.BigEndian.AppendUint32(nil, maxRequestBytes+1), 0, 3),
-		"speaks TLS":                       {0x16, 3, 1, 2, 0, 1},
-		"Produce request of version 11 is": resized(whole[: len(whole)-9 : len(whole)-9]),
-		"names more than 250000":           encode(crowded),
-		"SASLHandshake (key 17)":           encode(&kmsg.SASLHandshakeRequest{}),
-		"EndTxn (key 26)":                  encode(&kmsg.EndTxnRequest{}),
-		"Fetch (key 1) is not offered":     encode(&kmsg.FetchRequest{Version: 13}),
+		"size, 1195725856 bytes":            []byte("GET / HTTP/1.1\r\n\r\n"),
+		"size, 4294967295 bytes":            {0xff, 0xff, 0xff, 0xff, 0, 0},
+		"size, 3 bytes":                     {0, 0, 0, 3, 0, 0, 0},
+		"size, 104857601 bytes":             append(binary.BigEndian.AppendUint32(nil, maxProduceBytes+1), 0, 0),
+		"size, 4194305 bytes":               append(binary.BigEndian.AppendUint32(nil, maxRequestBytes+1), 0, 3),
+		"speaks TLS":                        {0x16, 3, 1, 2, 0, 1},
+		"Produce request of version 11 is":  resized(whole[: len(whole)-9 : len(whole)-9]),
+		"names more than 250000":            encode(crowded),
+		"Heartbeat request of version 4 is": resized(longName),
+		"SASLHandshake (key 17)":            encode(&kmsg.SASLHandshakeRequest{}),
+		"EndTxn (key 26)":                   encode(&kmsg.EndTxnRequest{}),
+		"Fetch (key 1) is not offered":      encode(&kmsg.FetchRequest{Version: 13}),
 	} {
 		w := f.dial()
 		_, err := w.Write(bytes)
@@ -73,20 +79,19 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 		f.awaitLog(cause)
 		assert.Zero(t, bystander.produce("t", newBatch(nil, "a")).ErrorCode, cause)
 	}
-	assert.EqualValues(t, 11, bystander.fetch(fetchRequest("t", 1, 0))[0].HighWatermark)
+	assert.EqualValues(t, 12, bystander.fetch(fetchRequest("t", 1, 0))[0].HighWatermark)
 }
 
 func TestConnectionsAreLimited(t *testing.T) {
 	f := newFixture(t)
-	for range cap(f.server.connections) - 1 {
-		f.server.connections <- struct{}{}
-	}
+	require.True(t, f.server.connections.TryAcquire(int64(f.server.maxConnections-1)))
 	last := f.dial()
 	ask[kmsg.Response](last, &kmsg.ApiVersionsRequest{})
 	f.dial().requireClosed()
 	f.awaitLog("turned away")
 	last.Close()
-	require.Eventually(t, func() bool { return len(f.server.connections) < cap(f.server.connections) }, patience, pollInterval)
+	require.NoError(t, f.server.connections.Acquire(f.ctx(), 1), "the place is given back")
+	f.server.connections.Release(1)
 	ask[kmsg.Response](f.dial(), &kmsg.ApiVersionsRequest{})
 }
 
@@ -156,12 +161,12 @@ func FuzzRequests(f *testing.F) {
 		c := &conn{server: fixture.server, user: client, socket: socket, in: bufio.NewReader(bytes.NewReader(input))}
 		defer c.charge.release()
 		for {
-			frame, err := c.readFrame(ended)
+			frame, pooled, err := c.readFrame(ended)
 			if err != nil {
 				return
 			}
-			a, err := c.answer(ended, frame.bytes)
-			bufpool.Put(frame.pooled)
+			a, err := c.answer(ended, frame)
+			bufpool.Put(pooled)
 			if err != nil {
 				return
 			}

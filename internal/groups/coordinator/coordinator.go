@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/groups"
 )
 
 // What clients can make a coordinator hold. docs/groups.md states each.
@@ -133,22 +134,28 @@ func (c *Coordinator) IfNoMembers(name string, change func() error) error {
 	return change()
 }
 
-// Commit runs store if the sender may commit for the group now, and otherwise says why not.
-// A client that has not joined gives a negative generation, and may commit only while nobody has.
-func (c *Coordinator) Commit(peer Peer, request *kmsg.OffsetCommitRequest, store func()) *kerr.Error {
+// Commit runs store with the group locked. It tells it why the sender may not commit now, or else nil.
+func (c *Coordinator) Commit(peer Peer, request *kmsg.OffsetCommitRequest, store func(refusal *kerr.Error)) {
 	g := c.lock(request.Group)
 	defer g.unlock()
-	if request.Generation >= 0 || len(g.members) > 0 {
-		m, refusal := g.current(peer, request.MemberID, request.InstanceID, request.Generation)
-		if refusal != nil {
-			return refusal
-		}
-		if g.state == completingRebalance { // the member has the new generation, but does not know its partitions yet
-			return kerr.RebalanceInProgress
-		}
-		m.renewSession()
+	store(g.checkCommit(peer, request))
+}
+
+func (g *classicGroup) checkCommit(peer Peer, request *kmsg.OffsetCommitRequest) *kerr.Error {
+	if groups.CheckName(g.name) != nil {
+		return kerr.InvalidGroupID
 	}
-	store()
+	if request.Generation < 0 && len(g.members) == 0 { // a client that has not joined may commit while nobody has
+		return nil
+	}
+	m, refusal := g.current(peer, request.MemberID, request.InstanceID, request.Generation)
+	if refusal != nil {
+		return refusal
+	}
+	if g.state == completingRebalance { // the member has the new generation, but does not know its partitions yet
+		return kerr.RebalanceInProgress
+	}
+	m.renewSession()
 	return nil
 }
 

@@ -142,11 +142,9 @@ func (c *client) heartbeat() *kerr.Error {
 	return c.f.Heartbeat(Peer{}, &kmsg.HeartbeatRequest{Group: "g", Generation: c.joined.Generation, MemberID: c.request.MemberID, InstanceID: c.request.InstanceID})
 }
 
-func (c *client) commit() *kerr.Error {
-	stored := false
+func (c *client) commit() (refusal *kerr.Error) {
 	request := &kmsg.OffsetCommitRequest{Group: "g", Generation: c.joined.Generation, MemberID: c.request.MemberID, InstanceID: c.request.InstanceID}
-	refusal := c.f.Commit(Peer{}, request, func() { stored = true })
-	require.Equal(c.f.t, refusal == nil, stored)
+	c.f.Commit(Peer{}, request, func(why *kerr.Error) { refusal = why })
 	return refusal
 }
 

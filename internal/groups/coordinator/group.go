@@ -95,6 +95,9 @@ func (g *classicGroup) own(peer Peer, id, instanceID string) (*member, *kerr.Err
 
 // current is own for a request that must also be of this generation.
 func (g *classicGroup) current(peer Peer, id string, instanceID *string, generation int32) (*member, *kerr.Error) {
+	if g.name == "" {
+		return nil, kerr.InvalidGroupID
+	}
 	m, refusal := g.own(peer, id, textOf(instanceID))
 	if refusal == nil && generation != g.generation {
 		return nil, kerr.IllegalGeneration

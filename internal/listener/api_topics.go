@@ -14,16 +14,18 @@ import (
 	"topicfs/internal/source"
 )
 
+type newTopic = kmsg.CreateTopicsRequestTopic
+
 // brokersDefault stands for a number of partitions or replicas that the client leaves open.
 const brokersDefault = -1
 
 func (c *conn) createTopics(ctx context.Context, request *kmsg.CreateTopicsRequest) kmsg.Response {
 	response := kmsg.NewPtrCreateTopicsResponse()
-	// This comes first, so that no topic is made without an answer.
+	// The answer lists each topic's settings. It is charged first, so that no topic is made and then left without an answer.
 	if !c.charge.add(ctx, 0, len(request.Topics)*len(c.server.settings.TopicEntries(nil))*settingAnswerBytes) {
 		return nil
 	}
-	for asked, err := range eachOnce(request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {
+	for asked, err := range eachOnce(request.Topics, func(t newTopic) string { return t.Topic }) {
 		answer := kmsg.NewCreateTopicsResponseTopic()
 		answer.Topic = asked.Topic
 		if err == nil {
@@ -35,8 +37,8 @@ func (c *conn) createTopics(ctx context.Context, request *kmsg.CreateTopicsReque
 	return response
 }
 
-func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTopic, validateOnly bool, answer *kmsg.CreateTopicsResponseTopic) error {
-	if err := c.authorizeCreate(); err != nil {
+func (c *conn) createTopic(ctx context.Context, asked newTopic, validateOnly bool, answer *kmsg.CreateTopicsResponseTopic) error {
+	if err := c.authorize(toCreate, nil); err != nil {
 		return err
 	}
 	if settings.IsInternalTopic(asked.Topic) {
@@ -45,7 +47,7 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 	if err := source.CheckNewTopic(ctx, c.server.store, asked.Topic); err != nil {
 		return invalidAs(kerr.InvalidTopicException, err)
 	}
-	partitions, err := c.server.partitionsOf(asked)
+	partitions, err := c.server.partitionCount(asked)
 	if err != nil {
 		return err
 	}
@@ -59,19 +61,21 @@ func (c *conn) createTopic(ctx context.Context, asked kmsg.CreateTopicsRequestTo
 		return withCode(kerr.InvalidConfig, err)
 	}
 	if !validateOnly {
-		if answer.TopicID, err = c.server.store.CreateConfigured(asked.Topic, c.newTopicAccess(), partitions, config); err != nil {
+		answer.TopicID, err = c.server.store.CreateConfigured(asked.Topic, c.user.newTopicAccess(), partitions, config)
+		if err != nil {
 			return invalidAs(kerr.InvalidPartitions, err)
 		}
 	}
 	answer.NumPartitions, answer.ReplicationFactor = int32(partitions), 1
 	for _, entry := range c.server.topicConfigs(c.server.settings.TopicEntries(config)) {
-		answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: entry.Name, Value: entry.Value, Source: int8(entry.Source)})
+		described := kmsg.CreateTopicsResponseTopicConfig{Name: entry.Name, Value: entry.Value, Source: int8(entry.Source)}
+		answer.Configs = append(answer.Configs, described)
 	}
 	return nil
 }
 
-// partitionsOf returns how many partitions a new topic is to have, if one broker can hold it.
-func (s *Server) partitionsOf(asked kmsg.CreateTopicsRequestTopic) (int, error) {
+// partitionCount returns how many partitions a new topic is to have, if one broker can hold it.
+func (s *Server) partitionCount(asked newTopic) (int, error) {
 	count := int(asked.NumPartitions)
 	switch {
 	case len(asked.ReplicaAssignment) > 0:
@@ -93,7 +97,8 @@ func (s *Server) partitionsOf(asked kmsg.CreateTopicsRequestTopic) (int, error) 
 		count = s.settings.NumPartitions
 	}
 	if count < 1 || count > settings.MaxPartitions {
-		return 0, withCode(kerr.InvalidPartitions, fault.Invalid.Errorf("a topic has 1 to %d partitions, not %d", settings.MaxPartitions, count))
+		return 0, withCode(kerr.InvalidPartitions,
+			fault.Invalid.Errorf("a topic has 1 to %d partitions, not %d", settings.MaxPartitions, count))
 	}
 	return count, nil
 }
@@ -101,7 +106,8 @@ func (s *Server) partitionsOf(asked kmsg.CreateTopicsRequestTopic) (int, error) 
 func isOnlyBroker(replicas []int32) bool { return slices.Equal(replicas, []int32{nodeID}) }
 
 func errAssignment() error {
-	return withCode(kerr.InvalidReplicaAssignment, fault.Invalid.Errorf("each new partition must be assigned once, to broker %d alone", nodeID))
+	return withCode(kerr.InvalidReplicaAssignment,
+		fault.Invalid.Errorf("each new partition must be assigned once, to broker %d alone", nodeID))
 }
 
 func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsRequest) kmsg.Response {
@@ -109,7 +115,8 @@ func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsReque
 		request.Topics = append(request.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
 	response, byID := kmsg.NewPtrDeleteTopicsResponse(), c.topicsByID(ctx)
-	for asked, err := range eachOnce(request.Topics, func(t kmsg.DeleteTopicsRequestTopic) topicRef { return topicRef{valueOf(t.Topic), t.TopicID} }) {
+	refOf := func(t kmsg.DeleteTopicsRequestTopic) topicRef { return topicRef{valueOf(t.Topic), t.TopicID} }
+	for asked, err := range eachOnce(request.Topics, refOf) {
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID}
 		var topic *engine.Topic
 		switch hasID := asked.TopicID != ([16]byte{}); {
@@ -122,7 +129,7 @@ func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsReque
 			topic, err = c.server.engine.Topic(ctx, *asked.Topic)
 		}
 		if err == nil {
-			err = c.authorizeDelete(topic)
+			err = c.authorize(toDelete, topic)
 		}
 		if err == nil {
 			answer.Topic, answer.TopicID = new(topic.Info().Name), topic.Info().ID
@@ -143,8 +150,9 @@ func (c *conn) createPartitions(ctx context.Context, request *kmsg.CreatePartiti
 		if err == nil {
 			err = invalidAs(kerr.InvalidPartitions, c.grow(ctx, asked, request.ValidateOnly))
 		}
-		code, message := c.refuse(asked.Topic, err)
-		response.Topics = append(response.Topics, kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic, ErrorCode: code, ErrorMessage: message})
+		answer := kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic}
+		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.Topic, err)
+		response.Topics = append(response.Topics, answer)
 	}
 	return response
 }
@@ -158,7 +166,8 @@ func (c *conn) grow(ctx context.Context, asked kmsg.CreatePartitionsRequestTopic
 	elsewhere := func(a kmsg.CreatePartitionsRequestTopicAssignment) bool { return !isOnlyBroker(a.Replicas) }
 	switch {
 	case count <= has || count > settings.MaxPartitions:
-		return fault.Invalid.Errorf("%s has %d partitions, so it can grow to between %d and %d, not %d", asked.Topic, has, has+1, settings.MaxPartitions, count)
+		return fault.Invalid.Errorf("%s has %d partitions, so it can grow to between %d and %d, not %d",
+			asked.Topic, has, has+1, settings.MaxPartitions, count)
 	case len(asked.Assignment) > 0 && (len(asked.Assignment) != count-has || slices.ContainsFunc(asked.Assignment, elsewhere)):
 		return errAssignment()
 	case validateOnly:

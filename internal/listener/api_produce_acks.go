@@ -13,7 +13,7 @@ import (
 
 // With acks=all, a Produce is answered once its batches are durable: there is no replica to stand in for the disk.
 
-// unsyncedResponse is the answer to such a request, once its batches are stored.
+// unsyncedResponse is the answer to such a request, while its batches are stored but not yet synced.
 type unsyncedResponse struct {
 	*kmsg.ProduceResponse
 	batches []unsyncedBatch
@@ -25,10 +25,10 @@ type unsyncedBatch struct {
 	topic  string
 	log    source.StorePartition
 	end    int64
-	answer *kmsg.ProduceResponseTopicPartition
+	answer *produceAnswer
 }
 
-// syncBatches puts any failure in the batch's answer. It syncs several partitions at a time, so that they share the disk's flushes.
+// syncBatches syncs several partitions at a time, so that they share the disk's flushes. A failure goes into the batch's answer.
 func (c *conn) syncBatches(batches []unsyncedBatch) {
 	defer func(began time.Time) { c.server.engine.Options().Metrics.Synced(time.Since(began)) }(time.Now())
 	byLog := map[source.StorePartition][]unsyncedBatch{}
@@ -109,7 +109,8 @@ func (c *conn) awaitAcks() (waited bool) {
 	if c.acker == nil {
 		return false
 	}
-	if waited = !c.acker.room.TryAcquire(maxUnsyncedBytes); waited {
+	waited = !c.acker.room.TryAcquire(maxUnsyncedBytes)
+	if waited {
 		_ = c.acker.room.Acquire(context.Background(), maxUnsyncedBytes)
 	}
 	c.acker.room.Release(maxUnsyncedBytes)
@@ -117,7 +118,8 @@ func (c *conn) awaitAcks() (waited bool) {
 }
 
 func (c *conn) stopAcker() {
-	if c.awaitAcks(); c.acker != nil {
+	c.awaitAcks()
+	if c.acker != nil {
 		close(c.acker.queue)
 	}
 }

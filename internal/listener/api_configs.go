@@ -16,8 +16,9 @@ import (
 )
 
 type (
-	configEntry  = kmsg.DescribeConfigsResponseResourceConfig
-	configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
+	configEntry   = kmsg.DescribeConfigsResponseResourceConfig
+	configSynonym = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
+	configChange  = kmsg.IncrementalAlterConfigsRequestResourceConfig
 )
 
 // settingAnswerBytes is what a setting adds to an answer, until it has been sent.
@@ -31,13 +32,14 @@ type resource struct {
 
 func (c *conn) describeConfigs(ctx context.Context, request *kmsg.DescribeConfigsRequest) kmsg.Response {
 	response := kmsg.NewPtrDescribeConfigsResponse()
-	for asked := range eachOnce(request.Resources, func(r kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }) {
+	keyOf := func(r kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
+	for asked := range eachOnce(request.Resources, keyOf) {
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 		entries, err := c.configsOf(ctx, asked.ResourceType, asked.ResourceName)
 		answer.ErrorCode, answer.ErrorMessage = c.refuse(asked.ResourceName, err)
 		for _, entry := range entries {
 			if request.IncludeSynonyms {
-				entry.ConfigSynonyms = []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{{Name: entry.Name, Value: entry.Value, Source: entry.Source}}
+				entry.ConfigSynonyms = []configSynonym{{Name: entry.Name, Value: entry.Value, Source: entry.Source}}
 			}
 			if len(asked.ConfigNames) == 0 || slices.Contains(asked.ConfigNames, entry.Name) {
 				answer.Configs = append(answer.Configs, entry)
@@ -54,7 +56,7 @@ func (c *conn) describeConfigs(ctx context.Context, request *kmsg.DescribeConfig
 func (c *conn) configsOf(ctx context.Context, kind kmsg.ConfigResourceType, name string) ([]configEntry, error) {
 	switch {
 	case kind == kmsg.ConfigResourceTypeTopic:
-		if err := c.checkTopicName(name); err != nil {
+		if err := checkTopicName(name); err != nil {
 			return nil, err
 		}
 		topic, err := c.topic(ctx, name, toDescribeConfig)
@@ -65,7 +67,7 @@ func (c *conn) configsOf(ctx context.Context, kind kmsg.ConfigResourceType, name
 		return c.server.topicConfigs(entries), err
 	case kind == kmsg.ConfigResourceTypeBroker && name == strconv.Itoa(nodeID):
 		return c.server.brokerConfigs(), nil
-	case kind == kmsg.ConfigResourceTypeBroker && name == "": // what was set for all brokers while they ran
+	case kind == kmsg.ConfigResourceTypeBroker && name == "": // Kafka's dynamic defaults for all brokers, which topicfs lacks
 		return nil, nil
 	}
 	return nil, fault.Invalid.Errorf("only topics and broker %d have settings", nodeID)
@@ -108,10 +110,11 @@ func (s *Server) brokerConfigs() (configs []configEntry) {
 	number := func(name string, n int) configEntry {
 		return configEntry{Name: name, Value: new(strconv.Itoa(n)), ConfigType: kmsg.ConfigTypeInt, Source: kmsg.ConfigSourceDefaultConfig}
 	}
+	folder := s.store.Traits().Folder
 	configs = []configEntry{
 		number("node.id", nodeID), number("broker.id", nodeID),
-		number("max.connections", cap(s.connections)), number("socket.request.max.bytes", maxProduceBytes),
-		{Name: "log.dirs", Value: new(s.engine.Source().Traits().Folder), ConfigType: kmsg.ConfigTypeList, Source: kmsg.ConfigSourceStaticBrokerConfig},
+		number("max.connections", s.maxConnections), number("socket.request.max.bytes", maxProduceBytes),
+		{Name: "log.dirs", Value: &folder, ConfigType: kmsg.ConfigTypeList, Source: kmsg.ConfigSourceStaticBrokerConfig},
 	}
 	for _, entry := range s.settings.BrokerEntries() {
 		config := describeSetting(entry)
@@ -126,16 +129,17 @@ func (s *Server) brokerConfigs() (configs []configEntry) {
 	return configs
 }
 
-// alterConfigs replaces all that a topic has set, but for what describeConfigs does not show.
+// alterConfigs replaces all that a topic has set. It keeps the settings that describeConfigs hides, which a tool could not send back.
 func (c *conn) alterConfigs(ctx context.Context, request *kmsg.AlterConfigsRequest) kmsg.Response {
 	response := kmsg.NewPtrAlterConfigsResponse()
-	for asked, err := range eachOnce(request.Resources, func(r kmsg.AlterConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }) {
+	keyOf := func(r kmsg.AlterConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
+	for asked, err := range eachOnce(request.Resources, keyOf) {
 		changes := make([]configChange, len(asked.Configs))
 		for i, entry := range asked.Configs {
 			changes[i] = configChange{Name: entry.Name, Op: kmsg.IncrementalAlterConfigOpSet, Value: entry.Value}
 		}
 		if err == nil {
-			err = c.reconfigure(ctx, asked.ResourceType, asked.ResourceName, request.ValidateOnly, func(config map[string]string) error {
+			err = c.reconfigure(ctx, keyOf(asked), request.ValidateOnly, func(config map[string]string) error {
 				maps.DeleteFunc(config, func(key, _ string) bool { return !settings.IsWriterKey(key) })
 				return c.server.changeConfigs(config, changes)
 			})
@@ -154,7 +158,7 @@ func (c *conn) incrementalAlterConfigs(ctx context.Context, request *kmsg.Increm
 	}
 	for asked, err := range eachOnce(request.Resources, keyOf) {
 		if err == nil {
-			err = c.reconfigure(ctx, asked.ResourceType, asked.ResourceName, request.ValidateOnly, func(config map[string]string) error {
+			err = c.reconfigure(ctx, keyOf(asked), request.ValidateOnly, func(config map[string]string) error {
 				return c.server.changeConfigs(config, asked.Configs)
 			})
 		}
@@ -165,15 +169,15 @@ func (c *conn) incrementalAlterConfigs(ctx context.Context, request *kmsg.Increm
 	return response
 }
 
-func (c *conn) reconfigure(ctx context.Context, kind kmsg.ConfigResourceType, name string, validateOnly bool, alter func(map[string]string) error) error {
-	if kind != kmsg.ConfigResourceTypeTopic {
+func (c *conn) reconfigure(ctx context.Context, r resource, validateOnly bool, alter func(map[string]string) error) error {
+	if r.kind != kmsg.ConfigResourceTypeTopic {
 		return fault.Invalid.Errorf("only a topic's settings can be changed by a client").
 			Remedy("edit the file that topicfs was given with --config, and run topicfs reload")
 	}
-	if _, err := c.topic(ctx, name, toAlterConfig); err != nil {
+	if _, err := c.topic(ctx, r.name, toAlterConfig); err != nil {
 		return err
 	}
-	return invalidAs(kerr.InvalidConfig, c.server.store.Reconfigure(ctx, name, validateOnly, alter))
+	return invalidAs(kerr.InvalidConfig, c.server.store.Reconfigure(ctx, r.name, validateOnly, alter))
 }
 
 func setConfig(config map[string]string, key string, value *string) (err error) {

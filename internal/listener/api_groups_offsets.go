@@ -17,89 +17,84 @@ import (
 // offsetCommit ignores a commit's retention, since a data folder keeps offsets until they are deleted.
 func (c *conn) offsetCommit(ctx context.Context, request *kmsg.OffsetCommitRequest) kmsg.Response {
 	response := kmsg.NewPtrOffsetCommitResponse()
-	answer := func(codesOf func([]source.Commit) []int16) {
+	c.server.coordinator.Commit(c.asPeer(), request, func(refusal *kerr.Error) {
 		for _, t := range request.Topics {
 			commits := make([]source.Commit, len(t.Partitions))
 			for i, p := range t.Partitions {
-				commits[i] = source.Commit{Group: request.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: p.Offset, Metadata: valueOf(p.Metadata)}
+				commits[i] = source.Commit{Partition: int(p.Partition), Offset: p.Offset, Metadata: valueOf(p.Metadata)}
 				if p.LeaderEpoch >= 0 {
 					commits[i].LeaderEpoch = &p.LeaderEpoch
 				}
 			}
-			answered := kmsg.OffsetCommitResponseTopic{Topic: t.Topic}
-			for i, code := range codesOf(commits) {
-				answered.Partitions = append(answered.Partitions, kmsg.OffsetCommitResponseTopicPartition{Partition: t.Partitions[i].Partition, ErrorCode: code})
-			}
-			response.Topics = append(response.Topics, answered)
+			answers := c.storeCommits(ctx, request.Group, t.Topic, commits, refusal)
+			response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, Partitions: answers})
 		}
-	}
-	refusal := kerr.InvalidGroupID
-	if groups.CheckName(request.Group) == nil {
-		refusal = c.server.groups.Commit(c.asPeer(), request, func() {
-			answer(func(commits []source.Commit) []int16 { return c.storeCommits(ctx, commits) })
-		})
-	}
-	if refusal != nil {
-		answer(func(commits []source.Commit) []int16 { return slices.Repeat([]int16{refusal.Code}, len(commits)) })
-	}
+	})
 	return response
 }
 
-// storeCommits stores the valid ones of a group's commits in one topic, and returns a code for each.
-func (c *conn) storeCommits(ctx context.Context, commits []source.Commit) []int16 {
-	if len(commits) == 0 {
-		return nil
+type commitAnswer = kmsg.OffsetCommitResponseTopicPartition
+
+// storeCommits stores the valid ones of a group's commits in one topic, unless all have been refused. It returns an answer for each.
+func (c *conn) storeCommits(ctx context.Context, name, topicName string, commits []source.Commit, refusal *kerr.Error) []commitAnswer {
+	code, partitions := codeOrNone(refusal), 0
+	if code == 0 && len(commits) > 0 {
+		topic, err := c.topic(ctx, topicName, toCommit(name))
+		// Deleting the last offset removes the group, and with it its own owner and mode.
+		if err == nil && slices.ContainsFunc(commits, func(commit source.Commit) bool { return commit.Offset == source.NoCommit }) {
+			err = c.authorizeInTopics(ctx, toDeleteGroups, []string{topicName})
+		}
+		code = c.groupCode(name, err)
+		if err == nil {
+			partitions = topic.Info().Partitions
+		}
 	}
-	name, topicName := commits[0].Group, commits[0].Topic
-	topic, err := c.topic(ctx, topicName, onGroup(name, mayWrite))
-	// Deleting the last offset removes the group, and with it its own owner and mode.
-	if err == nil && slices.ContainsFunc(commits, func(commit source.Commit) bool { return commit.Offset == source.NoCommit }) {
-		err = c.authorizeRmdir(ctx, topicName)
-	}
-	if err != nil {
-		return slices.Repeat([]int16{c.groupCode(name, err)}, len(commits))
-	}
-	codes, partitions := make([]int16, len(commits)), topic.Info().Partitions
+	answers := make([]commitAnswer, len(commits))
 	var valid []source.Commit
 	for i, commit := range commits {
+		answers[i] = commitAnswer{Partition: int32(commit.Partition), ErrorCode: code}
 		switch {
+		case code != 0:
 		case commit.Partition < 0 || commit.Partition >= partitions:
-			codes[i] = kerr.UnknownTopicOrPartition.Code
+			answers[i].ErrorCode = kerr.UnknownTopicOrPartition.Code
 		case len(commit.Metadata) > groups.MaxMetadataBytes:
-			codes[i] = kerr.OffsetMetadataTooLarge.Code
+			answers[i].ErrorCode = kerr.OffsetMetadataTooLarge.Code
 		default:
+			commit.Group, commit.Topic = name, topicName
 			valid = append(valid, commit)
 		}
 	}
-	stored := c.groupCode(name, groups.Of(c.server.engine.Source()).Store(ctx, name, topicName, valid))
-	for i := range codes {
-		codes[i] = cmp.Or(codes[i], stored)
+	if len(valid) > 0 {
+		code = c.groupCode(name, c.server.groups.Store(ctx, name, topicName, valid))
 	}
-	return codes
+	for i := range answers {
+		answers[i].ErrorCode = cmp.Or(answers[i].ErrorCode, code)
+	}
+	return answers
 }
 
 func (c *conn) offsetDelete(ctx context.Context, request *kmsg.OffsetDeleteRequest) kmsg.Response {
 	if request.Group == "" {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.InvalidGroupID.Code}
 	}
-	response := kmsg.NewPtrOffsetDeleteResponse()
-	if !c.server.groups.Describe(request.Group).Listed && c.committedTopics(ctx, request.Group) == nil {
-		response.ErrorCode = kerr.GroupIDNotFound.Code
-		return response
+	if !c.group(ctx, request.Group).exists() {
+		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.GroupIDNotFound.Code}
 	}
-	response.ErrorCode = codeOrNone(c.server.groups.DeleteOffsets(request.Group, func(subscribed []string) {
+	response := kmsg.NewPtrOffsetDeleteResponse()
+	response.ErrorCode = codeOrNone(c.server.coordinator.DeleteOffsets(request.Group, func(subscribed []string) {
 		for _, t := range request.Topics {
 			commits := make([]source.Commit, len(t.Partitions))
 			for i, p := range t.Partitions {
-				commits[i] = source.Commit{Group: request.Group, Topic: t.Topic, Partition: int(p.Partition), Offset: source.NoCommit}
+				commits[i] = source.Commit{Partition: int(p.Partition), Offset: source.NoCommit}
 			}
-			codes := slices.Repeat([]int16{kerr.GroupSubscribedToTopic.Code}, len(commits))
-			if _, inUse := slices.BinarySearch(subscribed, t.Topic); !inUse {
-				codes = c.storeCommits(ctx, commits)
+			var refusal *kerr.Error
+			if _, inUse := slices.BinarySearch(subscribed, t.Topic); inUse {
+				refusal = kerr.GroupSubscribedToTopic
 			}
 			answered := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
-			for i, code := range codes {
-				answered.Partitions = append(answered.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: t.Partitions[i].Partition, ErrorCode: code})
+			for _, p := range c.storeCommits(ctx, request.Group, t.Topic, commits, refusal) {
+				deleted := kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: p.ErrorCode}
+				answered.Partitions = append(answered.Partitions, deleted)
 			}
 			response.Topics = append(response.Topics, answered)
 		}
@@ -111,12 +106,8 @@ func (c *conn) offsetFetch(ctx context.Context, request *kmsg.OffsetFetchRequest
 	const firstWithGroups = 8
 	response := kmsg.NewPtrOffsetFetchResponse()
 	if request.Version >= firstWithGroups {
-		seen := map[string]bool{}
-		for _, asked := range request.Groups {
-			if !seen[asked.Group] {
-				seen[asked.Group] = true
-				response.Groups = append(response.Groups, c.fetchOffsets(ctx, asked))
-			}
+		for asked := range eachOnce(request.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group }) {
+			response.Groups = append(response.Groups, c.fetchOffsets(ctx, asked))
 		}
 		return response
 	}
@@ -149,15 +140,16 @@ func (c *conn) fetchOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGr
 		topics, partitions[t.Topic] = append(topics, t.Topic), append(partitions[t.Topic], t.Partitions...)
 	}
 	if asked.Topics == nil {
-		commits, err := groups.Of(c.server.engine.Source()).Commits(ctx, []string{asked.Group})
-		if fetched.ErrorCode = c.groupCode(asked.Group, err); err != nil {
+		commits, err := c.server.groups.Commits(ctx, []string{asked.Group})
+		if err != nil {
+			fetched.ErrorCode = c.groupCode(asked.Group, err)
 			return fetched
 		}
 		for _, commit := range commits {
-			partitions[commit.Topic] = append(partitions[commit.Topic], int32(commit.Partition))
+			topics, partitions[commit.Topic] = append(topics, commit.Topic), append(partitions[commit.Topic], int32(commit.Partition))
 		}
-		topics = slices.DeleteFunc(topicsByGroup(commits)[asked.Group], func(name string) bool {
-			_, err := c.topic(ctx, name, onGroup(asked.Group, mayRead))
+		topics = slices.DeleteFunc(slices.Compact(topics), func(name string) bool {
+			_, err := c.topic(ctx, name, toReadOffsets(asked.Group))
 			return err != nil
 		})
 	}
@@ -173,16 +165,18 @@ func (c *conn) fetchOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGr
 
 func (c *conn) fetchTopicOffsets(ctx context.Context, name, topic string, partitions []int32) kmsg.OffsetFetchResponseGroupTopic {
 	var commits []source.Commit
-	_, err := c.topic(ctx, topic, onGroup(name, mayRead))
+	_, err := c.topic(ctx, topic, toReadOffsets(name))
 	if err == nil {
-		commits, err = groups.Of(c.server.engine.Source()).TopicCommits(ctx, name, topic)
+		commits, err = c.server.groups.TopicCommits(ctx, name, topic)
 	} else if errors.Is(err, fault.NotFound) {
 		err = nil // Kafka answers "none" here too
 	}
 	fetched, code := kmsg.OffsetFetchResponseGroupTopic{Topic: topic}, c.groupCode(name, err)
 	for _, number := range partitions {
-		p := kmsg.OffsetFetchResponseGroupTopicPartition{Partition: number, Offset: source.NoCommit, LeaderEpoch: -1, Metadata: new(""), ErrorCode: code}
-		if i, found := slices.BinarySearchFunc(commits, int(number), func(commit source.Commit, n int) int { return commit.Partition - n }); found {
+		p := kmsg.OffsetFetchResponseGroupTopicPartition{
+			Partition: number, Offset: source.NoCommit, LeaderEpoch: noEpoch, Metadata: new(""), ErrorCode: code,
+		}
+		if i, found := slices.BinarySearchFunc(commits, int(number), func(c source.Commit, n int) int { return c.Partition - n }); found {
 			p.Offset, p.Metadata = commits[i].Offset, &commits[i].Metadata
 			if epoch := commits[i].LeaderEpoch; epoch != nil {
 				p.LeaderEpoch = *epoch

@@ -2,6 +2,7 @@ package listener
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,7 +18,7 @@ func errNotOffered(key, version int16) error {
 	return refusal
 }
 
-// errNoTransactions has the one code on which every client gives up at once.
+// errNoTransactions has the only code that makes every client give up at once, and not retry.
 func errNoTransactions() error {
 	return withCode(kerr.TransactionalIDAuthorizationFailed, fault.NotPermitted.Errorf("topicfs does not offer transactions").
 		Remedy("leave transactional.id unset; in Kafka Streams, use processing.guarantee=at_least_once"))
@@ -39,17 +40,11 @@ func (c *conn) describeACLs(context.Context, *kmsg.DescribeACLsRequest) kmsg.Res
 }
 
 func (c *conn) createACLs(_ context.Context, request *kmsg.CreateACLsRequest) kmsg.Response {
-	response := kmsg.NewPtrCreateACLsResponse()
-	for range request.Creations {
-		response.Results = append(response.Results, kmsg.CreateACLsResponseResult{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(noACLs)})
-	}
-	return response
+	refused := []kmsg.CreateACLsResponseResult{{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(noACLs)}}
+	return &kmsg.CreateACLsResponse{Results: slices.Repeat(refused, len(request.Creations))}
 }
 
 func (c *conn) deleteACLs(_ context.Context, request *kmsg.DeleteACLsRequest) kmsg.Response {
-	response := kmsg.NewPtrDeleteACLsResponse()
-	for range request.Filters {
-		response.Results = append(response.Results, kmsg.DeleteACLsResponseResult{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(noACLs)})
-	}
-	return response
+	refused := []kmsg.DeleteACLsResponseResult{{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(noACLs)}}
+	return &kmsg.DeleteACLsResponse{Results: slices.Repeat(refused, len(request.Filters))}
 }

@@ -9,13 +9,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"topicfs/engine"
+	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/metrics"
 	"topicfs/internal/source"
 )
 
 const zstdFetchVersion = 10
+
+// The highest versions of Fetch that two clients speak. Both advance their position only by records that they receive.
+const kafkaGoFetchVersion, kafkaJSFetchVersion = 10, 11
 
 var errUnknownEpoch = fault.Damaged.Errorf("a batch has a leader epoch that this folder has not reached, and is sent without it").
 	Remedy("its records are sound; check the disk, unless the partition was brought from another folder")
@@ -28,7 +32,7 @@ type fetchResponse struct {
 
 type fetchedTopic struct {
 	name       string
-	metrics    *metrics.Metrics
+	topic      *engine.Topic // nil if there is none
 	partitions []fetchedPartition
 }
 
@@ -77,25 +81,18 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *fetchResponse {
 	response := &fetchResponse{topics: make([]fetchedTopic, len(request.Topics))}
 	for i, asked := range request.Topics {
-		topic, topicErr := c.topic(ctx, asked.Topic, toRead)
-		if topicErr == nil && request.Version < zstdFetchVersion && topic.Info().Settings.Compression == "zstd" {
-			topicErr = withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("the client is too old to read zstd"))
+		topic := c.partitionsOf(ctx, asked.Topic, toRead)
+		if topic.err == nil && request.Version < zstdFetchVersion && topic.Info().Settings.Compression == "zstd" {
+			topic.err = withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("the client is too old to read zstd"))
 		}
-		partitions := make([]fetchedPartition, len(asked.Partitions))
-		for j := range partitions {
-			p, err := &partitions[j], topicErr
-			*p = fetchedPartition{asked: &asked.Partitions[j], start: -1, end: -1}
-			if err == nil {
-				p.log, err = c.server.partitionOf(topic, p.asked.Partition, p.asked.CurrentLeaderEpoch)
-			}
-			if err != nil {
-				p.errorCode, _ = c.refuse(asked.Topic, err)
-			}
+		fetched := make([]fetchedPartition, len(asked.Partitions))
+		for j := range fetched {
+			p := &asked.Partitions[j]
+			log, err := topic.log(p.Partition, p.CurrentLeaderEpoch)
+			fetched[j] = fetchedPartition{asked: p, log: log, start: -1, end: -1}
+			fetched[j].errorCode, _ = c.refuse(asked.Topic, err)
 		}
-		response.topics[i] = fetchedTopic{name: asked.Topic, partitions: partitions}
-		if topicErr == nil {
-			response.topics[i].metrics = topic.Metrics()
-		}
+		response.topics[i] = fetchedTopic{name: asked.Topic, topic: topic.Topic, partitions: fetched}
 	}
 	return response
 }
@@ -143,11 +140,26 @@ func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, firs
 	}
 	records, err := p.log.Extent(from, maxBytes)
 	if errors.Is(err, fault.Damaged) {
-		// Clients take a storage error for one that passes, and would try again for ever without a word.
+		// Clients take a storage error to be temporary, and would silently try again for ever.
 		return withCode(kerr.CorruptMessage, err)
 	}
 	if err == nil && (first || records.Size <= maxBytes) {
 		p.records, p.end = records, max(p.end, records.Next)
 	}
 	return err
+}
+
+// answerFinalGap is for a fetch that has no record between its offset and the log's end, as
+// compaction or a copy can leave it. It reports whether that is reason to answer at once.
+//
+// Most clients need an empty batch to bring their position to the end, and programs wait for that.
+// KafkaJS ignores the batch and asks again, so it must wait as at the end of any log, or it would
+// spin. kafka-go goes back to offset 1 after such a batch, so it is told that the log ends here.
+func (p *fetchedPartition) answerFinalGap(version int16) (ready bool) {
+	if version == kafkaGoFetchVersion {
+		p.end = p.asked.FetchOffset
+		return false
+	}
+	p.records.Add(disk.Piece{Head: batch.Gap(p.asked.FetchOffset, p.records.Next)}, 0)
+	return version > kafkaJSFetchVersion
 }

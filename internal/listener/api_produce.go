@@ -1,13 +1,13 @@
 package listener
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 )
@@ -17,6 +17,8 @@ const batchesVersion, zstdProduceVersion = 3, 7
 
 const acksAll = -1
 
+type produceAnswer = kmsg.ProduceResponseTopicPartition
+
 func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.Response {
 	ctx = context.WithoutCancel(ctx) // a request that has been read is stored and answered, even by a server that is ending
 	refusal := checkProduce(request)
@@ -25,19 +27,14 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 	unsynced := unsyncedResponse{ProduceResponse: response}
 	for i, asked := range request.Topics {
 		unsynced.bytes += len(asked.Topic) + unsyncedEntryBytes*(1+len(asked.Partitions))
-		topic, topicErr := c.topic(ctx, asked.Topic, toAppend)
-		if refusal != nil {
-			topicErr = refusal
-		}
-		answers := make([]kmsg.ProduceResponseTopicPartition, len(asked.Partitions))
+		topic := c.partitionsOf(ctx, asked.Topic, toAppend)
+		topic.err = cmp.Or(refusal, topic.err)
+		answers := make([]produceAnswer, len(asked.Partitions))
 		for j, partition := range asked.Partitions {
-			answer, err := &answers[j], topicErr
+			answer := &answers[j]
 			answer.Default()
 			answer.Partition, answer.BaseOffset = partition.Partition, -1
-			var stored unsyncedBatch
-			if err == nil {
-				stored, err = c.store(ctx, topic, partition.Records, request.Version, answer)
-			}
+			stored, err := store(ctx, topic, partition.Records, request.Version, answer)
 			if err == nil && request.Acks == acksAll {
 				unsynced.batches = append(unsynced.batches, stored)
 			} else if err != nil {
@@ -46,6 +43,10 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 				answer.ErrorRecords = recordsAtFault(err, mayList)
 				mayList -= len(answer.ErrorRecords)
 				unsynced.bytes += len(*answer.ErrorMessage) + unsyncedEntryBytes*len(answer.ErrorRecords)
+				// Each partition's message may quote the topic's name, which the request holds only once.
+				if !c.charge.add(ctx, 0, max(2*len(*answer.ErrorMessage)-entryBytes, 0)) {
+					return nil
+				}
 			}
 		}
 		response.Topics[i] = kmsg.ProduceResponseTopic{Topic: asked.Topic, Partitions: answers}
@@ -60,10 +61,11 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 }
 
 // recordsAtFault lets a client tell a batch's bad records from those that only shared their fate (KIP-467).
-func recordsAtFault(err error, most int) (listed []kmsg.ProduceResponseTopicPartitionErrorRecord) {
-	if refused, ok := errors.AsType[*batch.RecordsError](err); ok && len(refused.Records()) <= most {
+func recordsAtFault(err error, maxListed int) (listed []kmsg.ProduceResponseTopicPartitionErrorRecord) {
+	if refused, ok := errors.AsType[*batch.RecordsError](err); ok && len(refused.Records()) <= maxListed {
 		for _, r := range refused.Records() {
-			listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: new(r.Cause.Error())})
+			cause := r.Cause.Error()
+			listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: &cause})
 		}
 	}
 	return listed
@@ -83,8 +85,8 @@ func checkProduce(request *kmsg.ProduceRequest) error {
 }
 
 // store checks and appends one partition's batch, and fills in the answer.
-func (c *conn) store(ctx context.Context, topic *engine.Topic, records []byte, version int16, answer *kmsg.ProduceResponseTopicPartition) (stored unsyncedBatch, err error) {
-	partition, err := c.server.partitionOf(topic, answer.Partition, noEpoch)
+func store(ctx context.Context, topic partitions, records []byte, version int16, answer *produceAnswer) (stored unsyncedBatch, err error) {
+	partition, err := topic.log(answer.Partition, noEpoch)
 	if err != nil {
 		return stored, err
 	}

@@ -32,7 +32,7 @@ func TestACommitPastTheEndShowsTheSameEverywhere(t *testing.T) {
 	for end := range int64(13) {
 		positions, err := topic.Positions(f.ctx(), "g", 0)
 		require.NoError(t, err)
-		assert.Equal(t, []engine.Position{{Next: 10, End: end}}, positions)
+		assert.Equal(t, []engine.Position{{Group: "g", Topic: "t", Next: 10, End: end}}, positions)
 		commits, err := groups.Of(f.engine.Source()).Commits(f.ctx(), nil)
 		require.NoError(t, err)
 		whole, err := groups.Of(f.engine.Source()).Positions(f.ctx(), commits)
@@ -75,7 +75,7 @@ func (c *consumer) partitionsTaken() int {
 func (f *fixture) awaitShares(members int) {
 	f.t.Helper()
 	require.Eventually(f.t, func() bool {
-		membership := f.server.groups.Members("g")
+		membership := f.server.coordinator.Members("g")
 		for _, m := range membership.Members {
 			if len(m.Assignment["t"]) != 4/members {
 				return false
@@ -115,7 +115,7 @@ func TestClientsAndFilesShareAGroup(t *testing.T) {
 	require.NoError(t, c.CommitRecords(ctx, c.PollRecords(ctx, 1).Records()...))
 	positions, err := topic.Positions(ctx, "g", engine.AllPartitions)
 	require.NoError(t, err)
-	assert.Equal(t, []engine.Position{{Next: 1, End: 3}, {Partition: 1, Uncommitted: true}}, positions[:2])
+	assert.Equal(t, []engine.Position{{Group: "g", Topic: "t", Next: 1, End: 3}, {Group: "g", Topic: "t", Partition: 1, Uncommitted: true}}, positions[:2])
 
 	// The member outlasts the server, and so does the refusal.
 	id, generation := c.GroupMetadata()
@@ -245,7 +245,7 @@ func TestAGroupNeedsTheRightsOfItsFiles(t *testing.T) {
 	require.NoError(t, topic.Chown(ctx, "groups/g", 4001, -1))
 	require.NoError(t, topic.Chmod(ctx, "groups/g", 0o700))
 	assert.Equal(t, []int16{0}, commitCodes(guest.offsetCommit(ctx, commit)))
-	assert.Equal(t, denied, guest.deleteGroup(ctx, "g", []string{"t"}), "rmdir needs the right to write groups/")
+	assert.Equal(t, denied, guest.deleteGroup(ctx, "g"), "rmdir needs the right to write groups/")
 	member := join(guest, "g", "t")
 	require.Zero(t, member.ErrorCode)
 
@@ -274,7 +274,7 @@ func TestGroupsOfFormat1OpenWhole(t *testing.T) {
 		assert.Equal(t, want, offsets["t"][0].At)
 		assert.Equal(t, "new", offsets["t"][0].Metadata)
 	}
-	members := f.server.groups.Members("g").Members
+	members := f.server.coordinator.Members("g").Members
 	require.Len(t, members, 1)
 	assert.Len(t, members[0].Assignment["t"], 4)
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/engine"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
@@ -22,15 +21,17 @@ const (
 func (c *conn) listOffsets(ctx context.Context, request *kmsg.ListOffsetsRequest) kmsg.Response {
 	response := kmsg.NewPtrListOffsetsResponse()
 	for _, asked := range request.Topics {
-		topic, topicErr := c.topic(ctx, asked.Topic, toRead)
+		topic := c.partitionsOf(ctx, asked.Topic, toRead)
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
-			answer, err := &answers[i], topicErr
-			*answer = kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: -1}
+			answer := &answers[i]
+			*answer = kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: noEpoch}
+			log, err := topic.log(p.Partition, p.CurrentLeaderEpoch)
 			if err == nil {
-				err = c.listOffset(ctx, topic, p, answer)
+				answer.Offset, answer.Timestamp, err = findOffset(ctx, log, p.Timestamp)
 			}
-			if answer.ErrorCode, _ = c.refuse(asked.Topic, err); answer.Offset >= 0 {
+			answer.ErrorCode, _ = c.refuse(asked.Topic, err)
+			if answer.Offset >= 0 {
 				answer.LeaderEpoch = c.server.leaderEpoch
 			}
 		}
@@ -39,26 +40,22 @@ func (c *conn) listOffsets(ctx context.Context, request *kmsg.ListOffsetsRequest
 	return response
 }
 
-func (c *conn) listOffset(ctx context.Context, topic *engine.Topic, asked kmsg.ListOffsetsRequestTopicPartition, answer *kmsg.ListOffsetsResponseTopicPartition) error {
-	log, err := c.server.partitionOf(topic, asked.Partition, asked.CurrentLeaderEpoch)
-	if err != nil {
-		return err
-	}
+// findOffset gives -1 for an offset or a timestamp that there is none of.
+func findOffset(ctx context.Context, log source.Reader, asked int64) (offset, timestamp int64, err error) {
 	start, end, err := log.Bounds(ctx)
 	switch {
 	case err != nil:
-	case asked.Timestamp == latestOffset:
-		answer.Offset = end
-	case asked.Timestamp == earliestOffset:
-		answer.Offset = start
-	case asked.Timestamp == offsetOfMaxTime:
-		answer.Offset, answer.Timestamp, err = newestRecord(ctx, log)
-	case asked.Timestamp < 0:
-		err = withCode(kerr.UnsupportedVersion, fault.Invalid.Errorf("ListOffsets does not take the timestamp %d", asked.Timestamp))
-	default:
-		answer.Offset, answer.Timestamp, err = firstRecordSince(ctx, log, asked.Timestamp)
+		return -1, -1, err
+	case asked == latestOffset:
+		return end, -1, nil
+	case asked == earliestOffset:
+		return start, -1, nil
+	case asked == offsetOfMaxTime:
+		return newestRecord(ctx, log)
+	case asked < 0:
+		return -1, -1, withCode(kerr.UnsupportedVersion, fault.Invalid.Errorf("ListOffsets does not take the timestamp %d", asked))
 	}
-	return err
+	return firstRecordSince(ctx, log, asked)
 }
 
 // firstRecordSince returns the offset and timestamp of the first record that is stamped at or after a time, or -1 and -1.
@@ -101,15 +98,12 @@ func newestRecord(ctx context.Context, log source.Reader) (offset, timestamp int
 func (c *conn) offsetForLeaderEpoch(ctx context.Context, request *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	for _, asked := range request.Topics {
-		topic, topicErr := c.topic(ctx, asked.Topic, toRead)
+		topic := c.partitionsOf(ctx, asked.Topic, toRead)
 		answers := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
-			answer, err := &answers[i], topicErr
-			*answer = kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: -1, EndOffset: -1}
-			var log source.StorePartition
-			if err == nil {
-				log, err = c.server.partitionOf(topic, p.Partition, p.CurrentLeaderEpoch)
-			}
+			answer := &answers[i]
+			*answer = kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: noEpoch, EndOffset: -1}
+			log, err := topic.log(p.Partition, p.CurrentLeaderEpoch)
 			if err == nil && 0 <= p.LeaderEpoch && p.LeaderEpoch <= c.server.leaderEpoch {
 				answer.LeaderEpoch = p.LeaderEpoch
 				answer.EndOffset, err = log.EndOfEpoch(p.LeaderEpoch)
@@ -124,13 +118,10 @@ func (c *conn) offsetForLeaderEpoch(ctx context.Context, request *kmsg.OffsetFor
 func (c *conn) deleteRecords(ctx context.Context, request *kmsg.DeleteRecordsRequest) kmsg.Response {
 	response := kmsg.NewPtrDeleteRecordsResponse()
 	for _, asked := range request.Topics {
-		topic, topicErr := c.topic(ctx, asked.Topic, toDeleteRecords)
+		topic := c.partitionsOf(ctx, asked.Topic, toDeleteRecords)
 		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
-			start, err := int64(-1), topicErr
-			if err == nil {
-				start, err = c.deleteBefore(ctx, topic, int(p.Partition), p.Offset)
-			}
+			start, err := c.deleteBefore(ctx, topic, p.Partition, p.Offset)
 			code, _ := c.refuse(partitionPath(asked.Topic, p.Partition), err)
 			answers[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: start, ErrorCode: code}
 		}
@@ -140,8 +131,8 @@ func (c *conn) deleteRecords(ctx context.Context, request *kmsg.DeleteRecordsReq
 }
 
 // deleteBefore returns the partition's new start.
-func (c *conn) deleteBefore(ctx context.Context, topic *engine.Topic, number int, offset int64) (int64, error) {
-	log, err := topic.Partition(number)
+func (c *conn) deleteBefore(ctx context.Context, topic partitions, number int32, offset int64) (int64, error) {
+	log, err := topic.log(number, noEpoch)
 	if err != nil {
 		return -1, err
 	}
@@ -153,7 +144,7 @@ func (c *conn) deleteBefore(ctx context.Context, topic *engine.Topic, number int
 		offset = end
 	}
 	if err == nil {
-		err = topic.DeleterFor(c.user.uid).DeleteBefore(ctx, number, offset)
+		err = topic.DeleterFor(c.user.uid).DeleteBefore(ctx, int(number), offset)
 	}
 	if err != nil {
 		return -1, invalidAs(kerr.OffsetOutOfRange, err)

@@ -54,7 +54,7 @@ func TestARewindByMinusTwoIsKeptAndMeansTheLogsStart(t *testing.T) {
 		require.NoError(t, err)
 		positions, err := topic.Positions(f.ctx(), "g", 0)
 		require.NoError(t, err)
-		assert.Equal(t, []engine.Position{{Next: 1, End: 3, Uncommitted: true}}, positions)
+		assert.Equal(t, []engine.Position{{Group: "g", Topic: "t", Next: 1, End: 3, Uncommitted: true}}, positions)
 		commits, err := groups.Of(each.engine.Source()).Commits(f.ctx(), nil)
 		require.NoError(t, err)
 		whole, err := groups.Of(each.engine.Source()).Positions(f.ctx(), commits)

@@ -3,9 +3,11 @@ package listener
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -42,8 +44,9 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg
 	}
 	create := c.server.settings.AutoCreateTopics && (request.Version < 4 || request.AllowAutoTopicCreation)
 	byID := c.topicsByID(ctx)
-	seen := map[*engine.Topic]bool{} // by name and by id
-	for asked := range eachOnce(request.Topics, func(t kmsg.MetadataRequestTopic) topicRef { return topicRef{valueOf(t.Topic), t.TopicID} }) {
+	seen := map[*engine.Topic]bool{} // since a request may name a topic both by its name and by its id
+	refOf := func(t kmsg.MetadataRequestTopic) topicRef { return topicRef{valueOf(t.Topic), t.TopicID} }
+	for asked := range eachOnce(request.Topics, refOf) {
 		var topic *engine.Topic
 		var err error
 		if asked.Topic == nil || asked.TopicID != [16]byte{} {
@@ -64,19 +67,6 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg
 	return response
 }
 
-// topicRef is how a request names a topic.
-type topicRef struct {
-	name string
-	id   [16]byte
-}
-
-func valueOf(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
-}
-
 func (s *Server) describeTopic(topic *engine.Topic) kmsg.MetadataResponseTopic {
 	info, replicas := topic.Info(), []int32{nodeID}
 	described := kmsg.NewMetadataResponseTopic()
@@ -90,72 +80,81 @@ func (s *Server) describeTopic(topic *engine.Topic) kmsg.MetadataResponseTopic {
 	return described
 }
 
-// checkTopicName spares a client from waiting for a topic that there can never be.
-func (c *conn) checkTopicName(name string) error {
+// checkTopicName refuses a name that no topic can have. Told only that the topic is unknown, a client would wait for it.
+func checkTopicName(name string) error {
 	return invalidAs(kerr.InvalidTopicException, source.CheckTopicName(name))
 }
 
 // findOrCreate makes a topic on its first use, if create says so.
 func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*engine.Topic, error) {
-	if err := c.checkTopicName(name); err != nil {
+	if err := checkTopicName(name); err != nil {
 		return nil, err
 	}
 	topic, err := c.topic(ctx, name, toDescribe)
 	if !create || !errors.Is(err, fault.NotFound) || settings.IsInternalTopic(name) {
 		return topic, err
 	}
-	if err := c.authorizeCreate(); err != nil {
+	if err := c.authorize(toCreate, nil); err != nil {
 		return nil, err
 	}
-	if err := c.server.engine.CreateTopic(ctx, name, c.newTopicAccess()); err != nil && !errors.Is(err, fault.Exists) {
+	if err := c.server.engine.CreateTopic(ctx, name, c.user.newTopicAccess()); err != nil && !errors.Is(err, fault.Exists) {
 		return nil, invalidAs(kerr.InvalidTopicException, err)
 	}
 	return c.topic(ctx, name, toDescribe)
 }
 
-// visibleTopics leaves out the topics that are damaged, and those that the client's user may not enter.
-func (c *conn) visibleTopics(ctx context.Context) (topics []*engine.Topic) {
-	names, _ := c.server.engine.Topics(ctx) // a data folder's writer lists them from memory
-	for _, name := range names {
-		if topic, err := c.topic(ctx, name, toDescribe); err == nil {
-			topics = append(topics, topic)
+func (c *conn) describeCluster(_ context.Context, request *kmsg.DescribeClusterRequest) kmsg.Response {
+	const brokerEndpoints, controllerEndpoints = 1, 2
+	response := kmsg.NewPtrDescribeClusterResponse()
+	if request.EndpointType != brokerEndpoints {
+		response.ErrorCode, response.ErrorMessage = kerr.MismatchedEndpointType.Code, new("topicfs is a broker, and has no controller")
+		if request.EndpointType != controllerEndpoints {
+			response.ErrorCode = kerr.UnsupportedEndpointType.Code
 		}
+		return response
 	}
-	return topics
+	host, port := c.advertised()
+	response.Brokers = []kmsg.DescribeClusterResponseBroker{{NodeID: nodeID, Host: host, Port: port}}
+	response.ClusterID, response.ControllerID = c.server.clusterID, nodeID
+	if request.IncludeClusterAuthorizedOperations {
+		response.ClusterAuthorizedOperations = c.clusterOperations()
+	}
+	return response
 }
 
-// topicsByID returns a lookup for one request, which lists the topics only if it is used.
-func (c *conn) topicsByID(ctx context.Context) func(id [16]byte) (*engine.Topic, error) {
-	var topics map[[16]byte]*engine.Topic
-	return func(id [16]byte) (*engine.Topic, error) {
-		if topics == nil {
-			topics = map[[16]byte]*engine.Topic{}
-			for _, topic := range c.visibleTopics(ctx) {
-				topics[topic.Info().ID] = topic
+// describeLogDirs takes no list of topics to mean all.
+func (c *conn) describeLogDirs(ctx context.Context, request *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	dir := kmsg.NewDescribeLogDirsResponseDir()
+	dir.Dir = c.server.store.Traits().Folder
+	var stat unix.Statfs_t
+	if unix.Statfs(dir.Dir, &stat) == nil {
+		block := int64(stat.Bsize) //nolint:unconvert // narrower on some machines
+		dir.TotalBytes, dir.UsableBytes = int64(stat.Blocks)*block, int64(stat.Bavail)*block
+	}
+	asked := map[string][]int32{}
+	for _, topic := range request.Topics {
+		asked[topic.Topic] = append(asked[topic.Topic], topic.Partitions...)
+	}
+	for _, topic := range c.visibleTopics(ctx) {
+		sizes := kmsg.DescribeLogDirsResponseDirTopic{Topic: topic.Info().Name}
+		slices.Sort(asked[sizes.Topic])
+		for number := range int32(topic.Info().Partitions) {
+			_, isAsked := slices.BinarySearch(asked[sizes.Topic], number)
+			partition, err := topic.Partition(int(number))
+			if err != nil || request.Topics != nil && !isAsked {
+				continue
+			}
+			if status, err := partition.Status(ctx); err == nil {
+				size := kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: number, Size: status.Bytes}
+				sizes.Partitions = append(sizes.Partitions, size)
 			}
 		}
-		if topic := topics[id]; topic != nil {
-			return topic, nil
-		}
-		return nil, withCode(kerr.UnknownTopicID, fault.NotFound.Errorf("no topic has the id %x", id))
-	}
-}
-
-// topicOperations gives what the client's user may do, as a set of bits by Kafka's ACL operations.
-func (c *conn) topicOperations(topic *engine.Topic) (operations int32) {
-	for operation, refusal := range map[kmsg.ACLOperation]error{
-		kmsg.ACLOperationDescribe:        c.authorize(topic, toDescribe),
-		kmsg.ACLOperationRead:            c.authorize(topic, toRead),
-		kmsg.ACLOperationWrite:           c.authorize(topic, toAppend),
-		kmsg.ACLOperationAlter:           c.authorize(topic, toGrow),
-		kmsg.ACLOperationDescribeConfigs: c.authorize(topic, toDescribeConfig),
-		kmsg.ACLOperationAlterConfigs:    c.authorize(topic, toAlterConfig),
-		kmsg.ACLOperationCreate:          c.authorizeCreate(),
-		kmsg.ACLOperationDelete:          c.authorizeDelete(topic),
-	} {
-		if refusal == nil {
-			operations |= 1 << operation
+		if sizes.Partitions != nil {
+			if !c.charge.add(ctx, 1, partitionAnswerBytes*len(sizes.Partitions)) {
+				return nil
+			}
+			dir.Topics = append(dir.Topics, sizes)
 		}
 	}
-	return operations
+	return &kmsg.DescribeLogDirsResponse{Dirs: []kmsg.DescribeLogDirsResponseDir{dir}}
 }

@@ -2,7 +2,6 @@ package listener
 
 import (
 	"context"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -10,41 +9,6 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/groups/coordinator"
 )
-
-// groupHandlers answers the requests about consumer groups.
-func groupHandlers() []handler {
-	return []handler{
-		handle(0, 4, (*conn).findCoordinator),
-		handle(0, 9, (*conn).joinGroup),
-		handle(0, 5, (*conn).syncGroup),
-		handle(0, 4, (*conn).heartbeat),
-		handle(0, 5, (*conn).leaveGroup),
-		handle(2, 9, (*conn).offsetCommit),
-		handle(1, 9, (*conn).offsetFetch),
-		handle(0, 0, (*conn).offsetDelete),
-		handle(0, 5, (*conn).describeGroups),
-		handle(0, 5, (*conn).listGroups),
-		handle(0, 2, (*conn).deleteGroups),
-	}
-}
-
-// groupCoordinator names the type of the Server's field.
-type groupCoordinator = coordinator.Coordinator
-
-// startCoordinator also makes the mount's files heed the groups' members.
-func (s *Server) startCoordinator() *groupCoordinator {
-	millis := func(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
-	started := coordinator.New(coordinator.Options{
-		Store:        s.store,
-		Report:       func(name string, err error) { s.report(groupPath(name), err) },
-		InitialDelay: millis(s.settings.GroupInitialRebalanceDelayMs),
-		MinSession:   millis(s.settings.GroupMinSessionTimeoutMs), MaxSession: millis(s.settings.GroupMaxSessionTimeoutMs),
-	})
-	s.store.SetMemberLister(started)
-	return started
-}
-
-func groupPath(name string) string { return ".topicfs/groups/" + name }
 
 func (c *conn) asPeer() coordinator.Peer {
 	return coordinator.Peer{UID: c.user.uid, ClientID: c.clientID, Host: c.remote.Addr().String()}
@@ -82,20 +46,22 @@ func (c *conn) joinGroup(ctx context.Context, request *kmsg.JoinGroupRequest) km
 	if !c.charge.add(ctx, coordinator.SubscriptionEntries(request), 0) {
 		return nil
 	}
-	joined := c.server.groups.Join(c.asPeer(), request, func(topics []string) bool { return c.mayChangeGroup(ctx, request.Group, topics) })
-	gaveUp := coordinator.RefusedJoin(request.MemberID, kerr.NotCoordinator)
-	return awaitRebalance(ctx, c, joined, gaveUp)
+	joined := c.server.coordinator.Join(c.asPeer(), request, func(topics []string) bool {
+		g := c.group(ctx, request.Group)
+		g.joining = topics
+		code, _ := c.refuse("", c.authorizeGroup(ctx, kmsg.ACLOperationRead, g))
+		return code == 0
+	})
+	return awaitRebalance(ctx, c, joined, coordinator.RefusedJoin(request.MemberID, kerr.NotCoordinator))
 }
 
 func (c *conn) syncGroup(ctx context.Context, request *kmsg.SyncGroupRequest) kmsg.Response {
-	if request.Group == "" {
-		return &kmsg.SyncGroupResponse{ErrorCode: kerr.InvalidGroupID.Code}
-	}
-	return awaitRebalance(ctx, c, c.server.groups.Sync(c.asPeer(), request), &kmsg.SyncGroupResponse{ErrorCode: kerr.NotCoordinator.Code})
+	synced := c.server.coordinator.Sync(c.asPeer(), request)
+	return awaitRebalance(ctx, c, synced, &kmsg.SyncGroupResponse{ErrorCode: kerr.NotCoordinator.Code})
 }
 
-// awaitRebalance holds no memory for the request, of which the coordinator has copied what it needs.
-// The members that a rebalance waits for would otherwise queue behind those that wait for them.
+// awaitRebalance gives back the request's memory before it waits, since the coordinator has copied what it needs.
+// Otherwise the members that have joined could hold all the memory that the missing ones need to join.
 func awaitRebalance[R kmsg.Response](ctx context.Context, c *conn, answer <-chan R, gaveUp R) kmsg.Response {
 	c.charge.release()
 	select {
@@ -107,10 +73,7 @@ func awaitRebalance[R kmsg.Response](ctx context.Context, c *conn, answer <-chan
 }
 
 func (c *conn) heartbeat(_ context.Context, request *kmsg.HeartbeatRequest) kmsg.Response {
-	if request.Group == "" {
-		return &kmsg.HeartbeatResponse{ErrorCode: kerr.InvalidGroupID.Code}
-	}
-	return &kmsg.HeartbeatResponse{ErrorCode: codeOrNone(c.server.groups.Heartbeat(c.asPeer(), request))}
+	return &kmsg.HeartbeatResponse{ErrorCode: codeOrNone(c.server.coordinator.Heartbeat(c.asPeer(), request))}
 }
 
 func (c *conn) leaveGroup(ctx context.Context, request *kmsg.LeaveGroupRequest) kmsg.Response {
@@ -122,9 +85,9 @@ func (c *conn) leaveGroup(ctx context.Context, request *kmsg.LeaveGroupRequest) 
 	if request.Version < firstWithList {
 		leaving = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
 	}
-	anyUser := c.authorizeGroup(ctx, c.server.groups.Describe(request.Group), c.committedTopics(ctx, request.Group), mayWrite) == nil
+	anyUser := c.authorizeGroup(ctx, kmsg.ACLOperationRead, c.group(ctx, request.Group)) == nil
 	response := kmsg.NewPtrLeaveGroupResponse()
-	for i, refusal := range c.server.groups.Leave(c.asPeer(), anyUser, request.Group, leaving) {
+	for i, refusal := range c.server.coordinator.Leave(c.asPeer(), anyUser, request.Group, leaving) {
 		response.Members = append(response.Members, kmsg.LeaveGroupResponseMember{
 			MemberID: leaving[i].MemberID, InstanceID: leaving[i].InstanceID, ErrorCode: codeOrNone(refusal),
 		})

@@ -23,7 +23,7 @@ type splice struct {
 	withFile       func(func(disk.File) error) error
 }
 
-// sendFetched follows the header in c.out. It encodes the response itself, since kmsg needs the records in memory.
+// sendFetched expects the answer's header in c.out. It encodes the rest itself, since kmsg would need the records in memory.
 func (c *conn) sendFetched(response *fetchResponse) error {
 	splices, err := c.encodeFetched(response)
 	if err != nil {
@@ -35,8 +35,7 @@ func (c *conn) sendFetched(response *fetchResponse) error {
 		size += s.size
 	}
 	binary.BigEndian.PutUint32(c.out, uint32(size))
-	// A splice takes this much together with the piece that it is made from.
-	const spliceBytes = 128
+	const spliceBytes = 128 // of memory, with the disk.Piece that it is made from
 	return c.whileSending(c.charge.bytes+cap(c.out)+spliceBytes*len(splices), func() error { return c.sendSpliced(splices) })
 }
 
@@ -69,7 +68,7 @@ func (r *fetchResponse) count() {
 			records, bytes = records+p.records.Records, bytes+p.records.Size
 		}
 		if records > 0 {
-			topic.metrics.Read(topic.name, int(records), int(bytes))
+			topic.topic.Metrics().Read(topic.name, int(records), int(bytes))
 		}
 	}
 }
