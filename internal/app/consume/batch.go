@@ -19,6 +19,8 @@ type input struct {
 	file    *os.File
 	size    int64
 	offsets ranges // empty if there is no record
+	// startsAsAsked says that each partition's first record was seen to have the first offset asked for.
+	startsAsAsked bool
 }
 
 // batchLimits bounds a batch, which always has room for one record. 0 is no limit.
@@ -27,8 +29,8 @@ type batchLimits struct {
 	bytes               int64
 }
 
-// mostPartitions needs a limit on the records.
-func (l batchLimits) mostPartitions() int { return min(l.records, cmp.Or(l.partitions, l.records)) }
+// maxPartitions is how many partitions can have a record in a batch. It needs a limit on the records.
+func (l batchLimits) maxPartitions() int { return min(l.records, cmp.Or(l.partitions, l.records)) }
 
 const copyBytes = 1 << 20
 
@@ -50,15 +52,7 @@ func (g *gatherer) gather(ctx context.Context, from ranges, limits batchLimits) 
 		return nil, err
 	}
 	in := &input{file: file}
-	if partition, offsets, alone := from.only(); alone && limits.records == 0 {
-		in.offsets, err = g.copyView(ctx, file, partition, offsets, limits.bytes)
-	}
-	if err == nil && limits.records > 0 && len(from) > limits.mostPartitions() {
-		in.offsets, err = g.copyOldest(ctx, file, from, limits)
-	}
-	if err == nil && len(in.offsets) == 0 {
-		in.offsets, err = g.copyMerged(ctx, file, from, limits)
-	}
+	err = againIfStale(func() error { return g.fill(ctx, in, from, limits) })
 	if err == nil {
 		in.size, err = file.Seek(0, io.SeekCurrent)
 	}
@@ -72,43 +66,62 @@ func (g *gatherer) gather(ctx context.Context, from ranges, limits batchLimits) 
 	return in, nil
 }
 
-// copyView has the tree render the records, which is several times as fast as merge.
-// It may leave the file empty although there are records, if a range lies in a gap.
-func (g *gatherer) copyView(ctx context.Context, to *os.File, partition int, all offsetRange, maxBytes int64) (ranges, error) {
-	const firstGuess = 1 << 16
-	if g.fitting == 0 {
-		g.fitting = firstGuess
+// fill tries the quick ways that apply, and goes record by record if they find nothing.
+func (g *gatherer) fill(ctx context.Context, in *input, from ranges, limits batchLimits) (err error) {
+	if err := in.clear(); err != nil {
+		return err
 	}
+	switch partition, offsets, alone := from.only(); {
+	case limits == batchLimits{}:
+		_, err = g.copyView(ctx, in, from, 0)
+		return err
+	case limits.records == 0 && alone:
+		err = g.copyFitting(ctx, in, partition, offsets, limits.bytes)
+	case limits.records > 0 && len(from) > limits.maxPartitions():
+		err = g.copyOldest(ctx, in, from, limits)
+	}
+	if err != nil || len(in.offsets) > 0 {
+		return err
+	}
+	return g.copyRecords(ctx, in, from, limits)
+}
+
+func (in *input) clear() error {
+	in.offsets, in.startsAsAsked = ranges{}, false
+	if _, err := in.file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	return in.file.Truncate(0)
+}
+
+// copyFitting guesses how many of a partition's offsets take maxBytes, and guesses again if they take twice that.
+// It copies nothing if those offsets lie in a gap.
+func (g *gatherer) copyFitting(ctx context.Context, in *input, partition int, all offsetRange, maxBytes int64) error {
+	const firstGuess = 1 << 16
 	for {
-		offsets, giveUpAt := all, 2*maxBytes
-		if maxBytes > 0 {
-			offsets.last = min(all.last, all.first+g.fitting-1)
-		}
-		count := offsets.last - offsets.first + 1
+		count, giveUpAt := min(all.last-all.first+1, cmp.Or(g.fitting, firstGuess)), 2*maxBytes
 		if count == 1 {
 			giveUpAt = 0
 		}
-		size, err := g.copyFile(ctx, to, g.group.viewPath(partition, offsets, g.format), giveUpAt)
+		size, err := g.copyView(ctx, in, ranges{partition: {all.first, all.first + count - 1}}, giveUpAt)
 		if err != nil || size == 0 {
-			return nil, err
+			return err
 		}
-		if giveUpAt == 0 || size < giveUpAt {
+		if len(in.offsets) > 0 {
 			g.fitting = max(count*maxBytes/size, 1)
-			return ranges{partition: offsets}, nil
+			return nil
 		}
 		g.fitting = max(count/8, 1)
-		if _, err := to.Seek(0, io.SeekStart); err != nil {
-			return nil, err
-		}
-		if err := to.Truncate(0); err != nil {
-			return nil, err
+		if err := in.clear(); err != nil {
+			return err
 		}
 	}
 }
 
-// copyFile stops once it has giveUpAt bytes, unless that is 0.
-func (g *gatherer) copyFile(ctx context.Context, to *os.File, path string, giveUpAt int64) (size int64, err error) {
-	view, err := g.group.files.open(path, os.O_RDONLY)
+// copyView copies the text as the tree renders it, which is several times as fast as copyRecords.
+// It gives up, and leaves the input's offsets empty, once it has giveUpAt bytes, unless that is 0.
+func (g *gatherer) copyView(ctx context.Context, in *input, from ranges, giveUpAt int64) (size int64, err error) {
+	view, err := g.group.openView(from, g.format)
 	if err != nil {
 		return 0, err
 	}
@@ -119,11 +132,14 @@ func (g *gatherer) copyFile(ctx context.Context, to *os.File, path string, giveU
 		}
 		n, err := view.Read(g.buffer)
 		if errors.Is(err, io.EOF) {
+			if size > 0 {
+				in.offsets = from
+			}
 			break
 		} else if err != nil {
 			return 0, err
 		}
-		if _, err := to.Write(g.buffer[:n]); err != nil {
+		if _, err := in.file.Write(g.buffer[:n]); err != nil {
 			return 0, errSpool(err)
 		}
 		size += int64(n)
@@ -133,14 +149,14 @@ func (g *gatherer) copyFile(ctx context.Context, to *os.File, path string, giveU
 
 // copyOldest opens no more partitions than can have a record in the batch. A command that stops early gets many
 // batches from the same ranges, and each would open them all. It copies nothing if cleaning has emptied those few.
-func (g *gatherer) copyOldest(ctx context.Context, to *os.File, from ranges, limits batchLimits) (ranges, error) {
+func (g *gatherer) copyOldest(ctx context.Context, in *input, from ranges, limits batchLimits) error {
 	var heads []head
 	for partition, offsets := range from {
 		h, found := g.heads[partition]
 		if !found || h.offsets != offsets {
 			var err error
 			if h, found, err = g.group.peek(partition, offsets); err != nil {
-				return nil, err
+				return err
 			}
 		}
 		if found {
@@ -149,62 +165,39 @@ func (g *gatherer) copyOldest(ctx context.Context, to *os.File, from ranges, lim
 	}
 	slices.SortFunc(heads, oldestFirst)
 	oldest := ranges{}
-	for _, h := range heads[:min(len(heads), limits.mostPartitions())] {
+	for _, h := range heads[:min(len(heads), limits.maxPartitions())] {
 		oldest[h.partition] = h.offsets
 	}
-	return g.copyMerged(ctx, to, oldest, limits)
+	if len(oldest) == 0 {
+		return nil
+	}
+	return g.copyRecords(ctx, in, oldest, limits)
 }
 
-func (g *gatherer) copyMerged(ctx context.Context, to *os.File, from ranges, limits batchLimits) (ranges, error) {
-	out := bufio.NewWriterSize(to, 256<<10)
-	taken := ranges{}
+// copyRecords copies records one by one, so that it can stop at any of the limits.
+func (g *gatherer) copyRecords(ctx context.Context, in *input, from ranges, limits batchLimits) error {
+	out := bufio.NewWriterSize(in.file, 256<<10)
 	records, size := 0, int64(0)
-	err := g.merge(ctx, from, func(r *recordReader, text []byte) (more bool, err error) {
-		if _, err := out.Write(text); err != nil {
-			return false, errSpool(err)
+	for rec, err := range g.group.records(ctx, from, g.format) {
+		if err != nil {
+			return err
 		}
-		taken.extend(r.partition, r.record.Offset)
+		if _, err := out.Write(rec.text); err != nil {
+			return errSpool(err)
+		}
+		in.offsets.extend(rec.partition, rec.offset)
 		records++
-		size += int64(len(text))
-		return records != limits.records && len(taken) != limits.partitions && (limits.bytes == 0 || size < limits.bytes), nil
-	})
-	if err != nil {
-		return nil, err
+		size += int64(len(rec.text))
+		if records == limits.records || len(in.offsets) == limits.partitions || limits.bytes > 0 && size >= limits.bytes {
+			break
+		}
+	}
+	in.startsAsAsked = len(in.offsets) > 0
+	for partition, offsets := range in.offsets {
+		in.startsAsAsked = in.startsAsAsked && offsets.first == from[partition].first
 	}
 	if err := out.Flush(); err != nil {
-		return nil, errSpool(err)
-	}
-	return taken, nil
-}
-
-// merge renders the partitions' records in the order of their timestamps, as the topic's own views do.
-func (g *gatherer) merge(ctx context.Context, from ranges, visit func(r *recordReader, text []byte) (more bool, err error)) error {
-	var queue []*recordReader
-	for partition, offsets := range from {
-		r, err := g.group.readFor(g.format, partition, offsets)
-		if err != nil {
-			return err
-		}
-		defer r.close()
-		if queue, err = r.rejoin(queue); err != nil {
-			return err
-		}
-	}
-	for len(queue) > 0 {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		r := queue[len(queue)-1]
-		text, err := r.render(ctx, g.buffer[:0], g.format)
-		if err != nil {
-			return err
-		}
-		if more, err := visit(r, text); !more {
-			return err
-		}
-		if queue, err = r.rejoin(queue[:len(queue)-1]); err != nil {
-			return err
-		}
+		return errSpool(err)
 	}
 	return nil
 }

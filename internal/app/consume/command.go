@@ -53,7 +53,7 @@ func (w *worker) runCommand(ctx context.Context, j *job, in *input, stdout *os.F
 	if failed == nil {
 		return nil
 	}
-	// Ctrl-C and systemd signal us both. That is not the records' fault.
+	// Ctrl-C and systemd signal both the command and the worker. Wait for our signal, or a good record could become a dead letter.
 	if signal := syscall.Signal(failed.status - signaledStatus); w.deadLetters != nil &&
 		(signal == syscall.SIGINT || signal == syscall.SIGTERM || signal == syscall.SIGHUP) {
 		select {
@@ -132,7 +132,8 @@ func (g group) variables(batch ranges, attempt int) []string {
 		partition, first, last = strconv.Itoa(number), strconv.FormatInt(offsets.first, 10), strconv.FormatInt(offsets.last, 10)
 	}
 	return []string{
-		"TOPICFS_TOPIC=" + path.Base(g.topic), "TOPICFS_GROUP=" + g.name, "TOPICFS_OFFSETS=" + all, "TOPICFS_ATTEMPT=" + strconv.Itoa(attempt),
+		"TOPICFS_TOPIC=" + path.Base(g.topic), "TOPICFS_GROUP=" + g.name,
+		"TOPICFS_OFFSETS=" + all, "TOPICFS_ATTEMPT=" + strconv.Itoa(attempt),
 		"TOPICFS_PARTITION=" + partition, "TOPICFS_FIRST_OFFSET=" + first, "TOPICFS_LAST_OFFSET=" + last,
 	}
 }

@@ -44,7 +44,7 @@ type worker struct {
 	queue queue
 	// partitions counts those in the group's folder, as last seen.
 	partitions int
-	// held is the partitions that other workers were found to have since the last survey.
+	// held is the partitions that other workers were found to have since the queue was last filled.
 	held []int
 	// told is the deleted offsets that were last reported in each partition.
 	told ranges
@@ -65,7 +65,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 	if err != nil {
 		return err
 	}
-	defer w.supervisor.End()
+	defer w.close()
 	return w.run(ctx)
 }
 
@@ -100,19 +100,27 @@ func newWorker(from files, opts Options) (w *worker, err error) {
 	return w, err
 }
 
+// close frees the partitions only once no part of a job is left.
+func (w *worker) close() {
+	w.supervisor.End()
+	for _, j := range w.jobs {
+		j.locks.keepOnly()
+	}
+}
+
 func (w *worker) run(ctx context.Context) error {
 	for mayClaim := true; ; {
 		// Claiming between the steps of a failing job keeps it from holding up other partitions.
 		if mayClaim && !slices.ContainsFunc(w.jobs, (*job).isFresh) {
-			if err := w.claim(); err != nil && w.opts.Follow {
-				return w.watcher.unlessEnded(err)
-			} else if err != nil {
-				return err
+			if err := w.claim(); err != nil {
+				return w.unlessStopped(ctx, err)
 			}
 			mayClaim = w.opts.Follow || !w.lingerUntil.IsZero()
 		}
 		busy, err := w.stepNextDue(ctx)
 		switch {
+		case errors.As(err, new(errBetweenBatches)):
+			return w.unlessStopped(ctx, err)
 		case err != nil:
 			return err
 		case !mayClaim && len(w.jobs) == 0:
@@ -124,6 +132,18 @@ func (w *worker) run(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// unlessStopped drops an error between batches that comes only of a signal, an unmount or
+// the topic's deletion, since those are how Follow is meant to end.
+func (w *worker) unlessStopped(ctx context.Context, err error) error {
+	switch {
+	case !w.opts.Follow:
+		return err
+	case ctx.Err() != nil && errors.Is(err, context.Cause(ctx)):
+		return nil
+	}
+	return w.watcher.unlessEnded(err)
 }
 
 // claim adds a job, if there are records that no worker holds and that need not linger.
@@ -161,13 +181,16 @@ func (w *worker) stepNextDue(ctx context.Context) (busy bool, err error) {
 			return false, nil
 		}
 		j := w.jobs[i]
-		// A claim that held no record would only be made again. Any other step may have freed a partition with more.
+		// If a fresh claim held no record, claiming again at once would spin. Any other step may have freed a partition with more.
 		claimedJustNow := !j.begun
 		j.begun = true
 		left, handled, err := w.step(ctx, j)
+		if err != nil {
+			return false, err
+		}
 		w.jobs = append(slices.Delete(w.jobs, i, i+1), left...)
-		if err != nil || handled || !claimedJustNow {
-			return true, err
+		if handled || !claimedJustNow {
+			return true, nil
 		}
 	}
 }

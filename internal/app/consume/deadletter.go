@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/format"
 )
@@ -24,18 +25,17 @@ func openDeadLetters(g group, dir string) (*destination, error) {
 }
 
 // deadLetter moves a record to the dead-letter topic, and commits it in the same step.
-func (w *worker) deadLetter(ctx context.Context, j *job, batch ranges, last *failure) error {
-	partition, offsets, _ := batch.only()
-	r, err := w.group.read(partition, offsets)
-	if err != nil {
-		return err
-	}
-	found, err := r.next()
-	r.close()
+// It reports false if cleaning has taken the record meanwhile.
+func (w *worker) deadLetter(ctx context.Context, j *job, failed ranges, last *failure) (moved bool, err error) {
+	partition, offsets, _ := failed.only()
+	original, found, err := w.group.first(partition, offsets)
 	if !found {
-		return err // retention has taken it meanwhile
+		return false, err
 	}
-	record := &r.record
+	record := new(batch.Record)
+	if err := new(format.Decoder).Decode(original.text, record); err != nil {
+		return false, err
+	}
 	for _, header := range [][2]string{
 		{"topicfs.topic", path.Base(w.group.topic)},
 		{"topicfs.partition", strconv.Itoa(partition)},
@@ -52,13 +52,13 @@ func (w *worker) deadLetter(ctx context.Context, j *job, batch ranges, last *fai
 	record.Timestamp = time.Now().UnixMilli()
 	line, err := format.JSONL.Append(ctx, nil, record, partition)
 	if err == nil {
-		err = w.storeAndCommit(j, w.deadLetters, bytes.NewReader(line), batch)
+		err = w.storeAndCommit(j, w.deadLetters, bytes.NewReader(line), failed)
 	}
 	if isRefusedText(err) {
-		return fault.Invalid.Errorf("%s refuses the dead letter: %w", w.deadLetters.topic, err).
+		return false, fault.Invalid.Errorf("%s refuses the dead letter: %w", w.deadLetters.topic, err).
 			Remedy("give it a larger max.message.bytes than %s has, and no compaction", w.group.topic)
 	} else if err != nil {
-		return fmt.Errorf("cannot store the dead letter: %w", err)
+		return false, fmt.Errorf("cannot store the dead letter: %w", err)
 	}
-	return nil
+	return true, nil
 }

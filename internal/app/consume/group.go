@@ -40,7 +40,8 @@ func openGroup(from files, dir string) (group, error) {
 	scope := path.Dir(path.Dir(resolved))
 	g := group{files: from, name: path.Base(resolved), scope: scope}
 	if _, err := from.identify(g.file("commit")); err != nil || g.file("") != resolved {
-		return group{}, fault.Invalid.Errorf("%s is not a group's folder", dir).Remedy("name MNT/TOPIC/groups/NAME, or the same under a partition")
+		return group{}, fault.Invalid.Errorf("%s is not a group's folder", dir).
+			Remedy("name MNT/TOPIC/groups/NAME, or the same under a partition")
 	}
 	g.topic, err = topicOf(from, scope)
 	return g, err

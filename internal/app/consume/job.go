@@ -9,6 +9,10 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"topicfs/internal/base/retry"
 )
 
 // job is some locked partitions, and the offsets that are to be handled in them.
@@ -19,11 +23,14 @@ type job struct {
 	waiting []ranges
 	// attempts counts the failures of waiting[0], and postponed those of them that use up no retry.
 	attempts, postponed int
-	// These, unless 0, keep the batches of a command that stops early from being copied whole for each run.
+	// waits gives the pause after each of those failures.
+	waits backoff.BackOff
+	// These, unless 0, keep batches small after a command has stopped early. Otherwise each run would copy the whole backlog.
 	maxRecords, maxPartitions int
 	// halves counts the first elements of waiting that are parts of a batch which used up its retries.
 	halves int
-	begun  bool
+	// begun says that the job has had a step, or came from a queue that may hold more.
+	begun bool
 	// claimed says that the first batch has been gathered, which fixes what the job is under --max-records.
 	claimed bool
 	due     time.Time
@@ -38,7 +45,7 @@ const outputBatchBytes, outputBatchPartitions = 16 << 20, 2000
 func (w *worker) step(ctx context.Context, j *job) (left []*job, handled bool, err error) {
 	in, err := w.nextInput(ctx, j)
 	if err != nil {
-		return nil, false, err
+		return nil, false, errBetweenBatches{err}
 	}
 	defer in.file.Close()
 	if len(in.offsets) == 0 {
@@ -65,6 +72,11 @@ func (w *worker) step(ctx context.Context, j *job) (left []*job, handled bool, e
 	return nil, false, w.errUncommitted(in.offsets, j.attempts+1, err)
 }
 
+// errBetweenBatches is trouble that came while no command had a batch.
+type errBetweenBatches struct{ error }
+
+func (e errBetweenBatches) Unwrap() error { return e.error }
+
 // nextInput gathers the job's next batch, and makes waiting[0] exactly that.
 func (w *worker) nextInput(ctx context.Context, j *job) (*input, error) {
 	if err := w.group.checkCommits(); err != nil {
@@ -82,9 +94,11 @@ func (w *worker) nextInput(ctx context.Context, j *job) (*input, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The batch's commit would pass over whatever retention has taken since the claim.
-	if _, err := w.backlog(in.offsets.partitions()); err != nil {
-		return nil, errors.Join(err, in.file.Close())
+	// The batch's commit would pass over whatever retention has taken since the claim, so that must be reported first.
+	if !in.startsAsAsked {
+		if _, err := w.backlog(in.offsets.partitions()); err != nil {
+			return nil, errors.Join(err, in.file.Close())
+		}
 	}
 	switch {
 	case len(in.offsets) == 0:
@@ -102,7 +116,8 @@ func (w *worker) nextInput(ctx context.Context, j *job) (*input, error) {
 // narrow makes waiting[0] a first part of itself. The rest of it comes next.
 func (j *job) narrow(first ranges) {
 	if rest := j.waiting[0].after(first); len(rest) > 0 {
-		if j.waiting = slices.Insert(j.waiting, 1, rest); j.halves > 0 {
+		j.waiting = slices.Insert(j.waiting, 1, rest)
+		if j.halves > 0 {
 			j.halves++
 		}
 	}
@@ -146,8 +161,8 @@ func (w *worker) settle(ctx context.Context, j *job, in *input, commit func(read
 		return err
 	}
 	if records > 0 {
-		const fewestRecords, fewestPartitions = 256, 32
-		j.maxRecords, j.maxPartitions = max(2*records, fewestRecords), max(2*records, fewestPartitions)
+		const minRecords, minPartitions = 256, 32
+		j.maxRecords, j.maxPartitions = max(2*records, minRecords), max(2*records, minPartitions)
 	} else {
 		j.maxRecords, j.maxPartitions = min(2*j.maxRecords, math.MaxInt32), min(2*j.maxPartitions, math.MaxInt32)
 	}
@@ -159,7 +174,8 @@ func (w *worker) settle(ctx context.Context, j *job, in *input, commit func(read
 func (j *job) advance() []*job {
 	j.waiting, j.halves = j.waiting[1:], max(j.halves-1, 0)
 	j.attempts, j.postponed = 0, 0
-	if j.locks.keepOnly(j.waiting...); len(j.waiting) == 0 {
+	j.locks.keepOnly(j.waiting...)
+	if len(j.waiting) == 0 {
 		return nil
 	}
 	return []*job{j}
@@ -172,6 +188,9 @@ func (w *worker) afterFailure(ctx context.Context, j *job, batch ranges, failed 
 	say := func(next string) {
 		fmt.Fprintf(w.opts.Stderr, "topicfs: %s: %v (%s); %s\n", w.opts.Command[0], failed, w.group.describe(batch, j.attempts), next)
 	}
+	if j.attempts == 1 {
+		j.waits = retry.Backoff(w.opts.Backoff, max(w.opts.Backoff, time.Minute))
+	}
 	later := failed.status == laterStatus
 	if later && w.opts.Follow {
 		j.postponed++
@@ -180,9 +199,9 @@ func (w *worker) afterFailure(ctx context.Context, j *job, batch ranges, failed 
 	case w.deadLetters != nil && !onePartition:
 		say("trying each partition alone")
 		return j.byPartition(), nil
-	// Retrying each half on the way down would only multiply the wait.
+	// Halves get no retries until one record is left, since that would only multiply the wait.
 	case later && w.opts.Follow, j.attempts-j.postponed <= w.opts.Retries && (later || oneRecord || j.halves == 0):
-		wait := backoff(w.opts.Backoff, j.attempts)
+		wait := j.waits.NextBackOff()
 		say("trying again in " + wait.String())
 		j.due = time.Now().Add(wait)
 		return []*job{j}, nil
@@ -195,10 +214,14 @@ func (w *worker) afterFailure(ctx context.Context, j *job, batch ranges, failed 
 		j.attempts, j.postponed, j.halves = 0, 0, max(j.halves, 1)+1
 		return []*job{j}, nil
 	}
-	if err := w.deadLetter(ctx, j, batch, failed); err != nil {
+	switch moved, err := w.deadLetter(ctx, j, batch, failed); {
+	case err != nil:
 		return nil, w.errUncommitted(batch, j.attempts, fmt.Errorf("%w, and %w", failed, err))
+	case moved:
+		say("moved to " + w.opts.DeadLetter)
+	default:
+		say("the record has been deleted meanwhile, so there is no dead letter")
 	}
-	say("moved to " + w.opts.DeadLetter)
 	return j.advance(), nil
 }
 
@@ -214,15 +237,6 @@ func (j *job) byPartition() (jobs []*job) {
 		jobs = append(jobs, part)
 	}
 	return jobs
-}
-
-// backoff doubles with each failure, up to a minute or the first wait, whichever is longer.
-func backoff(first time.Duration, failures int) time.Duration {
-	wait := first
-	for ; failures > 1 && 0 < wait && wait < time.Minute; failures-- {
-		wait = min(2*wait, time.Minute)
-	}
-	return wait
 }
 
 func (w *worker) errUncommitted(batch ranges, attempt int, cause error) error {

@@ -20,7 +20,8 @@ func (w *worker) readOffsets(partitions []int) (behind, missed ranges, err error
 		}
 		return behind, missed, err
 	}
-	if w.partitions, err = w.group.readOffsets(w.group.scope, behind, missed); partitions != nil {
+	w.partitions, err = w.group.readOffsets(w.group.scope, behind, missed)
+	if partitions != nil {
 		behind, missed = behind.of(partitions), missed.of(partitions)
 	}
 	return behind, missed, err

@@ -50,7 +50,8 @@ func (r ranges) count() (count int64) {
 // extend takes in an offset that lies above the others of its partition.
 func (r ranges) extend(partition int, offset int64) {
 	offsets, begun := r[partition]
-	if offsets.last = offset; !begun {
+	offsets.last = offset
+	if !begun {
 		offsets.first = offset
 	}
 	r[partition] = offsets

@@ -22,7 +22,7 @@ type destination struct {
 	topic string // its topic's folder
 	// sameTopic says that this is the group's own.
 	sameTopic bool
-	// apart says that it is on another mount than the group, so that there are two steps after all.
+	// apart says that it is on another mount than the group. The records are then synced first, and the commit follows.
 	apart bool
 }
 
@@ -49,8 +49,7 @@ func openDestination(g group, name string) (*destination, error) {
 	d := &destination{path: resolved}
 	staged, _, err := d.stage(g.files)
 	if isAbsent(err) {
-		return nil, fault.Invalid.Errorf("%s cannot take part in a transaction", name).
-			Remedy("name a file on a mount of topicfs, and reload a mount that runs an older version")
+		return nil, fault.Invalid.Errorf("%s cannot take part in a transaction", name).Remedy("name a file on a mount of topicfs")
 	} else if err != nil {
 		return nil, err
 	}
@@ -77,17 +76,14 @@ func (d *destination) stage(from files) (staged file, token string, err error) {
 }
 
 // storeAndCommit stores text as records and commits a batch, or does neither.
-func (w *worker) storeAndCommit(j *job, to *destination, text io.ReaderAt, batch ranges) (err error) {
-	// A reload or a crash of the mount's server drops what is staged.
-	const tries = 10
-	for try := range tries {
-		err = w.tryStoreAndCommit(j, to, io.NewSectionReader(text, 0, math.MaxInt64), batch)
-		if try > 0 && errors.Is(err, syscall.EEXIST) {
-			return nil // the server had done it all, and crashed before it could say so
-		}
-		if !errors.Is(err, syscall.ESTALE) {
-			break
-		}
+func (w *worker) storeAndCommit(j *job, to *destination, text io.ReaderAt, batch ranges) error {
+	tries := 0
+	err := againIfStale(func() error {
+		tries++
+		return w.tryStoreAndCommit(j, to, io.NewSectionReader(text, 0, math.MaxInt64), batch)
+	})
+	if tries > 1 && errors.Is(err, syscall.EEXIST) {
+		return nil // the server had done it all, and crashed before it could say so
 	}
 	return err
 }
@@ -118,7 +114,7 @@ func (w *worker) commitTo(j *job, name string, lines []byte) error {
 	}
 	topic, err := w.group.files.identify(w.group.topic)
 	if err == nil && topic != j.topic {
-		err = fault.Stale.Errorf("%s was deleted and made again", w.group.topic)
+		err = fmt.Errorf("%s was deleted and made again", w.group.topic)
 	}
 	if err != nil {
 		return errors.Join(err, commit.Close())
@@ -145,7 +141,8 @@ func (w *worker) explainOutput(err error) error {
 	case isRefusedText(err):
 		return &failure{cause: fmt.Errorf("its output was refused: %w", err)}
 	case errors.Is(err, syscall.EDQUOT) || errors.Is(err, fault.OverLimit):
-		return fault.OverLimit.Errorf("its output is too large to store in one step: %w", err).Remedy("make batches smaller with --max-records")
+		return fault.OverLimit.Errorf("its output is too large to store in one step: %w", err).
+			Remedy("make batches smaller with --max-records")
 	}
 	return errMaybeCommitted{err}
 }

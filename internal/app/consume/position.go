@@ -11,8 +11,8 @@ import (
 // errBatchChanged says that the log no longer tells which records were read, so the command must run again.
 var errBatchChanged = errors.New("retention or compaction has taken part of the batch")
 
-// readWhole returns the records of a batch that the command has read to their end, as far as the
-// position of its input shows, and counts them unless that is all of them.
+// readWhole returns the records of a batch that lie wholly before the position of the command's input.
+// It also returns their number, or 0 if the command has read the whole batch.
 func (g *gatherer) readWhole(ctx context.Context, in *input) (read ranges, records int, err error) {
 	position, err := in.file.Seek(0, io.SeekCurrent)
 	if err != nil {
@@ -23,16 +23,22 @@ func (g *gatherer) readWhole(ctx context.Context, in *input) (read ranges, recor
 		return in.offsets, 0, nil
 	}
 	// Few commands stop early, so where each record ends is worked out only now.
-	read = ranges{}
 	var all int
 	var size int64
-	err = g.merge(ctx, in.offsets, func(r *recordReader, text []byte) (bool, error) {
-		all++
-		if size += int64(len(text)); size <= position {
-			read.extend(r.partition, r.record.Offset)
-			records++
+	err = againIfStale(func() error {
+		read, records, all, size = ranges{}, 0, 0, 0
+		for rec, err := range g.group.records(ctx, in.offsets, g.format) {
+			if err != nil {
+				return err
+			}
+			all++
+			size += int64(len(rec.text))
+			if size <= position {
+				read.extend(rec.partition, rec.offset)
+				records++
+			}
 		}
-		return true, nil
+		return nil
 	})
 	switch {
 	case err != nil:

@@ -20,19 +20,13 @@ func oldestFirst(a, b head) int {
 	return cmp.Or(cmp.Compare(a.timestamp, b.timestamp), cmp.Compare(a.partition, b.partition))
 }
 
-// peek finds nothing in offsets that hold no record, such as a transaction's marker.
 func (g group) peek(partition int, offsets offsetRange) (h head, found bool, err error) {
-	r, err := g.read(partition, offsets)
-	if err != nil {
-		return head{}, false, err
-	}
-	defer r.close()
-	found, err = r.next()
-	return head{partition, offsets, r.record.Timestamp}, found, err
+	first, found, err := g.first(partition, offsets)
+	return head{partition, offsets, first.timestamp}, found, err
 }
 
-// queue is the partitions that were behind at the last survey of them all. Under --max-records
-// the longest waiting comes first, so that none starves, and one survey serves many claims.
+// queue is the partitions that were behind when all offsets were last read. It serves many claims, since reading
+// them all is costly. Under --max-records the longest waiting partition comes first, so that none starves.
 type queue struct {
 	waiting, taken []head
 	// claimsLeft bounds how long it is used, since it lacks the records that came later.
@@ -42,7 +36,8 @@ type queue struct {
 // lockBacklog locks partitions that are not ours yet, and returns a job for what is pending in them.
 // With a limit it takes only as many as fill a batch, and leaves the rest to other workers.
 func (w *worker) lockBacklog() (*job, error) {
-	if w.queue.claimsLeft--; w.queue.claimsLeft > 0 {
+	w.queue.claimsLeft--
+	if w.queue.claimsLeft > 0 {
 		if err := w.requeue(); err != nil {
 			return nil, err
 		}
@@ -51,12 +46,12 @@ func (w *worker) lockBacklog() (*job, error) {
 			return nil, err
 		}
 		if full {
-			j.begun = true // even if its records have gone since the survey, the queue may have others
+			j.begun = true // even if its records have gone meanwhile, the queue may have others
 			return j, nil
 		}
 		j.locks.keepOnly()
 	}
-	if err := w.survey(); err != nil {
+	if err := w.refill(); err != nil {
 		return nil, err
 	}
 	j, full, err := w.lockQueued()
@@ -76,7 +71,8 @@ func (w *worker) notInJobs(all ranges) ranges {
 	return all
 }
 
-func (w *worker) survey() error {
+// refill makes the queue anew from the offsets of all partitions.
+func (w *worker) refill() error {
 	behind, err := w.backlog(nil)
 	if err != nil {
 		return err
@@ -97,7 +93,7 @@ func (w *worker) survey() error {
 	return nil
 }
 
-// requeue puts back the partitions whose jobs have ended, if they still have some of the survey's records.
+// requeue puts back the partitions whose jobs have ended, if they still have some of the records that were queued.
 func (w *worker) requeue() error {
 	q, ended := &w.queue, ranges{}
 	for _, h := range q.taken {
@@ -112,7 +108,8 @@ func (w *worker) requeue() error {
 		return err
 	}
 	for partition, offsets := range behind {
-		if offsets.last = min(offsets.last, ended[partition].last); offsets.first > offsets.last {
+		offsets.last = min(offsets.last, ended[partition].last)
+		if offsets.first > offsets.last {
 			continue
 		}
 		h, found, err := w.group.peek(partition, offsets)
@@ -135,7 +132,7 @@ func (w *worker) lockQueued() (j *job, full bool, err error) {
 		var behind ranges
 		locked, err := w.lockNext(j.locks, room)
 		if err == nil && len(locked) > 0 {
-			// Another worker may have committed between the survey and the lock.
+			// Another worker may have committed since the offsets were read, and before the lock was taken.
 			behind, _, err = w.readOffsets(locked)
 		}
 		if err != nil {

@@ -5,89 +5,118 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"io"
+	"iter"
 	"math"
 	"os"
-	"slices"
+	"path"
+	"syscall"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/format"
 )
 
-// recordReader reads a range of one partition, from a format that has offsets.
-type recordReader struct {
-	partition int
-	record    batch.Record // only its offset and timestamp, if decoded
-	decoded   bool
-
-	path    string
-	file    io.Closer
-	lines   *bufio.Scanner
-	decoder format.Decoder
-}
-
-func (g group) viewPath(partition int, offsets offsetRange, f format.Format) string {
-	return fmt.Sprintf("%s/offset/%d-%d%s", g.partitionDir(partition), offsets.first, offsets.last, f.Suffix())
-}
-
-func (g group) read(partition int, offsets offsetRange) (*recordReader, error) {
-	return g.readFor(format.JSONL, partition, offsets)
-}
-
-// readFor returns a reader whose records can be rendered in a format.
-func (g group) readFor(f format.Format, partition int, offsets offsetRange) (*recordReader, error) {
-	if f != format.Decoded {
-		f = format.JSONL
+// openView opens the records of some ranges, which the tree merges by timestamp.
+func (g group) openView(from ranges, f format.Format) (file, error) {
+	if partition, offsets, alone := from.only(); alone {
+		name := fmt.Sprintf("%d-%d%s", offsets.first, offsets.last, f.Suffix())
+		return g.files.open(path.Join(g.partitionDir(partition), "offset", name), os.O_RDONLY)
 	}
-	path := g.viewPath(partition, offsets, f)
-	file, err := g.files.open(path, os.O_RDONLY)
+	view, err := g.files.open(path.Join(g.topic, "offset", "ranges"+f.Suffix()), os.O_RDWR)
 	if err != nil {
 		return nil, err
 	}
-	lines := bufio.NewScanner(file)
-	lines.Buffer(make([]byte, 128<<10), math.MaxInt)
-	// Unlike the standard split, this yields no last fragment when a read fails.
-	lines.Split(func(data []byte, _ bool) (int, []byte, error) {
-		if end := bytes.IndexByte(data, '\n'); end >= 0 {
-			return end + 1, data[:end], nil
+	request := fmt.Appendln(nil, len(from))
+	for _, partition := range from.partitions() {
+		request = fmt.Appendf(request, "%d:%d-%d\n", partition, from[partition].first, from[partition].last)
+	}
+	if _, err := view.Write(request); err != nil {
+		_ = view.Close() // it would only repeat the write's error
+		return nil, err
+	}
+	return view, nil
+}
+
+// record is a record's place, and its text in some format.
+type record struct {
+	partition         int
+	offset, timestamp int64
+	text              []byte // lasts until the next record
+}
+
+// records yields what openView shows, record by record. An error is the last thing yielded.
+// Only JSON lines say where a record lies, so for any other format it reads those and renders them again.
+func (g group) records(ctx context.Context, from ranges, f format.Format) iter.Seq2[record, error] {
+	return func(yield func(record, error) bool) {
+		read := format.JSONL
+		if f == format.Decoded {
+			read = f
 		}
-		return 0, nil, nil
+		view, err := g.openView(from, read)
+		if err != nil {
+			yield(record{}, err)
+			return
+		}
+		defer view.Close()
+		lines := bufio.NewScanner(view)
+		lines.Buffer(make([]byte, 128<<10), math.MaxInt)
+		lines.Split(wholeLines)
+		var decoder format.Decoder
+		var rec batch.Record
+		var rendered []byte
+		for lines.Scan() {
+			text := lines.Bytes()
+			partition, err := decoder.DecodePlace(text, &rec)
+			if err == nil && f != read {
+				if err = decoder.Decode(text, &rec); err == nil {
+					rendered, err = f.Append(ctx, rendered[:0], &rec, partition)
+				}
+				text = rendered
+			}
+			err = cmp.Or(err, context.Cause(ctx))
+			if !yield(record{partition, rec.Offset, rec.Timestamp, text}, err) || err != nil {
+				return
+			}
+		}
+		if err := lines.Err(); err != nil {
+			yield(record{}, err)
+		}
+	}
+}
+
+// wholeLines keeps each line's newline. Unlike bufio.ScanLines, it yields no last fragment when a read fails.
+func wholeLines(data []byte, _ bool) (int, []byte, error) {
+	if end := bytes.IndexByte(data, '\n') + 1; end > 0 {
+		return end, data[:end], nil
+	}
+	return 0, nil, nil
+}
+
+// first returns the first record among some offsets, as a JSON line.
+// It finds none if they hold only transactions' markers, or cleaning has taken them.
+func (g group) first(partition int, offsets offsetRange) (first record, found bool, err error) {
+	err = againIfStale(func() error {
+		for rec, err := range g.records(context.Background(), ranges{partition: offsets}, format.JSONL) {
+			first, found = rec, err == nil
+			return err
+		}
+		return nil
 	})
-	return &recordReader{partition: partition, decoded: f == format.Decoded, path: path, file: file, lines: lines}, nil
+	return first, found, err
 }
 
-// render passes a decoded line on as it is, since only the tree has the registry.
-func (r *recordReader) render(ctx context.Context, dst []byte, f format.Format) ([]byte, error) {
-	if r.decoded {
-		return append(append(dst, r.lines.Bytes()...), '\n'), nil
-	}
-	return f.Append(ctx, dst, &r.record, r.partition)
-}
+func isStale(err error) bool { return errors.Is(err, syscall.ESTALE) || errors.Is(err, fault.Stale) }
 
-func (r *recordReader) close() { _ = r.file.Close() }
-
-func (r *recordReader) next() (found bool, err error) {
-	if !r.lines.Scan() {
-		return false, r.lines.Err()
+// againIfStale repeats work on open files that went stale: retention has overtaken
+// a view, or a reload or a crash of the mount's server has dropped what they held.
+func againIfStale(work func() error) (err error) {
+	const tries = 10
+	for range tries {
+		if err = work(); !isStale(err) {
+			break
+		}
 	}
-	decode := r.decoder.Decode
-	if r.decoded {
-		decode = r.decoder.DecodePlace
-	}
-	if err := decode(r.lines.Bytes(), &r.record); err != nil {
-		return false, fmt.Errorf("%s: %w", r.path, err)
-	}
-	return true, nil
-}
-
-// rejoin reads the next record, and puts r in its place in a queue whose oldest is last.
-func (r *recordReader) rejoin(queue []*recordReader) ([]*recordReader, error) {
-	if found, err := r.next(); !found {
-		return queue, err
-	}
-	place, _ := slices.BinarySearchFunc(queue, r, func(a, b *recordReader) int {
-		return cmp.Or(cmp.Compare(b.record.Timestamp, a.record.Timestamp), cmp.Compare(b.partition, a.partition))
-	})
-	return slices.Insert(queue, place, r), nil
+	return err
 }

@@ -2,13 +2,9 @@ package consume
 
 import (
 	"context"
-	"errors"
 	"io"
 	"path"
-	"syscall"
 	"time"
-
-	"topicfs/internal/base/fault"
 )
 
 // maxLockWaits bounds the threads that wait in flock(2). Any release leads to a
@@ -26,7 +22,7 @@ type watcher struct {
 	awaited map[int]bool
 }
 
-// signal notes that something was written to it.
+// signal is a writer that discards its input, and makes the channel ready.
 type signal chan struct{}
 
 func (s signal) Write(p []byte) (int, error) {
@@ -59,7 +55,7 @@ func (w *watcher) listen(arrivals io.ReadCloser) error {
 	for {
 		_, err := io.Copy(w.arrived, arrivals)
 		_ = arrivals.Close()
-		if !errors.Is(err, syscall.ESTALE) && !errors.Is(err, fault.Stale) {
+		if !isStale(err) {
 			return err
 		}
 		// Retention overtook us. That loses nothing, since we only want to be woken.

@@ -147,8 +147,8 @@ func appendOutcome(dst []byte, key, value *side) []byte {
 	return append(dst, "}\n"...)
 }
 
-// DecodePlace reads only the offset and the timestamp of a line that JSONL or Decoded rendered.
-func (p *Decoder) DecodePlace(line []byte, rec *batch.Record) error {
+// DecodePlace reads only the partition, the offset and the timestamp of a line that JSONL or Decoded rendered.
+func (p *Decoder) DecodePlace(line []byte, rec *batch.Record) (int, error) {
 	p.reset(line)
 	p.openLine()
 	var partition int64
@@ -157,5 +157,5 @@ func (p *Decoder) DecodePlace(line []byte, rec *batch.Record) error {
 		p.name()
 		*number = p.integer("the record's place")
 	}
-	return p.err
+	return int(partition), p.err
 }

@@ -78,7 +78,8 @@ func serve(command []string) error {
 			continue
 		}
 		outcome := p.run(r)
-		if outcome.Leftovers = p.reap(); !outcome.Leftovers {
+		outcome.Leftovers = p.reap()
+		if !outcome.Leftovers {
 			closeAll(p.locks)
 			p.locks = nil
 		}

@@ -51,9 +51,8 @@ type Outcome struct {
 }
 
 // Run waits for the command, which gets SIGTERM when ctx ends. What it leaves running stays
-// supervised until Release or End.
+// supervised until Release, EndLeftovers or End, one of which must come before the next Run.
 func (s *Supervisor) Run(ctx context.Context, job Job) (Outcome, error) {
-	s.EndLeftovers()
 	if s.process == nil {
 		if err := s.start(); err != nil {
 			return Outcome{}, fmt.Errorf("cannot start its supervisor: %w", err)
@@ -64,7 +63,8 @@ func (s *Supervisor) Run(ctx context.Context, job Job) (Outcome, error) {
 		s.End()
 		return Outcome{}, fmt.Errorf("its supervisor has gone: %w", err)
 	}
-	if s.leftovers = report.Leftovers; report.StartError != "" {
+	s.leftovers = report.Leftovers
+	if report.StartError != "" {
 		return Outcome{}, errors.New(report.StartError)
 	}
 	return report.Outcome, nil

@@ -34,6 +34,9 @@ func (f *offsetFolder) Lookup(_ context.Context, name string) (vfs.Node, error) 
 	if f.Partition != engine.AllPartitions {
 		return f.namedView(name, parseOffsets)
 	}
+	if parsed := parseViewName(name); parsed.stem == "ranges" {
+		return f.newRangesFile(name, parsed)
+	}
 	return f.namedView(name, func(stem string) (selection, error) {
 		if digits, last := strings.CutPrefix(stem, "-"); last {
 			if count, ok := node.ParseCount(digits); ok {

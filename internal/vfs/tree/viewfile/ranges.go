@@ -1,0 +1,131 @@
+package viewfile
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+
+	"topicfs/engine"
+	"topicfs/internal/base/budget"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/ingest"
+	"topicfs/internal/vfs/tree/node"
+	"topicfs/internal/vfs/view"
+)
+
+// rangesFile is a topic's offset/ranges, a merged view of a range in each of some partitions. Those would
+// not fit in a name, so its reader first writes them: a line with their number, and then PARTITION:FIRST-LAST for each.
+type rangesFile struct {
+	node.WriteOnly
+	view *viewFile
+}
+
+func (f *offsetFolder) newRangesFile(name string, parsed viewName) (vfs.Node, error) {
+	view, err := f.files.newFile(&f.Base, name, parsed, selection{to: atEnd})
+	if err != nil {
+		return nil, err
+	}
+	flags := view.Flags()
+	flags.Appends, flags.Sequential = true, true
+	file := &rangesFile{view: view}
+	file.Base, file.OpenToWrite = f.Child(name, node.ReadMask, flags), file.open
+	return file, nil
+}
+
+// Access lets whoever may read write too, since a write only chooses what that descriptor reads.
+func (f *rangesFile) Access() engine.Access {
+	access := f.Base.Access()
+	access.Mode |= (access.Mode & 0o444) >> 1
+	return access
+}
+
+func (f *rangesFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
+	r := &rangesReader{file: f.view, spec: f.view.unresolved(), claim: budget.Claim{Account: f.Env.ReadersAccount(mode.User)}}
+	r.spec.EndAtOpen = true
+	writer := ingest.NewControlWriter(node.Commands(r.parse), f.Env.WritersAccount(mode.User))
+	return vfs.Handle{Reader: r, Writer: node.Appender{Writer: writer}}, nil
+}
+
+// rangesReader is one open rangesFile. A takeover keeps nothing of it. The new
+// server's reader then lacks the number of ranges, which shows that some are lost.
+type rangesReader struct {
+	file *viewFile
+
+	mu       sync.Mutex
+	expected int64
+	spec     view.Spec
+	claim    budget.Claim
+	stream   *view.Stream // nil until the first read
+}
+
+func (r *rangesReader) parse(line string) (func(context.Context) error, error) {
+	first, offsets, isRange := strings.Cut(strings.TrimSpace(line), ":")
+	number, ok := node.ParseCount(first)
+	records, err := parseOffsets(offsets)
+	if !ok || isRange && (err != nil || records.to == nil) {
+		return nil, fault.Invalid.Errorf("the line is neither a number nor PARTITION:FIRST-LAST").
+			Remedy("write the number of ranges, and then a line such as 0:100-199 for each")
+	}
+	return func(ctx context.Context) error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.stream != nil {
+			return fault.Invalid.Errorf("the ranges cannot change once reading has begun").Remedy("open the file again")
+		}
+		if isRange {
+			return r.add(ctx, int(number), records)
+		}
+		r.expected = number
+		return nil
+	}, nil
+}
+
+// add needs mu.
+func (r *rangesReader) add(ctx context.Context, partition int, records selection) error {
+	parts := r.spec.Parts
+	if len(parts) > 0 && partition <= parts[len(parts)-1].Number {
+		return fault.Invalid.Errorf("partition %d is out of order", partition).Remedy("give each partition once, in ascending order")
+	}
+	records.single = false
+	part, err := records.in(ctx, r.file.Topic(), partition)
+	if err == nil {
+		err = r.claim.Set((len(parts) + 1) * view.PartBytes)
+	}
+	if err == nil {
+		r.spec.Parts = append(parts, part)
+	}
+	return err
+}
+
+func (r *rangesReader) Read(ctx context.Context, p []byte, _ int64) (n int, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stream == nil {
+		if r.expected == 0 || r.expected != int64(len(r.spec.Parts)) {
+			return 0, fault.Stale.Errorf("the ranges are not all here: a reload or a restart of the server drops them").
+				Remedy("open the file again, and write the number of ranges and then each range before reading")
+		}
+		if r.stream, err = view.OpenStream(ctx, r.spec); err != nil {
+			return 0, err
+		}
+		r.stream.Limit(view.Limits{Buffers: r.file.files.buffers, Account: r.claim.Account})
+	}
+	if n, err = r.stream.Read(ctx, p); errors.Is(err, io.EOF) {
+		return 0, nil
+	}
+	return n, err
+}
+
+func (r *rangesReader) Fill(context.Context, []byte, int64) (int, error) { return 0, vfs.ErrNoPages }
+
+func (r *rangesReader) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.claim.Release()
+	if r.stream != nil {
+		r.stream.Close()
+	}
+}

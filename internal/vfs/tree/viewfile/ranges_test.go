@@ -1,0 +1,48 @@
+package viewfile_test
+
+import (
+	"errors"
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"topicfs/internal/base/batch"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/enginetest"
+	"topicfs/internal/vfs"
+	"topicfs/internal/vfs/tree"
+)
+
+func TestRangesShowWhatWasAskedForOrNothing(t *testing.T) {
+	t.Parallel()
+	f := enginetest.InMemory(t, 3)
+	for i, partition := range []int{2, 0, 1, 2, 0, 2} {
+		f.Append(partition, batch.Record{Timestamp: enginetest.Epoch + int64(i), Value: []byte{byte('a' + i)}})
+	}
+	files := tree.New(f.Engine, tree.Options{})
+	for request, want := range map[string]struct {
+		text string
+		err  error
+	}{
+		"2\n0:0-1\n2:1-2\n":     {text: "b\nd\ne\nf\n"},
+		"2\r\n0:1-9\r\n1:0\r\n": {text: "c\ne\n"},
+		// What a new server has, if it took over before or amid the writes.
+		"":                  {err: fault.Stale},
+		"2:1-2\n":           {err: fault.Stale},
+		"2\n0:0-1\n":        {err: fault.Stale},
+		"2\n1:0-0\n1:0-0\n": {err: fault.Invalid},
+		"1\n0:0-\n":         {err: fault.Invalid},
+		"1\n3:0-0\n":        {err: fault.NotFound},
+	} {
+		file, err := files.Open(t.Context(), "t/offset/ranges", vfs.OpenMode{Read: true, Write: true})
+		require.NoError(t, err)
+		var text []byte
+		if _, err = file.Write([]byte(request)); err == nil {
+			text, err = io.ReadAll(file)
+		}
+		assert.ErrorIs(t, errors.Join(err, file.Close()), want.err, "%q", request)
+		assert.Equal(t, want.text, string(text), "%q", request)
+	}
+}
