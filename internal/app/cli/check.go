@@ -7,10 +7,12 @@ import (
 	"os"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"topicfs/internal/app/dump"
 	"topicfs/internal/source/folders"
 )
 
@@ -33,7 +35,7 @@ func runCheck(c *cli.Context) error {
 	dir := c.Args().First()
 	bar := newProgressBar(c.App.ErrWriter, dir)
 	var read int64
-	var problems, mended int
+	var problems, repairs int
 	said := map[string]bool{} // opening a log and checking it may meet the same damage
 	say := func(count *int, line string) {
 		if !said[line] {
@@ -50,7 +52,7 @@ func runCheck(c *cli.Context) error {
 			_ = bar.Set64(min(read, bar.GetMax64()))
 		},
 		Problem:  func(err error) { say(&problems, err.Error()) },
-		Repaired: func(err error) { say(&mended, "mended: "+err.Error()) },
+		Repaired: func(err error) { say(&repairs, "mended: "+err.Error()) },
 	})
 	_ = bar.Finish()
 	if err != nil {
@@ -58,9 +60,10 @@ func runCheck(c *cli.Context) error {
 	}
 	verdict := counted(problems, "problem")
 	if c.Bool("repair") {
-		verdict = fmt.Sprintf("%s, %s left", counted(mended, "repair"), verdict)
+		verdict = fmt.Sprintf("%s, %s left", counted(repairs, "repair"), verdict)
 	}
-	if _, err := fmt.Fprintf(c.App.Writer, "checked %s of log: %s\n", decimalBytes(float64(read)), verdict); err != nil || problems == 0 {
+	_, err = fmt.Fprintf(c.App.Writer, "checked %s of log: %s\n", humanize.Bytes(uint64(read)), verdict)
+	if err != nil || problems == 0 {
 		return err
 	}
 	return exitStatus(exitFailed)
@@ -76,9 +79,14 @@ func counted(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
+func isTerminal(w io.Writer) bool {
+	file, isFile := w.(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd()))
+}
+
 // newProgressBar draws only on a terminal.
 func newProgressBar(out io.Writer, dir string) *progressbar.ProgressBar {
-	if file, isFile := out.(*os.File); !isFile || !term.IsTerminal(int(file.Fd())) {
+	if !isTerminal(out) {
 		return progressbar.DefaultBytesSilent(1)
 	}
 	total := int64(1)
@@ -92,4 +100,20 @@ func newProgressBar(out io.Writer, dir string) *progressbar.ProgressBar {
 	}
 	return progressbar.NewOptions64(total, progressbar.OptionSetWriter(out), progressbar.OptionShowBytes(true),
 		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+}
+
+func dumpCommand() command {
+	return command{
+		name:    "dump",
+		args:    "FILE",
+		summary: "print a .log, .index or .timeindex file",
+		details: `Prints a line for each batch of a .log file or each entry of an index, whether
+topicfs or Kafka wrote it. A transaction's marker says commit or abort. It goes on past
+damage and past messages in the old formats v0 and v1, and then exits 1.`,
+		example: "topicfs dump --records data/orders-0/00000000000000000000.log",
+		flags:   []cli.Flag{switchFlag("records", "also print each record of a .log file")},
+		run: func(c *cli.Context) error {
+			return dump.File(c.App.Writer, c.Args().First(), c.Bool("records"))
+		},
+	}
 }

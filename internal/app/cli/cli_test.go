@@ -106,8 +106,8 @@ func TestPlan(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--records-per-day 100M --record-bytes 1KB --retention 7d --replicas 3": "2.52 TB",
 		"--records-per-day 100000000 --record-bytes 1000 --replicas 3":          "2.52 TB",
-		"--records-per-day 1.5k --record-bytes 100 --retention 12h":             "90 KB",
-		"--records-per-day 833 --record-bytes 1 --retention 1d":                 "1 KB",
+		"--records-per-day 1.5k --record-bytes 100 --retention 12h":             "90 kB",
+		"--records-per-day 833 --record-bytes 1 --retention 1d":                 "1 kB",
 	} {
 		status, stdout, _ := runLine("plan " + flags)
 		assert.Equal(t, exitDone, status)

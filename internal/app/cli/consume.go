@@ -39,7 +39,8 @@ topicfs consume mnt/orders/groups/billing -- ./bill
 topicfs consume --follow --max-records 1 --retries 3 --dead-letter mnt/dead mnt/orders/groups/billing -- ./bill
 topicfs consume --follow --output mnt/totals/append mnt/orders/groups/billing -- jq .total`,
 		flags: append([]cli.Flag{
-			&cli.StringFlag{Name: "format", Value: "lines", Usage: "`FORMAT` of the input: lines, kv, jsonl, decoded, or raw for one record's exact bytes"},
+			&cli.StringFlag{Name: "format", Value: "lines",
+				Usage: "`FORMAT` of the input: lines, kv, jsonl, decoded, or raw for one record's exact bytes"},
 			&cli.IntFlag{Name: "max-records", DefaultText: "no limit", Usage: "put at most `COUNT` records in a batch"},
 			switchFlag("follow", "go on with batch after batch, waiting for records, until a signal or a failure"),
 			&cli.StringFlag{Name: "linger", Usage: "wait up to `TIME` for a batch to fill"},

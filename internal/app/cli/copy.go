@@ -19,6 +19,7 @@ import (
 	"topicfs/internal/app/daemon"
 	"topicfs/internal/app/transfer"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 	"topicfs/internal/source/folders"
 )
 
@@ -37,7 +38,8 @@ exits 3 if retention or damage took records before they were copied, or if delet
 keys may live on. A data folder does not clean a copy until its ctl is told promote.`,
 		example: "topicfs copy data backup\ntopicfs copy --follow data kafka://broker:9092 orders:edge1.orders",
 		flags: append(sourceFlags(),
-			&cli.StringSliceFlag{Name: "dest-config", KeepSpace: true, Usage: "read DEST's client settings, and settings for its topics, from `FILE`"},
+			&cli.StringSliceFlag{Name: "dest-config", KeepSpace: true,
+				Usage: "read DEST's client settings, and settings for its topics, from `FILE`"},
 			switchFlag("groups", "carry each consumer group over, with the same records pending; the default to a data folder"),
 			switchFlag("follow", "go on with new records, partitions and topics until a signal"),
 			switchFlag("skip-damaged", "leave out what cannot be read in a folder, rather than stop its partition there"),
@@ -114,7 +116,7 @@ func runCopy(c *cli.Context) (err error) {
 		return fmt.Errorf("SOURCE: %w", err)
 	}
 	defer func() { err = cmp.Or(from.Close(), err) }()
-	if !c.Bool("follow") { // which waits for its topics
+	if !c.Bool("follow") { // a copy that follows waits for its topics instead
 		if err := checkTopicsExist(ctx, from, names); err != nil {
 			return err
 		}
@@ -125,10 +127,8 @@ func runCopy(c *cli.Context) (err error) {
 	}
 
 	copier := transfer.NewCopier(from, to)
-	copier.Groups, copier.Follow, copier.SkipDamaged, copier.StateDir = c.Bool("groups"), c.Bool("follow"), c.Bool("skip-damaged"), stateDir
-	if !c.IsSet("groups") {
-		copier.Groups = dest.IsFolder()
-	}
+	copier.Follow, copier.SkipDamaged, copier.StateDir = c.Bool("follow"), c.Bool("skip-damaged"), stateDir
+	copier.Groups = c.Bool("groups") || !c.IsSet("groups") && dest.IsFolder()
 	for _, name := range names {
 		copier.Add(name.from, name.to)
 	}
@@ -139,13 +139,7 @@ func runCopy(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
-
-	s := copier.Summary()
-	outcome := copyOutcome{
-		records: s.Records, bytes: s.Bytes, topics: s.Topics, groups: s.Groups, withGroups: c.Bool("groups") || s.Groups > 0, took: time.Since(began),
-		failed: s.Failed, doubtful: s.Doubtful, lost: s.Lost, damaged: s.Damaged, interrupted: ctx.Err() != nil && !copier.Follow,
-	}
-	return outcome.report(c.App.Writer)
+	return reportCopy(c, copier.Summary(), time.Since(began), ctx.Err() != nil && !copier.Follow)
 }
 
 // openSide waits for a cluster that is away, if the copy follows.
@@ -174,9 +168,7 @@ func openSide(ctx context.Context, side daemon.Source, log *slog.Logger, follow 
 		case !told:
 			log.Warn("the copy waits and tries again: " + fault.Explain(err))
 		}
-		select {
-		case <-time.After(backoff):
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, backoff) {
 			return nil, err
 		}
 	}

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
+	"github.com/urfave/cli/v2"
+
+	"topicfs/internal/app/transfer"
 )
 
 // copyProgress draws a bar on a terminal, and keeps it out of the way of the lines that are written through it.
@@ -21,7 +23,7 @@ type copyProgress struct {
 
 func newCopyProgress(out io.Writer) *copyProgress {
 	p := &copyProgress{out: out}
-	if file, isFile := out.(*os.File); isFile && term.IsTerminal(int(file.Fd())) {
+	if isTerminal(out) {
 		p.bar = progressbar.NewOptions64(1, progressbar.OptionSetWriter(out), progressbar.OptionShowCount(),
 			progressbar.OptionSetDescription("offsets"))
 	}
@@ -68,32 +70,26 @@ func (p *copyProgress) show(look func() (done, due int64)) (finish func()) {
 	}
 }
 
-type copyOutcome struct {
-	records, bytes, lost, damaged    int64
-	topics, groups, failed, doubtful int
-	withGroups, interrupted          bool
-	took                             time.Duration
-}
-
-// report prints the summary, and returns the exit status.
-func (o copyOutcome) report(w io.Writer) (status error) {
-	line := fmt.Sprintf("copied %s (%s) of %s in %.1f s", counted(int(o.records), "record"), decimalBytes(float64(o.bytes)), counted(o.topics, "topic"), o.took.Seconds())
+// reportCopy prints the summary, and returns the exit status.
+func reportCopy(c *cli.Context, s transfer.Summary, took time.Duration, interrupted bool) (status error) {
+	line := fmt.Sprintf("copied %s (%s) of %s in %.1f s",
+		counted(int(s.Records), "record"), humanize.Bytes(uint64(s.Bytes)), counted(s.Topics, "topic"), took.Seconds())
 	for _, note := range []struct {
 		applies bool
 		text    string
 		status  error
 	}{
-		{o.withGroups, counted(o.groups, "group") + " carried over", nil},
-		{o.lost > 0, counted(int(o.lost), "offset") + " lost to retention", exitStatus(exitLost)},
-		{o.damaged > 0, counted(int(o.damaged), "offset") + " left out as unreadable", exitStatus(exitLost)},
-		{o.doubtful > 0, counted(o.doubtful, "topic") + " may hold deleted keys", exitStatus(exitLost)},
-		{o.failed > 0, counted(o.failed, "topic") + " failed", exitStatus(exitFailed)},
-		{o.interrupted, "interrupted, so run it again for the rest", exitStatus(exitFailed)},
+		{c.Bool("groups") || s.Groups > 0, counted(s.Groups, "group") + " carried over", nil},
+		{s.Lost > 0, counted(int(s.Lost), "offset") + " lost to retention", exitStatus(exitLost)},
+		{s.Damaged > 0, counted(int(s.Damaged), "offset") + " left out as unreadable", exitStatus(exitLost)},
+		{s.Doubtful > 0, counted(s.Doubtful, "topic") + " may hold deleted keys", exitStatus(exitLost)},
+		{s.Failed > 0, counted(s.Failed, "topic") + " failed", exitStatus(exitFailed)},
+		{interrupted, "interrupted, so run it again for the rest", exitStatus(exitFailed)},
 	} {
 		if note.applies {
 			line, status = line+"; "+note.text, note.status
 		}
 	}
-	_, err := fmt.Fprintln(w, line)
+	_, err := fmt.Fprintln(c.App.Writer, line)
 	return cmp.Or(err, status)
 }

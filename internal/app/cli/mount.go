@@ -63,3 +63,29 @@ func runDaemon(c *cli.Context) error {
 	}
 	return daemon.Run(c.Context, config, c.App.ErrWriter)
 }
+
+func umountCommand() command {
+	return command{
+		name:    "umount",
+		args:    "MNT",
+		summary: "unmount, and wait until all is flushed",
+		details: `Asks the daemon on MNT to stop, even if the mount is busy, and returns when all is
+flushed and the daemon has gone. It also clears the mount of a daemon that has died.`,
+		example: "topicfs umount mnt",
+		run:     func(c *cli.Context) error { return daemon.Stop(c.Args().First()) },
+	}
+}
+
+func reloadCommand() command {
+	return command{
+		name:    "reload",
+		args:    "MNT",
+		summary: "upgrade a daemon and read its settings again, with files kept open",
+		details: `Replaces the server of the daemon on MNT with the binary that is now at its path, reads
+its settings files again, and returns when the new one serves. Open files go on. If the
+new server cannot start, the old one goes on and the reason is printed. For topicfs serve,
+give its --pid-file as MNT.`,
+		example: "topicfs reload mnt",
+		run:     func(c *cli.Context) error { return daemon.Reload(c.Context, c.Args().First()) },
+	}
+}

@@ -85,7 +85,8 @@ It needs no FUSE, and is refused while a writable mount has the folder.
 
 With --create, a PATH of TOPIC/groups/NAME makes that group and reads no input.`,
 		example: "echo 'first order' | topicfs append --create data orders/append",
-		flags:   append(sourceFlags(), switchFlag("create", "make the data folder, the topic and a group that PATH names, if missing"), allowDeleteFlag()),
+		flags: append(sourceFlags(),
+			switchFlag("create", "make the data folder, the topic and a group that PATH names, if missing"), allowDeleteFlag()),
 		run: func(c *cli.Context) error {
 			return withTree(c, forWriting, func(e *engine.Engine, t *tree.Tree) error {
 				name := c.Args().Get(1)
@@ -140,15 +141,11 @@ func ownAccess() engine.Access {
 	return engine.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755}
 }
 
-type purpose int
-
-const (
-	forReading purpose = iota
-	forWriting
-)
+// The values of withTree's readOnly.
+const forReading, forWriting = true, false
 
 // withTree opens the command's SOURCE for as long as use runs.
-func withTree(c *cli.Context, purpose purpose, use func(*engine.Engine, *tree.Tree) error) error {
+func withTree(c *cli.Context, readOnly bool, use func(*engine.Engine, *tree.Tree) error) error {
 	source, err := readSource(c)
 	if err != nil {
 		return err
@@ -160,10 +157,10 @@ func withTree(c *cli.Context, purpose purpose, use func(*engine.Engine, *tree.Tr
 	var t *tree.Tree
 	var e *engine.Engine
 	open := func() (err error) {
-		t, e, err = opener.open(c.Context, purpose == forReading)
+		t, e, err = opener.open(c.Context, readOnly)
 		return err
 	}
-	if purpose == forWriting && source.IsFolder() {
+	if !readOnly && source.IsFolder() {
 		err = consume.LockFileOf(source.Name).BetweenTurns(open)
 	} else {
 		err = open()

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/base/settings"
@@ -13,6 +14,8 @@ import (
 
 // headroom covers framing, indexes, and segments that wait to be deleted.
 const headroom = 1.2
+
+const millisPerDay = 24 * 60 * 60 * 1000
 
 func planCommand() command {
 	return command{
@@ -53,8 +56,9 @@ func runPlan(c *cli.Context) error {
 	}
 	daily := float64(records) * float64(size)
 	each := daily * float64(millis) / millisPerDay * headroom
+	text := func(bytes float64) string { return humanize.SIWithDigits(math.Ceil(bytes), 2, "B") }
 	_, err = fmt.Fprintf(c.App.Writer, "written a day  %s\neach replica   %s\ndisk needed    %s\n",
-		decimalBytes(daily), decimalBytes(each), decimalBytes(each*float64(replicas)))
+		text(daily), text(each), text(each*float64(replicas)))
 	return err
 }
 
