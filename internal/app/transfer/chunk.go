@@ -17,9 +17,9 @@ type chunk struct {
 
 	bytes   int // as the source stored them
 	records int64
-	oldest  int64 // the least of the batches' largest timestamps, or batch.NoTimestamp
+	oldest  int64 // the minimum of the batches' largest timestamps, or batch.NoTimestamp
 
-	// lost says why the chunk ends with so many offsets that could not be read.
+	// passed counts the offsets at the chunk's end that could not be read, and lost says why.
 	lost   error
 	passed int64
 }
@@ -50,9 +50,9 @@ func (c *chunk) addWhole(b batch.Batch) batch.Batch {
 // lastRecord decodes the chunk's last record, which lasts as long as the reader is not reset. It is nil if there is none.
 func (c *chunk) lastRecord(reader *batch.Reader) (*batch.Record, error) {
 	var last batch.Batch
-	for rest := batch.Batch(c.set.Data); len(rest) > 0; rest = rest[rest.Size():] {
-		if rest.Count() > 0 {
-			last = rest[:rest.Size()]
+	for _, b := range c.set.All() {
+		if b.Count() > 0 {
+			last = b
 		}
 	}
 	if last == nil {

@@ -14,8 +14,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"topicfs/engine"
+	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source"
 )
@@ -25,8 +29,8 @@ const (
 	maxTopicsAtOnce     = 8
 	maxPartitionsAtOnce = 4
 
-	// surveyInterval is how often a copy that follows looks for new topics, partitions, settings and commits.
-	surveyInterval = 2 * time.Second
+	// refreshInterval is how often a copy that follows looks for new topics, partitions, settings and commits.
+	refreshInterval = 2 * time.Second
 )
 
 // Copier is one run of a copy. Set its fields, add any topics, and call Run once.
@@ -37,13 +41,15 @@ type Copier struct {
 	DestSettings *settings.Mount
 	Log          *slog.Logger
 	Now          func() time.Time
+	// Disk holds the checkpoints.
+	Disk disk.FS
 
 	Groups, Follow, SkipDamaged bool
 	// StateDir keeps the checkpoints of copies to clusters. A data folder holds its own.
 	StateDir string
 
 	names                      []rename
-	topicSlots, partitionSlots slots
+	topicSlots, partitionSlots *semaphore.Weighted
 	commits                    commitCache
 
 	topics, failed, doubtful, groups atomic.Int64
@@ -55,7 +61,8 @@ type Copier struct {
 func NewCopier(from, to *engine.Engine) *Copier {
 	return &Copier{
 		Source: from.Source(), Dest: to.Source(), CreateTopic: to.CreateTopic,
-		DestSettings: to.Options().Settings, Log: from.Options().Log, Now: from.Options().Now,
+		DestSettings: to.Options().Settings, Disk: to.Options().Disk, Log: from.Options().Log, Now: from.Options().Now,
+		topicSlots: semaphore.NewWeighted(maxTopicsAtOnce), partitionSlots: semaphore.NewWeighted(maxPartitionsAtOnce),
 	}
 }
 
@@ -65,14 +72,14 @@ type rename struct{ from, to string }
 type Summary struct {
 	// Failed counts those of Topics that were refused or met an error.
 	Topics, Failed int
-	// Doubtful counts those in which keys that the source has deleted may live on.
+	// Doubtful counts the topics in which the destination may still have keys that the source has deleted.
 	Doubtful int
 	// Groups counts a group once for each topic in which it was set.
 	Groups         int
 	Records, Bytes int64
 	// Lost counts the offsets that retention took first, and Damaged those that SkipDamaged passed over.
 	Lost, Damaged int64
-	// OffsetsDone of the OffsetsDue that are known so far have been dealt with.
+	// OffsetsDue is how many offsets are known to need copying, and OffsetsDone how many of them are done.
 	OffsetsDone, OffsetsDue int64
 }
 
@@ -91,7 +98,6 @@ func (c *Copier) Summary() Summary {
 // Run copies until all is done, or with Follow until ctx ends or every named topic has failed.
 // A topic's failure is logged and counted, and does not stop the others.
 func (c *Copier) Run(ctx context.Context) error {
-	c.topicSlots, c.partitionSlots = make(slots, maxTopicsAtOnce), make(slots, maxPartitionsAtOnce)
 	var running sync.WaitGroup
 	defer running.Wait()
 	started := map[string]bool{}
@@ -115,14 +121,16 @@ func (c *Copier) Run(ctx context.Context) error {
 		if !c.Follow {
 			return err
 		}
-		if trouble.note(ctx, err); !pause(ctx, surveyInterval) {
+		trouble.note(ctx, err)
+		if !retry.Sleep(ctx, refreshInterval) {
 			break
 		}
 	}
 	return nil
 }
 
-// isEmptyInternal recognizes what a client's mere question about one of Kafka's own topics has left in a data folder.
+// isEmptyInternal reports an empty topic with one of Kafka's own names, such as __consumer_offsets.
+// A client can create one in a data folder just by asking for its metadata.
 func (c *Copier) isEmptyInternal(ctx context.Context, name string) bool {
 	if !settings.IsInternalTopic(name) {
 		return false
@@ -137,7 +145,7 @@ func (c *Copier) isEmptyInternal(ctx context.Context, name string) bool {
 }
 
 func (c *Copier) copyTopic(ctx context.Context, name rename) {
-	t := &topicCopy{Copier: c, name: name, wake: make(chan struct{}, 1)}
+	t := newTopicCopy(c, name)
 	defer t.close()
 	if err := t.run(ctx); err != nil && (ctx.Err() == nil || !errors.Is(err, context.Canceled)) {
 		c.failed.Add(1)
@@ -169,7 +177,7 @@ func isFinal(err error) bool {
 	return errors.As(err, new(refusedError)) || errors.Is(err, fault.Invalid) || errors.Is(err, fault.TooLarge)
 }
 
-// outage tells of lasting trouble once, and of its end.
+// outage logs an error once for as long as it lasts, and logs its end.
 type outage struct {
 	log  *slog.Logger
 	path string
@@ -186,28 +194,5 @@ func (o *outage) note(ctx context.Context, err error) {
 		first := causes(err)[0]
 		o.told = first.Error()
 		fault.Report(o.log, o.path, fmt.Errorf("the copy waits and tries again: %w", first))
-	}
-}
-
-// slots is a semaphore.
-type slots chan struct{}
-
-func (s slots) with(ctx context.Context, work func() error) error {
-	select {
-	case s <- struct{}{}:
-		defer func() { <-s }()
-		return work()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -23,18 +23,15 @@ type commitCache struct {
 	err     error
 }
 
-// carriedGroups holds the groups that this run has compared with the destination's.
-type carriedGroups map[string]bool
-
 // sourceCommits returns the topic's commits, if they are wanted now. Beside an error, it returns those that could be read.
-func (t *topicCopy) sourceCommits(ctx context.Context, survey bool) ([]source.Commit, error) {
-	if !t.Groups || !survey {
+func (t *topicCopy) sourceCommits(ctx context.Context, refresh bool) ([]source.Commit, error) {
+	if !t.Groups || !refresh {
 		return nil, nil
 	}
 	cache := &t.commits
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	if cache.byTopic == nil || t.Follow && time.Since(cache.readAt) >= surveyInterval/2 {
+	if cache.byTopic == nil || t.Follow && time.Since(cache.readAt) >= refreshInterval/2 {
 		var commits []source.Commit
 		commits, cache.err = groups.Of(t.Source).Commits(ctx, nil)
 		cache.byTopic, cache.readAt = map[string][]source.Commit{}, time.Now()
@@ -53,7 +50,8 @@ func (t *topicCopy) translate(commits []source.Commit) (byGroup map[string][]sou
 	byGroup = map[string][]source.Commit{}
 	for _, commit := range commits {
 		p := t.partitions[commit.Partition]
-		if p == nil || !t.hasPosition(p.number) || commit.Offset == source.NoCommit {
+		at, begun := t.state.Positions[commit.Partition]
+		if p == nil || !begun || commit.Offset == source.NoCommit {
 			continue
 		}
 		commit.Topic, commit.LeaderEpoch = t.name.to, nil // the destination has epochs of its own
@@ -62,17 +60,12 @@ func (t *topicCopy) translate(commits []source.Commit) (byGroup map[string][]sou
 			if err != nil {
 				return nil, err
 			}
-			commit.Offset = offsets.toDest(commit.Offset, t.state.Positions[p.number])
+			commit.Offset = offsets.toDest(commit.Offset, at)
 			offsets.close()
 		}
 		byGroup[commit.Group] = append(byGroup[commit.Group], commit)
 	}
 	return byGroup, nil
-}
-
-func (t *topicCopy) hasPosition(number int) bool {
-	_, has := t.state.Positions[number]
-	return has
 }
 
 // carryGroups goes on after a group that cannot be set.
@@ -83,7 +76,7 @@ func (t *topicCopy) carryGroups(ctx context.Context, commits []source.Commit) er
 		if err != nil {
 			err = fmt.Errorf("the group %s is not carried over: %w", name, err)
 		}
-		// Consumers that have moved to the destination must not hold up the records that they wait for.
+		// A group that has members in the destination cannot be set. That must not stop a copy that those members read from.
 		if t.Follow && errors.Is(err, fault.Busy) {
 			t.warnOnce(source.GroupPrefix+name, err)
 			continue

@@ -4,11 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"sort"
-
-	"github.com/edsrzf/mmap-go"
 
 	"topicfs/internal/base/disk"
 )
@@ -22,37 +19,14 @@ const runBytes = 16
 // gains one for each gap in the source, so it is mapped from its file and not held in memory.
 type offsetMap struct {
 	runs   []byte
-	mapped mmap.MMap
+	mapped disk.Mapping
 }
 
 func sameOffsets() *offsetMap { return &offsetMap{runs: make([]byte, runBytes)} }
 
-func openOffsetMap(path string) (*offsetMap, error) {
-	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return &offsetMap{}, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	m := &offsetMap{}
-	if info, err := file.Stat(); err != nil || info.Size() < runBytes {
-		return m, err
-	}
-	if m.mapped, err = mmap.Map(file, mmap.RDONLY, 0); err != nil {
-		return nil, err
-	}
-	// A power cut may leave zeros in place of runs whose records were never sent.
-	for m.runs = m.mapped; m.len() > 1 && m.at(m.len()-1).dest == 0; {
-		m.runs = m.runs[:(m.len()-1)*runBytes]
-	}
-	return m, nil
-}
-
 func (m *offsetMap) close() {
 	if m.mapped != nil {
-		_ = m.mapped.Unmap() // it was only read
+		_ = m.mapped.Close() // it was only read
 	}
 }
 
@@ -93,25 +67,71 @@ func (m *offsetMap) toDest(source int64, at position) int64 {
 	return dest
 }
 
-// startRuns durably makes a map of one run.
-func startRuns(path string, first run) error { return writeRuns(path, 0, []run{first}) }
+// offsetFile is where a partition's offsetMap is stored.
+type offsetFile struct {
+	disk disk.FS
+	path string
+}
 
-// appendRuns durably puts runs in place of any that start where they do, or later.
-func appendRuns(path string, runs []run) error {
+func (f offsetFile) open() (*offsetMap, error) {
+	file, err := f.disk.Open(f.path, disk.ReadOnly)
+	if errors.Is(err, fs.ErrNotExist) {
+		return &offsetMap{}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	size, err := file.Size()
+	if err != nil {
+		return nil, err
+	}
+	mapped, err := file.Map(int(size))
+	if err != nil {
+		return nil, err
+	}
+	return &offsetMap{runs: mapped.Bytes(), mapped: mapped}, nil
+}
+
+// repair cuts the file where its runs stop rising. A power cut during a write can leave zeros anywhere
+// in what was written, and a search would trip over them. The records of those runs were never sent.
+func (f offsetFile) repair() error {
+	m, err := f.open()
+	if err != nil {
+		return err
+	}
+	kept, all := 1, m.len()
+	for kept < all && m.at(kept).dest > m.at(kept-1).dest {
+		kept++
+	}
+	m.close()
+	if kept >= all {
+		return nil
+	}
+	return f.write(kept)
+}
+
+// append durably puts runs in place of any that start where they do, or later.
+func (f offsetFile) append(runs []run) error {
 	if len(runs) == 0 {
 		return nil
 	}
-	m, err := openOffsetMap(path)
+	m, err := f.open()
 	if err != nil {
 		return err
 	}
 	kept := m.countWhile(func(r run) bool { return r.dest < runs[0].dest && r.source <= runs[0].source })
 	m.close()
-	return writeRuns(path, kept, runs)
+	return f.write(kept, runs...)
 }
 
-func writeRuns(path string, kept int, runs []run) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+// write durably puts runs in place of all but the first kept ones.
+func (f offsetFile) write(kept int, runs ...run) error {
+	mode, at := disk.ReadWrite, int64(kept)*runBytes
+	if kept == 0 {
+		mode = disk.Create
+	}
+	file, err := f.disk.Open(f.path, mode)
 	if err != nil {
 		return err
 	}
@@ -119,11 +139,11 @@ func writeRuns(path string, kept int, runs []run) error {
 	for _, r := range runs {
 		encoded = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(encoded, uint64(r.source)), uint64(r.dest))
 	}
-	if err = file.Truncate(int64(kept) * runBytes); err == nil {
-		_, err = file.Write(encoded)
+	if err = file.Truncate(at); err == nil {
+		_, err = file.WriteAt(encoded, at)
 	}
 	if err == nil && kept == 0 {
-		err = disk.OS{}.SyncDir(filepath.Dir(path))
+		err = f.disk.SyncDir(filepath.Dir(f.path))
 	}
 	return errors.Join(err, file.Sync(), file.Close())
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -24,15 +23,15 @@ type partitionCopy struct {
 
 	at      position
 	resumed bool  // whether at is known to be where the destination ends
-	counted int64 // the offset up to which the progress has this partition's
+	counted int64 // the offset up to which this partition is counted in offsetsDue
 	records int64 // that this run has stored
 	watched bool  // whether this run has copied from the source before, and so has seen its settings since
 }
 
 // target is what differs between a data folder's partition, which keeps offsets, and a cluster's.
 type target interface {
-	// locate finds a copy without a checkpoint, or whose destination is empty or has lost records.
-	// saved is nil if there is none. The records past the position that it returns are yet to be compared.
+	// locate returns the position to resume from. That is saved, unless there is no checkpoint (saved is nil) or the
+	// destination has lost records since. The destination's records past the position are yet to be compared.
 	locate(ctx context.Context, saved *position, dest bounds) (position, error)
 	// offsets returns how the offsets correspond. It must be closed before the next store.
 	offsets() (*offsetMap, error)
@@ -41,7 +40,7 @@ type target interface {
 	// pack adds a batch's records from the chunk's position on, and skip leaves out the offsets up to next.
 	pack(c *chunk, b batch.Batch) error
 	skip(c *chunk, next int64) error
-	// seal ends a chunk. Of all these, only store may run beside the packing of the next.
+	// seal ends a chunk. store may then run while the next chunk is packed; no other methods run at the same time.
 	seal(c *chunk) error
 	store(ctx context.Context, c *chunk) error
 }
@@ -49,7 +48,9 @@ type target interface {
 type bounds struct{ start, end int64 }
 
 func newPartitionCopy(t *topicCopy, number int) *partitionCopy {
-	p := &partitionCopy{topic: t, number: number, source: t.source.Partition(number), dest: t.dest.Partition(number), stopWatching: func() {}}
+	p := &partitionCopy{
+		topic: t, number: number, source: t.source.Partition(number), dest: t.dest.Partition(number), stopWatching: func() {},
+	}
 	if appender, isCluster := t.dest.(source.ConditionalAppender); isCluster {
 		p.target = newClusterTarget(p, appender)
 	} else {
@@ -71,7 +72,7 @@ func (p *partitionCopy) warn(err error) {
 	fault.Report(p.topic.Log, fmt.Sprintf("%s/%d", p.topic.name.from, p.number), err)
 }
 
-// isBehind is true after an error too, which copyNew then meets.
+// isBehind is true after an error too, so that copyNew runs and reports it.
 func (p *partitionCopy) isBehind(ctx context.Context) bool {
 	_, end, err := p.source.Bounds(ctx)
 	p.countDue(end)
@@ -87,7 +88,7 @@ func (p *partitionCopy) countDue(end int64) {
 
 // copyNew reads the next chunk while it writes the last.
 func (p *partitionCopy) copyNew(ctx context.Context) error {
-	in, err := openBatches(ctx, p.source, p.at.Next)
+	in, err := openBatches(ctx, p.source, p.at.Next, source.NoEnd)
 	if err != nil {
 		return err
 	}
@@ -158,7 +159,7 @@ func (p *partitionCopy) fill(ctx context.Context, in *batches, c *chunk) error {
 			if err := p.add(c, b); err != nil {
 				return err
 			}
-		case errors.Is(err, io.EOF):
+		case isEnd(err):
 			return p.target.skip(c, in.end)
 		case p.topic.SkipDamaged && in.skip(ctx, err):
 			c.lost, c.passed = fault.Damaged.Errorf("passed over: %s", err.Error()), in.next-from
@@ -183,7 +184,7 @@ func (p *partitionCopy) add(c *chunk, b batch.Batch) error {
 
 func (p *partitionCopy) write(ctx context.Context, c *chunk) error {
 	t := p.topic
-	// Reported before it is stored, so that no kill can hide it.
+	// A loss is reported before the chunk is stored. Otherwise a kill in between would hide it from the next run too.
 	if errors.Is(c.lost, fault.Damaged) {
 		t.damaged.Add(c.passed)
 	} else {
@@ -208,25 +209,25 @@ func (p *partitionCopy) write(ctx context.Context, c *chunk) error {
 
 const keepLonger = "raise it in the destination's config, or for new topics in --dest-config"
 
-// isCleaned is false for a data folder, which keeps a copy whole until it is promoted.
-func (p *partitionCopy) isCleaned() bool { return p.topic.Dest.Traits().Remote }
-
+// warnOfAge and warnOfSize are only for a cluster, since a data folder does not clean a copy until it is promoted.
 func (p *partitionCopy) warnOfAge(timestamp int64) {
 	t := p.topic
 	own, age := t.dest.Info().Settings, t.Now().UnixMilli()-timestamp
-	if p.isCleaned() && own.Delete && own.RetentionMs >= 0 && timestamp >= 0 && age > own.RetentionMs {
-		t.warnOnce("retention.ms", fault.Invalid.Errorf("the destination's retention.ms of %d will delete records that arrive, such as those from %s",
+	if t.toCluster() && own.Delete && own.RetentionMs >= 0 && timestamp >= 0 && age > own.RetentionMs {
+		t.warnOnce("retention.ms", fault.Invalid.Errorf(
+			"the destination's retention.ms of %d will delete records that arrive, such as those from %s",
 			own.RetentionMs, time.UnixMilli(timestamp).UTC().Format(time.RFC3339)).Remedy(keepLonger))
 	}
 }
 
 func (p *partitionCopy) warnOfSize(ctx context.Context, from, to int64) {
 	own := p.topic.dest.Info().Settings
-	if !p.isCleaned() || !own.Delete || own.RetentionBytes < 0 {
+	if !p.topic.toCluster() || !own.Delete || own.RetentionBytes < 0 {
 		return
 	}
 	if size, err := p.source.EstimateBytes(ctx, from, to); err == nil && size > own.RetentionBytes {
-		p.topic.warnOnce("retention.bytes", fault.Invalid.Errorf("the destination's retention.bytes of %d will delete records that arrive: partition %d gets about %d bytes",
+		p.topic.warnOnce("retention.bytes", fault.Invalid.Errorf(
+			"the destination's retention.bytes of %d will delete records that arrive: partition %d gets about %d bytes",
 			own.RetentionBytes, p.number, size).Remedy(keepLonger))
 	}
 }

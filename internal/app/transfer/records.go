@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"iter"
 	"math"
 
 	"topicfs/internal/base/batch"
@@ -12,7 +13,7 @@ import (
 	"topicfs/internal/source/cluster/spool"
 )
 
-// batches reads a stretch of a partition, and knows how far it has got where nothing is shown.
+// batches reads a stretch of a partition. Unlike a scanner, it knows how far it has got in offsets that have no visible record.
 type batches struct {
 	reader  source.Reader
 	scanner source.Scanner
@@ -20,21 +21,27 @@ type batches struct {
 	start, end int64
 	// next is the first offset that is yet to be read.
 	next int64
+	// lastAtLeast is the lowest offset that the last record of the present batch can have.
+	lastAtLeast int64
+	// sawDamaged says that records has passed over damage.
+	sawDamaged bool
 }
 
-// openBatches starts at from, or at the partition's start if that is later.
-func openBatches(ctx context.Context, reader source.Reader, from int64) (*batches, error) {
+// openBatches reads the offsets [from, to), as far as the partition has them.
+func openBatches(ctx context.Context, reader source.Reader, from, to int64) (*batches, error) {
 	b := &batches{reader: reader, next: from}
 	for {
 		var err error
 		if b.scanner, err = reader.Stream(ctx, b.next, nil); err != nil {
 			return nil, err
 		}
-		// A scanner passes over what retention has taken without a word, so the bounds come second.
+		// A scanner silently skips what retention has taken. Bounds that are asked for after it is open show whether it has.
 		if b.start, b.end, err = reader.Bounds(ctx); err == nil && b.start <= b.next {
+			b.end = min(b.end, to)
 			return b, nil
 		}
-		if b.close(); err != nil {
+		b.close()
+		if err != nil {
 			return nil, err
 		}
 		b.next = b.start
@@ -55,20 +62,24 @@ func (b *batches) read(ctx context.Context) (batch.Batch, error) {
 			read, err = b.scanner.Next(ctx, b.end)
 		}
 		switch {
-		case errors.Is(err, io.EOF) && isRemote: // such as a new leader, which does not show all that it has at once
+		case isEnd(err) && isRemote: // such as a new leader, which does not show all that it has at once
 			return nil, fault.Stale.Errorf("the broker gave nothing from offset %d, though the log ends at %d", b.next, b.end)
-		case errors.Is(err, io.EOF), err == nil && read.BaseOffset() >= b.end:
+		case isEnd(err), err == nil && read.BaseOffset() >= b.end:
 			b.next = b.end
 		case err != nil:
 			return nil, err
 		default:
-			if b.next = read.NextOffset(); visible && read.Count() > 0 {
+			b.next, b.lastAtLeast = read.NextOffset(), read.BaseOffset()+int64(read.Count())-1
+			if visible && read.Count() > 0 {
 				return read, nil
 			}
 		}
 	}
 	return nil, io.EOF
 }
+
+// isEnd does not unwrap, since the error of a short read is damage and may hold io.EOF too.
+func isEnd(err error) bool { return err == io.EOF } //nolint:errorlint // see above
 
 // locatedDamage is damage in a folder, whose end is known.
 type locatedDamage interface {
@@ -94,55 +105,55 @@ func (b *batches) skip(ctx context.Context, cause error) bool {
 
 func (b *batches) close() { b.scanner.Close() }
 
-// records reads a partition record by record, for comparing. It takes damage for a gap.
-type records struct {
-	*batches
-	from       int64
-	reader     batch.Reader
-	current    batch.Record
-	more       bool // whether current is a record
-	left       int  // of its batch, after it
-	sawDamaged bool
+// records yields the records that are yet to be read. It takes damage for a gap.
+func (b *batches) records(ctx context.Context) iter.Seq2[*batch.Record, error] {
+	return batch.Scan(ctx, pastDamage{b}, b.next, b.end)
 }
 
-// openRecords stands on the first record in [from, to).
-func openRecords(ctx context.Context, reader source.Reader, from, to int64) (*records, error) {
-	opened, err := openBatches(ctx, reader, from)
+// pastDamage is a scanner that skips damage. Closing the batches is left to their owner.
+type pastDamage struct{ *batches }
+
+func (pastDamage) Close() {}
+
+func (s pastDamage) Next(ctx context.Context, _ int64) (batch.Batch, error) {
+	for {
+		b, err := s.read(ctx)
+		if err == nil || !s.skip(ctx, err) {
+			return b, err
+		}
+		s.sawDamaged = true
+	}
+}
+
+// cursor steps through records, for those who walk two sequences side by side.
+type cursor struct {
+	*batches
+	current *batch.Record // nil at the end
+	pull    func() (*batch.Record, error, bool)
+	stop    func()
+}
+
+// openCursor stands on the first record in [from, to).
+func openCursor(ctx context.Context, reader source.Reader, from, to int64) (*cursor, error) {
+	opened, err := openBatches(ctx, reader, from, to)
 	if err != nil {
 		return nil, err
 	}
-	opened.end = min(opened.end, to)
-	r := &records{batches: opened, from: opened.next}
-	if err := r.advance(ctx); err != nil {
-		r.close()
+	c := &cursor{batches: opened}
+	c.pull, c.stop = iter.Pull2(opened.records(ctx))
+	if err := c.advance(); err != nil {
+		c.close()
 		return nil, err
 	}
-	return r, nil
+	return c, nil
 }
 
-func (r *records) advance(ctx context.Context) error {
-	for r.more = false; ; {
-		for r.reader.Next(&r.current) {
-			if r.left--; r.current.Offset >= r.from {
-				r.more = r.current.Offset < r.end
-				return nil
-			}
-		}
-		if err := r.reader.Err(); err != nil {
-			return err
-		}
-		switch b, err := r.read(ctx); {
-		case err == nil:
-			r.reader.Reset(b)
-			r.left = b.Count()
-		case errors.Is(err, io.EOF):
-			return nil
-		case r.skip(ctx, err):
-			r.sawDamaged = true
-		default:
-			return err
-		}
-	}
+func (c *cursor) advance() (err error) {
+	c.current, err, _ = c.pull()
+	return err
 }
 
-func (r *records) endsBatch() bool { return r.left == 0 }
+func (c *cursor) close() {
+	c.stop()
+	c.batches.close()
+}

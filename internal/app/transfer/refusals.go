@@ -28,8 +28,7 @@ func (t *topicCopy) demandsOf(set *batch.Set) demands {
 	var records batch.Reader
 	var rec batch.Record
 	largest := 0
-	for rest := batch.Batch(set.Data); len(rest) > 0; rest = rest[rest.Size():] {
-		b := rest[:rest.Size()]
+	for _, b := range set.All() {
 		largest = max(largest, len(b))
 		if b.MaxTimestamp()-t.Now().UnixMilli() > own.TimestampAfterMaxMs {
 			d.eased["message.timestamp.after.max.ms"] = noLimit
@@ -49,7 +48,8 @@ func (t *topicCopy) demandsOf(set *batch.Set) demands {
 	return d
 }
 
-// afterRefusal returns an error that leads to another pass if the next one may get the chunk stored.
+// afterRefusal takes the error of a store. If easing a setting may get the chunk stored, it notes that
+// in the state and returns fault.Stale, so that another pass changes the setting and tries again.
 func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal error) error {
 	if !errors.Is(refusal, fault.Invalid) && !errors.Is(refusal, fault.TooLarge) {
 		return refusal
@@ -68,12 +68,14 @@ func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal erro
 	if err != nil {
 		return errors.Join(refusal, err)
 	}
-	inTheWay := slices.DeleteFunc(slices.Sorted(maps.Keys(d.eased)), func(key string) bool { return len(t.chosenForDest(entries, key)) == 0 })
+	isFree := func(key string) bool { return len(t.chosenForDest(entries, key)) == 0 }
+	inTheWay := slices.DeleteFunc(slices.Sorted(maps.Keys(d.eased)), isFree)
 	if d.keyless {
 		inTheWay = append(inTheWay, t.inTheWayOfPolicy(entries, true)...)
 	}
 	if len(inTheWay) > 0 {
-		return fault.Invalid.Errorf("%s", refusal.Error()).Remedy("change the %s that is set in the destination or in --dest-config", inTheWay[0])
+		return fault.Invalid.Errorf("%s", refusal.Error()).
+			Remedy("change the %s that is set in the destination or in --dest-config", inTheWay[0])
 	}
 	t.change(func(s *state) {
 		s.Keyless = s.Keyless || d.keyless
@@ -84,7 +86,8 @@ func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal erro
 		t.warnOnce("eased "+key, fmt.Errorf("the destination gets %s=%d, since it would refuse records that the source holds", key, value))
 	}
 	if d.keyless {
-		t.warnOnce("keyless", errors.New("the destination is not compacted, since Kafka would refuse and drop the source's records that have no key"))
+		t.warnOnce("keyless", errors.New(
+			"the destination is not compacted, since Kafka would refuse and drop the source's records that have no key"))
 	}
 	return again
 }

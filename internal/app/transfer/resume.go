@@ -1,8 +1,10 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 
@@ -10,13 +12,19 @@ import (
 	"topicfs/internal/source"
 )
 
-// resume finds where each partition's copy stands, and stores nothing unless none is refused.
+// resume finds where each partition's copy stands. If any partition is refused, nothing is stored in the whole topic.
 // It returns the errors of the partitions that must wait, or one that holds for the whole topic.
 func (t *topicCopy) resume(ctx context.Context) (failures partitionErrors, err error) {
 	waiting := t.partitionsWhere(func(p *partitionCopy) bool { return !p.resumed })
 	if len(waiting) == 0 {
 		return nil, nil
 	}
+	// After an error all the steps below must run again, or records would be stored without a checkpoint or in a promoted topic.
+	defer func() {
+		for _, p := range waiting {
+			p.resumed = p.resumed && err == nil
+		}
+	}()
 	var proven atomic.Bool
 	failures = t.eachPartition(ctx, waiting, func(p *partitionCopy) error {
 		matched, err := p.verify(ctx)
@@ -29,8 +37,8 @@ func (t *topicCopy) resume(ctx context.Context) (failures partitionErrors, err e
 	id := fmt.Sprintf("%x", t.source.Info().ID)
 	if t.state.SourceID != "" && t.state.SourceID != id && t.state.hasBegun() {
 		if slices.ContainsFunc(failures, isFinal) || len(failures) == 0 && !proven.Load() {
-			err = refusedError{fault.Stale.Errorf("the source is not the topic that was copied to %s before: it was deleted and made anew, or is another one", t.name.to).
-				Remedy("copy to a new topic, as %s:NEW_NAME", t.name.from)}
+			err = refusedError{fault.Stale.Errorf("the source is not the topic that was copied to %s before: "+
+				"it was deleted and made anew, or is another one", t.name.to).Remedy("copy to a new topic, as %s:NEW_NAME", t.name.from)}
 		} else if len(failures) > 0 {
 			err = failures[0]
 		}
@@ -38,17 +46,14 @@ func (t *topicCopy) resume(ctx context.Context) (failures partitionErrors, err e
 		err = failures[i]
 	}
 	if err != nil {
-		for _, p := range waiting {
-			p.resumed = false
-		}
 		return nil, err
 	}
-	if promoter, ok := t.dest.(source.StoreTopic); ok {
-		if err := promoter.Demote(); err != nil {
+	if folder, ok := t.dest.(source.StoreTopic); ok {
+		if err := folder.Demote(); err != nil {
 			return nil, err
 		}
 	}
-	verified := slices.DeleteFunc(waiting, func(p *partitionCopy) bool { return !p.resumed })
+	verified := slices.DeleteFunc(slices.Clone(waiting), func(p *partitionCopy) bool { return !p.resumed })
 	failures = append(failures, t.eachPartition(ctx, verified, func(p *partitionCopy) error {
 		err := p.target.prepare(ctx, &p.at)
 		if err == nil {
@@ -58,24 +63,6 @@ func (t *topicCopy) resume(ctx context.Context) (failures partitionErrors, err e
 	})...)
 	t.change(func(s *state) { s.SourceID = id })
 	return failures, t.checkpoint(ctx, true)
-}
-
-func (s *state) hasBegun() bool {
-	for _, at := range s.Positions {
-		if at.Next > 0 {
-			return true
-		}
-	}
-	return false
-}
-
-func (s *state) hasStored() bool {
-	for _, at := range s.Positions {
-		if at.End > 0 {
-			return true
-		}
-	}
-	return false
 }
 
 func (p *partitionCopy) savedPosition() *position {
@@ -113,7 +100,8 @@ func (p *partitionCopy) verify(ctx context.Context) (matched bool, err error) {
 		if err != nil {
 			return false, err
 		}
-		if matched = matched || found; saved == nil && !matched && at.Last != noRecord {
+		matched = matched || found
+		if saved == nil && !matched && at.Last != noRecord {
 			return false, p.topic.errOtherRecords("none of them is in the source")
 		}
 	}
@@ -132,19 +120,20 @@ func (p *partitionCopy) checkSource(ctx context.Context, at position, source bou
 	if at.Last < source.start {
 		return false, nil
 	}
-	last, err := openRecords(ctx, p.source, at.Last, at.Last+1)
+	last, err := openCursor(ctx, p.source, at.Last, at.Last+1)
 	if err != nil {
 		return false, err
 	}
 	defer last.close()
-	if last.more && last.current.Fingerprint() != at.Fingerprint || !last.more && !p.mayLack(last, at.Last) {
+	found := last.current != nil
+	if found && last.current.Fingerprint() != at.Fingerprint || !found && !p.mayLack(last, at.Last) {
 		return false, p.errTruncated("its offset %d no longer holds the record that was copied", at.Last)
 	}
-	return last.more, nil
+	return found, nil
 }
 
 // mayLack reports whether cleaning or damage can explain that the source has no record at an offset.
-func (p *partitionCopy) mayLack(source *records, offset int64) bool {
+func (p *partitionCopy) mayLack(source *cursor, offset int64) bool {
 	return offset < source.start || source.sawDamaged || p.mayBeCompacted()
 }
 
@@ -163,12 +152,12 @@ func (p *partitionCopy) compare(ctx context.Context, at *position, dest bounds) 
 	defer offsets.close()
 	last, _ := offsets.toSource(dest.end - 1)
 	reached := position{Next: last + 1, End: dest.end}
-	from, err := openRecords(ctx, p.source, at.Next, reached.Next)
+	from, err := openCursor(ctx, p.source, at.Next, reached.Next)
 	if err != nil {
 		return false, err
 	}
 	defer from.close()
-	to, err := openRecords(ctx, p.dest, at.End, dest.end)
+	to, err := openCursor(ctx, p.dest, at.End, dest.end)
 	if err != nil {
 		return false, err
 	}
@@ -180,23 +169,27 @@ func (p *partitionCopy) compare(ctx context.Context, at *position, dest bounds) 
 	destMayLack := func(offset int64) bool {
 		return p.topic.dest.Info().Settings.Compact || p.topic.SkipDamaged || offsets.toDest(offset, reached) < to.start
 	}
-	for from.more || to.more {
-		own, _ := offsets.toSource(to.current.Offset)
+	for from.current != nil || to.current != nil {
+		own := int64(math.MaxInt64) // the source's offset of the destination's record
+		if to.current != nil {
+			own, _ = offsets.toSource(to.current.Offset)
+		}
 		switch {
-		case !to.more || from.more && from.current.Offset < own:
-			if !destMayLack(from.current.Offset) || !p.hasCheckpoint() && !to.more && !matched {
+		case from.current != nil && from.current.Offset < own:
+			if !destMayLack(from.current.Offset) || !p.hasCheckpoint() && to.current == nil && !matched {
 				return false, p.topic.errOtherRecords("it lacks the source's offset %d", from.current.Offset)
 			}
-			err = from.advance(ctx)
-		case from.more && from.current.Offset == own && from.current.SameContent(&to.current):
+			err = from.advance()
+		case from.current != nil && from.current.Offset == own && from.current.SameContent(to.current):
 			matched = true
 			at.noteLast(own, to)
-			err = advanceBoth(ctx, from, to)
-		case (!from.more || from.current.Offset > own) && p.mayLack(from, own):
+			err = cmp.Or(from.advance(), to.advance())
+		case (from.current == nil || from.current.Offset > own) && p.mayLack(from, own):
 			at.noteLast(own, to)
-			err = to.advance(ctx)
+			err = to.advance()
 		default:
-			return false, p.topic.errOtherRecords("the one at its offset %d is not the source's; or the source was truncated", to.current.Offset)
+			return false, p.topic.errOtherRecords("the one at its offset %d is not the source's; or the source was truncated",
+				to.current.Offset)
 		}
 		if err != nil {
 			return false, err
@@ -206,9 +199,9 @@ func (p *partitionCopy) compare(ctx context.Context, at *position, dest bounds) 
 	return matched, nil
 }
 
-// noteLast hashes only a record that ends its batch, since only such a one can be the last of all.
-func (at *position) noteLast(offset int64, r *records) {
-	if r.endsBatch() {
-		at.Last, at.Fingerprint = offset, r.current.Fingerprint()
+// noteLast notes the cursor's record as the last one so far. To save hashing, it passes over those that cannot end their batch.
+func (at *position) noteLast(offset int64, c *cursor) {
+	if c.current.Offset >= c.lastAtLeast {
+		at.Last, at.Fingerprint = offset, c.current.Fingerprint()
 	}
 }

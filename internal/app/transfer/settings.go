@@ -20,10 +20,11 @@ const timestampTypeKey = "message.timestamp.type"
 
 // decidesWhatIsKept reports whether a setting matters enough to be carried over even where the source only inherits it.
 func decidesWhatIsKept(key string) bool {
-	return slices.Contains([]string{policyKey, retentionMsKey, "delete.retention.ms", retentionBytesKey, "max.message.bytes", compactionLagKey}, key)
+	return slices.Contains([]string{policyKey, retentionMsKey, tombstonesKey, retentionBytesKey, "max.message.bytes", compactionLagKey}, key)
 }
 
-// suitsACluster leaves out what a broker does not know, what is its operators' to decide, and what would change or refuse old records.
+// suitsACluster is false for a setting that a broker does not know, that its operators should decide,
+// or that would change or refuse old records.
 func suitsACluster(key string) bool {
 	ofTiering := strings.HasPrefix(key, "remote.") || strings.HasPrefix(key, "local.")
 	ofReplicas := strings.HasSuffix(key, ".replicas") || key == "unclean.leader.election.enable"
@@ -34,7 +35,7 @@ func suitsACluster(key string) bool {
 	}, key)
 }
 
-// sourceSettings is those of the source that somebody has chosen.
+// sourceSettings returns the source's settings that somebody has chosen, and that suit the destination.
 func (t *topicCopy) sourceSettings(ctx context.Context) (map[string]string, error) {
 	entries, err := t.source.Config(ctx)
 	if err != nil {
@@ -44,11 +45,11 @@ func (t *topicCopy) sourceSettings(ctx context.Context) (map[string]string, erro
 	if err != nil {
 		return nil, err
 	}
-	defaults, toFolder, chosen := kafka.TopicEntries(nil), !t.Dest.Traits().Remote, map[string]string{}
+	defaults, chosen := kafka.TopicEntries(nil), map[string]string{}
 	for _, e := range entries {
 		// Kafka's default says nothing of what anyone wants, and must not replace the destination's own.
 		isChosen := e.Set || decidesWhatIsKept(e.Key) && !slices.Contains(defaults, e)
-		if isChosen && settings.IsTopicKey(e.Key) && (toFolder || suitsACluster(e.Key)) {
+		if isChosen && settings.IsTopicKey(e.Key) && (!t.toCluster() || suitsACluster(e.Key)) {
 			chosen[e.Key] = cmp.Or(e.Value, settings.EmptyList) // "" would inherit
 		}
 	}
@@ -63,17 +64,16 @@ func (t *topicCopy) wantedSettings(ctx context.Context) (wanted map[string]strin
 	if own, err = t.dest.Config(ctx); err != nil {
 		return nil, nil, err
 	}
-	toFolder := !t.Dest.Traits().Remote
-	if !toFolder {
+	if t.toCluster() {
 		t.keepAllCopied(wanted, own)
 	}
-	for key, least := range t.state.Eased {
-		if value, _ := strconv.ParseInt(wanted[key], 10, 64); value < least {
-			wanted[key] = fmt.Sprint(least)
+	for key, minimum := range t.state.Eased {
+		if value, _ := strconv.ParseInt(wanted[key], 10, 64); value < minimum {
+			wanted[key] = fmt.Sprint(minimum)
 		}
 	}
 	for _, e := range t.DestSettings.Entries() {
-		if e.Set && settings.IsTopicKey(e.Key) && (toFolder || !settings.IsWriterKey(e.Key)) {
+		if e.Set && settings.IsTopicKey(e.Key) && (!t.toCluster() || !settings.IsWriterKey(e.Key)) {
 			wanted[e.Key] = e.Value
 		}
 	}
@@ -85,7 +85,7 @@ func (t *topicCopy) carrySettings(ctx context.Context) error {
 	wanted, entries, err := t.wantedSettings(ctx)
 	if errors.Is(err, fault.Denied) {
 		t.warnOnce("settings", fmt.Errorf("the settings are not carried over: %w", err))
-		return nil
+		return t.checkTimestampType()
 	}
 	if err != nil {
 		return err
@@ -96,19 +96,22 @@ func (t *topicCopy) carrySettings(ctx context.Context) error {
 			own[e.Key] = cmp.Or(e.Value, settings.EmptyList)
 		}
 	}
-	toCluster := t.Dest.Traits().Remote
-	if toCluster && (t.dest.Info().Settings.LogAppendTime || t.state.Config[timestampTypeKey] != "") {
+	if t.toCluster() && (t.dest.Info().Settings.LogAppendTime || t.state.Config[timestampTypeKey] != "") {
 		wanted[timestampTypeKey] = "CreateTime"
 	}
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(wanted)), maps.Keys(t.state.Config))
 	keys = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(keys))), func(key string) bool { return key == policyKey })
-	// The policy comes last, or it could delete by the limits that it is not meant to have.
+	// The policy comes last. Otherwise it could start to delete by the old retention limits.
 	for _, key := range append(keys, policyKey) {
 		if err := t.carrySetting(ctx, key, wanted[key], own[key]); err != nil {
 			return err
 		}
 	}
-	if toCluster && t.dest.Info().Settings.LogAppendTime {
+	return t.checkTimestampType()
+}
+
+func (t *topicCopy) checkTimestampType() error {
+	if t.toCluster() && t.dest.Info().Settings.LogAppendTime {
 		return refusedError{fault.Invalid.Errorf("the destination's topic %s would replace the records' timestamps", t.name.to).
 			Remedy("set its %s to CreateTime until the copy is done", timestampTypeKey)}
 	}
@@ -116,8 +119,9 @@ func (t *topicCopy) carrySettings(ctx context.Context) error {
 }
 
 func (t *topicCopy) carrySetting(ctx context.Context, key, wanted, own string) error {
-	subject := key + "=" + wanted
-	if _, refused := t.warned.Load(subject); refused || wanted == t.state.Config[key] || own != t.state.Config[key] && own != wanted {
+	subject, carried := key+"="+wanted, t.state.Config[key]
+	chosenInDest := own != carried && own != wanted
+	if _, refused := t.warned.Load(subject); refused || wanted == carried || chosenInDest {
 		return nil
 	}
 	if own != wanted {
@@ -142,11 +146,11 @@ func (t *topicCopy) accessFor(from source.Topic) source.Access {
 	return source.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755}
 }
 
-// carryRights keeps a backup from being more open than its source.
-func (t *topicCopy) carryRights(ctx context.Context) error {
-	from, hasRights := t.source.(source.StoreTopic)
-	to, keepsRights := t.dest.(source.StoreTopic)
-	if !hasRights || !keepsRights {
+// carryPermissions keeps a backup from being more open than its source.
+func (t *topicCopy) carryPermissions(ctx context.Context) error {
+	from, fromFolder := t.source.(source.StoreTopic)
+	to, toFolder := t.dest.(source.StoreTopic)
+	if !fromFolder || !toFolder {
 		return nil
 	}
 	access := t.source.Info().Access
@@ -160,8 +164,9 @@ func (t *topicCopy) carryRights(ctx context.Context) error {
 		paths = append(paths, source.GroupPrefix+name)
 	}
 	for _, path := range paths {
-		if rights := from.Permissions(path); rights.Over(access) != to.Permissions(path).Over(access) && rights != (source.Permissions{}) {
-			if err := to.SetPermissions(ctx, path, rights); err != nil && !errors.Is(err, fault.NotFound) {
+		own := from.Permissions(path)
+		if own.Over(access) != to.Permissions(path).Over(access) && own != (source.Permissions{}) {
+			if err := to.SetPermissions(ctx, path, own); err != nil && !errors.Is(err, fault.NotFound) {
 				return err
 			}
 		}

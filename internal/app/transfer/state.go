@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -29,10 +28,14 @@ type state struct {
 	// Config and Groups are as they were last carried over, to tell the source's changes from the destination's.
 	Config map[string]string        `json:"config,omitempty"`
 	Groups map[string]map[int]int64 `json:"groups,omitempty"`
-	// Eased is the least that some settings must be for a cluster to take the source's records.
+	// Eased holds the minimum values of some settings at which a cluster takes the source's records.
 	// Keyless says that some have no key, so that it must not compact.
 	Eased   map[string]int64 `json:"eased,omitempty"`
 	Keyless bool             `json:"keyless,omitempty"`
+}
+
+func newState() state {
+	return state{Positions: map[int]position{}, Config: map[string]string{}, Groups: map[string]map[int]int64{}, Eased: map[string]int64{}}
 }
 
 // position says that the source's records below Next are the destination's below End.
@@ -42,66 +45,71 @@ type position struct {
 	// Last is the source's offset of the last of them, or noRecord.
 	Last        int64  `json:"last"`
 	Fingerprint uint64 `json:"fingerprint,string"`
-	// ProducerID writes to a cluster.
+	// ProducerID is the id under which the copy writes to a cluster.
 	ProducerID int64 `json:"producer_id,omitempty"`
 }
 
 const noRecord = -1
 
+func (s *state) hasBegun() bool {
+	for _, at := range s.Positions {
+		if at.Next > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *state) hasStored() bool {
+	for _, at := range s.Positions {
+		if at.End > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // stateStore is the folder that holds a destination topic's checkpoint and offset maps.
 type stateStore struct {
+	disk disk.FS
 	dir  string
 	lock io.Closer // nil in a data folder, which has its own
 }
 
 func (t *topicCopy) openStore(ctx context.Context, dest source.Topic) (*stateStore, error) {
-	if folder := t.Dest.Traits().Folder; folder != "" {
-		// The first partition's folder goes with the topic, and opening its log makes this one in it.
+	if folder := t.Dest.Traits().Folder; !t.toCluster() {
+		// The checkpoint lies in the first partition's folder, so it is deleted with the topic. Opening that log makes the folder.
 		_, _, err := dest.Partition(0).Bounds(ctx)
-		return &stateStore{dir: filepath.Join(folder, partition.FolderName(t.name.to, 0), partition.ExtrasName)}, err
+		return &stateStore{disk: t.Disk, dir: filepath.Join(folder, partition.FolderName(t.name.to, 0), partition.ExtrasName)}, err
 	}
 	dir := filepath.Join(t.StateDir, fmt.Sprintf("%.200s-%x", t.name.to, dest.Info().ID))
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := disk.EnsureDirs(t.Disk, dir); err != nil {
 		return nil, fault.Invalid.Errorf("the copy's state cannot be kept: %w", err).Remedy("give another --state-dir")
 	}
-	lock, err := disk.OS{}.Lock(dir)
+	if err := t.Disk.SyncDir(t.StateDir); err != nil {
+		return nil, err
+	}
+	lock, err := t.Disk.Lock(dir)
 	if errors.Is(err, syscall.EWOULDBLOCK) {
 		return nil, fault.Busy.Errorf("another copy is writing to %s", t.name.to)
 	}
 	if err != nil {
 		return nil, err
 	}
-	store := &stateStore{dir: dir, lock: lock}
-	if err := (disk.OS{}).SyncDir(t.StateDir); err != nil {
-		store.close()
-		return nil, err
-	}
-	return store, nil
+	return &stateStore{disk: t.Disk, dir: dir, lock: lock}, nil
 }
 
 // load takes a damaged checkpoint for none, since the records can be compared instead.
-func (s *stateStore) load(warn func(error)) (loaded state, err error) {
-	path := filepath.Join(s.dir, source.CopyCheckpointName)
-	payload, err := disk.ReadMirrored(disk.OS{}, path)
+func (s *stateStore) load(warn func(error)) (state, error) {
+	path, loaded := filepath.Join(s.dir, source.CopyCheckpointName), newState()
+	payload, err := disk.ReadMirrored(s.disk, path)
 	if err == nil && json.Unmarshal(payload, &loaded) != nil {
-		loaded, err = state{}, fault.Damaged.Errorf("%s is not a checkpoint", path)
+		loaded, err = newState(), fault.Damaged.Errorf("%s is not a checkpoint", path)
 	}
 	if errors.Is(err, fault.Damaged) {
 		warn(fmt.Errorf("all the destination's records will be compared: %w", err))
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return state{}, err
-	}
-	if loaded.Positions == nil {
-		loaded.Positions = map[int]position{}
-	}
-	if loaded.Config == nil {
-		loaded.Config = map[string]string{}
-	}
-	if loaded.Eased == nil {
-		loaded.Eased = map[string]int64{}
-	}
-	if loaded.Groups == nil {
-		loaded.Groups = map[string]map[int]int64{}
 	}
 	return loaded, nil
 }
@@ -134,10 +142,10 @@ func (t *topicCopy) checkpoint(ctx context.Context, force bool) error {
 		err = t.dest.Partition(number).Sync(ctx)
 	}
 	if err == nil {
-		err = disk.WriteMirrored(disk.OS{}, filepath.Join(t.store.dir, source.CopyCheckpointName), payload)
+		err = disk.WriteMirrored(t.Disk, filepath.Join(t.store.dir, source.CopyCheckpointName), payload)
 	}
 	if err != nil {
-		t.change(func(*state) {})
+		t.change(func(*state) {}) // it is still unsaved
 	}
 	return err
 }

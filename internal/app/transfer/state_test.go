@@ -11,12 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
 )
 
 // The fixture is the state of a copy to a cluster, of a log whose offsets 2 to 4 held "c", "d" and "e".
 func TestAStoredCheckpointIsStillRead(t *testing.T) {
 	const dir = "testdata/checkpoint-1"
-	loaded, err := (&stateStore{dir: dir}).load(func(err error) { t.Error(err) })
+	loaded, err := (&stateStore{disk: disk.OS{}, dir: dir}).load(func(err error) { t.Error(err) })
 	require.NoError(t, err)
 	at, last := loaded.Positions[0], batch.Record{Timestamp: 1_700_000_000_000, Key: []byte("k"), Value: []byte("e")}
 	last.Headers.Add([]byte("h"), nil)
@@ -25,7 +26,7 @@ func TestAStoredCheckpointIsStillRead(t *testing.T) {
 	assert.Equal(t, map[string]string{"retention.ms": "-1"}, loaded.Config)
 	assert.Equal(t, map[string]map[int]int64{"g": {0: 1}}, loaded.Groups)
 
-	offsets, err := openOffsetMap(filepath.Join(dir, "0.offsets"))
+	offsets, err := offsetFile{disk.OS{}, filepath.Join(dir, "0.offsets")}.open()
 	require.NoError(t, err)
 	defer offsets.close()
 	assert.EqualValues(t, 1, offsets.toDest(3, at))
@@ -33,7 +34,7 @@ func TestAStoredCheckpointIsStillRead(t *testing.T) {
 
 // The fixture is the state of a copy to a cluster, of a compacted log with a record that has no key, and one from the future.
 func TestAStoredCheckpointKeepsWhatWasEased(t *testing.T) {
-	loaded, err := (&stateStore{dir: "testdata/checkpoint-2"}).load(func(err error) { t.Error(err) })
+	loaded, err := (&stateStore{disk: disk.OS{}, dir: "testdata/checkpoint-2"}).load(func(err error) { t.Error(err) })
 	require.NoError(t, err)
 	assert.True(t, loaded.Keyless)
 	assert.Equal(t, map[string]int64{"message.timestamp.after.max.ms": noLimit}, loaded.Eased)
@@ -42,6 +43,7 @@ func TestAStoredCheckpointKeepsWhatWasEased(t *testing.T) {
 func TestTheOffsetMapLeavesTheSameRecordsPending(t *testing.T) {
 	for seed := range uint64(20) {
 		random, path := rand.New(rand.NewPCG(seed, 0)), filepath.Join(t.TempDir(), "0.offsets")
+		file := offsetFile{disk.OS{}, path}
 		var copied []int64 // the source's offset of each of the destination's
 		var at position
 		for range 4 {
@@ -52,7 +54,7 @@ func TestTheOffsetMapLeavesTheSameRecordsPending(t *testing.T) {
 				sent = append(sent, c.to.Next+int64(random.IntN(3)*random.IntN(2)))
 				k.place(c, sent[len(sent)-1], 1)
 			}
-			require.NoError(t, appendRuns(path, c.runs))
+			require.NoError(t, file.append(c.runs))
 			copied = append(copied, sent[:1+random.IntN(len(sent))]...)
 			at = position{Next: copied[len(copied)-1] + 1, End: int64(len(copied))}
 		}
@@ -60,7 +62,8 @@ func TestTheOffsetMapLeavesTheSameRecordsPending(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(path, append(content, make([]byte, random.IntN(40))...), 0o600), "as after a power cut")
 
-		offsets, err := openOffsetMap(path)
+		require.NoError(t, file.repair())
+		offsets, err := file.open()
 		require.NoError(t, err)
 		for source := range at.Next + 3 {
 			want, isRecord := slices.BinarySearch(copied, source)

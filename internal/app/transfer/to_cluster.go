@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -12,15 +13,15 @@ import (
 	"topicfs/internal/source"
 )
 
-// A batch costs a round trip, so only one of these sizes is sent as it is. Smaller ones are
-// joined, which costs more where they must be compressed again.
+// Each batch costs a round trip, so those below these sizes are joined. A compressed batch
+// has the lower limit, since joining means compressing its records again.
 const minWholeBytes, minWholeCompressedBytes = 256 << 10, 16 << 10
 
 // clusterTarget gives records the destination's next offsets, and keeps a map of them.
 type clusterTarget struct {
 	*partitionCopy
 	appender source.ConditionalAppender
-	mapPath  string
+	mapFile  offsetFile
 
 	// shift is the source's offset less the destination's, in the last run that was packed.
 	shift int64
@@ -39,12 +40,16 @@ var encoders = sync.Pool{New: func() any { return new(encoder) }}
 const noShift = math.MinInt64
 
 func newClusterTarget(p *partitionCopy, appender source.ConditionalAppender) *clusterTarget {
-	return &clusterTarget{partitionCopy: p, appender: appender, mapPath: filepath.Join(p.topic.store.dir, fmt.Sprint(p.number, ".offsets"))}
+	path := filepath.Join(p.topic.store.dir, fmt.Sprint(p.number, ".offsets"))
+	return &clusterTarget{partitionCopy: p, appender: appender, mapFile: offsetFile{p.topic.Disk, path}}
 }
 
-func (k *clusterTarget) offsets() (*offsetMap, error) { return openOffsetMap(k.mapPath) }
+func (k *clusterTarget) offsets() (*offsetMap, error) { return k.mapFile.open() }
 
 func (k *clusterTarget) locate(ctx context.Context, saved *position, dest bounds) (at position, err error) {
+	if err := k.mapFile.repair(); err != nil {
+		return at, err
+	}
 	offsets, err := k.offsets()
 	if err != nil {
 		return at, err
@@ -55,7 +60,8 @@ func (k *clusterTarget) locate(ctx context.Context, saved *position, dest bounds
 	case saved != nil && saved.End == dest.end && (mapped || dest.start == dest.end):
 		return *saved, nil
 	case saved != nil && saved.End < dest.end && dest.start == dest.end:
-		// Whatever came after the checkpoint has expired, so nothing says that it was ours. Sent again, it is still there only once.
+		// What was stored after the checkpoint has expired, so it cannot be compared.
+		// It is copied again, which leaves no record there twice.
 		at, at.End = *saved, dest.end
 	case saved != nil && mapped && saved.End < dest.end:
 		return *saved, nil
@@ -68,7 +74,7 @@ func (k *clusterTarget) locate(ctx context.Context, saved *position, dest bounds
 		}
 		at = position{Next: next, End: first, Last: noRecord}
 	default:
-		if at, err = k.adopt(ctx, dest); err != nil {
+		if at, err = k.rebuildMap(ctx, dest); err != nil {
 			return at, err
 		}
 	}
@@ -76,52 +82,45 @@ func (k *clusterTarget) locate(ctx context.Context, saved *position, dest bounds
 	return at, err
 }
 
-// adopt makes the map again for a destination whose records, if it has any, are the source's first.
-func (k *clusterTarget) adopt(ctx context.Context, dest bounds) (position, error) {
+// rebuildMap is for a destination without a checkpoint. Any records that it has must be the source's first ones.
+func (k *clusterTarget) rebuildMap(ctx context.Context, dest bounds) (position, error) {
 	const maxRuns = 1 << 16
-	from, err := openRecords(ctx, k.source, 0, source.NoEnd)
+	from, err := openCursor(ctx, k.source, 0, source.NoEnd)
 	if err != nil {
 		return position{}, err
 	}
 	defer from.close()
-	to, err := openRecords(ctx, k.dest, dest.start, dest.end)
+	to, err := openCursor(ctx, k.dest, dest.start, dest.end)
 	if err != nil {
 		return position{}, err
 	}
 	defer to.close()
 	at, runs, shift := position{Next: from.start, End: dest.end, Last: noRecord}, []run{}, int64(noShift)
-	for to.more {
-		if !from.more || !from.current.SameContent(&to.current) {
+	for to.current != nil {
+		if from.current == nil || !from.current.SameContent(to.current) {
 			return at, k.topic.errOtherRecords("the one at its offset %d is not the source's next", to.current.Offset)
 		}
 		if own := (run{from.current.Offset, to.current.Offset}); own.source-own.dest != shift {
 			runs, shift = append(runs, own), own.source-own.dest
 		}
 		at.Next, at.Last, at.Fingerprint = from.current.Offset+1, from.current.Offset, from.current.Fingerprint()
-		if err := advanceBoth(ctx, from, to); err != nil {
+		if err := cmp.Or(from.advance(), to.advance()); err != nil {
 			return at, err
 		}
-		if len(runs) == maxRuns || !to.more {
-			if err := appendRuns(k.mapPath, runs); err != nil {
+		if len(runs) == maxRuns || to.current == nil {
+			if err := k.mapFile.append(runs); err != nil {
 				return at, err
 			}
 			runs = runs[:0]
 		}
 	}
 	if at.Last == noRecord {
-		return at, startRuns(k.mapPath, run{at.Next, at.End})
+		return at, k.mapFile.write(0, run{at.Next, at.End})
 	}
 	return at, nil
 }
 
-func advanceBoth(ctx context.Context, a, b *records) error {
-	if err := a.advance(ctx); err != nil {
-		return err
-	}
-	return b.advance(ctx)
-}
-
-// prepare makes the next record start a run, which replaces those that a failed write had foreseen.
+// prepare makes the next record start a run. That replaces any runs that were stored for a write that then failed.
 func (k *clusterTarget) prepare(context.Context, *position) error {
 	k.shift = noShift
 	return nil
@@ -133,12 +132,13 @@ func (k *clusterTarget) pack(c *chunk, b batch.Batch) error {
 	}
 	own := k.topic.dest.Info().Settings
 	limit := int(min(own.MaxMessageBytes, own.SegmentBytes))
-	least := minWholeCompressedBytes
+	minBytes := minWholeCompressedBytes
 	if b.Codec() == batch.Uncompressed {
-		least = minWholeBytes
+		minBytes = minWholeBytes
 	}
-	// A broker takes no batch with gaps, nor one that says what only a log may say of time.
-	if len(b) >= least && len(b) <= limit && b.BaseOffset() >= c.to.Next && int64(b.Count()) == b.Span() && b.Stamp() == (batch.Stamp{}) {
+	// A broker refuses a batch that has gaps, or a stamp that only a log sets: its append time or a delete horizon.
+	acceptable := len(b) <= limit && int64(b.Count()) == b.Span() && b.Stamp() == (batch.Stamp{})
+	if acceptable && len(b) >= minBytes && b.BaseOffset() >= c.to.Next {
 		k.flush(c)
 		c.addWhole(b).StripProducer()
 		k.place(c, b.BaseOffset(), b.Span())
@@ -157,7 +157,7 @@ func (k *clusterTarget) pack(c *chunk, b batch.Batch) error {
 			k.place(c, rec.Offset, 1)
 		}
 	}
-	// A chunk that would not fit in one batch costs a second round trip for the little that is left.
+	// If another batch like this would not fit, the chunk ends here. Otherwise its small rest would cost a second round trip.
 	if k.builder.Len()+len(b) > k.shape.TargetBytes && 2*k.shape.TargetBytes > chunkBytes {
 		c.bytes = chunkBytes
 	}
@@ -177,8 +177,9 @@ func (k *clusterTarget) flush(c *chunk) {
 	k.builder.Reset(k.shape, 0)
 }
 
+// skip never moves back. The last batch may reach past the end that was asked for, if the source has joined it to newer records.
 func (k *clusterTarget) skip(c *chunk, next int64) error {
-	c.to.Next = next
+	c.to.Next = max(c.to.Next, next)
 	return nil
 }
 
@@ -198,9 +199,9 @@ func (k *clusterTarget) seal(c *chunk) error {
 
 // store writes the map first, so that whatever the cluster keeps of the chunk can be traced to the source.
 func (k *clusterTarget) store(ctx context.Context, c *chunk) error {
-	if err := appendRuns(k.mapPath, c.runs); err != nil {
+	if err := k.mapFile.append(c.runs); err != nil {
 		return err
 	}
-	err := k.topic.output.AppendCopy(ctx, produce.Copy{Partition: k.number, End: c.from.End, ProducerID: c.from.ProducerID, Batches: &c.set})
-	return k.afterRefusal(ctx, c, err)
+	write := produce.Copy{Partition: k.number, End: c.from.End, ProducerID: c.from.ProducerID, Batches: &c.set}
+	return k.afterRefusal(ctx, c, k.topic.output.AppendCopy(ctx, write))
 }

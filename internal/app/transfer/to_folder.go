@@ -9,7 +9,7 @@ import (
 	"topicfs/internal/produce"
 )
 
-// maxGap bounds a run of offsets without records, since each 2^31 of them take a segment.
+// maxGap bounds the offsets between two records, since every 2^31 of them take a segment.
 const maxGap = 1 << 46
 
 // folderTarget keeps the offsets. Batches cover a data folder's offsets without a hole, so empty ones fill the gaps.
@@ -60,7 +60,7 @@ func (f *folderTarget) pack(c *chunk, b batch.Batch) error {
 	return nil
 }
 
-// packRest is for a batch that the log's start cuts, or that compaction has stretched over copied offsets.
+// packRest is for a batch that begins before the position: the log starts inside it, or cleaning has joined it to copied records.
 func (f *folderTarget) packRest(c *chunk, b batch.Batch) error {
 	f.builder.Reset(batch.Shape{Codec: b.Codec(), TargetBytes: batch.MaxBytes}, c.to.End)
 	f.builder.SetStamp(b.Stamp())
@@ -84,7 +84,8 @@ func (f *folderTarget) packRest(c *chunk, b batch.Batch) error {
 
 func (f *folderTarget) skip(c *chunk, next int64) error {
 	if next-c.to.End > maxGap {
-		return fault.Invalid.Errorf("no record lies between the offsets %d and %d, and a data folder takes gaps of up to %d", c.to.End, next, int64(maxGap))
+		return fault.Invalid.Errorf("no record lies between the offsets %d and %d, and a data folder takes gaps of up to %d",
+			c.to.End, next, int64(maxGap))
 	}
 	for c.to.End < next {
 		f.builder.Reset(batch.Shape{}, c.to.End)
@@ -97,7 +98,7 @@ func (f *folderTarget) skip(c *chunk, next int64) error {
 }
 
 func (f *folderTarget) seal(c *chunk) error {
-	c.set.Digests = c.set.AllDigests() // here, or the writer would measure them
+	c.set.Digests = c.set.AllDigests() // this takes the work off the goroutine that stores
 	last, err := c.lastRecord(&f.reader)
 	if last != nil {
 		c.to.Last, c.to.Fingerprint = last.Offset, last.Fingerprint()

@@ -3,6 +3,7 @@ package transfer
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -41,7 +42,7 @@ func (p *partitionCopy) mayBeCompacted() bool {
 	return info.Settings.Compact || info.UnknownSettings || p.topic.Source.Traits().UnknownPolicy
 }
 
-// mayHaveMissedTombstones reports whether one that came after the last complete pass may be gone by now.
+// mayHaveMissedTombstones reports whether a tombstone that was written after the last complete pass may have expired by now.
 func (p *partitionCopy) mayHaveMissedTombstones(passBegan time.Time) bool {
 	t := p.topic
 	t.mu.Lock()
@@ -86,11 +87,14 @@ func (p *partitionCopy) doubtKeys() {
 	}
 	t.doubtful.Add(1)
 	if t.source.Info().Settings.Compact {
-		t.warn(fault.Stale.Errorf("keys that were deleted since the last copy may live on in the destination, since their tombstones have gone").
+		t.warn(fault.Stale.Errorf("keys that were deleted since the last copy may live on in the destination, " +
+			"since their tombstones have gone").
 			Remedy("copy to a new topic, and from then on once in each delete.retention.ms"))
 	} else {
-		t.warn(fault.Stale.Errorf("keys that the source no longer has may live on in the destination, since the topic is not known to be compacted").
-			Remedy("if it is, copy to a new topic, with -X log.cleanup.policy=compact for a broker's folder or the right DescribeConfigs on a cluster"))
+		t.warn(fault.Stale.Errorf("keys that the source no longer has may live on in the destination, " +
+			"since the topic is not known to be compacted").
+			Remedy("if it is, copy to a new topic, with -X log.cleanup.policy=compact for a broker's folder " +
+				"or the right DescribeConfigs on a cluster"))
 	}
 }
 
@@ -115,16 +119,17 @@ func (p *partitionCopy) replaceTombstones(ctx context.Context, overdue bool) err
 
 // hasGapsAhead reports whether an offset that is yet to be copied has no record.
 func (p *partitionCopy) hasGapsAhead(ctx context.Context) (bool, error) {
-	in, err := openRecords(ctx, p.source, p.at.Next, source.NoEnd)
+	in, err := openBatches(ctx, p.source, p.at.Next, source.NoEnd)
 	if err != nil {
 		return false, err
 	}
 	defer in.close()
 	next := p.at.Next
-	for ; in.more && in.current.Offset == next; next++ {
-		if err := in.advance(ctx); err != nil {
-			return false, err
+	for rec, err := range in.records(ctx) {
+		if err != nil || rec.Offset != next {
+			return err == nil, err
 		}
+		next++
 	}
 	return next < in.end, nil
 }
@@ -141,17 +146,21 @@ func (p *partitionCopy) sourceKeys(ctx context.Context) (keys map[keyHash]struct
 	keys = map[keyHash]struct{}{}
 	// Compaction may move a key past the end while it is looked for, so what has arrived meanwhile is read too.
 	for round, next := 0, int64(0); round < 3; round++ {
-		in, err := openRecords(ctx, p.source, next, source.NoEnd)
+		in, err := openBatches(ctx, p.source, next, source.NoEnd)
 		if err != nil {
 			return nil, 0, err
 		}
-		for ; in.more && err == nil && len(keys) <= maxComparedKeys; err = in.advance(ctx) {
-			if in.current.Key != nil {
-				keys[hashKey(in.current.Key)] = struct{}{}
+		defer in.close()
+		for rec, err := range in.records(ctx) {
+			if err != nil || len(keys) > maxComparedKeys {
+				return nil, 0, err
+			}
+			if rec.Key != nil {
+				keys[hashKey(rec.Key)] = struct{}{}
 			}
 		}
-		if in.close(); err != nil || in.more || in.sawDamaged {
-			return nil, 0, err
+		if in.sawDamaged {
+			return nil, 0, nil
 		}
 		start, next = in.start, in.end
 	}
@@ -168,15 +177,17 @@ func (p *partitionCopy) findDeletedKeys(ctx context.Context) (deleted deletedKey
 		return deleted, err
 	}
 	defer offsets.close()
-	dest, err := openRecords(ctx, p.dest, 0, p.at.End)
+	dest, err := openBatches(ctx, p.dest, 0, p.at.End)
 	if err != nil {
 		return deleted, err
 	}
 	defer dest.close()
 	// lastValue has each such key's last record, unless that is a tombstone.
 	lastValue, size := map[string]deletedKey{}, 0
-	for ; dest.more && err == nil; err = dest.advance(ctx) {
-		rec := &dest.current
+	for rec, err := range dest.records(ctx) {
+		if err != nil {
+			return deleted, err
+		}
 		if _, kept := inSource[hashKey(rec.Key)]; kept || rec.Key == nil {
 			continue
 		}
@@ -200,15 +211,16 @@ func (p *partitionCopy) findDeletedKeys(ctx context.Context) (deleted deletedKey
 			deleted.doubtful = true
 		}
 	}
-	return deleted, err
+	return deleted, nil
 }
 
-// fillGaps copies records until each key has a tombstone in an offset that has none. It returns those for which there was none.
+// fillGaps copies records, and puts a tombstone for one of the keys at each offset that has no record.
+// It stops when all keys have one, and returns those for which no gap was left.
 func (p *partitionCopy) fillGaps(ctx context.Context, keys []deletedKey) (left []deletedKey, err error) {
 	if len(keys) == 0 {
 		return nil, nil
 	}
-	in, err := openRecords(ctx, p.source, p.at.Next, source.NoEnd)
+	in, err := openCursor(ctx, p.source, p.at.Next, source.NoEnd)
 	if err != nil {
 		return keys, err
 	}
@@ -220,16 +232,16 @@ func (p *partitionCopy) fillGaps(ctx context.Context, keys []deletedKey) (left [
 	for len(keys) > 0 && p.at.Next < in.end && in.start <= p.at.Next {
 		builder.Reset(batch.Shape{TargetBytes: chunkBytes / 16}, p.at.Next)
 		for len(keys) > 0 && builder.NextOffset() < in.end && builder.Len() < chunkBytes {
-			if in.sawDamaged { // which is no gap, and which copyNew reports
+			if in.sawDamaged { // damaged offsets are no gap to fill, and copyNew reports them
 				return keys, nil
 			}
-			if in.more && in.current.Offset == builder.NextOffset() {
-				builder.Add(&in.current)
-				if err := in.advance(ctx); err != nil {
+			if in.current != nil && in.current.Offset == builder.NextOffset() {
+				builder.Add(in.current)
+				if err := in.advance(); err != nil {
 					return keys, err
 				}
 			} else {
-				// Across partitions a key's newest record wins, so a later timestamp could hide a value that it has got since.
+				// It gets the deleted value's timestamp. A later one could hide a newer value of the key in another partition.
 				builder.Add(&batch.Record{Key: append([]byte{}, keys[0].key...), Timestamp: keys[0].timestamp})
 				keys = keys[1:]
 			}
@@ -243,9 +255,9 @@ func (p *partitionCopy) fillGaps(ctx context.Context, keys []deletedKey) (left [
 
 func (p *partitionCopy) writeBuilt(ctx context.Context, set *batch.Set) error {
 	c := newChunk(p.at)
-	for rest := batch.Batch(set.Data); len(rest) > 0; rest = rest[rest.Size():] {
-		if err := p.add(c, rest[:rest.Size()]); err != nil {
-			return err
+	for _, b := range set.All() {
+		if err := p.add(c, b); err != nil {
+			return errors.Join(err, p.target.seal(c)) // which empties the target's builder
 		}
 	}
 	if err := p.target.seal(c); err != nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/produce"
 	"topicfs/internal/source"
@@ -27,10 +28,10 @@ type topicCopy struct {
 	output       *produce.Topic // appends to dest
 	store        *stateStore
 	partitions   map[int]*partitionCopy
-	surveyedAt   time.Time
-	carried      carriedGroups
-	warned       sync.Map // of the subjects that are warned of only once
-	// eased says that this run has eased a setting, and doubted that it has told of keys that may live on.
+	refreshedAt  time.Time
+	carried      map[string]bool // the groups that this run has compared with the destination's
+	warned       sync.Map        // of the subjects that are warned of only once
+	// eased says that this run has eased a setting, and doubted that it has warned of deleted keys that the destination may still have.
 	eased, doubted atomic.Bool
 
 	mu      sync.Mutex // guards the positions in state, which partitions move while a checkpoint is taken
@@ -39,70 +40,85 @@ type topicCopy struct {
 	savedAt time.Time
 }
 
+func newTopicCopy(c *Copier, name rename) *topicCopy {
+	return &topicCopy{Copier: c, name: name, wake: make(chan struct{}, 1)}
+}
+
+// toCluster is false for a copy to a data folder.
+func (t *topicCopy) toCluster() bool { return t.Dest.Traits().Remote }
+
 func (t *topicCopy) run(ctx context.Context) error {
 	const (
 		firstBackoff, maxBackoff = 100 * time.Millisecond, 5 * time.Second
-		// A killed copy's last write may wait this long for its replicas, and so be stored but not yet seen.
+		// A killed copy's last write is stored but invisible until its replicas have it. These tries outlast that wait.
 		maxTries = 12
 		// linger lets records gather, since each pass costs some requests.
 		linger = 10 * time.Millisecond
 	)
 	trouble := outage{log: t.Log, path: t.name.from}
-	for tries := 0; ; {
-		err := t.topicSlots.with(ctx, func() error { return t.pass(ctx) })
+	waits := retry.Backoff(firstBackoff, maxBackoff)
+	for tries := 1; ; tries++ {
+		err := t.pass(ctx)
 		changedMeanwhile := errors.Is(err, fault.Stale) || errors.Is(err, fault.Exists)
-		if tries++; ctx.Err() != nil || isFinal(err) || !t.Follow && (!changedMeanwhile || tries == maxTries) {
+		if ctx.Err() != nil || isFinal(err) || !t.Follow && (!changedMeanwhile || tries == maxTries) {
 			return err
 		}
 		if t.Follow && (!changedMeanwhile || tries >= maxTries) {
 			trouble.note(ctx, err)
 		}
 		if err != nil {
-			pause(ctx, min(firstBackoff<<min(tries-1, maxTries), maxBackoff))
+			retry.Sleep(ctx, waits.NextBackOff())
 			continue
 		}
 		tries = 0
+		waits.Reset()
 		select {
 		case <-t.wake:
-			pause(ctx, linger)
-		case <-time.After(surveyInterval):
+			retry.Sleep(ctx, linger)
+		case <-time.After(refreshInterval):
 		case <-ctx.Done():
 		}
 	}
 }
 
+// pass copies the new records. Once in each refreshInterval it also looks at the topics, their settings and their groups.
 func (t *topicCopy) pass(ctx context.Context) error {
-	survey := time.Since(t.surveyedAt) >= surveyInterval
-	if survey {
+	if err := t.topicSlots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer t.topicSlots.Release(1)
+	refresh := time.Since(t.refreshedAt) >= refreshInterval
+	if refresh {
 		if err := t.open(ctx); err != nil {
 			return err
 		}
 	}
 	// Commits are read before the ends, so that none lies past what is copied.
-	commits, groupErr := t.sourceCommits(ctx, survey)
+	commits, groupErr := t.sourceCommits(ctx, refresh)
 	failures, err := t.resume(ctx)
-	if err == nil && survey {
+	if err == nil && refresh {
 		err = t.carrySettings(ctx)
 	}
 	if err == nil {
 		began := t.Now()
-		if failures = append(failures, t.copyPartitions(ctx)...); len(failures) == 0 {
+		failures = append(failures, t.copyPartitions(ctx)...)
+		if len(failures) == 0 {
 			t.noteCaughtUp(began)
 		}
-		err = t.checkpoint(ctx, survey || len(failures) > 0)
+		err = t.checkpoint(ctx, refresh || len(failures) > 0)
 	}
-	if err == nil && survey && ctx.Err() == nil {
-		err = cmp.Or(t.carryGroups(ctx, commits), groupErr, t.carryRights(ctx))
+	if err == nil && refresh && ctx.Err() == nil {
+		err = cmp.Or(t.carryGroups(ctx, commits), groupErr, t.carryPermissions(ctx))
 	}
 	if err != nil {
 		failures = append(failures, err)
 	}
 	if len(failures) > 0 {
-		t.surveyedAt = time.Time{}
+		t.refreshedAt = time.Time{}
 		return failures
 	}
-	if survey {
-		t.surveyedAt = time.Now()
+	if refresh {
+		t.refreshedAt = time.Now()
 	}
 	return nil
 }
@@ -114,7 +130,8 @@ func (t *topicCopy) open(ctx context.Context) error {
 		return err
 	}
 	if settings.IsInternalTopic(t.name.to) {
-		return refusedError{fault.Invalid.Errorf("the name %s is Kafka's own", t.name.to).Remedy("give it another, as %s:NEW_NAME", t.name.from)}
+		return refusedError{fault.Invalid.Errorf("the name %s is Kafka's own", t.name.to).
+			Remedy("give it another, as %s:NEW_NAME", t.name.from)}
 	}
 	dest, err := t.Dest.Topic(ctx, t.name.to)
 	if errors.Is(err, fault.NotFound) {
@@ -128,7 +145,8 @@ func (t *topicCopy) open(ctx context.Context) error {
 	if source != t.source || dest != t.dest {
 		t.close()
 		if t.isSame(source, dest) {
-			return refusedError{fault.Invalid.Errorf("the source and the destination are the same topic").Remedy("give it another name, as %s:NEW_NAME", t.name.from)}
+			return refusedError{fault.Invalid.Errorf("the source and the destination are the same topic").
+				Remedy("give it another name, as %s:NEW_NAME", t.name.from)}
 		}
 		if t.store, err = t.openStore(ctx, dest); err != nil {
 			return err
@@ -136,7 +154,7 @@ func (t *topicCopy) open(ctx context.Context) error {
 		if t.state, err = t.store.load(t.warn); err != nil {
 			return err
 		}
-		t.source, t.dest, t.partitions, t.carried = source, dest, map[int]*partitionCopy{}, carriedGroups{}
+		t.source, t.dest, t.partitions, t.carried = source, dest, map[int]*partitionCopy{}, map[string]bool{}
 		t.output = produce.NewTopic(t.Dest, dest, produce.Env{Now: t.Now, Log: t.Log})
 	}
 	return t.addPartitions(ctx)
@@ -162,7 +180,8 @@ func (t *topicCopy) addPartitions(ctx context.Context) error {
 		if end > start {
 			return t.errOtherRecords("the source has no partition %d", number)
 		}
-		t.warnOnce("partitions", fault.Invalid.Errorf("the destination has %d partitions and the source %d, so new records' keys will go elsewhere", has, info.Partitions))
+		t.warnOnce("partitions", fault.Invalid.Errorf(
+			"the destination has %d partitions and the source %d, so new records' keys will go elsewhere", has, info.Partitions))
 	}
 	if has < info.Partitions {
 		if err := t.dest.Grow(ctx, info.Partitions); err != nil {
@@ -182,20 +201,27 @@ func (t *topicCopy) addPartitions(ctx context.Context) error {
 
 func (t *topicCopy) errOtherRecords(format string, args ...any) error {
 	remedy := fmt.Sprintf("copy to a new topic, as %s:NEW_NAME", t.name.from)
-	if t.Dest.Traits().Remote {
+	if t.toCluster() {
 		remedy += ", or give the --state-dir of the copy that wrote them"
 	}
-	return refusedError{fault.Exists.Errorf("the destination's topic %s holds other records: %s", t.name.to, fmt.Sprintf(format, args...)).Remedy("%s", remedy)}
+	how := fmt.Sprintf(format, args...)
+	return refusedError{fault.Exists.Errorf("the destination's topic %s holds other records: %s", t.name.to, how).Remedy("%s", remedy)}
 }
 
 // eachPartition runs work on some partitions at once, and returns their errors.
-func (t *topicCopy) eachPartition(ctx context.Context, partitions []*partitionCopy, work func(*partitionCopy) error) (failures partitionErrors) {
+func (t *topicCopy) eachPartition(ctx context.Context, partitions []*partitionCopy, work func(*partitionCopy) error) partitionErrors {
 	errs := make([]error, len(partitions))
 	var all sync.WaitGroup
 	for i, p := range partitions {
-		all.Go(func() { errs[i] = t.partitionSlots.with(ctx, func() error { return work(p) }) })
+		if errs[i] = t.partitionSlots.Acquire(ctx, 1); errs[i] == nil {
+			all.Go(func() {
+				defer t.partitionSlots.Release(1)
+				errs[i] = work(p)
+			})
+		}
 	}
 	all.Wait()
+	var failures partitionErrors
 	for i, err := range errs {
 		if err != nil {
 			partitions[i].resumed = false
@@ -224,8 +250,8 @@ func (t *topicCopy) copyPartitions(ctx context.Context) partitionErrors {
 	copying, stop := context.WithCancel(ctx)
 	var saver sync.WaitGroup
 	saver.Go(func() {
-		for pause(copying, checkpointInterval) {
-			_ = t.checkpoint(ctx, false) // the one that ends the pass meets the same trouble
+		for retry.Sleep(copying, checkpointInterval) {
+			_ = t.checkpoint(ctx, false) // the checkpoint at the end of the pass reports any lasting error
 		}
 	})
 	defer saver.Wait()
@@ -238,7 +264,7 @@ func (t *topicCopy) copyPartitions(ctx context.Context) partitionErrors {
 	})
 }
 
-// noteCaughtUp lets an idle copy write a checkpoint only once a minute.
+// noteCaughtUp sets CaughtUpMs. If nothing else has changed it does so only once a minute, to spare an idle copy the checkpoints.
 func (t *topicCopy) noteCaughtUp(at time.Time) {
 	if t.source.Info().Settings.Compact && (t.unsaved || at.Sub(time.UnixMilli(t.state.CaughtUpMs)) > time.Minute) {
 		t.change(func(s *state) { s.CaughtUpMs = at.UnixMilli() })

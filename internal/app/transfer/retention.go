@@ -19,33 +19,33 @@ const (
 	noLimit = math.MaxInt64
 )
 
-// keeping is what a topic's settings let it keep. A larger number keeps more.
-type keeping struct {
+// retention is what a topic's settings let it keep. A larger number keeps more.
+type retention struct {
 	compacts                      bool
 	ageMs, bytes                  int64
 	tombstonesMs, compactionLagMs int64
 }
 
-func keepingOf(own *settings.Topic) keeping {
-	k := keeping{own.Compact, noLimit, noLimit, own.DeleteRetentionMs, own.MinCompactionLagMs}
+func retentionOf(own *settings.Topic) retention {
+	r := retention{own.Compact, noLimit, noLimit, own.DeleteRetentionMs, own.MinCompactionLagMs}
 	if own.Delete && own.RetentionMs >= 0 {
-		k.ageMs = own.RetentionMs
+		r.ageMs = own.RetentionMs
 	}
 	if own.Delete && own.RetentionBytes >= 0 {
-		k.bytes = own.RetentionBytes
+		r.bytes = own.RetentionBytes
 	}
-	return k
+	return r
 }
 
 // union keeps all that either keeps.
-func (k keeping) union(other keeping) keeping {
-	return keeping{
-		k.compacts && other.compacts, max(k.ageMs, other.ageMs), max(k.bytes, other.bytes),
-		max(k.tombstonesMs, other.tombstonesMs), max(k.compactionLagMs, other.compactionLagMs),
+func (r retention) union(other retention) retention {
+	return retention{
+		r.compacts && other.compacts, max(r.ageMs, other.ageMs), max(r.bytes, other.bytes),
+		max(r.tombstonesMs, other.tombstonesMs), max(r.compactionLagMs, other.compactionLagMs),
 	}
 }
 
-func (k keeping) settings() map[string]string {
+func (r retention) settings() map[string]string {
 	limit := func(n int64) string {
 		if n == noLimit {
 			return "-1"
@@ -53,26 +53,26 @@ func (k keeping) settings() map[string]string {
 		return fmt.Sprint(n)
 	}
 	var policy []string
-	if k.compacts {
+	if r.compacts {
 		policy = append(policy, "compact")
 	}
-	if !k.compacts || k.ageMs != noLimit || k.bytes != noLimit {
+	if !r.compacts || r.ageMs != noLimit || r.bytes != noLimit {
 		policy = append(policy, "delete")
 	}
 	return map[string]string{
-		policyKey: strings.Join(policy, ","), retentionMsKey: limit(k.ageMs), retentionBytesKey: limit(k.bytes),
-		tombstonesKey: fmt.Sprint(k.tombstonesMs), compactionLagKey: fmt.Sprint(k.compactionLagMs),
+		policyKey: strings.Join(policy, ","), retentionMsKey: limit(r.ageMs), retentionBytesKey: limit(r.bytes),
+		tombstonesKey: fmt.Sprint(r.tombstonesMs), compactionLagKey: fmt.Sprint(r.compactionLagMs),
 	}
 }
 
-// keepAllCopied changes the wanted settings so that a cluster, which has no promotion to wait for,
-// keeps all that it keeps now. A slip in the source must not reach its backup too.
+// keepAllCopied changes the wanted settings so that a cluster keeps at least what it keeps now. A retention that was
+// lowered by mistake in the source must not empty the backup too, and a cluster does not wait for a promotion before it cleans.
 func (t *topicCopy) keepAllCopied(wanted map[string]string, own []settings.Entry) {
 	if !t.state.hasStored() && !t.state.Keyless {
 		return
 	}
-	dest := keepingOf(t.dest.Info().Settings)
-	kept := keepingOf(t.source.Info().Settings).union(dest)
+	dest := retentionOf(t.dest.Info().Settings)
+	kept := retentionOf(t.source.Info().Settings).union(dest)
 	kept.compacts = kept.compacts && !t.state.Keyless
 	now, next, carried := dest.settings(), kept.settings(), t.state.Config
 	// A policy means something only with its limits, so the three change together or not at all.
@@ -90,7 +90,8 @@ func (t *topicCopy) keepAllCopied(wanted map[string]string, own []settings.Entry
 			wanted[key] = value
 		default:
 			if wanted[key] != "" && carried[key] == value && !t.state.Keyless {
-				t.warnOnce("shorter "+key, fmt.Errorf("the source's %s=%s is not carried over, since the destination would keep less", key, wanted[key]))
+				t.warnOnce("shorter "+key, fmt.Errorf("the source's %s=%s is not carried over, since the destination would keep less",
+					key, wanted[key]))
 			}
 			wanted[key] = carried[key]
 		}
