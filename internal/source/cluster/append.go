@@ -77,8 +77,8 @@ func (t *topic) Append(ctx context.Context, writes []source.Write, opts source.A
 }
 
 func splitSet(set *batch.Set) (batches []batch.Batch) {
-	for rest := batch.Batch(set.Data); len(rest) > 0; rest = rest[rest.Size():] {
-		batches = append(batches, rest[:rest.Size():rest.Size()])
+	for _, b := range set.All() {
+		batches = append(batches, b)
 	}
 	return batches
 }
@@ -103,7 +103,7 @@ func (t *topic) explain(ctx context.Context, d *delivery, err error, touched boo
 		d.partition.Path(), waited(ctx, s.config.WriteTimeout), outcome, cause).Remedy("%s", remedy)
 }
 
-// deliverAll takes each delivery as far as its present leader lets it go.
+// deliverAll sends each delivery's batches to its present leader, until they are all stored or one fails.
 func (t *topic) deliverAll(ctx context.Context, p *producer, deliveries []*delivery) error {
 	open := slices.DeleteFunc(slices.Clone(deliveries), (*delivery).finished)
 	var all sync.WaitGroup
@@ -156,21 +156,24 @@ func neverConnected(err error) bool {
 	return ok && op.Op == "dial"
 }
 
+type produceAnswer = kmsg.ProduceResponseTopicPartition
+
 // produce sends the first batch of each delivery, once.
-func (t *topic) produce(ctx context.Context, leader int32, p *producer, deliveries []*delivery) (map[int32]*kmsg.ProduceResponseTopicPartition, error) {
+func (t *topic) produce(ctx context.Context, leader int32, p *producer, deliveries []*delivery) (map[int32]*produceAnswer, error) {
 	records := kmsg.ProduceRequestTopic{Topic: t.name, TopicID: t.id}
 	for _, d := range deliveries {
 		if err := sign(d.batches[0], p.id, *d.sequence); err != nil {
 			return nil, fault.Invalid.Errorf("a batch for %s is malformed: %v", d.partition.Path(), err)
 		}
-		records.Partitions = append(records.Partitions, kmsg.ProduceRequestTopicPartition{Partition: d.partition.number, Records: d.batches[0]})
+		records.Partitions = append(records.Partitions,
+			kmsg.ProduceRequestTopicPartition{Partition: d.partition.number, Records: d.batches[0]})
 	}
 	req := &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: t.source.requestMillis(), Topics: []kmsg.ProduceRequestTopic{records}}
 	resp, err := req.RequestWith(ctx, t.source.broker(leader))
 	if err != nil {
 		return nil, err
 	}
-	answers := make(map[int32]*kmsg.ProduceResponseTopicPartition, len(deliveries))
+	answers := make(map[int32]*produceAnswer, len(deliveries))
 	for _, answered := range resp.Topics {
 		for i := range answered.Partitions {
 			answers[answered.Partitions[i].Partition] = &answered.Partitions[i]
@@ -179,15 +182,15 @@ func (t *topic) produce(ctx context.Context, leader int32, p *producer, deliveri
 	return answers, nil
 }
 
-// take returns nil if the delivery can go straight on.
-func (d *delivery) take(answer *kmsg.ProduceResponseTopicPartition) error {
+// take applies the answer about the first batch. It returns nil if the next batch can be sent at once.
+func (d *delivery) take(answer *produceAnswer) error {
 	err := brokerError(answer.ErrorCode, answer.ErrorMessage)
 	switch kerr.TypedErrorForCode(answer.ErrorCode) {
 	case nil, kerr.DuplicateSequenceNumber:
 		d.acknowledge(answer.BaseOffset)
 		return nil
 	case kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch:
-		// The leader has lost track of the producer. Had it stored this batch, it would know it.
+		// The leader has forgotten the producer. So it has not stored this batch, and a new epoch cannot repeat it.
 		d.sequence.restart()
 		return transientError(err.Error())
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
@@ -218,7 +221,7 @@ func (d *delivery) acknowledge(offset int64) {
 	d.partition.noteAppend(d.next)
 }
 
-// halve cuts up a batch that is over the broker's limit, which was lowered or may not be read.
+// halve splits a batch that the broker finds too large. That happens if its limit was just lowered, or if we may not read its settings.
 func (d *delivery) halve() error {
 	whole := d.batches[0]
 	var records batch.Reader

@@ -30,7 +30,8 @@ func (s *Source) call(ctx context.Context, what string, try func(context.Context
 		return ctx.Err()
 	case retriable(err) && s.lifetime.Err() == nil:
 		cause, remedy := start.blame(err, "default.api.timeout.ms")
-		return fault.Timeout.Errorf("cannot %s: the cluster did not answer within %s: %s", what, s.config.CallTimeout, cause).Remedy("%s", remedy)
+		return fault.Timeout.Errorf("cannot %s: the cluster did not answer within %s: %s", what, s.config.CallTimeout, cause).
+			Remedy("%s", remedy)
 	}
 	return s.refusal(what, err)
 }

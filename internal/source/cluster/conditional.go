@@ -31,9 +31,9 @@ func (t *topic) appendAt(ctx context.Context, producerID int64, w *source.Write)
 	}
 	for len(d.batches) > 0 {
 		expected, stored := end+int64(d.Stored), d.Stored
-		err := t.source.change(ctx, "append to "+d.partition.Path(), t.guarded(func(ctx context.Context) error {
+		err := t.change(ctx, "append to "+d.partition.Path(), func(ctx context.Context) error {
 			return t.produceInSequence(ctx, &producer{id: producerID}, d)
-		}))
+		})
 		if err != nil {
 			return err
 		}

@@ -169,7 +169,8 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 	}
 	err = t.change(ctx, "set "+key+" on "+t.name, func(ctx context.Context) error {
 		req := &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{edit},
+			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name,
+			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{edit},
 		}}}
 		resp, err := req.RequestWith(ctx, t.source.client)
 		if err != nil {

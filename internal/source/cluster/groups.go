@@ -111,7 +111,8 @@ func (t *topic) DeleteGroup(ctx context.Context, name string) error {
 		doomed.Partitions = append(doomed.Partitions, kmsg.OffsetDeleteRequestTopicPartition{Partition: number})
 	}
 	return t.change(ctx, "delete the group "+name, func(ctx context.Context) error {
-		resp, err := (&kmsg.OffsetDeleteRequest{Group: name, Topics: []kmsg.OffsetDeleteRequestTopic{doomed}}).RequestWith(ctx, t.source.client)
+		req := &kmsg.OffsetDeleteRequest{Group: name, Topics: []kmsg.OffsetDeleteRequestTopic{doomed}}
+		resp, err := req.RequestWith(ctx, t.source.client)
 		if err != nil {
 			return err
 		}

@@ -29,6 +29,8 @@ type partition struct {
 	mu sync.Mutex
 	// knownEnd is where a broker last said that the records end, or unknown.
 	knownEnd int64
+	// shownEnd is the highest that knownEnd has been since the last truncation. Readers may count on records up to there.
+	shownEnd int64
 	grewAt   time.Time // when knownEnd was last seen to rise
 	// listeners are woken by news of the partition. Those marked true have no long poll, so the watcher asks for them.
 	listeners map[*chan<- struct{}]bool

@@ -67,5 +67,6 @@ func (c callStart) blame(last error, setting string) (cause, remedy string) {
 	if past-c.paused < time.Since(c.at)/2 {
 		return last.Error(), "check the brokers, or raise " + setting
 	}
-	return fmt.Sprintf("this client is over its quota, and is paused for another %s", left.Round(time.Second)), quotaRemedy + ", or raise " + setting
+	cause = fmt.Sprintf("this client is over its quota, and is paused for another %s", left.Round(time.Second))
+	return cause, quotaRemedy + ", or raise " + setting
 }

@@ -255,3 +255,18 @@ func TestALateAnswerDoesNotHideARequestsOwnAppend(t *testing.T) {
 	f.topic.partition(0).setEnd(0, asked) // as the watcher does, when its answer arrives after the append's
 	assert.Equal(t, [2]int64{0, 1}, f.bounds(ctx, 0))
 }
+
+func TestAReadDoesNotStopShortOfAnEndThatWasShown(t *testing.T) {
+	f := newFake(t, 1, kfake.MaxVersions(kversion.V2_7_0()))
+	f.produce(f.other(), 0, "a", "b", "c")
+	end := f.bounds(f.ctx, 0)[1]
+	require.NoError(t, f.DeleteTopic("t"))
+	require.NoError(t, f.CreateTopic("t", 1, nil))
+	f.produce(f.other(), 0, "a")
+	var last error
+	for _, err := range source.Records(f.ctx, f.topic.partition(0), 0, end) {
+		last = err
+	}
+	assert.ErrorIs(t, last, fault.Stale)
+	assert.Equal(t, []string{"a"}, f.values(0), "a reader who names no end gets what there is")
+}

@@ -95,6 +95,11 @@ func (s *stream) refill(ctx context.Context, end int64) error {
 	if err != nil {
 		return err
 	}
+	// A new leader may show less than the old one did. io.EOF would tell the reader that it has had all below its end.
+	if c.next == s.next && s.partition.hasShown(end) {
+		return fault.Stale.Errorf("the broker gave nothing from offset %d of %s, though the log has reached %d",
+			s.next, s.partition.Path(), end).Remedy("open the file again")
+	}
 	if c.next == s.next {
 		s.fetchBytes = 0
 		if s.wake != nil {

@@ -80,12 +80,8 @@ func markAfter(b batch.Batch, seen leadership) (readMark, error) {
 // lastRecord returns the last of a batch's records below an offset, or zero if none can be decoded.
 // It fails only for lack of memory, since damage is for the batch's reader to report.
 func lastRecord(b batch.Batch, below int64) (recordID, error) {
-	records := readers.Get().(*batch.Reader)
-	defer func() {
-		const maxKeptBytes = 8 << 20
-		records.Release(maxKeptBytes)
-		readers.Put(records)
-	}()
+	records := batch.GetReader()
+	defer batch.PutReader(records)
 	var rec batch.Record
 	last := batch.Record{Offset: -1}
 	for records.Reset(b); records.Next(&rec) && rec.Offset < below; {
@@ -96,8 +92,6 @@ func lastRecord(b batch.Batch, below int64) (recordID, error) {
 	}
 	return recordID{last.Offset, last.Fingerprint()}, nil
 }
-
-var readers = sync.Pool{New: func() any { return new(batch.Reader) }}
 
 // survivesIn reports whether b, which the leader returns for the last record's offset, holds that record or,
 // as after compaction, none in its place.
@@ -273,6 +267,9 @@ func (p *partition) noteTruncation(truncations int64, lost string) {
 	s.cache.Forget(origin{p}, cause)
 	h.mu.Unlock()
 	p.bounds.Store(nil)
+	p.mu.Lock()
+	p.shownEnd = 0
+	p.mu.Unlock()
 	s.follower.forget(p)
 	p.wake()
 	s.warn(p.Path(), cause)

@@ -75,7 +75,7 @@ func (p *partition) setEnd(offset int64, asked time.Time) {
 	if p.knownEnd != unknown && offset > p.knownEnd {
 		p.grewAt = time.Now()
 	}
-	p.knownEnd = offset
+	p.knownEnd, p.shownEnd = offset, max(p.shownEnd, offset)
 	p.wakeLocked()
 }
 
@@ -107,6 +107,12 @@ func (p *partition) end() int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.knownEnd
+}
+
+func (p *partition) hasShown(end int64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return end <= p.shownEnd
 }
 
 func (w *watcher) add(p *partition) {

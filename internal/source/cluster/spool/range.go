@@ -199,8 +199,8 @@ func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	}
 	if stable < copied && first < copied {
 		s.outdated.Store(true)
-		return 0, 0, fault.Stale.Errorf("the cluster has lost offsets %d-%d of %s, as after an unclean leader election", stable, copied-1, s.origin.Path()).
-			Remedy("open the file again")
+		return 0, 0, fault.Stale.Errorf("the cluster has lost offsets %d-%d of %s, as after an unclean leader election",
+			stable, copied-1, s.origin.Path()).Remedy("open the file again")
 	}
 	if start > r.Start() {
 		r.clipped.Store(true)
