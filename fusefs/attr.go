@@ -16,16 +16,16 @@ import (
 func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	n := f.nodes.use(in.NodeId)
 	if n == nil {
-		return f.retries.ask(in.Pid)
+		return f.staleOpens.ask(in.Pid)
 	}
 	defer f.nodes.done(n)
 	if n.isDeletedFolder() {
-		return f.retries.ask(in.Pid)
+		return f.staleOpens.ask(in.Pid)
 	}
 	if err := f.checkKeysExist(cancel, n); err != nil {
 		return fuse.Status(errnoOf(err))
 	}
-	return f.retries.note(in.Pid, f.replyAttr(f.queryContext(cancel), in.Uid, n, f.statFor(in.Pid), out))
+	return f.staleOpens.note(in.Pid, f.replyAttr(f.queryContext(cancel), in.Uid, n, f.statFor(in.Pid), out))
 }
 
 func (f *filesystem) replyAttr(ctx context.Context, user uint32, n *node, measure statFunc, out *fuse.AttrOut) fuse.Status {
@@ -97,7 +97,7 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 	}
 	if id, open := in.GetFh(); open && truncates {
 		if h := f.handles.get(id); h != nil && h.Writer != nil {
-			return f.write(ctx, h, &in.InHeader, nil, func(context.Context, int) error { return h.Writer.Truncate(int64(size)) })
+			return f.write(h, &in.InHeader, nil, func(int) error { return h.Writer.Truncate(int64(size)) })
 		}
 	}
 	if !truncates && n.Flags().OneValue {

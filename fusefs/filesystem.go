@@ -9,6 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/fusefs/internal/caller"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/keeper"
@@ -37,9 +38,8 @@ type filesystem struct {
 	nodes      *nodeTable
 	handles    handleTable
 	barrier    closeBarrier
-	retries    retries
-	locks      locks
-	posixLocks posixLocks
+	staleOpens staleOpens
+	locks      lockTable
 	removals   removals
 	misses     misses
 	later      laterNodes
@@ -58,6 +58,7 @@ func newFilesystem(t *tree.Tree, session *keeper.Session, rootAccess engine.Acce
 		onCluster:     t.Traits().Remote,
 		slowSource:    t.Traits().Remote || t.Traits().CostlySizes,
 		cacheTimeout:  time.Hour,
+		locks:         lockTable{files: map[lockKey]*lockedFile{}},
 		nodes:         newNodeTable(t.Root(), session.State()),
 	}
 	f.barrier.awaitReleases = func() { f.conn.AwaitReleases() }
@@ -109,4 +110,18 @@ func (i interruptible) Err() error {
 	default:
 		return nil
 	}
+}
+
+// ShouldCancel reports whether a signal tells a request's caller to stop. Any other signal, such as SIGCHLD or Go's SIGURG,
+// stays pending, as it would for a file on a disk. Otherwise a program that gets many would start the work over for ever.
+func (f *filesystem) ShouldCancel(in *fuse.InHeader, since time.Duration) bool {
+	// The kernel makes SIGKILL pending for any signal that is fatal.
+	const fatal = 1 << (syscall.SIGKILL - 1)
+	const stopping = fatal | 1<<(syscall.SIGHUP-1) | 1<<(syscall.SIGINT-1) | 1<<(syscall.SIGQUIT-1) | 1<<(syscall.SIGTERM-1)
+	pending, known := caller.PendingSignals(in.Pid)
+	// No program expects EINTR from stat or open in a folder on a disk.
+	if kernel.IsQuery(in) && !f.slowSource {
+		return pending&fatal != 0
+	}
+	return pending&stopping != 0 || !known && since > kernel.SignalGrace
 }

@@ -1,7 +1,6 @@
 package fusefs
 
 import (
-	"context"
 	"iter"
 	"sync"
 	"sync/atomic"
@@ -33,11 +32,11 @@ const (
 // handle is an open file or folder. It is a user of its node.
 type handle struct {
 	vfs.Handle
-	id     uint64
-	node   *node
-	user   uint32 // who opened it
-	flags  uint32 // of the open
-	synced bool   // opened O_SYNC or O_DSYNC
+	savedHandle
+	id      uint64
+	node    *node
+	synced  bool // opened O_SYNC or O_DSYNC
+	records handleRecords
 
 	readMu  sync.Mutex
 	listing listing
@@ -47,50 +46,20 @@ type handle struct {
 
 	writeMu  sync.Mutex
 	finished bool
-	author   author
+	journal  *keeper.Journal
 	closedAt time.Time // of the last close that left bytes pending, until the next write
-
-	saved savedHandle
 
 	reported     atomic.Pointer[string] // the last error, which is not reported again
 	pendingClose atomic.Pointer[pendingClose]
 	outwaited    atomic.Bool // others have waited for its RELEASE in vain
-	locked       atomic.Bool // it may hold a flock
 }
 
 func (f *filesystem) newHandle(id uint64, n *node, user uint32) *handle {
-	h := &handle{id: id, node: n, user: user, claim: budget.Claim{Account: f.tree.ReadersAccount(user)}}
-	h.saved.journal = keeper.NewJournal(f.nodes.state.Record(savestate.Append, id))
-	return h
-}
-
-// write runs a request's call on the handle's Writer, and saves what it leads to. p is the data
-// of a WRITE, of which the call is to skip what an earlier server has stored.
-func (f *filesystem) write(ctx context.Context, h *handle, in *fuse.InHeader, p []byte, call func(ctx context.Context, skip int) error) error {
-	h.writeMu.Lock()
-	defer h.writeMu.Unlock()
-	if h.finished {
-		return errClosing()
+	return &handle{
+		savedHandle: savedHandle{nodeID: n.id, user: user}, id: id, node: n,
+		claim:   budget.Claim{Account: f.tree.ReadersAccount(user)},
+		journal: keeper.NewJournal(f.nodes.state.Record(savestate.Append, id)),
 	}
-	defer f.noteAppend(h.node.Topic())
-	defer h.save()
-	skip, err := f.beginWrite(h, in, p)
-	if err != nil {
-		return err
-	}
-	return call(ctx, skip)
-}
-
-// refuseOnce is refuse for a handle, whose errors tend to repeat.
-func (f *filesystem) refuseOnce(h *handle, err error) fuse.Status {
-	if err == nil {
-		return fuse.OK
-	}
-	text := err.Error()
-	if last := h.reported.Swap(&text); last != nil && *last == text {
-		return fuse.Status(errnoOf(err))
-	}
-	return f.refuse(h.user, h.node.Path(), err)
 }
 
 // handleTable finds a handle without a lock.
@@ -130,6 +99,19 @@ func (t *handleTable) reserve(n *node) (uint64, error) {
 	}
 	t.used++
 	return t.lastSerial<<slotBits | (t.used - 1), nil
+}
+
+// reserveInherited claims the slots of a predecessor's handles, in a table that is still empty.
+func (t *handleTable) reserveInherited(ids []uint64) {
+	taken := map[uint64]bool{}
+	for _, id := range ids {
+		taken[id&slotMask], t.used = true, max(t.used, id&slotMask+1)
+	}
+	for slot := range t.used {
+		if !taken[slot] {
+			t.free = append(t.free, slot)
+		}
+	}
 }
 
 func (t *handleTable) put(h *handle) { t.slots[h.id&slotMask].Store(h) }

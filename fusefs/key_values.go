@@ -18,7 +18,7 @@ import (
 // It must then get a node that no other lookup will get.
 func (f *filesystem) needsOwnNode(folder vfs.Folder, thread uint32) bool {
 	_, inKeys := folder.(vfs.Keys)
-	return inKeys && f.retries.isLast(thread)
+	return inKeys && f.staleOpens.isLast(thread)
 }
 
 // showOpenedValue calls showValue after an open, but only if the kernel has another value's size.
@@ -73,7 +73,8 @@ func (f *filesystem) storeValue(h *handle, in *fuse.InHeader) error {
 		return nil
 	}
 	defer f.barrier.clear(h)
-	return f.write(context.Background(), h, in, nil, func(ctx context.Context, _ int) error {
+	ctx := context.Background()
+	return f.write(h, in, nil, func(int) error {
 		pending := h.Writer.Pending()
 		if pending && f.isSuspect(in) {
 			return errSuspect()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs"
 )
 
@@ -86,7 +87,7 @@ func (f *filesystem) list(cancel <-chan struct{}, h *handle, folder vfs.Folder, 
 	}
 	if err == nil {
 		h.listing = next
-		h.saveListing()
+		h.listing.save(h.records.place)
 	}
 	return err
 }
@@ -109,5 +110,34 @@ func (l *listing) turnTo(ctx context.Context, keys vfs.Keys, offset uint64, coun
 			return err
 		}
 		l.entries = slices.Concat(l.entries, more)
+	}
+}
+
+// The offset is a listing's only field. Its entries are the record's data.
+func (l *listing) fields(c savestate.Codec) { savestate.Int(c, &l.at) }
+
+func entryFields(c savestate.Codec, entry *vfs.Entry) {
+	c.Text(&entry.Name)
+	c.Bool(&entry.Folder)
+	savestate.Int(c, &entry.Inode)
+}
+
+func (l *listing) save(record *savestate.Record) {
+	if record == nil {
+		return
+	}
+	var data savestate.Encoder
+	for i := range l.entries {
+		entryFields(data.Codec(), &l.entries[i])
+	}
+	record.Encode(l.fields, data)
+}
+
+func (l *listing) load(record *savestate.Record) {
+	data, _ := record.Decode(l.fields)
+	for rest := savestate.Decoder(data); len(rest) > 0; {
+		var entry vfs.Entry
+		entryFields(rest.Codec(), &entry)
+		l.entries = append(l.entries, entry)
 	}
 }

@@ -1,27 +1,18 @@
 package fusefs
 
 import (
-	"sync"
+	"math"
 	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"topicfs/internal/base/fault"
 )
 
-// lockTimeout is how long even LOCK_NB waits, since a holder's RELEASE comes after its close.
+// lockTimeout is how long even a non-blocking lock waits. The holder may have closed its file
+// already, since the kernel sends RELEASE only after close has returned.
 const lockTimeout = 20 * time.Millisecond
-
-// locks is flock(2) on files. The kernel's own goes by the node, and one file may have several.
-type locks struct {
-	mu      sync.Mutex
-	byInode map[uint64]*lock
-}
-
-type lock struct {
-	holders   map[*handle]bool
-	exclusive bool
-	free      chan struct{} // closed when the last holder has gone
-}
 
 // lockWait is a request's wait for a lock. Either channel may be nil.
 type lockWait struct {
@@ -51,77 +42,63 @@ func (f *filesystem) SetLkw(cancel <-chan struct{}, in *fuse.LkIn) fuse.Status {
 	return f.setLock(lockWait{sleeper: sleeper{f.conn, &in.InHeader}, cancel: cancel}, in)
 }
 
+func requestedLock(h *handle, in *fuse.LkIn) fileLock {
+	if in.LkFlags&fuse.FUSE_LK_FLOCK != 0 {
+		return flockOf(h, in.Lk.Typ)
+	}
+	return fileLock{handle: h, owner: in.Owner, pid: in.Lk.Pid, kind: in.Lk.Typ}
+}
+
+func (f *filesystem) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
+	h := f.handles.get(in.Fh)
+	if h == nil {
+		return lostHandle
+	}
+	out.Lk = fuse.FileLock{Typ: syscall.F_UNLCK}
+	if held, found := f.locks.conflict(requestedLock(h, in)); found {
+		out.Lk = fuse.FileLock{End: math.MaxInt64, Typ: held.kind, Pid: held.pid}
+	}
+	return fuse.OK
+}
+
+// setLock also brings an open key up to date once it is locked, and stores its value when the lock is weakened.
 func (f *filesystem) setLock(wait lockWait, in *fuse.LkIn) fuse.Status {
 	h := f.handles.get(in.Fh)
 	if h == nil {
 		return lostHandle
 	}
-	if in.LkFlags&fuse.FUSE_LK_FLOCK == 0 {
-		return f.posixLock(wait, h, in)
+	wanted := requestedLock(h, in)
+	if wanted.kind == syscall.F_UNLCK {
+		return f.refuseOnce(h, f.unlock(wanted, &in.InHeader))
 	}
-	return f.flock(wait, h, in)
-}
-
-func (f *filesystem) flock(wait lockWait, h *handle, in *fuse.LkIn) fuse.Status {
+	// Two who lock different ranges would each store a whole value, and undo the other's.
+	if !wanted.flock && h.node.isKey() && in.Lk.Start != 0 {
+		return f.refuseOnce(h, fault.Invalid.Errorf("a range of a key cannot be locked").Remedy("lock it from its start"))
+	}
 	var err error
-	if in.Lk.Typ != syscall.F_WRLCK && f.locks.holds(h) {
-		err = f.storeValue(h, &in.InHeader)
+	holder := f.locks.holder(wanted)
+	if holder != nil && wanted.kind == syscall.F_RDLCK {
+		err = f.storeValue(holder, &in.InHeader)
 	}
-	if err != nil || in.Lk.Typ == syscall.F_UNLCK {
-		f.locks.unlock(h)
-		return f.refuseOnce(h, err)
-	}
-	// As in the kernel, changing a lock's kind first gives it up.
-	for held := f.locks.try(h, in.Lk.Typ); held != nil; held = f.locks.try(h, in.Lk.Typ) {
-		if status := wait.until(held.free); !status.Ok() {
+	if err == nil {
+		if status := f.locks.acquire(wanted, wait); !status.Ok() {
 			return status
 		}
+		err = f.refresh(wait.cancel, h, &in.InHeader, true)
 	}
-	if err = f.refresh(wait.cancel, h, &in.InHeader, true); err != nil {
-		f.locks.unlock(h)
+	// After a failure the caller of flock has no lock, and the caller of fcntl has one only if it had one before.
+	if err != nil && (wanted.flock || holder == nil) {
+		f.locks.release(wanted)
 	}
 	return f.refuseOnce(h, err)
 }
 
-func (l *locks) holds(h *handle) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	held := l.byInode[h.node.Inode()]
-	return held != nil && held.holders[h]
-}
-
-// try returns the lock that is in the way, or nil once the handle has what it asked for.
-func (l *locks) try(h *handle, kind uint32) *lock {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	inode, exclusive := h.node.Inode(), kind == syscall.F_WRLCK
-	if held := l.byInode[inode]; held != nil && held.holders[h] {
-		h.saved.lock.Remove()
-		if delete(held.holders, h); len(held.holders) == 0 {
-			delete(l.byInode, inode)
-			close(held.free)
-		}
-	}
-	switch held := l.byInode[inode]; {
-	case kind == syscall.F_UNLCK:
+// unlock gives up an owner's lock, if it has one. It first stores a key's value, for whoever gets the lock next.
+func (f *filesystem) unlock(lock fileLock, in *fuse.InHeader) error {
+	holder := f.locks.holder(lock)
+	if holder == nil {
 		return nil
-	case held == nil:
-		if l.byInode == nil {
-			l.byInode = map[uint64]*lock{}
-		}
-		l.byInode[inode] = &lock{holders: map[*handle]bool{h: true}, exclusive: exclusive, free: make(chan struct{})}
-	case exclusive || held.exclusive:
-		return held
-	default:
-		held.holders[h] = true
 	}
-	h.locked.Store(true)
-	h.saveLock(kind)
-	return nil
-}
-
-func (l *locks) unlock(h *handle) {
-	if h.locked.Load() {
-		l.try(h, syscall.F_UNLCK)
-	}
+	defer f.locks.release(lock)
+	return f.storeValue(holder, in)
 }

@@ -36,7 +36,7 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 		}
 		return fuse.OK
 	})
-	return f.retries.note(in.Pid, status)
+	return f.staleOpens.note(in.Pid, status)
 }
 
 func (f *filesystem) Forget(id, lookups uint64) {

@@ -37,7 +37,7 @@ type node struct {
 	access  engine.Access // as of its making
 	backing backing
 	pages   pageCache
-	saved   savedNode
+	records nodeRecords
 	unwatch chan struct{} // nil unless it raises inotify events
 
 	shownModified time.Time // of a folder; guarded by folderTimes
@@ -190,7 +190,7 @@ func (t *nodeTable) collect(n *node) *node {
 		return nil
 	}
 	n.dropped = true
-	n.saved.record.Remove()
+	n.records.node.Remove()
 	t.times.forget(n)
 	delete(t.byID, n.id)
 	if t.byDentry[n.dentry] == n {

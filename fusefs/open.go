@@ -13,10 +13,10 @@ import (
 
 func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	f.undoEarlierOpen(&in.InHeader)
-	mayRetry := f.retries.begin(in.Pid)
+	mayRetry := f.staleOpens.begin(in.Pid)
 	n := f.nodes.use(in.NodeId)
 	if n == nil {
-		return f.retries.ask(in.Pid)
+		return f.staleOpens.ask(in.Pid)
 	}
 	if err := checkKeys(n.Node, &in.InHeader, wantedBy(in.Flags)&vfs.MayWrite); err != nil {
 		f.nodes.done(n)
@@ -25,9 +25,9 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 	h, err := f.openHandle(f.queryContext(cancel), n, &in.InHeader, in.Flags, mayRetry, out)
 	switch {
 	case errors.Is(err, fault.Stale) && mayRetry:
-		return f.retries.ask(in.Pid)
+		return f.staleOpens.ask(in.Pid)
 	case errors.Is(err, context.Canceled) && !mayRetry:
-		f.retries.ask(in.Pid) // a reload may have the request made again, and that is still the last try
+		f.staleOpens.ask(in.Pid) // if a reload recalled the request, it is started again and must still count as the last try
 		return f.refuse(in.Uid, n.Path(), err)
 	case errors.Is(err, fault.NotFound):
 		return f.miss(in.Uid, n, "", err)
@@ -36,13 +36,13 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 	case h.Resized && mayRetry:
 		// sendfile stops at the size that the kernel got from its lookup.
 		f.undoOpen(h)
-		return f.retries.ask(in.Pid)
+		return f.staleOpens.ask(in.Pid)
 	}
 	f.showOpenedValue(h)
 	return fuse.OK
 }
 
-// openMode takes the request that opens the handle, which is nil for one that is taken over.
+// openMode says how a handle is opened. in is nil for one that is being restored.
 func (f *filesystem) openMode(h *handle, in *fuse.InHeader) vfs.OpenMode {
 	flags := h.flags
 	access := flags & syscall.O_ACCMODE
@@ -54,7 +54,7 @@ func (f *filesystem) openMode(h *handle, in *fuse.InHeader) vfs.OpenMode {
 		NonBlocking:   flags&syscall.O_NONBLOCK != 0,
 		User:          h.user,
 		DeleteRefusal: f.checkDeleter(h, in),
-		Journal:       h.saved.journal,
+		Journal:       h.journal,
 	}
 }
 
@@ -142,8 +142,7 @@ func (f *filesystem) release(h *handle, in *fuse.InHeader) {
 	h.claim.Release()
 	h.readMu.Unlock()
 	f.removals.close(h)
-	f.locks.unlock(h)
-	f.posixLocks.remove(h, func(l *posixLock) bool { return l.handle == h })
+	f.locks.releaseAll(h)
 	if in != nil {
 		f.detachPages(h.node)
 	}

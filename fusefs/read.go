@@ -60,7 +60,7 @@ func (f *filesystem) fill(ctx context.Context, h *handle, in *fuse.ReadIn, p []b
 	return h.node.size.fill(in.Pid, position, len(p), func() (int, error) { return h.Reader.Fill(ctx, p, position) })
 }
 
-// showSize tells a reader that starts out what fstat may have told its program. It needs readMu.
+// showSize comes before a read. At offset 0 it gives the reader the size that its program may have got from fstat. It needs readMu.
 func (h *handle) showSize(in *fuse.ReadIn) {
 	if ender, ok := h.Reader.(vfs.Ender); ok && in.Offset == 0 {
 		size, _ := h.node.size.get()

@@ -36,6 +36,18 @@ func (f *filesystem) refuse(user uint32, path string, err error) fuse.Status {
 	return fuse.Status(errno)
 }
 
+// refuseOnce is refuse for a handle, whose errors tend to repeat.
+func (f *filesystem) refuseOnce(h *handle, err error) fuse.Status {
+	if err == nil {
+		return fuse.OK
+	}
+	text := err.Error()
+	if last := h.reported.Swap(&text); last != nil && *last == text {
+		return fuse.Status(errnoOf(err))
+	}
+	return f.refuse(h.user, h.node.Path(), err)
+}
+
 // miss is refuse for a lookup or a stat that failed. It does not report a name that is merely absent,
 // unless the error has a hint, or one in a deleted topic, which the kernel will look up afresh.
 func (f *filesystem) miss(user uint32, at *node, name string, err error) fuse.Status {

@@ -8,13 +8,14 @@ import (
 
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/keeper"
 	"topicfs/internal/vfs"
 )
 
 // After a crash the kernel sends every unanswered request again. The server that crashed may
 // have done some or all of its work, and this file keeps that from being done twice.
 
-// unlessDone passes over the error that a change to a name gets when it has been made already.
+// unlessDone ignores the error that a resent change to a name gets if the crashed server had made it.
 // The kernel looked the name up under the folder's lock, so nobody else can have made it.
 func unlessDone(in *fuse.InHeader, err error, done fault.Kind) error {
 	if kernel.IsResent(in) && errors.Is(err, done) {
@@ -36,26 +37,27 @@ func (f *filesystem) beginWrite(h *handle, in *fuse.InHeader, p []byte) (skip in
 	if in == nil {
 		return 0, nil
 	}
-	request, earlier := kernel.RequestID(in), h.saved.halfDone
+	request, earlier := kernel.RequestID(in), h.halfDone
 	if earlier.request == request {
-		if h.saved.halfDone = (halfDone{}); earlier.inDoubt {
+		h.halfDone = halfDone{}
+		if earlier.inDoubt {
 			return 0, f.giveUpWrite(h, request, p)
 		}
 		skip = h.Writer.Skip(p, earlier.stored)
 	}
-	h.saved.journal.Start(request, h.saved.version)
+	h.journal.Start(request, h.version)
 	return skip, nil
 }
 
 func (f *filesystem) giveUpWrite(h *handle, request uint64, p []byte) error {
 	const cause = "the server crashed while a write was on its way to the cluster"
-	f.loseWrite(h, p, cause)
-	h.saved.lastWrite = writeReply{request: request, status: fuse.EIO}
+	f.discardWrite(h, p, cause)
+	h.lastWrite = writeReply{request: request, status: fuse.EIO}
 	return fault.Damaged.Errorf("%s, so its records may or may not be stored", cause).
 		Remedy("go on writing; if that write began or ended in mid-line, what follows it up to a newline is set aside")
 }
 
-func (f *filesystem) loseWrite(h *handle, p []byte, cause string) {
+func (f *filesystem) discardWrite(h *handle, p []byte, cause string) {
 	if fragment := h.Writer.DiscardWrite(p); len(fragment) > 0 {
 		f.tree.Drop(h.user, h.node, fragment, cause)
 	}
@@ -66,9 +68,9 @@ func (f *filesystem) loseWrite(h *handle, p []byte, cause string) {
 func (f *filesystem) settleAbandoned(request uint64) {
 	for h := range f.handles.all() {
 		h.writeMu.Lock()
-		if h.Writer != nil && h.saved.halfDone.request == request {
-			h.saved.halfDone = halfDone{}
-			f.refuseOnce(h, f.giveUpWrite(h, request, []byte("the start of a line"))) // its bytes are gone
+		if h.Writer != nil && h.halfDone.request == request {
+			h.halfDone = halfDone{}
+			f.refuseOnce(h, f.giveUpWrite(h, request, []byte("the start of a line"))) // its bytes are gone, so assume that it ended in mid-line
 			h.save()
 		}
 		h.writeMu.Unlock()
@@ -79,7 +81,7 @@ const suspectCause = "the server crashed twice in a row while it worked on this 
 
 // isSuspect reports whether a request may be what kills each server, so that its work must not be tried again. in may be nil.
 func (f *filesystem) isSuspect(in *fuse.InHeader) bool {
-	return in != nil && f.conn.Crashes(in) >= kernel.MaxCrashes
+	return in != nil && f.conn.Crashes(in) >= keeper.MaxCrashes
 }
 
 func errSuspect() error {
@@ -87,7 +89,7 @@ func errSuspect() error {
 		Remedy("the daemon's log says how the servers ended; if this call changes a name or a setting, see whether it took effect")
 }
 
-// Refuse answers a suspect that has stored no records.
+// Refuse answers a request that has crashed too many servers, and is not one that may have stored records.
 func (f *filesystem) Refuse(in *fuse.InHeader, child string) fuse.Status {
 	f.undoEarlierOpen(in)
 	n := f.nodes.use(in.NodeId)
@@ -98,23 +100,23 @@ func (f *filesystem) Refuse(in *fuse.InHeader, child string) fuse.Status {
 	return f.refuse(in.Uid, vfs.Join(n.Path(), child), errSuspect())
 }
 
-// readOnce is Read, but for receipts, which a read takes away. It needs readMu.
+// readOnce is Reader.Read. A read of receipts takes them away, so they are saved in case the READ is sent again. It needs readMu.
 func (h *handle) readOnce(ctx context.Context, in *fuse.ReadIn, p []byte) (int, error) {
-	if h.saved.place == nil || !h.HasReceipts() {
+	if h.records.place == nil || !h.HasReceipts() {
 		return h.Reader.Read(ctx, p, int64(in.Offset))
 	}
 	h.writeMu.Lock()
 	defer h.writeMu.Unlock()
 	request := kernel.RequestID(&in.InHeader)
-	if h.saved.lastRead == request {
-		_, receipts := h.saved.place.Load()
+	if h.lastRead == request {
+		_, receipts := h.records.place.Load()
 		return copy(p, receipts), nil
 	}
 	n, err := h.Reader.Read(ctx, p, int64(in.Offset))
 	if n > 0 {
-		h.saved.place.Fields()
-		h.saved.place.Save(p[:n])
-		h.saved.lastRead = request
+		h.records.place.Fields()
+		h.records.place.Save(p[:n])
+		h.lastRead = request
 		h.save()
 	}
 	return n, err

@@ -1,9 +1,9 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"maps"
 	"slices"
 	"syscall"
@@ -11,7 +11,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/engine"
 	"topicfs/fusefs/internal/inotify"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
@@ -24,19 +23,12 @@ import (
 // given out again while the kernel still has it.
 const nodeIDsShift, serialsShift = 40, 32
 
-func (m *savedMount) load() error {
-	fields, _ := m.record.Load()
-	if fields == nil {
+func (m *savedMount) load(record *savestate.Record) error {
+	if _, found := record.Decode(m.fields); !found {
 		return fault.NotPermitted.Errorf("the state of the open files does not say where they are mounted")
 	}
-	m.mountpoint, m.device = fields.Text(), fields.Text()
-	m.rootAccess = engine.Access{UID: uint32(fields.Uint()), GID: uint32(fields.Uint()), Mode: fs.FileMode(fields.Uint())}
-	m.servers = fields.Uint() + 1
-	for range fields.Count() {
-		if thread := uint32(fields.Uint()); inotify.Runs(thread) {
-			m.helpers = append(m.helpers, thread)
-		}
-	}
+	m.servers++
+	m.helpers = slices.DeleteFunc(m.helpers, func(thread uint32) bool { return !inotify.Runs(thread) })
 	return nil
 }
 
@@ -48,105 +40,120 @@ func (s *Server) takeOver(session *keeper.Session) {
 	f.helper.Former = slices.Clone(s.helpers)
 	f.helper.OnStart = func(thread uint32) {
 		s.helpers = append(s.helpers, thread)
-		s.save()
+		s.record.Encode(s.fields)
 	}
 	if f.conn.CanResend() {
 		f.helper.Keeper = session.Keeper
 	}
-	s.save()
+	s.record.Encode(s.fields)
 	session.OnLeave(f.conn.Suspend)
 	if session.Succeeds() {
 		f.restore()
 	}
 }
 
-// savedFiles is some of the nodes that a predecessor left, and their handles.
-type savedFiles struct {
-	nodes   map[uint64]*savestate.Record
-	handles map[uint64]map[uint64]*savestate.Record // by node, and then by their own ids
+// inheritedNode is a node that a predecessor left, with its open handles.
+type inheritedNode struct {
+	savedNode
+	id      uint64
+	record  *savestate.Record // nil for the root
+	handles []inheritedHandle
+}
+
+type inheritedHandle struct {
+	savedHandle
+	id     uint64
+	record *savestate.Record
+	// rest and data are what its Reader or Writer saved.
+	rest *savestate.Decoder
+	data []byte
+}
+
+// hasUnfinishedBytes reports whether data is the start of a line or a value, which is to be set aside if the handle is given up.
+func (h inheritedHandle) hasUnfinishedBytes() bool {
+	return len(h.data) > 0 && h.flags&syscall.O_ACCMODE != syscall.O_RDONLY
 }
 
 func (f *filesystem) restore() {
-	all := savedFiles{f.nodes.state.Records(savestate.Node), f.reserveSlots()}
-	own := savedFiles{map[uint64]*savestate.Record{fuse.FUSE_ROOT_ID: nil}, all.handles}
-	for id, record := range all.nodes {
-		if fields, _ := record.Load(); tree.IsAboutMount(decodeNode(fields).path) {
-			own.nodes[id] = record
-			delete(all.nodes, id)
+	// The root and .topicfs/ need no source, so they can answer even while a cluster is away.
+	var inTopics []*inheritedNode
+	for _, n := range f.loadNodes() {
+		if n.id == fuse.FUSE_ROOT_ID || tree.IsAboutMount(n.path) {
+			f.restoreNode(n)
+		} else {
+			inTopics = append(inTopics, n)
 		}
 	}
-	f.restoreFiles(own)
 	if f.onCluster {
-		f.restoreLater(all)
+		f.restoreLater(inTopics)
 	} else {
-		f.finishRestoring(all)
+		f.finishRestoring(inTopics)
 	}
 }
 
-// reserveSlots keeps new handles out of the slots of the saved ones, which it returns.
-func (f *filesystem) reserveSlots() map[uint64]map[uint64]*savestate.Record {
-	table, byNode, taken := &f.handles, map[uint64]map[uint64]*savestate.Record{}, map[uint64]bool{}
+// loadNodes also keeps new handles out of the slots of the saved ones. The nodes are in the order of
+// their making, so that the newest one of a name is restored last, and keeps the name.
+func (f *filesystem) loadNodes() []*inheritedNode {
+	nodes := map[uint64]*inheritedNode{fuse.FUSE_ROOT_ID: {id: fuse.FUSE_ROOT_ID}}
+	for id, record := range f.nodes.state.Records(savestate.Node) {
+		nodes[id] = &inheritedNode{id: id, record: record}
+		record.Decode(nodes[id].fields)
+	}
 	f.reopened = map[uint64]uint64{}
+	var ids []uint64
 	for id, record := range f.nodes.state.Records(savestate.Handle) {
-		if id&slotMask >= uint64(len(table.slots)) {
+		h := inheritedHandle{id: id, record: record}
+		h.rest, h.data = record.Load()
+		h.fields(h.rest.Codec())
+		if n := nodes[h.nodeID]; n != nil && id&slotMask < uint64(len(f.handles.slots)) {
+			n.handles, ids, f.reopened[h.openedBy] = append(n.handles, h), append(ids, id), id
+		} else {
 			record.Remove()
-			continue
-		}
-		fields, _ := record.Load()
-		head := decodeHandle(fields)
-		if byNode[head.node] == nil {
-			byNode[head.node] = map[uint64]*savestate.Record{}
-		}
-		byNode[head.node][id], f.reopened[head.openedBy], taken[id&slotMask] = record, id, true
-		table.used = max(table.used, id&slotMask+1)
-	}
-	for slot := range table.used {
-		if !taken[slot] {
-			table.free = append(table.free, slot)
 		}
 	}
-	return byNode
+	f.handles.reserveInherited(ids)
+	return slices.SortedFunc(maps.Values(nodes), func(a, b *inheritedNode) int { return cmp.Compare(a.id, b.id) })
 }
 
-func (f *filesystem) finishRestoring(saved savedFiles) {
-	f.restoreFiles(saved)
-	// What nobody has asked for belongs to handles that were being released, or are lost.
-	for _, handles := range saved.handles {
-		for id, record := range handles {
-			record.Remove()
-			f.handles.remove(id)
-		}
+func (f *filesystem) finishRestoring(nodes []*inheritedNode) {
+	for _, n := range nodes {
+		f.restoreNode(n)
 	}
-	for _, kind := range []savestate.Kind{savestate.Content, savestate.Reader, savestate.Lock, savestate.PosixLocks, savestate.Append, savestate.Restoring} {
+	// What nobody has asked for belongs to handles that were being released, or are lost.
+	for _, kind := range []savestate.Kind{
+		savestate.Content, savestate.Reader, savestate.Lock, savestate.PosixLocks, savestate.Append, savestate.Restoring,
+	} {
 		for _, record := range f.nodes.state.Records(kind) {
 			record.Remove()
 		}
 	}
-	f.retries.forgetFor(time.Second)
+	f.staleOpens.assumeLastFor(time.Second)
 }
 
-// restoreFiles takes the handles that it restores out of saved.
-func (f *filesystem) restoreFiles(saved savedFiles) {
-	// In the order of their making, so that the newest of a name keeps it.
-	for _, id := range slices.Sorted(maps.Keys(saved.nodes)) {
-		attempt := f.beginAttempt(id)
-		if n := f.restoreNode(id, saved.nodes[id], attempt); n != nil {
-			for handleID, record := range saved.handles[id] {
-				f.restoreHandle(handleID, f.nodes.use(id), record, attempt)
-			}
-			if delete(saved.handles, id); attempt.givesUpHandles() {
-				f.nodes.unname(n.dentry)
-			} else {
-				f.watch(context.Background(), n, true)
-			}
-			f.nodes.done(n)
+func (f *filesystem) restoreNode(old *inheritedNode) {
+	attempt := f.beginAttempt(old.id)
+	if n := f.findAgain(old, attempt); n != nil {
+		for _, h := range old.handles {
+			f.restoreHandle(h, f.nodes.use(n.id), attempt)
 		}
-		attempt.end()
+		if attempt.givesUpHandles() {
+			f.nodes.unname(n.dentry)
+		} else {
+			f.watch(context.Background(), n, true)
+		}
+		f.nodes.done(n)
+	} else {
+		old.record.Remove()
+		for _, h := range old.handles {
+			h.record.Remove()
+			f.handles.remove(h.id)
+		}
 	}
+	attempt.end() // not deferred, since a panic must stay counted
 }
 
-// attempt is one at restoring a node, which may itself be what kills each server. After two
-// crashes in it the node's handles are given up, and after three the node.
+// attempt is one try at restoring a node, which may itself be what crashes each server. After
+// keeper.MaxCrashes crashes during it, the node's handles are given up, and after one more the node.
 type attempt struct {
 	record  *savestate.Record
 	crashes int
@@ -154,167 +161,119 @@ type attempt struct {
 	reported bool
 }
 
+func (a *attempt) fields(c savestate.Codec) {
+	savestate.Int(c, &a.crashes)
+	c.Bool(&a.reported)
+}
+
+// beginAttempt counts a crash in advance, and end takes that back.
 func (f *filesystem) beginAttempt(node uint64) attempt {
-	a, session := attempt{record: f.nodes.state.Record(savestate.Restoring, node)}, f.session
-	if fields, _ := a.record.Load(); fields != nil {
-		if a.crashes, a.reported = int(fields.Int()), fields.Bool(); !a.reported && session.Cause != keeper.Crash {
-			a.crashes = 0
-		}
+	a := attempt{record: f.nodes.state.Record(savestate.Restoring, node)}
+	a.record.Decode(a.fields)
+	if !a.reported && f.session.Cause != keeper.Crash { // the last try was cut short by a reload
+		a.crashes = 0
 	}
-	a.save(a.crashes+1, a.reported)
+	next := attempt{crashes: a.crashes + 1, reported: a.reported}
+	a.record.Encode(next.fields)
 	if a.givesUpHandles() && !a.reported {
-		session.GaveUp()
+		f.session.GaveUp()
 	}
 	return a
 }
 
-func (a attempt) givesUpHandles() bool { return a.crashes >= keeper.MaxCrashes }
+func (a *attempt) givesUpHandles() bool { return a.crashes >= keeper.MaxCrashes }
 
-func (a attempt) save(crashes int, reported bool) {
-	fields := a.record.Fields()
-	fields.Int(int64(crashes))
-	fields.Bool(reported)
-	a.record.Save()
-}
-
-func (a attempt) end() {
+func (a *attempt) end() {
 	if a.givesUpHandles() {
-		a.save(a.crashes, true) // or the next server would try them again
+		a.reported = true
+		a.record.Encode(a.fields) // or the next server would try them again
 	} else {
 		a.record.Remove()
 	}
 }
 
-type nodeFields struct {
-	at             dentry
-	path           string
-	inode, lookups uint64
-}
-
-func decodeNode(d *savestate.Decoder) nodeFields {
-	return nodeFields{dentry{d.Uint(), d.Text()}, d.Text(), d.Uint(), d.Uint()}
-}
-
-// restoreNode gives a node its old id if its path still means the same. Otherwise the kernel gets ESTALE for it.
-// The caller becomes its user.
-func (f *filesystem) restoreNode(id uint64, record *savestate.Record, a attempt) *node {
-	if id == fuse.FUSE_ROOT_ID {
-		return f.nodes.use(id)
+// findAgain gives a node its old id if its path still means the same file, and makes the caller its user.
+// Otherwise it returns nil, and the kernel will get ESTALE for that id.
+func (f *filesystem) findAgain(old *inheritedNode, a attempt) *node {
+	if old.id == fuse.FUSE_ROOT_ID {
+		return f.nodes.use(old.id)
 	}
-	fields, _ := record.Load()
-	saved := decodeNode(fields)
-	var found vfs.Node
-	err := errFatalToRestore()
 	if a.crashes > keeper.MaxCrashes {
-		f.tree.Report(saved.path, err)
-	} else {
-		err = f.persist(func(ctx context.Context) (err error) {
-			found, err = f.tree.Walk(ctx, saved.path)
-			return err
-		})
+		f.tree.Report(old.path, errFatalToRestore())
+		return nil
 	}
-	if err != nil || found.Inode() != saved.inode {
-		record.Remove()
+	var found vfs.Node
+	err := f.persist(func(ctx context.Context) (err error) {
+		found, err = f.tree.Walk(ctx, old.path)
+		return err
+	})
+	if err != nil || found.Inode() != old.inode {
 		return nil
 	}
 	var content vfs.Content
 	if file, ok := found.(vfs.File); ok {
 		content = vfs.LoadLater(file)
 	}
-	n, t := newNode(found, saved.at, content), f.nodes
-	n.id, n.users, n.lookups, n.saved.record = id, 1, saved.lookups, record
+	n, t := newNode(found, old.at, content), f.nodes
+	n.id, n.users, n.lookups, n.records.node = old.id, 1, old.lookups, old.record
 	n.size.inherited, n.size.padded = true, true
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.byID[id], t.byDentry[saved.at] = n, n; n.isEvictable() {
+	t.byID[n.id], t.byDentry[n.dentry] = n, n
+	if n.isEvictable() {
 		n.evictable = t.evictable.PushBack(n)
 	}
 	return n
 }
 
 func errFatalToRestore() error {
-	return fault.Stale.Errorf("two servers in a row crashed while they took this open file over, so it is given up").Remedy("open the file again")
-}
-
-// handleFields is the first of a handle's fields.
-type handleFields struct {
-	node              uint64
-	user, flags       uint32
-	version, openedBy uint64
-}
-
-func decodeHandle(d *savestate.Decoder) handleFields {
-	return handleFields{d.Uint(), uint32(d.Uint()), uint32(d.Uint()), d.Uint(), d.Uint()}
+	return fault.Stale.Errorf("two servers in a row crashed while they took this open file over, so it is given up").
+		Remedy("open the file again")
 }
 
 // restoreHandle takes over the caller's use of the node.
-func (f *filesystem) restoreHandle(id uint64, n *node, record *savestate.Record, a attempt) {
-	fields, data := record.Load()
-	head := decodeHandle(fields)
-	h := f.newHandle(id, n, head.user)
+func (f *filesystem) restoreHandle(old inheritedHandle, n *node, a attempt) {
+	h := f.newHandle(old.id, n, old.user)
 	defer f.handles.put(h)
-	s := &h.saved
-	f.attachRecords(h)
-	f.setFlags(h, head.flags)
-	s.record, s.version, s.openedBy, s.backingID = record, head.version, head.openedBy, int32(fields.Uint())
-	s.lastWrite, s.lastRead = writeReply{fields.Uint(), int(fields.Uint()), fuse.Status(fields.Uint())}, fields.Uint()
-	s.halfDone = halfDone{request: fields.Uint(), stored: int(fields.Uint())}
-	h.author = author{owner: fields.Uint(), pid: int(fields.Uint()), killedEarly: syscall.Signal(fields.Uint())}
-	s.halfDone.inDoubt = fields.Bool()
-	closed := fields.Bool()
+	h.savedHandle = old.savedHandle
+	f.setFlags(h, old.flags)
+	f.attachRecords(h, old.record)
 	n.opens.Add(1)
-	n.saved.handles++
+	n.records.handles++
 	switch file, isFile := n.Node.(vfs.File); {
 	case !isFile:
-		h.restoreListing()
+		h.listing.load(h.records.place)
+		h.claim.Force(h.listing.bytes())
 	case a.givesUpHandles():
 		h.Reader, n.content = vfs.Lost{Err: errFatalToRestore()}, vfs.Lost{Err: errFatalToRestore()}
 		if !a.reported {
 			f.tree.ReportTo(h.user, n.Path(), errFatalToRestore())
 		}
-		if !a.reported && len(data) > 0 && h.flags&syscall.O_ACCMODE != syscall.O_RDONLY && n.Topic() != nil {
-			f.tree.Drop(h.user, n, data, "its descriptor was given up")
+		if !a.reported && old.hasUnfinishedBytes() && n.Topic() != nil {
+			f.tree.Drop(h.user, n, old.data, "its descriptor was given up")
 		}
 	default:
-		f.reopen(h, file, vfs.SavedHandle{Mode: f.openMode(h, nil), Fields: fields, Data: data, Place: s.place})
+		f.reopen(h, file, vfs.SavedHandle{Mode: f.openMode(h, nil), Fields: old.rest, Data: old.data, Place: h.records.place})
 	}
-	f.restoreLocks(h)
+	f.locks.restore(h)
 	if h.Writer == nil {
 		return
 	}
-	if closed && h.Writer.Pending() {
+	if h.closed && h.Writer.Pending() {
 		h.closedAt = time.Now()
 		f.barrier.set(h, false)
 	}
-	h.takeInJournal()
+	h.readJournal()
 	h.save()
 }
 
-func (f *filesystem) restoreLocks(h *handle) {
-	if fields, _ := h.saved.lock.Load(); fields != nil {
-		f.locks.try(h, uint32(fields.Uint()))
-	}
-	if fields, _ := h.saved.posixLocks.Load(); fields != nil {
-		// Putting a lock saves the record anew, so all are read first.
-		locks := make([]posixLock, fields.Count())
-		for i := range locks {
-			locks[i] = posixLock{handle: h, owner: fields.Uint(), pid: uint32(fields.Uint()), kind: uint32(fields.Uint())}
-		}
-		f.posixLocks.mu.Lock()
-		defer f.posixLocks.mu.Unlock()
-		for _, lock := range locks {
-			f.posixLocks.put(lock)
-		}
-	}
-}
-
-// reopen leaves a handle that cannot be restored in place, so that it keeps its lock and gives its error.
+// reopen restores a file's Reader and Writer. If that fails the handle stays, so that it keeps its lock and each read gives the error.
 func (f *filesystem) reopen(h *handle, file vfs.File, saved vfs.SavedHandle) {
 	n, fields := h.node, *saved.Fields
-	if n.saved.content == nil {
-		n.saved.content = f.nodes.state.Record(savestate.Content, n.id)
+	if n.records.content == nil {
+		n.records.content = f.nodes.state.Record(savestate.Content, n.id)
 		if err := f.persist(func(ctx context.Context) (err error) {
-			n.content, err = vfs.RestoreContent(ctx, file, n.saved.content)
+			n.content, err = vfs.RestoreContent(ctx, file, n.records.content)
 			return err
 		}); err != nil {
 			n.content = vfs.Lost{Err: errLost(err)}
@@ -335,7 +294,7 @@ func (f *filesystem) reopen(h *handle, file vfs.File, saved vfs.SavedHandle) {
 		}
 	}
 	if _, ok := h.Reader.(vfs.DiskReader); ok {
-		n.backing.handles, n.backing.id = n.backing.handles+1, h.saved.backingID
+		n.backing.handles, n.backing.id = n.backing.handles+1, h.backingID
 	}
 }
 
@@ -346,27 +305,15 @@ func errLost(cause error) error {
 	return fault.Stale.Errorf("a new server could not take the open file over: %v", cause)
 }
 
-func (h *handle) restoreListing() {
-	fields, data := h.saved.place.Load()
-	if fields == nil {
-		return
-	}
-	h.listing.at = fields.Uint()
-	for entries := savestate.Decoder(data); len(entries) > 0; {
-		h.listing.entries = append(h.listing.entries, vfs.Entry{Name: entries.Text(), Folder: entries.Bool(), Inode: entries.Uint()})
-	}
-	h.claim.Force(h.listing.bytes())
-}
-
-// takeInJournal notes what the request that was under way has stored, for when it is sent again.
-func (h *handle) takeInJournal() {
-	j, earlier := h.saved.journal, h.saved.halfDone
-	if j.Version != h.saved.version || j.Stored == 0 && !j.InDoubt {
+// readJournal notes what the request that was under way has stored, for when it is sent again.
+func (h *handle) readJournal() {
+	j, earlier := h.journal, h.halfDone
+	if j.Version != h.version || j.Stored == 0 && !j.InDoubt {
 		return
 	}
 	if earlier.request != j.Request {
 		earlier = halfDone{}
 	}
-	h.saved.halfDone = halfDone{request: j.Request, stored: earlier.stored + j.Stored, inDoubt: j.InDoubt}
+	h.halfDone = halfDone{request: j.Request, stored: earlier.stored + j.Stored, inDoubt: j.InDoubt}
 	j.Receipts(h.AddReceipt)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -27,19 +26,14 @@ type laterNodes struct {
 	done    chan struct{}
 
 	mu      sync.Mutex
-	failure *restoreFailure // the next one
-	// then is what has happened to the nodes meanwhile.
-	then []func()
-	// unfinished is what their writers hold, by handle, in case the mount ends first.
-	unfinished map[uint64]unfinishedWrite
+	failure *restoreFailure // the one that the next failed try will fill in
+	// postponed is what must be done to the nodes once they are there.
+	postponed []func()
+	// nodes is kept so that unfinished bytes can be set aside if the mount ends first.
+	nodes []*inheritedNode
 }
 
-type unfinishedWrite struct {
-	path  string
-	bytes []byte
-}
-
-// restoreFailure is a try that has found the cluster away. Its other fields are set before known is closed.
+// restoreFailure is a try that could not reach the cluster. Its other fields are set before known is closed.
 type restoreFailure struct {
 	known chan struct{}
 	began time.Time
@@ -47,35 +41,29 @@ type restoreFailure struct {
 	next  *restoreFailure
 }
 
-func (f *filesystem) restoreLater(saved savedFiles) {
+func (f *filesystem) restoreLater(nodes []*inheritedNode) {
 	l := &f.later
-	l.ids, l.done, l.failure = map[uint64]bool{}, make(chan struct{}), &restoreFailure{known: make(chan struct{})}
-	l.unfinished = map[uint64]unfinishedWrite{}
-	for id, node := range saved.nodes {
-		l.ids[id] = true
-		for handle, record := range saved.handles[id] {
-			if fields, data := record.Load(); len(data) > 0 && decodeHandle(fields).flags&syscall.O_ACCMODE != syscall.O_RDONLY {
-				fields, _ = node.Load()
-				l.unfinished[handle] = unfinishedWrite{decodeNode(fields).path, data}
-			}
-		}
+	l.nodes, l.ids = nodes, map[uint64]bool{}
+	l.done, l.failure = make(chan struct{}), &restoreFailure{known: make(chan struct{})}
+	for _, n := range nodes {
+		l.ids[n.id] = true
 	}
 	l.pending.Store(true)
 	go func() {
-		// Until the cluster has answered, a refusal may be about the login and not about a file.
+		// First wait for any answer from the cluster. Until then an error may come from the login, and is no reason to give a file up.
 		_ = f.persist(func(ctx context.Context) error {
 			if _, err := f.tree.Root().List(ctx); err != nil {
 				return fault.Timeout.Errorf("%w", err)
 			}
 			return nil
 		})
-		f.finishRestoring(saved)
+		f.finishRestoring(nodes)
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		for _, apply := range l.then {
+		for _, apply := range l.postponed {
 			apply()
 		}
-		l.then, l.unfinished = nil, nil
+		l.postponed, l.nodes = nil, nil
 		l.pending.Store(false)
 		close(l.done)
 	}()
@@ -90,7 +78,7 @@ func (f *filesystem) persist(step func(context.Context) error) error {
 	for ; ; time.Sleep(retryPause) {
 		began := time.Now()
 		err := step(f.requestContext(nil))
-		// A source is closed when this server makes way for the next, which needs all that was saved.
+		// fault.Closed means that this server is making way for the next. Giving up then would remove records which that one needs.
 		if !errors.Is(err, fault.Timeout) && !errors.Is(err, fault.Closed) {
 			return err
 		}
@@ -111,7 +99,7 @@ func (l *laterNodes) postpone(id uint64, apply func()) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.pending.Load() {
-		l.then = append(l.then, apply)
+		l.postponed = append(l.postponed, apply)
 	}
 	return l.pending.Load()
 }
@@ -126,13 +114,15 @@ func (l *laterNodes) await(timeout time.Duration) {
 	}
 }
 
-// dropUnrestored sets aside what the writers hold whose handles have yet to be restored.
+// dropUnrestored sets aside the unfinished bytes of the handles that have yet to be restored.
 func (f *filesystem) dropUnrestored() (err error) {
 	f.later.mu.Lock()
 	defer f.later.mu.Unlock()
-	for handle, write := range f.later.unfinished {
-		if f.handles.get(handle) == nil {
-			err = errors.Join(err, f.tree.DropUnrestored(write.path, write.bytes))
+	for _, n := range f.later.nodes {
+		for _, h := range n.handles {
+			if h.hasUnfinishedBytes() && f.handles.get(h.id) == nil {
+				err = errors.Join(err, f.tree.DropUnrestored(n.path, h.data))
+			}
 		}
 	}
 	return err
@@ -140,7 +130,7 @@ func (f *filesystem) dropUnrestored() (err error) {
 
 func (f *filesystem) Restoring() bool { return f.later.pending.Load() }
 
-// AwaitRestored also holds back new lookups, since files that are open may hold locks.
+// AwaitRestored holds back every request about a topic, even a new lookup, since the handles to be restored may hold locks.
 func (f *filesystem) AwaitRestored(cancel <-chan struct{}, in *fuse.InHeader, child string, mayFail bool) fuse.Status {
 	l := &f.later
 	if n := f.nodes.use(in.NodeId); n != nil {
@@ -166,6 +156,7 @@ func (f *filesystem) AwaitRestored(cancel <-chan struct{}, in *fuse.InHeader, ch
 			cancelled = true
 		}
 	}
+	// A resent change may have been carried out, so it must not end with EINTR, after which its caller would repeat it.
 	if request := kernel.RequestID(in); kernel.IsResent(in) && !kernel.IsRestartable(in) && f.conn.IsStopped(in) {
 		if !l.postpone(in.NodeId, func() { f.settleAbandoned(request) }) {
 			return fuse.OK

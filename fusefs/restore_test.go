@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/engine"
+	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/savestate"
 	"topicfs/internal/keeper"
 	"topicfs/internal/vfs/tree"
@@ -30,8 +31,8 @@ func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 	require.NoError(t, err)
 	defer e.Close()
 
-	mount := savedMount{record: session.State().Record(savestate.Mount, 0)}
-	require.NoError(t, mount.load())
+	var mount savedMount
+	require.NoError(t, mount.load(session.State().Record(savestate.Mount, 0)))
 	assert.Equal(t, "mnt", filepath.Base(mount.mountpoint))
 	f := newFilesystem(tree.New(e, tree.Options{}), session, mount.rootAccess, nil)
 	f.mountFlags = syscall.MS_RDONLY // so that nothing is watched
@@ -52,7 +53,8 @@ func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 	assert.Equal(t, "\ttwo\n", read("t/1/offset/0-0.kv", 0))
 	assert.Equal(t, "2 0\n2 1\n", read("w/2/append.receipts", 0))
 	assert.Equal(t, "new\n", read("kv/keys/k", 0))
-	assert.NotNil(t, f.locks.try(&handle{node: open["kv/keys/k"].node}, syscall.F_RDLCK), "the key is still locked")
+	_, locked := f.locks.conflict(flockOf(&handle{node: open["kv/keys/k"].node}, syscall.F_RDLCK))
+	assert.True(t, locked)
 	require.Contains(t, open, "w")
 	assert.NotEmpty(t, open["w"].listing)
 
@@ -80,4 +82,33 @@ func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 	require.NoError(t, topic.Append(ctx, 3, &engine.Record{Value: []byte("another's")}))
 	require.ErrorIs(t, write("w/3/append.at-0", "third\n"), engine.ErrExists)
 	assert.Equal(t, []string{"first", "second", "another's"}, values(3))
+}
+
+// A release must also write what its predecessor can read, since a failed reload brings that one back.
+func TestRecordsAreWrittenAsVersion1HasThem(t *testing.T) {
+	content, err := os.ReadFile("testdata/state-1/state")
+	require.NoError(t, err)
+	file, err := ipc.NewMemoryFile("state")
+	require.NoError(t, err)
+	defer file.Close()
+	_, err = file.Write(content)
+	require.NoError(t, err)
+	state, err := savestate.OpenState(file, nil)
+	require.NoError(t, err)
+	for kind, fields := range map[savestate.Kind]func(savestate.Codec){
+		savestate.Mount: new(savedMount).fields, savestate.Node: new(savedNode).fields,
+		savestate.Handle: new(savedHandle).fields, savestate.Lock: new(fileLock).flockFields,
+	} {
+		records := state.Records(kind)
+		require.NotEmpty(t, records, "kind %d", kind)
+		for _, record := range records {
+			rest, _ := record.Load()
+			saved := []byte(*rest)
+			fields(rest.Codec())
+			var written savestate.Encoder
+			fields(written.Codec())
+			assert.Equal(t, saved, append([]byte(written), *rest...), "kind %d", kind)
+			assert.True(t, kind == savestate.Handle || len(*rest) == 0, "only a handle's Reader or Writer adds fields")
+		}
+	}
 }

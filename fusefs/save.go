@@ -1,7 +1,6 @@
 package fusefs
 
 import (
-	"slices"
 	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -9,16 +8,14 @@ import (
 	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/savestate"
-	"topicfs/internal/keeper"
 	"topicfs/internal/vfs"
 )
 
-// This file keeps the savestate.State current, always before the reply that depends on it.
-// restore.go reads it back, field by field in the same order. Without a keeper every record is nil.
+// This file keeps the savestate.State current, always before the reply that depends on it, and restore.go reads it back.
+// Each record's fields method gives its format. A field may be added only at the end. Without a keeper every record is nil.
 
 // savedMount is what a successor cannot find out for itself, since it must not touch the mount.
 type savedMount struct {
-	record     *savestate.Record
 	mountpoint string
 	device     string // tells this mount from a later one in the same place
 	rootAccess engine.Access
@@ -26,23 +23,34 @@ type savedMount struct {
 	helpers    []uint32 // the threads of their helpers and of this one's
 }
 
-func (m *savedMount) save() {
-	fields := m.record.Fields()
-	fields.Text(m.mountpoint)
-	fields.Text(m.device)
-	fields.Uint(uint64(m.rootAccess.UID))
-	fields.Uint(uint64(m.rootAccess.GID))
-	fields.Uint(uint64(m.rootAccess.Mode))
-	fields.Uint(m.servers)
-	fields.Int(int64(len(m.helpers)))
-	for _, thread := range m.helpers {
-		fields.Uint(uint64(thread))
+func (m *savedMount) fields(c savestate.Codec) {
+	c.Text(&m.mountpoint)
+	c.Text(&m.device)
+	savestate.Int(c, &m.rootAccess.UID)
+	savestate.Int(c, &m.rootAccess.GID)
+	savestate.Int(c, &m.rootAccess.Mode)
+	savestate.Int(c, &m.servers)
+	for i := range savestate.Len(c, &m.helpers) {
+		savestate.Int(c, &m.helpers[i])
 	}
-	m.record.Save()
 }
 
 type savedNode struct {
-	record *savestate.Record // under the table's lock
+	at             dentry
+	path           string
+	inode, lookups uint64
+}
+
+func (n *savedNode) fields(c savestate.Codec) {
+	savestate.Int(c, &n.at.parent)
+	c.Text(&n.at.name)
+	c.Text(&n.path)
+	savestate.Int(c, &n.inode)
+	savestate.Int(c, &n.lookups)
+}
+
+type nodeRecords struct {
+	node *savestate.Record // under the table's lock
 
 	mu      sync.Mutex
 	handles int
@@ -54,48 +62,74 @@ func (t *nodeTable) save(n *node) {
 	if t.state == nil {
 		return
 	}
-	if n.saved.record == nil {
-		n.saved.record = t.state.Record(savestate.Node, n.id)
+	if n.records.node == nil {
+		n.records.node = t.state.Record(savestate.Node, n.id)
 	}
-	fields := n.saved.record.Fields()
-	fields.Uint(n.dentry.parent)
-	fields.Text(n.dentry.name)
-	fields.Text(n.Path())
-	fields.Uint(n.Inode())
-	fields.Uint(n.lookups)
-	n.saved.record.Save()
+	saved := savedNode{n.dentry, n.Path(), n.Inode(), n.lookups}
+	n.records.node.Encode(saved.fields)
 }
 
-// savedHandle is under the handle's writeMu, but for place, which is under readMu, and the locks.
+// savedHandle is the part of a handle that a successor gets. Its Reader or Writer adds fields of its own.
 type savedHandle struct {
-	record, place, lock, posixLocks *savestate.Record
-	journal                         *keeper.Journal
-
-	version   uint64
-	openedBy  uint64
+	// These never change.
+	nodeID    uint64
+	user      uint32 // who opened it
+	flags     uint32 // of the open
+	openedBy  uint64 // the request
 	backingID int32
-	lastWrite writeReply
-	lastRead  uint64 // the request whose receipts are in place
-	halfDone  halfDone
+
+	// These need writeMu.
+	version    uint64 // counts the saves, so that a journal can say which one it follows
+	lastWrite  writeReply
+	lastRead   uint64 // the request whose receipts are in records.place
+	halfDone   halfDone
+	lastWriter lastWriter
+	closed     bool // closedAt was set
 }
 
+func (s *savedHandle) fields(c savestate.Codec) {
+	savestate.Int(c, &s.nodeID)
+	savestate.Int(c, &s.user)
+	savestate.Int(c, &s.flags)
+	savestate.Int(c, &s.version)
+	savestate.Int(c, &s.openedBy)
+	savestate.Int(c, &s.backingID)
+	savestate.Int(c, &s.lastWrite.request)
+	savestate.Int(c, &s.lastWrite.count)
+	savestate.Int(c, &s.lastWrite.status)
+	savestate.Int(c, &s.lastRead)
+	savestate.Int(c, &s.halfDone.request)
+	savestate.Int(c, &s.halfDone.stored)
+	savestate.Int(c, &s.lastWriter.owner)
+	savestate.Int(c, &s.lastWriter.pid)
+	savestate.Int(c, &s.lastWriter.killedEarly)
+	c.Bool(&s.halfDone.inDoubt)
+	c.Bool(&s.closed)
+}
+
+// writeReply is the answer to a handle's last WRITE, in case a crash keeps it from the kernel.
 type writeReply struct {
 	request uint64
 	count   int
 	status  fuse.Status
 }
 
-// halfDone is a request in which a server crashed, once it had stored records or may have.
+// halfDone is a request during which a server crashed, after it had stored some records or may have.
 type halfDone struct {
 	request uint64
 	stored  int
 	inDoubt bool
 }
 
-func (f *filesystem) attachRecords(h *handle) {
-	state := f.nodes.state
-	h.saved.place, h.saved.lock = state.Record(savestate.Reader, h.id), state.Record(savestate.Lock, h.id)
-	h.saved.posixLocks = state.Record(savestate.PosixLocks, h.id)
+type handleRecords struct {
+	handle            *savestate.Record // under writeMu
+	place             *savestate.Record // under readMu
+	flock, posixLocks *savestate.Record // under the lock table's mutex
+}
+
+func (f *filesystem) attachRecords(h *handle, own *savestate.Record) {
+	record := func(kind savestate.Kind) *savestate.Record { return f.nodes.state.Record(kind, h.id) }
+	h.records = handleRecords{own, record(savestate.Reader), record(savestate.Lock), record(savestate.PosixLocks)}
 }
 
 // startSaving follows an open, before others can find the handle.
@@ -104,16 +138,17 @@ func (f *filesystem) startSaving(h *handle, in *fuse.InHeader) {
 	if state == nil {
 		return
 	}
-	f.attachRecords(h)
-	h.saved.record, h.saved.openedBy, h.saved.backingID = state.Record(savestate.Handle, h.id), kernel.RequestID(in), h.node.backing.current()
-	saved := &h.node.saved
-	saved.mu.Lock()
-	if saved.handles++; saved.content == nil {
-		saved.content = state.Record(savestate.Content, h.node.id)
+	f.attachRecords(h, state.Record(savestate.Handle, h.id))
+	h.openedBy, h.backingID = kernel.RequestID(in), h.node.backing.current()
+	shared := &h.node.records
+	shared.mu.Lock()
+	shared.handles++
+	if shared.content == nil {
+		shared.content = state.Record(savestate.Content, h.node.id)
 	}
-	vfs.SaveContent(h.node.content, saved.content)
-	saved.mu.Unlock()
-	h.SavePlaceTo(h.saved.place)
+	vfs.SaveContent(h.node.content, shared.content)
+	shared.mu.Unlock()
+	h.SavePlaceTo(h.records.place)
 	h.save()
 }
 
@@ -123,48 +158,40 @@ func (f *filesystem) stopSaving(h *handle) {
 		return
 	}
 	h.writeMu.Lock()
-	h.saved.record.Remove()
-	h.saved.journal.Remove()
-	h.saved.record = nil
+	h.records.handle.Remove()
+	h.journal.Remove()
+	h.records.handle = nil
 	h.writeMu.Unlock()
 	h.readMu.Lock()
-	h.saved.place.Remove()
+	h.records.place.Remove()
 	h.readMu.Unlock()
-	saved := &h.node.saved
-	saved.mu.Lock()
-	defer saved.mu.Unlock()
-	if saved.handles--; saved.handles == 0 {
+	shared := &h.node.records
+	shared.mu.Lock()
+	defer shared.mu.Unlock()
+	if shared.handles--; shared.handles == 0 {
 		vfs.SaveContent(h.node.content, nil)
-		saved.content.Remove()
+		shared.content.Remove()
 	}
 }
 
 // save needs writeMu.
 func (h *handle) save() {
-	s := &h.saved
-	if s.record == nil {
+	record := h.records.handle
+	if record == nil {
 		return
 	}
-	s.version++
-	fields := s.record.Fields()
-	for _, n := range [...]uint64{
-		h.node.id, uint64(h.user), uint64(h.flags), s.version, s.openedBy, uint64(s.backingID),
-		s.lastWrite.request, uint64(s.lastWrite.count), uint64(s.lastWrite.status), s.lastRead,
-		s.halfDone.request, uint64(s.halfDone.stored),
-		h.author.owner, uint64(h.author.pid), uint64(h.author.killedEarly),
-	} {
-		fields.Uint(n)
-	}
-	fields.Bool(s.halfDone.inDoubt)
-	fields.Bool(!h.closedAt.IsZero())
-	h.Save(s.record, fields)
-	s.journal.Clear()
+	h.version++
+	h.closed = !h.closedAt.IsZero()
+	fields := record.Fields()
+	h.savedHandle.fields(fields.Codec())
+	h.Save(record, fields)
+	h.journal.Clear()
 }
 
 func (h *handle) lockAndSave() {
 	h.writeMu.Lock()
 	defer h.writeMu.Unlock()
-	// A RELEASE that is storing is settled by its journal, which a save would void.
+	// While its RELEASE stores the last line, a successor would need the journal, which a save clears.
 	if !h.finished {
 		h.save()
 	}
@@ -179,45 +206,4 @@ func (f *filesystem) saveOpenKeys(topic *engine.Topic) {
 			h.lockAndSave()
 		}
 	}
-}
-
-// saveLock needs the lock table's mutex.
-func (h *handle) saveLock(kind uint32) {
-	if record := h.saved.lock; record != nil {
-		record.Fields().Uint(uint64(kind))
-		record.Save()
-	}
-}
-
-// savePosixLocks takes all the locks on the handle's file, and needs their table's mutex.
-func (h *handle) savePosixLocks(all []*posixLock) {
-	record := h.saved.posixLocks
-	own := slices.DeleteFunc(slices.Clone(all), func(l *posixLock) bool { return l.handle != h })
-	if record == nil || len(own) == 0 {
-		record.Remove()
-		return
-	}
-	fields := record.Fields()
-	fields.Int(int64(len(own)))
-	for _, l := range own {
-		fields.Uint(l.owner)
-		fields.Uint(uint64(l.pid))
-		fields.Uint(uint64(l.kind))
-	}
-	record.Save()
-}
-
-// saveListing needs readMu.
-func (h *handle) saveListing() {
-	if h.saved.place == nil {
-		return
-	}
-	var entries savestate.Encoder
-	for _, entry := range h.listing.entries {
-		entries.Text(entry.Name)
-		entries.Bool(entry.Folder)
-		entries.Uint(entry.Inode)
-	}
-	h.saved.place.Fields().Uint(h.listing.at)
-	h.saved.place.Save(entries)
 }

@@ -41,6 +41,7 @@ type Options struct {
 // Server is a live mount.
 type Server struct {
 	savedMount
+	record *savestate.Record // of savedMount
 	fs     *filesystem
 	served chan struct{} // closed once the kernel has let go
 	close  func() error
@@ -76,10 +77,10 @@ func Mount(t *tree.Tree, session *keeper.Session, mountpoint string, opts Option
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{served: make(chan struct{})}
+	s := &Server{record: session.State().Record(savestate.Mount, 0), served: make(chan struct{})}
 	connect := kernel.Mount
-	if s.record = session.State().Record(savestate.Mount, 0); session.Succeeds() {
-		connect, err = kernel.Resume, s.load()
+	if session.Succeeds() {
+		connect, err = kernel.Resume, s.load(s.record)
 	} else {
 		err = s.prepare(mountpoint)
 	}

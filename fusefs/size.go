@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"topicfs/fusefs/internal/caller"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/vfs"
 )
@@ -28,6 +29,8 @@ const (
 	helperTimeout = time.Second
 	// setAttrTimeout is the same for other programs, whose return cannot be seen.
 	setAttrTimeout = 100 * time.Millisecond
+	// maxPageReaders bounds how many threads are remembered as readers of a file's last page.
+	maxPageReaders = 64
 )
 
 // kernelSize is the kernel's idea of a file's size, and of its last page.
@@ -48,10 +51,10 @@ type kernelSize struct {
 	final      bool          // the file can no longer grow
 	setAttr    chan struct{} // is closed once the last SETATTR reply has taken effect; may be nil
 	bytes      int64
-	paged      bool  // the page cache has been used
-	padded     bool  // it may hold zeros in place of bytes to come
-	paddedFrom int64 // the first of them
-	readers    pageReaders
+	paged      bool     // the page cache has been used
+	padded     bool     // it may hold zeros in place of bytes to come
+	paddedFrom int64    // the first of them
+	readers    []uint32 // the threads that have had the last page filled, the latest last
 }
 
 func (s *kernelSize) lock(ctx context.Context) error {
@@ -95,14 +98,24 @@ func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat vfs.Stat) {
 	s.modified, s.bytes, s.final, s.inherited = stat.Modified, bytes, stat.Final, false
 }
 
+// awaitReaders comes between dropping the padding and raising the size. The kernel's sendfile and splice
+// take a page first, and read the file's size afterwards. A thread that loses its processor in between
+// has a page that DropPages cannot reach, and would take its padding for data if the size rose meanwhile.
+// That happens often: when the thread unlocks the page, it wakes our DropPages, which may take its processor.
+//
+// Such a thread is runnable. So this waits until each thread that has read the file's end is asleep or has run.
 func (s *kernelSize) awaitReaders() {
+	const enough = 10 * time.Microsecond    // far more than it takes to get from the page to the size
+	deadline := time.Now().Add(time.Second) // for a thread that gets no processor at all
 	s.mu.Lock()
-	readers := s.readers
+	readers := slices.Clone(s.readers)
 	s.mu.Unlock()
-	if ended := readers.await(); len(ended) > 0 {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.readers = slices.DeleteFunc(slices.Clone(s.readers), func(thread uint32) bool { return slices.Contains(ended, thread) })
+	for _, thread := range readers {
+		if !caller.AwaitRun(thread, enough, deadline) {
+			s.mu.Lock()
+			s.readers = slices.DeleteFunc(s.readers, func(other uint32) bool { return other == thread })
+			s.mu.Unlock()
+		}
 	}
 }
 
@@ -155,7 +168,9 @@ func (s *kernelSize) fill(thread uint32, position int64, length int, read func()
 	n, err := read()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.readers = s.readers.with(thread)
+	if thread != 0 && !slices.Contains(s.readers, thread) {
+		s.readers = append(s.readers[max(len(s.readers)+1-maxPageReaders, 0):], thread)
+	}
 	if end := position + int64(n); err == nil && n < length && (!s.padded || end < s.paddedFrom) {
 		s.padded, s.paddedFrom = true, end
 	}

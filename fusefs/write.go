@@ -9,7 +9,9 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/fusefs/internal/caller"
 	"topicfs/fusefs/internal/kernel"
+	"topicfs/internal/keeper"
 	"topicfs/internal/vfs/ingest"
 )
 
@@ -34,42 +36,61 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 	}
 	// The kernel sends no FSYNC for a direct write.
 	if in.Flags&syscall.O_DSYNC != 0 {
-		// The records are stored, so the sync gets one more try than other work does.
-		if f.conn.Crashes(&in.InHeader) > kernel.MaxCrashes {
+		// The records are stored already, so the sync is given up one crash later than other work.
+		if f.conn.Crashes(&in.InHeader) > keeper.MaxCrashes {
 			return 0, f.refuseOnce(h, errSuspect())
 		}
 		if err := h.node.Sync(context.Background()); err != nil {
 			return 0, f.refuseOnce(h, err)
 		}
 	}
-	// Beside an error the count is short, and the next write gets the error.
+	// If there was an error too, the count is short, and the next write gets the error.
 	return uint32(n), fuse.OK
+}
+
+// write runs a request's call on the handle's Writer, and saves what it leads to. p is the data
+// of a WRITE, of which the call is to skip what an earlier server has stored.
+func (f *filesystem) write(h *handle, in *fuse.InHeader, p []byte, call func(skip int) error) error {
+	h.writeMu.Lock()
+	defer h.writeMu.Unlock()
+	if h.finished {
+		return errClosing()
+	}
+	defer f.noteAppend(h.node.Topic())
+	defer h.save()
+	skip, err := f.beginWrite(h, in, p)
+	if err != nil {
+		return err
+	}
+	return call(skip)
 }
 
 // writeOnce gives a WRITE that is sent again after a crash the answer that it was to get.
 func (f *filesystem) writeOnce(ctx context.Context, h *handle, in *fuse.WriteIn, data []byte) (n int, status fuse.Status) {
 	request := kernel.RequestID(&in.InHeader)
-	err := f.write(ctx, h, &in.InHeader, data, func(ctx context.Context, skip int) (err error) {
-		if last := h.saved.lastWrite; last.request == request {
+	err := f.write(h, &in.InHeader, data, func(skip int) (err error) {
+		if last := h.lastWrite; last.request == request {
 			n, status = last.count, last.status
 			return nil
 		}
-		h.author, h.closedAt = author{owner: in.LockOwner}, time.Time{}
-		// What follows the last whole line is only kept, which is safe to try again.
+		h.lastWriter, h.closedAt = lastWriter{owner: in.LockOwner}, time.Time{}
+		// A suspect is tried again only if all its whole lines are stored, so that the rest just has to be kept as pending.
 		if f.isSuspect(&in.InHeader) && (skip == 0 || bytes.IndexByte(data[skip:], '\n') >= 0) {
 			if skip == 0 {
-				f.loseWrite(h, data, suspectCause)
+				f.discardWrite(h, data, suspectCause)
 			}
 			n, status = skip, f.refuseOnce(h, errSuspect())
-			h.saved.lastWrite = writeReply{request, n, status}
+			h.lastWrite = writeReply{request, n, status}
 			return nil
 		}
 		n, err = h.Writer.WriteAt(ctx, data[skip:], int64(in.Offset))
-		if n+skip == 0 && ingest.IsBadLine(err) && hearsErrors(in) {
+		// The caller is sure to get this error only if the WRITE is all of its write(2). The kernel cuts a larger call into several,
+		// and gives a short count in place of a later one's error. After an error from sendfile or splice, programs try write.
+		if n+skip == 0 && ingest.IsBadLine(err) && caller.IsWriting(in.Pid, in.Size) {
 			h.Writer.Heard()
 		}
 		n, status = n+skip, f.refuseOnce(h, err)
-		h.saved.lastWrite = writeReply{request, n, status}
+		h.lastWrite = writeReply{request, n, status}
 		return nil
 	})
 	if err != nil {
@@ -89,29 +110,32 @@ func (f *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 		status = f.checkWrites(h, in)
 	}
 	// Any close ends a process's fcntl lock on the file.
-	if err := f.posixUnlock(h, in.LockOwner, &in.InHeader); status.Ok() {
+	if err := f.unlock(fileLock{handle: h, owner: in.LockOwner}, &in.InHeader); status.Ok() {
 		return f.refuseOnce(h, err)
 	}
 	return status
 }
 
+// checkWrites gives a close the error that the pending bytes would get, and notes that they may now be a last line.
 func (f *filesystem) checkWrites(h *handle, in *fuse.FlushIn) fuse.Status {
 	defer f.noteConfigWrite(h)
 	var pending bool
-	err := f.write(context.Background(), h, &in.InHeader, nil, func(ctx context.Context, _ int) error {
+	err := f.write(h, &in.InHeader, nil, func(int) error {
 		if h.Writer.Pending() {
-			if signal := h.author.noteClose(in); signal != 0 {
+			if signal := h.lastWriter.noteClose(in); signal != 0 {
 				f.drop(h, killedBy(signal))
 			} else {
 				h.closedAt = time.Now()
 				f.barrier.set(h, false)
 			}
 		}
-		if pending = h.Writer.Pending(); pending && f.isSuspect(&in.InHeader) {
+		pending = h.Writer.Pending()
+		if pending && f.isSuspect(&in.InHeader) {
 			return errSuspect()
 		}
-		err := h.Writer.Check(ctx)
-		if pending = h.Writer.Pending(); !pending {
+		err := h.Writer.Check(context.Background())
+		pending = h.Writer.Pending()
+		if !pending {
 			f.barrier.clear(h)
 		}
 		return err
@@ -131,15 +155,15 @@ func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	}
 	ctx := context.Background()
 	if f.isSuspect(&in.InHeader) {
-		if h.Writer != nil { // to pass over what it has stored
-			f.refuseOnce(h, f.write(ctx, h, &in.InHeader, nil, func(context.Context, int) error { return nil }))
+		if h.Writer != nil { // so that it forgets what the crashed server stored for this request
+			f.refuseOnce(h, f.write(h, &in.InHeader, nil, func(int) error { return nil }))
 		}
 		return f.refuse(h.user, h.node.Path(), errSuspect())
 	}
 	f.barrier.clear(h)
 	err := f.barrier.wait(ctx, h.node)
 	if h.Writer != nil {
-		err = errors.Join(err, f.write(ctx, h, &in.InHeader, nil, func(ctx context.Context, _ int) error { return h.Writer.Sync(ctx) }))
+		err = errors.Join(err, f.write(h, &in.InHeader, nil, func(int) error { return h.Writer.Sync(ctx) }))
 	}
 	// What was stored before a bad line is made durable all the same.
 	return f.refuseOnce(h, errors.Join(err, h.node.Sync(ctx)))
@@ -154,7 +178,7 @@ func (f *filesystem) finish(h *handle, in *fuse.InHeader) error {
 	}
 	h.finished = true
 	defer f.barrier.clear(h)
-	if signal := h.author.killedEarly; signal != 0 && h.Writer.Pending() {
+	if signal := h.lastWriter.killedEarly; signal != 0 && h.Writer.Pending() {
 		f.drop(h, killedBy(signal))
 	}
 	pending := h.Writer.Pending()
@@ -163,7 +187,7 @@ func (f *filesystem) finish(h *handle, in *fuse.InHeader) error {
 	}
 	_, err := f.beginWrite(h, in, nil)
 	if f.isSuspect(in) {
-		f.loseWrite(h, nil, suspectCause)
+		f.discardWrite(h, nil, suspectCause)
 		pending = false
 	}
 	err = errors.Join(err, h.Writer.Finish(context.Background()))

@@ -38,32 +38,26 @@ func NewJournal(record *savestate.Record) *Journal {
 		return nil
 	}
 	j := &Journal{record: record}
-	if fields, route := record.Load(); fields != nil {
-		j.Request, j.Version = fields.Uint(), fields.Uint()
-		j.Stored, j.InDoubt, j.begun = int(fields.Int()), fields.Bool(), fields.Bool()
-		for range fields.Count() {
-			j.ends = append(j.ends, partition.End{Folder: fields.Text(), Offset: fields.Int(), Segment: fields.Int(), Size: fields.Int()})
-		}
-		j.route, j.saved = route, true
-	}
+	j.route, j.saved = record.Decode(j.fields)
 	return j
 }
 
-func (j *Journal) save() {
-	fields := j.record.Fields()
-	fields.Uint(j.Request)
-	fields.Uint(j.Version)
-	fields.Int(int64(j.Stored))
-	fields.Bool(j.InDoubt)
-	fields.Bool(j.begun)
-	fields.Int(int64(len(j.ends)))
-	for _, end := range j.ends {
-		fields.Text(end.Folder)
-		fields.Int(end.Offset)
-		fields.Int(end.Segment)
-		fields.Int(end.Size)
+func (j *Journal) fields(c savestate.Codec) {
+	savestate.Int(c, &j.Request)
+	savestate.Int(c, &j.Version)
+	savestate.Int(c, &j.Stored)
+	c.Bool(&j.InDoubt)
+	c.Bool(&j.begun)
+	for i := range savestate.Len(c, &j.ends) {
+		c.Text(&j.ends[i].Folder)
+		savestate.Int(c, &j.ends[i].Offset)
+		savestate.Int(c, &j.ends[i].Segment)
+		savestate.Int(c, &j.ends[i].Size)
 	}
-	j.record.Save(j.route)
+}
+
+func (j *Journal) save() {
+	j.record.Encode(j.fields, j.route)
 	j.saved = true
 }
 

@@ -143,5 +143,3 @@ func settlesItself(in *fuse.InHeader) bool {
 	}
 	return isRelease(in)
 }
-
-const MaxCrashes = keeper.MaxCrashes

@@ -43,6 +43,18 @@ const blockHeaderBytes = int(unsafe.Sizeof(blockHeader{}))
 
 func (b block) header() *blockHeader { return (*blockHeader)(unsafe.Pointer(&b[0])) }
 
+// firstBlock returns the block at the start of some bytes, or nil if its header is damaged.
+func firstBlock(b block) block {
+	if len(b) < blockHeaderBytes || b.header().shift < minBlockShift || b.header().shift > 62 || 1<<b.header().shift > len(b) {
+		return nil
+	}
+	b = b[:1<<b.header().shift]
+	if used := b.header().used.Load(); b.header().sequence.Load() != 0 && (used < uint64(blockHeaderBytes) || used > uint64(len(b))) {
+		return nil
+	}
+	return b
+}
+
 // Record is some fields and some data. It serves one goroutine at a time, and a nil one saves nothing.
 type Record struct {
 	state *State
@@ -93,7 +105,8 @@ func (r *Record) save(size int, data [][]byte) {
 	h := next.header()
 	h.kind, h.id = r.kind, r.id
 	h.used.Store(uint64(len(r.appendEntry(next[:blockHeaderBytes], 0, 0, data))))
-	if r.live, r.spare = next, nil; old == nil {
+	r.live, r.spare = next, nil
+	if old == nil {
 		h.sequence.Store(1)
 		return
 	}
@@ -106,7 +119,7 @@ func (r *Record) save(size int, data [][]byte) {
 	r.spare = old
 }
 
-// Extend is Save for data whose first kept bytes are as last saved, there from the position from on.
+// Extend is Save for data that starts with bytes which are saved already: kept of them, at from in the saved data.
 // It copies only the rest, so that data which grows or drains by small steps takes linear time.
 func (r *Record) Extend(from, kept int, data ...[]byte) {
 	if kept == 0 || r.live == nil {
@@ -118,7 +131,7 @@ func (r *Record) Extend(from, kept int, data ...[]byte) {
 		r.live.header().used.Store(uint64(len(r.appendEntry(r.live[:used], from, kept, data))))
 		return
 	}
-	// Twice the room that is needed makes the next copy wait as long as this one takes.
+	// With twice the room that is needed, whole copies are rare enough for the total time to stay linear.
 	r.save(2*(blockHeaderBytes+r.entryBytes(0, data)), data)
 }
 
@@ -153,8 +166,7 @@ func (r *Record) Load() (fields *Decoder, data []byte) {
 		return nil, nil
 	}
 	var last []byte
-	used := min(max(r.live.header().used.Load(), uint64(blockHeaderBytes)), uint64(len(r.live)))
-	for entries := Decoder(r.live[blockHeaderBytes:used]); len(entries) > 0; {
+	for entries := Decoder(r.live[blockHeaderBytes:r.live.header().used.Load()]); len(entries) > 0; {
 		last = entries.Bytes()
 		data = data[min(max(entries.Int(), 0), int64(len(data))):]
 		data = data[:min(max(entries.Int(), 0), int64(len(data)))]

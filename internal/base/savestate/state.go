@@ -104,21 +104,23 @@ func OpenState(file *os.File, report func(error)) (*State, error) {
 	if err := s.resize(info.Size()); err != nil {
 		return nil, err
 	}
-	end := min(s.header.end.Load(), uint64(len(s.mapped)))
-	for at := uint64(unsafe.Sizeof(fileHeader{})); at < end; {
-		b := block(s.mapped[at:end])
-		if len(b) < blockHeaderBytes || b.header().shift < minBlockShift || b.header().shift > 62 || 1<<b.header().shift > len(b) {
+	at, end := uint64(unsafe.Sizeof(fileHeader{})), s.header.end.Load()
+	if end < at || end > uint64(len(s.mapped)) {
+		return nil, fault.Damaged.Errorf("the state of the open files has a bad end, at byte %d of %d", end, len(s.mapped))
+	}
+	for at < end {
+		b := firstBlock(block(s.mapped[at:end]))
+		if b == nil {
 			return nil, fault.Damaged.Errorf("the state of the open files has a bad block at byte %d", at)
 		}
-		b = b[:1<<b.header().shift]
-		s.takeIn(b)
+		s.loadBlock(b)
 		at += uint64(len(b))
 	}
 	return s, nil
 }
 
-// takeIn keeps the newer of a record's two blocks, which are both live for a moment in each save.
-func (s *State) takeIn(b block) {
+// loadBlock keeps the newer of a record's two blocks, which are both live for a moment in each save.
+func (s *State) loadBlock(b block) {
 	h := b.header()
 	if h.sequence.Load() == 0 {
 		s.release(b)

@@ -3,16 +3,13 @@ package fusefs
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io/fs"
-	"os"
-	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/fusefs/internal/caller"
 	"topicfs/internal/vfs"
 )
 
@@ -53,10 +50,10 @@ func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn)
 func checkKeys(at vfs.Node, in *fuse.InHeader, want fs.FileMode) error {
 	return at.CheckAccess(want, func(path string, want fs.FileMode) bool {
 		topic := at.Topic()
-		if groups, known := groupsOf(in.Pid); known {
+		if groups, known := caller.Groups(in.Pid); known {
 			return topic.Allows(path, in.Uid, append(groups, in.Gid), want)
 		}
-		// The caller must then be allowed whether or not it is in the groups that matter.
+		// The caller's groups are unknown, so it must be allowed both in and out of the groups that matter.
 		all := []uint32{in.Gid, topic.AccessOf("").GID, topic.AccessOf(path).GID}
 		return topic.Allows(path, in.Uid, all[:1], want) && topic.Allows(path, in.Uid, all, want)
 	})
@@ -71,29 +68,15 @@ func (f *filesystem) checkDeleter(h *handle, in *fuse.InHeader) error {
 	var own []uint32
 	if in != nil {
 		own = []uint32{in.Gid}
-		if groups, known := groupsOf(in.Pid); known {
+		if groups, known := caller.Groups(in.Pid); known {
 			return check(append(groups, in.Gid)...)
 		}
 	}
-	// The caller must then be allowed whether or not it is in the mount point's group.
+	// The caller's groups are unknown, so it must be allowed both in and out of the mount point's group.
 	return cmp.Or(check(own...), check(f.rootAccess.GID))
 }
 
-// groupsOf returns a thread's supplementary groups, which a request does not carry.
-// /proc does not show them across pid namespaces.
-func groupsOf(thread uint32) (groups []uint32, known bool) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
-	_, rest, known := strings.Cut(string(status), "\nGroups:")
-	line, _, _ := strings.Cut(rest, "\n")
-	for field := range strings.FieldsSeq(line) {
-		if id, err := strconv.ParseUint(field, 10, 32); err == nil {
-			groups = append(groups, uint32(id))
-		}
-	}
-	return groups, known
-}
-
-// wantedBy returns the rights that the flags of an open ask for.
+// wantedBy returns the permissions that the flags of an open ask for.
 func wantedBy(flags uint32) fs.FileMode {
 	switch flags & syscall.O_ACCMODE {
 	case syscall.O_RDONLY:
