@@ -13,7 +13,7 @@ import (
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/keeper"
-	"topicfs/internal/source/cluster"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs/tree"
 )
 
@@ -91,7 +91,7 @@ func (f *filesystem) requestContext(cancel <-chan struct{}) context.Context {
 // any source a view may wait on a schema registry.
 func (f *filesystem) queryContext(cancel <-chan struct{}) context.Context {
 	if f.onCluster {
-		return cluster.AsOfNow(interruptible(cancel))
+		return source.AsOfNow(interruptible(cancel))
 	}
 	return interruptible(cancel)
 }

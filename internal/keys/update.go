@@ -9,7 +9,6 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/produce"
 	"topicfs/internal/source"
-	"topicfs/internal/source/cluster"
 )
 
 // Put appends a key's new value. Where another partition holds the key with a
@@ -117,12 +116,12 @@ func (k *Topic) Rename(ctx context.Context, from, to string) error {
 			return err
 		}
 		ctx = context.WithoutCancel(ctx)
-		if err = w.set(cluster.AsOfNow(ctx), from, nil); err == nil {
+		if err = w.set(source.AsOfNow(ctx), from, nil); err == nil {
 			return nil
 		}
 		// Undo only if the old key is sure to keep its value. A tombstone that timed out may yet be stored.
-		if _, _, getErr := k.get(cluster.AsOfNow(ctx), from); getErr == nil && !errors.Is(err, fault.Timeout) {
-			if undoErr := w.set(cluster.AsOfNow(ctx), to, replaced); undoErr == nil {
+		if _, _, getErr := k.get(source.AsOfNow(ctx), from); getErr == nil && !errors.Is(err, fault.Timeout) {
+			if undoErr := w.set(source.AsOfNow(ctx), to, replaced); undoErr == nil {
 				return err
 			}
 		}
@@ -138,7 +137,7 @@ func (k *Topic) update(ctx context.Context, steps func(context.Context) error) e
 	}
 	k.produce.KeysLock.Lock()
 	defer k.produce.KeysLock.Unlock()
-	return steps(cluster.AsOfNow(ctx))
+	return steps(source.AsOfNow(ctx))
 }
 
 // set writes a value, or nil for a tombstone, wherever it must go to be the key's latest.

@@ -178,3 +178,21 @@ type Write struct {
 	// Err may be set with a full count, if the records are stored but not synced.
 	Err error
 }
+
+type requestStartKey struct{}
+
+// AsOfNow notes in ctx when a user's request began. An answer that a cluster was asked for after that is new enough
+// for the whole request, so opening a view costs a few round trips instead of several for each partition.
+//
+// This only saves work: without the note each call asks the brokers itself. A request that waits for records must go without it.
+func AsOfNow(ctx context.Context) context.Context {
+	return context.WithValue(ctx, requestStartKey{}, time.Now())
+}
+
+// RequestStart returns the time that AsOfNow has noted, or else the present.
+func RequestStart(ctx context.Context) time.Time {
+	if began, noted := ctx.Value(requestStartKey{}).(time.Time); noted {
+		return began
+	}
+	return time.Now()
+}

@@ -9,7 +9,7 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
-	"topicfs/internal/source/cluster"
+	"topicfs/internal/source"
 )
 
 // LoadLater returns a content that is loaded when it is first used. It is for a node that the
@@ -121,7 +121,7 @@ func (r *lazyReader) handle(ctx context.Context) (*Handle, error) {
 	if h := r.restored.Load(); h != nil {
 		return h, nil
 	}
-	ctx = cluster.AsOfNow(ctx)
+	ctx = source.AsOfNow(ctx)
 	content, err := r.content.load(ctx)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,6 @@ import (
 	"topicfs/internal/base/settings"
 	"topicfs/internal/produce"
 	"topicfs/internal/source"
-	"topicfs/internal/source/cluster"
 )
 
 // topicCopy copies one topic, in passes. Each takes the partitions to the ends that it finds.
@@ -242,7 +241,7 @@ func (t *topicCopy) partitionsWhere(wanted func(*partitionCopy) bool) (partition
 
 // copyPartitions takes a checkpoint each second meanwhile, which bounds what the next run compares.
 func (t *topicCopy) copyPartitions(ctx context.Context) partitionErrors {
-	now := cluster.AsOfNow(ctx)
+	now := source.AsOfNow(ctx)
 	behind := t.partitionsWhere(func(p *partitionCopy) bool { return p.resumed && p.isBehind(now) })
 	if len(behind) == 0 {
 		return nil

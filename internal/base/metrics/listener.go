@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
 // Listener counts what Kafka's clients do. A nil one counts nothing.
@@ -21,16 +22,17 @@ func (m *Metrics) NewListener() *Listener {
 	opts := func(name, help string) prometheus.CounterOpts {
 		return prometheus.CounterOpts{Name: "topicfs_kafka_" + name, Help: help}
 	}
-	l := &Listener{
-		open:        prometheus.NewGauge(prometheus.GaugeOpts(opts("connections", "Clients' connections that are open."))),
-		opened:      prometheus.NewCounter(opts("connections_total", "Connections that clients have opened.")),
-		refused:     prometheus.NewCounter(opts("connections_refused_total", "Connections that were closed for a bad request, a limit or a lack of rights.")),
-		requests:    prometheus.NewCounterVec(opts("requests_total", "Clients' requests that were handled."), []string{"request"}),
-		requestTime: prometheus.NewCounterVec(opts("request_seconds_total", "Time spent on them, with their waits for records or members."), []string{"request"}),
-		errors:      prometheus.NewCounterVec(opts("errors_total", "Topics, partitions and other entries that were refused, by Kafka's error."), []string{"error"}),
+	add, byRequest := promauto.With(m.registry), []string{"request"}
+	return &Listener{
+		open:   add.NewGauge(prometheus.GaugeOpts(opts("connections", "Clients' connections that are open."))),
+		opened: add.NewCounter(opts("connections_total", "Connections that clients have opened.")),
+		refused: add.NewCounter(opts("connections_refused_total",
+			"Connections that were closed for a bad request, a limit or a lack of rights.")),
+		requests:    add.NewCounterVec(opts("requests_total", "Clients' requests that were handled."), byRequest),
+		requestTime: add.NewCounterVec(opts("request_seconds_total", "Time spent on them, with their waits for records or members."), byRequest),
+		errors: add.NewCounterVec(opts("errors_total", "Topics, partitions and other entries that were refused, by Kafka's error."),
+			[]string{"error"}),
 	}
-	m.registry.MustRegister(l.open, l.opened, l.refused, l.requests, l.requestTime, l.errors)
-	return l
 }
 
 // Connected counts a new connection.
@@ -46,7 +48,8 @@ func (l *Listener) Disconnected(refused bool) {
 	if l == nil {
 		return
 	}
-	if l.open.Dec(); refused {
+	l.open.Dec()
+	if refused {
 		l.refused.Inc()
 	}
 }

@@ -8,7 +8,10 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/base/budget"
 )
 
 // Metrics is safe for concurrent use. A nil one counts nothing, so that callers
@@ -28,19 +31,23 @@ type Metrics struct {
 func New() *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
-	registry.MustRegister(memoryGauges()...)
+	add := promauto.With(registry)
+	for _, pool := range budget.Pools() {
+		gauge := func(name, help string, value func(held, waiting int) int) {
+			opts := prometheus.GaugeOpts{Name: "topicfs_" + name, Help: help, ConstLabels: prometheus.Labels{"pool": pool.Name()}}
+			add.NewGaugeFunc(opts, func() float64 { return float64(value(pool.Usage())) })
+		}
+		gauge("memory_held_bytes", "Memory that callers make the server hold.", func(held, _ int) int { return held })
+		gauge("memory_waiters", "Calls that wait for memory.", func(_, waiting int) int { return waiting })
+	}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "topicfs_" + name, Help: help}, labels)
-		registry.MustRegister(vec)
-		return vec
+		return add.NewCounterVec(prometheus.CounterOpts{Name: "topicfs_" + name, Help: help}, labels)
 	}
 	latency := func(name, help string) prometheus.Histogram {
-		histogram := prometheus.NewHistogram(prometheus.HistogramOpts{
+		return add.NewHistogram(prometheus.HistogramOpts{
 			Name: "topicfs_" + name, Help: help,
 			Buckets: prometheus.ExponentialBuckets(10e-6, 2, 21), // from a page-cache write to a cluster's timeout
 		})
-		registry.MustRegister(histogram)
-		return histogram
 	}
 	return &Metrics{
 		registry:         registry,
@@ -63,17 +70,11 @@ func New() *Metrics {
 
 // TookOver shows how often the daemon has replaced its server. The other counters start anew each time.
 func (m *Metrics) TookOver(restarts, reloads int) {
-	for _, c := range []struct {
-		name, help string
-		count      int
-	}{
-		{"server_restarts_total", "Servers that were started because one had crashed.", restarts},
-		{"server_reloads_total", "Servers that were started by topicfs reload.", reloads},
-	} {
-		counter := prometheus.NewCounter(prometheus.CounterOpts{Name: "topicfs_" + c.name, Help: c.help})
-		counter.Add(float64(c.count))
-		m.registry.MustRegister(counter)
+	show := func(name, help string, count int) {
+		promauto.With(m.registry).NewCounter(prometheus.CounterOpts{Name: "topicfs_" + name, Help: help}).Add(float64(count))
 	}
+	show("server_restarts_total", "Servers that were started because one had crashed.", restarts)
+	show("server_reloads_total", "Servers that were started by topicfs reload.", reloads)
 }
 
 // Appended counts one write's stored records and the bytes of their batches.

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/common/expfmt"
 )
 
@@ -23,9 +24,7 @@ type Scrape struct {
 func NewScrape() *Scrape {
 	registry := prometheus.NewRegistry()
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
-		vec := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: "topicfs_" + name, Help: help}, labels)
-		registry.MustRegister(vec)
-		return vec
+		return promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{Name: "topicfs_" + name, Help: help}, labels)
 	}
 	return &Scrape{
 		registry:   registry,

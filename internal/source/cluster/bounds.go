@@ -26,24 +26,6 @@ type bounds struct {
 	size          logSize // zero unless the size was asked for at these same offsets
 }
 
-type requestStartKey struct{}
-
-// AsOfNow notes in ctx when a user's request began. An answer that a broker was asked for after that is new enough
-// for the whole request, so opening a view costs a few round trips instead of several for each partition.
-//
-// This only saves work: without the note each call asks the brokers itself. A request that waits for records must go without it.
-func AsOfNow(ctx context.Context) context.Context {
-	return context.WithValue(ctx, requestStartKey{}, time.Now())
-}
-
-// requestStart returns the time that AsOfNow has noted, or else the present.
-func requestStart(ctx context.Context) time.Time {
-	if began, noted := ctx.Value(requestStartKey{}).(time.Time); noted {
-		return began
-	}
-	return time.Now()
-}
-
 // boundsSince returns the last answer if it was asked for after a time, and no later record is known. Otherwise it returns nil.
 func (p *partition) boundsSince(began time.Time) *bounds {
 	if b := p.bounds.Load(); b != nil && b.asked.After(began) && b.stable >= p.end() {
@@ -61,7 +43,7 @@ func (p *partition) Bounds(ctx context.Context) (start, stable int64, err error)
 }
 
 func (p *partition) currentBounds(ctx context.Context) (*bounds, error) {
-	s, began := p.topic.source, requestStart(ctx)
+	s, began := p.topic.source, source.RequestStart(ctx)
 	b := p.boundsSince(began)
 	// A request that goes on from the first partition to another will want them all.
 	if first := p.topic.partition(0).bounds.Load(); b == nil && p.number > 0 && first != nil && first.asked.After(began) {

@@ -8,6 +8,7 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/retry"
+	"topicfs/internal/source"
 )
 
 // Reads and writes wait out a failover. A listing must not, since people use it to find out what is wrong.
@@ -124,7 +125,7 @@ func (p *partition) unlessOffline(ctx context.Context, call func(context.Context
 // Offline reports, without waiting for a failover, whether the partition cannot be read at
 // present. It asks for the bounds, which then serve the rest of the caller's request.
 func (p *partition) Offline(ctx context.Context) (bool, error) {
-	if p.boundsSince(requestStart(ctx)) != nil {
+	if p.boundsSince(source.RequestStart(ctx)) != nil {
 		return false, nil
 	}
 	err := p.unlessOffline(ctx, func(ctx context.Context) error {

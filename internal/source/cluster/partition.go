@@ -150,7 +150,7 @@ type origin struct{ *partition }
 // Bounds is what the cache calls before it reuses or extends a range. So this is where a topic that was
 // made anew under the same name is noticed, and a log that has lost records.
 func (o origin) Bounds(ctx context.Context) (start, stable int64, err error) {
-	if err := o.topic.confirm(ctx, requestStart(ctx)); err != nil {
+	if err := o.topic.confirm(ctx, source.RequestStart(ctx)); err != nil {
 		return 0, 0, err
 	}
 	if start, stable, err = o.partition.Bounds(ctx); err == nil {

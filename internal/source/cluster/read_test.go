@@ -153,7 +153,7 @@ func TestTimesAndStatus(t *testing.T) {
 func TestAnEstimateFollowsTheLog(t *testing.T) {
 	f := newFake(t, 1)
 	estimate := func() int64 {
-		bytes, err := f.topic.partition(0).EstimateBytes(AsOfNow(f.ctx), 0, source.NoEnd)
+		bytes, err := f.topic.partition(0).EstimateBytes(source.AsOfNow(f.ctx), 0, source.NoEnd)
 		require.NoError(t, err)
 		return bytes
 	}
@@ -172,7 +172,7 @@ func TestARequestSeesAllThatCameBeforeItInFewRoundTrips(t *testing.T) {
 	requests := f.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Observe: true, Count: -1})
 	for end := int64(1); end <= 2; end++ {
 		f.produce(client, partitions-1, "a")
-		ctx, before := AsOfNow(f.ctx), requests.Hits()
+		ctx, before := source.AsOfNow(f.ctx), requests.Hits()
 		for number := range 3 * partitions {
 			f.bounds(ctx, number%partitions)
 		}
@@ -183,7 +183,7 @@ func TestARequestSeesAllThatCameBeforeItInFewRoundTrips(t *testing.T) {
 
 func TestARequestSeesItsOwnChanges(t *testing.T) {
 	f := newFake(t, 1)
-	ctx := AsOfNow(f.ctx)
+	ctx := source.AsOfNow(f.ctx)
 	assert.Equal(t, [2]int64{0, 0}, f.bounds(ctx, 0))
 	f.append(0, "a", "b")
 	assert.Equal(t, [2]int64{0, 2}, f.bounds(ctx, 0))
@@ -249,7 +249,7 @@ func TestAListingDoesNotWaitForAnOfflinePartition(t *testing.T) {
 
 func TestALateAnswerDoesNotHideARequestsOwnAppend(t *testing.T) {
 	f := newFake(t, 1)
-	ctx, asked := AsOfNow(f.ctx), time.Now()
+	ctx, asked := source.AsOfNow(f.ctx), time.Now()
 	f.bounds(ctx, 0)
 	f.append(0, "a")
 	f.topic.partition(0).setEnd(0, asked) // as the watcher does, when its answer arrives after the append's

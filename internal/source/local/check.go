@@ -63,11 +63,11 @@ func Repair(ctx context.Context, dir string, opts partition.Options, checker seg
 
 // eachFolder goes on after a partition that fails, so that one cannot hide the others.
 func eachFolder(ctx context.Context, dir string, opts partition.Options, problem func(error), visit func(folder string) error) error {
-	folders, err := partitionFolders(opts.Pool.Disk(), dir)
+	entries, err := opts.Pool.Disk().ReadDir(dir)
 	if err != nil {
 		return err
 	}
-	for _, folder := range folders {
+	for _, folder := range partitionFolders(entries) {
 		err := visit(filepath.Join(dir, folder))
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -79,13 +79,9 @@ func eachFolder(ctx context.Context, dir string, opts partition.Options, problem
 	return nil
 }
 
-// partitionFolders returns the names of the partitions' folders in a data folder,
+// partitionFolders returns the names of the partitions' folders among a data folder's entries,
 // whether or not any topic's metadata lists them. It leaves out deleted topics.
-func partitionFolders(fsys disk.FS, dir string) (names []string, err error) {
-	entries, err := fsys.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
+func partitionFolders(entries []fs.DirEntry) (names []string) {
 	deleted := map[string]bool{}
 	for _, entry := range entries {
 		if name, isDeleted := strings.CutSuffix(entry.Name(), deletedSuffix); isDeleted {
@@ -97,7 +93,7 @@ func partitionFolders(fsys disk.FS, dir string) (names []string, err error) {
 			names = append(names, entry.Name())
 		}
 	}
-	return names, nil
+	return names
 }
 
 // inspect verifies all in a data folder but its partitions' logs, and tells report
@@ -108,10 +104,6 @@ func inspect(fsys disk.FS, dir string, repair bool, report func(error)) error {
 	if err != nil {
 		return err
 	}
-	folders, err := partitionFolders(fsys, dir)
-	if err != nil {
-		return err
-	}
 	// For each topic, the partitions that it needs to cover all the folders that hold anything.
 	needed := map[string]int{}
 	for _, entry := range entries {
@@ -119,7 +111,7 @@ func inspect(fsys disk.FS, dir string, repair bool, report func(error)) error {
 			needed[name] = 1
 		}
 	}
-	for _, folder := range folders {
+	for _, folder := range partitionFolders(entries) {
 		name, number, _ := partition.ParseFolderName(folder)
 		if held, _ := fsys.ReadDir(filepath.Join(dir, folder)); len(held) > 0 && number < maxPartitions {
 			needed[name] = max(needed[name], number+1)
@@ -186,17 +178,17 @@ func (i *inspection) metadata(needed int) (partitions int, err error) {
 			if err := i.setAside(path); err != nil {
 				return err
 			}
-			return writeMetadata(i.disk, path, meta)
+			return writeJSON(i.disk, path, meta)
 		})
 	case err != nil:
 		return 0, err
 	case meta.Partitions < needed:
 		meta.Partitions = needed
 		return needed, i.found(errStray(filepath.Join(i.dir, partition.FolderName(i.topic, needed-1))), "grew the topic to include it",
-			func() error { return writeMetadata(i.disk, path, meta) })
+			func() error { return writeJSON(i.disk, path, meta) })
 	}
 	if _, err = disk.CheckMirrored(i.disk, path, false); errors.Is(err, fault.Damaged) {
-		err = i.found(err, "restored a bad copy from the good one", func() error { return writeMetadata(i.disk, path, meta) })
+		err = i.found(err, "restored a bad copy from the good one", func() error { return writeJSON(i.disk, path, meta) })
 	}
 	return meta.Partitions, err
 }

@@ -1,15 +1,12 @@
 package local
 
 import (
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/watermark"
 )
@@ -19,26 +16,21 @@ import (
 
 // loadUndoLogs needs changeMu.
 func (s *Store) loadUndoLogs() error {
-	entries, err := s.disk.ReadDir(s.dir)
-	if err != nil {
-		return err
-	}
 	var found []undoLog
-	for _, entry := range entries {
-		if entry.IsDir() || !strings.HasSuffix(entry.Name(), undoSuffix) {
-			continue
-		}
+	err := s.eachFile(undoSuffix, func(_, path string) error {
 		var undo undoLog
-		// One that has gone is settled, and one that is damaged will not be undone.
-		switch payload, err := disk.ReadMirrored(s.disk, s.path(entry.Name())); {
-		case err == nil && json.Unmarshal(payload, &undo) == nil:
+		err := readJSON(s.disk, path, &undo)
+		if err == nil {
 			found = append(found, undo)
-		case err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fault.Damaged):
-			return err
+		} else if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fault.Damaged) {
+			return nil // one that has gone is settled, and one that is damaged will not be undone
 		}
+		return err
+	})
+	if err == nil {
+		s.undoLogs.Store(&found)
 	}
-	s.undoLogs.Store(&found)
-	return nil
+	return err
 }
 
 func (s *Store) unfinishedTransactions() []undoLog {

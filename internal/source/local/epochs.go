@@ -2,7 +2,6 @@ package local
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -71,12 +70,7 @@ func (s *Store) startEpoch(ctx context.Context) error {
 		return err
 	}
 	path := s.path(epochsName)
-	text, err := disk.ReadMirrored(s.disk, path)
-	if err == nil {
-		if err = json.Unmarshal(text, &s.epochs); err != nil {
-			err = fault.Damaged.Errorf("%s: %w", path, err)
-		}
-	}
+	err := readJSON(s.disk, path, &s.epochs)
 	damaged := errors.Is(err, fault.Damaged)
 	if damaged {
 		// Clients ignore a broker whose epoch has fallen, and no count of restarts gets as high as this.
@@ -113,10 +107,7 @@ func (s *Store) raiseEpoch() error {
 		}
 		next.Ends[p.epochsKey()] = ends[max(len(ends)-maxEpochEnds, 0):]
 	}
-	text, err := json.Marshal(next)
-	if err == nil {
-		err = s.withRoom(func() error { return disk.WriteMirrored(s.disk, s.path(epochsName), text) })
-	}
+	err := s.withRoom(func() error { return writeJSON(s.disk, s.path(epochsName), next) })
 	if disk.IsFull(err) {
 		// The start goes on, since only a running mount lets its user make room.
 		s.report(s.dir, fmt.Errorf(

@@ -3,7 +3,6 @@ package local
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -70,24 +69,17 @@ func (s *Store) Groups(ctx context.Context) (names []string, err error) {
 }
 
 func (s *Store) Commits(ctx context.Context, names []string) (commits []source.Commit, err error) {
-	collect := func(t source.Topic, name string) error {
-		own, err := t.(*topic).GroupCommits(ctx, name)
-		commits = append(commits, own...)
-		return source.UnlessGone(err)
-	}
 	if names == nil {
-		err = source.EachTopic(ctx, s, nil, func(t source.Topic) error {
-			all, err := t.GroupNames(ctx)
-			for _, name := range all {
-				err = errors.Join(err, collect(t, name))
-			}
-			return err
-		})
+		names, err = s.Groups(ctx)
 	}
 	for _, name := range names {
 		topics, groupErr := s.topicsOfGroup(name)
 		if len(topics) > 0 {
-			groupErr = source.EachTopic(ctx, s, topics, func(t source.Topic) error { return collect(t, name) })
+			groupErr = source.EachTopic(ctx, s, topics, func(t source.Topic) error {
+				own, err := t.(*topic).GroupCommits(ctx, name)
+				commits = append(commits, own...)
+				return err
+			})
 		}
 		err = cmp.Or(err, groupErr)
 	}

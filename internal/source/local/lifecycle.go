@@ -47,7 +47,7 @@ func (s *Store) create(ctx context.Context, name string, meta metadata) error {
 		return s.explainFull(err)
 	}
 	path := s.path(name + liveSuffix)
-	if err := writeMetadata(s.disk, path, meta); err != nil {
+	if err := writeJSON(s.disk, path, meta); err != nil {
 		// The folders stay, since the file may yet come back after a crash.
 		return s.explainFull(errors.Join(err, disk.RemoveIfPresent(s.disk, path)))
 	}

@@ -68,14 +68,21 @@ func (m *metadata) info(name string) source.Info {
 	return info
 }
 
-func readMetadata(fsys disk.FS, path string) (metadata, error) {
-	var m metadata
+// readJSON reads a mirrored file. One that holds no JSON of this shape is fault.Damaged too.
+func readJSON[T any](fsys disk.FS, path string, into *T) error {
 	payload, err := disk.ReadMirrored(fsys, path)
 	if err != nil {
-		return m, err
+		return err
 	}
-	if err := json.Unmarshal(payload, &m); err != nil {
-		return m, fault.Damaged.Errorf("%s: %w", path, err)
+	if err := json.Unmarshal(payload, into); err != nil {
+		return fault.Damaged.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func readMetadata(fsys disk.FS, path string) (m metadata, err error) {
+	if err := readJSON(fsys, path, &m); err != nil {
+		return m, err
 	}
 	if !isID(m.ID) || m.Partitions < 1 || m.Partitions > maxPartitions {
 		return m, fault.Damaged.Errorf("%s has no valid id or number of partitions", path)
@@ -83,8 +90,8 @@ func readMetadata(fsys disk.FS, path string) (metadata, error) {
 	return m, nil
 }
 
-func writeMetadata(fsys disk.FS, path string, m metadata) error {
-	payload, err := json.Marshal(m)
+func writeJSON[T any](fsys disk.FS, path string, content T) error {
+	payload, err := json.Marshal(content)
 	if err != nil {
 		return err
 	}
@@ -97,6 +104,17 @@ func isID(text string) bool {
 }
 
 func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
+
+// eachFile visits the files in the root whose names are a stem and this suffix. It stops at the first error.
+func (s *Store) eachFile(suffix string, visit func(stem, path string) error) error {
+	entries, err := s.disk.ReadDir(s.dir)
+	for _, entry := range entries {
+		if stem, found := strings.CutSuffix(entry.Name(), suffix); err == nil && found && !entry.IsDir() {
+			err = visit(stem, s.path(entry.Name()))
+		}
+	}
+	return err
+}
 
 func (s *Store) exists(path string) (bool, error) {
 	_, err := s.disk.Stat(path)

@@ -15,18 +15,13 @@ import (
 // load reads the metadata of every topic that is not known yet. One that cannot be
 // used leaves the others working.
 func (s *Store) load() error {
-	entries, err := s.disk.ReadDir(s.dir)
-	if err != nil {
-		return err
-	}
 	broken := map[string]error{}
-	for _, entry := range entries {
-		name, isTopic := strings.CutSuffix(entry.Name(), liveSuffix)
+	err := s.eachFile(liveSuffix, func(name, path string) error {
 		known, wasBroken := s.find(name)
-		if !isTopic || entry.IsDir() || known != nil {
-			continue
+		if known != nil {
+			return nil
 		}
-		meta, err := readMetadata(s.disk, s.path(entry.Name()))
+		meta, err := readMetadata(s.disk, path)
 		if err == nil {
 			err = s.addTopic(name, meta)
 		}
@@ -37,6 +32,10 @@ func (s *Store) load() error {
 				s.report(name, broken[name])
 			}
 		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -93,23 +92,15 @@ func (s *Store) openLogs(ctx context.Context) error {
 }
 
 func (s *Store) finishDeletions() error {
-	entries, err := s.disk.ReadDir(s.dir)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		name, isDeleted := strings.CutSuffix(entry.Name(), deletedSuffix)
-		if !isDeleted || entry.IsDir() {
-			continue
-		}
+	return s.eachFile(deletedSuffix, func(name, path string) error {
 		// A name is reused only once this file is gone, unless someone restored the topic by hand.
 		if _, err := s.find(name); !errors.Is(err, fault.NotFound) {
-			continue
+			return nil
 		}
-		meta, err := readMetadata(s.disk, s.path(entry.Name()))
+		meta, err := readMetadata(s.disk, path)
 		if errors.Is(err, fault.Damaged) {
 			s.report(name, err) // its folders are then reported as strays
-			continue
+			return nil
 		}
 		if err != nil {
 			return err
@@ -118,8 +109,8 @@ func (s *Store) finishDeletions() error {
 		if err := s.withRoom(func() error { return s.finishDeletion(name) }); err != nil {
 			s.report(name, err)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // tidy removes unfinished files, deleted folders and the empty folders of a creation that never committed.
@@ -130,9 +121,10 @@ func (s *Store) tidy() error {
 	}
 	for _, entry := range entries {
 		name, path := entry.Name(), s.path(entry.Name())
+		stem, isTemp := strings.CutSuffix(name, disk.TempSuffix)
 		var err error
 		switch {
-		case !entry.IsDir() && strings.HasSuffix(name, liveSuffix+disk.TempSuffix):
+		case !entry.IsDir() && isTemp && (strings.HasSuffix(stem, liveSuffix) || strings.HasSuffix(stem, undoSuffix)):
 			err = s.disk.Remove(path)
 		case entry.IsDir() && isTrashName(name):
 			s.addTrash(trashItem{path: path, due: s.now(), unlink: func() error { return disk.RemoveTree(s.disk, path) }})

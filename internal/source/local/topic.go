@@ -135,7 +135,7 @@ func (t *topic) change(alter func(*metadata) error) error {
 	if err != nil {
 		return err
 	}
-	if err := s.withRoom(func() error { return writeMetadata(s.disk, s.path(t.name+liveSuffix), meta) }); err != nil {
+	if err := s.withRoom(func() error { return writeJSON(s.disk, s.path(t.name+liveSuffix), meta) }); err != nil {
 		return err
 	}
 	t.publish(meta, effective)

@@ -2,10 +2,8 @@ package local
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
@@ -59,13 +57,7 @@ func (x *transaction) NoteEnd(write int, end partition.End) {
 	noted.Offset, noted.Segment, noted.Size = end.Offset, end.Segment, end.Size
 }
 
-func (x *transaction) Begin() error {
-	payload, err := json.Marshal(x.undo)
-	if err != nil {
-		return err
-	}
-	return disk.WriteMirrored(x.store.disk, x.path(), payload)
-}
+func (x *transaction) Begin() error { return writeJSON(x.store.disk, x.path(), x.undo) }
 
 func (x *transaction) Commit(int) error {
 	if err := x.moveGroup(x.undo.To); err != nil {
@@ -121,30 +113,18 @@ func (x *transaction) moveGroupBack() error {
 
 // undoTransactions rolls back those that a crash cut short. It runs before any log is opened.
 func (s *Store) undoTransactions() error {
-	entries, err := s.disk.ReadDir(s.dir)
+	err := s.eachFile(undoSuffix, func(_, path string) error {
+		return s.withRoom(func() error { return s.undoTransaction(path) })
+	})
 	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		path := s.path(entry.Name())
-		switch {
-		case entry.IsDir():
-		case strings.HasSuffix(path, undoSuffix+disk.TempSuffix):
-			err = s.disk.Remove(path)
-		case strings.HasSuffix(path, undoSuffix):
-			err = s.withRoom(func() error { return s.undoTransaction(path) })
-		}
-		if err != nil {
-			return fmt.Errorf("cannot undo a transaction that a crash cut short: %w", err)
-		}
+		return fmt.Errorf("cannot undo a transaction that a crash cut short: %w", err)
 	}
 	return nil
 }
 
 func (s *Store) undoTransaction(path string) error {
 	txn := &transaction{store: s}
-	payload, err := disk.ReadMirrored(s.disk, path)
-	if errors.Is(err, fault.Damaged) || err == nil && json.Unmarshal(payload, &txn.undo) != nil {
+	if err := readJSON(s.disk, path, &txn.undo); errors.Is(err, fault.Damaged) {
 		s.report(path, fault.Damaged.Errorf("it cannot be read, so the output of one batch may be stored twice").Remedy("remove it"))
 		return nil
 	} else if err != nil {
