@@ -5,12 +5,9 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"math"
 
 	"topicfs/internal/base/batch"
-	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
-	"topicfs/internal/source/cluster/spool"
 )
 
 // batches reads a stretch of a partition. Unlike a scanner, it knows how far it has got in offsets that have no visible record.
@@ -50,27 +47,15 @@ func openBatches(ctx context.Context, reader source.Reader, from, to int64) (*ba
 
 // read returns the next batch that has records, or io.EOF at the end. It may start below next.
 func (b *batches) read(ctx context.Context) (batch.Batch, error) {
-	feed, isRemote := b.scanner.(spool.Feed)
 	for b.next < b.end {
-		var read batch.Batch
-		var err error
-		visible := true
-		if isRemote {
-			// Without an end, since only a later batch shows that compaction took the stretch's last offsets.
-			read, visible, err = feed.NextStored(ctx, math.MaxInt64)
-		} else {
-			read, err = b.scanner.Next(ctx, b.end)
-		}
-		switch {
-		case isEnd(err) && isRemote: // such as a new leader, which does not show all that it has at once
-			return nil, fault.Stale.Errorf("the broker gave nothing from offset %d, though the log ends at %d", b.next, b.end)
-		case isEnd(err), err == nil && read.BaseOffset() >= b.end:
+		switch read, err := b.scanner.Next(ctx, b.end); {
+		case isEnd(err):
 			b.next = b.end
 		case err != nil:
 			return nil, err
 		default:
 			b.next, b.lastAtLeast = read.NextOffset(), read.BaseOffset()+int64(read.Count())-1
-			if visible && read.Count() > 0 {
+			if read.Count() > 0 {
 				return read, nil
 			}
 		}

@@ -202,6 +202,14 @@ func (k *clusterTarget) store(ctx context.Context, c *chunk) error {
 	if err := k.mapFile.append(c.runs); err != nil {
 		return err
 	}
-	write := produce.Copy{Partition: k.number, End: c.from.End, ProducerID: c.from.ProducerID, Batches: &c.set}
-	return k.afterRefusal(ctx, c, k.topic.output.AppendCopy(ctx, write))
+	// Each batch takes a round trip, and a chunk may hold many. So each gets a write of its own, with the whole timeout.
+	write := produce.Copy{Partition: k.number, End: c.from.End, ProducerID: c.from.ProducerID}
+	for _, b := range c.set.All() {
+		write.Batches = &batch.Set{Data: b}
+		if err := k.topic.output.AppendCopy(ctx, write); err != nil {
+			return k.afterRefusal(ctx, c, err)
+		}
+		write.End += int64(b.Count())
+	}
+	return nil
 }

@@ -36,15 +36,11 @@ func (d *delivery) finished() bool { return len(d.batches) == 0 || d.Err != nil 
 
 // Append sends the batches as they were encoded, with one request at a time to each leader.
 func (t *topic) Append(ctx context.Context, writes []source.Write, opts source.AppendOptions) {
-	if len(writes) == 1 && writes[0].ExpectedEnd != nil {
-		writes[0].Err = t.appendAt(ctx, opts.ProducerID, &writes[0])
-		return
-	}
 	s := t.source
 	var p *producer
 	err := cmp.Or(t.alive(), ctx.Err())
 	if err == nil {
-		p, err = t.takeProducer(ctx)
+		p, err = t.producerFor(ctx, writes, opts)
 	}
 	if err != nil {
 		for i := range writes {
@@ -56,7 +52,7 @@ func (t *topic) Append(ctx context.Context, writes []source.Write, opts source.A
 	for i := range writes {
 		d := &delivery{Write: &writes[i], partition: t.partition(writes[i].Partition)}
 		d.sequence, d.batches = p.sequenceOf(d.partition), splitSet(d.Batches)
-		d.searchFrom = firstSearchFrom(d.batches)
+		d.searchFrom = d.firstSearchFrom()
 		deliveries[i] = d
 	}
 	defer s.returnProducer(p, deliveries)
@@ -97,6 +93,9 @@ func (t *topic) explain(ctx context.Context, d *delivery, err error, touched boo
 		outcome = "it may have been stored, so a retry may repeat it"
 	} else if touched {
 		outcome = "some of it was stored, so a retry may repeat that"
+	}
+	if touched && d.ExpectedEnd != nil { // its retry repeats nothing
+		outcome = "it may have been stored"
 	}
 	cause, remedy := start.blame(err, "delivery.timeout.ms")
 	return fault.Timeout.Errorf("the cluster did not acknowledge a write to %s %s; %s: %s",
@@ -190,6 +189,9 @@ func (d *delivery) take(answer *produceAnswer) error {
 		d.acknowledge(answer.BaseOffset)
 		return nil
 	case kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.InvalidProducerEpoch:
+		if d.ExpectedEnd != nil { // in a new epoch the broker would take any sequence
+			return fault.Exists.Errorf("%s does not end where it did: %w", d.partition.Path(), err)
+		}
 		// The leader has forgotten the producer. So it has not stored this batch, and a new epoch cannot repeat it.
 		d.sequence.restart()
 		return transientError(err.Error())
@@ -207,6 +209,10 @@ func (d *delivery) take(answer *produceAnswer) error {
 
 func (d *delivery) acknowledge(offset int64) {
 	count := d.batches[0].Count()
+	if d.ExpectedEnd != nil && offset != *d.ExpectedEnd+int64(d.Stored) {
+		d.Err = fault.Exists.Errorf("%s has another writer: records meant for offset %d got %d",
+			d.partition.Path(), *d.ExpectedEnd+int64(d.Stored), offset)
+	}
 	if d.Stored == 0 {
 		d.FirstOffset = offset
 	} else if offset != d.next {

@@ -9,9 +9,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 var produceRequests = []kmsg.Key{kmsg.Produce}
@@ -101,4 +103,15 @@ func TestAppendAtStoresARepeatedWriteOnce(t *testing.T) {
 
 	f.append(0, "another writer's")
 	assert.ErrorContains(t, f.writeAt(id, 3, oneBatch(1, "d")), "has another writer")
+}
+
+func TestAnAppendBehindAnOpenTransactionDoesNotFailAReader(t *testing.T) {
+	f := newFake(t, 1)
+	client := f.other(kgo.TransactionalID("x"))
+	require.NoError(t, client.BeginTransaction())
+	f.produce(client, 0, "open")
+	f.append(0, "not yet stable")
+	for _, err := range source.Records(f.ctx, f.topic.partition(0), 0, 2) {
+		t.Error("nothing is stable, and nothing is lost:", err)
+	}
 }

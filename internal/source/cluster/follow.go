@@ -61,7 +61,7 @@ func (f *follower) delivered(s *stream) *fetchResult {
 	case t == nil:
 	case t.latest != nil && t.latest.from <= s.next && s.next < t.latest.next:
 		return t.latest
-	case t.next <= s.next && s.partition.end() <= s.next:
+	case t.next <= s.next && s.partition.end() <= s.next && !s.partition.hasShown(s.next+1):
 		return &fetchResult{from: s.next, next: s.next, stable: s.next}
 	}
 	return nil

@@ -25,9 +25,12 @@ const (
 	notAskedYet = -2
 )
 
-func firstSearchFrom(batches []batch.Batch) int64 {
+func (d *delivery) firstSearchFrom() int64 {
+	if d.ExpectedEnd != nil {
+		return *d.ExpectedEnd
+	}
 	oldest := time.Now().Add(-forgettableAge).UnixMilli()
-	if slices.ContainsFunc(batches, func(b batch.Batch) bool { return b.MaxTimestamp() < oldest }) {
+	if slices.ContainsFunc(d.batches, func(b batch.Batch) bool { return b.MaxTimestamp() < oldest }) {
 		return notAskedYet
 	}
 	return noSearch

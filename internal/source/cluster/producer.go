@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/source"
 )
 
 // producer is an idempotent producer's identity. It serves one Append at a time and
@@ -22,6 +23,7 @@ type producer struct {
 	id        int64
 	epoch     int16
 	sequences map[*partition]*sequence
+	borrowed  bool // the id is the caller's, so no other Append may use it
 }
 
 // sequence numbers a producer's records in one partition.
@@ -50,17 +52,38 @@ type producers struct {
 	idle []*producer
 }
 
-func (t *topic) takeProducer(ctx context.Context) (taken *producer, err error) {
-	pool := &t.source.producers
-	pool.mu.Lock()
-	if last := len(pool.idle) - 1; last >= 0 {
-		taken, pool.idle = pool.idle[last], pool.idle[:last]
+// producerFor returns an idle producer or a new one, unless the write has an ExpectedEnd.
+//
+// Kafka has no conditional append, but it stores a producer's batch only if its sequence follows the last one.
+// So such a write goes under the caller's producer id, with its offset as its sequence. If a killed
+// process has left the same write on its way, the broker stores only one of the two.
+func (t *topic) producerFor(ctx context.Context, writes []source.Write, opts source.AppendOptions) (*producer, error) {
+	if len(writes) == 1 && writes[0].ExpectedEnd != nil {
+		at := &sequence{next: int32(*writes[0].ExpectedEnd & math.MaxInt32)}
+		return &producer{id: opts.ProducerID, sequences: map[*partition]*sequence{t.partition(writes[0].Partition): at}, borrowed: true}, nil
 	}
-	pool.mu.Unlock()
-	if taken != nil {
-		return taken, nil
+	if idle := t.source.producers.take(); idle != nil {
+		return idle, nil
 	}
 	return t.newProducer(ctx)
+}
+
+func (ps *producers) take() (taken *producer) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if last := len(ps.idle) - 1; last >= 0 {
+		taken, ps.idle = ps.idle[last], ps.idle[:last]
+	}
+	return taken
+}
+
+// NewProducerID implements source.ConditionalAppender.
+func (t *topic) NewProducerID(ctx context.Context) (int64, error) {
+	p, err := t.newProducer(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return p.id, nil
 }
 
 func (t *topic) newProducer(ctx context.Context) (made *producer, err error) {
@@ -81,11 +104,11 @@ func (t *topic) newProducer(ctx context.Context) (made *producer, err error) {
 	return made, err
 }
 
-// returnProducer keeps an identity unless it runs short of epochs, or has met very many partitions.
+// returnProducer keeps an identity for the next Append, unless it is borrowed, runs short of epochs, or has met very many partitions.
 func (s *Source) returnProducer(p *producer, used []*delivery) {
 	const maxPartitions = 1 << 16
 	for _, d := range used {
-		if d.sequence.epoch > math.MaxInt16/2 || len(p.sequences) > maxPartitions {
+		if p.borrowed || d.sequence.epoch > math.MaxInt16/2 || len(p.sequences) > maxPartitions {
 			return
 		}
 	}

@@ -69,17 +69,18 @@ func (p *partition) wakeLocked() {
 func (p *partition) setEnd(offset int64, asked time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.shownEnd = max(p.shownEnd, offset)
 	if offset == p.knownEnd || offset < p.knownEnd && !asked.After(p.grewAt) {
 		return
 	}
 	if p.knownEnd != unknown && offset > p.knownEnd {
 		p.grewAt = time.Now()
 	}
-	p.knownEnd, p.shownEnd = offset, max(p.shownEnd, offset)
+	p.knownEnd = offset
 	p.wakeLocked()
 }
 
-// raiseEnd notes that the records reach at least this far.
+// raiseEnd notes that a leader has shown records at least this far.
 func (p *partition) raiseEnd(offset int64) { p.setEnd(offset, time.Time{}) }
 
 // Remind forgets the end, so that the next answer about it wakes the listeners.
@@ -89,12 +90,15 @@ func (p *partition) Remind() {
 	p.knownEnd = unknown
 }
 
-// noteAppend is raiseEnd for this source's own records, which are new even if the end was not known.
+// noteAppend notes this source's own records. It leaves shownEnd alone, since an open transaction may still hide them.
 func (p *partition) noteAppend(next int64) {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.grewAt = time.Now()
-	p.mu.Unlock()
-	p.raiseEnd(next)
+	if next > p.knownEnd {
+		p.knownEnd = next
+		p.wakeLocked()
+	}
 }
 
 func (p *partition) LastAppend() time.Time {
