@@ -60,7 +60,8 @@ func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, at
 		if stat.Size > 128<<10 || n.Flags().Appends {
 			attr.Blksize = kernel.MaxBytes
 		}
-		if modified = stat.Modified; !stat.Final {
+		modified = stat.Modified
+		if !stat.Final {
 			valid = 0
 		}
 	}

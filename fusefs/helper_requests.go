@@ -49,7 +49,7 @@ func (f helperFilter) fillChangedEntry(at dentry, deleted bool, out *fuse.EntryO
 			return fuse.ENOENT
 		}
 		defer f.nodes.done(n)
-		if f.fillEntryAs(ctx, n, measure, out) != nil {
+		if f.fillEntry(ctx, n, measure, out) != nil {
 			return fuse.ENOENT
 		}
 		return fuse.OK

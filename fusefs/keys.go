@@ -10,8 +10,10 @@ import (
 	"topicfs/internal/vfs"
 )
 
-// inKeys serves a change to a name, which only keys/ allows.
-func (f *filesystem) inKeys(cancel <-chan struct{}, in *fuse.InHeader, name, done string, change func(context.Context, vfs.Keys) error) fuse.Status {
+// inKeys serves a change to a name, which only keys/ allows. done names the change in the error that other folders give.
+func (f *filesystem) inKeys(
+	cancel <-chan struct{}, in *fuse.InHeader, name, done string, change func(context.Context, vfs.Keys) error,
+) fuse.Status {
 	return f.inFolder(in.NodeId, func(parent *node, folder vfs.Folder) fuse.Status {
 		path := vfs.Join(parent.Path(), name)
 		keys, ok := folder.(vfs.Keys)
@@ -31,7 +33,8 @@ func (f *filesystem) inKeys(cancel <-chan struct{}, in *fuse.InHeader, name, don
 
 func errNotKeys(done string) error {
 	return fault.NotPermitted.Errorf("nothing can be %s here", done).
-		Remedy("only keys/ holds ordinary files; write records to append, remove a group with rmdir, and delete a topic by writing delete to its ctl")
+		Remedy("only keys/ holds ordinary files; write records to append, remove a group with rmdir, " +
+			"and delete a topic by writing delete to its ctl")
 }
 
 func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
@@ -54,7 +57,7 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 		if err != nil {
 			return err
 		}
-		if err = f.fillEntry(ctx, n, &out.EntryOut); err != nil {
+		if err = f.fillEntry(ctx, n, f.stat, &out.EntryOut); err != nil {
 			f.undoOpen(h)
 		}
 		return err

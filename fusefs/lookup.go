@@ -25,7 +25,7 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 		}
 		n, err := f.lookUpFor(ctx, in.Pid, parent, folder, name)
 		if err == nil {
-			err = f.fillEntryAs(ctx, n, f.statFor(in.Pid), out)
+			err = f.fillEntry(ctx, n, f.statFor(in.Pid), out)
 			if !f.helper.Is(in.Pid) {
 				cacheKeys(n, out)
 			}
@@ -154,11 +154,7 @@ func (n *node) fits(ctx context.Context, content vfs.Content) bool {
 func (n *node) writable() bool { return n.Access().Mode&0o222 != 0 }
 
 // fillEntry describes a node to the kernel, which then holds a reference to it.
-func (f *filesystem) fillEntry(ctx context.Context, n *node, out *fuse.EntryOut) error {
-	return f.fillEntryAs(ctx, n, f.stat, out)
-}
-
-func (f *filesystem) fillEntryAs(ctx context.Context, n *node, measure statFunc, out *fuse.EntryOut) error {
+func (f *filesystem) fillEntry(ctx context.Context, n *node, measure statFunc, out *fuse.EntryOut) error {
 	valid, err := f.describe(ctx, n, measure, &out.Attr)
 	if err != nil {
 		return err

@@ -59,11 +59,14 @@ func (f *filesystem) openMode(h *handle, in *fuse.InHeader) vfs.OpenMode {
 }
 
 // openHandle takes over the caller's use of the node, even if it fails.
-func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader, flags uint32, mayRetry bool, out *fuse.OpenOut) (*handle, error) {
+func (f *filesystem) openHandle(
+	ctx context.Context, n *node, in *fuse.InHeader, flags uint32, mayRetry bool, out *fuse.OpenOut,
+) (*handle, error) {
 	// The kernel locks a node for each write and fsync, so writers who shared one would take
 	// turns. It also has one size for each node, while each open key has a value of its own.
 	// So a second open of such a node gets ESTALE, and the kernel's retry looks up a new node.
-	if flags := n.Flags(); n.opens.Add(1) > 1 && mayRetry && (flags.Appends || flags.OneValue) {
+	shared := n.opens.Add(1) > 1
+	if shared && mayRetry && (n.Flags().Appends || n.Flags().OneValue) {
 		f.leave(n)
 		return nil, fault.Stale
 	}
@@ -82,7 +85,8 @@ func (f *filesystem) openHandle(ctx context.Context, n *node, in *fuse.InHeader,
 	f.tree.Limit(h.Handle, h.user)
 	out.Fh, out.OpenFlags = id, h.cacheFlags(ctx)
 	if disk, ok := h.Reader.(vfs.DiskReader); ok {
-		if out.BackingID, ok = n.backing.open(f.conn, disk.File); ok {
+		out.BackingID = n.backing.open(f.conn, disk.File)
+		if out.BackingID != 0 {
 			out.OpenFlags = fuse.FOPEN_PASSTHROUGH
 		}
 	}

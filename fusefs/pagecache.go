@@ -102,13 +102,13 @@ type backing struct {
 	id      int32 // 0 if none does
 }
 
-func (b *backing) open(conn *kernel.Conn, file *os.File) (id int32, ok bool) {
+func (b *backing) open(conn *kernel.Conn, file *os.File) (id int32) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.handles++; b.handles == 1 {
 		b.id = conn.AddBacking(file)
 	}
-	return b.id, b.id != 0
+	return b.id
 }
 
 func (b *backing) close(conn *kernel.Conn) {

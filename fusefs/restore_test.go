@@ -16,25 +16,35 @@ import (
 	"topicfs/internal/vfs/tree"
 )
 
+func stateOfVersion1(t *testing.T) *savestate.State {
+	content, err := os.ReadFile("testdata/state-1/state")
+	require.NoError(t, err)
+	file, err := ipc.NewMemoryFile("state")
+	require.NoError(t, err)
+	t.Cleanup(func() { file.Close() })
+	_, err = file.Write(content)
+	require.NoError(t, err)
+	state, err := savestate.OpenState(file, func(err error) { t.Error(err) })
+	require.NoError(t, err)
+	return state
+}
+
 // No kernel knows the fixture's nodes any more, so the test speaks to the restored handles itself.
 // make.py, beside the fixture, says what was open.
 func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 	ctx, box := t.Context(), t.TempDir()
 	require.NoError(t, os.CopyFS(box, os.DirFS("testdata/state-1")))
 	require.NoError(t, os.MkdirAll(filepath.Join(box, "data/w-1"), 0o700)) // git keeps no empty folder
-	state, err := os.OpenFile(filepath.Join(box, "state"), os.O_RDWR, 0)
-	require.NoError(t, err)
-	defer state.Close()
-	session, err := keeper.Succeed(state, func(err error) { t.Error(err) })
-	require.NoError(t, err)
+	state := stateOfVersion1(t)
 	e, err := engine.Open(ctx, filepath.Join(box, "data"), engine.Options{NoCleaning: true})
 	require.NoError(t, err)
 	defer e.Close()
 
 	var mount savedMount
-	require.NoError(t, mount.load(session.State().Record(savestate.Mount, 0)))
+	require.NoError(t, mount.load(state.Record(savestate.Mount, 0)))
 	assert.Equal(t, "mnt", filepath.Base(mount.mountpoint))
-	f := newFilesystem(tree.New(e, tree.Options{}), session, mount.rootAccess, nil)
+	f := newFilesystem(tree.New(e, tree.Options{}), &keeper.Session{Start: keeper.Start{Cause: keeper.Crash}}, mount.rootAccess, nil)
+	f.nodes.state = state
 	f.mountFlags = syscall.MS_RDONLY // so that nothing is watched
 	f.restore()
 	open := map[string]*handle{}
@@ -86,15 +96,7 @@ func TestTheStateOfVersion1IsTakenOver(t *testing.T) {
 
 // A release must also write what its predecessor can read, since a failed reload brings that one back.
 func TestRecordsAreWrittenAsVersion1HasThem(t *testing.T) {
-	content, err := os.ReadFile("testdata/state-1/state")
-	require.NoError(t, err)
-	file, err := ipc.NewMemoryFile("state")
-	require.NoError(t, err)
-	defer file.Close()
-	_, err = file.Write(content)
-	require.NoError(t, err)
-	state, err := savestate.OpenState(file, nil)
-	require.NoError(t, err)
+	state := stateOfVersion1(t)
 	for kind, fields := range map[savestate.Kind]func(savestate.Codec){
 		savestate.Mount: new(savedMount).fields, savestate.Node: new(savedNode).fields,
 		savestate.Handle: new(savedHandle).fields, savestate.Lock: new(fileLock).flockFields,

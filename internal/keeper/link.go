@@ -80,11 +80,14 @@ func (l link) receive() (m message, files Files, err error) {
 
 func encodeError(err error) []byte {
 	var e savestate.Encoder
-	e.Error(err)
+	e.Codec().Error(&err)
 	return e
 }
 
-func decodeError(encoded []byte) error { return new(savestate.Decoder(encoded)).Error() }
+func decodeError(encoded savestate.Decoder) (err error) {
+	encoded.Codec().Error(&err)
+	return err
+}
 
 func (f Files) close() {
 	for _, fd := range f {

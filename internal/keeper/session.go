@@ -103,21 +103,12 @@ func (s *Session) Prepared(report func(error)) (err error) {
 	if m, _, err := s.link.receive(); err != nil || m.Type != msgProceed {
 		return fmt.Errorf("the keeper did not say to proceed: %w", errors.Join(err, syscall.EBADMSG))
 	}
-	if saved != nil {
-		err = s.takeState(saved, report)
-	} else if s.state, err = savestate.NewState(report); err == nil {
-		err = s.Keep(stateName, s.state.Fd())
+	if saved == nil {
+		if s.state, err = savestate.NewState(report); err != nil {
+			return err
+		}
+		return s.Keep(stateName, s.state.Fd())
 	}
-	return err
-}
-
-// Succeed returns a Session that has taken a State over without a keeper, for tests of a stored one.
-func Succeed(saved *os.File, report func(error)) (*Session, error) {
-	s := &Session{Start: Start{Cause: Crash}}
-	return s, s.takeState(saved, report)
-}
-
-func (s *Session) takeState(saved *os.File, report func(error)) (err error) {
 	if s.state, err = savestate.OpenState(saved, report); err != nil {
 		return err
 	}

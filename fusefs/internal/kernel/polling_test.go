@@ -23,7 +23,8 @@ func TestPollingFollowsTheCaller(t *testing.T) {
 	var p poller
 	assert.Less(t, polls(&p, 10_000, never), 50, "a slow caller costs next to nothing")
 	assert.GreaterOrEqual(t, polls(&p, 10_000, always), 10_000-maxSkipped, "a fast one is soon noticed")
-	assert.Equal(t, 10_000, polls(&p, 10_000, func(request int) bool { return request%5 > 0 }), "a pause between commands is no reason to stop")
+	assert.Equal(t, 10_000, polls(&p, 10_000, func(request int) bool { return request%5 > 0 }),
+		"a pause between commands is no reason to stop")
 	assert.Zero(t, polls(&poller{disabled: true}, 10, always))
 }
 

@@ -72,23 +72,14 @@ func relay(from io.Reader, to io.Writer) (ready bool) {
 	}
 }
 
-// parent is the process that waits for this daemon's mount.
-type parent struct{ pipe *os.File }
-
-// findParent returns nil unless startInBackground started this process.
-func findParent() *parent {
+// parentPipe returns nil unless startInBackground started this process.
+func parentPipe() *os.File {
 	fd, err := strconv.Atoi(os.Getenv(parentPipeVariable))
 	if err != nil {
 		return nil
 	}
 	syscall.CloseOnExec(fd)
-	return &parent{os.NewFile(uintptr(fd), "pipe")}
-}
-
-// release lets the parent return. The mount goes on even if nobody waited for it.
-func (p *parent) release() {
-	_, _ = p.pipe.WriteString(readyMark)
-	_ = p.pipe.Close()
+	return os.NewFile(uintptr(fd), "pipe")
 }
 
 // leaveCaller lets go of the caller's folder, terminal, pipes and locks. What the

@@ -24,7 +24,7 @@ import (
 // daemon is the process that the user started. It is the keeper of the servers that do the work.
 type daemon struct {
 	Config
-	parent *parent // nil in the foreground
+	parent *os.File // the pipe to the process that waits for the mount; nil in the foreground
 	output *logOutput
 	log    *slog.Logger
 }
@@ -41,12 +41,12 @@ func Run(ctx context.Context, config Config, console io.Writer) error {
 func RunInBackground(ctx context.Context, config Config, args []string, console io.Writer) error {
 	ctx, stop := ipc.UntilSignal(ctx)
 	defer stop()
-	parent := findParent()
+	parent := parentPipe()
 	if parent == nil {
 		return startInBackground(ctx, args, console)
 	}
-	if err := (&daemon{Config: config, parent: parent}).run(ctx, parent.pipe); err != nil {
-		fmt.Fprintf(parent.pipe, "topicfs: %s\n", fault.Explain(err))
+	if err := (&daemon{Config: config, parent: parent}).run(ctx, parent); err != nil {
+		fmt.Fprintf(parent, "topicfs: %s\n", fault.Explain(err))
 		return ExitStatus(1)
 	}
 	return nil
@@ -82,7 +82,7 @@ func (d *daemon) keep(ctx context.Context) error {
 		}
 	}
 	if err == nil && d.parent != nil {
-		k.Files[consoleName] = int(d.parent.pipe.Fd())
+		k.Files[consoleName] = int(d.parent.Fd())
 		err = leaveCaller(d.output.file)
 	}
 	if err != nil {
@@ -128,7 +128,8 @@ func (d *daemon) announce() {
 		d.output.detach()
 	}
 	if d.parent != nil {
-		d.parent.release()
+		_, _ = d.parent.WriteString(readyMark) // the mount goes on even if the parent has gone
+		_ = d.parent.Close()
 	}
 }
 

@@ -51,7 +51,8 @@ func isMissingOrEmpty(folder string) bool {
 	return len(entries) == 0
 }
 
-// checkEmpty names what a mount would hide. mayBeSwapped says that the source is empty, so the user may have mixed up the two arguments.
+// checkEmpty names what a mount would hide. mayBeSwapped says that the source is empty,
+// so the user may have mixed up the two arguments.
 func checkEmpty(mountpoint string, mayBeSwapped bool) error {
 	info, err := os.Stat(mountpoint)
 	switch {
@@ -77,8 +78,8 @@ func checkEmpty(mountpoint string, mayBeSwapped bool) error {
 		return fmt.Errorf("the mount point: %w", err)
 	}
 	slices.Sort(names)
-	stray := fmt.Sprintf("%q", names[:min(len(names), maxNames)])
-	if stray = strings.Trim(stray, "[]"); len(names) > maxNames {
+	stray := strings.Trim(fmt.Sprintf("%q", names[:min(len(names), maxNames)]), "[]")
+	if len(names) > maxNames {
 		stray += " and more"
 	}
 	refusal := fault.Invalid.Errorf("the mount point %s is not empty, and a mount would hide %s", mountpoint, stray)

@@ -239,8 +239,8 @@ func (s *server) prepareFirst() error {
 	return errors.Join(s.keepSetup(), writePIDFile(s.PIDFile, s.session.Keeper))
 }
 
-// mount starts the filesystem, if there is to be one, and calls unmounted when it ends.
-func (s *server) mount(e *engine.Engine, opts engine.Options, scrape func(io.Writer) error, unmounted func()) (unmount func() error, err error) {
+// mount starts the filesystem, if there is to be one, and returns what unmounts it. It calls unmounted when the mount ends.
+func (s *server) mount(e *engine.Engine, opts engine.Options, scrape func(io.Writer) error, unmounted func()) (func() error, error) {
 	if s.Mountpoint == "" {
 		// Only the kernel sends requests again, so there are none to hand on or to settle.
 		s.session.OnLeave(func() error { return nil })

@@ -30,66 +30,87 @@ func Len[S ~[]T, T any](c Codec, list *S) int {
 	if c.out != nil {
 		c.out.Int(int64(len(*list)))
 	} else {
-		*list = append(S(nil), make(S, c.in.Count())...)
+		*list = append(S(nil), make(S, c.in.length())...)
 	}
 	return len(*list)
 }
 
-func (c Codec) Bool(b *bool)     { carry(c, b, (*Encoder).Bool, (*Decoder).Bool) }
-func (c Codec) Text(s *string)   { carry(c, s, (*Encoder).Text, (*Decoder).Text) }
-func (c Codec) Bytes(b *[]byte)  { carry(c, b, (*Encoder).Bytes, (*Decoder).Bytes) }
-func (c Codec) Error(err *error) { carry(c, err, (*Encoder).Error, (*Decoder).Error) }
-
-func carry[T any](c Codec, field *T, write func(*Encoder, T), read func(*Decoder) T) {
-	if c.out != nil {
-		write(c.out, *field)
-	} else {
-		*field = read(c.in)
+func (c Codec) Bool(b *bool) {
+	switch {
+	case c.out == nil:
+		*b = c.in.Int() != 0
+	case *b:
+		c.out.Int(1)
+	default:
+		c.out.Int(0)
 	}
 }
 
-// Encoder lays out a record's fields. A record is saved for each write, so this is varints
-// in a fixed order, and allocates nothing.
+func (c Codec) Bytes(b *[]byte) { carryBytes(c, b) }
+func (c Codec) Text(s *string)  { carryBytes(c, s) }
+
+func carryBytes[T string | []byte](c Codec, b *T) {
+	if c.out != nil {
+		c.out.Int(int64(len(*b)))
+		*c.out = append(*c.out, *b...)
+	} else {
+		*b = T(c.in.bytes())
+	}
+}
+
+// Error carries what decides an errno and a report: the message, kind, remedy and system error.
+func (c Codec) Error(err *error) {
+	var saved savedError
+	present := *err != nil
+	if present {
+		saved.message, saved.remedy = (*err).Error(), fault.RemedyOf(*err)
+		saved.kind, _ = errors.AsType[fault.Kind](*err)
+		saved.errno, _ = errors.AsType[syscall.Errno](*err)
+	}
+	c.Bool(&present)
+	if present {
+		c.Text(&saved.message)
+		c.Text((*string)(&saved.kind))
+		c.Text(&saved.remedy)
+		Int(c, &saved.errno)
+	}
+	switch {
+	case c.out != nil:
+	case !present:
+		*err = nil
+	case saved.kind == "":
+		*err = saved
+	default:
+		*err = saved.kind.Errorf("%w", saved).Remedy("%s", saved.remedy)
+	}
+}
+
+// savedError is an error of another process.
+type savedError struct {
+	message, remedy string
+	kind            fault.Kind
+	errno           syscall.Errno
+}
+
+func (e savedError) Error() string { return e.message }
+
+func (e savedError) Unwrap() error {
+	if e.errno == 0 {
+		return nil
+	}
+	return e.errno
+}
+
+// Encoder is fields that are being written. A record is saved for each write, so they are just varints and bytes.
 type Encoder []byte
 
-func (e *Encoder) Codec() Codec  { return Codec{out: e} }
-func (e *Encoder) Int(n int64)   { *e = binary.AppendVarint(*e, n) }
-func (e *Encoder) Uint(n uint64) { e.Int(int64(n)) }
+func (e *Encoder) Codec() Codec { return Codec{out: e} }
+func (e *Encoder) Int(n int64)  { *e = binary.AppendVarint(*e, n) }
 
-func (e *Encoder) Bool(b bool) {
-	if b {
-		e.Int(1)
-	} else {
-		e.Int(0)
-	}
-}
-
-func (e *Encoder) Bytes(b []byte) {
-	e.Int(int64(len(b)))
-	*e = append(*e, b...)
-}
-
-func (e *Encoder) Text(s string) {
-	e.Int(int64(len(s)))
-	*e = append(*e, s...)
-}
-
-// Error keeps what decides an errno and a report: the message, kind, remedy and system error.
-func (e *Encoder) Error(err error) {
-	e.Bool(err != nil)
-	if err == nil {
-		return
-	}
-	kind, _ := errors.AsType[fault.Kind](err)
-	errno, _ := errors.AsType[syscall.Errno](err)
-	e.Text(err.Error())
-	e.Text(string(kind))
-	e.Text(fault.RemedyOf(err))
-	e.Uint(uint64(errno))
-}
-
-// Decoder reads fields in the order that they were encoded. Past the end it gives zeros.
+// Decoder is the fields that have yet to be read. Past its end it gives zeros.
 type Decoder []byte
+
+func (d *Decoder) Codec() Codec { return Codec{in: d} }
 
 func (d *Decoder) Int() int64 {
 	n, size := binary.Varint(*d)
@@ -101,44 +122,15 @@ func (d *Decoder) Int() int64 {
 	return n
 }
 
-func (d *Decoder) Codec() Codec { return Codec{in: d} }
-func (d *Decoder) Uint() uint64 { return uint64(d.Int()) }
-func (d *Decoder) Bool() bool   { return d.Int() != 0 }
-func (d *Decoder) Text() string { return string(d.Bytes()) }
-
-// Count reads the length of a list, of which each element takes a byte or more.
-func (d *Decoder) Count() int {
-	count := d.Int()
-	return int(min(max(count, 0), int64(len(*d))))
+// length reads that of a list. Each element takes a byte or more, so it is at most the bytes that are left.
+func (d *Decoder) length() int {
+	length := d.Int()
+	return int(min(max(length, 0), int64(len(*d))))
 }
 
-func (d *Decoder) Bytes() []byte {
-	size := d.Count()
+func (d *Decoder) bytes() []byte {
+	size := d.length()
 	b := (*d)[:size:size]
 	*d = (*d)[size:]
 	return b
 }
-
-func (d *Decoder) Error() error {
-	if !d.Bool() {
-		return nil
-	}
-	message, kind, remedy := d.Text(), fault.Kind(d.Text()), d.Text()
-	cause := savedError{message: message}
-	if errno := d.Uint(); errno != 0 {
-		cause.errno = syscall.Errno(errno)
-	}
-	if kind == "" {
-		return cause
-	}
-	return kind.Errorf("%w", cause).Remedy("%s", remedy)
-}
-
-// savedError is an error of an earlier process.
-type savedError struct {
-	message string
-	errno   error
-}
-
-func (e savedError) Error() string { return e.message }
-func (e savedError) Unwrap() error { return e.errno }

@@ -97,7 +97,8 @@ func (r *Record) save(size int, data [][]byte) {
 	// A block that is far too large is given up, so that a burst does not hold memory for good.
 	if len(r.spare) < size || len(r.spare) > 8*max(size, 512) {
 		r.state.release(r.spare)
-		if r.spare = r.state.allocate(size); r.spare == nil {
+		r.spare = r.state.allocate(size)
+		if r.spare == nil {
 			return
 		}
 	}
@@ -149,7 +150,7 @@ func totalBytes(data [][]byte) (total int) {
 // appendEntry writes in place, since dst has the room.
 func (r *Record) appendEntry(dst []byte, from, kept int, data [][]byte) []byte {
 	entry := Encoder(dst)
-	entry.Bytes(r.fields)
+	entry.Codec().Bytes((*[]byte)(&r.fields))
 	entry.Int(int64(from))
 	entry.Int(int64(kept))
 	entry.Int(int64(totalBytes(data) - kept))
@@ -167,10 +168,10 @@ func (r *Record) Load() (fields *Decoder, data []byte) {
 	}
 	var last []byte
 	for entries := Decoder(r.live[blockHeaderBytes:r.live.header().used.Load()]); len(entries) > 0; {
-		last = entries.Bytes()
+		last = entries.bytes()
 		data = data[min(max(entries.Int(), 0), int64(len(data))):]
 		data = data[:min(max(entries.Int(), 0), int64(len(data)))]
-		data = append(data, entries.Bytes()...)
+		data = append(data, entries.bytes()...)
 	}
 	return new(Decoder(append([]byte{}, last...))), data
 }

@@ -177,7 +177,8 @@ func (s *State) resize(size int64) error {
 	if err != nil {
 		return os.NewSyscallError("mmap", err)
 	}
-	if s.mapped = mapped; s.header == nil {
+	s.mapped = mapped
+	if s.header == nil {
 		s.header = (*fileHeader)(unsafe.Pointer(&mapped[0]))
 	}
 	return nil

@@ -97,12 +97,15 @@ func TestGrowingByLittleStepsKeepsTheStateSmall(t *testing.T) {
 
 func TestASavedErrorKeepsItsMeaning(t *testing.T) {
 	var saved Encoder
-	saved.Error(fmt.Errorf("line 2: %w", fault.NoSpace.Errorf("full: %w", syscall.EDQUOT).Remedy("free 100%%")))
-	saved.Error(nil)
+	err := fmt.Errorf("line 2: %w", fault.NoSpace.Errorf("full: %w", syscall.EDQUOT).Remedy("free 100%%"))
+	saved.Codec().Error(&err)
+	saved.Codec().Error(new(error))
 	fields := Decoder(saved)
-	err := fields.Error()
+	err = nil
+	fields.Codec().Error(&err)
 	assert.Equal(t, "line 2: full: disk quota exceeded; free 100%", fault.Explain(err))
 	assert.ErrorIs(t, err, fault.NoSpace)
 	assert.ErrorIs(t, err, syscall.EDQUOT)
-	assert.NoError(t, fields.Error())
+	fields.Codec().Error(&err)
+	assert.NoError(t, err)
 }
