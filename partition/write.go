@@ -189,7 +189,8 @@ func (w *Write) rollback() {
 		err = errors.Join(err, p.rollback(), p.segment.Remove())
 		w.Log.syncer.newNames.Store(true)
 	}
-	if err = errors.Join(err, w.active.rollback()); err != nil {
+	err = errors.Join(err, w.active.rollback())
+	if err != nil {
 		w.Err = w.Log.fail(fmt.Errorf("it may hold records of a write that was refused: %w", err))
 	} else if errors.Is(w.Err, segment.ErrTailUnknown) {
 		w.Err = w.Log.fail(w.Err)

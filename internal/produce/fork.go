@@ -9,7 +9,7 @@ import (
 // minForkedBatchBytes keeps a fork, which cuts each partition's share in two, from making tiny batches.
 const minForkedBatchBytes = 8 << 10
 
-// errNeedsTurn stops a fork at a record for the round robin, whose turns go in the order of the text.
+// errNeedsTurn stops a fork at a record without a key. The round robin must place those in the order of the text.
 var errNeedsTurn = errors.New("a forked producer does not spread records that have no key")
 
 // Fork returns a producer with which another goroutine adds the later records of so many bytes,

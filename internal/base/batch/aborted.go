@@ -36,7 +36,8 @@ func (b Batch) Marker() (ends, aborts bool) {
 	const abort, commit = 0, 1
 	var records Reader
 	var marker Record
-	if records.Reset(b); !records.Next(&marker) || len(marker.Key) < 4 {
+	records.Reset(b)
+	if !records.Next(&marker) || len(marker.Key) < 4 {
 		return false, false
 	}
 	kind := binary.BigEndian.Uint16(marker.Key[2:]) // after the key's version

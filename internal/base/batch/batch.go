@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
-	"iter"
 
 	"topicfs/internal/base/fault"
 )
@@ -91,6 +90,8 @@ func (b Batch) attributes() uint16       { return binary.BigEndian.Uint16(b[attr
 func (b Batch) has(flag uint16) bool     { return b.attributes()&flag != 0 }
 func (b Batch) putInt64(at int, v int64) { binary.BigEndian.PutUint64(b[at:], uint64(v)) }
 func (b Batch) putInt32(at int, v int32) { binary.BigEndian.PutUint32(b[at:], uint32(v)) }
+func (b Batch) setAttributes(a uint16)   { binary.BigEndian.PutUint16(b[attributesAt:], a) }
+func (b Batch) renewCRC()                { binary.BigEndian.PutUint32(b[crcAt:], b.checksum()) }
 
 // Size is the batch's size in bytes, header included.
 func (b Batch) Size() int { return int(b.int32At(lengthAt)) + leaderEpochAt }
@@ -125,6 +126,12 @@ func (b Batch) LeaderEpoch() int32 { return b.int32At(leaderEpochAt) }
 // ProducerID names an idempotent or transactional producer, or is -1.
 func (b Batch) ProducerID() int64 { return b.int64At(producerIDAt) }
 
+// ProducerEpoch tells apart the lives of a producer id, or is -1.
+func (b Batch) ProducerEpoch() int16 { return int16(binary.BigEndian.Uint16(b[producerEpochAt:])) }
+
+// BaseSequence is the producer's number for the batch's first record, or -1.
+func (b Batch) BaseSequence() int32 { return b.int32At(baseSequenceAt) }
+
 // Transactional reports whether the batch belongs to a transaction.
 func (b Batch) Transactional() bool { return b.has(transactionalFlag) }
 
@@ -148,21 +155,6 @@ func (b Batch) Stamp() Stamp {
 	return stamp
 }
 
-// Set is a run of whole batches that are appended together.
-type Set struct {
-	Data []byte
-	// Digests has one for each of the first batches. The builder knows them
-	// for free, which saves the log from decoding what it has just been given.
-	Digests []Digest
-}
-
-// SetLeaderEpoch stamps all the batches. The CRC does not cover the field, so it stays right.
-func (s Set) SetLeaderEpoch(epoch int32) {
-	for b := Batch(s.Data); len(b) > 0; b = b[b.Size():] {
-		b.putInt32(leaderEpochAt, epoch)
-	}
-}
-
 // FindHeader returns the first place in data where a whole header might start, or -1.
 func FindHeader(data []byte) int {
 	for at := 0; at+HeaderBytes <= len(data); at++ {
@@ -176,34 +168,4 @@ func FindHeader(data []byte) int {
 		}
 	}
 	return -1
-}
-
-// All yields each batch with its index.
-func (s Set) All() iter.Seq2[int, Batch] {
-	return func(yield func(int, Batch) bool) {
-		for i, rest := 0, Batch(s.Data); len(rest) > 0; i++ {
-			size := rest.Size()
-			if !yield(i, rest[:size:size]) {
-				return
-			}
-			rest = rest[size:]
-		}
-	}
-}
-
-// StampUntimed gives the time now to each batch that a Builder has made of records without timestamps.
-// Those hold only a distance of 0 from the header's timestamp, so they need not be decoded.
-func (s Set) StampUntimed(now int64, appendTime bool) {
-	for i, b := range s.All() {
-		if b.MaxTimestamp() != NoTimestamp {
-			continue
-		}
-		if appendTime {
-			binary.BigEndian.PutUint16(b[attributesAt:], b.attributes()|appendTimeFlag)
-		}
-		b.putInt64(baseTimestampAt, now)
-		b.putInt64(maxTimestampAt, now)
-		binary.BigEndian.PutUint32(b[crcAt:], b.checksum())
-		s.Digests[i].MinTimestamp = now
-	}
 }

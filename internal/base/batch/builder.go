@@ -3,7 +3,9 @@ package batch
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 	"slices"
+	"unsafe"
 )
 
 // Shape says how a Builder cuts and compresses batches.
@@ -248,15 +250,12 @@ func (b *Builder) writeHeader(attributes uint16) {
 	out.SetBaseOffset(b.base)
 	out.putInt32(lengthAt, int32(len(out)-leaderEpochAt))
 	out[magicAt] = magic
-	binary.BigEndian.PutUint16(out[attributesAt:], attributes)
+	out.setAttributes(attributes)
 	out.putInt32(lastDeltaAt, int32(b.next-b.base-1))
 	out.putInt64(baseTimestampAt, b.open.baseTimestamp)
 	out.putInt64(maxTimestampAt, b.open.maxTimestamp)
-	out.putInt64(producerIDAt, -1)
-	out[producerEpochAt], out[producerEpochAt+1] = 0xff, 0xff
-	out.putInt32(baseSequenceAt, -1)
 	out.putInt32(countAt, int32(b.open.count))
-	binary.BigEndian.PutUint32(out[crcAt:], out.checksum())
+	out.SetProducer(-1, -1, -1) // last, since it sets the CRC
 
 	b.set.Digests = append(b.set.Digests, b.open.digest)
 	b.base, b.open = b.next, openBatch{}
@@ -282,4 +281,22 @@ func (b *Builder) Finish() *Set {
 		b.writeHeader(0)
 	}
 	return &b.set
+}
+
+// HeldBytes is the size of all the builder's buffers.
+func (b *Builder) HeldBytes() int {
+	return b.Cap() + cap(b.scratch) + cap(b.set.Digests)*int(unsafe.Sizeof(Digest{}))
+}
+
+// MoveTo has the builder go on in another buffer, or with nil in one that just fits.
+func (b *Builder) MoveTo(buffer []byte) { b.set.Data = append(buffer[:0], b.set.Data...) }
+
+// Gap returns a batch without records or a leader epoch. It covers the offsets [from, to), or as many of the last ones as a batch can.
+func Gap(from, to int64) Batch {
+	var builder Builder
+	builder.Reset(Shape{}, max(from, to-math.MaxInt32))
+	builder.SkipTo(to)
+	set := builder.Finish()
+	set.SetLeaderEpoch(noLeaderEpoch)
+	return set.Data
 }

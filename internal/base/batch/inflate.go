@@ -31,11 +31,12 @@ func inflate(dst, src []byte, codec Codec) ([]byte, error) {
 	if codec == Gzip || codec == LZ4 {
 		return c.inflateStream(dst, src, codec)
 	}
-	least, most, err := c.bounds(src, codec)
+	minSize, maxSize, err := c.bounds(src, codec)
 	if err != nil {
 		return dst, err
 	}
-	if dst = grow(dst, min(most, maxPrivateBytes)); cap(dst) < least {
+	dst = grow(dst, min(maxSize, maxPrivateBytes))
+	if cap(dst) < minSize {
 		return dst, errNoRoom
 	}
 	return c.inflateInto(dst, src, codec)
@@ -66,15 +67,16 @@ func (c *coders) inflateStream(dst, src []byte, codec Codec) ([]byte, error) {
 		}
 		var n int
 		n, err = r.Read(dst[len(dst):cap(dst)])
-		if dst = dst[:len(dst)+n]; err == io.EOF { //nolint:errorlint // a Reader's own end is never wrapped
+		dst = dst[:len(dst)+n]
+		if err == io.EOF { //nolint:errorlint // a Reader's own end is never wrapped
 			return dst, nil
 		}
 	}
 	return dst, err
 }
 
-// bounds tells how far src inflates, without the memory for it. A stream does not say, and is counted.
-func (c *coders) bounds(src []byte, codec Codec) (least, most int, err error) {
+// bounds tells how far src inflates, without the memory for it. gzip and LZ4 do not say, so their output is counted.
+func (c *coders) bounds(src []byte, codec Codec) (minSize, maxSize int, err error) {
 	var low, high int64
 	switch codec {
 	case Snappy:
@@ -153,13 +155,15 @@ func inflateLarge(src []byte, codec Codec) (records []byte, err error) {
 		work(c)
 	}
 	var size int
-	if inTurn(func(c *coders) { _, size, err = c.bounds(src, codec) }); err != nil || size == 0 {
+	inTurn(func(c *coders) { _, size, err = c.bounds(src, codec) })
+	if err != nil || size == 0 {
 		return nil, err
 	}
 	if records, err = budget.Inflated.Make(context.Background(), size); err != nil {
 		return nil, err
 	}
-	if inTurn(func(c *coders) { records, err = c.inflateInto(records[:0], src, codec) }); errors.Is(err, errNoRoom) {
+	inTurn(func(c *coders) { records, err = c.inflateInto(records[:0], src, codec) })
+	if errors.Is(err, errNoRoom) {
 		err = errInflatesTooFar
 	}
 	return records, err

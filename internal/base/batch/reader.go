@@ -40,17 +40,20 @@ func (r *Reader) Reset(b Batch) {
 		return
 	}
 	records, err := inflate(r.inflated[:0], r.records, b.Codec())
-	if r.inflated = records; errors.Is(err, errNoRoom) {
+	r.inflated = records
+	if errors.Is(err, errNoRoom) {
 		r.inflated, records = nil, nil // so that a reader who waits holds nothing
 		if r.shared, err = inflateShared(r.records, b.Codec()); err == nil {
 			records = r.shared.records
 		}
 	}
-	if r.records = records; err == nil {
+	if err == nil {
+		r.records = records
 		return
 	}
 	const message = "the %s batch of offsets %d-%d cannot be inflated: %w"
-	if r.records, r.left = nil, 0; errors.Is(err, fault.OverLimit) {
+	r.records, r.left = nil, 0
+	if errors.Is(err, fault.OverLimit) {
 		r.err = fmt.Errorf(message, b.Codec(), b.BaseOffset(), b.NextOffset()-1, err)
 	} else {
 		r.err = fault.Damaged.Errorf(message, b.Codec(), b.BaseOffset(), b.NextOffset()-1, err)
@@ -69,7 +72,7 @@ func (r *Reader) Refusal() error {
 }
 
 // Next decodes the next record into rec, and reports whether there was one.
-// If not it empties rec, which could keep a large batch in memory while the next waits for room.
+// If not, it empties rec: its slices would keep a large batch in memory while the next one waits for that memory.
 func (r *Reader) Next(rec *Record) bool {
 	if r.left == 0 {
 		r.shared, r.records, r.at, *rec = nil, nil, 0, Record{}
@@ -153,6 +156,28 @@ func (r *Reader) malformed(rec *Record) bool {
 	r.err = fault.Damaged.Errorf("the batch of offsets %d-%d holds a malformed record",
 		r.baseOffset, r.baseOffset+r.span-1)
 	return r.Next(rec)
+}
+
+// UnreadBytes is the size of the records that are left, which their values and newlines cannot exceed.
+func (r *Reader) UnreadBytes() int { return len(r.records) - r.at }
+
+// BufferBytes is the size of the buffer into which the reader inflates.
+func (r *Reader) BufferBytes() int {
+	if r.shared != nil {
+		return cap(r.shared.records)
+	}
+	return cap(r.inflated)
+}
+
+// Shares reports whether the records lie in memory that all readers of a large batch share.
+func (r *Reader) Shares() bool { return r.shared != nil }
+
+// Release lets go of the batch, and of the reader's buffer if that is over a size.
+func (r *Reader) Release(maxKeptBytes int) {
+	*r = Reader{inflated: r.inflated}
+	if cap(r.inflated) > maxKeptBytes {
+		r.inflated = nil
+	}
 }
 
 var readers = sync.Pool{New: func() any { return new(Reader) }}

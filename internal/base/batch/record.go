@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"hash/fnv"
 	"iter"
 	"math/bits"
 )
@@ -176,4 +177,50 @@ func field(b []byte, at int) ([]byte, int) {
 	}
 	end := at + int(n)
 	return b[at:end:end], end
+}
+
+// SameContent reports whether two records differ in their offsets at most.
+func (r *Record) SameContent(other *Record) bool {
+	same := func(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) }
+	return r.Timestamp == other.Timestamp && same(r.Key, other.Key) && same(r.Value, other.Value) &&
+		bytes.Equal(r.Headers.encoded, other.Headers.encoded)
+}
+
+// Fingerprint is a hash of all but the record's offset. Copies store it, so it never changes.
+func (r *Record) Fingerprint() uint64 {
+	hash := fnv.New64a()
+	var numbers []byte
+	for _, n := range []int64{r.Timestamp, fieldLength(r.Key), fieldLength(r.Value)} {
+		numbers = binary.BigEndian.AppendUint64(numbers, uint64(n))
+	}
+	for _, part := range [][]byte{numbers, r.Key, r.Value, r.Headers.encoded} {
+		hash.Write(part)
+	}
+	return hash.Sum64()
+}
+
+// AppendCopy encodes a record onto a buffer of others, so that it outlasts its batch.
+// Unlike a batch, the encoding has whole offsets and timestamps. It is never stored.
+func AppendCopy(copies []byte, rec *Record) []byte {
+	copies = binary.AppendVarint(binary.AppendVarint(copies, rec.Offset), rec.Timestamp)
+	copies = appendField(appendField(copies, rec.Key), rec.Value)
+	return appendField(binary.AppendVarint(copies, int64(rec.Headers.count)), rec.Headers.encoded)
+}
+
+// CopyBytes is the most that AppendCopy adds for a record.
+func CopyBytes(rec *Record) int {
+	return 6*binary.MaxVarintLen64 + len(rec.Key) + len(rec.Value) + len(rec.Headers.encoded)
+}
+
+// NextCopy decodes the first of some copies into rec, and returns the others.
+func NextCopy(copies []byte, rec *Record) (rest []byte) {
+	at := 0
+	rec.Offset, at = varint(copies, at)
+	rec.Timestamp, at = varint(copies, at)
+	rec.Key, at = field(copies, at)
+	rec.Value, at = field(copies, at)
+	headers, at := varint(copies, at)
+	rec.Headers.count = int(headers)
+	rec.Headers.encoded, at = field(copies, at)
+	return copies[at:]
 }

@@ -80,9 +80,9 @@ func Validate(data []byte, topic *settings.Topic, now int64) (set Set, expired i
 	}
 	// Some clients leave the largest timestamp out of the header.
 	if attributes != b.attributes() || maxTimestamp != b.MaxTimestamp() {
-		binary.BigEndian.PutUint16(b[attributesAt:], attributes)
+		b.setAttributes(attributes)
 		b.putInt64(maxTimestampAt, maxTimestamp)
-		binary.BigEndian.PutUint32(b[crcAt:], b.checksum())
+		b.renewCRC()
 	}
 	return Set{Data: b, Digests: []Digest{digest}}, found.expired, nil
 }
@@ -190,7 +190,8 @@ type RefusedRecord struct {
 }
 
 func (e *RecordsError) add(index int32, cause error) {
-	if e.count++; e.count <= MaxListed {
+	e.count++
+	if e.count <= MaxListed {
 		e.records = append(e.records, RefusedRecord{index, cause})
 	}
 	// As in Kafka, a bad timestamp decides the error code of the whole batch.

@@ -51,7 +51,8 @@ func checkLZ4(frame []byte) error {
 	at := int64(len(frameMagic)) + 3 + ifSet(hasSize, 8)
 	for at+4 <= int64(len(frame)) {
 		size := binary.LittleEndian.Uint32(frame[at:]) &^ plainBlock
-		if at += 4; size != 0 {
+		at += 4
+		if size != 0 {
 			at += int64(size) + ifSet(blockChecksums, 4)
 		} else if at+ifSet(hasChecksum, 4) == int64(len(frame)) {
 			return nil

@@ -21,16 +21,16 @@ import (
 	"topicfs/internal/base/settings"
 )
 
-const admitNow = 1_700_000_000_000
+const validatedAt = 1_700_000_000_000
 
-func admitTopic(compression string) *settings.Topic {
+func topicWith(compression string) *settings.Topic {
 	return &settings.Topic{Compression: compression, MaxMessageBytes: 1 << 20, MaxDecompressedBytes: math.MaxInt32, TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: 1000}
 }
 
 func producedBatch(codec Codec) []byte {
 	var builder Builder
 	builder.Reset(Shape{Codec: codec, TargetBytes: 1 << 20, LimitBytes: 1 << 20}, 0)
-	rec := Record{Timestamp: admitNow, Key: []byte("key"), Value: bytes.Repeat([]byte("value"), 20)}
+	rec := Record{Timestamp: validatedAt, Key: []byte("key"), Value: bytes.Repeat([]byte("value"), 20)}
 	builder.Add(&rec)
 	rec.Headers.Add([]byte("name"), nil)
 	builder.Add(&rec)
@@ -56,7 +56,7 @@ func TestValidateRefusesABomb(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.NoError(t, w.Close())
-	_, _, err = Validate(sealed(bomb.Bytes()), admitTopic("producer"), admitNow)
+	_, _, err = Validate(sealed(bomb.Bytes()), topicWith("producer"), validatedAt)
 	assert.ErrorContains(t, err, "more than the limit")
 }
 
@@ -64,25 +64,25 @@ func TestValidateRefusesAHeaderWithoutAName(t *testing.T) {
 	var builder Builder
 	builder.Reset(Shape{TargetBytes: 1000}, 0)
 	builder.Add(&Record{Headers: Headers{count: 1, encoded: []byte{nullLength, nullLength}}})
-	_, _, err := Validate(builder.Finish().Data, admitTopic("producer"), admitNow)
+	_, _, err := Validate(builder.Finish().Data, topicWith("producer"), validatedAt)
 	assert.ErrorContains(t, err, "without a name")
 }
 
-// FuzzValidate holds whatever is admitted to what a log assumes of its batches.
+// FuzzValidate holds whatever is accepted to what a log assumes of its batches.
 func FuzzValidate(f *testing.F) {
 	for codec := range Zstd + 1 {
 		f.Add(producedBatch(codec), true, false)
 		f.Add(producedBatch(codec), false, true)
 	}
 	f.Fuzz(func(t *testing.T, data []byte, seal, recompress bool) {
-		topic := admitTopic("producer")
+		topic := topicWith("producer")
 		if data = bytes.Clone(data); seal {
 			data = sealed(data)
 		}
 		if recompress {
 			topic.Compression = "lz4"
 		}
-		set, _, err := Validate(data, topic, admitNow)
+		set, _, err := Validate(data, topic, validatedAt)
 		if err != nil {
 			require.True(t, errors.Is(err, fault.Invalid) || errors.Is(err, fault.TooLarge), err)
 			return
@@ -115,7 +115,7 @@ func TestValidateTakesOnlyTheFramingThatJavaReads(t *testing.T) {
 	var builder Builder
 	builder.Reset(Shape{TargetBytes: 1 << 20, LimitBytes: 1 << 20}, 0)
 	for i := range 5000 {
-		builder.Add(&Record{Timestamp: admitNow, Value: fmt.Appendf(nil, "the value of record %d, which is like the others", i)})
+		builder.Add(&Record{Timestamp: validatedAt, Value: fmt.Appendf(nil, "the value of record %d, which is like the others", i)})
 	}
 	plain := builder.Finish().Data
 	records := plain[HeaderBytes:]
@@ -158,7 +158,7 @@ func TestValidateTakesOnlyTheFramingThatJavaReads(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := Batch(slices.Concat(plain[:HeaderBytes], c.compressed))
 			binary.BigEndian.PutUint16(b[attributesAt:], uint16(c.codec))
-			_, _, err := Validate(sealed(b), admitTopic("producer"), admitNow)
+			_, _, err := Validate(sealed(b), topicWith("producer"), validatedAt)
 			if c.refusal == "" {
 				assert.NoError(t, err)
 			} else {
@@ -182,7 +182,7 @@ func TestValidateTakesVarintsAsLongAsJavaDoes(t *testing.T) {
 				b := Batch(appendField(producedBatch(Uncompressed)[:HeaderBytes], body))
 				b.putInt32(lastDeltaAt, 0)
 				b.putInt32(countAt, 1)
-				_, _, err := Validate(sealed(b), admitTopic("producer"), admitNow)
+				_, _, err := Validate(sealed(b), topicWith("producer"), validatedAt)
 				assert.Equal(t, width == 5, err == nil, "number %d in %d bytes: %v", padded, width, err)
 			}
 		}
@@ -190,15 +190,15 @@ func TestValidateTakesVarintsAsLongAsJavaDoes(t *testing.T) {
 }
 
 func TestValidateListsEveryRecordAtFault(t *testing.T) {
-	topic := admitTopic("producer")
+	topic := topicWith("producer")
 	topic.Compact, topic.TimestampBeforeMaxMs = true, 1000
 	var builder Builder
 	builder.Reset(Shape{TargetBytes: 1000, LimitBytes: 1000}, 0)
-	builder.Add(&Record{Timestamp: admitNow})
-	for _, timestamp := range []int64{admitNow, admitNow + 1001, admitNow - 1001, -2, admitNow} {
+	builder.Add(&Record{Timestamp: validatedAt})
+	for _, timestamp := range []int64{validatedAt, validatedAt + 1001, validatedAt - 1001, -2, validatedAt} {
 		builder.Add(&Record{Key: []byte("k"), Timestamp: timestamp})
 	}
-	_, _, err := Validate(builder.Finish().Data, topic, admitNow)
+	_, _, err := Validate(builder.Finish().Data, topic, validatedAt)
 	require.ErrorIs(t, err, ErrTimestamp)
 	refused, ok := errors.AsType[*RecordsError](err)
 	require.True(t, ok)

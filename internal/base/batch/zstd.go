@@ -8,7 +8,7 @@ import (
 )
 
 // zstdBounds tells from the headers of its frames and blocks how far src may inflate.
-func zstdBounds(src []byte) (least, most int64, err error) {
+func zstdBounds(src []byte) (minSize, maxSize int64, err error) {
 	const blockHeaderBytes, maxBlockBytes, checksumBytes = 3, 128 << 10, 4
 	const runLength, compressed = 1, 2
 	for len(src) > 0 {
@@ -24,7 +24,8 @@ func zstdBounds(src []byte) (least, most int64, err error) {
 			}
 			header := int64(src[at]) | int64(src[at+1])<<8 | int64(src[at+2])<<16
 			size := header >> 3
-			switch last = header&1 != 0; header >> 1 & 3 {
+			last = header&1 != 0
+			switch header >> 1 & 3 {
 			case compressed:
 				packed += maxBlockBytes
 			case runLength:
@@ -43,16 +44,17 @@ func zstdBounds(src []byte) (least, most int64, err error) {
 		if frame.HasFCS {
 			plain, packed = int64(min(frame.FrameContentSize, MaxBytes+1)), 0
 		}
-		least, most, src = least+plain, most+plain+packed, src[at:]
+		minSize, maxSize, src = minSize+plain, maxSize+plain+packed, src[at:]
 	}
-	return least, most, nil
+	return minSize, maxSize, nil
 }
 
 // inflateZstd fills the empty dst, up to its capacity. Decoding in one step needs no
 // window, for which a frame of a few bytes may ask 128 MiB.
 func (c *coders) inflateZstd(dst, src []byte) (_ []byte, err error) {
 	if c.zstdReader == nil {
-		c.zstdReader, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(MaxBytes), zstd.WithDecodeAllCapLimit(true))
+		c.zstdReader, err = zstd.NewReader(nil,
+			zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(MaxBytes), zstd.WithDecodeAllCapLimit(true))
 		if err != nil {
 			return dst, err
 		}

@@ -47,17 +47,19 @@ func (r *Registry) NewTable() *Table {
 	return t
 }
 
-// admit makes room for a new producer. It refuses that one rather than forget
-// another that may still retry, which would store its records twice.
-func (r *Registry) admit(now int64) error {
+// makeRoom is for a new producer. At the limit it refuses the new one, since to forget
+// one that may still retry would store that one's records twice.
+func (r *Registry) makeRoom(now int64) error {
 	if now-r.sweptAt >= sweepInterval.Milliseconds() || now < r.sweptAt {
 		r.sweptAt = now
-		if r.forgetIdle(now, r.expirationMs); r.count >= r.limit {
+		r.forgetIdle(now, r.expirationMs)
+		if r.count >= r.limit {
 			r.forgetIdle(now, minIdle.Milliseconds())
 		}
 	}
 	if r.count >= r.limit {
-		return fault.OverLimit.Errorf("%d idempotent producers, counted once for each partition, have written in the last %v", r.limit, minIdle).
+		return fault.OverLimit.Errorf("%d idempotent producers, counted once for each partition, have written in the last %v",
+			r.limit, minIdle).
 			Remedy("keep producers open instead of making one for each record, or set enable.idempotence=false in them")
 	}
 	return nil

@@ -64,10 +64,10 @@ func Decode(encoded []byte) (s Snapshot, ok bool) {
 // tell who wrote it, and says so with cleaned. Otherwise a nil batch means that there is none.
 type Lookup func(offset int64) (b batch.Batch, cleaned bool, err error)
 
-// Trim makes the snapshot true of a log that ends at the given offset, and that may
+// Trim makes the snapshot agree with a log that ends at the given offset, and that may
 // have lost its tail and then been written on. It reports whether that took a change.
 //
-// A log loses only its newest batches, so it goes back until it finds one in place.
+// A log loses only its newest batches. So Trim drops the remembered ones, newest first, until it finds one that the log still has.
 func (s *Snapshot) Trim(end int64, lookup Lookup) (changed bool, err error) {
 	type claim struct {
 		storedBatch
@@ -81,7 +81,7 @@ func (s *Snapshot) Trim(end int64, lookup Lookup) (changed bool, err error) {
 	}
 	slices.SortFunc(claims, func(a, b claim) int { return cmp.Compare(b.Offset, a.Offset) })
 	changed = s.Offset > end
-	var trueTo int64
+	var validEnd int64
 	for _, c := range claims {
 		if next := c.Offset + int64(c.Records); next <= end {
 			b, cleaned, err := lookup(c.Offset)
@@ -90,7 +90,7 @@ func (s *Snapshot) Trim(end int64, lookup Lookup) (changed bool, err error) {
 			}
 			if cleaned || b != nil && b.BaseOffset() == c.Offset && b.NextOffset() == next &&
 				b.ProducerID() == c.owner.ID && b.ProducerEpoch() == c.owner.Epoch && b.BaseSequence() == c.Sequence {
-				trueTo = next
+				validEnd = next
 				break
 			}
 		}
@@ -98,7 +98,7 @@ func (s *Snapshot) Trim(end int64, lookup Lookup) (changed bool, err error) {
 		changed = true
 	}
 	if changed {
-		s.Offset, s.producers = trueTo, slices.DeleteFunc(s.producers, func(p producer) bool { return p.Count == 0 })
+		s.Offset, s.producers = validEnd, slices.DeleteFunc(s.producers, func(p producer) bool { return p.Count == 0 })
 	}
 	return changed, nil
 }

@@ -65,7 +65,7 @@ func (t *Table) Check(b batch.Batch) (Receipt, error) {
 	switch {
 	case p == nil || now-p.LastWriteMs >= r.expirationMs:
 		// Any sequence will do: its earlier batches may have been forgotten, or deleted with their topic.
-		return Receipt{}, r.admit(now)
+		return Receipt{}, r.makeRoom(now)
 	case b.ProducerEpoch() < p.Epoch:
 		return Receipt{}, fault.Invalid.Errorf("%w: producer %d sent epoch %d after epoch %d", ErrFenced, p.ID, b.ProducerEpoch(), p.Epoch)
 	case b.ProducerEpoch() == p.Epoch:
@@ -99,7 +99,9 @@ func (t *Table) Add(b batch.Batch) {
 	if p.Count == keptBatches {
 		p.Count = uint16(copy(p.Batches[:], p.Batches[1:]))
 	}
-	p.Batches[p.Count] = storedBatch{Sequence: b.BaseSequence(), Records: int32(b.Span()), Offset: b.BaseOffset(), Timestamp: b.MaxTimestamp()}
+	p.Batches[p.Count] = storedBatch{
+		Sequence: b.BaseSequence(), Records: int32(b.Span()), Offset: b.BaseOffset(), Timestamp: b.MaxTimestamp(),
+	}
 	p.Count++
 	p.Epoch, p.LastWriteMs = b.ProducerEpoch(), r.now().UnixMilli()
 }

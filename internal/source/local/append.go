@@ -46,7 +46,7 @@ func (s *Store) makeRoomForAppend() {
 	s.freeRoom()
 }
 
-// tryOrdinaryAppend takes no room from the reserve, nor any that has been set free for another.
+// tryOrdinaryAppend leaves alone the store's reserve, and any space that room.spend has freed for another append.
 func (t *topic) tryOrdinaryAppend(writes []source.Write, opts source.AppendOptions) {
 	t.store.held.spending.RLock()
 	defer t.store.held.spending.RUnlock()

@@ -20,13 +20,13 @@ const (
 	maxIdleHeld = 4 << 20
 )
 
-// heldRoom is a file that takes up the room which writers have been promised for records that only
-// a close ends. It outlasts a reload or a crash of the server, as their descriptors do.
+// heldRoom is a file that reserves disk space for unfinished records. Those are stored at the last close,
+// where a full disk could not be reported. It outlasts a reload or a crash of the server, as their descriptors do.
 type heldRoom struct {
 	disk disk.FS
 	path string
 
-	// spending is read-locked by each append, and locked while one has the room that was set free for it.
+	// spending is read-locked by each append. One that shrinks the file locks it, so that no other takes the freed space.
 	spending sync.RWMutex
 
 	mu       sync.Mutex
@@ -107,7 +107,8 @@ func (h *heldRoom) grow(size int64, mayGrow func() error) (err error) {
 	if err := mayGrow(); err != nil {
 		return err
 	}
-	switch err = file.Allocate(h.size, size-h.size); {
+	err = file.Allocate(h.size, size-h.size)
+	switch {
 	case errors.Is(err, syscall.EOPNOTSUPP):
 		err = writeNoise(file, h.size, size)
 	case err == nil:
@@ -164,7 +165,7 @@ func (h *heldRoom) close() error {
 	return disk.RemoveIfPresent(h.disk, h.path)
 }
 
-// spend makes an append that has found the disk full once more, in the room that was held for it.
+// spend repeats an append that has found the disk full, after freeing the room that was held for it.
 func (r *room) spend(writes []source.Write, tryAppend func() error) {
 	s := r.topic.store
 	for _, w := range writes {

@@ -63,7 +63,7 @@ func (c *Conditionals) take(w *conditional) {
 	}
 }
 
-// try gives w the turn, or returns when the present one ends.
+// try gives w the turn, or else returns the channel and the deadline that end the present one.
 func (c *Conditionals) try(w *conditional) (over <-chan struct{}, deadline time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -29,23 +29,29 @@ func NewControlWriter(sink LineSink, account budget.Account) Writer {
 type control struct {
 	sink  LineSink
 	taken int // lines since the last flush
-	// interrupted is flush's to return, since a refusal by add would hold for all later writes.
+	// interrupted is returned by flush. Coming only from add, it would count as a bad line, and fail all later writes.
 	interrupted error
 }
 
-func (c *control) add(ctx context.Context, lines []byte, first bool) (int, error) {
-	return eachLine(lines, first, func(line []byte, first bool) error {
-		line, err := c.clean(line, first)
-		if err != nil || len(line) == 0 {
-			return err
+func (c *control) add(ctx context.Context, lines []byte, first bool) (used int, err error) {
+	for line := range bytes.Lines(lines) {
+		text, err := c.clean(line[:len(line)-len(newline)], first && used == 0)
+		if err != nil {
+			return used, err
 		}
-		if err = c.sink.Line(ctx, line); err == nil {
+		if len(text) > 0 {
+			err := c.sink.Line(ctx, text)
+			if errors.Is(err, context.Canceled) {
+				c.interrupted = err
+			}
+			if err != nil {
+				return used, err
+			}
 			c.taken++
-		} else if errors.Is(err, context.Canceled) {
-			c.interrupted = err
 		}
-		return err
-	})
+		used += len(line)
+	}
+	return used, nil
 }
 
 func (c *control) clean(line []byte, first bool) ([]byte, error) {
@@ -77,7 +83,7 @@ func (c *control) blank(line []byte, _ bool) bool {
 func (c *control) checkStart(start []byte, _ bool) error {
 	const longestCommand = 64 << 10
 	limit := int64(longestCommand)
-	// An object is a record on its way to being committed.
+	// A group's commit file takes whole records of .jsonl, which may be much longer.
 	if len(start) > longestCommand && bytes.HasPrefix(bytes.TrimSpace(trimEnds(start[:longestCommand], true)), []byte("{")) {
 		limit = format.MaxJSONLine(batch.MaxBytes)
 	}

@@ -18,8 +18,8 @@ type held struct {
 	saved int // how many of them are as they were at the last State
 }
 
-// admit makes sure of the memory and the room for so many bytes in all, or fails and changes nothing.
-func (h *held) admit(size int) error {
+// reserve makes sure of the memory and the room for so many bytes in all, or fails and changes nothing.
+func (h *held) reserve(size int) error {
 	more := size - len(h.bytes)
 	if err := h.budget.Take(more); err != nil || h.room == nil {
 		return err
@@ -32,14 +32,14 @@ func (h *held) admit(size int) error {
 }
 
 func (h *held) add(p []byte) error {
-	err := h.admit(len(h.bytes) + len(p))
+	err := h.reserve(len(h.bytes) + len(p))
 	if err == nil {
 		h.bytes = append(h.bytes, p...)
 	}
 	return err
 }
 
-// resume takes over what an earlier process had admitted, whether or not it would be admitted now.
+// resume takes over what an earlier process held, even if the budget or the disk has no room for it now.
 func (h *held) resume(p []byte) {
 	h.complete(p)
 	if h.room != nil {
@@ -58,7 +58,7 @@ func (h *held) replace(p []byte) error {
 	if len(h.bytes)+len(p) == 0 {
 		return nil
 	}
-	if err := h.admit(len(p)); err != nil {
+	if err := h.reserve(len(p)); err != nil {
 		return err
 	}
 	if cap(h.bytes) > max(2*len(p), maxKeptBytes) {

@@ -46,8 +46,8 @@ type Recovery struct {
 	Offers int
 }
 
-// Fingerprint tells a refused line from others. Its lowest bit is set if no check would
-// find the fault again, as where only the line's end is offered.
+// Fingerprint recognizes a refused line when it is written again. With the bit unchecked, a match suffices. Without it,
+// the line must also still be invalid. The bit is for what cannot be checked here: a line's last piece, or a broker's refusal.
 type Fingerprint uint64
 
 const (
@@ -55,9 +55,9 @@ const (
 
 	restBytes  = 1 << 10
 	maxRefused = 256
-	// maxOffers is for a program of which it cannot be seen whether it hears an error. The kernel
-	// keeps errors to itself after part of a call has succeeded, and busybox cat, which tries sendfile
-	// twice and then write, offers a line four times before it gives up.
+	// maxOffers is how often a line is refused before it is passed over, when it is unknown whether the program
+	// has seen the error. The kernel hides an error after part of a call has succeeded, and busybox cat,
+	// which tries sendfile twice and then write, offers a line four times before it gives up.
 	maxOffers = 4
 )
 
@@ -78,11 +78,13 @@ func (w *lenientWriter) Write(ctx context.Context, p []byte) (int, error) {
 		}
 		var more int
 		more, err = w.store(ctx, next)
-		if n += more; more < len(next) {
+		n += more
+		if more < len(next) {
 			break
 		}
 	}
-	if w.Failure, w.Rest = err, nil; err != nil {
+	w.Failure, w.Rest = err, nil
+	if err != nil {
 		rest := p[n:]
 		w.Rest, w.RestEndsLine = slices.Clone(rest[:min(len(rest), restBytes)]), w.endsLine(rest)
 	}
@@ -133,7 +135,8 @@ func (w *lenientWriter) wasRefused(ctx context.Context, line []byte) bool {
 
 // refuseAgain returns the error for a refused line that is offered again, or nil once it is to be passed over.
 func (w *lenientWriter) refuseAgain() error {
-	if w.Offers++; w.Offers > maxOffers {
+	w.Offers++
+	if w.Offers > maxOffers {
 		w.Unheard = nil
 	}
 	return w.Unheard
@@ -154,7 +157,8 @@ func (w *lenientWriter) store(ctx context.Context, p []byte) (int, error) {
 	}
 	switch {
 	case end == 0 && errors.Is(err, fault.TooLarge):
-		// An error now would make a program that drops the rest drop the newline too, and its next line would be taken for that rest.
+		// The error waits for the write that ends the line. A program that gives up a failed line would
+		// never send its newline, and its next line would then be skipped as the rest of this one.
 		w.skipped.begin(slices.Concat(w.lineWriter.Abandon(), p[n:]), err, w.holdsObjects())
 		return len(p), nil
 	case end == 0:
@@ -162,7 +166,7 @@ func (w *lenientWriter) store(ctx context.Context, p []byte) (int, error) {
 	}
 	line := slices.Concat(w.lineWriter.Abandon(), p[n:n+end])
 	if n > 0 && w.Unheard == nil && slices.Contains(w.Refused, fingerprintOf(line, len(line))) {
-		return n, nil // the program has made its whole write again, and brings this line to passOver next
+		return n, nil // the program has repeated its whole write; its next write starts with this line, which passOver skips
 	}
 	w.refuse(line, len(line), p[n:n+end], err)
 	if byBroker {
@@ -176,7 +180,8 @@ func IsBadLine(err error) bool {
 	return errors.Is(err, fault.Invalid) || errors.Is(err, fault.TooLarge)
 }
 
-// refuse notes a line, of which start is kept and end came with this write. Both have its newline, if they reach that far.
+// refuse notes a bad line of this size. start is as much of it as was held, and end is the piece that
+// came with this write. Each includes the newline if it reaches that far.
 func (w *lenientWriter) refuse(start []byte, size int, end []byte, cause error) {
 	w.Refused = append(w.Refused, fingerprintOf(start, size))
 	if len(end) < size {

@@ -20,7 +20,8 @@ type plainLines struct {
 func (t *plainLines) add(_ context.Context, lines []byte, _ bool) (used int, err error) {
 	for {
 		n, err := t.producer.AddLines(lines[used:])
-		if used += n; err == nil {
+		used += n
+		if err == nil {
 			return used, nil
 		}
 		line, _, _ := bytes.Cut(lines[used:], []byte(newline))

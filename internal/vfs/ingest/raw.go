@@ -23,7 +23,8 @@ func (w *rawWriter) Write(ctx context.Context, p []byte) (int, error) {
 	if w.err == nil {
 		w.err = w.pending.add(p)
 	}
-	if w.err = w.Check(ctx); w.err != nil {
+	w.err = w.Check(ctx)
+	if w.err != nil {
 		w.pending.truncate(0)
 		return 0, w.err
 	}
@@ -51,7 +52,8 @@ func (w *rawWriter) Sync(ctx context.Context) error {
 	}
 	// The caller makes an interrupted fsync again.
 	if !errors.Is(err, context.Canceled) {
-		if w.err = err; err != nil {
+		w.err = err
+		if err != nil {
 			w.events.refused(w.pending.bytes, len(w.pending.bytes), err)
 		}
 		w.pending.truncate(0)

@@ -47,7 +47,7 @@ func (s *Stage) Write(ctx context.Context, p []byte) error {
 
 // charge follows a write, since only encoding tells what its lines take: a short one grows several times.
 func (s *Stage) charge() error {
-	// A large stage leaves room for the unfinished lines of its user's other writers.
+	// A large stage may grow only while this much stays free for the unfinished lines of its user's other writers.
 	const othersBytes = 8 << 20
 	more, spare := s.records.Hold(s.taken+s.budget.Room())-s.taken, 0
 	if more > 0 && s.taken > othersBytes {

@@ -20,7 +20,7 @@ func trimEnds(line []byte, mayHaveBOM bool) []byte {
 }
 
 // checkEncoding refuses a first line in UTF-16 or UTF-32. Without a byte order mark,
-// UTF-16 shows as Latin text with a zero in every other byte.
+// UTF-16 shows as Latin text with a zero in every other byte, which .kv would store as it is.
 func checkEncoding(line []byte) error {
 	const enough = 256
 	var zeros [2]int
@@ -40,31 +40,4 @@ func checkEncoding(line []byte) error {
 	}
 	return fault.Invalid.Errorf("the text is %s, and only UTF-8 is read", name).
 		Remedy("save it as UTF-8, or pipe it through iconv -f %s -t UTF-8", name)
-}
-
-// isPairsEndedByCR reports whether a line is really several of .kv that each end in a CR alone.
-func isPairsEndedByCR(line []byte) bool {
-	line, ended := bytes.CutSuffix(line, []byte("\r"))
-	if !ended || bytes.IndexByte(line, '\r') < 0 {
-		return false
-	}
-	for piece := range bytes.SplitSeq(line, []byte("\r")) {
-		if len(piece) > 0 && bytes.IndexByte(piece, '\t') < 0 {
-			return false
-		}
-	}
-	return bytes.Count(line, []byte("\t")) > 1
-}
-
-// eachLine calls take for each line, and returns the bytes before the one that it refuses.
-func eachLine(lines []byte, first bool, take func(line []byte, first bool) error) (int, error) {
-	used := 0
-	for used < len(lines) {
-		n := lineEnd(lines[used:])
-		if err := take(lines[used:used+n-len(newline)], first && used == 0); err != nil {
-			return used, err
-		}
-		used += n
-	}
-	return used, nil
 }

@@ -15,12 +15,12 @@ type Writer interface {
 	// Write stores every line that p ends. With an error, n counts the bytes before the
 	// first line that is not stored. No later call stores a fragment of that line.
 	Write(ctx context.Context, p []byte) (n int, err error)
-	// Heard says that the program is sure to get the error of the last Write.
+	// Heard says that the program is sure to see the error of the last Write, which the kernel sometimes hides.
 	Heard()
 	// Pending reports whether there are bytes that only Finish would store.
 	Pending() bool
-	// Check is for each close. It returns an error that still stands, or the one that
-	// Finish is sure to meet. That one changes nothing, since the line may yet go on.
+	// Check is for each close. It returns an earlier error that still stands, or the one that Finish
+	// would meet. It changes nothing, since another copy of the descriptor may yet go on with the line.
 	Check(ctx context.Context) error
 	// Sync is for fsync, before the topic or group is synced. On Raw it ends the record.
 	Sync(ctx context.Context) error
@@ -62,7 +62,7 @@ type lineWriter struct {
 	scanned int // how much of pending the object has seen, or 0
 }
 
-// refusal is the error of a line that the target does not take, where any other is a failure to store.
+// refusal marks the error of an invalid line. Any other error is a failure to store valid ones.
 type refusal struct{ error }
 
 func (r refusal) Unwrap() error { return r.error }
@@ -75,7 +75,8 @@ func (w *lineWriter) Write(ctx context.Context, p []byte) (int, error) {
 	if err == nil {
 		return n, nil
 	}
-	if w.scanned = 0; n > 0 {
+	w.scanned = 0
+	if n > 0 {
 		before = 0
 	}
 	w.pending.truncate(before)
@@ -98,23 +99,25 @@ func (w *lineWriter) write(ctx context.Context, p []byte) (int, error) {
 	used, refused := w.add(ctx, p[:end], head)
 	stored, err := w.target.flush(ctx)
 	if err != nil {
-		if used = w.storedBytes(p[:used], head, stored); used == len(p) {
+		used = w.storedBytes(p[:used], head, stored)
+		if used == len(p) {
 			used = 0 // stored but not synced: a full count would hide the error
 		}
 	} else if refused != nil {
 		err = refusal{refused}
 	}
-	if used == end { // so that a bulk write is counted only once
+	if used == end { // the newlines are counted already, which spares a bulk write a second pass
 		w.lines += int64(lines + w.earlierLines(p[:end], head))
 	} else {
 		w.lines += w.countLines(p[:used], head)
 	}
-	if w.cut = w.cut && used == 0; err != nil {
+	w.cut = w.cut && used == 0
+	if err != nil {
 		return used, err
 	}
 	tail := p[end:]
 	if len(tail) > 0 {
-		tail, err = w.admitStart(tail, false)
+		tail, err = w.startToHold(tail, false)
 	}
 	if err == nil {
 		err = w.pending.replace(tail)
@@ -144,7 +147,7 @@ func (w *lineWriter) hold(p []byte) (int, error) {
 	if err := w.pending.add(p); err != nil {
 		return 0, err
 	}
-	kept, err := w.admitStart(w.pending.bytes, w.lines == 0)
+	kept, err := w.startToHold(w.pending.bytes, w.lines == 0)
 	if err != nil {
 		return 0, err
 	}
@@ -152,8 +155,8 @@ func (w *lineWriter) hold(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// admitStart returns what to hold of the start of a line, or why no ending could make it valid.
-func (w *lineWriter) admitStart(start []byte, first bool) ([]byte, error) {
+// startToHold returns what to hold of the start of a line, or why no ending could make it valid.
+func (w *lineWriter) startToHold(start []byte, first bool) ([]byte, error) {
 	err := w.target.checkStart(start, first)
 	if err == nil {
 		return start, nil
@@ -202,12 +205,12 @@ func (w *lineWriter) storedBytes(whole []byte, head, stored int) int {
 	return at
 }
 
-// countLines counts the newlines in the start of a write, and in the pending object that its head completed.
+// countLines counts the lines that end with the start of a write, including those of a pending object.
 func (w *lineWriter) countLines(start []byte, head int) int64 {
 	return int64(countNewlines(start) + w.earlierLines(start, head))
 }
 
-// earlierLines counts the newlines that a pending object had before the head of a write's start completed it.
+// earlierLines counts the newlines that earlier writes left in a pending object, once start[:head] has completed it.
 func (w *lineWriter) earlierLines(start []byte, head int) int {
 	if len(start) == 0 || !w.Pending() {
 		return 0

@@ -1,6 +1,30 @@
 package batch
 
-import "math"
+import (
+	"iter"
+	"math"
+)
+
+// Set is a run of whole batches that are appended together.
+type Set struct {
+	Data []byte
+	// Digests has one for each of the first batches. The builder knows them
+	// for free, which saves the log from decoding what it has just been given.
+	Digests []Digest
+}
+
+// All yields each batch with its index.
+func (s Set) All() iter.Seq2[int, Batch] {
+	return func(yield func(int, Batch) bool) {
+		for i, rest := 0, Batch(s.Data); len(rest) > 0; i++ {
+			size := rest.Size()
+			if !yield(i, rest[:size:size]) {
+				return
+			}
+			rest = rest[size:]
+		}
+	}
+}
 
 // Digest is what a log must know of a batch's records, and its header does not say.
 type Digest struct {
@@ -19,8 +43,8 @@ func (d *Digest) Add(rec *Record) {
 	d.MinTimestamp = min(d.MinTimestamp, rec.Timestamp)
 }
 
-// Digest decodes a batch. What cannot be decoded counts as one byte of any age, so that a reader reaches it and gets the error.
-// It fails only with a Refusal.
+// Digest decodes a batch. Damaged records count as one byte with the earliest possible timestamp,
+// so that no read by position or by time skips them without their error. It fails only with a Refusal.
 func (r *Reader) Digest(b Batch) (Digest, error) {
 	d := EmptyDigest()
 	var rec Record
@@ -36,9 +60,9 @@ func (r *Reader) Digest(b Batch) (Digest, error) {
 // AllDigests returns a digest for each batch. It decodes those that Digests does not cover, and waits as long as that takes.
 func (s Set) AllDigests() []Digest {
 	digests := s.Digests[:len(s.Digests):len(s.Digests)]
-	for i, rest := 0, Batch(s.Data); len(rest) > 0; i, rest = i+1, rest[rest.Size():] {
-		for i == len(digests) {
-			if digest, refused := new(Reader).Digest(rest[:rest.Size()]); refused == nil {
+	for i, b := range s.All() {
+		for i == len(digests) { // until there is memory to inflate it
+			if digest, refused := new(Reader).Digest(b); refused == nil {
 				digests = append(digests, digest)
 			}
 		}
