@@ -81,6 +81,9 @@ func TestRecompressingStopsAtTheLimit(t *testing.T) {
 
 // A log saves its digests, and a check offers to cut damage out.
 func TestWantOfMemoryIsNotDamage(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits ten seconds for memory")
+	}
 	b := batchOf(Gzip, bytes.Repeat([]byte("c"), 2*maxPrivateBytes))
 	budget.Inflated.Force(budget.Total)
 	var reader Reader

@@ -40,7 +40,7 @@ func (s *Store) unfinishedTransactions() []undoLog {
 	return nil
 }
 
-// committed is segment.Folder.Committed.
+// committed returns the offset below which the writer will undo nothing. It is segment.Folder.Committed.
 func (p *part) committed(mark *watermark.Mark, measure func() error) (int64, error) {
 	offset, err := mark.Committed(measure)
 	for _, undo := range p.store.unfinishedTransactions() {
@@ -52,22 +52,20 @@ func (p *part) committed(mark *watermark.Mark, measure func() error) (int64, err
 	return offset, err
 }
 
-// committedOffsets takes back what unfinished transactions have moved a group by, as their undoing will.
+// committedOffsets returns a group's offsets as they will be once the unfinished transactions are undone.
 func (gs *groups) committedOffsets(name string, stored []int64) []int64 {
 	for _, undo := range gs.topic.store.unfinishedTransactions() {
 		if undo.Group != name || undo.Input != idOf(gs.topic) {
 			continue
 		}
-		for number, next := range stored {
-			if to, moved := undo.To[number]; moved && next == to {
-				stored[number] = undo.From[number]
-			}
+		for number, from := range undo.movedFrom(stored) {
+			stored[number] = from
 		}
 	}
 	return stored
 }
 
-// commitPoll wakes a partition's readers while bytes wait to be committed, since no file event tells of that.
+// commitPoll wakes a partition's readers while bytes wait to be committed, since a commit raises no inotify event.
 type commitPoll struct {
 	mu    sync.Mutex
 	armed bool

@@ -102,13 +102,18 @@ func (x *transaction) moveGroupBack() error {
 	} else if err != nil {
 		return err
 	}
+	return x.moveGroup(x.undo.movedFrom(stored))
+}
+
+// movedFrom returns the earlier offset of each partition in which the group stands where the transaction put it.
+func (u *undoLog) movedFrom(stored []int64) map[int]int64 {
 	back := map[int]int64{}
 	for number, next := range stored {
-		if to, moved := x.undo.To[number]; moved && next == to {
-			back[number] = x.undo.From[number]
+		if to, moved := u.To[number]; moved && next == to {
+			back[number] = u.From[number]
 		}
 	}
-	return x.moveGroup(back)
+	return back
 }
 
 // undoTransactions rolls back those that a crash cut short. It runs before any log is opened.
