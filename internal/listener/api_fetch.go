@@ -117,14 +117,14 @@ func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, resp
 				c.server.report(partitionPath(topic.name, p.asked.Partition), errUnknownEpoch)
 			}
 			total += p.records.Size
-			// Where a limit or a segment's end has left records out, waiting would add none.
+			// If a size limit or a segment's end has left records out, waiting would not make the answer larger.
 			ready = ready || p.errorCode != 0 || p.records.Size > 0 && p.records.Next < p.end
 		}
 	}
 	return ready || total >= int64(request.MinBytes) || len(response.topics) == 0
 }
 
-// findRecords goes over maxBytes only for a response's first batch, so that no batch is too large to get past.
+// findRecords exceeds maxBytes only for a response's first batch. A consumer could otherwise never get past a large one.
 func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, first bool) (err error) {
 	p.records = disk.Extent{}
 	if p.start, p.end, err = p.log.Bounds(ctx); err != nil {

@@ -60,7 +60,7 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 	return response
 }
 
-// recordsAtFault lets a client tell a batch's bad records from those that only shared their fate (KIP-467).
+// recordsAtFault lets a client tell a batch's bad records from the good ones that were refused with them (KIP-467).
 func recordsAtFault(err error, maxListed int) (listed []kmsg.ProduceResponseTopicPartitionErrorRecord) {
 	if refused, ok := errors.AsType[*batch.RecordsError](err); ok && len(refused.Records()) <= maxListed {
 		for _, r := range refused.Records() {
@@ -104,7 +104,7 @@ func store(ctx context.Context, topic partitions, records []byte, version int16,
 	if start, _, err := partition.Bounds(ctx); err == nil {
 		answer.LogStartOffset = start
 	}
-	// A retry waits too, since it may have overtaken the sync of its first try.
+	// A retry waits for the sync too: its batch was stored by the first try, but may not be durable yet.
 	return unsyncedBatch{topic.Info().Name, partition, receipt.Offset + appended.Span(), answer}, nil
 }
 

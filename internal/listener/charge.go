@@ -11,7 +11,7 @@ import (
 // for budget.Requests, so only one that is being read or worked on may hold any of that.
 type charge struct {
 	bytes int
-	// pool is nil while the bytes are so few that the connection's own charge covers them.
+	// pool is nil for up to budget.Small bytes, which connectionBytes already covers.
 	pool *budget.Pool
 	// refusal is why an answer could not grow. It closes the connection.
 	refusal error

@@ -13,7 +13,7 @@ import (
 	"topicfs/internal/base/producers"
 )
 
-// codedError is an error for which the table below would give another of Kafka's codes.
+// codedError carries one of Kafka's codes, which overrides the table below.
 type codedError struct {
 	error
 	code *kerr.Error
@@ -28,7 +28,7 @@ func errInvalidRequest(format string, args ...any) error {
 	return withCode(kerr.InvalidRequest, fault.Invalid.Errorf(format, args...))
 }
 
-// invalidAs gives a code to an error that is about bad input, and has no better one.
+// invalidAs gives a more exact code to an error that would otherwise get INVALID_REQUEST.
 func invalidAs(code *kerr.Error, err error) error {
 	if !errors.As(err, new(codedError)) && codeOf(err) == kerr.InvalidRequest.Code {
 		return withCode(code, err)

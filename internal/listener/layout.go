@@ -43,7 +43,7 @@ var (
 	i8, i16, i32, i64, uuid = fixed(1), fixed(2), fixed(4), fixed(8), fixed(16)
 )
 
-// layouts covers the versions that are offered. A test holds it to kmsg's encoder.
+// layouts covers the versions that are offered. A test compares it with what kmsg encodes.
 var layouts = map[kmsg.Key][]field{
 	kmsg.ApiVersions:    {text.from(3), text.from(3), text.from(5), i32.from(5)},
 	kmsg.Metadata:       {array(uuid.from(10), text), i8.from(4), i8.from(8).until(10), i8.from(8)},
@@ -93,7 +93,7 @@ type counter struct {
 
 	// entries counts array elements and tagged fields. The walk stops once they are over maxEntries.
 	entries int
-	// textBytes is the size of all strings, which decoding copies.
+	// textBytes is the size of all strings, which decoding copies, and longestText that of the longest.
 	textBytes, longestText int
 }
 

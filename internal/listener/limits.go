@@ -44,9 +44,9 @@ const (
 	stallBytes, stallTimeout = 64 << 10, 2 * time.Second
 	// sendTimeout is long, since a Java consumer reads its socket only while it polls.
 	sendTimeout = idleTimeout
-	// crowdedSendTimeout takes its place for an answer that has no room among those that wait.
+	// crowdedSendTimeout replaces it for an answer that does not fit in budget.Waiting.
 	crowdedSendTimeout = 2 * time.Second
-	// maxFetchWait is how long a connection can outlast a client that left during a Fetch.
+	// maxFetchWait bounds a Fetch's wait, during which we would not notice that its client has gone.
 	maxFetchWait = time.Minute
 	// closeTimeout is what a client is given to take its last answer when the server ends.
 	closeTimeout = 100 * time.Millisecond

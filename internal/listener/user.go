@@ -52,7 +52,7 @@ func (c *conn) authenticate() (err error) {
 
 func ownUser() user {
 	u := user{uid: uint32(os.Geteuid()), gids: []uint32{uint32(os.Getegid())}}
-	groups, _ := os.Getgroups() // without them the user has fewer rights
+	groups, _ := os.Getgroups() // on an error the user lacks these groups, and so is allowed less
 	for _, gid := range groups {
 		u.gids = append(u.gids, uint32(gid))
 	}
@@ -73,7 +73,7 @@ func userWithID(uid uint32) user {
 	if gid, err := parseID(account.Gid); err == nil {
 		u.gids[0] = gid
 	}
-	groups, _ := account.GroupIds() // without them the user has fewer rights
+	groups, _ := account.GroupIds() // on an error the user lacks these groups, and so is allowed less
 	for _, group := range groups {
 		if gid, err := parseID(group); err == nil {
 			u.gids = append(u.gids, gid)

@@ -84,7 +84,7 @@ func (g *classicGroup) find(id, instanceID string) (*member, *kerr.Error) {
 	return nil, kerr.UnknownMemberID
 }
 
-// own is find for a request that only the member itself may send. Others can learn its id from DescribeGroups.
+// own is find for a request that only the member itself may send. It checks the user, since DescribeGroups tells others the id.
 func (g *classicGroup) own(peer Peer, id, instanceID string) (*member, *kerr.Error) {
 	m, refusal := g.find(id, instanceID)
 	if refusal == nil && m.UID != peer.UID {
@@ -193,7 +193,7 @@ func (c *Coordinator) expire(name string) {
 	now := time.Now()
 	g.changed = true
 	maps.DeleteFunc(g.pending, func(_ string, until time.Time) bool { return !now.Before(until) })
-	// They are all found first, since the first removal starts a new phase.
+	// All are found before any is removed, since a removal starts a new phase and so moves phaseEnd.
 	late := slices.DeleteFunc(g.sortedMembers(), func(m *member) bool {
 		return (m.isWaiting() || now.Before(m.sessionEnd)) && (!m.owesSync || now.Before(g.phaseEnd))
 	})

@@ -90,7 +90,7 @@ func (g *classicGroup) join(peer Peer, m *member, request *kmsg.JoinGroupRequest
 	g.changed = true
 	if m.ID == "" {
 		m.ID = strings.ToValidUTF8(fmt.Sprintf("%.200s-%s", cmp.Or(m.InstanceID, m.ClientID), rand.Text()), "")
-		// A client that gives up on its first join and tries again then leaves no member behind.
+		// The client must join again with this id. If it gives up instead, no member is left behind to hold partitions.
 		if m.InstanceID == "" && request.Version >= memberIDRequiredVersion {
 			g.pending[m.ID] = time.Now().Add(m.SessionTimeout)
 			return kerr.MemberIDRequired
@@ -134,8 +134,8 @@ func (g *classicGroup) add(m *member) {
 	g.prepareRebalance()
 }
 
-// rejoin starts no rebalance for a member that has only missed its answer. A stable group's
-// leader joins again because the topics have changed.
+// rejoin starts no rebalance for a member that has only missed its answer. It does start one
+// for a stable group's leader, which joins again when it sees that the topics have changed.
 func (g *classicGroup) rejoin(old, m *member) {
 	old.refuseWaiting(kerr.RebalanceInProgress)
 	g.members[m.ID], m.owesSync = m, old.owesSync

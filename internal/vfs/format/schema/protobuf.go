@@ -124,7 +124,7 @@ func (l *linker) build(path string) (protoreflect.FileDescriptor, error) {
 	}
 	linked, err := protodesc.NewFile(file, &l.files)
 	if err != nil {
-		// The library varies its spaces on purpose, and a lasting error is part of a record's text.
+		// The library varies the spaces in its errors on purpose, but this error becomes part of a record's text, which must not vary.
 		err = errors.New(strings.Join(strings.Fields(err.Error()), " "))
 	}
 	if err != nil && len(missing) > 0 {

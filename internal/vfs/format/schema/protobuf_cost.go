@@ -13,10 +13,10 @@ import (
 const (
 	// maxSchemaDepth is twice the nesting of messages that protoc allows.
 	maxSchemaDepth = 64
-	// maxImportPaths bounds the ways through public imports, each of which the linker walks by itself.
+	// maxImportPaths bounds the chains of public imports. The linker walks each separately, which can take exponential time.
 	maxImportPaths = 1 << 20
 
-	// These are measured, and TestCompilingCostsNoMoreThanIsCharged holds them to it.
+	// These are measured, and TestCompilingCostsNoMoreThanIsCharged checks that they still suffice.
 	bytesPerToken, bytesPerTextByte     = 600, 6
 	bytesPerComment, bytesPerLine       = 128, 24
 	bytesPerDeclaration, bytesPerImport = 1000, 96
