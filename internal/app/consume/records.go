@@ -28,7 +28,7 @@ func (g group) openView(from ranges, f format.Format) (file, error) {
 	if err != nil {
 		return nil, err
 	}
-	request := fmt.Appendln(nil, len(from))
+	request := fmt.Appendln(nil, "ranges", len(from))
 	for _, partition := range from.partitions() {
 		request = fmt.Appendf(request, "%d:%d-%d\n", partition, from[partition].first, from[partition].last)
 	}

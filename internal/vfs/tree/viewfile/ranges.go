@@ -17,7 +17,7 @@ import (
 )
 
 // rangesFile is a topic's offset/ranges, a merged view of a range in each of some partitions. Those would
-// not fit in a name, so its reader first writes them: a line with their number, and then PARTITION:FIRST-LAST for each.
+// not fit in a name, so its reader first writes them: the line "ranges COUNT", and then PARTITION:FIRST-LAST for each.
 type rangesFile struct {
 	node.WriteOnly
 	view *viewFile
@@ -46,11 +46,19 @@ func (f *rangesFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, err
 	r := &rangesReader{file: f.view, spec: f.view.unresolved(), claim: budget.Claim{Account: f.Env.ReadersAccount(mode.User)}}
 	r.spec.EndAtOpen = true
 	writer := ingest.NewControlWriter(node.Commands(r.parse), f.Env.WritersAccount(mode.User))
-	return vfs.Handle{Reader: r, Writer: node.Appender{Writer: writer}}, nil
+	return vfs.Handle{Reader: r, Writer: rangesWriter{node.Appender{Writer: writer}}}, nil
 }
 
+// rangesWriter hides an unfinished line. It is no record, and a user who may only read
+// must not be able to fill the file of fragments, or hold others up at the close barrier.
+type rangesWriter struct{ vfs.Writer }
+
+func (rangesWriter) Pending() bool              { return false }
+func (rangesWriter) Abandon() []byte            { return nil }
+func (rangesWriter) DiscardWrite([]byte) []byte { return nil }
+
 // rangesReader is one open rangesFile. A takeover keeps nothing of it. The new
-// server's reader then lacks the number of ranges, which shows that some are lost.
+// server's reader then lacks the first line, which shows that ranges may be lost.
 type rangesReader struct {
 	file *viewFile
 
@@ -61,41 +69,45 @@ type rangesReader struct {
 	stream   *view.Stream // nil until the first read
 }
 
-func (r *rangesReader) parse(line string) (func(context.Context) error, error) {
-	first, offsets, isRange := strings.Cut(strings.TrimSpace(line), ":")
-	number, ok := node.ParseCount(first)
-	records, err := parseOffsets(offsets)
-	if !ok || isRange && (err != nil || records.to == nil) {
-		return nil, fault.Invalid.Errorf("the line is neither a number nor PARTITION:FIRST-LAST").
-			Remedy("write the number of ranges, and then a line such as 0:100-199 for each")
-	}
-	return func(ctx context.Context) error {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.stream != nil {
-			return fault.Invalid.Errorf("the ranges cannot change once reading has begun").Remedy("open the file again")
-		}
-		if isRange {
-			return r.add(ctx, int(number), records)
-		}
-		r.expected = number
-		return nil
-	}, nil
+func errRangesLost() error {
+	return fault.Stale.Errorf("the ranges are not all here: a reload or a restart of the server drops them").
+		Remedy(`open the file again, and write "ranges COUNT" and then a line such as 0:100-199 for each, before reading`)
 }
 
-// add needs mu.
-func (r *rangesReader) add(ctx context.Context, partition int, records selection) error {
-	parts := r.spec.Parts
-	if len(parts) > 0 && partition <= parts[len(parts)-1].Number {
+func (r *rangesReader) parse(line string) (func(context.Context) error, error) {
+	return func(ctx context.Context) error { return r.add(ctx, strings.TrimSpace(line)) }, nil
+}
+
+func (r *rangesReader) add(ctx context.Context, line string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.expected == 0 {
+		digits, isFirst := strings.CutPrefix(line, "ranges ")
+		count, ok := node.ParseCount(digits)
+		if !isFirst || !ok {
+			return errRangesLost()
+		}
+		r.expected = count
+		return nil
+	}
+	digits, offsets, _ := strings.Cut(line, ":")
+	partition, ok := node.ParseCount(digits)
+	records, err := parseOffsets(offsets)
+	switch parts := r.spec.Parts; {
+	case !ok || err != nil || records.to == nil:
+		return fault.Invalid.Errorf("the line is not PARTITION:FIRST-LAST").Remedy("write a line such as 0:100-199")
+	case int64(len(parts)) == r.expected:
+		return fault.Invalid.Errorf("there are more ranges than the first line says").Remedy("open the file again for others")
+	case len(parts) > 0 && int(partition) <= parts[len(parts)-1].Number:
 		return fault.Invalid.Errorf("partition %d is out of order", partition).Remedy("give each partition once, in ascending order")
 	}
 	records.single = false
-	part, err := records.in(ctx, r.file.Topic(), partition)
+	part, err := records.in(ctx, r.file.Topic(), int(partition))
 	if err == nil {
-		err = r.claim.Set((len(parts) + 1) * view.PartBytes)
+		err = r.claim.Set((len(r.spec.Parts) + 1) * view.PartBytes)
 	}
 	if err == nil {
-		r.spec.Parts = append(parts, part)
+		r.spec.Parts = append(r.spec.Parts, part)
 	}
 	return err
 }
@@ -105,8 +117,7 @@ func (r *rangesReader) Read(ctx context.Context, p []byte, _ int64) (n int, err 
 	defer r.mu.Unlock()
 	if r.stream == nil {
 		if r.expected == 0 || r.expected != int64(len(r.spec.Parts)) {
-			return 0, fault.Stale.Errorf("the ranges are not all here: a reload or a restart of the server drops them").
-				Remedy("open the file again, and write the number of ranges and then each range before reading")
+			return 0, errRangesLost()
 		}
 		if r.stream, err = view.OpenStream(ctx, r.spec); err != nil {
 			return 0, err

@@ -26,15 +26,15 @@ func TestRangesShowWhatWasAskedForOrNothing(t *testing.T) {
 		text string
 		err  error
 	}{
-		"2\n0:0-1\n2:1-2\n":     {text: "b\nd\ne\nf\n"},
-		"2\r\n0:1-9\r\n1:0\r\n": {text: "c\ne\n"},
+		"ranges 2\n0:0-1\n2:1-2\n":     {text: "b\nd\ne\nf\n"},
+		"ranges 2\r\n0:1-9\r\n1:0\r\n": {text: "c\ne\n"},
 		// What a new server has, if it took over before or amid the writes.
-		"":                  {err: fault.Stale},
-		"2:1-2\n":           {err: fault.Stale},
-		"2\n0:0-1\n":        {err: fault.Stale},
-		"2\n1:0-0\n1:0-0\n": {err: fault.Invalid},
-		"1\n0:0-\n":         {err: fault.Invalid},
-		"1\n3:0-0\n":        {err: fault.NotFound},
+		"":                         {err: fault.Stale},
+		"1\n2:1-2\n":               {err: fault.Stale},
+		"ranges 2\n0:0-1\n":        {err: fault.Stale},
+		"ranges 2\n1:0-0\n1:0-0\n": {err: fault.Invalid},
+		"ranges 1\n0:0-\n":         {err: fault.Invalid},
+		"ranges 1\n3:0-0\n":        {err: fault.NotFound},
 	} {
 		file, err := files.Open(t.Context(), "t/offset/ranges", vfs.OpenMode{Read: true, Write: true})
 		require.NoError(t, err)
@@ -45,4 +45,19 @@ func TestRangesShowWhatWasAskedForOrNothing(t *testing.T) {
 		assert.ErrorIs(t, errors.Join(err, file.Close()), want.err, "%q", request)
 		assert.Equal(t, want.text, string(text), "%q", request)
 	}
+}
+
+func TestAnUnfinishedRangeIsNoFragment(t *testing.T) {
+	t.Parallel()
+	found, err := tree.New(enginetest.InMemory(t, 1).Engine, tree.Options{}).Walk(t.Context(), "t/offset/ranges")
+	require.NoError(t, err)
+	content, err := found.(vfs.File).Load(t.Context(), nil)
+	require.NoError(t, err)
+	h, err := content.Open(t.Context(), vfs.OpenMode{Read: true, Write: true})
+	require.NoError(t, err)
+	defer h.Reader.Close()
+	_, err = h.Writer.WriteAt(t.Context(), []byte("rang"), 0)
+	require.NoError(t, err)
+	assert.False(t, h.Writer.Pending())
+	assert.Empty(t, h.Writer.Abandon())
 }
