@@ -286,6 +286,9 @@ func TestEveryOperationInsideEveryStepOfAnother(t *testing.T) {
 	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		stride = 7 // the race detector makes the whole sweep too slow
 	}
+	if testing.Short() {
+		stride = 13
+	}
 	names, runs := slices.Sorted(maps.Keys(interleavedOperations())), 0
 	for round := range seeds {
 		for i, outer := range names {

@@ -56,7 +56,8 @@ func (p *pass) countFitting(segments []segment.Summary) int {
 			logBytes += s.Bytes
 			offsetIndexBytes += int64(s.OffsetIndex.Bytes)
 			timeIndexBytes += int64(s.TimeIndex.Bytes)
-			fits = fits && (alone || logBytes <= p.policy.SegmentBytes && max(offsetIndexBytes, timeIndexBytes) <= p.policy.SegmentIndexBytes)
+			indexesFit := max(offsetIndexBytes, timeIndexBytes) <= p.policy.SegmentIndexBytes
+			fits = fits && (alone || logBytes <= p.policy.SegmentBytes && indexesFit)
 		}
 		if i > 0 && !fits {
 			return i

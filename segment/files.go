@@ -159,7 +159,8 @@ func (s *Segment) Modified() (time.Time, error) {
 		}
 		if i == 0 {
 			plain := s.pathWith(logExt, "")
-			paths = append(paths, s.pathWith(logExt, s.suffixFor(stagedEnding)), plain, s.pathWith(logExt, s.suffixFor(retiredEnding)), plain)
+			staged, retired := s.pathWith(logExt, s.suffixFor(stagedEnding)), s.pathWith(logExt, s.suffixFor(retiredEnding))
+			paths = append(paths, staged, plain, retired, plain)
 		}
 		if !errors.Is(err, fs.ErrNotExist) || i == len(paths)-1 {
 			return time.Time{}, err

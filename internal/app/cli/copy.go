@@ -43,7 +43,8 @@ keys may live on. A data folder does not clean a copy until its ctl is told prom
 			switchFlag("groups", "carry each consumer group over, with the same records pending; the default to a data folder"),
 			switchFlag("follow", "go on with new records, partitions and topics until a signal"),
 			switchFlag("skip-damaged", "leave out what cannot be read in a folder, rather than stop its partition there"),
-			&cli.StringFlag{Name: "state-dir", Usage: "keep the checkpoints of copies to a cluster in `DIR`, not in ~/.local/state/topicfs/copy"},
+			&cli.StringFlag{Name: "state-dir",
+				Usage: "keep the checkpoints of copies to a cluster in `DIR`, not in ~/.local/state/topicfs/copy"},
 		),
 		run: runCopy,
 	}

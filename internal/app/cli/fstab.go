@@ -117,7 +117,9 @@ func flagForOption(option string) (string, error) {
 // isStandardOption knows the options that any filesystem may be given. A mount
 // is always nosuid and nodev, and keeps no access times.
 func isStandardOption(name string) bool {
-	negatable := []string{"atime", "auto", "dev", "diratime", "exec", "iversion", "lazytime", "relatime", "strictatime", "suid", "user", "users"}
+	negatable := []string{
+		"atime", "auto", "dev", "diratime", "exec", "iversion", "lazytime", "relatime", "strictatime", "suid", "user", "users",
+	}
 	others := []string{"_netdev", "async", "comment", "default_permissions", "defaults", "group", "loud", "nofail", "owner", "silent"}
 	return slices.Contains(negatable, strings.TrimPrefix(name, "no")) || slices.Contains(others, name) ||
 		strings.HasPrefix(strings.ToLower(name), "x-")

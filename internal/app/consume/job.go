@@ -210,7 +210,8 @@ func (w *worker) afterFailure(ctx context.Context, j *job, batch ranges, failed 
 	case !oneRecord:
 		say("trying each half alone")
 		middle := offsets.first + (offsets.last-offsets.first)/2
-		j.waiting = slices.Replace(j.waiting, 0, 1, ranges{partition: {offsets.first, middle}}, ranges{partition: {middle + 1, offsets.last}})
+		lower, upper := ranges{partition: {offsets.first, middle}}, ranges{partition: {middle + 1, offsets.last}}
+		j.waiting = slices.Replace(j.waiting, 0, 1, lower, upper)
 		j.attempts, j.postponed, j.halves = 0, 0, max(j.halves, 1)+1
 		return []*job{j}, nil
 	}

@@ -35,7 +35,8 @@ func openOutput(g group, name string) (*destination, error) {
 	if scope := path.Dir(d.path); scope != d.topic && g.scope != g.topic && path.Base(scope) != path.Base(g.scope) {
 		return d, nil
 	}
-	return nil, fault.Invalid.Errorf("what is stored in %s would come back as input for ever", name).Remedy("give the output a topic of its own")
+	return nil, fault.Invalid.Errorf("what is stored in %s would come back as input for ever", name).
+		Remedy("give the output a topic of its own")
 }
 
 func openDestination(g group, name string) (*destination, error) {
@@ -44,7 +45,8 @@ func openDestination(g group, name string) (*destination, error) {
 		return nil, err
 	}
 	if stem, _ := format.CutSuffix(path.Base(resolved)); stem != "append" {
-		return nil, fault.Invalid.Errorf("%s is not an append file", name).Remedy("name a topic's append, append.kv, append.jsonl or append.raw")
+		return nil, fault.Invalid.Errorf("%s is not an append file", name).
+			Remedy("name a topic's append, append.kv, append.jsonl or append.raw")
 	}
 	d := &destination{path: resolved}
 	staged, _, err := d.stage(g.files)
@@ -130,7 +132,8 @@ func writeAndClose(to file, lines []byte) error {
 
 // isRefusedText tells a line that no topic with these settings would take from trouble with the source.
 func isRefusedText(err error) bool {
-	return errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EMSGSIZE) || errors.Is(err, fault.Invalid) || errors.Is(err, fault.TooLarge)
+	return errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EMSGSIZE) ||
+		errors.Is(err, fault.Invalid) || errors.Is(err, fault.TooLarge)
 }
 
 // explainOutput makes bad output the batch's failure.

@@ -55,8 +55,8 @@ func parseProperties(file string, data []byte) ([]property, error) {
 		}
 		key, value, ok := decodeProperty(joined.String() + text)
 		if !ok {
-			return nil, fault.Invalid.Errorf(`%s:%d: the line has no key, or a \u that four hexadecimal digits do not follow`, file, number).
-				Remedy(`write key=value, with \\ for a backslash`)
+			return nil, fault.Invalid.Errorf(`%s:%d: the line has no key, or a \u that four hexadecimal digits do not follow`,
+				file, number).Remedy(`write key=value, with \\ for a backslash`)
 		}
 		if key != "" {
 			found = append(found, property{number, key, value})

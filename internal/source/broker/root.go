@@ -43,7 +43,8 @@ func newRoot(dirs []*logDir) (*root, error) {
 			}
 		}
 		if twice != nil {
-			problem := fault.Exists.Errorf("these in %s are passed over, since an earlier folder has them too: %s", dir.path, firstFew(twice))
+			problem := fault.Exists.Errorf("these in %s are passed over, since an earlier folder has them too: %s",
+				dir.path, firstFew(twice))
 			r.problems = append(r.problems, problem.Remedy("put the folder with the best copies first"))
 		}
 	}
