@@ -20,7 +20,7 @@ import (
 // part implements source.Partition. Its log is opened on first use and brought up
 // to date on each. One that the folder does not hold reads as empty.
 type part struct {
-	logreader.Live
+	logreader.Reader
 	topic  *topic
 	number int
 	folder string
@@ -142,7 +142,7 @@ func (p *part) EstimateBytes(_ context.Context, from, to int64) (int64, error) {
 
 func (p *part) OpenRange(ctx context.Context, from, to int64, measure batch.Measure) (source.Range, error) {
 	p.makeCache()
-	return p.Live.OpenRange(ctx, from, to, measure)
+	return p.Reader.OpenRange(ctx, from, to, measure)
 }
 
 func (p *part) makeCache() {

@@ -13,7 +13,7 @@ import (
 )
 
 func (p *part) PartOffsets(ctx context.Context) ([]int64, error) {
-	offsets, err := p.Live.PartOffsets(ctx)
+	offsets, err := p.Reader.PartOffsets(ctx)
 	if err == nil {
 		p.versions.prune(offsets)
 	}

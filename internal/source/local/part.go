@@ -21,7 +21,7 @@ import (
 // part is a partition of a data folder. Its log is opened at the start or on first
 // use, and a failure to open it is tried again at each use.
 type part struct {
-	source.Reader
+	logreader.Reader
 	store  *Store
 	topic  *topic
 	number int
@@ -47,11 +47,9 @@ type part struct {
 func newPart(t *topic, number int) *part {
 	s := t.store
 	p := &part{store: s, topic: t, number: number, cleanTurn: newTurn(), dir: s.path(partition.FolderName(t.name, number))}
-	reader := logreader.Reader{Log: p.open, Disk: s.disk, Dir: p.dir}
-	p.Reader = &reader
+	p.Reader = logreader.Reader{Log: p.open, Disk: s.disk, Dir: p.dir}
 	if s.readOnly {
-		reader.Log = p.openCaughtUp
-		p.Reader = &logreader.Live{Reader: reader, Watcher: &s.watcher, Report: p.report}
+		p.Log, p.Watcher, p.Report = p.openCaughtUp, &s.watcher, p.report
 	}
 	return p
 }

@@ -35,15 +35,7 @@ func (r *Reader) Part(_ context.Context, first int64) (source.Part, error) {
 	if err != nil {
 		return source.Part{}, err
 	}
-	return describePart(log, s, func(measure batch.Measure) source.Range { return logRange{log.SegmentRange(s, first, measure)} }), nil
-}
-
-func (l *Live) Part(_ context.Context, first int64) (source.Part, error) {
-	log, s, err := l.FindPart(first)
-	if err != nil {
-		return source.Part{}, err
-	}
-	return l.PartOf(log, s, first), nil
+	return r.PartOf(log, s, first), nil
 }
 
 // FindPart returns the segment whose retained records start at first.
@@ -60,13 +52,7 @@ func (r *Reader) FindPart(first int64) (*partition.Log, *segment.Segment, error)
 }
 
 // PartOf describes a segment that FindPart has found.
-func (l *Live) PartOf(log *partition.Log, s *segment.Segment, first int64) source.Part {
-	return describePart(log, s, func(measure batch.Measure) source.Range {
-		return liveRange{logRange{log.SegmentRange(s, first, measure)}, l, log}
-	})
-}
-
-func describePart(log *partition.Log, s *segment.Segment, open func(batch.Measure) source.Range) source.Part {
+func (r *Reader) PartOf(log *partition.Log, s *segment.Segment, first int64) source.Part {
 	return source.Part{
 		Version:  recordsVersion(s.Summary()),
 		Modified: func() time.Time { return modified(s) },
@@ -74,7 +60,7 @@ func describePart(log *partition.Log, s *segment.Segment, open func(batch.Measur
 			_, stable := log.Bounds()
 			return log.SegmentAt(stable).Base() > s.Base()
 		},
-		Open: open,
+		Open: func(measure batch.Measure) source.Range { return r.rangeOf(log, log.SegmentRange(s, first, measure)) },
 	}
 }
 

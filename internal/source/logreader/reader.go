@@ -25,6 +25,10 @@ type Reader struct {
 	Disk disk.FS
 	// Dir is the log's folder.
 	Dir string
+	// Watcher is set if another process writes the folder. Each call of Log must then bring the
+	// log up to date, and may return a new one. Report is told if the folder cannot be watched.
+	Watcher *Watcher
+	Report  func(error)
 }
 
 func (r *Reader) Bounds(context.Context) (start, stable int64, err error) {
@@ -54,22 +58,17 @@ func (r *Reader) Status(ctx context.Context) (source.Status, error) {
 	if start == end {
 		status.LastTimestamp = batch.NoTimestamp
 	}
-	// Status is what people look at when a log is damaged, so it answers then too.
-	status.FirstTimestamp, err = firstTimestamp(ctx, log, start, end)
-	if errors.Is(err, fault.Damaged) || errors.Is(err, fault.Stale) {
-		err = nil
-	}
-	return status, err
-}
-
-func firstTimestamp(ctx context.Context, log *partition.Log, start, end int64) (int64, error) {
 	for rec, err := range batch.Scan(ctx, log.Stream(start), start, end) {
-		if err != nil {
-			return batch.NoTimestamp, err
+		if err == nil {
+			status.FirstTimestamp = rec.Timestamp
+			break
 		}
-		return rec.Timestamp, nil
+		// Status is what people look at when a log is damaged, so it answers then too.
+		if !errors.Is(err, fault.Damaged) && !errors.Is(err, fault.Stale) {
+			return status, err
+		}
 	}
-	return batch.NoTimestamp, nil
+	return status, nil
 }
 
 func (r *Reader) OffsetForTime(_ context.Context, timestamp int64) (offset int64, found bool, err error) {
@@ -93,7 +92,14 @@ func (r *Reader) OpenRange(_ context.Context, from, to int64, measure batch.Meas
 	if err != nil {
 		return nil, err
 	}
-	return logRange{log.Range(from, to, measure)}, nil
+	return r.rangeOf(log, log.Range(from, to, measure)), nil
+}
+
+func (r *Reader) rangeOf(log *partition.Log, pinned *partition.Range) source.Range {
+	if r.Watcher != nil {
+		return liveRange{logRange{pinned}, r, log}
+	}
+	return logRange{pinned}
 }
 
 type logRange struct{ *partition.Range }
@@ -127,14 +133,18 @@ func (r *Reader) Stream(_ context.Context, from int64, wake chan<- struct{}) (so
 	if err != nil {
 		return nil, err
 	}
-	if wake == nil {
-		return log.Stream(from), nil
+	var scanner source.Scanner = log.Stream(from)
+	if r.Watcher != nil {
+		scanner = liveScanner{scanner, r}
 	}
-	return &watchedScanner{stop: log.Watch(wake), Scanner: log.Stream(from)}, nil
+	if wake != nil {
+		scanner = &watchedScanner{scanner, r.Watch(wake)}
+	}
+	return scanner, nil
 }
 
 type watchedScanner struct {
-	*partition.Scanner
+	source.Scanner
 	stop func()
 }
 
@@ -145,6 +155,9 @@ func (s *watchedScanner) Close() {
 
 // Watch wakes at once if there is no log, so that the caller goes on to meet the reason.
 func (r *Reader) Watch(wake chan<- struct{}) (stop func()) {
+	if r.Watcher != nil {
+		return r.watchFolder(wake)
+	}
 	stop = func() {}
 	log, err := r.Log()
 	if err == nil {
