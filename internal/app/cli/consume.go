@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"context"
-	"io"
 	"math"
 	"os"
 	"path/filepath"
@@ -16,7 +14,6 @@ import (
 	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/vfs/format"
-	"topicfs/internal/vfs/tree"
 )
 
 func consumeCommand() command {
@@ -139,7 +136,7 @@ func consumeSource(c *cli.Context) (*consume.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	opener, err := newTreeOpener(c, source)
+	open, err := treeOpener(c, source)
 	if err != nil {
 		return nil, err
 	}
@@ -149,12 +146,7 @@ func consumeSource(c *cli.Context) (*consume.Source, error) {
 			return nil, err
 		}
 	}
-	return &consume.Source{
-		Exclusive: source.IsFolder(), Locks: locks,
-		Open: func(ctx context.Context, readOnly bool) (*tree.Tree, io.Closer, error) {
-			return opener.open(ctx, readOnly)
-		},
-	}, nil
+	return &consume.Source{Open: open, Exclusive: source.IsFolder(), Locks: locks}, nil
 }
 
 func clusterLockFile(source daemon.Source) (consume.LockFile, error) {

@@ -20,7 +20,6 @@ import (
 	"topicfs/internal/app/transfer"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/retry"
-	"topicfs/internal/source/folders"
 )
 
 // exitLost says that a copy is complete but for records that the source no longer had.
@@ -151,10 +150,8 @@ func openSide(ctx context.Context, side daemon.Source, log *slog.Logger, follow 
 		return nil, err
 	}
 	opts.NoCleaning = true // a copy only adds
-	if side.IsFolder() && side.ReadOnly {
-		if _, err := os.Stat(folders.Split(side.Name)[0]); err != nil {
-			return nil, err
-		}
+	if err := side.CheckExists(); err != nil && side.ReadOnly {
+		return nil, err
 	}
 	for told := false; ; told = true {
 		e, err := engine.Open(ctx, side.Name, opts)

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
-	"os"
 	"path"
 	"regexp"
 	"strings"
@@ -17,7 +17,6 @@ import (
 	"topicfs/internal/app/daemon"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
-	"topicfs/internal/source/folders"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree"
 	"topicfs/internal/vfs/tree/selfdir"
@@ -33,7 +32,7 @@ nothing, so it is safe beside a live mount.`,
 		example: "topicfs cat data orders/0/offset/-10\ntopicfs cat kafka://localhost:9092 orders/time/-15m.jsonl",
 		flags:   sourceFlags(),
 		run: func(c *cli.Context) error {
-			return withTree(c, forReading, func(_ *engine.Engine, t *tree.Tree) (failed error) {
+			return withTree(c, forReading, func(t *tree.Tree) (failed error) {
 				// As with cat(1), a bad path does not keep the others from being printed.
 				for _, name := range c.Args().Tail() {
 					if err := t.Cat(c.Context, name, c.App.Writer); err != nil {
@@ -55,7 +54,7 @@ func lsCommand() command {
 		example: "topicfs ls data\ntopicfs ls /var/lib/kafka/data orders/0/segments",
 		flags:   sourceFlags(),
 		run: func(c *cli.Context) error {
-			return withTree(c, forReading, func(_ *engine.Engine, t *tree.Tree) error {
+			return withTree(c, forReading, func(t *tree.Tree) error {
 				folder := c.Args().Get(1)
 				names, err := t.List(c.Context, folder)
 				if err != nil {
@@ -88,9 +87,9 @@ With --create, a PATH of TOPIC/groups/NAME makes that group and reads no input.`
 		flags: append(sourceFlags(),
 			switchFlag("create", "make the data folder, the topic and a group that PATH names, if missing"), allowDeleteFlag()),
 		run: func(c *cli.Context) error {
-			return withTree(c, forWriting, func(e *engine.Engine, t *tree.Tree) error {
+			return withTree(c, forWriting, func(t *tree.Tree) error {
 				name := c.Args().Get(1)
-				err := findOrCreateTopic(c, e, name)
+				err := findOrCreateTopic(c, t, name)
 				isGroup := false
 				if err == nil && c.Bool("create") {
 					isGroup, err = createGroup(c.Context, t, name)
@@ -107,16 +106,16 @@ With --create, a PATH of TOPIC/groups/NAME makes that group and reads no input.`
 	}
 }
 
-func findOrCreateTopic(c *cli.Context, e *engine.Engine, file string) error {
+func findOrCreateTopic(c *cli.Context, t *tree.Tree, file string) error {
 	topic, _, _ := strings.Cut(path.Clean("/" + file)[1:], "/")
-	_, err := e.Topic(c.Context, topic)
+	_, err := t.Engine.Topic(c.Context, topic)
 	switch {
 	case !errors.Is(err, fault.NotFound):
 		return err
 	case !c.Bool("create"):
 		return fault.NotFound.Errorf("%w", err).Remedy("add --create to make it")
 	}
-	return e.CreateTopic(c.Context, topic, ownAccess())
+	return t.Engine.CreateTopic(c.Context, topic, t.Owner)
 }
 
 var groupPath = regexp.MustCompile(`^(/[^/]+(?:/\d+)?/groups)/([^/]+)(/.*)?$`)
@@ -131,77 +130,54 @@ func createGroup(ctx context.Context, t *tree.Tree, file string) (isGroup bool, 
 	node, err := t.Walk(ctx, groups)
 	if folder, ok := node.(vfs.Folder); ok {
 		if _, err = folder.Lookup(ctx, name); errors.Is(err, fault.NotFound) {
-			err = folder.Mkdir(ctx, name, ownAccess())
+			err = folder.Mkdir(ctx, name, t.Owner)
 		}
 	}
 	return inside == "", err
-}
-
-func ownAccess() engine.Access {
-	return engine.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755}
 }
 
 // The values of withTree's readOnly.
 const forReading, forWriting = true, false
 
 // withTree opens the command's SOURCE for as long as use runs.
-func withTree(c *cli.Context, readOnly bool, use func(*engine.Engine, *tree.Tree) error) error {
+func withTree(c *cli.Context, readOnly bool, use func(*tree.Tree) error) error {
 	source, err := readSource(c)
 	if err != nil {
 		return err
 	}
-	opener, err := newTreeOpener(c, source)
+	openTree, err := treeOpener(c, source)
 	if err != nil {
 		return err
 	}
-	var t *tree.Tree
-	var e *engine.Engine
-	open := func() (err error) {
-		t, e, err = opener.open(c.Context, readOnly)
-		return err
-	}
+	release := func() {}
 	if !readOnly && source.IsFolder() {
-		err = consume.LockFileOf(source.Name).BetweenTurns(open)
-	} else {
-		err = open()
+		release = consume.LockFileOf(source.Name).HoldTurn()
 	}
+	t, closer, err := openTree(c.Context, readOnly)
+	release()
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(e, t), e.Close())
+	return errors.Join(use(t), closer.Close())
 }
 
-// treeOpener opens a source with no mount, as often as needed.
-type treeOpener struct {
-	source   string
-	opts     engine.Options
-	errorLog *selfdir.ErrorLog
-}
-
-func newTreeOpener(c *cli.Context, source daemon.Source) (*treeOpener, error) {
+// treeOpener returns a function that opens a source with no mount, as often as needed.
+func treeOpener(c *cli.Context, source daemon.Source) (consume.Opener, error) {
 	errorLog := selfdir.NewErrorLog(daemon.NewLogHandler(c.App.ErrWriter))
 	opts, err := source.Options(slog.New(errorLog))
-	if err != nil {
-		return nil, err
-	}
-	if source.IsFolder() && !c.Bool("create") {
-		if _, err := os.Stat(folders.Split(source.Name)[0]); err != nil {
-			return nil, err
-		}
+	if err == nil && !c.Bool("create") {
+		err = source.CheckExists()
 	}
 	// The mount may be given a longer retention than the defaults that hold here.
 	opts.NoCleaning = true
-	return &treeOpener{source: source.Name, opts: opts, errorLog: errorLog}, nil
-}
-
-func (o *treeOpener) open(ctx context.Context, readOnly bool) (*tree.Tree, *engine.Engine, error) {
-	opts := o.opts
-	opts.ReadOnly = readOnly
-	e, err := engine.Open(ctx, o.source, opts)
-	if err != nil {
-		return nil, nil, err
-	}
-	return tree.New(e, tree.Options{
-		Settings: opts.Settings, Log: opts.Log, Errors: o.errorLog, Metrics: daemon.Scraper(ctx, e, metrics.New()),
-	}), e, nil
+	return func(ctx context.Context, readOnly bool) (*tree.Tree, io.Closer, error) {
+		opts := opts
+		opts.ReadOnly = readOnly
+		e, err := engine.Open(ctx, source.Name, opts)
+		if err != nil {
+			return nil, nil, err
+		}
+		scraper := daemon.Scraper(ctx, e, metrics.New())
+		return tree.New(e, tree.Options{Settings: opts.Settings, Log: opts.Log, Errors: errorLog, Metrics: scraper}), e, nil
+	}, err
 }

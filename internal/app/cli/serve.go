@@ -36,11 +36,6 @@ topicfs serve --listen 0.0.0.0:9092 --no-auth --advertise kafka:9092 data`,
 	}
 }
 
-// settingsFlags are the sourceFlags that apply to a data folder.
-func settingsFlags() []cli.Flag {
-	return slices.DeleteFunc(sourceFlags(), func(f cli.Flag) bool { return f.Names()[0] != "config" && f.Names()[0] != "X" })
-}
-
 func listenFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "listen", Usage: "serve Kafka's clients on `[HOST:]PORT`; a bare port means loopback"},

@@ -11,15 +11,20 @@ import (
 	"topicfs/internal/source/folders"
 )
 
-// sourceFlags are those of every command that opens a SOURCE.
-func sourceFlags() []cli.Flag {
+func settingsFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringSliceFlag{Name: "config", Aliases: []string{"F"}, KeepSpace: true,
 			Usage: "read settings from `FILE`, such as a broker's server.properties or a client's file"},
 		&cli.StringSliceFlag{Name: "X", KeepSpace: true, Usage: "set `KEY=VALUE`, above any file"},
+	}
+}
+
+// sourceFlags are those of every command that opens a SOURCE.
+func sourceFlags() []cli.Flag {
+	return append(settingsFlags(),
 		&cli.StringFlag{Name: "cache-dir", Usage: "keep what is derived from a broker's folder, or fetched from a cluster, in `DIR`"},
 		&cli.StringFlag{Name: "cache-bytes", Usage: "let the cache grow to `SIZE`, such as 10GiB"},
-	}
+	)
 }
 
 func switchFlag(name, usage string) cli.Flag {

@@ -25,14 +25,14 @@ func LockFileOf(folder string) LockFile {
 	return LockFile{Path: filepath.Join(folder, "topicfs.consume.lock")}
 }
 
-// BetweenTurns calls open at a moment when no worker has the data folder. The folder's own
-// lock has no queue, so a busy worker could keep others out for as long as it has work.
-func (l LockFile) BetweenTurns(open func() error) error {
+// HoldTurn waits until no worker has the data folder, and keeps workers out until release is called. The folder's
+// own lock has no queue, so a busy worker could keep others out for as long as it has work.
+func (l LockFile) HoldTurn() (release func()) {
 	turn, err := l.lockByte(os.O_RDONLY, unix.F_RDLCK, 0, true)
-	if err == nil { // else no worker has ever run here
-		defer turn.Close()
+	if err != nil { // no worker has ever run here
+		return func() {}
 	}
-	return open()
+	return func() { _ = turn.Close() }
 }
 
 // takeTurn makes no file, since the folder is not yet known to be a data folder.

@@ -14,10 +14,12 @@ import (
 	"topicfs/internal/vfs/tree"
 )
 
+// Opener returns a source's tree, and what closes it.
+type Opener func(ctx context.Context, readOnly bool) (*tree.Tree, io.Closer, error)
+
 // Source is a data folder or a cluster that is consumed with no mount.
 type Source struct {
-	// Open returns the source's tree, and what closes it.
-	Open func(ctx context.Context, readOnly bool) (*tree.Tree, io.Closer, error)
+	Open Opener
 	// Exclusive says that only one process at a time can have it open for writing.
 	Exclusive bool
 	Locks     LockFile

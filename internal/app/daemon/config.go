@@ -5,10 +5,12 @@ package daemon
 
 import (
 	"log/slog"
+	"os"
 	"strings"
 
 	"topicfs/engine"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source/folders"
 )
 
 // Config is what a daemon is asked to do. Its paths are absolute. A keeper hands it to
@@ -39,6 +41,14 @@ type Source struct {
 }
 
 func (s Source) IsFolder() bool { return !strings.Contains(s.Name, "://") }
+
+// CheckExists keeps a folder that is mistyped, or was moved away, from being made anew.
+func (s Source) CheckExists() (err error) {
+	if s.IsFolder() {
+		_, err = os.Stat(folders.Split(s.Name)[0])
+	}
+	return err
+}
 
 // Options reads the settings, and logs their warnings.
 func (s Source) Options(log *slog.Logger) (engine.Options, error) {

@@ -24,7 +24,6 @@ import (
 	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/keeper"
-	"topicfs/internal/source/folders"
 	"topicfs/internal/vfs/tree"
 	"topicfs/internal/vfs/tree/selfdir"
 )
@@ -146,7 +145,7 @@ func (s *server) open(ctx context.Context, opts engine.Options, sameSettings boo
 	case !s.Source.IsFolder():
 		err = open()
 	case s.session.Succeeds():
-		_, err = os.Stat(folders.Split(s.Source.Name)[0]) // or a folder that was moved away would be made anew
+		err = s.Source.CheckExists()
 	}
 	if err == nil {
 		err = s.session.Prepared(func(err error) { fault.Report(s.log, s.place(), err) })
