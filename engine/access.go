@@ -54,16 +54,20 @@ func (t *Topic) Chown(ctx context.Context, path string, uid, gid int) error {
 		id := uint32(n)
 		return &id
 	}
-	return t.setPermissions(ctx, path, source.Permissions{UID: id(uid), GID: id(gid)})
+	return t.SetPermissions(ctx, path, Permissions{UID: id(uid), GID: id(gid)})
 }
 
 // Chmod durably gives a path of AccessOf permission bits of its own. It needs a data folder.
 func (t *Topic) Chmod(ctx context.Context, path string, mode fs.FileMode) error {
 	mode = mode.Perm()
-	return t.setPermissions(ctx, path, source.Permissions{Mode: &mode})
+	return t.SetPermissions(ctx, path, Permissions{Mode: &mode})
 }
 
-func (t *Topic) setPermissions(ctx context.Context, path string, change source.Permissions) error {
+// Permissions is a UID, a GID and a Mode, of which any that is nil stays as it is.
+type Permissions = source.Permissions
+
+// SetPermissions is Chown and Chmod in one step.
+func (t *Topic) SetPermissions(ctx context.Context, path string, change Permissions) error {
 	if err := t.engine.checkWritable(); err != nil {
 		return err
 	}

@@ -63,6 +63,9 @@ func (t *Topic) Partition(number int) (source.Reader, error) {
 	return t.source.Partition(number), nil
 }
 
+// Reader is Partition for a number that is known to be below Info().Partitions, which never falls.
+func (t *Topic) Reader(number int) source.Reader { return t.source.Partition(number) }
+
 // Produce is for topicfs's own front ends, which append more than single records.
 func (t *Topic) Produce() *produce.Topic { return t.produce }
 

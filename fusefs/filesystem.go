@@ -55,14 +55,14 @@ func newFilesystem(t *tree.Tree, session *keeper.Session, rootAccess engine.Acce
 		session:       session,
 		metrics:       m,
 		rootAccess:    rootAccess,
-		onCluster:     t.Traits().Remote,
-		slowSource:    t.Traits().Remote || t.Traits().CostlySizes,
+		onCluster:     t.Traits.Remote,
+		slowSource:    t.Traits.Remote || t.Traits.CostlySizes,
 		cacheTimeout:  time.Hour,
 		locks:         lockTable{files: map[lockKey]*lockedFile{}},
 		nodes:         newNodeTable(t.Root(), session.State()),
 	}
 	f.barrier.awaitReleases = func() { f.conn.AwaitReleases() }
-	if f.onCluster || t.Traits().ReadOnly {
+	if f.onCluster || t.Traits.ReadOnly {
 		f.cacheTimeout = time.Second // others change the source too
 	}
 	return f
@@ -71,7 +71,7 @@ func newFilesystem(t *tree.Tree, session *keeper.Session, rootAccess engine.Acce
 func (f *filesystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	out.Bsize, out.Frsize = 4096, 4096
 	var disk syscall.Statfs_t
-	if folder := f.tree.Traits().Folder; folder != "" && syscall.Statfs(folder, &disk) == nil {
+	if folder := f.tree.Traits.Folder; folder != "" && syscall.Statfs(folder, &disk) == nil {
 		out.FromStatfsT(&disk)
 	}
 	out.NameLen = 255

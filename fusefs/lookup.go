@@ -7,7 +7,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/internal/vfs"
-	"topicfs/internal/vfs/tree"
+	"topicfs/internal/vfs/tree/selfdir"
 )
 
 // staleNode answers a request about a node that was dropped. The kernel then looks its path up again.
@@ -15,7 +15,7 @@ const staleNode = fuse.Status(syscall.ESTALE)
 
 func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	status := f.inFolder(in.NodeId, func(parent *node, folder vfs.Folder) fuse.Status {
-		name := tree.NameFor(in.Uid, folder, name)
+		name := selfdir.NameFor(in.Uid, folder, name)
 		ctx, err := f.afterCloses(cancel, parent)
 		if err != nil {
 			return f.miss(in.Uid, parent, name, err)

@@ -82,7 +82,6 @@ func (f *filesystem) openHandle(
 		f.leave(n)
 		return nil, err
 	}
-	f.tree.Limit(h.Handle, h.user)
 	out.Fh, out.OpenFlags = id, h.cacheFlags(ctx)
 	if disk, ok := h.Reader.(vfs.DiskReader); ok {
 		out.BackingID = n.backing.open(f.conn, disk.File)

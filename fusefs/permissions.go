@@ -27,13 +27,16 @@ func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn)
 	if in.Valid&(fuse.FATTR_MODE|fuse.FATTR_UID|fuse.FATTR_GID) == 0 {
 		return nil
 	}
-	field := func(value uint32, given bool) int {
-		if !given {
-			return -1
-		}
-		return int(value)
+	var change engine.Permissions
+	if uid, ok := in.GetUID(); ok {
+		change.UID = &uid
 	}
-	change := vfs.AccessChange{UID: field(in.GetUID()), GID: field(in.GetGID()), Mode: field(in.GetMode())}
+	if gid, ok := in.GetGID(); ok {
+		change.GID = &gid
+	}
+	if mode, ok := in.GetMode(); ok {
+		change.Mode = new(fs.FileMode(mode))
+	}
 	current := f.accessOf(n)
 	err := n.SetAccess(ctx, current, change)
 	if f.accessOf(n) != current {

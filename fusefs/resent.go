@@ -102,7 +102,7 @@ func (f *filesystem) Refuse(in *fuse.InHeader, child string) fuse.Status {
 
 // readOnce is Reader.Read. A read of receipts takes them away, so they are saved in case the READ is sent again. It needs readMu.
 func (h *handle) readOnce(ctx context.Context, in *fuse.ReadIn, p []byte) (int, error) {
-	if h.records.place == nil || !h.HasReceipts() {
+	if h.records.place == nil || h.AddReceipt == nil {
 		return h.Reader.Read(ctx, p, int64(in.Offset))
 	}
 	h.writeMu.Lock()

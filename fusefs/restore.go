@@ -279,10 +279,7 @@ func (f *filesystem) reopen(h *handle, file vfs.File, saved vfs.SavedHandle) {
 			n.content = vfs.Lost{Err: errLost(err)}
 		}
 	}
-	saved.Restored = func(restored vfs.Handle) {
-		f.tree.Limit(restored, h.user)
-		h.claim.Force(vfs.Footprint(n.content))
-	}
+	saved.Restored = func() { h.claim.Force(vfs.Footprint(n.content)) }
 	if err := f.persist(func(ctx context.Context) (err error) {
 		saved.Fields = new(fields)
 		h.Handle, err = vfs.RestoreHandle(ctx, n.content, saved)
@@ -315,5 +312,7 @@ func (h *handle) readJournal() {
 		earlier = halfDone{}
 	}
 	h.halfDone = halfDone{request: j.Request, stored: earlier.stored + j.Stored, inDoubt: j.InDoubt}
-	j.Receipts(h.AddReceipt)
+	if h.AddReceipt != nil {
+		j.Receipts(h.AddReceipt)
+	}
 }

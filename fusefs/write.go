@@ -87,7 +87,7 @@ func (f *filesystem) writeOnce(ctx context.Context, h *handle, in *fuse.WriteIn,
 		// The caller is sure to get this error only if the WRITE is all of its write(2). The kernel cuts a larger call into several,
 		// and gives a short count in place of a later one's error. After an error from sendfile or splice, programs try write.
 		if n+skip == 0 && ingest.IsBadLine(err) && caller.IsWriting(in.Pid, in.Size) {
-			h.Writer.Heard()
+			h.Writer.ErrorSeen()
 		}
 		n, status = n+skip, f.refuseOnce(h, err)
 		h.lastWrite = writeReply{request, n, status}

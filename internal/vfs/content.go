@@ -52,6 +52,9 @@ type Handle struct {
 	Writer Writer // nil unless opened to write
 	// Resized says that the size which Stat gave before the open does not hold.
 	Resized bool
+	// AddReceipt is nil unless the Reader gives receipts, which a read takes away.
+	// It adds one for a record that an earlier process has stored.
+	AddReceipt func(partition int, offset int64)
 	// Hangup is nil unless a read may wait for records. It ends the file for that
 	// read and all later ones, and may be called at any time.
 	Hangup func()
@@ -86,7 +89,7 @@ type Leaser interface {
 type Writer interface {
 	WriteAt(ctx context.Context, p []byte, position int64) (int, error)
 	Truncate(size int64) error
-	Heard()
+	ErrorSeen()
 	Pending() bool
 	Check(ctx context.Context) error
 	Sync(ctx context.Context) error

@@ -23,7 +23,7 @@ type Node interface {
 	// Access is the owner, group and permission bits, which follow the topic's unless they were set.
 	Access() engine.Access
 	// SetAccess is chown and chmod. current is what the node shows now.
-	SetAccess(ctx context.Context, current engine.Access, change AccessChange) error
+	SetAccess(ctx context.Context, current engine.Access, change engine.Permissions) error
 	// CheckAccess refuses what the node's mode has to let past the kernel.
 	// allowed says whether the caller has a permission on a path in the node's topic.
 	CheckAccess(want fs.FileMode, allowed func(path string, want fs.FileMode) bool) error
@@ -88,23 +88,6 @@ const (
 	MayRead  fs.FileMode = 4
 	MayWrite fs.FileMode = 2
 )
-
-// AccessChange is a chown, a chmod or both. A field of -1 stays as it is.
-type AccessChange struct{ UID, GID, Mode int }
-
-// Over returns what the change makes of an access.
-func (c AccessChange) Over(access engine.Access) engine.Access {
-	if c.UID != -1 {
-		access.UID = uint32(c.UID)
-	}
-	if c.GID != -1 {
-		access.GID = uint32(c.GID)
-	}
-	if c.Mode != -1 {
-		access.Mode = fs.FileMode(c.Mode)
-	}
-	return access
-}
 
 // Join returns the path of a name in a folder.
 func Join(folder, name string) string {

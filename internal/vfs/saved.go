@@ -56,24 +56,6 @@ func (h Handle) SavePlaceTo(record *savestate.Record) {
 	}
 }
 
-// receipts is the Reader of append.receipts.
-type receipts interface {
-	AddReceipt(partition int, offset int64)
-}
-
-// HasReceipts reports whether a read of the handle takes away what it returns.
-func (h Handle) HasReceipts() bool {
-	_, ok := h.Reader.(receipts)
-	return ok
-}
-
-// AddReceipt is for a record that an earlier process has stored through the handle.
-func (h Handle) AddReceipt(partition int, offset int64) {
-	if r, ok := h.Reader.(receipts); ok {
-		r.AddReceipt(partition, offset)
-	}
-}
-
 // SavedHandle is what an earlier process saved of a Handle.
 type SavedHandle struct {
 	Mode   OpenMode
@@ -81,7 +63,7 @@ type SavedHandle struct {
 	Data   []byte
 	Place  *savestate.Record
 	// Restored is called once the handle is there, which may be only in its first read.
-	Restored func(Handle)
+	Restored func()
 }
 
 // RestoreHandle opens a restored content again, as it was open in an earlier process.
@@ -103,6 +85,6 @@ func RestoreHandle(ctx context.Context, content Content, saved SavedHandle) (h H
 	if w, ok := h.Writer.(interface{ Restore(SavedHandle) }); ok {
 		w.Restore(saved)
 	}
-	saved.Restored(h)
+	saved.Restored()
 	return h, nil
 }

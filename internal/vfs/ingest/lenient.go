@@ -17,7 +17,7 @@ import (
 //
 //   - cat writes the rest again, and must then get the error.
 //   - Python and rsyslog keep the rest in a buffer and offer it until it is taken, so
-//     a refused line is passed over once its error has been heard.
+//     a refused line is passed over once the program has seen its error.
 //   - nginx and C's stdio drop the rest. The next write may then begin in mid-line,
 //     and that piece must not become a record.
 type lenientWriter struct {
@@ -40,8 +40,8 @@ type Recovery struct {
 
 	// Refused has the lines that were refused since the last good write.
 	Refused []Fingerprint
-	// Unheard is the error of the newest of them, until the program is sure to have got it.
-	Unheard error
+	// Unseen is the error of the newest of them, until the program is sure to have got it.
+	Unseen error
 	// Offers counts the writes that were given that error.
 	Offers int
 }
@@ -137,16 +137,16 @@ func (w *lenientWriter) wasRefused(ctx context.Context, line []byte) bool {
 func (w *lenientWriter) refuseAgain() error {
 	w.Offers++
 	if w.Offers > maxOffers {
-		w.Unheard = nil
+		w.Unseen = nil
 	}
-	return w.Unheard
+	return w.Unseen
 }
 
 func (w *lenientWriter) store(ctx context.Context, p []byte) (int, error) {
 	ended := w.lines
 	n, err := w.lineWriter.Write(ctx, p)
 	if err == nil && w.lines > ended {
-		w.Refused, w.Unheard = nil, nil
+		w.Refused, w.Unseen = nil, nil
 	}
 	if !IsBadLine(err) {
 		return n, err
@@ -165,7 +165,7 @@ func (w *lenientWriter) store(ctx context.Context, p []byte) (int, error) {
 		return n, err
 	}
 	line := slices.Concat(w.lineWriter.Abandon(), p[n:n+end])
-	if n > 0 && w.Unheard == nil && slices.Contains(w.Refused, fingerprintOf(line, len(line))) {
+	if n > 0 && w.Unseen == nil && slices.Contains(w.Refused, fingerprintOf(line, len(line))) {
 		return n, nil // the program has repeated its whole write; its next write starts with this line, which passOver skips
 	}
 	w.refuse(line, len(line), p[n:n+end], err)
@@ -188,7 +188,7 @@ func (w *lenientWriter) refuse(start []byte, size int, end []byte, cause error) 
 		w.Refused = append(w.Refused, fingerprintOf(end, len(end))|unchecked)
 	}
 	w.Refused = w.Refused[max(len(w.Refused)-maxRefused, 0):]
-	w.Unheard, w.Offers = cause, 1
+	w.Unseen, w.Offers = cause, 1
 	w.lines += max(int64(bytes.Count(start, []byte(newline))), 1)
 	w.events.refused(bytes.TrimSuffix(start, []byte(newline)), size-len(newline), cause)
 }
@@ -209,7 +209,7 @@ func (w *lenientWriter) skip(p []byte) (int, error) {
 		w.lines++
 		w.dropRest(bytes.TrimSuffix(start, []byte(newline)))
 		return end, nil
-	case w.Unheard == nil && slices.Contains(w.Refused, fingerprintOf(start, size)):
+	case w.Unseen == nil && slices.Contains(w.Refused, fingerprintOf(start, size)):
 		return end, nil
 	}
 	w.refuse(start, size, p[:end], cause)
@@ -222,7 +222,7 @@ func (w *lenientWriter) dropRest(rest []byte) {
 	}
 }
 
-func (w *lenientWriter) Heard() { w.Unheard = nil }
+func (w *lenientWriter) ErrorSeen() { w.Unseen = nil }
 
 func (w *lenientWriter) Pending() bool { return w.lineWriter.Pending() || len(w.skipped.bytes) > 0 }
 
@@ -230,10 +230,10 @@ func (w *lenientWriter) Check(ctx context.Context) error {
 	if w.Failure != nil && w.Pending() {
 		return w.Failure
 	}
-	return cmp.Or(w.Unheard, w.skipped.cause, w.lineWriter.Check(ctx))
+	return cmp.Or(w.Unseen, w.skipped.cause, w.lineWriter.Check(ctx))
 }
 
-func (w *lenientWriter) Sync(context.Context) error { return w.Unheard }
+func (w *lenientWriter) Sync(context.Context) error { return w.Unseen }
 
 func (w *lenientWriter) Finish(ctx context.Context) error {
 	if w.Failure != nil {

@@ -31,7 +31,7 @@ func (k *kernel) write(text string) (written int, err error) {
 	for piece := range slices.Chunk([]byte(text), k.pieceBytes) {
 		n, err := k.descriptor.write(string(piece))
 		if n == 0 && k.traces && len(piece) == len(text) {
-			k.descriptor.Heard()
+			k.descriptor.ErrorSeen()
 		}
 		if k.reloads {
 			next := open(k.t, k.descriptor.fixture, k.format)
@@ -185,7 +185,7 @@ func TestAWriteThatCouldNotBeStoredCanBeMadeAgain(t *testing.T) {
 			n, err := d.write(writes[1])
 			require.Zero(t, n)
 			require.ErrorContains(t, err, "line 2:")
-			d.Heard()
+			d.ErrorSeen()
 		}
 		d.fixture.Memory.Hook(nil)
 		require.NoError(t, d.writeAndClose(writes[1]))
@@ -212,7 +212,7 @@ func TestARefusedLineIsStoredOnceItIsValid(t *testing.T) {
 	line := strings.Repeat("x", 200)
 	_, err := d.write(line + "\n")
 	require.ErrorIs(t, err, fault.TooLarge)
-	d.Heard()
+	d.ErrorSeen()
 	d.fixture.Configure("max.message.bytes=1000")
 	require.NoError(t, d.writeAndClose(line+"\n"))
 	assert.Equal(t, []string{"=" + line}, d.stored())
@@ -234,7 +234,7 @@ func TestAWriteThatIsSentAgainAfterACrashPassesOverTheSameLines(t *testing.T) {
 	d := open(t, enginetest.InMemory(t, 1), format.KV)
 	_, err := d.write("bad\n")
 	require.Error(t, err)
-	d.Heard()
+	d.ErrorSeen()
 	next := open(t, d.fixture, format.KV)
 	next.Resume(d.State())
 	assert.Equal(t, len("bad\na\t1\n"), next.Skip([]byte("bad\na\t1\nb\t2\n"), 1))

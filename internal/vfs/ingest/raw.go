@@ -31,7 +31,7 @@ func (w *rawWriter) Write(ctx context.Context, p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (w *rawWriter) Heard() {}
+func (w *rawWriter) ErrorSeen() {}
 
 func (w *rawWriter) Pending() bool { return len(w.pending.bytes) > 0 }
 

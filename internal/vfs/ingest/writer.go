@@ -15,8 +15,8 @@ type Writer interface {
 	// Write stores every line that p ends. With an error, n counts the bytes before the
 	// first line that is not stored. No later call stores a fragment of that line.
 	Write(ctx context.Context, p []byte) (n int, err error)
-	// Heard says that the program is sure to see the error of the last Write, which the kernel sometimes hides.
-	Heard()
+	// ErrorSeen says that the program is sure to see the error of the last Write, which the kernel sometimes hides.
+	ErrorSeen()
 	// Pending reports whether there are bytes that only Finish would store.
 	Pending() bool
 	// Check is for each close. It returns an earlier error that still stands, or the one that Finish
@@ -240,7 +240,7 @@ func (w *lineWriter) endsLine(p []byte) bool {
 	return whole == len(p)
 }
 
-func (w *lineWriter) Heard() {}
+func (w *lineWriter) ErrorSeen() {}
 
 func (w *lineWriter) Pending() bool { return len(w.pending.bytes) > 0 }
 

@@ -71,7 +71,7 @@ func (t *Tree) Append(ctx context.Context, at string, in io.Reader, receipts io.
 	defer file.release()
 	buffer := make([]byte, copyBytes)
 	acknowledge := func() error {
-		if !file.handle.HasReceipts() {
+		if file.handle.AddReceipt == nil {
 			return nil
 		}
 		return file.copyTo(receipts, buffer)

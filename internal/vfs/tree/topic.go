@@ -4,7 +4,6 @@ import (
 	"context"
 	"strconv"
 	"strings"
-	"time"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -25,17 +24,6 @@ type topicFolder struct {
 }
 
 func (f *topicFolder) whole() bool { return f.Partition == engine.AllPartitions }
-
-// Modified is called after each write in the topic, commits too, so for a whole topic it must not visit every partition.
-func (f *topicFolder) Modified() time.Time {
-	if !f.whole() {
-		return f.Base.Modified()
-	}
-	if at := f.Topic().LastAppend(); at.After(f.Created()) {
-		return at
-	}
-	return f.Created()
-}
 
 func (f *topicFolder) List(context.Context) ([]vfs.Entry, error) {
 	if err := f.CheckAlive(); err != nil {

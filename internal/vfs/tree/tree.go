@@ -23,7 +23,6 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/settings"
-	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format/schema"
 	"topicfs/internal/vfs/tree/appendfile"
@@ -81,22 +80,8 @@ func New(e *engine.Engine, opts Options) *Tree {
 	return &Tree{Env: env, opts: opts, views: viewfile.New(registry, opts.ExactSizes)}
 }
 
-// Traits says what the source can do.
-func (t *Tree) Traits() source.Traits { return t.Env.Traits }
-
 // Root returns the folder that holds the topics.
 func (t *Tree) Root() vfs.Folder { return &root{node.Root(t.Env), t} }
-
-// Limit puts what a handle keeps between its reads under the mount's budgets. It must be called before the first read.
-func (t *Tree) Limit(h vfs.Handle, user uint32) { t.views.Limit(h.Reader, t.ReadersAccount(user)) }
-
-// NameFor returns the name by which to look up what a user means by a name in a folder.
-func NameFor(user uint32, folder vfs.Folder, name string) string {
-	if self, ok := folder.(*selfdir.Folder); ok {
-		return self.NameFor(user, name)
-	}
-	return name
-}
 
 // IsAboutMount reports whether a path is the root or lies in .topicfs/, and is found without asking the source.
 func IsAboutMount(path string) bool {

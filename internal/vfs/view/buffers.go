@@ -27,8 +27,7 @@ type Limits struct {
 // Buffers bounds the batches that all readers keep, and is shared evenly among those that keep any. A reader
 // that is refused room reads its batches again, and so is only slower. It is safe for concurrent use.
 type Buffers struct {
-	limit      int
-	registered sync.Once
+	limit int
 
 	mu          sync.Mutex
 	held        int
@@ -36,8 +35,12 @@ type Buffers struct {
 	reclaimedAt time.Time
 }
 
-// NewBuffers returns room for so many bytes.
-func NewBuffers(limit int) *Buffers { return &Buffers{limit: limit, holders: map[*quota]bool{}} }
+// NewBuffers returns room for so many bytes. The budget keeps it for good, so a process should make only one.
+func NewBuffers(limit int) *Buffers {
+	b := &Buffers{limit: limit, holders: map[*quota]bool{}}
+	budget.OnShortage(b.reclaim)
+	return b
+}
 
 // quota is one merger's part of the Buffers.
 type quota struct {

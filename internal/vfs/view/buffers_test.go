@@ -2,10 +2,8 @@ package view
 
 import (
 	"bytes"
-	"runtime"
 	"testing"
 	"time"
-	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,10 +37,9 @@ func TestScarceBuffersChangeNoByte(t *testing.T) {
 		spec := wholeTopic(fixture, rapid.SampledFrom([]format.Format{format.Lines, format.JSONL}).Draw(t, "format"))
 		want, chunk := merged(fixture, spec.Parts, spec.Format), rapid.IntRange(50, 5000).Draw(t, "chunk")
 
-		stream := openStream(t, spec)
-		file, cursor := openFile(t, spec)
-		stream.Limit(limits)
-		cursor.Limit(limits)
+		stream := openLimitedStream(t, spec, limits)
+		file, _ := openFile(t, spec)
+		cursor := file.NewCursor(limits)
 		first := make([]byte, min(chunk, len(want)))
 		_, _ = stream.Read(t.Context(), first) // an empty topic gives io.EOF
 		from := rapid.IntRange(0, len(want)).Draw(t, "from")
@@ -70,9 +67,7 @@ func TestAStalledStreamGivesItsBuffersToThoseWhoRead(t *testing.T) {
 	fixture := enginetest.InMemory(t, 1)
 	fixture.Append(0, numbered("r", 1000, enginetest.Epoch-1000, 1)...)
 	spec, limits := wholeTopic(fixture, format.KV), Limits{Buffers: NewBuffers(windowBytes * 3 / 2)}
-	stalled, active, first := openStream(t, spec), openStream(t, spec), make([]byte, 150)
-	stalled.Limit(limits)
-	active.Limit(limits)
+	stalled, active, first := openLimitedStream(t, spec, limits), openLimitedStream(t, spec, limits), make([]byte, 150)
 	_, err := stalled.Read(t.Context(), first)
 	require.NoError(t, err)
 	require.GreaterOrEqual(t, limits.Buffers.heldNow(), windowBytes)
@@ -91,11 +86,10 @@ func TestTheRestOfARecordCountsAgainstItsReader(t *testing.T) {
 	fixture.Append(0, batch.Record{Timestamp: enginetest.Epoch, Value: value})
 	spec, readers := wholeTopic(fixture, format.Lines), budget.New(budget.Readers, 1<<20, "records", "read them")
 	limits, want := Limits{Account: readers.For(0, true)}, append(value, '\n')
-	first, second, start := openStream(t, spec), openStream(t, spec), make([]byte, 10)
-	_, cursor := openFile(t, spec)
-	first.Limit(limits)
-	second.Limit(limits)
-	cursor.Limit(limits)
+	first, second, start := openLimitedStream(t, spec, limits), openLimitedStream(t, spec, limits), make([]byte, 10)
+	file, _ := openFile(t, spec)
+	cursor := file.NewCursor(limits)
+	defer cursor.Close()
 
 	_, err := first.Read(t.Context(), start)
 	require.NoError(t, err)
@@ -109,11 +103,4 @@ func TestTheRestOfARecordCountsAgainstItsReader(t *testing.T) {
 	sameAs(t, want[len(start):])(drain(first, 4096))
 	sameAs(t, want)(drain(second, 4096))
 	assert.Zero(t, readers.Held())
-}
-
-// A command that reads without a mount makes a tree, and so Buffers, for each batch that it handles.
-func TestUnusedBuffersAreCollected(t *testing.T) {
-	unused := weak.Make(NewBuffers(1))
-	runtime.GC()
-	assert.Nil(t, unused.Value())
 }

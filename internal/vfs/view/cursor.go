@@ -36,15 +36,11 @@ type Cursor struct {
 }
 
 // NewCursor returns a cursor, which holds no buffers until it reads.
-func (f *File) NewCursor() *Cursor {
-	c := &Cursor{file: f, merger: newMerger(f.spec.Format), readers: map[*pinnedPart]*partReader{}, position: nowhere}
+func (f *File) NewCursor(limits Limits) *Cursor {
+	c := &Cursor{file: f, readers: map[*pinnedPart]*partReader{}, position: nowhere}
+	c.merger = newMerger(f.spec.Format, limits, func() {}) // an idle cursor gives up its buffers unasked
 	c.merger.canRenderAgain = true
 	return c
-}
-
-// Limit must be called before the first read.
-func (c *Cursor) Limit(l Limits) {
-	c.merger.limit(l, func() {}) // an idle cursor gives up its buffers unasked
 }
 
 // ReadAt fills p from a position. It stops short, with no error, at the size that

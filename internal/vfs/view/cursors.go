@@ -25,12 +25,8 @@ type place struct {
 }
 
 // NewCursors returns cursors that hold no buffers until they read.
-func (f *File) NewCursors() *Cursors { return &Cursors{file: f, current: place{cursor: f.NewCursor()}} }
-
-// Limit must be called before the first read.
-func (c *Cursors) Limit(l Limits) {
-	c.limits = l
-	c.current.cursor.Limit(l)
+func (f *File) NewCursors(limits Limits) *Cursors {
+	return &Cursors{file: f, limits: limits, current: place{cursor: f.NewCursor(limits)}}
 }
 
 // ReadAt is Cursor.ReadAt.
@@ -51,8 +47,7 @@ func (c *Cursors) turnTo(position int64) {
 		c.current, c.left = c.left[i], slices.Concat(c.left[:i], c.left[i+1:])
 	}
 	if c.current.cursor == nil {
-		c.current.cursor = c.file.NewCursor()
-		c.current.cursor.Limit(c.limits)
+		c.current.cursor = c.file.NewCursor(c.limits)
 	}
 	c.left = append(c.left, old)
 	if len(c.left) > maxPlaces {

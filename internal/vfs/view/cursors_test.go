@@ -20,7 +20,7 @@ func TestThreadsThatShareADescriptorEachKeepACursor(t *testing.T) {
 	file, _ := openFile(t, spec)
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, threads := range []int{2, 4, 3 * maxPlaces} {
-		cursors, used := file.NewCursors(), map[*Cursor]bool{}
+		cursors, used := file.NewCursors(Limits{}), map[*Cursor]bool{}
 		positions := make([]int, threads)
 		for i := range positions {
 			positions[i] = i * (len(want) / threads)

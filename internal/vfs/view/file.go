@@ -87,11 +87,7 @@ func (f *File) Size(ctx context.Context) (int64, error) {
 }
 
 func (f *File) pinNewParts(ctx context.Context) error {
-	parts, err := f.spec.partsAfter(len(f.parts))
-	if err != nil {
-		return err
-	}
-	for _, part := range parts {
+	for _, part := range f.spec.partsAfter(len(f.parts)) {
 		r, err := part.Records().OpenRange(ctx, part.From, part.To, f.spec.Format.Measure(part.Number))
 		if err != nil {
 			return err

@@ -35,14 +35,19 @@ func openFile(t enginetest.T, spec Spec) (*File, *Cursor) {
 	t.Helper()
 	f, err := Open(context.Background(), spec)
 	require.NoError(t, err)
-	c := f.NewCursor()
+	c := f.NewCursor(Limits{})
 	t.Cleanup(func() { c.Close(); f.Close() })
 	return f, c
 }
 
 func openStream(t enginetest.T, spec Spec) *Stream {
 	t.Helper()
-	s, err := OpenStream(context.Background(), spec)
+	return openLimitedStream(t, spec, Limits{})
+}
+
+func openLimitedStream(t enginetest.T, spec Spec, limits Limits) *Stream {
+	t.Helper()
+	s, err := OpenStream(context.Background(), spec, limits)
 	require.NoError(t, err)
 	t.Cleanup(s.Close)
 	return s

@@ -148,20 +148,18 @@ func Restore(ctx context.Context, spec Spec, record *savestate.Record) (*File, e
 			anchors[e.rank] = append(anchors[e.rank], e.to)
 		}
 	}
-	parts, err := spec.partsAfter(0)
-	if err == nil && len(parts) < len(saved.parts) {
-		err = errChanged()
+	parts := spec.partsAfter(0)
+	if len(parts) < len(saved.parts) {
+		return nil, errChanged()
 	}
-	for rank := 0; err == nil && rank < len(saved.parts); rank++ {
-		part := saved.parts[rank]
-		part.number = parts[rank].Number
-		if part.Range, err = reopen(ctx, parts[rank], spec.Format.Measure(part.number), anchors[rank]); err == nil {
-			f.parts = append(f.parts, part)
+	for rank, part := range saved.parts {
+		r, err := reopen(ctx, parts[rank], spec.Format.Measure(parts[rank].Number), anchors[rank])
+		if err != nil {
+			f.Close()
+			return nil, err
 		}
-	}
-	if err != nil {
-		f.Close()
-		return nil, err
+		part.Range, part.number = r, parts[rank].Number
+		f.parts = append(f.parts, part)
 	}
 	f.layout, f.ends = saved.layout, saved.ends
 	return f, nil

@@ -25,8 +25,11 @@ type merger struct {
 	memory
 }
 
-func newMerger(f format.Format) merger {
-	return merger{format: f, bound: f.Bound(), lines: f == format.Lines}
+func newMerger(f format.Format, limits Limits, releaseIfIdle func()) merger {
+	m := merger{format: f, bound: f.Bound(), lines: f == format.Lines}
+	m.quota = quota{shared: limits.Buffers, releaseIfIdle: releaseIfIdle}
+	m.textClaim.Account = limits.Account
+	return m
 }
 
 // read fills p, unless an error stops it. io.EOF says that every reader has run out.

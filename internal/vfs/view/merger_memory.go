@@ -55,14 +55,6 @@ func renderSlots(f format.Format) *semaphore.Weighted {
 	return slots.(*semaphore.Weighted)
 }
 
-func (m *merger) limit(l Limits, releaseIfIdle func()) {
-	m.quota.shared, m.quota.releaseIfIdle, m.textClaim.Account = l.Buffers, releaseIfIdle, l.Account
-	if b := l.Buffers; b != nil {
-		// The budget keeps this hook for good, so Buffers that nobody uses must not register one.
-		b.registered.Do(func() { budget.OnShortage(b.reclaim) })
-	}
-}
-
 // keepOrPark decides what a reader holds while it waits for its turn.
 func (m *merger) keepOrPark(ctx context.Context, s *partReader) {
 	if s.parked() || s.charged > 0 && !s.newBatch && !s.holdsLargeBatch() {

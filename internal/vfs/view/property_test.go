@@ -104,8 +104,7 @@ type arrivals struct {
 }
 
 func (a *arrivals) next(t *rapid.T) []byte {
-	added, err := a.spec.partsAfter(len(a.parts))
-	require.NoError(t, err)
+	added := a.spec.partsAfter(len(a.parts))
 	a.parts = append(a.parts, added...)
 	text := merged(a.Fixture, a.parts, a.spec.Format)
 	for i, part := range a.parts {
@@ -128,7 +127,7 @@ func TestViewsMatchASortedModel(t *testing.T) {
 		w.clean(t)
 		spec := w.drawSpec(t)
 		file, follower := openFile(t, spec)
-		stream, seeker := openStream(t, spec), file.NewCursor()
+		stream, seeker := openStream(t, spec), file.NewCursor(Limits{})
 		defer seeker.Close()
 		model := arrivals{world: w, spec: spec}
 		var want []byte

@@ -144,7 +144,7 @@ func (a *Ahead) nextLease(size int) *Lease {
 // at any trouble, and on a reader that has paused.
 func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, stride, end int64) {
 	defer close(blocks)
-	cursor := f.NewCursor()
+	cursor := f.NewCursor(Limits{})
 	defer cursor.Close()
 	paused := time.NewTimer(idleTimeout)
 	defer paused.Stop()

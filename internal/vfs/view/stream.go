@@ -36,8 +36,9 @@ type streamPart struct {
 }
 
 // OpenStream starts a stream.
-func OpenStream(ctx context.Context, spec Spec) (*Stream, error) {
-	s := &Stream{spec: spec, wake: make(chan struct{}, 1), done: make(chan struct{}), merger: newMerger(spec.Format)}
+func OpenStream(ctx context.Context, spec Spec, limits Limits) (*Stream, error) {
+	s := &Stream{spec: spec, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	s.merger = newMerger(spec.Format, limits, s.releaseIfIdle)
 	if err := s.addParts(ctx); err != nil {
 		s.Close()
 		return nil, err
@@ -47,9 +48,6 @@ func OpenStream(ctx context.Context, spec Spec) (*Stream, error) {
 	}
 	return s, nil
 }
-
-// Limit must be called before the first read.
-func (s *Stream) Limit(l Limits) { s.merger.limit(l, s.releaseIfIdle) }
 
 func (s *Stream) releaseIfIdle() {
 	if s.mu.TryLock() {
@@ -61,15 +59,11 @@ func (s *Stream) releaseIfIdle() {
 }
 
 func (s *Stream) addParts(ctx context.Context) error {
-	parts, err := s.spec.partsAfter(len(s.parts))
-	if err != nil {
-		return err
-	}
 	wake := s.wake
 	if s.spec.EndAtOpen {
 		wake = nil
 	}
-	for _, part := range parts {
+	for _, part := range s.spec.partsAfter(len(s.parts)) {
 		start, stable, err := part.Partition.Bounds(ctx)
 		if err != nil {
 			return err
@@ -275,7 +269,7 @@ func (s *Stream) Save(record *savestate.Record, fields *savestate.Encoder, text 
 }
 
 // RestoreStream goes on after all that a saved stream had rendered. spec gives the topic and the format.
-func RestoreStream(ctx context.Context, spec Spec, fields *savestate.Decoder) (*Stream, error) {
+func RestoreStream(ctx context.Context, spec Spec, limits Limits, fields *savestate.Decoder) (*Stream, error) {
 	saved := savedStream{spec: spec}
 	saved.fields(fields.Codec())
 	spec = saved.spec
@@ -284,7 +278,7 @@ func RestoreStream(ctx context.Context, spec Spec, fields *savestate.Decoder) (*
 	}
 	// A stream that ends must not go on into partitions that were added since.
 	spec.AllPartitions = spec.AllPartitions && !spec.EndAtOpen
-	s, err := OpenStream(ctx, spec)
+	s, err := OpenStream(ctx, spec, limits)
 	if err != nil {
 		return nil, err
 	}

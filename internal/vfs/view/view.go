@@ -46,19 +46,14 @@ type Spec struct {
 }
 
 // partsAfter returns the partitions to add to a view that has the first known ones.
-func (s *Spec) partsAfter(known int) ([]Part, error) {
-	parts := s.Parts[min(known, len(s.Parts)):len(s.Parts):len(s.Parts)]
-	if !s.AllPartitions {
-		return parts, nil
-	}
-	for number, count := known+len(parts), s.Topic.Info().Partitions; number < count; number++ {
-		partition, err := s.Topic.Partition(number)
-		if err != nil {
-			return nil, err
+func (s *Spec) partsAfter(known int) []Part {
+	parts := slices.Clip(s.Parts[min(known, len(s.Parts)):])
+	if s.AllPartitions {
+		for number, count := known+len(parts), s.Topic.Info().Partitions; number < count; number++ {
+			parts = append(parts, Part{Number: number, Partition: s.Topic.Reader(number), To: source.NoEnd})
 		}
-		parts = append(parts, Part{Number: number, Partition: partition, To: source.NoEnd})
 	}
-	return parts, nil
+	return parts
 }
 
 // The bits of a saved spec's first field.

@@ -56,8 +56,8 @@ func (f *appendFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, err
 	}
 	r := &receipts{budget: f.Env.WritersAccount(mode.User)}
 	var err error
-	r.Writer, err = f.newWriter(mode, r.AddReceipt)
-	return vfs.Handle{Reader: r, Writer: r}, err
+	r.Writer, err = f.newWriter(mode, r.add)
+	return vfs.Handle{Reader: r, Writer: r, AddReceipt: r.add}, err
 }
 
 func (f *appendFile) newWriter(mode vfs.OpenMode, receipt func(partition int, offset int64)) (ingest.Writer, error) {

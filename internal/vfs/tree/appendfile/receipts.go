@@ -25,7 +25,7 @@ type receipts struct {
 	savedRead, savedUnread int
 }
 
-func (r *receipts) AddReceipt(partition int, offset int64) {
+func (r *receipts) add(partition int, offset int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.unread = append(strconv.AppendInt(r.unread, int64(partition), 10), ' ')

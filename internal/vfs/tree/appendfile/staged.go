@@ -118,7 +118,7 @@ func (h *stagedHandle) Fill(context.Context, []byte, int64) (int, error) { retur
 // A close stores nothing, so there is nothing for it to wait for, check or set aside.
 
 func (h *stagedHandle) Truncate(int64) error         { return nil }
-func (h *stagedHandle) Heard()                       {}
+func (h *stagedHandle) ErrorSeen()                   {}
 func (h *stagedHandle) Pending() bool                { return false }
 func (h *stagedHandle) Check(context.Context) error  { return nil }
 func (h *stagedHandle) Finish(context.Context) error { return nil }

@@ -155,7 +155,7 @@ func (d *draft) allocate(size int64) error {
 // holdRoom makes a full disk fail a write or an open, since shells ignore an error at the close.
 func (d *draft) holdRoom() error { return d.writer.HoldRoom(d.key, len(d.value)) }
 
-func (d *draft) Heard() {}
+func (d *draft) ErrorSeen() {}
 
 func (d *draft) Pending() bool {
 	d.mu.Lock()

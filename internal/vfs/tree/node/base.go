@@ -4,11 +4,11 @@ package node
 import (
 	"context"
 	"io/fs"
-	"strconv"
 	"time"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 )
 
@@ -74,19 +74,18 @@ func (b *Base) Created() time.Time {
 	return b.Env.started
 }
 
+// Modified is called after each write in the topic, commits too, so for a whole topic it must not visit every partition.
 func (b *Base) Modified() time.Time {
-	latest := b.Created()
-	if b.topic == nil {
-		return latest
+	var appended time.Time
+	if b.Partition != engine.AllPartitions {
+		appended = b.Reader().LastAppend()
+	} else if b.topic != nil {
+		appended = b.topic.LastAppend()
 	}
-	for number, end := b.Partitions(); number < end; number++ {
-		if partition, err := b.topic.Partition(number); err == nil {
-			if at := partition.LastAppend(); at.After(latest) {
-				latest = at
-			}
-		}
+	if created := b.Created(); created.After(appended) {
+		return created
 	}
-	return latest
+	return appended
 }
 
 func (b *Base) Sync(ctx context.Context) error {
@@ -100,6 +99,9 @@ func (b *Base) Sync(ctx context.Context) error {
 	}
 	return b.topic.Sync(ctx, b.Partition)
 }
+
+// Reader returns the partition that the node lies in.
+func (b *Base) Reader() source.Reader { return b.topic.Reader(b.Partition) }
 
 // Partitions returns the numbers [first, end) of the partitions that the node covers.
 func (b *Base) Partitions() (first, end int) {
@@ -116,9 +118,7 @@ func (b *Base) CheckAlive() error {
 	return nil
 }
 
-func (b *Base) PartitionPath(number int) string {
-	return vfs.Join(b.topic.Info().Name, strconv.Itoa(number))
-}
+func (b *Base) PartitionPath(number int) string { return source.PathOf(b.topic.Info().Name, number) }
 
 func (b *Base) Mkdir(context.Context, string, engine.Access) error { return ErrFixed("made") }
 func (b *Base) Rmdir(context.Context, string, uint32) error        { return ErrFixed("removed") }

@@ -7,7 +7,6 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/budget"
-	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
 )
 
@@ -48,12 +47,7 @@ func NewEnv(e *engine.Engine, log *slog.Logger, now func() time.Time) *Env {
 // IsPrivileged reports whether a user is root or the daemon's own.
 func (e *Env) IsPrivileged(user uint32) bool { return user == 0 || user == e.Owner.UID }
 
-func (e *Env) CheckWritable() error {
-	if e.Traits.ReadOnly {
-		return fault.ReadOnly.Errorf("the source is read-only")
-	}
-	return nil
-}
+func (e *Env) CheckWritable() error { return source.CheckWritable(e.Engine.Source()) }
 
 func (e *Env) WritersAccount(user uint32) budget.Account {
 	return e.writers.For(user, e.IsPrivileged(user))

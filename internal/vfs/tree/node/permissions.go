@@ -6,7 +6,6 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/vfs"
 )
 
 // OwnPermissions lets the node have an owner and a mode of its own, which are kept under a path in its topic.
@@ -27,14 +26,17 @@ func (b *Base) CheckAccess(fs.FileMode, func(string, fs.FileMode) bool) error { 
 
 // SetAccess works on a topic, and on a node that has permissions of its own.
 // Any other node accepts what is so already, as sed -i and cp -p ask for.
-func (b *Base) SetAccess(ctx context.Context, current engine.Access, change vfs.AccessChange) error {
+func (b *Base) SetAccess(ctx context.Context, current engine.Access, change engine.Permissions) error {
 	wanted := change.Over(current)
 	if wanted.Mode != current.Mode && wanted.Mode != wanted.Mode.Perm() {
 		return fault.NotPermitted.Errorf("the set-id and sticky bits are not kept").Remedy("give a mode up to 777")
 	}
 	// A data folder stores even a change to what is so already, so that it outlasts a later change of the topic's.
 	if b.ownsPermissions && (wanted != current || !b.Env.Traits.Remote) {
-		return b.setPermissions(ctx, change)
+		if change.Mode != nil {
+			change.Mode = new(wanted.Mode & b.Mask)
+		}
+		return b.topic.SetPermissions(ctx, b.permissionsPath, change)
 	}
 	if wanted == current {
 		return nil
@@ -44,16 +46,4 @@ func (b *Base) SetAccess(ctx context.Context, current engine.Access, change vfs.
 	}
 	return fault.NotPermitted.Errorf("this has no owner or mode of its own").
 		Remedy("use chown or chmod on the topic's folder, on its append, config or ctl, or on a group's folder")
-}
-
-func (b *Base) setPermissions(ctx context.Context, change vfs.AccessChange) error {
-	if change.UID != -1 || change.GID != -1 {
-		if err := b.topic.Chown(ctx, b.permissionsPath, change.UID, change.GID); err != nil {
-			return err
-		}
-	}
-	if change.Mode == -1 {
-		return nil
-	}
-	return b.topic.Chmod(ctx, b.permissionsPath, fs.FileMode(change.Mode)&b.Mask)
 }

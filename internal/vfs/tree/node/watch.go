@@ -18,11 +18,7 @@ func (b *Base) WatchPartitions(wake chan<- struct{}) *Watcher {
 func (w *Watcher) Extend() {
 	first, end := w.node.Partitions()
 	for number := first + len(w.stops); number < end; number++ {
-		partition, err := w.node.topic.Partition(number)
-		if err != nil {
-			return
-		}
-		w.stops = append(w.stops, partition.Watch(w.wake))
+		w.stops = append(w.stops, w.node.topic.Reader(number).Watch(w.wake))
 	}
 }
 

@@ -96,7 +96,7 @@ func (s *savedAppender) fields(c savestate.Codec) {
 	c.Error(&s.SkippedCause)
 	c.Bytes(&s.Rest)
 	c.Bool(&s.RestEndsLine)
-	c.Error(&s.Unheard)
+	c.Error(&s.Unseen)
 	savestate.Int(c, &s.Offers)
 	for i := range savestate.Len(c, &s.Refused) {
 		savestate.Int(c, &s.Refused[i])

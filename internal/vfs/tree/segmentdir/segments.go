@@ -19,11 +19,7 @@ import (
 type Folder struct{ node.Base }
 
 func (f *Folder) List(ctx context.Context) ([]vfs.Entry, error) {
-	partition, err := f.Topic().Partition(f.Partition)
-	if err != nil {
-		return nil, err
-	}
-	infos, err := partition.SegmentFiles(ctx)
+	infos, err := f.Reader().SegmentFiles(ctx)
 	entries := make([]vfs.Entry, len(infos))
 	for i, info := range infos {
 		entries[i].Name = info.Name()
@@ -41,11 +37,7 @@ type segmentFile struct {
 }
 
 func (f *segmentFile) open(ctx context.Context) (*os.File, os.FileInfo, error) {
-	partition, err := f.Topic().Partition(f.Partition)
-	if err != nil {
-		return nil, nil, err
-	}
-	file, err := partition.OpenSegmentFile(ctx, f.name)
+	file, err := f.Reader().OpenSegmentFile(ctx, f.name)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -13,6 +13,7 @@ import (
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree/node"
 	"topicfs/internal/vfs/tree/table"
 )
@@ -111,9 +112,9 @@ const (
 	maxErrorUsers  = 1024
 )
 
-// NameFor returns the name by which to look up what a user means by a name.
-func (f *Folder) NameFor(user uint32, name string) string {
-	if name == errorsName && !f.Env.IsPrivileged(user) {
+// NameFor returns the name by which to look up what a user means by a name in any folder.
+func NameFor(user uint32, folder vfs.Folder, name string) string {
+	if f, ok := folder.(*Folder); ok && name == errorsName && !f.Env.IsPrivileged(user) {
 		return errorsName + "." + strconv.FormatUint(uint64(user), 10)
 	}
 	return name

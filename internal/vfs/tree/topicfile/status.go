@@ -80,15 +80,11 @@ func partitionStatuses(ctx context.Context, b *node.Base) ([]partitionStatus, er
 	for i := range rows {
 		all.Go(func() error {
 			row := &rows[i]
-			partition, err := b.Topic().Partition(row.partition)
-			if err == nil {
-				row.Status, err = partition.Status(ctx)
-			}
-			row.trouble = err
-			if err == nil || errors.Is(err, fault.Damaged) || row.Replication != nil {
+			row.Status, row.trouble = b.Topic().Reader(row.partition).Status(ctx)
+			if errors.Is(row.trouble, fault.Damaged) || row.Replication != nil {
 				return nil
 			}
-			return err
+			return row.trouble
 		})
 	}
 	return rows, all.Wait()

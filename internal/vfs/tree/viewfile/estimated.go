@@ -123,7 +123,7 @@ func (s *estimated) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, er
 	handle, err := s.seekable.Open(ctx, mode)
 	if errors.Is(err, fault.Unseekable) {
 		s.tooLarge.Store(true)
-		return s.openFrontToBack(ctx, err)
+		return s.openFrontToBack(ctx, mode, err)
 	} else if err != nil {
 		return vfs.Handle{}, err
 	}
@@ -137,7 +137,7 @@ func (s *estimated) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, er
 	return vfs.Handle{Reader: reader, Resized: resized}, nil
 }
 
-func (s *estimated) openFrontToBack(ctx context.Context, cause error) (vfs.Handle, error) {
+func (s *estimated) openFrontToBack(ctx context.Context, mode vfs.OpenMode, cause error) (vfs.Handle, error) {
 	if s.sampledExpansion.Load() == 0 {
 		expansion, err := sampleExpansion(ctx, s.spec)
 		if err != nil {
@@ -145,24 +145,23 @@ func (s *estimated) openFrontToBack(ctx context.Context, cause error) (vfs.Handl
 		}
 		s.sampledExpansion.Store(expansion)
 	}
-	now := s.spec
-	now.EndAtOpen = true
-	stream, err := view.OpenStream(ctx, now)
+	reader, err := openStream(ctx, s.spec, false, s.file.limits(mode.User))
 	if err != nil {
 		return vfs.Handle{}, err
 	}
-	return s.frontToBackHandle(stream, cause), nil
+	return s.frontToBackHandle(reader, cause), nil
 }
 
-func (s *estimated) frontToBackHandle(stream *view.Stream, cause error) vfs.Handle {
+func (s *estimated) frontToBackHandle(reader *streamReader, cause error) vfs.Handle {
 	narrower := s.file.Topic().Info().Name + "/time/-15m"
 	if len(s.spec.Parts) == 1 {
 		narrower = s.file.PartitionPath(s.spec.Parts[0].Number) + "/offset/-1000"
 	}
-	refusal := fault.Unseekable.Errorf("this view can be read only from front to back: %w", cause).
+	reader.refusal = fault.Unseekable.Errorf("this view can be read only from front to back: %w", cause).
 		Remedy("use cat or grep, a narrower view such as %s, or a larger --cache-bytes", narrower)
 	s.streams.Add(1)
-	return vfs.Handle{Reader: &streamReader{stream: stream, refusal: refusal, onClose: func() { s.streams.Add(-1) }}}
+	reader.onClose = func() { s.streams.Add(-1) }
+	return vfs.Handle{Reader: reader}
 }
 
 func (s *estimated) Footprint() int {
@@ -176,11 +175,13 @@ func (s *estimated) Reopen(ctx context.Context, saved vfs.SavedHandle) (vfs.Hand
 	if fields, _ := saved.Place.Load(); fields == nil {
 		return reopenCursor(ctx, s, saved)
 	}
-	return s.file.reopenStream(ctx, saved.Place, func(stream *view.Stream) vfs.Handle {
-		s.tooLarge.Store(true)
-		s.sampledExpansion.CompareAndSwap(0, maxExpansion)
-		return s.frontToBackHandle(stream, fault.Unseekable)
-	})
+	reader, err := s.file.reopenStream(ctx, saved)
+	if err != nil {
+		return vfs.Handle{}, err
+	}
+	s.tooLarge.Store(true)
+	s.sampledExpansion.CompareAndSwap(0, maxExpansion)
+	return s.frontToBackHandle(reader, fault.Unseekable), nil
 }
 
 // fetched is the content of a cluster's view under ExactSizes. Stat fetches it into

@@ -113,7 +113,7 @@ func TestACostlySourceIsMeasuredOnlyOnceOpened(t *testing.T) {
 func TestAViewTooLargeToSeekInIsReadFromFrontToBack(t *testing.T) {
 	c := newCluster(t)
 	c.append("a\nb\nc\n")
-	handle, err := c.load("log").(*estimated).openFrontToBack(t.Context(), fault.Unseekable)
+	handle, err := c.load("log").(*estimated).openFrontToBack(t.Context(), vfs.OpenMode{}, fault.Unseekable)
 	require.NoError(t, err)
 	defer handle.Reader.Close()
 	c.append("after the open\n")
@@ -149,7 +149,7 @@ func TestAStreamedViewHasACloserEstimateWhileItIsOpen(t *testing.T) {
 	c.append(strings.Repeat("a\n", 200_000))
 	content := c.load("log.jsonl").(*estimated)
 	size, closed := len(c.cat("log.jsonl")), sizeOf(t, content)
-	handle, err := content.openFrontToBack(t.Context(), fault.Unseekable)
+	handle, err := content.openFrontToBack(t.Context(), vfs.OpenMode{}, fault.Unseekable)
 	require.NoError(t, err)
 	assert.Greater(t, sizeOf(t, content), size)
 	assert.Less(t, sizeOf(t, content), 8*size)

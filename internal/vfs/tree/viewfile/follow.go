@@ -20,26 +20,30 @@ func (b *blocking) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, err
 	if mode.Write {
 		return vfs.Handle{}, b.file.ErrNotWritable()
 	}
-	stream, err := b.file.openStream(ctx)
+	reader, err := b.file.openStream(ctx, b.file.limits(mode.User))
 	if err != nil {
 		return vfs.Handle{}, err
 	}
-	return followerHandle(stream, mode), nil
-}
-
-func followerHandle(stream *view.Stream, mode vfs.OpenMode) vfs.Handle {
-	refusal := fault.Unseekable.Errorf("a blocking view can be read only from front to back").
-		Remedy("use cat, or seek in a view without .follow")
-	reader := &streamReader{stream: stream, follow: true, nonBlocking: mode.NonBlocking, refusal: refusal}
-	handle := vfs.Handle{Reader: reader, Hangup: stream.Close}
-	if !mode.NonBlocking {
-		handle.Await, reader.room = reader.await, make([]byte, awaitBytes)
-	}
-	return handle
+	return reader.followerHandle(mode), nil
 }
 
 func (b *blocking) Reopen(ctx context.Context, saved vfs.SavedHandle) (vfs.Handle, error) {
-	return b.file.reopenStream(ctx, saved.Place, func(stream *view.Stream) vfs.Handle { return followerHandle(stream, saved.Mode) })
+	reader, err := b.file.reopenStream(ctx, saved)
+	if err != nil {
+		return vfs.Handle{}, err
+	}
+	return reader.followerHandle(saved.Mode), nil
+}
+
+func (r *streamReader) followerHandle(mode vfs.OpenMode) vfs.Handle {
+	r.nonBlocking = mode.NonBlocking
+	r.refusal = fault.Unseekable.Errorf("a blocking view can be read only from front to back").
+		Remedy("use cat, or seek in a view without .follow")
+	handle := vfs.Handle{Reader: r, Hangup: r.stream.Close}
+	if !mode.NonBlocking {
+		handle.Await, r.room = r.await, make([]byte, awaitBytes)
+	}
+	return handle
 }
 
 func (b *blocking) Footprint() int {
@@ -48,19 +52,3 @@ func (b *blocking) Footprint() int {
 }
 
 func (b *blocking) Close() {}
-
-// openStream reads the view without sizes. Unless it blocks, it ends where the log does now.
-func (v *viewFile) openStream(ctx context.Context) (*view.Stream, error) {
-	spec, err := v.resolve(ctx)
-	if err != nil {
-		return nil, err
-	}
-	spec.EndAtOpen = !v.Flags().Follows
-	return view.OpenStream(ctx, spec)
-}
-
-// OpenStream reads the view from front to back, for a caller that needs neither its size nor seeks.
-func (v *viewFile) OpenStream(ctx context.Context) (vfs.Reader, error) {
-	stream, err := v.openStream(ctx)
-	return &streamReader{stream: stream, follow: v.Flags().Follows}, err
-}

@@ -26,11 +26,7 @@ type partsFolder struct{ folder }
 func (all *Files) PartsFolder(at node.Base) vfs.Parts { return &partsFolder{folder{at, all}} }
 
 func (f *partsFolder) List(ctx context.Context) ([]vfs.Entry, error) {
-	partition, err := f.Topic().Partition(f.Partition)
-	if err != nil {
-		return nil, err
-	}
-	offsets, err := partition.PartOffsets(ctx)
+	offsets, err := f.Reader().PartOffsets(ctx)
 	entries := make([]vfs.Entry, len(offsets))
 	for i, first := range offsets {
 		entries[i].Name = fmt.Sprintf("%0*d.txt", partDigits, first)
@@ -56,11 +52,7 @@ func (f *partsFolder) Lookup(ctx context.Context, name string) (vfs.Node, error)
 	if !ok {
 		return nil, node.ErrAbsent()
 	}
-	partition, err := f.Topic().Partition(f.Partition)
-	if err != nil {
-		return nil, err
-	}
-	part, err := partition.Part(ctx, first)
+	part, err := f.Reader().Part(ctx, first)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +61,7 @@ func (f *partsFolder) Lookup(ctx context.Context, name string) (vfs.Node, error)
 		return nil, err
 	}
 	file.SetVersion(part.Version)
-	records := view.Part{Number: f.Partition, Partition: oneSegment{partition, part.Open}, From: first, To: source.NoEnd}
+	records := view.Part{Number: f.Partition, Partition: oneSegment{f.Reader(), part.Open}, From: first, To: source.NoEnd}
 	found := &partFile{Base: file.Base, view: file, spec: file.unresolved(), part: part}
 	found.spec.Parts = []view.Part{records}
 	if !part.Closed() {

@@ -43,7 +43,7 @@ func (f *rangesFile) Access() engine.Access {
 }
 
 func (f *rangesFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
-	r := &rangesReader{file: f.view, spec: f.view.unresolved(), claim: budget.Claim{Account: f.Env.ReadersAccount(mode.User)}}
+	r := &rangesReader{spec: f.view.unresolved(), claim: budget.Claim{Account: f.Env.ReadersAccount(mode.User)}}
 	r.spec.EndAtOpen = true
 	writer := ingest.NewControlWriter(node.Commands(r.parse), f.Env.WritersAccount(mode.User))
 	return vfs.Handle{Reader: r, Writer: rangesWriter{node.Appender{Writer: writer}}}, nil
@@ -60,8 +60,6 @@ func (rangesWriter) DiscardWrite([]byte) []byte { return nil }
 // rangesReader is one open rangesFile. A takeover keeps nothing of it. The new
 // server's reader then lacks the first line, which shows that ranges may be lost.
 type rangesReader struct {
-	file *viewFile
-
 	mu       sync.Mutex
 	expected int64
 	spec     view.Spec
@@ -102,7 +100,7 @@ func (r *rangesReader) add(ctx context.Context, line string) error {
 		return fault.Invalid.Errorf("partition %d is out of order", partition).Remedy("give each partition once, in ascending order")
 	}
 	records.single = false
-	part, err := records.in(ctx, r.file.Topic(), int(partition))
+	part, err := records.in(ctx, r.spec.Topic, int(partition))
 	if err == nil {
 		err = r.claim.Set((len(r.spec.Parts) + 1) * view.PartBytes)
 	}
@@ -119,10 +117,9 @@ func (r *rangesReader) Read(ctx context.Context, p []byte, _ int64) (n int, err 
 		if r.expected == 0 || r.expected != int64(len(r.spec.Parts)) {
 			return 0, errRangesLost()
 		}
-		if r.stream, err = view.OpenStream(ctx, r.spec); err != nil {
+		if r.stream, err = view.OpenStream(ctx, r.spec, view.Limits{Buffers: buffers, Account: r.claim.Account}); err != nil {
 			return 0, err
 		}
-		r.stream.Limit(view.Limits{Buffers: r.file.files.buffers, Account: r.claim.Account})
 	}
 	if n, err = r.stream.Read(ctx, p); errors.Is(err, io.EOF) {
 		return 0, nil

@@ -3,6 +3,7 @@ package viewfile_test
 import (
 	"errors"
 	"io"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -60,4 +61,28 @@ func TestAnUnfinishedRangeIsNoFragment(t *testing.T) {
 	require.NoError(t, err)
 	assert.False(t, h.Writer.Pending())
 	assert.Empty(t, h.Writer.Abandon())
+}
+
+// Without a mount, consume makes a tree for each batch that it handles.
+func TestATreeThatHasReadRangesLeavesNothingBehind(t *testing.T) {
+	f := enginetest.InMemory(t, 1)
+	f.Append(0, batch.Record{Timestamp: enginetest.Epoch, Value: []byte("a")})
+	objectsAfter := func(trees int) int {
+		for range trees {
+			file, err := tree.New(f.Engine, tree.Options{}).Open(t.Context(), "t/offset/ranges", vfs.OpenMode{Read: true, Write: true})
+			require.NoError(t, err)
+			_, err = io.WriteString(file, "ranges 1\n0:0\n")
+			require.NoError(t, err)
+			text, err := io.ReadAll(file)
+			require.NoError(t, errors.Join(err, file.Close()))
+			require.Equal(t, "a\n", string(text))
+		}
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapObjects)
+	}
+	const trees = 1000
+	before := objectsAfter(10)
+	assert.Less(t, objectsAfter(trees)-before, trees/2)
 }

@@ -114,7 +114,7 @@ func (s *seekable) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, err
 		return vfs.Handle{}, err
 	}
 	text := s.text.Load()
-	reader := &cursor{onClose: s.users.RUnlock, text: text, cursor: text.NewCursors(), size: size, eofsDue: 1}
+	reader := &cursor{onClose: s.users.RUnlock, text: text, cursor: text.NewCursors(s.file.limits(mode.User)), size: size, eofsDue: 1}
 	// A cluster's cache keeps the data around one read position, and read-ahead workers have several.
 	if !s.file.Env.Traits.Remote {
 		reader.ahead = text.NewAhead(&s.file.files.spareCores)

@@ -45,6 +45,26 @@ type streamReader struct {
 	awaited []byte // the start of a long text, which await took from the stream
 }
 
+// OpenStream reads the view from front to back, for a caller that needs neither its size nor seeks.
+func (v *viewFile) OpenStream(ctx context.Context) (vfs.Reader, error) {
+	return v.openStream(ctx, view.Limits{})
+}
+
+func (v *viewFile) openStream(ctx context.Context, limits view.Limits) (*streamReader, error) {
+	spec, err := v.resolve(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return openStream(ctx, spec, v.Flags().Follows, limits)
+}
+
+// openStream ends where the log does now, unless it follows.
+func openStream(ctx context.Context, spec view.Spec, follow bool, limits view.Limits) (*streamReader, error) {
+	spec.EndAtOpen = !follow
+	stream, err := view.OpenStream(ctx, spec, limits)
+	return &streamReader{stream: stream, follow: follow, lastClaim: budget.Claim{Account: limits.Account}}, err
+}
+
 func (r *streamReader) await(ctx context.Context, position int64, size int, sleeper vfs.Sleeper) ([]byte, error) {
 	if position != r.next || len(r.awaited) > 0 {
 		return nil, nil
@@ -182,20 +202,16 @@ func (r *streamReader) save(text []byte) {
 	r.stream.Save(r.record, fields, text)
 }
 
-// reopenStream goes on from a saved place, with the handle that wrap puts around a streamReader.
-func (v *viewFile) reopenStream(ctx context.Context, place *savestate.Record, wrap func(*view.Stream) vfs.Handle) (vfs.Handle, error) {
-	fields, text := place.Load()
+// reopenStream goes on from a handle's saved place.
+func (v *viewFile) reopenStream(ctx context.Context, saved vfs.SavedHandle) (r *streamReader, err error) {
+	fields, text := saved.Place.Load()
 	if fields == nil {
-		return vfs.Handle{}, node.ErrNotSaved()
+		return nil, node.ErrNotSaved()
 	}
-	var saved streamReader
-	saved.fields(fields.Codec())
-	stream, err := view.RestoreStream(ctx, v.unresolved(), fields)
-	if err != nil {
-		return vfs.Handle{}, err
-	}
-	h := wrap(stream)
-	r := h.Reader.(*streamReader)
-	r.last, r.next, r.record, r.savedTo = text, saved.savedTo, place, saved.savedTo
-	return h, nil
+	limits := v.limits(saved.Mode.User)
+	r = &streamReader{follow: v.Flags().Follows, last: text, lastClaim: budget.Claim{Account: limits.Account}, record: saved.Place}
+	r.fields(fields.Codec())
+	r.next = r.savedTo
+	r.stream, err = view.RestoreStream(ctx, v.unresolved(), limits, fields)
+	return r, err
 }

@@ -5,7 +5,6 @@ package viewfile
 import (
 	"context"
 
-	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs"
@@ -15,32 +14,20 @@ import (
 	"topicfs/internal/vfs/view"
 )
 
-// buffersBytes bounds what the readers of one mount keep only to save reading it again.
-const buffersBytes = 128 << 20
+// buffers bounds what readers keep only to save reading it again. It is not a tree's own,
+// since a command that reads without a mount may make any number of trees.
+var buffers = view.NewBuffers(128 << 20)
 
 // Files is what the views of one tree share.
 type Files struct {
 	decoded    func(topic string) format.Format
 	exactSizes bool
-	buffers    *view.Buffers
 	spareCores view.Cores
 }
 
 // New takes the registry for .decoded, and whether stat is to measure what it would otherwise estimate.
 func New(registry *schema.Registry, exactSizes bool) *Files {
-	return &Files{decoded: format.NewDecoded(registry), exactSizes: exactSizes, buffers: view.NewBuffers(buffersBytes)}
-}
-
-// Limit puts what a view's reader keeps between its reads under the mount's buffers and an account.
-func (all *Files) Limit(reader vfs.Reader, account budget.Account) {
-	limits := view.Limits{Buffers: all.buffers, Account: account}
-	switch reader := reader.(type) {
-	case *cursor:
-		reader.cursor.Limit(limits)
-	case *streamReader:
-		reader.stream.Limit(limits)
-		reader.lastClaim.Account = account
-	}
+	return &Files{decoded: format.NewDecoded(registry), exactSizes: exactSizes}
 }
 
 // Lookup finds log or follow in the folder of a topic or a partition. It returns no node for any other name.
@@ -94,6 +81,11 @@ func (all *Files) newFile(folder *node.Base, name string, parsed viewName, recor
 	}
 	flags := vfs.Flags{Follows: parsed.follow, Remote: decodes || folder.Env.Traits.Remote}
 	return &viewFile{Base: folder.Child(name, node.ReadMask, flags), files: all, records: records, format: form}, nil
+}
+
+// limits bounds what a user's reader keeps between its reads.
+func (v *viewFile) limits(user uint32) view.Limits {
+	return view.Limits{Buffers: buffers, Account: v.Env.ReadersAccount(user)}
 }
 
 // sized is the content of any view that does not follow.
