@@ -13,6 +13,7 @@ import (
 
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/mountdir"
 )
 
 const withoutIt = "topicfs cat, ls and append work without FUSE"
@@ -32,7 +33,7 @@ func ClearDead(mountpoint string) (cleared bool, err error) {
 		// stat could succeed from the kernel's cache.
 		switch probe := unix.Statfs(mountpoint, new(unix.Statfs_t)); {
 		case errors.Is(probe, unix.EINTR):
-		case errors.Is(probe, unix.ENOTCONN) || errors.Is(probe, unix.ECONNABORTED):
+		case mountdir.IsDead(probe):
 			cleared, err = true, kernel.Detach(mountpoint)
 		default:
 			err = fault.Busy.Errorf("topicfs is already mounted on %s", mountpoint).Remedy("run topicfs umount %s first", mountpoint)
@@ -64,24 +65,21 @@ func canonical(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
-	if err != nil {
-		return "", err
-	}
-	path = filepath.Join(parent, filepath.Base(path))
 	const maxLinks = 40 // as in the kernel
 	for range maxLinks {
+		parent, err := filepath.EvalSymlinks(filepath.Dir(path))
+		if err != nil {
+			return "", err
+		}
+		path = filepath.Join(parent, filepath.Base(path))
 		target, err := os.Readlink(path)
 		if err != nil {
 			break
 		}
 		if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(path), target)
+			target = filepath.Join(parent, target)
 		}
-		if parent, err = filepath.EvalSymlinks(filepath.Dir(filepath.Clean(target))); err != nil {
-			return "", err
-		}
-		path = filepath.Join(parent, filepath.Base(target))
+		path = filepath.Clean(target)
 	}
 	return path, nil
 }
@@ -153,28 +151,4 @@ func explainMountError(mountpoint string, opts Options, err error) error {
 		return failure.Remedy("--allow-other needs the line user_allow_other in /etc/fuse.conf")
 	}
 	return failure.Remedy("you need write access to the mount point; %s", withoutIt)
-}
-
-// checkMountpoint refuses a mount that would hide files, or lie in its own source's folder.
-func checkMountpoint(mountpoint, folder string) error {
-	entries, err := os.ReadDir(mountpoint)
-	if err != nil {
-		return err
-	}
-	if len(entries) > 0 {
-		return fault.Invalid.Errorf("the mount point %s is not empty, and a mount would hide %s", mountpoint, entries[0].Name())
-	}
-	if folder == "" {
-		return nil
-	}
-	if mountpoint, err = canonical(mountpoint); err != nil {
-		return err
-	}
-	if folder, err = canonical(folder); err != nil {
-		return err
-	}
-	if path, err := filepath.Rel(folder, mountpoint); err == nil && filepath.IsLocal(path) {
-		return fault.Invalid.Errorf("the mount point %s lies in the source's folder %s", mountpoint, folder)
-	}
-	return nil
 }

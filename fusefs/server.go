@@ -19,6 +19,7 @@ import (
 	"topicfs/fusefs/internal/inotify"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/mountdir"
 	"topicfs/internal/base/savestate"
 	"topicfs/internal/keeper"
 	"topicfs/internal/vfs/tree"
@@ -57,7 +58,11 @@ func MountEngine(e *engine.Engine, mountpoint string, opts Options) (*Server, er
 	if _, err := ClearDead(mountpoint); err != nil {
 		return nil, err
 	}
-	if err := checkMountpoint(mountpoint, folder); err != nil {
+	var folders []string
+	if folder != "" { // a cluster has none
+		folders = []string{folder}
+	}
+	if err := mountdir.Check(mountpoint, folders); err != nil {
 		return nil, err
 	}
 	refusals := selfdir.NewErrorLog(cmp.Or(opts.Log, opened.Log).Handler())

@@ -16,6 +16,7 @@ import (
 	"topicfs/fusefs"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/ipc"
+	"topicfs/internal/base/mountdir"
 	"topicfs/internal/keeper"
 )
 
@@ -33,9 +34,9 @@ func Stop(mountpoint string) error {
 	if mountpoint, err = filepath.Abs(mountpoint); err != nil {
 		return err
 	}
-	pid, pidfd, unreachable := findDaemon(mountpoint)
+	pid, pidfd, unreachable := findDaemon(filepath.Join(mountpoint, pidInMount))
 	if unreachable != nil {
-		if err := fusefs.Unmount(mountpoint); err != nil || isDying(unreachable) {
+		if err := fusefs.Unmount(mountpoint); err != nil || mountdir.IsDead(unreachable) {
 			return err
 		}
 		return fault.NotFound.Errorf("%s is unmounted, but its daemon may still be flushing: %w", mountpoint, unreachable).
@@ -61,12 +62,11 @@ func Stop(mountpoint string) error {
 	return nil
 }
 
-// findDaemon returns a pidfd, which can never come to mean another process.
-func findDaemon(mountpoint string) (pid, pidfd int, err error) {
-	return findDaemonBy(filepath.Join(mountpoint, ".topicfs", "pid"))
-}
+// pidInMount is the file of a mount that gives its daemon's process id.
+const pidInMount = ".topicfs/pid"
 
-func findDaemonBy(pidFile string) (pid, pidfd int, err error) {
+// findDaemon returns a pidfd, which can never come to mean another process.
+func findDaemon(pidFile string) (pid, pidfd int, err error) {
 	pid, err = readPID(pidFile)
 	if err != nil {
 		return 0, 0, err
@@ -120,15 +120,15 @@ func endedWell(outcome *os.File) bool {
 // Reload has the daemon on a mount point replace its server, and returns when the new one serves.
 // A daemon's --pid-file may stand for the mount point, since one that only listens has none.
 func Reload(ctx context.Context, mountpoint string) error {
-	find := findDaemon
+	pidFile := filepath.Join(mountpoint, pidInMount)
 	if info, err := os.Stat(mountpoint); err == nil && info.Mode().IsRegular() {
-		find = findDaemonBy
+		pidFile = mountpoint
 	}
-	pid, pidfd, err := find(mountpoint)
+	pid, pidfd, err := findDaemon(pidFile)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fault.NotFound.Errorf("topicfs is not mounted on %s", mountpoint)
-	case isDying(err):
+	case mountdir.IsDead(err):
 		return fault.NotFound.Errorf("the daemon on %s has died", mountpoint).Remedy("run the same mount command again")
 	case err != nil:
 		return fault.NotFound.Errorf("cannot reach the daemon on %s: %w", mountpoint, err).

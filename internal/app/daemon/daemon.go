@@ -16,9 +16,12 @@ import (
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
+	"topicfs/fusefs"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/ipc"
+	"topicfs/internal/base/mountdir"
 	"topicfs/internal/keeper"
+	"topicfs/internal/source/folders"
 )
 
 // daemon is the process that the user started. It is the keeper of the servers that do the work.
@@ -70,23 +73,27 @@ func (d *daemon) run(ctx context.Context, console io.Writer) error {
 func (d *daemon) keep(ctx context.Context) error {
 	k := keeper.Keeper{Program: programPath(), Files: keeper.Files{}, Log: d.log}
 	first, err := newSetup(d.Config, d.parent != nil)
-	if err == nil {
-		k.Files[setupName], err = first.save()
-	}
-	if err == nil {
-		err = whileBusy(ctx, d.checkPlaces)
-	}
-	if err == nil && d.LogFile != "" {
-		if err = d.output.openFile(d.LogFile); err == nil {
-			k.Files[logName] = int(d.output.file.Fd())
-		}
-	}
-	if err == nil && d.parent != nil {
-		k.Files[consoleName] = int(d.parent.Fd())
-		err = leaveCaller(d.output.file)
-	}
 	if err != nil {
 		return err
+	}
+	if k.Files[setupName], err = first.save(); err != nil {
+		return err
+	}
+	if err := whileBusy(ctx, d.checkPlaces); err != nil {
+		return err
+	}
+	if d.LogFile != "" {
+		// It appends, so that the log can be rotated by copying and truncating.
+		if d.output.file, err = os.OpenFile(d.LogFile, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640); err != nil {
+			return fmt.Errorf("--log-file: %w", err)
+		}
+		k.Files[logName] = int(d.output.file.Fd())
+	}
+	if d.parent != nil {
+		k.Files[consoleName] = int(d.parent.Fd())
+		if err := leaveCaller(d.output.file); err != nil {
+			return err
+		}
 	}
 	k.Serving = func() {
 		delete(k.Files, consoleName)
@@ -94,6 +101,27 @@ func (d *daemon) keep(ctx context.Context) error {
 	}
 	k.Stopping = func() { d.notify(systemd.SdNotifyStopping) }
 	return errors.Join(k.Run(ctx), removePIDFile(d.PIDFile))
+}
+
+// checkPlaces clears a dead mount, and refuses a mount point that would hide anything.
+func (d *daemon) checkPlaces() error {
+	if d.Mountpoint == "" {
+		return nil
+	}
+	if _, err := fusefs.ClearDead(d.Mountpoint); err != nil {
+		return err
+	}
+	for _, own := range []struct{ flag, path string }{
+		{"--cache-dir", d.Source.CacheDir}, {"--log-file", d.LogFile}, {"--pid-file", d.PIDFile},
+	} {
+		if own.path != "" && mountdir.Within(own.path, d.Mountpoint) {
+			return fault.Invalid.Errorf("%s %s lies in the mount point", own.flag, own.path).Remedy("put it elsewhere")
+		}
+	}
+	if !d.Source.IsFolder() {
+		return mountdir.Check(d.Mountpoint, nil)
+	}
+	return mountdir.Check(d.Mountpoint, folders.Split(d.Source.Name))
 }
 
 // programPath is the path by which this binary was run. Its links stay unresolved, since an

@@ -18,25 +18,12 @@ import (
 type logOutput struct {
 	mu      sync.Mutex
 	console io.Writer // nil once detached
-	file    *os.File  // nil unless asked for; its lines carry the time
+	file    *os.File  // nil unless asked for, and set before anything is logged; its lines carry the time
 }
 
 // NewLogHandler returns the handler of a command that logs only to its user.
 func NewLogHandler(console io.Writer) slog.Handler {
 	return logHandler{out: &logOutput{console: console}}
-}
-
-// openFile keeps the file open until the process ends. It appends, so that the
-// log can be rotated by copying and truncating.
-func (o *logOutput) openFile(name string) error {
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
-	if err != nil {
-		return fmt.Errorf("--log-file: %w", err)
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.file = file
-	return nil
 }
 
 // detach leaves only the file, and returns the console that it had.

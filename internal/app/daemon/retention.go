@@ -20,7 +20,7 @@ func retentionInForce(ctx context.Context, e *engine.Engine, mount *settings.Mou
 	}
 	defaults, err := mount.Topic(nil)
 	if err != nil {
-		return nil // Load has refused such settings
+		return nil // Parse has refused such settings
 	}
 	usual := describeRetention(defaults, mount.CleanerEnable)
 	lines := []string{"retention: " + usual + ", unless a topic's config says otherwise"}
@@ -48,10 +48,11 @@ func describeRetention(t *settings.Topic, cleanerRuns bool) string {
 		rules = append(rules, "compacted to each key's latest value")
 	}
 	if t.RetentionMs >= 0 {
-		limits = append(limits, "after "+exactTime(t.RetentionMs))
+		limits = append(limits, "after "+exact(t.RetentionMs, settings.ParseMillis, "d", "h", "m", "s", "ms"))
 	}
 	if t.RetentionBytes >= 0 {
-		limits = append(limits, "beyond "+exactBytes(t.RetentionBytes)+" in a partition")
+		size := exact(t.RetentionBytes, settings.ParseBytes, "TB", "TiB", "GB", "GiB", "MB", "MiB", "KB", "KiB", "B")
+		limits = append(limits, "beyond "+size+" in a partition")
 	}
 	if t.Delete && len(limits) > 0 {
 		rules = append(rules, "deleted "+strings.Join(limits, " or "))
@@ -62,27 +63,12 @@ func describeRetention(t *settings.Topic, cleanerRuns bool) string {
 	return "records are " + strings.Join(rules, " and ")
 }
 
-type unit struct {
-	name string
-	size int64
-}
-
-// exactTime and exactBytes give a setting as it could be typed, in the largest unit that divides it.
-func exactTime(millis int64) string {
-	return exact(millis, "ms", []unit{{"d", 24 * 60 * 60 * 1000}, {"h", 60 * 60 * 1000}, {"m", 60 * 1000}, {"s", 1000}})
-}
-
-func exactBytes(size int64) string {
-	return exact(size, "B", []unit{
-		{"TB", 1e12}, {"TiB", 1 << 40}, {"GB", 1e9}, {"GiB", 1 << 30}, {"MB", 1e6}, {"MiB", 1 << 20}, {"KB", 1e3}, {"KiB", 1 << 10},
-	})
-}
-
-func exact(n int64, smallest string, larger []unit) string {
-	for _, u := range larger {
-		if n != 0 && n%u.size == 0 {
-			return fmt.Sprint(n/u.size, u.name)
+// exact gives a setting as it could be typed: in the first of some units that divides it. The last unit is worth 1.
+func exact(n int64, parse func(string) (int64, error), units ...string) string {
+	for _, unit := range units {
+		if size, err := parse("1" + unit); err == nil && n != 0 && n%size == 0 {
+			return fmt.Sprint(n/size, unit)
 		}
 	}
-	return fmt.Sprint(n, smallest)
+	return fmt.Sprint(n, units[len(units)-1])
 }
