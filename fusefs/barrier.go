@@ -70,10 +70,19 @@ func (b *closeBarrier) clear(h *handle) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if c := h.pendingClose.Load(); c != nil && c.awaited {
+	c, topic := h.pendingClose.Swap(nil), h.node.Topic()
+	if c == nil {
+		return
+	}
+	if c.awaited {
 		h.outwaited.Store(true)
 	}
-	b.remove(h.pendingClose.Load())
+	delete(b.byTopic[topic], c)
+	if len(b.byTopic[topic]) == 0 {
+		delete(b.byTopic, topic)
+	}
+	b.count.Add(-1)
+	close(c.gone)
 }
 
 // releasing says that a handle's RELEASE has come.
@@ -92,19 +101,6 @@ func (f *filesystem) Releasing(id uint64) {
 	if h := f.handles.get(id); h != nil {
 		f.barrier.releasing(h)
 	}
-}
-
-func (b *closeBarrier) remove(c *pendingClose) {
-	if c == nil || !c.handle.pendingClose.CompareAndSwap(c, nil) {
-		return
-	}
-	topic := c.handle.node.Topic()
-	delete(b.byTopic[topic], c)
-	if len(b.byTopic[topic]) == 0 {
-		delete(b.byTopic, topic)
-	}
-	b.count.Add(-1)
-	close(c.gone)
 }
 
 // wait waits for the closes that are pending in a node's topic. In .topicfs/ it waits for all

@@ -59,22 +59,12 @@ func (t *lockTable) find(key lockKey, matches func(*fileLock) bool) *fileLock {
 	return nil
 }
 
-// holder returns the handle through which a lock's owner has locked the file already, or nil.
-func (t *lockTable) holder(lock fileLock) *handle {
+// get is find for a caller without mu. It returns a copy.
+func (t *lockTable) get(key lockKey, matches func(*fileLock) bool) (held fileLock, found bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if own := t.find(lock.key(), lock.sameOwner); own != nil {
-		return own.handle
-	}
-	return nil
-}
-
-// conflict returns a lock that is in the way of another.
-func (t *lockTable) conflict(wanted fileLock) (held fileLock, found bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if other := t.find(wanted.key(), wanted.conflictsWith); other != nil {
-		return *other, true
+	if lock := t.find(key, matches); lock != nil {
+		return *lock, true
 	}
 	return held, false
 }

@@ -55,7 +55,8 @@ func (f *filesystem) GetLk(_ <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fu
 		return lostHandle
 	}
 	out.Lk = fuse.FileLock{Typ: syscall.F_UNLCK}
-	if held, found := f.locks.conflict(requestedLock(h, in)); found {
+	wanted := requestedLock(h, in)
+	if held, found := f.locks.get(wanted.key(), wanted.conflictsWith); found {
 		out.Lk = fuse.FileLock{End: math.MaxInt64, Typ: held.kind, Pid: held.pid}
 	}
 	return fuse.OK
@@ -76,9 +77,9 @@ func (f *filesystem) setLock(wait lockWait, in *fuse.LkIn) fuse.Status {
 		return f.refuseOnce(h, fault.Invalid.Errorf("a range of a key cannot be locked").Remedy("lock it from its start"))
 	}
 	var err error
-	holder := f.locks.holder(wanted)
-	if holder != nil && wanted.kind == syscall.F_RDLCK {
-		err = f.storeValue(holder, &in.InHeader)
+	own, held := f.locks.get(wanted.key(), wanted.sameOwner)
+	if held && wanted.kind == syscall.F_RDLCK {
+		err = f.storeValue(own.handle, &in.InHeader)
 	}
 	if err == nil {
 		if status := f.locks.acquire(wanted, wait); !status.Ok() {
@@ -87,7 +88,7 @@ func (f *filesystem) setLock(wait lockWait, in *fuse.LkIn) fuse.Status {
 		err = f.refresh(wait.cancel, h, &in.InHeader, true)
 	}
 	// After a failure the caller of flock has no lock, and the caller of fcntl has one only if it had one before.
-	if err != nil && (wanted.flock || holder == nil) {
+	if err != nil && (wanted.flock || !held) {
 		f.locks.release(wanted)
 	}
 	return f.refuseOnce(h, err)
@@ -95,10 +96,10 @@ func (f *filesystem) setLock(wait lockWait, in *fuse.LkIn) fuse.Status {
 
 // unlock gives up an owner's lock, if it has one. It first stores a key's value, for whoever gets the lock next.
 func (f *filesystem) unlock(lock fileLock, in *fuse.InHeader) error {
-	holder := f.locks.holder(lock)
-	if holder == nil {
+	own, held := f.locks.get(lock.key(), lock.sameOwner)
+	if !held {
 		return nil
 	}
 	defer f.locks.release(lock)
-	return f.storeValue(holder, in)
+	return f.storeValue(own.handle, in)
 }

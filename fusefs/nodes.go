@@ -36,7 +36,7 @@ type node struct {
 	size    kernelSize
 	access  engine.Access // as of its making
 	backing backing
-	pages   pageCache
+	cached  atomic.Pointer[vfs.Content] // the content that the kernel may keep pages of; nil until one has been read through
 	records nodeRecords
 	unwatch chan struct{} // nil unless it raises inotify events
 
@@ -49,7 +49,6 @@ type node struct {
 	evictable *list.Element
 	footprint int  // of its content, as of its last lookup
 	expired   bool // it is to be dropped when its last user has gone
-	dropped   bool
 }
 
 // dentry is a name in a folder.
@@ -186,10 +185,9 @@ func (t *nodeTable) forget(id, lookups uint64) {
 
 // collect drops and returns a node that nothing needs, for closing outside the lock.
 func (t *nodeTable) collect(n *node) *node {
-	if n.dropped || n.users > 0 || n.lookups > 0 && !n.expired {
+	if n.users > 0 || n.lookups > 0 && !n.expired {
 		return nil
 	}
-	n.dropped = true
 	n.records.node.Remove()
 	t.times.forget(n)
 	delete(t.byID, n.id)

@@ -24,12 +24,6 @@ const (
 	storeBytes = 128 << 10
 )
 
-// pageCache says which content the pages of a node are kept for.
-type pageCache struct {
-	mu      sync.Mutex
-	content vfs.Content // nil until one has been read through
-}
-
 // firstRead is a handle's progress through a view that is not cached yet.
 type firstRead struct {
 	mu         sync.Mutex
@@ -43,10 +37,7 @@ func (h *handle) cacheFlags(ctx context.Context) uint32 {
 	if _, isView := h.Reader.(vfs.Ender); !isView || !n.size.isFinal() {
 		return fuse.FOPEN_DIRECT_IO
 	}
-	n.pages.mu.Lock()
-	cached := n.pages.content == n.content
-	n.pages.mu.Unlock()
-	if cached {
+	if cached := n.cached.Load(); cached != nil && *cached == n.content {
 		return fuse.FOPEN_KEEP_CACHE
 	}
 	// Without FOPEN_KEEP_CACHE the kernel drops the pages of any earlier content.
@@ -76,9 +67,7 @@ func (f *filesystem) noteRead(h *handle, in *fuse.ReadIn, text ...[]byte) {
 	}
 	if r.next == r.size {
 		r.next, r.unstored = -1, nil
-		n.pages.mu.Lock()
-		defer n.pages.mu.Unlock()
-		n.pages.content = n.content
+		n.cached.Store(new(n.content))
 	}
 }
 

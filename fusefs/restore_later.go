@@ -24,27 +24,24 @@ type laterNodes struct {
 	pending atomic.Bool
 	ids     map[uint64]bool // never changes
 	done    chan struct{}
+	failure atomic.Pointer[restoreFailure] // the latest
 
-	mu      sync.Mutex
-	failure *restoreFailure // the one that the next failed try will fill in
+	mu sync.Mutex
 	// postponed is what must be done to the nodes once they are there.
 	postponed []func()
 	// nodes is kept so that unfinished bytes can be set aside if the mount ends first.
 	nodes []*inheritedNode
 }
 
-// restoreFailure is a try that could not reach the cluster. Its other fields are set before known is closed.
+// restoreFailure is a try that could not reach the cluster.
 type restoreFailure struct {
-	known chan struct{}
 	began time.Time
 	err   error
-	next  *restoreFailure
 }
 
 func (f *filesystem) restoreLater(nodes []*inheritedNode) {
 	l := &f.later
-	l.nodes, l.ids = nodes, map[uint64]bool{}
-	l.done, l.failure = make(chan struct{}), &restoreFailure{known: make(chan struct{})}
+	l.nodes, l.ids, l.done = nodes, map[uint64]bool{}, make(chan struct{})
 	for _, n := range nodes {
 		l.ids[n.id] = true
 	}
@@ -82,12 +79,7 @@ func (f *filesystem) persist(step func(context.Context) error) error {
 		if !errors.Is(err, fault.Timeout) && !errors.Is(err, fault.Closed) {
 			return err
 		}
-		l.mu.Lock()
-		failure := l.failure
-		l.failure = &restoreFailure{known: make(chan struct{})}
-		failure.began, failure.err, failure.next = began, err, l.failure
-		l.mu.Unlock()
-		close(failure.known)
+		l.failure.Store(&restoreFailure{began, err})
 	}
 }
 
@@ -139,19 +131,16 @@ func (f *filesystem) AwaitRestored(cancel <-chan struct{}, in *fuse.InHeader, ch
 			return fuse.OK
 		}
 	}
-	l.mu.Lock()
-	failure, came := l.failure, time.Now()
-	l.mu.Unlock()
+	came, again := time.Now(), time.Tick(retryPause/5)
 	for cancelled := false; !cancelled; {
 		select {
 		case <-l.done:
 			return fuse.OK
-		case <-failure.known:
+		case <-again:
 			// Only a try that began after the request has given the cluster the whole timeout.
-			if mayFail && failure.began.After(came) {
+			if failure := l.failure.Load(); mayFail && failure != nil && failure.began.After(came) {
 				return f.refuse(in.Uid, child, failure.err)
 			}
-			failure = failure.next
 		case <-cancel:
 			cancelled = true
 		}

@@ -20,7 +20,8 @@ import (
 //	                    server: stopping, and then ended
 type message struct {
 	Type string
-	// Files names the descriptors that come with start, prepared and serving.
+	// files is the descriptors that come with start, prepared and serving, and Files is their names as they are sent.
+	files Files
 	Files []string `json:",omitempty"`
 	// Start comes with start, and Error with refused and ended.
 	Start Start
@@ -48,9 +49,9 @@ type Files map[string]int
 // link is one end of the socket between a keeper and a server.
 type link struct{ ipc.Link }
 
-func (l link) send(m message, files Files) error {
+func (l link) send(m message) error {
 	var fds []int
-	for name, fd := range files {
+	for name, fd := range m.files {
 		m.Files, fds = append(m.Files, name), append(fds, fd)
 	}
 	text, err := json.Marshal(m)
@@ -60,22 +61,22 @@ func (l link) send(m message, files Files) error {
 	return l.Send(text, fds...)
 }
 
-func (l link) receive() (m message, files Files, err error) {
+func (l link) receive() (m message, err error) {
 	// The keeper makes too little garbage for the collector to run, so without a pool it would grow with each message.
 	buffer := bufpool.Get(maxMessageBytes)
 	defer bufpool.Put(buffer)
 	text, fds, err := l.Receive(*buffer)
 	if err != nil {
-		return m, nil, err
+		return m, err
 	}
 	if err := json.Unmarshal(text, &m); err != nil || len(fds) != len(m.Files) {
-		return m, nil, errors.Join(err, unix.EBADMSG)
+		return m, errors.Join(err, unix.EBADMSG)
 	}
-	files = Files{}
+	m.files = Files{}
 	for i, name := range m.Files {
-		files[name] = fds[i]
+		m.files[name] = fds[i]
 	}
-	return m, files, nil
+	return m, nil
 }
 
 func encodeError(err error) []byte {

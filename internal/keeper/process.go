@@ -29,15 +29,10 @@ type process struct {
 	settled  bool // it sent msgSettled while another message was awaited
 	// messages is closed once the process is gone. From then on outcome is nil if it ended
 	// well, and deliberate says whether it said so itself.
-	messages   chan received
+	messages   chan message
 	outcome    error
 	deliberate bool
 	stuck      atomic.Bool // it has died, but cannot exit yet
-}
-
-type received struct {
-	message
-	files Files
 }
 
 func (k *Keeper) start(binary *os.File, start Start) (*process, error) {
@@ -54,12 +49,12 @@ func (k *Keeper) start(binary *os.File, start Start) (*process, error) {
 	if err := command.Start(); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot run %s: %w", k.Program, errors.Unwrap(err)), ours.Close())
 	}
-	s := &process{Process: command.Process, link: link{ours}, messages: make(chan received, 8)}
+	s := &process{Process: command.Process, link: link{ours}, messages: make(chan message, 8)}
 	start.Keeper, start.Restarts, start.Reloads = os.Getpid(), k.restarts, k.reloads
 	if start.Cause == Reload {
 		start.Reloads++
 	}
-	_ = s.link.send(message{Type: msgStart, Start: start}, k.Files) // if it has gone already, listen tells why
+	_ = s.link.send(message{Type: msgStart, Start: start, files: k.Files}) // if it has gone already, listen tells why
 	go s.listen(command)
 	return s, nil
 }
@@ -68,17 +63,17 @@ func (s *process) listen(command *exec.Cmd) {
 	defer close(s.messages)
 	defer s.link.Close()
 	for {
-		m, files, err := s.link.receive()
+		m, err := s.link.receive()
 		if err != nil {
 			break
 		}
-		if sentinel, sent := files[sentinelName]; sent {
+		if sentinel, sent := m.files[sentinelName]; sent {
 			go s.watch(sentinel)
 		}
 		if m.Type == msgEnded {
 			s.outcome, s.deliberate = decodeError(m.Error), true
 		} else {
-			s.messages <- received{m, files}
+			s.messages <- m
 		}
 	}
 	if s.stuck.Load() {
@@ -128,5 +123,5 @@ func (s *process) kill() {
 }
 
 // send and signal fail only if the process has gone, which messages then tells.
-func (s *process) send(kind string)             { _ = s.link.send(message{Type: kind}, nil) }
+func (s *process) send(kind string)             { _ = s.link.send(message{Type: kind}) }
 func (s *process) signal(signal syscall.Signal) { _ = s.Signal(signal) }

@@ -62,12 +62,12 @@ func Join() (*Session, error) {
 	s := &Session{link: link{socket}, added: Files{}, serving: make(chan struct{})}
 	var m message
 	if err == nil {
-		m, s.Inherited, err = s.link.receive()
+		m, err = s.link.receive()
 	}
 	if err != nil || m.Type != msgStart {
 		return nil, fmt.Errorf("%s is for topicfs's own use: %w", serverFlag, errors.Join(err, syscall.EBADMSG))
 	}
-	s.Start = m.Start
+	s.Start, s.Inherited = m.Start, m.files
 	return s, nil
 }
 
@@ -97,10 +97,10 @@ func (s *Session) Prepared(report func(error)) (err error) {
 		sentinel[sentinelName] = pidfd
 		defer sentinel.close()
 	}
-	if err := s.link.send(message{Type: msgPrepared}, sentinel); err != nil {
+	if err := s.link.send(message{Type: msgPrepared, files: sentinel}); err != nil {
 		return err
 	}
-	if m, _, err := s.link.receive(); err != nil || m.Type != msgProceed {
+	if m, err := s.link.receive(); err != nil || m.Type != msgProceed {
 		return fmt.Errorf("the keeper did not say to proceed: %w", errors.Join(err, syscall.EBADMSG))
 	}
 	if saved == nil {
@@ -149,7 +149,7 @@ func (s *Session) Leave() bool {
 func (s *Session) Serving() (leave <-chan struct{}, err error) {
 	asked := make(chan struct{}, 1)
 	go func() {
-		for m, _, err := s.link.receive(); err == nil; m, _, err = s.link.receive() {
+		for m, err := s.link.receive(); err == nil; m, err = s.link.receive() {
 			if m.Type == msgLeave {
 				asked <- struct{}{}
 			}
@@ -157,7 +157,7 @@ func (s *Session) Serving() (leave <-chan struct{}, err error) {
 	}()
 	defer close(s.serving)
 	defer s.added.close()
-	return asked, s.link.send(message{Type: msgServing}, s.added)
+	return asked, s.link.send(message{Type: msgServing, files: s.added})
 }
 
 // Settled says that the requests which the predecessor left have been answered. None of them has
@@ -179,5 +179,5 @@ func (s *Session) Stopping() { s.tell(msgStopping, nil) }
 func (s *Session) End(err error) { s.tell(msgEnded, err) }
 
 func (s *Session) tell(kind string, err error) {
-	_ = s.link.send(message{Type: kind, Error: encodeError(err)}, nil) // without its keeper, the process is being killed
+	_ = s.link.send(message{Type: kind, Error: encodeError(err)}) // without its keeper, the process is being killed
 }

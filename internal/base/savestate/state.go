@@ -188,31 +188,26 @@ func (s *State) resize(size int64) error {
 func (s *State) allocate(size int) block {
 	shift := max(bits.Len(uint(size-1)), minBlockShift)
 	s.mu.Lock()
-	b, err := s.allocateShift(shift)
-	s.mu.Unlock()
-	if err != nil && s.header.incomplete.Swap(1) == 0 {
-		// The report is itself saved, so it must not wait for this caller's locks.
-		go s.report(fmt.Errorf("open files will not outlive a crash or a reload, since their state cannot be saved: %w", err))
-	}
-	return b
-}
-
-func (s *State) allocateShift(shift int) (block, error) {
+	defer s.mu.Unlock()
 	if free := s.free[shift]; len(free) > 0 {
 		s.free[shift] = free[:len(free)-1]
-		return free[len(free)-1], nil
+		return free[len(free)-1]
 	}
 	start := s.header.end.Load()
 	end := start + 1<<shift
 	if end > uint64(len(s.mapped)) {
 		if err := s.resize(int64(2 * end)); err != nil {
-			return nil, err
+			if s.header.incomplete.Swap(1) == 0 {
+				// The report is itself saved, so it must not wait for this caller's locks.
+				go s.report(fmt.Errorf("open files will not outlive a crash or a reload, since their state cannot be saved: %w", err))
+			}
+			return nil
 		}
 	}
 	b := block(s.mapped[start:end:end])
 	b.header().shift = uint32(shift)
 	s.header.end.Store(end)
-	return b, nil
+	return b
 }
 
 // release frees a block, and gives a large one's memory back.
