@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -63,47 +64,34 @@ func (t *topic) noteAppended(writes []source.Write) {
 	}
 }
 
-// LastAppend asks the disk only once, unless another process is the writer.
-func (p *part) LastAppend() time.Time {
-	if p.store.readOnly {
-		return p.Reader.LastAppend()
-	}
-	return p.appendedAt.get(p.Reader.LastAppend)
-}
+func (p *part) LastAppend() time.Time { return p.store.lastAppend(&p.appendedAt, p.Reader.LastAppend) }
 
-// LastAppend implements source.Dated.
 func (t *topic) LastAppend() time.Time {
-	if t.store.readOnly {
-		return source.LastAppendOf(t)
-	}
-	return t.appendedAt.get(func() time.Time { return source.LastAppendOf(t) })
+	return t.store.lastAppend(&t.appendedAt, func() time.Time { return source.LastAppendOf(t) })
 }
 
-// appendTime is when records last arrived, in Unix nanoseconds. It is 0 until that is known.
-type appendTime struct{ atomic.Int64 }
-
-func (a *appendTime) get(find func() time.Time) time.Time {
+// lastAppend asks the disk with find only once, unless another process is the writer.
+// noted holds the answer in Unix nanoseconds, or 0 until there is one.
+func (s *Store) lastAppend(noted *atomic.Int64, find func() time.Time) time.Time {
+	if s.readOnly {
+		return find()
+	}
 	const never = -1
-	if a.Load() == 0 {
+	if noted.Load() == 0 {
 		found := int64(never)
 		if at := find(); !at.IsZero() {
 			found = at.UnixNano()
 		}
-		a.CompareAndSwap(0, found)
+		noted.CompareAndSwap(0, found)
 	}
-	if at := a.Load(); at != never {
+	if at := noted.Load(); at != never {
 		return time.Unix(0, at)
 	}
 	return time.Time{}
 }
 
 func anyFull(writes []source.Write) bool {
-	for i := range writes {
-		if err := writes[i].Err; err != nil && disk.IsFull(err) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(writes, func(w source.Write) bool { return w.Err != nil && disk.IsFull(w.Err) })
 }
 
 func (t *topic) tryAppend(writes []source.Write, opts source.AppendOptions, open func(*part) (*partition.Log, error)) {

@@ -135,7 +135,7 @@ func (s *Store) runCleaner() {
 			err = p.expireNow() // what is about to be deleted is not worth compacting
 		}
 		if may && err == nil {
-			err = p.compact(s.life)
+			err = p.topic.withSettings(s.life, p.compact)
 		}
 		if err != nil && p.topic.alive() == nil {
 			p.restUntil.Store(s.now().Add(cleanerRest).UnixMilli())

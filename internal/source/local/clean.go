@@ -18,10 +18,10 @@ import (
 
 // cleaning runs work as the partition's only retention, compaction or packing.
 func (p *part) cleaning(ctx context.Context, work func(*partition.Log) error) error {
-	if err := p.cleanTurn.take(ctx); err != nil {
+	if err := p.cleanLock.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer p.cleanTurn.release()
+	defer p.cleanLock.Release(1)
 	log, err := p.open()
 	if err != nil {
 		return err
@@ -40,7 +40,8 @@ func (p *part) DeleteBefore(ctx context.Context, offset int64) error {
 
 func (p *part) Clean(ctx context.Context) error {
 	if may, err := p.topic.mayClean(); !may {
-		return cmp.Or(err, p.topic.errNotPromoted())
+		return cmp.Or[error](err, fault.NotPermitted.Errorf("%s is a copy, which is not cleaned", p.topic.name).
+			Remedy("write promote to %s/ctl first", p.topic.name))
 	}
 	if err := p.cleaning(ctx, p.expire); err != nil {
 		return err
@@ -53,11 +54,8 @@ func (p *part) Clean(ctx context.Context) error {
 	if s.nearlyFull() {
 		s.freeRoom()
 	}
-	if err != nil {
+	if err != nil || !s.settings.PackEnable {
 		return err
-	}
-	if !s.settings.PackEnable {
-		return nil
 	}
 	// A lack of room for packing is no failure, since clean is how people free a full disk.
 	if _, err := p.pack(ctx, 0); !disk.IsFull(err) {
@@ -80,7 +78,7 @@ func (p *part) compactAll(ctx context.Context) error {
 	if err := p.Roll(ctx); err != nil {
 		return err
 	}
-	return s.withRoom(func() error { return p.compact(ctx) })
+	return s.withRoom(func() error { return p.topic.withSettings(ctx, p.compact) })
 }
 
 // trim rewrites the segment in which delete-before has left records hidden.
@@ -106,10 +104,10 @@ func (p *part) expireNow() error { return p.cleaning(context.Background(), p.exp
 
 // expireUnlessBusy leaves a partition that is being cleaned for the next round.
 func (p *part) expireUnlessBusy() error {
-	if p.log.Load() == nil && !p.failed.Load() || !p.cleanTurn.try() {
+	if p.log.Load() == nil && !p.failed.Load() || !p.cleanLock.TryAcquire(1) {
 		return nil
 	}
-	defer p.cleanTurn.release()
+	defer p.cleanLock.Release(1)
 	log, err := p.openForWriting()
 	if err != nil {
 		return err
@@ -148,30 +146,30 @@ func limitsBehind(result retention.Result, policy *settings.Topic) string {
 	return strings.Join(limits, " and ")
 }
 
-// compact starts over if the topic's settings change under it.
-func (p *part) compact(ctx context.Context) error {
+// withSettings runs work with the topic's settings. If they change meanwhile, it cancels work and runs it again.
+// Deleting the topic cancels it too.
+func (t *topic) withSettings(ctx context.Context, work func(context.Context, *settings.Topic) error) error {
 	for {
-		state := p.topic.state.Load()
-		if err := p.topic.alive(); err != nil || !state.info.Settings.Compact {
+		state := t.state.Load()
+		if err := t.alive(); err != nil {
 			return err
 		}
-		if err := p.compactUnder(ctx, state); !errors.Is(err, context.Canceled) || ctx.Err() != nil {
+		attempt, cancel := context.WithCancel(ctx)
+		stop := context.AfterFunc(state.cleaning, cancel)
+		err := work(attempt, state.info.Settings)
+		stop()
+		cancel()
+		if !errors.Is(err, context.Canceled) || ctx.Err() != nil {
 			return err
 		}
 	}
 }
 
-// whileCleaning returns a context that also ends when the topic is deleted or its settings change.
-func (state *topicState) whileCleaning(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(state.cleaning, cancel)
-	return ctx, func() { stop(); cancel() }
-}
-
-func (p *part) compactUnder(ctx context.Context, state *topicState) error {
+func (p *part) compact(ctx context.Context, policy *settings.Topic) error {
+	if !policy.Compact {
+		return nil
+	}
 	s := p.store
-	ctx, cancel := state.whileCleaning(ctx)
-	defer cancel()
 	log, err := p.open()
 	if err != nil {
 		return err
@@ -180,11 +178,11 @@ func (p *part) compactUnder(ctx context.Context, state *topicState) error {
 	if err != nil {
 		return err
 	}
-	defer taken.release()
+	defer func() { <-taken }()
 	return p.cleaning(ctx, func(log *partition.Log) error {
 		for {
 			began := time.Now()
-			result, err := retention.Compact(ctx, log, p.sharingKeys, state.info.Settings, s.now(), mapBytes)
+			result, err := retention.Compact(ctx, log, p.sharingKeys, policy, s.now(), mapBytes)
 			if result.Retired > 0 {
 				p.logDeletion("compaction replaced the segments of the offsets %d-%d, and freed %d bytes",
 					result.From, result.To-1, max(result.FreedBytes, 0))

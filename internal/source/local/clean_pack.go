@@ -11,6 +11,7 @@ import (
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/settings"
 	"topicfs/partition"
 	"topicfs/retention"
 )
@@ -66,7 +67,7 @@ func (p *part) packNew(log *partition.Log) error {
 	if next == from {
 		return err
 	}
-	// A deletion waits for the cleaner's turn, so the folder cannot be another topic's by the time of this write.
+	// A deletion waits for cleanLock, so the folder cannot be another topic's by the time of this write.
 	return errors.Join(err, p.cleaning(p.store.life, func(*partition.Log) error {
 		return disk.WriteMirrored(p.store.disk, path, binary.BigEndian.AppendUint64(nil, uint64(next)))
 	}))
@@ -79,41 +80,36 @@ func (p *part) pack(ctx context.Context, from int64) (int64, error) {
 		return from, err
 	}
 	// Segments that close meanwhile are left, or a busy writer could keep this going for ever.
-	for goal := log.SegmentAt(math.MaxInt64).Base(); from < goal; {
-		next, err := p.packSome(ctx, p.topic.state.Load(), from)
-		switch {
-		case errors.Is(err, fault.Damaged) && next > from:
-			p.report(err)
-		case errors.Is(err, context.Canceled) && ctx.Err() == nil:
-			if err := p.topic.alive(); err != nil {
-				return next, err
+	goal := log.SegmentAt(math.MaxInt64).Base()
+	err = p.topic.withSettings(ctx, func(ctx context.Context, policy *settings.Topic) error {
+		for from < goal {
+			before := from
+			err := p.cleaning(ctx, func(log *partition.Log) (err error) {
+				from, err = p.packSome(ctx, log, policy, from)
+				return err
+			})
+			if errors.Is(err, fault.Damaged) && from > before {
+				p.report(err)
+			} else if err != nil || from == before {
+				return err
 			}
-		case err != nil || next == from:
-			return next, err
 		}
-		from = next
-	}
-	return from, nil
+		return nil
+	})
+	return from, err
 }
 
-func (p *part) packSome(ctx context.Context, state *topicState, from int64) (next int64, err error) {
-	ctx, cancel := state.whileCleaning(ctx)
-	defer cancel()
-	next = from
-	err = p.cleaning(ctx, func(log *partition.Log) error {
-		free, err := p.store.disk.FreeBytes(p.dir)
-		if err != nil {
-			return err
-		}
-		began := time.Now()
-		var result retention.Result
-		result, next, err = retention.Pack(ctx, log, state.info.Settings, from, free)
-		failure := err
-		if disk.IsFull(err) {
-			failure = nil // packing only waits for room, so this neither counts as a failure nor marks the disk as full
-		}
-		p.account(log, metrics.Packing, began, result, failure)
-		return err
-	})
+func (p *part) packSome(ctx context.Context, log *partition.Log, policy *settings.Topic, from int64) (int64, error) {
+	free, err := p.store.disk.FreeBytes(p.dir)
+	if err != nil {
+		return from, err
+	}
+	began := time.Now()
+	result, next, err := retention.Pack(ctx, log, policy, from, free)
+	failure := err
+	if disk.IsFull(err) {
+		failure = nil // packing only waits for room, so this neither counts as a failure nor marks the disk as full
+	}
+	p.account(log, metrics.Packing, began, result, failure)
 	return next, err
 }

@@ -6,34 +6,6 @@ import (
 	"topicfs/partition"
 )
 
-// turn is a lock whose waiters can give up.
-type turn chan struct{}
-
-func newTurn() turn { return make(turn, 1) }
-
-func (t turn) try() bool {
-	select {
-	case t <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (t turn) take(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turn) release() { <-t }
-
 const (
 	// The classes of size go up to smallestClass, to classStep times that, and to classStep² times that.
 	smallestClass = 8 << 20
@@ -51,14 +23,19 @@ type compactions struct {
 	spare [3]turn
 }
 
+// turn is taken by sending on it, and given back by receiving.
+type turn chan struct{}
+
 func newCompactions() compactions {
-	return compactions{newTurn(), [...]turn{newTurn(), newTurn(), newTurn()}}
+	return compactions{make(turn, 1), [...]turn{make(turn, 1), make(turn, 1), make(turn, 1)}}
 }
 
 // acquire returns the turn that it has taken, and the share of mapBytes that comes with it.
 func (c *compactions) acquire(ctx context.Context, log *partition.Log, mapBytes int64) (turn, int64, error) {
-	if c.main.try() {
+	select {
+	case c.main <- struct{}{}:
 		return c.main, mapBytes, nil
+	default:
 	}
 	spare := c.spareFor(log)
 	select {

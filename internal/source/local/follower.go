@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io/fs"
 	"reflect"
+	"slices"
+	"time"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/watermark"
@@ -54,9 +56,6 @@ func (s *Store) refreshKnown() {
 	for _, t := range s.allTopics() {
 		meta, err := t.readOwnMetadata()
 		if errors.Is(err, fault.Stale) {
-			s.mu.Lock()
-			delete(s.topics, t.name)
-			s.mu.Unlock()
 			t.discard()
 		} else if err == nil && !reflect.DeepEqual(meta, t.state.Load().meta) {
 			if effective, err := s.settings.Topic(meta.Config); err == nil {
@@ -80,14 +79,73 @@ func (t *topic) checkOwned() error {
 	return err
 }
 
-// openCaughtUp is open for a read-only store.
-func (p *part) openCaughtUp() (*partition.Log, error) {
-	log, err := p.catchUp()
-	if err == nil && log.HeldBack() {
-		_, end := log.Bounds()
-		p.pollForCommit(end)
+// A read-only store shows only what its writer has committed. A partition's watermark covers a write
+// that is under way. The undo logs cover a transaction that a crash or a power cut has left unfinished.
+
+// loadUndoLogs needs changeMu.
+func (s *Store) loadUndoLogs() error {
+	var found []undoLog
+	err := s.eachFile(undoSuffix, func(_, path string) error {
+		var undo undoLog
+		err := readJSON(s.disk, path, &undo)
+		if err == nil {
+			found = append(found, undo)
+		} else if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fault.Damaged) {
+			return nil // one that has gone is settled, and one that is damaged will not be undone
+		}
+		return err
+	})
+	if err == nil {
+		s.undoLogs.Store(&found)
 	}
-	return log, err
+	return err
+}
+
+// committed returns the offset below which the writer will undo nothing. It is segment.Folder.Committed.
+func (p *part) committed(mark *watermark.Mark, measure func() error) (int64, error) {
+	offset, err := mark.Committed(measure)
+	for _, undo := range *p.store.undoLogs.Load() {
+		i := slices.IndexFunc(undo.Ends, func(end undoEnd) bool { return end.Partition == p.number })
+		if i >= 0 && undo.Output == idOf(p.topic) {
+			offset = min(offset, undo.Ends[i].Offset)
+		}
+	}
+	return offset, err
+}
+
+// hideUnfinished sets a group's offsets to what they will be once the unfinished transactions are undone.
+func (gs *groups) hideUnfinished(name string, stored []int64) {
+	for _, undo := range *gs.topic.store.undoLogs.Load() {
+		if undo.Group != name || undo.Input != idOf(gs.topic) {
+			continue
+		}
+		for number, from := range undo.movedFrom(stored) {
+			stored[number] = from
+		}
+	}
+}
+
+// heldBack says since when a follower's log has ended at this offset, with bytes behind it that wait to be committed.
+type heldBack struct {
+	end   int64
+	since time.Time
+}
+
+// openCaughtUp is open for a read-only store. A commit raises no inotify event, so while bytes wait for one
+// it wakes the readers itself. The longer they have waited, the less often it does so.
+func (p *part) openCaughtUp() (*partition.Log, error) {
+	const firstDelay, longestDelay = 200 * time.Microsecond, time.Second
+	log, err := p.catchUp()
+	if err != nil || !log.HeldBack() {
+		return log, err
+	}
+	held := p.heldBack.Load()
+	if _, end := log.Bounds(); held == nil || held.end != end {
+		held = &heldBack{end, time.Now()}
+		p.heldBack.Store(held)
+	}
+	p.commitPoll.within(min(max(time.Since(held.since), firstDelay), longestDelay))
+	return log, nil
 }
 
 func (p *part) catchUp() (*partition.Log, error) {

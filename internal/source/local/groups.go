@@ -137,7 +137,7 @@ func (gs *groups) withGroup(name string, use func(*group) error) error {
 		if err := g.load(); err != nil {
 			return err
 		}
-		g.offsets = gs.committedOffsets(name, g.offsets)
+		gs.hideUnfinished(name, g.offsets)
 		return use(g)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"time"
 
 	"topicfs/internal/base/disk"
@@ -51,10 +52,7 @@ func (s *Store) create(ctx context.Context, name string, meta metadata) error {
 		// The folders stay, since the file may yet come back after a crash.
 		return s.explainFull(errors.Join(err, disk.RemoveIfPresent(s.disk, path)))
 	}
-	if err := s.addTopic(name, meta); err != nil {
-		return err
-	}
-	t, err := s.find(name)
+	t, err := s.addTopic(name, meta)
 	if err == nil {
 		markNew(t.parts())
 	}
@@ -69,18 +67,20 @@ func markNew(parts []*part) {
 	}
 }
 
-func (s *Store) addTopic(name string, meta metadata) error {
+func (s *Store) addTopic(name string, meta metadata) (*topic, error) {
 	effective, err := s.settings.Topic(meta.Config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	t := newTopic(s, name)
+	t := &topic{store: s, name: name}
+	t.groups = groups{topic: t, dir: filepath.Join(s.dir, partition.FolderName(name, 0), partition.ExtrasName)}
+	t.flush.work = t.flushNow
 	t.publish(meta, effective)
 	s.groupIndex.add(t, anyGroup)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.topics[name] = t
-	return nil
+	return t, nil
 }
 
 // makeFolders durably makes the folders of the partitions [from, to). It takes over
@@ -165,13 +165,9 @@ func (s *Store) deleteTopic(name string, check func(*topic) error) error {
 	if err != nil {
 		return err
 	}
-	s.mu.Lock()
-	delete(s.topics, name)
-	s.mu.Unlock()
-	last := t.state.Load()
 	t.discard()
-	s.partitions -= last.meta.Partitions
-	s.unfinished[name] = last.meta
+	s.partitions -= t.Info().Partitions
+	s.unfinished[name] = t.state.Load().meta
 	return s.withRoom(func() error { return s.finishDeletion(name) })
 }
 

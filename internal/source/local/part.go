@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"golang.org/x/sync/semaphore"
+
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
@@ -32,11 +34,12 @@ type part struct {
 	writable atomic.Bool // whether no group's commit lies past the log's end
 	failed   atomic.Bool // whether the last try to open the log, or to check its groups, failed
 
-	appendedAt appendTime
+	appendedAt atomic.Int64 // see Store.lastAppend
 
-	commitPoll commitPoll // of a read-only store
+	commitPoll job // of a read-only store, as is heldBack
+	heldBack   atomic.Pointer[heldBack]
 
-	cleanTurn turn // held through retention, compaction and packing; taken before mu
+	cleanLock *semaphore.Weighted // held through retention, compaction and packing; taken before mu
 	strays    strays
 	restUntil atomic.Int64 // the cleaner leaves it alone until then, in Unix milliseconds
 	rolled    atomic.Bool  // since the last checkpoint
@@ -46,10 +49,11 @@ type part struct {
 
 func newPart(t *topic, number int) *part {
 	s := t.store
-	p := &part{store: s, topic: t, number: number, cleanTurn: newTurn(), dir: s.path(partition.FolderName(t.name, number))}
+	p := &part{store: s, topic: t, number: number, cleanLock: semaphore.NewWeighted(1), dir: s.path(partition.FolderName(t.name, number))}
 	p.Reader = logreader.Reader{Log: p.open, Disk: s.disk, Dir: p.dir}
 	if s.readOnly {
 		p.Log, p.Watcher, p.Report = p.openCaughtUp, &s.watcher, p.report
+		p.commitPoll.work = func() { s.watcher.Wake(p.dir) }
 	}
 	return p
 }
@@ -149,18 +153,15 @@ func (p *part) Writable() bool {
 }
 
 func (p *part) Sync(context.Context) error {
-	if log := p.log.Load(); log != nil {
-		return p.store.explainFull(log.Sync())
+	// A new partition has nothing to sync. An old one is opened, since a killed process may have left records unsynced.
+	if p.log.Load() == nil && !p.failed.Load() && (p.writable.Load() || p.store.readOnly) {
+		return p.topic.alive()
 	}
-	// A log that has not been recovered may hold what a killed process left unsynced.
-	if p.failed.Load() || !p.writable.Load() && !p.store.readOnly {
-		log, err := p.open()
-		if err != nil {
-			return err
-		}
-		return p.store.explainFull(log.Sync())
+	log, err := p.open()
+	if err != nil {
+		return err
 	}
-	return p.topic.alive() // nothing was ever written to it
+	return p.store.explainFull(log.Sync())
 }
 
 func (p *part) SyncTo(end int64) error {
@@ -217,8 +218,8 @@ func (p *part) checkpoint() error {
 
 // take ends the part's use of its log, once its topic is no longer alive.
 func (p *part) take() *partition.Log {
-	p.cleanTurn <- struct{}{}
-	defer p.cleanTurn.release()
+	_ = p.cleanLock.Acquire(context.Background(), 1) // it fails only if the context ends
+	defer p.cleanLock.Release(1)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.log.Swap(nil)

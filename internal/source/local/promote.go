@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 
 	"topicfs/internal/base/disk"
-	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
 )
 
@@ -49,8 +48,4 @@ func (t *topic) Demote() error {
 func (t *topic) mayClean() (bool, error) {
 	awaits, err := t.AwaitsPromotion()
 	return !awaits && err == nil, err
-}
-
-func (t *topic) errNotPromoted() error {
-	return fault.NotPermitted.Errorf("%s is a copy, which is not cleaned", t.name).Remedy("write promote to %s/ctl first", t.name)
 }

@@ -23,7 +23,7 @@ func (s *Store) load() error {
 		}
 		meta, err := readMetadata(s.disk, path)
 		if err == nil {
-			err = s.addTopic(name, meta)
+			_, err = s.addTopic(name, meta)
 		}
 		// In a follower, the topic may just have been deleted.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -45,20 +45,10 @@ func (s *Store) load() error {
 
 // recover tidies what a crash left, and starts the background work.
 func (s *Store) recover(ctx context.Context) error {
-	if err := s.load(); err != nil {
-		return err
-	}
-	if err := s.finishDeletions(); err != nil {
-		return err
-	}
-	if err := s.tidy(); err != nil {
-		return err
-	}
-	if err := s.undoTransactions(); err != nil {
-		return err
-	}
-	if err := s.watermarks.Remove(); err != nil {
-		return err
+	for _, step := range []func() error{s.load, s.finishDeletions, s.tidy, s.undoTransactions, s.watermarks.Remove} {
+		if err := step(); err != nil {
+			return err
+		}
 	}
 	// Cleaning needs every log. A command that does none opens only those that it uses.
 	if s.jobs.cleans {

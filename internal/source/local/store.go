@@ -143,6 +143,7 @@ func newStore(dir string, opts Options) (*Store, error) {
 	s.reserve.disk, s.reserve.path = s.disk, s.path(reserveName)
 	s.held.disk, s.held.path = s.disk, s.path(heldName)
 	s.jobs.cleans = !opts.ReadOnly && !opts.NoCleaning
+	s.undoLogs.Store(new([]undoLog))
 	s.defineJobs()
 	return s, nil
 }

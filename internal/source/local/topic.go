@@ -3,7 +3,6 @@ package local
 import (
 	"context"
 	"math"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,7 +10,6 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source"
-	"topicfs/partition"
 )
 
 // topic is a topic of a data folder.
@@ -24,7 +22,7 @@ type topic struct {
 	permissionsMu sync.Mutex // keeps a group and its permissions in step; taken before all other locks
 
 	appending  sync.RWMutex // read-locked through each append, so that a deletion can keep them out
-	appendedAt appendTime
+	appendedAt atomic.Int64 // see Store.lastAppend
 
 	flush     job         // for flush.ms
 	unflushed atomic.Bool // whether that job has been asked for
@@ -38,13 +36,6 @@ type topicState struct {
 	// cleaning ends when compaction must stop: the topic is deleted, or its settings change.
 	cleaning     context.Context
 	stopCleaning context.CancelFunc
-}
-
-func newTopic(s *Store, name string) *topic {
-	t := &topic{store: s, name: name}
-	t.groups = groups{topic: t, dir: filepath.Join(s.dir, partition.FolderName(name, 0), partition.ExtrasName)}
-	t.flush.work = t.flushNow
-	return t
 }
 
 // publish puts metadata that is already durable into force.
@@ -157,8 +148,11 @@ func (t *topic) SetAccess(_ context.Context, access source.Access) error {
 	})
 }
 
-// discard lets go of a deleted topic's files, without syncing them.
+// discard takes a deleted topic out of the store, and lets go of its files without syncing them.
 func (t *topic) discard() {
+	t.store.mu.Lock()
+	delete(t.store.topics, t.name)
+	t.store.mu.Unlock()
 	gone := *t.state.Load()
 	gone.info.Deleted = true
 	t.state.Store(&gone)

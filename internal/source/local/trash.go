@@ -1,6 +1,7 @@
 package local
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -38,12 +39,9 @@ func (s *Store) addTrash(item trashItem) {
 }
 
 // purge unlinks what has waited long enough.
-func (s *Store) purge() {
-	now := s.now()
-	s.unlinkIf(func(item trashItem) bool { return !item.due.After(now) })
-}
+func (s *Store) purge() { s.unlinkDue(s.now()) }
 
-func (s *Store) emptyTrash() { s.unlinkIf(func(trashItem) bool { return true }) }
+func (s *Store) emptyTrash() { s.unlinkDue(s.now().Add(math.MaxInt64)) }
 
 // freeRoom unlinks all the trash now, and refills the reserve before appends can take the room.
 func (s *Store) freeRoom() {
@@ -51,10 +49,10 @@ func (s *Store) freeRoom() {
 	_ = s.restoreReserve() // if it stays short, the next append tries again
 }
 
-func (s *Store) unlinkIf(chosen func(trashItem) bool) {
+func (s *Store) unlinkDue(by time.Time) {
 	s.trash.emptying.Lock()
 	defer s.trash.emptying.Unlock()
-	for _, item := range s.takeTrash(chosen) {
+	for _, item := range s.takeTrash(by) {
 		if err := item.unlink(); err != nil {
 			s.report(item.path, err)
 			item.due = s.now().Add(retryDelay)
@@ -63,14 +61,15 @@ func (s *Store) unlinkIf(chosen func(trashItem) bool) {
 	}
 }
 
-func (s *Store) takeTrash(chosen func(trashItem) bool) (taken []trashItem) {
+func (s *Store) takeTrash(by time.Time) (taken []trashItem) {
 	s.trash.mu.Lock()
 	defer s.trash.mu.Unlock()
 	s.trash.items = slices.DeleteFunc(s.trash.items, func(item trashItem) bool {
-		if chosen(item) {
+		due := !item.due.After(by)
+		if due {
 			taken = append(taken, item)
 		}
-		return chosen(item)
+		return due
 	})
 	if len(s.trash.items) > 0 {
 		next := slices.MinFunc(s.trash.items, func(a, b trashItem) int { return a.due.Compare(b.due) })
