@@ -18,13 +18,14 @@ import (
 type Stream struct {
 	spec Spec
 	wake chan struct{}
-	done chan struct{} // closed once there can be no more
+	done chan struct{} // closed when it ends, to stop a Wait
 
 	mu        sync.Mutex
 	merger    merger
 	parts     []*streamPart
 	following bool // it is past the records that were there at the open
 	caughtUp  bool // the last read found nothing, so that a wake is due for anything new
+	ended     bool // there can be no more
 	readAt    time.Time
 }
 
@@ -89,8 +90,11 @@ func (s *Stream) addParts(ctx context.Context) error {
 func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ended() {
-		return s.readRest(p)
+	if s.ended && len(s.merger.text) == 0 {
+		return 0, io.EOF
+	}
+	if s.ended { // what was rendered is still given out, so that the stream ends between records
+		return s.merger.give(p), nil
 	}
 	n, err := s.read(ctx, p)
 	s.merger.countRead(&s.spec, n)
@@ -110,14 +114,6 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 		return n, nil
 	}
 	return 0, err
-}
-
-// readRest gives what was rendered before the stream ended, so that it ends between records.
-func (s *Stream) readRest(p []byte) (int, error) {
-	if len(s.merger.text) == 0 {
-		return 0, io.EOF
-	}
-	return s.merger.give(p), nil
 }
 
 func (s *Stream) read(ctx context.Context, p []byte) (n int, err error) {
@@ -174,41 +170,32 @@ func (s *Stream) complete() bool {
 // stream has reached its end or was closed, its topic is deleted or its engine closed.
 func (s *Stream) Wait(ctx context.Context) error {
 	s.mu.Lock()
-	caughtUp := s.caughtUp
+	caughtUp, ended := s.caughtUp, s.ended
 	s.mu.Unlock()
-	if caughtUp {
-		if s.spec.Topic.Info().Deleted {
-			return io.EOF
-		}
-		select {
-		case <-s.wake:
-			s.mu.Lock()
-			s.caughtUp = false
-			s.mu.Unlock()
-		case <-s.done:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	if s.ended() || s.spec.Topic.Info().Deleted {
+	if ended || s.spec.Topic.Info().Deleted {
 		return io.EOF
 	}
-	return nil
-}
-
-func (s *Stream) ended() bool {
+	if !caughtUp {
+		return nil
+	}
 	select {
+	case <-s.wake:
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.caughtUp = false
+		return nil
 	case <-s.done:
-		return true
-	default:
-		return false
+		return io.EOF
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
 func (s *Stream) end() {
-	if s.ended() {
+	if s.ended {
 		return
 	}
+	s.ended = true
 	close(s.done)
 	for _, f := range s.parts {
 		f.release()

@@ -134,3 +134,16 @@ func TestReadersThatHaveCaughtUpHoldLittle(t *testing.T) {
 	}
 	assert.Less(t, (liveHeap()-before)/readers, int64(16<<10))
 }
+
+// A reader that does not block asks with a cancelled context whether the stream has ended.
+func TestAnEndedStreamSaysSoEvenToACancelledWait(t *testing.T) {
+	s := openStream(t, wholeTopic(enginetest.InMemory(t, 1), format.Lines))
+	_, err := drain(s, 100)
+	require.NoError(t, err)
+	s.Close()
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 50 { // select chooses at random
+		require.ErrorIs(t, s.Wait(cancelled), io.EOF)
+	}
+}

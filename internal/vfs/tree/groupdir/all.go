@@ -51,19 +51,17 @@ func unlessPartial(b *node.Base, found int, err error) error {
 }
 
 func (f *allGroupsFolder) Lookup(ctx context.Context, name string) (vfs.Node, error) {
-	all := groups.Of(f.Env.Engine.Source())
-	found, err := findGroup(ctx, name, f.Env.Engine.Source().Groups, all.Exists)
+	found, err := findGroup(ctx, name, f.Env.Engine.Source().Groups, f.Env.Groups.Exists)
 	if err != nil {
 		return nil, err
 	}
-	return &wholeGroupFolder{f.Child(name, privateFolderMask, vfs.Flags{}), found}, nil
+	at := f.Child(name, privateFolderMask, vfs.Flags{})
+	at.Group = found
+	return &wholeGroupFolder{at}, nil
 }
 
 // wholeGroupFolder is one group, in all its topics.
-type wholeGroupFolder struct {
-	node.Base
-	name string
-}
+type wholeGroupFolder struct{ node.Base }
 
 func (f *wholeGroupFolder) List(context.Context) ([]vfs.Entry, error) {
 	return node.Files("members", "offsets"), nil
@@ -72,53 +70,27 @@ func (f *wholeGroupFolder) List(context.Context) ([]vfs.Entry, error) {
 func (f *wholeGroupFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	switch name {
 	case "offsets", "offsets.jsonl":
-		return &wholeOffsetsFile{node.Generated{
-			Base: f.Child(name, privateReadWriteMask, vfs.Flags{}), Render: renderPositions(name, true, f.positions), Sink: f.openSink,
-		}, f}, nil
+		at := f.Child(name, privateReadWriteMask, vfs.Flags{})
+		return &node.Generated{Base: at, Render: renderPositions(name, true, f.positions), Sink: f.openSink}, nil
 	case "members", "members.jsonl":
 		return &node.Generated{Base: f.Child(name, privateMask, vfs.Flags{}), Render: table.Render(name, f.members)}, nil
 	}
 	return nil, node.ErrAbsent()
 }
 
-// wholeOffsetsFile syncs like its folder.
-type wholeOffsetsFile struct {
-	node.Generated
-	folder *wholeGroupFolder
-}
-
-func (f *wholeOffsetsFile) Sync(ctx context.Context) error { return f.folder.Sync(ctx) }
-
-// Sync covers the group's offsets in every topic.
-func (f *wholeGroupFolder) Sync(ctx context.Context) error {
-	if f.Env.Traits.ReadOnly {
-		return nil
-	}
-	commits, err := groups.Of(f.Env.Engine.Source()).Commits(ctx, []string{f.name})
-	for _, c := range slices.CompactFunc(commits, func(a, b source.Commit) bool { return a.Topic == b.Topic }) {
-		topic, syncErr := f.Env.Engine.Topic(ctx, c.Topic)
-		if syncErr == nil {
-			syncErr = topic.SyncGroup(ctx, f.name)
-		}
-		err = cmp.Or(err, syncErr)
-	}
-	return err
-}
-
 // positions fails if any offset cannot be read, since a saved copy must be whole. An end may be unknown.
 func (f *wholeGroupFolder) positions(ctx context.Context) ([]groups.Position, error) {
-	all := groups.Of(f.Env.Engine.Source())
-	commits, err := all.Commits(ctx, []string{f.name})
+	commits, err := f.Env.Groups.Commits(ctx, []string{f.Group})
 	if err != nil {
 		return nil, err
 	}
-	positions, err := all.Positions(ctx, commits)
+	positions, err := f.Env.Groups.Positions(ctx, commits)
 	return positions, unlessPartial(&f.Base, len(positions), err)
 }
 
 // members gives an empty group one row, which shows its state.
 func (f *wholeGroupFolder) members(ctx context.Context) (table.Table, error) {
-	membership, err := groups.Of(f.Env.Engine.Source()).Members(ctx, f.name)
+	membership, err := f.Env.Groups.Members(ctx, f.Group)
 	t := table.Table{Columns: []string{"state", "member_id", "instance_id", "client_id", "host", "assignment"}}
 	if len(membership.Members) == 0 {
 		membership.Members = []source.Member{{}}
@@ -167,7 +139,7 @@ func (s *wholeGroupSink) parse(ctx context.Context, line string) (*engine.Topic,
 			Remedy("write TOPIC PARTITION NEXT_OFFSET, a saved copy of this file, or what kafka-consumer-groups exports; " +
 				"a topic's own groups/ takes more")
 	}
-	if err := cmp.Or(err, row.checkGroup(s.folder.name)); err != nil {
+	if err := cmp.Or(err, row.checkGroup(s.folder.Group)); err != nil {
 		return nil, row, err
 	}
 	topic, err := s.folder.Env.Engine.Topic(ctx, row.topic)
@@ -177,7 +149,7 @@ func (s *wholeGroupSink) parse(ctx context.Context, line string) (*engine.Topic,
 	if err != nil || row.next == source.NoCommit {
 		return topic, row, err
 	}
-	trial, err := topic.UpdateGroup(s.folder.name)
+	trial, err := topic.UpdateGroup(s.folder.Group)
 	if err != nil {
 		return nil, row, err
 	}
@@ -206,7 +178,7 @@ func (s *wholeGroupSink) Flush(ctx context.Context) error {
 		return nil
 	}
 	defer clear(s.commits)
-	all, name := groups.Of(s.folder.Env.Engine.Source()), s.folder.name
+	all, name := s.folder.Env.Groups, s.folder.Group
 	return all.IfNoMembers(ctx, name, func() error {
 		for _, topic := range slices.Sorted(maps.Keys(s.commits)) {
 			if err := all.Store(ctx, name, topic, s.commits[topic]); err != nil {

@@ -7,7 +7,6 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
-	"topicfs/internal/groups"
 	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
@@ -112,7 +111,7 @@ func (f *groupFolder) checkCovers(partition int) error {
 // whole transaction, so that a takeover between two writes cannot leave half of one.
 func (f *groupFolder) newStagedCommit(ctx context.Context, _ vfs.OpenMode) (ingest.LineSink, error) {
 	// Members are checked for now, since a cluster would refuse the commit only after the records are stored.
-	if err := groups.Of(f.Env.Engine.Source()).CheckEmpty(ctx, f.Group); err != nil {
+	if err := f.Env.Groups.CheckEmpty(ctx, f.Group); err != nil {
 		return nil, err
 	}
 	return node.Commands(func(line string) (func(context.Context) error, error) {

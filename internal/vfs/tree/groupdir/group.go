@@ -38,7 +38,7 @@ func (f *groupsFolder) find(ctx context.Context, name string) (string, error) {
 		return "", err
 	}
 	return findGroup(ctx, name, f.Topic().Groups, func(ctx context.Context, candidate string) (bool, error) {
-		return groups.Of(f.Env.Engine.Source()).InTopic(ctx, candidate, f.Topic().Info().Name)
+		return f.Env.Groups.InTopic(ctx, candidate, f.Topic().Info().Name)
 	})
 }
 

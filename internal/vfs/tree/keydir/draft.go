@@ -27,7 +27,7 @@ type draft struct {
 	writer  *keys.Writer   // nil unless it is open to write
 
 	mu      sync.Mutex
-	key     string // "" once the file has been removed; changes under Drafts.mu as well
+	key     string // "" once the file has been removed
 	value   []byte
 	kept    int // how much of value came from the log, or -1 once truncated
 	saved   int // how much of value is as it was last saved
@@ -62,18 +62,14 @@ func (d *draft) Read(ctx context.Context, p []byte, position int64) (int, error)
 	return node.FixedBytes(d.value).Read(ctx, p, position)
 }
 
-func (d *draft) Fill(ctx context.Context, p []byte, position int64) (int, error) {
-	// The kernel takes any short count for the end, so only the true end may give one.
-	if position > d.size() {
-		return 0, vfs.ErrNoPages
-	}
-	return d.Read(ctx, p, position)
-}
-
-func (d *draft) size() int64 {
+func (d *draft) Fill(_ context.Context, p []byte, position int64) (int, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return int64(len(d.value))
+	// The kernel takes any short count for the end, so only the true end may give one.
+	if position > int64(len(d.value)) {
+		return 0, vfs.ErrNoPages
+	}
+	return copy(p, d.value[position:]), nil
 }
 
 func (d *draft) Refresh(ctx context.Context, locked bool) (bool, error) {
@@ -182,9 +178,9 @@ func (d *draft) Sync(ctx context.Context) error {
 }
 
 func (d *draft) Finish(ctx context.Context) error {
-	defer d.file().drafts.remove(d)
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	defer d.file().drafts.remove(d)
 	if d.err != nil {
 		return nil
 	}

@@ -25,19 +25,10 @@ func (all *Drafts) of(topic *engine.Topic, key string) []*draft {
 	return slices.Clone(all.open[topicKey{topic, key}])
 }
 
+// add and remove need d.mu, once d is shared.
 func (all *Drafts) add(d *draft) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	all.list(d)
-}
-
-func (all *Drafts) remove(d *draft) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	all.unlist(d)
-}
-
-func (all *Drafts) list(d *draft) {
 	if all.open == nil {
 		all.open = map[topicKey][]*draft{}
 	}
@@ -45,7 +36,9 @@ func (all *Drafts) list(d *draft) {
 	all.open[at] = append(all.open[at], d)
 }
 
-func (all *Drafts) unlist(d *draft) bool {
+func (all *Drafts) remove(d *draft) (found bool) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
 	at := topicKey{d.file().Topic(), d.key}
 	i := slices.Index(all.open[at], d)
 	if i < 0 {
@@ -61,12 +54,9 @@ func (all *Drafts) unlist(d *draft) bool {
 func (d *draft) rename(key string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	all := d.file().drafts
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	listed := all.unlist(d)
+	open := d.file().drafts.remove(d)
 	d.key = key
-	if listed {
-		all.list(d)
+	if open {
+		d.file().drafts.add(d)
 	}
 }

@@ -2,8 +2,10 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
+	"slices"
 	"time"
 
 	"topicfs/engine"
@@ -90,14 +92,28 @@ func (b *Base) Modified() time.Time {
 
 func (b *Base) Sync(ctx context.Context) error {
 	switch {
-	case b.topic == nil || b.Env.Traits.ReadOnly:
+	case b.Env.Traits.ReadOnly, b.topic == nil && b.Group == "":
 		return nil
+	case b.topic == nil:
+		return b.syncGroupInAllTopics(ctx)
 	case b.permissionsPath == "ctl" && b.topic.Info().Deleted:
 		return nil // the deletion that was written there is durable
 	case b.Group != "":
 		return b.topic.SyncGroup(ctx, b.Group)
 	}
 	return b.topic.Sync(ctx, b.Partition)
+}
+
+func (b *Base) syncGroupInAllTopics(ctx context.Context) error {
+	commits, err := b.Env.Groups.Commits(ctx, []string{b.Group})
+	for _, c := range slices.CompactFunc(commits, func(a, b source.Commit) bool { return a.Topic == b.Topic }) {
+		topic, syncErr := b.Env.Engine.Topic(ctx, c.Topic)
+		if syncErr == nil {
+			syncErr = topic.SyncGroup(ctx, b.Group)
+		}
+		err = cmp.Or(err, syncErr)
+	}
+	return err
 }
 
 // Reader returns the partition that the node lies in.

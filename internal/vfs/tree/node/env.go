@@ -7,6 +7,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/budget"
+	"topicfs/internal/groups"
 	"topicfs/internal/source"
 )
 
@@ -22,6 +23,7 @@ const (
 type Env struct {
 	Engine *engine.Engine
 	Traits source.Traits
+	Groups groups.Directory
 	Owner  engine.Access // of all that lies outside the topics
 	Log    *slog.Logger
 	Now    func() time.Time
@@ -35,7 +37,7 @@ type Env struct {
 // NewEnv returns the Env of an open source. The caller sets TellUser.
 func NewEnv(e *engine.Engine, log *slog.Logger, now func() time.Time) *Env {
 	return &Env{
-		Engine: e, Traits: e.Source().Traits(), Log: log, Now: now, started: now(),
+		Engine: e, Traits: e.Source().Traits(), Groups: groups.Of(e.Source()), Log: log, Now: now, started: now(),
 		Owner: engine.Access{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Mode: 0o755},
 		writers: budget.New(budget.Writers, writersBytes, "unfinished lines, staged records, unread receipts and keys that are open to write",
 			"end the lines, stage less at a time, read the receipts or close the files that writers hold open"),

@@ -48,17 +48,13 @@ func (s *generatedContent) Stat(context.Context) (vfs.Stat, error) {
 }
 
 func (s *generatedContent) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
-	if !mode.Write {
-		if s.refusal != nil {
-			return vfs.Handle{}, s.refusal
-		}
-		return vfs.Handle{Reader: FixedBytes(s.text)}, nil
-	}
-	if s.file.Sink == nil {
+	switch {
+	case !mode.Write:
+		return vfs.Handle{Reader: FixedBytes(s.text)}, s.refusal
+	case s.file.Sink == nil:
 		return vfs.Handle{}, s.file.ErrNotWritable()
 	}
-	writer, err := s.file.openControl(ctx, mode, s.file.Sink)
-	return vfs.Handle{Reader: FixedBytes(s.text), Writer: writer}, err
+	return s.file.openControl(ctx, mode, s.file.Sink, s.text)
 }
 
 func (s *generatedContent) Close()         {}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -18,7 +19,7 @@ func (e *Env) Report(path string, err error) { e.ReportTo(e.Owner.UID, path, err
 func (e *Env) ReportTo(user uint32, path string, err error) {
 	var kind fault.Kind
 	if fault.RemedyOf(err) == "" && errors.As(err, &kind) {
-		err = kind.Errorf("%w", err).Remedy("%s", generalRemedy(kind))
+		err = kind.Errorf("%w", err).Remedy("%s", cmp.Or(generalRemedies[kind], "see .topicfs/help"))
 	}
 	fault.Report(e.Log, Printable(path), err)
 	if !e.IsPrivileged(user) {
@@ -26,23 +27,16 @@ func (e *Env) ReportTo(user uint32, path string, err error) {
 	}
 }
 
-// generalRemedy is for errors that bring none of their own.
-func generalRemedy(kind fault.Kind) string {
-	switch kind {
-	case fault.Stale, fault.NotFound:
-		return "open the path again"
-	case fault.ReadOnly:
-		return "write to a source that is mounted writable"
-	case fault.Damaged:
-		return "run topicfs check on the data folder"
-	case fault.NoSpace:
-		return "lower a topic's retention and write clean to its ctl, or delete a topic"
-	case fault.Timeout, fault.Busy:
-		return "try again later"
-	case fault.Closed:
-		return "mount it again"
-	}
-	return "see .topicfs/help"
+// generalRemedies is for errors that bring no remedy of their own.
+var generalRemedies = map[fault.Kind]string{
+	fault.Stale:    "open the path again",
+	fault.NotFound: "open the path again",
+	fault.ReadOnly: "write to a source that is mounted writable",
+	fault.Damaged:  "run topicfs check on the data folder",
+	fault.NoSpace:  "lower a topic's retention and write clean to its ctl, or delete a topic",
+	fault.Timeout:  "try again later",
+	fault.Busy:     "try again later",
+	fault.Closed:   "mount it again",
 }
 
 // Drop sets aside, counts and reports a piece of a line or a value that did not come whole.

@@ -35,20 +35,20 @@ type NewSink func(context.Context, vfs.OpenMode) (ingest.LineSink, error)
 func ControlFile(at Base, sink NewSink) *WriteOnly {
 	at.flags.Cacheable, at.flags.Appends = true, true
 	return &WriteOnly{at, func(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
-		writer, err := at.openControl(ctx, mode, sink)
-		return vfs.Handle{Reader: FixedBytes(nil), Writer: writer}, err
+		return at.openControl(ctx, mode, sink, nil)
 	}}
 }
 
-func (b *Base) openControl(ctx context.Context, mode vfs.OpenMode, open NewSink) (vfs.Writer, error) {
+// openControl returns a handle that reads as text, and whose lines go to a new sink.
+func (b *Base) openControl(ctx context.Context, mode vfs.OpenMode, newSink NewSink, text FixedBytes) (vfs.Handle, error) {
 	if err := b.Env.CheckWritable(); err != nil {
-		return nil, err
+		return vfs.Handle{}, err
 	}
-	sink, err := open(ctx, mode)
+	sink, err := newSink(ctx, mode)
 	if err != nil {
-		return nil, err
+		return vfs.Handle{}, err
 	}
-	return Appender{ingest.NewControlWriter(sink, b.Env.WritersAccount(mode.User))}, nil
+	return vfs.Handle{Reader: text, Writer: Appender{ingest.NewControlWriter(sink, b.Env.WritersAccount(mode.User))}}, nil
 }
 
 // Commands is a sink whose lines each act at once. It turns a line into its action.
@@ -56,7 +56,7 @@ type Commands func(line string) (func(context.Context) error, error)
 
 func (c Commands) Line(ctx context.Context, line []byte) error {
 	act, err := c(string(line))
-	if err != nil || act == nil {
+	if err != nil {
 		return err
 	}
 	return act(ctx)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path"
 	"sync/atomic"
 	"syscall"
 
@@ -28,16 +29,13 @@ func (f *Folder) List(ctx context.Context) ([]vfs.Entry, error) {
 }
 
 func (f *Folder) Lookup(_ context.Context, name string) (vfs.Node, error) {
-	return &segmentFile{Base: f.Child(name, node.ReadMask, vfs.Flags{}), name: name}, nil
+	return &segmentFile{f.Child(name, node.ReadMask, vfs.Flags{})}, nil
 }
 
-type segmentFile struct {
-	node.Base
-	name string
-}
+type segmentFile struct{ node.Base }
 
 func (f *segmentFile) open(ctx context.Context) (*os.File, os.FileInfo, error) {
-	file, err := f.Reader().OpenSegmentFile(ctx, f.name)
+	file, err := f.Reader().OpenSegmentFile(ctx, path.Base(f.Path()))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -94,22 +92,17 @@ func (c *segmentContent) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handl
 
 func (c *segmentContent) Close() {}
 
-// savedSegment is the inode on disk, which tells a successor whether the name still leads to the same file.
-type savedSegment uint64
+func (c *segmentContent) inode() uint64 { return c.identity.Sys().(*syscall.Stat_t).Ino }
 
-func (s *savedSegment) fields(c savestate.Codec) { savestate.Int(c, s) }
-
-func (c *segmentContent) saved() savedSegment {
-	return savedSegment(c.identity.Sys().(*syscall.Stat_t).Ino)
+// SaveTo keeps the inode on disk, which tells a successor whether the name still leads to the same file.
+func (c *segmentContent) SaveTo(record *savestate.Record) {
+	record.Encode(func(codec savestate.Codec) { savestate.Int(codec, new(c.inode())) })
 }
 
-func (c *segmentContent) SaveTo(record *savestate.Record) { record.Encode(new(c.saved()).fields) }
-
 func (f *segmentFile) Restore(ctx context.Context, record *savestate.Record) (vfs.Content, error) {
-	var saved savedSegment
-	_, found := record.Decode(saved.fields)
+	saved, _ := record.Load()
 	content, err := f.Load(ctx, nil)
-	if err == nil && (!found || saved != content.(*segmentContent).saved()) {
+	if err == nil && (saved == nil || uint64(saved.Int()) != content.(*segmentContent).inode()) {
 		return nil, node.ErrNotSaved()
 	}
 	return content, err

@@ -23,8 +23,8 @@ type recentLines struct {
 	mu      sync.Mutex
 	text    []byte // only ever appended to or cut at the front, so that readers can share it
 	count   int
-	start   int64 // the position of text in all that was ever added
-	changed time.Time
+	start   int64             // the position of text in all that was ever added
+	changed int64             // in Unix nanoseconds
 	record  *savestate.Record // may be nil
 }
 
@@ -37,41 +37,31 @@ func (r *recentLines) add(line string, at time.Time) {
 	} else {
 		dropped = bytes.IndexByte(r.text, '\n') + 1
 	}
-	r.text, r.start, r.changed = append(r.text[dropped:], line...), r.start+int64(dropped), at
+	r.text, r.start, r.changed = append(r.text[dropped:], line...), r.start+int64(dropped), at.UnixNano()
 	if r.record != nil {
-		saved := savedLines{r.start, at.UnixNano()}
-		saved.fields(r.record.Fields().Codec())
+		r.fields(r.record.Fields().Codec())
 		r.record.Extend(dropped, len(r.text)-len(line), r.text)
 	}
 }
 
-func (r *recentLines) snapshot() (text []byte, start int64, changed time.Time) {
+func (r *recentLines) snapshot() (text []byte, start, changed int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.text, r.start, r.changed
 }
 
-// savedLines is recentLines in the takeover state. The record's data is the lines.
-type savedLines struct {
-	start   int64
-	changed int64 // in Unix nanoseconds
-}
-
-func (s *savedLines) fields(c savestate.Codec) {
-	savestate.Int(c, &s.start)
-	savestate.Int(c, &s.changed)
+// fields is r in the takeover state. The record's data is the lines.
+func (r *recentLines) fields(c savestate.Codec) {
+	savestate.Int(c, &r.start)
+	savestate.Int(c, &r.changed)
 }
 
 // keepIn puts the lines that a record has before those that r has, and saves all there from now on.
 func (r *recentLines) keepIn(record *savestate.Record) {
 	r.mu.Lock()
-	own, changed := r.text, r.changed
-	var saved savedLines
-	text, found := record.Decode(saved.fields)
-	r.text, r.count, r.start, r.record = text, bytes.Count(text, []byte("\n")), saved.start, record
-	if found {
-		r.changed = time.Unix(0, saved.changed)
-	}
+	own, changed := r.text, time.Unix(0, r.changed)
+	r.text, _ = record.Decode(r.fields)
+	r.count, r.record = bytes.Count(r.text, []byte("\n")), record
 	r.mu.Unlock()
 	for line := range bytes.Lines(own) {
 		r.add(string(line), changed)
@@ -108,7 +98,7 @@ type errorsContent struct {
 
 func (c *errorsContent) Stat(context.Context) (vfs.Stat, error) {
 	text, start, changed := c.file.lines().snapshot()
-	return vfs.Stat{Size: start + int64(len(text)) - c.origin, Modified: cmp.Or(changed, c.file.Created())}, nil
+	return vfs.Stat{Size: start + int64(len(text)) - c.origin, Modified: time.Unix(0, cmp.Or(changed, c.file.Created().UnixNano()))}, nil
 }
 
 func (c *errorsContent) Open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {

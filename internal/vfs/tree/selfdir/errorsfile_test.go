@@ -30,6 +30,6 @@ func TestASuccessorGoesOnWithTheLastLinesAtTheirPositions(t *testing.T) {
 		text, start, changed := lines.snapshot()
 		assert.Equal(t, "8\n9\nown\n", string(text))
 		assert.EqualValues(t, 8*len("0\n"), start)
-		assert.Equal(t, at.Add(time.Second), changed)
+		assert.Equal(t, at.Add(time.Second).UnixNano(), changed)
 	}
 }

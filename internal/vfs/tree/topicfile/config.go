@@ -5,6 +5,7 @@ import (
 	"context"
 	"strconv"
 
+	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/vfs"
@@ -16,16 +17,15 @@ const replicationKey = "replication.factor"
 
 // Config returns a topic's config.
 func Config(folder *node.Base) vfs.File {
-	f := &configFile{node.Generated{Base: folder.Child("config", node.ReadWriteMask, vfs.Flags{})}}
-	f.Render, f.Sink = f.render, f.openSink
+	f := &node.Generated{Base: folder.Child("config", node.ReadWriteMask, vfs.Flags{})}
+	f.Render = func(ctx context.Context) ([]byte, error) { return renderConfig(ctx, f.Topic()) }
+	f.Sink = func(context.Context, vfs.OpenMode) (ingest.LineSink, error) { return &configSink{file: &f.Base}, nil }
 	f.OwnPermissions("config")
 	return f
 }
 
-type configFile struct{ node.Generated }
-
-func (f *configFile) render(ctx context.Context) ([]byte, error) {
-	entries, err := f.Topic().Config(ctx)
+func renderConfig(ctx context.Context, topic *engine.Topic) ([]byte, error) {
+	entries, err := topic.Config(ctx)
 	for i, entry := range entries {
 		if entry.Set && entry.Value == "" { // as a broker's folder has it
 			entries[i].Value = settings.EmptyList
@@ -34,13 +34,9 @@ func (f *configFile) render(ctx context.Context) ([]byte, error) {
 	return settings.Render(entries), err
 }
 
-func (f *configFile) openSink(context.Context, vfs.OpenMode) (ingest.LineSink, error) {
-	return &configSink{file: f}, nil
-}
-
 // configSink takes the lines of one descriptor of config.
 type configSink struct {
-	file *configFile
+	file *node.Base
 	// saved says that the lines are taken for a saved copy of a config, which starts with partitions.
 	saved bool
 	// listsReplicas says that replication.factor has followed, as it does in a saved copy.

@@ -24,20 +24,15 @@ type estimated struct {
 	sampledExpansion atomic.Int64 // set before the first of them
 }
 
-// offsets is what a view covers at one time.
-type offsets struct {
+// measurement is what a view covers at one time, and its true size once that is known.
+type measurement struct {
 	parts       []view.Part
 	truncations int64
-}
-
-// measurement is some offsets and their true size.
-type measurement struct {
-	offsets
-	size int64
+	size        int64
 }
 
 // rest returns how many bytes of a view the measurement still accounts for, and the offsets that it does not. m may be nil.
-func (m *measurement) rest(now offsets) (size int64, rest []view.Part) {
+func (m *measurement) rest(now *measurement) (size int64, rest []view.Part) {
 	grown := func(then, now view.Part) bool {
 		return then.From == now.From && then.To <= now.To && then.Window == now.Window
 	}
@@ -72,7 +67,7 @@ func (s *estimated) Stat(ctx context.Context) (vfs.Stat, error) {
 			return s.record(maxEstimate, false, s.file.Created), nil
 		}
 	}
-	return s.describe(ctx, false, func(now offsets) (int64, error) {
+	return s.describe(ctx, false, func(now *measurement) (int64, error) {
 		size, rest := s.measured.Load().rest(now)
 		stored, err := sum(ctx, rest, storedBytes)
 		expansion := int64(maxExpansion)
@@ -90,7 +85,7 @@ func (s *estimated) Stat(ctx context.Context) (vfs.Stat, error) {
 }
 
 // describe gives the true size if the text is open, or may be opened, and fits the cache.
-func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now offsets) (int64, error)) (vfs.Stat, error) {
+func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now *measurement) (int64, error)) (vfs.Stat, error) {
 	s.users.RLock()
 	defer s.Close()
 	defer s.users.RUnlock()
@@ -98,14 +93,14 @@ func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(n
 	if err != nil {
 		return vfs.Stat{}, err
 	}
-	now := offsets{parts: spec.Parts}
+	now := &measurement{parts: spec.Parts}
 	if now.truncations, err = truncations(ctx, now.parts); err != nil {
 		return vfs.Stat{}, err
 	}
 	if (mayOpen || s.text.Load() != nil) && !s.tooLarge.Load() {
-		if size, err := s.measure(ctx); err == nil {
-			s.measured.Store(&measurement{now, size})
-			return s.record(size, false, s.file.Created), nil
+		if now.size, err = s.measure(ctx); err == nil {
+			s.measured.Store(now)
+			return s.record(now.size, false, s.file.Created), nil
 		} else if !errors.Is(err, fault.Unseekable) {
 			return vfs.Stat{}, err
 		}
@@ -189,11 +184,11 @@ func (s *estimated) Reopen(ctx context.Context, saved vfs.SavedHandle) (vfs.Hand
 type fetched struct{ estimated }
 
 func (s *fetched) Stat(ctx context.Context) (vfs.Stat, error) {
-	return s.describe(ctx, true, func(now offsets) (int64, error) {
+	return s.describe(ctx, true, func(now *measurement) (int64, error) {
 		size, rest := s.measured.Load().rest(now)
 		more, err := sum(ctx, rest, s.count)
 		if err == nil {
-			s.measured.Store(&measurement{now, size + more})
+			s.measured.Store(&measurement{now.parts, now.truncations, size + more})
 		}
 		return size + more, err
 	})

@@ -42,10 +42,7 @@ func (v *viewFile) newContent(ctx context.Context, spec view.Spec) (sized, error
 	return &estimated{seekable: seekable{file: v, spec: spec}}, nil
 }
 
-// sizer gives a size for some offsets of one partition.
-type sizer func(context.Context, view.Part) (int64, error)
-
-func sum(ctx context.Context, parts []view.Part, size sizer) (total int64, err error) {
+func sum(ctx context.Context, parts []view.Part, size func(context.Context, view.Part) (int64, error)) (total int64, err error) {
 	for _, part := range parts {
 		if part.From < part.To {
 			bytes, err := size(ctx, part)
