@@ -62,8 +62,8 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 
 // recordsAtFault lets a client tell a batch's bad records from the good ones that were refused with them (KIP-467).
 func recordsAtFault(err error, maxListed int) (listed []kmsg.ProduceResponseTopicPartitionErrorRecord) {
-	if refused, ok := errors.AsType[*batch.RecordsError](err); ok && len(refused.Records()) <= maxListed {
-		for _, r := range refused.Records() {
+	if refused, ok := errors.AsType[*batch.RecordsError](err); ok && len(refused.Records) <= maxListed {
+		for _, r := range refused.Records {
 			cause := r.Cause.Error()
 			listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: r.Index, ErrorMessage: &cause})
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -172,7 +173,7 @@ func TestABombIsRefusedBeforeItTakesTheMemory(t *testing.T) {
 	zeros := make([]byte, 8<<20)
 	for _, codec := range allCodecs[1:] {
 		// Each codec's streams, and snappy's blocks, can be joined.
-		bomb, err := deflate(nil, zeros, codec)
+		bomb, err := deflate(nil, zeros, codec, math.MaxInt)
 		require.NoError(t, err)
 		repeated := bomb
 		if codec == Snappy {

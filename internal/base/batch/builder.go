@@ -236,7 +236,7 @@ func (b *Builder) compress() Codec {
 		return Uncompressed
 	}
 	recordsAt := b.open.start + HeaderBytes
-	packed, err := deflate(b.scratch[:0], b.set.Data[recordsAt:], b.shape.Codec)
+	packed, err := deflate(b.scratch[:0], b.set.Data[recordsAt:], b.shape.Codec, math.MaxInt)
 	b.scratch = packed
 	if err != nil || HeaderBytes+len(packed) > max(b.shape.LimitBytes, len(b.set.Data)-b.open.start) {
 		return Uncompressed

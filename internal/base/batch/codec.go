@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"sync"
 
@@ -65,13 +64,9 @@ func (c *coders) release() {
 	coderPool.Put(c)
 }
 
-// deflate fills the empty dst with the compressed form of src.
-func deflate(dst, src []byte, codec Codec) ([]byte, error) {
-	return deflateUpTo(dst, src, codec, math.MaxInt)
-}
-
-// deflateUpTo stops short once the result is over a limit, so that it takes little more memory than that.
-func deflateUpTo(dst, src []byte, codec Codec, limit int) ([]byte, error) {
+// deflate fills the empty dst with the compressed form of src. It stops short once
+// the result is over a limit, so that it takes little more memory than that.
+func deflate(dst, src []byte, codec Codec, limit int) ([]byte, error) {
 	const step = 1 << 20
 	if codec == Snappy {
 		for first := true; first || len(src) > 0 && len(dst) <= limit; first = false {

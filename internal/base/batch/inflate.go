@@ -10,6 +10,7 @@ import (
 	"sync"
 	"weak"
 
+	"github.com/klauspost/compress/snappy/xerial"
 	"golang.org/x/sync/singleflight"
 
 	"topicfs/internal/base/budget"
@@ -100,7 +101,7 @@ func (c *coders) bounds(src []byte, codec Codec) (minSize, maxSize int, err erro
 func (c *coders) inflateInto(dst, src []byte, codec Codec) ([]byte, error) {
 	switch codec {
 	case Snappy:
-		return inflateSnappy(dst, src)
+		return xerial.DecodeCapped(dst, src)
 	case Zstd:
 		return c.inflateZstd(dst, src)
 	}

@@ -73,7 +73,7 @@ func TestRecompressingStopsAtTheLimit(t *testing.T) {
 	noise := make([]byte, 8<<20)
 	_, _ = rand.Read(noise)
 	for _, codec := range allCodecs[1:] {
-		out, err := deflateUpTo(nil, noise, codec, 1<<20)
+		out, err := deflate(nil, noise, codec, 1<<20)
 		require.NoError(t, err)
 		assert.True(t, len(out) > 1<<20 && len(out) < 3<<20, "%s: %d", codec, len(out))
 	}

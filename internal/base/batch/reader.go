@@ -51,12 +51,10 @@ func (r *Reader) Reset(b Batch) {
 		r.records = records
 		return
 	}
-	const message = "the %s batch of offsets %d-%d cannot be inflated: %w"
 	r.records, r.left = nil, 0
-	if errors.Is(err, fault.OverLimit) {
-		r.err = fmt.Errorf(message, b.Codec(), b.BaseOffset(), b.NextOffset()-1, err)
-	} else {
-		r.err = fault.Damaged.Errorf(message, b.Codec(), b.BaseOffset(), b.NextOffset()-1, err)
+	r.err = fmt.Errorf("the %s batch of offsets %d-%d cannot be inflated: %w", b.Codec(), b.BaseOffset(), b.NextOffset()-1, err)
+	if r.Refusal() == nil {
+		r.err = fault.Damaged.Errorf("%w", r.err)
 	}
 }
 

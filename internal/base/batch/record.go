@@ -40,12 +40,8 @@ func (h *Headers) Add(name, value []byte) {
 // All yields each header's name and value, in order.
 func (h Headers) All() iter.Seq2[[]byte, []byte] {
 	return func(yield func(name, value []byte) bool) {
-		at := 0
-		for range h.count {
-			var name, value []byte
-			name, at = field(h.encoded, at)
-			value, at = field(h.encoded, at)
-			if !yield(name, value) {
+		for rest := h; rest.count > 0; {
+			if !yield(rest.Pop()) {
 				return
 			}
 		}

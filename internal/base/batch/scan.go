@@ -22,36 +22,32 @@ type Scanner interface {
 func Scan(ctx context.Context, scanner Scanner, from, to int64) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
 		defer scanner.Close()
-		var records Reader
-		var rec Record
-		for next := from; next < to; {
-			b, err := nextBatch(ctx, scanner, to)
-			if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
-				return
-			}
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for records.Reset(b); next < to && records.Next(&rec); {
-				wanted := next <= rec.Offset && rec.Offset < to
-				next = max(next, rec.Offset+1)
-				if wanted && !yield(&rec, nil) {
-					return
-				}
-			}
-			if err := records.Err(); err != nil {
-				yield(nil, err)
-				return
-			}
+		err := yieldRecords(ctx, scanner, from, to, yield)
+		if err != nil && err != io.EOF { //nolint:errorlint // damage may wrap io.EOF, and is not the end
+			yield(nil, err)
 		}
 	}
 }
 
-// nextBatch checks the context itself, since a cluster's scanner does not while it has fetched batches left.
-func nextBatch(ctx context.Context, scanner Scanner, end int64) (Batch, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
+func yieldRecords(ctx context.Context, scanner Scanner, next, to int64, yield func(*Record, error) bool) error {
+	var records Reader
+	var rec Record
+	for next < to && records.Err() == nil {
+		// A cluster's scanner does not check the context while it has fetched batches left.
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		b, err := scanner.Next(ctx, to)
+		if err != nil {
+			return err
+		}
+		for records.Reset(b); next < to && records.Next(&rec); {
+			wanted := next <= rec.Offset && rec.Offset < to
+			next = max(next, rec.Offset+1)
+			if wanted && !yield(&rec, nil) {
+				return nil
+			}
+		}
 	}
-	return scanner.Next(ctx, end)
+	return records.Err()
 }

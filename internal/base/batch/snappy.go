@@ -25,16 +25,6 @@ func snappySize(src []byte) (size int64, err error) {
 	return size, err
 }
 
-// inflateSnappy fills the empty dst, which has room for snappySize.
-func inflateSnappy(dst, src []byte) ([]byte, error) {
-	err := eachSnappyBlock(src, func(block []byte) error {
-		plain, err := s2.Decode(dst[len(dst):cap(dst)], block)
-		dst = dst[:len(dst)+len(plain)]
-		return err
-	})
-	return dst, err
-}
-
 func eachSnappyBlock(src []byte, visit func(block []byte) error) error {
 	if len(src) < len(snappyHeader) || !bytes.HasPrefix(src, []byte(snappyMagic)) {
 		return visit(src)

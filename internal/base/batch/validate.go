@@ -49,10 +49,7 @@ func Judge(rec *Record, topic *settings.Topic, now int64) Verdict {
 // and counts its Expired records. It may change data. The records keep their bytes, but follow the topic's compression.type.
 func Validate(data []byte, topic *settings.Topic, now int64) (set Set, expired int, err error) {
 	b := Batch(data)
-	if err := b.checkHeader(topic); err != nil {
-		return Set{}, 0, err
-	}
-	if err := checkFramingForJava(b[HeaderBytes:], b.Codec()); err != nil {
+	if err := b.checkFraming(topic); err != nil {
 		return Set{}, 0, err
 	}
 	records := GetReader()
@@ -87,7 +84,8 @@ func Validate(data []byte, topic *settings.Topic, now int64) (set Set, expired i
 	return Set{Data: b, Digests: []Digest{digest}}, found.expired, nil
 }
 
-func (b Batch) checkHeader(topic *settings.Topic) error {
+// checkFraming checks all that can be checked without decoding the records.
+func (b Batch) checkFraming(topic *settings.Topic) error {
 	size, err := Frame(b)
 	switch {
 	case errors.Is(err, ErrOldFormat):
@@ -112,7 +110,7 @@ func (b Batch) checkHeader(topic *settings.Topic) error {
 	case b.ProducerID() >= 0 && (b.ProducerEpoch() < 0 || b.BaseSequence() < 0):
 		return fault.Invalid.Errorf("the batch has a producer's id, but no epoch or sequence")
 	}
-	return nil
+	return checkFramingForJava(b[HeaderBytes:], b.Codec())
 }
 
 func errBatchTooLarge(size int, topic *settings.Topic) error {
@@ -157,7 +155,7 @@ func checkRecords(records *Reader, compressed bool, topic *settings.Topic, now i
 	if extra := size - from; extra != 0 {
 		return found, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
 	}
-	if refused.count > 0 {
+	if refused.cause != nil {
 		return found, new(refused)
 	}
 	return found, nil
@@ -173,13 +171,13 @@ var refusals = map[Verdict]error{
 		Remedy("give milliseconds since 1970, check the producer's clock, or raise that setting"),
 }
 
-// MaxListed is the most records that a RecordsError lists.
+// MaxListed is the most refused records that a client is told of.
 const MaxListed = 10_000
 
 // RecordsError refuses a well-formed batch for some of its records.
 type RecordsError struct {
-	count   int
-	records []RefusedRecord
+	// Records is incomplete if it has over MaxListed. A client must then be told of none: it takes those left out for good ones.
+	Records []RefusedRecord
 	cause   error
 }
 
@@ -190,9 +188,8 @@ type RefusedRecord struct {
 }
 
 func (e *RecordsError) add(index int32, cause error) {
-	e.count++
-	if e.count <= MaxListed {
-		e.records = append(e.records, RefusedRecord{index, cause})
+	if len(e.Records) <= MaxListed {
+		e.Records = append(e.Records, RefusedRecord{index, cause})
 	}
 	// As in Kafka, a bad timestamp decides the error code of the whole batch.
 	if e.cause == nil || errors.Is(cause, ErrTimestamp) && !errors.Is(e.cause, ErrTimestamp) {
@@ -203,19 +200,11 @@ func (e *RecordsError) add(index int32, cause error) {
 func (e *RecordsError) Error() string { return e.cause.Error() }
 func (e *RecordsError) Unwrap() error { return e.cause }
 
-// Records lists all that are refused or, if they are too many, none: a client takes those that are left out for good ones.
-func (e *RecordsError) Records() []RefusedRecord {
-	if e.count > len(e.records) {
-		return nil
-	}
-	return e.records
-}
-
 // withRecords returns a new batch with this one's header, and records compressed anew. Its attributes and CRC are yet to be set.
 func (b Batch) withRecords(records []byte, codec Codec, topic *settings.Topic) (Batch, error) {
 	if codec != Uncompressed {
 		var err error
-		if records, err = deflateUpTo(nil, records, codec, int(topic.MaxMessageBytes)); err != nil {
+		if records, err = deflate(nil, records, codec, int(topic.MaxMessageBytes)); err != nil {
 			return nil, err
 		}
 	}

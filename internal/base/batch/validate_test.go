@@ -202,5 +202,13 @@ func TestValidateListsEveryRecordAtFault(t *testing.T) {
 	require.ErrorIs(t, err, ErrTimestamp)
 	refused, ok := errors.AsType[*RecordsError](err)
 	require.True(t, ok)
-	assert.Equal(t, []RefusedRecord{{0, refusals[Keyless]}, {2, refusals[TooFarAhead]}, {3, refusals[TooOld]}, {4, refusals[Before1970]}}, refused.Records())
+	assert.Equal(t, []RefusedRecord{{0, refusals[Keyless]}, {2, refusals[TooFarAhead]}, {3, refusals[TooOld]}, {4, refusals[Before1970]}}, refused.Records)
+}
+
+func TestTooManyRefusedRecordsShowAsOverTheLimit(t *testing.T) {
+	var refused RecordsError
+	for i := range int32(2 * MaxListed) {
+		refused.add(i, refusals[Keyless])
+	}
+	assert.Len(t, refused.Records, MaxListed+1)
 }
