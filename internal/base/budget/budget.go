@@ -114,24 +114,20 @@ type Claim struct {
 }
 
 // Set makes the claim so many bytes, or fails and leaves it. A Small one counts as none.
-func (c *Claim) Set(bytes int) error {
+func (c *Claim) Set(bytes int) error { return c.set(bytes, true) }
+
+// Force is Set for bytes that it is too late to refuse.
+func (c *Claim) Force(bytes int) { _ = c.set(bytes, false) }
+
+func (c *Claim) set(bytes int, mayRefuse bool) error {
 	if bytes <= Small {
 		bytes = 0
 	}
-	err := c.Account.Take(bytes - c.bytes)
+	err := c.Account.change(int64(bytes-c.bytes), mayRefuse)
 	if err == nil {
 		c.bytes = bytes
 	}
 	return err
-}
-
-// Force is Set for bytes that it is too late to refuse.
-func (c *Claim) Force(bytes int) {
-	if bytes <= Small {
-		bytes = 0
-	}
-	c.Account.Force(bytes - c.bytes)
-	c.bytes = bytes
 }
 
 // Release gives all of the claim back.

@@ -30,9 +30,7 @@ func (p *Pool) TryMake(n int) []byte {
 func (p *Pool) newBuffer(n int) []byte {
 	buffer := make([]byte, n)
 	runtime.AddCleanup(&buffer[0], p.Give, n)
-	if p.collected {
-		wakeCollector()
-	}
+	wakeCollector()
 	return buffer
 }
 
@@ -54,6 +52,7 @@ var collector struct {
 	reclaimers []func()
 }
 
+// wakeCollector starts a goroutine that ends as soon as no batch is in the way, which may be at once.
 func wakeCollector() {
 	collector.mu.Lock()
 	defer collector.mu.Unlock()

@@ -25,7 +25,7 @@ const (
 // Memory belongs to the process, so these are global. A holder of one pool may wait only for a
 // pool that is later in this list, or waits could form a circle.
 var (
-	process = &ledger{common: Total, patience: Patience}
+	process = &ledger{common: Total}
 
 	// Writers is for what writers of files have begun and not yet stored.
 	Writers = process.pool("writers", 32<<20, 256<<20)
@@ -44,10 +44,10 @@ var (
 	// Encoding is for writes of many short lines, until they are stored. It has room for the largest, whatever other pools hold.
 	Encoding = process.pool("encoding", 18<<20+usualRoom, 96<<20)
 	// Stored is for large batches as they are read from a file.
-	Stored = process.pool("stored batches", 16<<20, 248<<20).ofBatches()
+	Stored = process.pool("stored batches", 16<<20, 248<<20)
 	// Inflated is for large batches' records. It has room for the largest, whatever other pools hold, but not for
 	// two: each leaves a gap in the heap that the next may not fit, and a cap on the process counts those too.
-	Inflated = process.pool("inflated batches", 128<<20+usualRoom, 200<<20).ofBatches()
+	Inflated = process.pool("inflated batches", 128<<20+usualRoom, 200<<20)
 	// Schemas is for compiled schemas.
 	Schemas = process.pool("schemas", 16<<20, 192<<20)
 )
@@ -57,8 +57,7 @@ func Pools() []*Pool { return process.pools }
 
 // ledger divides a total among pools.
 type ledger struct {
-	patience time.Duration
-	pools    []*Pool
+	pools []*Pool
 
 	mu     sync.Mutex
 	common int // what is neither reserved nor taken
@@ -70,18 +69,12 @@ func (l *ledger) pool(name string, reserved, limit int) *Pool {
 	return p
 }
 
-func (p *Pool) ofBatches() *Pool {
-	p.collected = true
-	return p
-}
-
 // Pool is one kind of holder's part of the Total. It has a reserve that no other kind can take,
 // and beyond that draws on what is common, up to its limit. It is safe for concurrent use.
 type Pool struct {
 	ledger          *ledger
 	name            string
 	reserved, limit int
-	collected       bool // only a collection makes room in it
 	waiting         atomic.Int32
 
 	held         int
@@ -138,24 +131,17 @@ func (p *Pool) Take(ctx context.Context, n int) error {
 	}
 	p.waiting.Add(1)
 	defer p.waiting.Add(-1)
-	if p.collected {
-		wakeCollector()
-	}
-	timer := time.NewTimer(p.ledger.patience)
-	defer timer.Stop()
-	for {
+	wakeCollector()
+	for left := Patience; left > 0; {
 		select {
 		case <-w.granted:
 			return nil
 		case <-ctx.Done():
-		case <-timer.C:
+		case <-time.After(left):
 		}
-		left, err := p.giveUp(w, ctx.Err())
-		if left <= 0 {
-			return err
-		}
-		timer.Reset(left)
+		left, err = p.giveUp(w, ctx.Err())
 	}
+	return err
 }
 
 // enqueue returns no waiter if the taker need not or may not wait.
@@ -185,7 +171,7 @@ func (p *Pool) giveUp(w *waiter, canceled error) (left time.Duration, err error)
 		return 0, nil
 	}
 	if err = canceled; err == nil {
-		if left = p.ledger.patience - time.Since(q.movedAt); left > 0 {
+		if left = Patience - time.Since(q.movedAt); left > 0 {
 			return left, nil
 		}
 		err = p.refusal(w.bytes)

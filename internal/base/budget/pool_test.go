@@ -14,7 +14,7 @@ import (
 
 // twoPools share 200 MiB, of which each has 20 to itself.
 func twoPools() (a, b *Pool) {
-	l := &ledger{common: 200 * mebibyte, patience: Patience}
+	l := &ledger{common: 200 * mebibyte}
 	return l.pool("a", 20*mebibyte, 180*mebibyte), l.pool("b", 20*mebibyte, 180*mebibyte)
 }
 
