@@ -5,6 +5,7 @@ package disk
 import (
 	"io"
 	"io/fs"
+	"os"
 	"time"
 )
 
@@ -13,9 +14,9 @@ type Mode int
 
 // The modes. Only Create makes a file, and it empties one that exists.
 const (
-	ReadOnly Mode = iota
-	ReadWrite
-	Create
+	ReadOnly  = Mode(os.O_RDONLY)
+	ReadWrite = Mode(os.O_RDWR)
+	Create    = Mode(os.O_RDWR | os.O_CREATE | os.O_TRUNC)
 )
 
 // FS is a filesystem. Errors wrap a syscall.Errno and name the path. A change to

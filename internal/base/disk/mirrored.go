@@ -28,11 +28,8 @@ func WriteMirrored(fsys FS, path string, payload []byte) error {
 
 // ReadMirrored returns the payload of a mirrored file from either valid copy.
 func ReadMirrored(fsys FS, path string) ([]byte, error) {
-	content, err := ReadFile(fsys, path)
-	if err != nil {
-		return nil, err
-	}
-	return validCopy(content, path)
+	payload, _, err := readCopies(fsys, path)
+	return payload, err
 }
 
 // MirroredVersion tells one content of a mirrored file from another, by its size and its checksum.
@@ -64,12 +61,8 @@ func (v MirroredVersion) IsAt(fsys FS, path string) bool {
 // CheckMirrored fails unless both copies are valid. With repair it first replaces
 // a bad copy with the good one, and reports whether it did.
 func CheckMirrored(fsys FS, path string, repair bool) (repaired bool, err error) {
-	content, err := ReadFile(fsys, path)
-	if err != nil {
-		return false, err
-	}
-	payload, err := validCopy(content, path)
-	if err != nil || bytes.Equal(content, bytes.Repeat(withChecksum(payload), 2)) {
+	payload, bothValid, err := readCopies(fsys, path)
+	if err != nil || bothValid {
 		return false, err
 	}
 	if !repair {
@@ -79,16 +72,18 @@ func CheckMirrored(fsys FS, path string, repair bool) (repaired bool, err error)
 	return err == nil, err
 }
 
-func validCopy(content []byte, path string) ([]byte, error) {
-	middle := len(content) / 2
-	for _, half := range [][]byte{content[:middle], content[middle:]} {
-		if len(half) < checksumLineBytes {
-			continue
-		}
-		if payload := half[:len(half)-checksumLineBytes]; bytes.Equal(half, withChecksum(payload)) {
-			return payload, nil
+func readCopies(fsys FS, path string) (payload []byte, bothValid bool, err error) {
+	content, err := ReadFile(fsys, path)
+	if err != nil {
+		return nil, false, err
+	}
+	first, second := content[:len(content)/2], content[len(content)/2:]
+	for _, half := range [][]byte{first, second} {
+		payload = half[:max(len(half)-checksumLineBytes, 0)]
+		if bytes.Equal(half, withChecksum(payload)) {
+			return payload, bytes.Equal(first, second), nil
 		}
 	}
-	return nil, fault.Damaged.Errorf("%s: both copies fail their checksums", path).
+	return nil, false, fault.Damaged.Errorf("%s: both copies fail their checksums", path).
 		Remedy("unmount and run topicfs check --repair")
 }

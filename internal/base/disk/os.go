@@ -16,15 +16,7 @@ type OS struct{}
 
 // Open implements FS.
 func (OS) Open(path string, mode Mode) (File, error) {
-	flags := unix.O_RDONLY
-	switch mode {
-	case ReadOnly:
-	case ReadWrite:
-		flags = unix.O_RDWR
-	case Create:
-		flags = unix.O_RDWR | unix.O_CREAT | unix.O_TRUNC
-	}
-	file, err := open(path, flags)
+	file, err := open(path, int(mode))
 	if err != nil {
 		return nil, err
 	}
