@@ -60,21 +60,10 @@ func (h logHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
 func (h logHandler) WithGroup(string) slog.Handler { return h }
 
 func (h logHandler) Handle(_ context.Context, record slog.Record) error {
-	record = record.Clone()
-	record.AddAttrs(h.attrs...)
-	line, remedy := record.Message, ""
-	record.Attrs(func(attr slog.Attr) bool {
-		switch value := attr.Value.String(); {
-		case value == "":
-		case attr.Key == fault.PathKey:
-			line = value + ": " + line
-		case attr.Key == fault.RemedyKey:
-			remedy = value
-		default:
-			line += " " + attr.String()
-		}
-		return true
-	})
+	path, line, remedy := fault.Columns(record, h.attrs)
+	if path != "" {
+		line = path + ": " + line
+	}
 	if remedy != "" {
 		line += "; " + remedy
 	}

@@ -1,6 +1,9 @@
 package fault
 
-import "log/slog"
+import (
+	"log/slog"
+	"slices"
+)
 
 // The attributes of a reported fault, which handlers may lay out in columns.
 const (
@@ -24,4 +27,21 @@ func Explain(err error) string {
 		return err.Error() + "; " + remedy
 	}
 	return err.Error()
+}
+
+// Columns takes a record of Report apart again. attrs is what its handler has from WithAttrs. Other attributes follow the cause.
+func Columns(record slog.Record, attrs []slog.Attr) (path, cause, remedy string) {
+	cause = record.Message
+	for _, attr := range slices.AppendSeq(slices.Clone(attrs), record.Attrs) {
+		switch value := attr.Value.String(); {
+		case value == "":
+		case attr.Key == PathKey:
+			path = value
+		case attr.Key == RemedyKey:
+			remedy = value
+		default:
+			cause += " " + attr.String()
+		}
+	}
+	return path, cause, remedy
 }

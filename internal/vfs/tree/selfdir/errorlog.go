@@ -76,23 +76,7 @@ func (l *ErrorLog) KeepIn(state *savestate.State) {
 }
 
 func (l *ErrorLog) render(record slog.Record) string {
-	var path, remedy string
-	cause := record.Message
-	take := func(attr slog.Attr) bool {
-		switch attr.Key {
-		case fault.PathKey:
-			path = attr.Value.String()
-		case fault.RemedyKey:
-			remedy = attr.Value.String()
-		default:
-			cause += " " + attr.String()
-		}
-		return true
-	}
-	for _, attr := range l.attrs {
-		take(attr)
-	}
-	record.Attrs(take)
+	path, cause, remedy := fault.Columns(record, l.attrs)
 	return errorLine(record.Time, path, cause, remedy)
 }
 
