@@ -151,10 +151,10 @@ func (f *filesystem) statAnd(ctx context.Context, n *node, next func()) (vfs.Sta
 		n.size.awaitSetAttr() // or the helper's reply could bring back the size of a key's old value
 		return f.statKey(ctx, n)
 	}
-	if err := n.size.lock(ctx); err != nil {
+	if err := n.size.turn.Acquire(ctx, 1); err != nil {
 		return vfs.Stat{}, err
 	}
-	defer n.size.unlock()
+	defer n.size.turn.Release(1)
 	stat, err := n.content.Stat(ctx)
 	if err == nil {
 		n.size.set(f.conn, n.id, stat)
@@ -178,10 +178,10 @@ func (f *filesystem) statUnchanged(ctx context.Context, n *node, next func()) (v
 		next()
 		return f.statKey(ctx, n)
 	}
-	if err := n.size.lock(ctx); err != nil {
+	if err := n.size.turn.Acquire(ctx, 1); err != nil {
 		return vfs.Stat{}, err
 	}
-	defer n.size.unlock()
+	defer n.size.turn.Release(1)
 	// The file is measured for its mtime. That may fail for a node that has lost its name, so such a one keeps its old mtime.
 	if n.size.inherited || f.nodes.isNewest(n) {
 		now, err := n.content.Stat(ctx)
@@ -193,7 +193,6 @@ func (f *filesystem) statUnchanged(ctx context.Context, n *node, next func()) (v
 		}
 		n.size.modified = now.Modified
 	}
-	size, _ := n.size.get()
 	next()
-	return vfs.Stat{Size: size, Modified: n.size.modified}, nil
+	return vfs.Stat{Size: n.size.get().bytes, Modified: n.size.modified}, nil
 }

@@ -23,7 +23,8 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 		return f.refuse(in.Uid, n.Path(), err)
 	}
 	n.opens.Add(1)
-	h := f.newHandle(id, n, in.Uid)
+	h := f.newHandle(id, n, savedHandle{nodeID: n.id, user: in.Uid})
+	f.addToNode(h)
 	f.startSaving(h, &in.InHeader)
 	f.handles.put(h)
 	f.removals.open(in.Pid, h)

@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"bytes"
 	"iter"
 	"sync"
 	"sync/atomic"
@@ -46,18 +47,19 @@ type handle struct {
 
 	writeMu  sync.Mutex
 	finished bool
-	journal  *keeper.Journal
-	closedAt time.Time // of the last close that left bytes pending, until the next write
+	journal  *keeper.Journal // nil without a keeper
+	closedAt time.Time       // of the last close that left bytes pending, until the next write
 
 	reported     atomic.Pointer[string] // the last error, which is not reported again
 	pendingClose atomic.Pointer[pendingClose]
 	outwaited    atomic.Bool // others have waited for its RELEASE in vain
 }
 
-func (f *filesystem) newHandle(id uint64, n *node, user uint32) *handle {
+func (f *filesystem) newHandle(id uint64, n *node, saved savedHandle) *handle {
 	return &handle{
-		savedHandle: savedHandle{nodeID: n.id, user: user}, id: id, node: n,
-		claim:   budget.Claim{Account: f.tree.ReadersAccount(user)},
+		savedHandle: saved, id: id, node: n,
+		synced:  saved.flags&syscall.O_DSYNC != 0 || f.mountFlags&syscall.MS_SYNCHRONOUS != 0,
+		claim:   budget.Claim{Account: f.tree.ReadersAccount(saved.user)},
 		journal: keeper.NewJournal(f.nodes.state.Record(savestate.Append, id)),
 	}
 }
@@ -67,8 +69,7 @@ type handleTable struct {
 	slots [maxHandles + spareHandles]atomic.Pointer[handle]
 
 	mu         sync.Mutex
-	free       []uint64
-	used       uint64 // slots below this have been handed out at some time
+	taken      [maxHandles + spareHandles]byte // 1 for a slot that is reserved; bytes, since those are quick to search
 	lastSerial uint64
 }
 
@@ -86,32 +87,15 @@ func (t *handleTable) get(id uint64) *handle {
 func (t *handleTable) reserve(n *node) (uint64, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	open := int(t.used) - len(t.free)
-	if open >= len(t.slots) || open >= maxHandles && n.Topic() != nil {
+	slot := bytes.IndexByte(t.taken[:], 0)
+	if slot < 0 || slot >= maxHandles && n.Topic() != nil {
+		open := bytes.Count(t.taken[:], []byte{1})
 		return 0, fault.OverLimit.Errorf("%d files and folders are open on this mount: %w", open, syscall.ENFILE).
 			Remedy("close some; fuser -m lists who has them")
 	}
+	t.taken[slot] = 1
 	t.lastSerial++
-	if last := len(t.free) - 1; last >= 0 {
-		slot := t.free[last]
-		t.free = t.free[:last]
-		return t.lastSerial<<slotBits | slot, nil
-	}
-	t.used++
-	return t.lastSerial<<slotBits | (t.used - 1), nil
-}
-
-// reserveInherited claims the slots of a predecessor's handles, in a table that is still empty.
-func (t *handleTable) reserveInherited(ids []uint64) {
-	taken := map[uint64]bool{}
-	for _, id := range ids {
-		taken[id&slotMask], t.used = true, max(t.used, id&slotMask+1)
-	}
-	for slot := range t.used {
-		if !taken[slot] {
-			t.free = append(t.free, slot)
-		}
-	}
+	return t.lastSerial<<slotBits | uint64(slot), nil
 }
 
 func (t *handleTable) put(h *handle) { t.slots[h.id&slotMask].Store(h) }
@@ -120,7 +104,7 @@ func (t *handleTable) remove(id uint64) {
 	t.slots[id&slotMask].Store(nil)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.free = append(t.free, id&slotMask)
+	t.taken[id&slotMask] = 0
 }
 
 func (t *handleTable) all() iter.Seq[*handle] {
@@ -130,5 +114,47 @@ func (t *handleTable) all() iter.Seq[*handle] {
 				return
 			}
 		}
+	}
+}
+
+// sharedByHandles is what a node has from its first open until its last release.
+type sharedByHandles struct {
+	mu      sync.Mutex
+	handles int
+	content *savestate.Record
+	// backingID, unless 0, lets the kernel read a segment file for itself. The kernel demands
+	// that all handles of a node name the same backing file, or that none does.
+	backingID int32
+}
+
+// addToNode follows an open that has succeeded, and removeFromNode its release.
+func (f *filesystem) addToNode(h *handle) {
+	shared := &h.node.shared
+	shared.mu.Lock()
+	defer shared.mu.Unlock()
+	shared.handles++
+	if disk, ok := h.Reader.(vfs.DiskReader); ok && shared.handles == 1 {
+		shared.backingID = f.conn.AddBacking(disk.File)
+	}
+	h.backingID = shared.backingID
+	if shared.content == nil {
+		shared.content = f.nodes.state.Record(savestate.Content, h.node.id)
+	}
+	vfs.SaveContent(h.node.content, shared.content)
+}
+
+func (f *filesystem) removeFromNode(h *handle) {
+	shared := &h.node.shared
+	shared.mu.Lock()
+	defer shared.mu.Unlock()
+	shared.handles--
+	if shared.handles > 0 {
+		return
+	}
+	vfs.SaveContent(h.node.content, nil)
+	shared.content.Remove()
+	if shared.backingID != 0 {
+		f.conn.RemoveBacking(shared.backingID)
+		shared.backingID = 0
 	}
 }

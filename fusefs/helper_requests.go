@@ -82,8 +82,7 @@ func (f helperFilter) changedNode(ctx context.Context, parent *node, at dentry, 
 
 // statAsKnown repeats the size that the kernel has, for a deleted file, which cannot be measured.
 func statAsKnown(_ context.Context, n *node) (vfs.Stat, error) {
-	size, _ := n.size.get()
-	return vfs.Stat{Size: size, Modified: time.Now()}, nil
+	return vfs.Stat{Size: n.size.get().bytes, Modified: time.Now()}, nil
 }
 
 func isAbsent(ctx context.Context, folder vfs.Folder, name string) bool {

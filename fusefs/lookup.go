@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sync/semaphore"
 
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree/selfdir"
@@ -120,7 +121,7 @@ func (f *filesystem) nodeFor(ctx context.Context, at dentry, found vfs.Node) (*n
 
 func newNode(found vfs.Node, at dentry, content vfs.Content) *node {
 	n := &node{Node: found, dentry: at, content: content, access: found.Access()}
-	n.size.turn = make(chan struct{}, 1)
+	n.size.turn = semaphore.NewWeighted(1)
 	switch found.(type) {
 	case vfs.Growing, vfs.Keys, vfs.Parts:
 		n.unwatch = make(chan struct{})
@@ -135,8 +136,8 @@ func (n *node) retired() bool {
 	}
 	// Another program's lookup would raise the size while a sendfile or a mapping uses the page cache. A new
 	// mode needs a new node too: while a file grows, the kernel discards replies about it, and keeps the old mode.
-	_, paged := n.size.get()
-	return paged && n.opens.Load() > 0 || n.access != n.Access()
+	size := n.size.get()
+	return size.paged && !size.final && n.opens.Load() > 0 || n.access != n.Access()
 }
 
 // fits reports whether a node can take other content. The kernel's size can be raised
@@ -146,8 +147,7 @@ func (n *node) fits(ctx context.Context, content vfs.Content) bool {
 		return true
 	}
 	stat, err := content.Stat(ctx)
-	size, _ := n.size.get()
-	return err == nil && stat.Size >= size
+	return err == nil && stat.Size >= n.size.get().bytes
 }
 
 // writable reports whether a file takes writes. Such a file keeps its node, or a watch on it would miss the next write.

@@ -34,10 +34,9 @@ type node struct {
 
 	opens   atomic.Int32
 	size    kernelSize
-	access  engine.Access // as of its making
-	backing backing
+	access  engine.Access               // as of its making
 	cached  atomic.Pointer[vfs.Content] // the content that the kernel may keep pages of; nil until one has been read through
-	records nodeRecords
+	shared  sharedByHandles
 	unwatch chan struct{} // nil unless it raises inotify events
 
 	shownModified time.Time // of a folder; guarded by folderTimes
@@ -45,7 +44,8 @@ type node struct {
 	// Guarded by the table.
 	content   vfs.Content // nil for a folder; stays as it is while there are users
 	lookups   uint64      // the kernel's references
-	users     int         // open handles, and requests under way
+	record    *savestate.Record
+	users     int // open handles, and requests under way
 	evictable *list.Element
 	footprint int  // of its content, as of its last lookup
 	expired   bool // it is to be dropped when its last user has gone
@@ -188,7 +188,7 @@ func (t *nodeTable) collect(n *node) *node {
 	if n.users > 0 || n.lookups > 0 && !n.expired {
 		return nil
 	}
-	n.records.node.Remove()
+	n.record.Remove()
 	t.times.forget(n)
 	delete(t.byID, n.id)
 	if t.byDentry[n.dentry] == n {

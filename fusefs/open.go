@@ -46,7 +46,7 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 func (f *filesystem) openMode(h *handle, in *fuse.InHeader) vfs.OpenMode {
 	flags := h.flags
 	access := flags & syscall.O_ACCMODE
-	return vfs.OpenMode{
+	mode := vfs.OpenMode{
 		Read:          access != syscall.O_WRONLY,
 		Write:         access != syscall.O_RDONLY,
 		Append:        flags&syscall.O_APPEND != 0,
@@ -54,8 +54,11 @@ func (f *filesystem) openMode(h *handle, in *fuse.InHeader) vfs.OpenMode {
 		NonBlocking:   flags&syscall.O_NONBLOCK != 0,
 		User:          h.user,
 		DeleteRefusal: f.checkDeleter(h, in),
-		Journal:       h.journal,
 	}
+	if h.journal != nil {
+		mode.Journal = h.journal
+	}
+	return mode
 }
 
 // openHandle takes over the caller's use of the node, even if it fails.
@@ -75,19 +78,16 @@ func (f *filesystem) openHandle(
 		f.leave(n)
 		return nil, err
 	}
-	h := f.newHandle(id, n, in.Uid)
-	f.setFlags(h, flags)
+	h := f.newHandle(id, n, savedHandle{nodeID: n.id, user: in.Uid, flags: flags})
 	if h.Handle, err = n.content.Open(ctx, f.openMode(h, in)); err != nil {
 		f.handles.remove(id)
 		f.leave(n)
 		return nil, err
 	}
-	out.Fh, out.OpenFlags = id, h.cacheFlags(ctx)
-	if disk, ok := h.Reader.(vfs.DiskReader); ok {
-		out.BackingID = n.backing.open(f.conn, disk.File)
-		if out.BackingID != 0 {
-			out.OpenFlags = fuse.FOPEN_PASSTHROUGH
-		}
+	f.addToNode(h)
+	out.Fh, out.OpenFlags, out.BackingID = id, h.cacheFlags(ctx), h.backingID
+	if h.backingID != 0 {
+		out.OpenFlags = fuse.FOPEN_PASSTHROUGH
 	}
 	if h.Writer == nil {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
@@ -115,10 +115,6 @@ func (f *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	}
 }
 
-func (f *filesystem) setFlags(h *handle, flags uint32) {
-	h.flags, h.synced = flags, flags&syscall.O_DSYNC != 0 || f.mountFlags&syscall.MS_SYNCHRONOUS != 0
-}
-
 // undoOpen releases a handle that its caller will never get. A key that it has made or
 // truncated must not be stored.
 func (f *filesystem) undoOpen(h *handle) {
@@ -135,9 +131,7 @@ func (f *filesystem) release(h *handle, in *fuse.InHeader) {
 		_ = f.finish(h, in) // reported, and no caller is left to tell
 	}
 	f.stopSaving(h)
-	if _, ok := h.Reader.(vfs.DiskReader); ok {
-		h.node.backing.close(f.conn)
-	}
+	f.removeFromNode(h)
 	h.readMu.Lock()
 	if h.Reader != nil {
 		h.Reader.Close()

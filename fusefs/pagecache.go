@@ -2,12 +2,10 @@ package fusefs
 
 import (
 	"context"
-	"os"
 	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
-	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/vfs"
 )
 
@@ -34,7 +32,7 @@ type firstRead struct {
 // cacheFlags returns the open flags that say whether a handle reads through the page cache.
 func (h *handle) cacheFlags(ctx context.Context) uint32 {
 	n := h.node
-	if _, isView := h.Reader.(vfs.Ender); !isView || !n.size.isFinal() {
+	if _, isView := h.Reader.(vfs.Ender); !isView || !n.size.get().final {
 		return fuse.FOPEN_DIRECT_IO
 	}
 	if cached := n.cached.Load(); cached != nil && *cached == n.content {
@@ -81,36 +79,4 @@ func (r *firstRead) advance(text []byte, store func(position int64, pages []byte
 		}
 	}
 	r.next += int64(len(text))
-}
-
-// backing lets the kernel read a segment file for itself. The kernel demands that all handles
-// of a node name the same backing file, or that none does.
-type backing struct {
-	mu      sync.Mutex
-	handles int
-	id      int32 // 0 if none does
-}
-
-func (b *backing) open(conn *kernel.Conn, file *os.File) (id int32) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.handles++; b.handles == 1 {
-		b.id = conn.AddBacking(file)
-	}
-	return b.id
-}
-
-func (b *backing) close(conn *kernel.Conn) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.handles--; b.handles == 0 && b.id != 0 {
-		conn.RemoveBacking(b.id)
-		b.id = 0
-	}
-}
-
-func (b *backing) current() int32 {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.id
 }

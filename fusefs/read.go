@@ -63,8 +63,7 @@ func (f *filesystem) fill(ctx context.Context, h *handle, in *fuse.ReadIn, p []b
 // showSize comes before a read. At offset 0 it gives the reader the size that its program may have got from fstat. It needs readMu.
 func (h *handle) showSize(in *fuse.ReadIn) {
 	if ender, ok := h.Reader.(vfs.Ender); ok && in.Offset == 0 {
-		size, _ := h.node.size.get()
-		ender.Shown(size)
+		ender.Shown(h.node.size.get().bytes)
 	}
 }
 

@@ -34,7 +34,7 @@ func (f *filesystem) undoEarlierOpen(in *fuse.InHeader) {
 // beginWrite comes before a request's call on a Writer, and needs writeMu. It starts the
 // journal of the call's appends, and returns how much of p is stored already. in may be nil.
 func (f *filesystem) beginWrite(h *handle, in *fuse.InHeader, p []byte) (skip int, err error) {
-	if in == nil {
+	if in == nil || h.journal == nil {
 		return 0, nil
 	}
 	request, earlier := kernel.RequestID(in), h.halfDone

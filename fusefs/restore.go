@@ -100,18 +100,17 @@ func (f *filesystem) loadNodes() []*inheritedNode {
 		record.Decode(nodes[id].fields)
 	}
 	f.reopened = map[uint64]uint64{}
-	var ids []uint64
 	for id, record := range f.nodes.state.Records(savestate.Handle) {
 		h := inheritedHandle{id: id, record: record}
 		h.rest, h.data = record.Load()
 		h.fields(h.rest.Codec())
 		if n := nodes[h.nodeID]; n != nil && id&slotMask < uint64(len(f.handles.slots)) {
-			n.handles, ids, f.reopened[h.openedBy] = append(n.handles, h), append(ids, id), id
+			n.handles, f.reopened[h.openedBy] = append(n.handles, h), id
+			f.handles.taken[id&slotMask] = 1
 		} else {
 			record.Remove()
 		}
 	}
-	f.handles.reserveInherited(ids)
 	return slices.SortedFunc(maps.Values(nodes), func(a, b *inheritedNode) int { return cmp.Compare(a.id, b.id) })
 }
 
@@ -215,7 +214,7 @@ func (f *filesystem) findAgain(old *inheritedNode, a attempt) *node {
 		content = vfs.LoadLater(file)
 	}
 	n, t := newNode(found, old.at, content), f.nodes
-	n.id, n.users, n.lookups, n.records.node = old.id, 1, old.lookups, old.record
+	n.id, n.users, n.lookups, n.record = old.id, 1, old.lookups, old.record
 	n.size.inherited, n.size.padded = true, true
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -233,13 +232,12 @@ func errFatalToRestore() error {
 
 // restoreHandle takes over the caller's use of the node.
 func (f *filesystem) restoreHandle(old inheritedHandle, n *node, a attempt) {
-	h := f.newHandle(old.id, n, old.user)
+	h := f.newHandle(old.id, n, old.savedHandle)
 	defer f.handles.put(h)
-	h.savedHandle = old.savedHandle
-	f.setFlags(h, old.flags)
 	f.attachRecords(h, old.record)
 	n.opens.Add(1)
-	n.records.handles++
+	n.shared.handles++
+	n.shared.backingID = cmp.Or(n.shared.backingID, h.backingID)
 	switch file, isFile := n.Node.(vfs.File); {
 	case !isFile:
 		h.listing.load(h.records.place)
@@ -270,10 +268,10 @@ func (f *filesystem) restoreHandle(old inheritedHandle, n *node, a attempt) {
 // reopen restores a file's Reader and Writer. If that fails the handle stays, so that it keeps its lock and each read gives the error.
 func (f *filesystem) reopen(h *handle, file vfs.File, saved vfs.SavedHandle) {
 	n, fields := h.node, *saved.Fields
-	if n.records.content == nil {
-		n.records.content = f.nodes.state.Record(savestate.Content, n.id)
+	if n.shared.content == nil {
+		n.shared.content = f.nodes.state.Record(savestate.Content, n.id)
 		if err := f.persist(func(ctx context.Context) (err error) {
-			n.content, err = vfs.RestoreContent(ctx, file, n.records.content)
+			n.content, err = vfs.RestoreContent(ctx, file, n.shared.content)
 			return err
 		}); err != nil {
 			n.content = vfs.Lost{Err: errLost(err)}
@@ -289,9 +287,6 @@ func (f *filesystem) reopen(h *handle, file vfs.File, saved vfs.SavedHandle) {
 		if saved.Mode.Write {
 			f.tree.ReportTo(h.user, n.Path(), errLost(err))
 		}
-	}
-	if _, ok := h.Reader.(vfs.DiskReader); ok {
-		n.backing.handles, n.backing.id = n.backing.handles+1, h.backingID
 	}
 }
 

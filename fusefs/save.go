@@ -1,8 +1,6 @@
 package fusefs
 
 import (
-	"sync"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
@@ -49,24 +47,16 @@ func (n *savedNode) fields(c savestate.Codec) {
 	savestate.Int(c, &n.lookups)
 }
 
-type nodeRecords struct {
-	node *savestate.Record // under the table's lock
-
-	mu      sync.Mutex
-	handles int
-	content *savestate.Record // while there are handles
-}
-
 // save needs the table's lock.
 func (t *nodeTable) save(n *node) {
 	if t.state == nil {
 		return
 	}
-	if n.records.node == nil {
-		n.records.node = t.state.Record(savestate.Node, n.id)
+	if n.record == nil {
+		n.record = t.state.Record(savestate.Node, n.id)
 	}
 	saved := savedNode{n.dentry, n.Path(), n.Inode(), n.lookups}
-	n.records.node.Encode(saved.fields)
+	n.record.Encode(saved.fields)
 }
 
 // savedHandle is the part of a handle that a successor gets. Its Reader or Writer adds fields of its own.
@@ -134,20 +124,11 @@ func (f *filesystem) attachRecords(h *handle, own *savestate.Record) {
 
 // startSaving follows an open, before others can find the handle.
 func (f *filesystem) startSaving(h *handle, in *fuse.InHeader) {
-	state := f.nodes.state
-	if state == nil {
+	if f.nodes.state == nil {
 		return
 	}
-	f.attachRecords(h, state.Record(savestate.Handle, h.id))
-	h.openedBy, h.backingID = kernel.RequestID(in), h.node.backing.current()
-	shared := &h.node.records
-	shared.mu.Lock()
-	shared.handles++
-	if shared.content == nil {
-		shared.content = state.Record(savestate.Content, h.node.id)
-	}
-	vfs.SaveContent(h.node.content, shared.content)
-	shared.mu.Unlock()
+	f.attachRecords(h, f.nodes.state.Record(savestate.Handle, h.id))
+	h.openedBy = kernel.RequestID(in)
 	h.SavePlaceTo(h.records.place)
 	h.save()
 }
@@ -165,13 +146,6 @@ func (f *filesystem) stopSaving(h *handle) {
 	h.readMu.Lock()
 	h.records.place.Remove()
 	h.readMu.Unlock()
-	shared := &h.node.records
-	shared.mu.Lock()
-	defer shared.mu.Unlock()
-	if shared.handles--; shared.handles == 0 {
-		vfs.SaveContent(h.node.content, nil)
-		shared.content.Remove()
-	}
 }
 
 // save needs writeMu.

@@ -1,10 +1,11 @@
 package fusefs
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"topicfs/fusefs/internal/caller"
 	"topicfs/fusefs/internal/kernel"
@@ -37,55 +38,42 @@ const (
 type kernelSize struct {
 	// turn is a lock that a caller can stop waiting for. It is held from measuring a file
 	// until the kernel has the size, so that sizes get there in order.
-	turn chan struct{}
-	// inherited says that the kernel has its size and pages from an earlier server, so this one does not know them.
-	inherited bool
-	modified  time.Time // as last given; zero until the kernel has been given a size
+	turn     *semaphore.Weighted
+	modified time.Time // as last given; zero until the kernel has been given a size
 
 	// filling is read-locked while a read for the page cache may meet the end of the file.
 	filling sync.RWMutex
 
 	attr cachedAttr // of a key
 
-	mu         sync.Mutex
-	final      bool          // the file can no longer grow
+	mu sync.Mutex
+	knownSize
 	setAttr    chan struct{} // is closed once the last SETATTR reply has taken effect; may be nil
-	bytes      int64
-	paged      bool     // the page cache has been used
-	padded     bool     // it may hold zeros in place of bytes to come
-	paddedFrom int64    // the first of them
-	readers    []uint32 // the threads that have had the last page filled, the latest last
+	padded     bool          // it may hold zeros in place of bytes to come
+	paddedFrom int64         // the first of them
+	readers    []uint32      // the threads that have had the last page filled, the latest last
 }
 
-func (s *kernelSize) lock(ctx context.Context) error {
-	select {
-	case s.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+// knownSize is the part of a kernelSize that others may look at.
+type knownSize struct {
+	bytes int64
+	final bool // the file can no longer grow
+	paged bool // the page cache has been used
+	// inherited says that the kernel has its size and pages from an earlier server, so this one does not know them.
+	inherited bool
 }
 
-func (s *kernelSize) unlock() { <-s.turn }
-
-// get returns the size, and whether the page cache has been used while the file can still grow.
-func (s *kernelSize) get() (bytes int64, paged bool) {
+func (s *kernelSize) get() knownSize {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.bytes, s.paged && !s.final
+	return s.knownSize
 }
 
-func (s *kernelSize) isFinal() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.final
-}
-
-// set gives the kernel a node's size ahead of a reply, and needs the lock. Only an
+// set gives the kernel a node's size ahead of a reply, and needs the turn. Only an
 // estimate or a rewritten file gets smaller, and that is left to the reply.
 func (s *kernelSize) set(conn *kernel.Conn, node uint64, stat vfs.Stat) {
 	bytes := stat.Size
-	if old, _ := s.get(); (s.inherited || !s.modified.IsZero()) && bytes > old {
+	if old := s.get(); (old.inherited || !s.modified.IsZero()) && bytes > old.bytes {
 		s.awaitSetAttr()
 		if from, padded := s.takePadding(bytes); padded {
 			conn.DropPages(node, from)
@@ -183,11 +171,7 @@ func (f *filesystem) detachPages(n *node) {
 	if n.content == nil || n.grows() && !n.writable() {
 		return
 	}
-	s := &n.size
-	s.mu.Lock()
-	paged := s.paged || s.inherited
-	s.mu.Unlock()
-	if paged {
+	if size := n.size.get(); size.paged || size.inherited {
 		f.conn.DropPages(n.id, 0)
 	}
 }

@@ -15,7 +15,7 @@ import (
 // To a data folder it is a partition.CommitHook, so a write that was begun and not committed is
 // cut off at the next start. A cluster cannot be cut back, and there such a write is in doubt.
 //
-// It serves one goroutine at a time, and a nil one notes nothing.
+// It serves one goroutine at a time.
 type Journal struct {
 	record *savestate.Record
 	// Request is the kernel's number for the request, and 0 if there is nothing to settle.
@@ -32,7 +32,7 @@ type Journal struct {
 	saved bool
 }
 
-// NewJournal returns a handle's journal, with whatever a predecessor left in the record.
+// NewJournal returns a handle's journal, with whatever a predecessor left in the record. Without a record it returns nil.
 func NewJournal(record *savestate.Record) *Journal {
 	if record == nil {
 		return nil
@@ -63,49 +63,37 @@ func (j *Journal) save() {
 
 // Start says which request the appends from now on belong to.
 func (j *Journal) Start(request, version uint64) {
-	if j != nil {
-		j.Request, j.Version = request, version
-	}
+	j.Request, j.Version = request, version
 }
 
 // Route implements source.Journal.
 func (j *Journal) Route(write, partition int) {
-	if j != nil {
-		j.route.Int(int64(write))
-		j.route.Int(int64(partition))
-	}
+	j.route.Int(int64(write))
+	j.route.Int(int64(partition))
 }
 
 // NoteEnd implements partition.CommitHook.
 func (j *Journal) NoteEnd(write int, end partition.End) {
-	if j != nil {
-		j.ends = append(j.ends[:write], end)
-	}
+	j.ends = append(j.ends[:write], end)
 }
 
 // Begin comes before a write's first byte.
 func (j *Journal) Begin() error {
-	if j != nil {
-		j.begun = true
-		j.save()
-	}
+	j.begun = true
+	j.save()
 	return nil
 }
 
 // MarkInDoubt takes the place of Begin where a write cannot be undone.
 func (j *Journal) MarkInDoubt() {
-	if j != nil {
-		j.InDoubt = true
-		j.save()
-	}
+	j.InDoubt = true
+	j.save()
 }
 
 // Commit says that all of the write is stored.
 func (j *Journal) Commit(records int) error {
-	if j != nil {
-		j.Stored, j.begun = j.Stored+records, false
-		j.save()
-	}
+	j.Stored, j.begun = j.Stored+records, false
+	j.save()
 	return nil
 }
 
@@ -125,9 +113,6 @@ func (j *Journal) Receipts(receipt func(partition int, offset int64)) {
 
 // Clear follows the saving of what the request did to its handle.
 func (j *Journal) Clear() {
-	if j == nil {
-		return
-	}
 	saved := j.saved
 	*j = Journal{record: j.record, ends: j.ends[:0]}
 	if saved {
@@ -138,9 +123,7 @@ func (j *Journal) Clear() {
 
 // Remove ends the journal with its handle.
 func (j *Journal) Remove() {
-	if j != nil {
-		j.record.Remove()
-	}
+	j.record.Remove()
 }
 
 // rollback cuts off the writes that a predecessor had begun and not committed. The keeper has

@@ -85,7 +85,10 @@ func (s *server) leaveConsole() {
 func (s *server) run(ctx context.Context) (err error) {
 	before := slices.Clone(s.Files)
 	if s.session.Cause == keeper.Reload {
-		if err := s.reloadSettings(); err != nil {
+		if err := s.readAgain(); err != nil {
+			return err
+		}
+		if err := s.keepSetup(); err != nil {
 			return err
 		}
 	}
@@ -100,13 +103,6 @@ func (s *server) run(ctx context.Context) (err error) {
 		return err
 	}
 	return errors.Join(s.serve(ctx, e, opts), e.Close())
-}
-
-func (s *server) reloadSettings() error {
-	if err := s.readAgain(); err != nil {
-		return err
-	}
-	return s.keepSetup()
 }
 
 func (s *server) keepSetup() error {
