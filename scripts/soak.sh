@@ -15,7 +15,8 @@ soak() { go test -count=1 -v -timeout="${SOAK_TIMEOUT:-1h}" "$@"; }
 fuzz() {
 	local file target status=0
 	while IFS=: read -r file target; do
-		go test "$(dirname "$file")" -run='^$' -fuzz="^${target#func }\$" -fuzztime="${FUZZ_TIME:-30s}" </dev/null || status=1
+		go test "$(dirname "$file")" -run='^$' -fuzz="^${target#func }\$" -fuzztime="${FUZZ_TIME:-30s}" \
+			-fuzzminimizetime=1x </dev/null || status=1
 	done < <(grep -ro --include='*_test.go' '^func Fuzz[A-Za-z0-9]*' . | sort)
 	return "$status"
 }
