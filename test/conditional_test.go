@@ -38,6 +38,28 @@ func TestAConditionalWriterKeepsItsOffsetAndItsRefusal(t *testing.T) {
 	})
 }
 
+// Under unfinished.line.policy=drop an unfinished line asks for no offset, so its close has no condition to fail.
+func TestAnOvertakenUnfinishedLineIsRefusedOnlyIfItWouldBeStored(t *testing.T) {
+	for policy, want := range map[string]error{"store": syscall.EEXIST, "drop": nil} {
+		t.Run(policy, func(t *testing.T) {
+			t.Parallel()
+			box, mount := harness.MountWithTopic(t, "-X", "unfinished.line.policy="+policy)
+			file := harness.OpenFile(t, mount.Path("t/0/append.at-0"), os.O_WRONLY)
+			_, err := file.WriteString("whole\nhal")
+			require.NoError(t, err)
+			require.NoError(t, os.WriteFile(mount.Path("t/0/append"), []byte("other\n"), 0))
+			require.ErrorIs(t, file.Close(), want)
+			require.Equal(t, "whole\nother\n", box.ReadFile("mnt/t/0/log"))
+			if want == nil {
+				harness.Eventually(t, "the report", func() bool {
+					return strings.Contains(box.ReadFile("mnt/.topicfs/errors"), "unfinished.line.policy is drop")
+				})
+				require.Contains(t, box.ReadFile("data/topicfs.unfinished"), `"value":"hal"`)
+			}
+		})
+	}
+}
+
 // A write that the crashed server had stored is sent again, and must not be refused for its own records.
 func TestCrashesRefuseNoWriteOfTheOnlyConditionalWriter(t *testing.T) {
 	t.Parallel()

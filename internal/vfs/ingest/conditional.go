@@ -133,6 +133,9 @@ func (w *conditional) Write(ctx context.Context, p []byte) (n int, err error) {
 }
 
 func (w *conditional) Check(ctx context.Context) error {
+	if policy, ok := w.Writer.(*unfinishedPolicy); ok && policy.drops() {
+		return w.err // a line that is not going to be stored asks for no offset
+	}
 	if err := cmp.Or(w.err, w.Writer.Check(ctx)); err != nil || !w.Pending() {
 		return err
 	}
