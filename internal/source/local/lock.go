@@ -14,9 +14,13 @@ import (
 	"topicfs/internal/base/retry"
 )
 
-// lockName is an empty file, since NFS shows other hosts no lock on a folder. It is never removed:
-// a second writer could lock a new one while the first still holds the old.
+// lockName is an empty file, which topicfs never removes.
 const lockName = "topicfs.lock"
+
+// writerLock is two locks. NFS shows other hosts only the file's. The folder's still holds if a user removes the file.
+type writerLock struct{ folder, file io.Closer }
+
+func (l writerLock) Close() error { return errors.Join(l.file.Close(), l.folder.Close()) }
 
 // lockFolder makes the caller a folder's one writer. It waits a moment for a holder that is dying.
 func lockFolder(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error) {
@@ -35,6 +39,10 @@ func lockFolder(ctx context.Context, fsys disk.FS, dir string) (io.Closer, error
 }
 
 func tryLock(fsys disk.FS, dir string) (io.Closer, error) {
+	folder, err := fsys.Lock(dir)
+	if err != nil {
+		return nil, err
+	}
 	path := filepath.Join(dir, lockName)
 	file, err := fsys.Lock(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -43,6 +51,8 @@ func tryLock(fsys disk.FS, dir string) (io.Closer, error) {
 		}
 	}
 	switch {
+	case err == nil:
+		return writerLock{folder, file}, nil
 	case errors.Is(err, syscall.ENOLCK):
 		err = fault.Invalid.Errorf("%s cannot be kept to one writer: %w", dir, err).
 			Remedy("start NFS's lock service or, if only this host uses the share, mount it with local_lock=flock")
@@ -50,7 +60,7 @@ func tryLock(fsys disk.FS, dir string) (io.Closer, error) {
 		err = fault.NotPermitted.Errorf("%s cannot be locked: %w", dir, err).
 			Remedy("the folder and all in it must belong to the user who mounts it")
 	}
-	return file, err
+	return nil, errors.Join(err, folder.Close())
 }
 
 func createLockFile(fsys disk.FS, dir string) error {

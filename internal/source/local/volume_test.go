@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/flate"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -125,4 +126,17 @@ func TestARebuiltIndexReachesTheManifest(t *testing.T) {
 	require.NoError(t, err)
 	r.checkpointAll()
 	require.Empty(t, problemsOf(t, fsys.Killed()))
+}
+
+func TestRemovingTheLockFileLetsNoSecondWriterIn(t *testing.T) {
+	dir, opts := t.TempDir(), Options{Disk: disk.OS{}, Settings: mountSettings(t)}
+	first, err := tryRig(t, dir, opts)
+	require.NoError(t, err)
+	require.NoError(t, os.Remove(first.path(lockName)))
+	_, err = tryRig(t, dir, opts)
+	require.ErrorIs(t, err, fault.Busy)
+
+	require.NoError(t, first.Close())
+	_, err = tryRig(t, dir, opts)
+	require.NoError(t, err)
 }
