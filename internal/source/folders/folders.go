@@ -81,7 +81,7 @@ func recognizeOne(fsys disk.FS, dir string) (Kind, error) {
 	switch {
 	case marked:
 		return Data, refusal
-	case !errors.As(refusal, new(local.ForeignError)):
+	case !errors.Is(refusal, fault.Invalid):
 		return New, refusal
 	case broker.HoldsSegments(dir):
 		return 0, fault.Invalid.Errorf("%s is one partition's folder", dir).Remedy("give the folder that holds it")

@@ -22,16 +22,9 @@ import (
 
 // Check verifies a whole data folder and changes nothing. It works while the folder is mounted.
 func Check(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
-	fsys := opts.Pool.Disk()
-	mounted, err := hasWriter(fsys, dir)
-	if err != nil {
-		return err
-	}
-	if err := inspect(fsys, dir, false, checker.Problem); err != nil {
-		return err
-	}
+	mounted := hasWriter(opts.Pool.Disk(), dir)
 	opts.ReadOnly, opts.Warn = true, checker.Problem
-	return eachFolder(ctx, dir, opts, checker.Problem, func(folder string) error {
+	return checkAll(ctx, dir, opts, checker.Problem, func(folder string) error {
 		log, err := partition.Open(folder, opts)
 		if err != nil {
 			return err
@@ -51,18 +44,19 @@ func Repair(ctx context.Context, dir string, opts partition.Options, checker seg
 	// A repair may shorten a log, so the next start must raise the leader epoch.
 	err = errors.Join(disk.RemoveIfPresent(fsys, filepath.Join(dir, cleanName)), fsys.SyncDir(dir))
 	if err == nil {
-		err = inspect(fsys, dir, true, opts.Warn)
-	}
-	if err == nil {
-		err = eachFolder(ctx, dir, opts, checker.Problem, func(folder string) error {
+		err = checkAll(ctx, dir, opts, checker.Problem, func(folder string) error {
 			return partition.Repair(ctx, folder, opts, checker.Progress)
 		})
 	}
 	return errors.Join(err, lock.Close())
 }
 
-// eachFolder goes on after a partition that fails, so that one cannot hide the others.
-func eachFolder(ctx context.Context, dir string, opts partition.Options, problem func(error), visit func(folder string) error) error {
+// checkAll inspects a data folder, repairing it unless opts is read-only, and then visits each partition's folder.
+// It goes on after a partition that fails, so that one cannot hide the others.
+func checkAll(ctx context.Context, dir string, opts partition.Options, problem func(error), visit func(folder string) error) error {
+	if err := inspect(opts.Pool.Disk(), dir, !opts.ReadOnly, opts.Warn); err != nil {
+		return err
+	}
 	entries, err := opts.Pool.Disk().ReadDir(dir)
 	if err != nil {
 		return err

@@ -109,13 +109,6 @@ func groupStem(name string) string {
 	return hashedPrefix + hashOf(name)
 }
 
-func (gs *groups) saveName(name string) error {
-	if stem := groupStem(name); strings.HasPrefix(stem, hashedPrefix) {
-		return disk.WriteMirrored(gs.topic.store.disk, filepath.Join(gs.dir, stem+nameSuffix), []byte(name))
-	}
-	return nil
-}
-
 // nameOf undoes groupStem. A group whose name is lost shows under its stem, so that its offsets can still be read.
 func (gs *groups) nameOf(stem string) (string, error) {
 	if !strings.HasPrefix(stem, hashedPrefix) {

@@ -177,15 +177,18 @@ func (gs *groups) create(name string, offsets []int64, metadata map[int]string) 
 		return fault.OverLimit.Errorf("%s has %d groups, and takes no more", gs.topic.name, maxGroups).
 			Remedy("remove those that are no longer used")
 	}
-	fsys, g := gs.topic.store.disk, gs.newGroup(groupStem(name))
+	stem := groupStem(name)
+	fsys, g := gs.topic.store.disk, gs.newGroup(stem)
 	if err := disk.EnsureDir(fsys, gs.dir); err != nil {
 		return err
 	}
 	if err := fsys.SyncDir(filepath.Dir(gs.dir)); err != nil {
 		return err
 	}
-	if err := gs.saveName(name); err != nil {
-		return err
+	if strings.HasPrefix(stem, hashedPrefix) {
+		if err := disk.WriteMirrored(fsys, filepath.Join(gs.dir, stem+nameSuffix), []byte(name)); err != nil {
+			return err
+		}
 	}
 	g.metadata.texts = metadata
 	if err := g.metadata.rewrite(offsets); err != nil {

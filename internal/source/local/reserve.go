@@ -60,9 +60,10 @@ func (r *reserve) withoutRefill(work func() error) error {
 	return err
 }
 
-// refill makes the reserve whole. Only a lack of room leaves it short: trouble of
-// any other kind with this file is no reason to refuse appends.
-func (r *reserve) refill() error {
+// restoreReserve refills the reserve, and returns an error if the disk is too full for that.
+// Trouble of any other kind with this file is no reason to refuse appends.
+func (s *Store) restoreReserve() error {
+	r := &s.reserve
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.short.Load() {
@@ -71,9 +72,16 @@ func (r *reserve) refill() error {
 	if r.borrowers > 0 {
 		return syscall.ENOSPC
 	}
-	err := r.allocate()
-	r.short.Store(disk.IsFull(err))
-	return err
+	switch err := r.allocate(); {
+	case disk.IsFull(err):
+		return err
+	case err != nil:
+		s.report(r.path, err)
+	case s.fullUntil.Load() != 0:
+		s.jobs.checkpoint.within(rolledCheckpointDelay) // for the indexes that waited for room
+	}
+	r.short.Store(false)
+	return nil
 }
 
 func (r *reserve) allocate() error {
@@ -124,20 +132,6 @@ func writeNoise(file disk.File, from, to int64) error {
 		return errors.Join(err, file.Truncate(from))
 	}
 	return nil
-}
-
-// restoreReserve refills the reserve, and returns an error if the disk is too full for that.
-func (s *Store) restoreReserve() error {
-	wasShort := s.reserve.short.Load()
-	err := s.reserve.refill()
-	if err == nil && wasShort && s.fullUntil.Load() != 0 {
-		s.jobs.checkpoint.within(rolledCheckpointDelay) // for the indexes that waited for room
-	}
-	if err != nil && !disk.IsFull(err) {
-		s.report(s.reserve.path, err)
-		return nil
-	}
-	return err
 }
 
 // withRoom runs work, which must bear repeating. If the disk is too full for it,

@@ -104,23 +104,6 @@ type Store struct {
 
 // Open opens a data folder. Unless it is read-only, it makes a missing one and recovers from a crash.
 func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
-	s, err := newStore(dir, opts)
-	if err != nil {
-		return nil, err
-	}
-	if s.readOnly {
-		err = s.follow()
-	} else if s.lock, err = claim(ctx, s.disk, dir); err == nil {
-		s.watermarks = watermark.In(s.disk, dir)
-		err = s.recover(ctx)
-	}
-	if err != nil {
-		return nil, errors.Join(s.explainFull(err), s.Close())
-	}
-	return s, nil
-}
-
-func newStore(dir string, opts Options) (*Store, error) {
 	files, err := disk.OpenFileLimit()
 	if err != nil {
 		return nil, err
@@ -145,6 +128,16 @@ func newStore(dir string, opts Options) (*Store, error) {
 	s.jobs.cleans = !opts.ReadOnly && !opts.NoCleaning
 	s.undoLogs.Store(new([]undoLog))
 	s.defineJobs()
+
+	if s.readOnly {
+		err = s.follow()
+	} else if s.lock, err = claim(ctx, s.disk, dir); err == nil {
+		s.watermarks = watermark.In(s.disk, dir)
+		err = s.recover(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(s.explainFull(err), s.Close())
+	}
 	return s, nil
 }
 

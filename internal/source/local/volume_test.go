@@ -36,9 +36,7 @@ func TestASecondHostIsKeptOut(t *testing.T) {
 	require.NoError(t, err)
 	_, err = tryRig(t, dir, opts)
 	require.ErrorIs(t, err, fault.Busy)
-	mounted, err := hasWriter(opts.Disk, dir)
-	require.NoError(t, err)
-	require.True(t, mounted)
+	require.True(t, hasWriter(opts.Disk, dir))
 
 	require.NoError(t, first.Close())
 	second, err := tryRig(t, dir, opts)
@@ -135,8 +133,10 @@ func TestRemovingTheLockFileLetsNoSecondWriterIn(t *testing.T) {
 	require.NoError(t, os.Remove(first.path(lockName)))
 	_, err = tryRig(t, dir, opts)
 	require.ErrorIs(t, err, fault.Busy)
+	require.True(t, hasWriter(opts.Disk, dir))
 
 	require.NoError(t, first.Close())
+	require.False(t, hasWriter(opts.Disk, dir))
 	_, err = tryRig(t, dir, opts)
 	require.NoError(t, err)
 }
