@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"path/filepath"
@@ -71,12 +72,8 @@ func Open(ctx context.Context, source string, opts Options) (*Engine, error) {
 }
 
 func (o *Options) fillDefaults(source string) (err error) {
-	if o.Log == nil {
-		o.Log = slog.New(slog.DiscardHandler)
-	}
-	if o.Disk == nil {
-		o.Disk = disk.OS{}
-	}
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	o.Disk = cmp.Or[disk.FS](o.Disk, disk.OS{})
 	if o.Now == nil {
 		o.Now = time.Now
 	}

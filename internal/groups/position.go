@@ -64,30 +64,21 @@ func (d Directory) Positions(ctx context.Context, commits []source.Commit) (posi
 			err = cmp.Or(err, source.UnlessGone(b.Err))
 		}
 	}
-	for len(commits) > 0 {
-		first, count := commits[0], 1
-		for count < len(commits) && commits[count].Group == first.Group && commits[count].Topic == first.Topic {
-			count++
+	first := 0 // where the positions of a commit's group and topic begin
+	for i, c := range commits {
+		bounds := byTopic[c.Topic]
+		if i == 0 || c.Group != commits[i-1].Group || c.Topic != commits[i-1].Topic {
+			first = len(positions)
+			for number, b := range bounds {
+				uncommitted := source.Commit{Group: c.Group, Topic: c.Topic, Partition: number, Offset: source.NoCommit}
+				positions = append(positions, newPosition(uncommitted, b))
+			}
 		}
-		positions = appendPositions(positions, commits[:count], byTopic[first.Topic])
-		commits = commits[count:]
+		if c.Partition >= 0 && c.Partition < len(bounds) {
+			positions[first+c.Partition] = newPosition(c, bounds[c.Partition])
+		} else { // a broker's folder has the commits of partitions that lie elsewhere
+			positions = append(positions, newPosition(c, unknownBounds))
+		}
 	}
 	return positions, err
-}
-
-// appendPositions takes the commits of one group in one topic.
-func appendPositions(positions []Position, commits []source.Commit, bounds []source.Bounds) []Position {
-	name, topic := commits[0].Group, commits[0].Topic
-	for number, b := range bounds {
-		c := source.Commit{Group: name, Topic: topic, Partition: number, Offset: source.NoCommit}
-		if len(commits) > 0 && commits[0].Partition == number {
-			c, commits = commits[0], commits[1:]
-		}
-		positions = append(positions, newPosition(c, b))
-	}
-	// A broker's folder has the commits of partitions that lie elsewhere.
-	for _, c := range commits {
-		positions = append(positions, newPosition(c, unknownBounds))
-	}
-	return positions
 }

@@ -34,7 +34,6 @@ type Changes struct {
 	next   []int64           // by partition, the first offset not yet seen
 	direct map[recordID]bool // the records to leave out
 
-	seed     maphash.Seed
 	hasValue map[uint64]bool // by a key's hash; nil until an append needs it
 }
 
@@ -71,7 +70,7 @@ type keyRecord struct {
 
 // Follow starts at the topic's end, and reads no record until Next. Close must follow.
 func Follow(ctx context.Context, k *Topic) (*Changes, error) {
-	c := &Changes{keys: k, seed: maphash.MakeSeed(), direct: map[recordID]bool{}}
+	c := &Changes{keys: k, direct: map[recordID]bool{}}
 	k.followers.mu.Lock()
 	k.followers.all[c] = true
 	k.followers.mu.Unlock()
@@ -175,7 +174,7 @@ func (c *Changes) remember(ctx context.Context, ends []int64) {
 		}
 		// A key that cannot be read is only taken for a new one.
 		_ = c.each(ctx, number, status.StartOffset, end, func(rec *batch.Record) {
-			c.note(maphash.Bytes(c.seed, rec.Key), rec.Value != nil)
+			c.note(maphash.Bytes(seed, rec.Key), rec.Value != nil)
 		})
 	}
 }
@@ -192,7 +191,7 @@ func (c *Changes) apply(records []keyRecord) (changes []Change) {
 	var order []string
 	byKey := map[string]*history{}
 	for _, rec := range records {
-		hash := maphash.String(c.seed, rec.key)
+		hash := maphash.String(seed, rec.key)
 		h := byKey[rec.key]
 		if h == nil {
 			hasValue, known := c.hasValue[hash]

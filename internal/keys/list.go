@@ -3,6 +3,7 @@ package keys
 import (
 	"bytes"
 	"context"
+	"math"
 	"slices"
 	"sort"
 	"time"
@@ -36,11 +37,7 @@ func (l *keyList) name(key listedKey) []byte {
 // List returns the keys that have a value, sorted. It leaves out the empty key and
 // those over 1024 bytes, which the other methods do not know either.
 func (k *Topic) List(ctx context.Context) (keys []string, err error) {
-	list, err := k.listNow(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return list.strings(list.keys), nil
+	return k.ListAfter(ctx, "", math.MaxInt)
 }
 
 // ListAfter is List a page at a time. It returns up to limit of the keys that sort after one,
@@ -55,15 +52,12 @@ func (k *Topic) ListAfter(ctx context.Context, after string, limit int) (keys []
 	}
 	list.expiry.Reset(listTimeout)
 	rest := list.keys[sort.Search(len(list.keys), func(i int) bool { return string(list.name(list.keys[i])) > after }):]
-	return list.strings(rest[:min(max(limit, 0), len(rest))]), nil
-}
-
-func (l *keyList) strings(keys []listedKey) []string {
-	names := slices.Grow([]string(nil), len(keys))
-	for _, key := range keys {
-		names = append(names, string(l.name(key)))
+	page := rest[:min(max(limit, 0), len(rest))]
+	keys = slices.Grow(keys, len(page))
+	for _, key := range page {
+		keys = append(keys, string(list.name(key)))
 	}
-	return names
+	return keys, nil
 }
 
 // listNow holds the index only to copy it. Reads and writes of keys go on while the copy is sorted.

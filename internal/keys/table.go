@@ -16,7 +16,6 @@ func indexable(key []byte) bool { return len(key) > 0 && len(key) <= maxKeyBytes
 // half the memory of a Go map and fills about twice as fast. It also holds no pointers,
 // where a map's keys would add tens of milliseconds to every garbage collection.
 type table struct {
-	seed    maphash.Seed
 	slots   []uint32 // 1 + an index in entries, or 0; never more than half full
 	entries []keyEntry
 	names   []byte
@@ -42,11 +41,14 @@ func (t *table) slot(key []byte, hash uint32) *uint32 {
 	}
 }
 
-func (t *table) hash(key []byte) uint32 { return uint32(maphash.Bytes(t.seed, key)) }
+// seed is random, so that no writer can choose keys that collide.
+var seed = maphash.MakeSeed()
+
+func hashOf(key []byte) uint32 { return uint32(maphash.Bytes(seed, key)) }
 
 func (t *table) find(key []byte) (keyEntry, bool) {
 	if len(t.entries) > 0 {
-		if place := *t.slot(key, t.hash(key)); place != 0 {
+		if place := *t.slot(key, hashOf(key)); place != 0 {
 			return t.entries[place-1], true
 		}
 	}
@@ -57,7 +59,7 @@ func (t *table) put(rec *batch.Record) {
 	if 2*len(t.entries) >= len(t.slots) {
 		t.grow()
 	}
-	hash := t.hash(rec.Key)
+	hash := hashOf(rec.Key)
 	slot := t.slot(rec.Key, hash)
 	if *slot == 0 {
 		t.entries = append(t.entries, keyEntry{nameAt: len(t.names), nameBytes: uint16(len(rec.Key)), hash: hash})
@@ -70,9 +72,6 @@ func (t *table) put(rec *batch.Record) {
 
 func (t *table) grow() {
 	const minSlots = 16
-	if t.slots == nil {
-		t.seed = maphash.MakeSeed()
-	}
 	t.slots = make([]uint32, max(2*len(t.slots), minSlots))
 	for i, entry := range t.entries {
 		*t.slot(t.key(entry), entry.hash) = uint32(i + 1)

@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"io/fs"
+	"iter"
 	"math"
 	"os"
 	"time"
@@ -144,3 +145,18 @@ type Range interface {
 
 // Scanner yields verified batches in order.
 type Scanner = batch.Scanner
+
+// Records yields the retained records in [from, to) that a partition has so far, as batch.Scan does.
+func Records(ctx context.Context, partition Reader, from, to int64) iter.Seq2[*batch.Record, error] {
+	return func(yield func(*batch.Record, error) bool) {
+		if from >= to {
+			return
+		}
+		scanner, err := partition.Stream(ctx, from, nil)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		batch.Scan(ctx, scanner, from, to)(yield)
+	}
+}

@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// Listener counts what Kafka's clients do. A nil one counts nothing.
+// Listener counts what Kafka's clients do.
 type Listener struct {
 	open                          prometheus.Gauge
 	opened, refused               prometheus.Counter
@@ -16,13 +16,14 @@ type Listener struct {
 
 // NewListener adds those series, which only a process that serves clients shows. It is called at most once.
 func (m *Metrics) NewListener() *Listener {
-	if m == nil {
-		return nil
+	var registry prometheus.Registerer // without one, the series are counted but never shown
+	if m != nil {
+		registry = m.registry
 	}
 	opts := func(name, help string) prometheus.CounterOpts {
 		return prometheus.CounterOpts{Name: "topicfs_kafka_" + name, Help: help}
 	}
-	add, byRequest := promauto.With(m.registry), []string{"request"}
+	add, byRequest := promauto.With(registry), []string{"request"}
 	return &Listener{
 		open:   add.NewGauge(prometheus.GaugeOpts(opts("connections", "Clients' connections that are open."))),
 		opened: add.NewCounter(opts("connections_total", "Connections that clients have opened.")),
@@ -37,17 +38,12 @@ func (m *Metrics) NewListener() *Listener {
 
 // Connected counts a new connection.
 func (l *Listener) Connected() {
-	if l != nil {
-		l.opened.Inc()
-		l.open.Inc()
-	}
+	l.opened.Inc()
+	l.open.Inc()
 }
 
 // Disconnected counts its end.
 func (l *Listener) Disconnected(refused bool) {
-	if l == nil {
-		return
-	}
 	l.open.Dec()
 	if refused {
 		l.refused.Inc()
@@ -56,15 +52,9 @@ func (l *Listener) Disconnected(refused bool) {
 
 // Handled counts a request, by Kafka's name for it.
 func (l *Listener) Handled(request string, took time.Duration) {
-	if l != nil {
-		l.requests.WithLabelValues(request).Inc()
-		l.requestTime.WithLabelValues(request).Add(took.Seconds())
-	}
+	l.requests.WithLabelValues(request).Inc()
+	l.requestTime.WithLabelValues(request).Add(took.Seconds())
 }
 
 // Refused counts an error in an answer, by Kafka's name for it.
-func (l *Listener) Refused(name string) {
-	if l != nil {
-		l.errors.WithLabelValues(name).Inc()
-	}
-}
+func (l *Listener) Refused(name string) { l.errors.WithLabelValues(name).Inc() }

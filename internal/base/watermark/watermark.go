@@ -63,7 +63,7 @@ func In(fsys disk.FS, dir string) *Table {
 	return t
 }
 
-// Mark is one partition's watermark. A nil one notes and hides nothing.
+// Mark is one partition's watermark. A writer may use a nil one, which notes nothing.
 type Mark struct {
 	table *Table
 	key   uint64
@@ -90,9 +90,6 @@ type slot struct {
 // Committed calls measure, which finds the size of a segment file, and returns the offset at which a
 // reader of those bytes must stop.
 func (m *Mark) Committed(measure func() error) (offset int64, err error) {
-	if m == nil {
-		return None, measure()
-	}
 	before, err := m.read()
 	if err == nil {
 		err = measure()
