@@ -94,7 +94,7 @@ func (d Deleter) deleteTopic(ctx context.Context, held []string, remove func(con
 	return err
 }
 
-// boundsTimeout limits the wait for the offsets that a deletion logs, so that an offline partition cannot hold it up.
+// boundsTimeout limits the wait for heldOffsets, so that an offline partition cannot hold up a change to its topic.
 const boundsTimeout = 2 * time.Second
 
 // heldOffsets returns PARTITION:FIRST-LAST for each partition that has records, or PARTITION:? if that cannot be known.

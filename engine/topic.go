@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"time"
@@ -20,9 +21,6 @@ const AllPartitions = source.AllPartitions
 // Info is what is known of a topic without asking a disk or a broker: its Name, ID, Partitions,
 // Access, the time when it was Created, its Settings, and whether it has been Deleted.
 type Info = source.Info
-
-// TopicSettings is a topic's effective settings, parsed.
-type TopicSettings = settings.Topic
 
 // Setting is a line of a topic's config: its Key and Value, and whether the topic has Set it for itself.
 type Setting = settings.Entry
@@ -91,24 +89,16 @@ func (t *Topic) Grow(ctx context.Context, count int) error {
 	if count > settings.MaxPartitions {
 		return fault.Invalid.Errorf("%d partitions are more than the limit of %d", count, settings.MaxPartitions)
 	}
+	movesKeys := info.Settings.Compact && len(t.heldOffsets(ctx)) > 0
 	if err := t.source.Grow(ctx, count); err != nil {
 		return err
 	}
-	if info.Settings.Compact && t.hasRecords(ctx, info.Partitions) {
-		t.warn(AllPartitions, fault.Invalid.Errorf(
+	if movesKeys {
+		t.warn(fault.Invalid.Errorf(
 			"growing a compacted topic from %d to %d partitions moves keys, and their old values stay where they are",
 			info.Partitions, count).Remedy("read it through keys/, where the newest value wins, or replay it into a new topic"))
 	}
 	return nil
-}
-
-func (t *Topic) hasRecords(ctx context.Context, partitions int) bool {
-	for number := range partitions {
-		if start, end, err := t.source.Partition(number).Bounds(ctx); err == nil && end > start {
-			return true
-		}
-	}
-	return false
 }
 
 // SetAccess durably changes the topic's owner, group and mode.
@@ -139,7 +129,7 @@ func (t *Topic) Configure(ctx context.Context, key, value string) error {
 	}
 	now := t.Info().Settings
 	if (key == "retention.bytes" || key == "segment.bytes") && now.RetentionBytes >= 0 && now.RetentionBytes < now.SegmentBytes {
-		t.warn(AllPartitions, fault.Invalid.Errorf(
+		t.warn(fault.Invalid.Errorf(
 			"retention.bytes (%d) is below segment.bytes (%d), and retention removes only whole segments",
 			now.RetentionBytes, now.SegmentBytes).Remedy("set segment.bytes to a fraction of retention.bytes"))
 	}
@@ -194,13 +184,10 @@ func (t *Topic) control(partition int, act func(source.Partition) error) error {
 	}
 	var first error
 	for number := range t.Info().Partitions {
-		if err := act(t.source.Partition(number)); first == nil {
-			first = err
-		}
+		err := act(t.source.Partition(number))
+		first = cmp.Or(first, err)
 	}
 	return first
 }
 
-func (t *Topic) warn(partition int, err error) {
-	fault.Report(t.engine.opts.Log, source.PathOf(t.Info().Name, partition), err)
-}
+func (t *Topic) warn(err error) { fault.Report(t.engine.opts.Log, t.Info().Name, err) }

@@ -14,7 +14,6 @@ import (
 
 // group is one consumer group's file. Its topic's groups.mu guards it.
 type group struct {
-	store *Store
 	topic *topic
 	path  string
 	// metadata is loaded and stored with offsets.
@@ -45,7 +44,7 @@ func (g *group) load() error {
 	}
 	if isPermanent(err) {
 		g.lost = err
-		g.store.report(g.path, err)
+		g.topic.store.report(g.path, err)
 	}
 	if err == nil {
 		g.offsets = offsets
@@ -57,12 +56,12 @@ func (g *group) load() error {
 // or lie only in the page cache after a failed sync. Otherwise an older commit could
 // come back after the log had grown past it.
 func (g *group) read() ([]int64, error) {
-	content, err := disk.ReadFile(g.store.disk, g.path)
+	content, err := disk.ReadFile(g.topic.store.disk, g.path)
 	if err != nil {
 		return nil, err
 	}
 	offsets, err := decodeGroup(g.path, content)
-	if err != nil || g.store.readOnly {
+	if err != nil || g.topic.store.readOnly {
 		return offsets, err
 	}
 	// Older files are padded with 0, which would pass for a commit in a partition that is added later.
@@ -83,12 +82,12 @@ func (g *group) read() ([]int64, error) {
 
 func (g *group) withFile(use func(disk.File) error) error {
 	if g.file == nil {
-		file, err := g.store.disk.Open(g.path, disk.ReadWrite)
+		file, err := g.topic.store.disk.Open(g.path, disk.ReadWrite)
 		if err != nil {
 			return err
 		}
 		select {
-		case g.store.groupFiles <- struct{}{}:
+		case g.topic.store.groupFiles <- struct{}{}:
 			g.file = file
 		default:
 			return errors.Join(use(file), file.Close())
@@ -101,14 +100,14 @@ func (g *group) closeFile() {
 	if g.file != nil {
 		_ = g.file.Close() // only Sync makes data durable
 		g.file = nil
-		<-g.store.groupFiles
+		<-g.topic.store.groupFiles
 	}
 }
 
 // replace durably writes the whole file anew.
 func (g *group) replace(offsets []int64) error {
 	g.closeFile()
-	err := disk.WriteAtomic(g.store.disk, g.path, encodeGroup(offsets))
+	err := disk.WriteAtomic(g.topic.store.disk, g.path, encodeGroup(offsets))
 	g.inDoubt = err != nil
 	if err == nil {
 		g.offsets, g.unsynced = offsets, 0
@@ -123,8 +122,8 @@ func (g *group) set(changes map[int]int64, metadata map[int]string) error {
 	if disk.IsFull(err) {
 		// The second try rewrites the file without its old entries, so the reserve gets its room back.
 		// Unlinking the trash too would take the partitions' locks, which a transaction may hold here.
-		err = g.store.reserve.lend(add)
-		_ = g.store.restoreReserve() // if it stays short, the next append tries again
+		err = g.topic.store.reserve.lend(add)
+		_ = g.topic.store.restoreReserve() // if it stays short, the next append tries again
 	}
 	if err != nil {
 		return err

@@ -115,10 +115,9 @@ func (gs *groups) replaceAll(byName map[string]*group) {
 }
 
 func (gs *groups) newGroup(stem string) *group {
-	store := gs.topic.store
 	return &group{
-		store: store, topic: gs.topic, path: filepath.Join(gs.dir, stem+groupSuffix),
-		metadata: commitMetadata{disk: store.disk, path: filepath.Join(gs.dir, stem+metadataSuffix)},
+		topic: gs.topic, path: filepath.Join(gs.dir, stem+groupSuffix),
+		metadata: commitMetadata{disk: gs.topic.store.disk, path: filepath.Join(gs.dir, stem+metadataSuffix)},
 	}
 }
 

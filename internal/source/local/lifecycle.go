@@ -52,25 +52,13 @@ func (s *Store) create(ctx context.Context, name string, meta metadata) error {
 		// The folders stay, since the file may yet come back after a crash.
 		return s.explainFull(errors.Join(err, disk.RemoveIfPresent(s.disk, path)))
 	}
-	t, err := s.addTopic(name, meta)
-	if err == nil {
-		markNew(t.parts())
-	}
-	return err
+	return s.addTopic(name, meta)
 }
 
-// markNew skips the check of groups in new partitions. They can have lost no records, so a commit
-// past the end is one that a client has made on purpose, and must not be lowered.
-func markNew(parts []*part) {
-	for _, p := range parts {
-		p.writable.Store(true)
-	}
-}
-
-func (s *Store) addTopic(name string, meta metadata) (*topic, error) {
+func (s *Store) addTopic(name string, meta metadata) error {
 	effective, err := s.settings.Topic(meta.Config)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	t := &topic{store: s, name: name}
 	t.groups = groups{topic: t, dir: filepath.Join(s.dir, partition.FolderName(name, 0), partition.ExtrasName)}
@@ -80,7 +68,7 @@ func (s *Store) addTopic(name string, meta metadata) (*topic, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.topics[name] = t
-	return t, nil
+	return nil
 }
 
 // makeFolders durably makes the folders of the partitions [from, to). It takes over

@@ -23,7 +23,7 @@ func (s *Store) load() error {
 		}
 		meta, err := readMetadata(s.disk, path)
 		if err == nil {
-			_, err = s.addTopic(name, meta)
+			err = s.addTopic(name, meta)
 		}
 		// In a follower, the topic may just have been deleted.
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -39,7 +39,7 @@ func (s *Store) load() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.broken = broken
+	s.broken, s.loaded = broken, true
 	return nil
 }
 

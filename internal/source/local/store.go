@@ -74,7 +74,8 @@ type Store struct {
 	groupFiles chan struct{} // one element for each group file that is kept open
 	workers    int
 
-	changeMu   sync.Mutex          // serialises changes to the root folder, and guards these three
+	changeMu   sync.Mutex          // serialises changes to the root folder, and guards these four
+	loaded     bool                // whether the topics that were there at the start have been read
 	partitions int                 // of all topics
 	unfinished map[string]metadata // deleted topics whose folders still have their names
 	listed     disk.Listed         // when a read-only store last read the root

@@ -67,7 +67,6 @@ func (t *topic) publish(meta metadata, effective *settings.Topic) {
 		t.noteUnflushed()
 	}
 	if last != nil && len(next.parts) > len(last.parts) {
-		markNew(next.parts[len(last.parts):])
 		// Whoever follows the whole topic watches its first partition, and must learn of the new ones.
 		if log := next.parts[0].log.Load(); log != nil {
 			log.Wake()
