@@ -14,6 +14,9 @@ type chunk struct {
 	set      batch.Set
 	from, to position
 	runs     []run
+	// builder encodes the batches that cannot be copied whole. For a cluster it gathers records in this shape, until flush.
+	builder batch.Builder
+	shape   batch.Shape
 
 	bytes   int // as the source stored them
 	records int64
@@ -28,27 +31,28 @@ var chunks = sync.Pool{New: func() any { return new(chunk) }}
 
 func newChunk(at position) *chunk {
 	c, _ := chunks.Get().(*chunk)
-	*c = chunk{set: batch.Set{Data: c.set.Data[:0]}, runs: c.runs[:0], from: at, to: at, oldest: batch.NoTimestamp}
+	*c = chunk{set: batch.Set{Data: c.set.Data[:0]}, runs: c.runs[:0], builder: c.builder, from: at, to: at, oldest: batch.NoTimestamp}
+	c.builder.Reset(c.shape, 0)
 	return c
 }
 
-func (c *chunk) note(b batch.Batch) {
-	c.bytes += len(b)
-	if timestamp := b.MaxTimestamp(); timestamp >= 0 && (c.oldest < 0 || timestamp < c.oldest) {
-		c.oldest = timestamp
-	}
-}
-
-// addWhole adds a copy of a batch.
-func (c *chunk) addWhole(b batch.Batch) batch.Batch {
+// addWhole adds a copy of a batch, without what only the source's log can make sense of.
+func (c *chunk) addWhole(b batch.Batch) {
 	at := len(c.set.Data)
 	c.set.Data = append(c.set.Data, b...)
 	c.records += int64(b.Count())
-	return c.set.Data[at:]
+	batch.Batch(c.set.Data[at:]).StripProducer()
 }
 
-// lastRecord decodes the chunk's last record, which lasts as long as the reader is not reset. It is nil if there is none.
-func (c *chunk) lastRecord(reader *batch.Reader) (*batch.Record, error) {
+// flush adds what the builder holds, and empties that.
+func (c *chunk) flush() {
+	c.set.Data = append(c.set.Data, c.builder.Finish().Data...)
+	c.builder.Reset(c.shape, 0)
+}
+
+// seal ends the chunk, and notes the fingerprint of its last record. It returns that record's offset in its batch, or noRecord.
+func (c *chunk) seal() (lastOffset int64, err error) {
+	c.flush()
 	var last batch.Batch
 	for _, b := range c.set.All() {
 		if b.Count() > 0 {
@@ -56,8 +60,10 @@ func (c *chunk) lastRecord(reader *batch.Reader) (*batch.Record, error) {
 		}
 	}
 	if last == nil {
-		return nil, nil
+		return noRecord, nil
 	}
+	reader := batch.GetReader()
+	defer batch.PutReader(reader)
 	var rec batch.Record
 	reader.Reset(last)
 	for range last.Count() {
@@ -65,5 +71,6 @@ func (c *chunk) lastRecord(reader *batch.Reader) (*batch.Record, error) {
 			break
 		}
 	}
-	return &rec, reader.Err()
+	c.to.Fingerprint = rec.Fingerprint()
+	return rec.Offset, reader.Err()
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -135,13 +136,9 @@ func (c *Copier) isEmptyInternal(ctx context.Context, name string) bool {
 	if !settings.IsInternalTopic(name) {
 		return false
 	}
-	topic, err := c.Source.Topic(ctx, name)
-	for number := 0; err == nil && number < topic.Info().Partitions; number++ {
-		if start, end, err := topic.Partition(number).Bounds(ctx); err != nil || end > start {
-			return false
-		}
-	}
-	return err == nil
+	listed, err := c.Source.ListBounds(ctx, []string{name})
+	mayHaveRecords := func(b source.Bounds) bool { return b.End > b.Start || source.UnlessGone(b.Err) != nil }
+	return err == nil && !slices.ContainsFunc(listed[name], mayHaveRecords)
 }
 
 func (c *Copier) copyTopic(ctx context.Context, name rename) {

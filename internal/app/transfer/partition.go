@@ -3,10 +3,8 @@ package transfer
 import (
 	"context"
 	"errors"
-	"fmt"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
@@ -54,7 +52,7 @@ func newPartitionCopy(t *topicCopy, number int) *partitionCopy {
 	if appender, isCluster := t.dest.(source.ConditionalAppender); isCluster {
 		p.target = newClusterTarget(p, appender)
 	} else {
-		p.target = &folderTarget{partitionCopy: p}
+		p.target = &folderTarget{p}
 	}
 	if t.Follow {
 		p.stopWatching = p.source.Watch(t.wake)
@@ -69,7 +67,7 @@ func (p *partitionCopy) moveTo(at position) {
 }
 
 func (p *partitionCopy) warn(err error) {
-	fault.Report(p.topic.Log, fmt.Sprintf("%s/%d", p.topic.name.from, p.number), err)
+	fault.Report(p.topic.Log, source.PathOf(p.topic.name.from, p.number), err)
 }
 
 // isBehind is true after an error too, so that copyNew runs and reports it.
@@ -92,7 +90,7 @@ func (p *partitionCopy) copyNew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer in.close()
+	defer in.Close()
 	// The open scanner notices any later truncation by itself.
 	if _, err := p.checkSource(ctx, p.at, bounds{in.start, in.end}); err != nil {
 		return err
@@ -102,23 +100,19 @@ func (p *partitionCopy) copyNew(ctx context.Context) error {
 
 	ready := make(chan *chunk)
 	var readErr error // it must not cancel the write of what came before it
-	both, ctx := errgroup.WithContext(ctx)
+	ctx, stopReading := context.WithCancel(ctx)
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer stopReading()
 	from := p.at
-	both.Go(func() error {
+	reading.Go(func() {
 		defer close(ready)
 		readErr = p.readChunks(ctx, in, from, ready)
-		return nil
 	})
-	both.Go(func() error {
-		for c := range ready {
-			if err := p.write(ctx, c); err != nil {
-				return err
-			}
+	for c := range ready {
+		if err := p.write(ctx, c); err != nil {
+			return err
 		}
-		return nil
-	})
-	if err := both.Wait(); err != nil {
-		return err
 	}
 	return readErr
 }
@@ -174,7 +168,10 @@ func (p *partitionCopy) fill(ctx context.Context, in *batches, c *chunk) error {
 }
 
 func (p *partitionCopy) add(c *chunk, b batch.Batch) error {
-	c.note(b)
+	c.bytes += len(b)
+	if timestamp := b.MaxTimestamp(); timestamp >= 0 && (c.oldest < 0 || timestamp < c.oldest) {
+		c.oldest = timestamp
+	}
 	err := p.target.pack(c, b)
 	if err == nil {
 		c.to.Next = b.NextOffset()

@@ -20,7 +20,7 @@ type batches struct {
 	next int64
 	// lastAtLeast is the lowest offset that the last record of the present batch can have.
 	lastAtLeast int64
-	// sawDamaged says that records has passed over damage.
+	// sawDamaged says that Next has passed over damage.
 	sawDamaged bool
 }
 
@@ -37,7 +37,7 @@ func openBatches(ctx context.Context, reader source.Reader, from, to int64) (*ba
 			b.end = min(b.end, to)
 			return b, nil
 		}
-		b.close()
+		b.Close()
 		if err != nil {
 			return nil, err
 		}
@@ -83,31 +83,27 @@ func (b *batches) skip(ctx context.Context, cause error) bool {
 	if err != nil {
 		return false
 	}
-	b.close()
+	b.Close()
 	b.scanner, b.next = scanner, next
 	return true
 }
 
-func (b *batches) close() { b.scanner.Close() }
+func (b *batches) Close() { b.scanner.Close() }
 
-// records yields the records that are yet to be read. It takes damage for a gap.
-func (b *batches) records(ctx context.Context) iter.Seq2[*batch.Record, error] {
-	return batch.Scan(ctx, pastDamage{b}, b.next, b.end)
+// Next implements batch.Scanner. Unlike read, it takes damage for a gap.
+func (b *batches) Next(ctx context.Context, _ int64) (batch.Batch, error) {
+	for {
+		read, err := b.read(ctx)
+		if err == nil || !b.skip(ctx, err) {
+			return read, err
+		}
+		b.sawDamaged = true
+	}
 }
 
-// pastDamage is a scanner that skips damage. Closing the batches is left to their owner.
-type pastDamage struct{ *batches }
-
-func (pastDamage) Close() {}
-
-func (s pastDamage) Next(ctx context.Context, _ int64) (batch.Batch, error) {
-	for {
-		b, err := s.read(ctx)
-		if err == nil || !s.skip(ctx, err) {
-			return b, err
-		}
-		s.sawDamaged = true
-	}
+// records yields the records that are yet to be read, and then closes b.
+func (b *batches) records(ctx context.Context) iter.Seq2[*batch.Record, error] {
+	return batch.Scan(ctx, b, b.next, b.end)
 }
 
 // cursor steps through records, for those who walk two sequences side by side.
@@ -115,7 +111,7 @@ type cursor struct {
 	*batches
 	current *batch.Record // nil at the end
 	pull    func() (*batch.Record, error, bool)
-	stop    func()
+	stop    func() // closes the batches
 }
 
 // openCursor stands on the first record in [from, to).
@@ -127,7 +123,7 @@ func openCursor(ctx context.Context, reader source.Reader, from, to int64) (*cur
 	c := &cursor{batches: opened}
 	c.pull, c.stop = iter.Pull2(opened.records(ctx))
 	if err := c.advance(); err != nil {
-		c.close()
+		c.stop()
 		return nil, err
 	}
 	return c, nil
@@ -136,9 +132,4 @@ func openCursor(ctx context.Context, reader source.Reader, from, to int64) (*cur
 func (c *cursor) advance() (err error) {
 	c.current, err, _ = c.pull()
 	return err
-}
-
-func (c *cursor) close() {
-	c.stop()
-	c.batches.close()
 }

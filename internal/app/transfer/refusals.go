@@ -17,35 +17,30 @@ import (
 // A broker checks a record only when it arrives, so a log may hold what its present settings forbid.
 // When the destination refuses such a record, the copy eases the setting that is in the way.
 
-// demands is what some batches need of a topic's settings, beyond what it has.
-type demands struct {
-	keyless bool
-	eased   map[string]int64
-}
-
-func (t *topicCopy) demandsOf(set *batch.Set) demands {
-	own, d := t.dest.Info().Settings, demands{eased: map[string]int64{}}
+// demandsOf returns the settings that some batches need raised, and whether compaction would refuse a record for having no key.
+func (t *topicCopy) demandsOf(set *batch.Set) (eased map[string]int64, keyless bool) {
+	own, eased := t.dest.Info().Settings, map[string]int64{}
 	var records batch.Reader
 	var rec batch.Record
 	largest := 0
 	for _, b := range set.All() {
 		largest = max(largest, len(b))
 		if b.MaxTimestamp()-t.Now().UnixMilli() > own.TimestampAfterMaxMs {
-			d.eased["message.timestamp.after.max.ms"] = noLimit
+			eased["message.timestamp.after.max.ms"] = noLimit
 		}
-		for records.Reset(b); own.Compact && !d.keyless && records.Next(&rec); {
-			d.keyless = rec.Key == nil
+		for records.Reset(b); own.Compact && !keyless && records.Next(&rec); {
+			keyless = rec.Key == nil
 		}
 	}
 	// Rounding up spares a new try for each larger record.
 	room := max(int64(1)<<bits.Len(uint(largest)), 1<<20)
 	if int64(largest) > own.MaxMessageBytes {
-		d.eased["max.message.bytes"] = room
+		eased["max.message.bytes"] = room
 	}
 	if int64(largest) > own.SegmentBytes {
-		d.eased["segment.bytes"] = room
+		eased["segment.bytes"] = room
 	}
-	return d
+	return eased, keyless
 }
 
 // afterRefusal takes the error of a store. If easing a setting may get the chunk stored, it notes that
@@ -57,8 +52,8 @@ func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal erro
 	t := p.topic
 	refusal = fmt.Errorf("a record among the offsets %d-%d is refused: %w", c.from.Next, c.to.Next-1, refusal)
 	again := fault.Stale.Errorf("%s", refusal.Error())
-	d := t.demandsOf(&c.set)
-	if len(d.eased) == 0 && !d.keyless {
+	eased, keyless := t.demandsOf(&c.set)
+	if len(eased) == 0 && !keyless {
 		if t.eased.Load() { // the leader may not have heard of the change yet
 			return again
 		}
@@ -69,8 +64,8 @@ func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal erro
 		return errors.Join(refusal, err)
 	}
 	isFree := func(key string) bool { return len(t.chosenForDest(entries, key)) == 0 }
-	inTheWay := slices.DeleteFunc(slices.Sorted(maps.Keys(d.eased)), isFree)
-	if d.keyless {
+	inTheWay := slices.DeleteFunc(slices.Sorted(maps.Keys(eased)), isFree)
+	if keyless {
 		inTheWay = append(inTheWay, t.inTheWayOfPolicy(entries, true)...)
 	}
 	if len(inTheWay) > 0 {
@@ -78,14 +73,14 @@ func (p *partitionCopy) afterRefusal(ctx context.Context, c *chunk, refusal erro
 			Remedy("change the %s that is set in the destination or in --dest-config", inTheWay[0])
 	}
 	t.change(func(s *state) {
-		s.Keyless = s.Keyless || d.keyless
-		maps.Copy(s.Eased, d.eased)
+		s.Keyless = s.Keyless || keyless
+		maps.Copy(s.Eased, eased)
 	})
 	t.eased.Store(true)
-	for key, value := range d.eased {
+	for key, value := range eased {
 		t.warnOnce("eased "+key, fmt.Errorf("the destination gets %s=%d, since it would refuse records that the source holds", key, value))
 	}
-	if d.keyless {
+	if keyless {
 		t.warnOnce("keyless", errors.New(
 			"the destination is not compacted, since Kafka would refuse and drop the source's records that have no key"))
 	}

@@ -35,7 +35,8 @@ func (t *topicCopy) resume(ctx context.Context) (failures partitionErrors, err e
 	})
 	// The same records may come under a new id: from a restored backup, or from a dead cluster's folder.
 	id := fmt.Sprintf("%x", t.source.Info().ID)
-	if t.state.SourceID != "" && t.state.SourceID != id && t.state.hasBegun() {
+	copiedTo, _ := t.state.furthest()
+	if t.state.SourceID != "" && t.state.SourceID != id && copiedTo > 0 {
 		if slices.ContainsFunc(failures, isFinal) || len(failures) == 0 && !proven.Load() {
 			err = refusedError{fault.Stale.Errorf("the source is not the topic that was copied to %s before: "+
 				"it was deleted and made anew, or is another one", t.name.to).Remedy("copy to a new topic, as %s:NEW_NAME", t.name.from)}
@@ -124,7 +125,7 @@ func (p *partitionCopy) checkSource(ctx context.Context, at position, source bou
 	if err != nil {
 		return false, err
 	}
-	defer last.close()
+	defer last.stop()
 	found := last.current != nil
 	if found && last.current.Fingerprint() != at.Fingerprint || !found && !p.mayLack(last, at.Last) {
 		return false, p.errTruncated("its offset %d no longer holds the record that was copied", at.Last)
@@ -156,12 +157,12 @@ func (p *partitionCopy) compare(ctx context.Context, at *position, dest bounds) 
 	if err != nil {
 		return false, err
 	}
-	defer from.close()
+	defer from.stop()
 	to, err := openCursor(ctx, p.dest, at.End, dest.end)
 	if err != nil {
 		return false, err
 	}
-	defer to.close()
+	defer to.stop()
 	if from.end < reached.Next {
 		return false, p.topic.errOtherRecords("it ends at offset %d, past all that the source has; or the source was truncated", dest.end)
 	}

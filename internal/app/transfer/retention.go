@@ -37,14 +37,6 @@ func retentionOf(own *settings.Topic) retention {
 	return r
 }
 
-// union keeps all that either keeps.
-func (r retention) union(other retention) retention {
-	return retention{
-		r.compacts && other.compacts, max(r.ageMs, other.ageMs), max(r.bytes, other.bytes),
-		max(r.tombstonesMs, other.tombstonesMs), max(r.compactionLagMs, other.compactionLagMs),
-	}
-}
-
 func (r retention) settings() map[string]string {
 	limit := func(n int64) string {
 		if n == noLimit {
@@ -68,12 +60,14 @@ func (r retention) settings() map[string]string {
 // keepAllCopied changes the wanted settings so that a cluster keeps at least what it keeps now. A retention that was
 // lowered by mistake in the source must not empty the backup too, and a cluster does not wait for a promotion before it cleans.
 func (t *topicCopy) keepAllCopied(wanted map[string]string, own []settings.Entry) {
-	if !t.state.hasStored() && !t.state.Keyless {
+	if _, storedTo := t.state.furthest(); storedTo == 0 && !t.state.Keyless {
 		return
 	}
-	dest := retentionOf(t.dest.Info().Settings)
-	kept := retentionOf(t.source.Info().Settings).union(dest)
-	kept.compacts = kept.compacts && !t.state.Keyless
+	source, dest := retentionOf(t.source.Info().Settings), retentionOf(t.dest.Info().Settings)
+	kept := retention{ // all that either keeps
+		source.compacts && dest.compacts && !t.state.Keyless, max(source.ageMs, dest.ageMs), max(source.bytes, dest.bytes),
+		max(source.tombstonesMs, dest.tombstonesMs), max(source.compactionLagMs, dest.compactionLagMs),
+	}
 	now, next, carried := dest.settings(), kept.settings(), t.state.Config
 	// A policy means something only with its limits, so the three change together or not at all.
 	together := []string{policyKey, retentionMsKey, retentionBytesKey}

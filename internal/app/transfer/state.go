@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path/filepath"
 	"syscall"
@@ -51,58 +50,40 @@ type position struct {
 
 const noRecord = -1
 
-func (s *state) hasBegun() bool {
+// furthest returns the highest Next and the highest End of any partition.
+func (s *state) furthest() (next, end int64) {
 	for _, at := range s.Positions {
-		if at.Next > 0 {
-			return true
-		}
+		next, end = max(next, at.Next), max(end, at.End)
 	}
-	return false
+	return next, end
 }
 
-func (s *state) hasStored() bool {
-	for _, at := range s.Positions {
-		if at.End > 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// stateStore is the folder that holds a destination topic's checkpoint and offset maps.
-type stateStore struct {
-	disk disk.FS
-	dir  string
-	lock io.Closer // nil in a data folder, which has its own
-}
-
-func (t *topicCopy) openStore(ctx context.Context, dest source.Topic) (*stateStore, error) {
-	if folder := t.Dest.Traits().Folder; !t.toCluster() {
+// openStateFolder sets t.stateFolder. For a cluster it also makes and locks it, whereas a data folder has a lock of its own.
+func (t *topicCopy) openStateFolder(ctx context.Context, dest source.Topic) (err error) {
+	if !t.toCluster() {
 		// The checkpoint lies in the first partition's folder, so it is deleted with the topic. Opening that log makes the folder.
-		_, _, err := dest.Partition(0).Bounds(ctx)
-		return &stateStore{disk: t.Disk, dir: filepath.Join(folder, partition.FolderName(t.name.to, 0), partition.ExtrasName)}, err
+		t.stateFolder = filepath.Join(t.Dest.Traits().Folder, partition.FolderName(t.name.to, 0), partition.ExtrasName)
+		_, _, err = dest.Partition(0).Bounds(ctx)
+		return err
 	}
-	dir := filepath.Join(t.StateDir, fmt.Sprintf("%.200s-%x", t.name.to, dest.Info().ID))
-	if err := disk.EnsureDirs(t.Disk, dir); err != nil {
-		return nil, fault.Invalid.Errorf("the copy's state cannot be kept: %w", err).Remedy("give another --state-dir")
+	t.stateFolder = filepath.Join(t.StateDir, fmt.Sprintf("%.200s-%x", t.name.to, dest.Info().ID))
+	if err := disk.EnsureDirs(t.Disk, t.stateFolder); err != nil {
+		return fault.Invalid.Errorf("the copy's state cannot be kept: %w", err).Remedy("give another --state-dir")
 	}
 	if err := t.Disk.SyncDir(t.StateDir); err != nil {
-		return nil, err
+		return err
 	}
-	lock, err := t.Disk.Lock(dir)
+	t.stateLock, err = t.Disk.Lock(t.stateFolder)
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return nil, fault.Busy.Errorf("another copy is writing to %s", t.name.to)
+		return fault.Busy.Errorf("another copy is writing to %s", t.name.to)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return &stateStore{disk: t.Disk, dir: dir, lock: lock}, nil
+	return err
 }
 
-// load takes a damaged checkpoint for none, since the records can be compared instead.
-func (s *stateStore) load(warn func(error)) (state, error) {
-	path, loaded := filepath.Join(s.dir, source.CopyCheckpointName), newState()
-	payload, err := disk.ReadMirrored(s.disk, path)
+// loadState takes a damaged checkpoint for none, since the records can be compared instead.
+func loadState(fsys disk.FS, folder string, warn func(error)) (state, error) {
+	path, loaded := filepath.Join(folder, source.CopyCheckpointName), newState()
+	payload, err := disk.ReadMirrored(fsys, path)
 	if err == nil && json.Unmarshal(payload, &loaded) != nil {
 		loaded, err = newState(), fault.Damaged.Errorf("%s is not a checkpoint", path)
 	}
@@ -112,12 +93,6 @@ func (s *stateStore) load(warn func(error)) (state, error) {
 		return state{}, err
 	}
 	return loaded, nil
-}
-
-func (s *stateStore) close() {
-	if s.lock != nil {
-		_ = s.lock.Close() // nothing was written through it
-	}
 }
 
 func (t *topicCopy) change(edit func(*state)) {
@@ -142,7 +117,7 @@ func (t *topicCopy) checkpoint(ctx context.Context, force bool) error {
 		err = t.dest.Partition(number).Sync(ctx)
 	}
 	if err == nil {
-		err = disk.WriteMirrored(t.Disk, filepath.Join(t.store.dir, source.CopyCheckpointName), payload)
+		err = disk.WriteMirrored(t.Disk, filepath.Join(t.stateFolder, source.CopyCheckpointName), payload)
 	}
 	if err != nil {
 		t.change(func(*state) {}) // it is still unsaved

@@ -17,7 +17,7 @@ import (
 // The fixture is the state of a copy to a cluster, of a log whose offsets 2 to 4 held "c", "d" and "e".
 func TestAStoredCheckpointIsStillRead(t *testing.T) {
 	const dir = "testdata/checkpoint-1"
-	loaded, err := (&stateStore{disk: disk.OS{}, dir: dir}).load(func(err error) { t.Error(err) })
+	loaded, err := loadState(disk.OS{}, dir, func(err error) { t.Error(err) })
 	require.NoError(t, err)
 	at, last := loaded.Positions[0], batch.Record{Timestamp: 1_700_000_000_000, Key: []byte("k"), Value: []byte("e")}
 	last.Headers.Add([]byte("h"), nil)
@@ -34,7 +34,7 @@ func TestAStoredCheckpointIsStillRead(t *testing.T) {
 
 // The fixture is the state of a copy to a cluster, of a compacted log with a record that has no key, and one from the future.
 func TestAStoredCheckpointKeepsWhatWasEased(t *testing.T) {
-	loaded, err := (&stateStore{disk: disk.OS{}, dir: "testdata/checkpoint-2"}).load(func(err error) { t.Error(err) })
+	loaded, err := loadState(disk.OS{}, "testdata/checkpoint-2", func(err error) { t.Error(err) })
 	require.NoError(t, err)
 	assert.True(t, loaded.Keyless)
 	assert.Equal(t, map[string]int64{"message.timestamp.after.max.ms": noLimit}, loaded.Eased)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
-	"sync"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/produce"
@@ -25,22 +24,12 @@ type clusterTarget struct {
 
 	// shift is the source's offset less the destination's, in the last run that was packed.
 	shift int64
-	*encoder
 }
-
-// encoder joins records into batches. A target has one only while it packs a chunk.
-type encoder struct {
-	builder batch.Builder
-	shape   batch.Shape
-	reader  batch.Reader
-}
-
-var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
 const noShift = math.MinInt64
 
 func newClusterTarget(p *partitionCopy, appender source.ConditionalAppender) *clusterTarget {
-	path := filepath.Join(p.topic.store.dir, fmt.Sprint(p.number, ".offsets"))
+	path := filepath.Join(p.topic.stateFolder, fmt.Sprint(p.number, ".offsets"))
 	return &clusterTarget{partitionCopy: p, appender: appender, mapFile: offsetFile{p.topic.Disk, path}}
 }
 
@@ -89,12 +78,12 @@ func (k *clusterTarget) rebuildMap(ctx context.Context, dest bounds) (position, 
 	if err != nil {
 		return position{}, err
 	}
-	defer from.close()
+	defer from.stop()
 	to, err := openCursor(ctx, k.dest, dest.start, dest.end)
 	if err != nil {
 		return position{}, err
 	}
-	defer to.close()
+	defer to.stop()
 	at, runs, shift := position{Next: from.start, End: dest.end, Last: noRecord}, []run{}, int64(noShift)
 	for to.current != nil {
 		if from.current == nil || !from.current.SameContent(to.current) {
@@ -127,9 +116,6 @@ func (k *clusterTarget) prepare(context.Context, *position) error {
 }
 
 func (k *clusterTarget) pack(c *chunk, b batch.Batch) error {
-	if k.encoder == nil {
-		k.encoder, _ = encoders.Get().(*encoder)
-	}
 	own := k.topic.dest.Info().Settings
 	limit := int(min(own.MaxMessageBytes, own.SegmentBytes))
 	minBytes := minWholeCompressedBytes
@@ -139,29 +125,31 @@ func (k *clusterTarget) pack(c *chunk, b batch.Batch) error {
 	// A broker refuses a batch that has gaps, or a stamp that only a log sets: its append time or a delete horizon.
 	acceptable := len(b) <= limit && int64(b.Count()) == b.Span() && b.Stamp() == (batch.Stamp{})
 	if acceptable && len(b) >= minBytes && b.BaseOffset() >= c.to.Next {
-		k.flush(c)
-		c.addWhole(b).StripProducer()
+		c.flush()
+		c.addWhole(b)
 		k.place(c, b.BaseOffset(), b.Span())
 		return nil
 	}
-	if shape := (batch.Shape{Codec: b.Codec(), TargetBytes: min(limit, chunkBytes), LimitBytes: limit}); shape != k.shape {
-		k.flush(c)
-		k.shape = shape
-		k.builder.Reset(shape, 0)
+	if shape := (batch.Shape{Codec: b.Codec(), TargetBytes: min(limit, chunkBytes), LimitBytes: limit}); shape != c.shape {
+		c.flush()
+		c.shape = shape
+		c.builder.Reset(shape, 0)
 	}
+	reader := batch.GetReader()
+	defer batch.PutReader(reader)
 	var rec batch.Record
-	for k.reader.Reset(b); k.reader.Next(&rec); {
+	for reader.Reset(b); reader.Next(&rec); {
 		if rec.Offset >= c.to.Next {
-			k.builder.Add(&rec)
+			c.builder.Add(&rec)
 			c.records++
 			k.place(c, rec.Offset, 1)
 		}
 	}
 	// If another batch like this would not fit, the chunk ends here. Otherwise its small rest would cost a second round trip.
-	if k.builder.Len()+len(b) > k.shape.TargetBytes && 2*k.shape.TargetBytes > chunkBytes {
+	if c.builder.Len()+len(b) > c.shape.TargetBytes && 2*c.shape.TargetBytes > chunkBytes {
 		c.bytes = chunkBytes
 	}
-	return k.reader.Err()
+	return reader.Err()
 }
 
 // place gives some adjoining records of the source the destination's next offsets.
@@ -172,11 +160,6 @@ func (k *clusterTarget) place(c *chunk, first, count int64) {
 	c.to.Next, c.to.Last, c.to.End = first+count, first+count-1, c.to.End+count
 }
 
-func (k *clusterTarget) flush(c *chunk) {
-	c.set.Data = append(c.set.Data, k.builder.Finish().Data...)
-	k.builder.Reset(k.shape, 0)
-}
-
 // skip never moves back. The last batch may reach past the end that was asked for, if the source has joined it to newer records.
 func (k *clusterTarget) skip(c *chunk, next int64) error {
 	c.to.Next = max(c.to.Next, next)
@@ -184,16 +167,7 @@ func (k *clusterTarget) skip(c *chunk, next int64) error {
 }
 
 func (k *clusterTarget) seal(c *chunk) error {
-	if k.encoder == nil {
-		return nil
-	}
-	k.flush(c)
-	last, err := c.lastRecord(&k.reader)
-	if last != nil {
-		c.to.Fingerprint = last.Fingerprint()
-	}
-	encoders.Put(k.encoder)
-	k.encoder = nil
+	_, err := c.seal() // place has noted the last record's offset in the source
 	return err
 }
 

@@ -13,11 +13,7 @@ import (
 const maxGap = 1 << 46
 
 // folderTarget keeps the offsets. Batches cover a data folder's offsets without a hole, so empty ones fill the gaps.
-type folderTarget struct {
-	*partitionCopy
-	builder batch.Builder
-	reader  batch.Reader
-}
+type folderTarget struct{ *partitionCopy }
 
 func (f *folderTarget) locate(_ context.Context, saved *position, dest bounds) (position, error) {
 	if saved != nil && saved.End <= dest.end {
@@ -55,29 +51,32 @@ func (f *folderTarget) pack(c *chunk, b batch.Batch) error {
 	if err := f.skip(c, b.BaseOffset()); err != nil {
 		return err
 	}
-	c.addWhole(b).StripProducer()
+	c.addWhole(b)
 	c.to.End = b.NextOffset()
 	return nil
 }
 
 // packRest is for a batch that begins before the position: the log starts inside it, or cleaning has joined it to copied records.
 func (f *folderTarget) packRest(c *chunk, b batch.Batch) error {
-	f.builder.Reset(batch.Shape{Codec: b.Codec(), TargetBytes: batch.MaxBytes}, c.to.End)
-	f.builder.SetStamp(b.Stamp())
+	reader := batch.GetReader()
+	defer batch.PutReader(reader)
+	var rest batch.Builder // not the chunk's, which would store a part of a batch that turns out to be damaged
+	rest.Reset(batch.Shape{Codec: b.Codec(), TargetBytes: batch.MaxBytes}, c.to.End)
+	rest.SetStamp(b.Stamp())
 	var rec batch.Record
 	var count int64
-	for f.reader.Reset(b); f.reader.Next(&rec); {
+	for reader.Reset(b); reader.Next(&rec); {
 		if rec.Offset >= c.to.End {
-			f.builder.SkipTo(rec.Offset)
-			f.builder.Add(&rec)
+			rest.SkipTo(rec.Offset)
+			rest.Add(&rec)
 			count++
 		}
 	}
-	if err := f.reader.Err(); err != nil {
+	if err := reader.Err(); err != nil {
 		return err
 	}
-	f.builder.SkipTo(b.NextOffset())
-	c.set.Data = append(c.set.Data, f.builder.Finish().Data...)
+	rest.SkipTo(b.NextOffset())
+	c.set.Data = append(c.set.Data, rest.Finish().Data...)
 	c.records, c.to.End = c.records+count, b.NextOffset()
 	return nil
 }
@@ -88,22 +87,21 @@ func (f *folderTarget) skip(c *chunk, next int64) error {
 			c.to.End, next, int64(maxGap))
 	}
 	for c.to.End < next {
-		f.builder.Reset(batch.Shape{}, c.to.End)
-		f.builder.SkipTo(min(next, c.to.End+math.MaxInt32))
-		c.set.Data = append(c.set.Data, f.builder.Finish().Data...)
-		c.to.End = f.builder.NextOffset()
+		c.builder.Reset(batch.Shape{}, c.to.End)
+		c.to.End = min(next, c.to.End+math.MaxInt32)
+		c.builder.SkipTo(c.to.End)
+		c.flush()
 	}
 	c.to.Next = c.to.End
 	return nil
 }
 
 func (f *folderTarget) seal(c *chunk) error {
-	c.set.Digests = c.set.AllDigests() // this takes the work off the goroutine that stores
-	last, err := c.lastRecord(&f.reader)
-	if last != nil {
-		c.to.Last, c.to.Fingerprint = last.Offset, last.Fingerprint()
+	last, err := c.seal()
+	if last != noRecord {
+		c.to.Last = last
 	}
-	f.builder, f.reader = batch.Builder{}, batch.Reader{} // or every partition would keep its buffers
+	c.set.Digests = c.set.AllDigests() // this takes the work off the goroutine that stores
 	return err
 }
 

@@ -3,7 +3,6 @@ package transfer
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -23,13 +22,6 @@ const (
 	// maxDeletedKeyBytes bounds the names of the keys that only the destination has.
 	maxDeletedKeyBytes = 128 << 20
 )
-
-// deletedKeys is the keys that have a value in the destination, and no record in the source.
-type deletedKeys struct {
-	certain []deletedKey
-	// doubtful says that there may be others, which cannot be told from keys that retention or damage has taken.
-	doubtful bool
-}
 
 // deletedKey has the destination's offset and the timestamp of a key's last value.
 type deletedKey struct {
@@ -73,8 +65,8 @@ func (p *partitionCopy) copyWithTombstones(ctx context.Context) error {
 		return nil
 	}
 	// A tombstone may have gone while the copy was on its way to it.
-	deleted, err := p.findDeletedKeys(ctx)
-	if len(deleted.certain) > 0 {
+	deleted, _, err := p.findDeletedKeys(ctx)
+	if len(deleted) > 0 {
 		p.doubtKeys()
 	}
 	return err
@@ -102,16 +94,15 @@ func (p *partitionCopy) replaceTombstones(ctx context.Context, overdue bool) err
 	if gaps, err := p.hasGapsAhead(ctx); !gaps {
 		return err
 	}
-	deleted, err := p.findDeletedKeys(ctx)
+	left, doubtful, err := p.findDeletedKeys(ctx)
 	if err != nil {
 		return err
 	}
 	// Unless compaction is known to have taken them, the source may have lost them, and the copy be all that is left.
-	left := deleted.certain
 	if p.topic.source.Info().Settings.Compact {
 		left, err = p.fillGaps(ctx, left)
 	}
-	if err == nil && (len(left) > 0 || deleted.doubtful && overdue) {
+	if err == nil && (len(left) > 0 || doubtful && overdue) {
 		p.doubtKeys()
 	}
 	return err
@@ -123,7 +114,6 @@ func (p *partitionCopy) hasGapsAhead(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	defer in.close()
 	next := p.at.Next
 	for rec, err := range in.records(ctx) {
 		if err != nil || rec.Offset != next {
@@ -150,7 +140,6 @@ func (p *partitionCopy) sourceKeys(ctx context.Context) (keys map[keyHash]struct
 		if err != nil {
 			return nil, 0, err
 		}
-		defer in.close()
 		for rec, err := range in.records(ctx) {
 			if err != nil || len(keys) > maxComparedKeys {
 				return nil, 0, err
@@ -167,26 +156,27 @@ func (p *partitionCopy) sourceKeys(ctx context.Context) (keys map[keyHash]struct
 	return keys, start, nil
 }
 
-func (p *partitionCopy) findDeletedKeys(ctx context.Context) (deleted deletedKeys, err error) {
+// findDeletedKeys returns the keys that have a value in the destination, and no record in the source.
+// doubtful says that there may be others, which cannot be told from keys that retention or damage has taken.
+func (p *partitionCopy) findDeletedKeys(ctx context.Context) (deleted []deletedKey, doubtful bool, err error) {
 	inSource, start, err := p.sourceKeys(ctx)
 	if inSource == nil {
-		return deletedKeys{doubtful: true}, err
+		return nil, true, err
 	}
 	offsets, err := p.target.offsets()
 	if err != nil {
-		return deleted, err
+		return nil, false, err
 	}
 	defer offsets.close()
 	dest, err := openBatches(ctx, p.dest, 0, p.at.End)
 	if err != nil {
-		return deleted, err
+		return nil, false, err
 	}
-	defer dest.close()
 	// lastValue has each such key's last record, unless that is a tombstone.
 	lastValue, size := map[string]deletedKey{}, 0
 	for rec, err := range dest.records(ctx) {
 		if err != nil {
-			return deleted, err
+			return nil, false, err
 		}
 		if _, kept := inSource[hashKey(rec.Key)]; kept || rec.Key == nil {
 			continue
@@ -201,17 +191,17 @@ func (p *partitionCopy) findDeletedKeys(ctx context.Context) (deleted deletedKey
 			lastValue[key] = deletedKey{key, rec.Offset, rec.Timestamp}
 			size += len(rec.Key) + entryBytes
 		} else if rec.Value != nil {
-			deleted.doubtful = true
+			doubtful = true
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(lastValue)) {
 		if own, known := offsets.toSource(lastValue[key].offset); known && own >= start {
-			deleted.certain = append(deleted.certain, lastValue[key])
+			deleted = append(deleted, lastValue[key])
 		} else {
-			deleted.doubtful = true
+			doubtful = true
 		}
 	}
-	return deleted, nil
+	return deleted, doubtful, nil
 }
 
 // fillGaps copies records, and puts a tombstone for one of the keys at each offset that has no record.
@@ -224,7 +214,7 @@ func (p *partitionCopy) fillGaps(ctx context.Context, keys []deletedKey) (left [
 	if err != nil {
 		return keys, err
 	}
-	defer in.close()
+	defer in.stop()
 	if _, err := p.checkSource(ctx, p.at, bounds{in.start, in.end}); err != nil {
 		return keys, err
 	}
@@ -257,7 +247,7 @@ func (p *partitionCopy) writeBuilt(ctx context.Context, set *batch.Set) error {
 	c := newChunk(p.at)
 	for _, b := range set.All() {
 		if err := p.add(c, b); err != nil {
-			return errors.Join(err, p.target.seal(c)) // which empties the target's builder
+			return err
 		}
 	}
 	if err := p.target.seal(c); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -25,7 +26,8 @@ type topicCopy struct {
 
 	source, dest source.Topic
 	output       *produce.Topic // appends to dest
-	store        *stateStore
+	stateFolder  string         // holds the checkpoint and the offset maps
+	stateLock    io.Closer
 	partitions   map[int]*partitionCopy
 	refreshedAt  time.Time
 	carried      map[string]bool // the groups that this run has compared with the destination's
@@ -147,10 +149,10 @@ func (t *topicCopy) open(ctx context.Context) error {
 			return refusedError{fault.Invalid.Errorf("the source and the destination are the same topic").
 				Remedy("give it another name, as %s:NEW_NAME", t.name.from)}
 		}
-		if t.store, err = t.openStore(ctx, dest); err != nil {
+		if err := t.openStateFolder(ctx, dest); err != nil {
 			return err
 		}
-		if t.state, err = t.store.load(t.warn); err != nil {
+		if t.state, err = loadState(t.Disk, t.stateFolder, t.warn); err != nil {
 			return err
 		}
 		t.source, t.dest, t.partitions, t.carried = source, dest, map[int]*partitionCopy{}, map[string]bool{}
@@ -282,11 +284,11 @@ func (t *topicCopy) close() {
 	for _, p := range t.partitions {
 		p.stopWatching()
 	}
-	if t.store != nil {
-		if err := t.checkpoint(context.Background(), true); err != nil && !errors.Is(err, fault.Stale) {
-			t.warn(fmt.Errorf("the next copy will have more to compare: %w", err))
-		}
-		t.store.close()
+	if err := t.checkpoint(context.Background(), true); err != nil && !errors.Is(err, fault.Stale) {
+		t.warn(fmt.Errorf("the next copy will have more to compare: %w", err))
 	}
-	t.source, t.dest, t.store, t.partitions, t.unsaved = nil, nil, nil, nil, false
+	if t.stateLock != nil {
+		_ = t.stateLock.Close() // nothing was written through it
+	}
+	t.source, t.dest, t.stateLock, t.partitions, t.unsaved = nil, nil, nil, nil, false
 }
