@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 
@@ -114,7 +115,7 @@ func (c *Cache) drop(s *spool, cause error) {
 	}
 	s.dropped = cause
 	s.log.Discard(cause)
-	c.report(removeTree(s.dir))
+	c.report(os.RemoveAll(s.dir))
 	c.used -= s.bytes
 	c.spools[s.origin] = slices.DeleteFunc(c.spools[s.origin], func(other *spool) bool { return other == s })
 	if len(c.spools[s.origin]) == 0 {
@@ -122,36 +123,37 @@ func (c *Cache) drop(s *spool, cause error) {
 	}
 }
 
-// take counts bytes as used, if they fit. To that end it drops the spools that are
+// makeRoom reports whether more bytes fit. To that end it drops the spools that are
 // not open, and then what the readers of open ones have left behind. It drops
 // nothing unless the bytes will then fit. The last of the room is kept for files that are followed.
-func (c *Cache) take(bytes int64, followed bool) bool {
+func (c *Cache) makeRoom(bytes int64, followed bool) bool {
 	limit := c.limit
 	if !followed {
 		limit -= limit / 32
 	}
-	if short := c.used + bytes - limit; short > 0 && bytes > 0 {
-		all := c.all()
-		for _, s := range all {
-			if len(s.ranges) == 0 {
-				short -= s.bytes
-			} else {
-				short -= sizeOf(s.spareSegments())
-			}
-		}
-		if short > 0 {
-			return false
-		}
-		for _, s := range all {
-			if len(s.ranges) == 0 && c.used+bytes > limit {
-				c.drop(s, fault.Stale)
-			}
-		}
-		if short = c.used + bytes - limit; short > 0 {
-			c.trim(short)
+	short := c.used + bytes - limit
+	if short <= 0 || bytes <= 0 {
+		return true
+	}
+	all := c.all()
+	for _, s := range all {
+		if len(s.ranges) == 0 {
+			short -= s.bytes
+		} else {
+			short -= sizeOf(s.spareSegments())
 		}
 	}
-	c.used += bytes
+	if short > 0 {
+		return false
+	}
+	for _, s := range all {
+		if len(s.ranges) == 0 && c.used+bytes > limit {
+			c.drop(s, fault.Stale)
+		}
+	}
+	if short = c.used + bytes - limit; short > 0 {
+		c.trim(short)
+	}
 	return true
 }
 

@@ -150,6 +150,7 @@ func (f *filler) store() error {
 	return nil
 }
 
+// charge counts bytes as the spool's, if they fit. It first uses the room that the requester has reserved.
 func (s *spool) charge(bytes int64, requester *Range) bool {
 	c := s.cache
 	c.mu.Lock()
@@ -158,22 +159,17 @@ func (s *spool) charge(bytes int64, requester *Range) bool {
 		return true
 	}
 	fromReserved := min(bytes, requester.reserved)
-	if !c.take(bytes-fromReserved, requester.followed.Load()) {
+	if !c.makeRoom(bytes-fromReserved, requester.followed.Load()) {
 		return false
 	}
+	c.used += bytes - fromReserved
 	requester.reserved -= fromReserved
 	s.bytes += bytes
 	return true
 }
 
 func (s *spool) hasRoom(bytes int64, requester *Range) bool {
-	c := s.cache
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	bytes -= min(bytes, requester.reserved)
-	if !c.take(bytes, requester.followed.Load()) {
-		return false
-	}
-	c.used -= bytes
-	return true
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	return s.cache.makeRoom(bytes-requester.reserved, requester.followed.Load())
 }

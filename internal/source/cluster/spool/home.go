@@ -39,7 +39,7 @@ func (h *home) sweep() (err error) {
 		}
 		dir := filepath.Join(h.parent, entry.Name())
 		if lock, lockErr := (disk.OS{}).Lock(dir); lockErr == nil {
-			err = errors.Join(err, removeTree(dir), lock.Close())
+			err = errors.Join(err, os.RemoveAll(dir), lock.Close())
 		}
 	}
 	return err
@@ -80,12 +80,10 @@ func (h *home) remove() error {
 	if h.lock == nil {
 		return nil
 	}
-	err := errors.Join(removeTree(h.dir), h.lock.Close())
+	err := errors.Join(os.RemoveAll(h.dir), h.lock.Close())
 	h.dir, h.lock = "", nil
 	return err
 }
-
-func removeTree(dir string) error { return disk.RemoveTree(disk.OS{}, dir) }
 
 // unsynced is the real disk without its flushes: no spool outlives its process.
 type unsynced struct{ disk.OS }

@@ -102,15 +102,15 @@ func (c *Cache) pinNew(origin Origin, from, to int64, measure batch.Measure, l *
 	if c.closed {
 		return nil, errClosed()
 	}
-	if !c.take(folderBytes, false) {
+	if !c.makeRoom(folderBytes, false) {
 		return nil, c.errTooLarge(origin)
 	}
 	s, err := c.newSpool(origin, from, l)
 	if err != nil {
-		c.used -= folderBytes
 		return nil, errUnusable(origin, err)
 	}
 	s.bytes = folderBytes
+	c.used += folderBytes
 	return s.pin(from, to, measure), nil
 }
 
@@ -164,25 +164,48 @@ func (r *Range) reserveBytes(bytes int64) bool {
 	defer c.mu.Unlock()
 	c.used -= r.reserved
 	r.reserved = 0
-	if !c.take(bytes, false) {
+	if !c.makeRoom(bytes, false) {
 		return false
 	}
 	r.reserved = bytes
+	c.used += bytes
 	return true
 }
 
+// checkCompaction marks the spool outdated unless the broker can be shown to have compacted nothing.
 func (r *Range) checkCompaction(ctx context.Context) error {
 	s := r.spool
-	return s.checkCompaction(ctx, func() (bool, error) {
+	if s.outdated.Load() || s.logSize == nil && !s.origin.Compacted() {
+		return nil
+	}
+	for tries := 0; s.logSize != nil && tries < 3; tries++ {
+		actual, err := s.origin.LogBytes(ctx)
+		if err != nil {
+			return err
+		}
+		expected, err := s.expectedBytes(ctx)
+		if err != nil || actual == expected && actual >= 0 {
+			return err
+		}
+		if actual < expected || expected < 0 {
+			break
+		}
+		// Records that have just arrived may explain the larger size, so they are fetched and the sizes compared again.
 		stable, err := s.origin.StableEnd(ctx)
-		if err != nil || stable <= s.end() || r.to < stable {
-			return false, err
+		if err != nil {
+			return err
 		}
-		if err = s.fill(ctx, stable, r); errors.Is(err, errNoRoom) {
-			return false, nil
+		if stable <= s.end() || r.to < stable {
+			break
 		}
-		return true, err
-	})
+		if err := s.fill(ctx, stable, r); errors.Is(err, errNoRoom) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	s.outdated.Store(true)
+	return nil
 }
 
 // Grow fetches what has arrived. The first call stores all of it or fails. A later

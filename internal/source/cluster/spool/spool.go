@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -57,7 +58,7 @@ func (c *Cache) newSpool(origin Origin, first int64, l *logSize) (*spool, error)
 		Pool: c.pool, Now: s.now, Warn: c.warn, FirstOffset: first, Settings: logSettings(s.segmentBytes),
 	})
 	if err != nil {
-		return nil, errors.Join(err, removeTree(dir))
+		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	c.spools[origin] = append(c.spools[origin], s)
 	return s, nil
@@ -126,34 +127,6 @@ func measureLog(ctx context.Context, origin Origin, stable int64) (*logSize, err
 		}
 	}
 	return &logSize{bytes: -1}, nil
-}
-
-// checkCompaction marks the spool outdated unless the broker can be shown to have compacted
-// nothing. catchUp fetches what has arrived, and reports whether there was any.
-func (s *spool) checkCompaction(ctx context.Context, catchUp func() (bool, error)) error {
-	if s.outdated.Load() || s.logSize == nil && !s.origin.Compacted() {
-		return nil
-	}
-	for tries := 0; s.logSize != nil && tries < 3; tries++ {
-		actual, err := s.origin.LogBytes(ctx)
-		if err != nil {
-			return err
-		}
-		expected, err := s.expectedBytes(ctx)
-		if err != nil || actual == expected && actual >= 0 {
-			return err
-		}
-		if actual < expected || expected < 0 {
-			break
-		}
-		if arrived, err := catchUp(); err != nil {
-			return err
-		} else if !arrived {
-			break
-		}
-	}
-	s.outdated.Store(true)
-	return nil
 }
 
 func (s *spool) expectedBytes(ctx context.Context) (int64, error) {
