@@ -15,6 +15,15 @@ func (b Batch) SetProducer(id int64, epoch int16, sequence int32) {
 	b.renewCRC()
 }
 
+// SignAs rewrites a batch's header, in place, as an idempotent producer sends it. It clears what only
+// a broker may set: the offset, the leader epoch, and the flag that says that the log chose the time.
+func (b Batch) SignAs(id int64, epoch int16, sequence int32) {
+	b.SetBaseOffset(0)
+	b.putInt32(leaderEpochAt, noLeaderEpoch)
+	b.setAttributes(b.attributes() &^ appendTimeFlag)
+	b.SetProducer(id, epoch, sequence)
+}
+
 // StripProducer clears a batch's leader epoch, producer and transaction, in place. In another
 // log the first two mean nothing, and no marker would end its transaction.
 func (b Batch) StripProducer() {

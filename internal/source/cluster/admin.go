@@ -41,11 +41,8 @@ func (s *Source) CreateTopic(ctx context.Context, name string, _ source.Access) 
 	}
 	err := s.change(ctx, "create the topic "+name, func(ctx context.Context) error {
 		req := &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{wanted}, TimeoutMillis: s.requestMillis()}
-		resp, err := req.RequestWith(ctx, s.client)
-		if err != nil {
-			return err
-		}
-		return sole(resp.Topics, func(r *kmsg.CreateTopicsResponseTopic) error {
+		resp, err := ask(ctx, s.client, req)
+		return sole(resp.Topics, err, func(r *kmsg.CreateTopicsResponseTopic) error {
 			err := brokerError(r.ErrorCode, r.ErrorMessage)
 			if errors.Is(err, kerr.TopicAlreadyExists) && s.isBeingDeleted(ctx, name) {
 				return transientError("the last topic of that name is still being deleted")
@@ -112,11 +109,8 @@ func (s *Source) DeleteTopic(ctx context.Context, name string) error {
 		req := &kmsg.DeleteTopicsRequest{
 			TopicNames: []string{name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}, TimeoutMillis: s.requestMillis(),
 		}
-		resp, err := req.RequestWith(ctx, s.client)
-		if err != nil {
-			return err
-		}
-		return sole(resp.Topics, func(r *kmsg.DeleteTopicsResponseTopic) error {
+		resp, err := ask(ctx, s.client, req)
+		return sole(resp.Topics, err, func(r *kmsg.DeleteTopicsResponseTopic) error {
 			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Delete", name)
 		})
 	})
@@ -137,11 +131,8 @@ func (t *topic) Grow(ctx context.Context, count int) error {
 		req := &kmsg.CreatePartitionsRequest{
 			Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: t.name, Count: int32(count)}}, TimeoutMillis: s.requestMillis(),
 		}
-		resp, err := req.RequestWith(ctx, s.client)
-		if err != nil {
-			return err
-		}
-		return sole(resp.Topics, func(r *kmsg.CreatePartitionsResponseTopic) error {
+		resp, err := ask(ctx, s.client, req)
+		return sole(resp.Topics, err, func(r *kmsg.CreatePartitionsResponseTopic) error {
 			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Alter", t.name)
 		})
 	})
@@ -179,14 +170,11 @@ func (t *topic) replicate(ctx context.Context, value string) error {
 	err = t.change(ctx, "change the replicas of "+t.name, func(ctx context.Context) error {
 		req := kmsg.NewPtrAlterPartitionAssignmentsRequest()
 		req.Topics, req.TimeoutMillis = append(req.Topics, moves), s.requestMillis()
-		resp, err := req.RequestWith(ctx, s.client)
-		if err != nil {
-			return err
-		}
+		resp, err := ask(ctx, s.client, req)
 		if err := brokerError(resp.ErrorCode, resp.ErrorMessage); err != nil {
 			return lacking(err, "Alter", "")
 		}
-		return sole(resp.Topics, func(r *kmsg.AlterPartitionAssignmentsResponseTopic) error {
+		return sole(resp.Topics, err, func(r *kmsg.AlterPartitionAssignmentsResponseTopic) error {
 			for _, p := range r.Partitions {
 				if err := brokerError(p.ErrorCode, p.ErrorMessage); err != nil {
 					return fmt.Errorf("partition %d: %w", p.Partition, err)

@@ -59,12 +59,11 @@ func (t *topic) Append(ctx context.Context, writes []source.Write, opts source.A
 
 	bounded, cancel := withGrace(ctx, s.config.WriteTimeout)
 	defer cancel()
-	start := s.quota.startCall()
 	err = s.retry(bounded, t.guarded(func(ctx context.Context) error { return t.deliverAll(ctx, p, deliveries) }))
 	touched := slices.ContainsFunc(deliveries, func(d *delivery) bool { return d.Stored > 0 || d.inDoubt })
 	for _, d := range deliveries {
 		if !d.finished() {
-			d.Err = t.explain(ctx, d, err, touched, start)
+			d.Err = t.explain(ctx, d, err, touched)
 		}
 		if d.Err != nil && d.inDoubt {
 			d.sequence.restart()
@@ -80,7 +79,7 @@ func splitSet(set *batch.Set) (batches []batch.Batch) {
 }
 
 // explain says why a delivery was given up, and whether its records may be in the log.
-func (t *topic) explain(ctx context.Context, d *delivery, err error, touched bool, start callStart) error {
+func (t *topic) explain(ctx context.Context, d *delivery, err error, touched bool) error {
 	s, what := t.source, "append to "+d.partition.Path()
 	if !retriable(err) {
 		return s.refusal(what, err)
@@ -97,9 +96,8 @@ func (t *topic) explain(ctx context.Context, d *delivery, err error, touched boo
 	if touched && d.ExpectedEnd != nil { // its retry repeats nothing
 		outcome = "it may have been stored"
 	}
-	cause, remedy := start.blame(err, "delivery.timeout.ms")
-	return fault.Timeout.Errorf("the cluster did not acknowledge a write to %s %s; %s: %s",
-		d.partition.Path(), waited(ctx, s.config.WriteTimeout), outcome, cause).Remedy("%s", remedy)
+	return fault.Timeout.Errorf("the cluster did not acknowledge a write to %s %s; %s: %v",
+		d.partition.Path(), waited(ctx, s.config.WriteTimeout), outcome, err).Remedy("%s", timeoutRemedy(err, "delivery.timeout.ms"))
 }
 
 // deliverAll sends each delivery's batches to its present leader, until they are all stored or one fails.
@@ -161,24 +159,19 @@ type produceAnswer = kmsg.ProduceResponseTopicPartition
 func (t *topic) produce(ctx context.Context, leader int32, p *producer, deliveries []*delivery) (map[int32]*produceAnswer, error) {
 	records := kmsg.ProduceRequestTopic{Topic: t.name, TopicID: t.id}
 	for _, d := range deliveries {
-		if err := sign(d.batches[0], p.id, *d.sequence); err != nil {
-			return nil, fault.Invalid.Errorf("a batch for %s is malformed: %v", d.partition.Path(), err)
-		}
+		d.batches[0].SignAs(p.id, d.sequence.epoch, d.sequence.next)
 		records.Partitions = append(records.Partitions,
 			kmsg.ProduceRequestTopicPartition{Partition: d.partition.number, Records: d.batches[0]})
 	}
 	req := &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: t.source.requestMillis(), Topics: []kmsg.ProduceRequestTopic{records}}
-	resp, err := req.RequestWith(ctx, t.source.broker(leader))
-	if err != nil {
-		return nil, err
-	}
+	resp, err := ask(ctx, t.source.broker(leader), req)
 	answers := make(map[int32]*produceAnswer, len(deliveries))
 	for _, answered := range resp.Topics {
 		for i := range answered.Partitions {
 			answers[answered.Partitions[i].Partition] = &answered.Partitions[i]
 		}
 	}
-	return answers, nil
+	return answers, err
 }
 
 // take applies the answer about the first batch. It returns nil if the next batch can be sent at once.

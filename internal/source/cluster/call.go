@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/retry"
@@ -17,11 +19,32 @@ const (
 	grace = time.Second
 )
 
+// request is a kmsg request whose response has the type R.
+type request[R any] interface {
+	RequestWith(context.Context, kmsg.Requestor) (*R, error)
+}
+
+// ask sends a request once. Beside an error it returns an empty response, or what some brokers did answer, but never nil.
+func ask[R any](ctx context.Context, to kmsg.Requestor, req request[R]) (*R, error) {
+	resp, err := req.RequestWith(ctx, to)
+	if resp == nil {
+		resp = new(R)
+	}
+	return resp, err
+}
+
+// sole reads the only entry in the response to a request about one topic, partition or group, unless the request failed with err.
+func sole[T any](answers []T, err error, read func(*T) error) error {
+	if err != nil || len(answers) != 1 {
+		return cmp.Or[error](err, errUnanswered)
+	}
+	return read(&answers[0])
+}
+
 // call tries a request that changes nothing until it succeeds, cannot succeed or times out.
 func (s *Source) call(ctx context.Context, what string, try func(context.Context) error) error {
 	bounded, cancel := context.WithTimeout(ctx, s.config.CallTimeout)
 	defer cancel()
-	start := s.quota.startCall()
 	err := s.retry(bounded, try)
 	switch {
 	case err == nil:
@@ -29,9 +52,8 @@ func (s *Source) call(ctx context.Context, what string, try func(context.Context
 	case ctx.Err() != nil && s.lifetime.Err() == nil:
 		return ctx.Err()
 	case retriable(err) && s.lifetime.Err() == nil:
-		cause, remedy := start.blame(err, "default.api.timeout.ms")
-		return fault.Timeout.Errorf("cannot %s: the cluster did not answer within %s: %s", what, s.config.CallTimeout, cause).
-			Remedy("%s", remedy)
+		return fault.Timeout.Errorf("cannot %s: the cluster did not answer within %s: %v", what, s.config.CallTimeout, err).
+			Remedy("%s", timeoutRemedy(err, "default.api.timeout.ms"))
 	}
 	return s.refusal(what, err)
 }
@@ -44,12 +66,10 @@ func (s *Source) change(ctx context.Context, what string, try func(context.Conte
 	}
 	bounded, cancel := withGrace(ctx, s.config.CallTimeout)
 	defer cancel()
-	start := s.quota.startCall()
 	err := s.retry(bounded, try)
 	if err != nil && retriable(err) && s.lifetime.Err() == nil {
-		cause, remedy := start.blame(err, "default.api.timeout.ms")
-		return fault.Timeout.Errorf("the cluster did not answer the request to %s %s, and may have carried it out: %s",
-			what, waited(ctx, s.config.CallTimeout), cause).Remedy("%s", remedy)
+		return fault.Timeout.Errorf("the cluster did not answer the request to %s %s, and may have carried it out: %v",
+			what, waited(ctx, s.config.CallTimeout), err).Remedy("%s", timeoutRemedy(err, "default.api.timeout.ms"))
 	}
 	return s.refusal(what, err)
 }
@@ -74,8 +94,10 @@ func waited(ctx context.Context, timeout time.Duration) string {
 	return "within " + timeout.String()
 }
 
-// retry tries until ctx ends. It then returns the error of the last whole try, which says more than that time ran out.
+// retry tries until ctx ends. It then returns why that was not enough: a quota, or else the error of the last whole try.
 func (s *Source) retry(ctx context.Context, try func(context.Context) error) (last error) {
+	began := time.Now()
+	pausedBefore, _ := s.quota.paused()
 	for waits := retry.Backoff(firstBackoff, s.config.Backoff); ; {
 		if s.lifetime.Err() != nil {
 			return kgo.ErrClientClosed
@@ -88,7 +110,11 @@ func (s *Source) retry(ctx context.Context, try func(context.Context) error) (la
 			last = err
 		}
 		if !retry.Sleep(ctx, waits.NextBackOff()) {
-			return last
+			break
 		}
 	}
+	if paused, left := s.quota.paused(); paused-pausedBefore >= time.Since(began)/2 {
+		return overQuotaError(left)
+	}
+	return last
 }

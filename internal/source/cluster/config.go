@@ -27,11 +27,8 @@ func (t *topic) askConfig(ctx context.Context, broker kmsg.Requestor) (entries [
 	req := &kmsg.DescribeConfigsRequest{
 		Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name}},
 	}
-	resp, err := req.RequestWith(ctx, broker)
-	if err != nil {
-		return nil, err
-	}
-	err = sole(resp.Resources, func(r *kmsg.DescribeConfigsResponseResource) error {
+	resp, err := ask(ctx, broker, req)
+	err = sole(resp.Resources, err, func(r *kmsg.DescribeConfigsResponseResource) error {
 		for _, c := range r.Configs {
 			if c.Value != nil {
 				entry := settings.Entry{Key: c.Name, Value: *c.Value, Set: c.Source == kmsg.ConfigSourceDynamicTopicConfig}
@@ -172,11 +169,8 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name,
 			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{edit},
 		}}}
-		resp, err := req.RequestWith(ctx, t.source.client)
-		if err != nil {
-			return err
-		}
-		return sole(resp.Resources, func(r *kmsg.IncrementalAlterConfigsResponseResource) error {
+		resp, err := ask(ctx, t.source.client, req)
+		return sole(resp.Resources, err, func(r *kmsg.IncrementalAlterConfigsResponseResource) error {
 			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "AlterConfigs", t.name)
 		})
 	})

@@ -21,14 +21,6 @@ type transientError string
 
 func (e transientError) Error() string { return string(e) }
 
-// sole reads the only entry in the response to a request about one topic, partition or group.
-func sole[T any](answers []T, outcome func(*T) error) error {
-	if len(answers) != 1 {
-		return errUnanswered
-	}
-	return outcome(&answers[0])
-}
-
 // retriable takes any trouble with the network to be transient, unless TLS refused.
 func retriable(err error) bool {
 	if _, settled := errors.AsType[*fault.Error](err); settled {
@@ -47,21 +39,24 @@ func isTLSRefusal(err error) bool {
 }
 
 // isTooOld knows the library's error by its text, since it is not exported.
-func isTooOld(err error) bool { return strings.Contains(err.Error(), "broker is too old") }
+func isTooOld(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "broker is too old")
+}
 
 // brokerError turns a response's code and message into an error, or nil.
 func brokerError(code int16, message *string) error {
 	err := kerr.ErrorForCode(code)
 	if err != nil && message != nil && *message != "" {
-		return &explainedError{err, fmt.Sprintf("%s: %s", kerr.TypedErrorForCode(code).Message, *message)}
+		return &explainedError{cause: err, text: fmt.Sprintf("%s: %s", kerr.TypedErrorForCode(code).Message, *message)}
 	}
 	return err
 }
 
-// explainedError has the broker's own words in place of the code's general description.
+// explainedError is a broker's refusal, with a more exact text than the general description of its code.
 type explainedError struct {
 	cause error
 	text  string
+	acl   string // the flags with which kafka-acls grants the right that is missing, if it is known
 }
 
 func (e *explainedError) Error() string { return e.text }
@@ -92,7 +87,11 @@ func classify(err error) (kind fault.Kind, remedy string) {
 	case kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState:
 		return fault.Denied, "check security.protocol, sasl.mechanism, the user and the password"
 	case kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed:
-		return fault.Denied, aclRemedy(err)
+		remedy = "ask the cluster's administrator for an ACL"
+		if acl := missingACL(err); acl != "" {
+			remedy += ": kafka-acls --add --allow-principal User:NAME " + acl
+		}
+		return fault.Denied, remedy
 	case kerr.MessageTooLarge, kerr.RecordListTooLarge:
 		return fault.TooLarge, "raise max.message.bytes in the topic's config"
 	case kerr.UnsupportedForMessageFormat:
@@ -112,40 +111,29 @@ func classify(err error) (kind fault.Kind, remedy string) {
 	return fault.Invalid, ""
 }
 
-// missingACL is a broker's refusal, together with the right that the request needed. The broker does not name that right.
-type missingACL struct {
-	refusal             *kerr.Error
-	operation, resource string
-	flag                string // names the resource for kafka-acls
-}
-
-// lacking adds to a refusal the operation that the request needs, and the name of the topic
-// or group that it needs it on. It returns any other error as it is.
+// lacking adds to a refusal the operation that the request needs, and the name of the topic or group that it needs
+// it on, since the broker names neither. It returns any other error as it is, and a refusal that has them already.
 func lacking(err error, operation, name string) error {
-	if _, named := errors.AsType[*missingACL](err); named {
+	var resource, flag string
+	refusal, _ := errors.AsType[*kerr.Error](err)
+	switch refusal {
+	case kerr.TopicAuthorizationFailed:
+		resource, flag = "the topic "+name, "--topic "+name
+	case kerr.GroupAuthorizationFailed:
+		resource, flag = fmt.Sprintf("the group %q", name), fmt.Sprintf("--group %q", name)
+	case kerr.ClusterAuthorizationFailed:
+		resource, flag = "the cluster", "--cluster"
+	}
+	if resource == "" || missingACL(err) != "" {
 		return err
 	}
-	switch refusal, _ := errors.AsType[*kerr.Error](err); refusal {
-	case kerr.TopicAuthorizationFailed:
-		return &missingACL{refusal, operation, "the topic " + name, "--topic " + name}
-	case kerr.GroupAuthorizationFailed:
-		return &missingACL{refusal, operation, fmt.Sprintf("the group %q", name), fmt.Sprintf("--group %q", name)}
-	case kerr.ClusterAuthorizationFailed:
-		return &missingACL{refusal, operation, "the cluster", "--cluster"}
-	}
-	return err
+	text := fmt.Sprintf("%s: this needs the right %s on %s", refusal.Message, operation, resource)
+	return &explainedError{refusal, text, "--operation " + operation + " " + flag}
 }
 
-func (e *missingACL) Error() string {
-	return fmt.Sprintf("%s: this needs the right %s on %s", e.refusal.Message, e.operation, e.resource)
-}
-
-func (e *missingACL) Unwrap() error { return e.refusal }
-
-func aclRemedy(err error) string {
-	const ask = "ask the cluster's administrator for an ACL"
-	if missing, ok := errors.AsType[*missingACL](err); ok {
-		return fmt.Sprintf("%s: kafka-acls --add --allow-principal User:NAME --operation %s %s", ask, missing.operation, missing.flag)
+func missingACL(err error) string {
+	if explained, ok := errors.AsType[*explainedError](err); ok {
+		return explained.acl
 	}
-	return ask
+	return ""
 }

@@ -16,20 +16,18 @@ type logSize struct {
 	bytes, localStart int64
 }
 
-// logBytes asks a broker once for the sizes of some of a topic's logs. A missing size
-// is no error, since the request needs a right on the cluster that many users lack.
+// logBytes asks a broker once for the sizes of some of a topic's logs. A size that it does not tell is unknown.
+// That is no error, since the request needs a right on the cluster that many users lack.
 func (t *topic) logBytes(ctx context.Context, broker kmsg.Requestor, partitions []*partition) (map[int32]int64, error) {
-	wanted := kmsg.DescribeLogDirsRequestTopic{Topic: t.name}
+	wanted, sizes := kmsg.DescribeLogDirsRequestTopic{Topic: t.name}, map[int32]int64{}
 	for _, p := range partitions {
 		wanted.Partitions = append(wanted.Partitions, p.number)
+		sizes[p.number] = unknown
 	}
-	resp, err := (&kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{wanted}}).RequestWith(ctx, broker)
-	if err != nil && isTooOld(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	resp, err := ask(ctx, broker, &kmsg.DescribeLogDirsRequest{Topics: []kmsg.DescribeLogDirsRequestTopic{wanted}})
+	if isTooOld(err) {
+		return sizes, nil
 	}
-	sizes := map[int32]int64{}
 	for _, dir := range resp.Dirs {
 		for _, stored := range dir.Topics {
 			for _, log := range stored.Partitions {
@@ -39,20 +37,13 @@ func (t *topic) logBytes(ctx context.Context, broker kmsg.Requestor, partitions 
 			}
 		}
 	}
-	return sizes, nil
-}
-
-func sizeIn(sizes map[int32]int64, p *partition) int64 {
-	if size, told := sizes[p.number]; told {
-		return size
-	}
-	return unknown
+	return sizes, err
 }
 
 func (p *partition) LogBytes(ctx context.Context) (size int64, err error) {
 	err = p.onLeader(ctx, "find the size of", func(ctx context.Context, leader kmsg.Requestor) error {
 		sizes, err := p.topic.logBytes(ctx, leader, []*partition{p})
-		size = sizeIn(sizes, p)
+		size = sizes[p.number]
 		return err
 	})
 	return size, err
@@ -74,7 +65,7 @@ func (p *partition) askSizes(ctx context.Context) (*bounds, error) {
 	others.Wait()
 	for answered, b := range answers {
 		sized := *b
-		sized.size = logSize{b.asked, sizeIn(sizes, answered), max(localStarts[answered.name()].Offset, b.start)}
+		sized.size = logSize{b.asked, sizes[answered.number], max(localStarts[answered.name()].Offset, b.start)}
 		answered.bounds.CompareAndSwap(b, &sized)
 		answers[answered] = &sized
 	}

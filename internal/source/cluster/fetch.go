@@ -64,13 +64,7 @@ func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, requests []fe
 		req.Topics[topics[t]].Partitions = append(req.Topics[topics[t]].Partitions, wanted)
 		places[name{topic: t.name, number: number}], places[name{id: t.id, number: number}] = i, i
 	}
-	resp, err := req.RequestWith(ctx, broker)
-	if err == nil {
-		err = kerr.ErrorForCode(resp.ErrorCode)
-	}
-	if err != nil {
-		return nil, err
-	}
+	resp, err := ask(ctx, broker, req)
 	answers := make([]*fetchAnswer, len(requests))
 	for _, t := range resp.Topics {
 		for i := range t.Partitions {
@@ -79,7 +73,7 @@ func (s *Source) fetch(ctx context.Context, broker kmsg.Requestor, requests []fe
 			}
 		}
 	}
-	return answers, nil
+	return answers, cmp.Or(err, kerr.ErrorForCode(resp.ErrorCode))
 }
 
 // fetchOne asks a leader once about one partition.
@@ -98,16 +92,7 @@ func (p *partition) fetchOne(ctx context.Context, leader kmsg.Requestor, from, b
 	return request.parse(answers[0])
 }
 
-// fetchFrom returns what there is from an offset on, without waiting for more.
-func (p *partition) fetchFrom(ctx context.Context, from, bytes int64) (*fetchResult, error) {
-	c, err := p.fetchBatches(ctx, from, bytes)
-	if old, ok := errors.AsType[*oldMessageError](err); ok {
-		return nil, p.explainOldFormat(ctx, from, old)
-	}
-	return c, err
-}
-
-// fetchBatches is fetchFrom without the search for the end of an old message format.
+// fetchBatches returns what there is from an offset on, without waiting for more.
 func (p *partition) fetchBatches(ctx context.Context, from, bytes int64) (c *fetchResult, err error) {
 	err = p.onLeader(ctx, "read", func(ctx context.Context, leader kmsg.Requestor) (err error) {
 		expected := p.end()

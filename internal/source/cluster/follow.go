@@ -78,18 +78,6 @@ func (f *follower) leave(s *stream) {
 	}
 }
 
-// forget drops what was fetched of a log that has been truncated.
-func (f *follower) forget(p *partition) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if t := f.tails[p]; t != nil {
-		for s := range t.streams {
-			signal(s.wake)
-		}
-		delete(f.tails, p)
-	}
-}
-
 func (f *follower) poll(ctx context.Context, leader int32) {
 	s := f.source
 	for ctx.Err() == nil {
@@ -97,17 +85,14 @@ func (f *follower) poll(ctx context.Context, leader int32) {
 		if len(requests) == 0 {
 			return
 		}
-		answers, err := []*fetchAnswer(nil), error(errUnanswered)
-		if leader >= 0 {
-			answers, err = s.fetch(ctx, s.longPollingBroker(ctx, leader), requests, int32(s.config.PollWait.Milliseconds()))
-		}
+		answers, err := s.fetch(ctx, s.longPollingBroker(ctx, leader), requests, int32(s.config.PollWait.Milliseconds()))
 		troubled := false
 		for i, request := range requests {
 			var c *fetchResult
 			if err == nil {
 				c, _ = request.parse(answers[i]) // the stream gets the error from its own fetch
 			}
-			f.deliver(request, c)
+			f.deliver(request.partition, c)
 			if c == nil {
 				troubled = true
 			} else {
@@ -135,12 +120,12 @@ func (f *follower) requests(leader int32) (requests []fetchRequest) {
 	return requests
 }
 
-// deliver takes a poll's outcome, which is nil after trouble.
-func (f *follower) deliver(request fetchRequest, c *fetchResult) {
+// deliver wakes a partition's streams for the result of a poll. That is nil after an error or a truncation, and then drops them.
+func (f *follower) deliver(p *partition, c *fetchResult) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	t := f.tails[request.partition]
-	if t == nil || c != nil && (t.next != request.from || c.next == c.from) {
+	t := f.tails[p]
+	if t == nil || c != nil && (t.next != c.from || c.next == c.from) {
 		return
 	}
 	for s, waiting := range t.streams {
@@ -152,7 +137,7 @@ func (f *follower) deliver(request fetchRequest, c *fetchResult) {
 		}
 	}
 	if c == nil || len(t.streams) == 0 {
-		delete(f.tails, request.partition)
+		delete(f.tails, p)
 		return
 	}
 	t.latest, t.next = c, c.next

@@ -43,10 +43,7 @@ func (s *Source) withoutDeleted(ctx context.Context, listed listedGroups) []stri
 type listedGroups struct{ all, share, empty []string }
 
 func (s *Source) askGroups(ctx context.Context) (listed listedGroups, err error) {
-	resp, err := kmsg.NewPtrListGroupsRequest().RequestWith(ctx, s.client)
-	if resp == nil {
-		return listed, err
-	}
+	resp, err := ask(ctx, s.client, kmsg.NewPtrListGroupsRequest())
 	for _, g := range resp.Groups {
 		listed.all = append(listed.all, g.Group)
 		if g.ProtocolType == "share" {
@@ -103,10 +100,7 @@ func (s *Source) askCommits(
 		asked.Group, asked.Topics = name, topics
 		req.Groups = append(req.Groups, asked)
 	}
-	resp, err := req.RequestWith(ctx, s.client)
-	if resp == nil {
-		return nil, err
-	}
+	resp, err := ask(ctx, s.client, req)
 	note := func(code int16) {
 		if code != 0 && code != kerr.GroupIDNotFound.Code && unlessHidden(err) == nil {
 			err = kerr.ErrorForCode(code)
@@ -141,10 +135,7 @@ func (s *Source) askShareStarts(ctx context.Context, groups []string) (starts []
 	for _, name := range groups {
 		req.Groups = append(req.Groups, kmsg.DescribeShareGroupOffsetsRequestGroup{GroupID: name})
 	}
-	resp, _ := req.RequestWith(ctx, s.client)
-	if resp == nil {
-		return nil
-	}
+	resp, _ := ask(ctx, s.client, req)
 	for _, g := range resp.Groups {
 		for _, t := range g.Topics {
 			for _, p := range t.Partitions {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -18,16 +19,13 @@ func (s *Source) Members(ctx context.Context, name string) (membership source.Me
 	err = s.call(ctx, "describe the group "+name, func(ctx context.Context) error {
 		find := kmsg.NewPtrFindCoordinatorRequest()
 		find.CoordinatorKey = name
-		found, err := find.RequestWith(ctx, s.client)
-		if err != nil {
-			return err
-		}
-		if err := brokerError(found.ErrorCode, found.ErrorMessage); err != nil {
+		found, err := ask(ctx, s.client, find)
+		if err := cmp.Or(err, brokerError(found.ErrorCode, found.ErrorMessage)); err != nil {
 			return err
 		}
 		for _, describe := range []describer{describeClassic, describeConsumers, describeStreams, describeShare} {
 			membership, err = describe(ctx, s.broker(found.NodeID), name)
-			otherType := errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.UnsupportedVersion) || err != nil && isTooOld(err)
+			otherType := errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.UnsupportedVersion) || isTooOld(err)
 			if !otherType {
 				return err
 			}
@@ -38,32 +36,29 @@ func (s *Source) Members(ctx context.Context, name string) (membership source.Me
 	return membership, err
 }
 
-func newMember(id string, instance *string, client, host string) source.Member {
-	// Brokers give a host as Java prints an address: "/127.0.0.1".
-	return source.Member{
-		ID: id, InstanceID: orEmpty(instance), ClientID: client, Host: strings.TrimPrefix(host, "/"), Assignment: map[string][]int32{},
-	}
+// addMember returns the new member's assignment, for the caller to fill in.
+func addMember(m *source.Membership, id string, instance *string, client, host string) map[string][]int32 {
+	host = strings.TrimPrefix(host, "/") // brokers give it as Java prints an address: "/127.0.0.1"
+	member := source.Member{ID: id, InstanceID: orEmpty(instance), ClientID: client, Host: host, Assignment: map[string][]int32{}}
+	m.Members = append(m.Members, member)
+	return member.Assignment
 }
 
 func describeClassic(ctx context.Context, coordinator kmsg.Requestor, name string) (m source.Membership, err error) {
-	resp, err := (&kmsg.DescribeGroupsRequest{Groups: []string{name}}).RequestWith(ctx, coordinator)
-	if err != nil {
-		return m, err
-	}
-	err = sole(resp.Groups, func(g *kmsg.DescribeGroupsResponseGroup) error {
+	resp, err := ask(ctx, coordinator, &kmsg.DescribeGroupsRequest{Groups: []string{name}})
+	err = sole(resp.Groups, err, func(g *kmsg.DescribeGroupsResponseGroup) error {
 		if g.ErrorCode == 0 && g.State == "Dead" { // how versions before 6 say so
 			return kerr.GroupIDNotFound
 		}
 		m.State = g.State
 		for _, described := range g.Members {
-			member := newMember(described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
+			assignment := addMember(&m, described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
 			var assigned kmsg.ConsumerMemberAssignment
 			if g.ProtocolType == "consumer" && assigned.ReadFrom(described.MemberAssignment) == nil {
 				for _, t := range assigned.Topics {
-					member.Assignment[t.Topic] = t.Partitions
+					assignment[t.Topic] = t.Partitions
 				}
 			}
-			m.Members = append(m.Members, member)
 		}
 		return kerr.ErrorForCode(g.ErrorCode)
 	})
@@ -71,18 +66,14 @@ func describeClassic(ctx context.Context, coordinator kmsg.Requestor, name strin
 }
 
 func describeConsumers(ctx context.Context, coordinator kmsg.Requestor, name string) (m source.Membership, err error) {
-	resp, err := (&kmsg.ConsumerGroupDescribeRequest{Groups: []string{name}}).RequestWith(ctx, coordinator)
-	if err != nil {
-		return m, err
-	}
-	err = sole(resp.Groups, func(g *kmsg.ConsumerGroupDescribeResponseGroup) error {
+	resp, err := ask(ctx, coordinator, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{name}})
+	err = sole(resp.Groups, err, func(g *kmsg.ConsumerGroupDescribeResponseGroup) error {
 		m.State = g.State
 		for _, described := range g.Members {
-			member := newMember(described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
+			assignment := addMember(&m, described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
 			for _, t := range described.Assignment.TopicPartitions {
-				member.Assignment[t.Topic] = t.Partitions
+				assignment[t.Topic] = t.Partitions
 			}
-			m.Members = append(m.Members, member)
 		}
 		return kerr.ErrorForCode(g.ErrorCode)
 	})
@@ -90,21 +81,17 @@ func describeConsumers(ctx context.Context, coordinator kmsg.Requestor, name str
 }
 
 func describeStreams(ctx context.Context, coordinator kmsg.Requestor, name string) (m source.Membership, err error) {
-	resp, err := (&kmsg.StreamsGroupDescribeRequest{Groups: []string{name}}).RequestWith(ctx, coordinator)
-	if err != nil {
-		return m, err
-	}
-	err = sole(resp.Groups, func(g *kmsg.StreamsGroupDescribeResponseGroup) error {
+	resp, err := ask(ctx, coordinator, &kmsg.StreamsGroupDescribeRequest{Groups: []string{name}})
+	err = sole(resp.Groups, err, func(g *kmsg.StreamsGroupDescribeResponseGroup) error {
 		m.State = g.State
 		sources := sourceTopics(g.Topology)
 		for _, described := range g.Members {
-			member := newMember(described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
+			assignment := addMember(&m, described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
 			for _, tasks := range described.Assignment.ActiveTasks {
 				for _, topic := range sources[tasks.SubtopologyID] {
-					member.Assignment[topic] = append(member.Assignment[topic], tasks.Partitions...)
+					assignment[topic] = append(assignment[topic], tasks.Partitions...)
 				}
 			}
-			m.Members = append(m.Members, member)
 		}
 		return kerr.ErrorForCode(g.ErrorCode)
 	})
@@ -128,18 +115,14 @@ func sourceTopics(topology *kmsg.StreamsGroupDescribeResponseGroupTopology) map[
 }
 
 func describeShare(ctx context.Context, coordinator kmsg.Requestor, name string) (m source.Membership, err error) {
-	resp, err := (&kmsg.ShareGroupDescribeRequest{GroupIDs: []string{name}}).RequestWith(ctx, coordinator)
-	if err != nil {
-		return m, err
-	}
-	err = sole(resp.Groups, func(g *kmsg.ShareGroupDescribeResponseGroup) error {
+	resp, err := ask(ctx, coordinator, &kmsg.ShareGroupDescribeRequest{GroupIDs: []string{name}})
+	err = sole(resp.Groups, err, func(g *kmsg.ShareGroupDescribeResponseGroup) error {
 		m.State = g.GroupState
 		for _, described := range g.Members {
-			member := newMember(described.MemberID, nil, described.ClientID, described.ClientHost)
+			assignment := addMember(&m, described.MemberID, nil, described.ClientID, described.ClientHost)
 			for _, t := range described.Assignment.TopicPartitions {
-				member.Assignment[t.Topic] = t.Partitions
+				assignment[t.Topic] = t.Partitions
 			}
-			m.Members = append(m.Members, member)
 		}
 		return kerr.ErrorForCode(g.ErrorCode)
 	})

@@ -1,11 +1,10 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -27,26 +26,6 @@ const (
 	retainedMark = "topicfs"
 )
 
-// retained limits how often retain runs for each group.
-type retained struct {
-	mu    sync.Mutex
-	until map[string]time.Time // by group
-}
-
-func (r *retained) isDue(name string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return time.Now().After(r.until[name])
-}
-
-func (r *retained) rest(name string, d time.Duration) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := time.Now()
-	maps.DeleteFunc(r.until, func(_ string, until time.Time) bool { return now.After(until) })
-	r.until[name] = now.Add(d)
-}
-
 // commit sends one request, and returns the partitions' errors beside that of the request.
 func (s *Source) commit(ctx context.Context, name string, commits []source.Commit) (refusals []error, err error) {
 	req := kmsg.NewPtrOffsetCommitRequest()
@@ -60,10 +39,7 @@ func (s *Source) commit(ctx context.Context, name string, commits []source.Commi
 		last := &req.Topics[len(req.Topics)-1]
 		last.Partitions = append(last.Partitions, p)
 	}
-	resp, err := req.RequestWith(ctx, s.client)
-	if err != nil {
-		return nil, err
-	}
+	resp, err := ask(ctx, s.client, req)
 	answered := 0
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
@@ -73,8 +49,8 @@ func (s *Source) commit(ctx context.Context, name string, commits []source.Commi
 			}
 		}
 	}
-	if answered < len(commits) {
-		return nil, errUnanswered
+	if err != nil || answered < len(commits) {
+		return nil, cmp.Or[error](err, errUnanswered)
 	}
 	return refusals, nil
 }
@@ -82,6 +58,9 @@ func (s *Source) commit(ctx context.Context, name string, commits []source.Commi
 // retain gives our retention time to the offsets that other clients have committed, by committing them again unchanged.
 // It leaves our own alone, since another mount may be moving them.
 func (s *Source) retain(ctx context.Context, name string) error {
+	if _, recently := s.retained.Load(name); recently {
+		return nil
+	}
 	rest := freshFor
 	err := s.call(ctx, "keep the offsets of the group "+name+" from expiring", func(ctx context.Context) error {
 		commits, err := s.askCommits(ctx, []string{name}, nil, nil)
@@ -109,7 +88,8 @@ func (s *Source) retain(ctx context.Context, name string) error {
 		return nil // the group's members keep it
 	}
 	if err == nil {
-		s.retained.rest(name, rest)
+		s.retained.Store(name, true)
+		time.AfterFunc(rest, func() { s.retained.Delete(name) })
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -73,11 +74,7 @@ func (t *topic) CreateGroup(ctx context.Context, name string, offsets []int64) e
 	} else if !errors.Is(err, fault.NotFound) {
 		return err
 	}
-	byPartition := make(map[int]int64, len(offsets))
-	for number, offset := range offsets {
-		byPartition[number] = offset
-	}
-	return t.SetGroupOffsets(ctx, name, byPartition)
+	return t.SetGroupOffsets(ctx, name, maps.Collect(slices.All(offsets)))
 }
 
 // SetGroupOffsets commits without joining, which Kafka allows only while the group has no members.
@@ -90,12 +87,13 @@ func (t *topic) SetGroupOffsets(ctx context.Context, name string, offsets map[in
 		refusals, err := t.source.commit(ctx, name, commits)
 		return cmp.Or(err, cmp.Or(refusals...))
 	})
-	if err == nil && t.source.retained.isDue(name) {
-		if err := t.source.retain(ctx, name); err != nil && ctx.Err() == nil {
-			t.source.warn(t.name, err) // the commit itself stands
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	if err := t.source.retain(ctx, name); err != nil && ctx.Err() == nil {
+		t.source.warn(t.name, err) // the commit itself stands
+	}
+	return nil
 }
 
 // DeleteGroup deletes the group's offsets in this topic. Kafka forgets a group that has none left.
@@ -112,11 +110,8 @@ func (t *topic) DeleteGroup(ctx context.Context, name string) error {
 	}
 	return t.change(ctx, "delete the group "+name, func(ctx context.Context) error {
 		req := &kmsg.OffsetDeleteRequest{Group: name, Topics: []kmsg.OffsetDeleteRequestTopic{doomed}}
-		resp, err := req.RequestWith(ctx, t.source.client)
-		if err != nil {
-			return err
-		}
-		err = kerr.ErrorForCode(resp.ErrorCode)
+		resp, err := ask(ctx, t.source.client, req)
+		err = cmp.Or(err, kerr.ErrorForCode(resp.ErrorCode))
 		for _, answered := range resp.Topics {
 			for _, p := range answered.Partitions {
 				err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
@@ -128,7 +123,7 @@ func (t *topic) DeleteGroup(ctx context.Context, name string) error {
 
 // SyncGroup only has to keep the offsets from expiring: a commit is acknowledged once it is replicated.
 func (t *topic) SyncGroup(ctx context.Context, name string) error {
-	if err := t.alive(); err != nil || !t.source.retained.isDue(name) {
+	if err := t.alive(); err != nil {
 		return err
 	}
 	return t.source.retain(ctx, name)

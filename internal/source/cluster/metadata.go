@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -44,12 +43,6 @@ func (s *Source) liveBrokers() []kmsg.MetadataResponseBroker {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.brokers
-}
-
-func (s *Source) known() []*topic {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Collect(maps.Values(s.topics))
 }
 
 func (s *Source) knownAs(name string) *topic {

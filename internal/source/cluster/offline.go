@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"topicfs/internal/base/fault"
@@ -35,31 +34,25 @@ func (p *probe) finished() bool {
 
 func (p *probe) answered() bool { return p.finished() && p.err == nil }
 
-// probes holds the latest probe of each broker.
-type probes struct {
-	mu     sync.Mutex
-	latest map[int32]*probe
-}
-
-func (ps *probes) suspects(broker int32) bool {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	return ps.latest[broker] != nil && !ps.latest[broker].answered()
+// suspects reports whether the latest probe of a broker has failed, or has no answer yet.
+func (s *Source) suspects(broker int32) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.probes[broker] != nil && !s.probes[broker].answered()
 }
 
 // probe returns the probe of a broker that is under way, or starts one.
 func (s *Source) probe(broker int32) *probe {
-	ps := &s.probes
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	patience := probePatience
-	if last := ps.latest[broker]; last != nil && !last.finished() {
+	if last := s.probes[broker]; last != nil && !last.finished() {
 		return last
 	} else if last != nil && last.err != nil {
 		patience = hedgeDelay
 	}
 	p := &probe{deadline: time.Now().Add(patience), done: make(chan struct{})}
-	ps.latest[broker] = p
+	s.probes[broker] = p
 	go func() {
 		defer close(p.done)
 		_, p.err = s.longPollingBroker(s.lifetime, broker).Request(s.lifetime, brokersOnly())
@@ -100,7 +93,7 @@ var errOffline = errors.New("offline")
 
 // unlessOffline runs a call, and ends it early if the partition is offline.
 func (p *partition) unlessOffline(ctx context.Context, call func(context.Context) error) error {
-	if leader := p.leader(); leader < 0 || p.topic.source.probes.suspects(leader) {
+	if leader := p.leader(); leader < 0 || p.topic.source.suspects(leader) {
 		if err := p.offlineError(ctx); err != nil {
 			return err
 		}

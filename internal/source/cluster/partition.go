@@ -84,7 +84,7 @@ func (p *partition) onLeader(ctx context.Context, verb string, try func(context.
 	return p.topic.call(ctx, verb+" "+p.Path(), func(ctx context.Context) error { return try(ctx, p.topic.source.broker(p.leader())) })
 }
 
-func (p *partition) Path() string  { return fmt.Sprintf("%s/%d", p.topic.name, p.number) }
+func (p *partition) Path() string  { return source.PathOf(p.topic.name, int(p.number)) }
 func (p *partition) Siblings() int { return p.topic.state.Load().info.Partitions }
 
 func (p *partition) Compacted() bool {
@@ -124,12 +124,9 @@ func (p *partition) DeleteBefore(ctx context.Context, offset int64) error {
 		req := &kmsg.DeleteRecordsRequest{TimeoutMillis: s.requestMillis(), Topics: []kmsg.DeleteRecordsRequestTopic{{
 			Topic: t.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.number, Offset: offset}},
 		}}}
-		resp, err := req.RequestWith(ctx, s.broker(p.leader()))
-		if err != nil {
-			return err
-		}
-		return sole(resp.Topics, func(r *kmsg.DeleteRecordsResponseTopic) error {
-			return sole(r.Partitions, func(r *kmsg.DeleteRecordsResponseTopicPartition) error {
+		resp, err := ask(ctx, s.broker(p.leader()), req)
+		return sole(resp.Topics, err, func(r *kmsg.DeleteRecordsResponseTopic) error {
+			return sole(r.Partitions, nil, func(r *kmsg.DeleteRecordsResponseTopicPartition) error {
 				return lacking(kerr.ErrorForCode(r.ErrorCode), "Delete", t.name)
 			})
 		})

@@ -1,18 +1,16 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"math"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"topicfs/internal/base/batch"
 	"topicfs/internal/source"
 )
 
@@ -89,12 +87,9 @@ func (t *topic) NewProducerID(ctx context.Context) (int64, error) {
 func (t *topic) newProducer(ctx context.Context) (made *producer, err error) {
 	s := t.source
 	err = s.call(ctx, "get a producer id, so nothing was stored", func(ctx context.Context) error {
-		resp, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(ctx, s.anyBroker)
-		if err != nil {
-			return err
-		}
+		resp, err := ask(ctx, s.anyBroker, kmsg.NewPtrInitProducerIDRequest())
 		made = &producer{id: resp.ProducerID, epoch: resp.ProducerEpoch, sequences: map[*partition]*sequence{}}
-		err = kerr.ErrorForCode(resp.ErrorCode)
+		err = cmp.Or(err, kerr.ErrorForCode(resp.ErrorCode))
 		if errors.Is(err, kerr.ClusterAuthorizationFailed) { // the answer to a user who may write to no topic at all
 			missing := lacking(kerr.TopicAuthorizationFailed, "Write", t.name)
 			return fmt.Errorf("%w (and before Kafka 2.8, IdempotentWrite on the cluster)", missing)
@@ -115,19 +110,4 @@ func (s *Source) returnProducer(p *producer, used []*delivery) {
 	s.producers.mu.Lock()
 	defer s.producers.mu.Unlock()
 	s.producers.idle = append(s.producers.idle, p)
-}
-
-// sign rewrites a batch's header as a producer's, in place.
-func sign(b batch.Batch, id int64, seq sequence) error {
-	const crcAt, crcEnd, appendTimeFlag = 17, 21, 0x08
-	var header kmsg.RecordBatch
-	if err := header.ReadFrom(b); err != nil {
-		return err
-	}
-	header.FirstOffset, header.PartitionLeaderEpoch, header.Records = 0, unknown, nil
-	header.ProducerID, header.ProducerEpoch, header.FirstSequence = id, seq.epoch, seq.next
-	header.Attributes &^= appendTimeFlag // only a broker may say that it set the time
-	header.AppendTo(b[:0])
-	binary.BigEndian.PutUint32(b[crcAt:], crc32.Checksum(b[crcEnd:], crc32.MakeTable(crc32.Castagnoli)))
-	return nil
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -49,24 +50,17 @@ func (q *quota) paused() (past, left time.Duration) {
 	return q.total - left, left
 }
 
-// callStart is what it takes to tell, when a call times out, whether a quota was the cause.
-type callStart struct {
-	quota  *quota
-	at     time.Time
-	paused time.Duration
+// overQuotaError is a timeout of which pauses took most of the time. It holds how long the last pause has to go.
+type overQuotaError time.Duration
+
+func (e overQuotaError) Error() string {
+	return fmt.Sprintf("this client is over its quota, and is paused for another %s", time.Duration(e).Round(time.Second))
 }
 
-func (q *quota) startCall() callStart {
-	paused, _ := q.paused()
-	return callStart{q, time.Now(), paused}
-}
-
-// blame explains a timeout by the last error, unless pauses took most of the time.
-func (c callStart) blame(last error, setting string) (cause, remedy string) {
-	past, left := c.quota.paused()
-	if past-c.paused < time.Since(c.at)/2 {
-		return last.Error(), "check the brokers, or raise " + setting
+// timeoutRemedy takes the error with which retry gave up, and the setting that limited it.
+func timeoutRemedy(err error, setting string) string {
+	if errors.As(err, new(overQuotaError)) {
+		return quotaRemedy + ", or raise " + setting
 	}
-	cause = fmt.Sprintf("this client is over its quota, and is paused for another %s", left.Round(time.Second))
-	return cause, quotaRemedy + ", or raise " + setting
+	return "check the brokers, or raise " + setting
 }

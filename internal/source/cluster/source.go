@@ -58,18 +58,18 @@ type Source struct {
 	workers  sync.WaitGroup
 
 	anyBroker   *anyBroker
-	probes      probes
 	connections connections
 	quota       quota
 
 	producers producers
 	follower  follower
 	watcher   watcher
-	retained  retained
+	retained  sync.Map // the groups that retain has just dealt with, and passes over for a while
 
 	mu      sync.Mutex
 	topics  map[string]*topic
 	brokers []kmsg.MetadataResponseBroker
+	probes  map[int32]*probe // the latest of each broker
 }
 
 // Open connects to the brokers at HOST:PORT[,HOST:PORT…], and fails unless one answers.
@@ -87,7 +87,7 @@ func Open(ctx context.Context, addresses string, opts Options) (*Source, error) 
 	}
 	s.follower = follower{source: s, tails: map[*partition]*tail{}, polling: map[int32]bool{}}
 	s.watcher = watcher{source: s, partitions: map[*partition]bool{}}
-	s.connections.counts, s.probes.latest, s.retained.until = map[int32]int64{}, map[int32]*probe{}, map[string]time.Time{}
+	s.connections.counts, s.probes = map[int32]int64{}, map[int32]*probe{}
 	s.anyBroker = &anyBroker{source: s}
 	s.quota.warn = func(err error) { s.warn("", err) }
 	if s.client, err = newClient(config, &s.connections, &s.quota); err != nil {
@@ -149,10 +149,10 @@ func (s *Source) Fragments() *fragments.File { return s.fragments }
 func (s *Source) Close() error {
 	s.mu.Lock()
 	s.end()
-	s.mu.Unlock()
-	for _, t := range s.known() {
+	for _, t := range s.topics {
 		t.wakeAll()
 	}
+	s.mu.Unlock()
 	s.client.Close()
 	s.longPolling.Close()
 	s.workers.Wait()

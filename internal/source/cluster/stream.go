@@ -90,7 +90,8 @@ func (s *stream) NextStored(ctx context.Context, end int64) (batch.Batch, bool, 
 func (s *stream) refill(ctx context.Context, end int64) error {
 	c, err := s.nextResult(ctx)
 	if err == nil || errors.Is(err, fault.Stale) { // an offset that is gone may have been truncated
-		err = cmp.Or(s.checkTruncation(ctx), err)
+		_, checkErr := s.partition.Truncations(ctx)
+		err = cmp.Or(checkErr, s.partition.history.since(s.truncations), err)
 	}
 	if err != nil {
 		return err
@@ -123,11 +124,6 @@ func (s *stream) refill(ctx context.Context, end int64) error {
 	return nil
 }
 
-func (s *stream) checkTruncation(ctx context.Context) error {
-	_, err := s.partition.Truncations(ctx)
-	return cmp.Or(err, s.partition.history.since(s.truncations))
-}
-
 func (s *stream) nextResult(ctx context.Context) (*fetchResult, error) {
 	if s.ahead != nil {
 		select {
@@ -147,7 +143,11 @@ func (s *stream) nextResult(ctx context.Context) (*fetchResult, error) {
 			return c, nil
 		}
 	}
-	return p.fetchFrom(ctx, s.next, s.growFetch())
+	c, err := p.fetchBatches(ctx, s.next, s.growFetch())
+	if old, ok := errors.AsType[*oldMessageError](err); ok {
+		return nil, p.explainOldFormat(ctx, s.next, old)
+	}
+	return c, err
 }
 
 func (s *stream) growFetch() int64 {

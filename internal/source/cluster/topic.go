@@ -38,7 +38,7 @@ type topicState struct {
 
 func newTopic(s *Source, m *kmsg.MetadataResponseTopic) *topic {
 	t := &topic{source: s, name: *m.Topic, id: m.TopicID}
-	defaults, _ := s.opts.Settings.Topic(nil) // Load has checked them
+	defaults, _ := s.opts.Settings.Topic(nil) // settings.Parse has checked them
 	info := source.Info{Name: t.name, ID: t.id, Access: s.access, Created: time.Now(), Settings: defaults}
 	if info.ID == [16]byte{} {
 		_, _ = rand.Read(info.ID[:]) // it never fails

@@ -93,13 +93,6 @@ func lastRecord(b batch.Batch, below int64) (recordID, error) {
 	return recordID{last.Offset, last.Fingerprint()}, nil
 }
 
-// survivesIn reports whether b, which the leader returns for the last record's offset, holds that record or,
-// as after compaction, none in its place.
-func (e readMark) survivesIn(b batch.Batch) (bool, error) {
-	now, err := lastRecord(b, e.last.offset+1)
-	return now == recordID{} || now.offset != e.last.offset || now == e.last, err
-}
-
 // history holds the marks of a partition's readers, and counts the truncations that have been found.
 type history struct {
 	mu          sync.Mutex
@@ -220,7 +213,9 @@ func (p *partition) lostBelow(ctx context.Context, leader kmsg.Requestor, end re
 	case err != nil || len(c.batches) == 0:
 		return "", err
 	}
-	if survives, err := end.survivesIn(c.batches[0].Batch); survives || err != nil {
+	// No record at that offset is no loss, since compaction may have dropped it. Only another record in its place is.
+	now, err := lastRecord(c.batches[0].Batch, end.last.offset+1)
+	if err != nil || now == (recordID{}) || now.offset != end.last.offset || now == end.last {
 		return "", err
 	}
 	return fmt.Sprintf("the offsets up to %d", end.next-1), nil
@@ -238,15 +233,13 @@ func (p *partition) endOfEpoch(ctx context.Context, leader kmsg.Requestor, epoch
 	req.ReplicaID, req.Topics = unknown, []kmsg.OffsetForLeaderEpochRequestTopic{{
 		Topic: p.topic.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{wanted},
 	}}
-	resp, err := req.RequestWith(ctx, leader)
-	if err == nil {
-		err = sole(resp.Topics, func(r *kmsg.OffsetForLeaderEpochResponseTopic) error {
-			return sole(r.Partitions, func(r *kmsg.OffsetForLeaderEpochResponseTopicPartition) error {
-				end = r.EndOffset
-				return kerr.ErrorForCode(r.ErrorCode)
-			})
+	resp, err := ask(ctx, leader, req)
+	err = sole(resp.Topics, err, func(r *kmsg.OffsetForLeaderEpochResponseTopic) error {
+		return sole(r.Partitions, nil, func(r *kmsg.OffsetForLeaderEpochResponseTopicPartition) error {
+			end = r.EndOffset
+			return kerr.ErrorForCode(r.ErrorCode)
 		})
-	}
+	})
 	if err != nil && !retriable(err) { // not every server answers this for clients
 		return unknown, nil
 	}
@@ -270,7 +263,7 @@ func (p *partition) noteTruncation(truncations int64, lost string) {
 	p.mu.Lock()
 	p.shownEnd = 0
 	p.mu.Unlock()
-	s.follower.forget(p)
+	s.follower.deliver(p, nil)
 	p.wake()
 	s.warn(p.Path(), cause)
 }
