@@ -82,6 +82,17 @@ func TestPathsWorkWithoutAMount(t *testing.T) {
 	assert.ErrorIs(t, err, fault.NotFound)
 }
 
+func TestAStagedFileTakesOnlyAFormat(t *testing.T) {
+	tree := newTestTree(t)
+	for name, want := range map[string]error{
+		"append.staged": nil, "append.kv.staged": nil, "append.raw.staged": nil,
+		"append.at-0.staged": fault.NotFound, "append.receipts.staged": fault.NotFound, "append.staged.receipts": fault.NotFound,
+	} {
+		_, err := tree.Walk(t.Context(), "t/0/"+name)
+		assert.ErrorIs(t, err, want, name)
+	}
+}
+
 func TestInputThatBreaksOffStoresNoFragment(t *testing.T) {
 	tree := newTestTree(t)
 	in := io.MultiReader(strings.NewReader("whole\nfragm"), iotest.ErrReader(io.ErrClosedPipe))

@@ -26,23 +26,23 @@ type appendFile struct {
 	files    *Files
 	format   format.Format
 	receipts bool
+	staged   bool   // its records wait for a commit
 	at       *int64 // the offset that the first record must get, or nil
 }
 
 // Lookup takes apart append[.at-OFFSET][.FORMAT][.receipts] and append[.FORMAT].staged. It returns nil for any other name.
 func (all *Files) Lookup(folder *node.Base, name string) vfs.Node {
-	if strings.HasSuffix(name, StagedSuffix) {
-		return all.lookUpStaged(folder, name)
-	}
-	rest, receipts := strings.CutSuffix(name, ".receipts")
+	rest, staged := strings.CutSuffix(name, StagedSuffix)
+	rest, receipts := strings.CutSuffix(rest, ".receipts")
 	stem, form := format.CutSuffix(rest)
-	flags := vfs.Flags{Cacheable: true, Appends: true, Sequential: receipts || form == format.Raw, OneValue: form == format.Raw}
-	file := &appendFile{files: all, format: form, receipts: receipts}
+	flags := vfs.Flags{Cacheable: true, Appends: true, OneValue: form == format.Raw && !staged}
+	flags.Sequential = receipts || staged || form == format.Raw
+	file := &appendFile{files: all, format: form, receipts: receipts, staged: staged}
 	digits, conditional := strings.CutPrefix(stem, "append.at-")
-	if offset, ok := node.ParseCount(digits); ok && conditional {
+	if offset, ok := node.ParseCount(digits); ok && conditional && !staged {
 		// There is no end of such names, and only nodes that are not cacheable can be evicted.
 		file.at, flags.Cacheable = &offset, false
-	} else if stem != "append" {
+	} else if stem != "append" || staged && receipts {
 		return nil
 	}
 	file.Base, file.OpenToWrite = folder.Child(name, node.ReadWriteMask, flags), file.open
@@ -51,6 +51,9 @@ func (all *Files) Lookup(folder *node.Base, name string) vfs.Node {
 }
 
 func (f *appendFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
+	if f.staged {
+		return f.openStaged(mode)
+	}
 	if !f.receipts || !mode.Read {
 		writer, err := f.newWriter(mode, nil)
 		return vfs.Handle{Reader: node.FixedBytes(nil), Writer: node.Appender{Writer: writer}}, err

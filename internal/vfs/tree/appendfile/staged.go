@@ -3,15 +3,12 @@ package appendfile
 import (
 	"context"
 	"crypto/rand"
-	"strings"
 	"sync"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
-	"topicfs/internal/vfs/format"
 	"topicfs/internal/vfs/ingest"
-	"topicfs/internal/vfs/tree/node"
 )
 
 // A transaction takes two open files, so that the kernel checks the caller's permission for each.
@@ -20,29 +17,16 @@ import (
 // StagedSuffix ends the names of both files.
 const StagedSuffix = ".staged"
 
-// stagedFile is an append file whose records wait for a commit.
-type stagedFile struct{ appendFile }
-
-func (all *Files) lookUpStaged(folder *node.Base, name string) vfs.Node {
-	stem, form := format.CutSuffix(strings.TrimSuffix(name, StagedSuffix))
-	if stem != "append" {
-		return nil
-	}
-	file := &stagedFile{appendFile{files: all, format: form}}
-	file.Base = folder.Child(name, node.ReadWriteMask, vfs.Flags{Cacheable: true, Appends: true, Sequential: true})
-	file.OpenToWrite = file.open
-	file.OwnPermissions("append")
-	return file
-}
-
-// Access lets whoever may append read too, since all that there is to read is the token.
-func (f *stagedFile) Access() engine.Access {
+// Access lets whoever may append to a staged file read it too, since all that there is to read is the token.
+func (f *appendFile) Access() engine.Access {
 	access := f.Base.Access()
-	access.Mode |= (access.Mode & 0o222) << 1
+	if f.staged {
+		access.Mode |= (access.Mode & 0o222) << 1
+	}
 	return access
 }
 
-func (f *stagedFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
+func (f *appendFile) openStaged(mode vfs.OpenMode) (vfs.Handle, error) {
 	if !mode.Read {
 		return vfs.Handle{}, fault.Invalid.Errorf("what is written here is stored only by a commit, " +
 			"which needs the token that this file reads as").
@@ -58,7 +42,7 @@ func (f *stagedFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, err
 	return vfs.Handle{Reader: h, Writer: h}, nil
 }
 
-// stagedHandle is one open stagedFile. A takeover does not keep its records: the new server's
+// stagedHandle is one open append.staged. A takeover does not keep its records: the new server's
 // handle has a token that was never read, so it takes no writes, and the caller starts again.
 type stagedHandle struct {
 	files *Files
