@@ -249,7 +249,7 @@ func (d *draft) merge(latest []byte, millis int64) []byte {
 func (d *draft) Close() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.content.disown(d)
+	d.content.owner.CompareAndSwap(d, nil)
 	if d.writer != nil {
 		d.writer.ReleaseRoom()
 	}

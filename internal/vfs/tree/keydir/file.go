@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"topicfs/internal/base/budget"
@@ -49,11 +50,11 @@ func (f *keyFile) Load(ctx context.Context, _ vfs.Content) (vfs.Content, error) 
 
 // keyContent holds no value until it is opened, so that listing keys costs no memory.
 type keyContent struct {
-	file *keyFile
+	file  *keyFile
+	owner atomic.Pointer[draft] // the first that is open; stat follows it alone
 
-	mu    sync.Mutex
-	stat  vfs.Stat
-	owner *draft // the first that is open; stat follows it alone
+	mu   sync.Mutex
+	stat vfs.Stat
 }
 
 // describe makes stat show d's size, unless another draft is the owner. Its caller holds
@@ -61,38 +62,25 @@ type keyContent struct {
 func (c *keyContent) describe(d *draft, modified time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.owner != nil && c.owner != d {
+	c.owner.CompareAndSwap(nil, d)
+	if c.owner.Load() != d {
 		return
 	}
-	c.owner, c.stat.Size = d, int64(len(d.value))
+	c.stat.Size = int64(len(d.value))
 	if !modified.IsZero() {
 		c.stat.Modified = modified
 	}
 }
 
-func (c *keyContent) disown(d *draft) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.owner == d {
-		c.owner = nil
-	}
-}
-
-func (c *keyContent) currentOwner() *draft {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.owner
-}
-
 // ownersValue returns a copy of the owner's value, whose size stat shows, if there is an owner.
 func (c *keyContent) ownersValue() (value []byte, open bool) {
-	owner := c.currentOwner()
+	owner := c.owner.Load()
 	if owner == nil {
 		return nil, false
 	}
 	owner.mu.Lock()
 	defer owner.mu.Unlock()
-	return slices.Clone(owner.value), c.currentOwner() == owner
+	return slices.Clone(owner.value), c.owner.Load() == owner
 }
 
 func (c *keyContent) Stat(context.Context) (vfs.Stat, error) {
