@@ -61,27 +61,13 @@ func (b *block) release() {
 	}
 }
 
-// Lease is rendered text that stays as it is until Return.
-type Lease struct {
-	Pieces [][]byte
-	pieces [2][]byte
-	blocks [2]*block
-}
-
-// Return gives the text back.
-func (l *Lease) Return() {
-	for _, b := range l.blocks {
-		b.release()
-	}
-}
-
 // NewAhead returns what renders ahead for one reader.
 func (f *File) NewAhead(spare *Cores) *Ahead { return &Ahead{file: f, spare: spare} }
 
-// Lease is called for every read of size bytes, and returns their text if it is rendered.
-// Otherwise it returns nil, and the caller reads through its cursor, where it also
+// Lease is called for every read of size bytes. If their text is rendered it returns that, valid until done is called.
+// Otherwise done is nil, and the caller reads through its cursor, where it also
 // meets any error. Nothing is rendered past end.
-func (a *Ahead) Lease(position int64, size int, end int64) *Lease {
+func (a *Ahead) Lease(position int64, size int, end int64) (pieces [][]byte, done func()) {
 	if position != a.next {
 		a.Close()
 	}
@@ -89,11 +75,11 @@ func (a *Ahead) Lease(position int64, size int, end int64) *Lease {
 	a.straight += int64(size)
 	if a.next > end || size > aheadBlockBytes || a.file.hasLargeRecords.Load() {
 		a.Close()
-		return nil
+		return nil, nil
 	}
 	if a.workers == nil {
 		if a.straight <= aheadAfter || end-position < aheadAfter || len(a.file.spec.Parts) > maxAheadParts || !a.spare.take() {
-			return nil
+			return nil, nil
 		}
 		a.start(position, end)
 	}
@@ -117,27 +103,30 @@ func (a *Ahead) start(position, end int64) {
 	}()
 }
 
-func (a *Ahead) nextLease(size int) *Lease {
-	lease := new(Lease)
-	lease.Pieces = lease.pieces[:0]
+func (a *Ahead) nextLease(size int) (pieces [][]byte, done func()) {
+	var blocks [2]*block // a read is no longer than a block
+	done = func() {
+		blocks[0].release()
+		blocks[1].release()
+	}
 	for i := 0; size > 0; i++ {
 		if len(a.unread) == 0 {
 			a.current.release()
 			a.current, a.turn = <-a.workers[a.turn], (a.turn+1)%len(a.workers)
 			// A worker takes its blocks back from a reader that has paused, and may be half way through that.
 			if a.current == nil || a.current.position != a.next-int64(size) {
-				lease.Return()
+				done()
 				a.Close()
-				return nil
+				return nil, nil
 			}
 			a.unread = a.current.text
 		}
 		n := min(size, len(a.unread))
 		a.current.users.Add(1)
-		lease.blocks[i], lease.Pieces = a.current, append(lease.Pieces, a.unread[:n])
+		blocks[i], pieces = a.current, append(pieces, a.unread[:n])
 		a.unread, size = a.unread[n:], size-n
 	}
-	return lease
+	return pieces, done
 }
 
 // renderAhead sends a block for each stride, full unless it reaches end. It gives up

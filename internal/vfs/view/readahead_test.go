@@ -40,23 +40,28 @@ func TestLeasesAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
 	var cores Cores
 	ahead := file.NewAhead(&cores)
 	random := rand.New(rand.NewPCG(3, 3))
-	held := map[*Lease][]byte{}
+	type lease struct {
+		pieces [][]byte
+		done   func()
+	}
+	held := map[*lease][]byte{}
 	for _, position := range []int{0, 12345} { // the second pass begins with a seek
 		for position < len(want)-aheadBlockBytes {
 			size := []int{1, 4096, 300_001, aheadBlockBytes}[random.IntN(4)]
-			if lease := ahead.Lease(int64(position), size, int64(len(want))); lease != nil {
-				held[lease] = want[position : position+size]
+			if pieces, done := ahead.Lease(int64(position), size, int64(len(want))); done != nil {
+				held[&lease{pieces, done}] = want[position : position+size]
 			}
 			position += size
 		}
 	}
-	assert.Nil(t, ahead.Lease(int64(len(want))-1, 2, int64(len(want))))
+	_, done := ahead.Lease(int64(len(want))-1, 2, int64(len(want)))
+	assert.Nil(t, done)
 	ahead.Close()
 
 	assert.Greater(t, len(held), 20)
 	for lease, text := range held {
-		assert.True(t, bytes.Equal(text, slices.Concat(lease.Pieces...)))
-		lease.Return()
+		assert.True(t, bytes.Equal(text, slices.Concat(lease.pieces...)))
+		lease.done()
 	}
 	assert.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
 }
@@ -74,15 +79,15 @@ func TestAReaderThatPausesGetsTheSameBytes(t *testing.T) {
 		ahead := file.NewAhead(&cores)
 		var got []byte
 		for p := make([]byte, 100_000); len(got) < len(want); {
-			lease := ahead.Lease(int64(len(got)), len(p), int64(len(want)))
-			if lease == nil {
+			pieces, done := ahead.Lease(int64(len(got)), len(p), int64(len(want)))
+			if done == nil {
 				n, err := c.ReadAt(t.Context(), p, int64(len(got)))
 				require.NoError(t, err)
 				got = append(got, p[:n]...)
 				continue
 			}
-			got = append(got, slices.Concat(lease.Pieces...)...)
-			if lease.Return(); pause != nil {
+			got = append(got, slices.Concat(pieces...)...)
+			if done(); pause != nil {
 				pause(ahead)
 				pause = nil
 			}
@@ -102,9 +107,9 @@ func TestRenderingAheadLeavesDamageToTheReader(t *testing.T) {
 	var got []byte
 	var err error
 	for p := make([]byte, 100_000); err == nil; {
-		if lease := ahead.Lease(int64(len(got)), len(p), int64(len(want))); lease != nil {
-			got = append(got, slices.Concat(lease.Pieces...)...)
-			lease.Return()
+		if pieces, done := ahead.Lease(int64(len(got)), len(p), int64(len(want))); done != nil {
+			got = append(got, slices.Concat(pieces...)...)
+			done()
 			continue
 		}
 		var n int

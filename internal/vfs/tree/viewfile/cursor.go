@@ -34,12 +34,11 @@ func (c *cursor) Lease(position int64, size int) ([][]byte, func()) {
 	if c.ahead == nil || c.resumed {
 		return nil, nil
 	}
-	lease := c.ahead.Lease(position, size, c.size-1)
-	if lease == nil {
-		return nil, nil
+	pieces, done := c.ahead.Lease(position, size, c.size-1)
+	if done != nil {
+		c.next = position + int64(size)
 	}
-	c.next = position + int64(size)
-	return lease.Pieces, lease.Return
+	return pieces, done
 }
 
 func (c *cursor) Read(ctx context.Context, p []byte, position int64) (int, error) {
@@ -96,10 +95,8 @@ func (c *cursor) Close() {
 	c.onClose()
 }
 
-func (c *cursor) fields(codec savestate.Codec) { savestate.Int(codec, &c.size) }
-
 func (c *cursor) Save(record *savestate.Record, fields *savestate.Encoder) {
-	c.fields(fields.Codec())
+	fields.Int(c.size)
 	record.Save()
 }
 
@@ -113,7 +110,6 @@ func reopenCursor(ctx context.Context, content vfs.Content, saved vfs.SavedHandl
 		h.Reader.Close()
 		return vfs.Handle{}, node.ErrNotSaved()
 	}
-	c.fields(saved.Fields.Codec())
-	c.resumed = true
+	c.size, c.resumed = saved.Fields.Int(), true
 	return h, nil
 }

@@ -16,7 +16,7 @@ import (
 // estimated is the content of a view that is costly to measure. It keeps its text
 // only while it is open, so as not to pin the cache, and otherwise estimates its size.
 type estimated struct {
-	seekable
+	*seekable
 	tooLarge atomic.Bool // for the cache, when last tried
 	measured atomic.Pointer[measurement]
 
@@ -57,60 +57,74 @@ func (s *estimated) shows(ctx context.Context, spec view.Spec) bool {
 	return s.seekable.shows(ctx, spec)
 }
 
-// Stat guesses only what lies beyond the last true size. With a partition offline it gives the
-// largest estimate rather than wait, so that ls -l works.
+// Stat gives the true size if the text is open and fits the cache. Otherwise it guesses only what lies beyond
+// the last true size. With a partition offline it gives the largest estimate rather than wait, so that ls -l works.
+// Under ExactSizes it never guesses: it fetches the text into the cache, or streams and counts it if it does not fit.
 func (s *estimated) Stat(ctx context.Context) (vfs.Stat, error) {
-	if s.text.Load() == nil && s.streams.Load() == 0 {
-		if offline, err := anyOffline(ctx, s.spec.Parts); err != nil {
-			return vfs.Stat{}, err
-		} else if offline {
-			return s.record(maxEstimate, false, s.file.Created), nil
-		}
+	size, err := s.size(ctx, s.file.files.exactSizes)
+	if err != nil {
+		return vfs.Stat{}, err
 	}
-	return s.describe(ctx, false, func(now *measurement) (int64, error) {
-		size, rest := s.measured.Load().rest(now)
-		stored, err := sum(ctx, rest, storedBytes)
-		expansion := int64(maxExpansion)
-		if s.streams.Load() > 0 {
-			// Programs that read a whole file allocate its size as soon as they have opened it.
-			expansion = s.sampledExpansion.Load()
-		}
-		size += overestimate(stored, expansion)
-		if s.tooLarge.Load() {
-			const page = 64 << 10 // wc -c trusts the size from stat unless it is a multiple of the page size
-			size = (size/page + 1) * page
-		}
-		return size, err
-	})
+	return s.record(size, false, s.file.Created), nil
 }
 
-// describe gives the true size if the text is open, or may be opened, and fits the cache.
-func (s *estimated) describe(ctx context.Context, mayOpen bool, otherwise func(now *measurement) (int64, error)) (vfs.Stat, error) {
+func (s *estimated) size(ctx context.Context, exact bool) (int64, error) {
+	if !exact && s.text.Load() == nil && s.streams.Load() == 0 {
+		if offline, err := anyOffline(ctx, s.spec.Parts); offline || err != nil {
+			return maxEstimate, err
+		}
+	}
 	s.users.RLock()
 	defer s.Close()
 	defer s.users.RUnlock()
 	spec, err := asOfNow(ctx, s.spec)
 	if err != nil {
-		return vfs.Stat{}, err
+		return 0, err
 	}
 	now := &measurement{parts: spec.Parts}
 	if now.truncations, err = truncations(ctx, now.parts); err != nil {
-		return vfs.Stat{}, err
+		return 0, err
 	}
-	if (mayOpen || s.text.Load() != nil) && !s.tooLarge.Load() {
+	if (exact || s.text.Load() != nil) && !s.tooLarge.Load() {
 		if now.size, err = s.measure(ctx); err == nil {
 			s.measured.Store(now)
-			return s.record(now.size, false, s.file.Created), nil
+			return now.size, nil
 		} else if !errors.Is(err, fault.Unseekable) {
-			return vfs.Stat{}, err
+			return 0, err
 		}
 		s.tooLarge.Store(true)
 	}
-	size, err := otherwise(now)
-	if err != nil {
-		return vfs.Stat{}, err
+	known, rest := s.measured.Load().rest(now)
+	if !exact {
+		return s.estimate(ctx, known, rest)
 	}
-	return s.record(size, false, s.file.Created), nil
+	more, err := sum(ctx, rest, s.count)
+	now.size = known + more
+	if err == nil {
+		s.measured.Store(now)
+	}
+	return now.size, err
+}
+
+// estimate adds a guess for the rest to a size that is known.
+func (s *estimated) estimate(ctx context.Context, size int64, rest []view.Part) (int64, error) {
+	stored, err := sum(ctx, rest, storedBytes)
+	expansion := int64(maxExpansion)
+	if s.streams.Load() > 0 {
+		// Programs that read a whole file allocate its size as soon as they have opened it.
+		expansion = s.sampledExpansion.Load()
+	}
+	size += overestimate(stored, expansion)
+	if s.tooLarge.Load() {
+		const page = 64 << 10 // wc -c trusts the size from stat unless it is a multiple of the page size
+		size = (size/page + 1) * page
+	}
+	return size, err
+}
+
+func (s *estimated) count(ctx context.Context, part view.Part) (int64, error) {
+	found, err := readSizes(ctx, part, s.spec.Format.Measure(part.Number), math.MaxInt64)
+	return found.text, err
 }
 
 func (s *estimated) Open(ctx context.Context, mode vfs.OpenMode) (vfs.Handle, error) {
@@ -177,26 +191,6 @@ func (s *estimated) Reopen(ctx context.Context, saved vfs.SavedHandle) (vfs.Hand
 	s.tooLarge.Store(true)
 	s.sampledExpansion.CompareAndSwap(0, maxExpansion)
 	return s.frontToBackHandle(reader, fault.Unseekable), nil
-}
-
-// fetched is the content of a cluster's view under ExactSizes. Stat fetches it into
-// the cache, or streams and counts it if it does not fit.
-type fetched struct{ estimated }
-
-func (s *fetched) Stat(ctx context.Context) (vfs.Stat, error) {
-	return s.describe(ctx, true, func(now *measurement) (int64, error) {
-		size, rest := s.measured.Load().rest(now)
-		more, err := sum(ctx, rest, s.count)
-		if err == nil {
-			s.measured.Store(&measurement{now.parts, now.truncations, size + more})
-		}
-		return size + more, err
-	})
-}
-
-func (s *fetched) count(ctx context.Context, part view.Part) (int64, error) {
-	found, err := readSizes(ctx, part, s.spec.Format.Measure(part.Number), math.MaxInt64)
-	return found.text, err
 }
 
 // anyOffline reports soon whether measuring some parts would have to wait for a broker to come back.

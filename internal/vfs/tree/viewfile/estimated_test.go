@@ -133,7 +133,7 @@ func TestExactSizesCountAViewThatIsTooLargeForTheCache(t *testing.T) {
 	c.files.exactSizes = true
 	c.append("a\nb\nc\n")
 	for _, path := range []string{"log.jsonl", "1-", "1-1.kv"} {
-		content := c.load(path).(*fetched)
+		content := c.load(path).(*estimated)
 		assert.Equal(t, len(c.cat(path)), sizeOf(t, content), path)
 		assert.Nil(t, content.text.Load(), "it must not pin the cache")
 		content.tooLarge.Store(true)

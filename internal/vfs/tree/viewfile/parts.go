@@ -103,7 +103,7 @@ func (f *partFile) Restore(ctx context.Context, record *savestate.Record) (vfs.C
 		return nil, err
 	}
 	content := &partContent{&seekable{file: f.view, spec: f.spec}, f.part}
-	content.setText(text)
+	content.text.Store(text)
 	return content, nil
 }
 

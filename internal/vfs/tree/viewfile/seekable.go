@@ -49,8 +49,6 @@ func (s *seekable) measure(ctx context.Context) (int64, error) {
 	return s.text.Load().Size(ctx)
 }
 
-func (s *seekable) setText(text *view.File) { s.text.Store(text) }
-
 // Close lets go of the text unless it is in use. A later call opens it again.
 func (s *seekable) Close() {
 	if s.users.TryLock() {

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/view"
 )
 
@@ -24,22 +25,22 @@ const (
 	maxEstimate = 1 << 50
 )
 
-// newContent picks how a view finds its size.
-func (v *viewFile) newContent(ctx context.Context, spec view.Spec) (sized, error) {
-	traits, exact := v.Env.Traits, v.files.exactSizes
-	switch onCluster := traits.Remote; {
-	case !traits.CostlySizes, exact && !onCluster:
-		return &seekable{file: v, spec: spec}, nil
-	case exact:
-		return &fetched{estimated{seekable: seekable{file: v, spec: spec}}}, nil
-	case !onCluster:
+// newContent picks how a view finds its size. text is nil unless the view is restored.
+func (v *viewFile) newContent(ctx context.Context, spec view.Spec, text *view.File) (vfs.Content, error) {
+	s := &seekable{file: v, spec: spec}
+	s.text.Store(text)
+	switch traits := v.Env.Traits; {
+	case !traits.CostlySizes, v.files.exactSizes && !traits.Remote:
+		return s, nil
+	case !traits.Remote:
 		if stored, err := sum(ctx, spec.Parts, storedBytes); err != nil {
+			s.Close()
 			return nil, err
 		} else if stored <= maxCheapBytes {
-			return &seekable{file: v, spec: spec}, nil
+			return s, nil
 		}
 	}
-	return &estimated{seekable: seekable{file: v, spec: spec}}, nil
+	return &estimated{seekable: s}, nil
 }
 
 func sum(ctx context.Context, parts []view.Part, size func(context.Context, view.Part) (int64, error)) (total int64, err error) {

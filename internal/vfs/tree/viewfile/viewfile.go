@@ -90,9 +90,7 @@ func (v *viewFile) limits(user uint32) view.Limits {
 
 // sized is the content of any view that does not follow.
 type sized interface {
-	vfs.Content
 	shows(context.Context, view.Spec) bool
-	setText(*view.File)
 }
 
 func (v *viewFile) Load(ctx context.Context, previous vfs.Content) (vfs.Content, error) {
@@ -109,7 +107,7 @@ func (v *viewFile) Load(ctx context.Context, previous vfs.Content) (vfs.Content,
 	if old, ok := previous.(sized); ok && old.shows(ctx, spec) {
 		return previous, nil
 	}
-	return v.newContent(ctx, spec)
+	return v.newContent(ctx, spec, nil)
 }
 
 // unresolved is the view's Spec without its parts, which saved state supplies.
@@ -124,11 +122,5 @@ func (v *viewFile) Restore(ctx context.Context, record *savestate.Record) (vfs.C
 	if err != nil {
 		return nil, err
 	}
-	content, err := v.newContent(ctx, text.Spec())
-	if err != nil {
-		text.Close()
-		return nil, err
-	}
-	content.setText(text)
-	return content, nil
+	return v.newContent(ctx, text.Spec(), text)
 }
