@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -47,4 +48,21 @@ func TestATopicKnowsItsLastAppend(t *testing.T) {
 	f.Restart()
 	assert.False(t, f.Topic.LastAppend().IsZero())
 	assert.True(t, f.Partition(1).LastAppend().Equal(f.Topic.LastAppend()))
+}
+
+func TestGrowingACompactedTopicWarnsOnlyIfItHoldsRecords(t *testing.T) {
+	var logged strings.Builder
+	ctx, log := t.Context(), slog.New(slog.NewTextHandler(&logged, nil))
+	e, err := engine.Open(ctx, t.TempDir(), engine.Options{Config: []string{"cleanup.policy=compact"}, Log: log, NoCleaning: true})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, e.Close()) })
+	require.NoError(t, e.CreateTopic(ctx, "t", engine.Access{}))
+	topic, err := e.Topic(ctx, "t")
+	require.NoError(t, err)
+
+	require.NoError(t, topic.Grow(ctx, 2))
+	assert.NotContains(t, logged.String(), "moves keys")
+	require.NoError(t, topic.Keys().Put(ctx, "k", []byte("v")))
+	require.NoError(t, topic.Grow(ctx, 3))
+	assert.Contains(t, logged.String(), "from 2 to 3 partitions moves keys")
 }
