@@ -5,6 +5,7 @@ package coordinator
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -94,6 +95,7 @@ func (c *Coordinator) lock(name string) *classicGroup {
 		g := c.groups[name]
 		if g == nil {
 			g = &classicGroup{coordinator: c, name: name, state: empty, members: map[string]*member{}, pending: map[string]time.Time{}}
+			g.timer = time.AfterFunc(math.MaxInt64, func() { c.expire(name) }) // until setTimer gives it a time
 			c.groups[name] = g
 		}
 		c.mu.Unlock()

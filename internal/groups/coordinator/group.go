@@ -152,18 +152,12 @@ func (g *classicGroup) hasRoom(members, bytes int) bool {
 // release gives back the group's memory and stops its timer.
 func (g *classicGroup) release() {
 	g.charge(0)
-	g.stopTimer()
-}
-
-func (g *classicGroup) stopTimer() {
-	if g.timer != nil {
-		g.timer.Stop()
-	}
+	g.timer.Stop()
 }
 
 // setTimer keeps the group's one timer at its earliest deadline.
 func (g *classicGroup) setTimer() {
-	g.stopTimer()
+	g.timer.Stop()
 	now, deadlines := time.Now(), slices.Collect(maps.Values(g.pending))
 	for _, m := range g.members {
 		if !m.isWaiting() {
@@ -178,8 +172,8 @@ func (g *classicGroup) setTimer() {
 			deadlines = append(deadlines, later)
 		}
 	}
-	if c := g.coordinator; len(deadlines) > 0 && !c.closed.Load() {
-		g.timer = time.AfterFunc(slices.MinFunc(deadlines, time.Time.Compare).Sub(now), func() { c.expire(g.name) })
+	if len(deadlines) > 0 && !g.coordinator.closed.Load() {
+		g.timer.Reset(slices.MinFunc(deadlines, time.Time.Compare).Sub(now))
 	}
 }
 

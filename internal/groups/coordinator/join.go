@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -139,7 +140,7 @@ func (g *classicGroup) add(m *member) {
 func (g *classicGroup) rejoin(old, m *member) {
 	old.refuseWaiting(kerr.RebalanceInProgress)
 	g.members[m.ID], m.owesSync = m, old.owesSync
-	if m.offersSameAs(old) && (g.state == completingRebalance || g.state == stable && m.ID != g.leader) {
+	if reflect.DeepEqual(m.Protocols, old.Protocols) && (g.state == completingRebalance || g.state == stable && m.ID != g.leader) {
 		m.answerJoin(g.joined(m))
 		return
 	}

@@ -93,22 +93,18 @@ func (m *member) metadata(name string) (metadata []byte, offered bool) {
 	return nil, false
 }
 
-func (m *member) offersSameAs(other *member) bool {
-	return slices.EqualFunc(m.Protocols, other.Protocols, func(a, b protocol) bool {
-		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
-	})
-}
-
 // renewSession sets no timer. The group's timer fires early, finds nothing due, and sets the next.
 func (m *member) renewSession() { m.sessionEnd = time.Now().Add(m.SessionTimeout) }
 
-// isWaiting reports whether the member waits for an answer. It cannot send heartbeats then, so its session must not run out.
+// isWaiting reports whether the member waits for an answer. It cannot send heartbeats then, so its session must not run out,
+// and starts again with the answer.
 func (m *member) isWaiting() bool { return m.joining != nil || m.syncing != nil }
 
 func (m *member) answerJoin(response *kmsg.JoinGroupResponse) {
 	if m.joining != nil {
 		m.joining <- response
 		m.joining = nil
+		m.renewSession()
 	}
 }
 
@@ -116,6 +112,7 @@ func (m *member) answerSync(response *kmsg.SyncGroupResponse) {
 	if m.syncing != nil {
 		m.syncing <- response
 		m.syncing = nil
+		m.renewSession()
 	}
 }
 

@@ -18,10 +18,7 @@ func (g *classicGroup) prepareRebalance() {
 	g.startPhase()
 	for _, m := range g.members {
 		m.owesSync = false
-		if m.syncing != nil {
-			m.answerSync(&kmsg.SyncGroupResponse{ErrorCode: kerr.RebalanceInProgress.Code})
-			m.renewSession()
-		}
+		m.answerSync(&kmsg.SyncGroupResponse{ErrorCode: kerr.RebalanceInProgress.Code})
 	}
 }
 
@@ -55,17 +52,18 @@ func (g *classicGroup) completeJoin() {
 		return
 	}
 	g.startPhase()
-	if !g.electLeader() {
+	candidates := slices.DeleteFunc(g.sortedMembers(), func(m *member) bool { return m.joining == nil })
+	if len(candidates) == 0 {
 		return
+	}
+	if !slices.Contains(candidates, g.members[g.leader]) { // the last leader stays if it has joined
+		g.leader = candidates[0].ID
 	}
 	g.generation++
 	g.state, g.protocol = completingRebalance, g.chooseProtocol()
 	for _, m := range g.members {
 		m.owesSync = true
-		if m.joining != nil {
-			m.answerJoin(g.joined(m))
-			m.renewSession()
-		}
+		m.answerJoin(g.joined(m))
 	}
 }
 
@@ -76,20 +74,6 @@ func (g *classicGroup) allHaveJoined() bool {
 		}
 	}
 	return len(g.pending) == 0
-}
-
-// electLeader keeps the last leader if it has joined, and reports whether anyone has.
-func (g *classicGroup) electLeader() bool {
-	if last := g.members[g.leader]; last != nil && last.joining != nil {
-		return true
-	}
-	for _, m := range g.sortedMembers() {
-		if m.joining != nil {
-			g.leader = m.ID
-			return true
-		}
-	}
-	return false
 }
 
 // chooseProtocol lets each member vote for the first of its protocols that all offer.

@@ -43,7 +43,6 @@ func (g *classicGroup) sync(peer Peer, request *kmsg.SyncGroupRequest, answer ch
 			each.answerSync(&kmsg.SyncGroupResponse{
 				ProtocolType: new(g.protocolType), Protocol: new(g.protocol), MemberAssignment: each.Assignment,
 			})
-			each.renewSession()
 		}
 	}
 	return nil
