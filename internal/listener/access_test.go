@@ -27,7 +27,9 @@ func connected(t *testing.T, address string) (*conn, *net.TCPConn) {
 	accepted, err := socket.Accept()
 	require.NoError(t, err)
 	t.Cleanup(func() { accepted.Close() })
-	return &conn{socket: accepted.(*net.TCPConn), local: addrPort(accepted.LocalAddr()), remote: addrPort(accepted.RemoteAddr())}, client.(*net.TCPConn)
+	raw, err := accepted.(*net.TCPConn).SyscallConn()
+	require.NoError(t, err)
+	return &conn{raw: raw, local: addrPort(accepted.LocalAddr()), remote: addrPort(accepted.RemoteAddr())}, client.(*net.TCPConn)
 }
 
 func TestOnlyAnOpenSocketNamesItsUser(t *testing.T) {

@@ -7,78 +7,76 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+type apiKey = kmsg.ApiVersionsResponseApiKey
+
 // handler answers one kind of request. It may wait, until its context ends with the server.
 // A nil response sends nothing.
 type handler struct {
-	key, minVersion, maxVersion int16
-	serve                       func(*conn, context.Context, kmsg.Request) kmsg.Response
+	apiKey
+	layout field
+	serve  func(*conn, context.Context, kmsg.Request) kmsg.Response
 }
 
-func handle[R kmsg.Request](minVersion, maxVersion int16, serve func(*conn, context.Context, R) kmsg.Response) handler {
+func handle[R kmsg.Request](minVersion, maxVersion int16, serve func(*conn, context.Context, R) kmsg.Response, layout ...field) handler {
 	var request R
-	return handler{request.Key(), minVersion, maxVersion, func(c *conn, ctx context.Context, r kmsg.Request) kmsg.Response {
+	versions := apiKey{ApiKey: request.Key(), MinVersion: minVersion, MaxVersion: maxVersion}
+	return handler{versions, structOf(layout...), func(c *conn, ctx context.Context, r kmsg.Request) kmsg.Response {
 		return serve(c, ctx, r.(R))
 	}}
 }
 
 // handlers returns all that is offered, by rising key. The versions stop before Produce and Fetch name topics by id.
+// Each row ends with the request's layout in those versions, which a test compares with what kmsg encodes.
 func handlers() []handler {
 	return []handler{
-		handle(0, 11, (*conn).produce), // versions 0 to 2 are refused, but librdkafka does not compress unless they are offered
-		handle(4, 12, (*conn).fetch),
-		handle(1, 7, (*conn).listOffsets),
-		handle(0, 12, (*conn).metadata),
-		handle(2, 9, (*conn).offsetCommit),
-		handle(1, 9, (*conn).offsetFetch),
-		handle(0, 4, (*conn).findCoordinator),
-		handle(0, 9, (*conn).joinGroup),
-		handle(0, 4, (*conn).heartbeat),
-		handle(0, 5, (*conn).leaveGroup),
-		handle(0, 5, (*conn).syncGroup),
-		handle(0, 5, (*conn).describeGroups),
-		handle(0, 5, (*conn).listGroups),
-		handle(0, 5, (*conn).apiVersions),
-		handle(2, 7, (*conn).createTopics),
-		handle(1, 6, (*conn).deleteTopics),
-		handle(0, 2, (*conn).deleteRecords),
-		handle(0, 4, (*conn).initProducerID),
-		handle(2, 4, (*conn).offsetForLeaderEpoch),
-		handle(1, 3, (*conn).describeACLs),
-		handle(1, 3, (*conn).createACLs),
-		handle(1, 3, (*conn).deleteACLs),
-		handle(1, 4, (*conn).describeConfigs),
-		handle(0, 2, (*conn).alterConfigs),
-		handle(1, 4, (*conn).describeLogDirs),
-		handle(0, 3, (*conn).createPartitions),
-		handle(0, 2, (*conn).deleteGroups),
-		handle(0, 1, (*conn).incrementalAlterConfigs),
-		handle(0, 0, (*conn).offsetDelete),
-		handle(0, 1, (*conn).describeCluster),
-		handle(0, 1, (*conn).consumerGroupHeartbeat),
+		// Versions 0 to 2 of Produce are refused, but librdkafka does not compress unless they are offered.
+		handle(0, 11, (*conn).produce, text.from(3), i16, i32, array(text, array(i32, blob))),
+		handle(4, 12, (*conn).fetch,
+			i32, i32, i32, i32, i8, i32.from(7), i32.from(7),
+			array(text, array(i32, i32.from(9), i64, i32.from(12), i64.from(5), i32)), array(text, list(i32)).from(7), text.from(11)),
+		handle(1, 7, (*conn).listOffsets, i32, i8.from(2), array(text, array(i32, i32.from(4), i64))),
+		handle(0, 12, (*conn).metadata, array(uuid.from(10), text), i8.from(4), i8.in(8, 10), i8.from(8)),
+		handle(2, 9, (*conn).offsetCommit, text, i32, text, text.from(7), i64.until(4), array(text, array(i32, i64, i32.from(6), text))),
+		handle(1, 9, (*conn).offsetFetch,
+			text.until(7), array(text, list(i32)).until(7), array(text, text.from(9), i32.from(9), array(text, list(i32))).from(8), i8.from(7)),
+		handle(0, 4, (*conn).findCoordinator, text.until(3), i8.from(1), list(text).from(4)),
+		handle(0, 9, (*conn).joinGroup, text, i32, i32.from(1), text, text.from(5), text, array(text, blob), text.from(8)),
+		handle(0, 4, (*conn).heartbeat, text, i32, text, text.from(3)),
+		handle(0, 5, (*conn).leaveGroup, text, text.until(2), array(text, text, text.from(5)).from(3)),
+		handle(0, 5, (*conn).syncGroup, text, i32, text, text.from(3), text.from(5), text.from(5), array(text, blob)),
+		handle(0, 5, (*conn).describeGroups, list(text), i8.from(3)),
+		handle(0, 5, (*conn).listGroups, list(text).from(4), list(text).from(5)),
+		handle(0, 5, (*conn).apiVersions, text.from(3), text.from(3), text.from(5), i32.from(5)),
+		handle(2, 7, (*conn).createTopics, array(text, i32, i16, array(i32, list(i32)), array(text, text)), i32, i8),
+		handle(1, 6, (*conn).deleteTopics, list(text).until(5), array(text, uuid).from(6), i32),
+		handle(0, 2, (*conn).deleteRecords, array(text, array(i32, i64)), i32),
+		handle(0, 4, (*conn).initProducerID, text, i32, i64.from(3), i16.from(3)),
+		handle(2, 4, (*conn).offsetForLeaderEpoch, i32.from(3), array(text, array(i32, i32, i32))),
+		handle(1, 3, (*conn).describeACLs, i8, text, i8, text, text, i8, i8),
+		handle(1, 3, (*conn).createACLs, array(i8, text, i8, text, text, i8, i8)),
+		handle(1, 3, (*conn).deleteACLs, array(i8, text, i8, text, text, i8, i8)),
+		handle(1, 4, (*conn).describeConfigs, array(i8, text, list(text)), i8, i8.from(3)),
+		handle(0, 2, (*conn).alterConfigs, array(i8, text, array(text, text)), i8),
+		handle(1, 4, (*conn).describeLogDirs, array(text, list(i32))),
+		handle(0, 3, (*conn).createPartitions, array(text, i32, array(list(i32))), i32, i8),
+		handle(0, 2, (*conn).deleteGroups, list(text)),
+		handle(0, 1, (*conn).incrementalAlterConfigs, array(i8, text, array(text, i8, text)), i8),
+		handle(0, 0, (*conn).offsetDelete, text, array(text, array(i32))),
+		handle(0, 1, (*conn).describeCluster, i8, i8.from(1)),
+		handle(0, 1, (*conn).consumerGroupHeartbeat,
+			text, text, i32, text, text, i32, list(text), text.from(1), text, array(uuid, list(i32))),
 	}
-}
-
-func handlersByKey() map[int16]handler {
-	byKey := map[int16]handler{}
-	for _, h := range handlers() {
-		byKey[h.key] = h
-	}
-	return byKey
-}
-
-func (h handler) versions() kmsg.ApiVersionsResponseApiKey {
-	return kmsg.ApiVersionsResponseApiKey{ApiKey: h.key, MinVersion: h.minVersion, MaxVersion: h.maxVersion}
 }
 
 func (c *conn) apiVersions(context.Context, *kmsg.ApiVersionsRequest) kmsg.Response {
 	response := kmsg.NewPtrApiVersionsResponse()
-	for _, h := range handlers() {
-		response.ApiKeys = append(response.ApiKeys, h.versions())
+	for _, h := range c.server.handlers {
+		response.ApiKeys = append(response.ApiKeys, h.apiKey)
 	}
 	return response
 }
 
 // apiVersionsTooNew is in version 0, which every client reads, and says which versions to ask in.
 func apiVersionsTooNew(h handler) kmsg.Response {
-	return &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: []kmsg.ApiVersionsResponseApiKey{h.versions()}}
+	return &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: []apiKey{h.apiKey}}
 }

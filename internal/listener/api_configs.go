@@ -182,7 +182,7 @@ func (c *conn) reconfigure(ctx context.Context, r resource, validateOnly bool, a
 
 func setConfig(config map[string]string, key string, value *string) (err error) {
 	if value == nil {
-		return withCode(kerr.InvalidConfig, fault.Invalid.Errorf("the setting %q has no value", key))
+		return errInvalid(kerr.InvalidConfig, "the setting %q has no value", key)
 	}
 	config[key], err = settings.Normalize(key, *value)
 	return invalidAs(kerr.InvalidConfig, err)
@@ -206,11 +206,11 @@ func (s *Server) changeConfig(config map[string]string, change configChange) err
 		delete(config, change.Name)
 		return nil
 	case change.Value == nil:
-		return errInvalidRequest("the setting %q has no value", change.Name)
+		return errInvalid(kerr.InvalidRequest, "the setting %q has no value", change.Name)
 	case change.Op == kmsg.IncrementalAlterConfigOpSet:
 		return setConfig(config, change.Name, change.Value)
 	case change.Op != kmsg.IncrementalAlterConfigOpAppend && change.Op != kmsg.IncrementalAlterConfigOpSubtract:
-		return errInvalidRequest("%d is no operation on a setting", change.Op)
+		return errInvalid(kerr.InvalidRequest, "%d is no operation on a setting", change.Op)
 	}
 	entries := s.settings.TopicEntries(config)
 	i := slices.IndexFunc(entries, func(e settings.Entry) bool { return e.Key == change.Name })

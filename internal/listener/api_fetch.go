@@ -54,26 +54,22 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 		return response
 	}
 	wake := make(chan struct{}, 1)
-	var stops []func()
 	for _, topic := range response.topics {
 		for _, p := range topic.partitions {
-			stops = append(stops, p.log.Watch(wake))
+			stop := p.log.Watch(wake)
+			defer stop()
 		}
 	}
-	timeout := time.NewTimer(min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait))
+	timeout := time.After(min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait))
 	// It looks again before the first wait, since records may have come before the watch began.
 	for waiting := true; !c.findRecords(ctx, request, response) && waiting; {
 		select {
 		case <-wake:
-		case <-timeout.C:
+		case <-timeout:
 			waiting = false
 		case <-ctx.Done():
 			waiting = false
 		}
-	}
-	timeout.Stop()
-	for _, stop := range stops {
-		stop()
 	}
 	return response
 }
@@ -83,7 +79,7 @@ func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *
 	for i, asked := range request.Topics {
 		topic := c.partitionsOf(ctx, asked.Topic, toRead)
 		if topic.err == nil && request.Version < zstdFetchVersion && topic.Info().Settings.Compression == "zstd" {
-			topic.err = withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("the client is too old to read zstd"))
+			topic.err = errInvalid(kerr.UnsupportedCompressionType, "the client is too old to read zstd")
 		}
 		fetched := make([]fetchedPartition, len(asked.Partitions))
 		for j := range fetched {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/disk"
@@ -23,22 +24,10 @@ type splice struct {
 	withFile       func(func(disk.File) error) error
 }
 
-// sendFetched expects the answer's header in c.out. It encodes the rest itself, since kmsg would need the records in memory.
-func (c *conn) sendFetched(response *fetchResponse) error {
-	splices, err := c.encodeFetched(response)
-	if err != nil {
-		return err
-	}
-	response.count()
-	size := int64(len(c.out) - sizeBytes)
-	for _, s := range splices {
-		size += s.size
-	}
-	binary.BigEndian.PutUint32(c.out, uint32(size))
-	const spliceBytes = 128 // of memory, with the disk.Piece that it is made from
-	return c.whileSending(c.charge.bytes+cap(c.out)+spliceBytes*len(splices), func() error { return c.sendSpliced(splices) })
-}
+// spliceBytes is the memory that a splice takes, with the disk.Piece that it is made from.
+const spliceBytes = 128
 
+// sendSpliced sends c.out, with the batches of any splices in their places.
 func (c *conn) sendSpliced(splices []splice) error {
 	if len(splices) > 0 {
 		c.cork(1)
@@ -73,9 +62,11 @@ func (r *fetchResponse) count() {
 	}
 }
 
+// encodeFetched finishes the answer whose header is in c.out. kmsg would need the records in memory.
 func (c *conn) encodeFetched(response *fetchResponse) (splices []splice, err error) {
 	const none = ^uint32(0)
 	version, be, out := response.Version, binary.BigEndian, c.out
+	var splicedBytes int64
 	length := func(n int) {
 		if response.IsFlexible() {
 			out = binary.AppendUvarint(out, uint64(n+1))
@@ -95,11 +86,10 @@ func (c *conn) encodeFetched(response *fetchResponse) (splices []splice, err err
 	length(len(response.topics))
 	for _, topic := range response.topics {
 		if response.IsFlexible() {
-			length(len(topic.name))
+			out = kbin.AppendCompactString(out, topic.name)
 		} else {
-			out = be.AppendUint16(out, uint16(len(topic.name)))
+			out = kbin.AppendString(out, topic.name)
 		}
-		out = append(out, topic.name...)
 		length(len(topic.partitions))
 		for _, p := range topic.partitions {
 			out = be.AppendUint16(be.AppendUint32(out, uint32(p.asked.Partition)), uint16(p.errorCode))
@@ -118,6 +108,7 @@ func (c *conn) encodeFetched(response *fetchResponse) (splices []splice, err err
 				case s.size == 0:
 				case s.size > maxCopiedBytes || len(out) > maxCopiedInAll:
 					splices = append(splices, s)
+					splicedBytes += s.size
 				default:
 					if out, err = s.appendTo(out); err != nil {
 						return nil, err
@@ -129,7 +120,9 @@ func (c *conn) encodeFetched(response *fetchResponse) (splices []splice, err err
 		endStruct()
 	}
 	endStruct()
+	be.PutUint32(out, uint32(int64(len(out)-sizeBytes)+splicedBytes))
 	c.out = out
+	response.count()
 	return splices, nil
 }
 
@@ -144,11 +137,9 @@ func (s splice) appendTo(out []byte) ([]byte, error) {
 }
 
 // cork holds back partial packets while it is 1, so that the client is not woken for each piece.
+// If that fails, the same bytes are sent, only in more packets.
 func (c *conn) cork(on int) {
-	if raw, err := c.socket.SyscallConn(); err == nil {
-		// Without it the same bytes are sent, only in more packets.
-		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, on) })
-	}
+	_ = c.raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, on) })
 }
 
 // sendFile goes from the page cache to the socket, unless TLS must see the bytes. io.Copy would
@@ -159,13 +150,9 @@ func (c *conn) sendFile(file disk.File, position, size int64) error {
 		_, err := io.CopyN(c.stream, io.NewSectionReader(file, position, size), size)
 		return err
 	}
-	raw, err := c.socket.SyscallConn()
-	if err != nil {
-		return err
-	}
 	end := position + size
 	var sendErr error
-	err = raw.Write(func(socket uintptr) (done bool) {
+	err := c.raw.Write(func(socket uintptr) (done bool) {
 		for position < end && sendErr == nil {
 			switch n, err := unix.Sendfile(int(socket), int(source.Fd()), &position, int(end-position)); {
 			case errors.Is(err, unix.EAGAIN):

@@ -29,7 +29,7 @@ func (c *conn) findCoordinator(_ context.Context, request *kmsg.FindCoordinatorR
 		found.NodeID = nodeID
 		found.Host, found.Port = c.advertised()
 	case transactionKey:
-		found.ErrorCode, found.ErrorMessage = c.refuse("", errNoTransactions())
+		found.ErrorCode, found.ErrorMessage = c.refuse("", errNoTransactions)
 	default:
 		found.ErrorCode, found.ErrorMessage = c.refuse("", fault.Invalid.Errorf("topicfs coordinates only consumer groups"))
 	}

@@ -53,7 +53,7 @@ func findOffset(ctx context.Context, log source.Reader, asked int64) (offset, ti
 	case asked == offsetOfMaxTime:
 		return newestRecord(ctx, log)
 	case asked < 0:
-		return -1, -1, withCode(kerr.UnsupportedVersion, fault.Invalid.Errorf("ListOffsets does not take the timestamp %d", asked))
+		return -1, -1, errInvalid(kerr.UnsupportedVersion, "ListOffsets does not take the timestamp %d", asked)
 	}
 	return firstRecordSince(ctx, log, asked)
 }

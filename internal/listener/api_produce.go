@@ -77,9 +77,9 @@ func checkProduce(request *kmsg.ProduceRequest) error {
 		return withCode(kerr.UnsupportedVersion, fault.Invalid.Errorf("the client writes a format from before Kafka 0.11").
 			Remedy("upgrade it, or tell it that the broker is newer"))
 	case request.Acks < acksAll || request.Acks > 1:
-		return withCode(kerr.InvalidRequiredAcks, fault.Invalid.Errorf("acks is %d, and must be 0, 1 or all", request.Acks))
+		return errInvalid(kerr.InvalidRequiredAcks, "acks is %d, and must be 0, 1 or all", request.Acks)
 	case request.TransactionID != nil:
-		return errNoTransactions()
+		return errNoTransactions
 	}
 	return nil
 }
@@ -91,7 +91,7 @@ func store(ctx context.Context, topic partitions, records []byte, version int16,
 		return stored, err
 	}
 	if len(records) >= batch.HeaderBytes && batch.Batch(records).Codec() == batch.Zstd && version < zstdProduceVersion {
-		return stored, withCode(kerr.UnsupportedCompressionType, fault.Invalid.Errorf("Produce version %d cannot hold zstd", version))
+		return stored, errInvalid(kerr.UnsupportedCompressionType, "Produce version %d cannot hold zstd", version)
 	}
 	appended, receipt, err := topic.Produce().AppendBatch(ctx, int(answer.Partition), records)
 	if err != nil {
@@ -110,7 +110,7 @@ func store(ctx context.Context, topic partitions, records []byte, version int16,
 
 // initProducerID gives a new id even to a producer that asks to keep its own, as Kafka does outside transactions.
 func (c *conn) initProducerID(_ context.Context, request *kmsg.InitProducerIDRequest) kmsg.Response {
-	id, err := int64(0), errNoTransactions()
+	id, err := int64(0), errNoTransactions
 	if request.TransactionalID == nil {
 		id, err = c.server.store.NewProducerID()
 	}

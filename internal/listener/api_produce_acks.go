@@ -116,10 +116,3 @@ func (c *conn) awaitAcks() (waited bool) {
 	c.acker.room.Release(maxUnsyncedBytes)
 	return waited
 }
-
-func (c *conn) stopAcker() {
-	c.awaitAcks()
-	if c.acker != nil {
-		close(c.acker.queue)
-	}
-}

@@ -86,7 +86,7 @@ func (s *Server) partitionCount(asked newTopic) (int, error) {
 		seen := make([]bool, count)
 		for _, assigned := range asked.ReplicaAssignment {
 			if p := int(assigned.Partition); p < 0 || p >= count || seen[p] || !isOnlyBroker(assigned.Replicas) {
-				return 0, errAssignment()
+				return 0, errAssignment
 			}
 			seen[assigned.Partition] = true
 		}
@@ -97,18 +97,14 @@ func (s *Server) partitionCount(asked newTopic) (int, error) {
 		count = s.settings.NumPartitions
 	}
 	if count < 1 || count > settings.MaxPartitions {
-		return 0, withCode(kerr.InvalidPartitions,
-			fault.Invalid.Errorf("a topic has 1 to %d partitions, not %d", settings.MaxPartitions, count))
+		return 0, errInvalid(kerr.InvalidPartitions, "a topic has 1 to %d partitions, not %d", settings.MaxPartitions, count)
 	}
 	return count, nil
 }
 
 func isOnlyBroker(replicas []int32) bool { return slices.Equal(replicas, []int32{nodeID}) }
 
-func errAssignment() error {
-	return withCode(kerr.InvalidReplicaAssignment,
-		fault.Invalid.Errorf("each new partition must be assigned once, to broker %d alone", nodeID))
-}
+var errAssignment = errInvalid(kerr.InvalidReplicaAssignment, "each new partition must be assigned once, to broker %d alone", nodeID)
 
 func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsRequest) kmsg.Response {
 	for _, name := range request.TopicNames {
@@ -122,7 +118,7 @@ func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsReque
 		switch hasID := asked.TopicID != ([16]byte{}); {
 		case err != nil:
 		case hasID == (asked.Topic != nil):
-			err = errInvalidRequest("a topic is deleted either by its name or by its id")
+			err = errInvalid(kerr.InvalidRequest, "a topic is deleted either by its name or by its id")
 		case hasID:
 			topic, err = byID(asked.TopicID)
 		default:
@@ -169,7 +165,7 @@ func (c *conn) grow(ctx context.Context, asked kmsg.CreatePartitionsRequestTopic
 		return fault.Invalid.Errorf("%s has %d partitions, so it can grow to between %d and %d, not %d",
 			asked.Topic, has, has+1, settings.MaxPartitions, count)
 	case len(asked.Assignment) > 0 && (len(asked.Assignment) != count-has || slices.ContainsFunc(asked.Assignment, elsewhere)):
-		return errAssignment()
+		return errAssignment
 	case validateOnly:
 		return nil
 	}

@@ -2,6 +2,7 @@ package listener
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
@@ -9,7 +10,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"sync"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -26,9 +27,10 @@ type conn struct {
 	// clientID is what the request that is being answered calls its sender.
 	clientID      string
 	local, remote netip.AddrPort
-	serverName    string // the host that a TLS client has asked for
+	serverName    string // the host that a TLS client has asked for, and checks the certificate against
 
 	socket *net.TCPConn
+	raw    syscall.RawConn
 	stream net.Conn // the socket, or TLS on it
 	in     *bufio.Reader
 	out    []byte
@@ -37,8 +39,6 @@ type conn struct {
 	// hangUp closes the connection after this request, which is how a producer that
 	// wants no acknowledgements learns of an error.
 	hangUp bool
-
-	deadlineMu sync.Mutex // keeps a later deadline from undoing the one that Close sets
 }
 
 func (s *Server) serve(socket *net.TCPConn) (refused bool) {
@@ -46,9 +46,8 @@ func (s *Server) serve(socket *net.TCPConn) (refused bool) {
 	budget.Connections.Force(connectionBytes) // the limit on their number has been checked
 	defer budget.Connections.Give(connectionBytes)
 	c := &conn{server: s, socket: socket, stream: socket, local: addrPort(socket.LocalAddr()), remote: addrPort(socket.RemoteAddr())}
+	c.raw, _ = socket.SyscallConn() // it fails only for a nil socket
 	defer context.AfterFunc(s.life, func() {
-		c.deadlineMu.Lock()
-		defer c.deadlineMu.Unlock()
 		_ = socket.SetReadDeadline(time.Now()) // these fail only once the socket is closed
 		_ = socket.SetWriteDeadline(time.Now().Add(closeTimeout))
 	})()
@@ -78,28 +77,26 @@ func (c *conn) advertised() (host string, port int32) {
 	if given := c.server.opts.Advertise; given != (Address{}) {
 		return given.Host, int32(given.Port)
 	}
-	if c.serverName != "" { // the name that the client has checked the certificate against
-		return c.serverName, int32(c.local.Port())
-	}
-	return c.local.Addr().String(), int32(c.local.Port())
+	return cmp.Or(c.serverName, c.local.Addr().String()), int32(c.local.Port())
 }
 
+// setDeadline checks for Close only afterwards, so that it never leaves Close's short deadline replaced by a long one.
 func (c *conn) setDeadline(set func(time.Time) error, timeout time.Duration) {
-	c.deadlineMu.Lock()
-	defer c.deadlineMu.Unlock()
-	if c.server.life.Err() != nil {
-		timeout = closeTimeout
-	}
 	_ = set(time.Now().Add(timeout)) // on a closed socket, the read or write fails too
+	if c.server.life.Err() != nil {
+		_ = set(time.Now().Add(closeTimeout))
+	}
 }
 
 func (c *conn) answerAll(ctx context.Context) (err error) {
-	defer c.stopAcker()
 	for err == nil && !c.hangUp && ctx.Err() == nil {
 		err = c.answerNext(ctx)
 		c.charge.release()
 	}
 	sentLateAcks, serverEnds := c.awaitAcks(), err == nil && !c.hangUp
+	if c.acker != nil {
+		close(c.acker.queue)
+	}
 	if sentLateAcks || serverEnds {
 		c.linger()
 	}
@@ -137,27 +134,26 @@ func (c *conn) linger() {
 	}
 }
 
+// send charges the answer's bytes, which stay in memory for as long as the client does not read.
 func (c *conn) send(a answer) (err error) {
 	defer func() {
 		if cap(c.out) > bufferBytes {
 			c.out = nil
 		}
 	}()
+	var splices []splice
+	var kept int // beside c.out
 	if fetched, ok := a.response.(*fetchResponse); ok {
 		c.out = appendHeader(c.out[:0], a)
-		return c.sendFetched(fetched)
+		splices, err = c.encodeFetched(fetched)
+		kept = c.charge.bytes + spliceBytes*len(splices)
+	} else {
+		c.out, err = appendAnswer(c.out[:0], a)
 	}
-	if c.out, err = appendAnswer(c.out[:0], a); err != nil {
+	if err != nil {
 		return err
 	}
-	return c.whileSending(cap(c.out), func() error {
-		_, err := c.stream.Write(c.out)
-		return err
-	})
-}
-
-// whileSending runs send with a deadline. It charges the answer's bytes, which stay in memory for as long as the client does not read.
-func (c *conn) whileSending(bytes int, send func() error) error {
+	bytes := kept + cap(c.out)
 	if !c.charge.park(bytes) {
 		defer time.AfterFunc(crowdedSendTimeout, func() {
 			c.report(fault.OverLimit.Errorf("its answer of %d bytes was not read within %s, and there is no room to keep it",
@@ -167,7 +163,7 @@ func (c *conn) whileSending(bytes int, send func() error) error {
 	}
 	c.awaitAcks()
 	c.setDeadline(c.socket.SetWriteDeadline, sendTimeout)
-	return send()
+	return c.sendSpliced(splices)
 }
 
 // appendHeader leaves the answer's size to be filled in.

@@ -23,9 +23,9 @@ func (e codedError) Unwrap() error { return e.error }
 
 func withCode(code *kerr.Error, err error) error { return codedError{err, code} }
 
-// errInvalidRequest keeps its code where other bad input gets a more exact one.
-func errInvalidRequest(format string, args ...any) error {
-	return withCode(kerr.InvalidRequest, fault.Invalid.Errorf(format, args...))
+// errInvalid is bad input with a code of its own, which invalidAs leaves alone.
+func errInvalid(code *kerr.Error, format string, args ...any) error {
+	return withCode(code, fault.Invalid.Errorf(format, args...))
 }
 
 // invalidAs gives a more exact code to an error that would otherwise get INVALID_REQUEST.

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -44,9 +45,23 @@ func elements(v reflect.Value) (count int) {
 	return count
 }
 
+func handlersByKey() map[int16]handler {
+	byKey := map[int16]handler{}
+	for _, h := range handlers() {
+		byKey[h.ApiKey] = h
+	}
+	return byKey
+}
+
+func (h handler) count(request kmsg.Request, body []byte) *counter {
+	c := &counter{Reader: kbin.Reader{Src: body}, version: request.GetVersion(), flexible: request.IsFlexible()}
+	h.layout(c)
+	return c
+}
+
 func TestEveryLayoutIsWhatKmsgEncodes(t *testing.T) {
 	for key, h := range handlersByKey() {
-		for version := h.minVersion; version <= h.maxVersion; version++ {
+		for version := h.MinVersion; version <= h.MaxVersion; version++ {
 			sent, decoded := kmsg.RequestForKey(key), kmsg.RequestForKey(key)
 			fill(reflect.ValueOf(sent).Elem())
 			if fetch, ok := sent.(*kmsg.FetchRequest); ok { // its tagged fields would count too
@@ -60,7 +75,7 @@ func TestEveryLayoutIsWhatKmsgEncodes(t *testing.T) {
 			body := sent.AppendTo(nil)
 			assert.NoError(t, decoded.ReadFrom(body))
 
-			counted := countRequest(decoded, body)
+			counted := h.count(decoded, body)
 			assert.True(t, counted.Ok() && len(counted.Src) == 0, "%s version %d", kmsg.NameForKey(key), version)
 			assert.Equal(t, elements(reflect.ValueOf(decoded).Elem()), counted.entries, "%s version %d", kmsg.NameForKey(key), version)
 		}
@@ -73,16 +88,17 @@ func FuzzLayout(f *testing.F) {
 	for key, h := range byKey {
 		request := kmsg.RequestForKey(key)
 		fill(reflect.ValueOf(request).Elem())
-		request.SetVersion(h.maxVersion)
-		f.Add(key, h.maxVersion, request.AppendTo(nil))
+		request.SetVersion(h.MaxVersion)
+		f.Add(key, h.MaxVersion, request.AppendTo(nil))
 	}
 	f.Fuzz(func(t *testing.T, key, version int16, body []byte) {
-		if h, offered := byKey[key]; !offered || version < h.minVersion || version > h.maxVersion {
+		h, offered := byKey[key]
+		if !offered || version < h.MinVersion || version > h.MaxVersion {
 			return
 		}
 		request := kmsg.RequestForKey(key)
 		request.SetVersion(version)
-		if counted := countRequest(request, body); counted.Ok() && counted.entries <= maxEntries {
+		if counted := h.count(request, body); counted.Ok() && counted.entries <= maxEntries {
 			_ = request.ReadFrom(body) // what it has made before a failure counts too
 			assert.LessOrEqual(t, elements(reflect.ValueOf(request).Elem()), counted.entries)
 		}

@@ -142,7 +142,7 @@ func eachOnce[T any, K comparable](items []T, keyOf func(T) K) iter.Seq2[T, erro
 			count := counts[keyOf(item)]
 			delete(counts, keyOf(item))
 			if count > 1 {
-				err = errInvalidRequest("the request names it %d times", count)
+				err = errInvalid(kerr.InvalidRequest, "the request names it %d times", count)
 			}
 			if count > 0 && !yield(item, err) {
 				return

@@ -1,6 +1,7 @@
 package listener
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
@@ -43,10 +44,7 @@ func ParseAddress(text string) (Address, error) {
 	if err != nil {
 		return Address{}, err.Remedy("write PORT or HOST:PORT, such as 9092, 0.0.0.0:9092 or [::1]:9092")
 	}
-	if host == "" {
-		host = "127.0.0.1"
-	}
-	return Address{Host: host, Port: port}, nil
+	return Address{Host: cmp.Or(host, "127.0.0.1"), Port: port}, nil
 }
 
 func (a Address) String() string { return net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port))) }

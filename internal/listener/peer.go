@@ -60,11 +60,11 @@ func errUnknownPeer(cause error) error {
 }
 
 func (c *conn) established() (established bool) {
-	raw, err := c.socket.SyscallConn()
-	return err == nil && raw.Control(func(fd uintptr) {
+	_ = c.raw.Control(func(fd uintptr) { // which is not run once the socket is closed
 		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
 		established = err == nil && info.State == unix.BPF_TCP_ESTABLISHED
-	}) == nil && established
+	})
+	return established
 }
 
 // findSocket asks the kernel for one socket, where /proc/net/tcp would list them all.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -100,10 +101,14 @@ type answer struct {
 
 // answer decodes a frame and runs its handler. An error closes the connection, as it does in Kafka.
 func (c *conn) answer(ctx context.Context, frame []byte) (answer, error) {
-	r := kbin.Reader{Src: frame}
+	r := &counter{Reader: kbin.Reader{Src: frame}}
 	key, version, correlationID := r.Int16(), r.Int16(), r.Int32()
-	h, offered := c.server.handlers[key]
-	if !offered || version < h.minVersion || version > h.maxVersion {
+	i := slices.IndexFunc(c.server.handlers, func(h handler) bool { return h.ApiKey == key })
+	if i < 0 {
+		return answer{}, errNotOffered(key, version)
+	}
+	h := c.server.handlers[i]
+	if version < h.MinVersion || version > h.MaxVersion {
 		if key == kmsg.ApiVersions.Int16() {
 			return answer{correlationID, apiVersionsTooNew(h)}, nil
 		}
@@ -114,13 +119,11 @@ func (c *conn) answer(ctx context.Context, frame []byte) (answer, error) {
 	if clientID := r.Span(max(int(r.Int16()), 0)); c.clientID != string(clientID) {
 		c.clientID = string(clientID)
 	}
-	if request.IsFlexible() {
-		kmsg.SkipTags(&r)
-	}
-	if !r.Ok() {
-		return answer{}, errMalformed(request)
-	}
-	if err := c.decode(ctx, request, r.Src); err != nil {
+	r.version, r.flexible = version, request.IsFlexible()
+	r.skipTags()
+	body := r.Src
+	h.layout(r)
+	if err := c.decode(ctx, request, body, r); err != nil {
 		return answer{}, err
 	}
 	began := time.Now()
@@ -133,8 +136,7 @@ func (c *conn) answer(ctx context.Context, frame []byte) (answer, error) {
 }
 
 // decode first charges what the request and its answer will take.
-func (c *conn) decode(ctx context.Context, request kmsg.Request, body []byte) error {
-	counted := countRequest(request, body)
+func (c *conn) decode(ctx context.Context, request kmsg.Request, body []byte, counted *counter) error {
 	if counted.entries > maxEntries {
 		return fault.OverLimit.Errorf("a %s request names more than %d topics, partitions or other entries",
 			kmsg.NameForKey(request.Key()), maxEntries).Remedy("ask for fewer at a time")

@@ -38,7 +38,7 @@ type Server struct {
 	settings    *settings.Mount
 	clusterID   string
 	leaderEpoch int32
-	handlers    map[int16]handler
+	handlers    []handler
 	refusals    refusals
 	metrics     *metrics.Listener
 	groups      groups.Directory
@@ -64,7 +64,7 @@ func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error)
 		return nil, err
 	}
 	s := &Server{
-		opts: opts, engine: e, store: store, settings: e.Options().Settings, handlers: handlersByKey(), socket: socket,
+		opts: opts, engine: e, store: store, settings: e.Options().Settings, handlers: handlers(), socket: socket,
 		leaderEpoch: store.LeaderEpoch(), metrics: e.Options().Metrics.NewListener(),
 		groups: groups.Of(store), maxConnections: min(maxConnections, int(files/4)),
 	}

@@ -133,7 +133,7 @@ func TestParseAddress(t *testing.T) {
 // FuzzRequests sends any bytes through the framing and the handlers. Each answer must decode.
 func FuzzRequests(f *testing.F) {
 	for key, h := range handlersByKey() {
-		for _, version := range []int16{h.minVersion, h.maxVersion} {
+		for _, version := range []int16{h.MinVersion, h.MaxVersion} {
 			request := kmsg.RequestForKey(key)
 			request.SetVersion(version)
 			f.Add(encode(request))
@@ -173,6 +173,7 @@ func FuzzRequests(f *testing.F) {
 			c.charge.release()
 			response := a.response
 			if fetched, ok := response.(*fetchResponse); ok {
+				c.out = appendHeader(c.out[:0], a)
 				_, err = c.encodeFetched(fetched)
 				require.NoError(t, err)
 			} else if response != nil {
