@@ -2,7 +2,9 @@
 package jsontext
 
 import (
+	"cmp"
 	"encoding/binary"
+	"fmt"
 	"math/bits"
 )
 
@@ -23,13 +25,13 @@ func AppendEscaped(dst, b []byte) []byte {
 		if c := b[plain]; c >= ' ' {
 			dst = append(dst[:len(dst)-8+plain], '\\', c)
 		} else {
-			dst = appendEscape(dst[:len(dst)-8+plain], c)
+			dst = append(dst[:len(dst)-8+plain], escapes[c]...)
 		}
 		b = b[plain+1:]
 	}
 	for _, c := range b {
 		if needsEscape(c) {
-			dst = appendEscape(dst, c)
+			dst = append(dst, escapes[c]...)
 		} else {
 			dst = append(dst, c)
 		}
@@ -54,37 +56,19 @@ func EscapedLen(rest []byte) int {
 // escapeBytes is how much longer escapes make b.
 func escapeBytes(b []byte) (extra int) {
 	for _, c := range b {
-		switch {
-		case !needsEscape(c):
-		case shortEscape(c) != 0:
-			extra += len(`\n`) - 1
-		default:
-			extra += len(`\u0000`) - 1
-		}
+		extra += max(len(escapes[c])-1, 0)
 	}
 	return extra
 }
 
-func appendEscape(dst []byte, c byte) []byte {
-	const hex = "0123456789abcdef"
-	if letter := shortEscape(c); letter != 0 {
-		return append(dst, '\\', letter)
+// escapes has the text for each byte that needs an escape, and is empty for the others.
+var escapes = func() [256]string {
+	table := [256]string{'"': `\"`, '\\': `\\`, '\b': `\b`, '\f': `\f`, '\n': `\n`, '\r': `\r`, '\t': `\t`}
+	for c := range ' ' {
+		table[c] = cmp.Or(table[c], fmt.Sprintf(`\u%04x`, c))
 	}
-	return append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&0xf])
-}
-
-// shortEscape returns the letter that stands for c, which needs an escape, or else 0.
-func shortEscape(c byte) byte {
-	const letters = "btn\x00fr" // from backspace on
-	switch {
-	case c >= ' ':
-		return c
-	case c >= '\b' && c <= '\r':
-		return letters[c-'\b']
-	default:
-		return 0
-	}
-}
+	return table
+}()
 
 func needsEscape(c byte) bool { return c < ' ' || c == '"' || c == '\\' }
 
