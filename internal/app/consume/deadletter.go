@@ -33,7 +33,7 @@ func (w *worker) deadLetter(ctx context.Context, j *job, failed ranges, last *fa
 		return false, err
 	}
 	record := new(batch.Record)
-	if err := new(format.Decoder).Decode(original.text, record); err != nil {
+	if _, err := new(format.Decoder).Parse(original.text, record); err != nil {
 		return false, err
 	}
 	for _, header := range [][2]string{

@@ -70,7 +70,7 @@ func (g group) records(ctx context.Context, from ranges, f format.Format) iter.S
 			text := lines.Bytes()
 			partition, err := decoder.DecodePlace(text, &rec)
 			if err == nil && f != read {
-				if err = decoder.Decode(text, &rec); err == nil {
+				if _, err = decoder.Parse(text, &rec); err == nil {
 					rendered, err = f.Append(ctx, rendered[:0], &rec, partition)
 				}
 				text = rendered

@@ -115,7 +115,7 @@ type Decoder struct {
 }
 
 // Parse fills rec, whose bytes last until the next call, and returns the partition
-// that the line chooses, or NoPartition.
+// that the line chooses, or NoPartition. The line may have its newline.
 func (p *Decoder) Parse(line []byte, rec *batch.Record) (chosen int, err error) {
 	p.reset(line)
 	p.rec, rec.Timestamp = rec, batch.NoTimestamp
@@ -301,12 +301,6 @@ func errUnknownField(name []byte, place int, allowed fields) error {
 	}
 	return fault.Invalid.Errorf("the object has an unknown field, %s", shown).
 		Remedy("use key, value, headers, timestamp and partition; to store whole objects, use append or jq -c '{value: .}'")
-}
-
-// Decode is Parse for a line that JSONL rendered, with or without its newline.
-func (p *Decoder) Decode(line []byte, rec *batch.Record) error {
-	_, err := p.Parse(bytes.TrimSuffix(line, []byte("\n")), rec)
-	return err
 }
 
 // Release lets go of the last line, and of buffers above maxBytes, rec's among them.

@@ -72,7 +72,7 @@ func TestEveryRecordIsMeasuredExactlyAndSurvivesJSON(t *testing.T) {
 		line := render(JSONL)(nil, &rec, partition)
 		require.True(t, json.Valid(line) && utf8.Valid(line))
 		var back batch.Record
-		require.NoError(t, new(Decoder).Decode(line, &back))
+		require.NoError(t, parse(line, &back))
 		require.Equal(t, enginetest.Clone(&rec), enginetest.Clone(&back))
 	})
 }
@@ -103,7 +103,7 @@ func goodLines() map[string]string {
 func TestGoodJSONLines(t *testing.T) {
 	for line, want := range goodLines() {
 		var rec batch.Record
-		require.NoError(t, new(Decoder).Decode([]byte(line), &rec), line)
+		require.NoError(t, parse([]byte(line), &rec), line)
 		assert.Equal(t, `{"partition":0,"offset":0,"timestamp":`+want+"}\n", string(render(JSONL)(nil, &rec, 0)), line)
 	}
 }
@@ -171,7 +171,7 @@ func badLines() map[string]string {
 
 func TestBadJSONLinesAreRefusedWithTheirCauseAndNoContent(t *testing.T) {
 	for line, want := range badLines() {
-		err := new(Decoder).Decode([]byte(line), new(batch.Record))
+		err := parse([]byte(line), new(batch.Record))
 		require.ErrorIs(t, err, fault.Invalid, line)
 		said := err.Error() + fault.RemedyOf(err)
 		assert.Contains(t, said, want, line)
@@ -212,7 +212,7 @@ func FuzzJSONLine(f *testing.F) {
 			require.ErrorIs(t, err, fault.Invalid)
 		}
 		var rec batch.Record
-		if err := new(Decoder).Decode(line, &rec); err != nil {
+		if err := parse(line, &rec); err != nil {
 			require.ErrorIs(t, err, fault.Invalid)
 			return
 		}
@@ -263,4 +263,9 @@ func render(f Format) func([]byte, *batch.Record, int) []byte {
 		}
 		return dst
 	}
+}
+
+func parse(line []byte, rec *batch.Record) error {
+	_, err := new(Decoder).Parse(line, rec)
+	return err
 }
