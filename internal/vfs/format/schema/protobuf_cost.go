@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"fmt"
 	"strings"
+	"text/scanner"
+	"unicode"
 
 	"google.golang.org/protobuf/types/descriptorpb"
 )
@@ -43,10 +45,15 @@ func protobufPeakBytes(text string) (int, error) {
 		return 3*weight + bytesPerTextByte*len(text), err
 	}
 	peak, depth := bytesPerTextByte*len(text)+bytesPerLine*strings.Count(text, "\n"), 0
-	for rest := text; len(rest) > 0; {
-		switch rest[0] {
-		case ' ', '\t', '\r', '\n':
-			rest = rest[1:]
+	tokens := new(scanner.Scanner).Init(strings.NewReader(text))
+	tokens.Mode = scanner.ScanIdents | scanner.ScanChars | scanner.ScanStrings | scanner.ScanComments
+	// A number counts as a word, since Go's rules would split some of Protobuf's.
+	tokens.IsIdentRune = func(r rune, _ int) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }
+	tokens.Error = func(*scanner.Scanner, string) {} // Go's rules for literals are stricter, so only the parser may complain
+	for token := tokens.Scan(); token != scanner.EOF; token = tokens.Scan() {
+		switch token {
+		case scanner.Comment:
+			peak += bytesPerComment
 			continue
 		case '{', '[', '<', '(':
 			depth++
@@ -56,48 +63,13 @@ func protobufPeakBytes(text string) (int, error) {
 		case '}', ']', '>', ')':
 			depth = max(depth-1, 0)
 		}
-		n, cost := tokenBytes(rest), bytesPerToken
-		if rest[0] == '/' && n > 1 {
-			cost = bytesPerComment
-		}
-		peak, rest = peak+cost, rest[n:]
+		peak += bytesPerToken
 	}
 	return peak, nil
 }
 
-// tokenBytes is the length of the word, string, comment or sign that a text starts with.
-func tokenBytes(text string) (n int) {
-	through := func(end string) int {
-		if at := strings.Index(text[2:], end); at >= 0 {
-			return 2 + at + len(end)
-		}
-		return len(text)
-	}
-	switch first := text[0]; {
-	case strings.HasPrefix(text, "//"):
-		return through("\n")
-	case strings.HasPrefix(text, "/*"):
-		return through("*/")
-	case first == '"' || first == '\'':
-		for n = 1; n < len(text) && text[n] != first && text[n] != '\n'; n++ {
-			if text[n] == '\\' {
-				n++
-			}
-		}
-		return min(n+1, len(text))
-	}
-	for n < len(text) && (text[n] == '_' || text[n]|0x20-'a' < 26 || text[n]-'0' < 10) {
-		n++
-	}
-	return max(n, 1)
-}
-
 // scope is the length and the depth of a full name, of which each declaration within it gets a copy.
 type scope struct{ bytes, depth int }
-
-func (s scope) enter(name string) scope {
-	return scope{s.bytes + 1 + len(name), s.depth + 1 + strings.Count(name, ".")}
-}
 
 // linkedSize adds up what a file's declarations take once they are linked. The first failure sticks.
 type linkedSize struct {
@@ -106,7 +78,7 @@ type linkedSize struct {
 }
 
 func (l *linkedSize) declare(parent scope, name string) scope {
-	own := parent.enter(name)
+	own := scope{parent.bytes + 1 + len(name), parent.depth + 1 + strings.Count(name, ".")}
 	l.bytes += bytesPerDeclaration + own.bytes + 2*len(name)
 	if own.bytes > maxNameBytes {
 		l.err = errLongName
