@@ -26,14 +26,14 @@ func avroPeakBytes(text string) int {
 }
 
 func compileAvro(d definition) (compiled, error) {
-	c := avroCompiler{named: map[avroName]*avroReader{}}
+	c := avroCompiler{named: map[avroName]*decoder{}}
 	var root any
-	var read avroReader
+	var read decoder
 	for _, source := range d.sources() {
-		decoder := json.NewDecoder(strings.NewReader(source.text))
-		decoder.UseNumber()
+		values := json.NewDecoder(strings.NewReader(source.text))
+		values.UseNumber()
 		root = nil
-		err := decoder.Decode(&root)
+		err := values.Decode(&root)
 		if err == nil {
 			read, err = c.compile(root, "")
 		}
@@ -42,11 +42,12 @@ func compileAvro(d definition) (compiled, error) {
 		}
 	}
 	if typeOf(root) == "bytes" { // Confluent's serializers write these without a length
-		return compiled{heldBytes: c.heldBytes, decoder: func(dst, payload []byte, limit int) ([]byte, error) {
-			return read.decode(dst, append(binary.AppendVarint(nil, int64(len(payload))), payload...), limit)
+		return compiled{heldBytes: c.heldBytes, decoder: func(d *decoding) {
+			d.in = append(binary.AppendVarint(nil, int64(len(d.in))), d.in...)
+			read(d)
 		}}, nil
 	}
-	return compiled{heldBytes: c.heldBytes, decoder: read.decode}, nil
+	return compiled{heldBytes: c.heldBytes, decoder: read}, nil
 }
 
 // avroObject is a type or a field, as JSON has it.
@@ -71,15 +72,15 @@ func fullName(namespace, name string) avroName {
 
 type avroCompiler struct {
 	// named has a record's entry filled in after its fields, which may refer to it.
-	named     map[avroName]*avroReader
+	named     map[avroName]*decoder
 	heldBytes int
 }
 
-// readerBytes is what one reader takes, with its place in a list.
-const readerBytes = 64
+// decoderBytes is what one decoder takes, with its place in a list.
+const decoderBytes = 64
 
-func (c *avroCompiler) compile(node any, namespace string) (read avroReader, err error) {
-	c.heldBytes += readerBytes
+func (c *avroCompiler) compile(node any, namespace string) (read decoder, err error) {
+	c.heldBytes += decoderBytes
 	if branches, isUnion := node.([]any); isUnion {
 		return c.compileUnion(branches, namespace)
 	}
@@ -108,11 +109,11 @@ func (c *avroCompiler) compile(node any, namespace string) (read avroReader, err
 	if named == nil {
 		return nil, fmt.Errorf("the type %s is not defined", kind)
 	}
-	return func(d *avroData) { (*named)(d) }, nil
+	return func(d *decoding) { (*named)(d) }, nil
 }
 
-func (c *avroCompiler) compileUnion(nodes []any, namespace string) (_ avroReader, err error) {
-	branches := make([]avroReader, len(nodes))
+func (c *avroCompiler) compileUnion(nodes []any, namespace string) (_ decoder, err error) {
+	branches := make([]decoder, len(nodes))
 	for i, node := range nodes {
 		if _, nested := node.([]any); nested {
 			return nil, errors.New("a union holds a union")
@@ -124,7 +125,7 @@ func (c *avroCompiler) compileUnion(nodes []any, namespace string) (_ avroReader
 	return readUnion(branches), nil
 }
 
-func (c *avroCompiler) define(kind string, object avroObject, namespace string) (read avroReader, err error) {
+func (c *avroCompiler) define(kind string, object avroObject, namespace string) (read decoder, err error) {
 	if own, given := object["namespace"].(string); given {
 		namespace = own
 	}
@@ -143,24 +144,24 @@ func (c *avroCompiler) define(kind string, object avroObject, namespace string) 
 	return c.compileRecord(object, name.namespace)
 }
 
-func compileFixed(object avroObject) (avroReader, error) {
+func compileFixed(object avroObject) (decoder, error) {
 	size, err := strconv.Atoi(fmt.Sprint(object["size"]))
 	if err != nil || size < 0 {
 		return nil, errors.New("a fixed has no size")
 	}
 	node := logicalTypeOf("fixed", object)
 	node.Size = size
-	return withLogicalType(node, func(d *avroData) { d.out = appendBytes(d.out, d.take(int64(size))) }), nil
+	return withLogicalType(node, func(d *decoding) { d.out = appendBytes(d.out, d.take(int64(size))) }), nil
 }
 
-func (c *avroCompiler) compileEnum(object avroObject) (avroReader, error) {
+func (c *avroCompiler) compileEnum(object avroObject) (decoder, error) {
 	names, isList := object["symbols"].([]any)
-	symbols := make([]avroReader, len(names))
+	symbols := make([]decoder, len(names))
 	for i, symbol := range names {
 		name, isText := symbol.(string)
 		text := slices.Clone(jsontext.AppendString(nil, []byte(name)))
-		symbols[i] = func(d *avroData) { d.out = append(d.out, text...) }
-		c.heldBytes += readerBytes + cap(text)
+		symbols[i] = func(d *decoding) { d.out = append(d.out, text...) }
+		c.heldBytes += decoderBytes + cap(text)
 		isList = isList && isText
 	}
 	if !isList {
@@ -169,7 +170,7 @@ func (c *avroCompiler) compileEnum(object avroObject) (avroReader, error) {
 	return readUnion(symbols), nil
 }
 
-func (c *avroCompiler) compileRecord(object avroObject, namespace string) (_ avroReader, err error) {
+func (c *avroCompiler) compileRecord(object avroObject, namespace string) (_ decoder, err error) {
 	nodes, isList := object["fields"].([]any)
 	if !isList {
 		return nil, errors.New("a record has no list of fields")

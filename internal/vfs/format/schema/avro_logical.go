@@ -25,20 +25,20 @@ var clocks = map[string]clock{
 }
 
 // withLogicalType returns plain for a logical type that is unknown or misplaced, as Avro's specification asks.
-func withLogicalType(node *avro.SchemaNode, plain avroReader) avroReader {
+func withLogicalType(node *avro.SchemaNode, plain decoder) decoder {
 	if !node.OkLogicalType() {
 		return plain
 	}
 	if c, ok := clocks[node.LogicalType]; ok {
-		return func(d *avroData) { d.out = c.append(d.out, d.long()) }
+		return func(d *decoding) { d.out = c.append(d.out, d.long()) }
 	}
 	switch size, scale := int64(node.Size), node.Scale; {
 	case node.LogicalType == "date":
 		return readDate
 	case node.LogicalType == "decimal" && node.Type == "fixed":
-		return func(d *avroData) { d.decimal(d.take(size), scale) }
+		return func(d *decoding) { d.decimal(d.take(size), scale) }
 	case node.LogicalType == "decimal":
-		return func(d *avroData) { d.decimal(d.take(d.long()), scale) }
+		return func(d *decoding) { d.decimal(d.take(d.long()), scale) }
 	case node.LogicalType == "big-decimal":
 		return readBigDecimal
 	case node.LogicalType == "duration":
@@ -53,7 +53,7 @@ func withLogicalType(node *avro.SchemaNode, plain avroReader) avroReader {
 // Long.MAX_VALUE that stands for never, stays a number.
 func hasDate(seconds int64) bool { return seconds >= -62135596800 && seconds <= 253402300799 }
 
-func readDate(d *avroData) {
+func readDate(d *decoding) {
 	if days := d.int(); d.err == nil && hasDate(days*secondsPerDay) {
 		d.out = append(appendDate(append(d.out, '"'), days*secondsPerDay), '"')
 	} else {
@@ -92,10 +92,8 @@ func appendDate(dst []byte, seconds int64) []byte {
 
 func appendTwo(dst []byte, n int) []byte { return append(dst, byte('0'+n/10), byte('0'+n%10)) }
 
-func (d *avroData) decimal(unscaled []byte, scale int) { d.keep(appendDecimal(d.out, unscaled, scale)) }
-
 // readBigDecimal reads bytes that hold the unscaled number as bytes, and then its scale.
-func readBigDecimal(d *avroData) {
+func readBigDecimal(d *decoding) {
 	size := d.long()
 	end := int64(len(d.in)) - size
 	d.decimal(d.take(d.long()), int(d.int()))
@@ -104,13 +102,13 @@ func readBigDecimal(d *avroData) {
 	}
 }
 
-func readDuration(d *avroData) {
+func readDuration(d *decoding) {
 	if b, at := d.take(12), binary.LittleEndian.Uint32; b != nil {
 		d.out = fmt.Appendf(d.out, `{"months":%d,"days":%d,"milliseconds":%d}`, at(b), at(b[4:]), at(b[8:]))
 	}
 }
 
-func readUUID(d *avroData) {
+func readUUID(d *decoding) {
 	if b := d.take(16); b != nil {
 		d.out = append(appendUUID(append(d.out, '"'), b), '"')
 	}

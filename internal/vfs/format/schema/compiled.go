@@ -11,30 +11,24 @@ import (
 // maxCompiledBytes bounds the compiled schemas that are kept. The others are compiled again when they are needed.
 const maxCompiledBytes = 64 << 20
 
-// source is a definition that is kept for good, and shared by all the ids that have it.
-type source struct {
-	definition
-	sum digest
-}
-
 // compile fails only if memory is short now. What is wrong with the schema itself becomes the result's problem.
-func (r *Registry) compile(ctx context.Context, s *source) (c compiled, err error) {
-	peak, err := s.peakBytes()
+func (r *Registry) compile(ctx context.Context, d *definition) (c compiled, err error) {
+	peak, err := d.peakBytes()
 	if err == nil {
 		if err := r.take(ctx, peak); err != nil {
 			return c, err
 		}
 		defer budget.Schemas.Give(peak)
-		c, err = s.compile()
+		c, err = d.compile()
 	}
 	if err != nil {
 		c = compiled{problem: fmt.Errorf("it cannot be parsed: %.300s", strings.ToValidUTF8(err.Error(), "?"))}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, known := r.compiled[s.sum]; !known { // or another subject's reader has been faster
+	if _, known := r.compiled[d]; !known { // or another subject's reader has been faster
 		r.evictDownTo(maxCompiledBytes - c.heldBytes)
-		r.compiled[s.sum], r.compiledBytes = c, r.compiledBytes+c.heldBytes
+		r.compiled[d], r.compiledBytes = c, r.compiledBytes+c.heldBytes
 		r.charge(c.heldBytes)
 	}
 	return c, nil
@@ -57,9 +51,9 @@ func (r *Registry) evictDownTo(bytes int) {
 	if r.compiledBytes <= max(bytes, 0) {
 		return
 	}
-	for sum, c := range r.compiled {
+	for d, c := range r.compiled {
 		if c.heldBytes > 0 && r.compiledBytes > bytes {
-			delete(r.compiled, sum)
+			delete(r.compiled, d)
 			r.compiledBytes -= c.heldBytes
 			r.charge(-c.heldBytes)
 		}
@@ -76,16 +70,13 @@ func (r *Registry) charge(bytes int) {
 }
 
 // Reserve claims the memory that decoding a key and then a value takes, if that is much. Either schema may be nil.
-// The caller gives so many bytes back to budget.Schemas.
+// Unless it fails, the caller gives so many bytes back to budget.Schemas.
 func (r *Registry) Reserve(ctx context.Context, key, value *Schema, keyPayload, valuePayload []byte) (bytes int, err error) {
 	bytes = max(key.decodingBytes(keyPayload), value.decodingBytes(valuePayload))
-	if bytes == 0 {
-		return 0, nil
+	if bytes > 0 {
+		err = r.take(ctx, bytes)
 	}
-	if err := r.take(ctx, bytes); err != nil {
-		return 0, err
-	}
-	return bytes, nil
+	return bytes, err
 }
 
 func (s *Schema) decodingBytes(payload []byte) int {

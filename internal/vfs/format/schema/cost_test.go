@@ -154,7 +154,7 @@ func TestWhatWouldCostTooMuchIsRefused(t *testing.T) {
 	} {
 		for _, d := range definitions {
 			r, _ := NewRegistry(nil)
-			c, err := r.compile(t.Context(), &source{definition: d})
+			c, err := r.compile(t.Context(), &d)
 			require.NoError(t, err)
 			assert.ErrorContains(t, c.problem, cause.Error(), "%.60s", d.text)
 		}

@@ -43,20 +43,10 @@ func compileProtobuf(d definition) (compiled, error) {
 	for file.Messages().Len() == 0 && file.Imports().Len() == 1 && file.Imports().Get(0).IsPublic {
 		file = file.Imports().Get(0).FileDescriptor
 	}
-	decode := func(dst, payload []byte, limit int) ([]byte, error) {
-		message, payload, err := cutMessageIndexes(file, payload)
-		if err != nil {
-			return nil, err
-		}
-		return appendProtobuf(dst, message, payload, limit)
-	}
+	decode := func(d *decoding) { decodeProtobuf(d, file) }
 	weighPayload := func(payload []byte) int {
-		if message, payload, err := cutMessageIndexes(file, payload); err == nil {
-			if weight, err := weigh(message, payload, 1); err == nil && weight <= maxHeldBytes {
-				return weight
-			}
-		}
-		return 0 // it will not be decoded
+		_, _, weight, _ := inspect(file, payload)
+		return weight
 	}
 	return compiled{decoder: decode, weigh: weighPayload, heldBytes: l.size.bytes}, nil
 }

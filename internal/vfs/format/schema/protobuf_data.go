@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -20,25 +19,33 @@ import (
 // maxHeldBytes bounds what the library builds for one value, as weigh estimates it.
 const maxHeldBytes = 128 << 20
 
-func appendProtobuf(dst []byte, descriptor protoreflect.MessageDescriptor, payload []byte, limit int) ([]byte, error) {
-	if len(payload) > maxJSONBytes {
-		return nil, errTooLarge
+func decodeProtobuf(d *decoding, file protoreflect.FileDescriptor) {
+	descriptor, data, _, err := inspect(file, d.takeAll())
+	if err != nil {
+		d.fail(err)
+		return
 	}
-	if weight, err := weigh(descriptor, payload, 1); err != nil {
-		return nil, err
-	} else if weight > maxHeldBytes {
-		return nil, errTooLarge
+	message, start := dynamicpb.NewMessage(descriptor), len(d.out)
+	if !unmarshal(data, message) {
+		d.fail(errMismatch)
+		return
 	}
-	message := dynamicpb.NewMessage(descriptor)
-	if !unmarshal(payload, message) {
-		return nil, errMismatch
+	d.message(message)
+	if d.err == nil && nestsTooDeep(d.out[start:]) { // lists and maps nest too
+		d.fail(errTooDeep)
 	}
-	w := protobufWriter{out: dst, limit: limit}
-	w.message(message)
-	if w.err == nil && nestsTooDeep(w.out[len(dst):]) { // lists and maps nest too
-		return nil, errTooDeep
+}
+
+// inspect finds the type of a payload's message, and weighs it. The weight is 0 if it is not to be decoded.
+func inspect(file protoreflect.FileDescriptor, payload []byte) (m protoreflect.MessageDescriptor, data []byte, weight int, err error) {
+	m, data, err = cutMessageIndexes(file, payload)
+	if err == nil && len(data) <= maxJSONBytes {
+		weight, err = weigh(m, data, 1)
 	}
-	return w.out, w.err
+	if len(data) > maxJSONBytes || weight > maxHeldBytes {
+		return nil, nil, 0, errTooLarge
+	}
+	return m, data, weight, err
 }
 
 // unmarshal reports whether the payload is such a message. The library panics at some
@@ -87,127 +94,108 @@ func weigh(descriptor protoreflect.MessageDescriptor, data []byte, depth int) (w
 	return weight, nil
 }
 
-// protobufWriter writes a message as JSON. The first failure sticks.
-type protobufWriter struct {
-	out   []byte
-	limit int
-	err   error
-}
-
 // next starts a field or an item, and reports whether to go on.
-func (w *protobufWriter) next() bool {
-	if len(w.out) > w.limit {
-		w.err = cmp.Or(w.err, errTooLarge)
+func (d *decoding) next() bool {
+	if last := d.out[len(d.out)-1]; last != '{' && last != '[' {
+		d.out = append(d.out, ',')
 	}
-	if last := w.out[len(w.out)-1]; last != '{' && last != '[' {
-		w.out = append(w.out, ',')
-	}
-	return w.err == nil
+	return d.goesOn()
 }
-
-func (w *protobufWriter) keep(out []byte, err error) {
-	w.err = cmp.Or(w.err, err)
-	if err == nil {
-		w.out = out
-	}
-}
-
-func (w *protobufWriter) text(s string) { w.keep(appendText(w.out, []byte(s), w.limit)) }
 
 // message writes every field, so that a zero can be selected, but only the chosen one of a oneof.
-func (w *protobufWriter) message(m protoreflect.Message) {
-	if w.wellKnown(m) {
+func (d *decoding) message(m protoreflect.Message) {
+	if d.wellKnown(m) {
 		return
 	}
-	w.out = append(w.out, '{')
+	d.out = append(d.out, '{')
 	for i, fields := 0, m.Descriptor().Fields(); i < fields.Len(); i++ {
 		field := fields.Get(i)
 		unset := field.HasPresence() && !m.Has(field)
 		if oneof := field.ContainingOneof(); unset && oneof != nil && !oneof.IsSynthetic() {
 			continue
 		}
-		if !w.next() {
+		if !d.next() {
 			return
 		}
-		w.text(string(field.Name()))
-		w.out = append(w.out, ':')
+		d.text([]byte(field.Name()))
+		d.out = append(d.out, ':')
 		switch {
 		case unset && !field.HasDefault():
-			w.out = append(w.out, "null"...)
+			d.out = append(d.out, "null"...)
 		case field.IsList():
-			w.list(field, m.Get(field).List())
+			d.list(field, m.Get(field).List())
 		case field.IsMap():
-			w.entries(field, m.Get(field).Map())
+			d.entries(field, m.Get(field).Map())
 		default:
-			w.value(field, m.Get(field))
+			d.value(field, m.Get(field))
 		}
 	}
-	w.out = append(w.out, '}')
+	d.out = append(d.out, '}')
 }
 
-func (w *protobufWriter) list(field protoreflect.FieldDescriptor, list protoreflect.List) {
-	w.out = append(w.out, '[')
-	for i := 0; i < list.Len() && w.next(); i++ {
-		w.value(field, list.Get(i))
+func (d *decoding) list(field protoreflect.FieldDescriptor, list protoreflect.List) {
+	d.out = append(d.out, '[')
+	for i := 0; i < list.Len() && d.next(); i++ {
+		d.value(field, list.Get(i))
 	}
-	w.out = append(w.out, ']')
+	d.out = append(d.out, ']')
 }
 
-func (w *protobufWriter) entries(field protoreflect.FieldDescriptor, entries protoreflect.Map) {
+func (d *decoding) entries(field protoreflect.FieldDescriptor, entries protoreflect.Map) {
 	keys := make([]protoreflect.MapKey, 0, entries.Len())
 	for key := range entries.Range {
 		keys = append(keys, key)
 	}
 	slices.SortFunc(keys, func(a, b protoreflect.MapKey) int { return strings.Compare(a.String(), b.String()) })
-	w.out = append(w.out, '{')
-	for i := 0; i < len(keys) && w.next(); i++ {
-		w.text(keys[i].String())
-		w.out = append(w.out, ':')
-		w.value(field.MapValue(), entries.Get(keys[i]))
+	d.out = append(d.out, '{')
+	for i := 0; i < len(keys) && d.next(); i++ {
+		d.text([]byte(keys[i].String()))
+		d.out = append(d.out, ':')
+		d.value(field.MapValue(), entries.Get(keys[i]))
 	}
-	w.out = append(w.out, '}')
+	d.out = append(d.out, '}')
 }
 
-func (w *protobufWriter) value(field protoreflect.FieldDescriptor, v protoreflect.Value) {
+func (d *decoding) value(field protoreflect.FieldDescriptor, v protoreflect.Value) {
 	switch field.Kind() {
 	case protoreflect.MessageKind, protoreflect.GroupKind:
-		w.message(v.Message())
+		d.message(v.Message())
 	case protoreflect.StringKind:
-		w.text(v.String())
+		d.text([]byte(v.String()))
 	case protoreflect.BytesKind:
-		w.out = appendBytes(w.out, v.Bytes())
+		d.out = appendBytes(d.out, v.Bytes())
 	case protoreflect.BoolKind:
-		w.out = strconv.AppendBool(w.out, v.Bool())
+		d.out = strconv.AppendBool(d.out, v.Bool())
 	case protoreflect.FloatKind:
-		w.out = appendFloat(w.out, v.Float(), 32)
+		d.out = appendFloat(d.out, v.Float(), 32)
 	case protoreflect.DoubleKind:
-		w.out = appendFloat(w.out, v.Float(), 64)
+		d.out = appendFloat(d.out, v.Float(), 64)
 	case protoreflect.EnumKind:
 		if symbol := field.Enum().Values().ByNumber(v.Enum()); symbol != nil {
-			w.text(symbolName(symbol))
+			d.text([]byte(symbolName(symbol)))
 		} else {
-			w.out = strconv.AppendInt(w.out, int64(v.Enum()), 10)
+			d.out = strconv.AppendInt(d.out, int64(v.Enum()), 10)
 		}
 	case protoreflect.Uint32Kind, protoreflect.Uint64Kind, protoreflect.Fixed32Kind, protoreflect.Fixed64Kind:
-		w.out = strconv.AppendUint(w.out, v.Uint(), 10)
+		d.out = strconv.AppendUint(d.out, v.Uint(), 10)
 	default:
-		w.out = strconv.AppendInt(w.out, v.Int(), 10)
+		d.out = strconv.AppendInt(d.out, v.Int(), 10)
 	}
 }
 
 // wellKnown writes a message that stands for a plain value, and reports whether m is one.
-func (w *protobufWriter) wellKnown(m protoreflect.Message) bool {
+func (d *decoding) wellKnown(m protoreflect.Message) bool {
 	descriptor := m.Descriptor()
 	switch fields := descriptor.Fields(); descriptor.ParentFile().Path() {
 	case standardFiles + "wrappers.proto":
-		w.value(fields.Get(0), m.Get(fields.Get(0)))
+		d.value(fields.Get(0), m.Get(fields.Get(0)))
 	case standardFiles + "timestamp.proto", standardFiles + "duration.proto",
 		standardFiles + "struct.proto", standardFiles + "field_mask.proto":
 		text, err := protojson.Marshal(m.Interface())
 		if err != nil { // its text may quote the data
-			w.keep(nil, fmt.Errorf("a %s is not valid", descriptor.FullName()))
+			d.fail(fmt.Errorf("a %s is not valid", descriptor.FullName()))
 		} else {
-			w.keep(appendJSONValue(w.out, text, w.limit))
+			d.json(text)
 		}
 	default:
 		if descriptor.FullName() != "confluent.type.Decimal" {
@@ -217,7 +205,7 @@ func (w *protobufWriter) wellKnown(m protoreflect.Message) bool {
 		if !isSingle(value, protoreflect.BytesKind) || !isSingle(scale, protoreflect.Int32Kind) {
 			return false
 		}
-		w.keep(appendDecimal(w.out, m.Get(value).Bytes(), int(m.Get(scale).Int())))
+		d.decimal(m.Get(value).Bytes(), int(m.Get(scale).Int()))
 	}
 	return true
 }

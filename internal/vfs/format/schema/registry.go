@@ -80,9 +80,9 @@ type Registry struct {
 	fetching singleflight.Group
 
 	mu                         sync.Mutex
-	schemas                    map[use]*Schema // each has a source or a problem, and no decoder
-	sources                    map[digest]*source
-	compiled                   map[digest]compiled
+	schemas                    map[use]*Schema        // each has a source or a problem, and no decoder
+	sources                    map[digest]*definition // kept for good, and shared by the ids that have the same
+	compiled                   map[*definition]compiled
 	versions                   map[reference]*registered
 	cachedBytes, compiledBytes int
 	charged                    *atomic.Int64 // to budget.Schemas
@@ -92,7 +92,7 @@ type Registry struct {
 // wrong give a warning now and an error at each use, since most reads need no registry.
 func NewRegistry(given map[string]string) (r *Registry, warnings []string) {
 	r = &Registry{
-		schemas: map[use]*Schema{}, sources: map[digest]*source{}, compiled: map[digest]compiled{},
+		schemas: map[use]*Schema{}, sources: map[digest]*definition{}, compiled: map[*definition]compiled{},
 		versions: map[reference]*registered{}, charged: new(atomic.Int64),
 	}
 	runtime.AddCleanup(r, func(charged *atomic.Int64) { budget.Schemas.Give(int(charged.Load())) }, r.charged)
@@ -157,7 +157,7 @@ func (r *Registry) cached(u use) (s *Schema, ready bool) {
 		return s, s != nil
 	}
 	s = new(*s)
-	s.compiled, ready = r.compiled[s.source.sum]
+	s.compiled, ready = r.compiled[s.source]
 	return s, ready
 }
 
@@ -210,7 +210,7 @@ func (r *Registry) remember(u use, d definition, problem error) {
 		return
 	}
 	if r.sources[sum] == nil {
-		r.sources[sum] = &source{d, sum}
+		r.sources[sum] = &d
 		r.keep(bytesPerUse + len(d.kind) + len(d.text))
 		for _, reference := range d.references {
 			r.keep(len(reference.name)) // its text was counted in versions

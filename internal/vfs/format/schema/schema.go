@@ -7,14 +7,11 @@
 package schema
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"unicode/utf8"
 )
 
 const (
@@ -34,6 +31,9 @@ var (
 	errLongName = fmt.Errorf("a full name is longer than %d bytes", maxNameBytes)
 	errCostly   = fmt.Errorf("compiling it would take more than %d MiB", maxCompileBytes>>20)
 	errNotText  = errors.New("a string is not UTF-8")
+	errCutShort = errors.New("the data ends too soon")
+	errMismatch = errors.New("the data does not match the schema")
+	errLeftOver = errors.New("there are bytes left after the data")
 )
 
 // Schema is what the registry has said about an id, which may be that there is no such schema.
@@ -41,7 +41,7 @@ type Schema struct {
 	ID ID
 
 	subject Subject
-	source  *source // nil if the registry has given none
+	source  *definition // nil if the registry has given none
 	compiled
 }
 
@@ -52,22 +52,6 @@ type compiled struct {
 	heldBytes int
 	// weigh estimates the memory that decoding a payload takes. It is nil where that is only the JSON.
 	weigh func(payload []byte) int
-}
-
-// decoder appends a payload's JSON. It may give up once dst is longer than limit.
-type decoder func(dst, payload []byte, limit int) ([]byte, error)
-
-// AppendJSON appends what follows the framing as JSON on one line. No error holds any of the data.
-func (s *Schema) AppendJSON(dst, payload []byte) ([]byte, error) {
-	if s.problem != nil {
-		return nil, s.problem
-	}
-	limit := len(dst) + min(expansion*len(payload)+spareBytes, maxJSONBytes)
-	dst, err := s.decoder(dst, payload, limit)
-	if err == nil && len(dst) > limit {
-		return nil, errTooLarge
-	}
-	return dst, err
 }
 
 // definition is a schema's text with that of all that it refers to, each after what it needs.
@@ -129,40 +113,7 @@ func (d definition) compile() (_ compiled, err error) {
 	case "PROTOBUF":
 		return compileProtobuf(d)
 	case "JSON":
-		return compiled{decoder: appendJSONValue}, nil
+		return compiled{decoder: func(d *decoding) { d.json(d.takeAll()) }}, nil // such a payload needs no schema
 	}
 	return compiled{}, fmt.Errorf("its type, %.40q, is not AVRO, PROTOBUF or JSON", d.kind)
-}
-
-// appendJSONValue needs no schema, since such a payload is JSON already.
-func appendJSONValue(dst, payload []byte, _ int) ([]byte, error) {
-	if len(payload) > maxJSONBytes {
-		return nil, errTooLarge
-	}
-	out := bytes.NewBuffer(dst)
-	if !utf8.Valid(payload) || json.Compact(out, payload) != nil {
-		return nil, errors.New("the data is not JSON")
-	}
-	if nestsTooDeep(payload) {
-		return nil, errTooDeep
-	}
-	return out.Bytes(), nil
-}
-
-func nestsTooDeep(valid []byte) bool {
-	depth, inString := 0, false
-	for i := 0; i < len(valid) && depth <= maxDepth; i++ {
-		switch c := valid[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			inString = !inString
-		case inString:
-		case c == '{' || c == '[':
-			depth++
-		case c == '}' || c == ']':
-			depth--
-		}
-	}
-	return depth > maxDepth
 }
