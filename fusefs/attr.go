@@ -25,11 +25,11 @@ func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fu
 	if err := f.checkKeysExist(cancel, n); err != nil {
 		return fuse.Status(errnoOf(err))
 	}
-	return f.staleOpens.note(in.Pid, f.replyAttr(f.queryContext(cancel), in.Uid, n, f.statFor(in.Pid), out))
+	return f.staleOpens.note(in.Pid, f.replyAttr(f.queryContext(cancel), in.Uid, n, occasion{helper: f.helper.Is(in.Pid)}, out))
 }
 
-func (f *filesystem) replyAttr(ctx context.Context, user uint32, n *node, measure statFunc, out *fuse.AttrOut) fuse.Status {
-	valid, err := f.describe(ctx, n, measure, &out.Attr)
+func (f *filesystem) replyAttr(ctx context.Context, user uint32, n *node, on occasion, out *fuse.AttrOut) fuse.Status {
+	valid, err := f.describe(ctx, n, on, &out.Attr)
 	if err != nil {
 		return f.miss(user, n, "", err)
 	}
@@ -38,7 +38,7 @@ func (f *filesystem) replyAttr(ctx context.Context, user uint32, n *node, measur
 }
 
 // describe fills in a node's attributes, and returns how long the kernel may keep them.
-func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, attr *fuse.Attr) (valid time.Duration, err error) {
+func (f *filesystem) describe(ctx context.Context, n *node, on occasion, attr *fuse.Attr) (valid time.Duration, err error) {
 	access, modified := f.accessOf(n), n.Created()
 	// One link on a folder tells find that the count of subfolders is not known.
 	*attr = fuse.Attr{
@@ -50,7 +50,7 @@ func (f *filesystem) describe(ctx context.Context, n *node, measure statFunc, at
 		modified, valid = f.nodes.times.of(n, folder), folderTimeout
 	}
 	if n.content != nil {
-		stat, err := measure(ctx, n)
+		stat, err := f.stat(ctx, n, on)
 		if err != nil {
 			return 0, err
 		}
@@ -77,12 +77,12 @@ func (f *filesystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fu
 	defer f.nodes.done(n)
 	ctx := f.requestContext(cancel)
 	if f.helper.Is(in.Pid) {
-		return f.replyAttr(ctx, in.Uid, n, f.statForTouch, out)
+		return f.replyAttr(ctx, in.Uid, n, occasion{helper: true, setAttr: true}, out)
 	}
 	if err := f.setAttr(ctx, n, in); err != nil {
 		return f.refuse(in.Uid, n.Path(), err)
 	}
-	return f.replyAttr(ctx, in.Uid, n, f.statForSetAttr, out)
+	return f.replyAttr(ctx, in.Uid, n, occasion{setAttr: true}, out)
 }
 
 func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) error {
@@ -122,77 +122,56 @@ func (f *filesystem) setAttr(ctx context.Context, n *node, in *fuse.SetAttrIn) e
 	return errors.Join(err, h.Writer.Finish(ctx))
 }
 
-// statFunc measures a file for a reply, and keeps the node's kernelSize in step with it.
-type statFunc func(context.Context, *node) (vfs.Stat, error)
+// occasion is what a file is measured for. The zero one is an ordinary program's LOOKUP or GETATTR.
+type occasion struct {
+	helper  bool // the request is the helper's
+	setAttr bool // it is a SETATTR
+	deleted bool // the helper is about to repeat the file's removal
+}
 
 // grows reports whether a file can get longer without the kernel's knowledge. An append
 // file has no size, and a key's follows its writer.
 func (n *node) grows() bool { return n.content != nil && !n.Flags().Appends && !n.Flags().OneValue }
 
-// statFor picks the way to answer a thread's LOOKUP or GETATTR.
-func (f *filesystem) statFor(thread uint32) statFunc {
-	if f.helper.Is(thread) {
-		return f.statForHelper
+// stat measures a file for a reply, and keeps the node's kernelSize in step with it.
+func (f *filesystem) stat(ctx context.Context, n *node, on occasion) (vfs.Stat, error) {
+	if on.deleted { // it cannot be measured, so the kernel gets the size that it has
+		return vfs.Stat{Size: n.size.get().bytes, Modified: time.Now()}, nil
 	}
-	return f.stat
-}
-
-func (f *filesystem) stat(ctx context.Context, n *node) (vfs.Stat, error) {
-	return f.statAnd(ctx, n, func() {})
-}
-
-func (f *filesystem) statForSetAttr(ctx context.Context, n *node) (vfs.Stat, error) {
-	return f.statAnd(ctx, n, func() { n.size.hold(setAttrTimeout) })
-}
-
-// statAnd measures a file, gives the kernel its size, and calls next before another request can change that.
-func (f *filesystem) statAnd(ctx context.Context, n *node, next func()) (vfs.Stat, error) {
 	if !n.grows() {
-		n.size.awaitSetAttr() // or the helper's reply could bring back the size of a key's old value
+		if on.helper {
+			f.holdSize(n, on)
+		} else {
+			n.size.awaitSetAttr() // or the helper's reply could bring back the size of a key's old value
+		}
 		return f.statKey(ctx, n)
 	}
 	if err := n.size.turn.Acquire(ctx, 1); err != nil {
 		return vfs.Stat{}, err
 	}
 	defer n.size.turn.Release(1)
-	stat, err := n.content.Stat(ctx)
-	if err == nil {
-		n.size.set(f.conn, n.id, stat)
-		next()
-	}
-	return stat, err
-}
-
-func (f *filesystem) statForHelper(ctx context.Context, n *node) (vfs.Stat, error) {
-	return f.statUnchanged(ctx, n, func() {})
-}
-
-func (f *filesystem) statForTouch(ctx context.Context, n *node) (vfs.Stat, error) {
-	return f.statUnchanged(ctx, n, func() { f.helper.WhenDone(n.size.hold(helperTimeout)) })
-}
-
-// statUnchanged is statAnd for the helper, which leaves the kernel's size as it is:
-// those who hear its event will ask for the new one.
-func (f *filesystem) statUnchanged(ctx context.Context, n *node, next func()) (vfs.Stat, error) {
-	if !n.grows() {
-		next()
-		return f.statKey(ctx, n)
-	}
-	if err := n.size.turn.Acquire(ctx, 1); err != nil {
-		return vfs.Stat{}, err
-	}
-	defer n.size.turn.Release(1)
-	// The file is measured for its mtime. That may fail for a node that has lost its name, so such a one keeps its old mtime.
-	if n.size.inherited || f.nodes.isNewest(n) {
+	// The helper needs only the mtime. Measuring may fail for a node that has lost its name, so such a one keeps its old mtime.
+	if !on.helper || n.size.inherited || f.nodes.isNewest(n) {
 		now, err := n.content.Stat(ctx)
 		if err != nil {
 			return vfs.Stat{}, err
 		}
-		if n.size.modified.IsZero() {
+		// The helper leaves the kernel's size as it is: those who hear its event will ask for the new one.
+		if !on.helper || n.size.modified.IsZero() {
 			n.size.set(f.conn, n.id, now)
 		}
 		n.size.modified = now.Modified
 	}
-	next()
-	return vfs.Stat{Size: n.size.get().bytes, Modified: n.size.modified}, nil
+	f.holdSize(n, on)
+	size := n.size.get()
+	return vfs.Stat{Size: size.bytes, Modified: n.size.modified, Final: size.final && !on.helper}, nil
+}
+
+// holdSize keeps a file's size from growing while the reply to a SETATTR is on its way.
+func (f *filesystem) holdSize(n *node, on occasion) {
+	if on.setAttr && on.helper {
+		f.helper.WhenDone(n.size.hold(helperTimeout))
+	} else if on.setAttr {
+		n.size.hold(setAttrTimeout)
+	}
 }

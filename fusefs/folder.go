@@ -49,7 +49,7 @@ func (f *filesystem) Mkdir(cancel <-chan struct{}, in *fuse.MkdirIn, name string
 		ctx = f.requestContext(nil)
 		n, err := f.lookUp(ctx, parent, folder, name)
 		if err == nil {
-			err = f.fillEntry(ctx, n, f.stat, out)
+			err = f.fillEntry(ctx, n, occasion{}, out)
 			f.nodes.done(n)
 		}
 		return f.refuse(in.Uid, path, err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -44,12 +43,13 @@ func (f helperFilter) fillChangedEntry(at dentry, deleted bool, out *fuse.EntryO
 		if isAbsent(ctx, folder, at.name) != deleted {
 			return fuse.ENOENT
 		}
-		n, measure, err := f.changedNode(ctx, parent, at, deleted)
+		n, err := f.changedNode(ctx, parent, at, deleted)
 		if err != nil {
 			return fuse.ENOENT
 		}
 		defer f.nodes.done(n)
-		if f.fillEntry(ctx, n, measure, out) != nil {
+		_, isPart := folder.(vfs.Parts)
+		if f.fillEntry(ctx, n, occasion{deleted: deleted && isPart}, out) != nil {
 			return fuse.ENOENT
 		}
 		return fuse.OK
@@ -57,32 +57,24 @@ func (f helperFilter) fillChangedEntry(at dentry, deleted bool, out *fuse.EntryO
 }
 
 // changedNode gives the helper a file's node as it stands, since that is the one being watched.
-func (f helperFilter) changedNode(ctx context.Context, parent *node, at dentry, deleted bool) (n *node, measure statFunc, err error) {
-	switch folder := parent.Node.(type) {
-	case vfs.Keys:
-		if n = f.nodes.useAt(at); n == nil {
-			var file vfs.File
-			if file, err = folder.Create(at.name); err == nil { // which stores nothing until it is opened
-				n, err = f.nodeFor(ctx, at, file)
-			}
-		}
-		return n, f.stat, err
-	case vfs.Parts:
-		if !deleted {
-			n, err = f.lookUp(ctx, parent, folder, at.name)
-			return n, f.stat, err
-		}
-		if n = f.nodes.useAt(at); n == nil {
-			n, err = f.nodeFor(ctx, at, folder.Deleted(at.name))
-		}
-		return n, statAsKnown, err
+func (f helperFilter) changedNode(ctx context.Context, parent *node, at dentry, deleted bool) (*node, error) {
+	if parts, ok := parent.Node.(vfs.Parts); ok && !deleted {
+		return f.lookUp(ctx, parent, parts, at.name)
 	}
-	return nil, nil, fault.NotFound
-}
-
-// statAsKnown repeats the size that the kernel has, for a deleted file, which cannot be measured.
-func statAsKnown(_ context.Context, n *node) (vfs.Stat, error) {
-	return vfs.Stat{Size: n.size.get().bytes, Modified: time.Now()}, nil
+	if n := f.nodes.useAt(at); n != nil {
+		return n, nil
+	}
+	switch folder := parent.Node.(type) {
+	case vfs.Parts:
+		return f.nodeFor(ctx, at, folder.Deleted(at.name))
+	case vfs.Keys:
+		file, err := folder.Create(at.name) // which stores nothing until it is opened
+		if err != nil {
+			return nil, err
+		}
+		return f.nodeFor(ctx, at, file)
+	}
+	return nil, fault.NotFound
 }
 
 func isAbsent(ctx context.Context, folder vfs.Folder, name string) bool {

@@ -57,7 +57,7 @@ func (f *filesystem) Create(cancel <-chan struct{}, in *fuse.CreateIn, name stri
 		if err != nil {
 			return err
 		}
-		if err = f.fillEntry(ctx, n, f.stat, &out.EntryOut); err != nil {
+		if err = f.fillEntry(ctx, n, occasion{}, &out.EntryOut); err != nil {
 			f.undoOpen(h)
 		}
 		return err

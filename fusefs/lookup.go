@@ -26,7 +26,7 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 		}
 		n, err := f.lookUpFor(ctx, in.Pid, parent, folder, name)
 		if err == nil {
-			err = f.fillEntry(ctx, n, f.statFor(in.Pid), out)
+			err = f.fillEntry(ctx, n, occasion{helper: f.helper.Is(in.Pid)}, out)
 			if !f.helper.Is(in.Pid) {
 				cacheKeys(n, out)
 			}
@@ -154,8 +154,8 @@ func (n *node) fits(ctx context.Context, content vfs.Content) bool {
 func (n *node) writable() bool { return n.Access().Mode&0o222 != 0 }
 
 // fillEntry describes a node to the kernel, which then holds a reference to it.
-func (f *filesystem) fillEntry(ctx context.Context, n *node, measure statFunc, out *fuse.EntryOut) error {
-	valid, err := f.describe(ctx, n, measure, &out.Attr)
+func (f *filesystem) fillEntry(ctx context.Context, n *node, on occasion, out *fuse.EntryOut) error {
+	valid, err := f.describe(ctx, n, on, &out.Attr)
 	if err != nil {
 		return err
 	}
