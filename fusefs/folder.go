@@ -7,6 +7,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
+	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
 )
@@ -23,10 +24,8 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 		return f.refuse(in.Uid, n.Path(), err)
 	}
 	n.opens.Add(1)
-	h := f.newHandle(id, n, savedHandle{nodeID: n.id, user: in.Uid})
-	f.addToNode(h)
-	f.startSaving(h, &in.InHeader)
-	f.handles.put(h)
+	h := f.newHandle(id, n, savedHandle{nodeID: n.id, user: in.Uid, openedBy: kernel.RequestID(&in.InHeader)})
+	f.addHandle(h)
 	f.removals.open(in.Pid, h)
 	out.Fh = id
 	return fuse.OK

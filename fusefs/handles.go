@@ -56,11 +56,16 @@ type handle struct {
 }
 
 func (f *filesystem) newHandle(id uint64, n *node, saved savedHandle) *handle {
+	record := func(kind savestate.Kind) *savestate.Record { return f.nodes.state.Record(kind, id) }
+	records := handleRecords{
+		handle: record(savestate.Handle), journal: record(savestate.Append), place: record(savestate.Reader),
+		flock: record(savestate.Lock), posixLocks: record(savestate.PosixLocks),
+	}
 	return &handle{
-		savedHandle: saved, id: id, node: n,
+		savedHandle: saved, id: id, node: n, records: records,
 		synced:  saved.flags&syscall.O_DSYNC != 0 || f.mountFlags&syscall.MS_SYNCHRONOUS != 0,
 		claim:   budget.Claim{Account: f.tree.ReadersAccount(saved.user)},
-		journal: keeper.NewJournal(f.nodes.state.Record(savestate.Append, id)),
+		journal: keeper.NewJournal(records.journal),
 	}
 }
 
@@ -127,7 +132,14 @@ type sharedByHandles struct {
 	backingID int32
 }
 
-// addToNode follows an open that has succeeded, and removeFromNode its release.
+// addHandle follows an open that has succeeded. It saves the handle before others can find it.
+func (f *filesystem) addHandle(h *handle) {
+	f.addToNode(h)
+	h.SavePlaceTo(h.records.place)
+	h.save()
+	f.handles.put(h)
+}
+
 func (f *filesystem) addToNode(h *handle) {
 	shared := &h.node.shared
 	shared.mu.Lock()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
 )
@@ -78,16 +79,16 @@ func (f *filesystem) openHandle(
 		f.leave(n)
 		return nil, err
 	}
-	h := f.newHandle(id, n, savedHandle{nodeID: n.id, user: in.Uid, flags: flags})
+	h := f.newHandle(id, n, savedHandle{nodeID: n.id, user: in.Uid, flags: flags, openedBy: kernel.RequestID(in)})
 	if h.Handle, err = n.content.Open(ctx, f.openMode(h, in)); err != nil {
 		f.handles.remove(id)
 		f.leave(n)
 		return nil, err
 	}
-	f.addToNode(h)
-	out.Fh, out.OpenFlags, out.BackingID = id, h.cacheFlags(ctx), h.backingID
+	out.Fh, out.OpenFlags = id, h.cacheFlags(ctx)
+	f.addHandle(h)
 	if h.backingID != 0 {
-		out.OpenFlags = fuse.FOPEN_PASSTHROUGH
+		out.OpenFlags, out.BackingID = fuse.FOPEN_PASSTHROUGH, h.backingID
 	}
 	if h.Writer == nil {
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH
@@ -95,8 +96,6 @@ func (f *filesystem) openHandle(
 	if n.Flags().Sequential {
 		out.OpenFlags |= fuse.FOPEN_STREAM | fuse.FOPEN_NONSEEKABLE
 	}
-	f.startSaving(h, in)
-	f.handles.put(h)
 	if f.closing.Load() {
 		err = errClosing()
 	} else if n.Topic() != nil { // or .topicfs/errors could not say why the budget is used up
@@ -130,7 +129,7 @@ func (f *filesystem) release(h *handle, in *fuse.InHeader) {
 	if h.Writer != nil {
 		_ = f.finish(h, in) // reported, and no caller is left to tell
 	}
-	f.stopSaving(h)
+	h.stopSaving()
 	f.removeFromNode(h)
 	h.readMu.Lock()
 	if h.Reader != nil {

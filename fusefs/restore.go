@@ -234,7 +234,7 @@ func errFatalToRestore() error {
 func (f *filesystem) restoreHandle(old inheritedHandle, n *node, a attempt) {
 	h := f.newHandle(old.id, n, old.savedHandle)
 	defer f.handles.put(h)
-	f.attachRecords(h, old.record)
+	h.records.handle = old.record
 	n.opens.Add(1)
 	n.shared.handles++
 	n.shared.backingID = cmp.Or(n.shared.backingID, h.backingID)

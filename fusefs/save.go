@@ -4,7 +4,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
-	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/base/savestate"
 	"topicfs/internal/vfs"
 )
@@ -112,35 +111,16 @@ type halfDone struct {
 }
 
 type handleRecords struct {
-	handle            *savestate.Record // under writeMu
+	handle, journal   *savestate.Record // under writeMu
 	place             *savestate.Record // under readMu
 	flock, posixLocks *savestate.Record // under the lock table's mutex
 }
 
-func (f *filesystem) attachRecords(h *handle, own *savestate.Record) {
-	record := func(kind savestate.Kind) *savestate.Record { return f.nodes.state.Record(kind, h.id) }
-	h.records = handleRecords{own, record(savestate.Reader), record(savestate.Lock), record(savestate.PosixLocks)}
-}
-
-// startSaving follows an open, before others can find the handle.
-func (f *filesystem) startSaving(h *handle, in *fuse.InHeader) {
-	if f.nodes.state == nil {
-		return
-	}
-	f.attachRecords(h, f.nodes.state.Record(savestate.Handle, h.id))
-	h.openedBy = kernel.RequestID(in)
-	h.SavePlaceTo(h.records.place)
-	h.save()
-}
-
 // stopSaving removes the handle's own record first, which makes the others void.
-func (f *filesystem) stopSaving(h *handle) {
-	if f.nodes.state == nil {
-		return
-	}
+func (h *handle) stopSaving() {
 	h.writeMu.Lock()
 	h.records.handle.Remove()
-	h.journal.Remove()
+	h.records.journal.Remove()
 	h.records.handle = nil
 	h.writeMu.Unlock()
 	h.readMu.Lock()

@@ -121,11 +121,6 @@ func (j *Journal) Clear() {
 	}
 }
 
-// Remove ends the journal with its handle.
-func (j *Journal) Remove() {
-	j.record.Remove()
-}
-
 // rollback cuts off the writes that a predecessor had begun and not committed. The keeper has
 // held the data folder's lock all along, so nobody else can have appended behind them.
 func rollback(state *savestate.State, fsys disk.FS) error {
