@@ -9,10 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"os/signal"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -46,7 +46,7 @@ type Keeper struct {
 
 	binary            *os.File // the one that serves, whatever is at its path now
 	restarts, reloads int
-	failedStarts      int
+	failedStarts      atomic.Int32 // a server's msgSettled sets it back to 0
 }
 
 // Run returns once a server has stopped for good, or none could be started. The end
@@ -93,8 +93,6 @@ func (k *Keeper) Run(ctx context.Context) (err error) {
 			})
 		case m, open := <-s.messages:
 			switch {
-			case m.Type == msgSettled:
-				k.failedStarts = 0
 			case m.Type == msgStopping:
 				s.stopping = true
 				k.Stopping()
@@ -121,36 +119,29 @@ func (k *Keeper) bringUp(s *process, deadline <-chan time.Time) error {
 func (k *Keeper) proceed(s *process, deadline <-chan time.Time) error {
 	s.send(msgProceed)
 	added, err := s.await(msgServing, deadline)
-	for name := range added {
-		if replaced, held := k.Files[name]; held {
-			_ = syscall.Close(replaced) // it was only held
-		}
+	for name, fd := range added {
+		k.Files.put(name, fd)
 	}
-	maps.Copy(k.Files, added)
 	return err
 }
 
 // restart starts the binary that last served, until one serves or that is hopeless.
 func (k *Keeper) restart(cause error) (*process, error) {
 	deadline, why := time.After(restartDeadline), cause.Error()
-	for k.failedStarts < maxFailedStarts {
-		if k.failedStarts > 0 {
-			time.Sleep(firstPause << (2 * (k.failedStarts - 1)))
+	for k.failedStarts.Load() < maxFailedStarts {
+		if earlier := k.failedStarts.Add(1) - 1; earlier > 0 {
+			time.Sleep(firstPause << (2 * (earlier - 1)))
 		}
-		k.failedStarts++
 		k.restarts++
 		s, err := k.start(k.binary, Start{Cause: Crash, Why: why})
 		if err == nil {
 			err = k.bringUp(s, deadline)
-			if s.settled {
-				k.failedStarts = 0
-			}
 		}
 		if err == nil {
 			return s, nil
 		}
 		cause = fmt.Errorf("%s, and the next one could not take over: %w", why, err)
-		if errors.Is(err, errOverdue) || errors.Is(err, fault.NotPermitted) || k.failedStarts == maxFailedStarts {
+		if errors.Is(err, errOverdue) || errors.Is(err, fault.NotPermitted) || k.failedStarts.Load() == maxFailedStarts {
 			break
 		}
 		fault.Report(k.Log, "", cause)

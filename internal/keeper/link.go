@@ -90,6 +90,14 @@ func decodeError(encoded savestate.Decoder) (err error) {
 	return err
 }
 
+// put closes the descriptor that had the name before.
+func (f Files) put(name string, fd int) {
+	if replaced, held := f[name]; held {
+		_ = unix.Close(replaced) // it was only held
+	}
+	f[name] = fd
+}
+
 func (f Files) close() {
 	for _, fd := range f {
 		_ = unix.Close(fd) // they were only held

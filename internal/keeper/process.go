@@ -26,7 +26,6 @@ type process struct {
 	*os.Process
 	link     link
 	stopping bool // it has been told to stop, or has begun to
-	settled  bool // it sent msgSettled while another message was awaited
 	// messages is closed once the process is gone. From then on outcome is nil if it ended
 	// well, and deliberate says whether it said so itself.
 	messages   chan message
@@ -55,11 +54,11 @@ func (k *Keeper) start(binary *os.File, start Start) (*process, error) {
 		start.Reloads++
 	}
 	_ = s.link.send(message{Type: msgStart, Start: start, files: k.Files}) // if it has gone already, listen tells why
-	go s.listen(command)
+	go k.listen(s, command)
 	return s, nil
 }
 
-func (s *process) listen(command *exec.Cmd) {
+func (k *Keeper) listen(s *process, command *exec.Cmd) {
 	defer close(s.messages)
 	defer s.link.Close()
 	for {
@@ -70,9 +69,12 @@ func (s *process) listen(command *exec.Cmd) {
 		if sentinel, sent := m.files[sentinelName]; sent {
 			go s.watch(sentinel)
 		}
-		if m.Type == msgEnded {
+		switch m.Type {
+		case msgSettled:
+			k.failedStarts.Store(0)
+		case msgEnded:
 			s.outcome, s.deliberate = decodeError(m.Error), true
-		} else {
+		default:
 			s.messages <- m
 		}
 	}
@@ -99,7 +101,6 @@ func (s *process) await(kind string, deadline <-chan time.Time) (Files, error) {
 			case open && m.Type == kind && !overdue:
 				return m.files, nil
 			case open:
-				s.settled = s.settled || m.Type == msgSettled
 			case overdue:
 				return nil, errOverdue
 			case s.outcome == nil:

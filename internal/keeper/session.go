@@ -124,10 +124,7 @@ func (s *Session) Keep(name string, fd int) error {
 	if err != nil {
 		return os.NewSyscallError("fcntl", err)
 	}
-	if replaced, held := s.added[name]; held {
-		Files{name: replaced}.close()
-	}
-	s.added[name] = kept
+	s.added.put(name, kept)
 	return nil
 }
 
