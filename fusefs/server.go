@@ -13,8 +13,6 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
-
 	"topicfs/engine"
 	"topicfs/fusefs/internal/inotify"
 	"topicfs/fusefs/internal/kernel"
@@ -96,14 +94,6 @@ func Mount(t *tree.Tree, session *keeper.Session, mountpoint string, opts Option
 	s.fs.mountFlags, s.fs.helper.Helper = flags, inotify.NewHelper(s.mountpoint, opts.Log)
 	s.fs.conn, err = connect(helperFilter{s.fs}, s.mountpoint, kernel.Options{
 		Source: cmp.Or(opts.Source, kernel.Subtype), Flags: flags, Options: options, Log: opts.Log, Session: session,
-		Protocol: fuse.MountOptions{
-			MaxBackground: 1024,
-			DisableXAttrs: true,
-			// A listing must not measure every view that it names.
-			DisableReadDirPlus: true,
-			ExtraCapabilities:  fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
-			EnableLocks:        true,
-		},
 	})
 	switch {
 	case err != nil && session.Succeeds():

@@ -73,9 +73,16 @@ type Conn struct {
 }
 
 func newConn(device int, fs Filesystem, mountpoint string, opts Options) *Conn {
-	protocol := opts.Protocol
-	protocol.MaxWrite = MaxBytes
-	protocol.Logger = slog.NewLogLogger(opts.Log.With(fault.PathKey, mountpoint).Handler(), slog.LevelWarn)
+	protocol := fuse.MountOptions{
+		MaxWrite:      MaxBytes,
+		MaxBackground: 1024,
+		DisableXAttrs: true,
+		// A listing must not measure every view that it names.
+		DisableReadDirPlus: true,
+		ExtraCapabilities:  fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+		EnableLocks:        true,
+		Logger:             slog.NewLogLogger(opts.Log.With(fault.PathKey, mountpoint).Handler(), slog.LevelWarn),
+	}
 	c := &Conn{
 		device: device, fs: fs, protocol: fuse.NewProtocolServer(fs, &protocol), log: opts.Log, mountpoint: mountpoint,
 		gone: make(chan struct{}), inflight: inflight{requests: map[uint64]*progress{}},
@@ -110,24 +117,17 @@ func (c *Conn) Serve() {
 	c.resumeRequests()
 	c.addWorker()
 	<-c.gone
-	ended := make(chan struct{})
-	go func() {
-		c.workers.Wait()
-		close(ended)
-	}()
 	// After a forced unmount, requests may still wait for a record or a lock. One that has only
 	// just been read cannot be cancelled yet, so the cancelling is repeated.
-	for again := time.Tick(10 * time.Millisecond); ; {
-		select {
-		case <-again:
-			for _, unique := range c.inflight.where(func(*progress) bool { return true }) {
-				c.stop(unique)
-			}
-		case <-ended:
-			c.close()
-			return
+	every := func(*progress) bool { return true }
+	done := func() bool { return c.reading.Load() == 0 && !c.inflight.has(every) }
+	for !waitUntil(time.Now().Add(10*time.Millisecond), done) {
+		for _, unique := range c.inflight.where(every) {
+			c.stop(unique)
 		}
 	}
+	c.workers.Wait()
+	c.close()
 }
 
 func (c *Conn) close() {

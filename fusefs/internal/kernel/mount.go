@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/ipc"
@@ -32,9 +31,7 @@ type Options struct {
 	// Root mounts with Flags and Options. Others give Options to fusermount3.
 	Flags   uintptr
 	Options []string
-	// Protocol says what to agree on with the kernel.
-	Protocol fuse.MountOptions
-	Log      *slog.Logger
+	Log     *slog.Logger
 	// Session is nil unless a keeper holds the device.
 	Session *keeper.Session
 }
