@@ -59,6 +59,7 @@ func newFilesystem(t *tree.Tree, session *keeper.Session, rootAccess engine.Acce
 		slowSource:    t.Traits.Remote || t.Traits.CostlySizes,
 		cacheTimeout:  time.Hour,
 		locks:         lockTable{files: map[lockKey]*lockedFile{}},
+		removals:      removals{refused: map[uint32]refusal{}, walking: map[*handle]uint32{}},
 		nodes:         newNodeTable(t.Root(), session.State()),
 	}
 	f.barrier.awaitReleases = func() { f.conn.AwaitReleases() }

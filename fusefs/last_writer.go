@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -47,9 +48,5 @@ func (f *filesystem) drop(h *handle, cause string) {
 }
 
 func killedBy(signal syscall.Signal) string {
-	name := unix.SignalName(signal)
-	if name == "" {
-		name = signal.String()
-	}
-	return "its writer was killed by " + name
+	return "its writer was killed by " + cmp.Or(unix.SignalName(signal), signal.String())
 }

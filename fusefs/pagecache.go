@@ -61,22 +61,18 @@ func (f *filesystem) noteRead(h *handle, in *fuse.ReadIn, text ...[]byte) {
 		r.unstored = make([]byte, 0, storeBytes)
 	}
 	for _, piece := range text {
-		r.advance(piece, func(position int64, pages []byte) { f.conn.Store(n.id, position, pages) })
+		for r.unstored != nil && len(piece) > 0 {
+			taken := min(len(piece), storeBytes-len(r.unstored))
+			r.unstored, piece, r.next = append(r.unstored, piece[:taken]...), piece[taken:], r.next+int64(taken)
+			if len(r.unstored) == storeBytes || r.next == r.size {
+				f.conn.Store(n.id, r.next-int64(len(r.unstored)), r.unstored)
+				r.unstored = r.unstored[:0]
+			}
+		}
+		r.next += int64(len(piece))
 	}
 	if r.next == r.size {
 		r.next, r.unstored = -1, nil
 		n.cached.Store(new(n.content))
 	}
-}
-
-func (r *firstRead) advance(text []byte, store func(position int64, pages []byte)) {
-	for r.unstored != nil && len(text) > 0 {
-		taken := min(len(text), storeBytes-len(r.unstored))
-		r.unstored, text, r.next = append(r.unstored, text[:taken]...), text[taken:], r.next+int64(taken)
-		if len(r.unstored) == storeBytes || r.next == r.size {
-			store(r.next-int64(len(r.unstored)), r.unstored)
-			r.unstored = r.unstored[:0]
-		}
-	}
-	r.next += int64(len(text))
 }

@@ -29,9 +29,6 @@ type refusal struct {
 func (r *removals) noteRefusal(thread uint32, topic *engine.Topic) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.refused == nil {
-		r.refused = map[uint32]refusal{}
-	}
 	if len(r.refused) >= maxHandles {
 		for other, last := range r.refused {
 			if len(r.refused) >= maxHandles || time.Since(last.at) > refusalMemory {
@@ -51,9 +48,6 @@ func (r *removals) open(thread uint32, folder *handle) {
 	case time.Since(last.at) > refusalMemory:
 		delete(r.refused, thread)
 	case last.topic == folder.node.Topic():
-		if r.walking == nil {
-			r.walking = map[*handle]uint32{}
-		}
 		r.walking[folder] = thread
 	}
 }
