@@ -26,53 +26,27 @@ type manifest struct {
 	encoded          []byte // as read from the disk
 }
 
+// A manifest is stored as start, cleanedTo and the summaries, field by field in big-endian order.
 const (
 	manifestHeaderBytes = 2 * 8
 	summaryBytes        = 7*8 + 7*4
 )
 
-// summaryFields lists a summary's fields in the order that they are stored.
-func summaryFields(s *segment.Summary) ([7]*int64, [7]*uint32) {
-	return [...]*int64{&s.Base, &s.Next, &s.Bytes, &s.LineBytes, &s.FirstTimestamp, &s.MaxTimestamp, &s.Horizon},
-		[...]*uint32{
-			&s.Generation, &s.OffsetIndex.Bytes, &s.OffsetIndex.CRC,
-			&s.TimeIndex.Bytes, &s.TimeIndex.CRC, &s.LineIndex.Bytes, &s.LineIndex.CRC,
-		}
-}
-
 func (m *manifest) encode() []byte {
-	out := make([]byte, 0, manifestHeaderBytes+len(m.segments)*summaryBytes)
-	out = binary.BigEndian.AppendUint64(out, uint64(m.start))
+	out := binary.BigEndian.AppendUint64(nil, uint64(m.start))
 	out = binary.BigEndian.AppendUint64(out, uint64(m.cleanedTo))
-	for i := range m.segments {
-		longs, words := summaryFields(&m.segments[i])
-		for _, field := range longs {
-			out = binary.BigEndian.AppendUint64(out, uint64(*field))
-		}
-		for _, field := range words {
-			out = binary.BigEndian.AppendUint32(out, *field)
-		}
-	}
+	out, _ = binary.Append(out, binary.BigEndian, m.segments) // it fails only for a type without a fixed size
 	return out
 }
 
 func decodeManifest(in []byte) (manifest, bool) {
-	if len(in) <= manifestHeaderBytes || (len(in)-manifestHeaderBytes)%summaryBytes != 0 {
+	summaries := len(in) - manifestHeaderBytes
+	if summaries <= 0 || summaries%summaryBytes != 0 {
 		return manifest{}, false
 	}
-	m := manifest{start: int64(binary.BigEndian.Uint64(in)), cleanedTo: int64(binary.BigEndian.Uint64(in[8:]))}
-	in = in[manifestHeaderBytes:]
-	m.segments = make([]segment.Summary, len(in)/summaryBytes)
-	for i := range m.segments {
-		longs, words := summaryFields(&m.segments[i])
-		for _, field := range longs {
-			*field, in = int64(binary.BigEndian.Uint64(in)), in[8:]
-		}
-		for _, field := range words {
-			*field, in = binary.BigEndian.Uint32(in), in[4:]
-		}
-	}
-	return m, true
+	m := manifest{start: int64At(in, 0), cleanedTo: int64At(in, 8), segments: make([]segment.Summary, summaries/summaryBytes), encoded: in}
+	_, err := binary.Decode(in[manifestHeaderBytes:], binary.BigEndian, m.segments)
+	return m, err == nil
 }
 
 func (l *Log) manifestPath() string { return filepath.Join(l.folder.ExtrasPath, manifestName) }
@@ -90,7 +64,6 @@ func (l *Log) readManifest() (manifest, error) {
 	if !ok {
 		return m, fault.Damaged.Errorf("%s is not a manifest", l.manifestPath()).Remedy("unmount and run topicfs check --repair")
 	}
-	m.encoded = encoded
 	return m, nil
 }
 

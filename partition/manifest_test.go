@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"encoding/binary"
 	"errors"
 	"testing"
 
@@ -40,4 +41,25 @@ func FuzzManifest(f *testing.F) {
 			require.ErrorIs(t, err, fault.Damaged)
 		}
 	})
+}
+
+// The manifest is encoded from the declaration of segment.Summary, which must therefore not change by accident.
+func TestTheManifestKeepsItsLayout(t *testing.T) {
+	t.Parallel()
+	s := segment.Summary{Base: 3, Next: 4, Bytes: 5, LineBytes: 6, FirstTimestamp: 7, MaxTimestamp: 8, Horizon: 9, Generation: 10}
+	s.OffsetIndex.Bytes, s.OffsetIndex.CRC = 11, 12
+	s.TimeIndex.Bytes, s.TimeIndex.CRC = 13, 14
+	s.LineIndex.Bytes, s.LineIndex.CRC = 15, 16
+	var want []byte
+	for field := range uint32(16) {
+		if field < 9 {
+			want = append(want, 0, 0, 0, 0) // the first nine have 64 bits
+		}
+		want = binary.BigEndian.AppendUint32(want, field+1)
+	}
+	m := manifest{start: 1, cleanedTo: 2, segments: []segment.Summary{s}, encoded: want}
+	require.Equal(t, want, m.encode())
+	decoded, ok := decodeManifest(want)
+	require.True(t, ok)
+	require.Equal(t, m, decoded)
 }

@@ -60,7 +60,8 @@ func (f *Folder) shortOfRoom() bool { return f.ShortOfRoom != nil && f.ShortOfRo
 // Hides reports whether readers never see a batch.
 func (f *Folder) Hides(b batch.Batch) bool { return f.Hidden != nil && f.Hidden(b) }
 
-// Summary is all that must be known of a segment without opening it.
+// Summary is all that must be known of a segment without opening it. A manifest stores
+// these fields in this order, so any change to them changes the format on disk.
 type Summary struct {
 	// The segment covers the offsets [Base, Next) in a .log file of Bytes.
 	Base, Next, Bytes int64
@@ -85,10 +86,7 @@ func (s Summary) Identity() Identity { return Identity{s.Base, s.Generation} }
 // far above the generations that compaction counts up from 1, and leaves them room to count on from it.
 func (s Summary) PackedGeneration() uint32 {
 	const lowest = 1 << 30
-	var fields []byte
-	for _, field := range []int64{s.Base, s.Next, s.LineBytes} {
-		fields = binary.BigEndian.AppendUint64(fields, uint64(field))
-	}
+	fields, _ := binary.Append(nil, binary.BigEndian, []int64{s.Base, s.Next, s.LineBytes})
 	return lowest + crc32.Checksum(fields, castagnoli)%lowest
 }
 
