@@ -209,14 +209,13 @@ func (l *Log) batchAsWritten(offset int64) (b batch.Batch, cleaned bool, err err
 // replayProducers passes over damage, which whoever reads there is told of.
 func (l *Log) replayProducers(from int64) error {
 	for _, s := range l.segmentsFrom(from).segments {
-		err := s.Scan(max(from, s.Base())).Each(context.Background(), math.MaxInt64, func(b batch.Batch) error {
-			if b.ProducerID() >= 0 && b.BaseSequence() >= 0 {
+		for b, err := range s.Scan(max(from, s.Base())).All(context.Background(), math.MaxInt64) {
+			if err != nil && !errors.Is(err, fault.Damaged) {
+				return err
+			}
+			if err == nil && b.ProducerID() >= 0 && b.BaseSequence() >= 0 {
 				l.producers.Add(b)
 			}
-			return nil
-		}, func(error) {})
-		if err != nil && !errors.Is(err, fault.Damaged) {
-			return err
 		}
 	}
 	return nil

@@ -151,13 +151,19 @@ func (t *txnIndex) catchUp(segments []*segment.Segment, warn func(error)) (int64
 
 func (t *txnIndex) scan(s *segment.Segment, warn func(error)) error {
 	scanner := s.Scan(max(t.scanned, s.Base()))
-	err := scanner.Each(context.Background(), math.MaxInt64, t.follow, func(damage error) {
-		if !errors.Is(damage, batch.ErrOldFormat) { // old formats have no transactions
-			warn(damage)
+	defer func() { t.scanned = scanner.Offset() }()
+	for b, err := range scanner.All(context.Background(), math.MaxInt64) {
+		if err == nil {
+			err = t.follow(b)
 		}
-	})
-	t.scanned = scanner.Offset()
-	return err
+		if err != nil && !segment.IsDamage(err) {
+			return err
+		}
+		if err != nil && !errors.Is(err, batch.ErrOldFormat) { // old formats have no transactions
+			warn(err)
+		}
+	}
+	return nil
 }
 
 func (t *txnIndex) follow(b batch.Batch) error {

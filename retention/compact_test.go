@@ -343,7 +343,7 @@ func TestCompactionMatchesASimpleModel(t *testing.T) {
 				r.trim()
 				require.Equal(t, before, r.records())
 				start, _ := r.Bounds()
-				holds, err := holdsRecordsBelow(r.SegmentAt(start), start)
+				holds, err := holdsRecordsBelow(t.Context(), r.SegmentAt(start), start)
 				require.NoError(t, err)
 				require.False(t, holds)
 			},

@@ -3,7 +3,6 @@ package retention
 import (
 	"context"
 	"errors"
-	"io"
 	"math"
 
 	"topicfs/internal/base/batch"
@@ -17,7 +16,7 @@ import (
 // DeleteBefore only hides. It does nothing if there are none. The log rolls if that segment is active.
 func Trim(ctx context.Context, log *partition.Log, policy *settings.Topic) (result Result, err error) {
 	start, _ := log.Bounds()
-	if holds, err := holdsRecordsBelow(log.SegmentAt(start), start); !holds {
+	if holds, err := holdsRecordsBelow(ctx, log.SegmentAt(start), start); !holds {
 		return result, err
 	}
 	if log.SegmentAt(start) == log.SegmentAt(math.MaxInt64) {
@@ -40,21 +39,13 @@ func Trim(ctx context.Context, log *partition.Log, policy *settings.Topic) (resu
 }
 
 // holdsRecordsBelow counts damage as records, since it may still show their bytes.
-func holdsRecordsBelow(s *segment.Segment, offset int64) (bool, error) {
-	if s.Base() >= offset {
-		return false, nil
-	}
-	scanner := s.Scan(s.Base())
-	defer scanner.Close()
+func holdsRecordsBelow(ctx context.Context, s *segment.Segment, offset int64) (bool, error) {
 	var records batch.Reader
 	var rec batch.Record
-	for {
-		b, err := scanner.Next(offset)
+	for b, err := range s.Scan(s.Base()).All(ctx, offset) {
 		switch {
 		case errors.Is(err, fault.Damaged):
 			return true, nil
-		case errors.Is(err, io.EOF):
-			return false, nil
 		case err != nil:
 			return false, err
 		case b.Count() > 0:
@@ -62,4 +53,5 @@ func holdsRecordsBelow(s *segment.Segment, offset int64) (bool, error) {
 			return !records.Next(&rec) || rec.Offset < offset, nil
 		}
 	}
+	return false, nil
 }

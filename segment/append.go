@@ -54,20 +54,17 @@ func (s *Segment) Fit(set batch.Set, limits Limits) batch.Set {
 	return batch.Set{Data: set.Data[:size], Digests: set.Digests[:min(count, len(set.Digests))]}
 }
 
-// Append gives the batches the segment's next offsets and writes them to the page
-// cache, all or none. It returns the offset after them, and their number of records.
+// Append is Write and then Publish.
 func (s *Segment) Append(set batch.Set) (next int64, records int, err error) {
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
 	if next, records, err = s.Write(set); err == nil {
-		s.publish(set)
+		s.Publish(set)
 	}
 	return next, records, err
 }
 
-// Write is the half of Append that can fail. The batches lie past the segment's end,
-// unseen by its readers, until Publish or CutBack. The caller keeps other writers
-// out until then.
+// Write gives the batches the segment's next offsets and writes them to the page cache, all or none.
+// It returns the offset after them, and their number of records. They lie past the segment's end,
+// unseen by its readers, until Publish or CutBack. The caller keeps other writers out until then.
 func (s *Segment) Write(set batch.Set) (next int64, records int, err error) {
 	end := s.end()
 	next = end.offset
@@ -86,10 +83,6 @@ func (s *Segment) Write(set batch.Set) (next int64, records int, err error) {
 func (s *Segment) Publish(set batch.Set) {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
-	s.publish(set)
-}
-
-func (s *Segment) publish(set batch.Set) {
 	interval, digests := s.folder.IndexInterval(), set.AllDigests()
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"context"
 	"encoding/binary"
 
 	"topicfs/internal/base/batch"
@@ -22,28 +21,6 @@ type boundary struct {
 
 func (m boundary) after(b batch.Batch, textBytes int64) boundary {
 	return boundary{offset: b.NextOffset(), position: m.position + int64(len(b)), bytes: m.bytes + textBytes}
-}
-
-// sizer measures whole batches, reusing its buffers.
-type sizer struct {
-	measure batch.Measure
-	records batch.Reader
-	record  batch.Record
-}
-
-// size counts what cannot be decoded as one byte, so that a reader reaches it and gets the error.
-func (g *sizer) size(ctx context.Context, b batch.Batch) (size int64, err error) {
-	for g.records.Reset(b); g.records.Next(&g.record); {
-		bytes, err := g.measure.Of(ctx, &g.record)
-		if err != nil {
-			return 0, err
-		}
-		size += bytes
-	}
-	if g.records.Err() != nil {
-		size++
-	}
-	return size, g.records.Refusal()
 }
 
 // boundaryIndex holds the entries of a position index: a sparse list of the boundaries after origin.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math"
 	"path/filepath"
@@ -51,37 +50,31 @@ type region struct {
 	err      error
 }
 
+// inspect visits every region of the file. A batch whose records cannot be decoded counts as damage.
 func (s *Segment) inspect(ctx context.Context, visit func(region) error) error {
-	scanner := s.Scan(s.base)
-	defer scanner.Close()
 	var records batch.Reader
 	var rec batch.Record
-	for ctx.Err() == nil {
-		part := region{from: boundary{offset: scanner.Offset(), position: scanner.position}}
-		b, err := scanner.Next(math.MaxInt64)
-		switch {
-		case errors.Is(err, io.EOF):
-			return nil
-		case scanner.skipDamage(err):
-			part.err = err
-		case err != nil:
-			return err
-		default:
-			part.batch = b
+	scanner, from := s.Scan(s.base), boundary{offset: s.base}
+	for b, err := range scanner.All(ctx, math.MaxInt64) {
+		if err == nil {
 			for records.Reset(b); records.Next(&rec); {
 			}
 			if err := records.Refusal(); err != nil {
 				return err
-			} else if err := records.Err(); err != nil {
-				part.err = s.locate(err)
 			}
-		}
-		part.to = boundary{offset: scanner.offset, position: scanner.position}
-		if err := visit(part); err != nil {
+			if records.Err() != nil {
+				err = s.locate(records.Err())
+			}
+		} else if !IsDamage(err) {
 			return err
 		}
+		to := boundary{offset: scanner.offset, position: scanner.position}
+		if err := visit(region{from, to, b, err}); err != nil {
+			return err
+		}
+		from = to
 	}
-	return ctx.Err()
+	return nil
 }
 
 // ErrIndexLags marks an index whose file lacks its newest entries. A writer keeps
@@ -92,7 +85,7 @@ func (s *Segment) checkOwn(ctx context.Context, checker Checker) (bool, error) {
 	for _, t := range s.indexes() {
 		// Take the size first: if the writer completed the file after a failed verify, the lag would pass for damage.
 		lags := s.lags(t)
-		err := s.tryReadIndex(t, func() string { return s.indexPath(t) }, func() {})
+		err := s.tryReadIndex(t, func() {})
 		if lags && errors.Is(err, errBadIndex) {
 			err = fmt.Errorf("%w: %w", err, ErrIndexLags)
 		}

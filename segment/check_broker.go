@@ -74,13 +74,14 @@ func (c *brokerIndexes) match(b batch.Batch, position int64) {
 	last := b.NextOffset() - 1
 	if len(c.offsets) >= offsetEntryBytes {
 		entry := c.segment.decodeEntry(c.offsets)
-		if c.runStarted = c.runStarted || entry.position == position; c.runStarted && entry.last == last {
+		c.runStarted = c.runStarted || entry.position == position
+		if c.runStarted && entry.last == last {
 			c.offsets, c.runStarted = c.offsets[offsetEntryBytes:], false
 		}
 	}
 	if len(c.times) >= timeEntryBytes {
-		timestamp, offset := c.segment.decodeTimeEntry(c.times)
-		if offset >= b.BaseOffset() && offset <= last && timestamp == b.MaxTimestamp() {
+		entry := c.segment.decodeTimeEntry(c.times)
+		if entry.last >= b.BaseOffset() && entry.last <= last && entry.timestamp == b.MaxTimestamp() {
 			c.times = c.times[timeEntryBytes:]
 		}
 	}
@@ -98,11 +99,7 @@ func (c *brokerIndexes) report(problem func(error)) {
 	if !allZeros(c.offsets) && (len(c.offsets) < offsetEntryBytes || !growing || s.decodeEntry(c.offsets).last < end) {
 		mismatch(indexExt)
 	}
-	if !allZeros(c.times) {
-		if len(c.times) < timeEntryBytes {
-			mismatch(timeIndexExt)
-		} else if _, offset := s.decodeTimeEntry(c.times); !growing || offset < end {
-			mismatch(timeIndexExt)
-		}
+	if !allZeros(c.times) && (len(c.times) < timeEntryBytes || !growing || s.decodeTimeEntry(c.times).last < end) {
+		mismatch(timeIndexExt)
 	}
 }

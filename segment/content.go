@@ -50,8 +50,8 @@ func contentOf(s Summary, m *mode) content {
 		base: s.Base, generation: s.Generation, measured: m.lineIndex,
 		end:            boundary{offset: s.Next, position: s.Bytes, bytes: s.LineBytes},
 		firstTimestamp: s.FirstTimestamp, maxTimestamp: s.MaxTimestamp, horizon: s.Horizon,
-		offsets: storedIndex(s.OffsetIndex), times: storedIndex(s.TimeIndex),
-		lines:  boundaryIndex{index: storedIndex(s.LineIndex), origin: boundary{offset: s.Base}},
+		offsets: storedIndex(indexExt, s.OffsetIndex), times: storedIndex(timeIndexExt, s.TimeIndex),
+		lines:  boundaryIndex{index: storedIndex(batch.Lines().Name, s.LineIndex), origin: boundary{offset: s.Base}},
 		blocks: timeBlocks{from: s.Next},
 		// Stored summaries come from Flush, which has indexed the largest timestamp.
 		indexedTimestamp: s.MaxTimestamp,

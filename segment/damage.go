@@ -27,14 +27,8 @@ func asDamage(err error) *damage {
 	return d
 }
 
-// skipDamage moves past the damage that Next has just reported. It reports false for any other error.
-func (sc *Scanner) skipDamage(err error) bool {
-	d := asDamage(err)
-	if d != nil {
-		sc.moveTo(d.resume)
-	}
-	return d != nil
-}
+// IsDamage reports whether a scanner's error is about one stretch of the file, after which it can read on.
+func IsDamage(err error) bool { return asDamage(err) != nil }
 
 // locate adds the file's name to an error that came from decoding a batch.
 func (s *Segment) locate(err error) error { return fmt.Errorf("%s: %w", s.Path(), err) }

@@ -111,18 +111,11 @@ func (sc *Scanner) countWanted(header batch.Batch, position int64) (count int64,
 	return count, nil
 }
 
-// lastIndexed moves on from a boundary to the last one within limit that the index has. It stays at any trouble.
+// lastIndexed returns the last boundary between at and the position limit that the index has. After any error it returns at.
 func (sc *Scanner) lastIndexed(at boundary, limit int64) boundary {
-	s := sc.segment
-	var entry indexEntry
-	err := s.readIndex(&s.content.offsets, func() {
-		before, _ := s.content.offsets.bisect(offsetEntryBytes, func(entry []byte) bool { return s.decodeEntry(entry).position > limit })
-		if before != nil {
-			entry = s.decodeEntry(before)
-		}
-	})
+	entry, err := sc.segment.entryBefore(func(entry indexEntry) bool { return entry.position > limit })
 	if err == nil && entry.position > at.position {
-		if header, err := sc.headerOnly(entry.position, s.end().position); err == nil && header.NextOffset() == entry.last+1 {
+		if header, err := sc.headerOnly(entry.position, sc.segment.end().position); err == nil && header.NextOffset() == entry.last+1 {
 			return boundary{offset: header.BaseOffset(), position: entry.position}
 		}
 	}

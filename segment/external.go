@@ -42,9 +42,9 @@ func (s *Segment) readHints() (content, bool) {
 		return position > 0 && position < s.external.Size()
 	}, func(e []byte) { entry = s.decodeEntry(e) })
 	timeEntries := s.countEntries(timeIndexExt, timeEntryBytes, 0, func(e []byte) bool {
-		timestamp, offset := s.decodeTimeEntry(e)
-		return timestamp != 0 && offset <= entry.last
-	}, func(e []byte) { c.maxTimestamp, _ = s.decodeTimeEntry(e) })
+		timed := s.decodeTimeEntry(e)
+		return timed.timestamp != 0 && timed.last <= entry.last
+	}, func(e []byte) { c.maxTimestamp = s.decodeTimeEntry(e).timestamp })
 	if offsetEntries == 0 {
 		return c, false
 	}
@@ -57,8 +57,8 @@ func (s *Segment) readHints() (content, bool) {
 		}
 	}
 	c.end, c.indexedTimestamp = boundary{offset: scanner.offset, position: scanner.position}, c.maxTimestamp
-	c.offsets = storedIndex(checksum{Bytes: uint32(offsetEntries * offsetEntryBytes)})
-	c.times = storedIndex(checksum{Bytes: uint32(timeEntries * timeEntryBytes)})
+	c.offsets = storedIndex(indexExt, checksum{Bytes: uint32(offsetEntries * offsetEntryBytes)})
+	c.times = storedIndex(timeIndexExt, checksum{Bytes: uint32(timeEntries * timeEntryBytes)})
 	c.offsets.unverified, c.times.unverified = true, true
 	return c, scanner.offset == entry.last+1
 }

@@ -138,14 +138,10 @@ func (s *Segment) indexes() [3]*index {
 }
 
 func (s *Segment) indexPath(t *index) string {
-	switch t {
-	case &s.content.offsets:
-		return s.path(indexExt)
-	case &s.content.times:
-		return s.path(timeIndexExt)
-	default:
-		return s.positionsPath(batch.Lines().Name)
+	if t.name == indexExt || t.name == timeIndexExt {
+		return s.path(t.name)
 	}
+	return s.positionsPath(t.name)
 }
 
 // Modified returns the mtime of the .log file or, once that is unlinked, of the one that took its name.

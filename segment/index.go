@@ -25,6 +25,7 @@ type checksum struct{ Bytes, CRC uint32 }
 // read-only and the newest in memory. Nothing is written through a mapping,
 // because on a full disk that kills the process. The segment's mu guards it.
 type index struct {
+	name    string   // its file's extension or, for a position index, its measure
 	sum     checksum // of all entries
 	stored  checksum // of those in the file
 	mapping disk.Mapping
@@ -33,7 +34,7 @@ type index struct {
 	unverified bool
 }
 
-func storedIndex(sum checksum) index { return index{sum: sum, stored: sum} }
+func storedIndex(name string, sum checksum) index { return index{name: name, sum: sum, stored: sum} }
 
 // add appends an entry. The CRC is taken from the copy, so that entry can stay on the stack.
 func (t *index) add(entry []byte) {

@@ -1,9 +1,9 @@
 package segment
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
-	"io"
 
 	"topicfs/internal/base/batch"
 )
@@ -18,24 +18,26 @@ func (s *Segment) decodeEntry(entry []byte) indexEntry {
 	}
 }
 
-func (s *Segment) decodeTimeEntry(entry []byte) (timestamp, offset int64) {
-	return int64(binary.BigEndian.Uint64(entry)), s.base + int64(binary.BigEndian.Uint32(entry[8:]))
+// timeEntry is an entry of the time index: the largest timestamp so far, and the last offset of its batch.
+type timeEntry struct{ timestamp, last int64 }
+
+func (s *Segment) decodeTimeEntry(entry []byte) timeEntry {
+	return timeEntry{int64(binary.BigEndian.Uint64(entry)), s.base + int64(binary.BigEndian.Uint32(entry[8:]))}
 }
 
 // readIndex runs read, under mu, on one of the segment's own indexes. If the index's
 // file is bad, it rebuilds the indexes first.
 func (s *Segment) readIndex(t *index, read func()) error {
-	path := func() string { return s.indexPath(t) }
-	err := s.tryReadIndex(t, path, read)
+	err := s.tryReadIndex(t, read)
 	if errors.Is(err, errBadIndex) {
 		if err = s.rebuild(t, err); err == nil {
-			err = s.tryReadIndex(t, path, read)
+			err = s.tryReadIndex(t, read)
 		}
 	}
 	return err
 }
 
-func (s *Segment) tryReadIndex(t *index, path func() string, read func()) error {
+func (s *Segment) tryReadIndex(t *index, read func()) error {
 	s.mu.Lock()
 	defer s.unlockUsed()
 	if s.closed != nil {
@@ -45,7 +47,7 @@ func (s *Segment) tryReadIndex(t *index, path func() string, read func()) error 
 		if err := s.findRenamed(); err != nil {
 			return err
 		}
-		if err := t.load(s.folder.Pool.disk, path()); err != nil {
+		if err := t.load(s.folder.Pool.disk, s.indexPath(t)); err != nil {
 			return err
 		}
 	}
@@ -56,21 +58,23 @@ func (s *Segment) tryReadIndex(t *index, path func() string, read func()) error 
 	return err
 }
 
-// entryAtOrBefore returns the last index entry that does not pass offset.
-// Its position is 0 if there is none.
-func (s *Segment) entryAtOrBefore(offset int64) (found indexEntry, err error) {
-	if offset <= s.base {
-		return found, nil
-	}
+// entryBefore returns the offset index's last entry before passed turns true. Its position is 0 if there is none.
+func (s *Segment) entryBefore(passed func(indexEntry) bool) (found indexEntry, err error) {
 	err = s.readIndex(&s.content.offsets, func() {
-		before, _ := s.content.offsets.bisect(offsetEntryBytes, func(entry []byte) bool {
-			return s.decodeEntry(entry).last > offset
-		})
+		before, _ := s.content.offsets.bisect(offsetEntryBytes, func(entry []byte) bool { return passed(s.decodeEntry(entry)) })
 		if before != nil {
 			found = s.decodeEntry(before)
 		}
 	})
 	return found, err
+}
+
+// entryAtOrBefore returns the last index entry that does not pass offset. The segment's start needs no index.
+func (s *Segment) entryAtOrBefore(offset int64) (indexEntry, error) {
+	if offset <= s.base {
+		return indexEntry{}, nil
+	}
+	return s.entryBefore(func(entry indexEntry) bool { return entry.last > offset })
 }
 
 // OffsetForTime returns the offset of the first record in [from, to) whose
@@ -86,11 +90,10 @@ func (s *Segment) OffsetForTime(from, to, timestamp int64, evenHidden bool) (off
 	late := summary.Next - 1
 	err = s.readIndex(&s.content.times, func() {
 		_, after := s.content.times.bisect(timeEntryBytes, func(entry []byte) bool {
-			reached, _ := s.decodeTimeEntry(entry)
-			return reached >= timestamp
+			return s.decodeTimeEntry(entry).timestamp >= timestamp
 		})
 		if after != nil {
-			_, late = s.decodeTimeEntry(after)
+			late = s.decodeTimeEntry(after).last
 		}
 	})
 	if err != nil {
@@ -107,15 +110,9 @@ func (s *Segment) OffsetForTime(from, to, timestamp int64, evenHidden bool) (off
 }
 
 func (s *Segment) scanForTime(from, to, timestamp int64, evenHidden bool) (int64, bool, error) {
-	scanner := s.Scan(from)
-	defer scanner.Close()
 	var records batch.Reader
 	var rec batch.Record
-	for {
-		b, err := scanner.Next(to)
-		if errors.Is(err, io.EOF) {
-			return 0, false, nil
-		}
+	for b, err := range s.Scan(from).All(context.Background(), to) {
 		if err != nil {
 			return 0, false, err
 		}
@@ -131,4 +128,5 @@ func (s *Segment) scanForTime(from, to, timestamp int64, evenHidden bool) (int64
 			return 0, false, s.locate(err)
 		}
 	}
+	return 0, false, nil
 }

@@ -50,7 +50,7 @@ func (s *Segment) PositionIndex(measure batch.Measure, from int64) (*PositionInd
 }
 
 func (s *Segment) newPositionIndex(measure batch.Measure, origin boundary) *PositionIndex {
-	return &PositionIndex{segment: s, measure: measure, built: boundaryIndex{origin: origin}, end: origin}
+	return &PositionIndex{segment: s, measure: measure, built: boundaryIndex{index: index{name: measure.Name}, origin: origin}, end: origin}
 }
 
 // boundaryFromOffsetIndex returns a place to measure from that is not far before offset.
@@ -107,11 +107,10 @@ func (p *PositionIndex) around(passed func(boundary) bool) (before, after bounda
 	if p.ofLines {
 		return s.linesAround(passed)
 	}
-	path := func() string { return s.positionsPath(p.measure.Name) }
 	read := func() { before, after = p.built.around(p.end, passed) }
-	if err = s.tryReadIndex(&p.built.index, path, read); errors.Is(err, errBadIndex) {
+	if err = s.tryReadIndex(&p.built.index, read); errors.Is(err, errBadIndex) {
 		if err = p.remeasure(); err == nil {
-			err = s.tryReadIndex(&p.built.index, path, read)
+			err = s.tryReadIndex(&p.built.index, read)
 		}
 	}
 	return before, after, err
@@ -219,32 +218,39 @@ func (p *PositionIndex) resumeAfter(d *damage, next boundary) (boundary, error) 
 
 // walk measures the batches from a boundary up to an offset, and tells visit of each.
 func (p *PositionIndex) walk(ctx context.Context, at boundary, end int64, visit func(from, to boundary, damaged bool)) error {
+	var records batch.Reader
+	var rec batch.Record
 	scanner := p.segment.scanAt(at, followEnd)
-	defer scanner.Close()
-	text := sizer{measure: p.measure}
-	for ctx.Err() == nil {
-		b, err := scanner.Next(end)
-		var to boundary
-		d := asDamage(err)
-		switch {
-		case d != nil:
-			to = boundary{offset: d.resume.offset, position: d.resume.position, bytes: at.bytes + 1}
-			scanner.moveTo(to)
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return err
-		case p.segment.folder.Hides(b):
-			to = at.after(b, 0)
-		default:
-			size, err := text.size(ctx, b)
-			if err != nil {
-				return err
-			}
-			to = at.after(b, size)
+	for b, err := range scanner.All(ctx, end) {
+		var size int64
+		damaged := IsDamage(err)
+		if damaged {
+			size, err = 1, nil
+		} else if err == nil && !p.segment.folder.Hides(b) {
+			records.Reset(b)
+			size, err = p.textBytes(ctx, &records, &rec)
 		}
-		visit(at, to, d != nil)
+		if err != nil {
+			return err
+		}
+		to := boundary{offset: scanner.offset, position: scanner.position, bytes: at.bytes + size}
+		visit(at, to, damaged)
 		at = to
 	}
-	return ctx.Err()
+	return nil
+}
+
+// textBytes counts what cannot be decoded as one byte, so that a reader reaches it and gets the error.
+func (p *PositionIndex) textBytes(ctx context.Context, records *batch.Reader, rec *batch.Record) (size int64, err error) {
+	for records.Next(rec) {
+		bytes, err := p.measure.Of(ctx, rec)
+		if err != nil {
+			return 0, err
+		}
+		size += bytes
+	}
+	if records.Err() != nil {
+		size++
+	}
+	return size, records.Refusal()
 }

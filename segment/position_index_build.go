@@ -67,7 +67,7 @@ func (p *PositionIndex) loadOnce() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p.built.index = storedIndex(checksum{Bytes: uint32(entriesBytes), CRC: crc})
+	p.built.index = storedIndex(p.measure.Name, checksum{Bytes: uint32(entriesBytes), CRC: crc})
 	p.end, p.saved = end, end.position
 }
 

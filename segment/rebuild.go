@@ -28,7 +28,7 @@ func (s *Segment) rebuild(bad *index, cause error) error {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
 	// Another reader may have come first.
-	if err := s.tryReadIndex(bad, func() string { return s.indexPath(bad) }, func() {}); !errors.Is(err, errBadIndex) {
+	if err := s.tryReadIndex(bad, func() {}); !errors.Is(err, errBadIndex) {
 		return err
 	}
 

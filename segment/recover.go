@@ -2,6 +2,7 @@ package segment
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -100,38 +101,30 @@ func (s *Segment) fileSize() (size int64, err error) {
 // scanInto adds the batches between c's end and the position limit to c, up to the offset end. At damage it
 // asks onDamage how many bytes of text that stands for, and stops if the answer is io.EOF.
 func (s *Segment) scanInto(c *content, limit, end int64, onDamage func(*Scanner, *damage) (int64, error)) error {
-	scanner := s.scanAt(c.end, limit)
-	defer scanner.Close()
 	var records batch.Reader
-	interval := s.folder.IndexInterval()
-	for {
-		b, err := scanner.Next(end)
-		if d := asDamage(err); d != nil {
-			var lineBytes int64
-			if lineBytes, err = onDamage(scanner, d); err == nil {
-				s.mu.Lock()
-				c.addDamage(d, lineBytes)
-				s.mu.Unlock()
-				scanner.moveTo(d.resume)
-				continue
-			}
+	scanner, interval := s.scanAt(c.end, limit), s.folder.IndexInterval()
+	for b, err := range scanner.All(context.Background(), end) {
+		var digest batch.Digest
+		d := asDamage(err)
+		if d != nil {
+			digest.LineBytes, err = onDamage(scanner, d)
+		} else if err == nil && c.measured {
+			digest, err = records.Digest(b)
 		}
 		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
+			break
+		} else if err != nil {
 			return err
 		}
-		var digest batch.Digest
-		if c.measured {
-			if digest, err = records.Digest(b); err != nil {
-				return err
-			}
-		}
 		s.mu.Lock()
-		c.add(b, digest, interval)
+		if d != nil {
+			c.addDamage(d, digest.LineBytes)
+		} else {
+			c.add(b, digest, interval)
+		}
 		s.mu.Unlock()
 	}
+	return nil
 }
 
 // isTorn tells a write that a crash cut short from damage to whole batches, which

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"iter"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
@@ -107,26 +108,25 @@ func (sc *Scanner) Next(end int64) (batch.Batch, error) {
 	return nil, io.EOF
 }
 
-// Each passes the batches below the offset end to visit, until ctx ends or either fails. It passes
-// each stretch of damage to damaged, and goes on after it. Offset then tells how far it got.
-func (sc *Scanner) Each(ctx context.Context, end int64, visit func(batch.Batch) error, damaged func(error)) error {
-	defer sc.Close()
-	for ctx.Err() == nil {
-		b, err := sc.Next(end)
-		switch {
-		case sc.skipDamage(err):
-			damaged(err)
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return err
-		default:
-			if err := visit(b); err != nil {
-				return err
+// All yields the batches below the offset end. It yields each stretch of damage as an error that
+// IsDamage knows, and goes on after it. Any other error comes last. Offset tells how far it has got.
+func (sc *Scanner) All(ctx context.Context, end int64) iter.Seq2[batch.Batch, error] {
+	return func(yield func(batch.Batch, error) bool) {
+		defer sc.Close()
+		for ctx.Err() == nil {
+			b, err := sc.Next(end)
+			d := asDamage(err)
+			if d != nil {
+				sc.moveTo(d.resume)
+			} else if errors.Is(err, io.EOF) {
+				return
+			}
+			if !yield(b, err) || err != nil && d == nil {
+				return
 			}
 		}
+		yield(nil, ctx.Err())
 	}
-	return ctx.Err()
 }
 
 // read returns the verified batch at the scanner's position.

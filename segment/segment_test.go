@@ -165,8 +165,14 @@ func TestDamageCostsOnlyItsOwnBatch(t *testing.T) {
 		assert.Len(t, f.problems(), 1, name)
 
 		var batches, damaged int
-		count := func(batch.Batch) error { batches++; return nil }
-		require.NoError(t, f.Scan(testBase).Each(t.Context(), math.MaxInt64, count, func(error) { damaged++ }))
+		for _, err := range f.Scan(testBase).All(t.Context(), math.MaxInt64) {
+			if IsDamage(err) {
+				damaged++
+				continue
+			}
+			require.NoError(t, err, name)
+			batches++
+		}
 		assert.Equal(t, [2]int{39, 1}, [2]int{batches, damaged}, name)
 	}
 }

@@ -154,15 +154,18 @@ func (s *Segment) readUnread(ctx context.Context, blocks []timeBlock) (read []ti
 			read = append(read, block)
 			continue
 		}
-		err := scanner.Each(ctx, block.next, func(b batch.Batch) error {
+		for b, err := range scanner.All(ctx, block.next) {
+			if IsDamage(err) {
+				read = append(read, timeBlock{min(scanner.Offset(), block.next), batch.NoTimestamp, math.MaxInt64, blockBytes})
+				continue
+			} else if err != nil {
+				return nil, err
+			}
 			digest, err := records.Digest(b)
+			if err != nil {
+				return nil, err
+			}
 			read = appendBlock(read, timeBlock{b.NextOffset(), digest.MinTimestamp, b.MaxTimestamp(), int64(len(b))})
-			return err
-		}, func(error) {
-			read = append(read, timeBlock{min(scanner.Offset(), block.next), batch.NoTimestamp, math.MaxInt64, blockBytes})
-		})
-		if err != nil {
-			return nil, err
 		}
 	}
 	return read, nil
@@ -185,9 +188,7 @@ func (s *Segment) saveBlocks(durable Summary) error {
 	}
 	var entries []byte
 	for _, b := range blocks {
-		for _, field := range [...]int64{b.next, b.earliest, b.latest, b.bytes} {
-			entries = binary.BigEndian.AppendUint64(entries, uint64(field))
-		}
+		entries, _ = binary.Append(entries, binary.BigEndian, []int64{b.next, b.earliest, b.latest, b.bytes})
 	}
 	last := fresh[len(fresh)-1]
 	trailer := encodeTrailer(boundary{offset: last.next}, crc32.Checksum(entries, castagnoli))

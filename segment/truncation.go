@@ -73,7 +73,7 @@ func (s *Segment) CheckKeptIn(now *Segment) error {
 	defer scanner.Close()
 	b, err := scanner.Next(math.MaxInt64)
 	switch {
-	case errors.Is(err, io.EOF), asDamage(err) != nil:
+	case errors.Is(err, io.EOF), IsDamage(err):
 		return nil
 	case err != nil:
 		return err

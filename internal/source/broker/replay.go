@@ -50,15 +50,20 @@ func (r *replay) run(ctx context.Context, visit func(batch.Batch) error) error {
 		before := r.next
 		r.segment = r.log.SegmentAt(r.next)
 		scanner := r.segment.Scan(r.next)
-		err := scanner.Each(ctx, math.MaxInt64, func(b batch.Batch) error {
-			if err := visit(b); err != nil {
+		for b, err := range scanner.All(ctx, math.MaxInt64) {
+			r.next = scanner.Offset()
+			if err == nil {
+				err = visit(b)
+			} else if !segment.IsDamage(err) {
+				return err
+			}
+			if err != nil {
 				r.report(err)
 			}
+		}
+		r.next = scanner.Offset() // past a hole at the segment's end
+		if r.next >= end || r.next == before {
 			return nil
-		}, r.report)
-		r.next = scanner.Offset()
-		if err != nil || r.next >= end || r.next == before {
-			return err
 		}
 	}
 }
