@@ -134,7 +134,7 @@ func writeAndCommit(writes []Write, opts AppendOptions) error {
 		if err := writes[i].Err; err != nil {
 			return err
 		}
-		records += writes[i].records()
+		records += writes[i].records
 	}
 	if opts.Hook == nil {
 		return nil

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/segment"
 )
@@ -40,7 +41,7 @@ func OpenBroker(dir string, opts BrokerOptions, checkpoints BrokerCheckpoints) (
 	l := &Log{
 		opts:         Options{Pool: opts.Pool, Warn: opts.Warn, ReadOnly: true},
 		disk:         opts.Pool.Disk(),
-		transactions: newTxnIndex(opts),
+		transactions: &txnIndex{opts: opts, open: map[int64]int64{}, aborted: batch.Aborted{}},
 	}
 	l.folder = &segment.Folder{
 		Pool: opts.Pool, Path: dir, ExtrasPath: opts.CachePath, ReadOnly: true, Broker: true,
@@ -88,7 +89,7 @@ func (l *Log) Refresh(checkpoints BrokerCheckpoints) error {
 	if err != nil {
 		return err
 	}
-	stable, err := l.transactions.catchUp(l.segments, l.opts.Warn)
+	stable, err := l.transactions.catchUp(l.segments)
 	if err != nil {
 		return err
 	}

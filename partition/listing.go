@@ -12,7 +12,9 @@ import (
 // listing is a log's folder, sorted out against its manifest.
 type listing struct {
 	listed map[segment.Identity]bool
-	files  map[int64]segmentFiles
+	// By base: whether a segment has its .log file, and how many of its two indexes.
+	logs    map[int64]bool
+	indexes map[int64]int
 	// unlisted holds the bases of the segments rolled since the manifest, ascending.
 	unlisted []int64
 	// staged files belong to a rewrite that the manifest has committed.
@@ -21,17 +23,12 @@ type listing struct {
 	leftovers []string
 }
 
-type segmentFiles struct {
-	log     bool
-	indexes int
-}
-
 func (l *Log) list(m *manifest) (*listing, error) {
 	entries, err := l.disk.ReadDir(l.folder.Path)
 	if err != nil {
 		return nil, err
 	}
-	found := &listing{listed: map[segment.Identity]bool{}, files: map[int64]segmentFiles{}}
+	found := &listing{listed: map[segment.Identity]bool{}, logs: map[int64]bool{}, indexes: map[int64]int{}}
 	bases, lastBase := map[int64]bool{}, int64(-1)
 	for _, s := range m.segments {
 		found.listed[s.Identity()] = true
@@ -47,19 +44,17 @@ func (l *Log) list(m *manifest) (*listing, error) {
 			found.leftovers = append(found.leftovers, entry.Name())
 			continue
 		}
-		files := found.files[name.Base]
 		if committed {
 			found.staged = append(found.staged, entry.Name())
 		}
 		if name.Log {
-			files.log = true
+			found.logs[name.Base] = true
 		} else {
-			files.indexes++
+			found.indexes[name.Base]++
 		}
 		if name.Log && name.Base > lastBase {
 			found.unlisted = append(found.unlisted, name.Base)
 		}
-		found.files[name.Base] = files
 	}
 	return found, nil
 }

@@ -65,7 +65,7 @@ func (l *Log) recover(keepAll bool) error {
 	var durable int64
 	for i, summary := range m.segments {
 		s := segment.Open(l.folder, summary)
-		if !found.files[summary.Base].log && i < len(m.segments)-1 {
+		if !found.logs[summary.Base] && i < len(m.segments)-1 {
 			l.opts.Warn(fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d", s.Path(), summary.Base, summary.Next-1).
 				Remedy("restore the file, or unmount and run topicfs check --repair"))
 		}
@@ -199,7 +199,7 @@ func (l *Log) moveAside(s *segment.Segment) error {
 // One whose file is bad is found and rebuilt when first used, so that a start reads none.
 func (l *Log) restoreIndexes(found *listing) {
 	for _, s := range l.segments {
-		if files := found.files[s.Base()]; files.log && (files.indexes < 2 || s.IndexesLag()) {
+		if found.logs[s.Base()] && (found.indexes[s.Base()] < 2 || s.IndexesLag()) {
 			if err := s.CheckIndexes(); err != nil {
 				l.opts.Warn(err)
 			}

@@ -15,11 +15,7 @@ func (l *Log) Repack(base int64) (*Rewrite, error) {
 	if original.Base != base || original.Generation != 0 {
 		return nil, l.errSegmentsGone(base, original.Next)
 	}
-	w, err := l.rewrite(base, original.Next, original.PackedGeneration())
-	if err == nil {
-		w.packs = true
-	}
-	return w, err
+	return l.rewrite(base, original.Next, original.PackedGeneration())
 }
 
 // isPackingOf reports whether s holds all that was ever appended to original, which a follower may have seen only the start of.

@@ -45,13 +45,6 @@ func (w *Write) checkProducer() error {
 	return err
 }
 
-// noteProducer follows the publishing of a client's batches. It needs appendMu.
-func (w *Write) noteProducer() {
-	if b := batch.Batch(w.Batches.Data); b.ProducerID() >= 0 {
-		w.Log.producers.Add(b)
-	}
-}
-
 // startProducers needs appendMu.
 func (l *Log) startProducers() error {
 	if l.opts.Producers == nil {

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -44,16 +45,13 @@ func (l *Log) SetCleanedTo(offset int64) {
 // of segments; if retention has just taken the first, the error is fault.Stale.
 func (l *Log) Rewrite(from, to int64) (*Rewrite, error) { return l.rewrite(from, to, 0) }
 
-// rewrite takes the next generation, unless it is given one.
-func (l *Log) rewrite(from, to int64, generation uint32) (*Rewrite, error) {
+// rewrite packs if it is given a packed generation. With 0 it takes the log's next generation.
+func (l *Log) rewrite(from, to int64, packed uint32) (*Rewrite, error) {
 	if err := l.WriteError(); err != nil {
 		return nil, err
 	}
 	l.mu.Lock()
-	segments := l.segments
-	if generation == 0 {
-		generation = l.generation + 1
-	}
+	segments, generation := l.segments, cmp.Or(packed, l.generation+1)
 	l.generation = max(l.generation, generation)
 	l.mu.Unlock()
 	first, last := indexOf(segments, from), indexOf(segments, to)
@@ -64,7 +62,7 @@ func (l *Log) rewrite(from, to int64, generation uint32) (*Rewrite, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Rewrite{log: l, originals: segments[first:last], to: to, staged: staged}, nil
+	return &Rewrite{log: l, originals: segments[first:last], to: to, staged: staged, packs: packed != 0}, nil
 }
 
 func (l *Log) errSegmentsGone(from, to int64) error {

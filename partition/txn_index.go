@@ -20,19 +20,14 @@ import (
 // txnIndex knows which batches of a broker's log a read-committed consumer is
 // never given, and where an open transaction holds it up.
 type txnIndex struct {
-	ignored   bool // read_uncommitted
-	abortOpen bool
+	opts BrokerOptions
 
 	open    map[int64]int64 // each producer's first offset in its open transaction
 	scanned int64           // the offset up to which open is true
 
 	mu       sync.RWMutex
 	aborted  batch.Aborted
-	presumed map[int64]int64 // those of open that abortOpen has hidden
-}
-
-func newTxnIndex(opts BrokerOptions) *txnIndex {
-	return &txnIndex{ignored: opts.ReadUncommitted, abortOpen: opts.AbortOpen, open: map[int64]int64{}, aborted: batch.Aborted{}}
+	presumed map[int64]int64 // those of open that AbortOpen has hidden
 }
 
 func (t *txnIndex) hides(b batch.Batch) bool {
@@ -54,7 +49,7 @@ func (t *txnIndex) abort(producer, first, last int64) {
 // load reads the broker's own records of transactions as far as they can be
 // trusted, so that catchUp need not read the whole log.
 func (t *txnIndex) load(fsys disk.FS, listing *brokerListing, segments []*segment.Segment, checkpoints BrokerCheckpoints) error {
-	if t.ignored {
+	if t.opts.ReadUncommitted {
 		return nil
 	}
 	trusted := segments[len(segments)-1].Summary().Next
@@ -124,20 +119,20 @@ func (t *txnIndex) loadSnapshot(fsys disk.FS, path string) bool {
 func int64At(b []byte, at int) int64 { return int64(binary.BigEndian.Uint64(b[at:])) }
 
 // catchUp follows the batches that it has not seen, and returns the stable offset.
-func (t *txnIndex) catchUp(segments []*segment.Segment, warn func(error)) (int64, error) {
+func (t *txnIndex) catchUp(segments []*segment.Segment) (int64, error) {
 	stable := segments[len(segments)-1].Summary().Next
-	if t.ignored {
+	if t.opts.ReadUncommitted {
 		return stable, nil
 	}
 	if t.scanned < segments[0].Base() {
 		clear(t.open) // their markers may have gone with the segments between
 	}
 	for _, s := range segments[indexOf(segments, t.scanned):] {
-		if err := t.scan(s, warn); err != nil {
+		if err := t.scan(s); err != nil {
 			return 0, err
 		}
 	}
-	if t.abortOpen {
+	if t.opts.AbortOpen {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.presumed = maps.Clone(t.open)
@@ -149,7 +144,7 @@ func (t *txnIndex) catchUp(segments []*segment.Segment, warn func(error)) (int64
 	return stable, nil
 }
 
-func (t *txnIndex) scan(s *segment.Segment, warn func(error)) error {
+func (t *txnIndex) scan(s *segment.Segment) error {
 	scanner := s.Scan(max(t.scanned, s.Base()))
 	defer func() { t.scanned = scanner.Offset() }()
 	for b, err := range scanner.All(context.Background(), math.MaxInt64) {
@@ -160,7 +155,7 @@ func (t *txnIndex) scan(s *segment.Segment, warn func(error)) error {
 			return err
 		}
 		if err != nil && !errors.Is(err, batch.ErrOldFormat) { // old formats have no transactions
-			warn(err)
+			t.opts.Warn(err)
 		}
 	}
 	return nil

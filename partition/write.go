@@ -35,6 +35,7 @@ type Write struct {
 	// then to new ones that the log does not list yet.
 	active  pendingWrite
 	created []pendingWrite
+	records int // in all of them
 }
 
 // pendingWrite is batches that lie past the end of a segment.
@@ -42,7 +43,6 @@ type pendingWrite struct {
 	segment *segment.Segment
 	batches batch.Set
 	next    int64
-	records int
 }
 
 // check notes the log's end, and returns any reason not to write there. It needs appendMu.
@@ -96,9 +96,12 @@ func (w *Write) write() {
 	}
 	w.active.segment = l.active.segment
 	for last := &w.active; ; {
-		if w.Err = last.write(fitting); w.Err != nil {
+		var records int
+		if last.next, records, w.Err = last.segment.Write(fitting); w.Err != nil {
 			return
 		}
+		last.batches = fitting
+		w.records += records
 		rest = batch.Set{Data: rest.Data[len(fitting.Data):], Digests: rest.Digests[len(fitting.Digests):]}
 		if len(rest.Data) == 0 {
 			return
@@ -110,13 +113,6 @@ func (w *Write) write() {
 		w.created = append(w.created, pendingWrite{segment: created})
 		last, fitting = &w.created[len(w.created)-1], created.Fit(rest, l.limits())
 	}
-}
-
-func (p *pendingWrite) write(batches batch.Set) (err error) {
-	if p.next, p.records, err = p.segment.Write(batches); err == nil {
-		p.batches = batches
-	}
-	return err
 }
 
 // syncUnpublished makes durable what write has put in files, and all that lies before it.
@@ -140,28 +136,20 @@ func (w *Write) syncUnpublished() error {
 	return nil
 }
 
-// records counts what write has put in files.
-func (w *Write) records() int {
-	count := w.active.records
-	for _, p := range w.created {
-		count += p.records
-	}
-	return count
-}
-
 // publish moves the log's end before each roll, since the cleaner takes a closed
 // segment to be readable to its end.
 func (w *Write) publish() {
 	if w.active.segment == nil {
 		return
 	}
-	w.publishPending(&w.active)
-	for i := range w.created {
-		w.Log.rollTo(w.created[i].segment)
-		w.publishPending(&w.created[i])
+	w.active.publish(w.Log)
+	for _, p := range w.created {
+		w.Log.rollTo(p.segment)
+		p.publish(w.Log)
 	}
-	if w.Receipt != nil {
-		w.noteProducer()
+	w.Stored = w.records
+	if b := batch.Batch(w.Batches.Data); w.Receipt != nil && b.ProducerID() >= 0 {
+		w.Log.producers.Add(b)
 	}
 	w.endWatermark()
 	// Under appendMu, or Close could take the log for unchanged and skip its sync.
@@ -174,10 +162,9 @@ func (w *Write) endWatermark() {
 	}
 }
 
-func (w *Write) publishPending(p *pendingWrite) {
+func (p *pendingWrite) publish(l *Log) {
 	p.segment.Publish(p.batches)
-	w.Log.end.Store(p.next)
-	w.Stored += p.records
+	l.end.Store(p.next)
 }
 
 // rollback undoes write, newest first, so that a crash meanwhile leaves no hole.
