@@ -29,11 +29,12 @@ type commits struct {
 	cleanedTo []int64 // with each rewrite and those before it
 }
 
-func (c *commits) add(rewrite *partition.Rewrite, originals []segment.Summary, outcome Result, cleanedTo int64) {
+func (c *commits) add(rewrite *partition.Rewrite, originals []segment.Summary, written, cleanedTo int64) {
 	for _, s := range originals {
 		c.work += max(s.Bytes, minSegmentWork)
 	}
-	c.rewrites, c.outcomes, c.cleanedTo = append(c.rewrites, rewrite), append(c.outcomes, outcome), append(c.cleanedTo, cleanedTo)
+	c.rewrites, c.cleanedTo = append(c.rewrites, rewrite), append(c.cleanedTo, cleanedTo)
+	c.outcomes = append(c.outcomes, retiring(originals, written))
 }
 
 func (c *commits) due() bool {

@@ -2,7 +2,6 @@ package retention
 
 import (
 	"encoding/binary"
-	"math"
 	"math/bits"
 
 	"github.com/edsrzf/mmap-go"
@@ -30,13 +29,11 @@ type keyMap struct {
 	table       mmap.MMap
 	slots, room int // room is how many more keys it takes
 	keys        int
-	begun       bool
-	first       int64
-	kept        offsetSet // the records without a key, which need no slot
+	kept        offsetSet // the records without a key, which need no slot; its first offset is the map's
 	prefetched  byte      // keeps prefetch's loads from being optimised away
 }
 
-// keyEntry is a key at an offset.
+// keyEntry is a key at an offset. A record without a key has the zero hash.
 type keyEntry struct {
 	hash   xxh3.Uint128
 	offset int64
@@ -100,35 +97,22 @@ func (m *keyMap) prefetch(entries []keyEntry) {
 
 func (m *keyMap) has(s keyEntry) bool { return m.keys > 0 && slotValue(m.find(s.hash)) != 0 }
 
-// begin makes the lowest of the first offsets that it is shown the start of the map's range.
-func (m *keyMap) begin(entries []keyEntry, keyless []int64) {
-	if m.begun || len(entries)+len(keyless) == 0 {
-		return
-	}
-	m.begun, m.first = true, math.MaxInt64
-	if len(entries) > 0 {
-		m.first = entries[0].offset
-	}
-	if len(keyless) > 0 {
-		m.first = min(m.first, keyless[0])
-	}
-	m.kept.first = m.first
-}
-
-// keepAll notes records without a key, whose offsets only rise, and returns how many lie in the map's range.
-func (m *keyMap) keepAll(offsets []int64) (taken int) {
-	for ; taken < len(offsets) && offsets[taken]-m.first < maxOffsets; taken++ {
-		m.kept.add(offsets[taken])
-	}
-	return taken
-}
-
 // putAll notes entries, whose offsets only rise, and returns how many it had room for.
 func (m *keyMap) putAll(entries []keyEntry) (taken int, err error) {
+	if len(entries) > 0 && m.keys == 0 && m.kept.words == nil {
+		m.kept.first = entries[0].offset
+	}
 	for i, s := range entries {
 		const prefetchAhead = 128 // few enough to stay in the nearest cache
 		if i%prefetchAhead == 0 {
 			m.prefetch(entries[i:min(i+prefetchAhead, len(entries))])
+		}
+		if s.offset-m.kept.first >= maxOffsets {
+			return i, nil
+		}
+		if s.hash == (xxh3.Uint128{}) {
+			m.kept.add(s.offset)
+			continue
 		}
 		if m.room == 0 && m.growths > 0 {
 			if err := m.grow(); err != nil {
@@ -137,7 +121,7 @@ func (m *keyMap) putAll(entries []keyEntry) (taken int, err error) {
 		}
 		slot := m.find(s.hash)
 		isNew := slotValue(slot) == 0
-		if isNew && m.room == 0 || s.offset-m.first >= maxOffsets {
+		if isNew && m.room == 0 {
 			return i, nil
 		}
 		if isNew {
@@ -146,7 +130,7 @@ func (m *keyMap) putAll(entries []keyEntry) (taken int, err error) {
 			m.keys++
 			m.room--
 		}
-		binary.LittleEndian.PutUint32(slot[16:], uint32(s.offset-m.first+1))
+		binary.LittleEndian.PutUint32(slot[16:], uint32(s.offset-m.kept.first+1))
 	}
 	return len(entries), nil
 }
@@ -181,7 +165,7 @@ func (m *keyMap) usedSlots(yield func(*[slotBytes]byte) bool) {
 // offsets returns the latest offsets of all keys, and those of the records without one.
 func (m *keyMap) offsets() offsetSet {
 	for slot := range m.usedSlots {
-		m.kept.add(m.first + int64(slotValue(slot)) - 1)
+		m.kept.add(m.kept.first + int64(slotValue(slot)) - 1)
 	}
 	return m.kept
 }

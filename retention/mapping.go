@@ -3,7 +3,6 @@ package retention
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"topicfs/internal/base/batch"
 	"topicfs/segment"
@@ -17,11 +16,9 @@ type segmentStats struct {
 
 // keyBatch is some of one segment's keys, on their way to the map.
 type keyBatch struct {
-	base       int64
-	entries    []keyEntry
-	keyless    []int64 // offsets
-	records    int
-	tombstones bool
+	base    int64
+	entries []keyEntry
+	segmentStats
 }
 
 // A keyBatch is large enough to pay for the channel send, and small enough that
@@ -70,7 +67,7 @@ func (p *pass) readKeys(ctx context.Context, segments []segment.Summary, end int
 			for p.reader.Reset(b); ; {
 				if c == nil {
 					c = <-spare
-					*c = keyBatch{base: s.Base, entries: c.entries[:0], keyless: c.keyless[:0]}
+					*c = keyBatch{base: s.Base, entries: c.entries[:0]}
 				}
 				ended := p.readRecords(c)
 				if err := p.reader.Err(); err != nil {
@@ -102,7 +99,7 @@ func (p *pass) readRecords(c *keyBatch) (ended bool) {
 		switch {
 		case rec.Offset < p.from:
 		case rec.Key == nil:
-			c.keyless = append(c.keyless, rec.Offset)
+			c.entries = append(c.entries, keyEntry{offset: rec.Offset})
 		default:
 			c.entries = append(c.entries, p.entryFor(rec.Key, rec.Offset))
 			c.tombstones = c.tombstones || rec.Value == nil
@@ -112,14 +109,9 @@ func (p *pass) readRecords(c *keyBatch) (ended bool) {
 }
 
 func (p *pass) addKeys(c *keyBatch) error {
-	p.keys.begin(c.entries, c.keyless)
 	taken, err := p.keys.putAll(c.entries)
 	if taken < len(c.entries) {
 		p.to = c.entries[taken].offset
-	}
-	below, _ := slices.BinarySearch(c.keyless, p.to)
-	if kept := p.keys.keepAll(c.keyless[:below]); kept < below {
-		p.to = c.keyless[kept]
 	}
 	seen := p.stats[c.base]
 	p.stats[c.base] = segmentStats{seen.records + c.records, seen.tombstones || c.tombstones}

@@ -85,7 +85,7 @@ func (k *packing) consider(ctx context.Context, s segment.Summary) error {
 		return errors.Join(err, target.Abort())
 	}
 	k.room -= k.out.written
-	k.commits.add(target, []segment.Summary{s}, retiring([]segment.Summary{s}, k.out.written), k.log.CleanedTo())
+	k.commits.add(target, []segment.Summary{s}, k.out.written, k.log.CleanedTo())
 	return nil
 }
 

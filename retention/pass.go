@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"iter"
 	"math"
 
 	"github.com/zeebo/xxh3"
@@ -78,26 +77,15 @@ func (p *pass) wanted(offset int64) int64 {
 // It keeps no records, since a batch may hold millions and each takes 100 bytes.
 type filtered struct {
 	start   batch.Reader // at the batch's first record
-	kept    []bool
 	digest  batch.Digest // of the survivors
 	horizon int64        // for those of them below the pass's end
 	changed bool
 }
 
-func (f *filtered) survivors() iter.Seq[*batch.Record] {
-	return func(yield func(*batch.Record) bool) {
-		var rec batch.Record
-		for i := 0; i < len(f.kept) && f.start.Next(&rec); i++ {
-			if f.kept[i] && !yield(&rec) {
-				return
-			}
-		}
-	}
-}
-
 func (p *pass) filter(b batch.Batch) (filtered, error) {
 	p.reader.Reset(b)
-	out, stamp := filtered{start: p.reader, kept: p.kept[:0], digest: batch.EmptyDigest()}, b.Stamp()
+	p.kept = p.kept[:0]
+	out, stamp := filtered{start: p.reader, digest: batch.EmptyDigest()}, b.Stamp()
 	var records [128]batch.Record // few enough that their keys' slots stay in the nearest cache
 	for count := len(records); count == len(records); {
 		// The records from before the mapped range come first, one for each entry.
@@ -120,7 +108,7 @@ func (p *pass) filter(b batch.Batch) (filtered, error) {
 			default:
 				kept = p.latest.has(rec.Offset)
 			}
-			out.kept = append(out.kept, kept)
+			p.kept = append(p.kept, kept)
 			if !kept {
 				out.changed = true
 				continue
@@ -131,7 +119,7 @@ func (p *pass) filter(b batch.Batch) (filtered, error) {
 			}
 		}
 	}
-	p.kept, out.changed = out.kept, out.changed || out.horizon != stamp.Horizon
+	out.changed = out.changed || out.horizon != stamp.Horizon
 	return out, p.reader.Err()
 }
 
@@ -148,8 +136,6 @@ func (p *pass) horizonFor(stamp batch.Stamp) int64 {
 	return max(p.now+min(keptMs, math.MaxInt64-p.now), 1)
 }
 
-func (p *pass) isMapped(s segment.Summary) bool { return s.Base >= p.from && s.Next <= p.to }
-
 // empties reports whether a segment is known to have no survivor.
 func (p *pass) empties(s segment.Summary) bool {
 	return !hasRecords(s) || p.wanted(s.Base) >= s.Next
@@ -160,7 +146,7 @@ func (p *pass) changes(ctx context.Context, s segment.Summary) (changed bool, er
 	switch seen := p.stats[s.Base]; {
 	case isPast(s.Horizon, p.now):
 		return true, nil
-	case p.isMapped(s):
+	case s.Base >= p.from && s.Next <= p.to: // all of it was mapped
 		return seen.tombstones || p.latest.count(s.Base, s.Next) != seen.records, nil
 	case !hasRecords(s), p.from == p.to:
 		return false, nil

@@ -81,7 +81,7 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Summary) error {
 	if err != nil {
 		return errors.Join(err, target.Abort())
 	}
-	p.commits.add(target, group, retiring(group, out.written), max(p.from, min(to, p.to)))
+	p.commits.add(target, group, out.written, max(p.from, min(to, p.to)))
 	return nil
 }
 
@@ -110,21 +110,25 @@ func (p *pass) copyRange(ctx context.Context, from, to int64) error {
 func (p *pass) copySurvivors(b batch.Batch) error {
 	// Smaller batches are packed together, which saves their headers.
 	const worthKeepingBytes = 4 << 10
-	kept, err := p.filter(b)
+	out, err := p.filter(b)
 	if err != nil {
 		return err
 	}
-	if !kept.changed && len(b) >= worthKeepingBytes {
-		p.packer.addBatch(b, kept.digest)
+	if !out.changed && len(b) >= worthKeepingBytes {
+		p.packer.addBatch(b, out.digest)
 		return p.packer.writeIfFull()
 	}
-	for rec := range kept.survivors() {
+	var rec batch.Record
+	for _, kept := range p.kept {
+		if !out.start.Next(&rec) || !kept {
+			continue
+		}
 		stamp := batch.Stamp{AppendTime: b.Stamp().AppendTime}
 		if rec.Offset < p.to {
-			stamp.Horizon = kept.horizon
+			stamp.Horizon = out.horizon
 		}
 		// It keeps the codec that it had, as in Kafka, so that no segment swells.
-		if err := p.packer.addRecord(rec, b.Codec(), stamp); err != nil {
+		if err := p.packer.addRecord(&rec, b.Codec(), stamp); err != nil {
 			return err
 		}
 	}

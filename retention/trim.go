@@ -33,7 +33,7 @@ func Trim(ctx context.Context, log *partition.Log, policy *settings.Topic) (resu
 	if _, err := k.copy(ctx, target.Append, first.Base, math.MaxInt64); err != nil {
 		return result, errors.Join(err, target.Abort())
 	}
-	k.commits.add(target, []segment.Summary{first}, retiring([]segment.Summary{first}, k.out.written), log.CleanedTo())
+	k.commits.add(target, []segment.Summary{first}, k.out.written, log.CleanedTo())
 	err = k.commits.commit(ctx)
 	return result, err
 }
