@@ -121,9 +121,7 @@ func (s *Source) Commits(ctx context.Context, names []string) (commits []source.
 			wanted = state.Groups()
 		}
 		for _, name := range sortedSet(wanted) {
-			for key, offset := range state.Offsets(name) {
-				commits = append(commits, source.Commit{Group: name, Topic: key.Topic, Partition: key.Partition, Offset: offset})
-			}
+			commits = append(commits, state.Commits(name)...)
 		}
 	})
 	slices.SortFunc(commits, func(a, b source.Commit) int {

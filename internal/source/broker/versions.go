@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -159,11 +160,7 @@ func (v *versions) prune(listed []int64) {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for first := range v.last {
-		if gone(first) {
-			delete(v.last, first)
-		}
-	}
+	maps.DeleteFunc(v.last, func(first int64, _ observation) bool { return gone(first) })
 	entries, _ := os.ReadDir(v.dir) // without a cache there is nothing to remove
 	for _, entry := range entries {
 		digits, ours := strings.CutSuffix(entry.Name(), versionSuffix)

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,11 +54,9 @@ func (s *Source) warnOfLostTopics(root *root) {
 		if len(root.partitions[name]) > 0 {
 			continue
 		}
-		for _, replicas := range s.metadata.describe(name, id, root.node()).replicas {
-			if root.isAmong(replicas) {
-				lost = append(lost, name)
-				break
-			}
+		replicas := s.metadata.describe(name, id, root.node()).replicas
+		if slices.ContainsFunc(slices.Collect(maps.Values(replicas)), root.isAmong) {
+			lost = append(lost, name)
 		}
 	}
 	if lost != nil {
@@ -105,7 +105,4 @@ func (p *part) warnOfOpenTransaction(log *partition.Log, justOpened bool) {
 		open[0], endOf(log)).Remedy("if the broker will not end it, give -X open.transactions=abort"))
 }
 
-func endOf(log *partition.Log) int64 {
-	segments := log.Segments()
-	return segments[len(segments)-1].Next
-}
+func endOf(log *partition.Log) int64 { return log.SegmentAt(math.MaxInt64).Summary().Next }

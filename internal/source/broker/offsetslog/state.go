@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/source"
 )
 
 // A record's key starts with its type. Those not listed say nothing of offsets or members.
@@ -135,15 +136,14 @@ func (s *State) GroupsIn(topic string) (names []string) {
 // isOffset is false for the -1 that a client may commit for "none".
 func isOffset(key Key, c commit) bool { return c.offset != -1 && key.Partition >= 0 }
 
-// Offsets returns what a group has committed.
-func (s *State) Offsets(group string) map[Key]int64 {
-	offsets := map[Key]int64{}
+// Commits returns what a group has committed, in no order.
+func (s *State) Commits(group string) (commits []source.Commit) {
 	for key, c := range s.commits[group] {
 		if isOffset(key, c) {
-			offsets[key] = c.offset
+			commits = append(commits, source.Commit{Group: group, Topic: key.Topic, Partition: key.Partition, Offset: c.offset})
 		}
 	}
-	return offsets
+	return commits
 }
 
 func put[O, I comparable, V any](m map[O]map[I]V, outer O, inner I, value V) {
