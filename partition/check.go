@@ -154,7 +154,7 @@ func (l *Log) repair(ctx context.Context, s *segment.Segment, progress func(int6
 		}
 	})
 	if err == nil {
-		err = rewrite.Commit(l.CleanedTo())
+		err = l.CommitRewrites(ctx, []*Rewrite{rewrite}, l.CleanedTo())
 	}
 	return errors.Join(err, rewrite.Abort())
 }

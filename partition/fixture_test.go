@@ -117,7 +117,7 @@ func (f *fixture) compact(model []record, keep func(record) bool) []record {
 	rewrite, err := f.Rewrite(from, to)
 	require.NoError(f.t, err)
 	require.NoError(f.t, rewrite.Append(encode(from, to, between(model, from, to))))
-	require.NoError(f.t, rewrite.Commit(to))
+	require.NoError(f.t, f.CommitRewrites(f.t.Context(), []*Rewrite{rewrite}, to))
 	return model
 }
 

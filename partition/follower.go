@@ -71,20 +71,15 @@ func (l *Log) newerManifest() (manifest, disk.Listed, error) {
 	return m, listed, err
 }
 
-// cachedManifest is the manifest that a follower read last.
-type cachedManifest struct {
-	manifest
-	version disk.MirroredVersion
-}
-
 // currentManifest reads the whole file only if it has changed, since a follower asks for each segment that it opens.
 func (l *Log) currentManifest() (manifest, error) {
 	if last := l.lastManifest.Load(); last != nil && last.version.IsAt(l.disk, l.manifestPath()) {
-		return last.manifest, nil
+		return *last, nil
 	}
 	m, err := l.readManifest()
 	if m.encoded != nil {
-		l.lastManifest.Store(&cachedManifest{m, disk.VersionOf(m.encoded)})
+		m.version = disk.VersionOf(m.encoded)
+		l.lastManifest.Store(&m)
 	}
 	return m, err
 }

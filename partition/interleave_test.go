@@ -158,7 +158,8 @@ func (in *interleaving) dropOddOffsets() error {
 	}
 	in.locked(func() { in.promised.triedCompact = to })
 	records = slices.DeleteFunc(records, func(r record) bool { return r.offset%2 == 1 })
-	return errors.Join(rewrite.Append(encode(from, to, records)), rewrite.Commit(to), in.Purge(time.Now()))
+	err = rewrite.Append(encode(from, to, records))
+	return errors.Join(err, in.CommitRewrites(in.t.Context(), []*Rewrite{rewrite}, to), in.Purge(time.Now()))
 }
 
 func (in *interleaving) run(name string) {

@@ -84,7 +84,7 @@ type Log struct {
 	producers      *producers.Table // nil while the log has no snapshot of them; under appendMu
 	producersSaved atomic.Int64     // the offset of that snapshot
 
-	lastManifest atomic.Pointer[cachedManifest] // of a follower
+	lastManifest atomic.Pointer[manifest] // that a follower has read
 
 	listed       disk.Listed // of what another process writes; under appendMu
 	transactions *txnIndex   // of a broker's log; under appendMu

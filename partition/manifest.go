@@ -23,7 +23,8 @@ const manifestName = "manifest"
 type manifest struct {
 	start, cleanedTo int64
 	segments         []segment.Summary
-	encoded          []byte // as read from the disk
+	encoded          []byte               // as read from the disk
+	version          disk.MirroredVersion // of encoded; only a follower sets it
 }
 
 // A manifest is stored as start, cleanedTo and the summaries, field by field in big-endian order.
@@ -44,7 +45,8 @@ func decodeManifest(in []byte) (manifest, bool) {
 	if summaries <= 0 || summaries%summaryBytes != 0 {
 		return manifest{}, false
 	}
-	m := manifest{start: int64At(in, 0), cleanedTo: int64At(in, 8), segments: make([]segment.Summary, summaries/summaryBytes), encoded: in}
+	m := manifest{start: int64At(in, 0), cleanedTo: int64At(in, 8), encoded: in}
+	m.segments = make([]segment.Summary, summaries/summaryBytes)
 	_, err := binary.Decode(in[manifestHeaderBytes:], binary.BigEndian, m.segments)
 	return m, err == nil
 }

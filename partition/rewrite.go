@@ -14,7 +14,7 @@ import (
 )
 
 // Rewrite is one new segment that is to replace a run of closed ones. It serves
-// one goroutine, and holds no lock of the log's until Commit.
+// one goroutine, and holds no lock of the log's until CommitRewrites.
 type Rewrite struct {
 	log       *Log
 	originals []*segment.Segment
@@ -75,14 +75,9 @@ func (w *Rewrite) Append(set *batch.Set) error {
 	return err
 }
 
-// Commit swaps the new segment in, which by now must cover every offset, and records
-// the cleaner's progress in the same step. It also makes the whole log durable, so
+// CommitRewrites swaps the new segments in, which must be in order and cover every offset of their originals.
+// One write of the manifest records them and the cleaner's progress. It also makes the whole log durable, so
 // no record is dropped for a newer one that a power cut could take.
-func (w *Rewrite) Commit(cleanedTo int64) error {
-	return w.log.CommitRewrites(context.Background(), []*Rewrite{w}, cleanedTo)
-}
-
-// CommitRewrites is Commit for several rewrites, in the order of their offsets, with one write of the manifest.
 func (l *Log) CommitRewrites(ctx context.Context, rewrites []*Rewrite, cleanedTo int64) error {
 	for _, w := range rewrites {
 		if err := ctx.Err(); err != nil {
