@@ -162,6 +162,12 @@ func (r *Range) find(reached func(*piece) bool) piece {
 	return r.pieces[sort.Search(len(r.pieces)-1, func(i int) bool { return reached(&r.pieces[i]) })]
 }
 
+func (r *Range) lastPiece() piece {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.pieces[len(r.pieces)-1]
+}
+
 func (r *Range) pieceAt(offset int64) (piece, error) {
 	p := r.find(func(p *piece) bool { return p.to > offset })
 	if offset < p.from {

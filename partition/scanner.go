@@ -109,3 +109,22 @@ func (r *streamRoute) reroute(offset int64) bool {
 }
 
 func (r *streamRoute) end() int64 { return r.log.end.Load() }
+
+// rangeRoute reads the segments that a range has measured.
+type rangeRoute struct {
+	*Range
+	current *segment.Segment
+}
+
+func (r *rangeRoute) segmentAt(offset int64) (*segment.Segment, error) {
+	p, err := r.pieceAt(offset)
+	r.current = p.segment
+	return p.segment, err
+}
+
+func (r *rangeRoute) reroute(offset int64) bool {
+	p, err := r.pieceAt(offset)
+	return err == nil && (p.segment != r.current || r.movePiece(&p, fault.Stale))
+}
+
+func (r *rangeRoute) end() int64 { return r.lastPiece().to }
