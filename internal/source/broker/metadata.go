@@ -44,6 +44,7 @@ func (m *metadata) catchUp(ctx context.Context, root *root) {
 	defer m.mu.Unlock()
 	if m.closed || root.holders[metadataFolder] == nil {
 		m.image = nil
+		m.replay.close() // so that the replay starts again if the folder comes back
 		return
 	}
 	err := m.read(ctx, root)

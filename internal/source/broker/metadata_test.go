@@ -2,6 +2,8 @@ package broker
 
 import (
 	"encoding/base64"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -128,6 +130,23 @@ func TestMetadataGivesPartitionsAndSettings(t *testing.T) {
 	entries, err := orders.Config(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, "partitions=2\nreplication.factor=1\ncleanup.policy=compact\nretention.ms=5\n", string(settings.Render(entries)))
+}
+
+func TestMetadataIsReadAgainOnceItsFolderIsBack(t *testing.T) {
+	t.Parallel()
+	f := newFolder(t)
+	f.write("orders-0", 0, plain(0, "a"))
+	f.write(metadataFolder, 0, encode(0, -1, 0, values(
+		topicRecord("orders", ordersID), configRecord("orders", "cleanup.policy", new("compact")),
+	)...))
+	s := f.open()
+	require.True(t, f.topic(s, "orders").Info().Settings.Compact)
+
+	here, away := filepath.Join(f.dir, metadataFolder), filepath.Join(t.TempDir(), metadataFolder)
+	require.NoError(t, os.Rename(here, away))
+	require.False(t, f.topic(s, "orders").Info().Settings.Compact)
+	require.NoError(t, os.Rename(away, here))
+	assert.True(t, f.topic(s, "orders").Info().Settings.Compact)
 }
 
 func TestRecordsAreReadWithoutUsableMetadata(t *testing.T) {
