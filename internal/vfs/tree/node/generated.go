@@ -64,7 +64,8 @@ func (s *generatedContent) fields(c savestate.Codec)        { savestate.Int(c, &
 func (s *generatedContent) SaveTo(record *savestate.Record) { record.Encode(s.fields, s.text) }
 
 func (g *Generated) Restore(_ context.Context, record *savestate.Record) (vfs.Content, error) {
-	s, found := &generatedContent{file: g}, false
+	s := &generatedContent{file: g}
+	var found bool
 	if s.text, found = record.Decode(s.fields); !found {
 		return nil, ErrNotSaved()
 	}

@@ -135,7 +135,8 @@ func (c *errorsContent) fields(codec savestate.Codec)    { savestate.Int(codec, 
 func (c *errorsContent) SaveTo(record *savestate.Record) { record.Encode(c.fields, c.head) }
 
 func (f *errorsFile) Restore(_ context.Context, record *savestate.Record) (vfs.Content, error) {
-	c, found := &errorsContent{file: f}, false
+	c := &errorsContent{file: f}
+	var found bool
 	if c.head, found = record.Decode(c.fields); !found {
 		return nil, node.ErrNotSaved()
 	}
