@@ -49,9 +49,6 @@ func commands() []command {
 	}
 }
 
-// argsKey finds the whole command line in the app's metadata.
-const argsKey = "args"
-
 // The exit statuses.
 const (
 	exitDone   = 0
@@ -106,7 +103,6 @@ func dispatch(args []string, stdin io.Reader, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	app.Metadata[argsKey] = args
 	return app.Run(args)
 }
 

@@ -135,3 +135,21 @@ func TestMountHelperLines(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestASuggestionIgnoresCaseAndSeparators(t *testing.T) {
+	known := []string{"order-events", "Payments", "-X"}
+	assert.Equal(t, "; did you mean order-events?", suggest("ORDER_EVENTS", known))
+	assert.Equal(t, "; did you mean Payments?", suggest("payment", known))
+	assert.Equal(t, "; did you mean -X?", suggest("-x", known))
+	assert.Empty(t, suggest("invoices", known))
+}
+
+func TestProgressOffATerminalPassesOnOnlyTheLines(t *testing.T) {
+	var out strings.Builder
+	progress := newCopyProgress(&out)
+	finish := progress.show(func() (done, due int64) { return 1, 2 })
+	_, err := progress.Write([]byte("a line\n"))
+	finish()
+	require.NoError(t, err)
+	assert.Equal(t, "a line\n", out.String())
+}

@@ -18,30 +18,25 @@ import (
 type copyProgress struct {
 	out io.Writer
 	mu  sync.Mutex
-	bar *progressbar.ProgressBar // nil unless on a terminal
+	bar *progressbar.ProgressBar // invisible unless on a terminal
 }
 
 func newCopyProgress(out io.Writer) *copyProgress {
-	p := &copyProgress{out: out}
-	if isTerminal(out) {
-		p.bar = progressbar.NewOptions64(1, progressbar.OptionSetWriter(out), progressbar.OptionShowCount(),
-			progressbar.OptionSetDescription("offsets"))
-	}
-	return p
+	bar := progressbar.NewOptions64(1, progressbar.OptionSetWriter(out), progressbar.OptionShowCount(),
+		progressbar.OptionSetDescription("offsets"), progressbar.OptionSetVisibility(isTerminal(out)))
+	return &copyProgress{out: out, bar: bar}
 }
 
 func (p *copyProgress) Write(line []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.bar != nil {
-		_ = p.bar.Clear() // a terminal that cannot be drawn on must not stop the copy
-	}
+	_ = p.bar.Clear() // a terminal that cannot be drawn on must not stop the copy
 	return p.out.Write(line)
 }
 
 // show draws what look returns until finish is called.
 func (p *copyProgress) show(look func() (done, due int64)) (finish func()) {
-	if p.bar == nil {
+	if !isTerminal(p.out) {
 		return func() {}
 	}
 	stop := make(chan struct{})

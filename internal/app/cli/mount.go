@@ -59,8 +59,9 @@ func runDaemon(c *cli.Context) error {
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
-	if args, _ := c.App.Metadata[argsKey].([]string); c.Bool("daemon") {
-		return daemon.RunInBackground(c.Context, config, args[1:], c.App.ErrWriter)
+	if c.Bool("daemon") {
+		line := c.Lineage()[1].Args().Slice() // the app's arguments: this command, its flags and its own arguments
+		return daemon.RunInBackground(c.Context, config, line, c.App.ErrWriter)
 	}
 	return daemon.Run(c.Context, config, c.App.ErrWriter)
 }

@@ -3,6 +3,7 @@ package settings
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -79,18 +80,13 @@ func (l *loader) loadFile(file string, data []byte) error {
 		return err
 	}
 	l.ranks = map[string]int{}
-	last := map[string]int{}
-	for _, p := range found {
-		last[p.key] = p.line
-	}
-	declared := declaredProviders(found)
-	for _, p := range found {
-		if last[p.key] != p.line || strings.HasPrefix(p.key, "config.providers") {
+	for _, p := range slices.SortedFunc(maps.Values(found), func(a, b property) int { return a.line - b.line }) {
+		if strings.HasPrefix(p.key, "config.providers") {
 			continue
 		}
 		if !isMountKey(p.key) {
 			l.unused = append(l.unused, describeUnknown(p))
-		} else if err := l.loadProperty(fmt.Sprintf("%s:%d", file, p.line), p, declared); err != nil {
+		} else if err := l.loadProperty(fmt.Sprintf("%s:%d", file, p.line), p, found); err != nil {
 			return err
 		}
 	}
@@ -98,8 +94,8 @@ func (l *loader) loadFile(file string, data []byte) error {
 	return nil
 }
 
-func (l *loader) loadProperty(origin string, p property, declared providers) error {
-	value, err := declared.expand(p.value)
+func (l *loader) loadProperty(origin string, p property, file propertyFile) error {
+	value, err := file.expand(p.value)
 	if err == nil {
 		value, err = plainValue(p.key, value)
 	}
@@ -132,7 +128,7 @@ func readSmallFile(file string) ([]byte, error) {
 
 func describeUnknown(p property) string {
 	const slip = 2 // edits; a key that is further off is likely one of a broker's own
-	if meant, edits := nearest(p.key, mountKeys()); edits <= slip {
+	if meant, edits := Nearest(p.key, mountKeys()); edits <= slip {
 		return fmt.Sprintf("%s (did you mean %s?)", p.key, meant)
 	}
 	if plausibleKey().MatchString(p.key) || slices.Contains([]string{"listeners", "retries", "debug"}, p.key) {

@@ -25,23 +25,27 @@ type property struct {
 // Compiling it takes 400 KB, and few starts need it.
 var plausibleKey = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z][\w-]{0,63}(\.[\w-]{1,63}){1,15}$`) })
 
+// propertyFile holds a file's properties by key. Of several lines with one key, it has the last.
+type propertyFile map[string]property
+
 // parseProperties reads Java's format, and // comments too. The library knows no
 // line numbers, so it is given one logical line at a time.
-func parseProperties(file string, data []byte) ([]property, error) {
+func parseProperties(file string, data []byte) (propertyFile, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil || bytes.IndexByte(data, 0) >= 0 {
 		return nil, fault.Invalid.Errorf("%s is binary, or UTF-16 without a byte order mark", file).Remedy("save it as UTF-8")
 	}
 	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), "\n")
 
-	var found []property
+	found := propertyFile{}
 	for i := 0; i < len(lines); i++ {
 		number, text := i+1, trimLine(lines[i])
 		if isComment(text) {
 			continue
 		}
-		if key, value, _ := strings.Cut(text, "="); isLiteral(strings.TrimSpace(key)) {
-			found = append(found, property{number, strings.TrimSpace(key), strings.TrimSpace(value)})
+		key, value, _ := strings.Cut(text, "=")
+		if key = strings.TrimSpace(key); isLiteral(key) {
+			found[key] = property{number, key, strings.TrimSpace(value)}
 			continue
 		}
 		var joined strings.Builder
@@ -59,7 +63,7 @@ func parseProperties(file string, data []byte) ([]property, error) {
 				file, number).Remedy(`write key=value, with \\ for a backslash`)
 		}
 		if key != "" {
-			found = append(found, property{number, key, value})
+			found[key] = property{number, key, value}
 		}
 	}
 	return found, nil

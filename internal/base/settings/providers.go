@@ -13,34 +13,15 @@ import (
 // variable is ${PROVIDER:[PATH:]KEY}.
 var variable = regexp.MustCompile(`\$\{([^}:]*):(?:([^}:]*):)?([^}]*)\}`)
 
-// providers maps the names that a file's config.providers declares to their classes.
-// Kafka's tools take secrets from other files and from the environment that way.
-type providers map[string]string
-
-func declaredProviders(file []property) providers {
-	values := map[string]string{}
-	for _, p := range file {
-		values[p.key] = p.value
-	}
-	declared := providers{}
-	for name := range strings.SplitSeq(values["config.providers"], ",") {
-		name = strings.TrimSpace(name)
-		if class := values["config.providers."+name+".class"]; class != "" {
-			declared[name] = ClassName(class)
-		}
-	}
-	return declared
-}
-
-// expand leaves alone what names no declared provider, since it may be part of a password.
-func (d providers) expand(value string) (expanded string, err error) {
-	if len(d) == 0 {
-		return value, nil
-	}
+// expand fills in variables from the providers that the file declares. Kafka's tools take secrets from other files
+// and from the environment that way. It leaves alone what names no declared provider, since it may be part of a password.
+func (f propertyFile) expand(value string) (expanded string, err error) {
+	declared := strings.Split(strings.Join(strings.Fields(f["config.providers"].value), ""), ",")
 	expanded = variable.ReplaceAllStringFunc(value, func(text string) string {
 		parts := variable.FindStringSubmatch(text)
-		if class, declared := d[parts[1]]; declared && err == nil {
-			text, err = provide(class, parts[2], parts[3])
+		class := f["config.providers."+parts[1]+".class"].value
+		if class != "" && slices.Contains(declared, parts[1]) && err == nil {
+			text, err = provide(ClassName(class), parts[2], parts[3])
 		}
 		return text
 	})
@@ -66,10 +47,8 @@ func provide(class, path, key string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		for _, p := range slices.Backward(found) {
-			if p.key == key {
-				return p.value, nil
-			}
+		if p, ok := found[key]; ok {
+			return p.value, nil
 		}
 		return "", fault.Invalid.Errorf("%s has no key %s", path, key)
 	}

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -210,30 +211,22 @@ func unknownKey(key string, known []string) error {
 	if end := strings.IndexAny(key, " \t:"); end >= 0 {
 		key = key[:end] + "..." // what follows may be a secret that lacks its "="
 	}
-	suggestion, _ := nearest(key, known)
+	suggestion, _ := Nearest(key, known)
 	return fault.Invalid.Errorf("unknown setting %s; did you mean %s?", quote(key), suggestion)
 }
 
 // mountKeys returns every key that a mount knows by name.
-func mountKeys() []string {
-	keys := slices.Clone(clientKeys)
-	for _, s := range allSettings {
-		keys = append(keys, s.key)
-		for _, other := range s.synonyms {
-			keys = append(keys, other.key)
-		}
-	}
-	return keys
-}
+func mountKeys() []string { return slices.Concat(clientKeys, slices.Sorted(maps.Keys(names))) }
 
-// nearest returns the known key that takes the fewest edits to reach, and how many.
-// A changed letter counts twice, so that a shortened key finds its full form.
-func nearest(key string, known []string) (best string, edits int) {
-	key = strings.ToLower(key[:min(len(key), 100)])
-	key = strings.NewReplacer("_", ".", "-", ".").Replace(key)
+// Nearest returns the known name that takes the fewest edits to reach, and how many. Case and the choice
+// of separator cost nothing. A changed letter counts twice, so that a shortened name finds its full form.
+func Nearest(typed string, known []string) (best string, edits int) {
+	const longest = 250 // a topic's name is the longest that can be known
+	dotted := strings.NewReplacer("_", ".", "-", ".").Replace
+	typed = dotted(strings.ToLower(typed[:min(len(typed), longest)]))
 	edits = math.MaxInt
 	for _, candidate := range known {
-		if n := smetrics.WagnerFischer(key, candidate, 1, 1, 2); n < edits {
+		if n := smetrics.WagnerFischer(typed, dotted(strings.ToLower(candidate)), 1, 1, 2); n < edits {
 			best, edits = candidate, n
 		}
 	}

@@ -17,13 +17,11 @@ var (
 	laterKey = regexp.MustCompile(`[,;\s]([a-z][\w.]*)\s*=`)
 )
 
-func withoutComment(value string) string { return trailingComment.ReplaceAllString(value, "$1") }
-
 // plainValue takes off what people put around a value: quotes as in a shell script, and a comment.
 // Where those could be part of the value, it leaves them.
 func plainValue(key, value string) (string, error) {
 	if !isClientKey(key) || strings.HasSuffix(key, ".ms") || strings.HasSuffix(key, ".bytes") || strings.HasSuffix(key, "acks") {
-		value = withoutComment(strings.TrimSpace(value))
+		value = trailingComment.ReplaceAllString(strings.TrimSpace(value), "$1")
 	}
 	// A shell command, like a password, may really be in quotes.
 	if parts := quoted.FindStringSubmatch(value); parts != nil && !isCredential(key) && key != "sasl.oauthbearer.token.command" {
@@ -71,7 +69,6 @@ var noEquivalent = map[string]bool{
 // nearestValue stands in for a value that Kafka's own tools take from a file and we do not.
 // It returns "" if the line is to be passed over, and false if the value needs no stand-in.
 func nearestValue(key, value string) (string, bool) {
-	value = withoutComment(value)
 	if noEquivalent[key+"="+value] {
 		return "", true
 	}
