@@ -123,7 +123,7 @@ func (f *FS) Files() map[string][]byte {
 func (f *FS) Flip(name string, position int, mask byte) error {
 	return f.do(Op{Name: "flip", Path: name}, func(at place) error {
 		n := at.node()
-		if n == nil || position >= len(n.data) {
+		if position >= len(n.data) {
 			return syscall.ENXIO
 		}
 		n.write([]byte{n.data[position] ^ mask}, position)

@@ -40,20 +40,13 @@ func (op Op) failure(err error) error {
 
 // Hook has hook called before each operation, which fails with the error that it returns.
 // It may block, or take a crashed copy. It replaces any earlier hook or fault; nil heals the disk.
-func (f *FS) Hook(hook func(Op) error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.hook = hook
-}
+func (f *FS) Hook(hook func(Op) error) { f.hook.Store(hook) }
 
 func (f *FS) announce(op Op) error {
-	f.mu.Lock()
-	hook := f.hook
-	f.mu.Unlock()
-	if hook == nil {
-		return nil
+	if hook, _ := f.hook.Load().(func(Op) error); hook != nil {
+		return hook(op)
 	}
-	return hook(op)
+	return nil
 }
 
 // Fault says which operation fails, and how.

@@ -3,6 +3,7 @@
 package disktest
 
 import (
+	"archive/tar"
 	"io"
 	"io/fs"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -19,10 +21,11 @@ import (
 
 // FS implements disk.FS. Relative paths start at its root. It is safe for concurrent use.
 type FS struct {
+	hook atomic.Value // of a func(Op) error
+
 	mu       sync.Mutex
 	root     *node
 	unsynced []change
-	hook     func(Op) error
 
 	capacity, used int64
 	openFiles      int
@@ -59,7 +62,7 @@ type change map[place]*node
 // New returns an empty filesystem with no limit on its size.
 func New() *FS { return &FS{root: newDir(), capacity: math.MaxInt64} }
 
-// do runs one operation on a path, unless the hook fails it.
+// do runs one operation on a path, unless the hook fails it. The path must exist, unless the operation makes it.
 func (f *FS) do(op Op, act func(place) error) error {
 	if err := f.announce(op); err != nil {
 		return op.failure(err)
@@ -67,6 +70,9 @@ func (f *FS) do(op Op, act func(place) error) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	at, err := f.find(op.Path)
+	if err == nil && at.node() == nil && !op.is("create", "mkdir") {
+		err = syscall.ENOENT
+	}
 	if err == nil {
 		err = act(at)
 	}
@@ -130,13 +136,11 @@ func (f *FS) Open(path string, mode disk.Mode) (disk.File, error) {
 	}
 	var opened disk.File
 	err := f.do(op, func(at place) error {
-		if at.node() == nil && mode == disk.Create {
+		if at.node() == nil {
 			f.apply(change{at: &node{dirty: map[int]bool{}}})
 		}
 		n := at.node()
 		switch {
-		case n == nil:
-			return syscall.ENOENT
 		case n.isDir():
 			return syscall.EISDIR
 		case mode == disk.Create:
@@ -153,9 +157,6 @@ func (f *FS) Open(path string, mode disk.Mode) (disk.File, error) {
 // Stat implements disk.FS.
 func (f *FS) Stat(path string) (found fs.FileInfo, err error) {
 	err = f.do(Op{Name: "stat", Path: path}, func(at place) error {
-		if at.node() == nil {
-			return syscall.ENOENT
-		}
 		found = infoOf(at)
 		return nil
 	})
@@ -165,9 +166,6 @@ func (f *FS) Stat(path string) (found fs.FileInfo, err error) {
 // SetModified implements disk.FS.
 func (f *FS) SetModified(path string, modified time.Time) error {
 	return f.do(Op{Name: "utimes", Path: path}, func(at place) error {
-		if at.node() == nil {
-			return syscall.ENOENT
-		}
 		at.node().modified = modified
 		return nil
 	})
@@ -212,8 +210,6 @@ func (f *FS) Rename(from, to string) error {
 		switch {
 		case err != nil:
 			return err
-		case source.node() == nil:
-			return syscall.ENOENT
 		case source == target:
 			return nil
 		case target.node() != nil && target.node().isDir():
@@ -227,10 +223,7 @@ func (f *FS) Rename(from, to string) error {
 // Remove implements disk.FS.
 func (f *FS) Remove(path string) error {
 	return f.do(Op{Name: "remove", Path: path}, func(at place) error {
-		switch n := at.node(); {
-		case n == nil:
-			return syscall.ENOENT
-		case len(n.entries) > 0:
+		if len(at.node().entries) > 0 {
 			return syscall.ENOTEMPTY
 		}
 		f.apply(change{at: nil})
@@ -266,9 +259,6 @@ func (c change) touches(match func(place) bool) bool {
 func (f *FS) Lock(path string) (held io.Closer, err error) {
 	err = f.do(Op{Name: "lock", Path: path}, func(at place) error {
 		n := at.node()
-		if n == nil {
-			return syscall.ENOENT
-		}
 		if n.locked {
 			return syscall.EWOULDBLOCK
 		}
@@ -299,23 +289,11 @@ func (f *FS) FreeBytes(path string) (free int64, err error) {
 	return free, err
 }
 
-type info struct {
-	name     string
-	size     int64
-	mode     fs.FileMode
-	modified time.Time
-}
-
-func infoOf(at place) info {
-	if at.node().isDir() {
-		return info{name: at.name, mode: fs.ModeDir | 0o700}
+// infoOf borrows tar's header, which is the standard library's one way to make a FileInfo of plain values.
+func infoOf(at place) fs.FileInfo {
+	header := &tar.Header{Name: at.name, Typeflag: tar.TypeDir, Mode: 0o700}
+	if n := at.node(); !n.isDir() {
+		header = &tar.Header{Name: at.name, Size: int64(len(n.data)), Mode: 0o600, ModTime: n.modified}
 	}
-	return info{name: at.name, size: int64(len(at.node().data)), mode: 0o600, modified: at.node().modified}
+	return header.FileInfo()
 }
-
-func (i info) Name() string       { return i.name }
-func (i info) Size() int64        { return i.size }
-func (i info) Mode() fs.FileMode  { return i.mode }
-func (i info) ModTime() time.Time { return i.modified }
-func (i info) IsDir() bool        { return i.mode.IsDir() }
-func (i info) Sys() any           { return nil }
