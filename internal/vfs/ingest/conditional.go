@@ -51,34 +51,25 @@ func (c *Conditionals) NewAppender(o Options, offset int64) (Writer, error) {
 
 // take returns once w has the turn.
 func (c *Conditionals) take(w *conditional) {
-	for {
-		other, deadline := c.try(w)
-		if other == nil {
-			return
-		}
+	for t := c.try(w); t.holder != w; t = c.try(w) {
 		select {
-		case <-other:
-		case <-time.After(time.Until(deadline)):
+		case <-t.over:
+		case <-time.After(time.Until(t.deadline)):
 		}
 	}
 }
 
-// try gives w the turn, or else returns the channel and the deadline that end the present one.
-func (c *Conditionals) try(w *conditional) (over <-chan struct{}, deadline time.Time) {
+// try gives w the turn if that is free or overdue, and returns the present turn.
+func (c *Conditionals) try(w *conditional) *turn {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := time.Now()
-	if t := c.turns[w.key]; t != nil && now.Before(t.deadline) {
-		if t.holder == w {
-			return nil, deadline
-		}
-		return t.over, t.deadline
-	}
 	if c.turns == nil {
 		c.turns = map[turnKey]*turn{}
 	}
-	c.turns[w.key] = &turn{holder: w, deadline: now.Add(maxTurn), over: make(chan struct{})}
-	return nil, deadline
+	if t, now := c.turns[w.key], time.Now(); t == nil || !now.Before(t.deadline) {
+		c.turns[w.key] = &turn{holder: w, deadline: now.Add(maxTurn), over: make(chan struct{})}
+	}
+	return c.turns[w.key]
 }
 
 func (c *Conditionals) leave(w *conditional) {

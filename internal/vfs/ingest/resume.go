@@ -6,20 +6,6 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// Resumer lets a writer in another process go on from where this one was.
-type Resumer interface {
-	// State lasts until the writer's next call.
-	State() State
-	// Resume is for a writer that has just been made.
-	Resume(State)
-	// Skip passes over the first records of a write, which an earlier process has stored,
-	// and returns the bytes that they take. For a Sync or a Finish, p is nil.
-	Skip(p []byte, records int) int
-	// DiscardWrite gives up a write of which it cannot be known what was stored, and returns what was
-	// pending. No later write stores the rest of a line or a value.
-	DiscardWrite(p []byte) []byte
-}
-
 // State is all that a writer holds between two calls.
 type State struct {
 	Pending []byte

@@ -3,7 +3,9 @@ package ingest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"topicfs/internal/base/budget"
@@ -31,7 +33,16 @@ type Writer interface {
 	// later call fails, since what follows would be the rest of a value.
 	Abandon() []byte
 
-	Resumer
+	// State lets a writer in another process go on from where this one is. It lasts until this one's next call.
+	State() State
+	// Resume is for a writer that has just been made.
+	Resume(State)
+	// Skip passes over the first records of a write, which an earlier process has stored,
+	// and returns the bytes that they take. For a Sync or a Finish, p is nil.
+	Skip(p []byte, records int) int
+	// DiscardWrite gives up a write of which it cannot be known what was stored, and returns what was
+	// pending. No later write stores the rest of a line or a value.
+	DiscardWrite(p []byte) []byte
 }
 
 // target is where a lineWriter's lines go. Lines come without their newline,
@@ -271,3 +282,35 @@ func (w *lineWriter) Abandon() []byte {
 	w.cut = false
 	return w.pending.take()
 }
+
+// strictWriter takes nothing after a refused line. It is for files in which a line
+// depends on those before it: control files, conditional appends and staged records.
+type strictWriter struct {
+	*lineWriter
+	err error
+}
+
+func strict(lines *lineWriter) Writer { return &strictWriter{lineWriter: lines} }
+
+func (w *strictWriter) Write(ctx context.Context, p []byte) (int, error) {
+	if w.err != nil {
+		return 0, w.err
+	}
+	begun := w.Pending()
+	n, err := w.lineWriter.Write(ctx, p)
+	if err == nil || errors.Is(err, context.Canceled) { // the caller makes an interrupted write again
+		return n, err
+	}
+	// Whole lines that could not be stored may be written again, since no fragment can come of that.
+	if errors.As(err, new(refusal)) || begun || !w.endsLine(p) {
+		w.err = err
+		w.Abandon()
+	}
+	return n, err
+}
+
+func (w *strictWriter) Check(ctx context.Context) error {
+	return cmp.Or(w.err, w.lineWriter.Check(ctx))
+}
+
+func (w *strictWriter) Sync(context.Context) error { return w.err }
