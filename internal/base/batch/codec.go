@@ -44,7 +44,7 @@ func codecNamed(name string) Codec {
 	return Uncompressed
 }
 
-// coders holds the libraries' reusable state, each part made on first use.
+// coders holds the libraries' reusable state. zstd's is made on first use; the others take no memory until then.
 type coders struct {
 	source     bytes.Reader
 	gzipReader gzip.Reader
@@ -55,7 +55,9 @@ type coders struct {
 	zstdWriter *zstd.Encoder
 }
 
-var coderPool = sync.Pool{New: func() any { return new(coders) }}
+var coderPool = sync.Pool{New: func() any {
+	return &coders{gzipWriter: gzip.NewWriter(nil), lz4Reader: lz4.NewReader(nil), lz4Writer: lz4.NewWriter(nil)}
+}}
 
 func getCoders() *coders { return coderPool.Get().(*coders) }
 
@@ -95,15 +97,9 @@ func deflate(dst, src []byte, codec Codec, limit int) ([]byte, error) {
 func (c *coders) writer(out io.Writer, codec Codec) (w io.WriteCloser, err error) {
 	switch codec {
 	case Gzip:
-		if c.gzipWriter == nil {
-			c.gzipWriter = gzip.NewWriter(nil)
-		}
 		c.gzipWriter.Reset(out)
 		return c.gzipWriter, nil
 	case LZ4:
-		if c.lz4Writer == nil {
-			c.lz4Writer = lz4.NewWriter(nil)
-		}
 		c.lz4Writer.Reset(out)
 		return c.lz4Writer, c.lz4Writer.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false))
 	case Zstd:
@@ -127,9 +123,6 @@ func (c *coders) reader(src []byte, codec Codec) (io.Reader, error) {
 	case Gzip:
 		return &c.gzipReader, c.gzipReader.Reset(&c.source)
 	case LZ4:
-		if c.lz4Reader == nil {
-			c.lz4Reader = lz4.NewReader(nil)
-		}
 		c.lz4Reader.Reset(&c.source)
 		return c.lz4Reader, nil
 	default:

@@ -1,8 +1,10 @@
 package batch
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +12,9 @@ import (
 	"sync"
 	"weak"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/snappy/xerial"
+	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/singleflight"
 
 	"topicfs/internal/base/budget"
@@ -168,4 +172,97 @@ func inflateLarge(src []byte, codec Codec) (records []byte, err error) {
 		err = errInflatesTooFar
 	}
 	return records, err
+}
+
+// Kafka frames snappy as snappy-java does: this header, which ends in two version
+// numbers, and then blocks that each follow their length. Some clients write one
+// bare block instead.
+const (
+	snappyMagic  = "\x82SNAPPY\x00"
+	snappyHeader = snappyMagic + "\x00\x00\x00\x01\x00\x00\x00\x01"
+)
+
+func snappySize(src []byte) (size int64, err error) {
+	err = eachSnappyBlock(src, func(block []byte) error {
+		n, err := s2.DecodedLen(block)
+		size += int64(n)
+		return err
+	})
+	return size, err
+}
+
+func eachSnappyBlock(src []byte, visit func(block []byte) error) error {
+	if len(src) < len(snappyHeader) || !bytes.HasPrefix(src, []byte(snappyMagic)) {
+		return visit(src)
+	}
+	for src = src[len(snappyHeader):]; len(src) > 0; {
+		if len(src) < 4 || int64(binary.BigEndian.Uint32(src)) > int64(len(src)-4) {
+			return errors.New("a block is cut short")
+		}
+		end := 4 + int(binary.BigEndian.Uint32(src))
+		if err := visit(src[4:end]); err != nil {
+			return err
+		}
+		src = src[end:]
+	}
+	return nil
+}
+
+// zstdBounds tells from the headers of its frames and blocks how far src may inflate.
+func zstdBounds(src []byte) (minSize, maxSize int64, err error) {
+	const blockHeaderBytes, maxBlockBytes, checksumBytes = 3, 128 << 10, 4
+	const runLength, compressed = 1, 2
+	for len(src) > 0 {
+		var frame zstd.Header
+		if err := frame.Decode(src); err != nil {
+			return 0, 0, err
+		}
+		var plain, packed int64
+		at := int64(frame.HeaderSize) + int64(frame.SkippableSize)
+		for last := frame.Skippable; !last; {
+			if at+blockHeaderBytes > int64(len(src)) {
+				return 0, 0, io.ErrUnexpectedEOF
+			}
+			header := int64(src[at]) | int64(src[at+1])<<8 | int64(src[at+2])<<16
+			size := header >> 3
+			last = header&1 != 0
+			switch header >> 1 & 3 {
+			case compressed:
+				packed += maxBlockBytes
+			case runLength:
+				plain, size = plain+size, 1
+			default:
+				plain += size
+			}
+			at += blockHeaderBytes + size
+		}
+		if frame.HasCheckSum {
+			at += checksumBytes
+		}
+		if at > int64(len(src)) {
+			return 0, 0, io.ErrUnexpectedEOF
+		}
+		if frame.HasFCS {
+			plain, packed = int64(min(frame.FrameContentSize, MaxBytes+1)), 0
+		}
+		minSize, maxSize, src = minSize+plain, maxSize+plain+packed, src[at:]
+	}
+	return minSize, maxSize, nil
+}
+
+// inflateZstd fills the empty dst, up to its capacity. Decoding in one step needs no
+// window, for which a frame of a few bytes may ask 128 MiB.
+func (c *coders) inflateZstd(dst, src []byte) (_ []byte, err error) {
+	if c.zstdReader == nil {
+		c.zstdReader, err = zstd.NewReader(nil,
+			zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(MaxBytes), zstd.WithDecodeAllCapLimit(true))
+		if err != nil {
+			return dst, err
+		}
+	}
+	out, err := c.zstdReader.DecodeAll(src, dst)
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return dst, errNoRoom
+	}
+	return out, err
 }

@@ -11,6 +11,8 @@ import (
 const (
 	// Small is the most that an open file may hold uncharged. The limit on open files bounds the sum of such amounts.
 	Small = 16 << 10
+	// Uncharged is the largest batch that costs nothing: a little over Kafka's default max.message.bytes.
+	Uncharged = 1<<20 + 64<<10
 
 	// A user who holds no more than modestBytes may draw on spareBytes beyond the limit,
 	// so that everyday programs go on whatever others hold.
@@ -60,9 +62,6 @@ func (a Account) Force(n int) { _ = a.change(int64(n), false) }
 
 // Give hands back n bytes that were claimed.
 func (a Account) Give(n int) { a.Force(-n) }
-
-// HasRoom reports whether a Take of n bytes would succeed now.
-func (a Account) HasRoom(n int) bool { return n <= a.Room() }
 
 // Room is the most that a Take could claim now.
 func (a Account) Room() int {

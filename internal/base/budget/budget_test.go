@@ -26,7 +26,7 @@ func TestEachUserGetsHalfOfWhatOthersLeave(t *testing.T) {
 	assert.Equal(t, 128, fill(b.For(1, false)))
 	assert.Equal(t, 64, fill(b.For(2, false)))
 	assert.Equal(t, 64, fill(b.For(0, true)))
-	assert.False(t, b.For(1, false).HasRoom(1))
+	assert.Less(t, b.For(1, false).Room(), 1)
 	require.ErrorIs(t, b.For(1, false).Take(1), fault.OverLimit)
 	require.NoError(t, b.For(1, false).Take(-mebibyte), "giving back is never refused")
 

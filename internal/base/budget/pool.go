@@ -2,6 +2,7 @@ package budget
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -142,6 +143,30 @@ func (p *Pool) Take(ctx context.Context, n int) error {
 		left, err = p.giveUp(w, ctx.Err())
 	}
 	return err
+}
+
+// Make is Take for a new buffer of n bytes. Records that point into a buffer keep it in memory, so its
+// maker cannot know when it is free. The bytes are given back when the garbage collector frees it.
+func (p *Pool) Make(ctx context.Context, n int) ([]byte, error) {
+	if err := p.Take(ctx, n); err != nil {
+		return nil, err
+	}
+	return p.newBuffer(n), nil
+}
+
+// TryMake is Make that does not wait. It returns nil if there is no room.
+func (p *Pool) TryMake(n int) []byte {
+	if p.TryTake(n) != nil {
+		return nil
+	}
+	return p.newBuffer(n)
+}
+
+func (p *Pool) newBuffer(n int) []byte {
+	buffer := make([]byte, n)
+	runtime.AddCleanup(&buffer[0], p.Give, n)
+	wakeCollector()
+	return buffer
 }
 
 // enqueue returns no waiter if the taker need not or may not wait.

@@ -94,7 +94,7 @@ func (r *streamReader) Read(ctx context.Context, p []byte, position int64) (int,
 	if r.follow && len(p) >= splitReadBytes {
 		p = p[:len(p)-1] // after a full read the kernel would ask for more, and hold these bytes back while that waits
 	}
-	if len(p) > budget.Small && !r.lastClaim.Account.HasRoom(len(p)) {
+	if len(p) > budget.Small && len(p) > r.lastClaim.Account.Room() {
 		p = p[:budget.Small]
 	}
 	n, err := r.take(ctx, p, nil)
