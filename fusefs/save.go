@@ -137,7 +137,7 @@ func (h *handle) save() {
 	h.version++
 	h.closed = !h.closedAt.IsZero()
 	fields := record.Fields()
-	h.savedHandle.fields(fields.Codec())
+	h.fields(fields.Codec())
 	h.Save(record, fields)
 	h.journal.Clear()
 }
