@@ -143,10 +143,7 @@ func (g group) describe(batch ranges, attempt int) string {
 	const maxNamed = 16
 	named, more := batch, ""
 	if len(batch) > maxNamed {
-		named, more = ranges{}, fmt.Sprintf(" and %d more partitions", len(batch)-maxNamed)
-		for _, partition := range batch.partitions()[:maxNamed] {
-			named[partition] = batch[partition]
-		}
+		named, more = batch.of(batch.partitions()[:maxNamed]), fmt.Sprintf(" and %d more partitions", len(batch)-maxNamed)
 	}
 	return fmt.Sprintf("%s, offsets %s%s, attempt %d", path.Base(g.topic), named, more, attempt)
 }

@@ -60,19 +60,24 @@ func (mounted) pause() error                               { return nil }
 
 // lock is flock(2). The kernel frees it however the holder ends, and scripts can take it with flock(1).
 func (mounted) lock(path string, wait bool) (*os.File, error) {
-	dir, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
 	how := unix.LOCK_EX
 	if !wait {
 		how |= unix.LOCK_NB
 	}
-	if err := ignoringEINTR(func() error { return unix.Flock(int(dir.Fd()), how) }); err != nil {
-		_ = dir.Close()
+	return openLocked(path, os.O_RDONLY, func(fd uintptr) error { return unix.Flock(int(fd), how) })
+}
+
+// openLocked leaves nothing open if lock fails.
+func openLocked(path string, flags int, lock func(fd uintptr) error) (*os.File, error) {
+	file, err := os.OpenFile(path, flags, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := ignoringEINTR(func() error { return lock(file.Fd()) }); err != nil {
+		_ = file.Close()
 		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
 	}
-	return dir, nil
+	return file, nil
 }
 
 func ignoringEINTR(call func() error) error {

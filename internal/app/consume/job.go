@@ -57,12 +57,11 @@ func (w *worker) step(ctx context.Context, j *job) (left []*job, handled bool, e
 		return j.advance(), true, nil
 	}
 	w.supervisor.EndLeftovers()
-	if failed := (*failure)(nil); errors.As(err, &failed) {
+	switch failed, isFailure := errors.AsType[*failure](err); {
+	case isFailure:
 		j.attempts++
 		left, err = w.afterFailure(ctx, j, in.offsets, failed)
 		return left, true, err
-	}
-	switch {
 	case errors.Is(err, errBatchChanged):
 		return []*job{j}, true, nil
 	case errors.As(err, new(errMaybeCommitted)):

@@ -52,20 +52,11 @@ func (l LockFile) lockName(name string, wait bool) (*os.File, error) {
 
 // lockByte takes a lock that belongs to the open file, so that the kernel frees it however the holder ends.
 func (l LockFile) lockByte(flags int, kind int16, at int64, wait bool) (*os.File, error) {
-	file, err := os.OpenFile(l.Path, flags, 0o600)
-	if err != nil {
-		return nil, err
-	}
 	command := unix.F_OFD_SETLK
 	if wait {
 		command = unix.F_OFD_SETLKW
 	}
-	err = ignoringEINTR(func() error {
-		return unix.FcntlFlock(file.Fd(), command, &unix.Flock_t{Type: kind, Start: at, Len: 1})
+	return openLocked(l.Path, flags, func(fd uintptr) error {
+		return unix.FcntlFlock(fd, command, &unix.Flock_t{Type: kind, Start: at, Len: 1})
 	})
-	if err != nil {
-		_ = file.Close()
-		return nil, &fs.PathError{Op: "lock", Path: l.Path, Err: err}
-	}
-	return file, nil
 }
