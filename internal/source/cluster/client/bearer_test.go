@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -16,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 )
 
 func TestATokenIsRenewedBeforeItExpires(t *testing.T) {
@@ -60,6 +64,58 @@ func TestACommandIsBounded(t *testing.T) {
 		_, err = (&bearer{fetch: fetch, timeout: timeout, now: time.Now}).current(t.Context())
 		assert.ErrorContains(t, err, says)
 	}
+}
+
+func TestAFIFODoesNotHoldUpALoginForGood(t *testing.T) {
+	newFIFO := func(t *testing.T) string {
+		path := filepath.Join(t.TempDir(), "token")
+		require.NoError(t, syscall.Mkfifo(path, 0o600))
+		return path
+	}
+	login := func(t *testing.T, path string, timeout time.Duration) (value string, err error) {
+		fetch, err := fileSource(path)
+		require.NoError(t, err)
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			value, err = (&bearer{fetch: fetch, timeout: timeout, now: time.Now}).current(t.Context())
+		}()
+		select {
+		case <-done:
+		case <-time.After(30 * time.Second):
+			t.Fatal("the login still waits")
+		}
+		return value, err
+	}
+
+	t.Run("without a writer", func(t *testing.T) {
+		_, err := login(t, newFIFO(t), time.Hour)
+		assert.ErrorIs(t, err, fault.Denied)
+		assert.ErrorContains(t, err, "a FIFO that no program writes to")
+	})
+	t.Run("with a silent writer", func(t *testing.T) {
+		path := newFIFO(t)
+		writer, err := os.OpenFile(path, os.O_RDWR, 0)
+		require.NoError(t, err)
+		defer writer.Close()
+		_, err = login(t, path, 50*time.Millisecond)
+		assert.ErrorContains(t, err, "its writer did not close it within default.api.timeout.ms")
+	})
+	t.Run("with a writer that comes after the reader", func(t *testing.T) {
+		path := newFIFO(t)
+		go func() {
+			for retry.Sleep(t.Context(), 10*time.Millisecond) {
+				if writer, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil { // it fails until there is a reader
+					_, _ = writer.WriteString("secret\n") // the login's outcome shows a failure
+					writer.Close()
+					return
+				}
+			}
+		}()
+		value, err := login(t, path, time.Minute)
+		require.NoError(t, err)
+		assert.Equal(t, "secret", value)
+	})
 }
 
 func TestWhatAnEndpointAnswers(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 )
 
 // maxTokenBytes is twice what a broker takes for a login by default.
@@ -78,8 +79,8 @@ func parseToken(text []byte) (token, error) {
 // fileSource reads a file that another program keeps up to date.
 func fileSource(path string) (tokenSource, error) {
 	path, err := filepath.Abs(path) // a daemon changes its working folder
-	return func(context.Context) (token, error) {
-		found, err := readTokenFile(path)
+	return func(ctx context.Context) (token, error) {
+		found, err := readTokenFile(ctx, path)
 		if err != nil {
 			return token{}, fault.Denied.Errorf("cannot get a token from %s: %v", path, err).Remedy("check %s", tokenURL)
 		}
@@ -91,17 +92,33 @@ func fileSource(path string) (tokenSource, error) {
 	}, err
 }
 
-func readTokenFile(path string) (token, error) {
-	file, err := os.Open(path)
+// readTokenFile opens the file without blocking, since a FIFO would otherwise hold up every login until a writer came.
+func readTokenFile(ctx context.Context, path string) (token, error) {
+	const tries, pause = 50, 20 * time.Millisecond // how long a FIFO's writer has to come
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return token{}, err
 	}
 	defer file.Close()
-	var text boundedBuffer
-	if _, err := io.Copy(&text, file); err != nil {
+	info, err := file.Stat()
+	if err != nil {
 		return token{}, err
 	}
-	return parseToken(text)
+	deadline, _ := ctx.Deadline()
+	_ = file.SetReadDeadline(deadline) // a regular file takes none, and needs none
+	var text boundedBuffer
+	for try := 1; ; try++ {
+		switch _, err := io.Copy(&text, file); {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return token{}, errors.New("its writer did not close it within default.api.timeout.ms")
+		case err != nil:
+			return token{}, err
+		case len(text) > 0 || info.Mode().Type() != os.ModeNamedPipe:
+			return parseToken(text)
+		case try == tries || !retry.Sleep(ctx, pause):
+			return token{}, errors.New("it is a FIFO that no program writes to")
+		}
+	}
 }
 
 // commandSource runs a shell command. What that prints stays out of errors, since it may hold a secret.
