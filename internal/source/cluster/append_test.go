@@ -80,6 +80,20 @@ func TestAnAppendThatTimesOutSaysWhetherItMayBeStored(t *testing.T) {
 	assert.Equal(t, []string{"a"}, f.values(0))
 }
 
+func TestATimeoutBlamesAQuotaOnlyIfPausesTookItsTime(t *testing.T) {
+	f := newFake(t, 1)
+	f.connect("delivery.timeout.ms=300")
+	f.Fault(kfake.Fault{Keys: produceRequests, Err: kerr.RequestTimedOut, Count: -1})
+	err := f.write(0, oneBatch(time.Now().UnixMilli(), "a")).Err
+	require.ErrorIs(t, err, fault.Timeout)
+	assert.NotContains(t, err.Error(), "quota")
+
+	f.source.quota.OnBrokerThrottle(kgo.BrokerMetadata{}, time.Hour, true)
+	err = f.write(0, oneBatch(time.Now().UnixMilli(), "b")).Err
+	assert.ErrorIs(t, err, fault.Timeout)
+	assert.ErrorContains(t, err, "over its quota")
+}
+
 func TestABatchOverTheBrokersLimitIsSplit(t *testing.T) {
 	f := newFake(t, 1)
 	require.NoError(t, f.topic.Configure(f.ctx, "max.message.bytes", "300"))
