@@ -3,6 +3,8 @@ package transfer
 import (
 	"context"
 	"errors"
+	"fmt"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -50,7 +52,8 @@ func newPartitionCopy(t *topicCopy, number int) *partitionCopy {
 		topic: t, number: number, source: t.source.Partition(number), dest: t.dest.Partition(number), stopWatching: func() {},
 	}
 	if appender, isCluster := t.dest.(source.ConditionalAppender); isCluster {
-		p.target = newClusterTarget(p, appender)
+		path := filepath.Join(t.stateFolder, fmt.Sprint(number, ".offsets"))
+		p.target = &clusterTarget{partitionCopy: p, appender: appender, mapFile: offsetFile{t.Disk, path}}
 	} else {
 		p.target = &folderTarget{p}
 	}

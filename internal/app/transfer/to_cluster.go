@@ -3,9 +3,7 @@ package transfer
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
-	"path/filepath"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/produce"
@@ -27,11 +25,6 @@ type clusterTarget struct {
 }
 
 const noShift = math.MinInt64
-
-func newClusterTarget(p *partitionCopy, appender source.ConditionalAppender) *clusterTarget {
-	path := filepath.Join(p.topic.stateFolder, fmt.Sprint(p.number, ".offsets"))
-	return &clusterTarget{partitionCopy: p, appender: appender, mapFile: offsetFile{p.topic.Disk, path}}
-}
 
 func (k *clusterTarget) offsets() (*offsetMap, error) { return k.mapFile.open() }
 

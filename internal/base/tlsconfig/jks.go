@@ -93,13 +93,7 @@ func decryptJKSKey(der []byte, password string) (crypto.PrivateKey, error) {
 }
 
 func jksDigest(password string, rest ...[]byte) []byte {
-	sum := sha1.Sum(append(utf16BigEndian(password), slices.Concat(rest...)...))
+	wide, _ := binary.Append(nil, binary.BigEndian, utf16.Encode([]rune(password))) // it takes any slice of numbers
+	sum := sha1.Sum(append(wide, slices.Concat(rest...)...))
 	return sum[:]
-}
-
-func utf16BigEndian(text string) (wide []byte) {
-	for _, unit := range utf16.Encode([]rune(text)) {
-		wide = binary.BigEndian.AppendUint16(wide, unit)
-	}
-	return wide
 }

@@ -42,13 +42,12 @@ func (s *Source) CreateTopic(ctx context.Context, name string, _ source.Access) 
 	err := s.change(ctx, "create the topic "+name, func(ctx context.Context) error {
 		req := &kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{wanted}, TimeoutMillis: s.requestMillis()}
 		resp, err := ask(ctx, s.client, req)
-		return sole(resp.Topics, err, func(r *kmsg.CreateTopicsResponseTopic) error {
-			err := brokerError(r.ErrorCode, r.ErrorMessage)
-			if errors.Is(err, kerr.TopicAlreadyExists) && s.isBeingDeleted(ctx, name) {
-				return transientError("the last topic of that name is still being deleted")
-			}
-			return lacking(err, "Create", name)
-		})
+		r, err := sole(resp.Topics, err)
+		err = cmp.Or(err, brokerError(r.ErrorCode, r.ErrorMessage))
+		if errors.Is(err, kerr.TopicAlreadyExists) && s.isBeingDeleted(ctx, name) {
+			return transientError("the last topic of that name is still being deleted")
+		}
+		return lacking(err, "Create", name)
 	})
 	if err == nil {
 		s.awaitTopic(ctx, name, func(m *kmsg.MetadataResponseTopic) bool { return !isMissing(m) })
@@ -110,9 +109,8 @@ func (s *Source) DeleteTopic(ctx context.Context, name string) error {
 			TopicNames: []string{name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}, TimeoutMillis: s.requestMillis(),
 		}
 		resp, err := ask(ctx, s.client, req)
-		return sole(resp.Topics, err, func(r *kmsg.DeleteTopicsResponseTopic) error {
-			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Delete", name)
-		})
+		r, err := sole(resp.Topics, err)
+		return cmp.Or(err, lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Delete", name))
 	})
 	if err != nil && !t.state.Load().info.Deleted {
 		return err
@@ -132,9 +130,8 @@ func (t *topic) Grow(ctx context.Context, count int) error {
 			Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: t.name, Count: int32(count)}}, TimeoutMillis: s.requestMillis(),
 		}
 		resp, err := ask(ctx, s.client, req)
-		return sole(resp.Topics, err, func(r *kmsg.CreatePartitionsResponseTopic) error {
-			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Alter", t.name)
-		})
+		r, err := sole(resp.Topics, err)
+		return cmp.Or(err, lacking(brokerError(r.ErrorCode, r.ErrorMessage), "Alter", t.name))
 	})
 	if err == nil {
 		s.awaitTopic(ctx, t.name, func(m *kmsg.MetadataResponseTopic) bool { return len(m.Partitions) >= count })
@@ -174,14 +171,13 @@ func (t *topic) replicate(ctx context.Context, value string) error {
 		if err := brokerError(resp.ErrorCode, resp.ErrorMessage); err != nil {
 			return lacking(err, "Alter", "")
 		}
-		return sole(resp.Topics, err, func(r *kmsg.AlterPartitionAssignmentsResponseTopic) error {
-			for _, p := range r.Partitions {
-				if err := brokerError(p.ErrorCode, p.ErrorMessage); err != nil {
-					return fmt.Errorf("partition %d: %w", p.Partition, err)
-				}
+		r, err := sole(resp.Topics, err)
+		for _, p := range r.Partitions {
+			if err := brokerError(p.ErrorCode, p.ErrorMessage); err != nil {
+				return fmt.Errorf("partition %d: %w", p.Partition, err)
 			}
-			return nil
-		})
+		}
+		return err
 	})
 	if err == nil {
 		s.awaitTopic(ctx, t.name, func(m *kmsg.MetadataResponseTopic) bool {

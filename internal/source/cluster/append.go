@@ -104,7 +104,7 @@ func (t *topic) explain(ctx context.Context, d *delivery, err error, touched boo
 func (t *topic) deliverAll(ctx context.Context, p *producer, deliveries []*delivery) error {
 	open := slices.DeleteFunc(slices.Clone(deliveries), (*delivery).finished)
 	var all sync.WaitGroup
-	leaders := byLeader(open, func(d *delivery) *partition { return d.partition })
+	leaders := groupBy(open, func(d *delivery) int32 { return d.partition.leader() })
 	for leader, own := range leaders {
 		if len(leaders) == 1 {
 			t.deliverTo(ctx, leader, p, own)

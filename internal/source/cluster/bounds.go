@@ -139,7 +139,7 @@ func (s *Source) ListBounds(ctx context.Context, names []string) (listed map[str
 
 func (s *Source) listFromLeaders(ctx context.Context, all []*partition, listed map[string][]source.Bounds) {
 	var leaders sync.WaitGroup
-	for leader, partitions := range byLeader(all, func(p *partition) *partition { return p }) {
+	for leader, partitions := range groupBy(all, (*partition).leader) {
 		leaders.Go(func() {
 			answers, err := s.askBounds(ctx, s.broker(leader), partitions)
 			for _, p := range partitions {

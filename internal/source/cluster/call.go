@@ -33,12 +33,13 @@ func ask[R any](ctx context.Context, to kmsg.Requestor, req request[R]) (*R, err
 	return resp, err
 }
 
-// sole reads the only entry in the response to a request about one topic, partition or group, unless the request failed with err.
-func sole[T any](answers []T, err error, read func(*T) error) error {
+// sole returns the only entry in the response to a request about one topic, partition or group.
+// If the request failed with err, or the entry is missing, it returns an empty one beside the error.
+func sole[T any](answers []T, err error) (*T, error) {
 	if err != nil || len(answers) != 1 {
-		return cmp.Or[error](err, errUnanswered)
+		return new(T), cmp.Or[error](err, errUnanswered)
 	}
-	return read(&answers[0])
+	return &answers[0], nil
 }
 
 // call tries a request that changes nothing until it succeeds, cannot succeed or times out.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -28,21 +29,19 @@ func (t *topic) askConfig(ctx context.Context, broker kmsg.Requestor) (entries [
 		Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.name}},
 	}
 	resp, err := ask(ctx, broker, req)
-	err = sole(resp.Resources, err, func(r *kmsg.DescribeConfigsResponseResource) error {
-		for _, c := range r.Configs {
-			if c.Value != nil {
-				entry := settings.Entry{Key: c.Name, Value: *c.Value, Set: c.Source == kmsg.ConfigSourceDynamicTopicConfig}
-				if entry.Value == "" && (entry.Set || entry.Key == "cleanup.policy") {
-					entry.Value = settings.EmptyList
-				}
-				entries = append(entries, entry)
+	r, err := sole(resp.Resources, err)
+	for _, c := range r.Configs {
+		if c.Value != nil {
+			entry := settings.Entry{Key: c.Name, Value: *c.Value, Set: c.Source == kmsg.ConfigSourceDynamicTopicConfig}
+			if entry.Value == "" && (entry.Set || entry.Key == "cleanup.policy") {
+				entry.Value = settings.EmptyList
 			}
+			entries = append(entries, entry)
 		}
-		return brokerError(r.ErrorCode, r.ErrorMessage)
-	})
+	}
 	entries = append(entries, t.source.writerSettings()...)
 	slices.SortFunc(entries, func(a, b settings.Entry) int { return strings.Compare(a.Key, b.Key) })
-	return entries, err
+	return entries, cmp.Or(err, brokerError(r.ErrorCode, r.ErrorMessage))
 }
 
 // writerSettings returns the topic settings that Kafka does not have, and that the whole mount therefore shares.
@@ -170,9 +169,8 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 			Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{edit},
 		}}}
 		resp, err := ask(ctx, t.source.client, req)
-		return sole(resp.Resources, err, func(r *kmsg.IncrementalAlterConfigsResponseResource) error {
-			return lacking(brokerError(r.ErrorCode, r.ErrorMessage), "AlterConfigs", t.name)
-		})
+		r, err := sole(resp.Resources, err)
+		return cmp.Or(err, lacking(brokerError(r.ErrorCode, r.ErrorMessage), "AlterConfigs", t.name))
 	})
 	if err != nil {
 		return err

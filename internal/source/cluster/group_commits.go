@@ -13,9 +13,8 @@ import (
 )
 
 func (s *Source) Groups(ctx context.Context) (names []string, err error) {
-	err = s.call(ctx, "list groups", func(ctx context.Context) (err error) {
-		var listed listedGroups
-		listed, err = s.askGroups(ctx)
+	err = s.call(ctx, "list groups", func(ctx context.Context) error {
+		listed, err := s.askGroups(ctx)
 		names = s.withoutDeleted(ctx, listed)
 		return err
 	})

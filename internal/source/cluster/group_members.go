@@ -46,56 +46,50 @@ func addMember(m *source.Membership, id string, instance *string, client, host s
 
 func describeClassic(ctx context.Context, coordinator kmsg.Requestor, name string) (m source.Membership, err error) {
 	resp, err := ask(ctx, coordinator, &kmsg.DescribeGroupsRequest{Groups: []string{name}})
-	err = sole(resp.Groups, err, func(g *kmsg.DescribeGroupsResponseGroup) error {
-		if g.ErrorCode == 0 && g.State == "Dead" { // how versions before 6 say so
-			return kerr.GroupIDNotFound
-		}
-		m.State = g.State
-		for _, described := range g.Members {
-			assignment := addMember(&m, described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
-			var assigned kmsg.ConsumerMemberAssignment
-			if g.ProtocolType == "consumer" && assigned.ReadFrom(described.MemberAssignment) == nil {
-				for _, t := range assigned.Topics {
-					assignment[t.Topic] = t.Partitions
-				}
+	g, err := sole(resp.Groups, err)
+	if g.ErrorCode == 0 && g.State == "Dead" { // how versions before 6 say so
+		return m, kerr.GroupIDNotFound
+	}
+	m.State = g.State
+	for _, described := range g.Members {
+		assignment := addMember(&m, described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
+		var assigned kmsg.ConsumerMemberAssignment
+		if g.ProtocolType == "consumer" && assigned.ReadFrom(described.MemberAssignment) == nil {
+			for _, t := range assigned.Topics {
+				assignment[t.Topic] = t.Partitions
 			}
 		}
-		return kerr.ErrorForCode(g.ErrorCode)
-	})
-	return m, err
+	}
+	return m, cmp.Or(err, kerr.ErrorForCode(g.ErrorCode))
 }
 
 func describeConsumers(ctx context.Context, coordinator kmsg.Requestor, name string) (m source.Membership, err error) {
 	resp, err := ask(ctx, coordinator, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{name}})
-	err = sole(resp.Groups, err, func(g *kmsg.ConsumerGroupDescribeResponseGroup) error {
-		m.State = g.State
-		for _, described := range g.Members {
-			assignment := addMember(&m, described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
-			for _, t := range described.Assignment.TopicPartitions {
-				assignment[t.Topic] = t.Partitions
-			}
+	g, err := sole(resp.Groups, err)
+	m.State = g.State
+	for _, described := range g.Members {
+		assignment := addMember(&m, described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
+		for _, t := range described.Assignment.TopicPartitions {
+			assignment[t.Topic] = t.Partitions
 		}
-		return kerr.ErrorForCode(g.ErrorCode)
-	})
-	return m, err
+	}
+	return m, cmp.Or(err, kerr.ErrorForCode(g.ErrorCode))
 }
 
 func describeStreams(ctx context.Context, coordinator kmsg.Requestor, name string) (m source.Membership, err error) {
 	resp, err := ask(ctx, coordinator, &kmsg.StreamsGroupDescribeRequest{Groups: []string{name}})
-	err = sole(resp.Groups, err, func(g *kmsg.StreamsGroupDescribeResponseGroup) error {
-		m.State = g.State
-		sources := sourceTopics(g.Topology)
-		for _, described := range g.Members {
-			assignment := addMember(&m, described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
-			for _, tasks := range described.Assignment.ActiveTasks {
-				for _, topic := range sources[tasks.SubtopologyID] {
-					assignment[topic] = append(assignment[topic], tasks.Partitions...)
-				}
+	g, err := sole(resp.Groups, err)
+	m.State = g.State
+	sources := sourceTopics(g.Topology)
+	for _, described := range g.Members {
+		assignment := addMember(&m, described.MemberID, described.InstanceID, described.ClientID, described.ClientHost)
+		for _, tasks := range described.Assignment.ActiveTasks {
+			for _, topic := range sources[tasks.SubtopologyID] {
+				assignment[topic] = append(assignment[topic], tasks.Partitions...)
 			}
 		}
-		return kerr.ErrorForCode(g.ErrorCode)
-	})
-	return m, err
+	}
+	return m, cmp.Or(err, kerr.ErrorForCode(g.ErrorCode))
 }
 
 // sourceTopics returns the topics that each subtopology reads. Streams assigns tasks, and a
@@ -116,15 +110,13 @@ func sourceTopics(topology *kmsg.StreamsGroupDescribeResponseGroupTopology) map[
 
 func describeShare(ctx context.Context, coordinator kmsg.Requestor, name string) (m source.Membership, err error) {
 	resp, err := ask(ctx, coordinator, &kmsg.ShareGroupDescribeRequest{GroupIDs: []string{name}})
-	err = sole(resp.Groups, err, func(g *kmsg.ShareGroupDescribeResponseGroup) error {
-		m.State = g.GroupState
-		for _, described := range g.Members {
-			assignment := addMember(&m, described.MemberID, nil, described.ClientID, described.ClientHost)
-			for _, t := range described.Assignment.TopicPartitions {
-				assignment[t.Topic] = t.Partitions
-			}
+	g, err := sole(resp.Groups, err)
+	m.State = g.GroupState
+	for _, described := range g.Members {
+		assignment := addMember(&m, described.MemberID, nil, described.ClientID, described.ClientHost)
+		for _, t := range described.Assignment.TopicPartitions {
+			assignment[t.Topic] = t.Partitions
 		}
-		return kerr.ErrorForCode(g.ErrorCode)
-	})
-	return m, err
+	}
+	return m, cmp.Or(err, kerr.ErrorForCode(g.ErrorCode))
 }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"topicfs/internal/base/fault"
@@ -20,25 +21,15 @@ const probePatience = 2 * time.Second
 type probe struct {
 	deadline time.Time
 	done     chan struct{}
-	err      error // set before done is closed
+	// One of these is set before done is closed.
+	answered, failed atomic.Bool
 }
-
-func (p *probe) finished() bool {
-	select {
-	case <-p.done:
-		return true
-	default:
-		return false
-	}
-}
-
-func (p *probe) answered() bool { return p.finished() && p.err == nil }
 
 // suspects reports whether the latest probe of a broker has failed, or has no answer yet.
 func (s *Source) suspects(broker int32) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.probes[broker] != nil && !s.probes[broker].answered()
+	return s.probes[broker] != nil && !s.probes[broker].answered.Load()
 }
 
 // probe returns the probe of a broker that is under way, or starts one.
@@ -46,16 +37,18 @@ func (s *Source) probe(broker int32) *probe {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	patience := probePatience
-	if last := s.probes[broker]; last != nil && !last.finished() {
-		return last
-	} else if last != nil && last.err != nil {
+	if last := s.probes[broker]; last != nil && last.failed.Load() {
 		patience = hedgeDelay
+	} else if last != nil && !last.answered.Load() {
+		return last
 	}
 	p := &probe{deadline: time.Now().Add(patience), done: make(chan struct{})}
 	s.probes[broker] = p
 	go func() {
 		defer close(p.done)
-		_, p.err = s.longPollingBroker(s.lifetime, broker).Request(s.lifetime, brokersOnly())
+		_, err := s.longPollingBroker(s.lifetime, broker).Request(s.lifetime, brokersOnly())
+		p.answered.Store(err == nil)
+		p.failed.Store(err != nil)
 	}()
 	return p
 }
@@ -71,7 +64,7 @@ func (p *partition) offlineError(ctx context.Context) error {
 		case <-time.After(time.Until(sent.deadline)):
 		case <-ctx.Done():
 		}
-		if sent.answered() {
+		if sent.answered.Load() {
 			return nil
 		}
 	}
@@ -82,7 +75,7 @@ func (p *partition) offlineError(ctx context.Context) error {
 	case now.Leader < 0:
 		return fault.Timeout.Errorf("%s is %w: it has no leader", p.Path(), errOffline).
 			Remedy("start one of the brokers that hold it: %v", now.Replicas)
-	case now.Leader == leader && !sent.answered():
+	case now.Leader == leader && !sent.answered.Load():
 		return fault.Timeout.Errorf("%s is %w: its leader, broker %d, does not answer", p.Path(), errOffline, leader).
 			Remedy("check that broker, and the network to it")
 	}

@@ -48,15 +48,13 @@ func (s *Source) listOffsets(
 ) (map[partitionName]listedOffset, error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.IsolationLevel, req.TimeoutMillis = isolation, s.requestMillis()
-	places := map[string]int{}
-	for _, p := range partitions {
-		place, seen := places[p.topic.name]
-		if !seen {
-			place, places[p.topic.name] = len(req.Topics), len(req.Topics)
-			req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: p.topic.name})
+	for name, own := range groupBy(partitions, func(p *partition) string { return p.topic.name }) {
+		wanted := kmsg.ListOffsetsRequestTopic{Topic: name}
+		for _, p := range own {
+			wanted.Partitions = append(wanted.Partitions,
+				kmsg.ListOffsetsRequestTopicPartition{Partition: p.number, CurrentLeaderEpoch: p.placement.Load().epoch, Timestamp: timestamp})
 		}
-		req.Topics[place].Partitions = append(req.Topics[place].Partitions,
-			kmsg.ListOffsetsRequestTopicPartition{Partition: p.number, CurrentLeaderEpoch: p.placement.Load().epoch, Timestamp: timestamp})
+		req.Topics = append(req.Topics, wanted)
 	}
 	resp, err := req.RequestWith(ctx, broker)
 	if err != nil {

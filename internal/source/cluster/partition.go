@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -26,11 +27,11 @@ type partition struct {
 	bounds    atomic.Pointer[bounds]
 	history   history
 
-	mu sync.Mutex
+	mu sync.Mutex // not needed to read the two ends
 	// knownEnd is where a broker last said that the records end, or unknown.
-	knownEnd int64
+	knownEnd atomic.Int64
 	// shownEnd is the highest that knownEnd has been since the last truncation. Readers may count on records up to there.
-	shownEnd int64
+	shownEnd atomic.Int64
 	grewAt   time.Time // when knownEnd was last seen to rise
 	// listeners are woken by news of the partition. Those marked true have no long poll, so the watcher asks for them.
 	listeners map[*chan<- struct{}]bool
@@ -48,21 +49,22 @@ type placement struct {
 const unknown = -1
 
 func newPartition(t *topic, number int) *partition {
-	p := &partition{topic: t, number: int32(number), knownEnd: unknown, listeners: map[*chan<- struct{}]bool{}}
+	p := &partition{topic: t, number: int32(number), listeners: map[*chan<- struct{}]bool{}}
+	p.knownEnd.Store(unknown)
 	p.placement.Store(&placement{source.Replication{Leader: unknown}, unknown})
 	return p
 }
 
 func (p *partition) leader() int32 { return p.placement.Load().Leader }
 
-// byLeader groups things by the leader of their partitions, so that each broker gets one request.
-func byLeader[T any](things []T, partitionOf func(T) *partition) map[int32][]T {
-	sorted := map[int32][]T{}
+// groupBy sorts things by a key: by leader, so that each broker gets one request, or by topic, as a request lists them.
+func groupBy[K comparable, T any](things []T, keyOf func(T) K) map[K][]T {
+	groups := map[K][]T{}
 	for _, thing := range things {
-		leader := partitionOf(thing).leader()
-		sorted[leader] = append(sorted[leader], thing)
+		key := keyOf(thing)
+		groups[key] = append(groups[key], thing)
 	}
-	return sorted
+	return groups
 }
 
 // broker returns where to send a leader's requests.
@@ -125,11 +127,9 @@ func (p *partition) DeleteBefore(ctx context.Context, offset int64) error {
 			Topic: t.name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.number, Offset: offset}},
 		}}}
 		resp, err := ask(ctx, s.broker(p.leader()), req)
-		return sole(resp.Topics, err, func(r *kmsg.DeleteRecordsResponseTopic) error {
-			return sole(r.Partitions, nil, func(r *kmsg.DeleteRecordsResponseTopicPartition) error {
-				return lacking(kerr.ErrorForCode(r.ErrorCode), "Delete", t.name)
-			})
-		})
+		answered, err := sole(resp.Topics, err)
+		r, err := sole(answered.Partitions, err)
+		return cmp.Or(err, lacking(kerr.ErrorForCode(r.ErrorCode), "Delete", t.name))
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -44,12 +43,6 @@ func (p *producer) sequenceOf(of *partition) *sequence {
 	return p.sequences[of]
 }
 
-// producers is the identities that no Append is using.
-type producers struct {
-	mu   sync.Mutex
-	idle []*producer
-}
-
 // producerFor returns an idle producer or a new one, unless the write has an ExpectedEnd.
 //
 // Kafka has no conditional append, but it stores a producer's batch only if its sequence follows the last one.
@@ -60,17 +53,17 @@ func (t *topic) producerFor(ctx context.Context, writes []source.Write, opts sou
 		at := &sequence{next: int32(*writes[0].ExpectedEnd & math.MaxInt32)}
 		return &producer{id: opts.ProducerID, sequences: map[*partition]*sequence{t.partition(writes[0].Partition): at}, borrowed: true}, nil
 	}
-	if idle := t.source.producers.take(); idle != nil {
+	if idle := t.source.takeProducer(); idle != nil {
 		return idle, nil
 	}
 	return t.newProducer(ctx)
 }
 
-func (ps *producers) take() (taken *producer) {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	if last := len(ps.idle) - 1; last >= 0 {
-		taken, ps.idle = ps.idle[last], ps.idle[:last]
+func (s *Source) takeProducer() (taken *producer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last := len(s.idleProducers) - 1; last >= 0 {
+		taken, s.idleProducers = s.idleProducers[last], s.idleProducers[:last]
 	}
 	return taken
 }
@@ -107,7 +100,7 @@ func (s *Source) returnProducer(p *producer, used []*delivery) {
 			return
 		}
 	}
-	s.producers.mu.Lock()
-	defer s.producers.mu.Unlock()
-	s.producers.idle = append(s.producers.idle, p)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.idleProducers = append(s.idleProducers, p)
 }

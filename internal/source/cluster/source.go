@@ -61,15 +61,15 @@ type Source struct {
 	connections connections
 	quota       quota
 
-	producers producers
-	follower  follower
-	watcher   watcher
-	retained  sync.Map // the groups that retain has just dealt with, and passes over for a while
+	follower follower
+	watcher  watcher
+	retained sync.Map // the groups that retain has just dealt with, and passes over for a while
 
-	mu      sync.Mutex
-	topics  map[string]*topic
-	brokers []kmsg.MetadataResponseBroker
-	probes  map[int32]*probe // the latest of each broker
+	mu            sync.Mutex
+	topics        map[string]*topic
+	brokers       []kmsg.MetadataResponseBroker
+	probes        map[int32]*probe // the latest of each broker
+	idleProducers []*producer      // that no Append is using
 }
 
 // Open connects to the brokers at HOST:PORT[,HOST:PORT…], and fails unless one answers.

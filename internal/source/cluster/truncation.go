@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -222,7 +223,7 @@ func (p *partition) lostBelow(ctx context.Context, leader kmsg.Requestor, end re
 }
 
 // endOfEpoch returns where the leader's records of an epoch end, or unknown.
-func (p *partition) endOfEpoch(ctx context.Context, leader kmsg.Requestor, epoch int32) (end int64, err error) {
+func (p *partition) endOfEpoch(ctx context.Context, leader kmsg.Requestor, epoch int32) (int64, error) {
 	if epoch < 0 {
 		return unknown, nil
 	}
@@ -234,16 +235,13 @@ func (p *partition) endOfEpoch(ctx context.Context, leader kmsg.Requestor, epoch
 		Topic: p.topic.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{wanted},
 	}}
 	resp, err := ask(ctx, leader, req)
-	err = sole(resp.Topics, err, func(r *kmsg.OffsetForLeaderEpochResponseTopic) error {
-		return sole(r.Partitions, nil, func(r *kmsg.OffsetForLeaderEpochResponseTopicPartition) error {
-			end = r.EndOffset
-			return kerr.ErrorForCode(r.ErrorCode)
-		})
-	})
+	answered, err := sole(resp.Topics, err)
+	r, err := sole(answered.Partitions, err)
+	err = cmp.Or(err, kerr.ErrorForCode(r.ErrorCode))
 	if err != nil && !retriable(err) { // not every server answers this for clients
 		return unknown, nil
 	}
-	return end, err
+	return r.EndOffset, err
 }
 
 // noteTruncation fails the open readers of the log and drops its cache, unless another caller has just done so.
@@ -261,7 +259,7 @@ func (p *partition) noteTruncation(truncations int64, lost string) {
 	h.mu.Unlock()
 	p.bounds.Store(nil)
 	p.mu.Lock()
-	p.shownEnd = 0
+	p.shownEnd.Store(0)
 	p.mu.Unlock()
 	s.follower.deliver(p, nil)
 	p.wake()

@@ -69,14 +69,15 @@ func (p *partition) wakeLocked() {
 func (p *partition) setEnd(offset int64, asked time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.shownEnd = max(p.shownEnd, offset)
-	if offset == p.knownEnd || offset < p.knownEnd && !asked.After(p.grewAt) {
+	p.shownEnd.Store(max(p.shownEnd.Load(), offset))
+	known := p.end()
+	if offset == known || offset < known && !asked.After(p.grewAt) {
 		return
 	}
-	if p.knownEnd != unknown && offset > p.knownEnd {
+	if known != unknown && offset > known {
 		p.grewAt = time.Now()
 	}
-	p.knownEnd = offset
+	p.knownEnd.Store(offset)
 	p.wakeLocked()
 }
 
@@ -87,7 +88,7 @@ func (p *partition) raiseEnd(offset int64) { p.setEnd(offset, time.Time{}) }
 func (p *partition) Remind() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.knownEnd = unknown
+	p.knownEnd.Store(unknown)
 }
 
 // noteAppend notes this source's own records. It leaves shownEnd alone, since an open transaction may still hide them.
@@ -95,8 +96,8 @@ func (p *partition) noteAppend(next int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.grewAt = time.Now()
-	if next > p.knownEnd {
-		p.knownEnd = next
+	if next > p.end() {
+		p.knownEnd.Store(next)
 		p.wakeLocked()
 	}
 }
@@ -107,17 +108,9 @@ func (p *partition) LastAppend() time.Time {
 	return p.grewAt
 }
 
-func (p *partition) end() int64 {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.knownEnd
-}
+func (p *partition) end() int64 { return p.knownEnd.Load() }
 
-func (p *partition) hasShown(end int64) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return end <= p.shownEnd
-}
+func (p *partition) hasShown(end int64) bool { return end <= p.shownEnd.Load() }
 
 func (w *watcher) add(p *partition) {
 	w.mu.Lock()
@@ -171,7 +164,7 @@ func (w *watcher) ask(ctx context.Context, due []string, watched []*partition) {
 	if len(due) > 0 {
 		all.Go(func() { _ = s.refresh(ctx, due...) })
 	}
-	for leader, partitions := range byLeader(watched, func(p *partition) *partition { return p }) {
+	for leader, partitions := range groupBy(watched, (*partition).leader) {
 		all.Go(func() {
 			ends, _ := s.listOffsets(ctx, s.broker(leader), partitions, atEnd, s.isolation())
 			for _, p := range partitions {

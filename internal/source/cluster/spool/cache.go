@@ -58,7 +58,6 @@ type Cache struct {
 	spools map[Origin][]*spool
 	// used counts the spools' bytes, and those reserved to ranges yet to be fetched.
 	used   int64
-	clock  uint64
 	closed bool
 }
 
@@ -105,7 +104,7 @@ func errClosed() error { return fault.Closed.Errorf("the cluster's cache is clos
 // all returns the spools, the longest unused first.
 func (c *Cache) all() []*spool {
 	all := slices.Concat(slices.Collect(maps.Values(c.spools))...)
-	slices.SortFunc(all, func(a, b *spool) int { return cmp.Compare(a.lastUsed, b.lastUsed) })
+	slices.SortFunc(all, func(a, b *spool) int { return a.lastUsed.Compare(b.lastUsed) })
 	return all
 }
 

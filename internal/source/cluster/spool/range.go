@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"sync/atomic"
+	"time"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
@@ -299,8 +300,7 @@ func (r *Range) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(s.ranges, r)
-	c.clock++
-	s.lastUsed = c.clock
+	s.lastUsed = time.Now()
 	if len(s.ranges) == 0 && s.outdated.Load() {
 		c.drop(s, fault.Stale)
 	}

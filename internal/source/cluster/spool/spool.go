@@ -40,7 +40,7 @@ type spool struct {
 	// Under the cache's mu.
 	ranges   map[*Range]struct{}
 	bytes    int64
-	lastUsed uint64
+	lastUsed time.Time
 	dropped  error // why, once it is
 }
 
