@@ -66,7 +66,7 @@ func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error)
 	s := &Server{
 		opts: opts, engine: e, store: store, settings: e.Options().Settings, handlers: handlers(), socket: socket,
 		leaderEpoch: store.LeaderEpoch(), metrics: e.Options().Metrics.NewListener(),
-		groups: groups.Of(store), maxConnections: min(maxConnections, int(files/4)),
+		groups: groups.Of(store), maxConnections: min(maxConnections, files/4),
 	}
 	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
 	if s.clusterID, err = store.ClusterID(); err != nil {
