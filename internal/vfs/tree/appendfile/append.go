@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 
-	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
@@ -58,7 +57,7 @@ func (f *appendFile) open(_ context.Context, mode vfs.OpenMode) (vfs.Handle, err
 		writer, err := f.newWriter(mode, nil)
 		return vfs.Handle{Reader: node.FixedBytes(nil), Writer: node.Appender{Writer: writer}}, err
 	}
-	r := &receipts{claim: budget.Claim{Account: f.Env.WritersAccount(mode.User)}}
+	r := &receipts{budget: f.Env.WritersAccount(mode.User)}
 	var err error
 	r.Writer, err = f.newWriter(mode, r.add)
 	return vfs.Handle{Reader: r, Writer: r, AddReceipt: r.add}, err

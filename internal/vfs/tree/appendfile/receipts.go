@@ -16,10 +16,11 @@ import (
 // receipts is a writer that reads back "PARTITION OFFSET" for each record that it stored.
 type receipts struct {
 	node.Appender
+	budget budget.Account
 
-	mu     sync.Mutex
-	unread []byte
-	claim  budget.Claim // covers unread, and the receipts that a write in progress is expected to add
+	mu       sync.Mutex
+	unread   []byte
+	reserved int // how much of unread the budget covers
 	// Of the receipts that were last saved, so many bytes have been read and so many are left.
 	savedRead, savedUnread int
 }
@@ -36,19 +37,24 @@ func (r *receipts) WriteAt(ctx context.Context, p []byte, _ int64) (int, error) 
 	const usualReceiptBytes = 16
 	expected := usualReceiptBytes * (bytes.Count(p, []byte("\n")) + 1)
 	r.mu.Lock()
-	err := r.claim.Set(len(r.unread) + expected)
+	keepsUp := len(r.unread) == 0 && expected <= budget.Small
 	r.mu.Unlock()
-	if err != nil {
+	if keepsUp { // a writer that reads its receipts is not refused because others have filled the budget
+		expected = 0
+	}
+	if err := r.budget.Take(expected); err != nil {
 		return 0, fmt.Errorf("there is no room for more receipts until some are read: %w", err)
 	}
-	defer r.settle()
+	defer r.settle(expected)
 	return r.Write(ctx, p)
 }
 
-func (r *receipts) settle() {
+// settle charges the unread receipts, in place of so many bytes that were taken for them.
+func (r *receipts) settle(taken int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.claim.Force(len(r.unread))
+	r.budget.Force(len(r.unread) - r.reserved - taken)
+	r.reserved = len(r.unread)
 }
 
 func (r *receipts) Read(_ context.Context, p []byte, _ int64) (int, error) {
@@ -70,8 +76,10 @@ func (r *receipts) Close() {
 func (r *receipts) drop(n int) {
 	read := min(n, r.savedUnread)
 	r.savedRead, r.savedUnread = r.savedRead+read, r.savedUnread-read
+	freed := min(n, r.reserved)
+	r.budget.Give(freed)
+	r.reserved -= freed
 	r.unread = r.unread[n:]
-	r.claim.Force(len(r.unread))
 	if len(r.unread) == 0 {
 		r.unread = nil
 	}
