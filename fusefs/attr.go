@@ -82,6 +82,9 @@ func (f *filesystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fu
 	if err := f.setAttr(ctx, n, in); err != nil {
 		return f.refuse(in.Uid, n.Path(), err)
 	}
+	if _, ownDescriptor := in.GetFh(); n.isKey() && !ownDescriptor {
+		n.size.attr.touched.Store(true)
+	}
 	return f.replyAttr(ctx, in.Uid, n, occasion{setAttr: true}, out)
 }
 

@@ -3,6 +3,7 @@ package fusefs
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -36,7 +37,8 @@ func (f *filesystem) showValue(h *handle) {
 	ctx, tail := context.Background(), make([]byte, 1)
 	stat, _ := h.node.content.Stat(ctx)
 	n, _ := h.Reader.Read(ctx, tail, max(stat.Size-1, 0))
-	// This also voids any attributes that are on their way to the kernel, which may be older.
+	// Dropping pages voids any older attributes that are on their way to the kernel, except those of a SETATTR.
+	h.node.size.awaitSetAttr()
 	f.conn.DropPages(h.node.id, 0)
 	// Storing the last byte raises the size, up to which sendfile reads. A short read shows the kernel a smaller size.
 	if n > 0 {
@@ -133,6 +135,8 @@ type cachedAttr struct {
 	stat vfs.Stat
 	// mixed says that it has been given those of several values, and may have kept any of them.
 	mixed bool
+	// touched says that a program has had a reply to a SETATTR. The kernel takes its size whenever that program next runs.
+	touched atomic.Bool
 }
 
 func (a *cachedAttr) forget() {

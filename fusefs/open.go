@@ -34,8 +34,8 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 		return f.miss(in.Uid, n, "", err)
 	case err != nil:
 		return f.refuse(in.Uid, n.Path(), err)
-	case h.Resized && mayRetry:
-		// sendfile stops at the size that the kernel got from its lookup.
+	case mayRetry && (h.Resized || h.Writer == nil && n.size.attr.touched.Load()):
+		// sendfile stops at the size that the kernel got from its lookup, or is yet to get from a SETATTR.
 		f.undoOpen(h)
 		return f.staleOpens.ask(in.Pid)
 	}

@@ -75,10 +75,15 @@ func drainThroughPipe(send func(pipe int) (int, error)) ([]byte, error) {
 
 func TestAKeyIsWholeHoweverItIsReadDuringRewrites(t *testing.T) {
 	t.Parallel()
-	_, mount := mountWithKeys(t)
+	harness.Need(t, "python3")
+	box, mount := mountWithKeys(t)
 	path := mount.Path("t/keys/k")
 	values := map[string]bool{"short": true, strings.Repeat("longer", 1000): true, strings.Repeat("L", 300_000): true}
 	require.NoError(t, os.WriteFile(path, []byte("short"), 0))
+	// The kernel takes the size in a SETATTR's reply only when its caller next runs, which for this one is late.
+	box.Start(`exec python3 -c 'import os
+os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+for _ in range(100_000): os.utime("mnt/t/keys/k")'`)
 
 	var done atomic.Bool
 	var writers, readers sync.WaitGroup
