@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"syscall"
 
 	"topicfs/internal/base/batch"
@@ -180,48 +179,4 @@ func (k *packing) add(b batch.Batch, whole bool) error {
 	}
 	k.out.builder.SkipTo(b.NextOffset())
 	return k.out.writeIfFull()
-}
-
-// Trim rewrites the first segment without the records that lie below the log's start, which
-// DeleteBefore only hides. It does nothing if there are none. The log rolls if that segment is active.
-func Trim(ctx context.Context, log *partition.Log, policy *settings.Topic) (result Result, err error) {
-	start, _ := log.Bounds()
-	if holds, err := holdsRecordsBelow(ctx, log.SegmentAt(start), start); !holds {
-		return result, err
-	}
-	if log.SegmentAt(start) == log.SegmentAt(math.MaxInt64) {
-		if err := log.Roll(); err != nil {
-			return result, err
-		}
-	}
-	first := log.SegmentAt(start).Summary()
-	target, err := log.Rewrite(first.Base, first.Next)
-	if err != nil {
-		return result, err
-	}
-	k := packing{log: log, policy: policy, start: start, commits: commits{log: log, result: &result}}
-	if _, err := k.copy(ctx, target.Append, first.Base, math.MaxInt64); err != nil {
-		return result, errors.Join(err, target.Abort())
-	}
-	k.commits.add(target, []segment.Summary{first}, k.out.written, log.CleanedTo())
-	err = k.commits.commit(ctx)
-	return result, err
-}
-
-// holdsRecordsBelow counts damage as records, since it may still show their bytes.
-func holdsRecordsBelow(ctx context.Context, s *segment.Segment, offset int64) (bool, error) {
-	var records batch.Reader
-	var rec batch.Record
-	for b, err := range s.Scan(s.Base()).All(ctx, offset) {
-		switch {
-		case errors.Is(err, fault.Damaged):
-			return true, nil
-		case err != nil:
-			return false, err
-		case b.Count() > 0:
-			records.Reset(b)
-			return !records.Next(&rec) || rec.Offset < offset, nil
-		}
-	}
-	return false, nil
 }

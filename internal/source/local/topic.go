@@ -1,16 +1,12 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"math"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
-	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source"
@@ -165,107 +161,4 @@ func (t *topic) discard() {
 		p.discard()
 	}
 	t.groups.discard()
-}
-
-const replicationKey = "replication.factor"
-
-func (t *topic) Config(context.Context) ([]settings.Entry, error) {
-	if err := cmp.Or(t.store.refresh(), t.alive()); err != nil {
-		return nil, err
-	}
-	meta := t.state.Load().meta
-	return append([]settings.Entry{
-		{Key: "partitions", Value: strconv.Itoa(meta.Partitions), Set: true},
-		{Key: replicationKey, Value: "1"},
-	}, t.store.settings.TopicEntries(meta.Config)...), nil
-}
-
-func (t *topic) Configure(_ context.Context, key, value string) error {
-	if key == replicationKey {
-		if value != "" && value != "1" {
-			return fault.Invalid.Errorf("%s can only be 1 in a data folder", replicationKey).
-				Remedy("for replicas, mount a Kafka cluster")
-		}
-		return t.alive()
-	}
-	err := t.change(func(meta *metadata) (err error) {
-		if value == "" && settings.IsTopicKey(key) {
-			delete(meta.Config, key)
-			return nil
-		}
-		meta.Config[key], err = settings.Normalize(key, value)
-		return err
-	})
-	if err == nil && (key == "retention.ms" || key == "retention.bytes") {
-		t.expireIfNearlyFull()
-	}
-	return err
-}
-
-func (s *Store) Reconfigure(_ context.Context, name string, validateOnly bool, alter func(config map[string]string) error) error {
-	t, err := s.find(name)
-	if err != nil {
-		return err
-	}
-	if validateOnly {
-		config := t.state.Load().meta.clone().Config
-		if err = alter(config); err == nil {
-			_, err = s.settings.Topic(config)
-		}
-		return err
-	}
-	if err = t.change(func(meta *metadata) error { return alter(meta.Config) }); err == nil {
-		t.expireIfNearlyFull()
-	}
-	return err
-}
-
-// expireIfNearlyFull applies a new retention at once, since on such a disk the user has lowered it to free room.
-func (t *topic) expireIfNearlyFull() {
-	if t.store.nearlyFull() {
-		t.store.maintain(t.parts(), (*part).expireNow)
-	}
-}
-
-// promotedName is an empty file beside a copy's checkpoint. The checkpoint itself stays, so that a later copy can go on.
-const promotedName = "promoted"
-
-func (t *topic) AwaitsPromotion() (bool, error) {
-	if isCopy, err := t.hasFile(source.CopyCheckpointName); !isCopy {
-		return false, err
-	}
-	promoted, err := t.hasFile(promotedName)
-	return !promoted, err
-}
-
-// hasFile looks in the folder that holds what belongs to the whole topic.
-func (t *topic) hasFile(name string) (bool, error) { return t.store.exists(filepath.Join(t.dir, name)) }
-
-func (t *topic) Promote() error {
-	s := t.store
-	s.changeMu.Lock() // or the folder's name could pass to another topic
-	defer s.changeMu.Unlock()
-	if err := t.alive(); err != nil {
-		return err
-	}
-	if awaits, err := t.AwaitsPromotion(); !awaits {
-		return err
-	}
-	return s.withRoom(func() error { return disk.WriteAtomic(s.disk, filepath.Join(t.dir, promotedName), nil) })
-}
-
-func (t *topic) Demote() error {
-	if promoted, err := t.hasFile(promotedName); !promoted {
-		return err
-	}
-	if err := t.store.disk.Remove(filepath.Join(t.dir, promotedName)); err != nil {
-		return err
-	}
-	return t.store.disk.SyncDir(t.dir)
-}
-
-// mayClean is false for a topic that awaits its promotion, and if the disk cannot tell.
-func (t *topic) mayClean() (bool, error) {
-	awaits, err := t.AwaitsPromotion()
-	return !awaits && err == nil, err
 }
