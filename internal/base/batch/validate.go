@@ -59,8 +59,8 @@ func Validate(data []byte, topic *settings.Topic, now int64) (set Set, expired i
 		return Set{}, 0, err
 	}
 	plain := records.records
-	found, err := checkRecords(records, b.Codec() != Uncompressed, topic, now)
-	if err != nil {
+	found := newRecordCheck(records, b.Codec(), topic, now)
+	if err := found.checkAll(); err != nil {
 		return Set{}, 0, err
 	}
 
@@ -118,47 +118,76 @@ func errBatchTooLarge(size int, topic *settings.Topic) error {
 		Remedy("raise max.message.bytes in the topic's config")
 }
 
-// findings is what checkRecords learns of records that it accepts.
-type findings struct {
+// recordCheck goes through a batch's records, and keeps what it learns of them.
+type recordCheck struct {
+	records        *Reader
+	topic          *settings.Topic
+	now            int64
+	maxRecordBytes int64
+
+	index        int // of the next record
 	digest       Digest
 	maxTimestamp int64
 	expired      int
+	refused      RecordsError
 }
 
-func checkRecords(records *Reader, compressed bool, topic *settings.Topic, now int64) (findings, error) {
+func newRecordCheck(records *Reader, codec Codec, topic *settings.Topic, now int64) recordCheck {
+	c := recordCheck{records: records, topic: topic, now: now, maxRecordBytes: MaxBytes, digest: EmptyDigest(), maxTimestamp: NoTimestamp}
+	if codec != Uncompressed {
+		c.maxRecordBytes = topic.MaxDecompressedBytes
+	}
+	return c
+}
+
+func (c *recordCheck) checkAll() error {
+	for c.acceptUsual(); c.records.left > 0; c.acceptUsual() {
+		if err := c.checkNext(); err != nil {
+			return err
+		}
+	}
+	return c.finish()
+}
+
+// checkNext decodes one record, and applies every rule to it.
+func (c *recordCheck) checkNext() error {
 	var rec Record
-	var refused RecordsError
-	found := findings{digest: EmptyDigest(), maxTimestamp: NoTimestamp}
-	size, from := len(records.records), 0
-	for i := int32(0); records.Next(&rec); i, from = i+1, records.at {
-		if delta := rec.Offset - records.baseOffset; delta != int64(i) {
-			return found, fault.Invalid.Errorf("the batch's record %d has the offset delta %d", i, delta)
-		}
-		if err := checkRecordForJava(&rec, records.records[from:records.at]); err != nil {
-			return found, fault.Invalid.Errorf("the batch's record %d %v", i, err)
-		}
-		if length, _ := binary.Varint(records.records[from:]); compressed && length > topic.MaxDecompressedBytes {
-			return found, fault.Invalid.Errorf("the batch's record %d inflates to %d bytes, over max.decompressed.message.bytes (%d)",
-				i, length, topic.MaxDecompressedBytes)
-		}
-		if verdict := Judge(&rec, topic, now); verdict == Expired {
-			found.expired++
-		} else if verdict != Accepted {
-			refused.add(i, refusals[verdict])
-		}
-		found.digest.Add(&rec)
-		found.maxTimestamp = max(found.maxTimestamp, rec.Timestamp)
+	r, from := c.records, c.records.at
+	if !r.Next(&rec) {
+		return fault.Invalid.Errorf("%v", r.Err())
 	}
-	if err := records.Err(); err != nil {
-		return found, fault.Invalid.Errorf("%v", err)
+	if delta := rec.Offset - r.baseOffset; delta != int64(c.index) {
+		return fault.Invalid.Errorf("the batch's record %d has the offset delta %d", c.index, delta)
 	}
-	if extra := size - from; extra != 0 {
-		return found, fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
+	if err := checkRecordForJava(&rec, r.records[from:r.at]); err != nil {
+		return fault.Invalid.Errorf("the batch's record %d %v", c.index, err)
 	}
-	if refused.cause != nil {
-		return found, new(refused)
+	if length, _ := binary.Varint(r.records[from:]); length > c.maxRecordBytes {
+		return fault.Invalid.Errorf("the batch's record %d inflates to %d bytes, over max.decompressed.message.bytes (%d)",
+			c.index, length, c.maxRecordBytes)
 	}
-	return found, nil
+	if verdict := Judge(&rec, c.topic, c.now); verdict == Expired {
+		c.expired++
+	} else if verdict != Accepted {
+		c.refused.add(int32(c.index), refusals[verdict])
+	}
+	c.digest.Add(&rec)
+	c.maxTimestamp = max(c.maxTimestamp, rec.Timestamp)
+	c.index++
+	return nil
+}
+
+// finish judges the batch as a whole, once no record is left.
+func (c *recordCheck) finish() error {
+	switch extra := c.records.UnreadBytes(); {
+	case c.records.Err() != nil:
+		return fault.Invalid.Errorf("%v", c.records.Err())
+	case extra != 0:
+		return fault.Invalid.Errorf("the batch has %d bytes after its last record", extra)
+	case c.refused.cause != nil:
+		return new(c.refused)
+	}
+	return nil
 }
 
 // refusals are made once and name no record, since one batch may need thousands of them.
