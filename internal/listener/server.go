@@ -80,6 +80,7 @@ func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error)
 		MinSession:   millis(s.settings.GroupMinSessionTimeoutMs), MaxSession: millis(s.settings.GroupMaxSessionTimeoutMs),
 	})
 	store.SetMemberLister(s.coordinator) // so that the mount's files heed the groups' members
+	avoidPacing(socket)
 	s.running.Go(s.accept)
 	return s, nil
 }
