@@ -127,11 +127,11 @@ func bulkRow(l *lab) error {
 	l.race(bulkRace{
 		in: in, systems: l.everyBulkSystem(), rounds: l.rounds, peerTime: 1500 * time.Millisecond,
 		appends: charted(l.rate("Bulk append, 100-byte records",
-			timesKafka(10), report.Times(25, redis), report.Times(0.30, plainFile).Aim(0.50), report.Times(0, jetStream)),
+			timesKafka(10), report.Times(25, redis), report.Times(0.55, plainFile).Aim(0.70), report.Times(0, jetStream)),
 			"`cat` of 512 MiB into `append`; `dd bs=1M` for the plain file. A peer batches or pipelines as many of the same records as it "+
 				"manages in 1.5 s. Kafka's perf tools run in a warm JVM and draw their values from the input, so only their count is checked."),
 		reads: charted(l.rate("Bulk read, 100-byte records",
-			timesKafka(5), report.Times(12, redis), report.Times(0.55, idleFUSE).Aim(0.70), report.Times(0, jetStream)),
+			timesKafka(6.5), report.Times(12, redis), report.Times(0.60, idleFUSE).Aim(0.80), report.Times(0, jetStream)),
 			"`cat log > /dev/null`, from the page cache. topicfs and both Kafka clients check every batch's CRC."),
 	})
 	return nil
@@ -173,8 +173,8 @@ func zstdRow(l *lab) error {
 		return err
 	}
 	l.race(bulkRace{
-		in: in, need: spec{zstd: true}, systems: l.besideKafka(), rounds: l.fewRounds(), peerTime: time.Second,
-		appends: l.rate("Bulk append with zstd", timesKafka(0)),
+		in: in, need: spec{zstd: true}, systems: l.besideKafka(), rounds: l.rounds, peerTime: time.Second,
+		appends: l.rate("Bulk append with zstd", timesKafka(3.5).Aim(5)),
 		reads:   l.rate("Bulk read with zstd", timesKafka(0)),
 	})
 	return nil

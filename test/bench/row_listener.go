@@ -53,7 +53,7 @@ func listenerRow(l *lab) error {
 		return err
 	}
 	cpu := func(title string) *report.Metric {
-		return l.report.New(report.Metric{Title: title, Unit: report.Milliseconds, Targets: []report.Target{report.Times(2, kafka)}})
+		return l.report.New(report.Metric{Title: title, Unit: report.Milliseconds, Targets: []report.Target{report.Times(2.5, kafka).Aim(4)}})
 	}
 	r := brokerRace{
 		lab: l, in: all.first(l.scaled(1_500_000)),

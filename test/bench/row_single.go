@@ -77,7 +77,7 @@ func (l *lab) raceOneByOne(rates *report.Metric, need spec, writers int, systems
 }
 
 func singleRow(l *lab) error {
-	rates := charted(l.rate("One acknowledged write at a time", report.Times(0.9, idleFUSE).Aim(1.5), report.Times(1, peers()...)),
+	rates := charted(l.rate("One acknowledged write at a time", report.Times(0.9, idleFUSE).Aim(1.2), report.Times(1, peers()...)),
 		"One writer on an open file or connection. Kafka's client is franz-go, with no linger.")
 	return l.raceOneByOne(rates, spec{}, 1,
 		l.topicfsSystem(), l.idleSystem(), l.kafkaSystem(kafka), l.redisSystem(), l.natsSystem(l.nats))
