@@ -25,7 +25,11 @@ func (f *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *fu
 	if err := f.checkKeysExist(cancel, n); err != nil {
 		return fuse.Status(errnoOf(err))
 	}
-	return f.staleOpens.note(in.Pid, f.replyAttr(f.queryContext(cancel), in.Uid, n, occasion{helper: f.helper.Is(in.Pid)}, out))
+	on, err := f.attrOccasion(cancel, n, in)
+	if err != nil {
+		return fuse.Status(errnoOf(err))
+	}
+	return f.staleOpens.note(in.Pid, f.replyAttr(f.queryContext(cancel), in.Uid, n, on, out))
 }
 
 func (f *filesystem) replyAttr(ctx context.Context, user uint32, n *node, on occasion, out *fuse.AttrOut) fuse.Status {
@@ -130,6 +134,9 @@ type occasion struct {
 	helper  bool // the request is the helper's
 	setAttr bool // it is a SETATTR
 	deleted bool // the helper is about to repeat the file's removal
+
+	soleOpen bool // the node has just been reserved, and its end is to be held
+	movesEnd bool // the caller has the file open and may map the size that it gets, so a held end must follow
 }
 
 // grows reports whether a file can get longer without the kernel's knowledge. An append
@@ -155,19 +162,46 @@ func (f *filesystem) stat(ctx context.Context, n *node, on occasion) (vfs.Stat, 
 	defer n.size.turn.Release(1)
 	// The helper needs only the mtime. Measuring may fail for a node that has lost its name, so such a one keeps its old mtime.
 	if !on.helper || n.size.inherited || f.nodes.isNewest(n) {
-		now, err := n.content.Stat(ctx)
-		if err != nil {
+		if err := f.measure(ctx, n, on); err != nil {
 			return vfs.Stat{}, err
 		}
-		// The helper leaves the kernel's size as it is: those who hear its event will ask for the new one.
-		if !on.helper || n.size.modified.IsZero() {
-			n.size.set(f.conn, n.id, now)
-		}
-		n.size.modified = now.Modified
 	}
 	f.holdSize(n, on)
 	size := n.size.get()
 	return vfs.Stat{Size: size.bytes, Modified: n.size.modified, Final: size.final && !on.helper}, nil
+}
+
+// measure brings the kernelSize of a file that grows up to date, but not past a heldEnd. It needs the turn.
+func (f *filesystem) measure(ctx context.Context, n *node, on occasion) error {
+	held := n.sole.get().end.size
+	// Newer records may fail to be measured, and that must not cost the reader its last bytes.
+	if held > 0 && !on.movesEnd && !on.helper && !n.size.modified.IsZero() {
+		return nil
+	}
+	now, err := n.content.Stat(ctx)
+	if err != nil {
+		return err
+	}
+	// The end is saved first, so that no successor gives the kernel less than it has.
+	end := f.nodes.changeReservation(n, func(r *reservation) {
+		if on.soleOpen {
+			r.end = heldEnd{size: now.Size}
+		} else if on.movesEnd {
+			r.end.moveTo(now.Size)
+		}
+	}).end
+	if end.size > 0 {
+		now.Size, now.Final = end.size, false
+	}
+	// The helper leaves the kernel's size as it is: those who hear its event will ask for the new one.
+	if !on.helper || n.size.modified.IsZero() {
+		n.size.set(f.conn, n.id, now)
+	}
+	n.size.modified = now.Modified
+	if held > 0 && end.size > held {
+		f.conn.DropPages(n.id, end.size-1)
+	}
+	return nil
 }
 
 // holdSize keeps a file's size from growing while the reply to a SETATTR is on its way.

@@ -34,6 +34,9 @@ type filesystem struct {
 	slowSource bool
 	// cacheTimeout is how long the kernel may keep what changes only through the mount.
 	cacheTimeout time.Duration
+	// cachesGrowing says that a view which grows may be read through the page cache.
+	cachesGrowing bool
+	smallReaders  smallReaders
 
 	nodes      *nodeTable
 	handles    handleTable

@@ -43,7 +43,8 @@ type handle struct {
 	listing listing
 	claim   budget.Claim // for its listing or its content
 
-	firstRead *firstRead // nil unless a read to the end would let the view be cached
+	firstRead *firstRead   // nil unless a read to the end would let the view be cached
+	growing   *growingRead // nil unless its view grows, and could be cached
 
 	writeMu  sync.Mutex
 	finished bool

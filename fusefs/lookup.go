@@ -68,7 +68,7 @@ func (f *filesystem) lookUpFor(ctx context.Context, thread uint32, parent *node,
 		}
 	}
 	if !f.needsOwnNode(folder, thread) {
-		return f.lookUp(ctx, parent, folder, name)
+		return f.lookUpUnreserved(ctx, thread, parent, folder, name)
 	}
 	found, err := folder.Lookup(ctx, name)
 	var content vfs.Content
@@ -81,6 +81,18 @@ func (f *filesystem) lookUpFor(ctx context.Context, thread uint32, parent *node,
 	n := newNode(found, at, content)
 	f.nodes.add(n, false)
 	return n, nil
+}
+
+// lookUpUnreserved leaves a node to its soleReader, and gives the name a new one.
+func (f *filesystem) lookUpUnreserved(ctx context.Context, thread uint32, parent *node, folder vfs.Folder, name string) (*node, error) {
+	for {
+		n, err := f.lookUp(ctx, parent, folder, name)
+		if err != nil || !n.grows() || f.helper.Is(thread) || n.sole.admit(walker{thread, f.staleOpens.isLast(thread)}) {
+			return n, err
+		}
+		f.nodes.unnameNode(n)
+		f.nodes.done(n)
+	}
 }
 
 // lookUp returns the node that a name means now, with the caller as its user.

@@ -35,9 +35,12 @@ type node struct {
 	opens   atomic.Int32
 	size    kernelSize
 	access  engine.Access               // as of its making
-	cached  atomic.Pointer[vfs.Content] // the content that the kernel may keep pages of; nil until one has been read through
+	cached  atomic.Pointer[cachedPages] // nil until a content has been read through
+	sole    soleReader
 	shared  sharedByHandles
 	unwatch chan struct{} // nil unless it raises inotify events
+
+	lastAsker atomic.Uint32 // the thread that last asked for the size of a file that grows
 
 	shownModified time.Time // of a folder; guarded by folderTimes
 
@@ -215,6 +218,15 @@ func (t *nodeTable) unname(at dentry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.byDentry, at)
+}
+
+// unnameNode is unname, unless the name has gone to a newer node already.
+func (t *nodeTable) unnameNode(n *node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byDentry[n.dentry] == n {
+		delete(t.byDentry, n.dentry)
+	}
 }
 
 func (t *nodeTable) isNewest(n *node) bool {

@@ -74,6 +74,10 @@ func (f *filesystem) openHandle(
 		f.leave(n)
 		return nil, fault.Stale
 	}
+	if reserved := n.sole.noteOpen(in.Pid); reserved && mayRetry {
+		f.leave(n) // the retry's lookup is not admitted to it
+		return nil, fault.Stale
+	}
 	id, err := f.handles.reserve(n)
 	if err != nil {
 		f.leave(n)
@@ -85,8 +89,13 @@ func (f *filesystem) openHandle(
 		f.leave(n)
 		return nil, err
 	}
-	out.Fh, out.OpenFlags = id, h.cacheFlags(ctx)
+	out.Fh = id
+	out.OpenFlags, err = f.cacheFlags(ctx, h, in.Pid, mayRetry)
 	f.addHandle(h)
+	if err != nil {
+		f.undoOpen(h)
+		return nil, err
+	}
 	if h.backingID != 0 {
 		out.OpenFlags, out.BackingID = fuse.FOPEN_PASSTHROUGH, h.backingID
 	}
@@ -142,6 +151,7 @@ func (f *filesystem) release(h *handle, in *fuse.InHeader) {
 	if in != nil {
 		f.detachPages(h.node)
 	}
+	f.releaseCached(h)
 	f.handles.remove(h.id)
 	f.leave(h.node)
 }

@@ -57,7 +57,13 @@ func (f *filesystem) fill(ctx context.Context, h *handle, in *fuse.ReadIn, p []b
 	h.readMu.Lock()
 	defer h.readMu.Unlock()
 	f.helper.Start() // it aborts the mount if this server is killed while a notification waits for this page
-	return h.node.size.fill(in.Pid, position, len(p), func() (int, error) { return h.Reader.Fill(ctx, p, position) })
+	n, err := h.node.size.fill(in.Pid, position, len(p), func() (int, error) { return h.Reader.Fill(ctx, p, position) })
+	if err == nil {
+		f.noteFill(h, in)
+	} else if ctx.Err() == nil {
+		h.node.cached.Store(nil) // so that the next reader gets every record up to the damage
+	}
+	return n, err
 }
 
 // showSize comes before a read. At offset 0 it gives the reader the size that its program may have got from fstat. It needs readMu.

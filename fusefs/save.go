@@ -18,6 +18,14 @@ type savedMount struct {
 	rootAccess engine.Access
 	servers    uint64   // that came before this one
 	helpers    []uint32 // the threads of their helpers and of this one's
+	// keepsPages says that the kernel was told not to ask for a file's mtime at each cached read. That is fixed at the mount.
+	keepsPages bool
+}
+
+// allFields is fields with those that later releases have added.
+func (m *savedMount) allFields(c savestate.Codec) {
+	m.fields(c)
+	c.Bool(&m.keepsPages)
 }
 
 func (m *savedMount) fields(c savestate.Codec) {
@@ -36,6 +44,13 @@ type savedNode struct {
 	at             dentry
 	path           string
 	inode, lookups uint64
+	reservation    reservation
+}
+
+// allFields is fields with those that later releases have added.
+func (n *savedNode) allFields(c savestate.Codec) {
+	n.fields(c)
+	n.reservation.fields(c)
 }
 
 func (n *savedNode) fields(c savestate.Codec) {
@@ -54,8 +69,8 @@ func (t *nodeTable) save(n *node) {
 	if n.record == nil {
 		n.record = t.state.Record(savestate.Node, n.id)
 	}
-	saved := savedNode{n.dentry, n.Path(), n.Inode(), n.lookups}
-	n.record.Encode(saved.fields)
+	saved := savedNode{n.dentry, n.Path(), n.Inode(), n.lookups, n.sole.get()}
+	n.record.Encode(saved.allFields)
 }
 
 // savedHandle is the part of a handle that a successor gets. Its Reader or Writer adds fields of its own.

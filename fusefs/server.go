@@ -85,13 +85,15 @@ func Mount(t *tree.Tree, session *keeper.Session, mountpoint string, opts Option
 	if session.Succeeds() {
 		connect, err = kernel.Resume, s.load(s.record)
 	} else {
-		err = s.prepare(mountpoint)
+		s.keepsPages, err = true, s.prepare(mountpoint)
 	}
 	if err != nil {
 		return nil, err
 	}
 	s.fs = newFilesystem(t, session, s.rootAccess, opts.Metrics)
 	s.fs.mountFlags, s.fs.helper.Helper = flags, inotify.NewHelper(s.mountpoint, opts.Log)
+	// With a slow source, a view that nobody has open may come back with other bytes.
+	s.fs.cachesGrowing = s.keepsPages && !s.fs.slowSource
 	s.fs.conn, err = connect(helperFilter{s.fs}, s.mountpoint, kernel.Options{
 		Source: cmp.Or(opts.Source, kernel.Subtype), Flags: flags, Options: options, Log: opts.Log, Session: session,
 	})

@@ -165,6 +165,13 @@ func (s *kernelSize) fill(thread uint32, position int64, length int, read func()
 	return n, err
 }
 
+// forgetPaging follows the close of the only handle. The next open drops the last page, so the others do not count.
+func (s *kernelSize) forgetPaging() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.paged = false
+}
+
 // detachPages follows a close of a file that can get smaller. A page that was sent may still wait in a pipe
 // or a socket. If it stayed the file's own, the kernel would zero its tail when a lookup lowers the size.
 func (f *filesystem) detachPages(n *node) {

@@ -31,6 +31,13 @@ func (s status) field(name string) string {
 	return strings.TrimSpace(value)
 }
 
+// Process returns the process of a thread, and the thread's name, which is usually that of its program.
+func Process(thread uint32) (pid int, name string) {
+	s := "\n" + readStatus(thread) // the name is on the first line
+	pid, _ = strconv.Atoi(s.field("Tgid"))
+	return pid, s.field("Name")
+}
+
 // Groups returns a thread's supplementary groups.
 func Groups(thread uint32) (groups []uint32, known bool) {
 	s := readStatus(thread)

@@ -80,8 +80,10 @@ func newConn(device int, fs Filesystem, mountpoint string, opts Options) *Conn {
 		// A listing must not measure every view that it names.
 		DisableReadDirPlus: true,
 		ExtraCapabilities:  fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_DIRECT_IO_ALLOW_MMAP,
-		EnableLocks:        true,
-		Logger:             slog.NewLogLogger(opts.Log.With(fault.PathKey, mountpoint).Handler(), slog.LevelWarn),
+		// Otherwise the kernel asks for a growing file's mtime at each cached read, and drops all pages when it changes.
+		DisabledCapabilities: fuse.CAP_AUTO_INVAL_DATA,
+		EnableLocks:          true,
+		Logger:               slog.NewLogLogger(opts.Log.With(fault.PathKey, mountpoint).Handler(), slog.LevelWarn),
 	}
 	c := &Conn{
 		device: device, fs: fs, protocol: fuse.NewProtocolServer(fs, &protocol), log: opts.Log, mountpoint: mountpoint,

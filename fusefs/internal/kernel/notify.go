@@ -30,6 +30,11 @@ func (c *Conn) DropPages(node uint64, from int64) {
 	c.notify(notifyInvalidateInode, encode(fuse.NotifyInvalInodeOut{Ino: node, Off: from}), nil, 0)
 }
 
+// DropPage is DropPages for only the page at a position.
+func (c *Conn) DropPage(node uint64, position int64) {
+	c.notify(notifyInvalidateInode, encode(fuse.NotifyInvalInodeOut{Ino: node, Off: position, Length: 1}), nil, 0)
+}
+
 // Store puts bytes of a file in the page cache, and raises the file's size to their end. The kernel
 // keeps only whole pages, and the file's last one. It waits as DropPages does.
 func (c *Conn) Store(node uint64, position int64, data []byte) {
