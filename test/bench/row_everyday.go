@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -61,30 +62,55 @@ func rereadRow(l *lab) error {
 	if err := t.tell("ctl", "roll"); err != nil {
 		return err
 	}
-	closed := report.Within(1.5, plainFile).Aim(1)
+	// Each change comes before a read, and returns the number of lines that the view then has.
+	lines, deleted := in.count, 0
+	unchanged := func() (int, error) { return in.count, nil }
+	grown := func() (int, error) {
+		const more = 100
+		lines += more
+		return lines, t.tell("0/append", slices.Repeat([]string{strings.Repeat("x", in.valueBytes)}, more)...)
+	}
+	trimmed := func() (int, error) {
+		lines, deleted = lines-1, deleted+1
+		return lines, errors.Join(t.tell("0/ctl", fmt.Sprint("delete-before ", deleted)), l.primeMemory(len(in.data)))
+	}
+	// The targets are in the order of lineCounters.
+	within := func(limit, aim float64) report.Target { return report.Within(limit, plainFile).Aim(aim) }
+	closed := slices.Repeat([]report.Target{within(1.5, 1)}, 3)
+	growing := []report.Target{within(4, 1.5), within(3, 1.5), within(1.5, 1.5)}
 	for _, view := range []struct {
 		name, path string
-		target     report.Target
+		change     func() (int, error)
+		targets    []report.Target
 	}{
-		{"a closed range, read again", t.path("0/offset/0-%d", in.count-1), closed},
-		{"a closed part, read again", t.path("0/parts/%020d.txt", 0), closed},
-		{"`log`", t.path("0/log"), report.Within(4, plainFile).Aim(2)},
+		{"a closed range, read again", t.path("0/offset/0-%d", in.count-1), unchanged, closed},
+		{"a closed part, read again", t.path("0/parts/%020d.txt", 0), unchanged, closed},
+		{"`log`, which has grown since its last read", t.path("0/log"), grown, growing},
+		{"`log`, with nothing cached after retention", t.path("0/log"), trimmed, growing},
 	} {
-		for _, p := range lineCounters() {
-			if _, err := l.countLines(p, view.path, in.count); err != nil {
+		for i, p := range lineCounters() {
+			changeAndCount := func() (time.Duration, error) {
+				want, err := view.change()
+				if err != nil {
+					return 0, err
+				}
+				return l.countLines(p, view.path, want)
+			}
+			if _, err := changeAndCount(); err != nil {
 				return err
 			}
-			times := l.report.New(report.Metric{Title: p.name + " on " + view.name, Unit: report.Milliseconds, Targets: []report.Target{view.target}})
-			reader := func(name, path string) contender {
+			times := l.report.New(report.Metric{Title: p.name + " on " + view.name, Unit: report.Milliseconds, Targets: view.targets[i : i+1]})
+			reader := func(name string, count func() (time.Duration, error)) contender {
 				return contender{name, func() error {
-					took, err := l.countLines(p, path, in.count)
+					took, err := count()
 					if err == nil {
 						times.Add(name, millis(took))
 					}
 					return err
 				}}
 			}
-			l.interleave(l.rounds, reader(topicfs, view.path), reader(plainFile, in.path))
+			countPlain := func() (time.Duration, error) { return l.countLines(p, in.path, in.count) }
+			l.interleave(l.rounds, reader(topicfs, changeAndCount), reader(plainFile, countPlain))
 		}
 	}
 	return nil
