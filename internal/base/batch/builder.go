@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -110,88 +109,6 @@ func (b *Builder) Add(rec *Record) {
 	b.open.digest.Add(rec)
 	b.open.count++
 	b.next++
-}
-
-// AddLines appends a record without a key for each line of text that ends in a
-// newline, and returns the bytes used. It stops at a line longer than maxLength.
-func (b *Builder) AddLines(text []byte, timestamp int64, maxLength int) int {
-	rec := Record{Timestamp: timestamp}
-	used := 0
-	for {
-		n := bytes.IndexByte(text[used:], '\n')
-		if n < 0 || n > maxLength {
-			return used
-		}
-		rec.Value = text[used : used+n]
-		b.Add(&rec)
-		used += n + 1
-		if b.open.baseTimestamp == timestamp {
-			used += b.fillWithLines(text[used:], maxLength)
-		}
-	}
-}
-
-// fillWithLines is the hot loop of a bulk append: Add, cut down to short lines
-// that fit in the open batch and share its base timestamp.
-func (b *Builder) fillWithLines(text []byte, maxLength int) int {
-	const maxFraming = 11 // with both lengths in two bytes, and the offset delta in three
-	maxLength = min(maxLength, twoBytes-maxFraming)
-	at := len(b.set.Data)
-	end := max(at, b.open.start+b.shape.TargetBytes)
-	data := slices.Grow(b.set.Data, min(end-at, (len(text)+1)*maxFraming))
-	data = data[:min(end, cap(data))]
-
-	delta, used := int(b.next-b.base), 0
-	for ; delta < threeBytes; delta++ {
-		n := bytes.IndexByte(text[used:], '\n')
-		if uint(n) > uint(maxLength) || at+n+maxFraming > len(data) {
-			break
-		}
-		// Attributes, timestamp delta, null key and header count take a byte each.
-		at = putShort(data, at, 4+shortBytes(delta)+shortBytes(n)+n)
-		data[at], data[at+1] = 0, 0
-		at = putShort(data, at+2, delta)
-		data[at] = nullLength
-		at = putShort(data, at+1, n)
-		at += copy(data[at:], text[used:used+n])
-		data[at] = 0
-		at++
-		used += n + 1
-	}
-	added := b.base + int64(delta) - b.next
-	b.set.Data = data[:at]
-	b.next += added
-	b.open.count += int(added)
-	b.open.digest.LineBytes += int64(used)
-	return used
-}
-
-// The numbers from 0 up to these fit in a varint of that size.
-const oneByte, twoBytes, threeBytes = 1 << 6, 1 << 13, 1 << 20
-
-func shortBytes(v int) int {
-	switch {
-	case v < oneByte:
-		return 1
-	case v < twoBytes:
-		return 2
-	}
-	return 3
-}
-
-// putShort encodes a varint that is at least 0 and below threeBytes.
-func putShort(data []byte, at, v int) int {
-	if v < oneByte {
-		data[at] = byte(v << 1)
-		return at + 1
-	}
-	data[at] = byte(v<<1) | 0x80
-	if v < twoBytes {
-		data[at+1] = byte(v >> 6)
-		return at + 2
-	}
-	data[at+1], data[at+2] = byte(v>>6)|0x80, byte(v>>13)
-	return at + 3
 }
 
 // makeRoom leaves a batch open that can take a record of this size and timestamp.
