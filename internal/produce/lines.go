@@ -2,41 +2,25 @@ package produce
 
 import (
 	"bytes"
-	"slices"
-	"sync"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/source"
 )
 
-// backgroundLines is the end of a large text, which another goroutine encodes while the
-// producer's own encodes and stores the beginning.
-type backgroundLines struct {
-	text    []byte // nil unless there is any
-	builder batch.Builder
-	encoded sync.WaitGroup
-}
-
 // AddLines adds each line of text that ends in a newline as a record without a
 // key. It returns the bytes used, which stop before a line that it refuses.
-// The text must stay as it is until Flush.
 func (p *Producer) AddLines(text []byte) (int, error) {
 	b := p.begin()
-	single := p.partition != source.AllPartitions || b.info.Partitions == 1
-	bulk := single && p.opts.Receipt == nil && !b.info.Settings.Compact
+	// A short line without a timestamp breaks no rule unless the topic is compacted, so it needs no check of its own.
+	bulk := p.hasOnePartition() && p.opts.Receipt == nil && !b.info.Settings.Compact
 	text = text[:bytes.LastIndexByte(text, '\n')+1]
-	// Two cores store in two steps, and a conditional append or a stage must be one.
-	maySplit := !p.topic.traits.LargeBatches && p.expectedEnd == nil && p.stage == nil
-	if bulk && maySplit && len(text) >= source.TwoCoreBytes && linesAreShort(text, b.maxSafeLine()) {
-		p.addLinesOnTwoCores(text)
-		return len(text), nil
-	}
-	for used := 0; ; {
+	for used := 0; used < len(text); {
 		if bulk {
-			used += b.addLines(p.onlyBuilder(), text[used:])
+			slot := b.slotOf(max(p.partition, 0))
+			used += b.builders[slot].AddLines(text[used:], b.timestamp(), b.maxSafeBytes())
 		}
 		if used == len(text) {
-			return used, nil
+			break
 		}
 		n := bytes.IndexByte(text[used:], '\n')
 		if _, err := p.Add(&batch.Record{Timestamp: batch.NoTimestamp, Value: text[used : used+n]}, source.AllPartitions); err != nil {
@@ -44,54 +28,26 @@ func (p *Producer) AddLines(text []byte) (int, error) {
 		}
 		used += n + 1
 	}
+	return len(text), nil
 }
 
-// addLines needs no check of each record: a short line without a timestamp breaks no rule, unless the topic is compacted.
-func (b *pending) addLines(builder *batch.Builder, text []byte) int {
-	return builder.AddLines(text, b.timestamp(), b.maxSafeLine())
+// AddPair is Add for a record that has just a key and a value, neither of them nil. If it is short, it breaks no rule.
+func (p *Producer) AddPair(key, value []byte) error {
+	b := p.begin()
+	if len(key)+len(value) > b.maxSafeBytes() || p.opts.Receipt != nil {
+		_, err := p.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: key, Value: value}, source.AllPartitions)
+		return err
+	}
+	partition, err := p.route(key)
+	if err == nil {
+		slot := b.slotOf(partition)
+		b.builders[slot].AddPair(key, value, b.timestamp())
+	}
+	return err
 }
 
-// maxSafeLine is a length that cannot be over the limit, whatever its framing takes.
-func (b *pending) maxSafeLine() int {
-	const maxFraming = batch.HeaderBytes + 16
+// maxSafeBytes is a size of key and value that cannot be over the limit, whatever their framing takes.
+func (b *pending) maxSafeBytes() int {
+	const maxFraming = batch.HeaderBytes + 24
 	return int(b.info.Settings.MaxMessageBytes) - maxFraming
-}
-
-// linesAreShort reports whether no line can exceed maxLength. Such a line would cover a whole
-// stride of half that length, so finding one newline in each stride is enough.
-func linesAreShort(text []byte, maxLength int) bool {
-	for stride := range slices.Chunk(text, max(maxLength/2, 1)) {
-		if bytes.IndexByte(stride, '\n') < 0 {
-			return false
-		}
-	}
-	return maxLength > 1
-}
-
-func (p *Producer) onlyBuilder() *batch.Builder {
-	slot := p.pending.slotOf(max(p.partition, 0))
-	return p.pending.builders[slot]
-}
-
-func (p *Producer) addLinesOnTwoCores(text []byte) {
-	b := p.pending
-	// This goroutine gets the smaller share, since it does all the storing.
-	cut := len(text) * 2 / 5
-	cut += bytes.IndexByte(text[cut:], '\n') + 1
-	if background := &b.background; cut < len(text) {
-		background.text = text[cut:]
-		b.prepare(&background.builder, 0)
-		background.encoded.Go(func() {
-			b.addLines(&background.builder, background.text)
-			background.builder.Finish()
-		})
-	}
-	b.addLines(p.onlyBuilder(), text[:cut])
-}
-
-// take waits for the other goroutine, and returns the text that it had.
-func (l *backgroundLines) take() (text []byte) {
-	l.encoded.Wait()
-	text, l.text = l.text, nil
-	return text
 }

@@ -16,13 +16,12 @@ type pending struct {
 	// staged leaves the records without the time of their append, which is not known yet.
 	staged bool
 
-	slots      []int32 // by partition: 1 + its index in writes, or 0
-	writes     []source.Write
-	builders   []*batch.Builder // one for each of writes, followed by unused ones
-	order      []int32          // each record's index in writes, if receipts are wanted
-	expired    int              // how many records are past retention already
-	named      bool             // some record has named its partition
-	background backgroundLines
+	slots    []int32 // by partition: 1 + its index in writes, or 0
+	writes   []source.Write
+	builders []*batch.Builder // one for each of writes, followed by unused ones
+	order    []int32          // each record's index in writes, if receipts are wanted
+	expired  int              // how many records are past retention already
+	named    bool             // some record has named its partition
 }
 
 var pendingPool = sync.Pool{New: func() any { return new(pending) }}
@@ -78,19 +77,33 @@ func (b *pending) finish() {
 	}
 }
 
-// reset drops the records, and returns the size of the buffers that stay.
-func (b *pending) reset() (keptBytes int) {
-	b.background.take()
+// join adds the records of a slice that follows b's own.
+func (b *pending) join(later *pending) {
+	for i, w := range later.writes {
+		slot := b.slotOf(w.Partition)
+		b.builders[slot].Join(later.builders[i])
+	}
+	b.expired += later.expired
+	b.named = b.named || later.named
+}
+
+// empty drops the records, and keeps the clock and the settings for more.
+func (b *pending) empty() {
 	for _, w := range b.writes {
 		b.slots[w.Partition] = 0
 	}
 	clear(b.writes)
-	b.info, b.writes, b.order = source.Info{}, b.writes[:0], b.order[:0]
-	b.staged, b.expired, b.named = false, 0, false
+	b.writes, b.order, b.expired, b.named = b.writes[:0], b.order[:0], 0, false
+}
+
+// reset drops all, and returns the size of the buffers that stay.
+func (b *pending) reset() (keptBytes int) {
+	b.empty()
+	b.info, b.staged = source.Info{}, false
 	for _, builder := range b.builders {
 		keptBytes += builder.Cap()
 	}
-	return keptBytes + b.background.builder.Cap()
+	return keptBytes
 }
 
 func (b *pending) release() {

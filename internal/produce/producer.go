@@ -29,8 +29,12 @@ type Producer struct {
 
 	pending     *pending // nil between a Flush and the next record
 	stage       *Stage   // nil unless that keeps the records
-	forked      bool
-	expectedEnd *int64 // nil unless ExpectOffset was called
+	ofSlice     bool     // it encodes one slice for another producer
+	expectedEnd *int64   // nil unless ExpectOffset was called
+
+	// What has become of the records that were stored ahead of Flush.
+	stored  int
+	failure error
 }
 
 // NewProducer returns a producer for one partition, or one that routes over AllPartitions.
@@ -82,9 +86,6 @@ func (p *Producer) begin() *pending {
 			p.pending, _ = pendingPool.Get().(*pending)
 		}
 		p.pending.start(info, p.topic.shape(&info), p.topic.env.Now().UnixMilli())
-	}
-	if b := p.pending; b.background.text != nil { // its lines were added first, so they must be stored first
-		b.addLines(p.onlyBuilder(), b.background.take())
 	}
 	return p.pending
 }
@@ -158,16 +159,21 @@ func (p *Producer) checkChosen(info *source.Info, chosen int) error {
 	return nil
 }
 
+// hasOnePartition reports whether all pending records go to the same one.
+func (p *Producer) hasOnePartition() bool {
+	return p.partition != source.AllPartitions || p.pending.info.Partitions == 1
+}
+
 // route places a record that names no partition.
 func (p *Producer) route(key []byte) (int, error) {
 	info := &p.pending.info
-	if p.partition != source.AllPartitions || info.Partitions == 1 {
+	if p.hasOnePartition() {
 		return max(p.partition, 0), nil
 	}
 	if partition, placed := source.PartitionOfKey(key, info.Settings.Partitioner, info.Partitions); placed {
 		return partition, nil
 	}
-	if p.forked {
+	if p.ofSlice {
 		return 0, errNeedsTurn
 	}
 	// If none can take writes, the last one tried gives the reason at Flush.
@@ -193,15 +199,20 @@ func (p *Producer) Flush(ctx context.Context) (stored int, err error) {
 		return 0, nil
 	}
 	defer b.release()
-	b.finish()
-	opts := source.AppendOptions{Journal: p.opts.Journal, Room: p.opts.Room}
-	stored, err = p.store(ctx, b, opts)
-	if b.background.take() != nil && err == nil {
-		b.writes[0] = source.Write{Partition: b.writes[0].Partition, Batches: b.background.builder.Finish()}
-		more, err := p.store(ctx, b, opts)
-		return stored + more, err
-	}
+	p.storeAhead(ctx, b)
+	stored, err = p.stored, p.failure
+	p.stored, p.failure = 0, nil
 	return stored, err
+}
+
+// storeAhead stores some records and empties b, unless earlier ones have failed. It leaves the outcome for Flush to return.
+func (p *Producer) storeAhead(ctx context.Context, b *pending) {
+	if p.failure == nil {
+		b.finish()
+		stored, err := p.store(ctx, b, source.AppendOptions{Journal: p.opts.Journal, Room: p.opts.Room})
+		p.stored, p.failure = p.stored+stored, err
+	}
+	b.empty()
 }
 
 // store appends finished batches, and gives their receipts.

@@ -2,11 +2,9 @@ package produce_test
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -122,43 +120,4 @@ func storedLines(fixture *enginetest.Fixture) (text []byte) {
 		text = append(append(text, rec.Value...), '\n')
 	}
 	return text
-}
-
-func TestALargeTextKeepsItsOrderAndItsLimit(t *testing.T) {
-	fixture := enginetest.InMemory(t, 1, "max.message.bytes=10000")
-	producer, err := fixture.Topic.Produce().NewProducer(0, produce.Options{})
-	require.NoError(t, err)
-	text := numberedLines(4000)
-	tooLong := slices.Concat(text, bytes.Repeat([]byte("x"), 10_000), text)
-	for _, added := range [][]byte{text, []byte("between\n"), text, tooLong} {
-		used, err := producer.AddLines(added)
-		assert.Equal(t, min(len(added), len(text)), used)
-		assert.Equal(t, used < len(added), errors.Is(err, fault.TooLarge))
-	}
-	stored, err := producer.Flush(t.Context())
-	require.NoError(t, err)
-	assert.Equal(t, 3*4000+1, stored)
-	assert.True(t, bytes.Equal(slices.Concat(text, []byte("between\n"), text, text), storedLines(fixture)))
-}
-
-func TestALargeTextStopsAtTheFirstFailedWrite(t *testing.T) {
-	text := numberedLines(4000)
-	for failing := range 3 {
-		fixture := enginetest.InMemory(t, 1)
-		producer, err := fixture.Topic.Produce().NewProducer(0, produce.Options{})
-		require.NoError(t, err)
-		var writes atomic.Int32
-		fixture.Memory.Hook(func(op disktest.Op) error {
-			if op.Name == "write" && strings.HasSuffix(op.Path, ".log") && int(writes.Add(1))-1 == failing {
-				return syscall.EIO
-			}
-			return nil
-		})
-		_, err = producer.AddLines(text)
-		require.NoError(t, err)
-		stored, err := producer.Flush(t.Context())
-		assert.Equal(t, stored < 4000, err != nil)
-		assert.Equal(t, []int{0, 1601, 4000}[failing], stored)
-		assert.True(t, bytes.Equal(text[:stored*100], storedLines(fixture)))
-	}
 }

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"runtime"
-	"sync"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
@@ -23,58 +21,61 @@ type parsedLines struct {
 	rec      batch.Record
 }
 
-// add has another goroutine parse and encode the second half of a large write.
-func (t *parsedLines) add(_ context.Context, lines []byte, first bool) (used int, err error) {
-	producer, join := t.producer.Fork(len(lines))
-	if producer == nil {
-		return t.addUpTo(lines, len(lines), first)
-	}
-	middle := len(lines) / 2
-	middle += bytes.IndexByte(lines[middle:], '\n') + 1
-	var other sync.WaitGroup
-	var usedByOther int
-	other.Go(func() {
-		fork := parsedLines{format: t.format, topic: t.topic, producer: producer}
-		// A line that the fork refuses is parsed again below, which gives its error.
-		usedByOther, _ = fork.addUpTo(lines[middle:], len(lines)-middle, false)
+func (t *parsedLines) add(ctx context.Context, lines []byte, first bool) (used int, err error) {
+	used = t.producer.AddSlices(ctx, lines, func(p *produce.Producer, from, to int) int {
+		slice := parsedLines{format: t.format, topic: t.topic, producer: p}
+		n, _ := slice.addUpTo(lines[from:], to-from, first && from == 0) // a refused line is parsed again below
+		return from + n
 	})
-	runtime.Gosched() // an idle processor would wait 50 µs before it took the newest goroutine
-	used, err = t.addUpTo(lines, middle, first)
-	other.Wait()
-	// The middle may lie inside an object of several lines.
-	keep := err == nil && used == middle
-	join(keep)
-	if keep {
-		used += usedByOther
-	}
-	if err != nil {
-		return used, err
-	}
-	more, err := t.addUpTo(lines[used:], len(lines)-used, false)
+	more, err := t.addUpTo(lines[used:], len(lines)-used, first && used == 0)
 	return used + more, err
 }
 
 // addUpTo adds the lines that start below a position. It returns where they end, or where a refused line starts.
 func (t *parsedLines) addUpTo(lines []byte, position int, first bool) (used int, err error) {
-	end := lineEnd
-	if t.format == format.JSONL {
-		end = objectEnd
+	if t.format == format.KV {
+		return t.addPairs(lines[:position], first)
 	}
 	for used < position {
-		n := end(lines[used:])
+		n := objectEnd(lines[used:])
 		if n == 0 {
-			break // only a fork that began inside an object finds no end
+			break // only a slice that began inside an object finds no end
 		}
-		chosen, blank, err := t.parse(lines[used:used+n-len(newline)], first && used == 0)
-		if !blank && err == nil {
-			_, err = t.producer.Add(&t.rec, chosen)
-		}
-		if err != nil {
+		if err := t.addLine(lines[used:used+n-len(newline)], first && used == 0); err != nil {
 			return used, err
 		}
 		used += n
 	}
 	return used, nil
+}
+
+// addPairs is the hot loop of .kv. It leaves any line that is out of the ordinary to addLine.
+func (t *parsedLines) addPairs(lines []byte, first bool) (used int, err error) {
+	var room [64]batch.Line
+	for used < len(lines) {
+		text, start := lines[used:], 0
+		for _, line := range batch.FindLines(text, room[:]) {
+			if !first && start < line.Tab && line.Tab < line.End {
+				err = t.producer.AddPair(text[start:line.Tab], trimEnds(text[line.Tab+1:line.End], false))
+			} else {
+				err = t.addLine(text[start:line.End], first)
+			}
+			if err != nil {
+				return used + start, err
+			}
+			start, first = line.End+len(newline), false
+		}
+		used += start
+	}
+	return used, nil
+}
+
+func (t *parsedLines) addLine(line []byte, first bool) error {
+	chosen, blank, err := t.parse(line, first)
+	if !blank && err == nil {
+		_, err = t.producer.Add(&t.rec, chosen)
+	}
+	return err
 }
 
 // parse fills t.rec. A line that is too long is refused as that, whatever else is

@@ -17,7 +17,11 @@ type plainLines struct {
 	truncated func(kept int) // may be nil
 }
 
-func (t *plainLines) add(_ context.Context, lines []byte, _ bool) (used int, err error) {
+func (t *plainLines) add(ctx context.Context, lines []byte, _ bool) (used int, err error) {
+	used = t.producer.AddSlices(ctx, lines, func(p *produce.Producer, from, to int) int {
+		n, _ := p.AddLines(lines[from:to]) // a refused line is added again below
+		return from + n
+	})
 	for {
 		n, err := t.producer.AddLines(lines[used:])
 		used += n
