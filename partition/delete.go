@@ -44,7 +44,8 @@ func (l *Log) DeleteBefore(offset int64) error {
 		return err
 	}
 	l.mu.Lock()
-	l.segments, l.start = slices.Clone(l.segments[count:]), start
+	l.setSegments(slices.Clone(l.segments[count:]), l.tallies.after(count))
+	l.start = start
 	l.cleanings.Add(1)
 	l.mu.Unlock()
 	l.watchers.wake()

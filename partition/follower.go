@@ -153,7 +153,7 @@ func (l *Log) replaceSegments(segments []*segment.Segment) error {
 	if known := len(l.segments); known > len(segments) || !slices.EqualFunc(l.segments, segments[:known], sameRecords) {
 		l.cleanings.Add(1)
 	}
-	l.segments = segments
+	l.setSegments(segments, nil)
 	for _, s := range rolled {
 		l.chain(s)
 	}

@@ -83,6 +83,10 @@ func TestReadOnlyLogKeepsUpWithAWriter(t *testing.T) {
 				_, size, err := follower.Range(start, noEnd, wide()).Grow(t.Context())
 				require.NoError(rt, err)
 				require.Equal(rt, sizeOf(wide(), model), size)
+				_, size, err = follower.Range(start, noEnd, batch.Lines()).Grow(t.Context())
+				require.NoError(rt, err)
+				require.Equal(rt, sizeOf(batch.Lines(), model), size)
+				require.Equal(rt, totalsOf(f.Segments()), follower.Totals())
 
 				// A stream that was open all along may also see what has since been cleaned.
 				got, err := drain(t, stream, streamed, noEnd)

@@ -70,6 +70,7 @@ type Log struct {
 
 	// Under mu. Readers keep copies of segments, so its elements never change.
 	segments   []*segment.Segment
+	tallies    tallies // of the first so many segments
 	active     *link
 	start      int64
 	cleanedTo  int64
@@ -131,7 +132,7 @@ func (l *Log) OffsetForTime(timestamp int64) (offset int64, found bool, err erro
 	}
 	end := l.end.Load()
 	list := l.segmentsFrom(0)
-	for _, s := range list.segments {
+	for _, s := range list.segments[list.tallies.countBefore(timestamp):] {
 		if offset, found, err = s.OffsetForTime(list.from, end, timestamp, true); found || err != nil {
 			return offset, found, err
 		}
@@ -163,6 +164,7 @@ func (l *Log) Spans(ctx context.Context, from, to int64, window batch.Window) (s
 type segmentList struct {
 	from      int64 // clipped to the log's start
 	segments  []*segment.Segment
+	tallies   tallies // of the first so many of them
 	last      *link
 	cleanings uint64
 }
@@ -171,9 +173,11 @@ func (l *Log) segmentsFrom(from int64) segmentList {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	from = max(from, l.start)
+	first := indexOf(l.segments, from)
 	return segmentList{
 		from:      from,
-		segments:  slices.Clip(l.segments[indexOf(l.segments, from):]),
+		segments:  slices.Clip(l.segments[first:]),
+		tallies:   l.tallies.after(first),
 		last:      l.active,
 		cleanings: l.cleanings.Load(),
 	}
@@ -188,7 +192,7 @@ func indexOf(segments []*segment.Segment, offset int64) int {
 func (s *segmentList) pop() *segment.Segment {
 	if len(s.segments) > 0 {
 		oldest := s.segments[0]
-		s.segments = s.segments[1:]
+		s.skip(1)
 		return oldest
 	}
 	next := s.last.next.Load()
@@ -197,6 +201,10 @@ func (s *segmentList) pop() *segment.Segment {
 	}
 	s.segments, s.last = nil, next
 	return next.segment
+}
+
+func (s *segmentList) skip(count int) {
+	s.segments, s.tallies = s.segments[count:], s.tallies.after(count)
 }
 
 // more reports whether pop has a segment, so that the last one it gave is complete.

@@ -50,6 +50,7 @@ func TestLookupsAgreeWithAModelWhateverTheLayout(t *testing.T) {
 					model = append(model, f.append(records...)...)
 				}
 				checkLookups(f, model, random)
+				require.Equal(t, totalsOf(f.Segments()), f.Totals())
 				require.Empty(t, f.warnings)
 			}
 			require.NoError(t, f.Close())

@@ -69,7 +69,17 @@ func (r *Range) movePiece(p *piece, err error) bool {
 func (r *Range) replacePiece(p piece) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	i := sort.Search(len(r.pieces)-1, func(i int) bool { return r.pieces[i].to > p.from })
+	holds := func(known piece) bool { return known.to > p.from }
+	search := func() int { return sort.Search(len(r.pieces)-1, func(i int) bool { return holds(r.pieces[i]) }) }
+	i := search()
+	if known := r.pieces[i]; known.run != nil {
+		// A run can tell all of a piece but that it has moved to another segment.
+		if known.find(holds).segment == p.segment {
+			return
+		}
+		r.pieces = slices.Replace(r.pieces, i, i+1, known.parts()...)
+		i = search()
+	}
 	if known := r.pieces[i]; p.to > p.from && known.from == p.from && known.to == p.to && known.lost == nil {
 		r.pieces[i] = p
 	}

@@ -21,6 +21,7 @@ type Range struct {
 	measure   batch.Measure
 	from, to  int64
 	cleanings uint64
+	pinned    int // how many segments it had at first
 
 	growMu sync.Mutex
 	ahead  segmentList // the segments after the last piece
@@ -30,9 +31,10 @@ type Range struct {
 	maxTimestamp int64
 }
 
-// piece is the part of a range that lies in one segment.
+// piece is the part of a range that lies in one segment, or in a run of them.
 type piece struct {
-	segment     *segment.Segment
+	run         *run                   // nil for one segment
+	segment     *segment.Segment       // of a run, the last
 	positions   *segment.PositionIndex // nil until there is something to measure
 	from, to    int64                  // offsets
 	start, size int64                  // the piece's text, within the range's
@@ -46,8 +48,8 @@ type piece struct {
 func (l *Log) Range(from, to int64, measure batch.Measure) *Range {
 	r := &Range{log: l, measure: measure, ahead: l.segmentsFrom(from), maxTimestamp: batch.NoTimestamp}
 	r.from, r.to, r.cleanings = r.ahead.from, max(to, r.ahead.from), r.ahead.cleanings
-	r.pieces = make([]piece, 1, indexOf(r.ahead.segments, r.to)+1)
-	r.pieces[0] = piece{segment: r.ahead.pop(), from: r.from, to: r.from}
+	r.pinned = indexOf(r.ahead.segments, r.to) + 1
+	r.pieces = []piece{{segment: r.ahead.pop(), from: r.from, to: r.from}}
 	return r
 }
 
@@ -82,6 +84,9 @@ func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 		summary := last.segment.Summary()
 		isNew := complete && summary.Next <= last.to
 		if isNew {
+			if last = r.addRun(last, target); last.to == target {
+				break
+			}
 			last = piece{segment: r.ahead.pop(), from: last.to, to: last.to, start: last.start + last.size}
 			summary = last.segment.Summary()
 		} else if summary.Next <= last.to {
@@ -155,11 +160,11 @@ func (r *Range) publish(last piece, isNew bool, maxTimestamp int64) {
 	r.pieces = append(r.pieces, last)
 }
 
-// find returns the first piece that is reached, or else the last.
-func (r *Range) find(reached func(*piece) bool) piece {
+// find returns the piece of the first segment that is reached, or else of the last.
+func (r *Range) find(reached func(piece) bool) piece {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.pieces[sort.Search(len(r.pieces)-1, func(i int) bool { return reached(&r.pieces[i]) })]
+	return r.pieces[sort.Search(len(r.pieces)-1, func(i int) bool { return reached(r.pieces[i]) })].find(reached)
 }
 
 func (r *Range) lastPiece() piece {
@@ -169,7 +174,7 @@ func (r *Range) lastPiece() piece {
 }
 
 func (r *Range) pieceAt(offset int64) (piece, error) {
-	p := r.find(func(p *piece) bool { return p.to > offset })
+	p := r.find(func(p piece) bool { return p.to > offset })
 	if offset < p.from {
 		return p, errCleanedAway(p.from)
 	}
@@ -183,7 +188,7 @@ func errCleanedAway(kept int64) error {
 // RecordAt returns the offset and the position of the record whose text holds
 // the byte at position, which must be below the size.
 func (r *Range) RecordAt(ctx context.Context, position int64) (offset, start int64, err error) {
-	p := r.find(func(p *piece) bool { return p.start+p.size > position })
+	p := r.find(func(p piece) bool { return p.start+p.size > position })
 	switch {
 	case position < p.start:
 		return 0, 0, errCleanedAway(p.from)
@@ -258,5 +263,5 @@ func (r *Range) Scan(from int64) *Scanner {
 func (r *Range) Segments() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return cap(r.pieces)
+	return max(r.pinned, cap(r.pieces))
 }

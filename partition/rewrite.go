@@ -115,7 +115,8 @@ func (l *Log) CommitRewrites(ctx context.Context, rewrites []*Rewrite, cleanedTo
 		return err
 	}
 	l.mu.Lock()
-	l.segments, l.cleanedTo = slices.Concat(swapped, l.segments[len(segments):]), cleanedTo
+	l.setSegments(slices.Concat(swapped, l.segments[len(segments):]), nil)
+	l.cleanedTo = cleanedTo
 	if slices.ContainsFunc(rewrites, func(w *Rewrite) bool { return !w.packs }) {
 		l.cleanings.Add(1)
 		defer l.watchers.wake()

@@ -63,7 +63,7 @@ func (l *Log) activate(s *segment.Segment) {
 	l.jitterMs = rand.Int64()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.segments = append(l.segments, s)
+	l.setSegments(append(l.segments, s), l.tallies)
 	l.chain(s)
 }
 

@@ -46,14 +46,10 @@ func (r *Reader) Status(ctx context.Context) (source.Status, error) {
 		return source.Status{}, err
 	}
 	start, end := log.Bounds()
-	segments := log.Segments()
+	totals := log.Totals()
 	status := source.Status{
-		StartOffset: start, EndOffset: end, StableOffset: end, Segments: len(segments),
-		FirstTimestamp: batch.NoTimestamp, LastTimestamp: batch.NoTimestamp,
-	}
-	for _, s := range segments {
-		status.Bytes += s.Bytes
-		status.LastTimestamp = max(status.LastTimestamp, s.MaxTimestamp)
+		StartOffset: start, EndOffset: end, StableOffset: end, Segments: totals.Segments, Bytes: totals.Bytes,
+		FirstTimestamp: batch.NoTimestamp, LastTimestamp: totals.MaxTimestamp,
 	}
 	if start == end {
 		status.LastTimestamp = batch.NoTimestamp
