@@ -50,12 +50,12 @@ type part struct {
 func newPart(t *topic, number int) *part {
 	s := t.store
 	p := &part{store: s, topic: t, number: number, cleanLock: semaphore.NewWeighted(1), dir: s.path(partition.FolderName(t.name, number))}
-	p.Reader = logreader.Reader{Log: p.open, Disk: s.disk, Dir: p.dir}
+	p.Reader = logreader.Reader{Log: p.open, Opened: p.log.Load, Disk: s.disk, Dir: p.dir}
 	// A partition that is made after the start can have lost no records. A commit past its end
 	// is then one that a client has made on purpose, and must not be lowered.
 	p.writable.Store(s.loaded)
 	if s.readOnly {
-		p.Log, p.Watcher, p.Report = p.openCaughtUp, &s.watcher, p.report
+		p.Log, p.Opened, p.Watcher, p.Report = p.openCaughtUp, nil, &s.watcher, p.report
 		p.commitPoll.work = func() { s.watcher.Wake(p.dir) }
 	}
 	return p

@@ -21,8 +21,10 @@ import (
 // Reader implements source.Reader.
 type Reader struct {
 	// Log is asked at each call, so that a log can be opened late, or be gone.
-	Log  func() (*partition.Log, error)
-	Disk disk.FS
+	Log func() (*partition.Log, error)
+	// Opened, unless nil, returns the log only if it is open already. It is for the folder's writer.
+	Opened func() *partition.Log
+	Disk   disk.FS
 	// Dir is the log's folder.
 	Dir string
 	// Watcher is set if another process writes the folder. Each call of Log must then bring the
@@ -195,6 +197,9 @@ func (r *Reader) SegmentFiles(context.Context) (files []fs.FileInfo, err error) 
 // LastAppend dates the newest .log file that holds anything. It does not open the log, since listing
 // the topics would then recover them all.
 func (r *Reader) LastAppend() time.Time {
+	if at, known := r.lastAppendOfOpenLog(); known {
+		return at
+	}
 	entries, _ := r.Disk.ReadDir(r.Dir) // a folder that cannot be read has no date
 	for _, entry := range slices.Backward(entries) {
 		if name, ok := segment.ParseName(entry.Name()); ok && name.Log && !name.Staged && !name.Retired {
@@ -204,6 +209,21 @@ func (r *Reader) LastAppend() time.Time {
 		}
 	}
 	return time.Time{}
+}
+
+// lastAppendOfOpenLog spares the listing, which with a thousand segments takes longer than finding a record.
+func (r *Reader) lastAppendOfOpenLog() (at time.Time, known bool) {
+	var log *partition.Log
+	if r.Opened != nil {
+		log = r.Opened()
+	}
+	if log == nil {
+		return at, false
+	}
+	_, end := log.Bounds()
+	newest := log.SegmentAt(end - 1)
+	at, err := newest.Modified()
+	return at, err == nil && newest.Summary().Bytes > 0
 }
 
 // OpenSegmentFile goes past the disk seam, since the kernel needs a real descriptor.
