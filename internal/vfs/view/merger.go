@@ -141,7 +141,7 @@ func (m *merger) mayRenderLines(s, rival *partReader, room int) bool {
 func (m *merger) renderLines(s *partReader, dst []byte) (int, error) {
 	direct := s.maxLineBytes() <= cap(dst)
 	if !direct {
-		dst = m.spare()
+		dst = slices.Grow(m.spare(), s.maxLineBytes())
 	}
 	dst = s.reader.AppendLines(append(append(dst, s.rec.Value...), '\n'))
 	if err := s.reader.Err(); err != nil {

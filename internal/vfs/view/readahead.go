@@ -9,27 +9,33 @@ import (
 )
 
 const (
-	aheadBlockBytes = 1 << 20
 	// aheadAfter is how far a reader must have gone straight on to be worth rendering ahead for.
 	aheadAfter = 2 << 20
 	// maxWorkers is enough to render faster than the kernel copies.
 	maxWorkers = 4
-	// maxAheadParts is the widest merge that is rendered ahead. A worker seeks to each of its
-	// blocks, which in a wider one costs more than rendering the block.
+	// blocksPerCore lets each core that renders go on to one block while another waits for the reader.
+	blocksPerCore = 2
+	// maxAheadParts is the widest merge that is rendered ahead. A worker may have to seek to
+	// each block, which in a wider one costs more than rendering the block.
 	maxAheadParts = 16
 )
 
 // Ahead renders on other cores what a sequential reader will ask for next, while
-// the kernel copies what it asked for last. It serves one goroutine at a time.
+// the kernel copies what it asked for last. It leaves one core to the reader and
+// that copy, since a worker there would delay them. A reader that would have to
+// wait for the workers renders a later block meanwhile, so that its core does not idle.
+// It serves one goroutine at a time.
 type Ahead struct {
 	file  *File
 	spare *Cores
 
 	next, straight int64 // where a sequential read starts, and how far such reads have come
-	// One channel for each worker. Of n workers, each renders every nth block.
-	workers []chan *block
-	turn    int
+
+	queue   *blockQueue // nil unless it is rendering
+	workers sync.WaitGroup
+	ctx     context.Context
 	stop    context.CancelFunc
+	cursor  *Cursor // for the blocks that the reader renders
 	current *block
 	unread  []byte // of current
 }
@@ -44,21 +50,6 @@ func (c *Cores) take() bool {
 		return false
 	}
 	return true
-}
-
-type block struct {
-	buffer   [aheadBlockBytes]byte
-	position int64 // of text, in the file
-	text     []byte
-	users    atomic.Int32
-}
-
-var blockPool = sync.Pool{New: func() any { return new(block) }}
-
-func (b *block) release() {
-	if b != nil && b.users.Add(-1) == 0 {
-		blockPool.Put(b)
-	}
 }
 
 // NewAhead returns what renders ahead for one reader.
@@ -77,7 +68,7 @@ func (a *Ahead) Lease(position int64, size int, end int64) (pieces [][]byte, don
 		a.Close()
 		return nil, nil
 	}
-	if a.workers == nil {
+	if a.queue == nil {
 		if a.straight <= aheadAfter || end-position < aheadAfter || len(a.file.spec.Parts) > maxAheadParts || !a.spare.take() {
 			return nil, nil
 		}
@@ -87,20 +78,20 @@ func (a *Ahead) Lease(position int64, size int, end int64) (pieces [][]byte, don
 }
 
 func (a *Ahead) start(position, end int64) {
-	var ctx context.Context
-	ctx, a.stop = context.WithCancel(context.Background())
-	a.workers, a.turn = make([]chan *block, min(runtime.NumCPU(), maxWorkers)), 0
-	stride := int64(len(a.workers)) * aheadBlockBytes
-	var renderers sync.WaitGroup
-	for i := range a.workers {
-		blocks := make(chan *block, 2)
-		a.workers[i] = blocks
-		renderers.Go(func() { a.file.renderAhead(ctx, blocks, position+int64(i)*aheadBlockBytes, stride, end) })
+	workers := min(runtime.NumCPU()-1, maxWorkers)
+	ctx, stop := context.WithCancel(context.Background())
+	queue := &blockQueue{slots: make(chan struct{}, blocksPerCore*(workers+1)), next: position, end: end}
+	a.ctx, a.stop, a.queue, a.cursor = ctx, stop, queue, a.file.NewCursor(Limits{})
+	var running atomic.Int32
+	running.Store(int32(workers))
+	for range workers {
+		a.workers.Go(func() {
+			a.file.renderAhead(ctx, queue)
+			if running.Add(-1) == 0 {
+				a.spare.busy.Add(-1)
+			}
+		})
 	}
-	go func() {
-		renderers.Wait()
-		a.spare.busy.Add(-1)
-	}()
 }
 
 func (a *Ahead) nextLease(size int) (pieces [][]byte, done func()) {
@@ -112,9 +103,8 @@ func (a *Ahead) nextLease(size int) (pieces [][]byte, done func()) {
 	for i := 0; size > 0; i++ {
 		if len(a.unread) == 0 {
 			a.current.release()
-			a.current, a.turn = <-a.workers[a.turn], (a.turn+1)%len(a.workers)
-			// A worker takes its blocks back from a reader that has paused, and may be half way through that.
-			if a.current == nil || a.current.position != a.next-int64(size) {
+			a.current = a.nextBlock()
+			if a.current == nil || a.current.text == nil {
 				done()
 				a.Close()
 				return nil, nil
@@ -129,50 +119,44 @@ func (a *Ahead) nextLease(size int) (pieces [][]byte, done func()) {
 	return pieces, done
 }
 
-// renderAhead sends a block for each stride, full unless it reaches end. It gives up
-// at any trouble, and on a reader that has paused.
-func (f *File) renderAhead(ctx context.Context, blocks chan *block, position, stride, end int64) {
-	defer close(blocks)
+// nextBlock returns nil if the workers have given up.
+func (a *Ahead) nextBlock() *block {
+	for b := a.queue.claimInsteadOfWaiting(); b != nil; b = a.queue.claimInsteadOfWaiting() {
+		b.render(a.ctx, a.cursor)
+	}
+	return a.queue.take()
+}
+
+// renderAhead is a worker. It gives up at any trouble, and on a reader that has paused.
+func (f *File) renderAhead(ctx context.Context, queue *blockQueue) {
 	cursor := f.NewCursor(Limits{})
 	defer cursor.Close()
 	paused := time.NewTimer(idleTimeout)
 	defer paused.Stop()
-	for position < end {
-		b := blockPool.Get().(*block)
-		b.users.Store(1)
-		b.position, b.text = position, b.buffer[:min(end-position, aheadBlockBytes)]
-		if n, _ := cursor.ReadAt(ctx, b.text, position); n < len(b.text) {
-			b.release()
+	for {
+		select {
+		case queue.slots <- struct{}{}:
+		case <-ctx.Done():
+			return
+		case <-paused.C:
+			queue.drop()
 			return
 		}
-		position += stride
-		paused.Reset(idleTimeout)
-		select {
-		case blocks <- b:
-			continue
-		case <-ctx.Done():
-		case <-paused.C:
-			for range cap(blocks) {
-				select {
-				case waiting := <-blocks:
-					waiting.release()
-				default:
-				}
-			}
+		if b := queue.claim(); b == nil || !b.render(ctx, cursor) {
+			return
 		}
-		b.release()
-		return
+		paused.Reset(idleTimeout)
 	}
 }
 
 // Close stops rendering. Leases that are out stay valid.
 func (a *Ahead) Close() {
-	for _, blocks := range a.workers {
+	if a.queue != nil {
 		a.stop()
-		for b := range blocks {
-			b.release()
-		}
+		a.queue.drop()
+		a.workers.Wait()
+		a.cursor.Close()
 	}
 	a.current.release()
-	a.workers, a.current, a.unread, a.straight = nil, nil, nil, 0
+	a.queue, a.cursor, a.current, a.unread, a.straight = nil, nil, nil, nil, 0
 }

@@ -74,7 +74,7 @@ func TestAReaderThatPausesGetsTheSameBytes(t *testing.T) {
 		"until the workers give up": func(*Ahead) {
 			require.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
 		},
-		"while they take their blocks back": func(a *Ahead) { (<-a.workers[a.turn]).release() },
+		"as they take their blocks back": func(a *Ahead) { a.queue.drop() },
 	} {
 		ahead := file.NewAhead(&cores)
 		var got []byte
@@ -119,4 +119,35 @@ func TestRenderingAheadLeavesDamageToTheReader(t *testing.T) {
 	assert.ErrorIs(t, err, fault.Damaged)
 	assert.InDelta(t, 8<<20, len(got), 100_000)
 	assert.True(t, bytes.HasPrefix(want, got))
+}
+
+func TestAReaderRendersLaterBlocksWhileAWorkerIsSlow(t *testing.T) {
+	fixture, want := largeView(t)
+	file, c := openFile(t, wholeTopic(fixture, format.Lines))
+	const slots = 3
+	queue := &blockQueue{slots: make(chan struct{}, slots), end: int64(len(want))}
+	queue.slots <- struct{}{}
+	slow := queue.claim()
+	ahead := &Ahead{file: file, queue: queue, ctx: t.Context(), stop: func() {}, cursor: file.NewCursor(Limits{})}
+	defer ahead.Close()
+	first := make(chan *block, 1)
+	go func() { first <- ahead.nextBlock() }()
+	require.Eventually(t, func() bool { return len(queue.slots) == slots }, time.Minute, time.Millisecond)
+
+	require.True(t, slow.render(t.Context(), c))
+	var got []byte
+	for b := <-first; b != nil; b = ahead.nextBlock() { // from here on it has no worker at all
+		got = append(got, b.text...)
+		b.release()
+	}
+	assert.True(t, bytes.Equal(want, got))
+}
+
+func TestADroppedBlockStaysWithWhoeverRendersIt(t *testing.T) {
+	queue := &blockQueue{slots: make(chan struct{}, 2), end: 5 * aheadBlockBytes}
+	b := queue.claimInsteadOfWaiting()
+	queue.drop()
+	assert.EqualValues(t, 1, b.users.Load())
+	assert.Nil(t, queue.claimInsteadOfWaiting())
+	assert.Nil(t, queue.take())
 }
