@@ -70,7 +70,7 @@ func (e *heldEnd) moveTo(size int64) {
 	}
 }
 
-// attrOccasion says what a GETATTR is for. One from a cached handle's read or lseek counts towards its end of file.
+// attrOccasion says what a GETATTR is for. One from a cached handle's read counts towards its end of file.
 func (f *filesystem) attrOccasion(cancel <-chan struct{}, n *node, in *fuse.GetAttrIn) (occasion, error) {
 	helper := f.helper.Is(in.Pid)
 	if helper || !n.grows() {
@@ -79,7 +79,8 @@ func (f *filesystem) attrOccasion(cancel <-chan struct{}, n *node, in *fuse.GetA
 	n.lastAsker.Store(in.Pid)
 	r := n.sole.get()
 	h := f.handles.get(r.handle)
-	if in.Flags()&fuse.FUSE_GETATTR_FH == 0 || h == nil || in.Fh() != h.id {
+	// A seek to the end asks as a read does, but its program wants the size, as with fstat.
+	if in.Flags()&fuse.FUSE_GETATTR_FH == 0 || h == nil || in.Fh() != h.id || r.end.started && caller.IsSeeking(in.Pid) {
 		walked := n.sole.endWalk(in.Pid)
 		if !walked && h != nil && r.end.started {
 			h.growing.note(func(g *growingRead) { g.sawSize = g.sawSize || !r.end.gaveEOF() })

@@ -157,6 +157,9 @@ for use in mapped, sent:
 fd = cached(); grow()
 assert os.lseek(fd, 0, os.SEEK_END) == len(text); os.close(fd)
 
+fd = cached(); os.read(fd, 4096); grow()
+assert os.lseek(fd, 0, os.SEEK_END) == len(text); os.close(fd)
+
 fd = cached(); grow()
 same(os.pread(fd, 10000, len(text) - 6000), text[-6000:]); os.close(fd)
 
@@ -236,6 +239,29 @@ same(rest(fd), b"more\n"); os.close(fd)
 os.close(cached("mnt/t/0/offset/-390000")); awaitReleases()
 append(b"a longer line\n")
 same(rest(os.open("mnt/t/0/offset/-390000", os.O_RDONLY)), sh("cat %s | tail -n 390000" % LOG))
+`)
+}
+
+func TestACachedLogKeepsItsBytesThroughCompactionAndPacking(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "python3")
+	box, _ := harness.MountWithTopic(t, "-X", "compression.type=zstd")
+	box.Sh(`echo cleanup.policy=compact > mnt/t/config; seq 800000 | awk '{print $1 % 400000 "\t" $1}' >> mnt/t/append.kv`)
+	runSmallReader(box, `
+fd = cached(); got = os.read(fd, 4096)
+sh("echo clean > mnt/t/ctl")
+compacted = sh("seq 400001 800000")
+same(rest(os.open(LOG, os.O_RDONLY)), compacted)
+same(got + rest(fd), text); os.close(fd)
+same(rest(cached()), compacted)
+
+sh("mkdir mnt/p; seq 400000 >> mnt/p/append; for i in $(seq 20000); do echo $i; done >> mnt/p/append")
+text, stored = sh("cat mnt/p/0/log"), lambda: int(sh("jq .bytes mnt/p/0/status.jsonl"))
+fd = cached("mnt/p/0/log"); got, before = os.read(fd, 4096), stored()
+sh("echo roll > mnt/p/ctl; echo clean > mnt/p/ctl; echo more >> mnt/p/append")
+assert stored() < before, "nothing was packed"
+same(got + rest(fd), text); os.close(fd)
+same(rest(cached("mnt/p/0/log")), text + b"more\n")
 `)
 }
 

@@ -83,20 +83,31 @@ func Closing(thread uint32) (pid int, signal syscall.Signal) {
 }
 
 // IsWriting reports whether a thread is in a write(2) or pwrite(2) of exactly so many bytes.
-// It is false where /proc does not tell, as when the server may not trace the thread.
 func IsWriting(thread, size uint32) bool {
+	call, count, known := systemCall(thread)
+	return known && (call == unix.SYS_WRITE || call == unix.SYS_PWRITE64) && count == uint64(size)
+}
+
+// IsSeeking reports whether a thread is in an lseek(2).
+func IsSeeking(thread uint32) bool {
+	call, _, known := systemCall(thread)
+	return known && call == unix.SYS_LSEEK
+}
+
+// systemCall returns the call that a thread is in, and its third argument.
+// /proc does not tell if the server may not trace the thread.
+func systemCall(thread uint32) (call int, third uint64, known bool) {
 	// The kernel shows a thread's call only once it sleeps, which it does just after it has sent the request.
 	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(50 * time.Microsecond) {
 		line := read(thread, "syscall")
 		if strings.HasPrefix(line, "running") {
 			continue
 		}
-		var call int
-		var descriptor, buffer, count uint64
-		_, err := fmt.Sscanf(line, "%d %v %v %v", &call, &descriptor, &buffer, &count)
-		return err == nil && (call == unix.SYS_WRITE || call == unix.SYS_PWRITE64) && count == uint64(size)
+		var first, second uint64
+		_, err := fmt.Sscanf(line, "%d %v %v %v", &call, &first, &second, &third)
+		return call, third, err == nil
 	}
-	return false
+	return 0, 0, false
 }
 
 // AwaitRun waits until a thread is asleep or has run for a span, or until a deadline. It reports whether the thread exists.

@@ -55,7 +55,9 @@ func variedRecords(random *rand.Rand, count int) (records []byte) {
 		}
 		return dst
 	}
-	field := func(dst []byte, length int) []byte { return append(number(dst, length), make([]byte, max(length, 0))...) }
+	field := func(dst []byte, length int) []byte {
+		return append(number(dst, length), make([]byte, max(length, 0))...)
+	}
 	for i := range count {
 		body := number([]byte{byte(pick(0, 0xff))}, pick(0, 0, 0, 0, 0, 1, -1, 64, 1000, pick(1001, -5000, -5001, -100_001, -1<<20, -1<<21)))
 		body = field(field(number(body, i), pick(-1, 0, 1, 64)), pick(-1, 0, 5, 63, 64, pick(100, 8192)))
