@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync"
@@ -98,56 +97,6 @@ func (r *Reader) Next(rec *Record) bool {
 	r.left--
 	return true
 }
-
-// AppendLines appends the values of all remaining records to dst, each followed
-// by a newline. It is Next without the fields that plain lines never show.
-func (r *Reader) AppendLines(dst []byte) []byte {
-	var rec Record
-	for {
-		if rec.Key == nil { // where one record has a key, the next is likely to
-			dst = r.appendPlainLines(dst)
-		}
-		if !r.Next(&rec) {
-			return dst
-		}
-		dst = append(append(dst, rec.Value...), '\n')
-	}
-}
-
-// appendPlainLines is the hot loop of a bulk read. It takes the records that plain
-// lines make: under 8 KiB, with no key or headers, and close in time and offset to
-// the batch's first. It stops at any other, and at one that dst has no room for.
-func (r *Reader) appendPlainLines(dst []byte) []byte {
-	rest, left := r.records[r.at:], r.left
-	for ; left > 0 && len(rest) > 9; left-- {
-		// From its second byte on, a record holds the rest of its size, its attributes,
-		// two deltas, a null key and the value's length. The top bits tell their widths.
-		word := binary.LittleEndian.Uint64(rest[1:9])
-		var valueAt, size, length int
-		switch long := rest[0]&0x81 == 0x80; {
-		case long && word&0x80_81_ff_80_80_80_00_80 == 0x00_80_01_00_80_00_00_00:
-			valueAt, size, length = 9, 2+twoByteLength(uint64(rest[0])|word<<8), twoByteLength(word>>48)
-		case long && word&0x00_80_81_ff_80_80_00_80 == 0x00_00_80_01_00_00_00_00:
-			valueAt, size, length = 8, 2+twoByteLength(uint64(rest[0])|word<<8), twoByteLength(word>>40)
-		case rest[0]&0x81 == 0 && word&0x81_ff_80_80_80_00 == 0x00_01_00_80_00_00:
-			valueAt, size, length = 7, 1+int(rest[0]>>1), int(byte(word>>40)>>1)
-		}
-		end := valueAt + length + 1
-		if size != end || end > len(rest) || length >= cap(dst)-len(dst) {
-			break
-		}
-		// The header count that follows the value makes way for the newline.
-		line, to := rest[valueAt:end], dst[len(dst):len(dst)+length+1]
-		rest, dst = rest[end:], dst[:len(dst)+length+1]
-		copy(to, line)
-		to[len(to)-1] = '\n'
-	}
-	r.at, r.left = len(r.records)-len(rest), left
-	return dst
-}
-
-// twoByteLength decodes the varint in the two low bytes, which is not negative.
-func twoByteLength(word uint64) int { return int(word&0x7f>>1 | word&0x7f00>>2) }
 
 func (r *Reader) malformed(rec *Record) bool {
 	r.left = 0
