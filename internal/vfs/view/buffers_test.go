@@ -71,7 +71,9 @@ func TestAStalledStreamGivesItsBuffersToThoseWhoRead(t *testing.T) {
 	_, err := stalled.Read(t.Context(), first)
 	require.NoError(t, err)
 	require.GreaterOrEqual(t, limits.Buffers.heldNow(), windowBytes)
+	stalled.mu.Lock() // that read may have begun a search for idle readers
 	stalled.readAt = time.Time{}
+	stalled.mu.Unlock()
 	require.Eventually(t, func() bool {
 		_, err := active.Read(t.Context(), make([]byte, 1))
 		return err == nil && active.merger.quota.held >= windowBytes
