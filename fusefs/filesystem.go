@@ -41,6 +41,7 @@ type filesystem struct {
 	nodes      *nodeTable
 	handles    handleTable
 	barrier    closeBarrier
+	syncs      syncQueues
 	staleOpens staleOpens
 	locks      lockTable
 	removals   removals

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"topicfs/engine"
 	"topicfs/fusefs/internal/kernel"
 	"topicfs/internal/vfs"
 )
@@ -80,7 +81,7 @@ func (f *filesystem) Waiter(in *fuse.ReadIn) kernel.Wait {
 		return nil
 	}
 	return func(cancel <-chan struct{}) ([]byte, fuse.Status) {
-		request := sleeper{f.conn, &in.InHeader}
+		request := recordSleeper{sleeper{f.conn, &in.InHeader}, h.node.Topic()}
 		if !h.readMu.TryLock() { // another thread waits on the same descriptor
 			request.BeginWait()
 			h.readMu.Lock()
@@ -100,6 +101,16 @@ type sleeper struct {
 
 func (s sleeper) BeginWait() { s.conn.BeginWait(s.in) }
 func (s sleeper) EndWait()   { s.conn.EndWait(s.in) }
+
+// recordSleeper is a read that may wait for a topic's records.
+type recordSleeper struct {
+	sleeper
+	topic *engine.Topic
+}
+
+func (s recordSleeper) RetryOnWake(watch vfs.WakeWatch) bool {
+	return s.conn.RetryOnWake(s.in, s.topic.Info().Name, watch)
+}
 
 // Lease serves a read(2) from text that was rendered ahead. That lies below the size
 // which the reader already knows, so it need not wait at the close barrier.

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math"
+	"strings"
 	"syscall"
 	"time"
 
@@ -40,12 +42,26 @@ func (f *filesystem) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte
 		if f.conn.Crashes(&in.InHeader) > keeper.MaxCrashes {
 			return 0, f.refuseOnce(h, errSuspect())
 		}
-		if err := h.node.Sync(context.Background()); err != nil {
-			return 0, f.refuseOnce(h, err)
+		if status := f.syncBeforeReply(h, &in.InHeader); !status.Ok() {
+			return 0, status
 		}
 	}
 	// If there was an error too, the count is short, and the next write gets the error.
 	return uint32(n), fuse.OK
+}
+
+// Brief is true of a plain append file of a data folder, unless a write there may wait for a close or a flush.
+// The conditional, staged and raw ones, which it leaves out, may also wait for another writer or store much at a sync.
+func (f *filesystem) Brief(id uint64) (topic string, brief bool) {
+	h := f.handles.get(id)
+	if h == nil || f.slowSource || f.barrier.count.Load() > 0 {
+		return "", false
+	}
+	if flags := h.node.Flags(); !flags.Appends || !flags.Cacheable || flags.Sequential || !strings.HasPrefix(h.node.dentry.name, "append") {
+		return "", false
+	}
+	info := h.node.Topic().Info()
+	return info.Name, info.Settings.FlushMs > 0 && info.Settings.FlushMessages == math.MaxInt64
 }
 
 // write runs a request's call on the handle's Writer, and saves what it leads to. p is the data
@@ -164,6 +180,9 @@ func (f *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	err := f.barrier.wait(ctx, h.node)
 	if h.Writer != nil {
 		err = errors.Join(err, f.write(h, &in.InHeader, nil, func(int) error { return h.Writer.Sync(ctx) }))
+	}
+	if err == nil {
+		return f.syncBeforeReply(h, &in.InHeader)
 	}
 	// What was stored before a bad line is made durable all the same.
 	return f.refuseOnce(h, errors.Join(err, h.node.Sync(ctx)))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -38,18 +39,35 @@ func limitBlockedReads(t *testing.T, mount *harness.Mount) (stop func()) {
 	}
 }
 
+// countBlockedReads counts this process's threads that sleep in a read of one of some descriptors.
+// The daemon reads requests in order, so it has theirs before it answers a later one.
+func countBlockedReads(t *testing.T, descriptors map[uintptr]bool) (count int) {
+	t.Helper()
+	threads, err := filepath.Glob("/proc/self/task/*/syscall")
+	require.NoError(t, err)
+	for _, thread := range threads {
+		text, _ := os.ReadFile(thread) // the thread may have ended
+		var call, descriptor uintptr
+		if _, err := fmt.Sscan(string(text), &call, &descriptor); err == nil && call == unix.SYS_READ && descriptors[descriptor] {
+			count++
+		}
+	}
+	return count
+}
+
 // The heap counts even where it is untouched: the collector lets as much garbage gather beside it.
 func TestBlockedReadersWaitWithoutBuffersAndAllWake(t *testing.T) {
 	t.Parallel()
 	const readers, readBytes = 200, 1 << 20
 	box, mount := harness.MountWithTopic(t)
 	views := []string{"t/follow", "t/0/follow", "t/0/log.follow", "t/0/offset/0-.follow"}
-	arrivals := make(chan string, 2*readers)
+	arrivals, files := make(chan string, 2*readers), map[uintptr]bool{}
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer limitBlockedReads(t, mount)()
 	for i := range readers {
 		file := harness.OpenFile(t, mount.Path(views[i%len(views)]), os.O_RDONLY)
+		files[file.Fd()] = true
 		running.Go(func() {
 			buffer := make([]byte, readBytes)
 			for range 2 {
@@ -60,7 +78,7 @@ func TestBlockedReadersWaitWithoutBuffersAndAllWake(t *testing.T) {
 		})
 	}
 	for _, record := range []string{"first\n", "second\n"} {
-		harness.Eventually(t, "every reader waits", func() bool { return daemonMetric(t, box, "go_goroutines") > readers })
+		harness.Eventually(t, "every reader waits", func() bool { return countBlockedReads(t, files) == readers })
 		assert.Less(t, daemonMetric(t, box, "go_memstats_heap_alloc_bytes"), float64(readers*readBytes/2))
 		require.NoError(t, os.WriteFile(mount.Path("t/append"), []byte(record), 0))
 		harness.Eventually(t, "every reader wakes", func() bool { return len(arrivals) == readers })

@@ -68,7 +68,14 @@ type Handle struct {
 type Sleeper interface {
 	BeginWait()
 	EndWait()
+	// RetryOnWake may follow BeginWait. If it reports true, Await returns no text and no error at
+	// once, without EndWait. It is called again after the wake.
+	RetryOnWake(watch WakeWatch) bool
 }
+
+// WakeWatch has wake called when there may be more to read, until stop. If ok is false, the caller must
+// wait in the usual way. wake does not block, and reports whether it has started a goroutine.
+type WakeWatch func(wake func() (started bool)) (stop func(), ok bool)
 
 // Reader reads a Content. The end is a count of 0, not an error.
 type Reader interface {

@@ -30,6 +30,9 @@ type Filesystem interface {
 	// Lease is asked before Read. Unless done is nil the pieces are the answer, which
 	// saves copying them, and done is called once the kernel has them.
 	Lease(in *fuse.ReadIn) (pieces [][]byte, done func())
+	// Brief reports whether a small WRITE or an FSYNC on a handle is expected to take only microseconds,
+	// but for a sync that it postpones, and names the handle's topic. Such a request cannot be cancelled. Brief must not wait.
+	Brief(handle uint64) (topic string, brief bool)
 	// Releasing is told of a handle as soon as its RELEASE has been read. It must not wait.
 	Releasing(handle uint64)
 	// ShouldCancel is asked now and then about a request whose caller had a signal some time ago.
@@ -48,7 +51,7 @@ type Wait func(cancel <-chan struct{}) (answer []byte, status fuse.Status)
 // Conn is an open FUSE device with a mount on it.
 type Conn struct {
 	device   int
-	waker    waker
+	waker    *waker
 	fs       Filesystem
 	protocol *fuse.ProtocolServer
 	log      *slog.Logger
@@ -56,6 +59,11 @@ type Conn struct {
 
 	mountpoint string
 	warned     atomic.Int64 // when, in Unix nanoseconds
+
+	reader  atomic.Pointer[worker] // see serve
+	task    atomic.Pointer[pendingTask]
+	sharing atomic.Int32 // is above 0 if a task has lately answered several requests
+	host    host
 
 	workers  sync.WaitGroup
 	sleepers atomic.Int32
@@ -98,7 +106,7 @@ func newConn(device int, fs Filesystem, mountpoint string, opts Options) *Conn {
 
 // shakeHands answers the first request of a new mount.
 func (c *Conn) shakeHands() error {
-	w := &worker{Conn: c}
+	w := c.newWorker()
 	request, err := w.read(time.Now().Add(time.Minute)) // the device still blocks, so only a signal repeats this
 	if err == nil {
 		c.saved.handshake = bytes.Clone(request)

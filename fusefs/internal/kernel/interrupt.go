@@ -37,7 +37,14 @@ type progress struct {
 	// parked is the request once it has been recalled and has ended.
 	parked []byte
 
-	suspicion // its worker's alone
+	// idle is set while it is a read that waits without a goroutine. interrupted says that it was cancelled meanwhile.
+	idle        *idleRead
+	interrupted bool
+
+	// These are its worker's alone.
+	suspicion
+	brief bool
+	then  func(Reply) // see Postpone
 }
 
 func (f *inflight) add(p *progress, header *fuse.InHeader) {
@@ -85,6 +92,9 @@ func (c *Conn) cancel(unique uint64) {
 		if p.cancel != nil {
 			close(p.cancel)
 			p.cancel, outside = nil, true
+		}
+		if p.idle != nil {
+			p.idle.wake()
 		}
 	})
 	if !outside {

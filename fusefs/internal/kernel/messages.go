@@ -35,6 +35,22 @@ const replyHeaderBytes = int(unsafe.Sizeof(fuse.OutHeader{}))
 func headerOf(request []byte) *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&request[0])) }
 func readOf(request []byte) *fuse.ReadIn     { return (*fuse.ReadIn)(unsafe.Pointer(&request[0])) }
 
+func fsyncOf(request []byte) *fuse.FsyncIn { return (*fuse.FsyncIn)(unsafe.Pointer(&request[0])) }
+
+func writeOf(request []byte) (in *fuse.WriteIn, data []byte) {
+	return (*fuse.WriteIn)(unsafe.Pointer(&request[0])), request[unsafe.Sizeof(*in):]
+}
+
+// handleOf is for a WRITE or an FSYNC, which both start with the handle.
+func handleOf(request []byte) uint64 { return fsyncOf(request).Fh }
+
+// cloneRequest returns an aligned copy with room to spare, since go-fuse reads a request's
+// struct in place, and may take it to be larger than this kernel's.
+func cloneRequest(request []byte) []byte {
+	const spareBytes = 256
+	return append(make([]byte, 0, len(request)+spareBytes), request...)
+}
+
 func interruptOf(request []byte) *fuse.InterruptIn {
 	return (*fuse.InterruptIn)(unsafe.Pointer(&request[0]))
 }

@@ -1,12 +1,8 @@
 package kernel
 
 import (
-	"errors"
-	"os"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -51,35 +47,3 @@ func (p *poller) end(found bool) {
 	}
 	p.skip, p.penalty = p.penalty, min(2*p.penalty+1, maxSkipped)
 }
-
-// waker wakes one sleeping worker when the device has a request, and is then disarmed
-// (EPOLLONESHOT). Whoever is woken, or disarms it, must arm it again before doing anything
-// slow, or the next request would wait behind that work.
-type waker struct{ epoll, device int }
-
-func newWaker(device int) (waker, error) {
-	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return waker{}, os.NewSyscallError("epoll_create1", err)
-	}
-	w := waker{epoll: epoll, device: device}
-	if err := w.control(unix.EPOLL_CTL_ADD, unix.EPOLLIN); err != nil {
-		return waker{}, errors.Join(err, w.close())
-	}
-	return w, nil
-}
-
-func (w waker) arm() error    { return w.control(unix.EPOLL_CTL_MOD, unix.EPOLLIN) }
-func (w waker) disarm() error { return w.control(unix.EPOLL_CTL_MOD, 0) }
-
-func (w waker) control(op int, events uint32) error {
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(w.epoll, op, w.device, &unix.EpollEvent{Events: events | unix.EPOLLONESHOT}))
-}
-
-// wait also returns when the mount is gone, and for a signal.
-func (w waker) wait() {
-	var event [1]unix.EpollEvent
-	_, _ = unix.EpollWait(w.epoll, event[:], -1) // the read that follows tells which it was
-}
-
-func (w waker) close() error { return unix.Close(w.epoll) }

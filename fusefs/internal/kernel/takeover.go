@@ -97,11 +97,9 @@ func (c *Conn) resumeRequests() {
 		c.notify(notifyResend, nil, nil, 0)
 	}
 	for _, request := range left.requests {
-		// go-fuse reads a request's struct in place, and may take it to be larger than this kernel's.
-		// The copy is aligned, too.
-		request = append(make([]byte, 0, len(request)+len(worker{}.small)), request...)
-		w := &worker{Conn: c}
-		c.inflight.add(&w.progress, headerOf(request))
+		request = cloneRequest(request)
+		w := c.newWorker()
+		c.inflight.add(w.progress, headerOf(request))
 		c.workers.Go(func() { w.answer(request) })
 	}
 	go func() {
@@ -117,7 +115,7 @@ func (c *Conn) resumeRequests() {
 func (w *worker) awaitRestored(request []byte) fuse.Status {
 	in, cancel := headerOf(request), make(chan struct{})
 	w.inflight.update(in.Unique, func(p *progress) { p.waits, p.cancel = true, cancel })
-	w.saveIdle(&w.progress)
+	w.saveIdle(w.progress)
 	// A RELEASE must not fail, since nobody would send it again. Nor may a resent write: only its
 	// handle can tell how much of it was stored.
 	status := w.fs.AwaitRestored(cancel, in, childOf(request), !isRelease(in) && !IsResent(in))
@@ -134,6 +132,7 @@ func (c *Conn) beginReading() {
 			return
 		}
 		c.reading.Add(-1)
+		c.startTask() // the pause waits for the requests that it answers
 		<-*paused
 	}
 }
@@ -213,7 +212,7 @@ func (c *Conn) isRecall(in *fuse.InHeader, status fuse.Status) (is bool) {
 
 // park holds a request that was recalled. It returns only if the connection serves on.
 func (w *worker) park(request []byte) {
-	p := &w.progress
+	p := w.progress
 	p.record.Remove()
 	w.endTurn(p)
 	for {

@@ -3,6 +3,7 @@ package kernel
 import (
 	"errors"
 	"os"
+	"runtime"
 	"time"
 	"unsafe"
 
@@ -18,41 +19,40 @@ import (
 const maxSleepers = 3
 
 // worker reads a request, answers it, and reads the next. There is one for each
-// request that is being answered, and a few more asleep.
+// request that is being worked on, and a few more asleep.
 type worker struct {
 	*Conn
 	// Most requests are copied here, so that one that blocks keeps no large buffer.
 	small    [1024]byte
 	large    *requestBuffer
 	header   fuse.OutHeader
-	progress progress
+	progress *progress
+	yielded  time.Time
 	in       [1][]byte
 	out      [2][]byte
 }
 
+func (c *Conn) newWorker() *worker {
+	return &worker{Conn: c, progress: new(progress), yielded: time.Now()}
+}
+
 func (c *Conn) addWorker() {
 	c.sleepers.Add(1)
-	c.workers.Go((&worker{Conn: c}).run)
+	c.workers.Go(c.newWorker().run)
+}
+
+// keepSleeper sees that there is a worker to take the next request.
+func (c *Conn) keepSleeper() {
+	if c.sleepers.Load() == 0 {
+		c.addWorker()
+	}
 }
 
 func (w *worker) run() {
 	for {
 		w.waker.wait()
 		w.sleepers.Add(-1)
-		request, err := w.read(time.Time{})
-		w.warn(w.waker.arm())
-		for err == nil {
-			// The kernel sends forgets without waiting, so a flood of them must not start a worker for each.
-			if w.sleepers.Load() == 0 && !isForget(headerOf(request)) {
-				w.addWorker()
-			}
-			w.answer(request)
-			if len(request) > maxPolledBytes {
-				break
-			}
-			request, err = w.poll()
-		}
-		switch {
+		switch err := w.serve(); {
 		case errors.Is(err, unix.ENODEV), errors.Is(err, unix.ECONNABORTED):
 			w.noteGone()
 			return
@@ -63,6 +63,73 @@ func (w *worker) run() {
 			return
 		}
 	}
+}
+
+// serve answers requests until there are none, or another worker has become the reader.
+//
+// Only the reader looks for a further request after a reply, since two would just contend for the same
+// locks. A worker that has been woken always takes that role over, so a reader that is stuck holds up nobody.
+func (w *worker) serve() error {
+	w.reader.Store(w)
+	request, err := w.readOrRunTask()
+	for first := true; err == nil; first = false {
+		// The kernel sends forgets without waiting, so a flood of them must not start a worker for each.
+		if !isForget(headerOf(request)) {
+			w.keepSleeper()
+		}
+		topic, brief := w.briefTopic(request)
+		var more bool
+		if brief {
+			more = w.serveBrief(request, topic, first)
+		} else {
+			w.stepDown()
+			idle := w.answer(request)
+			more = !idle && len(request) <= maxPolledBytes
+		}
+		if !more || !w.claimReader() {
+			return nil
+		}
+		w.yieldIfDue()
+		request, err = w.next(brief)
+	}
+	if errors.Is(err, errNotReader) {
+		return nil
+	}
+	w.stepDown()
+	return err
+}
+
+// stepDown comes before sleep or slow work, and leaves nothing waiting for this worker.
+func (w *worker) stepDown() {
+	w.reader.CompareAndSwap(w, nil)
+	w.warn(w.waker.arm())
+	if w.reader.Load() == nil {
+		w.startTask()
+	}
+}
+
+// claimReader makes the worker the reader if there is none, and reports whether it is the reader now.
+func (w *worker) claimReader() bool {
+	return w.reader.Load() == w || w.reader.CompareAndSwap(nil, w)
+}
+
+// yieldIfDue keeps Go from taking the worker for a goroutine that hogs its processor, which it does after
+// 10 ms. The runtime's monitor thread would then wake some 60 times in a row, each at the cost of a small write.
+func (w *worker) yieldIfDue() {
+	if time.Since(w.yielded) > 8*time.Millisecond {
+		runtime.Gosched()
+		w.yielded = time.Now()
+	}
+}
+
+// next finds the request that follows a reply, or fails with EAGAIN if the worker should sleep.
+func (w *worker) next(afterBrief bool) ([]byte, error) {
+	if afterBrief {
+		if request, err := w.readOrRunTask(); !isNoRequest(err) {
+			return request, err
+		}
+	}
+	return w.poll()
 }
 
 // joinSleepers counts the worker among the idle ones, or reports false if there are enough.
@@ -92,7 +159,6 @@ func (w *worker) poll() (request []byte, err error) {
 	w.warn(w.waker.disarm())
 	until := time.Now().Add(pollTime)
 	request, err = w.read(until)
-	w.warn(w.waker.arm())
 	// A request that is found late does not count: its caller could run only once this thread had lost its processor.
 	w.poller.end(err == nil && time.Now().Before(until))
 	return request, err
@@ -109,7 +175,7 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 	}
 	if err == nil {
 		header := headerOf(buffer[:])
-		w.inflight.add(&w.progress, header)
+		w.inflight.add(w.progress, header)
 		if IsResent(header) && header.Opcode != opInterrupt {
 			w.progress.suspicion = w.suspects.take(w.session.State(), RequestID(header))
 		}
@@ -122,7 +188,8 @@ func (w *worker) read(until time.Time) ([]byte, error) {
 	return w.small[:copy(w.small[:], buffer[:max(n, 0)])], err
 }
 
-func (w *worker) answer(request []byte) {
+// answer reports whether the request is a read that has been left idle instead.
+func (w *worker) answer(request []byte) (idle bool) {
 	header := headerOf(request)
 	switch {
 	case header.Opcode == opInterrupt:
@@ -136,18 +203,33 @@ func (w *worker) answer(request []byte) {
 			w.park(request)
 		}
 	}
-	w.progress.record.Remove()
-	w.endTurn(&w.progress)
-	w.inflight.remove(header.Unique)
+	idle = w.progress.idle != nil
+	if idle {
+		w.leaveIdle(request)
+	} else {
+		w.retire(w.progress)
+	}
 	if w.large != nil {
 		returnRequestBuffer(w.large)
 		w.large = nil
 	}
+	return idle
 }
 
-// try reports whether it has answered a request. If not, the request was recalled and has changed nothing.
+// retire follows a request's reply.
+func (c *Conn) retire(p *progress) {
+	p.record.Remove()
+	c.endTurn(p)
+	c.inflight.remove(p.header.Unique)
+}
+
+// try reports whether it has answered a request, or left it idle. If not, the request was recalled and has changed nothing.
 func (w *worker) try(request []byte) bool {
-	header, p := headerOf(request), &w.progress
+	header, p := headerOf(request), w.progress
+	if p.interrupted {
+		p.interrupted = false
+		return w.fail(header, fuse.EINTR)
+	}
 	if w.fs.Restoring() {
 		if status := w.awaitRestored(request); !status.Ok() {
 			return w.fail(header, status)
@@ -179,6 +261,9 @@ func (w *worker) answerRead(request []byte) (answered bool) {
 		cancel := make(chan struct{})
 		w.inflight.update(in.Unique, func(p *progress) { p.blocking, p.cancel = true, cancel })
 		answer, status := wait(cancel)
+		if w.progress.idle != nil {
+			return true
+		}
 		w.inflight.update(in.Unique, func(p *progress) { p.cancel = nil })
 		if !status.Ok() {
 			return w.fail(&in.InHeader, status)

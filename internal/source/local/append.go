@@ -64,6 +64,15 @@ func (t *topic) noteAppended(writes []source.Write) {
 	}
 }
 
+// Notify is partition.Log.Notify. It reports false if another process is the writer, or the log is not open.
+func (p *part) Notify(call func() bool) (stop func(), ok bool) {
+	log := p.log.Load()
+	if log == nil || p.store.readOnly {
+		return nil, false
+	}
+	return log.Notify(call), true
+}
+
 func (p *part) LastAppend() time.Time { return p.store.lastAppend(&p.appendedAt, p.Reader.LastAppend) }
 
 func (t *topic) LastAppend() time.Time {

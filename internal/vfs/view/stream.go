@@ -27,6 +27,7 @@ type Stream struct {
 	caughtUp  bool // the last read found nothing, so that a wake is due for anything new
 	ended     bool // there can be no more
 	readAt    time.Time
+	onWake    func() bool // see OnWake
 }
 
 // streamPart is one part of a stream.
@@ -197,6 +198,9 @@ func (s *Stream) end() {
 	}
 	s.ended = true
 	close(s.done)
+	if s.onWake != nil {
+		s.onWake()
+	}
 	for _, f := range s.parts {
 		f.release()
 	}

@@ -148,6 +148,9 @@ func (r *streamReader) wait(ctx context.Context, sleeper vfs.Sleeper) error {
 		}
 		if sleeper != nil {
 			sleeper.BeginWait()
+			if sleeper.RetryOnWake(r.stream.OnWake) {
+				return io.EOF // which await turns into no text and no error
+			}
 			defer sleeper.EndWait()
 		}
 		return r.stream.Wait(ctx)
