@@ -2,8 +2,8 @@ package view
 
 import (
 	"bytes"
+	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -18,11 +18,15 @@ import (
 	"topicfs/internal/vfs/format"
 )
 
+func withOneWorkerAndSeveral(t *testing.T, test func(*testing.T)) {
+	defer func(was int) { processors = was }(processors)
+	for _, processors = range []int{2, 1 + maxWorkers} {
+		t.Run(fmt.Sprint(processors, " processors"), test)
+	}
+}
+
 // largeView returns a fixture whose view takes a good many blocks, and that view's text.
 func largeView(t *testing.T) (*enginetest.Fixture, []byte) {
-	if runtime.NumCPU() < 2 {
-		t.Skip("rendering ahead needs a second processor")
-	}
 	fixture := enginetest.InMemory(t, 1)
 	var records []batch.Record
 	var text []byte
@@ -35,90 +39,96 @@ func largeView(t *testing.T) (*enginetest.Fixture, []byte) {
 }
 
 func TestLeasesAreTheViewsTextUntilTheyAreReturned(t *testing.T) {
-	fixture, want := largeView(t)
-	file, _ := openFile(t, wholeTopic(fixture, format.Lines))
-	var cores Cores
-	ahead := file.NewAhead(&cores)
-	random := rand.New(rand.NewPCG(3, 3))
-	type lease struct {
-		pieces [][]byte
-		done   func()
-	}
-	held := map[*lease][]byte{}
-	for _, position := range []int{0, 12345} { // the second pass begins with a seek
-		for position < len(want)-aheadBlockBytes {
-			size := []int{1, 4096, 300_001, aheadBlockBytes}[random.IntN(4)]
-			if pieces, done := ahead.Lease(int64(position), size, int64(len(want))); done != nil {
-				held[&lease{pieces, done}] = want[position : position+size]
-			}
-			position += size
+	withOneWorkerAndSeveral(t, func(t *testing.T) {
+		fixture, want := largeView(t)
+		file, _ := openFile(t, wholeTopic(fixture, format.Lines))
+		var cores Cores
+		ahead := file.NewAhead(&cores)
+		random := rand.New(rand.NewPCG(3, 3))
+		type lease struct {
+			pieces [][]byte
+			done   func()
 		}
-	}
-	_, done := ahead.Lease(int64(len(want))-1, 2, int64(len(want)))
-	assert.Nil(t, done)
-	ahead.Close()
+		held := map[*lease][]byte{}
+		for _, position := range []int{0, 12345} { // the second pass begins with a seek
+			for position < len(want)-aheadBlockBytes {
+				size := []int{1, 4096, 300_001, aheadBlockBytes}[random.IntN(4)]
+				if pieces, done := ahead.Lease(int64(position), size, int64(len(want))); done != nil {
+					held[&lease{pieces, done}] = want[position : position+size]
+				}
+				position += size
+			}
+		}
+		_, done := ahead.Lease(int64(len(want))-1, 2, int64(len(want)))
+		assert.Nil(t, done)
+		ahead.Close()
 
-	assert.Greater(t, len(held), 20)
-	for lease, text := range held {
-		assert.True(t, bytes.Equal(text, slices.Concat(lease.pieces...)))
-		lease.done()
-	}
-	assert.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
+		assert.Greater(t, len(held), 20)
+		for lease, text := range held {
+			assert.True(t, bytes.Equal(text, slices.Concat(lease.pieces...)))
+			lease.done()
+		}
+		assert.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
+	})
 }
 
 func TestAReaderThatPausesGetsTheSameBytes(t *testing.T) {
-	fixture, want := largeView(t)
-	file, c := openFile(t, wholeTopic(fixture, format.Lines))
-	var cores Cores
-	for name, pause := range map[string]func(*Ahead){
-		"until the workers give up": func(*Ahead) {
-			require.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
-		},
-		"as they take their blocks back": func(a *Ahead) { a.queue.drop() },
-	} {
-		ahead := file.NewAhead(&cores)
-		var got []byte
-		for p := make([]byte, 100_000); len(got) < len(want); {
-			pieces, done := ahead.Lease(int64(len(got)), len(p), int64(len(want)))
-			if done == nil {
-				n, err := c.ReadAt(t.Context(), p, int64(len(got)))
-				require.NoError(t, err)
-				got = append(got, p[:n]...)
-				continue
+	withOneWorkerAndSeveral(t, func(t *testing.T) {
+		fixture, want := largeView(t)
+		file, c := openFile(t, wholeTopic(fixture, format.Lines))
+		var cores Cores
+		for name, pause := range map[string]func(*Ahead){
+			"until the workers give up": func(*Ahead) {
+				require.Eventually(t, func() bool { return cores.busy.Load() == 0 }, time.Minute, time.Millisecond)
+			},
+			"as they take their blocks back": func(a *Ahead) { a.queue.drop() },
+		} {
+			ahead := file.NewAhead(&cores)
+			var got []byte
+			for p := make([]byte, 100_000); len(got) < len(want); {
+				pieces, done := ahead.Lease(int64(len(got)), len(p), int64(len(want)))
+				if done == nil {
+					n, err := c.ReadAt(t.Context(), p, int64(len(got)))
+					require.NoError(t, err)
+					got = append(got, p[:n]...)
+					continue
+				}
+				got = append(got, slices.Concat(pieces...)...)
+				if done(); pause != nil {
+					pause(ahead)
+					pause = nil
+				}
 			}
-			got = append(got, slices.Concat(pieces...)...)
-			if done(); pause != nil {
-				pause(ahead)
-				pause = nil
-			}
+			ahead.Close()
+			assert.Nil(t, pause, "nothing was rendered ahead")
+			assert.True(t, bytes.Equal(want, got), name)
 		}
-		ahead.Close()
-		assert.Nil(t, pause, "nothing was rendered ahead")
-		assert.True(t, bytes.Equal(want, got), name)
-	}
+	})
 }
 
 func TestRenderingAheadLeavesDamageToTheReader(t *testing.T) {
-	fixture, want := largeView(t)
-	file, c := openFile(t, wholeTopic(fixture, format.Lines))
-	require.NoError(t, fixture.Memory.Flip("/data/t-0/00000000000000000000.log", 8<<20, 1))
-	ahead := file.NewAhead(new(Cores))
-	defer ahead.Close()
-	var got []byte
-	var err error
-	for p := make([]byte, 100_000); err == nil; {
-		if pieces, done := ahead.Lease(int64(len(got)), len(p), int64(len(want))); done != nil {
-			got = append(got, slices.Concat(pieces...)...)
-			done()
-			continue
+	withOneWorkerAndSeveral(t, func(t *testing.T) {
+		fixture, want := largeView(t)
+		file, c := openFile(t, wholeTopic(fixture, format.Lines))
+		require.NoError(t, fixture.Memory.Flip("/data/t-0/00000000000000000000.log", 8<<20, 1))
+		ahead := file.NewAhead(new(Cores))
+		defer ahead.Close()
+		var got []byte
+		var err error
+		for p := make([]byte, 100_000); err == nil; {
+			if pieces, done := ahead.Lease(int64(len(got)), len(p), int64(len(want))); done != nil {
+				got = append(got, slices.Concat(pieces...)...)
+				done()
+				continue
+			}
+			var n int
+			n, err = c.ReadAt(t.Context(), p, int64(len(got)))
+			got = append(got, p[:n]...)
 		}
-		var n int
-		n, err = c.ReadAt(t.Context(), p, int64(len(got)))
-		got = append(got, p[:n]...)
-	}
-	assert.ErrorIs(t, err, fault.Damaged)
-	assert.InDelta(t, 8<<20, len(got), 100_000)
-	assert.True(t, bytes.HasPrefix(want, got))
+		assert.ErrorIs(t, err, fault.Damaged)
+		assert.InDelta(t, 8<<20, len(got), 100_000)
+		assert.True(t, bytes.HasPrefix(want, got))
+	})
 }
 
 func TestAReaderRendersLaterBlocksWhileAWorkerIsSlow(t *testing.T) {
