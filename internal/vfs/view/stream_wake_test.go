@@ -61,3 +61,10 @@ func TestOnWakeServesOneCallerUntilItStops(t *testing.T) {
 	_, ok = s.OnWake(wake)
 	assert.True(t, ok)
 }
+
+func TestOnWakeLeavesAWideStreamToWait(t *testing.T) {
+	s := openStream(t, wholeTopic(enginetest.InMemory(t, maxNotified+1), format.Lines))
+	sameAs(t, nil)(drain(s, 100))
+	_, ok := s.OnWake(func() bool { return false })
+	assert.False(t, ok)
+}
