@@ -176,6 +176,7 @@ func TestMountTellsSystemdWhenItIsReady(t *testing.T) {
 }
 
 func TestConsumeKilledAtAnyPointMissesNothing(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	const records = 2000
 	box := harness.New(t)

@@ -22,6 +22,7 @@ func mountWithKeys(t *testing.T) (*harness.Box, *harness.Mount) {
 }
 
 func TestFcntlLocksBelongToProcessesAndOutliveTheServer(t *testing.T) {
+	harness.Long(t)
 	harness.Need(t, "python3")
 	eachTakeover(t, func(t *testing.T, replace func(*harness.Mount)) {
 		box, mount := mountWithKeys(t)

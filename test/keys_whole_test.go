@@ -74,6 +74,7 @@ func drainThroughPipe(send func(pipe int) (int, error)) ([]byte, error) {
 }
 
 func TestAKeyIsWholeHoweverItIsReadDuringRewrites(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	harness.Need(t, "python3")
 	box, mount := mountWithKeys(t)

@@ -46,6 +46,7 @@ text = sh("cat " + LOG)
 `
 
 func mountWithLongLog(t *testing.T) (*harness.Box, *harness.Mount) {
+	harness.Long(t)
 	harness.Need(t, "python3")
 	box, mount := harness.MountWithTopic(t)
 	box.Sh(`seq $1 >> mnt/t/append`, strconv.Itoa(cachedLines))
@@ -243,6 +244,7 @@ same(rest(os.open("mnt/t/0/offset/-390000", os.O_RDONLY)), sh("cat %s | tail -n 
 }
 
 func TestACachedLogKeepsItsBytesThroughCompactionAndPacking(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	harness.Need(t, "python3")
 	box, _ := harness.MountWithTopic(t, "-X", "compression.type=zstd")

@@ -33,6 +33,7 @@ const drain = `drain() {
 }; touch got; `
 
 func TestConsumeAsksInProportionToThePartitions(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	// The server's writes are its replies.
 	cost := func(partitions int) (replies, bytes int) {
@@ -48,6 +49,7 @@ func TestConsumeAsksInProportionToThePartitions(t *testing.T) {
 }
 
 func TestOneWorkerTakesTheLongestWaitingRecordEachTime(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	box, _ := mountWithBacklog(t, 40)
 	box.Sh(drain + `drain 120 1; cmp got <(seq 120)`)

@@ -19,6 +19,7 @@ import (
 
 // Their syncs and their follower's reads wait without goroutines, so a takeover must find those requests elsewhere.
 func TestSyncingWritersAndAFollowerNoticeNoReloadAndNoCrash(t *testing.T) {
+	harness.Long(t)
 	harness.Need(t, "resend")
 	t.Parallel()
 	const writers, rounds, last = 16, 6, "last"

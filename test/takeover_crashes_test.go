@@ -52,6 +52,7 @@ func awaitRequest(t *testing.T, processes ...*harness.Process) {
 const firstSegment = "00000000000000000000.log"
 
 func TestAWriteThatKillsEachServerFailsAndThoseThatWaitGoOn(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	box, mount := harness.MountWithTopic(t)
 	box.Sh(`mkdir mnt/bad; echo before >> mnt/bad/append; echo one >> mnt/t/append`)
@@ -152,6 +153,7 @@ func killServerOf(t *testing.T, keeper int64) {
 }
 
 func TestOpenFilesWhoseRestoringKillsEachServerAreGivenUp(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	box, mount := harness.MountWithTopic(t)
 	box.Sh(`mkdir mnt/bad; echo one >> mnt/bad/append; echo roll > mnt/bad/ctl; echo two >> mnt/bad/append; sync mnt/bad/append; echo one >> mnt/t/append`)

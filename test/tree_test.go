@@ -254,6 +254,7 @@ func TestCatEndsThoughTheWriterIsFaster(t *testing.T) {
 
 // Others stop waiting at the closes of such a script's children, but must still see its last line.
 func TestALastLineIsSeenAfterManyClosesOfItsDescriptor(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	box, _ := harness.MountWithTopic(t)
 	box.Sh(`for i in $(seq 20); do
