@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
-	"topicfs/internal/source"
 )
 
 // Stream is a view that is read once, in order, and needs no sizes. It merges the
@@ -33,8 +31,7 @@ type Stream struct {
 // streamPart is one part of a stream.
 type streamPart struct {
 	partReader
-	part       Part
-	allWritten bool // the partition has reached the end of the part
+	part Part
 }
 
 // OpenStream starts a stream.
@@ -104,7 +101,7 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 	switch {
 	case s.caughtUp:
 		s.merger.releaseText()
-		if s.spec.EndAtOpen || s.complete() {
+		if s.spec.EndAtOpen {
 			s.end()
 		}
 	case err != nil && n == 0 && !s.spec.EndAtOpen && (errors.Is(err, fault.Closed) || s.spec.Topic.Info().Deleted):
@@ -143,28 +140,12 @@ func (s *Stream) lookForMore(ctx context.Context) error {
 	}
 	s.merger.waiting = s.merger.waiting[:0]
 	for _, f := range s.parts {
+		f.end = f.part.To
 		if !f.queued {
 			s.merger.waiting = append(s.merger.waiting, &f.partReader)
 		}
 	}
-	for _, f := range s.parts {
-		f.end = f.part.To
-		// The last offsets of a bounded part may hold no record that would show its end.
-		if f.end != source.NoEnd && !f.allWritten {
-			_, stable, err := f.part.Partition.Bounds(ctx)
-			if err != nil {
-				return err
-			}
-			f.allWritten = stable >= f.end
-		}
-	}
 	return nil
-}
-
-// complete reports whether a stream that has caught up can have no more.
-func (s *Stream) complete() bool {
-	open := func(f *streamPart) bool { return !f.allWritten && f.next < f.part.To }
-	return !s.spec.AllPartitions && !slices.ContainsFunc(s.parts, open)
 }
 
 // Wait returns when a Read may have more. It returns io.EOF if none ever will: the

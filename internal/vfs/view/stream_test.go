@@ -86,20 +86,6 @@ func TestNoWakeIsLost(t *testing.T) {
 	}
 }
 
-func TestABoundedStreamEnds(t *testing.T) {
-	fixture := enginetest.InMemory(t, 1, "cleanup.policy=compact")
-	spec := Spec{Topic: fixture.Topic, Format: format.Lines, Parts: []Part{{Partition: fixture.Partition(0), To: 2}}}
-	s := openStream(t, spec)
-	fixture.Append(0, line("a"))
-	assert.Equal(t, "a\n", <-blockedRead(t, s))
-	fixture.Append(0, line("b"), line("c"))
-	assert.Equal(t, "b\n", <-blockedRead(t, s))
-	assert.Equal(t, "EOF", <-blockedRead(t, s))
-
-	fixture.Clean()
-	assert.Equal(t, "EOF", <-blockedRead(t, openStream(t, spec)), "when compaction has left no record at its end")
-}
-
 func TestAStreamCanEndWithWhatWasThereAtTheOpen(t *testing.T) {
 	fixture := enginetest.InMemory(t, 1)
 	fixture.Append(0, line("a"))

@@ -42,6 +42,7 @@ type Spec struct {
 	// view includes the whole of those that are added later.
 	AllPartitions bool
 	// EndAtOpen makes a Stream end with the records that are there when it is opened.
+	// Otherwise it follows, and never ends by itself.
 	EndAtOpen bool
 }
 
