@@ -24,7 +24,7 @@ import (
 const nodeIDsShift, serialsShift = 40, 32
 
 func (m *savedMount) load(record *savestate.Record) error {
-	if _, found := record.Decode(m.allFields); !found {
+	if _, found := record.Decode(m.fields); !found {
 		return fault.NotPermitted.Errorf("the state of the open files does not say where they are mounted")
 	}
 	m.servers++
@@ -40,12 +40,12 @@ func (s *Server) takeOver(session *keeper.Session) {
 	f.helper.Former = slices.Clone(s.helpers)
 	f.helper.OnStart = func(thread uint32) {
 		s.helpers = append(s.helpers, thread)
-		s.record.Encode(s.allFields)
+		s.record.Encode(s.fields)
 	}
 	if f.conn.CanResend() {
 		f.helper.Keeper = session.Keeper
 	}
-	s.record.Encode(s.allFields)
+	s.record.Encode(s.fields)
 	session.OnLeave(f.conn.Suspend)
 	if session.Succeeds() {
 		f.restore()
@@ -97,7 +97,7 @@ func (f *filesystem) loadNodes() []*inheritedNode {
 	nodes := map[uint64]*inheritedNode{fuse.FUSE_ROOT_ID: {id: fuse.FUSE_ROOT_ID}}
 	for id, record := range f.nodes.state.Records(savestate.Node) {
 		nodes[id] = &inheritedNode{id: id, record: record}
-		record.Decode(nodes[id].allFields)
+		record.Decode(nodes[id].fields)
 	}
 	f.reopened = map[uint64]uint64{}
 	for id, record := range f.nodes.state.Records(savestate.Handle) {

@@ -22,12 +22,6 @@ type savedMount struct {
 	keepsPages bool
 }
 
-// allFields is fields with those that later releases have added.
-func (m *savedMount) allFields(c savestate.Codec) {
-	m.fields(c)
-	c.Bool(&m.keepsPages)
-}
-
 func (m *savedMount) fields(c savestate.Codec) {
 	c.Text(&m.mountpoint)
 	c.Text(&m.device)
@@ -38,6 +32,7 @@ func (m *savedMount) fields(c savestate.Codec) {
 	for i := range savestate.Len(c, &m.helpers) {
 		savestate.Int(c, &m.helpers[i])
 	}
+	c.Bool(&m.keepsPages)
 }
 
 type savedNode struct {
@@ -47,18 +42,13 @@ type savedNode struct {
 	reservation    reservation
 }
 
-// allFields is fields with those that later releases have added.
-func (n *savedNode) allFields(c savestate.Codec) {
-	n.fields(c)
-	n.reservation.fields(c)
-}
-
 func (n *savedNode) fields(c savestate.Codec) {
 	savestate.Int(c, &n.at.parent)
 	c.Text(&n.at.name)
 	c.Text(&n.path)
 	savestate.Int(c, &n.inode)
 	savestate.Int(c, &n.lookups)
+	n.reservation.fields(c)
 }
 
 // save needs the table's lock.
@@ -70,7 +60,7 @@ func (t *nodeTable) save(n *node) {
 		n.record = t.state.Record(savestate.Node, n.id)
 	}
 	saved := savedNode{n.dentry, n.Path(), n.Inode(), n.lookups, n.sole.get()}
-	n.record.Encode(saved.allFields)
+	n.record.Encode(saved.fields)
 }
 
 // savedHandle is the part of a handle that a successor gets. Its Reader or Writer adds fields of its own.

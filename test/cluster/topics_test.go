@@ -47,7 +47,7 @@ func testSavedConfigChangesNothing(t *testing.T, s *session) {
 	require.NoError(t, altered[0].Err)
 	s.eventually("cleanup.policy=[]\n", `grep cleanup.policy $T/config`)
 	s.Sh(`cp $T/config saved; cp saved $T/config; cmp saved $T/config`)
-	s.Sh(`sed 's/^cleanup.policy=.*/cleanup.policy=/' saved > $T/config; cmp saved $T/config`) // as the first release listed it
+	s.Sh(`sed 's/^cleanup.policy=.*/cleanup.policy=/' saved > $T/config; cmp saved $T/config`)
 
 	s.Sh(`mkdir $T-copy; grep -v max.message.bytes saved > $T-copy/config`)
 	described := kafka.Tool(t, "", "ConfigCommand", "--bootstrap-server", s.Address, "--describe", "--topic", s.topic+"-copy").Stdout
