@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,6 +36,11 @@ func writeOneByOne(t topic, in *dataset, writers int, while time.Duration) (resu
 		clients[i] = client
 	}
 
+	// A goroutine keeps its processor while it is blocked in a file's write or fsync. Without one
+	// for each, only as many would write at once as there are cores. A network client needs none.
+	if _, blocks := clients[0].(*rawFile); blocks && writers > 1 {
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + writers))
+	}
 	var taken atomic.Int64
 	var running sync.WaitGroup
 	taken.Store(int64(writers))
