@@ -3,6 +3,9 @@ package kernel
 import (
 	"sync"
 	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // MaxBytes is the most that the kernel passes in one read or write.
@@ -26,15 +29,32 @@ func (b *requestBuffer) touch() *requestBuffer {
 	return b
 }
 
+const staticBufferCount, hugePageBytes = maxSleepers + 1, 2 << 20
+
 var (
-	// These are not on the heap, where their size would start a garbage collection at the first request.
-	staticBuffers [maxSleepers + 1]struct {
-		taken   atomic.Bool
-		touched bool
-		buffer  requestBuffer
-	}
-	extraBuffers = sync.Pool{New: func() any { return new(requestBuffer).touch() }}
+	// staticRoom is not on the heap, where its size would start a garbage collection at the first request.
+	staticRoom    [hugePageBytes + staticBufferCount*requestBytes]byte
+	staticBuffers = cutStaticRoom()
+	extraBuffers  = sync.Pool{New: func() any { return new(requestBuffer).touch() }}
 )
+
+type staticBuffer struct {
+	taken   atomic.Bool
+	touched bool
+	buffer  *requestBuffer
+}
+
+// cutStaticRoom puts the buffer that is used most on a huge page. The kernel looks
+// up each page of a buffer as it copies a request in, and finds a huge one sooner.
+func cutStaticRoom() *[staticBufferCount]staticBuffer {
+	room := staticRoom[-uintptr(unsafe.Pointer(&staticRoom))%hugePageBytes:]
+	_ = unix.Madvise(room[:hugePageBytes], unix.MADV_HUGEPAGE) // small pages work too
+	buffers := new([staticBufferCount]staticBuffer)
+	for i := range buffers {
+		buffers[i].buffer = (*requestBuffer)(room[i*requestBytes:])
+	}
+	return buffers
+}
 
 func takeRequestBuffer() *requestBuffer {
 	for i := range staticBuffers {
@@ -43,7 +63,7 @@ func takeRequestBuffer() *requestBuffer {
 				static.touched = true
 				static.buffer.touch()
 			}
-			return &static.buffer
+			return static.buffer
 		}
 	}
 	return extraBuffers.Get().(*requestBuffer)
@@ -51,7 +71,7 @@ func takeRequestBuffer() *requestBuffer {
 
 func returnRequestBuffer(buffer *requestBuffer) {
 	for i := range staticBuffers {
-		if static := &staticBuffers[i]; buffer == &static.buffer {
+		if static := &staticBuffers[i]; buffer == static.buffer {
 			static.taken.Store(false)
 			return
 		}

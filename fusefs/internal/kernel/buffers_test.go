@@ -16,7 +16,7 @@ func TestARequestBufferHasOneHolderAndTheStandingOnesComeBack(t *testing.T) {
 			held[buffer] = true
 		}
 		for i := range staticBuffers {
-			assert.True(t, held[&staticBuffers[i].buffer])
+			assert.True(t, held[staticBuffers[i].buffer])
 		}
 		for buffer := range held {
 			returnRequestBuffer(buffer)
