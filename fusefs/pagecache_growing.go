@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"runtime"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -12,6 +11,7 @@ import (
 
 	"topicfs/fusefs/internal/caller"
 	"topicfs/internal/base/bufpool"
+	"topicfs/internal/base/cores"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
 )
@@ -84,7 +84,7 @@ func (f *filesystem) prepareCache(ctx context.Context, n *node, user uint32) boo
 // making pages, so each processor takes a stretch.
 func (f *filesystem) storeUpTo(ctx context.Context, n *node, user uint32, end int64) error {
 	start := wholePages(max(n.cachedBytes()-1, 0)) // the last page is read again in any case
-	stretch := max(wholePages((end-start)/int64(min(runtime.GOMAXPROCS(0), maxStorers)))+storeBytes, minCachedBytes)
+	stretch := max(wholePages((end-start)/int64(min(cores.Count, maxStorers)))+storeBytes, minCachedBytes)
 	storers, ctx := errgroup.WithContext(ctx)
 	for from := start; from < end; from += stretch {
 		storers.Go(func() error { return f.storeStretch(ctx, n, user, from, min(from+stretch, end)) })

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"math"
 	"strings"
 	"syscall"
 	"time"
@@ -61,7 +60,7 @@ func (f *filesystem) Brief(id uint64) (topic string, brief bool) {
 		return "", false
 	}
 	info := h.node.Topic().Info()
-	return info.Name, info.Settings.FlushMs > 0 && info.Settings.FlushMessages == math.MaxInt64
+	return info.Name, !info.Settings.AppendsMaySync()
 }
 
 // write runs a request's call on the handle's Writer, and saves what it leads to. p is the data

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/errgroup"
+
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/cores"
 	"topicfs/internal/base/fault"
 )
 
@@ -27,8 +29,6 @@ func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
 
 // AppendOptions says how AppendAll stores its writes.
 type AppendOptions struct {
-	// TwoCores shares the writes with a second goroutine.
-	TwoCores bool
 	// Hook may be nil.
 	Hook CommitHook
 	// Durable syncs the records before Hook commits them, so that it holds across a power cut too.
@@ -41,7 +41,6 @@ type AppendOptions struct {
 // All is written before any is published, under all the logs' append locks. A crash in between
 // may still keep some of the writes, since recovery takes each log alone, unless there is a Hook.
 func AppendAll(writes []Write, opts AppendOptions) {
-	opts.TwoCores = opts.TwoCores && len(writes) > 1
 	logs := make([]*Log, 0, 1)
 	for i, w := range writes {
 		writes[i] = Write{Log: w.Log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd, Receipt: w.Receipt}
@@ -60,15 +59,8 @@ func AppendAll(writes []Write, opts AppendOptions) {
 		return
 	}
 	wakeReaders(writes)
-	if opts.Durable {
-		return
-	}
-	if opts.TwoCores && slices.ContainsFunc(logs, (*Log).syncIsDue) {
-		onTwoCores(writes, func(w *Write) bool { w.syncIfDue(); return true })
-		return
-	}
-	for i := range writes {
-		writes[i].syncIfDue()
+	if !opts.Durable && slices.ContainsFunc(logs, (*Log).syncIsDue) {
+		syncEach(writes, (*Write).syncIfDue)
 	}
 }
 
@@ -95,7 +87,7 @@ func storeAll(writes []Write, sorted []*Log, opts AppendOptions) error {
 		if err := writes[i].check(); err != nil {
 			return err
 		}
-		writes[i].alone, writes[i].durable = len(writes) == 1 && !opts.Durable, opts.Durable
+		writes[i].alone = len(writes) == 1 && !opts.Durable
 	}
 	switch err := writeAndCommit(writes, opts); {
 	case errors.Is(err, ErrInDoubt):
@@ -120,14 +112,9 @@ func writeAndCommit(writes []Write, opts AppendOptions) error {
 			return err
 		}
 	}
-	if opts.TwoCores {
-		onTwoCores(writes, (*Write).store)
-	} else {
-		for i := range writes {
-			if !writes[i].store() {
-				break
-			}
-		}
+	writeEach(writes)
+	if opts.Durable && !slices.ContainsFunc(writes, func(w Write) bool { return w.Err != nil }) {
+		syncEach(writes, func(w *Write) { w.Err = w.syncUnpublished() })
 	}
 	records := 0
 	for i := range writes {
@@ -172,21 +159,41 @@ func failAll(writes []Write, cause error) (err error) {
 	return err
 }
 
-// onTwoCores shares the writes between two goroutines, each of which stops when do returns false.
-func onTwoCores(writes []Write, do func(*Write) bool) {
-	// The goroutines get a copy, or every caller's slice would have to be on the heap.
-	shared := slices.Clone(writes)
-	var taken atomic.Int64
-	work := func() {
-		for i := taken.Add(1) - 1; i < int64(len(shared)) && do(&shared[i]); {
-			i = taken.Add(1) - 1
-		}
+// writeEach may leave out the writes after one that has failed.
+func writeEach(writes []Write) {
+	bytes := 0
+	for i := range writes {
+		bytes += len(writes[i].Batches.Data)
 	}
-	var helper sync.WaitGroup
-	helper.Go(work)
-	runtime.Gosched() // an idle processor would wait 50 µs before it took the newest goroutine
-	work()
-	helper.Wait()
+	if len(writes) > 1 && bytes >= cores.MinBytes {
+		// The helper gets a copy, or every caller's slice would have to be on the heap.
+		shared := slices.Clone(writes)
+		cores.Each(len(shared), func(i int) { shared[i].write() })
+		copy(writes, shared)
+		return
+	}
+	for i := 0; i < len(writes) && (i == 0 || writes[i-1].Err == nil); i++ {
+		writes[i].write()
+	}
+}
+
+// syncEach syncs several logs at a time, so that they share the disk's flushes.
+func syncEach(writes []Write, sync func(*Write)) {
+	const maxAtOnce = 16
+	shared := slices.Clone(writes)
+	var others errgroup.Group
+	others.SetLimit(maxAtOnce)
+	for i := range shared {
+		if i == len(shared)-1 { // which spares a single log the goroutine
+			sync(&shared[i])
+			break
+		}
+		others.Go(func() error {
+			sync(&shared[i])
+			return nil
+		})
+	}
+	_ = others.Wait() // each write has its own error
 	copy(writes, shared)
 }
 

@@ -29,8 +29,6 @@ type Write struct {
 
 	// alone says that nothing else stands or falls with it.
 	alone bool
-	// durable says that it is to be synced before it is published.
-	durable bool
 	// What is written but not yet published: first to the active segment, and
 	// then to new ones that the log does not list yet.
 	active  pendingWrite
@@ -58,15 +56,6 @@ func (w *Write) check() error {
 		return w.checkProducer()
 	}
 	return nil
-}
-
-// store writes the batches, syncs them if they are to be durable, and reports whether all went well.
-func (w *Write) store() bool {
-	w.write()
-	if w.Err == nil && w.durable {
-		w.Err = w.syncUnpublished()
-	}
-	return w.Err == nil
 }
 
 // write puts the batches in files, where no reader of the log sees them. It needs

@@ -3,7 +3,6 @@ package produce_test
 import (
 	"bytes"
 	"errors"
-	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"topicfs/internal/base/cores"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
@@ -20,9 +20,10 @@ import (
 )
 
 // onCores makes a test independent of the machine. Such a test must not run in parallel.
-func onCores(t *testing.T, cores int) {
-	was := runtime.GOMAXPROCS(cores)
-	t.Cleanup(func() { runtime.GOMAXPROCS(was) })
+func onCores(t *testing.T, count int) {
+	was := cores.Count
+	cores.Count = count
+	t.Cleanup(func() { cores.Count = was })
 }
 
 // addText adds lines as an append file does: in slices as far as that goes, and the rest directly.

@@ -134,9 +134,6 @@ func PathOf(topic string, partition int) string {
 	return fmt.Sprintf("%s/%d", topic, partition)
 }
 
-// TwoCoreBytes is the size of a write from which a second core repays the time that it takes to wake.
-const TwoCoreBytes = 256 << 10
-
 // AppendOptions is what the writes of one Append share. Any field may be left out.
 type AppendOptions struct {
 	// Journal is told by a data folder how far the append has got.

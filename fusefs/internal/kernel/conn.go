@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"topicfs/internal/base/cores"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/savestate"
 )
@@ -98,7 +98,7 @@ func newConn(device int, fs Filesystem, mountpoint string, opts Options) *Conn {
 		gone: make(chan struct{}), inflight: inflight{requests: map[uint64]*progress{}},
 	}
 	c.noteGone = sync.OnceFunc(func() { close(c.gone) })
-	c.poller.disabled = runtime.GOMAXPROCS(0) < 2 // with one processor, polling would keep the caller from running
+	c.poller.disabled = cores.Count < 2 // with one processor, polling would keep the caller from running
 
 	c.session, c.record = opts.Session, opts.Session.State().Record(savestate.Connection, 0)
 	return c

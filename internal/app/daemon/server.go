@@ -20,6 +20,7 @@ import (
 
 	"topicfs/engine"
 	"topicfs/fusefs"
+	"topicfs/internal/base/cores"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/metrics"
@@ -189,9 +190,8 @@ func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Option
 	}
 	// A goroutine that waits in a system call keeps its processor for a while, and a
 	// mount always has some that do. Without spares, runnable ones wait behind them.
-	// This must follow the mount, which decides by the true number whether to poll.
 	const spareProcessors = 4
-	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareProcessors)
+	runtime.GOMAXPROCS(cores.Count + spareProcessors)
 	if s.session.Cause != keeper.Crash {
 		for _, line := range retentionInForce(ctx, e, opts.Settings) {
 			s.log.Info(line)

@@ -2,6 +2,8 @@
 // precedence and the ways that people write them.
 package settings
 
+import "math"
+
 // Topic is a topic's effective settings. Once shared it never changes.
 // Times are milliseconds, and math.MaxInt64 where Kafka's default is "never".
 type Topic struct {
@@ -53,3 +55,6 @@ func IsInternalTopic(name string) bool {
 	}
 	return false
 }
+
+// AppendsMaySync reports whether flush.messages or flush.ms can make an append wait for the disk.
+func (t *Topic) AppendsMaySync() bool { return t.FlushMs == 0 || t.FlushMessages != math.MaxInt64 }

@@ -106,7 +106,7 @@ func anyFull(writes []source.Write) bool {
 func (t *topic) tryAppend(writes []source.Write, opts source.AppendOptions, open func(*part) (*partition.Log, error)) {
 	parts := t.parts()
 	// With room for one on the stack, the common case allocates nothing.
-	shares, bytes := make([]partition.Write, 0, 1), 0
+	shares := make([]partition.Write, 0, 1)
 	for _, w := range writes {
 		log, err := open(parts[w.Partition])
 		if err != nil {
@@ -116,11 +116,10 @@ func (t *topic) tryAppend(writes []source.Write, opts source.AppendOptions, open
 			return
 		}
 		shares = append(shares, partition.Write{Log: log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd, Receipt: w.Receipt})
-		bytes += len(w.Batches.Data)
 	}
-	how := partition.AppendOptions{TwoCores: bytes >= source.TwoCoreBytes, Hook: opts.Journal}
-	if opts.Commit != nil { // each log must be synced, which repays a second core at any size
-		how = partition.AppendOptions{TwoCores: true, Hook: t.newTransaction(writes, opts.Commit), Durable: true}
+	how := partition.AppendOptions{Hook: opts.Journal}
+	if opts.Commit != nil {
+		how = partition.AppendOptions{Hook: t.newTransaction(writes, opts.Commit), Durable: true}
 	}
 	partition.AppendAll(shares, how)
 	for i := range writes {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/cores"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/source"
 )
@@ -18,7 +19,7 @@ func TestALargeAppendReachesEachPartitionOnce(t *testing.T) {
 	const partitions = 16
 	r := newFixture(t, disktest.New(), fmt.Sprint("num.partitions=", partitions))
 	wide := r.create("wide")
-	value := strings.Repeat("v", source.TwoCoreBytes/partitions)
+	value := strings.Repeat("v", cores.MinBytes/partitions)
 	var writes []source.Write
 	for number := range partitions {
 		var builder batch.Builder

@@ -3,7 +3,6 @@ package view
 import (
 	"bytes"
 	"context"
-	"runtime"
 	"sync"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/budget"
+	"topicfs/internal/base/cores"
 	"topicfs/internal/vfs/format"
 )
 
@@ -51,7 +51,7 @@ var renderSlotsBySuffix sync.Map
 // renderSlots bounds how many long records are rendered at once. Their text is charged to a budget only when
 // it is whole, so without a bound any number of readers could each hold half a text that nothing accounts for.
 func renderSlots(f format.Format) *semaphore.Weighted {
-	slots, _ := renderSlotsBySuffix.LoadOrStore(f.Suffix(), semaphore.NewWeighted(int64(min(runtime.GOMAXPROCS(0), 2*maxWorkers))))
+	slots, _ := renderSlotsBySuffix.LoadOrStore(f.Suffix(), semaphore.NewWeighted(int64(min(cores.Count, 2*maxWorkers))))
 	return slots.(*semaphore.Weighted)
 }
 

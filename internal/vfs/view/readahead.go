@@ -2,10 +2,11 @@ package view
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"topicfs/internal/base/cores"
 )
 
 const (
@@ -19,9 +20,6 @@ const (
 	// each block, which in a wider one costs more than rendering the block.
 	maxAheadParts = 16
 )
-
-// processors is a variable so that tests can have several workers on any machine.
-var processors = runtime.NumCPU()
 
 // Ahead renders on other cores what a sequential reader will ask for next, while
 // the kernel copies what it asked for last. It leaves one core to the reader and
@@ -48,7 +46,7 @@ type Ahead struct {
 type Cores struct{ busy atomic.Int32 }
 
 func (c *Cores) take() bool {
-	if c.busy.Add(1) > int32(processors) || processors < 2 {
+	if c.busy.Add(1) > int32(cores.Count) || cores.Count < 2 {
 		c.busy.Add(-1)
 		return false
 	}
@@ -81,7 +79,7 @@ func (a *Ahead) Lease(position int64, size int, end int64) (pieces [][]byte, don
 }
 
 func (a *Ahead) start(position, end int64) {
-	workers := min(processors-1, maxWorkers)
+	workers := min(cores.Count-1, maxWorkers)
 	ctx, stop := context.WithCancel(context.Background())
 	queue := &blockQueue{slots: make(chan struct{}, blocksPerCore*(workers+1)), next: position, end: end}
 	a.ctx, a.stop, a.queue, a.cursor = ctx, stop, queue, a.file.NewCursor(Limits{})

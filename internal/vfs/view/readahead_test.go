@@ -13,15 +13,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/cores"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/enginetest"
 	"topicfs/internal/vfs/format"
 )
 
 func withOneWorkerAndSeveral(t *testing.T, test func(*testing.T)) {
-	defer func(was int) { processors = was }(processors)
-	for _, processors = range []int{2, 1 + maxWorkers} {
-		t.Run(fmt.Sprint(processors, " processors"), test)
+	defer func(was int) { cores.Count = was }(cores.Count)
+	for _, cores.Count = range []int{2, 1 + maxWorkers} {
+		t.Run(fmt.Sprint(cores.Count, " processors"), test)
 	}
 }
 
