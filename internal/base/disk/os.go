@@ -4,7 +4,9 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/edsrzf/mmap-go"
@@ -20,7 +22,7 @@ func (OS) Open(path string, mode Mode) (File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return osFile{file}, nil
+	return &osFile{File: file}, nil
 }
 
 // open is os.OpenFile without the five system calls that it spends on learning
@@ -108,32 +110,47 @@ func OpenFileLimit() (int, error) {
 	return int(min(limit.Cur, 1<<20)), err
 }
 
-type osFile struct{ *os.File }
+type osFile struct {
+	*os.File
+	allocated atomic.Int64 // how far WriteAt has asked for blocks
+}
 
-func (f osFile) Size() (int64, error) { return f.Seek(0, io.SeekEnd) }
+func (f *osFile) Size() (int64, error) { return f.Seek(0, io.SeekEnd) }
 
-// WriteAt allocates a large write's blocks in one call where that pays: ext4 would
-// otherwise reserve them one by one, which takes longer than copying the bytes.
-func (f osFile) WriteAt(p []byte, offset int64) (int, error) {
-	const largeBytes = 256 << 10
-	if len(p) >= largeBytes && f.onExt4() {
-		_ = f.fallocate(offset, int64(len(p))) // the write meets any trouble that matters
+// WriteAt first allocates the blocks for a large write.
+func (f *osFile) WriteAt(p []byte, offset int64) (int, error) {
+	const largeBytes = 32 << 10
+	if end := offset + int64(len(p)); len(p) >= largeBytes && end > f.allocated.Load() {
+		f.allocateAhead(offset, end)
 	}
 	return f.File.WriteAt(p, offset)
 }
 
-func (f osFile) onExt4() bool {
+// allocateAhead spares ext4 reserving blocks one by one, which takes longer than copying the bytes. The call pays only
+// for many blocks, so it also takes some past the end, as XFS does by itself, unless the disk might need them.
+func (f *osFile) allocateAhead(offset, end int64) {
+	const minBytes, maxAheadBytes, aheadShare, roomyBytes = 256 << 10, 1 << 20, 16, 1 << 30
 	var stat unix.Statfs_t
-	return unix.Fstatfs(int(f.Fd()), &stat) == nil && stat.Type == unix.EXT4_SUPER_MAGIC
+	if unix.Fstatfs(int(f.Fd()), &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC {
+		f.allocated.Store(math.MaxInt64)
+		return
+	}
+	if int64(stat.Bavail)*stat.Bsize >= roomyBytes {
+		end += min(offset/aheadShare, maxAheadBytes)
+	}
+	if end-offset >= minBytes {
+		_ = f.fallocate(offset, end-offset) // the write meets any trouble that matters
+		f.allocated.Store(end)
+	}
 }
 
 // Sync uses fdatasync, which covers the size but skips the times.
-func (f osFile) Sync() error {
+func (f *osFile) Sync() error {
 	return f.pathError("sync", unix.Fdatasync(int(f.Fd())))
 }
 
 // Allocate counts the blocks afterwards: ZFS only checks that there is room, and holds none.
-func (f osFile) Allocate(offset, length int64) error {
+func (f *osFile) Allocate(offset, length int64) error {
 	const statBlockBytes = 512
 	var stat unix.Stat_t
 	err := f.fallocate(offset, length)
@@ -146,14 +163,14 @@ func (f osFile) Allocate(offset, length int64) error {
 	return f.pathError("allocate", err)
 }
 
-func (f osFile) fallocate(offset, length int64) error {
+func (f *osFile) fallocate(offset, length int64) error {
 	return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length)
 }
 
-func (f osFile) Map(size int) (Mapping, error)         { return f.mapAs(size, mmap.RDONLY) }
-func (f osFile) MapWritable(size int) (Mapping, error) { return f.mapAs(size, mmap.RDWR) }
+func (f *osFile) Map(size int) (Mapping, error)         { return f.mapAs(size, mmap.RDONLY) }
+func (f *osFile) MapWritable(size int) (Mapping, error) { return f.mapAs(size, mmap.RDWR) }
 
-func (f osFile) mapAs(size, protection int) (Mapping, error) {
+func (f *osFile) mapAs(size, protection int) (Mapping, error) {
 	if size == 0 { // the kernel refuses to map nothing
 		return &osMapping{}, nil
 	}
@@ -164,7 +181,7 @@ func (f osFile) mapAs(size, protection int) (Mapping, error) {
 	return &osMapping{region}, nil
 }
 
-func (f osFile) pathError(op string, err error) error {
+func (f *osFile) pathError(op string, err error) error {
 	if err == nil {
 		return nil
 	}
