@@ -31,19 +31,37 @@ func (p *Producer) AddLines(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// AddPair is Add for a record that has just a key and a value, neither of them nil. If it is short, it breaks no rule.
-func (p *Producer) AddPair(key, value []byte) error {
+// MaxPairs is how many lines AddPairs takes at a time.
+const MaxPairs = 64
+
+// AddPairs adds the first of some lines of a text as a key and a value, less any CR at the line's end, and returns how many.
+// It stops at a line without a key or a TAB, or one so long that it might break a rule. The caller gives that to Add.
+func (p *Producer) AddPairs(text []byte, lines []batch.Line) (added int) {
 	b := p.begin()
-	if len(key)+len(value) > b.maxSafeBytes() || p.opts.Receipt != nil {
-		_, err := p.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: key, Value: value}, source.AllPartitions)
-		return err
+	if p.opts.Receipt != nil {
+		return 0
 	}
-	partition, err := p.route(key)
-	if err == nil {
-		slot := b.slotOf(partition)
-		b.builders[slot].AddPair(key, value, b.timestamp())
+	var pairs [MaxPairs]batch.Pair
+	partition, spread, maxBytes := max(p.partition, 0), !p.hasOnePartition(), b.maxSafeBytes()
+	for _, line := range lines[:min(len(lines), MaxPairs)] {
+		if line.Tab == line.Start || line.Tab == line.End || line.End-line.Start > maxBytes {
+			break
+		}
+		if text[line.End-1] == '\r' {
+			line.End--
+		}
+		if spread {
+			partition, _ = source.PartitionOfKey(text[line.Start:line.Tab], b.info.Settings.Partitioner, b.info.Partitions)
+		}
+		slot := b.slots[partition] - 1
+		if slot < 0 {
+			slot = b.slotOf(partition)
+		}
+		pairs[added] = batch.Pair{Line: line, To: b.builders[slot]}
+		added++
 	}
-	return err
+	batch.AddPairs(text, pairs[:added], b.timestamp())
+	return added
 }
 
 // maxSafeBytes is a size of key and value that cannot be over the limit, whatever their framing takes.

@@ -8,8 +8,8 @@ import (
 // The loops over lines exist twice: here in plain Go, and in lines_amd64.s with AVX2. The vector
 // code stops short of the end of its text, so that it never reads past it, and the plain code goes on from there.
 
-// Line says where a line's first TAB and its newline lie. Without a TAB, both are the newline.
-type Line struct{ Tab, End int }
+// Line says where a line starts, and where its first TAB and its newline lie. Without a TAB, both are the newline.
+type Line struct{ Start, Tab, End int }
 
 // FindLines fills lines with the first ones of text that end in a newline, and returns that part of it.
 func FindLines(text []byte, lines []Line) []Line {
@@ -26,7 +26,7 @@ func FindLines(text []byte, lines []Line) []Line {
 		if tab < 0 {
 			tab = length
 		}
-		lines[found] = Line{Tab: at + tab, End: at + length}
+		lines[found] = Line{Start: at, Tab: at + tab, End: at + length}
 		at += length + 1
 	}
 	return lines[:found]
@@ -51,16 +51,35 @@ func (b *Builder) AddLines(text []byte, timestamp int64, maxLength int) int {
 	}
 }
 
-// AddPair is Add for a record that has just a key and a value, neither of them nil.
-func (b *Builder) AddPair(key, value []byte, timestamp int64) {
-	const maxFraming = lineFraming + 1
-	at, size, delta := len(b.set.Data), len(key)+len(value)+maxFraming, int(b.next-b.base)
-	fits := b.open.count > 0 && at+size <= min(b.open.start+b.shape.TargetBytes, cap(b.set.Data))
+// Pair is a record whose key and value lie on either side of a line's TAB, and the builder that is to get it.
+type Pair struct {
+	Line
+	To *Builder
+}
+
+// AddPairs adds each of some pairs in a text to its builder.
+func AddPairs(text []byte, pairs []Pair, timestamp int64) {
+	for len(pairs) > 0 {
+		if useAVX2 {
+			pairs = pairs[layOutPairsAVX2(text, pairs, timestamp):]
+		}
+		if len(pairs) > 0 {
+			p := pairs[0]
+			p.To.addPair(text[p.Start:p.Tab], text[p.Tab+1:p.End], timestamp)
+			pairs = pairs[1:]
+		}
+	}
+}
+
+// addPair is Add, cut down to short records that fit in the open batch and share its timestamp.
+func (b *Builder) addPair(key, value []byte, timestamp int64) {
+	at, size, delta := len(b.set.Data), len(key)+len(value)+pairFraming, int(b.next-b.base)
+	fits := b.open.count > 0 && at+size <= b.open.start+b.shape.TargetBytes
 	if !fits || size > twoBytes || delta >= threeBytes || timestamp != b.open.baseTimestamp || timestamp != b.open.maxTimestamp {
 		b.Add(&Record{Timestamp: timestamp, Key: key, Value: value})
 		return
 	}
-	data := b.set.Data[:at+size]
+	data := slices.Grow(b.set.Data, size)[:at+size]
 	at = putShort(data, at, 3+shortBytes(delta)+shortBytes(len(key))+len(key)+shortBytes(len(value))+len(value))
 	data[at], data[at+1] = 0, 0
 	at = putShort(data, at+2, delta)
@@ -78,6 +97,8 @@ func (b *Builder) AddPair(key, value []byte, timestamp int64) {
 const (
 	// lineFraming is the most that fillWithLines adds to a line, with both lengths in two bytes and the offset delta in three.
 	lineFraming = 11
+	// pairFraming is the same for addPair, whose key has a length too.
+	pairFraming = lineFraming + 1
 	// vectorBytes is how much the vector code reads or writes at a time.
 	vectorBytes = 64
 )

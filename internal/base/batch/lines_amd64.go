@@ -14,3 +14,8 @@ func findLinesAVX2(text []byte, lines []Line) (found, next int)
 //
 //go:noescape
 func layOutLinesAVX2(data, text []byte, delta, maxLength int) (written, used, nextDelta int)
+
+// layOutPairsAVX2 does what addPair does for the first pairs, and returns how many those are. It stops at one that needs Add.
+//
+//go:noescape
+func layOutPairsAVX2(text []byte, pairs []Pair, timestamp int64) (added int)

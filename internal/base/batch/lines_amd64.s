@@ -82,6 +82,7 @@ seekNewline:
 newline:
 	TZCNTQ AX, AX
 	ADDQ   AX, R11
+	MOVQ   R10, Line_Start(DI)
 	MOVQ   R12, Line_Tab(DI)
 	MOVQ   R11, Line_End(DI)
 	ADDQ   $Line__size, DI
@@ -178,4 +179,118 @@ done:
 	MOVQ DI, written+64(FP)
 	MOVQ SI, used+72(FP)
 	MOVQ R10, nextDelta+80(FP)
+	RET
+
+// FIELD writes a length and then so many bytes from a place in the text, and moves DI past them. It overwrites AX, DX, R12 and from.
+#define FIELD(from, length, loop) \
+	MOVQ    length, AX;        \
+	VARINT(AX, R12);           \
+	MOVW    AX, (DI);          \
+	ADDQ    R12, DI;           \
+	ADDQ    SI, from;          \
+	XORL    AX, AX;            \
+loop:                              \
+	VMOVDQU (from)(AX*1), Y0;  \
+	VMOVDQU 32(from)(AX*1), Y1; \
+	VMOVDQU Y0, (DI)(AX*1);    \
+	VMOVDQU Y1, 32(DI)(AX*1);  \
+	ADDQ    $const_vectorBytes, AX; \
+	CMPQ    AX, length;        \
+	JLT     loop;              \
+	ADDQ    length, DI
+
+// Where some fields of a Builder lie.
+#define DATA (Builder_set+Set_Data)
+#define DATA_LEN (DATA+8)
+#define DATA_CAP (DATA+16)
+#define OPEN(field) (Builder_open+field)
+
+// func layOutPairsAVX2(text []byte, pairs []Pair, timestamp int64) (added int)
+//
+//	SI   text                            DI   where the record's next byte goes
+//	R8   the pair                        R9   how many are added
+//	BX   its builder                     R11  its offset delta
+//	R13  its key's length                R14  its value's length
+//	R15  2, for VARINT
+TEXT ·layOutPairsAVX2(SB), NOSPLIT, $0-64
+	MOVQ text_base+0(FP), SI
+	MOVQ pairs_base+24(FP), R8
+	XORL R9, R9
+	MOVL $2, R15
+
+pair:
+	CMPQ R9, pairs_len+32(FP)
+	JGE  done
+	MOVQ Pair_To(R8), BX
+	MOVQ (Pair_Line+Line_Start)(R8), CX
+	MOVQ (Pair_Line+Line_Tab)(R8), R10
+	MOVQ (Pair_Line+Line_End)(R8), R14
+
+	// FIELD reads and writes up to vectorBytes past a field's end.
+	LEAQ const_vectorBytes(R14), AX
+	CMPQ AX, text_len+8(FP)
+	JGT  done
+	MOVQ R10, R13
+	SUBQ CX, R13
+	INCQ R10
+	SUBQ R10, R14
+
+	CMPQ OPEN(openBatch_count)(BX), $0
+	JEQ  done
+	MOVQ timestamp+48(FP), AX
+	CMPQ AX, OPEN(openBatch_baseTimestamp)(BX)
+	JNE  done
+	CMPQ AX, OPEN(openBatch_maxTimestamp)(BX)
+	JNE  done
+	MOVQ Builder_next(BX), R11
+	SUBQ Builder_base(BX), R11
+	CMPQ R11, $const_twoBytes
+	JGE  done
+	LEAQ const_pairFraming(R13)(R14*1), AX
+	CMPQ AX, $const_twoBytes
+	JGT  done
+	MOVQ DATA_LEN(BX), DI
+	ADDQ DI, AX
+	LEAQ const_vectorBytes(AX), DX
+	CMPQ DX, DATA_CAP(BX)
+	JGT  done
+	SUBQ OPEN(openBatch_start)(BX), AX
+	CMPQ AX, (Builder_shape+Shape_TargetBytes)(BX)
+	JGT  done
+
+	// The record's length counts a byte each for attributes, timestamp delta and header
+	// count, and two for each of three varints, less one for each of those that is small.
+	LEAQ 9(R13)(R14*1), AX
+	CMPQ R11, $const_oneByte
+	SBBQ $0, AX
+	CMPQ R13, $const_oneByte
+	SBBQ $0, AX
+	CMPQ R14, $const_oneByte
+	SBBQ $0, AX
+
+	ADDQ DATA(BX), DI
+	VARINT(AX, R12)
+	MOVL AX, (DI)        // the length, and zeros for the attributes and the timestamp delta
+	LEAQ 2(DI)(R12*1), DI
+	VARINT(R11, R12)
+	MOVW R11, (DI)       // the offset delta
+	ADDQ R12, DI
+	FIELD(CX, R13, copyKey)
+	FIELD(R10, R14, copyValue)
+	MOVB $0, (DI)        // no headers
+
+	INCQ DI
+	SUBQ DATA(BX), DI
+	MOVQ DI, DATA_LEN(BX)
+	INCQ Builder_next(BX)
+	INCQ OPEN(openBatch_count)(BX)
+	INCQ R14
+	ADDQ R14, OPEN(openBatch_digest+Digest_LineBytes)(BX)
+	ADDQ $Pair__size, R8
+	INCQ R9
+	JMP  pair
+
+done:
+	VZEROUPPER
+	MOVQ R9, added+56(FP)
 	RET

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -65,12 +66,45 @@ func requireSameBytes(t testing.TB, text, buffer []byte, targetBytes, maxLength 
 		require.NoError(t, reader.Err())
 	}
 	require.True(t, bytes.Equal(text[:vector.used], values), "the records are not the lines")
+	requireSamePairs(t, text, buffer, targetBytes)
 	start := 0
 	for _, line := range vector.lines {
 		whole, _, _ := bytes.Cut(text[start:], []byte("\n"))
 		key, _, _ := bytes.Cut(whole, []byte("\t"))
-		require.Equal(t, Line{Tab: start + len(key), End: start + len(whole)}, line)
+		require.Equal(t, Line{Start: start, Tab: start + len(key), End: start + len(whole)}, line)
 		start = line.End + 1
+	}
+}
+
+// encodePairs spreads the lines that have a TAB over two builders, and changes the timestamp now and then.
+func encodePairs(text, buffer []byte, targetBytes int) (sets [2]Set) {
+	var builders [len(sets)]Builder
+	for i := range builders {
+		builders[i].Reset(Shape{TargetBytes: targetBytes}, 0)
+	}
+	builders[0].MoveTo(buffer)
+	var pairs []Pair
+	for _, line := range FindLines(text, make([]Line, len(text))) {
+		if line.Tab < line.End {
+			pairs = append(pairs, Pair{line, &builders[line.End%5/4]})
+		}
+	}
+	for i, some := range slices.Collect(slices.Chunk(pairs, max(len(pairs)*9/20, 1))) {
+		AddPairs(text, some, int64(7+i%2))
+	}
+	for i := range builders {
+		set := builders[i].Finish()
+		sets[i] = Set{append([]byte{}, set.Data...), set.Digests}
+	}
+	return sets
+}
+
+func requireSamePairs(t testing.TB, text, buffer []byte, targetBytes int) {
+	var plain [2]Set
+	withoutVectors(func() { plain = encodePairs(text, nil, targetBytes) })
+	for i, vector := range encodePairs(text, buffer, targetBytes) {
+		require.Equal(t, plain[i].Digests, vector.Digests)
+		require.True(t, bytes.Equal(plain[i].Data, vector.Data), "the batches of pairs differ")
 	}
 }
 
@@ -106,6 +140,7 @@ func TestVectorAndPlainCodeGiveTheSameBytes(t *testing.T) {
 
 func TestVectorCodeLeavesLongRunsOfOffsetsToThePlainCode(t *testing.T) {
 	requireSameBytes(t, bytes.Repeat([]byte("a\n"), 3*twoBytes), nil, 1<<20, 100)
+	requireSameBytes(t, bytes.Repeat([]byte("a\tb\n"), 3*twoBytes), nil, 1<<20, 100)
 }
 
 func FuzzLines(f *testing.F) {
@@ -131,7 +166,7 @@ func TestAddPairGivesTheRecordsThatAddDoes(t *testing.T) {
 		for range 2 * twoBytes {
 			field := func() []byte { return text[random.IntN(1000):][:random.IntN(1<<random.IntN(1+random.IntN(15)))] }
 			key, value, timestamp := field(), field(), int64(5+random.IntN(100)/99-random.IntN(100)/99)
-			paired.AddPair(key, value, timestamp)
+			paired.addPair(key, value, timestamp)
 			added.Add(&Record{Key: key, Value: value, Timestamp: timestamp})
 		}
 		require.Equal(t, describeAll(t, added.Finish()), describeAll(t, paired.Finish()))

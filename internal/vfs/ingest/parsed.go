@@ -51,21 +51,23 @@ func (t *parsedLines) addUpTo(lines []byte, position int, first bool) (used int,
 
 // addPairs is the hot loop of .kv. It leaves any line that is out of the ordinary to addLine.
 func (t *parsedLines) addPairs(lines []byte, first bool) (used int, err error) {
-	var room [64]batch.Line
+	var room [produce.MaxPairs]batch.Line
 	for used < len(lines) {
-		text, start := lines[used:], 0
-		for _, line := range batch.FindLines(text, room[:]) {
-			if !first && start < line.Tab && line.Tab < line.End {
-				err = t.producer.AddPair(text[start:line.Tab], trimEnds(text[line.Tab+1:line.End], false))
-			} else {
-				err = t.addLine(text[start:line.End], first)
+		text := lines[used:]
+		found := batch.FindLines(text, room[:])
+		for rest := found; len(rest) > 0; first = false {
+			added := 0
+			if !first {
+				added = t.producer.AddPairs(text, rest)
 			}
-			if err != nil {
-				return used + start, err
+			if added == 0 {
+				if err := t.addLine(text[rest[0].Start:rest[0].End], first); err != nil {
+					return used + rest[0].Start, err
+				}
 			}
-			start, first = line.End+len(newline), false
+			rest = rest[max(added, 1):]
 		}
-		used += start
+		used += found[len(found)-1].End + len(newline)
 	}
 	return used, nil
 }
