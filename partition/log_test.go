@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -220,6 +221,37 @@ func TestConcurrentSyncsShareAFlush(t *testing.T) {
 		assert.Contains(t, []int32{1, 2}, flushes.Load())
 		f.open(f.disk.PowerCut(0))
 		assert.Len(t, f.read(0), 16)
+	})
+}
+
+// Without a pause before each flush, the writers would take turns in two groups, and so need two flushes for each round.
+func TestSteadyWritersShareOneFlushAndALoneOneNeverPauses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const rounds = 200
+		f := newFixture(t, "segment.bytes=1048576")
+		var flushes atomic.Int32
+		f.disk.Hook(func(op disktest.Op) error {
+			if op.Name == "sync" {
+				flushes.Add(1)
+				time.Sleep(time.Second)
+			}
+			return nil
+		})
+		write := func() {
+			for range rounds {
+				_, _, err := f.Append(encode(0, 0, []record{{}}))
+				assert.NoError(t, errors.Join(err, f.Sync()))
+			}
+		}
+		var writers sync.WaitGroup
+		for range 8 {
+			writers.Go(write)
+		}
+		writers.Wait()
+		assert.Less(t, flushes.Load(), int32(rounds*16/10))
+
+		write()
+		assert.Zero(t, f.syncer.pause())
 	})
 }
 

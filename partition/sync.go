@@ -5,6 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/fault"
 	"topicfs/segment"
@@ -16,9 +19,21 @@ type syncer struct {
 	mu      sync.Mutex
 	running chan struct{} // closed when the flush in progress ends
 
-	synced   atomic.Int64 // all offsets below it are durable
-	newNames atomic.Bool  // the folder has names that are not
+	waiters  int           // that have waited for the last flush
+	took     time.Duration // by the last flush
+	synced   atomic.Int64  // all offsets below it are durable
+	newNames atomic.Bool   // the folder has names that are not
 	failed   atomic.Pointer[error]
+}
+
+// pause is how long the next flush waits for more callers. Those whom the last one has just answered would otherwise miss
+// it, and several writers would settle into two groups that take turns. A lone writer never waits. It needs mu.
+func (s *syncer) pause() time.Duration {
+	const minPause, maxPause = 50 * time.Microsecond, time.Millisecond
+	if s.waiters < 2 || s.took/2 < minPause {
+		return 0
+	}
+	return min(s.took/2, maxPause)
 }
 
 func (s *syncer) failure() error {
@@ -63,20 +78,25 @@ func (l *Log) syncTo(end int64) error {
 			return err
 		}
 		if running := s.running; running != nil {
+			s.waiters++
 			s.mu.Unlock()
 			<-running
 			continue
 		}
-		done := make(chan struct{})
-		s.running = done
+		done, pause := make(chan struct{}), s.pause()
+		s.running, s.waiters = done, 0
 		s.mu.Unlock()
 
 		flushing <- struct{}{}
+		if pause > 0 {
+			_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(pause))), nil) // time.Sleep may round up to a millisecond
+		}
+		began := time.Now()
 		err := l.flush()
 		<-flushing
 
 		s.mu.Lock()
-		s.running = nil
+		s.running, s.took = nil, time.Since(began)
 		s.mu.Unlock()
 		close(done)
 		return err
