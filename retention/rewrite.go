@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/disk"
 	"topicfs/segment"
 )
 
@@ -17,6 +18,10 @@ func (p *pass) clean(ctx context.Context, segments []segment.Summary) (err error
 		var rewrite bool
 		if count, rewrite, err = p.nextGroup(ctx, segments); err == nil && rewrite {
 			err = p.rewrite(ctx, segments[:count])
+		}
+		// Segments without survivors take no room to replace, and free some for the caller's next try.
+		if disk.IsFull(err) && p.empties(segments[0]) {
+			err = errors.Join(err, p.rewrite(ctx, segments[:p.countEmptied(segments[:count])]))
 		}
 		if err == nil && p.commits.due() {
 			err = p.commits.commit(ctx)
@@ -31,6 +36,14 @@ func (p *pass) clean(ctx context.Context, segments []segment.Summary) (err error
 		p.log.SetCleanedTo(p.to)
 	}
 	return err
+}
+
+// countEmptied returns how many of the first segments are known to have no survivor.
+func (p *pass) countEmptied(segments []segment.Summary) (count int) {
+	for count < len(segments) && p.empties(segments[count]) {
+		count++
+	}
+	return count
 }
 
 // nextGroup returns how many of the first segments become one, and whether that takes a rewrite.

@@ -123,6 +123,21 @@ func TestCompactionFreesAFullDiskSegmentBySegment(t *testing.T) {
 	require.InDelta(t, keys, len(r.read(table, 0)), 4)
 }
 
+func TestCompactionFreesAFullDiskOfSegmentsWithoutSurvivors(t *testing.T) {
+	fsys := disktest.New()
+	fsys.SetCapacity(6 << 20)
+	r, err := openStill(t, fsys, mountSettings(t, "segment.bytes=1048576", "cleanup.policy=compact"))
+	require.NoError(t, err)
+	table := r.create("table")
+	// Only the last two segments have survivors, and those of either are more than the reserve holds.
+	keys := (3 << 19) / len(largeRecord())
+	for i := 0; r.tryAppend(table, 0, fmt.Sprint(i%keys, largeRecord())).Err == nil; i++ {
+	}
+	fsys.SetCapacity(fsys.UsedBytes())
+	require.NoError(t, table.Partition(0).Clean(t.Context()))
+	require.Len(t, r.read(table, 0), keys)
+}
+
 func TestAnAppendTakesTheRoomOfDeletedFiles(t *testing.T) {
 	for name, remove := range map[string]func(r *fixture) error{
 		"rmdir":         func(r *fixture) error { return r.DeleteTopic(t.Context(), "hog") },
