@@ -2,6 +2,7 @@ package produce
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/source"
@@ -24,9 +25,24 @@ type pending struct {
 	named    bool             // some record has named its partition
 }
 
-var pendingPool = sync.Pool{New: func() any { return new(pending) }}
+var (
+	// A sync.Pool keeps an item for each processor, and a lone writer moves from one to the next. So lastPending
+	// comes before pendingPool, or each of those items would in time grow to the size of that writer's largest write.
+	lastPending atomic.Pointer[pending]
+	pendingPool = sync.Pool{New: func() any { return new(pending) }}
+	// slicePool is apart for the same reason: the buffers of slices can stay small.
+	slicePool = sync.Pool{New: pendingPool.New}
+)
 
-const maxPooledBytes = 8 << 20
+// lastPending is never freed, so it takes less than the pools do.
+const maxPooledBytes, maxLastBytes = 8 << 20, 2 << 20
+
+func takePending() *pending {
+	if b := lastPending.Swap(nil); b != nil {
+		return b
+	}
+	return pendingPool.Get().(*pending)
+}
 
 func (b *pending) start(info source.Info, shape batch.Shape, now int64) {
 	b.info, b.shape, b.now = info, shape, now
@@ -107,7 +123,13 @@ func (b *pending) reset() (keptBytes int) {
 }
 
 func (b *pending) release() {
+	if b.reset() > maxLastBytes || !lastPending.CompareAndSwap(nil, b) {
+		b.releaseTo(&pendingPool)
+	}
+}
+
+func (b *pending) releaseTo(pool *sync.Pool) {
 	if b.reset() <= maxPooledBytes {
-		pendingPool.Put(b)
+		pool.Put(b)
 	}
 }

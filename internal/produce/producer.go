@@ -83,7 +83,7 @@ func (p *Producer) begin() *pending {
 		if p.stage != nil {
 			p.pending = p.stage.resume(&info)
 		} else {
-			p.pending, _ = pendingPool.Get().(*pending)
+			p.pending = takePending()
 		}
 		p.pending.start(info, p.topic.shape(&info), p.topic.env.Now().UnixMilli())
 	}

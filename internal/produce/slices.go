@@ -47,7 +47,7 @@ func (p *Producer) AddSlices(ctx context.Context, text []byte, parse Parser) (us
 	info, shape, now, staged, later := own.info, own.shape, own.now, own.staged, all[1:]
 	encoding := cores.Share(len(later), func(i int) {
 		s := &later[i]
-		s.records, _ = pendingPool.Get().(*pending)
+		s.records, _ = slicePool.Get().(*pending)
 		s.records.start(info, shape, now)
 		s.records.staged = staged
 		s.end = parse(&Producer{topic: p.topic, partition: p.partition, pending: s.records, ofSlice: true}, s.from, s.to)
@@ -58,7 +58,7 @@ func (p *Producer) AddSlices(ctx context.Context, text []byte, parse Parser) (us
 	}
 	defer func() {
 		for _, s := range later[:encoding.Close()] {
-			s.records.release()
+			s.records.releaseTo(&slicePool)
 		}
 	}()
 
