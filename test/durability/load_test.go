@@ -226,7 +226,8 @@ func (l *load) verify(round int, promised []progress) {
 		w.next = status.End
 		w.verifyGroupMissesNothing(l.t, l.mount, where)
 		w.acknowledged.Store(&progress{w.next, commit})
-		w.durable.Store(&progress{w.durable.Load().end, min(w.durable.Load().commit, commit)})
+		// A sync that was under way at a cut may have reported success, on a plain file too, so it must not count later.
+		w.durable.Store(&progress{promised[i].end, min(promised[i].commit, commit)})
 	}
 }
 
