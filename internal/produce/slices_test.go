@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -26,12 +27,16 @@ func onCores(t *testing.T, count int) {
 	t.Cleanup(func() { cores.Count = was })
 }
 
-// addText adds lines as an append file does: in slices as far as that goes, and the rest directly.
-func addText(t *testing.T, producer *produce.Producer, text []byte) (int, error) {
-	used := producer.AddSlices(t.Context(), text, func(p *produce.Producer, from, to int) int {
+func addSlices(t *testing.T, producer *produce.Producer, text []byte) (used int) {
+	return producer.AddSlices(t.Context(), text, func(p *produce.Producer, from, to int) int {
 		n, _ := p.AddLines(text[from:to])
 		return from + n
 	})
+}
+
+// addText adds lines as an append file does: in slices as far as that goes, and the rest directly.
+func addText(t *testing.T, producer *produce.Producer, text []byte) (int, error) {
+	used := addSlices(t, producer, text)
 	more, err := producer.AddLines(text[used:])
 	return used + more, err
 }
@@ -78,8 +83,8 @@ func TestALargeTextStopsAtTheFirstFailedWrite(t *testing.T) {
 		producer, err := fixture.Topic.Produce().NewProducer(0, produce.Options{})
 		require.NoError(t, err)
 		writes := countOnLogs(fixture, "write", failing)
-		_, err = addText(t, producer, text)
-		require.NoError(t, err)
+		// Nothing is added while the helper has yet to let go of the last job.
+		require.Eventually(t, func() bool { return addSlices(t, producer, text) > 0 }, time.Minute, time.Millisecond)
 		stored, err := producer.Flush(t.Context())
 		require.Equal(t, stored < 8000, err != nil)
 		require.Greater(t, stored, last)
