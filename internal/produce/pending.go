@@ -123,13 +123,17 @@ func (b *pending) reset() (keptBytes int) {
 }
 
 func (b *pending) release() {
-	if b.reset() > maxLastBytes || !lastPending.CompareAndSwap(nil, b) {
-		b.releaseTo(&pendingPool)
+	keptBytes := b.reset()
+	if keptBytes <= maxLastBytes && lastPending.CompareAndSwap(nil, b) {
+		return
+	}
+	if keptBytes <= maxPooledBytes {
+		pendingPool.Put(b)
 	}
 }
 
-func (b *pending) releaseTo(pool *sync.Pool) {
+func (b *pending) releaseSlice() {
 	if b.reset() <= maxPooledBytes {
-		pool.Put(b)
+		slicePool.Put(b)
 	}
 }

@@ -58,7 +58,7 @@ func (p *Producer) AddSlices(ctx context.Context, text []byte, parse Parser) (us
 	}
 	defer func() {
 		for _, s := range later[:encoding.Close()] {
-			s.records.releaseTo(&slicePool)
+			s.records.releaseSlice()
 		}
 	}()
 
