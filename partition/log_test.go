@@ -199,17 +199,23 @@ func TestARangeLateInASegmentMeasuresOnlyItself(t *testing.T) {
 	assert.Zero(t, measured, "the position index is remembered")
 }
 
+// countSlowFlushes makes each flush take a second, and counts them.
+func countSlowFlushes(f *fixture) *atomic.Int32 {
+	var flushes atomic.Int32
+	f.disk.Hook(func(op disktest.Op) error {
+		if op.Name == "sync" {
+			flushes.Add(1)
+			time.Sleep(time.Second)
+		}
+		return nil
+	})
+	return &flushes
+}
+
 func TestConcurrentSyncsShareAFlush(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
-		var flushes atomic.Int32
-		f.disk.Hook(func(op disktest.Op) error {
-			if op.Name == "sync" {
-				flushes.Add(1)
-				time.Sleep(time.Second)
-			}
-			return nil
-		})
+		flushes := countSlowFlushes(f)
 		var writers sync.WaitGroup
 		for range 16 {
 			writers.Go(func() {
@@ -229,14 +235,7 @@ func TestSteadyWritersShareOneFlushAndALoneOneNeverPauses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const rounds = 200
 		f := newFixture(t, "segment.bytes=1048576")
-		var flushes atomic.Int32
-		f.disk.Hook(func(op disktest.Op) error {
-			if op.Name == "sync" {
-				flushes.Add(1)
-				time.Sleep(time.Second)
-			}
-			return nil
-		})
+		flushes := countSlowFlushes(f)
 		write := func() {
 			for range rounds {
 				_, _, err := f.Append(encode(0, 0, []record{{}}))
