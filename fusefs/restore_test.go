@@ -110,9 +110,11 @@ func TestRecordsAreWrittenAsVersion1HasThem(t *testing.T) {
 			fields(rest.Codec())
 			var written savestate.Encoder
 			fields(written.Codec())
-			// The older release passes over fields at the very end.
 			all := append([]byte(written), *rest...)
-			assert.Equal(t, saved, all[:min(len(saved), len(all))], "kind %d", kind)
+			if kind == savestate.Mount || kind == savestate.Node { // these have more fields at their ends than the fixture's
+				all = all[:min(len(saved), len(all))]
+			}
+			assert.Equal(t, saved, all, "kind %d", kind)
 			assert.True(t, kind == savestate.Handle || len(*rest) == 0, "only a handle's Reader or Writer adds fields")
 		}
 	}
