@@ -25,7 +25,7 @@ func TestOnlyTheAccessorsForFrontEndsShowInternalTypes(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, []string{
-		"func Source", "func Partition", "func Reader", "func Produce", "func Metrics",
+		"func Source", "func Partition", "func Reader", "func Produce", "func Metrics", "func Abort",
 		"field Settings", "field Metrics", "field Disk",
 	}, found)
 }

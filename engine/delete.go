@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -128,6 +129,31 @@ func (d Deleter) DeleteBefore(ctx context.Context, partition int, offset int64) 
 		}
 		return err
 	})
+}
+
+// Abort is for topicfs's own front ends. It aborts the chosen ones of the Kafka clients' transactions
+// that are open in one partition or in any, and counts them. Each is aborted in all its partitions.
+func (d Deleter) Abort(partition int, chosen func(source.OpenTransaction) bool) (aborted int, err error) {
+	store, ok := d.topic.engine.source.(source.Store)
+	if !ok {
+		return 0, fault.NotPermitted.Errorf("only a data folder's transactions can be aborted here").Remedy("use kafka-transactions")
+	}
+	err = d.topic.control(partition, func(p source.Partition) error {
+		open, err := p.(source.StorePartition).OpenTransactions()
+		for _, t := range open {
+			if t.ID == "" || !chosen(t) {
+				continue
+			}
+			if failure := store.Transactions().Abort(t.Producer); failure != nil {
+				err = cmp.Or(err, source.UnlessGone(failure)) // it may just have ended
+				continue
+			}
+			aborted++
+			d.topic.engine.opts.Log.Info(fmt.Sprintf("user %d aborted the transaction of %.200q", d.uid, t.ID), fault.PathKey, d.topic.Info().Name)
+		}
+		return err
+	})
+	return aborted, err
 }
 
 func (d Deleter) log(path, what string) {

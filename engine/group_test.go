@@ -32,7 +32,7 @@ func TestAGroupInOnePartitionCostsNothingForTheOthers(t *testing.T) {
 
 func TestACommitPastTheEndIsLoweredWhenItsLogIsFirstOpened(t *testing.T) {
 	f, ctx := enginetest.InMemory(t, 1), t.Context()
-	require.NoError(t, groups.Of(f.Engine.Source()).Store(ctx, "g", enginetest.TopicName, []source.Commit{{Offset: 5}}))
+	require.NoError(t, groups.Of(f.Engine.Source()).Store(ctx, "g", []source.Commit{{Topic: enginetest.TopicName, Offset: 5}}))
 	require.NoError(t, f.Engine.Close())
 
 	e, err := engine.Open(ctx, "/data", engine.Options{Disk: f.Memory, NoCleaning: true})

@@ -3,12 +3,9 @@ package partition
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"runtime"
 	"slices"
 	"sync/atomic"
-
-	"golang.org/x/sync/errgroup"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/cores"
@@ -23,24 +20,16 @@ var lastRank atomic.Uint64
 // offset first on. An error with a count says that they are stored but not synced.
 func (l *Log) Append(set *batch.Set) (first int64, stored int, err error) {
 	writes := []Write{{Log: l, Batches: set}}
-	AppendAll(writes, AppendOptions{})
+	AppendAll(writes, nil)
 	return writes[0].First, writes[0].Stored, writes[0].Err
-}
-
-// AppendOptions says how AppendAll stores its writes.
-type AppendOptions struct {
-	// Hook may be nil.
-	Hook CommitHook
-	// Durable syncs the records before Hook commits them, so that it holds across a power cut too.
-	Durable bool
 }
 
 // AppendAll is Append for several logs at once: it stores every write or none, and
 // fills in their outcomes. No log may come twice.
 //
 // All is written before any is published, under all the logs' append locks. A crash in between
-// may still keep some of the writes, since recovery takes each log alone, unless there is a Hook.
-func AppendAll(writes []Write, opts AppendOptions) {
+// may still keep some of the writes, since recovery takes each log alone, unless there is a hook.
+func AppendAll(writes []Write, hook CommitHook) {
 	logs := make([]*Log, 0, 1)
 	for i, w := range writes {
 		writes[i] = Write{Log: w.Log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd, Receipt: w.Receipt}
@@ -50,7 +39,7 @@ func AppendAll(writes []Write, opts AppendOptions) {
 	slices.SortFunc(logs, func(a, b *Log) int { return cmp.Compare(a.rank, b.rank) })
 	err := checkDistinct(logs)
 	if err == nil {
-		err = storeAll(writes, logs, opts)
+		err = storeAll(writes, logs, hook)
 	}
 	if err != nil {
 		for i := range writes {
@@ -59,8 +48,8 @@ func AppendAll(writes []Write, opts AppendOptions) {
 		return
 	}
 	wakeReaders(writes)
-	if !opts.Durable && slices.ContainsFunc(logs, (*Log).syncIsDue) {
-		syncEach(writes, (*Write).syncIfDue)
+	if slices.ContainsFunc(logs, (*Log).syncIsDue) {
+		syncEach(writes)
 	}
 }
 
@@ -73,7 +62,7 @@ func checkDistinct(sorted []*Log) error {
 	return nil
 }
 
-func storeAll(writes []Write, sorted []*Log, opts AppendOptions) error {
+func storeAll(writes []Write, sorted []*Log, hook CommitHook) error {
 	for _, log := range sorted {
 		log.appendMu.Lock()
 	}
@@ -87,13 +76,10 @@ func storeAll(writes []Write, sorted []*Log, opts AppendOptions) error {
 		if err := writes[i].check(); err != nil {
 			return err
 		}
-		writes[i].alone = len(writes) == 1 && !opts.Durable
+		writes[i].alone = len(writes) == 1
 	}
-	switch err := writeAndCommit(writes, opts); {
-	case errors.Is(err, ErrInDoubt):
-		return failAll(writes, err)
-	case err != nil:
-		return rollbackAll(writes, opts, err)
+	if err := writeAndCommit(writes, hook); err != nil {
+		return rollbackAll(writes, hook, err)
 	}
 	for i := range writes {
 		writes[i].publish()
@@ -101,21 +87,16 @@ func storeAll(writes []Write, sorted []*Log, opts AppendOptions) error {
 	return nil
 }
 
-func writeAndCommit(writes []Write, opts AppendOptions) error {
-	if opts.Hook != nil {
+func writeAndCommit(writes []Write, hook CommitHook) error {
+	if hook != nil {
 		for i := range writes {
 			log := writes[i].Log
 			active := log.active.segment.Summary()
-			opts.Hook.NoteEnd(i, End{Folder: log.folder.Path, Offset: writes[i].First, Segment: active.Base, Size: active.Bytes})
+			hook.NoteEnd(i, End{Folder: log.folder.Path, Offset: writes[i].First, Segment: active.Base, Size: active.Bytes})
 		}
-		if err := opts.Hook.Begin(); err != nil {
-			return err
-		}
+		hook.Begin()
 	}
 	writeEach(writes)
-	if opts.Durable && !slices.ContainsFunc(writes, func(w Write) bool { return w.Err != nil }) {
-		syncEach(writes, func(w *Write) { w.Err = w.syncUnpublished() })
-	}
 	records := 0
 	for i := range writes {
 		if err := writes[i].Err; err != nil {
@@ -123,40 +104,25 @@ func writeAndCommit(writes []Write, opts AppendOptions) error {
 		}
 		records += writes[i].records
 	}
-	if opts.Hook == nil {
-		return nil
+	if hook != nil {
+		hook.Commit(records)
 	}
-	return opts.Hook.Commit(records)
+	return nil
 }
 
 // rollbackAll undoes the writes after a failure, and returns the error for them all.
-func rollbackAll(writes []Write, opts AppendOptions, cause error) error {
-	var unsettled error
+func rollbackAll(writes []Write, hook CommitHook, cause error) error {
 	for i := range writes {
 		w := &writes[i]
 		w.rollback()
 		if errors.Is(w.Err, fault.Damaged) {
 			cause = w.Err // a log that has failed for good matters more than what set it off
 		}
-		if opts.Durable {
-			unsettled = cmp.Or(unsettled, w.Log.syncer.failure())
-		}
 	}
-	if opts.Hook != nil {
-		unsettled = errors.Join(unsettled, opts.Hook.Abort())
-	}
-	if unsettled != nil {
-		return failAll(writes, fmt.Errorf("%w: %w", ErrInDoubt, errors.Join(cause, unsettled)))
+	if hook != nil {
+		hook.Commit(0)
 	}
 	return cause
-}
-
-// failAll stops writes to logs that the next start may truncate, since it would cut those off too.
-func failAll(writes []Write, cause error) (err error) {
-	for i := range writes {
-		err = writes[i].Log.fail(cause)
-	}
-	return err
 }
 
 // writeEach may leave out the writes after one that has failed.
@@ -177,23 +143,13 @@ func writeEach(writes []Write) {
 	}
 }
 
-// syncEach syncs several logs at a time, so that they share the disk's flushes.
-func syncEach(writes []Write, sync func(*Write)) {
-	const maxAtOnce = 16
+// syncEach works on a copy, or every caller's slice would have to be on the heap.
+func syncEach(writes []Write) {
 	shared := slices.Clone(writes)
-	var others errgroup.Group
-	others.SetLimit(maxAtOnce)
-	for i := range shared {
-		if i == len(shared)-1 { // which spares a single log the goroutine
-			sync(&shared[i])
-			break
-		}
-		others.Go(func() error {
-			sync(&shared[i])
-			return nil
-		})
-	}
-	_ = others.Wait() // each write has its own error
+	_ = InParallel(len(shared), func(i int) error { // each write has its own error
+		shared[i].syncIfDue()
+		return nil
+	})
 	copy(writes, shared)
 }
 

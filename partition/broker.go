@@ -2,7 +2,6 @@ package partition
 
 import (
 	"errors"
-	"maps"
 	"math"
 	"slices"
 
@@ -34,18 +33,19 @@ type BrokerCheckpoints struct {
 	Unclean bool
 }
 
-// OpenBroker opens a broker's partition for reading, and changes nothing in it. The
-// log's end is the stable offset. Refresh catches up with a running broker.
+// OpenBroker opens a broker's partition for reading, and changes nothing in it.
+// Refresh catches up with a running broker.
 func OpenBroker(dir string, opts BrokerOptions, checkpoints BrokerCheckpoints) (*Log, error) {
 	const kafkaIndexInterval = 4096
-	l := &Log{
-		opts:         Options{Pool: opts.Pool, Warn: opts.Warn, ReadOnly: true},
-		disk:         opts.Pool.Disk(),
-		transactions: &txnIndex{opts: opts, open: map[int64]int64{}, aborted: batch.Aborted{}},
+	l := &Log{opts: Options{Pool: opts.Pool, Warn: opts.Warn, ReadOnly: true}, disk: opts.Pool.Disk()}
+	l.brokerTxns = &brokerTxns{opts: opts, open: &l.txns, aborted: batch.Aborted{}}
+	l.txns.abort = l.brokerTxns.abort
+	if opts.AbortOpen {
+		l.opts.Outcome = func(OpenTxn) (committed, known bool) { return false, true }
 	}
 	l.folder = &segment.Folder{
 		Pool: opts.Pool, Path: dir, ExtrasPath: opts.CachePath, ReadOnly: true, Broker: true,
-		Hidden:        l.transactions.hides,
+		Aborted:       l.brokerTxns.isAborted,
 		Following:     l.following,
 		IndexInterval: func() int64 { return kafkaIndexInterval },
 		Warn:          opts.Warn,
@@ -89,11 +89,10 @@ func (l *Log) Refresh(checkpoints BrokerCheckpoints) error {
 	if err != nil {
 		return err
 	}
-	stable, err := l.transactions.catchUp(l.segments)
-	if err != nil {
+	if err := l.brokerTxns.catchUp(l.segments); err != nil {
 		return err
 	}
-	l.advance(checkpoints.Start, stable)
+	l.advance(checkpoints.Start)
 	return nil
 }
 
@@ -108,7 +107,7 @@ func (l *Log) relist(checkpoints BrokerCheckpoints) error {
 		return err
 	}
 	if l.active == nil {
-		err = l.transactions.load(l.disk, listing, segments, checkpoints)
+		err = l.brokerTxns.load(l.disk, listing, segments, checkpoints)
 	} else if !slices.Contains(segments, l.active.segment) {
 		if err = l.active.segment.CatchUp(segment.StillOpen, 0); err == nil {
 			err = l.checkKeptIn(segments)
@@ -137,16 +136,6 @@ func (l *Log) following(s *segment.Segment) *segment.Segment {
 		return segments[i+1]
 	}
 	return nil
-}
-
-// OpenTransactions returns the first offsets of a broker's open transactions, ascending.
-func (l *Log) OpenTransactions() []int64 {
-	l.appendMu.Lock()
-	defer l.appendMu.Unlock()
-	if l.transactions == nil {
-		return nil
-	}
-	return slices.Sorted(maps.Values(l.transactions.open))
 }
 
 // openExternal applies Kafka's recovery rule for .swap files: one replaces all that it covers.

@@ -29,7 +29,19 @@ func (l *Log) Check(ctx context.Context, checker segment.Checker, writing bool) 
 			return err
 		}
 	}
+	if !writing { // the files follow the manifest
+		l.checkTxnIndexes(checker.Problem)
+	}
 	return l.mode.checkMetadata(checker.Problem)
+}
+
+func (l *Log) checkTxnIndexes(problem func(error)) {
+	m, _ := decodeManifest(l.manifest) // without one, no such file is due
+	for s, txns := range m.transactions.byMarker(l.segmentsFrom(0).segments) {
+		if err := s.CheckTxnIndex(txns); err != nil {
+			problem(err)
+		}
+	}
 }
 
 func (l *Log) checkMetadata(problem func(error)) error {
@@ -146,6 +158,7 @@ func (l *Log) repair(ctx context.Context, s *segment.Segment, progress func(int6
 	if err != nil {
 		return err
 	}
+	copyAborted(rewrite.staged, s)
 	err = s.Salvage(ctx, rewrite.Append, func(cause error, path string) {
 		if path == "" {
 			l.opts.Warn(fmt.Errorf("left a gap: %w", cause))

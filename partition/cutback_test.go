@@ -73,7 +73,7 @@ func TestAFileLeftByAFailedRollCostsNoLaterSegment(t *testing.T) {
 func TestALogThatComesTwiceInOneAppendIsRefused(t *testing.T) {
 	f := newFixture(t)
 	writes := []Write{{Log: f.Log, Batches: encode(0, 0, longRecords(1, "a"))}, {Log: f.Log, Batches: encode(0, 0, longRecords(1, "b"))}}
-	AppendAll(writes, AppendOptions{})
+	AppendAll(writes, nil)
 	require.ErrorIs(t, writes[0].Err, fault.Invalid)
 	require.Empty(t, f.read(0))
 }

@@ -92,8 +92,12 @@ func (l *Log) catchUpAppends() error {
 		if err := active.Recover(); err != nil && !errors.Is(err, fault.Damaged) && !errors.Is(err, fault.Stale) {
 			return err
 		}
+		if l.txns.contradicted != nil {
+			return l.txns.contradicted
+		}
 		end := active.Summary().Next
 		l.end.Store(end)
+		l.advanceStable()
 		if end == active.Base() || active.HeldBack() {
 			return nil
 		}
@@ -119,11 +123,19 @@ func (l *Log) catchUpCleaning(m manifest) error {
 	if i := slices.IndexFunc(l.segments, func(s *segment.Segment) bool { return s.Base() > lastBase }); i >= 0 {
 		segments = append(segments, l.segments[i:]...)
 	}
-	if err := l.replaceSegments(segments); err != nil {
-		return err
+	// Cleaning removes markers, so those that have not been read by now may never be.
+	missed := l.end.Load() < m.next()
+	if missed && len(l.txns.byProducer) > 0 {
+		return fault.Stale.Errorf("%s was cleaned before the end of a transaction was read", l.folder.Path).Remedy("open the file again")
 	}
-	l.advance(m.start, l.active.segment.Summary().Next)
-	return nil
+	err := l.replaceSegments(segments)
+	if err == nil && missed {
+		err = l.loadTransactions(&m)
+	}
+	if err == nil {
+		l.advance(m.start)
+	}
+	return err
 }
 
 // holds asks the disk whether a segment is still part of the log.
@@ -150,7 +162,7 @@ func (l *Log) replaceSegments(segments []*segment.Segment) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if known := len(l.segments); known > len(segments) || !slices.EqualFunc(l.segments, segments[:known], sameRecords) {
+	if known := len(l.segments); known > len(segments) || !slices.EqualFunc(l.segments, segments[:known], l.sameRecords) {
 		l.cleanings.Add(1)
 	}
 	l.setSegments(segments, nil)
@@ -160,7 +172,9 @@ func (l *Log) replaceSegments(segments []*segment.Segment) error {
 	return nil
 }
 
-func sameRecords(old, now *segment.Segment) bool { return now == old || isPackingOf(now, old) }
+func (l *Log) sameRecords(old, now *segment.Segment) bool {
+	return now == old || l.isPackingOf(now, old)
+}
 
 func (l *Log) rolledSince(segments []*segment.Segment) ([]*segment.Segment, error) {
 	if l.active == nil {
@@ -179,13 +193,15 @@ func (l *Log) rolledSince(segments []*segment.Segment) ([]*segment.Segment, erro
 }
 
 // advance moves the bounds on, never back, as far as the segments allow. It needs appendMu.
-func (l *Log) advance(start, end int64) {
+func (l *Log) advance(start int64) {
+	end := l.active.segment.Summary().Next
+	l.end.Store(max(end, l.end.Load()))
+	l.advanceStable()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	start = min(max(start, l.segments[0].Base(), l.start), l.active.segment.Summary().Next)
-	if start != l.start {
+	if start = min(max(start, l.segments[0].Base(), l.start), end); start != l.start {
 		l.start = start
 		l.cleanings.Add(1)
 	}
-	l.end.Store(max(end, start, l.end.Load()))
+	l.stable.Store(max(start, l.stable.Load()))
 }

@@ -49,7 +49,7 @@ func (l *Log) list(m *manifest) (*listing, error) {
 		}
 		if name.Log {
 			found.logs[name.Base] = true
-		} else {
+		} else if name.Index {
 			found.indexes[name.Base]++
 		}
 		if name.Log && name.Base > lastBase {

@@ -31,6 +31,10 @@ type Options struct {
 	Warn func(error)
 	// ReadOnly recovers in memory and changes no file. CatchUp then follows a writer.
 	ReadOnly bool
+	// ReadUncommitted shows readers aborted records, and those of open transactions.
+	ReadUncommitted bool
+	// Outcome, unless nil, tells a read-only log how a transaction has ended whose marker is yet to be written.
+	Outcome func(OpenTxn) (committed, known bool)
 	// Owned, unless nil, fails once a read-only log's folder has passed to another log.
 	// It must not call into the log.
 	Owned func() error
@@ -78,6 +82,7 @@ type Log struct {
 	retired    []retiredSegment
 
 	end       atomic.Int64
+	stable    atomic.Int64
 	cleanings atomic.Uint64 // counts changes to what a new reader would see first
 	dirty     atomic.Bool
 	closed    atomic.Pointer[error]
@@ -87,10 +92,14 @@ type Log struct {
 
 	lastManifest atomic.Pointer[manifest] // that a follower has read
 
-	listed       disk.Listed // of what another process writes; under appendMu
-	transactions *txnIndex   // of a broker's log; under appendMu
-	syncer       syncer
-	watchers     watchers
+	listed disk.Listed // of what another process writes; under appendMu
+
+	txns            openTxns     // under appendMu
+	transactionsEnd atomic.Int64 // a copy of its lastEnd
+	brokerTxns      *brokerTxns  // of a broker's log; under appendMu
+
+	syncer   syncer
+	watchers watchers
 }
 
 // link chains the segments in the order they were rolled. A reader follows it from
@@ -103,11 +112,11 @@ type link struct {
 // Configure changes the settings that later appends and rolls follow.
 func (l *Log) Configure(s *settings.Topic) { l.settings.Store(s) }
 
-// Bounds returns the first retained offset, and the one that the next record gets.
+// Bounds returns the first retained offset, and the one after the last that readers are shown.
 func (l *Log) Bounds() (start, end int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.start, l.end.Load()
+	return l.start, l.shownEnd()
 }
 
 // Segments describes the segments, oldest first. The last is the active one.
@@ -125,15 +134,34 @@ func (l *Log) Segments() []segment.Summary {
 func (l *Log) SegmentAt(offset int64) *segment.Segment { return l.segmentsFrom(offset).segments[0] }
 
 // OffsetForTime returns the offset of the first retained record whose timestamp is
-// at or after the given one. If there is none, it returns the log's end and false.
+// at or after the given one. If there is none, it returns where readers' view ends, and false.
 func (l *Log) OffsetForTime(timestamp int64) (offset int64, found bool, err error) {
+	return l.offsetForTime(timestamp, l.shownEnd(), l.folder.Broker)
+}
+
+// RecordForTime is OffsetForTime as Kafka has it: below an offset of the caller's choice, and
+// for markers and aborted records too. It returns the timestamp as well, or else -1 for both.
+func (l *Log) RecordForTime(ctx context.Context, since, end int64) (offset, timestamp int64, err error) {
+	from, found, err := l.offsetForTime(since, end, true)
+	if err != nil || !found {
+		return -1, -1, err
+	}
+	for rec, err := range batch.Scan(ctx, l.StreamAll(from), from, end) {
+		if err != nil {
+			return -1, -1, err
+		}
+		return rec.Offset, rec.Timestamp, nil
+	}
+	return -1, -1, nil
+}
+
+func (l *Log) offsetForTime(timestamp, end int64, evenHidden bool) (offset int64, found bool, err error) {
 	if err := l.closedError(); err != nil {
 		return 0, false, err
 	}
-	end := l.end.Load()
 	list := l.segmentsFrom(0)
 	for _, s := range list.segments[list.tallies.countBefore(timestamp):] {
-		if offset, found, err = s.OffsetForTime(list.from, end, timestamp, true); found || err != nil {
+		if offset, found, err = s.OffsetForTime(list.from, end, timestamp, evenHidden); found || err != nil {
 			return offset, found, err
 		}
 	}
@@ -146,7 +174,7 @@ func (l *Log) Spans(ctx context.Context, from, to int64, window batch.Window) (s
 		if err := l.closedError(); err != nil {
 			return nil, err
 		}
-		to = min(to, l.end.Load())
+		to = min(to, l.shownEnd())
 		list := l.segmentsFrom(from)
 		spans = nil
 		for i := 0; i < len(list.segments) && err == nil; i++ {

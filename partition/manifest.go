@@ -23,29 +23,53 @@ const manifestName = "manifest"
 type manifest struct {
 	start, cleanedTo int64
 	segments         []segment.Summary
+	transactions     transactionState
 	encoded          []byte               // as read from the disk
 	version          disk.MirroredVersion // of encoded; only a follower sets it
 }
 
+// next is the recovery point.
+func (m *manifest) next() int64 { return m.segments[len(m.segments)-1].Next }
+
 // A manifest is stored as start, cleanedTo and the summaries, field by field in big-endian order.
+// In a log that has had transactions, a transactionsHeader and the aborted ones come before all that.
 const (
 	manifestHeaderBytes = 2 * 8
 	summaryBytes        = 7*8 + 7*4
+	abortedBytes        = 5 * 8
+	// transactionsMark cannot be a log's start.
+	transactionsMark = -1
 )
 
-func (m *manifest) encode() []byte {
-	out := binary.BigEndian.AppendUint64(nil, uint64(m.start))
-	out = binary.BigEndian.AppendUint64(out, uint64(m.cleanedTo))
-	out, _ = binary.Append(out, binary.BigEndian, m.segments) // it fails only for a type without a fixed size
+type transactionsHeader struct{ Mark, Stable, LastEnd, Aborted int64 }
+
+// encode ignores the errors of binary.Append, which fails only for a type without a fixed size.
+func (m *manifest) encode() (out []byte) {
+	if t := &m.transactions; t.lastEnd > 0 {
+		out, _ = binary.Append(out, binary.BigEndian, transactionsHeader{transactionsMark, t.stable, t.lastEnd, int64(len(t.aborted))})
+		out, _ = binary.Append(out, binary.BigEndian, t.aborted)
+	}
+	out, _ = binary.Append(out, binary.BigEndian, []int64{m.start, m.cleanedTo})
+	out, _ = binary.Append(out, binary.BigEndian, m.segments)
 	return out
 }
 
 func decodeManifest(in []byte) (manifest, bool) {
+	m := manifest{encoded: in}
+	var header transactionsHeader
+	if n, err := binary.Decode(in, binary.BigEndian, &header); err == nil && header.Mark == transactionsMark {
+		if header.Aborted < 0 || header.Aborted > int64(len(in)-n)/abortedBytes {
+			return manifest{}, false
+		}
+		m.transactions = transactionState{stable: header.Stable, lastEnd: header.LastEnd, aborted: make([]abortedIn, header.Aborted)}
+		_, _ = binary.Decode(in[n:], binary.BigEndian, m.transactions.aborted) // the bytes are there
+		in = in[n+int(header.Aborted)*abortedBytes:]
+	}
 	summaries := len(in) - manifestHeaderBytes
 	if summaries <= 0 || summaries%summaryBytes != 0 {
 		return manifest{}, false
 	}
-	m := manifest{start: int64At(in, 0), cleanedTo: int64At(in, 8), encoded: in}
+	m.start, m.cleanedTo = int64At(in, 0), int64At(in, 8)
 	m.segments = make([]segment.Summary, summaries/summaryBytes)
 	_, err := binary.Decode(in[manifestHeaderBytes:], binary.BigEndian, m.segments)
 	return m, err == nil
@@ -113,7 +137,12 @@ func (l *Log) commit(segments []*segment.Segment, start, cleanedTo int64) (err e
 		}
 		indexesWait = indexesWait || wasShort || l.shortOfRoom() || disk.IsFull(err)
 	}
-	if err := l.syncTo(m.segments[len(segments)-1].Next); err != nil {
+	var end int64
+	m.transactions, end = l.takeTransactions(segments, m.next())
+	if err := l.syncTo(end); err != nil {
+		return err
+	}
+	if err := l.saveTxnIndexes(segments, &m.transactions); err != nil {
 		return err
 	}
 	if err := l.checkpointProducers(start); errors.Is(err, errNoRoomForProducers) {

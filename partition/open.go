@@ -1,12 +1,14 @@
 package partition
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/segment"
@@ -33,8 +35,9 @@ func open(dir string, opts Options, keepAll bool) (*Log, error) {
 		Pool: opts.Pool, Path: dir, ExtrasPath: filepath.Join(dir, ExtrasName), ReadOnly: opts.ReadOnly,
 		IndexInterval: func() int64 { return l.settings.Load().IndexIntervalBytes },
 		Warn:          opts.Warn, ShortOfRoom: opts.ShortOfRoom, LeaderEpoch: opts.LeaderEpoch,
-		Rebuilt: func() { l.markDirty(true) },
+		Rebuilt: func() { l.markDirty(true) }, ReadUncommitted: opts.ReadUncommitted, Recovered: l.txns.follow,
 	}
+	l.txns.abort = l.addAborted
 	if l.mode = l.ownerMode(); opts.ReadOnly {
 		l.mode, l.folder.Holds, l.folder.Committed = l.followerMode(), l.holds, opts.Committed
 	}
@@ -72,16 +75,35 @@ func (l *Log) recover(keepAll bool) error {
 		l.activate(s)
 		l.generation, durable = max(l.generation, summary.Generation), summary.Next
 	}
+	if err := l.loadTransactions(&m); err != nil {
+		return err
+	}
 	if err := l.recoverTail(found.unlisted, keepAll); err != nil {
 		return err
 	}
 	l.start = max(l.start, l.segments[0].Base())
+	l.advanceStable()
 	l.syncer.synced.Store(max(durable, l.start))
 	if l.end.Load() > l.syncer.synced.Load() || len(l.segments) > max(len(m.segments), 1) {
 		l.dirty.Store(true)
 	}
 	l.mode.restoreIndexes(found)
 	return l.recoverProducers()
+}
+
+// replay visits the batches that hold the offsets [from, to). It passes over damage, which whoever reads there is told of.
+func (l *Log) replay(from, to int64, visit func(batch.Batch)) error {
+	list := l.segmentsFrom(from)
+	for _, s := range list.segments {
+		for b, err := range s.Scan(max(list.from, s.Base())).All(context.Background(), to) {
+			if err == nil {
+				visit(b)
+			} else if !errors.Is(err, fault.Damaged) {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // recoverTail checks what was written after the last checkpoint: the rest of the
@@ -162,8 +184,10 @@ func (l *Log) extendOverGap(next int64) error {
 	summary, err := l.active.segment.Flush()
 	summary.Next = next
 	summary.LineBytes++ // so that a reader gets there, and meets the error
+	extended := segment.Open(l.folder, summary)
+	copyAborted(extended, l.active.segment)
 	l.dropActive()
-	l.activate(segment.Open(l.folder, summary))
+	l.activate(extended)
 	return err
 }
 

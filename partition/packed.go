@@ -13,21 +13,30 @@ import (
 // Packing gives a closed segment's records to a new one with fewer batches. No reader may
 // notice, so one whose segment has been unlinked goes on in the packed one.
 
-// Repack starts to replace a closed segment, which must never have been rewritten, with one that has the same records.
-func (l *Log) Repack(base int64) (*Rewrite, error) {
-	original := l.SegmentAt(base).Summary()
-	if original.Base != base || original.Generation != 0 {
-		return nil, l.errSegmentsGone(base, original.Next)
+// Repack starts to replace a closed segment, which must never have been rewritten, with one that has the same committed records.
+func (l *Log) Repack(ctx context.Context, base int64) (*Rewrite, error) {
+	s := l.SegmentAt(base)
+	packed := s.Summary()
+	if packed.Base != base || packed.Generation != 0 {
+		return nil, l.errSegmentsGone(base, packed.Next)
 	}
-	return l.rewrite(base, original.Next, original.PackedGeneration())
+	aborted, err := s.AbortedLineBytes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	packed.LineBytes -= aborted
+	return l.rewrite(base, packed.Next, packed.PackedGeneration())
 }
 
-// isPackingOf reports whether s holds all that was ever appended to original, which a follower may have seen only the start of.
-func isPackingOf(s, original *segment.Segment) bool {
+// isPackingOf reports whether s shows all that was ever appended to original, which a follower may have seen only the start of.
+func (l *Log) isPackingOf(s, original *segment.Segment) bool {
 	if s.Base() != original.Base() || original.Identity().Generation != 0 {
 		return false
 	}
 	summary := s.Summary()
+	if l.opts.ReadUncommitted && summary.LineBytes != original.Summary().LineBytes {
+		return false // it has lost aborted records, which these readers see
+	}
 	return summary.Generation == summary.PackedGeneration()
 }
 
@@ -36,14 +45,14 @@ func (l *Log) packingOf(original *segment.Segment) *segment.Segment {
 	if l.isFollower() && l.CatchUp() != nil || l.closedError() != nil {
 		return nil
 	}
-	if s := l.SegmentAt(original.Base()); isPackingOf(s, original) {
+	if s := l.SegmentAt(original.Base()); l.isPackingOf(s, original) {
 		return s
 	}
 	// The packed segment may itself have been cleaned away. Readers may still use it until file.delete.delay.ms has passed.
 	l.mu.Lock()
 	retired := l.retired
 	l.mu.Unlock()
-	if i := slices.IndexFunc(retired, func(r retiredSegment) bool { return isPackingOf(r.segment, original) }); i >= 0 {
+	if i := slices.IndexFunc(retired, func(r retiredSegment) bool { return l.isPackingOf(r.segment, original) }); i >= 0 {
 		return retired[i].segment
 	}
 	return nil
@@ -111,7 +120,7 @@ func (r *Range) finishInPacked(p *piece) bool {
 		return false
 	}
 	s := r.log.SegmentAt(p.segment.Base())
-	if s.Summary().Next <= p.to || !isPackingOf(s, p.segment) {
+	if s.Summary().Next <= p.to || !r.log.isPackingOf(s, p.segment) {
 		return false
 	}
 	p.segment, p.positions = s, nil

@@ -1,7 +1,6 @@
 package partition
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +31,9 @@ func (w *Write) checkProducer() error {
 	*w.Receipt = producers.Receipt{Offset: w.First, Timestamp: first.MaxTimestamp()}
 	if first.ProducerID() < 0 {
 		return nil
+	}
+	if !first.Transactional() && l.txns.byProducer[first.ProducerID()] != nil {
+		return fault.Invalid.Errorf("%w: producer %d sent a batch outside of its open transaction", producers.ErrTxnState, first.ProducerID())
 	}
 	if l.producers == nil {
 		if err := l.startProducers(); err != nil {
@@ -199,19 +201,22 @@ func (l *Log) batchAsWritten(offset int64) (b batch.Batch, cleaned bool, err err
 	return append(batch.Batch{}, b[:batch.HeaderBytes]...), false, nil
 }
 
-// replayProducers passes over damage, which whoever reads there is told of.
 func (l *Log) replayProducers(from int64) error {
-	for _, s := range l.segmentsFrom(from).segments {
-		for b, err := range s.Scan(max(from, s.Base())).All(context.Background(), math.MaxInt64) {
-			if err != nil && !errors.Is(err, fault.Damaged) {
-				return err
-			}
-			if err == nil && b.ProducerID() >= 0 && b.BaseSequence() >= 0 {
-				l.producers.Add(b)
-			}
+	return l.replay(from, math.MaxInt64, func(b batch.Batch) {
+		if b.ProducerID() >= 0 && b.BaseSequence() >= 0 {
+			l.producers.Add(b)
 		}
+	})
+}
+
+// Producers describes the log's idempotent producers.
+func (l *Log) Producers() []producers.State {
+	l.appendMu.Lock()
+	defer l.appendMu.Unlock()
+	if l.producers == nil {
+		return nil
 	}
-	return nil
+	return l.producers.States()
 }
 
 // repairProducers mends a bad copy. If both are bad it leaves a snapshot from before

@@ -77,7 +77,7 @@ func (r *Range) Current() bool {
 func (r *Range) Grow(ctx context.Context) (end, size int64, err error) {
 	r.growMu.Lock()
 	defer r.growMu.Unlock()
-	target := min(r.to, r.log.end.Load())
+	target := min(r.to, r.log.shownEnd())
 	last := r.lastPiece()
 	for last.to < target && err == nil {
 		complete := r.ahead.more()
@@ -256,7 +256,7 @@ func (r *Range) TimestampBound() int64 {
 
 // Scan reads on from an offset, in the segments that the range measured.
 func (r *Range) Scan(from int64) *Scanner {
-	return &Scanner{log: r.log, route: &rangeRoute{Range: r}, offset: max(from, r.from)}
+	return &Scanner{log: r.log, route: &rangeRoute{Range: r}, offset: max(from, r.from), hides: (*segment.Segment).Hides}
 }
 
 // Segments is how many segments the range pins.

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"slices"
 	"sort"
 
 	"topicfs/internal/base/batch"
@@ -17,7 +18,15 @@ type run struct {
 // addRun takes the tallied segments that follow the last piece, up to an offset. It returns the new last piece.
 func (r *Range) addRun(last piece, to int64) piece {
 	count := sort.Search(len(r.ahead.tallies), func(i int) bool { return r.ahead.tallies[i].next > to })
-	if count == 0 || r.measure.Name != batch.Lines().Name {
+	if r.measure.Name != batch.Lines().Name {
+		return last
+	}
+	if last.to < r.log.transactionsEnd.Load() { // a tally counts aborted records too
+		if i := slices.IndexFunc(r.ahead.segments[:count], func(s *segment.Segment) bool { return s.AbortedCount() > 0 }); i >= 0 {
+			count = i
+		}
+	}
+	if count == 0 {
 		return last
 	}
 	segments, tallies := r.ahead.segments[:count], r.ahead.tallies[:count]

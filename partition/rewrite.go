@@ -43,6 +43,7 @@ func (l *Log) SetCleanedTo(offset int64) {
 
 // Rewrite starts to replace the segments that cover [from, to). Both are the bases
 // of segments; if retention has just taken the first, the error is fault.Stale.
+// The new segment is told of no aborted transaction, so it must hold none of their records.
 func (l *Log) Rewrite(from, to int64) (*Rewrite, error) { return l.rewrite(from, to, 0) }
 
 // rewrite packs if it is given a packed generation. With 0 it takes the log's next generation.
@@ -117,7 +118,7 @@ func (l *Log) CommitRewrites(ctx context.Context, rewrites []*Rewrite, cleanedTo
 	l.mu.Lock()
 	l.setSegments(slices.Concat(swapped, l.segments[len(segments):]), nil)
 	l.cleanedTo = cleanedTo
-	if slices.ContainsFunc(rewrites, func(w *Rewrite) bool { return !w.packs }) {
+	if slices.ContainsFunc(rewrites, func(w *Rewrite) bool { return !l.isPackingOf(w.staged, w.originals[0]) }) {
 		l.cleanings.Add(1)
 		defer l.watchers.wake()
 	}
@@ -130,11 +131,11 @@ func (w *Rewrite) seal() error {
 	if w.sealed {
 		return nil
 	}
-	l, got, original := w.log, w.staged.Summary(), w.originals[0].Summary()
+	l, got := w.log, w.staged.Summary()
 	if got.Next != w.to {
 		return fault.Invalid.Errorf("the rewrite of %s ends at offset %d, not %d", l.folder.Path, got.Next, w.to)
 	}
-	if w.packs && got.LineBytes != original.LineBytes {
+	if w.packs && got.Generation != got.PackedGeneration() {
 		return fault.Invalid.Errorf("%s is not packed, since its records would not be the same", w.originals[0].Path())
 	}
 	err := w.staged.Sync()

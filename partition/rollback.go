@@ -11,22 +11,17 @@ import (
 )
 
 // CommitHook ties an append to a note that is kept elsewhere. If the process dies after Begin and before
-// Commit or Abort, whoever finds the note passes each of its ends to Truncate. All methods are called
+// Commit, whoever finds the note passes each of its ends to Truncate. All methods are called
 // under the append locks, so the logs then hold nothing else past those ends, and nobody has read it.
 type CommitHook interface {
 	// NoteEnd comes first, for each write in order.
 	NoteEnd(write int, end End)
 	// Begin comes before the first byte is written.
-	Begin() error
+	Begin()
 	// Commit comes once all records are written, and before any is published.
-	// Its error rolls the append back, unless it is ErrInDoubt.
-	Commit(records int) error
-	// Abort follows any failure, once the logs are rolled back.
-	Abort() error
+	// After a failure it comes with none, once the logs are rolled back.
+	Commit(records int)
 }
-
-// ErrInDoubt is for a CommitHook that cannot tell whether its note is gone.
-var ErrInDoubt = errors.New("a transaction could not be ended")
 
 // End is where a log ended before an append.
 type End struct {

@@ -16,6 +16,7 @@ type Scanner struct {
 	route  route
 	offset int64 // the first that is yet to be yielded
 	inner  *segment.Scanner
+	hides  func(*segment.Segment, batch.Batch) bool
 }
 
 // route says which segments a scanner reads.
@@ -32,9 +33,26 @@ type route interface {
 // as they were appended for as long as their files last, and then passes over what
 // compaction dropped. Where retention has overtaken it, it fails with fault.Stale.
 func (l *Log) Stream(from int64) *Scanner {
-	route := &streamRoute{log: l, ahead: l.segmentsFrom(from)}
-	return &Scanner{log: l, route: route, offset: route.ahead.from}
+	return l.stream(from, l.shownEnd, (*segment.Segment).Hides)
 }
+
+// StreamUnaborted is Stream for the records that are committed or yet may be, whatever readers are shown.
+func (l *Log) StreamUnaborted(from int64) *Scanner {
+	return l.stream(from, l.End, func(s *segment.Segment, b batch.Batch) bool { return b.Control() || s.IsAborted(b) })
+}
+
+// StreamAll is Stream for every batch that is stored, markers too.
+func (l *Log) StreamAll(from int64) *Scanner {
+	return l.stream(from, l.End, func(*segment.Segment, batch.Batch) bool { return false })
+}
+
+func (l *Log) stream(from int64, end func() int64, hides func(*segment.Segment, batch.Batch) bool) *Scanner {
+	route := &streamRoute{log: l, ahead: l.segmentsFrom(from), limit: end}
+	return &Scanner{log: l, route: route, offset: route.ahead.from, hides: hides}
+}
+
+// IsAborted reports whether the batch that Next has just returned holds aborted records.
+func (s *Scanner) IsAborted(b batch.Batch) bool { return s.inner.Segment().IsAborted(b) }
 
 // Next returns the next batch that holds offsets below end, or io.EOF if there is
 // none so far. The batch lasts until the next call, which may follow any error.
@@ -59,7 +77,7 @@ func (s *Scanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
 		stuck := fresh && s.inner.Offset() == s.offset
 		s.offset = s.inner.Offset()
 		switch {
-		case err == nil && s.log.folder.Hides(b):
+		case err == nil && s.hides(s.inner.Segment(), b):
 		case err == nil:
 			return b, nil
 		case errors.Is(err, io.EOF) && stuck:
@@ -85,6 +103,7 @@ type streamRoute struct {
 	log     *Log
 	ahead   segmentList
 	current *segment.Segment
+	limit   func() int64
 }
 
 func (r *streamRoute) segmentAt(offset int64) (*segment.Segment, error) {
@@ -108,7 +127,7 @@ func (r *streamRoute) reroute(offset int64) bool {
 	return true
 }
 
-func (r *streamRoute) end() int64 { return r.log.end.Load() }
+func (r *streamRoute) end() int64 { return r.limit() }
 
 // rangeRoute reads the segments that a range has measured.
 type rangeRoute struct {

@@ -1,12 +1,14 @@
 package partition
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/fault"
@@ -137,4 +139,18 @@ func (l *Log) syncFolder() error {
 		return l.fail(err)
 	}
 	return err
+}
+
+// InParallel runs the syncs of several logs at a time, so that they share the disk's flushes. It runs all, and returns one of their errors.
+func InParallel(count int, sync func(i int) error) error {
+	const maxAtOnce = 16
+	if count == 0 {
+		return nil
+	}
+	var others errgroup.Group
+	others.SetLimit(maxAtOnce)
+	for i := range count - 1 {
+		others.Go(func() error { return sync(i) })
+	}
+	return cmp.Or(sync(count-1), others.Wait()) // which spares a single log the goroutine
 }

@@ -82,7 +82,7 @@ func TestARunGoesOnInPackedSegments(t *testing.T) {
 	model := f.fillSegments(6)
 	sought, scanned := f.grownLines(0, noEnd), f.grownLines(0, noEnd)
 	for _, base := range []int64{6, 15} {
-		rewrite, err := f.Repack(base)
+		rewrite, err := f.Repack(t.Context(), base)
 		require.NoError(t, err)
 		require.NoError(t, rewrite.Append(encode(base, base+3, between(model, base, base+3))))
 		require.NoError(t, f.CommitRewrites(t.Context(), []*Rewrite{rewrite}, 0))

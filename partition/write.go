@@ -15,7 +15,7 @@ import (
 type Write struct {
 	Log     *Log
 	Batches *batch.Set
-	// ExpectedEnd, unless nil, refuses the append with fault.Exists if the log ends elsewhere.
+	// ExpectedEnd, unless nil, refuses the append with fault.Exists if the log ends elsewhere, or has an open transaction.
 	ExpectedEnd *int64
 	// Receipt, unless nil, is filled in for a Kafka client's batches. One with a producer id
 	// is then checked against that producer's earlier ones, and a retry stores nothing.
@@ -27,6 +27,8 @@ type Write struct {
 	// Err may be set with a full count, if the records are stored but not synced.
 	Err error
 
+	// ends, unless nil, is the first offset of the transaction that the batch is the marker of.
+	ends *int64
 	// alone says that nothing else stands or falls with it.
 	alone bool
 	// What is written but not yet published: first to the active segment, and
@@ -49,11 +51,33 @@ func (w *Write) check() error {
 	if err := w.Log.WriteError(); err != nil {
 		return err
 	}
-	if w.ExpectedEnd != nil && *w.ExpectedEnd != w.First {
-		return fault.Exists.Errorf("the partition's next offset is %d, not %d, so nothing was stored", w.First, *w.ExpectedEnd)
+	if w.ExpectedEnd != nil {
+		if err := w.Log.checkEnd(*w.ExpectedEnd); err != nil {
+			return err
+		}
+	}
+	if w.ends != nil {
+		w.checkMarker()
 	}
 	if w.Receipt != nil && len(w.Batches.Data) > 0 {
 		return w.checkProducer()
+	}
+	return nil
+}
+
+// CheckEnd returns the error that a Write with this ExpectedEnd would get now.
+func (l *Log) CheckEnd(expected int64) error {
+	l.appendMu.Lock()
+	defer l.appendMu.Unlock()
+	return l.checkEnd(expected)
+}
+
+func (l *Log) checkEnd(expected int64) error {
+	switch stable, end := l.stable.Load(), l.end.Load(); {
+	case expected != end:
+		return fault.Exists.Errorf("the partition's next offset is %d, not %d, so nothing was stored", end, expected)
+	case stable < end: // the writer cannot have read all that comes before its records
+		return fault.Exists.Errorf("a transaction is open since offset %d, so nothing was stored", stable)
 	}
 	return nil
 }
@@ -76,7 +100,7 @@ func (w *Write) write() {
 		rest.SetLeaderEpoch(l.opts.LeaderEpoch())
 	}
 	fitting := l.active.segment.Fit(rest, l.limits())
-	if len(fitting.Data) == 0 {
+	if len(fitting.Data) == 0 || l.txns.lastEnd > 0 && l.active.segment.AbortedCount() >= maxAbortedPerSegment {
 		// The new segment is still empty, so this roll need not be undone if the write fails.
 		if w.Err = l.roll(); w.Err != nil {
 			return
@@ -104,27 +128,6 @@ func (w *Write) write() {
 	}
 }
 
-// syncUnpublished makes durable what write has put in files, and all that lies before it.
-func (w *Write) syncUnpublished() error {
-	if w.active.segment == nil {
-		return nil
-	}
-	if err := w.Log.Sync(); err != nil {
-		return err
-	}
-	for _, p := range append([]pendingWrite{w.active}, w.created...) {
-		if err := p.segment.Sync(); errors.Is(err, segment.ErrSyncFailed) {
-			return w.Log.fail(err)
-		} else if err != nil {
-			return err
-		}
-	}
-	if hasNewFile := len(w.created) > 0 || w.active.segment.Base() == w.First; hasNewFile {
-		return w.Log.syncFolder()
-	}
-	return nil
-}
-
 // publish moves the log's end before each roll, since the cleaner takes a closed
 // segment to be readable to its end.
 func (w *Write) publish() {
@@ -137,6 +140,12 @@ func (w *Write) publish() {
 		p.publish(w.Log)
 	}
 	w.Stored = w.records
+	if batch.Batch(w.Batches.Data).Transactional() { // as all of them are, or none
+		for _, b := range w.Batches.All() {
+			w.Log.txns.follow(b)
+		}
+	}
+	w.Log.advanceStable()
 	if b := batch.Batch(w.Batches.Data); w.Receipt != nil && b.ProducerID() >= 0 {
 		w.Log.producers.Add(b)
 	}

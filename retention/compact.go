@@ -14,7 +14,7 @@ import (
 
 // extent is the part of a log that compaction may touch.
 type extent struct {
-	// segments are closed, and hold all of the offsets below dirtyTo.
+	// segments are closed, lie below the stable offset, and hold all of the offsets below dirtyTo.
 	segments []segment.Summary
 	active   segment.Summary
 	start    int64
@@ -27,7 +27,7 @@ func extentOf(log *partition.Log, policy *settings.Topic, now int64) extent {
 	all := datedSegments(log)
 	e := extent{active: all[len(all)-1], start: start, dirtyFrom: max(log.CleanedTo(), start)}
 	e.dirtyTo = e.dirtyFrom
-	for _, s := range all[:len(all)-1] {
+	for _, s := range decided(log, all[:len(all)-1]) {
 		young := s.Next > e.dirtyFrom && policy.MinCompactionLagMs > 0 && now-s.MaxTimestamp < policy.MinCompactionLagMs
 		if !young || s.Base < e.dirtyFrom {
 			e.segments = append(e.segments, s)
@@ -71,7 +71,8 @@ func Dirtiness(log *partition.Log, policy *settings.Topic, now time.Time) (ratio
 
 // Compact leaves only the latest record of each key in the closed segments that
 // min.compaction.lag.ms allows, whatever their dirty ratio. Unlike Kafka's cleaner, it keeps records
-// that have no key. Its map of keys takes at most mapBytes; if they do not fit, it makes more passes.
+// that have no key. It drops aborted records and markers, and makes committed records ordinary ones.
+// Its map of keys takes at most mapBytes; if they do not fit, it makes more passes.
 //
 // It works from the oldest segment on and commits as it goes. So wherever an error,
 // damage or the context stops it, no tombstone is gone while a value under it stays.

@@ -10,8 +10,8 @@ import (
 
 // segmentStats is what mapping saw of a segment, so that most need not be read again.
 type segmentStats struct {
-	records    int
-	tombstones bool
+	records                  int
+	tombstones, transactions bool
 }
 
 // keyBatch is some of one segment's keys, on their way to the map.
@@ -63,13 +63,14 @@ func (p *pass) readKeys(ctx context.Context, segments []segment.Summary, end int
 	for _, s := range segments {
 		var c *keyBatch
 		to := min(s.Next, end)
-		err := p.scan(ctx, max(s.Base, p.from), to, func(b batch.Batch) (int64, error) {
+		err := p.scan(ctx, max(s.Base, p.from), to, func(b batch.Batch, dead bool) (int64, error) {
 			for p.reader.Reset(b); ; {
 				if c == nil {
 					c = <-spare
 					*c = keyBatch{base: s.Base, entries: c.entries[:0]}
 				}
-				ended := p.readRecords(c)
+				c.transactions = c.transactions || b.Transactional()
+				ended := dead || p.readRecords(c)
 				if err := p.reader.Err(); err != nil {
 					return 0, err
 				}
@@ -114,6 +115,6 @@ func (p *pass) addKeys(c *keyBatch) error {
 		p.to = c.entries[taken].offset
 	}
 	seen := p.stats[c.base]
-	p.stats[c.base] = segmentStats{seen.records + c.records, seen.tombstones || c.tombstones}
+	p.stats[c.base] = segmentStats{seen.records + c.records, seen.tombstones || c.tombstones, seen.transactions || c.transactions}
 	return err
 }

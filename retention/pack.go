@@ -21,9 +21,11 @@ const (
 	// The estimate comes from so many samples of this size, spread evenly over the file.
 	samples     = 8
 	sampleBytes = 32 << 10
+	// So many aborted transactions are reason enough, since the log lists each in memory and in its manifest.
+	manyAborted = 1000
 )
 
-// Pack rewrites closed segments of small batches into full ones, in the topic's codec. It
+// Pack rewrites closed segments of small batches into full ones, in the topic's codec, without aborted records. It
 // looks at those from an offset on, returns after one commit, and says where to go on: at
 // the same offset once nothing is left. It takes no more than half of freeBytes.
 //
@@ -32,7 +34,7 @@ func Pack(ctx context.Context, log *partition.Log, policy *settings.Topic, from,
 	segments := log.Segments()
 	k := packing{log: log, policy: policy, room: freeBytes / 2, commits: commits{log: log, result: &result, segments: len(segments)}}
 	next = from
-	for _, s := range segments[:len(segments)-1] {
+	for _, s := range decided(log, segments[:len(segments)-1]) {
 		if s.Next <= from {
 			continue
 		}
@@ -62,6 +64,8 @@ type packing struct {
 	reader batch.Reader
 
 	afterDeleted bool // whether the last record lay below the log's start
+	// marked has the producers of the markers so far. It is nil in the log's first segment.
+	marked map[int64]bool
 }
 
 func (k *packing) consider(ctx context.Context, s segment.Summary) error {
@@ -70,18 +74,19 @@ func (k *packing) consider(ctx context.Context, s segment.Summary) error {
 		return nil
 	}
 	gain, err := k.estimateGain(ctx, s)
-	if err != nil || gain < minGain || gain*float64(s.Bytes) < minGainBytes {
+	forced := k.log.SegmentAt(s.Base).AbortedCount() >= manyAborted
+	if err != nil || !forced && (gain < minGain || gain*float64(s.Bytes) < minGainBytes) {
 		return err
 	}
 	if s.Bytes > k.room {
 		return fmt.Errorf("packing %d bytes would take over half of the disk's room: %w", s.Bytes, syscall.ENOSPC)
 	}
-	target, err := k.log.Repack(s.Base)
+	target, err := k.log.Repack(ctx, s.Base)
 	if err != nil {
 		return err
 	}
 	_, err = k.copy(ctx, target.Append, s.Base, s.Bytes)
-	if err != nil || k.out.written >= s.Bytes {
+	if err != nil || !forced && k.out.written >= s.Bytes {
 		return errors.Join(err, target.Abort())
 	}
 	k.room -= k.out.written
@@ -118,12 +123,17 @@ func (k *packing) copy(ctx context.Context, write func(*batch.Set) error, from, 
 	defer scanner.Close()
 	k.codec, k.afterDeleted = batch.ShapeFor(k.policy.Compression, 0, 0).Codec, false
 	k.out.reset(write, k.policy, from)
+	if k.marked = nil; source != k.log.SegmentAt(0) {
+		k.marked = map[int64]bool{}
+	}
 	for end := source.Summary().Next; read < size && scanner.Offset() < end; {
 		b, err := scanner.Next(end)
 		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF
 			err = io.ErrUnexpectedEOF
 		}
-		if err == nil {
+		if err == nil && (b.Control() || source.IsAborted(b)) {
+			err = errors.Join(k.passOver(b), ctx.Err())
+		} else if err == nil {
 			// The first batch dates its segment, for max.compaction.lag.ms.
 			err = errors.Join(k.add(b, b.BaseOffset() == source.Base()), ctx.Err())
 		}
@@ -133,6 +143,18 @@ func (k *packing) copy(ctx context.Context, write func(*batch.Set) error, from, 
 		read += int64(len(b))
 	}
 	return read, k.out.finish(scanner.Offset())
+}
+
+// passOver drops an aborted batch or a marker. A producer's first marker stays, since an earlier segment may need it.
+func (k *packing) passOver(b batch.Batch) error {
+	k.out.reach(b)
+	if b.Control() && k.marked != nil && !k.marked[b.ProducerID()] {
+		k.marked[b.ProducerID()] = true
+		k.out.addBatch(b, batch.EmptyDigest())
+	} else {
+		k.out.builder.SkipTo(b.NextOffset())
+	}
+	return k.out.writeIfFull()
 }
 
 func (k *packing) add(b batch.Batch, whole bool) error {
@@ -157,8 +179,8 @@ func (k *packing) add(b batch.Batch, whole bool) error {
 	}
 	k.out.reach(b)
 	full := max(plainBytes, len(b)) >= batch.ShapeFor(k.codec.String(), k.policy.MaxMessageBytes, k.policy.SegmentBytes).TargetBytes/2
-	// An empty batch may still carry a timestamp, and a transaction's has flags that no record does.
-	if b.BaseOffset() >= k.start && (whole || full || b.Count() == 0 || b.Transactional() || b.Control()) {
+	// An empty batch may still carry a timestamp.
+	if b.BaseOffset() >= k.start && (whole || full || b.Count() == 0) {
 		k.out.addBatch(b, digest)
 		return k.out.writeIfFull()
 	}

@@ -61,10 +61,13 @@ func (k *packer) addRecord(rec *batch.Record, codec batch.Codec, stamp batch.Sta
 	return nil
 }
 
-// addBatch copies a batch as it is.
+// addBatch copies a batch as it is, except that committed records become ordinary ones.
 func (k *packer) addBatch(b batch.Batch, digest batch.Digest) {
 	k.seal(b.BaseOffset())
 	k.ready.Data = append(k.ready.Data, b...)
+	if b.Transactional() && !b.Control() {
+		batch.Batch(k.ready.Data[len(k.ready.Data)-len(b):]).LeaveTransaction()
+	}
 	k.ready.Digests = append(k.ready.Digests, digest)
 	k.restart(b.NextOffset())
 }

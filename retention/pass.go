@@ -42,9 +42,10 @@ func (p *pass) entryFor(key []byte, offset int64) keyEntry {
 
 // scan visits the batches that hold the offsets [from, to), until visit returns to or
 // more. visit returns the next offset that it needs, and scan seeks if that is far ahead.
-func (p *pass) scan(ctx context.Context, from, to int64, visit func(batch.Batch) (next int64, err error)) error {
+// A dead batch is a marker, or holds aborted records.
+func (p *pass) scan(ctx context.Context, from, to int64, visit func(b batch.Batch, dead bool) (next int64, err error)) error {
 	const leapBatches = 32
-	scanner := p.log.Stream(from)
+	scanner := p.log.StreamAll(from)
 	defer func() { scanner.Close() }()
 	for from < to {
 		b, err := scanner.Next(ctx, to)
@@ -54,12 +55,12 @@ func (p *pass) scan(ctx context.Context, from, to int64, visit func(batch.Batch)
 		if err != nil {
 			return err
 		}
-		if from, err = visit(b); err != nil {
+		if from, err = visit(b, b.Control() || scanner.IsAborted(b)); err != nil {
 			return err
 		}
 		if from-b.NextOffset() > leapBatches*b.Span() {
 			scanner.Close()
-			scanner = p.log.Stream(from)
+			scanner = p.log.StreamAll(from)
 		}
 	}
 	return nil
@@ -142,16 +143,20 @@ func (p *pass) empties(s segment.Summary) bool {
 }
 
 // changes reports whether the pass alters a segment. It reads one only if it must.
+// Any batch of a transaction is reason enough, since its marker is dropped wherever that lies.
 func (p *pass) changes(ctx context.Context, s segment.Summary) (changed bool, err error) {
 	switch seen := p.stats[s.Base]; {
 	case isPast(s.Horizon, p.now):
 		return true, nil
 	case s.Base >= p.from && s.Next <= p.to: // all of it was mapped
-		return seen.tombstones || p.latest.count(s.Base, s.Next) != seen.records, nil
+		return seen.tombstones || seen.transactions || p.latest.count(s.Base, s.Next) != seen.records, nil
 	case !hasRecords(s), p.from == p.to:
 		return false, nil
 	}
-	err = p.scan(ctx, max(s.Base, p.start), min(s.Next, p.to), func(b batch.Batch) (int64, error) {
+	err = p.scan(ctx, max(s.Base, p.start), min(s.Next, p.to), func(b batch.Batch, _ bool) (int64, error) {
+		if changed = b.Transactional(); changed {
+			return s.Next, nil
+		}
 		out, err := p.filter(b)
 		if changed = out.changed; changed {
 			return s.Next, err

@@ -101,16 +101,16 @@ func (p *pass) rewrite(ctx context.Context, group []segment.Summary) error {
 // copyRange gives the packer the survivors of the offsets [from, to).
 func (p *pass) copyRange(ctx context.Context, from, to int64) error {
 	var lastEpoch int32
-	err := p.scan(ctx, max(from, to-1), to, func(b batch.Batch) (int64, error) {
+	err := p.scan(ctx, max(from, to-1), to, func(b batch.Batch, _ bool) (int64, error) {
 		lastEpoch = b.LeaderEpoch()
 		return to, nil
 	})
 	if err != nil {
 		return err
 	}
-	return p.scan(ctx, from, to, func(b batch.Batch) (next int64, err error) {
+	return p.scan(ctx, from, to, func(b batch.Batch, dead bool) (next int64, err error) {
 		p.packer.reach(b)
-		if p.wanted(b.BaseOffset()) < b.NextOffset() {
+		if !dead && p.wanted(b.BaseOffset()) < b.NextOffset() {
 			err = p.copySurvivors(b)
 		}
 		if b.LeaderEpoch() != lastEpoch { // a leap to the next survivor could miss where an epoch starts

@@ -63,7 +63,7 @@ func neededTombstones(
 }
 
 func (s *tombstoneSet) addSpares(ctx context.Context, log *partition.Log, from segment.Summary) error {
-	for rec, err := range batch.Scan(ctx, log.Stream(from.Base), from.Base, from.Next) {
+	for rec, err := range batch.Scan(ctx, log.StreamUnaborted(from.Base), from.Base, from.Next) {
 		if err != nil {
 			return err
 		}
@@ -77,14 +77,15 @@ func (s *tombstoneSet) addSpares(ctx context.Context, log *partition.Log, from s
 // keepThoseHiding takes from the spares each key whose last record in other is a value that is no newer.
 func (s *tombstoneSet) keepThoseHiding(ctx context.Context, other *partition.Log) error {
 	hides := map[xxh3.Uint128]bool{}
-	start, end := other.Bounds()
-	for rec, err := range batch.Scan(ctx, other.Stream(start), start, end) {
+	stable := other.Stable()
+	for rec, err := range batch.Scan(ctx, other.StreamUnaborted(0), 0, other.End()) {
 		if err != nil {
 			return err
 		}
 		hash := s.hash(rec.Key)
 		if deletedAt, found := s.spare[hash]; found && rec.Key != nil {
-			hides[hash] = rec.Value != nil && rec.Timestamp <= deletedAt
+			// A record past the stable offset may yet be aborted, so it cannot excuse an earlier one.
+			hides[hash] = rec.Value != nil && rec.Timestamp <= deletedAt || hides[hash] && rec.Offset >= stable
 		}
 	}
 	for hash, needed := range hides {

@@ -24,16 +24,46 @@ func Trim(ctx context.Context, log *partition.Log, policy *settings.Topic) (resu
 			return result, err
 		}
 	}
-	first := log.SegmentAt(start).Summary()
-	target, err := log.Rewrite(first.Base, first.Next)
+	return rewriteAlone(ctx, log, policy, log.SegmentAt(start).Summary(), start)
+}
+
+// DropAborted rewrites each closed segment that holds aborted records, which readers do not notice.
+func DropAborted(ctx context.Context, log *partition.Log, policy *settings.Topic) (result Result, err error) {
+	segments := log.Segments()
+	for _, s := range segments[:len(segments)-1] {
+		if log.SegmentAt(s.Base).AbortedCount() == 0 {
+			continue
+		}
+		dropped, err := rewriteAlone(ctx, log, policy, s, 0)
+		if dropped.Retired > 0 {
+			result.add(dropped)
+		}
+		if err != nil {
+			return result, err
+		}
+	}
+	return result, nil
+}
+
+// rewriteAlone rewrites one closed segment, without its aborted records and those below start.
+func rewriteAlone(ctx context.Context, log *partition.Log, policy *settings.Topic, s segment.Summary, start int64) (result Result, err error) {
+	if stable := log.Stable(); s.Next > stable {
+		return result, partition.ErrOpenTransaction(stable)
+	}
+	var target *partition.Rewrite
+	if start == 0 && s.Generation == 0 {
+		target, err = log.Repack(ctx, s.Base)
+	} else {
+		target, err = log.Rewrite(s.Base, s.Next)
+	}
 	if err != nil {
 		return result, err
 	}
 	k := packing{log: log, policy: policy, start: start, commits: commits{log: log, result: &result}}
-	if _, err := k.copy(ctx, target.Append, first.Base, math.MaxInt64); err != nil {
+	if _, err := k.copy(ctx, target.Append, s.Base, math.MaxInt64); err != nil {
 		return result, errors.Join(err, target.Abort())
 	}
-	k.commits.add(target, []segment.Summary{first}, k.out.written, log.CleanedTo())
+	k.commits.add(target, []segment.Summary{s}, k.out.written, log.CleanedTo())
 	err = k.commits.commit(ctx)
 	return result, err
 }
@@ -48,7 +78,7 @@ func holdsRecordsBelow(ctx context.Context, s *segment.Segment, offset int64) (b
 			return true, nil
 		case err != nil:
 			return false, err
-		case b.Count() > 0:
+		case b.Count() > 0 && !b.Control():
 			records.Reset(b)
 			return !records.Next(&rec) || rec.Offset < offset, nil
 		}

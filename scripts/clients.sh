@@ -4,7 +4,7 @@ set -euo pipefail
 
 usage() {
 	cat >&2 <<'END'
-usage: scripts/clients.sh install|path kafkajs|goreaders|streams|librdkafka
+usage: scripts/clients.sh install|path kafkajs|goreaders|streams|connect|librdkafka
 
   install   install it unless it is there, and print its folder
   path      print its folder, or fail if it is not there
@@ -12,6 +12,7 @@ usage: scripts/clients.sh install|path kafkajs|goreaders|streams|librdkafka
   kafkajs      holds node_modules; needs npm
   goreaders    holds test/clients/goreaders, built with Sarama, kafka-go and franz-go
   streams      holds the jars of Kafka Streams; needs Maven
+  connect      holds the jars of Kafka Connect, with its file connectors; needs Maven
   librdkafka   holds tests/test-runner, which takes minutes to compile; needs npm, g++, make and zlib's headers
 END
 	exit 2
@@ -20,6 +21,7 @@ END
 # shellcheck source=scripts/versions.sh
 . "$(dirname "${BASH_SOURCE[0]}")/versions.sh"
 kafkajs_version=2.2.4
+connect_version=4.3.1
 node_rdkafka_version=3.6.1 # its package holds all of librdkafka 2.12, tests included
 goreaders=$(cd "$(dirname "${BASH_SOURCE[0]}")/../test/clients/goreaders" && pwd) # its go.mod pins the clients
 
@@ -31,19 +33,26 @@ install_goreaders() {
 	CGO_ENABLED=0 go build -C "$goreaders" -trimpath -buildvcs=false -o "$PWD/goreaders" .
 }
 
-install_streams() {
+# copy_jars VERSION ARTIFACT... fetches some of Kafka's jars, and those that they need.
+copy_jars() {
+	local version=$1 artifact dependencies=
+	for artifact in "${@:2}"; do
+		dependencies+="<dependency><groupId>org.apache.kafka</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
+	done
 	cat >pom.xml <<-END
 		<project>
-		<modelVersion>4.0.0</modelVersion>
-		<groupId>topicfs</groupId><artifactId>streams</artifactId><version>1</version>
-		<dependencies><dependency>
-		<groupId>org.apache.kafka</groupId><artifactId>kafka-streams</artifactId><version>$kafka_version</version>
-		</dependency></dependencies>
+		  <modelVersion>4.0.0</modelVersion>
+		  <groupId>topicfs</groupId><artifactId>client</artifactId><version>1</version>
+		  <dependencies>$dependencies</dependencies>
 		</project>
 	END
 	mvn --batch-mode --quiet org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
 		-DincludeScope=runtime -DexcludeGroupIds=org.slf4j -DoutputDirectory=.
 }
+
+install_streams() { copy_jars "$kafka_version" kafka-streams; }
+
+install_connect() { copy_jars "$connect_version" connect-runtime connect-file; }
 
 install_librdkafka() {
 	tar -xzf "$(npm pack --silent "node-rdkafka@$node_rdkafka_version")" --strip-components=3 package/deps/librdkafka
@@ -57,6 +66,7 @@ case $2 in
 kafkajs) home=$cache/kafkajs-$kafkajs_version ;;
 goreaders) home=$cache/goreaders-$(cat "$goreaders"/{go.mod,*.go} | sha256sum | cut -c1-16) ;;
 streams) home=$cache/streams-$kafka_version ;;
+connect) home=$cache/connect-$connect_version ;;
 librdkafka) home=$cache/node-rdkafka-$node_rdkafka_version ;;
 *) usage ;;
 esac

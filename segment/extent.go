@@ -11,12 +11,12 @@ import (
 // maxPieces bounds an extent's memory, and the system calls that send it.
 const maxPieces = 1024
 
-// Extent finds the batches that hold records from an offset on, as far as maxBytes, damage or the
+// Extent finds the batches that hold records of the offsets [from, to), as far as maxBytes, damage or the
 // segment's end. It includes the first whatever its size, and fails if damage comes before that.
 //
 // It leaves out batches without such records, which some clients cannot get past. A batch whose
 // leader epoch is above the folder's gets a Head that gives it none, since clients act on the epoch.
-func (s *Segment) Extent(from, maxBytes int64) (disk.Extent, error) {
+func (s *Segment) Extent(from, to, maxBytes int64) (disk.Extent, error) {
 	var maxEpoch int32
 	if s.folder.LeaderEpoch != nil {
 		maxEpoch = s.folder.LeaderEpoch()
@@ -33,7 +33,7 @@ func (s *Segment) Extent(from, maxBytes int64) (disk.Extent, error) {
 	mayJump := !known.traits.gaps && known.traits.maxEpoch <= uint32(maxEpoch)
 	for extent.Size < max(maxBytes, 1) && len(extent.Pieces) < maxPieces {
 		var b batch.Batch
-		if b, err = sc.Next(end.offset); err != nil {
+		if b, err = sc.Next(min(to, end.offset)); err != nil {
 			break
 		}
 		size, position := int64(b.Size()), sc.position-int64(b.Size())
@@ -49,12 +49,12 @@ func (s *Segment) Extent(from, maxBytes int64) (disk.Extent, error) {
 		}
 		if within, ok := known.at(sc.position); ok && mayJump && extent.Size > 0 && extent.Size < maxBytes {
 			at, limit := seen.to, min(sc.position+maxBytes-extent.Size, end.position)
-			to := within.to
-			if to.position > limit {
-				to, mayJump = sc.lastIndexed(at, limit), false
+			goal := within.to
+			if goal.position > limit || goal.offset > to {
+				goal, mayJump = sc.lastIndexed(at, boundary{offset: to, position: limit}), false
 			}
-			extent.Add(disk.Piece{Position: at.position, Size: to.position - at.position}, to.offset-at.offset)
-			sc.moveTo(to)
+			extent.Add(disk.Piece{Position: at.position, Size: goal.position - at.position}, goal.offset-at.offset)
+			sc.moveTo(goal)
 		}
 		extent.Next = sc.offset
 	}
@@ -111,9 +111,9 @@ func (sc *Scanner) countWanted(header batch.Batch, position int64) (count int64,
 	return count, nil
 }
 
-// lastIndexed returns the last boundary between at and the position limit that the index has. After any error it returns at.
-func (sc *Scanner) lastIndexed(at boundary, limit int64) boundary {
-	entry, err := sc.segment.entryBefore(func(entry indexEntry) bool { return entry.position > limit })
+// lastIndexed returns the last boundary between at and limit that the index has. After any error it returns at.
+func (sc *Scanner) lastIndexed(at, limit boundary) boundary {
+	entry, err := sc.segment.entryBefore(func(entry indexEntry) bool { return entry.position > limit.position || entry.last >= limit.offset })
 	if err == nil && entry.position > at.position {
 		if header, err := sc.headerOnly(entry.position, sc.segment.end().position); err == nil && header.NextOffset() == entry.last+1 {
 			return boundary{offset: header.BaseOffset(), position: entry.position}

@@ -105,7 +105,7 @@ func (s *Segment) CatchUp(next, flushed int64) error {
 	if err := s.CheckKeptIn(s); err != nil {
 		return err
 	}
-	err = s.scanInto(&s.content, size, math.MaxInt64, func(scanner *Scanner, d *damage) (int64, error) {
+	err = s.scanInto(&s.content, size, math.MaxInt64, nil, func(scanner *Scanner, d *damage) (int64, error) {
 		if !d.last {
 			return 0, nil
 		}

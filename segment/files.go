@@ -26,7 +26,7 @@ func Stage(folder *Folder, base int64, generation uint32) (*Segment, error) {
 
 // create makes the indexes too, since Kafka's tools expect all three files.
 func (s *Segment) create() error {
-	for _, ext := range kafkaExts {
+	for _, ext := range kafkaExts[1:] {
 		file, err := s.folder.Pool.disk.Open(s.path(ext), disk.Create)
 		if err != nil {
 			return errors.Join(err, s.Remove())

@@ -116,7 +116,7 @@ func (s *Segment) scanForTime(from, to, timestamp int64, evenHidden bool) (int64
 		if err != nil {
 			return 0, false, err
 		}
-		if b.MaxTimestamp() < timestamp || !evenHidden && s.folder.Hides(b) {
+		if b.MaxTimestamp() < timestamp || !evenHidden && s.Hides(b) {
 			continue
 		}
 		for records.Reset(b); records.Next(&rec) && rec.Offset < to; {

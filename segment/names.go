@@ -11,6 +11,7 @@ const (
 	logExt       = ".log"
 	indexExt     = ".index"
 	timeIndexExt = ".timeindex"
+	txnIndexExt  = ".txnindex"
 
 	// Kafka removes files with either ending when it starts.
 	stagedEnding  = ".cleaned"
@@ -20,20 +21,21 @@ const (
 	baseDigits = 20
 )
 
-// kafkaExts ends with the log, so that it is the last to be renamed or removed.
-var kafkaExts = [...]string{indexExt, timeIndexExt, logExt}
+// kafkaExts is the files that a segment may have. The first is made only when it is needed,
+// and the log is the last to be renamed or removed.
+var kafkaExts = [...]string{txnIndexExt, indexExt, timeIndexExt, logExt}
 
 // Name is what a file's name in a partition's folder says.
 type Name struct {
 	Base int64
-	// Log says that it holds batches rather than an index.
-	Log bool
+	// Log says that it holds batches, and Index that it is one of the two indexes that each segment has.
+	Log, Index bool
 	// Staged files are a rewrite's output, and Retired ones wait to be unlinked.
 	Staged, Retired bool
 	Generation      uint32
 }
 
-// ParseName reads the name of a .log, .index or .timeindex file.
+// ParseName reads the name of a .log, .index, .timeindex or .txnindex file.
 func ParseName(file string) (Name, bool) {
 	if len(file) <= baseDigits {
 		return Name{}, false
@@ -52,8 +54,8 @@ func ParseName(file string) (Name, bool) {
 			name.Generation, rest = uint32(generation), strings.TrimSuffix(rest, last)
 		}
 	}
-	name.Log = rest == logExt
-	return name, name.Log || rest == indexExt || rest == timeIndexExt
+	name.Log, name.Index = rest == logExt, rest == indexExt || rest == timeIndexExt
+	return name, name.Log || name.Index || rest == txnIndexExt
 }
 
 // Identity tells a segment from all others that its folder has held.

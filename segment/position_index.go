@@ -76,7 +76,10 @@ func (s *Segment) OffsetNear(position int64) (int64, error) {
 
 // linesAround searches the index of plain lines, which appends keep up.
 func (s *Segment) linesAround(passed func(boundary) bool) (before, after boundary, err error) {
-	err = s.readIndex(&s.content.lines.index, func() { before, after = s.content.lines.around(s.content.end, passed) })
+	err = s.readIndex(&s.content.lines.index, func() {
+		before, after = s.content.lines.around(s.content.end, func(m boundary) bool { return passed(s.shown(m)) })
+		before, after = s.shown(before), s.shown(after)
+	})
 	return before, after, err
 }
 
@@ -97,7 +100,7 @@ func (p *PositionIndex) covered() boundary {
 	p.segment.mu.Lock()
 	defer p.segment.mu.Unlock()
 	if p.ofLines {
-		return p.segment.content.end
+		return p.segment.shown(p.segment.content.end)
 	}
 	return p.end
 }
@@ -121,10 +124,8 @@ func (p *PositionIndex) BytesBefore(ctx context.Context, offset int64) (int64, e
 	if offset <= p.segment.base {
 		return 0, nil
 	}
-	if !p.ofLines {
-		if err := p.extend(ctx, offset); err != nil {
-			return 0, err
-		}
+	if err := p.extend(ctx, offset); err != nil {
+		return 0, err
 	}
 	if end := p.covered(); offset >= end.offset {
 		return end.bytes, nil
@@ -167,7 +168,7 @@ func (p *PositionIndex) seek(ctx context.Context, passed, enough func(boundary) 
 			return at, err
 		}
 		bytes := at.bytes
-		if p.segment.folder.Hides(b) {
+		if p.segment.Hides(b) {
 			if at = at.after(b, 0); passed(at) {
 				break
 			}
@@ -226,7 +227,7 @@ func (p *PositionIndex) walk(ctx context.Context, at boundary, end int64, visit 
 		damaged := IsDamage(err)
 		if damaged {
 			size, err = 1, nil
-		} else if err == nil && !p.segment.folder.Hides(b) {
+		} else if err == nil && !p.segment.Hides(b) {
 			records.Reset(b)
 			size, err = p.textBytes(ctx, &records, &rec)
 		}

@@ -17,6 +17,11 @@ const trailerBytes = positionEntryBytes + 4 + 4
 
 // extend measures on until the index covers offset.
 func (p *PositionIndex) extend(ctx context.Context, offset int64) error {
+	if p.ofLines && p.segment.folder.ReadUncommitted {
+		return nil
+	} else if p.ofLines {
+		return p.segment.measureAborted(ctx, offset)
+	}
 	p.buildMu.Lock()
 	defer p.buildMu.Unlock()
 	if p.covered().offset >= offset {
@@ -45,6 +50,12 @@ func (p *PositionIndex) remeasure() error {
 	return nil
 }
 
+// isSaved reports whether the index has a file. In topicfs's own folders, that leaves out aborted records.
+func (p *PositionIndex) isSaved() bool {
+	folder := p.segment.folder
+	return folder.ExtrasPath != "" && p.measure.TrySize == nil && !folder.ReadUncommitted
+}
+
 // loadOnce loads what an earlier run saved. A bad file only costs the time to measure again.
 func (p *PositionIndex) loadOnce() {
 	p.buildMu.Lock()
@@ -54,7 +65,7 @@ func (p *PositionIndex) loadOnce() {
 	}
 	p.loaded = true
 	s := p.segment
-	if s.folder.ExtrasPath == "" || p.measure.TrySize != nil {
+	if !p.isSaved() {
 		return
 	}
 	trailer, entriesBytes, err := readTrailer(s.folder.Pool.disk, s.positionsPath(p.measure.Name))
@@ -123,7 +134,7 @@ func (s *Segment) SaveExtras(durable Summary) error {
 }
 
 func (p *PositionIndex) save(durable int64) error {
-	if p.measure.TrySize != nil {
+	if !p.isSaved() {
 		return nil
 	}
 	if !p.buildMu.TryLock() {

@@ -74,7 +74,7 @@ func (s *Segment) rebuild(bad *index, cause error) error {
 // the first as extraBytes more.
 func (s *Segment) derive(known Summary, extraBytes int64) (content, error) {
 	fresh := contentOf(Empty(s.base, s.generation), s.mode)
-	err := s.scanInto(&fresh, known.Bytes, math.MaxInt64, func(*Scanner, *damage) (int64, error) {
+	err := s.scanInto(&fresh, known.Bytes, math.MaxInt64, nil, func(*Scanner, *damage) (int64, error) {
 		lineBytes := max(1+extraBytes, 0)
 		extraBytes = 0
 		return lineBytes, nil

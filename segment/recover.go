@@ -35,7 +35,7 @@ func (s *Segment) Recover() error {
 		return nil
 	}
 	var tear *damage
-	err = s.scanInto(&s.content, size, committed, func(scanner *Scanner, d *damage) (int64, error) {
+	err = s.scanInto(&s.content, size, committed, s.folder.Recovered, func(scanner *Scanner, d *damage) (int64, error) {
 		if torn, err := scanner.isTorn(d); torn || err != nil {
 			tear = d
 			return 0, cmp.Or(err, io.EOF)
@@ -99,8 +99,8 @@ func (s *Segment) fileSize() (size int64, err error) {
 }
 
 // scanInto adds the batches between c's end and the position limit to c, up to the offset end. At damage it
-// asks onDamage how many bytes of text that stands for, and stops if the answer is io.EOF.
-func (s *Segment) scanInto(c *content, limit, end int64, onDamage func(*Scanner, *damage) (int64, error)) error {
+// asks onDamage how many bytes of text that stands for, and stops if the answer is io.EOF. added may be nil.
+func (s *Segment) scanInto(c *content, limit, end int64, added func(batch.Batch), onDamage func(*Scanner, *damage) (int64, error)) error {
 	var records batch.Reader
 	scanner, interval := s.scanAt(c.end, limit), s.folder.IndexInterval()
 	for b, err := range scanner.All(context.Background(), end) {
@@ -123,6 +123,9 @@ func (s *Segment) scanInto(c *content, limit, end int64, onDamage func(*Scanner,
 			c.add(b, digest, interval)
 		}
 		s.mu.Unlock()
+		if d == nil && added != nil {
+			added(b)
+		}
 	}
 	return nil
 }

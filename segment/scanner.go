@@ -73,6 +73,9 @@ func (sc *Scanner) jumpToHint(entry indexEntry) {
 	}
 }
 
+// Segment is the one that the scanner reads.
+func (sc *Scanner) Segment() *Segment { return sc.segment }
+
 // Offset is the first offset that the scanner has yet to yield.
 func (sc *Scanner) Offset() int64 { return max(sc.from, sc.offset) }
 

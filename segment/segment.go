@@ -39,8 +39,12 @@ type Folder struct {
 	Committed func(measure func() error) (int64, error)
 	// Following returns the segment after one of a broker's, or nil.
 	Following func(*Segment) *Segment
-	// Hidden, unless nil, picks the batches that readers never see, and that so have no text.
-	Hidden func(batch.Batch) bool
+	// Aborted, unless nil, picks the aborted batches of a broker's log. The segments of other logs are told with AddAborted.
+	Aborted func(batch.Batch) bool
+	// ReadUncommitted shows readers the records of aborted transactions.
+	ReadUncommitted bool
+	// Recovered, unless nil, is given each batch that Recover finds.
+	Recovered func(batch.Batch)
 	// LeaderEpoch, unless nil, returns the highest epoch that a batch can rightly have. Otherwise that is 0.
 	LeaderEpoch func() int32
 	// IndexInterval returns index.interval.bytes.
@@ -57,15 +61,12 @@ type Folder struct {
 
 func (f *Folder) shortOfRoom() bool { return f.ShortOfRoom != nil && f.ShortOfRoom() }
 
-// Hides reports whether readers never see a batch.
-func (f *Folder) Hides(b batch.Batch) bool { return f.Hidden != nil && f.Hidden(b) }
-
 // Summary is all that must be known of a segment without opening it. A manifest stores
 // these fields in this order, so any change to them changes the format on disk.
 type Summary struct {
 	// The segment covers the offsets [Base, Next) in a .log file of Bytes.
 	Base, Next, Bytes int64
-	// LineBytes is the size of the records under batch.Lines: 0 if there are none.
+	// LineBytes is the size of the records under batch.Lines, aborted ones included: 0 if there are none.
 	LineBytes int64
 	// FirstTimestamp is the largest in the first batch, and MaxTimestamp in all.
 	// Both are batch.NoTimestamp without records.
@@ -116,8 +117,14 @@ type Segment struct {
 	// blocksMu is held while time blocks move between memory and their file. It comes before both.
 	blocksMu sync.Mutex
 
+	// txnIndex is what this process has found or put in the .txnindex file; under flushMu.
+	txnIndex checksum
+
 	mu              sync.Mutex // guards all below
 	content         content
+	aborted         batch.Aborted // the transactions that reach into it
+	abortedCount    int
+	abortedText     abortedText
 	checked         checked
 	positionIndexes map[string]*PositionIndex // the shared ones, by measure
 	suffix          string                    // what follows ".log" in the file's name

@@ -258,7 +258,7 @@ func TestAnExtentHoldsWholeBatchesUpToItsLimit(t *testing.T) {
 	f := newFixture(t, 60)
 	from := f.records[10*recordsPerBatch+1].Offset
 	for maxBytes, endBatch := range map[int64]int{1: 11, f.starts[50] - f.starts[10]: 50, f.starts[50] - f.starts[10] - 1: 49} {
-		extent, err := f.Extent(from, maxBytes)
+		extent, err := f.Extent(from, math.MaxInt64, maxBytes)
 		require.NoError(t, err)
 		require.Len(t, extent.Pieces, 1)
 		assert.Equal(t, f.starts[10], extent.Pieces[0].Position)

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -81,38 +82,46 @@ func (d Directory) Commits(ctx context.Context, names []string) ([]source.Commit
 	}), err
 }
 
-// TopicCommits returns a group's offsets in one topic of a data folder.
-func (d Directory) TopicCommits(ctx context.Context, name, topicName string) (commits []source.Commit, err error) {
+// TopicCommits is StoreTopic.GroupCommits. A topic that does not exist has none.
+func (d Directory) TopicCommits(ctx context.Context, name, topicName string, partitions []int32) (commits []source.Commit, pending []int32, err error) {
 	topic, err := d.source.Topic(ctx, topicName)
 	if stored, ok := topic.(source.StoreTopic); ok {
-		commits, err = stored.GroupCommits(ctx, name)
+		commits, pending, err = stored.GroupCommits(ctx, name, partitions)
 	}
-	return commits, source.UnlessGone(err)
+	return commits, pending, source.UnlessGone(err)
 }
 
-// Store sets a group's offsets in one topic, whether or not it has any there yet. Like a broker,
-// it does not compare them with the log's bounds. The caller sees to it that no member is overruled.
-// A data folder keeps their metadata too, and there NoCommit deletes an offset.
-func (d Directory) Store(ctx context.Context, name, topicName string, commits []source.Commit) error {
+// Store sets a group's offsets in any topics, whether or not it has any there yet. Like a broker, it does not compare
+// them with the log's bounds. The caller sees to it that no member is overruled. A data folder stores all of them
+// or none, keeps their metadata too, and deletes an offset for NoCommit. A cluster takes one topic at a time.
+func (d Directory) Store(ctx context.Context, name string, commits []source.Commit) error {
 	if err := cmp.Or(source.CheckWritable(d.source), CheckName(name)); err != nil {
 		return err
 	}
-	topic, err := d.source.Topic(ctx, topicName)
-	if err != nil {
-		return err
-	}
-	offsets, partitions := map[int]int64{}, topic.Info().Partitions
-	for _, c := range commits {
-		if c.Partition < 0 || c.Partition >= partitions || len(c.Metadata) > MaxMetadataBytes {
-			return fault.Invalid.Errorf("%s cannot take the offset %d with %d bytes of metadata in partition %d",
-				topicName, c.Offset, len(c.Metadata), c.Partition)
+	topics, offsets := map[string]source.Topic{}, map[string]map[int]int64{}
+	for i, c := range commits {
+		if topics[c.Topic] == nil {
+			topic, err := d.source.Topic(ctx, c.Topic)
+			if err != nil {
+				return err
+			}
+			topics[c.Topic], offsets[c.Topic] = topic, map[int]int64{}
 		}
-		offsets[c.Partition] = c.Offset
+		if c.Partition < 0 || c.Partition >= topics[c.Topic].Info().Partitions || len(c.Metadata) > MaxMetadataBytes {
+			return fault.Invalid.Errorf("%s cannot take the offset %d with %d bytes of metadata in partition %d",
+				c.Topic, c.Offset, len(c.Metadata), c.Partition)
+		}
+		commits[i].Group, offsets[c.Topic][c.Partition] = name, c.Offset
 	}
-	if stored, ok := topic.(source.StoreTopic); ok {
-		return stored.StoreCommits(ctx, name, commits)
+	if store, ok := d.source.(source.Store); ok {
+		return store.StoreCommits(ctx, commits)
 	}
-	return topic.SetGroupOffsets(ctx, name, offsets)
+	for _, topic := range slices.Sorted(maps.Keys(topics)) {
+		if err := topics[topic].SetGroupOffsets(ctx, name, offsets[topic]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Members says who is in a group, sorted by id.

@@ -99,16 +99,22 @@ func (t *Topic) position(ctx context.Context, where groupPartition, offset int64
 	if err != nil {
 		return Position{}, err
 	}
-	if stored, ok := log.(source.StorePartition); ok && offset > end && stored.CheckGroups() {
-		offset = end
+	logEnd := end // past the stable offset, where a client that reads uncommitted records may stand
+	if stored, ok := log.(source.StorePartition); ok && offset > end {
+		if _, _, logEnd, err = stored.Offsets(); err != nil {
+			return Position{}, err
+		}
+		if stored.CheckGroups() {
+			offset = min(offset, logEnd)
+		}
 	}
 	commit := source.Commit{Group: where.group, Topic: t.source.Info().Name, Partition: where.partition, Offset: offset}
 	p := newPosition(commit, source.Bounds{Start: start, End: end})
 	if p.Missed > 0 {
 		t.noteMissed(where, offset, start)
-	} else if offset > end {
+	} else if offset > logEnd {
 		t.warn(where, offset, fault.Invalid.Errorf(
-			"the group %s stands at %d, past the log's end, %d, so it will not get the records below that", where.group, offset, end).
+			"the group %s stands at %d, past the log's end, %d, so it will not get the records below that", where.group, offset, logEnd).
 			Remedy("to get them, write latest to its offsets"))
 	}
 	return p, nil

@@ -80,50 +80,60 @@ func (u *Update) Store(ctx context.Context) error {
 	if len(u.moves) == 0 {
 		return nil
 	}
-	return u.apply(ctx, func(commit source.GroupCommit) error {
-		maps.DeleteFunc(commit.To, func(partition int, next int64) bool {
-			return !u.moves[partition].rewind && next <= commit.From[partition]
-		})
-		if len(commit.To) == 0 {
+	return u.apply(ctx, func(stored map[int]int64) error {
+		maps.DeleteFunc(u.moves, func(partition int, m move) bool { return !m.rewind && m.next <= stored[partition] })
+		if len(u.moves) == 0 {
 			return nil
 		}
-		return commit.Topic.SetGroupOffsets(ctx, commit.Group, commit.To)
+		return u.topic.source.SetGroupOffsets(ctx, u.group, u.targets(ctx))
 	})
 }
 
 // StoreWith is Update.Store for a transaction in the source s: it leaves the storing to store, which adds the records.
 // It fails with fault.Exists, without calling store, unless the update moves the group on in each of its partitions.
 func StoreWith(ctx context.Context, u *Update, s source.Source, store func(source.GroupCommit) error) error {
-	return u.apply(ctx, func(commit source.GroupCommit) error {
+	return u.apply(ctx, func(stored map[int]int64) error {
 		if s != u.topic.all.source {
 			return fault.Invalid.Errorf("the group and the records belong to different sources")
 		}
-		for partition, next := range commit.To {
-			if next <= commit.From[partition] {
-				return fault.Exists.Errorf("offset %d of partition %d is committed already, so nothing was stored", next-1, partition).
+		for partition, m := range u.moves {
+			if m.next <= stored[partition] {
+				return fault.Exists.Errorf("offset %d of partition %d is committed already, so nothing was stored", m.next-1, partition).
 					Remedy("lock the group's folder under each partition before reading it")
 			}
 		}
-		return store(commit)
+		return store(source.GroupCommit{Topic: u.topic.source, Group: u.group, To: u.targets(ctx)})
 	})
 }
 
-// apply gives store the moves beside the stored offsets. Until that returns, nobody else can move or join the group.
-func (u *Update) apply(ctx context.Context, store func(source.GroupCommit) error) error {
+// targets returns the offsets to store. A commit also passes the markers after its record, or the lag would never reach 0.
+func (u *Update) targets(ctx context.Context) map[int]int64 {
+	targets := make(map[int]int64, len(u.moves))
+	for partition, m := range u.moves {
+		if log, ok := u.topic.source.Partition(partition).(source.StorePartition); ok && !m.rewind {
+			m.next = log.SkipHidden(ctx, m.next)
+		}
+		targets[partition] = m.next
+	}
+	return targets
+}
+
+// apply gives store the stored offsets of the partitions that are to move. Until that returns, nobody else can move or join the group.
+func (u *Update) apply(ctx context.Context, store func(stored map[int]int64) error) error {
 	defer clear(u.moves)
 	t := u.topic
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.all.IfNoMembers(ctx, u.group, func() error {
 		partitions := slices.Collect(maps.Keys(u.moves))
-		stored, err := storedOffsets(ctx, t.source, u.group, partitions)
+		offsets, err := storedOffsets(ctx, t.source, u.group, partitions)
 		if err != nil {
 			return err
 		}
-		commit := source.GroupCommit{Topic: t.source, Group: u.group, From: map[int]int64{}, To: map[int]int64{}}
+		stored := make(map[int]int64, len(partitions))
 		for i, partition := range partitions {
-			commit.From[partition], commit.To[partition] = stored[i], u.moves[partition].next
+			stored[partition] = offsets[i]
 		}
-		return store(commit)
+		return store(stored)
 	})
 }

@@ -78,10 +78,9 @@ func (j *Journal) NoteEnd(write int, end partition.End) {
 }
 
 // Begin comes before a write's first byte.
-func (j *Journal) Begin() error {
+func (j *Journal) Begin() {
 	j.begun = true
 	j.save()
-	return nil
 }
 
 // MarkInDoubt takes the place of Begin where a write cannot be undone.
@@ -90,15 +89,11 @@ func (j *Journal) MarkInDoubt() {
 	j.save()
 }
 
-// Commit says that all of the write is stored.
-func (j *Journal) Commit(records int) error {
+// Commit says that all of the write is stored, or with 0 that none of it is.
+func (j *Journal) Commit(records int) {
 	j.Stored, j.begun = j.Stored+records, false
 	j.save()
-	return nil
 }
-
-// Abort says that none of it is.
-func (j *Journal) Abort() error { return j.Commit(0) }
 
 // Receipts calls receipt for each stored record, in order, if they had a Route.
 func (j *Journal) Receipts(receipt func(partition int, offset int64)) {

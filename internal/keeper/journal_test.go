@@ -33,7 +33,7 @@ func beginWrite(t *testing.T) (*savestate.State, *Journal, *disktest.FS) {
 	journal := NewJournal(state.Record(savestate.Append, 1))
 	journal.Start(7, 1)
 	journal.NoteEnd(0, partition.End{Folder: "/", Offset: 9, Segment: 5, Size: 4})
-	require.NoError(t, journal.Begin())
+	journal.Begin()
 	return state, journal, fsys
 }
 
@@ -58,7 +58,7 @@ func storedLogs(fsys disk.FS) map[int64]string {
 
 func TestACommittedWriteIsNotRolledBack(t *testing.T) {
 	state, journal, fsys := beginWrite(t)
-	require.NoError(t, journal.Commit(6))
+	journal.Commit(6)
 	state = nextServer(t, state)
 	require.NoError(t, rollback(state, fsys))
 	assert.Equal(t, withWrite, storedLogs(fsys))

@@ -1,12 +1,15 @@
 package keys
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 	"topicfs/internal/produce"
 	"topicfs/internal/source"
 )
@@ -68,7 +71,7 @@ func (w *Writer) Put(ctx context.Context, key string, value []byte) error {
 // Update is Topic.Update.
 func (w *Writer) Update(ctx context.Context, key string, change func(value []byte, timestamp int64) []byte) error {
 	return w.topic.update(ctx, func(ctx context.Context) error {
-		value, timestamp, err := w.topic.get(ctx, key)
+		value, timestamp, err := w.topic.latest(ctx, key)
 		if err != nil && !errors.Is(err, fault.NotFound) {
 			return err
 		}
@@ -96,16 +99,19 @@ func (k *Topic) CheckDelete() error {
 	return source.CheckWritable(k.owner)
 }
 
-// Rename moves a value to another key. It writes the target first, so that a crash
-// cannot lose the value, and takes that back if the source then cannot be deleted.
+// Rename moves a value to another key. In a data folder that is one step. On a cluster it writes the
+// target first, so that a crash cannot lose the value, and takes that back if the source then cannot be deleted.
 func (k *Topic) Rename(ctx context.Context, from, to string) error {
 	if err := k.CheckDelete(); err != nil {
 		return err
 	}
 	return k.update(ctx, func(ctx context.Context) error {
-		value, _, err := k.get(ctx, from)
+		value, _, err := k.latest(ctx, from)
 		if err != nil || from == to {
 			return err
+		}
+		if _, isFolder := k.owner.(source.Store); isFolder {
+			return NewWriter(k, nil).move(ctx, from, to, value)
 		}
 		replaced, _, err := k.get(ctx, to)
 		if err != nil && !errors.Is(err, fault.NotFound) {
@@ -130,14 +136,71 @@ func (k *Topic) Rename(ctx context.Context, from, to string) error {
 }
 
 // update runs steps that read keys and then write them, while the topic's other writers wait.
+// If the steps meet a record of an open transaction, it lets the others go on for a while, and tries again.
 func (k *Topic) update(ctx context.Context, steps func(context.Context) error) error {
+	const pause, tries = 20 * time.Millisecond, 500
 	// Building the index may take long, so it is done before other writers are locked out.
 	if err := k.withIndex(ctx, func() error { return nil }); err != nil {
 		return err
 	}
-	k.produce.KeysLock.Lock()
-	defer k.produce.KeysLock.Unlock()
-	return steps(source.AsOfNow(ctx))
+	for try := 1; ; try++ {
+		k.produce.KeysLock.Lock()
+		err := steps(source.AsOfNow(ctx))
+		k.produce.KeysLock.Unlock()
+		if !errors.Is(err, errUndecided) || try == tries || !retry.Sleep(ctx, pause) {
+			return err
+		}
+	}
+}
+
+var errUndecided error = fault.Busy.Errorf("the key's latest value is in an open transaction").
+	Remedy("try again once it has ended; status names it, and abort in ctl ends it")
+
+// latest is get for a change that builds on the value. It must not overlook one that an open transaction holds back.
+func (k *Topic) latest(ctx context.Context, key string) (value []byte, timestamp int64, err error) {
+	var newest *batch.Record
+	for number := range k.source.Info().Partitions {
+		log, ok := k.source.Partition(number).(source.StorePartition)
+		if !ok {
+			break
+		}
+		switch held, undecided, err := log.LastHeldBack(ctx, []byte(key)); {
+		case err != nil:
+			return nil, 0, err
+		case undecided:
+			return nil, 0, errUndecided
+		case held != nil && (newest == nil || held.Timestamp > newest.Timestamp):
+			newest = held
+		}
+	}
+	switch {
+	case newest == nil:
+		return k.get(ctx, key)
+	case newest.Value == nil:
+		return nil, 0, k.errNoKey()
+	}
+	return newest.Value, newest.Timestamp, nil
+}
+
+// move stores a value under one key, and tombstones for another, in one step.
+func (w *Writer) move(ctx context.Context, from, to string, value []byte) error {
+	var targets, holders []int
+	err := w.topic.withIndex(ctx, func() error {
+		targets, holders = w.topic.partitionsForPut([]byte(to)), w.topic.holders([]byte(from))
+		if holders == nil { // its value is held back
+			holders = []int{w.topic.partitionOf([]byte(from))}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return w.store(func(producer *produce.Producer) error {
+		if err := cmp.Or(add(producer, to, value, targets), add(producer, from, nil, holders)); err != nil {
+			return err
+		}
+		return producer.FlushAtomically(ctx)
+	})
 }
 
 // set writes a value, or nil for a tombstone, wherever it must go to be the key's latest.
@@ -182,12 +245,18 @@ func (k *Topic) holders(key []byte) (partitions []int) {
 	return partitions
 }
 
-// write needs produce.Topic.KeysLock, which is always locked before followers.writing, or the two would deadlock.
 func (w *Writer) write(ctx context.Context, key string, value []byte, partitions []int) error {
-	name := []byte(key)
-	if !indexable(name) {
-		return fault.Invalid.Errorf("a key here has 1 to %d bytes", maxKeyBytes).Remedy("write it to append.kv or append.jsonl")
-	}
+	return w.store(func(producer *produce.Producer) error {
+		err := add(producer, key, value, partitions)
+		if err == nil {
+			_, err = producer.Flush(ctx)
+		}
+		return err
+	})
+}
+
+// store needs produce.Topic.KeysLock, which is always locked before followers.writing, or the two would deadlock.
+func (w *Writer) store(addAndFlush func(*produce.Producer) error) error {
 	w.topic.followers.writing.RLock()
 	defer w.topic.followers.writing.RUnlock()
 	producer, err := w.topic.produce.NewProducer(source.AllPartitions, produce.Options{
@@ -196,11 +265,18 @@ func (w *Writer) write(ctx context.Context, key string, value []byte, partitions
 	if err != nil {
 		return err
 	}
+	return addAndFlush(producer)
+}
+
+func add(producer *produce.Producer, key string, value []byte, partitions []int) error {
+	name := []byte(key)
+	if !indexable(name) {
+		return fault.Invalid.Errorf("a key here has 1 to %d bytes", maxKeyBytes).Remedy("write it to append.kv or append.jsonl")
+	}
 	for _, partition := range partitions {
 		if _, err := producer.Add(&batch.Record{Timestamp: batch.NoTimestamp, Key: name, Value: value}, partition); err != nil {
 			return err
 		}
 	}
-	_, err = producer.Flush(ctx)
-	return err
+	return nil
 }

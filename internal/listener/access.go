@@ -37,6 +37,7 @@ var (
 	toAlterConfig    = action{"change the config of", "config", mayWrite}
 	toGrow           = action{"add partitions to", "config", mayWrite}
 	toDeleteRecords  = action{"delete records of", "ctl", mayWrite}
+	toAbort          = action{"abort transactions in", "ctl", mayWrite}
 	toDeleteGroups   = action{"delete groups of", "", mayWrite}
 
 	// The mount point's owner and mode decide these two.

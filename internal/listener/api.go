@@ -30,7 +30,7 @@ func handle[R kmsg.Request](minVersion, maxVersion int16, serve func(*conn, cont
 func handlers() []handler {
 	return []handler{
 		// Versions 0 to 2 of Produce are refused, but librdkafka does not compress unless they are offered.
-		handle(0, 11, (*conn).produce, text.from(3), i16, i32, array(text, array(i32, blob))),
+		handle(0, 12, (*conn).produce, text.from(3), i16, i32, array(text, array(i32, blob))),
 		handle(4, 12, (*conn).fetch,
 			i32, i32, i32, i32, i8, i32.from(7), i32.from(7),
 			array(text, array(i32, i32.from(9), i64, i32.from(12), i64.from(5), i32)), array(text, list(i32)).from(7), text.from(11)),
@@ -50,8 +50,15 @@ func handlers() []handler {
 		handle(2, 7, (*conn).createTopics, array(text, i32, i16, array(i32, list(i32)), array(text, text)), i32, i8),
 		handle(1, 6, (*conn).deleteTopics, list(text).until(5), array(text, uuid).from(6), i32),
 		handle(0, 2, (*conn).deleteRecords, array(text, array(i32, i64)), i32),
-		handle(0, 4, (*conn).initProducerID, text, i32, i64.from(3), i16.from(3)),
+		handle(0, 5, (*conn).initProducerID, text, i32, i64.from(3), i16.from(3)),
 		handle(2, 4, (*conn).offsetForLeaderEpoch, i32.from(3), array(text, array(i32, i32, i32))),
+		// The later versions of AddPartitionsToTxn are for brokers.
+		handle(0, 3, (*conn).addPartitionsToTxn, text, i64, i16, array(text, list(i32))),
+		handle(0, 4, (*conn).addOffsetsToTxn, text, i64, i16, text),
+		handle(0, 5, (*conn).endTxn, text, i64, i16, i8),
+		handle(1, 1, (*conn).writeTxnMarkers, array(i64, i16, i8, array(text, list(i32)), i32)),
+		handle(0, 5, (*conn).txnOffsetCommit,
+			text, text, i64, i16, i32.from(3), text.from(3), text.from(3), array(text, array(i32, i64, i32.from(2), text))),
 		handle(1, 3, (*conn).describeACLs, i8, text, i8, text, text, i8, i8),
 		handle(1, 3, (*conn).createACLs, array(i8, text, i8, text, text, i8, i8)),
 		handle(1, 3, (*conn).deleteACLs, array(i8, text, i8, text, text, i8, i8)),
@@ -63,6 +70,9 @@ func handlers() []handler {
 		handle(0, 1, (*conn).incrementalAlterConfigs, array(i8, text, array(text, i8, text)), i8),
 		handle(0, 0, (*conn).offsetDelete, text, array(text, array(i32))),
 		handle(0, 1, (*conn).describeCluster, i8, i8.from(1)),
+		handle(0, 0, (*conn).describeProducers, array(text, list(i32))),
+		handle(0, 0, (*conn).describeTransactions, list(text)),
+		handle(0, 2, (*conn).listTransactions, list(text), list(i64), i64.from(1), text.from(2)),
 		handle(0, 1, (*conn).consumerGroupHeartbeat,
 			text, text, i32, text, text, i32, list(text), text.from(1), text, array(uuid, list(i32))),
 	}
@@ -73,6 +83,11 @@ func (c *conn) apiVersions(context.Context, *kmsg.ApiVersionsRequest) kmsg.Respo
 	for _, h := range c.server.handlers {
 		response.ApiKeys = append(response.ApiKeys, h.apiKey)
 	}
+	// This is what makes a client use KIP-890's protocol.
+	const feature, level = "transaction.version", 2
+	response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: feature, MinVersion: level, MaxVersion: level}}
+	response.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: feature, MinVersionLevel: level, MaxVersionLevel: level}}
+	response.FinalizedFeaturesEpoch = 1
 	return response
 }
 

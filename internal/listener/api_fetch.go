@@ -37,11 +37,24 @@ type fetchedTopic struct {
 }
 
 type fetchedPartition struct {
-	asked      *kmsg.FetchRequestTopicPartition
-	log        source.StorePartition
-	errorCode  int16
-	start, end int64
-	records    disk.Extent
+	asked              *kmsg.FetchRequestTopicPartition
+	log                source.StorePartition
+	errorCode          int16
+	start, stable, end int64
+	readCommitted      bool
+	records            disk.Extent
+	aborted            []batch.AbortedTxn
+}
+
+// readCommitted is the isolation level at which a client gets nothing from the stable offset on.
+const readCommitted = 1
+
+// limit is where the log ends for the client.
+func (p *fetchedPartition) limit() int64 {
+	if p.readCommitted {
+		return p.stable
+	}
+	return p.end
 }
 
 // fetch keeps no sessions: a session id of 0 tells the client to name all its partitions each time.
@@ -50,7 +63,7 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 		return &fetchResponse{FetchResponse: kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}}
 	}
 	response := c.findPartitions(ctx, request)
-	if c.findRecords(ctx, request, response) || request.MaxWaitMillis <= 0 || !c.charge.park(c.charge.bytes) {
+	if c.findRecords(request, response) || request.MaxWaitMillis <= 0 || !c.charge.park(c.charge.bytes) {
 		return response
 	}
 	wake := make(chan struct{}, 1)
@@ -62,7 +75,7 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 	}
 	timeout := time.After(min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait))
 	// It looks again before the first wait, since records may have come before the watch began.
-	for waiting := true; !c.findRecords(ctx, request, response) && waiting; {
+	for waiting := true; !c.findRecords(request, response) && waiting; {
 		select {
 		case <-wake:
 		case <-timeout:
@@ -85,7 +98,7 @@ func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *
 		for j := range fetched {
 			p := &asked.Partitions[j]
 			log, err := topic.log(p.Partition, p.CurrentLeaderEpoch)
-			fetched[j] = fetchedPartition{asked: p, log: log, start: -1, end: -1}
+			fetched[j] = fetchedPartition{asked: p, log: log, start: -1, stable: -1, end: -1, readCommitted: request.IsolationLevel == readCommitted}
 			fetched[j].errorCode, _ = c.refuse(asked.Topic, err)
 		}
 		response.topics[i] = fetchedTopic{name: asked.Topic, topic: topic.Topic, partitions: fetched}
@@ -94,7 +107,7 @@ func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *
 }
 
 // findRecords fills in what each partition has now, and reports whether that is reason to answer.
-func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, response *fetchResponse) (ready bool) {
+func (c *conn) findRecords(request *kmsg.FetchRequest, response *fetchResponse) (ready bool) {
 	room, total := min(int64(request.MaxBytes), maxFetchBytes), int64(0)
 	for _, topic := range response.topics {
 		for i := range topic.partitions {
@@ -103,7 +116,7 @@ func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, resp
 				ready = true
 				continue
 			}
-			switch err := p.findRecords(ctx, min(int64(p.asked.PartitionMaxBytes), room-total), total == 0); {
+			switch err := p.findRecords(min(int64(p.asked.PartitionMaxBytes), room-total), total == 0); {
 			case err != nil:
 				p.errorCode, _ = c.refuse(partitionPath(topic.name, p.asked.Partition), err)
 			case p.errorCode == 0 && p.records.Size == 0 && p.records.Next > p.asked.FetchOffset:
@@ -114,16 +127,16 @@ func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, resp
 			}
 			total += p.records.Size
 			// If a size limit or a segment's end has left records out, waiting would not make the answer larger.
-			ready = ready || p.errorCode != 0 || p.records.Size > 0 && p.records.Next < p.end
+			ready = ready || p.errorCode != 0 || p.records.Size > 0 && p.records.Next < p.limit()
 		}
 	}
 	return ready || total >= int64(request.MinBytes) || len(response.topics) == 0
 }
 
 // findRecords exceeds maxBytes only for a response's first batch. A consumer could otherwise never get past a large one.
-func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, first bool) (err error) {
-	p.records = disk.Extent{}
-	if p.start, p.end, err = p.log.Bounds(ctx); err != nil {
+func (p *fetchedPartition) findRecords(maxBytes int64, first bool) (err error) {
+	p.records, p.aborted = disk.Extent{}, nil
+	if p.start, p.stable, p.end, err = p.log.Offsets(); err != nil {
 		return err
 	}
 	from := p.asked.FetchOffset
@@ -131,16 +144,18 @@ func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, firs
 		p.errorCode = kerr.OffsetOutOfRange.Code
 		return nil
 	}
-	if from == p.end || maxBytes <= 0 && !first {
+	if from >= p.limit() || maxBytes <= 0 && !first {
 		return nil
 	}
-	records, err := p.log.Extent(from, maxBytes)
+	records, aborted, err := p.log.Extent(from, p.limit(), maxBytes)
 	if errors.Is(err, fault.Damaged) {
 		// Clients take a storage error to be temporary, and would silently try again for ever.
 		return withCode(kerr.CorruptMessage, err)
 	}
 	if err == nil && (first || records.Size <= maxBytes) {
-		p.records, p.end = records, max(p.end, records.Next)
+		if p.records = records; p.readCommitted {
+			p.aborted = aborted
+		}
 	}
 	return err
 }
@@ -153,7 +168,7 @@ func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, firs
 // spin. kafka-go goes back to offset 1 after such a batch, so it is told that the log ends here.
 func (p *fetchedPartition) answerFinalGap(version int16) (ready bool) {
 	if version == kafkaGoFetchVersion {
-		p.end = p.asked.FetchOffset
+		p.stable, p.end = min(p.stable, p.asked.FetchOffset), p.asked.FetchOffset
 		return false
 	}
 	p.records.Add(disk.Piece{Head: batch.Gap(p.asked.FetchOffset, p.records.Next)}, 0)

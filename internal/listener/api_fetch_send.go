@@ -93,11 +93,15 @@ func (c *conn) encodeFetched(response *fetchResponse) (splices []splice, err err
 		length(len(topic.partitions))
 		for _, p := range topic.partitions {
 			out = be.AppendUint16(be.AppendUint32(out, uint32(p.asked.Partition)), uint16(p.errorCode))
-			out = be.AppendUint64(be.AppendUint64(out, uint64(p.end)), uint64(p.end)) // the high watermark and the stable offset
+			out = be.AppendUint64(be.AppendUint64(out, uint64(p.end)), uint64(p.stable))
 			if version >= 5 {
 				out = be.AppendUint64(out, uint64(p.start))
 			}
-			length(0) // aborted transactions
+			length(len(p.aborted))
+			for _, txn := range p.aborted {
+				out = be.AppendUint64(be.AppendUint64(out, uint64(txn.ProducerID)), uint64(txn.First))
+				endStruct()
+			}
 			if version >= 11 {
 				out = be.AppendUint32(out, none) // the preferred replica
 			}

@@ -25,13 +25,12 @@ func (c *conn) findCoordinator(_ context.Context, request *kmsg.FindCoordinatorR
 	const groupKey, transactionKey = 0, 1
 	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: -1, Port: -1}
 	switch request.CoordinatorType {
-	case groupKey:
+	case groupKey, transactionKey:
 		found.NodeID = nodeID
 		found.Host, found.Port = c.advertised()
-	case transactionKey:
-		found.ErrorCode, found.ErrorMessage = c.refuse("", errNoTransactions)
+
 	default:
-		found.ErrorCode, found.ErrorMessage = c.refuse("", fault.Invalid.Errorf("topicfs coordinates only consumer groups"))
+		found.ErrorCode, found.ErrorMessage = c.refuse("", fault.Invalid.Errorf("topicfs coordinates only consumer groups and transactions"))
 	}
 	response := &kmsg.FindCoordinatorResponse{
 		ErrorCode: found.ErrorCode, ErrorMessage: found.ErrorMessage, NodeID: found.NodeID, Host: found.Host, Port: found.Port,

@@ -37,7 +37,7 @@ func TestDescribingAGroupCostsNothingForTheOthers(t *testing.T) {
 		return testing.AllocsPerRun(20, func() {
 			c.describeGroups(ctx, &kmsg.DescribeGroupsRequest{Groups: []string{"g0"}})
 			c.deleteGroups(ctx, &kmsg.DeleteGroupsRequest{Groups: []string{"none"}})
-			c.fetchOffsets(ctx, kmsg.OffsetFetchRequestGroup{Group: "g0"})
+			c.fetchOffsets(ctx, kmsg.OffsetFetchRequestGroup{Group: "g0"}, false)
 			c.charge.release()
 		})
 	}

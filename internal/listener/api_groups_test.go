@@ -253,8 +253,8 @@ func TestAGroupNeedsTheRightsOfItsFiles(t *testing.T) {
 	assert.Equal(t, denied, stranger.syncGroup(ctx, &kmsg.SyncGroupRequest{Group: "g", MemberID: member.MemberID, Generation: 1}).(*kmsg.SyncGroupResponse).ErrorCode)
 	assert.Equal(t, denied, stranger.describeGroups(ctx, &kmsg.DescribeGroupsRequest{Groups: []string{"g"}}).(*kmsg.DescribeGroupsResponse).Groups[0].ErrorCode)
 	assert.Empty(t, stranger.listGroups(ctx, &kmsg.ListGroupsRequest{}).(*kmsg.ListGroupsResponse).Groups)
-	assert.Empty(t, stranger.fetchOffsets(ctx, kmsg.OffsetFetchRequestGroup{Group: "g"}).Topics)
-	assert.Len(t, guest.fetchOffsets(ctx, kmsg.OffsetFetchRequestGroup{Group: "g"}).Topics, 1)
+	assert.Empty(t, stranger.fetchOffsets(ctx, kmsg.OffsetFetchRequestGroup{Group: "g"}, false).Topics)
+	assert.Len(t, guest.fetchOffsets(ctx, kmsg.OffsetFetchRequestGroup{Group: "g"}, false).Topics, 1)
 
 	require.Zero(t, join(guest, "workers").ErrorCode)
 	assert.Equal(t, denied, join(stranger, "workers").ErrorCode)

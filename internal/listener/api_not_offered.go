@@ -18,10 +18,6 @@ func errNotOffered(key, version int16) error {
 	return refusal
 }
 
-// errNoTransactions has the only code that makes every client give up at once, and not retry.
-var errNoTransactions = withCode(kerr.TransactionalIDAuthorizationFailed, fault.NotPermitted.Errorf("topicfs does not offer transactions").
-	Remedy("leave transactional.id unset; in Kafka Streams, use processing.guarantee=at_least_once"))
-
 // consumerGroupHeartbeat is offered only to be refused, as by a broker that has the protocol switched
 // off. Otherwise Java would fail without asking, with the cause in no log of ours, and librdkafka would wait for ever.
 func (c *conn) consumerGroupHeartbeat(context.Context, *kmsg.ConsumerGroupHeartbeatRequest) kmsg.Response {

@@ -28,7 +28,7 @@ func (c *conn) listOffsets(ctx context.Context, request *kmsg.ListOffsetsRequest
 			*answer = kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, Timestamp: -1, Offset: -1, LeaderEpoch: noEpoch}
 			log, err := topic.log(p.Partition, p.CurrentLeaderEpoch)
 			if err == nil {
-				answer.Offset, answer.Timestamp, err = findOffset(ctx, log, p.Timestamp)
+				answer.Offset, answer.Timestamp, err = findOffset(ctx, log, p.Timestamp, request.IsolationLevel)
 			}
 			answer.ErrorCode, _ = c.refuse(asked.Topic, err)
 			if answer.Offset >= 0 {
@@ -41,8 +41,11 @@ func (c *conn) listOffsets(ctx context.Context, request *kmsg.ListOffsetsRequest
 }
 
 // findOffset gives -1 for an offset or a timestamp that there is none of.
-func findOffset(ctx context.Context, log source.Reader, asked int64) (offset, timestamp int64, err error) {
-	start, end, err := log.Bounds(ctx)
+func findOffset(ctx context.Context, log source.StorePartition, asked int64, isolation int8) (offset, timestamp int64, err error) {
+	start, stable, end, err := log.Offsets()
+	if isolation == readCommitted {
+		end = stable
+	}
 	switch {
 	case err != nil:
 		return -1, -1, err
@@ -51,39 +54,24 @@ func findOffset(ctx context.Context, log source.Reader, asked int64) (offset, ti
 	case asked == earliestOffset:
 		return start, -1, nil
 	case asked == offsetOfMaxTime:
-		return newestRecord(ctx, log)
+		return newestRecord(ctx, log, end)
 	case asked < 0:
 		return -1, -1, errInvalid(kerr.UnsupportedVersion, "ListOffsets does not take the timestamp %d", asked)
 	}
-	return firstRecordSince(ctx, log, asked)
-}
-
-// firstRecordSince returns the offset and timestamp of the first record that is stamped at or after a time, or -1 and -1.
-func firstRecordSince(ctx context.Context, log source.Reader, since int64) (offset, timestamp int64, err error) {
-	from, found, err := log.OffsetForTime(ctx, since)
-	if err != nil || !found {
-		return -1, -1, err
-	}
-	for rec, err := range source.Records(ctx, log, from, source.NoEnd) {
-		if err != nil {
-			return -1, -1, err
-		}
-		return rec.Offset, rec.Timestamp, nil
-	}
-	return -1, -1, nil
+	return log.RecordForTime(ctx, asked, end)
 }
 
 // newestRecord returns the offset and timestamp of the first record with the largest timestamp, or -1 and -1.
-func newestRecord(ctx context.Context, log source.Reader) (offset, timestamp int64, err error) {
+func newestRecord(ctx context.Context, log source.StorePartition, end int64) (offset, timestamp int64, err error) {
 	status, err := log.Status(ctx)
 	if err != nil || status.LastTimestamp == batch.NoTimestamp {
 		return -1, -1, err
 	}
-	if offset, timestamp, err = firstRecordSince(ctx, log, status.LastTimestamp); err != nil || offset >= 0 {
+	if offset, timestamp, err = log.RecordForTime(ctx, status.LastTimestamp, end); err != nil || offset >= 0 {
 		return offset, timestamp, err
 	}
-	// The segment's largest timestamp is that of a deleted record.
-	for rec, err := range source.Records(ctx, log, status.StartOffset, status.EndOffset) {
+	// The segment's largest timestamp is that of a deleted record, or of one that is held back.
+	for rec, err := range source.Records(ctx, log, status.StartOffset, end) {
 		if err != nil {
 			return -1, -1, err
 		}
@@ -139,7 +127,7 @@ func (c *conn) deleteBefore(ctx context.Context, topic partitions, number int32,
 	if !topic.Info().Settings.Delete {
 		return -1, fault.NotPermitted.Errorf("records cannot be deleted, since cleanup.policy lacks delete")
 	}
-	start, end, err := log.Bounds(ctx)
+	start, _, end, err := log.Offsets()
 	if offset == latestOffset {
 		offset = end
 	}

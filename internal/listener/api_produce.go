@@ -10,6 +10,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/producers"
 )
 
 // The first versions of Produce that hold v2 batches, and that may hold zstd.
@@ -34,8 +35,9 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 			answer := &answers[j]
 			answer.Default()
 			answer.Partition, answer.BaseOffset = partition.Partition, -1
-			stored, err := store(ctx, topic, partition.Records, request.Version, answer)
-			if err == nil && request.Acks == acksAll {
+			stored, err := c.store(ctx, request, topic, partition.Records, answer)
+			// A transaction goes on after a power cut, so it must not be told of a batch that this could take.
+			if err == nil && (request.Acks == acksAll || request.TransactionID != nil) {
 				unsynced.batches = append(unsynced.batches, stored)
 			} else if err != nil {
 				answer.ErrorCode, answer.ErrorMessage = c.refuse(partitionPath(asked.Topic, partition.Partition), err)
@@ -78,22 +80,35 @@ func checkProduce(request *kmsg.ProduceRequest) error {
 			Remedy("upgrade it, or tell it that the broker is newer"))
 	case request.Acks < acksAll || request.Acks > 1:
 		return errInvalid(kerr.InvalidRequiredAcks, "acks is %d, and must be 0, 1 or all", request.Acks)
-	case request.TransactionID != nil:
-		return errNoTransactions
+	case request.Acks == 0 && request.TransactionID != nil:
+		return errInvalid(kerr.InvalidRequiredAcks, "acks is 0, but a transaction must learn of each failure")
 	}
 	return nil
 }
 
 // store checks and appends one partition's batch, and fills in the answer.
-func store(ctx context.Context, topic partitions, records []byte, version int16, answer *produceAnswer) (stored unsyncedBatch, err error) {
+func (c *conn) store(
+	ctx context.Context, request *kmsg.ProduceRequest, topic partitions, records []byte, answer *produceAnswer,
+) (stored unsyncedBatch, err error) {
 	partition, err := topic.log(answer.Partition, noEpoch)
 	if err != nil {
 		return stored, err
 	}
-	if len(records) >= batch.HeaderBytes && batch.Batch(records).Codec() == batch.Zstd && version < zstdProduceVersion {
-		return stored, errInvalid(kerr.UnsupportedCompressionType, "Produce version %d cannot hold zstd", version)
+	header, hasHeader := batch.Batch(records), len(records) >= batch.HeaderBytes
+	if hasHeader && header.Codec() == batch.Zstd && request.Version < zstdProduceVersion {
+		return stored, errInvalid(kerr.UnsupportedCompressionType, "Produce version %d cannot hold zstd", request.Version)
 	}
-	appended, receipt, err := topic.Produce().AppendBatch(ctx, int(answer.Partition), records)
+	var appended batch.Batch
+	var receipt producers.Receipt
+	store := func() (err error) {
+		appended, receipt, err = topic.Produce().AppendBatch(ctx, int(answer.Partition), records)
+		return err
+	}
+	if hasHeader && header.Transactional() {
+		err = c.storeInTransaction(request, topic.Info().Name, answer.Partition, header, store)
+	} else {
+		err = store()
+	}
 	if err != nil {
 		return stored, invalidAs(kerr.InvalidRecord, err)
 	}
@@ -101,22 +116,9 @@ func store(ctx context.Context, topic partitions, records []byte, version int16,
 	if appended.Stamp().AppendTime {
 		answer.LogAppendTime = receipt.Timestamp
 	}
-	if start, _, err := partition.Bounds(ctx); err == nil {
+	if start, _, _, err := partition.Offsets(); err == nil {
 		answer.LogStartOffset = start
 	}
 	// A retry waits for the sync too: its batch was stored by the first try, but may not be durable yet.
 	return unsyncedBatch{topic.Info().Name, partition, receipt.Offset + appended.Span(), answer}, nil
-}
-
-// initProducerID gives a new id even to a producer that asks to keep its own, as Kafka does outside transactions.
-func (c *conn) initProducerID(_ context.Context, request *kmsg.InitProducerIDRequest) kmsg.Response {
-	id, err := int64(0), errNoTransactions
-	if request.TransactionalID == nil {
-		id, err = c.server.store.NewProducerID()
-	}
-	if err != nil {
-		code, _ := c.refuse("", err)
-		return &kmsg.InitProducerIDResponse{ErrorCode: code, ProducerID: -1, ProducerEpoch: -1}
-	}
-	return &kmsg.InitProducerIDResponse{ProducerID: id}
 }

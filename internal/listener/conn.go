@@ -23,6 +23,7 @@ import (
 // conn is one client's connection. Its own goroutine uses it, and so does its acker's, but only to send.
 type conn struct {
 	server *Server
+	number uint64 // in the order of their arrival
 	user   user
 	// clientID is what the request that is being answered calls its sender.
 	clientID      string
@@ -41,11 +42,13 @@ type conn struct {
 	hangUp bool
 }
 
-func (s *Server) serve(socket *net.TCPConn) (refused bool) {
+func (s *Server) serve(socket *net.TCPConn, number uint64) (refused bool) {
 	defer socket.Close()
 	budget.Connections.Force(connectionBytes) // the limit on their number has been checked
 	defer budget.Connections.Give(connectionBytes)
-	c := &conn{server: s, socket: socket, stream: socket, local: addrPort(socket.LocalAddr()), remote: addrPort(socket.RemoteAddr())}
+	c := &conn{
+		server: s, number: number, socket: socket, stream: socket, local: addrPort(socket.LocalAddr()), remote: addrPort(socket.RemoteAddr()),
+	}
 	c.raw, _ = socket.SyscallConn() // it fails only for a nil socket
 	defer context.AfterFunc(s.life, func() {
 		_ = socket.SetReadDeadline(time.Now()) // these fail only once the socket is closed

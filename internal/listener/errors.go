@@ -11,6 +11,7 @@ import (
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/producers"
+	"topicfs/internal/source"
 )
 
 // codedError carries one of Kafka's codes, which overrides the table below.
@@ -43,6 +44,10 @@ var codes = []struct {
 }{
 	{producers.ErrOutOfOrder, kerr.OutOfOrderSequenceNumber},
 	{producers.ErrFenced, kerr.InvalidProducerEpoch},
+	{producers.ErrTxnState, kerr.InvalidTxnState},
+	{source.ErrUnknownProducer, kerr.InvalidProducerIDMapping},
+	{source.ErrTxnTimeout, kerr.InvalidTransactionTimeout},
+	{source.ErrOthersTxn, kerr.TransactionalIDAuthorizationFailed},
 	{batch.ErrCorrupt, kerr.CorruptMessage},
 	{batch.ErrTimestamp, kerr.InvalidTimestamp},
 	{fault.TooLarge, kerr.MessageTooLarge},
@@ -52,7 +57,8 @@ var codes = []struct {
 	{fault.Exists, kerr.TopicAlreadyExists},
 	{fault.Denied, kerr.TopicAuthorizationFailed},
 	{fault.NotPermitted, kerr.PolicyViolation},
-	{fault.OverLimit, kerr.RequestTimedOut},    // the client tries again
+	{fault.OverLimit, kerr.RequestTimedOut}, // the client tries again
+	{fault.Busy, kerr.RequestTimedOut},
 	{fault.Closed, kerr.NotLeaderForPartition}, // the client tries again, and finds the next server
 }
 

@@ -69,11 +69,11 @@ func TestBadBatchesAreRefusedWhole(t *testing.T) {
 		"a trailing byte":  func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Records = []byte{0} },
 		"not gzip":         func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Attributes = 1 },
 		"no such codec":    func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Attributes = 7 },
-		"transactional":    func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Attributes = 0x10 },
-		"control":          func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Attributes = 0x20 },
-		"a horizon":        func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Attributes = 0x40 },
-		"no sequence":      func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.ProducerID = 1 },
-		"an old format":    func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Magic = 1 },
+
+		"control":       func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Attributes = 0x20 },
+		"a horizon":     func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Attributes = 0x40 },
+		"no sequence":   func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.ProducerID = 1 },
+		"an old format": func(b *kmsg.RecordBatch, _ []kmsg.Record) { b.Magic = 1 },
 	} {
 		refused(kerr.InvalidRecord, "t", newBatch(e, "a", "b"), why)
 	}

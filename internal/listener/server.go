@@ -32,17 +32,18 @@ const nodeID = 1
 
 // Server answers the clients of one socket.
 type Server struct {
-	opts        Options
-	engine      *engine.Engine
-	store       source.Store
-	settings    *settings.Mount
-	clusterID   string
-	leaderEpoch int32
-	handlers    []handler
-	refusals    refusals
-	metrics     *metrics.Listener
-	groups      groups.Directory
-	coordinator *coordinator.Coordinator
+	opts         Options
+	engine       *engine.Engine
+	store        source.Store
+	settings     *settings.Mount
+	clusterID    string
+	leaderEpoch  int32
+	handlers     []handler
+	refusals     refusals
+	metrics      *metrics.Listener
+	groups       groups.Directory
+	coordinator  *coordinator.Coordinator
+	transactions source.TxnCoordinator
 
 	socket  net.Listener
 	life    context.Context // ends at Close
@@ -66,7 +67,7 @@ func Serve(e *engine.Engine, socket net.Listener, opts Options) (*Server, error)
 	s := &Server{
 		opts: opts, engine: e, store: store, settings: e.Options().Settings, handlers: handlers(), socket: socket,
 		leaderEpoch: store.LeaderEpoch(), metrics: e.Options().Metrics.NewListener(),
-		groups: groups.Of(store), maxConnections: min(maxConnections, files/4),
+		groups: groups.Of(store), transactions: store.Transactions(), maxConnections: min(maxConnections, files/4),
 	}
 	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
 	if s.clusterID, err = store.ClusterID(); err != nil {
@@ -95,7 +96,7 @@ func (s *Server) Close() error {
 }
 
 func (s *Server) accept() {
-	for {
+	for number := uint64(1); ; number++ {
 		socket, err := s.socket.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
@@ -115,7 +116,7 @@ func (s *Server) accept() {
 		}
 		s.running.Go(func() {
 			defer s.connections.Release(1)
-			s.metrics.Disconnected(s.serve(socket.(*net.TCPConn)))
+			s.metrics.Disconnected(s.serve(socket.(*net.TCPConn), number))
 		})
 	}
 }

@@ -69,7 +69,7 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 		"names more than 250000":            encode(crowded),
 		"Heartbeat request of version 4 is": resized(longName),
 		"SASLHandshake (key 17)":            encode(&kmsg.SASLHandshakeRequest{}),
-		"EndTxn (key 26)":                   encode(&kmsg.EndTxnRequest{}),
+		"ShareFetch (key 78)":               encode(&kmsg.ShareFetchRequest{}),
 		"Fetch (key 1) is not offered":      encode(&kmsg.FetchRequest{Version: 13}),
 	} {
 		w := f.dial()
@@ -112,10 +112,10 @@ func TestRepeatedRefusalsAreLoggedOnce(t *testing.T) {
 	w := f.dial()
 	for range 50 {
 		response := ask[*kmsg.InitProducerIDResponse](w, &kmsg.InitProducerIDRequest{TransactionalID: new("x")})
-		require.Equal(t, kerr.TransactionalIDAuthorizationFailed.Code, response.ErrorCode)
+		require.Equal(t, kerr.InvalidTransactionTimeout.Code, response.ErrorCode)
 	}
 	// A slow run may cross the end of a period.
-	assert.Contains(t, []int{1, 2}, strings.Count(f.logged(), "does not offer transactions"))
+	assert.Contains(t, []int{1, 2}, strings.Count(f.logged(), "timeout is out of range"))
 }
 
 func TestParseAddress(t *testing.T) {

@@ -68,12 +68,8 @@ func (p *Producer) ExpectOffset(offset int64) error {
 func (p *Producer) ExpectedOffset() int64 { return *p.expectedEnd }
 
 // CheckEnd returns the error that a Flush would get now if the partition ends elsewhere. It needs ExpectOffset.
-func (p *Producer) CheckEnd(ctx context.Context) error {
-	_, end, err := p.topic.source.Partition(p.partition).Bounds(ctx)
-	if err == nil && end != *p.expectedEnd {
-		return fault.Exists.Errorf("the partition's next offset is %d, not %d, so nothing was stored", end, *p.expectedEnd)
-	}
-	return err
+func (p *Producer) CheckEnd() error {
+	return p.topic.source.Partition(p.partition).(source.StorePartition).CheckEnd(*p.expectedEnd)
 }
 
 // begin returns the pending records. For the first since a Flush, it reads the clock and the settings.
@@ -240,8 +236,7 @@ func (p *Producer) store(ctx context.Context, b *pending, opts source.AppendOpti
 		*p.expectedEnd += int64(stored)
 	}
 	if stored > 0 {
-		p.giveReceipts(b)
-		p.topic.warnExpired(p.partition, b.expired, b.now)
+		p.noteStored(b)
 	}
 	if err != nil && len(b.writes) > 1 && stored < records {
 		stored = 0 // those that are stored need not be the first ones
@@ -249,7 +244,9 @@ func (p *Producer) store(ctx context.Context, b *pending, opts source.AppendOpti
 	return stored, err
 }
 
-func (p *Producer) giveReceipts(b *pending) {
+// noteStored gives the receipts.
+func (p *Producer) noteStored(b *pending) {
+	p.topic.warnExpired(p.partition, b.expired, b.now)
 	for _, slot := range b.order {
 		if w := &b.writes[slot]; w.Stored > 0 {
 			if to, jumps := w.Jumps[w.FirstOffset]; jumps {

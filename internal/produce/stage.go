@@ -9,7 +9,6 @@ import (
 	"weak"
 
 	"topicfs/internal/base/batch"
-	"topicfs/internal/groups"
 	"topicfs/internal/source"
 )
 
@@ -19,10 +18,11 @@ import (
 type Stage struct {
 	Producer *Producer
 
-	records  *pending
-	outdated bool                // some records were encoded under other settings than the present ones
-	chunks   map[int][]batch.Set // by index in records.writes: the batches that Hold has set aside
-	chunked  int                 // the bytes of them all
+	records      *pending
+	encodedAgain *pending            // nil unless finish has had to
+	outdated     bool                // some records were encoded under other settings than the present ones
+	chunks       map[int][]batch.Set // by index in records.writes: the batches that Hold has set aside
+	chunked      int                 // the bytes of them all
 }
 
 // lastStaged keeps the buffers of the last stage for the next, until the garbage collector runs. They stay out of
@@ -103,59 +103,47 @@ func (s *Stage) heldBytes() (size int) {
 
 // Store stores the records alone.
 func (s *Stage) Store(ctx context.Context) error {
-	return s.store(ctx, source.AppendOptions{Journal: s.Producer.opts.Journal})
+	defer s.release()
+	ready, err := s.finish()
+	if err == nil {
+		_, err = ready.store(ctx, ready.pending, source.AppendOptions{Journal: s.Producer.opts.Journal})
+	}
+	return err
 }
 
-// Commit stores the records together with a group's commits. A data folder does both or neither,
-// durably. A cluster stores the records first, so a failure in between can repeat them.
-//
-// It fails with fault.Exists, and stores nothing, if the group has already passed one of the
-// commits, and with fault.Busy if it has members.
-func (s *Stage) Commit(ctx context.Context, update *groups.Update) error {
-	t := s.Producer.topic
-	return groups.StoreWith(ctx, update, t.owner, func(commit source.GroupCommit) error {
-		if !t.traits.Remote && s.records != nil && s.records.count() > 0 {
-			return s.store(ctx, source.AppendOptions{Commit: &commit})
-		}
-		if err := s.store(ctx, source.AppendOptions{}); err != nil {
-			return err
-		}
-		return commit.Topic.SetGroupOffsets(ctx, commit.Group, commit.To)
-	})
-}
-
-func (s *Stage) store(ctx context.Context, opts source.AppendOptions) (err error) {
+// finish gives the records the clock and the settings of this moment, and returns a producer whose pending batches they are.
+func (s *Stage) finish() (*Producer, error) {
 	p := s.Producer
 	p.pending = nil // so that begin reads the clock and the settings again
 	b := p.begin()
-	defer s.release()
 	b.finish()
 	for slot, chunks := range s.chunks {
 		b.writes[slot].Batches = join(append(chunks, *b.writes[slot].Batches))
 		delete(s.chunks, slot)
 	}
-	if s.outdated || !canStampInPlace(b) {
-		p = &Producer{topic: p.topic, partition: p.partition}
-		defer p.begin().release()
-		if err := p.addAgain(b); err != nil {
-			return fmt.Errorf("a staged record is no longer allowed, so nothing was stored: %w", err)
-		}
-		b = p.pending
-		b.finish()
-	} else {
+	if !s.outdated && canStampInPlace(b) {
 		for _, w := range b.writes {
 			w.Batches.StampUntimed(b.now, b.info.Settings.LogAppendTime)
 		}
+		return p, nil
 	}
-	_, err = p.store(ctx, b, opts)
-	return err
+	again := &Producer{topic: p.topic, partition: p.partition}
+	s.encodedAgain = again.begin()
+	if err := again.addAgain(b); err != nil {
+		return nil, fmt.Errorf("a staged record is no longer allowed, so nothing was stored: %w", err)
+	}
+	again.pending.finish()
+	return again, nil
 }
 
 func (s *Stage) release() {
-	if s.records.reset() <= maxLastStagedBytes {
+	if s.encodedAgain != nil {
+		s.encodedAgain.release()
+	}
+	if s.records != nil && s.records.reset() <= maxLastStagedBytes {
 		lastStaged.Store(new(weak.Make(s.records)))
 	}
-	s.records, s.Producer.pending = nil, nil
+	s.records, s.encodedAgain, s.Producer.pending = nil, nil, nil
 }
 
 func join(sets []batch.Set) *batch.Set {

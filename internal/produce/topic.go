@@ -1,6 +1,6 @@
 // Package produce is the one path by which records reach a source. A Producer or a Stage takes single
 // records and lines, AppendBatch a Kafka client's batch, and AppendCopy the batches of another log.
-// All of them end in Topic.append.
+// All of them end in Topic.append or, as a transaction, in transact.
 package produce
 
 import (
@@ -32,6 +32,7 @@ type Topic struct {
 	// locks it, so that nothing is stored between its read and its write.
 	KeysLock sync.RWMutex
 
+	name   string
 	owner  source.Source
 	traits source.Traits // of owner
 	source source.Topic
@@ -43,7 +44,7 @@ type Topic struct {
 
 // NewTopic takes a topic of owner.
 func NewTopic(owner source.Source, topic source.Topic, env Env) *Topic {
-	t := &Topic{owner: owner, traits: owner.Traits(), source: topic, env: env}
+	t := &Topic{name: topic.Info().Name, owner: owner, traits: owner.Traits(), source: topic, env: env}
 	t.roundRobin.Store(rand.Uint64() >> 1)
 	return t
 }
@@ -113,6 +114,11 @@ func (t *Topic) append(ctx context.Context, writes []source.Write, opts source.A
 		defer t.KeysLock.RUnlock()
 	}
 	t.source.Append(ctx, writes, opts)
+	return t.count(writes, began)
+}
+
+// count adds writes to the metrics, and returns the number of records stored and the first error.
+func (t *Topic) count(writes []source.Write, began time.Time) (stored int, err error) {
 	storedBytes := 0
 	for _, w := range writes {
 		stored += w.Stored
@@ -121,7 +127,7 @@ func (t *Topic) append(ctx context.Context, writes []source.Write, opts source.A
 			storedBytes += len(w.Batches.Data)
 		}
 	}
-	t.env.Metrics.Appended(info.Name, stored, storedBytes, time.Since(began))
+	t.env.Metrics.Appended(t.name, stored, storedBytes, time.Since(began))
 	return stored, err
 }
 

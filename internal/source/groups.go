@@ -54,8 +54,8 @@ type Commit struct {
 type GroupCommit struct {
 	Topic Topic
 	Group string
-	// From and To hold, by partition, the stored offset and the new one.
-	From, To map[int]int64
+	// To holds the new offsets, by partition.
+	To map[int]int64
 }
 
 // Membership is who is in a group.

@@ -102,6 +102,8 @@ type Status struct {
 	// FirstTimestamp is the first retained record's, and LastTimestamp the largest.
 	// They are batch.NoTimestamp where there is none.
 	FirstTimestamp, LastTimestamp int64
+	// Transactions is the open ones of a data folder's Kafka clients, oldest first.
+	Transactions []OpenTransaction
 	// Replication is nil unless on a cluster.
 	Replication *Replication
 	// HighWatermark is nil unless in a broker's folder, where it is what the broker

@@ -140,9 +140,6 @@ type AppendOptions struct {
 	Journal Journal
 	// Room may be used up if a data folder's disk is full.
 	Room Room
-	// Commit has a data folder store the records and move a group in one step. It durably does both or neither, whenever
-	// the process dies or the power fails. The caller keeps other changes away from the group meanwhile, and gives no Journal.
-	Commit *GroupCommit
 	// ProducerID is what a cluster needs for a Write with an ExpectedEnd. It comes from ConditionalAppender.
 	ProducerID int64
 }
@@ -161,8 +158,8 @@ type Write struct {
 	Partition int
 	// Batches has no gaps. The source may change its bytes, and may not keep them.
 	Batches *batch.Set
-	// ExpectedEnd, unless nil, refuses the append with fault.Exists if the partition ends
-	// elsewhere. A cluster takes it only in a single write with a ProducerID, and then stores a repetition once.
+	// ExpectedEnd, unless nil, refuses the append with fault.Exists if the partition ends elsewhere, or has
+	// an open transaction. A cluster takes it only in a single write with a ProducerID, and then stores a repetition once.
 	ExpectedEnd *int64
 	// Receipt, unless nil, is filled in for a Kafka client's batches, and has a retry
 	// store nothing. The engine sets it only for a Store.

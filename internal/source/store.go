@@ -4,7 +4,9 @@ import (
 	"context"
 	"io/fs"
 
+	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
+	"topicfs/internal/base/producers"
 )
 
 // Store is a data folder of topicfs's own. No broker stands behind it, so it keeps all that a broker
@@ -24,9 +26,18 @@ type Store interface {
 	// Reconfigure lets alter change a topic's own settings, and stores all of that or nothing.
 	Reconfigure(ctx context.Context, name string, validateOnly bool, alter func(config map[string]string) error) error
 
+	// StoreCommits stores one group's commits, in any topics, all or none. It makes the group in a topic
+	// if need be. NoCommit deletes an offset, and the group leaves a topic with its last.
+	StoreCommits(ctx context.Context, commits []Commit) error
+	// Transactions is the coordinator for Kafka's clients. A read-only store has none.
+	Transactions() TxnCoordinator
+	// Transact stores writes and moves a group, unless commit is nil, in one transaction. It durably does all or nothing,
+	// whenever the process dies or the power fails. The caller keeps other changes away from the group meanwhile.
+	Transact(ctx context.Context, writes []TopicWrites, commit *GroupCommit) error
+
 	// SetMemberLister says who knows the groups' members. Until then, no group has any.
 	SetMemberLister(lister MemberLister)
-	// IfNoMembers is MemberLister.IfNoMembers.
+	// IfNoMembers is MemberLister.IfNoMembers. An open transaction that holds offsets of the group counts as a member.
 	IfNoMembers(name string, change func() error) error
 	// SaveMembers durably replaces the coordinator's record of a group, so that its members need
 	// not join again after a restart. An empty record removes it.
@@ -44,11 +55,9 @@ type StoreTopic interface {
 
 	// GroupOffset is GroupOffsets for one partition, and costs nothing for the others.
 	GroupOffset(ctx context.Context, name string, partition int) (int64, error)
-	// GroupCommits returns a group's commits with their metadata, by rising partition.
-	GroupCommits(ctx context.Context, name string) ([]Commit, error)
-	// StoreCommits makes the group if need be. NoCommit deletes an offset, and the group goes with its last.
-	StoreCommits(ctx context.Context, name string, commits []Commit) error
-
+	// GroupCommits returns a group's commits with their metadata, by rising partition. It also
+	// returns those of the given partitions for which an open transaction holds an offset.
+	GroupCommits(ctx context.Context, name string, partitions []int32) (commits []Commit, pending []int32, err error)
 	// Permissions returns what has been set on a path in the topic. A group's are deleted with the group.
 	Permissions(path string) Permissions
 	// SetPermissions durably sets the fields that are not nil.
@@ -67,9 +76,25 @@ type StoreTopic interface {
 type StorePartition interface {
 	Partition
 
-	// Extent finds sound batches that hold records from an offset on, as far as maxBytes or the end of their
-	// segment. It includes the first whatever its size. One whose leader epoch is above the store's gets a Head.
-	Extent(from, maxBytes int64) (disk.Extent, error)
+	// Offsets returns the first retained offset, the stable offset and the log's end, whatever Reader shows.
+	Offsets() (start, stable, end int64, err error)
+	// Extent finds sound batches that hold records or markers of the offsets [from, to), as far as maxBytes or the end of their segment,
+	// and the aborted transactions among them. It includes the first whatever its size. One whose leader epoch is above the store's gets a Head.
+	Extent(from, to, maxBytes int64) (disk.Extent, []batch.AbortedTxn, error)
+	// CheckEnd returns the error that a Write with this ExpectedEnd would get now.
+	CheckEnd(expected int64) error
+	// RecordForTime is Kafka's lookup: it returns the offset and timestamp of the first record or marker below
+	// the offset end that is stamped at or after a time, aborted or not. If there is none, both are -1.
+	RecordForTime(ctx context.Context, since, end int64) (offset, timestamp int64, err error)
+	// OpenTransactions returns them oldest first.
+	OpenTransactions() ([]OpenTransaction, error)
+	// Producers describes the idempotent and transactional producers.
+	Producers() ([]producers.State, error)
+	// SkipHidden moves an offset on over the markers and the aborted records that follow it.
+	SkipHidden(ctx context.Context, offset int64) int64
+	// LastHeldBack returns a key's last record among those that an open transaction keeps
+	// from readers, or nil. undecided says that it is itself in an open transaction.
+	LastHeldBack(ctx context.Context, key []byte) (last *batch.Record, undecided bool, err error)
 	// EndOfEpoch returns the first offset that was stored after a leader epoch, or else the log's end.
 	EndOfEpoch(epoch int32) (int64, error)
 	// SyncTo makes the offsets below end durable.

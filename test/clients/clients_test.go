@@ -72,10 +72,8 @@ func TestWhatIsNotOfferedFailsAtOnce(t *testing.T) {
 			script, args := command(t)
 			b := mount(t)
 			// The clients' own timeouts are longer than the test's patience.
-			assert.Equal(t, "no transactions\nno KIP-848\n", b.Sh("mkdir mnt/in; "+script, args...))
-			errors := b.ReadFile("mnt/.topicfs/errors")
-			assert.Contains(t, errors, "does not offer transactions")
-			assert.Contains(t, errors, "set group.protocol=classic")
+			assert.Equal(t, "no KIP-848\n", b.Sh("mkdir mnt/in; "+script, args...))
+			assert.Contains(t, b.ReadFile("mnt/.topicfs/errors"), "set group.protocol=classic")
 		})
 	}
 }
@@ -94,7 +92,7 @@ func TestAStreamsWordCount(t *testing.T) {
 		streams := b.Start("exec "+java+` "$2"`, classpath, testdata("WordCount.java"))
 		harness.Eventually(t, "the counts", func() bool {
 			require.True(t, streams.Running(), streams.Stderr())
-			return b.Sh(`awk '{ n[$1] = $2 } END { for (w in n) print w, n[w] }' mnt/counts/log.kv | sort`) == run.counts
+			return b.Sh(counts) == run.counts
 		})
 		b.WriteFile("stop", "")
 		require.Zero(t, streams.Wait().Code, streams.Stderr())

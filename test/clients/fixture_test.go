@@ -74,6 +74,6 @@ func inOwnNetwork(t *testing.T, box *harness.Box, script string, args ...string)
 	}
 	return box.StartCmd(exec.Command("unshare", append([]string{"--map-root-user", "--net", "bash", "-ec", `
 		busybox ip link set lo up
-		topicfs serve --daemon --listen 9092 --log-file log -X num.partitions=${PARTITIONS:-1} data
+		topicfs serve --daemon --listen 9092 --log-file log --pid-file pid -X num.partitions=${PARTITIONS:-1} data
 	` + script, "bash"}, args...)...)).Wait()
 }

@@ -1,7 +1,6 @@
 package clients
 
 import (
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,7 +18,7 @@ const (
 	franzGoTests = `^Test(UnknownGroupOffsetFetchPinned|Ping|Issue.*|Consume.*|DirectPartitionPurge|` +
 		`AddRemovePartitions|PauseIssue.*|Pooling|GroupSimple|HookPollStart|GroupETL|Client_Produce.*)$`
 	// These need the topic __consumer_offsets, or KIP-848.
-	franzGoNotOffered = `^TestConsumeRegex$|TestGroupSimple/848|TestGroupETL//848`
+	franzGoNotOffered = `^TestConsumeRegex$|TestGroupSimple/848|TestGroupETL//848|TestTxnEtl//848`
 )
 
 func TestFranzGosIntegrationTests(t *testing.T) {
@@ -28,19 +27,18 @@ func TestFranzGosIntegrationTests(t *testing.T) {
 	box.Timeout = 3 * harness.Patience
 	box.Sh(`go test -C "$1" -c -vet=off -o "$PWD/kgo.test" github.com/twmb/franz-go/pkg/kgo`, harness.Root())
 	box.Env = append(box.Env, "KGO_TEST_RF=1", "KGO_TEST_RECORDS=5000", "KGO_TEST_MAX_TOPIC_PARTS=3", "KGO_LOG_LEVEL=none")
-	result := inOwnNetwork(t, box, `./kgo.test -test.v -test.parallel 32 -test.timeout 5m -test.run "$1" -test.skip "$2"`, franzGoTests, franzGoNotOffered)
+	// Each case that is skipped keeps a place in the suite's semaphore, so the transactions get a process of their own.
+	result := inOwnNetwork(t, box, `for tests in "$1" ^TestTxnEtl$; do
+./kgo.test -test.v -test.parallel 32 -test.timeout 2m -test.run "$tests" -test.skip "$2"; done`, franzGoTests, franzGoNotOffered)
 	require.Zero(t, result.Code, "%s\n%s\n%s", result.Stdout, result.Stderr, box.ReadFile("log"))
 
 	// The suite skips what a broker does not offer, so a loss would pass unseen without a count.
-	assert.Len(t, firstGroups(`(?m)^--- PASS: (\S+)`, result.Stdout), 30)
+	assert.Len(t, firstGroups(`(?m)^--- PASS: (\S+)`, result.Stdout), 31)
 	assert.ElementsMatch(t, []string{"TestConsumeRegexShareSkipsInternal", "TestIssueProduceBrokerTooOldFailsRecords"}, firstGroups(`(?m)^\s*--- SKIP: (\S+)`, result.Stdout))
 }
 
 const librdkafkaTests = "1 2 3 5 7 8 11 12 13 14 15 17 18 20 21 22 26 29 30 31 33 34 35 36 40 41 42 44 50 51 54 56 57 59 60 61 " +
 	"63 65 69 70 73 83 85 89 90 91 92 93 99 102 103 112 114 118 122 127 129 130 132 137 140"
-
-// librdkafkaFailures gives the reason for each test that does not pass.
-var librdkafkaFailures = map[string]string{"0103": "it needs transactions", "0129": "it needs transactions"}
 
 func TestLibrdkafkasSuite(t *testing.T) {
 	if !harness.Soak() {
@@ -56,10 +54,10 @@ func TestLibrdkafkasSuite(t *testing.T) {
 	require.Zero(t, result.Code, result.Stderr)
 	failed := firstGroups(`(?m)^failed (\d+)`, result.Stdout)
 	for _, number := range failed {
-		t.Logf("%s: %s\n%s", number, librdkafkaFailures[number], box.Try(`grep -a -m 2 -A 3 'TEST FAILURE' $1.log || tail $1.log`, number).Stdout)
+		t.Errorf("%s has failed:\n%s", number, box.Try(`grep -a -m 2 -A 3 'TEST FAILURE' $1.log || tail $1.log`, number).Stdout)
 	}
-	assert.Equal(t, slices.Sorted(maps.Keys(librdkafkaFailures)), failed)
-	assert.Len(t, firstGroups(`(?m)^passed (\d+)`, result.Stdout), len(strings.Fields(librdkafkaTests))-len(failed))
+
+	assert.Len(t, firstGroups(`(?m)^passed (\d+)`, result.Stdout), len(strings.Fields(librdkafkaTests)))
 }
 
 func firstGroups(pattern, text string) (found []string) {

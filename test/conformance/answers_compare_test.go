@@ -41,10 +41,11 @@ func differences(path string, theirs, ours field) (lines []string) {
 // Each server chooses these for itself, so only whether they are given is compared.
 var ownChoices = []string{
 	"Host", "Port", "ClusterID", "TopicID", "ProducerID", "MemberID", "LeaderID", "ClientHost", "Dir", "TotalBytes", "UsableBytes", "LogAppendTime",
+	"StartTimestamp", "LastTimestamp",
 }
 
 // The first of these that an element of a list has is its name, since Kafka's lists have no order.
-var identities = []string{"ApiKey", "Group", "Key", "Name", "ResourceName", "Topic", "Partition", "RelativeOffset"}
+var identities = []string{"ApiKey", "Group", "Key", "Name", "ResourceName", "Topic", "Partition", "RelativeOffset", "TransactionalID"}
 
 func normalize(response kmsg.Response) field {
 	if response == nil {
@@ -103,11 +104,17 @@ func normalizeList(v reflect.Value) field {
 
 // batchesIn leaves out a last batch that a limit has cut short, as clients do.
 func batchesIn(data []byte) (batches []kmsg.RecordBatch) {
-	const lengthEnd, appendTime = 12, 8
+	const lengthEnd, appendTime, transactional, control = 12, 8, 0x10, 0x20
 	for b := (kmsg.RecordBatch{}); b.ReadFrom(data) == nil; data = data[lengthEnd+b.Length:] {
 		b.Records = fmt.Append(nil, crc32.ChecksumIEEE(b.Records))
 		if b.Attributes&appendTime != 0 {
 			b.MaxTimestamp, b.CRC = 0, 0
+		}
+		if b.Attributes&transactional != 0 { // the checksum covers the producer's id
+			b.CRC = 0
+		}
+		if b.Attributes&control != 0 {
+			b.FirstTimestamp, b.MaxTimestamp = 0, 0
 		}
 		batches = append(batches, b)
 	}

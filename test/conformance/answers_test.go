@@ -35,7 +35,7 @@ func answerAlike(t *testing.T, cluster *kafka.Cluster) {
 		for _, requests := range []func(*session){
 			askOfTheCluster, askToMakeTopics, askForMetadata, askToChangeTopics, askOfSettings, askToChangeSettings,
 			askToProduce, askWithSequences, askToFetch, askForOffsets, askToDeleteRecords,
-			askToCommit, askToJoin, askToRebalance, askAsAStaticMember,
+			askToCommit, askToJoin, askToRebalance, askAsAStaticMember, askInTransactions,
 		} {
 			requests(s)
 		}

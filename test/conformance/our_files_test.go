@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -143,9 +144,10 @@ func TestABrokerTakesOverOurPartitions(t *testing.T) {
 	cluster, box := startBroker(t, "auto.create.topics.enable=true"), harness.New(t)
 	t.Run("and answers as the listener does", func(t *testing.T) { answerAlike(t, cluster) })
 	mount, topics := writeOurFolder(t, box)
+	writeTransactions(t, box, mount)
 	t.Run("and compacts as we do", func(t *testing.T) { compactAlike(t, cluster) })
 
-	for _, topic := range topics {
+	for _, topic := range append(slices.Clone(topics), "transactional") {
 		createTopic(t, cluster, topic, "retention.ms=-1")
 		harness.Eventually(t, "the broker makes the folder", func() bool {
 			_, err := os.Stat(filepath.Join(cluster.DataDir(1), topic+"-0", "partition.metadata"))
@@ -157,6 +159,9 @@ func TestABrokerTakesOverOurPartitions(t *testing.T) {
 	for _, topic := range topics {
 		box.Sh(`topic=$1 broker=$2`+"\n"+documentedSteps(t), topic, cluster.DataDir(1))
 	}
+	// A copy would leave the transactions out.
+	box.Sh(`rm "$1"/*.log "$1"/*index; cp data/transactional-0/*.log data/transactional-0/*index "$1"`, cluster.DataDir(1)+"/transactional-0")
+	topics = append(topics, "transactional")
 	const epochs = `for log in "$1"/{rolled,compacted}-*/*.log; do topicfs dump "$log"; done | grep -c leader_epoch= || :`
 	assert.NotEqual(t, "0\n", box.Sh(epochs, "data"))
 	assert.Equal(t, "0\n", box.Sh(epochs, cluster.DataDir(1)), "Java's consumer stops at an epoch above the broker's")
@@ -196,4 +201,47 @@ func compactAlike(t *testing.T, cluster *kafka.Cluster) {
 	want := askKafka(t, box, cluster, "history").records["history/0"]
 	assert.Less(t, len(want), 600)
 	assert.Equal(t, want, readView(t, mount.Path("history/0/log.jsonl")))
+}
+
+// writeTransactions interleaves those of three clients and of files over many segments, of which the first are packed.
+func writeTransactions(t *testing.T, box *harness.Box, mount *harness.Mount) {
+	mount.Flags = append(mount.Flags, "--listen", "0")
+	mount.Restart()
+	box.Sh(`mkdir mnt/transactional mnt/jobs mnt/jobs/groups/g; echo segment.bytes=2048 > mnt/transactional/config; seq 100 >> mnt/jobs/append`)
+	clients, open := make([]*kgo.Client, 3), make([]bool, 3)
+	for i := range clients {
+		client, err := kgo.NewClient(kgo.SeedBrokers(mount.ListenAddress()), kgo.TransactionalID(fmt.Sprint(i)),
+			kgo.DefaultProduceTopic("transactional"), kgo.ProducerLinger(0))
+		require.NoError(t, err)
+		defer client.Close()
+		clients[i] = client
+	}
+	random := rand.New(rand.NewPCG(6, 6))
+	end := func(i int) {
+		if open[i] {
+			require.NoError(t, clients[i].EndTransaction(t.Context(), random.IntN(2) == 0))
+			open[i] = false
+		}
+	}
+	for step := range 240 {
+		switch i := random.IntN(len(clients)); {
+		case step%120 == 119:
+			for i := range clients {
+				end(i)
+			}
+			if step < 120 {
+				box.Sh(`echo clean > mnt/transactional/ctl`)
+			}
+		case step%20 == 0:
+			box.Sh(`topicfs consume mnt/jobs/groups/g --max-records 3 --output mnt/transactional/append -- cat`)
+		case random.IntN(4) == 0:
+			end(i)
+		default:
+			if !open[i] {
+				require.NoError(t, clients[i].BeginTransaction())
+				open[i] = true
+			}
+			require.NoError(t, clients[i].ProduceSync(t.Context(), kgo.StringRecord(fmt.Sprint("step", step))).FirstErr())
+		}
+	}
 }

@@ -3,11 +3,9 @@ package durability
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -106,16 +104,8 @@ func TestPowerCutsUnderKafkasClients(t *testing.T) {
 		harness.Eventually(t, "the consumer to have every record, and the producer to go on", func() bool {
 			return hasAll(&consumed, before) && acknowledged.noted() > wasAcknowledged+500
 		})
-		// A sync that is under way at the cut can still report success, so the server must answer nobody after it.
-		server := m.ServerPID()
-		require.NoError(t, syscall.Kill(server, syscall.SIGSTOP))
-		harness.Eventually(t, "the server to stop", func() bool {
-			stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", server))
-			return err == nil && strings.Contains(string(stat), ") T ")
-		})
-		disk.cutPower()
-		m.Kill()
-		disk.powerOn()
+		disk.cutUnder(m)
+
 		// The clients find the server again only once new records have taken the lost offsets.
 		withoutClients := box.Mount("disk/data", "mnt")
 		if !slices.Equal(before, logOf("unsynced")) {

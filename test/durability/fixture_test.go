@@ -12,22 +12,28 @@ import (
 
 // A folder that a released topicfs wrote must open whole, for good. If this fails,
 // mend the code and not the fixture.
-func TestFormatOneFolderOpensWhole(t *testing.T) {
+func TestStoredFoldersOpenWhole(t *testing.T) {
 	t.Parallel()
 	testdata, err := filepath.Abs("testdata")
 	require.NoError(t, err)
-	box := harness.New(t)
-	require.NoError(t, os.CopyFS(box.Path("fixture"), os.DirFS(filepath.Join(testdata, "format-1"))))
-	box.Sh(`topicfs check fixture/data`)
-
-	for _, flags := range [][]string{{"--read-only"}, nil} {
-		m := box.Mount("fixture/data", "mnt", flags...)
-		require.Equal(t, box.ReadFile("fixture/described.txt"), box.Sh(`bash "$1/describe.sh" mnt`, testdata))
-		if flags == nil {
-			require.Equal(t, "next\n", box.Sh(`echo next >> mnt/orders/0/append; cat mnt/orders/0/offset/60`))
-		}
-		require.Empty(t, box.Sh(`cat mnt/.topicfs/errors`))
-		m.Stop()
+	for _, fixture := range []string{"format-1", "format-1-killed", "format-2"} {
+		t.Run(fixture, func(t *testing.T) {
+			box := harness.New(t)
+			require.NoError(t, os.CopyFS(box.Path("fixture"), os.DirFS(filepath.Join(testdata, fixture))))
+			box.Sh(`topicfs check fixture/data`)
+			for _, flags := range [][]string{{"--read-only"}, nil, nil} {
+				m := box.Mount("fixture/data", "mnt", flags...)
+				require.Equal(t, box.ReadFile("fixture/described.txt"), box.Sh(`bash "$1/describe.sh" mnt`, testdata))
+				require.Empty(t, box.Sh(`cat mnt/.topicfs/errors`))
+				m.Stop()
+				if flags != nil {
+					box.Sh(`diff -r "$1" fixture`, filepath.Join(testdata, fixture))
+				}
+			}
+			box.Sh(`topicfs check fixture/data`)
+			box.Mount("fixture/data", "mnt")
+			require.Equal(t, "next\n", box.Sh(`echo next >> mnt/orders/0/append.at-$(jq .end_offset mnt/orders/0/status.jsonl); cat mnt/orders/0/offset/-1`))
+		})
 	}
 }
 

@@ -3,6 +3,8 @@ package durability
 import (
 	"fmt"
 	"os"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,7 +30,7 @@ type image struct {
 }
 
 func newImage(t *testing.T, box *harness.Box, megabytes int) image {
-	harness.Need(t, "root", "fuse", "mkfs.ext4", "mount", "umount")
+	harness.Need(t, "root", "fuse", "mkfs.ext4", "mount", "umount", "losetup")
 	box.Sh(fmt.Sprintf(`mkdir disk; truncate -s %dM disk.img; mkfs.ext4 -q -m 0 -b 4096 disk.img`, megabytes))
 	if result := box.Try(`mount -o loop disk.img disk`); result.Code != 0 {
 		harness.Missing(t, "a loop device: %s", result.Stderr)
@@ -55,5 +57,21 @@ func (i image) cutPower() {
 // powerOn mounts the image again, which replays its journal.
 func (i image) powerOn() {
 	harness.Eventually(i.t, "the image to be let go", func() bool { return unix.Unmount(i.box.Path("disk"), 0) == nil })
+	// Another test's mount namespace may hold a copy of the mount, and the dead filesystem would then be mounted again.
+	harness.Eventually(i.t, "its loop device to be let go", func() bool { return i.box.Sh(`losetup --associated disk.img`) == "" })
 	i.box.Sh(`mount -o loop disk.img disk`)
+}
+
+// cutUnder cuts the power under a mount whose clients outlive that, and leaves it dead.
+func (i image) cutUnder(m *harness.Mount) {
+	// A sync that is under way at the cut can still report success, so the server must answer nobody after it.
+	server := m.ServerPID()
+	require.NoError(i.t, syscall.Kill(server, syscall.SIGSTOP))
+	harness.Eventually(i.t, "the server to stop", func() bool {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", server))
+		return err == nil && strings.Contains(string(stat), ") T ")
+	})
+	i.cutPower()
+	m.Kill()
+	i.powerOn()
 }

@@ -106,7 +106,7 @@ func dumpCommand() command {
 	return command{
 		name:    "dump",
 		args:    "FILE",
-		summary: "print a .log, .index or .timeindex file",
+		summary: "print a .log, .index, .timeindex or .txnindex file",
 		details: `Prints a line for each batch of a .log file or each entry of an index, whether
 topicfs or Kafka wrote it. A transaction's marker says commit or abort. It goes on past
 damage and past messages in the old formats v0 and v1, and then exits 1.`,

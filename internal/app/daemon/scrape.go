@@ -62,6 +62,9 @@ func (s *gauges) addStatuses(ctx context.Context, e *engine.Engine) {
 			if status, err := partition.Status(ctx); s.succeeded(err) {
 				s.Bounds(name, number, status.StartOffset, status.StableOffset)
 				s.Size(name, number, status.Segments, status.Bytes)
+				if open := status.Transactions; len(open) > 0 {
+					s.Transaction(name, number, open[0].ID, e.Options().Now().Sub(open[0].Began))
+				}
 			}
 		}
 	}

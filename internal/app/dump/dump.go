@@ -15,9 +15,10 @@ import (
 	"strings"
 
 	"topicfs/internal/base/fault"
+	"topicfs/segment"
 )
 
-// File prints the .log, .index or .timeindex file at path. Its kind comes from its
+// File prints the .log, .index, .timeindex or .txnindex file at path. Its kind comes from its
 // name, which may go on, as in X.log.deleted. Bytes that were set aside count as a log.
 func File(w io.Writer, path string, records bool) error {
 	parts := strings.Split(filepath.Base(path), ".")
@@ -37,8 +38,16 @@ func File(w io.Writer, path string, records bool) error {
 		dump = entries(out, 12, func(entry []byte) string {
 			return fmt.Sprintf("timestamp=%d offset=%d", int64(binary.BigEndian.Uint64(entry)), base+uint32At(entry[8:]))
 		})
+	case is("txnindex"):
+		dump = entries(out, 34, func(entry []byte) string {
+			txns, _ := segment.DecodeTxnIndex(entry)
+			if len(txns) == 0 {
+				return fmt.Sprintf("damaged=%x", entry)
+			}
+			return fmt.Sprintf("producer=%d offsets=%d-%d stable_offset=%d", txns[0].ProducerID, txns[0].First, txns[0].Last, txns[0].Stable)
+		})
 	default:
-		return fault.Invalid.Errorf("%s is not named as a .log, .index or .timeindex file", path)
+		return fault.Invalid.Errorf("%s is not named as a .log, .index, .timeindex or .txnindex file", path)
 	}
 	file, err := os.Open(path)
 	if err != nil {

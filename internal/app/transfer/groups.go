@@ -105,7 +105,7 @@ func (t *topicCopy) carryGroup(ctx context.Context, name string, commits []sourc
 		return known && was == c.Offset && c.Partition < len(own) && own[c.Partition] != source.NoCommit
 	})
 	if len(commits) > 0 {
-		if err := groups.Of(t.Dest).Store(ctx, name, t.name.to, commits); err != nil {
+		if err := groups.Of(t.Dest).Store(ctx, name, commits); err != nil {
 			return err
 		}
 		if err := t.dest.SyncGroup(ctx, name); err != nil {

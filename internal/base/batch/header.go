@@ -28,11 +28,9 @@ func (b Batch) SignAs(id int64, epoch int16, sequence int32) {
 // log the first two mean nothing, and no marker would end its transaction.
 func (b Batch) StripProducer() {
 	b.putInt32(leaderEpochAt, 0)
-	if b.ProducerID() == -1 && !b.Transactional() {
-		return
+	if b.ProducerID() != -1 || b.Transactional() {
+		b.LeaveTransaction()
 	}
-	b.setAttributes(b.attributes() &^ transactionalFlag)
-	b.SetProducer(-1, -1, -1)
 }
 
 // noLeaderEpoch is what Kafka's clients take for a batch whose epoch is unknown.

@@ -47,6 +47,9 @@ func (d *Digest) Add(rec *Record) {
 // so that no read by position or by time skips them without their error. It fails only with a Refusal.
 func (r *Reader) Digest(b Batch) (Digest, error) {
 	d := EmptyDigest()
+	if b.Control() {
+		return d, nil // a marker has no text
+	}
 	var rec Record
 	for r.Reset(b); r.Next(&rec); {
 		d.Add(&rec)

@@ -103,8 +103,11 @@ func (b Batch) checkFraming(topic *settings.Topic) error {
 		return fault.Invalid.Errorf("%w: %v", ErrCorrupt, err)
 	}
 	switch {
-	case b.attributes()&^codecMask != 0:
-		return fault.Invalid.Errorf("the batch has the attributes %#x, but a producer may set only the codec", b.attributes())
+	case b.attributes()&^(codecMask|transactionalFlag) != 0:
+		return fault.Invalid.Errorf("the batch has the attributes %#x, but a producer may set only the codec and the flag of a transaction",
+			b.attributes())
+	case b.Transactional() && b.ProducerID() < 0:
+		return fault.Invalid.Errorf("the batch belongs to a transaction, but has no producer's id")
 	case b.Count() < 1 || int64(b.Count()) != b.Span():
 		return fault.Invalid.Errorf("the batch holds %d records, but covers %d offsets", b.Count(), b.Span())
 	case b.ProducerID() >= 0 && (b.ProducerEpoch() < 0 || b.BaseSequence() < 0):

@@ -3,6 +3,7 @@ package metrics
 import (
 	"io"
 	"strconv"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -15,9 +16,9 @@ const ContentType = "text/plain; version=0.0.4; charset=utf-8"
 // Scrape is how a source stands at one moment. Its gauges are made afresh each time, so that
 // what is deleted leaves nothing behind.
 type Scrape struct {
-	registry                        *prometheus.Registry
-	start, end, segments, size, lag *prometheus.GaugeVec
-	unreadable                      prometheus.Gauge
+	registry                                     *prometheus.Registry
+	start, end, segments, size, lag, transaction *prometheus.GaugeVec
+	unreadable                                   prometheus.Gauge
 }
 
 // NewScrape returns one that shows no partition and no group yet.
@@ -27,12 +28,14 @@ func NewScrape() *Scrape {
 		return promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{Name: "topicfs_" + name, Help: help}, labels)
 	}
 	return &Scrape{
-		registry:   registry,
-		start:      gauge("partition_start_offset", "The first retained offset.", "topic", "partition"),
-		end:        gauge("partition_end_offset", "The offset after the last readable record.", "topic", "partition"),
-		segments:   gauge("partition_segments", "Segments in the log.", "topic", "partition"),
-		size:       gauge("partition_bytes", "Bytes in the log's segments.", "topic", "partition"),
-		lag:        gauge("group_lag", "Offsets that a group has yet to commit.", "topic", "group", "partition"),
+		registry: registry,
+		start:    gauge("partition_start_offset", "The first retained offset.", "topic", "partition"),
+		end:      gauge("partition_end_offset", "The offset after the last readable record.", "topic", "partition"),
+		segments: gauge("partition_segments", "Segments in the log.", "topic", "partition"),
+		size:     gauge("partition_bytes", "Bytes in the log's segments.", "topic", "partition"),
+		lag:      gauge("group_lag", "Offsets that a group has yet to commit.", "topic", "group", "partition"),
+		transaction: gauge("transaction_age_seconds", "How long the transaction has been open that holds back a partition's readers.",
+			"topic", "partition", "transactional_id"),
 		unreadable: gauge("scrape_errors", "Listings, partitions and groups that this scrape could not read.").WithLabelValues(),
 	}
 }
@@ -47,6 +50,11 @@ func (s *Scrape) Bounds(topic string, partition int, start, end int64) {
 func (s *Scrape) Size(topic string, partition, segments int, bytes int64) {
 	s.segments.WithLabelValues(topic, strconv.Itoa(partition)).Set(float64(segments))
 	s.size.WithLabelValues(topic, strconv.Itoa(partition)).Set(float64(bytes))
+}
+
+// Transaction shows a partition's oldest open transaction.
+func (s *Scrape) Transaction(topic string, partition int, id string, age time.Duration) {
+	s.transaction.WithLabelValues(topic, strconv.Itoa(partition), id).Set(max(age, 0).Seconds())
 }
 
 // Lag shows how far a group is behind in a partition.

@@ -9,12 +9,14 @@ import (
 	"topicfs/internal/base/fault"
 )
 
-// The refusals that a client acts on. Both are also fault.Invalid.
+// The refusals that a client acts on. All are also fault.Invalid.
 var (
 	// ErrOutOfOrder is Kafka's OUT_OF_ORDER_SEQUENCE_NUMBER.
 	ErrOutOfOrder = errors.New("the batch is out of order")
 	// ErrFenced is Kafka's INVALID_PRODUCER_EPOCH.
 	ErrFenced = errors.New("the producer is fenced")
+	// ErrTxnState is Kafka's INVALID_TXN_STATE.
+	ErrTxnState = errors.New("the transaction is in no state for that")
 )
 
 // keptBatches is how many requests an idempotent client may have in flight.
@@ -121,6 +123,25 @@ func (t *Table) put(p *producer) {
 		t.registry.count++
 	}
 	t.producers[p.ID] = p
+}
+
+// State is how a producer has last written to a partition.
+type State struct {
+	ID            int64
+	Epoch         int16
+	LastSequence  int32
+	LastTimestamp int64
+}
+
+// States describes all the table's producers, in no order.
+func (t *Table) States() (states []State) {
+	t.registry.mu.Lock()
+	defer t.registry.mu.Unlock()
+	for _, p := range t.producers {
+		last := p.newest()
+		states = append(states, State{p.ID, p.Epoch, (last.nextSequence() - 1) & math.MaxInt32, last.Timestamp})
+	}
+	return states
 }
 
 // Close takes the table's producers out of its registry.

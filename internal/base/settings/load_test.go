@@ -53,8 +53,9 @@ func TestDefaultsAreKafkasButKeepRecords(t *testing.T) {
 		NumPartitions: 1, ReplicationFactor: 1, DeleteTopicEnable: true, CleanerEnable: true, ReadCommitted: true,
 		RetentionCheckIntervalMs: 5 * minute, CleanerBackoffMs: 15 * second, DedupeBufferBytes: 128 << 20,
 		GroupMinSessionTimeoutMs: 6 * second, GroupMaxSessionTimeoutMs: 30 * minute,
-		AutoCreateTopics: true, PackEnable: true, ProducerIDExpirationMs: day,
-		Client: map[string]string{}, given: values{},
+		AutoCreateTopics: true, PackEnable: true, TransactionMaxTimeoutMs: 15 * minute, TransactionalIDExpirationMs: 7 * day,
+		ProducerIDExpirationMs: day,
+		Client:                 map[string]string{}, given: values{},
 	}, m)
 }
 

@@ -29,6 +29,8 @@ type Mount struct {
 	DedupeBufferBytes        int64
 	ProducerIDExpirationMs   int64
 
+	TransactionMaxTimeoutMs, TransactionalIDExpirationMs int64
+
 	GroupInitialRebalanceDelayMs, GroupMinSessionTimeoutMs, GroupMaxSessionTimeoutMs int64
 
 	// Client holds the keys for a cluster's client as they were given, secrets too.
@@ -75,6 +77,9 @@ func newMount(given values, client map[string]string) *Mount {
 		ProducerIDExpirationMs:   given.number("producer.id.expiration.ms"),
 		Client:                   client,
 		given:                    given,
+
+		TransactionMaxTimeoutMs:     given.number("transaction.max.timeout.ms"),
+		TransactionalIDExpirationMs: given.number("transactional.id.expiration.ms"),
 
 		GroupInitialRebalanceDelayMs: given.number("group.initial.rebalance.delay.ms"),
 		GroupMinSessionTimeoutMs:     given.number("group.min.session.timeout.ms"),

@@ -137,6 +137,8 @@ var mountSettings = []setting{
 	{"num.partitions", Int, "1", count(1, MaxPartitions), also("partitions")},
 	{"open.transactions", String, "wait", oneOf("wait", "abort"), nil},
 	{"producer.id.expiration.ms", Int, "86400000", millis(1), nil},
+	{"transaction.max.timeout.ms", Int, "900000", millis(1), nil},
+	{"transactional.id.expiration.ms", Int, "604800000", millis(1), nil},
 }
 
 var allSettings = slices.Concat(mountSettings, topicSettings)

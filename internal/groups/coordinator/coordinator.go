@@ -161,6 +161,22 @@ func (g *classicGroup) checkCommit(peer Peer, request *kmsg.OffsetCommitRequest)
 	return nil
 }
 
+// CommitInTransaction is Commit for a transaction's offsets. As in Kafka, a rebalance is no reason to refuse
+// them, and a producer that names no member is left to the fencing of its transactional id.
+func (c *Coordinator) CommitInTransaction(peer Peer, request *kmsg.TxnOffsetCommitRequest, store func(refusal *kerr.Error)) {
+	g := c.lock(request.Group)
+	defer g.unlock()
+	var refusal *kerr.Error
+	switch {
+	case groups.CheckName(g.name) != nil:
+		refusal = kerr.InvalidGroupID
+	case request.Generation < 0 && (len(g.members) == 0 || request.MemberID == "" && request.InstanceID == nil):
+	default:
+		_, refusal = g.current(peer, request.MemberID, request.InstanceID, request.Generation)
+	}
+	store(refusal)
+}
+
 // DeleteOffsets runs remove, and tells it which topics the members subscribe to. It refuses
 // a group with members that are not consumers, since their topics are not known.
 func (c *Coordinator) DeleteOffsets(name string, remove func(subscribed []string)) *kerr.Error {

@@ -127,12 +127,8 @@ func (p *part) Status(ctx context.Context) (source.Status, error) {
 	if err != nil {
 		return status, err
 	}
-	log, err := p.refreshed()
-	if err == nil {
-		status.EndOffset = endOf(log)
-		status.HighWatermark = new(p.topic.state.Load().root.highWatermark(p.folder))
-	}
-	return status, err
+	status.HighWatermark = new(p.topic.state.Load().root.highWatermark(p.folder))
+	return status, nil
 }
 
 // EstimateBytes goes by the files' sizes, which compression and framing both skew.

@@ -45,7 +45,11 @@ func (p *part) findPart(first int64) (source.Part, error) {
 	// The isolation level decides which of the file's records show.
 	found.Version = fmt.Sprint(version, p.topic.source.opts.Settings.ReadCommitted)
 	if open := log.OpenTransactions(); p.topic.source.opts.Settings.AbortOpenTransactions && len(open) > 0 {
-		found.Version += fmt.Sprint(" without ", open)
+		firsts := make([]int64, len(open))
+		for i, txn := range open {
+			firsts[i] = txn.First
+		}
+		found.Version += fmt.Sprint(" without ", firsts)
 	}
 	open := found.Open
 	found.Open = func(measure batch.Measure) source.Range {

@@ -3,7 +3,6 @@ package broker
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -89,20 +88,18 @@ func (p *part) warnOfOpenTransaction(log *partition.Log, justOpened bool) {
 	}
 	now := p.topic.source.opts.Now()
 	if justOpened {
-		p.oldest = &openTransaction{open[0], now}
-	} else if p.oldest == nil || p.oldest.first != open[0] {
-		p.oldest = &openTransaction{open[0], now.Add(transactionTimeout)}
+		p.oldest = &openTransaction{open[0].First, now}
+	} else if p.oldest == nil || p.oldest.first != open[0].First {
+		p.oldest = &openTransaction{open[0].First, now.Add(transactionTimeout)}
 	}
 	if p.oldest.warnAt.IsZero() || now.Before(p.oldest.warnAt) {
 		return
 	}
 	p.oldest.warnAt = time.Time{}
 	if p.topic.source.opts.Settings.AbortOpenTransactions {
-		p.report(fmt.Errorf("open transactions are taken for aborted: %d, the first from offset %d", len(open), open[0]))
+		p.report(fmt.Errorf("open transactions are taken for aborted: %d, the first from offset %d", len(open), open[0].First))
 		return
 	}
 	p.report(fault.Busy.Errorf("a transaction that is open since offset %d hides all up to the log's end at %d, committed records too",
-		open[0], endOf(log)).Remedy("if the broker will not end it, give -X open.transactions=abort"))
+		open[0].First, log.End()).Remedy("if the broker will not end it, give -X open.transactions=abort"))
 }
-
-func endOf(log *partition.Log) int64 { return log.SegmentAt(math.MaxInt64).Summary().Next }

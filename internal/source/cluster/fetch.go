@@ -183,7 +183,7 @@ func newAbortFilter(listed []kmsg.FetchResponseTopicPartitionAbortedTransaction)
 	open := batch.Aborted{}
 	return func(b batch.Batch) bool {
 		for ; len(listed) > 0 && listed[0].FirstOffset < b.NextOffset(); listed = listed[1:] {
-			open.Add(listed[0].ProducerID, listed[0].FirstOffset, math.MaxInt64)
+			open.Add(batch.AbortedTxn{ProducerID: listed[0].ProducerID, First: listed[0].FirstOffset, Last: math.MaxInt64})
 		}
 		if b.Control() {
 			if _, aborts := b.Marker(); aborts {

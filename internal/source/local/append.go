@@ -13,6 +13,15 @@ import (
 
 // Append stores all the writes or none, so that the caller can repeat what was refused.
 func (t *topic) Append(_ context.Context, writes []source.Write, opts source.AppendOptions) {
+	t.append(writes, opts)
+	for i := range writes {
+		if w := &writes[i]; w.Stored > 0 && w.Receipt == nil {
+			awaitAll(t.parts()[w.Partition].committing.underWay())
+		}
+	}
+}
+
+func (t *topic) append(writes []source.Write, opts source.AppendOptions) {
 	defer t.noteUnflushed()
 	if len(writes) == 0 {
 		return
@@ -117,11 +126,7 @@ func (t *topic) tryAppend(writes []source.Write, opts source.AppendOptions, open
 		}
 		shares = append(shares, partition.Write{Log: log, Batches: w.Batches, ExpectedEnd: w.ExpectedEnd, Receipt: w.Receipt})
 	}
-	how := partition.AppendOptions{Hook: opts.Journal}
-	if opts.Commit != nil {
-		how = partition.AppendOptions{Hook: t.newTransaction(writes, opts.Commit), Durable: true}
-	}
-	partition.AppendAll(shares, how)
+	partition.AppendAll(shares, opts.Journal)
 	for i := range writes {
 		writes[i].FirstOffset, writes[i].Stored, writes[i].Err = shares[i].First, shares[i].Stored, shares[i].Err
 	}

@@ -24,7 +24,7 @@ const (
 // jobs is the store's background work. Each job has its own goroutine while it
 // runs, so that a long compaction holds up nothing else.
 type jobs struct {
-	checkpoint, checkpointRolled, retention, cleaner, packer, purge, makeRoom job
+	checkpoint, checkpointRolled, retention, cleaner, packer, purge, makeRoom, transactions, compactState job
 
 	// cleans says whether retention, compaction and packing run unasked.
 	cleans bool
@@ -38,11 +38,15 @@ func (s *Store) defineJobs() {
 	s.jobs.packer.work = s.runPacker
 	s.jobs.purge.work = s.purge
 	s.jobs.makeRoom.work = s.makeRoom
+	s.jobs.transactions.work = func() { s.txns.Maintain() }
+	s.jobs.compactState.work = func() { s.state.compact(closingSlack) }
 }
 
 func (s *Store) stopJobs() {
 	j := &s.jobs
-	for _, each := range []*job{&j.cleaner, &j.packer, &j.retention, &j.makeRoom, &j.checkpoint, &j.checkpointRolled, &j.purge} {
+	for _, each := range []*job{
+		&j.cleaner, &j.packer, &j.retention, &j.makeRoom, &j.checkpoint, &j.checkpointRolled, &j.purge, &j.transactions, &j.compactState,
+	} {
 		each.stop()
 	}
 }
@@ -66,9 +70,7 @@ func (s *Store) partsWhere(chosen func(*part) bool) []*part {
 
 func (s *Store) checkpointAll() {
 	s.maintain(s.partsWhere((*part).isDirty), (*part).checkpoint)
-	for _, t := range s.allTopics() {
-		t.flushGroups()
-	}
+	s.state.checkpoint()
 }
 
 func (s *Store) checkpointRolled() {

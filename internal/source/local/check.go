@@ -1,7 +1,6 @@
 package local
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
+	"topicfs/internal/source/local/state"
 	"topicfs/partition"
 	"topicfs/segment"
 )
@@ -61,7 +61,11 @@ func checkAll(ctx context.Context, dir string, opts partition.Options, problem f
 	if err != nil {
 		return err
 	}
-	for _, folder := range partitionFolders(entries) {
+	folders := partitionFolders(entries)
+	if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == state.FolderName }) {
+		folders = append(folders, state.FolderName)
+	}
+	for _, folder := range folders {
 		err := visit(filepath.Join(dir, folder))
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -83,7 +87,7 @@ func partitionFolders(entries []fs.DirEntry) (names []string) {
 		}
 	}
 	for _, entry := range entries {
-		if name, _, ok := partition.ParseFolderName(entry.Name()); ok && !deleted[name] {
+		if name, _, ok := partition.ParseFolderName(entry.Name()); ok && !deleted[name] && entry.Name() != state.FolderName {
 			names = append(names, entry.Name())
 		}
 	}
@@ -111,9 +115,15 @@ func inspect(fsys disk.FS, dir string, repair bool, report func(error)) error {
 			needed[name] = max(needed[name], number+1)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(needed)) {
-		i := inspection{disk: fsys, dir: dir, topic: name, repair: repair, report: report}
-		if err := i.run(needed[name]); err != nil {
+	i := inspection{disk: fsys, dir: dir, repair: repair, report: report}
+	if i.format, err = readFormat(fsys, dir); err == nil && i.format > 1 {
+		err = i.folder(state.FolderName, "made an empty state log, so there are no groups")
+	}
+	if err != nil {
+		return err
+	}
+	for _, i.topic = range slices.Sorted(maps.Keys(needed)) {
+		if err := i.run(needed[i.topic]); err != nil {
 			return err
 		}
 	}
@@ -124,6 +134,7 @@ func inspect(fsys disk.FS, dir string, repair bool, report func(error)) error {
 type inspection struct {
 	disk       disk.FS
 	dir, topic string
+	format     int
 	repair     bool
 	report     func(error)
 }
@@ -144,17 +155,26 @@ func (i *inspection) found(problem error, action string, repair func() error) er
 func (i *inspection) run(needed int) error {
 	partitions, err := i.metadata(needed)
 	for number := 0; number < partitions && err == nil; number++ {
-		path := filepath.Join(i.dir, partition.FolderName(i.topic, number))
-		if _, err = i.disk.Stat(path); errors.Is(err, fs.ErrNotExist) {
-			err = i.found(fault.Damaged.Errorf("%s is missing", path), "made an empty partition", func() error {
-				return errors.Join(i.disk.Mkdir(path), i.disk.SyncDir(i.dir))
-			})
-		}
+		err = i.folder(partition.FolderName(i.topic, number), "made an empty partition")
 	}
-	if err != nil {
+	if err != nil || i.format > 1 {
 		return err
 	}
-	return i.groups()
+	_, err = format1Topic(i.disk, i.dir, i.topic, partitions, i.report).Commits(nil, func(string) bool { return true })
+	if isPermanent(err) {
+		return nil // the partition's own check says why
+	}
+	return err
+}
+
+func (i *inspection) folder(name, action string) error {
+	path := filepath.Join(i.dir, name)
+	if _, err := i.disk.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return i.found(fault.Damaged.Errorf("%s is missing", path), action, func() error {
+		return errors.Join(i.disk.Mkdir(path), i.disk.SyncDir(i.dir))
+	})
 }
 
 func (i *inspection) metadata(needed int) (partitions int, err error) {
@@ -185,39 +205,6 @@ func (i *inspection) metadata(needed int) (partitions int, err error) {
 		err = i.found(err, "restored a bad copy from the good one", func() error { return writeJSON(i.disk, path, meta) })
 	}
 	return meta.Partitions, err
-}
-
-func (i *inspection) groups() error {
-	dir := filepath.Join(i.dir, partition.FolderName(i.topic, 0), partition.ExtrasName)
-	entries, err := i.disk.ReadDir(dir)
-	if isPermanent(err) {
-		return nil // there are none, or the partition's own check says why
-	}
-	for _, entry := range entries {
-		if err == nil && strings.HasSuffix(entry.Name(), groupSuffix) {
-			err = i.group(filepath.Join(dir, entry.Name()))
-		}
-	}
-	return err
-}
-
-func (i *inspection) group(path string) error {
-	content, err := disk.ReadFile(i.disk, path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // removed by a live mount
-	}
-	if err != nil {
-		return err
-	}
-	offsets, err := decodeGroup(path, content)
-	if err != nil {
-		return i.found(err, "set the group aside; make it again and write its offsets", func() error { return i.setAside(path) })
-	}
-	if whole := encodeGroup(offsets); !bytes.Equal(whole, content) {
-		return i.found(fault.Damaged.Errorf("%s: its two copies differ", path), "restored a bad copy from the good one",
-			func() error { return disk.WriteAtomic(i.disk, path, whole) })
-	}
-	return nil
 }
 
 // setAside renames a file, if it is there, to the first free name of NAME.bad1, NAME.bad2 and so on.

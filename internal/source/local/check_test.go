@@ -8,10 +8,11 @@ import (
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/source/local/state"
 )
 
 func TestInspectFindsAndRepairsWithoutDestroying(t *testing.T) {
-	const meta, group = dataDir + "/orders.topic", dataDir + "/orders-0/topicfs/g.group"
+	const meta = dataDir + "/orders.topic"
 	valid := disktest.New()
 	r := newFixture(t, valid, "num.partitions=2")
 	orders := r.create("orders")
@@ -34,8 +35,7 @@ func TestInspectFindsAndRepairsWithoutDestroying(t *testing.T) {
 		"no metadata":              func(f *disktest.FS) error { return f.Remove(meta) },
 		"older metadata":           func(f *disktest.FS) error { return disk.WriteAtomic(f, meta, older) },
 		"no folder":                func(f *disktest.FS) error { return f.Remove(dataDir + "/orders-1") },
-		"one copy of a group":      func(f *disktest.FS) error { return f.Flip(group, 600, 1) },
-		"all of a group":           func(f *disktest.FS) error { return disk.WriteAtomic(f, group, []byte("evidence")) },
+		"no state log":             func(f *disktest.FS) error { return disk.RemoveTree(f, dataDir+"/"+state.FolderName) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			fsys := valid.Killed()
@@ -45,10 +45,8 @@ func TestInspectFindsAndRepairsWithoutDestroying(t *testing.T) {
 			require.Equal(t, spoilt, fsys.Files())
 			require.Len(t, inspect(fsys, true), 1)
 			require.Empty(t, inspect(fsys, false))
-			for path, aside := range map[string]string{meta: dataDir + "/orders.bad1", group: dataDir + "/orders-0/topicfs/g.bad1"} {
-				if string(spoilt[path]) == "evidence" {
-					require.Equal(t, spoilt[path], fsys.Files()[aside])
-				}
+			if string(spoilt[meta]) == "evidence" {
+				require.Equal(t, spoilt[meta], fsys.Files()[dataDir+"/orders.bad1"])
 			}
 
 			r := newFixture(t, fsys)

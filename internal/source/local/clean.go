@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -47,9 +48,15 @@ func (p *part) Clean(ctx context.Context) error {
 		return err
 	}
 	s := p.store
-	err := p.compactAll(ctx)
+	err := p.rollToClean(ctx)
+	if err == nil {
+		err = p.compactAll(ctx)
+	}
 	if err == nil {
 		err = p.trim(ctx)
+	}
+	if err == nil {
+		err = p.dropAborted(ctx)
 	}
 	if s.nearlyFull() {
 		s.freeRoom()
@@ -64,7 +71,40 @@ func (p *part) Clean(ctx context.Context) error {
 	return nil
 }
 
-// compactAll takes in the active segment too, where a deleted key's tombstone is likely to be.
+// rollToClean closes the active segment if it may hold what is to go, such as a deleted key's tombstone.
+func (p *part) rollToClean(ctx context.Context) error {
+	log, err := p.open()
+	if err != nil {
+		return err
+	}
+	active := log.SegmentAt(math.MaxInt64)
+	start, _ := log.Bounds()
+	isHeldBack := log.Stable() < log.End() && start > active.Base()
+	if p.topic.Info().Settings.Compact && p.store.settings.CleanerEnable || active.AbortedCount() > 0 || isHeldBack {
+		if err := p.Roll(ctx); err != nil {
+			return err
+		}
+		awaitStable(ctx, log, active.Summary().Next)
+	}
+	return nil
+}
+
+// dropAborted takes the records of aborted transactions off the disk.
+func (p *part) dropAborted(ctx context.Context) error {
+	return p.cleaning(ctx, func(log *partition.Log) error {
+		return p.store.withRoom(func() error {
+			began := time.Now()
+			result, err := retention.DropAborted(ctx, log, p.topic.Info().Settings)
+			if result.Retired > 0 {
+				p.logDeletion("clean erased the aborted records among the offsets %d-%d", result.From, result.To-1)
+			}
+			p.account(log, metrics.Packing, began, result, err)
+			return err
+		})
+	})
+}
+
+// compactAll fails if an open transaction has kept it from some closed segment.
 func (p *part) compactAll(ctx context.Context) error {
 	s := p.store
 	if !p.topic.Info().Settings.Compact {
@@ -75,10 +115,15 @@ func (p *part) compactAll(ctx context.Context) error {
 			Remedy("mount with -X log.cleaner.enable=true"))
 		return nil
 	}
-	if err := p.Roll(ctx); err != nil {
+	log, err := p.open()
+	if err != nil {
 		return err
 	}
-	return s.withRoom(func() error { return p.topic.withSettings(ctx, p.compact) })
+	stable, closedEnd := log.Stable(), log.SegmentAt(math.MaxInt64).Base()
+	if err = s.withRoom(func() error { return p.topic.withSettings(ctx, p.compact) }); err == nil && stable < closedEnd {
+		return partition.ErrOpenTransaction(stable)
+	}
+	return err
 }
 
 // trim rewrites the segment in which delete-before has left records hidden.
@@ -198,7 +243,7 @@ func (p *part) compact(ctx context.Context, policy *settings.Topic) error {
 
 // account records a run of retention, compaction or packing, and schedules its unlinks.
 func (p *part) account(log *partition.Log, kind metrics.Cleaning, began time.Time, result retention.Result, err error) {
-	if errors.Is(err, context.Canceled) {
+	if errors.Is(err, context.Canceled) || errors.Is(err, fault.Busy) {
 		err = nil
 	}
 	if result.Retired == 0 && err == nil {

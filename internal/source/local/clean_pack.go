@@ -60,8 +60,11 @@ func (p *part) packNew(log *partition.Log) error {
 	if stored, err := disk.ReadMirrored(p.store.disk, path); err == nil && len(stored) == 8 {
 		from = int64(binary.BigEndian.Uint64(stored))
 	}
-	if _, end := log.Bounds(); from > end {
+	if from > log.End() {
 		from = 0 // the log was put back to an earlier state
+	}
+	if log.Stable() < log.SegmentAt(math.MaxInt64).Base() {
+		defer p.wakePacker() // for the closed segments that an open transaction holds back
 	}
 	next, err := p.pack(p.store.life, from)
 	if next == from {

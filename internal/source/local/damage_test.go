@@ -18,7 +18,9 @@ import (
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
+	"topicfs/internal/source/local/state"
 	"topicfs/partition"
+	"topicfs/segment"
 )
 
 // answers is what a store says to each of many questions.
@@ -235,18 +237,23 @@ func TestLostNewestSegmentIsReportedAndItsOffsetsAreNotReused(t *testing.T) {
 	require.EqualValues(t, 20, r.tryAppend(r.topic("t"), 0, "a=1").FirstOffset)
 }
 
-func TestGroupDamagedBeyondUseHoldsNothingUp(t *testing.T) {
+func TestALostCommitIsAnErrorUntilARepairAndHoldsNoTopicUp(t *testing.T) {
 	r, fsys := furnish(t)
 	require.NoError(t, r.Close())
-	file := path.Join(dataDir, "t-0", partition.ExtrasName, "g"+groupSuffix)
-	require.NoError(t, errors.Join(fsys.Flip(file, 9, 1), fsys.Flip(file, sectorBytes+9, 1)))
+	file := path.Join(dataDir, state.FolderName, "00000000000000000000.log")
+	size := int(must(fsys.Stat(file)).Size()) // of two changes, each in two copies
+	require.NoError(t, errors.Join(fsys.Flip(file, size-1, 1), fsys.Flip(file, size/4*3-1, 1)))
 
 	r = newFixture(t, fsys)
-	topic := r.topic("t")
 	require.Contains(t, r.reports.String(), file)
-	_, err := topic.GroupOffsets(t.Context(), "g")
+	_, err := r.topic("t").GroupOffsets(t.Context(), "g")
 	require.ErrorIs(t, err, fault.Damaged)
-	r.append(topic, 0, "a=1")
-	require.NoError(t, topic.DeleteGroup(t.Context(), "g"))
-	require.NoError(t, topic.CreateGroup(t.Context(), "g", []int64{1}))
+	r.append(r.topic("t"), 0, "a=1")
+	r.create("another")
+	require.NoError(t, r.Close())
+
+	opts := partition.Options{Pool: r.pool, Settings: r.topic("t").Info().Settings, Now: r.now, Warn: func(error) {}}
+	checker := segment.Checker{Progress: func(int64) {}, Problem: func(err error) { t.Error(err) }}
+	require.NoError(t, Repair(t.Context(), dataDir, opts, checker))
+	require.Equal(t, []int64{1}, newFixture(t, fsys).commits("t", "g"))
 }

@@ -51,7 +51,8 @@ func (p *part) EndOfEpoch(epoch int32) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	start, end := log.Bounds()
+	start, _ := log.Bounds()
+	end := log.End()
 	for _, e := range p.store.epochs.Ends[p.epochsKey()] {
 		if e.Epoch >= epoch {
 			return min(max(e.Offset, start), end), nil
@@ -64,33 +65,34 @@ func (p *part) EndOfEpoch(epoch int32) (int64, error) {
 func (s *Store) wasServed() (bool, error) { return s.exists(s.path(clusterIDName)) }
 
 // startEpoch raises the leader epoch, unless the last writer closed the folder cleanly. It comes before the first append.
-func (s *Store) startEpoch(ctx context.Context) error {
+// A folder that no client has seen counts as clean.
+func (s *Store) startEpoch(ctx context.Context) (wasClean bool, err error) {
 	if served, err := s.wasServed(); !served {
 		s.epochs.covers = err == nil
-		return err
+		return true, err
 	}
 	path := s.path(epochsName)
-	err := readJSON(s.disk, path, &s.epochs)
+	err = readJSON(s.disk, path, &s.epochs)
 	damaged := errors.Is(err, fault.Damaged)
 	if damaged {
 		// Clients ignore a broker whose epoch has fallen, and no count of restarts gets as high as this.
 		s.epochs = epochs{Current: int32(s.now().Unix() / 60)}
 		s.report(path, fault.Damaged.Errorf("the leader epoch goes on from the time of day: %w", err).Remedy("check the disk"))
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return false, err
 	}
 	switch err := s.disk.Remove(s.path(cleanName)); {
 	case err == nil && !damaged:
 		s.epochs.covers = true
-		return s.disk.SyncDir(s.dir)
+		return true, s.disk.SyncDir(s.dir)
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return err
+		return false, err
 	}
 	// Only its recovery tells where a log ends.
 	if err := s.openLogs(ctx); err != nil {
-		return err
+		return false, err
 	}
-	return s.raiseEpoch()
+	return false, s.raiseEpoch()
 }
 
 func (s *Store) raiseEpoch() error {
@@ -99,7 +101,7 @@ func (s *Store) raiseEpoch() error {
 		ends := s.epochs.Ends[p.epochsKey()]
 		if log := p.log.Load(); log != nil {
 			// The loss may reach back into earlier epochs, which then end here too.
-			_, end := log.Bounds()
+			end := log.End()
 			ends = slices.DeleteFunc(slices.Clone(ends), func(e epochEnd) bool { return e.Offset >= end })
 			ends = append(ends, epochEnd{s.epochs.Current, end})
 		} else {

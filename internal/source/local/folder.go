@@ -14,13 +14,14 @@ import (
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source/local/state"
 )
 
 // The marker holds one line: markerPrefix and the format's version.
 const (
 	markerName    = "topicfs.format"
 	markerPrefix  = "topicfs format "
-	formatVersion = 1
+	formatVersion = 2
 )
 
 func markerText() string { return fmt.Sprintf("%s%d\n", markerPrefix, formatVersion) }
@@ -37,10 +38,11 @@ func Recognize(fsys disk.FS, dir string) (marked bool, err error) {
 	case err != nil:
 		return false, err
 	case slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == markerName }):
-		return true, checkMarker(fsys, filepath.Join(dir, markerName))
+		_, err := readFormat(fsys, dir)
+		return true, err
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); !comesWithVolume(name) && name != lockName && name != markerName+disk.TempSuffix {
+		if name := entry.Name(); !comesWithVolume(name) && name != lockName && name != state.FolderName && name != markerName+disk.TempSuffix {
 			return false, fault.Invalid.Errorf("%s is not a topicfs data folder: it holds %q and has no %s", dir, name, markerName).
 				Remedy("give a new or empty folder")
 		}
@@ -59,23 +61,25 @@ func comesWithVolume(name string) bool {
 	}, name)
 }
 
-func checkMarker(fsys disk.FS, path string) error {
+// readFormat returns the version that a folder's marker names, if that can be read.
+func readFormat(fsys disk.FS, dir string) (version int, err error) {
+	path := filepath.Join(dir, markerName)
 	content, err := disk.ReadFile(fsys, path)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	line, _, _ := strings.Cut(string(content), "\n")
 	number, marked := strings.CutPrefix(strings.TrimSpace(line), markerPrefix)
-	version, err := strconv.Atoi(number)
+	version, err = strconv.Atoi(number)
 	switch {
 	case !marked || err != nil || version < 1:
-		return fault.Damaged.Errorf("%s does not name a format version", path).
-			Remedy("if this topicfs made the folder, put the line %q back", strings.TrimSpace(markerText()))
+		return 0, fault.Damaged.Errorf("%s does not name a format version", path).
+			Remedy("if this topicfs has written to the folder, put the line %q back", strings.TrimSpace(markerText()))
 	case version > formatVersion:
-		return fault.Invalid.Errorf("%s says format version %d, which is newer than this topicfs's %d", path, version, formatVersion).
+		return 0, fault.Invalid.Errorf("%s says format version %d, which is newer than this topicfs's %d", path, version, formatVersion).
 			Remedy("use a newer topicfs")
 	}
-	return nil
+	return version, nil
 }
 
 // claim locks the folder, making and marking it if it is new.
@@ -122,6 +126,13 @@ func writeMarker(fsys disk.FS, dir string) error {
 			return err
 		}
 	}
+	if err := errors.Join(disk.EnsureDir(fsys, filepath.Join(dir, state.FolderName)), fsys.SyncDir(dir)); err != nil {
+		return err
+	}
+	return writeFormat(fsys, dir)
+}
+
+func writeFormat(fsys disk.FS, dir string) error {
 	return disk.WriteAtomic(fsys, filepath.Join(dir, markerName), []byte(markerText()))
 }
 

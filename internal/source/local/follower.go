@@ -4,11 +4,12 @@ import (
 	"errors"
 	"io/fs"
 	"reflect"
-	"slices"
 	"time"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/watermark"
+	"topicfs/internal/source/local/format1"
+	"topicfs/internal/source/local/state"
 	"topicfs/partition"
 )
 
@@ -19,6 +20,7 @@ func (s *Store) follow() error {
 		return err
 	}
 	s.watermarks = watermark.In(s.disk, s.dir)
+	s.state.log = state.Follow(s.path(state.FolderName), s.state.options())
 	if err = s.refresh(); err == nil && !marked {
 		return fault.NotFound.Errorf("%s is empty, and no data folder", s.dir).Remedy("check the path, and that its disk is mounted")
 	}
@@ -44,7 +46,7 @@ func (s *Store) refresh() error {
 	}
 	listed := s.listed.Next(root.ModTime())
 	s.refreshKnown()
-	if err := errors.Join(s.load(), s.loadUndoLogs()); err != nil {
+	if err := errors.Join(s.load(), s.loadFormat()); err != nil {
 		return err
 	}
 	s.listed = listed
@@ -79,49 +81,51 @@ func (t *topic) checkOwned() error {
 	return err
 }
 
-// A read-only store shows only what its writer has committed. A partition's watermark covers a write
-// that is under way. The undo logs cover a transaction that a crash or a power cut has left unfinished.
-
-// loadUndoLogs needs changeMu.
-func (s *Store) loadUndoLogs() error {
-	var found []undoLog
-	err := s.eachFile(undoSuffix, func(_, path string) error {
-		var undo undoLog
-		err := readJSON(s.disk, path, &undo)
-		if err == nil {
-			found = append(found, undo)
-		} else if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fault.Damaged) {
-			return nil // one that has gone is settled, and one that is damaged will not be undone
-		}
+// loadFormat notes the undo logs of a folder that has format 1. It needs changeMu.
+func (s *Store) loadFormat() error {
+	// They are read first, since they stay until after a migration has replaced the marker.
+	undos, err := format1.ReadUndos(s.disk, s.dir, func(error) {}) // one that is damaged will not be undone
+	if err != nil {
 		return err
-	})
-	if err == nil {
-		s.undoLogs.Store(&found)
 	}
-	return err
+	version, err := readFormat(s.disk, s.dir)
+	if version == 1 {
+		s.format1.Store(&undos)
+	} else if err == nil {
+		s.format1.Store(nil)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // committed returns the offset below which the writer will undo nothing. It is segment.Folder.Committed.
 func (p *part) committed(mark *watermark.Mark, measure func() error) (int64, error) {
 	offset, err := mark.Committed(measure)
-	for _, undo := range *p.store.undoLogs.Load() {
-		i := slices.IndexFunc(undo.Ends, func(end undoEnd) bool { return end.Partition == p.number })
-		if i >= 0 && undo.Output == idOf(p.topic) {
-			offset = min(offset, undo.Ends[i].Offset)
+	if undos := p.store.format1.Load(); undos != nil {
+		for _, end := range p.undoneEnds(*undos) {
+			offset = min(offset, end.Offset)
 		}
 	}
 	return offset, err
 }
 
-// hideUnfinished sets a group's offsets to what they will be once the unfinished transactions are undone.
-func (gs *groups) hideUnfinished(name string, stored []int64) {
-	for _, undo := range *gs.topic.store.undoLogs.Load() {
-		if undo.Group != name || undo.Input != idOf(gs.topic) {
-			continue
-		}
-		for number, from := range undo.movedFrom(stored) {
-			stored[number] = from
-		}
+// outcome is partition.Options.Outcome. A crash may have come between a commit and its markers, with no writer since.
+func (p *part) outcome(open partition.OpenTxn) (committed, known bool) {
+	_ = p.store.state.View(func(tables *state.Tables) error { // if it cannot be read, readers wait for the marker
+		var outcome state.Outcome
+		outcome, known = tables.Outcome(state.Branch{Partition: p.id(), ProducerID: open.ProducerID, First: open.First})
+		committed = outcome.Commit
+		return nil
+	})
+	return committed, known
+}
+
+// warnIfStuck tells a reader why the log ends early, if no writer is there to end the transaction.
+func (p *part) warnIfStuck(log *partition.Log) {
+	if _, shown := log.Bounds(); shown < log.End() && !hasWriter(p.store.disk, p.store.dir) {
+		p.report(fault.Busy.Errorf("a transaction that is open since offset %d hides all up to the log's end at %d, committed records too",
+			shown, log.End()).Remedy("mount the folder for writing, where it times out or abort in ctl ends it"))
 	}
 }
 
@@ -140,7 +144,7 @@ func (p *part) openCaughtUp() (*partition.Log, error) {
 		return log, err
 	}
 	held := p.heldBack.Load()
-	if _, end := log.Bounds(); held == nil || held.end != end {
+	if end := log.End(); held == nil || held.end != end {
 		held = &heldBack{end, time.Now()}
 		p.heldBack.Store(held)
 	}

@@ -42,6 +42,9 @@ func (s *Store) create(ctx context.Context, name string, meta metadata) error {
 	}
 	err := s.finishDeletion(name)
 	if err == nil {
+		err = s.forgetTopic(name) // a crash, or a removal by hand, may have left an earlier topic's groups
+	}
+	if err == nil {
 		err = s.makeFolders(name, 0, meta.Partitions)
 	}
 	if err != nil {
@@ -60,11 +63,10 @@ func (s *Store) addTopic(name string, meta metadata) error {
 	if err != nil {
 		return err
 	}
-	t := &topic{store: s, name: name}
-	t.groups = groups{topic: t, dir: filepath.Join(s.dir, partition.FolderName(name, 0), partition.ExtrasName)}
+	t := &topic{store: s, name: name, dir: filepath.Join(s.dir, partition.FolderName(name, 0), partition.ExtrasName)}
 	t.flush.work = t.flushNow
 	t.publish(meta, effective)
-	s.groupIndex.add(t, anyGroup)
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.topics[name] = t
@@ -122,7 +124,7 @@ func (t *topic) checkEmpty() error {
 		if err != nil {
 			return err
 		}
-		if start, end := log.Bounds(); end > start {
+		if start, _ := log.Bounds(); log.End() > start {
 			return fault.TopicNotEmpty(t.name)
 		}
 	}
@@ -156,7 +158,13 @@ func (s *Store) deleteTopic(name string, check func(*topic) error) error {
 	t.discard()
 	s.partitions -= t.Info().Partitions
 	s.unfinished[name] = t.state.Load().meta
-	return s.withRoom(func() error { return s.finishDeletion(name) })
+	if err := s.withRoom(func() error { return s.finishDeletion(name) }); err != nil {
+		return err
+	}
+	if err := s.forgetTopic(name); err != nil {
+		s.report(name, fmt.Errorf("the deleted topic's groups stay in the state log, unseen: %w", err))
+	}
+	return nil
 }
 
 // finishDeletion frees the name of a deleted topic, if that is still to be done.

@@ -12,10 +12,12 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source"
+	"topicfs/internal/source/local/state"
 	"topicfs/internal/source/logreader"
 	"topicfs/partition"
 )
@@ -29,10 +31,12 @@ type part struct {
 	number int
 	dir    string
 
-	mu       sync.Mutex // held while the log is opened, configured, purged or released
-	log      atomic.Pointer[partition.Log]
-	writable atomic.Bool // whether no group's commit lies past the log's end
-	failed   atomic.Bool // whether the last try to open the log, or to check its groups, failed
+	mu         sync.Mutex // held while the log is opened, configured, purged or released
+	lowered    bool       // whether a commit past its end has been lowered; under mu
+	committing committing
+	log        atomic.Pointer[partition.Log]
+	writable   atomic.Bool // whether no group's commit lies past the log's end
+	failed     atomic.Bool // whether the last try to open the log, or to check its groups, failed
 
 	appendedAt atomic.Int64 // see Store.lastAppend
 
@@ -50,7 +54,7 @@ type part struct {
 func newPart(t *topic, number int) *part {
 	s := t.store
 	p := &part{store: s, topic: t, number: number, cleanLock: semaphore.NewWeighted(1), dir: s.path(partition.FolderName(t.name, number))}
-	p.Reader = logreader.Reader{Log: p.open, Opened: p.log.Load, Disk: s.disk, Dir: p.dir}
+	p.Reader = logreader.Reader{Log: p.open, Opened: p.log.Load, Disk: s.disk, Dir: p.dir, ReadUncommitted: !s.settings.ReadCommitted}
 	// A partition that is made after the start can have lost no records. A commit past its end
 	// is then one that a client has made on purpose, and must not be lowered.
 	p.writable.Store(s.loaded)
@@ -62,6 +66,8 @@ func newPart(t *topic, number int) *part {
 }
 
 func (p *part) path() string { return source.PathOf(p.topic.name, p.number) }
+
+func (p *part) id() state.Partition { return state.Partition{Topic: p.topic.name, Number: p.number} }
 
 // report leaves out an error that equals the last, so that lasting trouble does not push all others out of the log.
 func (p *part) report(err error) {
@@ -92,14 +98,25 @@ func (p *part) tryOpen() (*partition.Log, error) {
 	}
 	s := p.store
 	mark := s.watermarks.Of(p.topic.Info().ID, p.number)
-	log, err := partition.Open(p.dir, partition.Options{
-		Watermark: mark, Committed: func(measure func() error) (int64, error) { return p.committed(mark, measure) },
+	opts := partition.Options{
+		ReadUncommitted: p.ReadUncommitted,
+		Watermark:       mark, Committed: func(measure func() error) (int64, error) { return p.committed(mark, measure) },
 		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly, Producers: s.producers,
 		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load, Owned: p.topic.checkOwned, LeaderEpoch: s.LeaderEpoch,
-	})
+	}
+	if s.readOnly {
+		opts.Outcome = p.outcome
+	}
+	log, err := partition.Open(p.dir, opts)
 	if err != nil {
 		return nil, p.explainUnopened(err)
 	}
+	if s.readOnly {
+		p.warnIfStuck(log)
+	} else if s.started.Load() {
+		s.txns.Recover(p.id(), log)
+	}
+
 	p.log.Store(log)
 	if log.Dirty() && !s.readOnly {
 		p.dirtied(true) // so that the next start need not check the same bytes again
@@ -131,8 +148,7 @@ func (p *part) openForWriting() (*partition.Log, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.writable.Load() {
-		_, end := log.Bounds()
-		err = p.topic.lowerTo(p, end)
+		err = p.topic.lowerTo(p, log.End())
 		p.writable.Store(err == nil)
 		p.failed.Store(err != nil)
 	}
@@ -246,19 +262,44 @@ func (p *part) close() error {
 	return p.store.explainFull(log.Close())
 }
 
-func (p *part) Extent(from, maxBytes int64) (disk.Extent, error) {
+func (p *part) Offsets() (start, stable, end int64, err error) {
 	log, err := p.open()
 	if err != nil {
-		return disk.Extent{}, err
+		return 0, 0, 0, err
+	}
+	start, _ = log.Bounds()
+	return start, log.Stable(), log.End(), nil
+}
+
+func (p *part) CheckEnd(expected int64) error {
+	log, err := p.open()
+	if err != nil {
+		return err
+	}
+	return log.CheckEnd(expected)
+}
+
+func (p *part) RecordForTime(ctx context.Context, since, end int64) (offset, timestamp int64, err error) {
+	log, err := p.open()
+	if err != nil {
+		return -1, -1, err
+	}
+	return log.RecordForTime(ctx, since, end)
+}
+
+func (p *part) Extent(from, to, maxBytes int64) (disk.Extent, []batch.AbortedTxn, error) {
+	log, err := p.open()
+	if err != nil {
+		return disk.Extent{}, nil, err
 	}
 	for {
 		s := log.SegmentAt(from)
 		if from < s.Base() { // retention has just overtaken the reader, who learns so from the bounds
-			return disk.Extent{}, nil
+			return disk.Extent{}, nil, nil
 		}
-		extent, err := s.Extent(from, maxBytes)
+		extent, err := s.Extent(from, to, maxBytes)
 		if err != nil || extent.Size > 0 || extent.Next == from {
-			return extent, err
+			return extent, s.Aborted(from, extent.Next), err
 		}
 		from = extent.Next
 	}

@@ -15,11 +15,11 @@ func (t *topic) Permissions(path string) source.Permissions {
 }
 
 func (t *topic) SetPermissions(_ context.Context, path string, change source.Permissions) error {
-	t.permissionsMu.Lock()
-	defer t.permissionsMu.Unlock()
+	t.store.permissionsMu.Lock()
+	defer t.store.permissionsMu.Unlock()
 	if name, isGroup := strings.CutPrefix(path, source.GroupPrefix); isGroup {
 		if exists, err := t.hasGroup(name); err != nil || !exists {
-			return cmp.Or(err, t.unknown(name))
+			return cmp.Or(err, t.errNoGroup(name))
 		}
 	}
 	return t.change(func(meta *metadata) error {
@@ -31,23 +31,32 @@ func (t *topic) SetPermissions(_ context.Context, path string, change source.Per
 	})
 }
 
-// makeOrRemove runs a change that may make or remove a group. A group's permissions lie in the topic's
-// metadata, and are dropped after the group, so that no crash leaves it open to more users than it was.
-// A crash may therefore leave them behind, so they are also dropped before a new group can inherit them.
-func (gs *groups) makeOrRemove(name string, change func() error) error {
-	t := gs.topic
-	t.permissionsMu.Lock()
-	defer t.permissionsMu.Unlock()
-	if err := t.dropPermissionsIfGone(name); err != nil {
+// makeOrRemove runs a change that may make or remove a group in some topics, and syncs it if it reports that it has.
+//
+// A group's permissions lie in the topic's metadata, and are dropped after the group, so that no crash leaves it open to more
+// users than it was. A crash may therefore leave them behind, so they are also dropped before a new group can inherit them.
+func (s *Store) makeOrRemove(name string, topics []*topic, change func() (madeOrRemoved bool, err error)) error {
+	dropPermissions := func() (err error) {
+		for _, t := range topics {
+			err = cmp.Or(err, t.dropPermissionsIfGone(name))
+		}
 		return err
 	}
-	if err := gs.locked(change); err != nil {
+	s.permissionsMu.Lock()
+	madeOrRemoved, err := false, dropPermissions()
+	if err == nil {
+		madeOrRemoved, err = change()
+	}
+	if err == nil && madeOrRemoved {
+		if err := dropPermissions(); err != nil && !errors.Is(err, fault.Stale) {
+			s.report(source.GroupPrefix+name, err) // the group is gone all the same
+		}
+	}
+	s.permissionsMu.Unlock()
+	if err != nil || !madeOrRemoved {
 		return err
 	}
-	if err := t.dropPermissionsIfGone(name); err != nil && !errors.Is(err, fault.Stale) {
-		t.store.report(t.name, err) // the group is gone all the same
-	}
-	return nil
+	return s.state.Sync()
 }
 
 func (t *topic) dropPermissionsIfGone(group string) error {
@@ -56,6 +65,9 @@ func (t *topic) dropPermissionsIfGone(group string) error {
 		return nil
 	}
 	if exists, err := t.hasGroup(group); err != nil || exists {
+		return err
+	}
+	if err := t.store.state.Sync(); err != nil {
 		return err
 	}
 	return t.change(func(meta *metadata) error {

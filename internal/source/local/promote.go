@@ -18,7 +18,6 @@ func (t *topic) AwaitsPromotion() (bool, error) {
 	return !promoted, err
 }
 
-// hasFile looks in the folder that holds what belongs to the whole topic.
 func (t *topic) hasFile(name string) (bool, error) { return t.store.exists(filepath.Join(t.dir, name)) }
 
 func (t *topic) Promote() error {

@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source/local/state"
 	"topicfs/partition"
 )
 
@@ -45,20 +46,23 @@ func (s *Store) load() error {
 
 // recover tidies what a crash left, and starts the background work.
 func (s *Store) recover(ctx context.Context) error {
-	for _, step := range []func() error{s.load, s.finishDeletions, s.tidy, s.undoTransactions, s.watermarks.Remove} {
+	for _, step := range []func() error{s.load, s.finishDeletions, s.tidy, s.watermarks.Remove, s.state.open} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
+	s.txns = s.newCoordinator()
 	// Cleaning needs every log. A command that does none opens only those that it uses.
 	if s.jobs.cleans {
 		if err := s.openLogs(ctx); err != nil {
 			return err
 		}
 	}
-	if err := s.startEpoch(ctx); err != nil {
+	wasClean, err := s.startEpoch(ctx)
+	if err != nil {
 		return err
 	}
+	s.startTransactions(wasClean)
 	s.reserve.short.Store(true)
 	if err := s.restoreReserve(); err != nil {
 		s.report(s.dir, s.explainFull(err))
@@ -114,7 +118,7 @@ func (s *Store) tidy() error {
 		stem, isTemp := strings.CutSuffix(name, disk.TempSuffix)
 		var err error
 		switch {
-		case !entry.IsDir() && isTemp && (strings.HasSuffix(stem, liveSuffix) || strings.HasSuffix(stem, undoSuffix)):
+		case !entry.IsDir() && isTemp && strings.HasSuffix(stem, liveSuffix):
 			err = s.disk.Remove(path)
 		case entry.IsDir() && isTrashName(name):
 			s.addTrash(trashItem{path: path, due: s.now(), unlink: func() error { return disk.RemoveTree(s.disk, path) }})
@@ -133,7 +137,7 @@ func (s *Store) tidy() error {
 // isStray reports whether name is that of a partition's folder which no topic claims.
 func (s *Store) isStray(name string) bool {
 	topicName, number, ok := partition.ParseFolderName(name)
-	if _, deleting := s.unfinished[topicName]; !ok || deleting {
+	if _, deleting := s.unfinished[topicName]; !ok || deleting || name == state.FolderName {
 		return false
 	}
 	t, err := s.find(topicName)

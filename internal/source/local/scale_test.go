@@ -102,9 +102,9 @@ func TestAGroupIsFoundWhereverItComesAndGoes(t *testing.T) {
 	expect()
 	require.NoError(t, a.CreateGroup(ctx, "g", []int64{0}))
 	expect("a")
-	require.NoError(t, b.StoreCommits(ctx, "g", []source.Commit{{Offset: 0}}))
+	require.NoError(t, w.StoreCommits(ctx, []source.Commit{{Group: "g", Topic: b.name}}))
 	require.NoError(t, c.CreateGroup(ctx, "g", []int64{0}))
-	follower.advance(groupIndexMaxAge)
+
 	expect("a", "b", "c")
 
 	w.append(a, 0, "k=v")
@@ -115,7 +115,6 @@ func TestAGroupIsFoundWhereverItComesAndGoes(t *testing.T) {
 	require.NoError(t, w.DeleteTopic(ctx, "b"))
 	w.create("b")
 	expect("c")
-	assert.Len(t, w.groupIndex.byGroup["g"], 1)
 
 	require.NoError(t, w.Close())
 	w = must(tryRig(t, dir, Options{Disk: disk.OS{}, Settings: mountSettings(t), NoCleaning: true}))

@@ -27,6 +27,8 @@ import (
 	"topicfs/internal/base/watermark"
 	"topicfs/internal/source"
 	"topicfs/internal/source/fragments"
+	"topicfs/internal/source/local/format1"
+	"topicfs/internal/source/local/txn"
 	"topicfs/internal/source/logreader"
 	"topicfs/segment"
 )
@@ -69,10 +71,10 @@ type Store struct {
 	life context.Context // ends at Close
 	end  context.CancelFunc
 
-	// These three each get a share of the open-file limit.
-	pool       *segment.Pool
-	groupFiles chan struct{} // one element for each group file that is kept open
-	workers    int
+	// These two each get a share of the open-file limit.
+	pool *segment.Pool
+
+	workers int
 
 	changeMu   sync.Mutex          // serialises changes to the root folder, and guards these four
 	loaded     bool                // whether the topics that were there at the start have been read
@@ -84,8 +86,11 @@ type Store struct {
 	topics map[string]*topic
 	broken map[string]error // topics whose metadata cannot be used
 
-	groupIndex groupIndex
-	members    atomic.Pointer[source.MemberLister] // nil unless the folder is served to Kafka's clients
+	state         stateLog
+	txns          *txn.Coordinator                    // nil in a read-only store
+	started       atomic.Bool                         // whether txns has seen the logs that were open at the start
+	permissionsMu sync.Mutex                          // keeps groups and their permissions in step; taken before changeMu
+	members       atomic.Pointer[source.MemberLister] // nil unless the folder is served to Kafka's clients
 
 	producers   *producers.Registry
 	producerIDs producerIDs
@@ -95,8 +100,8 @@ type Store struct {
 	compactions compactions
 	trash       trash
 	fragments   *fragments.File
-	watcher     logreader.Watcher         // of a read-only store
-	undoLogs    atomic.Pointer[[]undoLog] // that a read-only store has found
+	watcher     logreader.Watcher              // of a read-only store
+	format1     atomic.Pointer[[]format1.Undo] // nil unless a read-only store follows a folder of that format
 	watermarks  *watermark.Table
 	reserve     reserve
 	held        heldRoom
@@ -114,12 +119,12 @@ func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 		log: opts.Log, metrics: opts.Metrics, disk: opts.Disk, now: opts.Now,
 
 		// More than a quarter is left for files in passing, open segments/ files and sockets.
-		pool:       segment.NewPool(opts.Disk, files/2),
-		groupFiles: make(chan struct{}, files/16),
-		workers:    min(max(files/32, 1), 16),
+		pool: segment.NewPool(opts.Disk, files/2),
+
+		workers: min(max(files/32, 1), 16),
 
 		unfinished: map[string]metadata{}, topics: map[string]*topic{}, broken: map[string]error{},
-		groupIndex:  groupIndex{byGroup: map[string]map[*topic]bool{}},
+
 		compactions: newCompactions(), fragments: fragments.In(opts.Disk, dir),
 		producers: producers.NewRegistry(producers.Max, opts.Settings.ProducerIDExpirationMs, opts.Now),
 	}
@@ -127,7 +132,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 	s.reserve.disk, s.reserve.path = s.disk, s.path(reserveName)
 	s.held.disk, s.held.path = s.disk, s.path(heldName)
 	s.jobs.cleans = !opts.ReadOnly && !opts.NoCleaning
-	s.undoLogs.Store(new([]undoLog))
+	s.state.store = s
 	s.defineJobs()
 
 	if s.readOnly {
@@ -221,6 +226,9 @@ func (s *Store) eachPart(parts []*part, work func(*part) error) error {
 }
 
 func (s *Store) Close() error {
+	if s.started.Load() && s.life.Err() == nil {
+		s.txns.Settle() // so that the next start need not open these logs
+	}
 	s.changeMu.Lock()
 	closed := s.life.Err() != nil
 	s.end()
@@ -234,8 +242,8 @@ func (s *Store) Close() error {
 	err := s.eachPart(s.allParts(), (*part).close)
 	for _, t := range s.allTopics() {
 		t.flush.stop()
-		err = errors.Join(err, s.withRoom(t.groups.flush))
 	}
+	err = errors.Join(err, s.state.close())
 	if s.lock != nil {
 		if err == nil {
 			s.markClean()

@@ -3,66 +3,30 @@ package local
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
+	"topicfs/internal/source/local/state"
 )
 
-// groupIndexMaxAge is how long a follower may overlook that a group has come to a further topic.
-// Only a look at every topic's folder can show that.
-const groupIndexMaxAge = time.Second
+// maxPendingBytes bounds the offsets that all open transactions hold.
+const maxPendingBytes = 64 << 20
 
-// anyGroup is the name under which the index has the topics whose groups are not known. No group has that name.
-const anyGroup = ""
-
-// groupIndex says which topics have a group, so that finding its offsets takes no look at the others.
-// Its lock is taken after a topic's groups.mu.
-type groupIndex struct {
-	mu       sync.Mutex
-	byGroup  map[string]map[*topic]bool
-	listedAt time.Time // when a follower last looked at every topic
-}
-
-func (x *groupIndex) add(t *topic, name string) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.byGroup[name] == nil {
-		x.byGroup[name] = map[*topic]bool{}
-	}
-	x.byGroup[name][t] = true
-}
-
-func (x *groupIndex) remove(t *topic, name string) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	delete(x.byGroup[name], t)
-	if len(x.byGroup[name]) == 0 {
-		delete(x.byGroup, name)
-	}
-}
-
-func (x *groupIndex) topicsOf(name string) (topics []string) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	for _, key := range []string{name, anyGroup} {
-		for t := range x.byGroup[key] {
-			topics = append(topics, t.name)
+func (s *Store) Groups(context.Context) (names []string, err error) {
+	err = s.viewGroups(nil, "", func(tables *state.Tables) error {
+		for name := range tables.Groups() {
+			if len(s.topicsOf(tables, name)) > 0 {
+				names = append(names, name)
+			}
 		}
-	}
-	return topics
-}
-
-func (s *Store) Groups(ctx context.Context) (names []string, err error) {
-	err = source.EachTopic(ctx, s, nil, func(t source.Topic) error {
-		own, err := t.GroupNames(ctx)
-		names = append(names, own...)
-		return err
+		return nil
 	})
 	if lister := s.members.Load(); lister != nil {
 		names = append(names, (*lister).Names()...)
@@ -71,56 +35,135 @@ func (s *Store) Groups(ctx context.Context) (names []string, err error) {
 	return slices.Compact(names), err
 }
 
-func (s *Store) Commits(ctx context.Context, names []string) (commits []source.Commit, err error) {
-	if names == nil {
-		names, err = s.Groups(ctx)
-	}
-	for _, name := range names {
-		topics, groupErr := s.topicsOfGroup(name)
-		if len(topics) > 0 {
-			groupErr = source.EachTopic(ctx, s, topics, func(t source.Topic) error {
-				own, err := t.(*topic).GroupCommits(ctx, name)
-				commits = append(commits, own...)
-				return err
-			})
+// topicsOf leaves out those that have been deleted, or that cannot be opened.
+func (s *Store) topicsOf(tables *state.Tables, group string) (topics []*topic) {
+	for name := range tables.TopicsOf(group) {
+		if t, err := s.find(name); err == nil {
+			topics = append(topics, t)
 		}
-		err = cmp.Or(err, groupErr)
 	}
+	return topics
+}
+
+func (s *Store) Commits(_ context.Context, names []string) (commits []source.Commit, err error) {
+	only := ""
+	if len(names) == 1 {
+		only = names[0]
+	}
+	err = s.viewGroups(nil, only, func(tables *state.Tables) (err error) {
+		if names == nil {
+			names = slices.Collect(tables.Groups())
+		}
+		for _, name := range names {
+			for topicName := range tables.TopicsOf(name) {
+				t, topicErr := s.find(topicName)
+				if topicErr == nil {
+					topicErr = t.checkGroup(tables, name)
+				}
+				if err = cmp.Or(err, source.UnlessGone(topicErr)); topicErr == nil {
+					commits = append(commits, t.commits(tables, name)...)
+				}
+			}
+		}
+		return err
+	})
 	return commits, err
 }
 
-// topicsOfGroup returns the topics that have a group, and those whose groups are not known.
-func (s *Store) topicsOfGroup(name string) ([]string, error) {
-	if err := s.refresh(); err != nil {
-		return nil, err
+// byTopic sorts out one group's commits.
+func (s *Store) byTopic(commits []source.Commit) (map[*topic][]source.Commit, error) {
+	byTopic := map[*topic][]source.Commit{}
+	for _, c := range commits {
+		t, err := s.find(c.Topic)
+		if err != nil {
+			return nil, err
+		}
+		byTopic[t] = append(byTopic[t], c)
 	}
-	if s.readOnly {
-		s.refreshGroupIndex(name)
-	}
-	topics := s.groupIndex.topicsOf(name)
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	topics = slices.AppendSeq(topics, maps.Keys(s.broken))
-	slices.Sort(topics)
-	return slices.Compact(topics), nil
+	return byTopic, nil
 }
 
-// refreshGroupIndex lists the groups of a follower's topics again, unless that was done
-// within groupIndexMaxAge and this group is known.
-func (s *Store) refreshGroupIndex(name string) {
-	x := &s.groupIndex
-	x.mu.Lock()
-	current := x.byGroup[name] != nil && s.now().Sub(x.listedAt).Abs() < groupIndexMaxAge
-	x.mu.Unlock()
-	if current {
-		return
+func (s *Store) StoreCommits(_ context.Context, commits []source.Commit) error {
+	byTopic, err := s.byTopic(commits)
+	if err != nil || len(commits) == 0 {
+		return err
 	}
-	for _, t := range s.allTopics() {
-		_ = t.locked(func() error { return nil }) // a topic that fails is put under anyGroup, and so is asked again
+	name := commits[0].Group
+	err = s.makeOrRemove(name, slices.Collect(maps.Keys(byTopic)), func() (madeOrRemoved bool, err error) {
+		err = s.state.commit(func(tables *state.Tables, change *state.Change) (err error) {
+			for t, own := range byTopic {
+				exists := t.storeCommits(tables, change, own)
+				madeOrRemoved, err = madeOrRemoved || exists != tables.Has(name, t.name), cmp.Or(err, t.checkRoomForGroup(tables, name))
+			}
+			return err
+		})
+		return madeOrRemoved, err
+	})
+	for t := range byTopic {
+		if err == nil {
+			err = t.noteCommit()
+		}
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.listedAt = s.now()
+	return err
+}
+
+// storeCommits reports whether the group is left with any offset in the topic.
+func (t *topic) storeCommits(tables *state.Tables, change *state.Change, commits []source.Commit) (exists bool) {
+	name, deleted := commits[0].Group, map[int]bool{}
+	for _, c := range commits {
+		if deleted[c.Partition] = c.Offset == source.NoCommit; deleted[c.Partition] {
+			change.DeleteOffset(c)
+		} else {
+			change.SetOffset(c)
+		}
+	}
+	isKept := func(c source.Commit) bool { return !deleted[c.Partition] }
+	if slices.ContainsFunc(commits, isKept) || slices.ContainsFunc(t.commits(tables, name), isKept) {
+		return true
+	}
+	t.deleteGroup(tables, change, name)
+	return false
+}
+
+// addPending is txn.Options.AddPending.
+func (s *Store) addPending(producerID int64, commits []source.Commit) error {
+	byTopic, err := s.byTopic(commits)
+	if err != nil || len(commits) == 0 {
+		return err
+	}
+	name := commits[0].Group
+	return s.makeOrRemove(name, slices.Collect(maps.Keys(byTopic)), func() (bool, error) {
+		return false, s.state.commit(func(tables *state.Tables, change *state.Change) (err error) {
+			bytes := tables.PendingBytes()
+			for _, c := range commits {
+				change.AddPending(producerID, c)
+				bytes += state.CommitBytes(c)
+			}
+			if bytes > maxPendingBytes {
+				return fault.OverLimit.Errorf("the offsets in open transactions would take over %d MiB", maxPendingBytes>>20)
+			}
+			for t := range byTopic {
+				err = cmp.Or(err, t.checkRoomForGroup(tables, name))
+			}
+			return err
+		})
+	})
+}
+
+// checkNotPending keeps files away from a group that a client's transaction is about to move.
+func (s *Store) checkNotPending(name string) error {
+	var holder state.Transaction
+	_ = s.state.View(func(tables *state.Tables) error { // if it cannot be read, the change fails too
+		if producerID, found := tables.PendingProducer(name); found {
+			holder, _ = tables.Ongoing(producerID)
+		}
+		return nil
+	})
+	if holder.ID == "" {
+		return nil
+	}
+	return fault.Busy.Errorf("the open transaction %.200q holds offsets of the group %s", holder.ID, name).
+		Remedy("try again once it has ended, or has timed out")
 }
 
 // membersPrefix starts the name of the mirrored file that lists a group's members. A hash of the group's name follows.
@@ -136,11 +179,19 @@ func (s *Store) Members(_ context.Context, name string) (source.Membership, erro
 }
 
 func (s *Store) IfNoMembers(name string, change func() error) error {
-	if lister := s.members.Load(); lister != nil {
-		return (*lister).IfNoMembers(name, change)
+	unlessPending := func() error {
+		if err := s.checkNotPending(name); err != nil {
+			return err
+		}
+		return change()
 	}
-	return change()
+	if lister := s.members.Load(); lister != nil {
+		return (*lister).IfNoMembers(name, unlessPending)
+	}
+	return unlessPending()
 }
+
+func hashOf(name string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(name))) }
 
 // SaveMembers needs no lock, since the coordinator serialises the calls for one group.
 func (s *Store) SaveMembers(name string, record []byte) error {

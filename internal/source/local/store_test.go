@@ -18,6 +18,7 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source"
+	"topicfs/internal/source/local/state"
 )
 
 func TestTopicLastsThroughARestartOnARealDisk(t *testing.T) {
@@ -55,7 +56,7 @@ func TestTopicLastsThroughARestartOnARealDisk(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, config, settings.Entry{Key: "retention.ms", Value: "172800000", Set: true})
 	require.Contains(t, config, settings.Entry{Key: "segment.bytes", Value: "1073741824"})
-	require.Equal(t, []string{"orders-0", "orders-1", "orders-2", "orders.topic", markerName, lockName, reserveName}, r.rootNames())
+	require.Equal(t, []string{"orders-0", "orders-1", "orders-2", "orders.topic", markerName, lockName, reserveName, state.FolderName}, r.rootNames())
 	require.Empty(t, r.reports.String())
 
 	info, err := os.Stat(dir)
@@ -75,7 +76,7 @@ func TestOnlyOwnOrEmptyFoldersAreOpened(t *testing.T) {
 		{markerName + disk.TempSuffix, "topi", ""},
 		{markerName, "topicfs format 1\r\n", ""},
 		{"notes.txt", "mine", `holds "notes.txt"`},
-		{markerName, "topicfs format 2\nmore\n", "version 2, which is newer"},
+		{markerName, "topicfs format 3\nmore\n", "version 3, which is newer"},
 		{markerName, "", "does not name a format version"},
 	} {
 		fsys := disktest.New()
@@ -148,11 +149,11 @@ func TestDeletedTopicWaitsOutItsDelayAndFreesItsName(t *testing.T) {
 
 	r.advance(time.Minute - time.Millisecond)
 	r.purge()
-	require.Len(t, r.rootNames(), 9)
+	require.Len(t, r.rootNames(), 10)
 	own := fsys.Files()
 	r.advance(time.Millisecond)
 	r.purge()
-	require.Len(t, r.rootNames(), 7)
+	require.Len(t, r.rootNames(), 8)
 	for path := range own {
 		if !strings.Contains(path, trashSuffix) {
 			require.Contains(t, fsys.Files(), path, "purging the old topic took a file of the new one")

@@ -61,8 +61,7 @@ func (s *strays) search(ctx context.Context, log *partition.Log, number int, inf
 	if s.found {
 		return true, nil
 	}
-	_, end := log.Bounds()
-	for rec, err := range batch.Scan(ctx, log.Stream(s.checkedTo), s.checkedTo, end) {
+	for rec, err := range batch.Scan(ctx, log.StreamUnaborted(s.checkedTo), s.checkedTo, log.End()) {
 		if err != nil {
 			return false, err
 		}

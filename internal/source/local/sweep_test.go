@@ -15,6 +15,7 @@ import (
 
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source/local/state"
 	"topicfs/partition"
 )
 
@@ -94,12 +95,15 @@ func recoverFrom(t testing.TB, c crash, mount *settings.Mount) error {
 
 func checkTidy(r *fixture) error {
 	r.emptyTrash()
-	want := []string{markerName, lockName, reserveName}
+	want := []string{markerName, lockName, reserveName, state.FolderName}
 	for _, t := range r.allTopics() {
 		want = append(want, t.name+liveSuffix)
 		for _, p := range t.parts() {
 			want = append(want, partition.FolderName(t.name, p.number))
 		}
+	}
+	if strings.Contains(r.reports.String(), "was lowered") { // which is a write
+		want = append(want, "topicfs.watermarks")
 	}
 	slices.Sort(want)
 	if got := r.rootNames(); !slices.Equal(got, want) {

@@ -14,18 +14,17 @@ import (
 
 // topic is a topic of a data folder.
 type topic struct {
-	groups
 	store *Store
 	name  string
+	dir   string // the first partition's extras folder, for what belongs to the whole topic
 	state atomic.Pointer[topicState]
-
-	permissionsMu sync.Mutex // keeps a group and its permissions in step; taken before all other locks
 
 	appending  sync.RWMutex // read-locked through each append, so that a deletion can keep them out
 	appendedAt atomic.Int64 // see Store.lastAppend
 
-	flush     job         // for flush.ms
-	unflushed atomic.Bool // whether that job has been asked for
+	flush           job         // for flush.ms
+	unflushed       atomic.Bool // whether that job has been asked for
+	unsyncedCommits atomic.Int64
 }
 
 // topicState is replaced whole, under the store's changeMu, so that appends need not take that.
@@ -100,12 +99,10 @@ func (t *topic) flushNow() {
 	t.unflushed.Store(false)
 	unsynced := slices.DeleteFunc(slices.Clone(t.parts()), (*part).isSynced)
 	t.store.maintain(unsynced, func(p *part) error { return p.Sync(context.Background()) })
-	t.flushGroups()
-}
-
-func (t *topic) flushGroups() {
-	if err := t.groups.flush(); err != nil {
-		t.store.report(t.name, t.store.explainFull(err))
+	if t.unsyncedCommits.Load() > 0 {
+		if err := t.syncCommits(); err != nil {
+			t.store.report(t.name, err)
+		}
 	}
 }
 
@@ -160,5 +157,5 @@ func (t *topic) discard() {
 	for _, p := range gone.parts {
 		p.discard()
 	}
-	t.groups.discard()
+
 }

@@ -54,7 +54,7 @@ func (r *Reader) FindPart(first int64) (*partition.Log, *segment.Segment, error)
 // PartOf describes a segment that FindPart has found.
 func (r *Reader) PartOf(log *partition.Log, s *segment.Segment, first int64) source.Part {
 	return source.Part{
-		Version:  recordsVersion(s.Summary()),
+		Version:  r.recordsVersion(s.Summary()),
 		Modified: func() time.Time { return modified(s) },
 		Closed: func() bool {
 			_, stable := log.Bounds()
@@ -67,11 +67,14 @@ func (r *Reader) PartOf(log *partition.Log, s *segment.Segment, first int64) sou
 // recordsVersion goes by a segment's records, and not by how they are packed in its file.
 // A segment as first written only grows, and packing keeps all of it. Any other rewrite can only drop records, each of which
 // takes at least a byte as a line, or add the offsets of the segments that follow.
-func recordsVersion(s segment.Summary) string {
-	if s.Generation == 0 || s.Generation == s.PackedGeneration() {
-		return ""
+func (r *Reader) recordsVersion(s segment.Summary) (version string) {
+	if r.ReadUncommitted { // such readers also see the aborted records, which packing drops
+		version = "uncommitted "
 	}
-	return fmt.Sprintf("%d-%d %d", s.Base, s.Next, s.LineBytes)
+	if s.Generation == 0 || s.Generation == s.PackedGeneration() && !r.ReadUncommitted {
+		return version
+	}
+	return version + fmt.Sprintf("%d-%d %d", s.Base, s.Next, s.LineBytes)
 }
 
 // modified falls back on the newest timestamp if the file is lost.

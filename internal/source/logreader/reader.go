@@ -27,6 +27,8 @@ type Reader struct {
 	Disk   disk.FS
 	// Dir is the log's folder.
 	Dir string
+	// ReadUncommitted says that the log was opened so.
+	ReadUncommitted bool
 	// Watcher is set if another process writes the folder. Each call of Log must then bring the
 	// log up to date, and may return a new one. Report is told if the folder cannot be watched.
 	Watcher *Watcher
@@ -50,7 +52,7 @@ func (r *Reader) Status(ctx context.Context) (source.Status, error) {
 	start, end := log.Bounds()
 	totals := log.Totals()
 	status := source.Status{
-		StartOffset: start, EndOffset: end, StableOffset: end, Segments: totals.Segments, Bytes: totals.Bytes,
+		StartOffset: start, StableOffset: log.Stable(), EndOffset: log.End(), Segments: totals.Segments, Bytes: totals.Bytes,
 		FirstTimestamp: batch.NoTimestamp, LastTimestamp: totals.MaxTimestamp,
 	}
 	if start == end {

@@ -115,7 +115,7 @@ func (w *conditional) Write(ctx context.Context, p []byte) (n int, err error) {
 	}
 	err = w.inTurn(func() (err error) {
 		// A record that is only begun is refused now, if it would be refused were it whole.
-		if err = w.producer.CheckEnd(ctx); err == nil {
+		if err = w.producer.CheckEnd(); err == nil {
 			n, err = w.Writer.Write(ctx, p)
 		}
 		return err
@@ -130,7 +130,7 @@ func (w *conditional) Check(ctx context.Context) error {
 	if err := cmp.Or(w.err, w.Writer.Check(ctx)); err != nil || !w.Pending() {
 		return err
 	}
-	return w.inTurn(func() error { return w.producer.CheckEnd(ctx) })
+	return w.inTurn(w.producer.CheckEnd)
 }
 
 func (w *conditional) Sync(ctx context.Context) error {

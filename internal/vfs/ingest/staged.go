@@ -61,25 +61,35 @@ func (s *Stage) charge() error {
 	return nil
 }
 
-// Commit stores the records and a group's commits in one step.
-func (s *Stage) Commit(ctx context.Context, update *groups.Update) error {
-	return s.finish(ctx, func() error { return s.records.Commit(ctx, update) })
+// Commit stores the records of some stages and a group's commits in one step. It ends them all, whatever the outcome.
+func Commit(ctx context.Context, stages []*Stage, update *groups.Update) error {
+	for _, s := range stages {
+		defer s.Close()
+	}
+	var records []*produce.Stage
+	for _, s := range stages {
+		if err := s.finish(ctx); err != nil {
+			return err
+		}
+		records = append(records, s.records)
+	}
+	return produce.Commit(ctx, records, update)
 }
 
 // Store stores the records alone.
 func (s *Stage) Store(ctx context.Context) error {
-	return s.finish(ctx, func() error { return s.records.Store(ctx) })
+	defer s.Close()
+	if err := s.finish(ctx); err != nil {
+		return err
+	}
+	return s.records.Store(ctx)
 }
 
-func (s *Stage) finish(ctx context.Context, store func() error) error {
+func (s *Stage) finish(ctx context.Context) error {
 	if s.err != nil {
 		return s.err
 	}
-	defer s.Close()
-	if err := s.writer.Finish(ctx); err != nil {
-		return err
-	}
-	return store()
+	return s.writer.Finish(ctx)
 }
 
 // Close drops whatever is staged.

@@ -2,22 +2,13 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
-import org.apache.kafka.clients.producer.KafkaProducer;
-import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.errors.UnsupportedVersionException;
 import org.apache.kafka.common.serialization.StringDeserializer;
-import org.apache.kafka.common.serialization.StringSerializer;
 
 public class NotOffered {
     public static void main(String[] args) {
         String broker = System.getenv("BROKER");
-        Map<String, Object> settings = Map.of("bootstrap.servers", broker, "transactional.id", "x", "max.block.ms", "3600000");
-        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
-            producer.initTransactions();
-        } catch (KafkaException e) {
-            System.out.println("no transactions");
-        }
-        settings = Map.of("bootstrap.servers", broker, "group.id", "g", "group.protocol", "consumer");
+        Map<String, Object> settings = Map.of("bootstrap.servers", broker, "group.id", "g", "group.protocol", "consumer");
         try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             consumer.subscribe(List.of("in"));
             consumer.poll(Duration.ofHours(1));

@@ -25,6 +25,13 @@ public class WordCount {
         settings.put("commit.interval.ms", 100);
         settings.put("default.key.serde", Serdes.StringSerde.class);
         settings.put("default.value.serde", Serdes.StringSerde.class);
+        if (args.length > 0) {
+            settings.put("processing.guarantee", args[0]);
+            // A killed instance's successor then takes its place at once.
+            settings.put("group.instance.id", "only");
+            settings.put("reconnect.backoff.max.ms", 100);
+            settings.put("retry.backoff.max.ms", 100);
+        }
         var streams = new KafkaStreams(builder.build(), settings);
         streams.start();
         while (!new File("stop").exists() && !streams.state().hasStartedOrFinishedShuttingDown()) {

@@ -41,7 +41,7 @@ type node struct {
 	room             int64        // the bytes of capacity that the file holds
 	holders          int          // its name, descriptors and mappings
 	mappings         []*mapping
-	modified         time.Time // zero unless it was set
+	modified         time.Time // of a file, zero unless it was set
 }
 
 func newDir() *node { return &node{entries: map[string]*node{}, syncedEntries: map[string]*node{}} }
@@ -75,6 +75,9 @@ func (f *FS) do(op Op, act func(place) error) error {
 	}
 	if err == nil {
 		err = act(at)
+	}
+	if err == nil && op.is("create", "mkdir", "rename", "remove") { // a follower lists a folder again only if its mtime has moved
+		at.dir.modified = time.Unix(max(at.dir.modified.Unix(), 0)+1, 0)
 	}
 	return op.failure(err)
 }
@@ -291,7 +294,7 @@ func (f *FS) FreeBytes(path string) (free int64, err error) {
 
 // infoOf borrows tar's header, which is the standard library's one way to make a FileInfo of plain values.
 func infoOf(at place) fs.FileInfo {
-	header := &tar.Header{Name: at.name, Typeflag: tar.TypeDir, Mode: 0o700}
+	header := &tar.Header{Name: at.name, Typeflag: tar.TypeDir, Mode: 0o700, ModTime: at.node().modified}
 	if n := at.node(); !n.isDir() {
 		header = &tar.Header{Name: at.name, Size: int64(len(n.data)), Mode: 0o600, ModTime: n.modified}
 	}

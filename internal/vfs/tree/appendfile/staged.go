@@ -3,6 +3,7 @@ package appendfile
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"sync"
 
 	"topicfs/engine"
@@ -71,11 +72,18 @@ func (h *stagedHandle) Read(_ context.Context, p []byte, _ int64) (int, error) {
 func (h *stagedHandle) use(call func(*ingest.Stage) error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.refused = h.refused || len(h.unread) > len("\n")
-	if h.refused {
-		return errStageLost()
+	if err := h.checkTokenRead(); err != nil {
+		return err
 	}
 	return call(h.stage)
+}
+
+// checkTokenRead needs mu.
+func (h *stagedHandle) checkTokenRead() error {
+	if h.refused = h.refused || len(h.unread) > len("\n"); h.refused {
+		return errStageLost()
+	}
+	return nil
 }
 
 func (h *stagedHandle) WriteAt(ctx context.Context, p []byte, _ int64) (int, error) {
@@ -110,12 +118,26 @@ func (h *stagedHandle) Abandon() []byte              { return nil }
 func (h *stagedHandle) Skip([]byte, int) int         { return 0 }
 func (h *stagedHandle) DiscardWrite([]byte) []byte   { return nil }
 
-// Commit stores the records that are staged under a token, together with a group's update.
+// Commit stores the records that are staged under some tokens, in their order, together with a group's update.
 // It cannot be interrupted, since the caller would then repeat the write with nothing staged.
-func (all *Files) Commit(ctx context.Context, token string, update *engine.GroupUpdate) error {
-	found, ok := all.staged.Load(token)
-	if !ok {
-		return errStageLost()
+func (all *Files) Commit(ctx context.Context, tokens []string, update *engine.GroupUpdate) error {
+	stages := make([]*ingest.Stage, len(tokens))
+	// The handles are locked in the order of their tokens, so that two commits cannot deadlock.
+	for _, token := range slices.Sorted(slices.Values(tokens)) {
+		found, ok := all.staged.Load(token)
+		if !ok {
+			return errStageLost()
+		}
+		h, i := found.(*stagedHandle), slices.Index(tokens, token)
+		if stages[i] != nil {
+			return fault.Invalid.Errorf("a token comes twice")
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if err := h.checkTokenRead(); err != nil {
+			return err
+		}
+		stages[i] = h.stage
 	}
-	return found.(*stagedHandle).use(func(s *ingest.Stage) error { return s.Commit(context.WithoutCancel(ctx), update) })
+	return ingest.Commit(context.WithoutCancel(ctx), stages, update)
 }

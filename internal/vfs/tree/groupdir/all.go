@@ -118,14 +118,14 @@ func assignment(byTopic map[string][]int32) table.Cell {
 	return table.Cell{Text: cmp.Or(strings.Join(each, ";"), table.Unknown().Text), JSON: string(object)}
 }
 
-// wholeGroupSink takes rows that name their topics. It stores the rows of each write one topic at a time.
+// wholeGroupSink takes rows that name their topics. It stores the rows of each write together.
 type wholeGroupSink struct {
 	folder  *wholeGroupFolder
-	commits map[string][]source.Commit // by topic
+	commits []source.Commit
 }
 
 func (f *wholeGroupFolder) openSink(context.Context, vfs.OpenMode) (ingest.LineSink, error) {
-	return &wholeGroupSink{f, map[string][]source.Commit{}}, nil
+	return &wholeGroupSink{folder: f}, nil
 }
 
 // parse returns no topic for the header.
@@ -168,7 +168,7 @@ func (s *wholeGroupSink) Line(ctx context.Context, line []byte) error {
 	}
 	row.warnIfLonger(ctx, &s.folder.Base, topic)
 	if row.next != source.NoCommit {
-		s.commits[row.topic] = append(s.commits[row.topic], source.Commit{Partition: row.partition, Offset: row.next})
+		s.commits = append(s.commits, source.Commit{Topic: row.topic, Partition: row.partition, Offset: row.next})
 	}
 	return nil
 }
@@ -177,14 +177,7 @@ func (s *wholeGroupSink) Flush(ctx context.Context) error {
 	if len(s.commits) == 0 {
 		return nil
 	}
-	defer clear(s.commits)
-	all, name := s.folder.Env.Groups, s.folder.Group
-	return all.IfNoMembers(ctx, name, func() error {
-		for _, topic := range slices.Sorted(maps.Keys(s.commits)) {
-			if err := all.Store(ctx, name, topic, s.commits[topic]); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	all, name, commits := s.folder.Env.Groups, s.folder.Group, s.commits
+	s.commits = nil
+	return all.IfNoMembers(ctx, name, func() error { return all.Store(ctx, name, commits) })
 }

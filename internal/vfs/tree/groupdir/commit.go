@@ -1,9 +1,11 @@
 package groupdir
 
 import (
-	"bytes"
 	"context"
 	"errors"
+	"slices"
+	"strconv"
+	"strings"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -107,7 +109,7 @@ func (f *groupFolder) checkCovers(partition int) error {
 		Remedy("write it under %s/groups/%s", f.Topic().Info().Name, groupFolderName(f.Group))
 }
 
-// newStagedCommit takes lines of "TOKEN PARTITION OFFSET [PARTITION OFFSET]...". Each is a
+// newStagedCommit takes lines of "TOKEN... PARTITION OFFSET [PARTITION OFFSET]...". Each is a
 // whole transaction, so that a takeover between two writes cannot leave half of one.
 func (f *groupFolder) newStagedCommit(ctx context.Context, _ vfs.OpenMode) (ingest.LineSink, error) {
 	// Members are checked for now, since a cluster would refuse the commit only after the records are stored.
@@ -115,22 +117,26 @@ func (f *groupFolder) newStagedCommit(ctx context.Context, _ vfs.OpenMode) (inge
 		return nil, err
 	}
 	return node.Commands(func(line string) (func(context.Context) error, error) {
-		words := bytes.Fields([]byte(line))
-		if len(words) < 3 || len(words)%2 == 0 {
-			return nil, fault.Invalid.Errorf("this is not a token with offsets").
-				Remedy("write what append.staged reads as, and then PARTITION OFFSET of the last record handled in each partition")
+		words := strings.Fields(line)
+		tokens := slices.IndexFunc(words, func(word string) bool {
+			_, err := strconv.ParseInt(word, 10, 64) // a token is too long for that, even if it has only digits
+			return err == nil
+		})
+		if tokens < 1 || (len(words)-tokens)%2 != 0 {
+			return nil, fault.Invalid.Errorf("this is not tokens followed by offsets").
+				Remedy("write what each append.staged reads as, and then PARTITION OFFSET of the last record handled in each partition")
 		}
-		return func(ctx context.Context) error { return f.commitStaged(ctx, string(words[0]), words[1:]) }, nil
+		return func(ctx context.Context) error { return f.commitStaged(ctx, words[:tokens], words[tokens:]) }, nil
 	}), nil
 }
 
-func (f *groupFolder) commitStaged(ctx context.Context, token string, offsets [][]byte) error {
+func (f *groupFolder) commitStaged(ctx context.Context, tokens, offsets []string) error {
 	update, err := f.Topic().UpdateGroup(f.Group)
 	for ; err == nil && len(offsets) > 0; offsets = offsets[2:] {
-		_, err = f.commit(ctx, update, bytes.Join(offsets[:2], []byte(" ")))
+		_, err = f.commit(ctx, update, []byte(offsets[0]+" "+offsets[1]))
 	}
 	if err != nil {
 		return err
 	}
-	return f.parent.appends.Commit(ctx, token, update)
+	return f.parent.appends.Commit(ctx, tokens, update)
 }

@@ -6,9 +6,11 @@ import (
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/ingest"
 	"topicfs/internal/vfs/tree/node"
+	"topicfs/internal/vfs/tree/table"
 )
 
 // Ctl returns the ctl of a topic or a partition.
@@ -40,9 +42,23 @@ func parseCtl(b *node.Base, line string, mode vfs.OpenMode) (func(context.Contex
 	case "delete":
 		return deleter.Delete, mode.DeleteRefusal
 	}
+	if words := strings.Fields(line); len(words) > 0 && words[0] == "abort" {
+		return func(context.Context) error {
+			return abort(deleter, b.Partition, strings.TrimSpace(line[len("abort"):]))
+		}, nil
+	}
 	if words := strings.Fields(line); len(words) > 1 && words[0] == "delete-before" {
 		offset, err := node.ParseDigits("offset", strings.Join(words[1:], " "))
 		return func(ctx context.Context) error { return deleter.DeleteBefore(ctx, b.Partition, offset) }, err
 	}
-	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean, promote, delete or delete-before OFFSET")
+	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean, promote, abort [ID], delete or delete-before OFFSET")
+}
+
+// abort takes a transactional id as it is or as status shows it. Without one it aborts all.
+func abort(deleter engine.Deleter, partition int, id string) error {
+	aborted, err := deleter.Abort(partition, func(t source.OpenTransaction) bool { return id == "" || id == t.ID || id == table.Word(t.ID).Text })
+	if err == nil && aborted == 0 && id != "" {
+		return fault.Invalid.Errorf("no transaction of %.200q is open here", id).Remedy("status names the oldest in each partition")
+	}
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -48,6 +49,12 @@ func status(ctx context.Context, b *node.Base) (table.Table, error) {
 	}
 	for i, row := range t.Rows {
 		t.Rows[i] = append(row, slices.Repeat([]table.Cell{table.Unknown()}, len(t.Columns)-len(row))...)
+	}
+	if slices.ContainsFunc(reports, func(r partitionStatus) bool { return len(r.Transactions) > 0 }) {
+		t.Columns = append(t.Columns, "transaction", "transaction_age_ms")
+		for i, r := range reports {
+			t.Rows[i] = append(t.Rows[i], transactionCells(r.Transactions, b.Env.Now())...)
+		}
 	}
 	if awaits, _ := b.Topic().AwaitsPromotion(); awaits { // status answers on a failing disk too
 		t.Columns = append(t.Columns, "cleaning")
@@ -102,4 +109,12 @@ func statusCells(s source.Status) []table.Cell {
 		cells = append(cells, table.Number(*s.HighWatermark))
 	}
 	return cells
+}
+
+// transactionCells describes the oldest, which is the one that holds readers back.
+func transactionCells(open []source.OpenTransaction, now time.Time) []table.Cell {
+	if len(open) == 0 {
+		return []table.Cell{table.Unknown(), table.Unknown()}
+	}
+	return []table.Cell{table.Word(open[0].ID), table.Number(max(now.Sub(open[0].Began).Milliseconds(), 0))}
 }

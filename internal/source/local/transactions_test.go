@@ -2,6 +2,7 @@ package local
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"syscall"
@@ -10,9 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"topicfs/internal/base/disk"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/source"
+	"topicfs/internal/source/local/state"
 )
 
 // The transaction of these tests moves a group from 1 to 3, and adds four records to each of two
@@ -22,6 +23,7 @@ const recordsInTransaction = 4
 func beforeTransaction(t *testing.T) (*fixture, *disktest.FS) {
 	fsys := disktest.New()
 	r := newFixture(t, fsys, "num.partitions=2")
+	r.stopJobs()
 	in, out := r.create("in"), r.create("out", "segment.bytes=1024")
 	r.append(in, 0, "a=1", "b=2", "c=3")
 	require.NoError(t, in.Partition(0).Sync(t.Context()))
@@ -40,10 +42,8 @@ func (r *fixture) transact() error {
 		records = append(records, fmt.Sprintf("k%d=%s", i, strings.Repeat("v", 600)))
 	}
 	writes := []source.Write{{Partition: 0, Batches: r.encode(out, records)}, {Partition: 1, Batches: r.encode(out, records)}}
-	out.Append(r.t.Context(), writes, source.AppendOptions{Commit: &source.GroupCommit{
-		Topic: r.topic("in"), Group: "g", From: map[int]int64{0: 1}, To: map[int]int64{0: 3},
-	}})
-	return writes[0].Err
+	commit := &source.GroupCommit{Topic: r.topic("in"), Group: "g", To: map[int]int64{0: 3}}
+	return r.Transact(r.t.Context(), []source.TopicWrites{{Topic: out, Writes: writes}}, commit)
 }
 
 // committed fails unless all of the transaction is there, or none.
@@ -57,7 +57,9 @@ func (r *fixture) committed() bool {
 		want += recordsInTransaction
 	}
 	for number := range 2 {
-		require.Len(r.t, r.read(r.topic("out"), number), want, "the group stands at %d", offsets[0])
+		records := r.read(r.topic("out"), number)
+		maps.DeleteFunc(records, func(_ int64, record string) bool { return record == "later=1" })
+		require.Len(r.t, records, want, "the group stands at %d", offsets[0])
 	}
 	return offsets[0] == 3
 }
@@ -83,8 +85,12 @@ func crashesDuring(fsys *disktest.FS, seeds uint64, work func()) (left []*diskte
 
 func TestATransactionIsWholeOrAbsentAfterACrashAtEveryStep(t *testing.T) {
 	r, fsys := beforeTransaction(t)
-	crashes := crashesDuring(fsys, 4, func() { require.NoError(t, r.transact()) })
-	assert.True(t, newFixture(t, fsys.PowerCut(0)).committed(), "it is durable when it returns")
+	crashes := crashesDuring(fsys, 4, func() {
+		require.NoError(t, r.transact())
+		assert.True(t, newFixture(t, fsys.PowerCut(0)).committed(), "it is durable when it returns")
+		r.txns.Settle()
+		r.checkpointAll()
+	})
 
 	outcomes := map[bool]int{}
 	for i, crashed := range crashes {
@@ -127,33 +133,37 @@ func TestATransactionIsWholeOrAbsentAfterAFailureAtEveryStep(t *testing.T) {
 			err := r.transact()
 			fsys.Hook(nil)
 			struck = steps >= step
-			// A record that is taken afterwards must not be cut off with the transaction.
-			later := r.tryAppend(r.topic("out"), 0, "later=1")
-			after := newFixture(t, fsys.Killed())
-			if later.Err == nil {
-				records := after.read(after.topic("out"), 0)
-				require.Equal(t, "later=1", records[int64(len(records)-1)], "step %d", step)
-				require.Equal(t, err == nil, len(records) > 2, "step %d", step)
-			} else {
+			later := r.tryAppend(r.topic("out"), 1, "later=1")
+			killed := newFixture(t, fsys.Killed())
+			if later.Err == nil { // it must be neither cut off with the transaction, nor held back by it
+				require.Equal(t, "later=1", killed.read(killed.topic("out"), 1)[later.FirstOffset], "step %d", step)
+			}
+			for _, after := range []*fixture{killed, newFixture(t, fsys.PowerCut(uint64(step)))} {
 				require.True(t, after.committed() || err != nil, "step %d", step)
 			}
 		}
 	}
 }
 
-// A released version has written this text, so every later one must undo it.
-func TestAStoredUndoLogIsUnderstood(t *testing.T) {
+func TestAWriteBesideAFilesTransactionCanBeReadWhenItReturns(t *testing.T) {
 	r, fsys := beforeTransaction(t)
-	log, err := r.topic("out").parts()[0].open()
-	require.NoError(t, err)
-	_, end := log.Bounds()
-	info, err := fsys.Stat(r.path("out-0/00000000000000000000.log"))
-	require.NoError(t, err)
-	r.append(r.topic("out"), 0, "undone=1")
-	require.NoError(t, r.topic("in").SetGroupOffsets(t.Context(), "g", map[int]int64{0: 3}))
-	require.NoError(t, disk.WriteMirrored(fsys, r.path(idOf(r.topic("in"))+".undo"), fmt.Appendf(nil,
-		`{"input":%q,"group":"g","from":{"0":1},"to":{"0":3},"output":%q,"ends":[{"partition":0,"offset":%d,"segment":0,"size":%d,"records":1}]}`,
-		idOf(r.topic("in")), idOf(r.topic("out")), end, info.Size())))
-
-	assert.False(t, newFixture(t, fsys.Killed()).committed())
+	out, syncing, written := r.topic("out"), make(chan struct{}), make(chan map[int64]string, 1)
+	var once sync.Once
+	fsys.Hook(func(op disktest.Op) error {
+		if op.Name == "sync" && strings.Contains(op.Path, state.FolderName) {
+			once.Do(func() {
+				close(syncing)
+				// The write is stored while the transaction waits for the disk, which shows that no append lock is held.
+				eventually(t, "the write", func() bool { return must(out.parts()[0].open()).End() == 2+recordsInTransaction })
+			})
+		}
+		return nil
+	})
+	go func() {
+		<-syncing
+		assert.NoError(t, r.tryAppend(out, 0, "later=1").Err)
+		written <- must(tryRead(out.Partition(0)))
+	}()
+	require.NoError(t, r.transact())
+	assert.Equal(t, "later=1", (<-written)[1+recordsInTransaction])
 }
