@@ -34,7 +34,7 @@ const (
 	maxLastStagedBytes = 64 << 20
 	// chunkBytes is how much of one partition a stage encodes into one buffer. Each time
 	// that a larger one grew, the old and the new would both be in memory.
-	chunkBytes = 16 << 20
+	chunkBytes = 32 << 20
 )
 
 // NewStage returns a stage for one partition or for AllPartitions. The journal, which may be nil, is for Store.

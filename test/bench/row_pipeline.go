@@ -23,7 +23,7 @@ func pipelineRow(l *lab) error {
 	if _, err := from.load(in); err != nil {
 		return err
 	}
-	rates := l.rate("`consume --output` through `cat`", report.Times(0.5, catPending), report.Times(0, catAndSync))
+	rates := l.rate("`consume --output` through `cat`", report.Times(0, catPending), report.Times(0.8, catAndSync))
 	rates.Note = "`consume` syncs each batch's output and commit. The plain copy neither syncs nor commits."
 	mover := func(name, script string) contender {
 		return contender{name, func() error {

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"topicfs/internal/app/consume/supervisor"
 )
 
@@ -87,28 +89,36 @@ func (w *worker) timedOut() *failure {
 	return &failure{fmt.Errorf("timed out after %s", w.opts.Timeout), timedOutStatus}
 }
 
-// capture runs the command, and copies what it prints to a file. The command gets a pipe, since
+// capture runs the command, and keeps what it prints. The command gets a pipe, since
 // opening /dev/stdout would truncate a file. As in the shell's $(...), the output ends only when
 // all who have the pipe have closed it.
-func (w *worker) capture(ctx context.Context, j *job, in *input, to *os.File) error {
+func (w *worker) capture(ctx context.Context, j *job, in *input) error {
 	pipe, stdout, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer pipe.Close()
+	if raw, err := pipe.SyscallConn(); err == nil { // with the usual 64 KiB, the command would wait while a chunk is staged
+		_ = raw.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, copyBytes) })
+	}
 	if w.opts.Timeout > 0 {
 		_ = pipe.SetReadDeadline(time.Now().Add(w.opts.Timeout)) // every pipe takes one
 	}
 	copied := make(chan error, 1)
 	go func() {
-		_, err := io.Copy(to, pipe)
+		err := w.printed.readFrom(pipe, func() {
+			if w.opts.Source == nil { // a source is closed while the command runs
+				w.printed.stageEarly(w.output, w.group.files)
+			}
+		})
 		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-			err = errSpool(err)
 			_, _ = io.Copy(io.Discard, pipe) // or the command would wait for ever
 		}
 		copied <- err
 	}()
 	if err := errors.Join(w.runCommand(ctx, j, in, stdout), stdout.Close()); err != nil {
+		_ = pipe.SetReadDeadline(time.Now()) // a child may still have it open
+		<-copied
 		return err
 	}
 	// Once we are told to stop, the rest of a finished command's output gets only a moment.

@@ -38,7 +38,8 @@ type worker struct {
 	output, deadLetters *destination // nil unless asked for
 	watcher             *watcher
 	supervisor          supervisor.Supervisor
-	buffer              []byte
+	printed             printed
+	ahead               ahead
 
 	jobs  []*job
 	queue queue
@@ -70,12 +71,12 @@ func Run(ctx context.Context, opts Options) (err error) {
 }
 
 func newWorker(from files, opts Options) (w *worker, err error) {
-	w = &worker{opts: opts, buffer: make([]byte, copyBytes), told: ranges{}}
+	w = &worker{opts: opts, told: ranges{}}
 	w.supervisor = supervisor.Supervisor{Command: opts.Command, Stdout: opts.Stdout, Stderr: opts.Stderr}
 	if w.group, err = openGroup(from, opts.GroupDir); err != nil {
 		return nil, err
 	}
-	w.gatherer = gatherer{group: w.group, format: opts.Format, buffer: w.buffer, heads: map[int]head{}}
+	w.gatherer = gatherer{group: w.group, format: opts.Format, buffer: make([]byte, copyBytes), heads: map[int]head{}}
 	if _, err := exec.LookPath(opts.Command[0]); err != nil {
 		return nil, err
 	}
@@ -106,6 +107,7 @@ func (w *worker) close() {
 	for _, j := range w.jobs {
 		j.locks.keepOnly()
 	}
+	w.ahead.drop()
 }
 
 func (w *worker) run(ctx context.Context) error {

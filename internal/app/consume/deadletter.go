@@ -52,7 +52,11 @@ func (w *worker) deadLetter(ctx context.Context, j *job, failed ranges, last *fa
 	record.Timestamp = time.Now().UnixMilli()
 	line, err := format.JSONL.Append(ctx, nil, record, partition)
 	if err == nil {
-		err = w.storeAndCommit(j, w.deadLetters, bytes.NewReader(line), failed)
+		err = w.storeAndCommit(j, w.deadLetters, func() *stage {
+			staged := w.deadLetters.stage(w.group.files)
+			staged.write(bytes.NewReader(line), nil)
+			return staged
+		}, failed)
 	}
 	if isRefusedText(err) {
 		return false, fault.Invalid.Errorf("%s refuses the dead letter: %w", w.deadLetters.topic, err).

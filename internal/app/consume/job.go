@@ -47,7 +47,7 @@ func (w *worker) step(ctx context.Context, j *job) (left []*job, handled bool, e
 	if err != nil {
 		return nil, false, errBetweenBatches{err}
 	}
-	defer in.file.Close()
+	defer func() { go in.file.Close() }() // freeing the pages of a full batch takes milliseconds
 	if len(in.offsets) == 0 {
 		return j.advance(), false, nil
 	}
@@ -81,17 +81,12 @@ func (w *worker) nextInput(ctx context.Context, j *job) (*input, error) {
 	if err := w.group.checkCommits(); err != nil {
 		return nil, err
 	}
-	limits := batchLimits{records: w.opts.MaxRecords}
-	// A retry or a half is known to fit, and must not shrink.
-	if j.isFresh() {
-		limits.records, limits.partitions = cmp.Or(j.maxRecords, limits.records), j.maxPartitions
-		if w.output != nil {
-			limits.bytes, limits.partitions = outputBatchBytes, min(cmp.Or(j.maxPartitions, math.MaxInt), outputBatchPartitions)
+	in := w.ahead.take(j.waiting[0], w.limitsOf(j))
+	if in == nil {
+		var err error
+		if in, err = w.gatherer.gather(ctx, j.waiting[0], w.limitsOf(j)); err != nil {
+			return nil, err
 		}
-	}
-	in, err := w.gatherer.gather(ctx, j.waiting[0], limits)
-	if err != nil {
-		return nil, err
 	}
 	// The batch's commit would pass over whatever retention has taken since the claim, so that must be reported first.
 	if !in.startsAsAsked {
@@ -110,6 +105,18 @@ func (w *worker) nextInput(ctx context.Context, j *job) (*input, error) {
 	j.claimed = true
 	j.locks.keepOnly(j.waiting...)
 	return in, nil
+}
+
+func (w *worker) limitsOf(j *job) batchLimits {
+	limits := batchLimits{records: w.opts.MaxRecords}
+	// A retry or a half is known to fit, and must not shrink.
+	if j.isFresh() {
+		limits.records, limits.partitions = cmp.Or(j.maxRecords, limits.records), j.maxPartitions
+		if w.output != nil {
+			limits.bytes, limits.partitions = outputBatchBytes, min(cmp.Or(j.maxPartitions, math.MaxInt), outputBatchPartitions)
+		}
+	}
+	return limits
 }
 
 // narrow makes waiting[0] a first part of itself. The rest of it comes next.
@@ -139,15 +146,16 @@ func (w *worker) handle(ctx context.Context, j *job, in *input) error {
 			return nil
 		})
 	}
-	printed, err := unnamedFile()
-	if err != nil {
+	defer w.printed.reset()
+	if err := w.capture(ctx, j, in); err != nil {
 		return err
 	}
-	defer printed.Close()
-	if err := w.capture(ctx, j, in, printed); err != nil {
-		return err
-	}
-	return w.settle(ctx, j, in, func(read ranges) error { return w.explainOutput(w.storeAndCommit(j, w.output, printed, read)) })
+	return w.settle(ctx, j, in, func(read ranges) error {
+		if w.opts.Source == nil && len(w.jobs) == 1 && len(j.waiting) > 1 && j.isFresh() && maps.Equal(read, in.offsets) {
+			defer w.gatherAhead(ctx, j.waiting[1], w.limitsOf(j))()
+		}
+		return w.explainOutput(w.storeAndCommit(j, w.output, func() *stage { return w.printed.stageAll(w.output, w.group.files) }, read))
+	})
 }
 
 // settle commits the records that a successful command has read. A signal does not stop it.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path"
 	"strings"
@@ -49,14 +48,11 @@ func openDestination(g group, name string) (*destination, error) {
 			Remedy("name a topic's append, append.kv, append.jsonl or append.raw")
 	}
 	d := &destination{path: resolved}
-	staged, _, err := d.stage(g.files)
-	if isAbsent(err) {
+	trial := d.stage(g.files)
+	if trial.close(); isAbsent(trial.err) {
 		return nil, fault.Invalid.Errorf("%s cannot take part in a transaction", name).Remedy("name a file on a mount of topicfs")
-	} else if err != nil {
-		return nil, err
-	}
-	if err := staged.Close(); err != nil {
-		return nil, err
+	} else if trial.err != nil {
+		return nil, trial.err
 	}
 	if d.topic, err = topicOf(g.files, path.Dir(resolved)); err != nil {
 		return nil, err
@@ -67,22 +63,42 @@ func openDestination(g group, name string) (*destination, error) {
 	return d, errors.Join(fromErr, toErr)
 }
 
-func (d *destination) stage(from files) (staged file, token string, err error) {
-	if staged, err = from.open(d.path+".staged", os.O_RDWR); err != nil {
-		return nil, "", err
-	}
-	if token, err = bufio.NewReader(staged).ReadString('\n'); err != nil {
-		return nil, "", errors.Join(err, staged.Close())
-	}
-	return staged, strings.TrimSpace(token), nil
+// stage is an open append.staged. After its first error it does nothing more.
+type stage struct {
+	file  file
+	token string
+	err   error
 }
 
-// storeAndCommit stores text as records and commits a batch, or does neither.
-func (w *worker) storeAndCommit(j *job, to *destination, text io.ReaderAt, batch ranges) error {
+func (d *destination) stage(from files) *stage {
+	opened, err := from.open(d.path+".staged", os.O_RDWR)
+	if err != nil {
+		return &stage{err: err}
+	}
+	token, err := bufio.NewReader(opened).ReadString('\n')
+	return &stage{opened, strings.TrimSpace(token), err}
+}
+
+func (s *stage) write(text io.Reader, buffer []byte) {
+	if s.err == nil {
+		// Hiding ReadFrom makes each write as large as the buffer.
+		_, s.err = io.CopyBuffer(struct{ io.Writer }{s.file}, text, buffer)
+	}
+}
+
+// close drops whatever has not been stored.
+func (s *stage) close() {
+	if s.file != nil {
+		_ = s.file.Close() // it stores nothing
+	}
+}
+
+// storeAndCommit stores the records that fill stages, and commits a batch, or does neither.
+func (w *worker) storeAndCommit(j *job, to *destination, fill func() *stage, batch ranges) error {
 	tries := 0
 	err := againIfStale(func() error {
 		tries++
-		return w.tryStoreAndCommit(j, to, io.NewSectionReader(text, 0, math.MaxInt64), batch)
+		return w.tryStoreAndCommit(j, to, fill(), batch)
 	})
 	if tries > 1 && errors.Is(err, syscall.EEXIST) {
 		return nil // the server had done it all, and crashed before it could say so
@@ -90,20 +106,15 @@ func (w *worker) storeAndCommit(j *job, to *destination, text io.ReaderAt, batch
 	return err
 }
 
-func (w *worker) tryStoreAndCommit(j *job, to *destination, text io.Reader, batch ranges) error {
-	staged, token, err := to.stage(w.group.files)
-	if err != nil {
-		return err
-	}
-	defer staged.Close()
-	// Hiding ReadFrom makes each write as large as the buffer.
-	if _, err := io.CopyBuffer(struct{ io.Writer }{staged}, text, w.buffer); err != nil {
-		return err
+func (w *worker) tryStoreAndCommit(j *job, to *destination, staged *stage, batch ranges) error {
+	defer staged.close()
+	if staged.err != nil {
+		return staged.err
 	}
 	if !to.apart {
-		return w.commitTo(j, "commit.staged", fmt.Appendf(nil, "%s %s\n", token, batch.commits(" ")))
+		return w.commitTo(j, "commit.staged", fmt.Appendf(nil, "%s %s\n", staged.token, batch.commits(" ")))
 	}
-	if err := staged.Sync(); err != nil {
+	if err := staged.file.Sync(); err != nil {
 		return err
 	}
 	return w.commitTo(j, "commit", batch.commits("\n"))
