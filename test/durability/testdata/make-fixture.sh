@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Makes the fixture of a format version in a new folder: make-fixture.sh test/durability/testdata/format-N
 # Once a version is released its fixture is never made again, since every later topicfs must open that one.
+# PYTHON names a Python that has confluent_kafka.
 set -euo pipefail
 fixture=$(realpath -m "$1")
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
@@ -9,7 +10,7 @@ trap '"$work/topicfs" umount "$work/mnt" 2>/dev/null || true; rm -rf --one-file-
 go build -C "$here/../../.." -o "$work/topicfs" .
 mkdir "$fixture"
 cd "$work"
-./topicfs mount --daemon -X file.delete.delay.ms=0 "$fixture/data" mnt
+./topicfs mount --daemon --listen 19292 -X file.delete.delay.ms=0 "$fixture/data" mnt
 
 stamped() { # FIRST LAST: keyed records, a second apart, from the start of 2026
 	for n in $(seq "$1" "$2"); do
@@ -40,6 +41,30 @@ stamped 0 29 >>mnt/table/append.jsonl
 echo '{"timestamp":1767225700000,"key":"k3","value":null}' >>mnt/table/append.jsonl
 printf 'roll\nclean\n' >mnt/table/ctl
 stamped 35 36 >>mnt/table/append.jsonl
+
+mkdir -p mnt/ledger/{0,1} mnt/totals
+echo retention.ms=-1 | tee mnt/{ledger,totals}/config >/dev/null
+./topicfs consume mnt/orders/groups/idle --output mnt/totals/append -- wc -l
+"${PYTHON:-python3}" - <<'END'
+from confluent_kafka import Consumer, Producer, TopicPartition
+
+def begin(name, value, offset):
+    producer = Producer({"bootstrap.servers": "127.0.0.1:19292", "transactional.id": name})
+    producer.init_transactions()
+    producer.begin_transaction()
+    for partition in 0, 1:
+        producer.produce("ledger", value, partition=partition, timestamp=1767225600000 + offset * 1000)
+    producer.flush()
+    group = Consumer({"bootstrap.servers": "127.0.0.1:19292", "group.id": "billing"})
+    producer.send_offsets_to_transaction([TopicPartition("orders", 0, offset, "by " + name)], group.consumer_group_metadata())
+    return producer
+
+begin("teller", "committed", 25).commit_transaction()
+interleaved = begin("zombie", "aborted", 30)
+begin("teller", "committed behind it", 35).commit_transaction()
+interleaved.abort_transaction()
+begin("sleeper", "left open", 40)
+END
 
 bash "$here/describe.sh" mnt >"$fixture/described.txt"
 ./topicfs umount mnt
