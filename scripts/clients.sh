@@ -56,6 +56,8 @@ install_connect() { copy_jars "$connect_version" connect-runtime connect-file; }
 
 install_librdkafka() {
 	tar -xzf "$(npm pack --silent "node-rdkafka@$node_rdkafka_version")" --strip-components=3 package/deps/librdkafka
+	# This test asks for three replicas, which a single broker must refuse.
+	sed -i '/test_create_topic_wait_exists/s/, 3, 5000)/, 1, 5000)/' tests/0103-transactions.c
 	./configure --disable-optimization --disable-debug-symbols --disable-ssl --disable-gssapi --disable-curl --no-download
 	make --jobs="$(nproc)" libs
 	make --jobs="$(nproc)" -C tests build
@@ -67,7 +69,7 @@ kafkajs) home=$cache/kafkajs-$kafkajs_version ;;
 goreaders) home=$cache/goreaders-$(cat "$goreaders"/{go.mod,*.go} | sha256sum | cut -c1-16) ;;
 streams) home=$cache/streams-$kafka_version ;;
 connect) home=$cache/connect-$connect_version ;;
-librdkafka) home=$cache/node-rdkafka-$node_rdkafka_version ;;
+librdkafka) home=$cache/librdkafka-of-node-$node_rdkafka_version ;;
 *) usage ;;
 esac
 

@@ -95,8 +95,13 @@ func (f *Fixture) Restart() {
 // CutPower opens another engine on what a loss of power leaves of the disk in memory.
 func (f *Fixture) CutPower(seed uint64) {
 	f.t.Helper()
-	f.Memory = f.Memory.PowerCut(seed)
-	f.disk = f.Memory
+	f.Reopen(f.Memory.PowerCut(seed))
+}
+
+// Reopen goes on with a crashed copy of the disk.
+func (f *Fixture) Reopen(crashed *disktest.FS) {
+	f.t.Helper()
+	f.Memory, f.disk = crashed, crashed
 	f.Restart()
 }
 

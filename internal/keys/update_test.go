@@ -3,6 +3,8 @@ package keys_test
 import (
 	"errors"
 	"fmt"
+	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -39,6 +41,41 @@ func TestARenameThatMeetsAFaultIsUndone(t *testing.T) {
 			}
 		}
 		assert.GreaterOrEqual(t, refusals, 2)
+	}
+}
+
+func TestARenameIsWholeOrAbsentAfterACrashAtEveryStep(t *testing.T) {
+	// The records share a batch, lie in two partitions, and are too large for one batch.
+	for _, c := range []struct{ partitions, valueBytes int }{{1, 1000}, {2, 1000}, {1, 19_920}} {
+		fixture := enginetest.InMemory(t, c.partitions, "cleanup.policy=compact", "max.message.bytes=20000")
+		value := strings.Repeat("v", c.valueBytes)
+		require.NoError(t, fixture.Topic.Keys().Put(t.Context(), "a", []byte(value)))
+		fixture.Restart()
+		var mu sync.Mutex
+		var crashed []*disktest.FS
+		memory := fixture.Memory
+		crash := func(disktest.Op) error {
+			mu.Lock()
+			defer mu.Unlock()
+			crashed = append(crashed, memory.Killed(), memory.PowerCut(uint64(len(crashed))), memory.PowerCut(uint64(len(crashed)+1)))
+			return nil
+		}
+		memory.Hook(crash)
+		require.NoError(t, fixture.Topic.Keys().Rename(t.Context(), "a", "d"))
+		require.NoError(t, fixture.Engine.Close())
+		memory.Hook(nil)
+
+		seen := map[string]bool{}
+		for _, fsys := range crashed {
+			fixture.Reopen(fsys)
+			live := liveKeys(t, fixture)
+			require.Len(t, live, 1, "%+v", c)
+			for key := range live {
+				require.Equal(t, value, live[key])
+				seen[key] = true
+			}
+		}
+		require.Equal(t, map[string]bool{"a": true, "d": true}, seen)
 	}
 }
 

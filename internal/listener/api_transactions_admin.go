@@ -23,8 +23,9 @@ var kafkaTxnStates = []string{
 
 func (c *conn) listTransactions(ctx context.Context, request *kmsg.ListTransactionsRequest) kmsg.Response {
 	const maxPatternBytes = 1024
-	pattern, err := valueOf(request.TransactionalIDPattern), error(nil)
+	pattern := valueOf(request.TransactionalIDPattern)
 	var matcher *regexp.Regexp
+	var err error
 	if len(pattern) > maxPatternBytes {
 		err = fault.OverLimit.Errorf("it has over %d bytes", maxPatternBytes)
 	} else if _, err = regexp.Compile(pattern); err == nil && pattern != "" {

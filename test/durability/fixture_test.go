@@ -24,8 +24,8 @@ func TestStoredFoldersOpenWhole(t *testing.T) {
 			for _, flags := range [][]string{{"--read-only"}, nil, nil} {
 				m := box.Mount("fixture/data", "mnt", flags...)
 				require.Equal(t, box.ReadFile("fixture/described.txt"), box.Sh(`bash "$1/describe.sh" mnt`, testdata))
-				// A client has left a transaction open in ledger, which is reported.
-				require.Empty(t, box.Sh(`sed '/ledger.*transaction/d' mnt/.topicfs/errors`))
+				// In format 2 a client has left a transaction open, which is reported.
+				require.Empty(t, box.Sh(`sed '/open since offset 6\|"sleeper" was aborted/d' mnt/.topicfs/errors`))
 				m.Stop()
 				if flags != nil {
 					box.Sh(`diff -r "$1" fixture`, filepath.Join(testdata, fixture))

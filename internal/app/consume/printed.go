@@ -40,7 +40,7 @@ func (p *printed) readFrom(pipe io.Reader, full func()) (err error) {
 		chunk := &p.chunks[len(p.chunks)-1]
 		*chunk = slices.Grow((*chunk)[:0], copyBytes)
 		n, err := io.ReadFull(pipe, (*chunk)[:copyBytes])
-		if *chunk = (*chunk)[:n]; err == io.EOF || err == io.ErrUnexpectedEOF { //nolint:errorlint // as ReadFull returns them
+		if *chunk = (*chunk)[:n]; err == io.EOF || err == io.ErrUnexpectedEOF {
 			return nil
 		} else if err != nil {
 			return err
