@@ -86,6 +86,10 @@ func (t *kafkaTopic) awaitRecords(count int) error {
 
 func (t *kafkaTopic) writer() (io.WriteCloser, error) {
 	options := []kgo.Opt{kgo.DefaultProduceTopic(t.name), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression())}
+	if t.transactional {
+		client, err := t.connect(append(options, kgo.TransactionalID(t.broker.lab.newName("writer")))...)
+		return transactionalClient{client}, err
+	}
 	if !t.idempotent {
 		options = append(options, kgo.RequiredAcks(kgo.LeaderAck()), kgo.DisableIdempotentWrite())
 	}
@@ -137,4 +141,17 @@ func (c *kafkaClient) next() ([]byte, error) {
 func (c *kafkaClient) Close() error {
 	c.client.Close()
 	return nil
+}
+
+// A transactionalClient commits each line by itself.
+type transactionalClient struct{ *kafkaClient }
+
+func (c transactionalClient) Write(line []byte) (int, error) {
+	if err := c.client.BeginTransaction(); err != nil {
+		return 0, err
+	}
+	if _, err := c.kafkaClient.Write(line); err != nil {
+		return 0, err
+	}
+	return len(line), c.client.EndTransaction(c.ctx, kgo.TryCommit)
 }

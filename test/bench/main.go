@@ -131,6 +131,7 @@ func rows() []row {
 		{"latency", "from a write to a blocked read", latencyRow},
 		{"listener", "Kafka's clients against topicfs serve and against Kafka", listenerRow},
 		{"acks", "the same with acks=all, and Kafka with flush.messages=1 too", acksAllRow},
+		{"txn", "small transactions, against Kafka with flush.messages=1", transactionsRow},
 		{"ready", "how soon topicfs serve answers a client", readyRow},
 		{"readers", "what 500 blocked readers cost", readersRow},
 		{"segments", "segments/ by read and by sendfile", segmentsRow},

@@ -118,6 +118,20 @@ func (r brokerRace) lap(name string, broker *kafkaBroker, pid int) error {
 	})
 }
 
+// withKafkas returns the listener, and Kafka with and without flush.messages=1.
+func (l *lab) withKafkas(ours *listener) []system {
+	onKafka := func(name string, synced bool) system {
+		return system{name, func(need spec) (topic, error) {
+			need.synced = synced
+			return l.kafkaSystem(name).create(need)
+		}}
+	}
+	return []system{
+		{topicfs, func(need spec) (topic, error) { return ours.broker.createTopic(need, nil) }},
+		onKafka(kafka, false), onKafka(kafkaSynced, true),
+	}
+}
+
 func acksAllRow(l *lab) error {
 	all, err := l.plainRecords()
 	if err != nil {
@@ -127,16 +141,7 @@ func acksAllRow(l *lab) error {
 	if err != nil {
 		return err
 	}
-	onKafka := func(name string, synced bool) system {
-		return system{name, func(need spec) (topic, error) {
-			need.synced = synced
-			return l.kafkaSystem(name).create(need)
-		}}
-	}
-	systems := []system{
-		{topicfs, func(need spec) (topic, error) { return ours.broker.createTopic(need, nil) }},
-		onKafka(kafka, false), onKafka(kafkaSynced, true),
-	}
+	systems := l.withKafkas(ours)
 	const note = "Idempotent producers. topicfs answers once the batch is on the disk; Kafka does so only with `flush.messages=1`."
 	bulk := l.rate("A Kafka client produces 100-byte records, with acks=all", report.Times(1, kafkaSynced))
 	single := l.rate("16 Kafka clients, each waiting for every record, with acks=all", report.Times(1, kafkaSynced))
@@ -156,6 +161,20 @@ func acksAllRow(l *lab) error {
 		})
 	})...)
 	return errors.Join(l.raceOneByOne(single, need, 16, systems...), ours.stop())
+}
+
+func transactionsRow(l *lab) error {
+	ours, err := l.newListener()
+	if err != nil {
+		return err
+	}
+	race := func(title string, writers int) error {
+		rates := l.rate(title, report.Times(1, kafkaSynced))
+		rates.Note = "franz-go. topicfs syncs the record and the outcome before it answers. Kafka has `flush.messages=1` on the topic only, not on its log of transactions."
+		return l.raceOneByOne(rates, spec{transactional: true}, writers, l.withKafkas(ours)...)
+	}
+	return errors.Join(race("A Kafka client commits transactions of one record", 1),
+		race("16 Kafka clients commit transactions of one record", 16), ours.stop())
 }
 
 func readyRow(l *lab) error {

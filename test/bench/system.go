@@ -36,11 +36,12 @@ type system struct {
 
 // A spec says what a row needs of a topic. The zero value is one plain partition.
 type spec struct {
-	partitions int
-	keyed      bool
-	zstd       bool
-	synced     bool // an acknowledgement waits for the disk
-	idempotent bool // Kafka's producer is idempotent and waits for all in-sync replicas
+	partitions    int
+	keyed         bool
+	zstd          bool
+	synced        bool // an acknowledgement waits for the disk
+	idempotent    bool // Kafka's producer is idempotent and waits for all in-sync replicas
+	transactional bool // each record of a writer is a transaction of its own
 }
 
 // A topic is one new, empty log in a system.
