@@ -9,10 +9,14 @@ import (
 
 // SetProducer marks a whole batch as an idempotent producer's, and renews its CRC.
 func (b Batch) SetProducer(id int64, epoch int16, sequence int32) {
+	b.putProducer(id, epoch, sequence)
+	b.renewCRC()
+}
+
+func (b Batch) putProducer(id int64, epoch int16, sequence int32) {
 	b.putInt64(producerIDAt, id)
 	binary.BigEndian.PutUint16(b[producerEpochAt:], uint16(epoch))
 	b.putInt32(baseSequenceAt, sequence)
-	b.renewCRC()
 }
 
 // SignAs rewrites a batch's header, in place, as an idempotent producer sends it. It clears what only
@@ -57,12 +61,13 @@ func (s Set) StampUntimed(now int64, appendTime bool) {
 		if b.MaxTimestamp() != NoTimestamp {
 			continue
 		}
-		if appendTime {
-			b.setAttributes(b.attributes() | appendTimeFlag)
-		}
-		b.putInt64(baseTimestampAt, now)
-		b.putInt64(maxTimestampAt, now)
-		b.renewCRC()
+		b.editHeader(func() {
+			if appendTime {
+				b.setAttributes(b.attributes() | appendTimeFlag)
+			}
+			b.putInt64(baseTimestampAt, now)
+			b.putInt64(maxTimestampAt, now)
+		})
 		s.Digests[i].MinTimestamp = now
 	}
 }

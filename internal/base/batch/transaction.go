@@ -40,8 +40,10 @@ func (b Batch) Marker() (ends, aborts bool) {
 // JoinTransaction marks the batches as part of a producer's transaction. They get no sequence, since they are never sent again.
 func (s Set) JoinTransaction(producerID int64, epoch int16) {
 	for _, b := range s.All() {
-		b.setAttributes(b.attributes() | transactionalFlag)
-		b.SetProducer(producerID, epoch, -1)
+		b.editHeader(func() {
+			b.setAttributes(b.attributes() | transactionalFlag)
+			b.putProducer(producerID, epoch, -1)
+		})
 	}
 }
 
