@@ -115,6 +115,7 @@ func (in *interleaving) appendWithPause() error {
 	w.active.segment.Publish(w.active.batches)
 	in.step(disktest.Op{Name: "pause"})
 	in.end.Store(w.active.next)
+	in.advanceStable()
 	in.markDirty(false)
 	return nil
 }
