@@ -23,14 +23,12 @@ func (l *Log) DeleteBefore(offset int64) error {
 	if err := l.WriteError(); err != nil {
 		return err
 	}
-	l.appendMu.Lock() // between two appends, only a transaction keeps the stable offset from the end
-	end, stable := l.end.Load(), l.stable.Load()
-	l.appendMu.Unlock()
+	end := l.end.Load()
 	if offset < 0 || offset > end {
 		return fault.Invalid.Errorf("the offset %d is not between 0 and the partition's end, %d", offset, end)
 	}
-	if offset > stable {
-		return ErrOpenTransaction(stable)
+	if err := l.CheckDecided(offset); err != nil {
+		return err
 	}
 	if offset == end && l.segmentsFrom(0).last.segment.Base() < end {
 		if err := l.Roll(); err != nil {

@@ -17,10 +17,15 @@ import (
 // manifest until its segment is rewritten, and only a closed segment can be.
 const maxAbortedPerSegment = 10_000
 
-// ErrOpenTransaction refuses work that reaches past the stable offset.
-func ErrOpenTransaction(stable int64) error {
-	return fault.Busy.Errorf("a transaction is open since offset %d", stable).
-		Remedy("try again once it has ended; status names it, and abort in ctl ends it")
+// CheckDecided refuses work that reaches up to an offset of the log, if a transaction below that is open.
+func (l *Log) CheckDecided(offset int64) error {
+	l.appendMu.Lock() // within an append, the stable offset lags behind the end even without a transaction
+	defer l.appendMu.Unlock()
+	if stable := l.stable.Load(); stable < offset {
+		return fault.Busy.Errorf("a transaction is open since offset %d", stable).
+			Remedy("try again once it has ended; status names it, and abort in ctl ends it")
+	}
+	return nil
 }
 
 // End returns the offset that the next record gets.

@@ -47,8 +47,8 @@ func DropAborted(ctx context.Context, log *partition.Log, policy *settings.Topic
 
 // rewriteAlone rewrites one closed segment, without its aborted records and those below start.
 func rewriteAlone(ctx context.Context, log *partition.Log, policy *settings.Topic, s segment.Summary, start int64) (result Result, err error) {
-	if stable := log.Stable(); s.Next > stable {
-		return result, partition.ErrOpenTransaction(stable)
+	if err := log.CheckDecided(s.Next); err != nil {
+		return result, err
 	}
 	var target *partition.Rewrite
 	if start == 0 && s.Generation == 0 {

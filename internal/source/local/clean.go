@@ -48,9 +48,9 @@ func (p *part) Clean(ctx context.Context) error {
 		return err
 	}
 	s := p.store
-	err := p.rollToClean(ctx)
+	closedEnd, err := p.rollToClean(ctx)
 	if err == nil {
-		err = p.compactAll(ctx)
+		err = p.compactAll(ctx, closedEnd)
 	}
 	if err == nil {
 		err = p.trim(ctx)
@@ -72,21 +72,23 @@ func (p *part) Clean(ctx context.Context) error {
 }
 
 // rollToClean closes the active segment if it may hold what is to go, such as a deleted key's tombstone.
-func (p *part) rollToClean(ctx context.Context) error {
+// It returns where the closed segments end, once their transactions have had a moment to end too.
+func (p *part) rollToClean(ctx context.Context) (closedEnd int64, err error) {
 	log, err := p.open()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	active := log.SegmentAt(math.MaxInt64)
 	start, _ := log.Bounds()
-	isHeldBack := log.Stable() < log.End() && start > active.Base()
-	if p.topic.Info().Settings.Compact && p.store.settings.CleanerEnable || active.AbortedCount() > 0 || isHeldBack {
+	compacts := p.topic.Info().Settings.Compact && p.store.settings.CleanerEnable
+	if compacts || active.AbortedCount() > 0 || start > active.Base() && log.CheckDecided(log.End()) != nil {
 		if err := p.Roll(ctx); err != nil {
-			return err
+			return 0, err
 		}
-		awaitStable(ctx, log, active.Summary().Next)
 	}
-	return nil
+	closedEnd = log.SegmentAt(math.MaxInt64).Base()
+	awaitStable(ctx, log, closedEnd)
+	return closedEnd, nil
 }
 
 // dropAborted takes the records of aborted transactions off the disk.
@@ -104,8 +106,8 @@ func (p *part) dropAborted(ctx context.Context) error {
 	})
 }
 
-// compactAll fails if an open transaction has kept it from some closed segment.
-func (p *part) compactAll(ctx context.Context) error {
+// compactAll fails if an open transaction has kept it from reaching closedEnd.
+func (p *part) compactAll(ctx context.Context, closedEnd int64) error {
 	s := p.store
 	if !p.topic.Info().Settings.Compact {
 		return nil
@@ -119,11 +121,8 @@ func (p *part) compactAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stable, closedEnd := log.Stable(), log.SegmentAt(math.MaxInt64).Base()
-	if err = s.withRoom(func() error { return p.topic.withSettings(ctx, p.compact) }); err == nil && stable < closedEnd {
-		return partition.ErrOpenTransaction(stable)
-	}
-	return err
+	undecided := log.CheckDecided(closedEnd)
+	return cmp.Or(s.withRoom(func() error { return p.topic.withSettings(ctx, p.compact) }), undecided)
 }
 
 // trim rewrites the segment in which delete-before has left records hidden.
