@@ -26,6 +26,9 @@ func TestStoredFoldersOpenWhole(t *testing.T) {
 				require.Equal(t, box.ReadFile("fixture/described.txt"), box.Sh(`bash "$1/describe.sh" mnt`, testdata))
 				// In format 2 a client has left a transaction open, which is reported.
 				require.Empty(t, box.Sh(`sed '/open since offset 6\|"sleeper" was aborted/d' mnt/.topicfs/errors`))
+				if flags != nil {
+					box.Sh(`flock -w 5 fixture/data true`) // looking for that transaction's writer must not lock one out
+				}
 				m.Stop()
 				if flags != nil {
 					box.Sh(`diff -r "$1" fixture`, filepath.Join(testdata, fixture))

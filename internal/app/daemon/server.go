@@ -97,7 +97,10 @@ func (s *server) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	opts.Metrics, opts.Disk = metrics.New(), keptLocks{session: s.session}
+	opts.Metrics = metrics.New()
+	if !opts.ReadOnly { // a reader takes a lock only to see whether a writer has it, and must not keep it
+		opts.Disk = keptLocks{session: s.session}
+	}
 	opts.Metrics.TookOver(s.session.Restarts, s.session.Reloads)
 	e, err := s.open(ctx, opts, s.session.Succeeds() && reflect.DeepEqual(before, s.Files))
 	if err != nil {

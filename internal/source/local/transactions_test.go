@@ -3,6 +3,7 @@ package local
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -65,7 +66,8 @@ func (r *fixture) committed() bool {
 }
 
 // crashesDuring returns what a kill or a power cut would leave before each step of work.
-func crashesDuring(fsys *disktest.FS, seeds uint64, work func()) (left []*disktest.FS) {
+func crashesDuring(fsys *disktest.FS, seeds uint64, work func()) []*disktest.FS {
+	var left []*disktest.FS
 	var mu sync.Mutex
 	fsys.Hook(func(op disktest.Op) error {
 		mu.Lock()
@@ -80,7 +82,9 @@ func crashesDuring(fsys *disktest.FS, seeds uint64, work func()) (left []*diskte
 	})
 	work()
 	fsys.Hook(nil)
-	return left
+	mu.Lock() // background work may still be in the hook
+	defer mu.Unlock()
+	return slices.Clone(left)
 }
 
 func TestATransactionIsWholeOrAbsentAfterACrashAtEveryStep(t *testing.T) {
