@@ -59,7 +59,7 @@ func TestEveryClientReadsCleanedAndCopiedLogsToTheEnd(t *testing.T) {
 	origin.Crash() // which raises the leader epoch
 	b.Sh(cleanedLogs)
 	origin.Stop()
-	b.Sh(`cp -a data origin; topicfs copy origin data $(ls data | sed -n 's/\(.*\)-0$/\1:\1-copy/p')`)
+	b.Sh(`cp -a data origin; topicfs copy origin data $(topicfs ls data | sed 's/.*/&:&-copy/')`)
 	b.mount = b.Mount("data", "mnt", "--listen", "0")
 	b.setAddress(b.mount.ListenAddress())
 

@@ -115,6 +115,9 @@ func testTransactions(t *testing.T, s *session) {
 	end(first, kgo.TryCommit)
 	s.eventually("kept-1\nkept-2\n", `cat $T/0/offset/0-99`)
 
+	s.mount("late") // its cache starts with a transaction's batch
+	s.expect("kept-1\nkept-2\n", `cat late/$N/0/offset/1-99`)
+
 	begin(second, "open")
 	s.Sh(`echo held >> $T/append`)
 	s.expect("kept-1\nkept-2\n", `cat $T/0/log`)

@@ -69,13 +69,13 @@ func (p pipeline) killOften(t *testing.T, rounds int, kill func(round int, worke
 	require.Zero(t, p.start("clean").Wait().Code)
 	random := rand.New(rand.NewPCG(1, 2))
 	// The wait adapts to the machine: it grows while nothing gets done, and shrinks otherwise.
-	longest, size, advanced := 10*time.Millisecond, "", 0
+	longest, offsets, advanced := 10*time.Millisecond, "", 0
 	for round := range rounds {
 		worker := p.start("killed", "--follow", "--max-records", "8")
 		time.Sleep(time.Duration(random.Int64N(int64(longest))))
 		kill(round, worker)
-		if now := p.box.ReadFile("data/in-0/topicfs/killed.group"); now != size {
-			longest, size, advanced = longest*9/10+time.Millisecond, now, advanced+1
+		if now := read("in/groups/killed/offsets"); now != offsets {
+			longest, offsets, advanced = longest*9/10+time.Millisecond, now, advanced+1
 		} else {
 			longest = min(longest*13/10, 5*time.Second)
 		}

@@ -92,6 +92,10 @@ func (f *filler) addWhole(b batch.Batch) error {
 		digest.Add(rec)
 	}
 	f.extend(&batch.Set{Data: b, Digests: []batch.Digest{digest}}, b.NextOffset())
+	if b.Transactional() { // the spool gets no markers, so its log would hold the records back for good
+		batch.Batch(f.set.Data[len(f.set.Data)-len(b):]).LeaveTransaction()
+	}
+
 	return f.reader.Err()
 }
 
