@@ -4,12 +4,13 @@ set -euo pipefail
 
 usage() {
 	cat >&2 <<'END'
-usage: scripts/tools.sh install|path golangci-lint|uutils|python
+usage: scripts/tools.sh install|path golangci-lint|uutils|python|minio|rclone
 
-  install   install the tool unless it is there (uutils needs cargo), and print its path
+  install   install the tool unless it is there, and print its path
   path      print its path, or fail if it is not there
 
 python is an interpreter that has the packages of scripts/requirements.txt.
+uutils needs cargo. minio and rclone are S3 servers, and need micromamba.
 END
 	exit 2
 }
@@ -48,6 +49,16 @@ python)
 	program=$home/bin/python
 	installed=$home/installed
 	build=(install_python)
+	;;
+minio)
+	home=$cache/minio-$minio_version
+	program=$home/bin/minio
+	build=(micromamba create --quiet --yes --prefix "$home" --channel conda-forge "minio-server=$minio_version")
+	;;
+rclone)
+	home=$cache/rclone-$rclone_version
+	program=$home/bin/rclone
+	build=(micromamba create --quiet --yes --prefix "$home" --channel conda-forge "rclone=$rclone_version")
 	;;
 *) usage ;;
 esac
