@@ -132,6 +132,8 @@ func repairManifest(opts Options, path string) (lost bool, err error) {
 		opts.Warn(fmt.Errorf("restored a bad copy in %s from the good one", path))
 	case errors.Is(err, fs.ErrNotExist):
 		return false, nil
+	case errors.Is(err, fault.Damaged) && opts.Archived != nil:
+		return false, errArchivedUnlisted(err.Error())
 	case errors.Is(err, fault.Damaged):
 		aside := fmt.Sprintf("%s.%d.damaged", path, opts.Now().UnixMilli())
 		opts.Warn(fmt.Errorf("set the manifest aside as %s and made it again from the segments, "+
@@ -142,6 +144,9 @@ func repairManifest(opts Options, path string) (lost bool, err error) {
 }
 
 func (l *Log) repair(ctx context.Context, s *segment.Segment, progress func(int64)) error {
+	if s.IsArchived() {
+		return nil
+	}
 	valid, err := s.Check(ctx, segment.Checker{Progress: progress, Problem: func(error) {}})
 	if err != nil {
 		return err

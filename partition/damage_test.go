@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -155,7 +156,7 @@ func FuzzIndexFiles(f *testing.F) {
 		log.open(log.disk)
 
 		assert.Equal(t, model[200:], log.read(200))
-		offset, _, err := log.OffsetForTime(1200)
+		offset, _, err := log.OffsetForTime(context.Background(), 1200)
 		require.NoError(t, err)
 		assert.EqualValues(t, 200, offset)
 		for _, measure := range []batch.Measure{batch.Lines(), wide()} {

@@ -126,7 +126,7 @@ func (l *Log) catchUpCleaning(m manifest) error {
 	// Cleaning removes markers, so those that have not been read by now may never be.
 	missed := l.end.Load() < m.next()
 	if missed && len(l.txns.byProducer) > 0 {
-		return fault.Stale.Errorf("%s was cleaned before the end of a transaction was read", l.folder.Path).Remedy("open the file again")
+		return l.errCleanedUndecided()
 	}
 	err := l.replaceSegments(segments)
 	if err == nil && missed {
@@ -136,6 +136,10 @@ func (l *Log) catchUpCleaning(m manifest) error {
 		l.advance(m.start)
 	}
 	return err
+}
+
+func (l *Log) errCleanedUndecided() error {
+	return fault.Stale.Errorf("%s was cleaned before the end of a transaction was read", l.folder.Path).Remedy("open the file again")
 }
 
 // holds asks the disk whether a segment is still part of the log.

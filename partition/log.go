@@ -48,6 +48,10 @@ type Options struct {
 	Producers *producers.Registry
 	// LeaderEpoch, unless nil, gives the epoch with which appended batches are stamped.
 	LeaderEpoch func() int32
+	// Archived, unless nil, is where a closed segment is read whose file is missing. See segment.Folder.
+	Archived func(segment.Identity) segment.Archived
+	// ArchivedTo, unless nil, returns the stable offset of the archive's copy. No cleaning may drop what lies from there on.
+	ArchivedTo func() int64
 	// FirstOffset is where a new log starts.
 	FirstOffset int64
 	// Dirtied, unless nil, is called when the log first differs from its checkpoint,
@@ -78,6 +82,7 @@ type Log struct {
 	active     *link
 	start      int64
 	cleanedTo  int64
+	relistings uint64 // counts the changes to segments
 	generation uint32
 	retired    []retiredSegment
 
@@ -135,14 +140,14 @@ func (l *Log) SegmentAt(offset int64) *segment.Segment { return l.segmentsFrom(o
 
 // OffsetForTime returns the offset of the first retained record whose timestamp is
 // at or after the given one. If there is none, it returns where readers' view ends, and false.
-func (l *Log) OffsetForTime(timestamp int64) (offset int64, found bool, err error) {
-	return l.offsetForTime(timestamp, l.shownEnd(), l.folder.Broker)
+func (l *Log) OffsetForTime(ctx context.Context, timestamp int64) (offset int64, found bool, err error) {
+	return l.offsetForTime(ctx, timestamp, l.shownEnd(), l.folder.Broker)
 }
 
 // RecordForTime is OffsetForTime as Kafka has it: below an offset of the caller's choice, and
 // for markers and aborted records too. It returns the timestamp as well, or else -1 for both.
 func (l *Log) RecordForTime(ctx context.Context, since, end int64) (offset, timestamp int64, err error) {
-	from, found, err := l.offsetForTime(since, end, true)
+	from, found, err := l.offsetForTime(ctx, since, end, true)
 	if err != nil || !found {
 		return -1, -1, err
 	}
@@ -155,13 +160,13 @@ func (l *Log) RecordForTime(ctx context.Context, since, end int64) (offset, time
 	return -1, -1, nil
 }
 
-func (l *Log) offsetForTime(timestamp, end int64, evenHidden bool) (offset int64, found bool, err error) {
+func (l *Log) offsetForTime(ctx context.Context, timestamp, end int64, evenHidden bool) (offset int64, found bool, err error) {
 	if err := l.closedError(); err != nil {
 		return 0, false, err
 	}
 	list := l.segmentsFrom(0)
 	for _, s := range list.segments[list.tallies.countBefore(timestamp):] {
-		if offset, found, err = s.OffsetForTime(list.from, end, timestamp, evenHidden); found || err != nil {
+		if offset, found, err = s.OffsetForTime(ctx, list.from, end, timestamp, evenHidden); found || err != nil {
 			return offset, found, err
 		}
 	}

@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -65,7 +66,7 @@ func checkLookups(f *fixture, model []record, random *rand.Rand) {
 	_, end := f.Bounds()
 	timestamp := random.Int64N(700)
 	late := func(r record) bool { return r.timestamp >= timestamp }
-	offset, found, err := f.OffsetForTime(timestamp)
+	offset, found, err := f.OffsetForTime(context.Background(), timestamp)
 	require.NoError(t, err)
 	if i := slices.IndexFunc(model, late); i >= 0 {
 		require.Equal(t, model[i].offset, offset)

@@ -15,6 +15,7 @@ type mode struct {
 	// The steps of recovery that change files.
 	tidy           func(*listing) error
 	restoreIndexes func(*listing)
+	evicted        func(*segment.Segment, *listing)
 	create         func(*segment.Folder, int64) (*segment.Segment, error)
 	setAside       func(*segment.Segment) error
 
@@ -25,7 +26,7 @@ type mode struct {
 
 func (l *Log) ownerMode() mode {
 	return mode{
-		tidy: l.tidy, restoreIndexes: l.restoreIndexes, create: segment.Create, setAside: l.moveAside,
+		tidy: l.tidy, evicted: l.finishEviction, restoreIndexes: l.restoreIndexes, create: segment.Create, setAside: l.moveAside,
 		checkTail: checkOwnTail, checkMetadata: l.checkMetadata, close: l.checkpoint,
 	}
 }
@@ -35,6 +36,7 @@ func (l *Log) followerMode() mode {
 	return mode{
 		writeErr: fault.ReadOnly.Errorf("%s is open read-only", l.folder.Path),
 		tidy:     func(*listing) error { return nil }, restoreIndexes: func(*listing) {}, create: openEmpty, setAside: l.leaveOut,
+		evicted:   func(*segment.Segment, *listing) {}, // a listing may miss a file that is being renamed, so each segment finds out for itself
 		checkTail: checkOwnTail, checkMetadata: l.checkMetadata, close: func() error { return nil },
 	}
 }

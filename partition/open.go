@@ -35,7 +35,7 @@ func open(dir string, opts Options, keepAll bool) (*Log, error) {
 		Pool: opts.Pool, Path: dir, ExtrasPath: filepath.Join(dir, ExtrasName), ReadOnly: opts.ReadOnly,
 		IndexInterval: func() int64 { return l.settings.Load().IndexIntervalBytes },
 		Warn:          opts.Warn, ShortOfRoom: opts.ShortOfRoom, LeaderEpoch: opts.LeaderEpoch,
-		Rebuilt: func() { l.markDirty(true) }, ReadUncommitted: opts.ReadUncommitted, Recovered: l.txns.follow,
+		Rebuilt: func() { l.markDirty(true) }, ReadUncommitted: opts.ReadUncommitted, Recovered: l.txns.follow, Archived: opts.Archived,
 	}
 	l.txns.abort = l.addAborted
 	if l.mode = l.ownerMode(); opts.ReadOnly {
@@ -68,7 +68,11 @@ func (l *Log) recover(keepAll bool) error {
 	var durable int64
 	for i, summary := range m.segments {
 		s := segment.Open(l.folder, summary)
-		if !found.logs[summary.Base] && i < len(m.segments)-1 {
+		switch {
+		case found.logs[summary.Base] || i == len(m.segments)-1:
+		case s.HasArchive():
+			l.mode.evicted(s, found)
+		default:
 			l.opts.Warn(fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d", s.Path(), summary.Base, summary.Next-1).
 				Remedy("restore the file, or unmount and run topicfs check --repair"))
 		}
@@ -113,7 +117,11 @@ func (l *Log) recoverTail(unlisted []int64, keepAll bool) error {
 		if len(unlisted) == 0 {
 			return l.startAt(l.opts.FirstOffset)
 		}
-		l.activate(segment.Open(l.folder, segment.Empty(unlisted[0], 0)))
+		first := segment.Open(l.folder, segment.Empty(unlisted[0], 0))
+		if first.Base() > 0 && first.HasArchive() {
+			return errArchivedUnlisted(l.manifestPath() + " is missing")
+		}
+		l.activate(first)
 		unlisted = unlisted[1:]
 	}
 	for {

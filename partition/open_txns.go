@@ -1,7 +1,9 @@
 package partition
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
@@ -88,4 +90,12 @@ func (t *openTxns) stable(end int64) int64 {
 		}
 	}
 	return end
+}
+
+func (t *openTxns) oldestFirst() (open []OpenTxn) {
+	for _, txn := range t.byProducer {
+		open = append(open, *txn)
+	}
+	slices.SortFunc(open, func(a, b OpenTxn) int { return cmp.Compare(a.First, b.First) })
+	return open
 }

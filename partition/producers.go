@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -186,12 +187,12 @@ func (l *Log) recoverProducers() error {
 // batchAsWritten is a producers.Lookup.
 func (l *Log) batchAsWritten(offset int64) (b batch.Batch, cleaned bool, err error) {
 	list := l.segmentsFrom(offset)
-	if list.from > offset || list.segments[0].Identity().Generation > 0 {
+	if list.from > offset || list.segments[0].Identity().Generation > 0 || list.segments[0].IsArchived() {
 		return nil, true, nil
 	}
 	scanner := list.segments[0].Scan(offset)
 	defer scanner.Close()
-	b, err = scanner.Next(offset + 1)
+	b, err = scanner.Next(context.Background(), offset+1)
 	if errors.Is(err, fault.Damaged) || errors.Is(err, io.EOF) {
 		return nil, false, nil
 	}

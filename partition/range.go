@@ -126,7 +126,7 @@ func (r *Range) extend(ctx context.Context, p *piece, to int64) error {
 func (r *Range) measureTo(ctx context.Context, p *piece, to int64) (err error) {
 	positions, skip := p.positions, p.skip
 	if positions == nil {
-		if positions, err = p.segment.PositionIndex(r.measure, p.from); err != nil {
+		if positions, err = p.segment.PositionIndex(ctx, r.measure, p.from); err != nil {
 			return err
 		}
 		if skip, err = positions.BytesBefore(ctx, p.from); err != nil {
@@ -200,7 +200,7 @@ func (r *Range) RecordAt(ctx context.Context, position int64) (offset, start int
 		return p.from, p.start, nil
 	}
 	err = r.withPositions(ctx, &p, func() (err error) {
-		offset, start, err = p.positions.RecordAt(position - p.start + p.skip)
+		offset, start, err = p.positions.RecordAt(ctx, position-p.start+p.skip)
 		return err
 	})
 	return offset, start - p.skip + p.start, err
@@ -235,7 +235,7 @@ func (r *Range) OffsetForTime(ctx context.Context, from, to, timestamp int64) (i
 		if err != nil || p.to <= from {
 			return to, err
 		}
-		offset, found, err := p.segment.OffsetForTime(from, min(to, p.to), timestamp, false)
+		offset, found, err := p.segment.OffsetForTime(ctx, from, min(to, p.to), timestamp, false)
 		if r.movePiece(&p, err) {
 			continue
 		}

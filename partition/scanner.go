@@ -73,7 +73,7 @@ func (s *Scanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
 			}
 			s.inner = covering.Scan(s.offset)
 		}
-		b, err := s.inner.Next(end)
+		b, err := s.inner.Next(ctx, end)
 		stuck := fresh && s.inner.Offset() == s.offset
 		s.offset = s.inner.Offset()
 		switch {

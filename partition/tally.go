@@ -21,6 +21,7 @@ type tallies []tally
 // setSegments needs mu. It takes the tallies of as many of the first segments as are known, and adds the others.
 func (l *Log) setSegments(segments []*segment.Segment, known tallies) {
 	l.segments, l.tallies = segments, known
+	l.relistings++
 	if l.folder.Broker {
 		return // its segments are known only as far as they have been read
 	}

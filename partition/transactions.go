@@ -1,11 +1,9 @@
 package partition
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"slices"
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
@@ -52,14 +50,10 @@ func (l *Log) advanceStable() {
 }
 
 // OpenTransactions returns the open transactions, oldest first.
-func (l *Log) OpenTransactions() (open []OpenTxn) {
+func (l *Log) OpenTransactions() []OpenTxn {
 	l.appendMu.Lock()
 	defer l.appendMu.Unlock()
-	for _, txn := range l.txns.byProducer {
-		open = append(open, *txn)
-	}
-	slices.SortFunc(open, func(a, b OpenTxn) int { return cmp.Compare(a.First, b.First) })
-	return open
+	return l.txns.oldestFirst()
 }
 
 // OpenTransaction returns a producer's open transaction, if it has one.

@@ -27,7 +27,7 @@ func extentOf(log *partition.Log, policy *settings.Topic, now int64) extent {
 	all := datedSegments(log)
 	e := extent{active: all[len(all)-1], start: start, dirtyFrom: max(log.CleanedTo(), start)}
 	e.dirtyTo = e.dirtyFrom
-	for _, s := range decided(log, all[:len(all)-1]) {
+	for _, s := range cleanable(log, all[:len(all)-1]) {
 		young := s.Next > e.dirtyFrom && policy.MinCompactionLagMs > 0 && now-s.MaxTimestamp < policy.MinCompactionLagMs
 		if !young || s.Base < e.dirtyFrom {
 			e.segments = append(e.segments, s)

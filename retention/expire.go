@@ -48,7 +48,7 @@ func HasExpired(log *partition.Log, policy *settings.Topic, now time.Time) bool 
 		return false
 	}
 	segments := datedSegments(log)
-	return expired(segments, len(decided(log, segments)), policy, now.UnixMilli()).Retired > 0
+	return expired(segments, len(cleanable(log, segments)), policy, now.UnixMilli()).Retired > 0
 }
 
 // Expire deletes the oldest segments, for as long as the delete policy finds them
@@ -58,14 +58,14 @@ func Expire(log *partition.Log, policy *settings.Topic, now time.Time) (Result, 
 		return Result{}, nil
 	}
 	segments := datedSegments(log)
-	result := expired(segments, len(decided(log, segments)), policy, now.UnixMilli())
+	result := expired(segments, len(cleanable(log, segments)), policy, now.UnixMilli())
 	if result.Retired == len(segments) {
 		if err := log.Roll(); err != nil {
 			return Result{}, err
 		}
 		// Records may have arrived just before the roll, so judge again.
 		segments = datedSegments(log)
-		result = expired(segments, len(decided(log, segments[:len(segments)-1])), policy, now.UnixMilli())
+		result = expired(segments, len(cleanable(log, segments[:len(segments)-1])), policy, now.UnixMilli())
 	}
 	if result.Retired == 0 {
 		return Result{}, nil
@@ -120,10 +120,10 @@ func datedSegments(log *partition.Log) []segment.Summary {
 	return segments
 }
 
-// decided returns the first segments, which lie below the stable offset. No cleaning touches the others.
-func decided(log *partition.Log, segments []segment.Summary) []segment.Summary {
-	stable := log.Stable()
-	return segments[:sort.Search(len(segments), func(i int) bool { return segments[i].Next > stable })]
+// cleanable returns the first segments, which have no open transaction and are archived. No cleaning touches the others.
+func cleanable(log *partition.Log, segments []segment.Summary) []segment.Summary {
+	end := log.Cleanable()
+	return segments[:sort.Search(len(segments), func(i int) bool { return segments[i].Next > end })]
 }
 
 func hasRecords(s segment.Summary) bool { return s.LineBytes > 0 }

@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -121,7 +122,7 @@ func TestSeekByTimeFindsTheRecordAndKeepsToTheStart(t *testing.T) {
 	r.writeAt(100, 300, 200, 400)
 	r.writeAt(500)
 	seek := func(timestamp int64) int64 {
-		offset, found, err := r.OffsetForTime(timestamp)
+		offset, found, err := r.OffsetForTime(context.Background(), timestamp)
 		require.NoError(t, err)
 		require.True(t, found)
 		return offset

@@ -34,7 +34,7 @@ func Pack(ctx context.Context, log *partition.Log, policy *settings.Topic, from,
 	segments := log.Segments()
 	k := packing{log: log, policy: policy, room: freeBytes / 2, commits: commits{log: log, result: &result, segments: len(segments)}}
 	next = from
-	for _, s := range decided(log, segments[:len(segments)-1]) {
+	for _, s := range cleanable(log, segments[:len(segments)-1]) {
 		if s.Next <= from {
 			continue
 		}
@@ -69,8 +69,8 @@ type packing struct {
 }
 
 func (k *packing) consider(ctx context.Context, s segment.Summary) error {
-	// A rewrite of any kind has joined the small batches already.
-	if s.Generation != 0 || s.Bytes <= minGainBytes {
+	// A rewrite of any kind has joined the small batches already. One that has left the disk is not worth fetching.
+	if s.Generation != 0 || s.Bytes <= minGainBytes || k.log.SegmentAt(s.Base).IsArchived() {
 		return nil
 	}
 	gain, err := k.estimateGain(ctx, s)
@@ -102,7 +102,7 @@ func (k *packing) estimateGain(ctx context.Context, s segment.Summary) (gain flo
 		count, size = 1, s.Bytes
 	}
 	for i := range count {
-		from, err := k.log.SegmentAt(s.Base).OffsetNear((s.Bytes/count*(2*i+1) - size) / 2)
+		from, err := k.log.SegmentAt(s.Base).OffsetNear(ctx, (s.Bytes/count*(2*i+1)-size)/2)
 		if err != nil {
 			return 0, err
 		}
@@ -127,7 +127,7 @@ func (k *packing) copy(ctx context.Context, write func(*batch.Set) error, from, 
 		k.marked = map[int64]bool{}
 	}
 	for end := source.Summary().Next; read < size && scanner.Offset() < end; {
-		b, err := scanner.Next(end)
+		b, err := scanner.Next(ctx, end)
 		if err == io.EOF { //nolint:errorlint // damage may wrap io.EOF
 			err = io.ErrUnexpectedEOF
 		}

@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"testing"
@@ -22,7 +23,7 @@ func (r *fixture) batchOf() (headers []batch.Batch) {
 	for _, summary := range r.Segments() {
 		scanner := r.SegmentAt(summary.Base).Scan(summary.Base)
 		for scanner.Offset() < summary.Next {
-			b, err := scanner.Next(summary.Next)
+			b, err := scanner.Next(context.Background(), summary.Next)
 			require.NoError(r.t, err)
 			header := append(batch.Batch{}, b[:batch.HeaderBytes]...)
 			for range b.Span() {

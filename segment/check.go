@@ -23,7 +23,12 @@ type Checker struct {
 
 // Check verifies every batch and record, and the index files, and changes nothing.
 // It reports whether the log itself is valid. An error means that it could not finish.
+// Of a segment that is only in the archive, it verifies just that the archive lists it.
 func (s *Segment) Check(ctx context.Context, checker Checker) (valid bool, err error) {
+	if s.findArchived() {
+		_, err := s.archivedBlocks(ctx)
+		return err == nil, err
+	}
 	return s.mode.check(s, ctx, checker)
 }
 

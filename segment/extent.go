@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"context"
 	"errors"
 	"io"
 
@@ -16,24 +17,26 @@ const maxPieces = 1024
 //
 // It leaves out batches without such records, which some clients cannot get past. A batch whose
 // leader epoch is above the folder's gets a Head that gives it none, since clients act on the epoch.
-func (s *Segment) Extent(from, to, maxBytes int64) (disk.Extent, error) {
+func (s *Segment) Extent(ctx context.Context, from, to, maxBytes int64) (disk.Extent, error) {
 	var maxEpoch int32
 	if s.folder.LeaderEpoch != nil {
 		maxEpoch = s.folder.LeaderEpoch()
 	}
-	extent, end, known := disk.Extent{Next: from, WithFile: s.withFile}, s.end(), s.stillChecked()
+	extent, end, known := disk.Extent{Next: from, WithFile: s.withReader}, s.end(), s.stillChecked()
 	sc := s.Scan(from)
-	sc.skims = &known
+	if !s.IsArchived() { // its bytes must be at hand when they are sent, since the answer cannot then be taken back
+		sc.skims = &known
+	}
 	defer sc.Close()
 
 	var seen stretch
 	var seenTraits traits
 	var err error
 	// Checked batches that all go out as they lie need not be looked at one by one.
-	mayJump := !known.traits.gaps && known.traits.maxEpoch <= uint32(maxEpoch)
+	mayJump := sc.skims != nil && !known.traits.gaps && known.traits.maxEpoch <= uint32(maxEpoch)
 	for extent.Size < max(maxBytes, 1) && len(extent.Pieces) < maxPieces {
 		var b batch.Batch
-		if b, err = sc.Next(min(to, end.offset)); err != nil {
+		if b, err = sc.Next(ctx, min(to, end.offset)); err != nil {
 			break
 		}
 		size, position := int64(b.Size()), sc.position-int64(b.Size())

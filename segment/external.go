@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -52,7 +53,7 @@ func (s *Segment) readHints() (content, bool) {
 	scanner := s.scanAt(boundary{offset: s.base, position: entry.position}, s.external.Size())
 	defer scanner.Close()
 	for scanner.offset <= entry.last {
-		if b, err := scanner.Next(entry.last + 1); err != nil || b.MaxTimestamp() > c.maxTimestamp {
+		if b, err := scanner.Next(context.Background(), entry.last+1); err != nil || b.MaxTimestamp() > c.maxTimestamp {
 			return c, false
 		}
 	}

@@ -111,7 +111,7 @@ func (s *Segment) Flush() (Summary, error) {
 func (s *Segment) flush(all bool) (Summary, error) {
 	s.mu.Lock()
 	s.content.indexTime()
-	summary, skip := s.content.summary(), s.closed != nil || s.mode.readOnly || !all && s.folder.shortOfRoom()
+	summary, skip := s.content.summary(), s.closed != nil || s.mode.readOnly || s.IsArchived() || !all && s.folder.shortOfRoom()
 	live := s.indexes()
 	copies := [...]index{*live[0], *live[1], *live[2]}
 	s.mu.Unlock()
@@ -146,6 +146,11 @@ func (s *Segment) indexPath(t *index) string {
 
 // Modified returns the mtime of the .log file or, once that is unlinked, of the one that took its name.
 func (s *Segment) Modified() (time.Time, error) {
+	if archived := s.archived.Load(); archived != nil {
+		if at, known := (*archived).Modified(); known {
+			return at, nil
+		}
+	}
 	// A cleaner, here or in another process, may be renaming both files just now.
 	paths := []string{s.Path()}
 	for i := 0; ; i++ {

@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -89,7 +90,7 @@ func (f *fixture) read(from int64) (lines []string, err error) {
 	var reader batch.Reader
 	var rec batch.Record
 	for {
-		b, err := scanner.Next(math.MaxInt64)
+		b, err := scanner.Next(context.Background(), math.MaxInt64)
 		if errors.Is(err, io.EOF) {
 			return lines, nil
 		} else if err != nil {

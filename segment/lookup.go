@@ -30,6 +30,9 @@ func (s *Segment) decodeTimeEntry(entry []byte) timeEntry {
 func (s *Segment) readIndex(t *index, read func()) error {
 	err := s.tryReadIndex(t, read)
 	if errors.Is(err, errBadIndex) {
+		if s.findArchived() {
+			return errArchived
+		}
 		if err = s.rebuild(t, err); err == nil {
 			err = s.tryReadIndex(t, read)
 		}
@@ -37,7 +40,15 @@ func (s *Segment) readIndex(t *index, read func()) error {
 	return err
 }
 
+// tryReadIndex is for the indexes that go with the .log file.
 func (s *Segment) tryReadIndex(t *index, read func()) error {
+	if s.IsArchived() {
+		return errArchived
+	}
+	return s.tryRead(t, read)
+}
+
+func (s *Segment) tryRead(t *index, read func()) error {
 	s.mu.Lock()
 	defer s.unlockUsed()
 	if s.closed != nil {
@@ -79,16 +90,29 @@ func (s *Segment) entryAtOrBefore(offset int64) (indexEntry, error) {
 
 // OffsetForTime returns the offset of the first record in [from, to) whose
 // timestamp is at or after the given one. Kafka's own seek stops at hidden records too.
-func (s *Segment) OffsetForTime(from, to, timestamp int64, evenHidden bool) (offset int64, found bool, err error) {
+func (s *Segment) OffsetForTime(ctx context.Context, from, to, timestamp int64, evenHidden bool) (offset int64, found bool, err error) {
 	summary := s.Summary()
 	if summary.MaxTimestamp < timestamp || summary.Next <= from || summary.Base >= to {
 		return 0, false, nil
 	}
-	// The time index gains an entry wherever the offset index does, if the maximum
-	// has risen. So all is too early up to the offset entry before the first time
-	// entry that is late enough, however long the maximum had stood still.
-	late := summary.Next - 1
-	err = s.readIndex(&s.content.times, func() {
+	earliest, err := s.offsetBefore(timestamp)
+	if errors.Is(err, errArchived) {
+		earliest, err = s.archivedOffsetBefore(ctx, from, timestamp)
+	}
+	if err != nil {
+		return 0, false, err
+	}
+	return s.scanForTime(ctx, max(from, earliest), to, timestamp, evenHidden)
+}
+
+// offsetBefore returns an offset below which no record is stamped at or after a time.
+//
+// The time index gains an entry wherever the offset index does, if the maximum
+// has risen. So all is too early up to the offset entry before the first time
+// entry that is late enough, however long the maximum had stood still.
+func (s *Segment) offsetBefore(timestamp int64) (int64, error) {
+	late := s.end().offset - 1
+	err := s.readIndex(&s.content.times, func() {
 		_, after := s.content.times.bisect(timeEntryBytes, func(entry []byte) bool {
 			return s.decodeTimeEntry(entry).timestamp >= timestamp
 		})
@@ -97,22 +121,19 @@ func (s *Segment) OffsetForTime(from, to, timestamp int64, evenHidden bool) (off
 		}
 	})
 	if err != nil {
-		return 0, false, err
+		return 0, err
 	}
 	early, err := s.entryAtOrBefore(late - 1)
-	if err != nil {
-		return 0, false, err
+	if err != nil || early.position == 0 {
+		return s.base, err
 	}
-	if early.position > 0 {
-		from = max(from, early.last+1)
-	}
-	return s.scanForTime(from, to, timestamp, evenHidden)
+	return early.last + 1, nil
 }
 
-func (s *Segment) scanForTime(from, to, timestamp int64, evenHidden bool) (int64, bool, error) {
+func (s *Segment) scanForTime(ctx context.Context, from, to, timestamp int64, evenHidden bool) (int64, bool, error) {
 	var records batch.Reader
 	var rec batch.Record
-	for b, err := range s.Scan(from).All(context.Background(), to) {
+	for b, err := range s.Scan(from).All(ctx, to) {
 		if err != nil {
 			return 0, false, err
 		}

@@ -18,7 +18,7 @@ type mode struct {
 	open           func(*Segment) (disk.File, error) // needs mu
 	read           func(s *Segment, p []byte, position int64) (int, error)
 	jump           func(*Scanner, indexEntry)
-	boundaryBefore func(s *Segment, offset int64) (boundary, error)
+	boundaryBefore func(s *Segment, ctx context.Context, offset int64) (boundary, error)
 	check          func(*Segment, context.Context, Checker) (valid bool, err error)
 }
 

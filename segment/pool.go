@@ -117,8 +117,15 @@ func (s *Segment) acquire() (disk.File, error) {
 	if s.closed != nil {
 		return nil, s.closed
 	}
+	if s.IsArchived() {
+		return nil, errArchived
+	}
 	if s.file == nil {
 		file, err := s.mode.open(s)
+		if errors.Is(err, fs.ErrNotExist) && s.mode.readOnly && s.HasArchive() {
+			s.useArchive()
+			return nil, errArchived
+		}
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, &corruptError{fault.Damaged.Errorf("%s is missing, and with it offsets %d-%d",
 				s.path(logExt), s.base, s.content.end.offset-1).Remedy("%s", s.mode.remedy)}
@@ -146,7 +153,7 @@ func (s *Segment) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.users--
-	if s.closed != nil {
+	if s.closed != nil || s.IsArchived() {
 		s.closeFiles()
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"math"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 )
@@ -21,9 +23,9 @@ type PositionIndex struct {
 	measure batch.Measure
 	ofLines bool
 
-	buildMu sync.Mutex
-	loaded  bool  // whether the file of an earlier run has been looked for
-	saved   int64 // how far that file covers, as a position
+	loading  sync.Once           // looks for the file of an earlier run
+	building *semaphore.Weighted // a lock that one who waits for the archive can give up
+	saved    int64               // how far that file covers, as a position
 	// The segment's mu guards these.
 	built boundaryIndex
 	end   boundary
@@ -31,18 +33,18 @@ type PositionIndex struct {
 
 // PositionIndex returns a position index for the offsets starting at from. Where the shared one
 // would have to read far to get there, it returns one that starts there.
-func (s *Segment) PositionIndex(measure batch.Measure, from int64) (*PositionIndex, error) {
+func (s *Segment) PositionIndex(ctx context.Context, measure batch.Measure, from int64) (*PositionIndex, error) {
 	const farBytes = 1 << 20
 	if measure.Name == batch.Lines().Name && s.mode.lineIndex {
 		return &PositionIndex{segment: s, measure: measure, ofLines: true}, nil
 	}
 	shared := s.sharedPositionIndex(measure)
-	shared.loadOnce()
+	shared.loading.Do(shared.load)
 	covered := shared.covered()
 	if from <= covered.offset {
 		return shared, nil
 	}
-	origin, err := s.mode.boundaryBefore(s, from)
+	origin, err := s.mode.boundaryBefore(s, ctx, from)
 	if err != nil || origin.position-covered.position < farBytes {
 		return shared, err
 	}
@@ -50,37 +52,47 @@ func (s *Segment) PositionIndex(measure batch.Measure, from int64) (*PositionInd
 }
 
 func (s *Segment) newPositionIndex(measure batch.Measure, origin boundary) *PositionIndex {
-	return &PositionIndex{segment: s, measure: measure, built: boundaryIndex{index: index{name: measure.Name}, origin: origin}, end: origin}
+	return &PositionIndex{
+		segment: s, measure: measure, building: semaphore.NewWeighted(1),
+		built: boundaryIndex{index: index{name: measure.Name}, origin: origin}, end: origin,
+	}
 }
 
 // boundaryFromOffsetIndex returns a place to measure from that is not far before offset.
 // Where batches may skip offsets, the boundary's offset need only be a lower bound.
-func (s *Segment) boundaryFromOffsetIndex(offset int64) (boundary, error) {
+func (s *Segment) boundaryFromOffsetIndex(_ context.Context, offset int64) (boundary, error) {
 	scanner := s.Scan(offset)
 	defer scanner.Close()
 	err := scanner.place()
 	return boundary{offset: s.base, position: scanner.position}, err
 }
 
-func (s *Segment) boundaryFromLineIndex(offset int64) (boundary, error) {
-	before, _, err := s.linesAround(func(m boundary) bool { return m.offset > offset })
+func (s *Segment) boundaryFromLineIndex(ctx context.Context, offset int64) (boundary, error) {
+	before, _, err := s.linesAround(ctx, func(m boundary) bool { return m.offset > offset })
 	before.bytes = 0
 	return before, err
 }
 
 // OffsetNear returns the offset of a batch that starts shortly before a position in the file.
-func (s *Segment) OffsetNear(position int64) (int64, error) {
-	before, _, err := s.linesAround(func(m boundary) bool { return m.position > position })
+func (s *Segment) OffsetNear(ctx context.Context, position int64) (int64, error) {
+	before, _, err := s.linesAround(ctx, func(m boundary) bool { return m.position > position })
 	return before.offset, err
 }
 
 // linesAround searches the index of plain lines, which appends keep up.
-func (s *Segment) linesAround(passed func(boundary) bool) (before, after boundary, err error) {
+func (s *Segment) linesAround(ctx context.Context, passed func(boundary) bool) (before, after boundary, err error) {
+	passedShown := func(m boundary) bool { return passed(s.shown(m)) }
 	err = s.readIndex(&s.content.lines.index, func() {
-		before, after = s.content.lines.around(s.content.end, func(m boundary) bool { return passed(s.shown(m)) })
+		before, after = s.content.lines.around(s.content.end, passedShown)
 		before, after = s.shown(before), s.shown(after)
 	})
-	return before, after, err
+	if !errors.Is(err, errArchived) {
+		return before, after, err
+	}
+	before, after, err = s.blockAround(ctx, passedShown)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.shown(before), s.shown(after), err
 }
 
 func (s *Segment) sharedPositionIndex(measure batch.Measure) *PositionIndex {
@@ -105,15 +117,15 @@ func (p *PositionIndex) covered() boundary {
 	return p.end
 }
 
-func (p *PositionIndex) around(passed func(boundary) bool) (before, after boundary, err error) {
+func (p *PositionIndex) around(ctx context.Context, passed func(boundary) bool) (before, after boundary, err error) {
 	s := p.segment
 	if p.ofLines {
-		return s.linesAround(passed)
+		return s.linesAround(ctx, passed)
 	}
 	read := func() { before, after = p.built.around(p.end, passed) }
-	if err = s.tryReadIndex(&p.built.index, read); errors.Is(err, errBadIndex) {
-		if err = p.remeasure(); err == nil {
-			err = s.tryReadIndex(&p.built.index, read)
+	if err = s.tryRead(&p.built.index, read); errors.Is(err, errBadIndex) {
+		if err = p.remeasure(ctx); err == nil {
+			err = s.tryRead(&p.built.index, read)
 		}
 	}
 	return before, after, err
@@ -136,15 +148,15 @@ func (p *PositionIndex) BytesBefore(ctx context.Context, offset int64) (int64, e
 
 // RecordAt returns the offset of the record whose text holds the given byte, and
 // where that text starts. The byte lies below an answer of BytesBefore.
-func (p *PositionIndex) RecordAt(position int64) (offset, start int64, err error) {
-	at, err := p.seek(context.Background(), func(m boundary) bool { return m.bytes > position }, nil)
+func (p *PositionIndex) RecordAt(ctx context.Context, position int64) (offset, start int64, err error) {
+	at, err := p.seek(ctx, func(m boundary) bool { return m.bytes > position }, nil)
 	return at.offset, at.bytes, err
 }
 
 // seek returns the start of the first record or batch whose end satisfies passed. It stops
 // early at a boundary that satisfies enough, so that damage beyond it causes no error.
 func (p *PositionIndex) seek(ctx context.Context, passed, enough func(boundary) bool) (boundary, error) {
-	at, next, err := p.around(passed)
+	at, next, err := p.around(ctx, passed)
 	if err != nil {
 		return at, err
 	}
@@ -153,9 +165,9 @@ func (p *PositionIndex) seek(ctx context.Context, passed, enough func(boundary) 
 	var records batch.Reader
 	var rec batch.Record
 	for enough == nil || !enough(at) {
-		b, err := scanner.Next(math.MaxInt64)
+		b, err := scanner.Next(ctx, math.MaxInt64)
 		if d := asDamage(err); d != nil {
-			if at, err = p.resumeAfter(d, next); err != nil || passed(at) {
+			if at, err = p.resumeAfter(ctx, d, next); err != nil || passed(at) {
 				return at, errors.Join(d, err)
 			}
 			scanner.moveTo(at)
@@ -201,13 +213,13 @@ func (p *PositionIndex) seek(ctx context.Context, passed, enough func(boundary) 
 }
 
 // resumeAfter returns the boundary that follows damage, by measuring back from the next one.
-func (p *PositionIndex) resumeAfter(d *damage, next boundary) (boundary, error) {
+func (p *PositionIndex) resumeAfter(ctx context.Context, d *damage, next boundary) (boundary, error) {
 	if d.resume.position >= next.position {
 		return next, nil
 	}
 	resume := d.resume
 	var size int64
-	err := p.walk(context.Background(), resume, next.offset, func(from, to boundary, damaged bool) {
+	err := p.walk(ctx, resume, next.offset, func(from, to boundary, damaged bool) {
 		size += to.bytes - from.bytes
 		if damaged {
 			resume, size = to, 0

@@ -22,11 +22,13 @@ func (p *PositionIndex) extend(ctx context.Context, offset int64) error {
 	} else if p.ofLines {
 		return p.segment.measureAborted(ctx, offset)
 	}
-	p.buildMu.Lock()
-	defer p.buildMu.Unlock()
 	if p.covered().offset >= offset {
 		return nil
 	}
+	if err := p.building.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer p.building.Release(1)
 	return p.walk(ctx, p.covered(), offset, func(from, to boundary, _ bool) {
 		p.segment.mu.Lock()
 		defer p.segment.mu.Unlock()
@@ -36,11 +38,13 @@ func (p *PositionIndex) extend(ctx context.Context, offset int64) error {
 }
 
 // remeasure replaces entries whose file has gone bad.
-func (p *PositionIndex) remeasure() error {
-	p.buildMu.Lock()
-	defer p.buildMu.Unlock()
+func (p *PositionIndex) remeasure(ctx context.Context) error {
+	if err := p.building.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer p.building.Release(1)
 	fresh := p.segment.newPositionIndex(p.measure, p.built.origin)
-	if err := fresh.extend(context.Background(), p.covered().offset); err != nil {
+	if err := fresh.extend(ctx, p.covered().offset); err != nil {
 		return err
 	}
 	p.segment.mu.Lock()
@@ -56,14 +60,10 @@ func (p *PositionIndex) isSaved() bool {
 	return folder.ExtrasPath != "" && p.measure.TrySize == nil && !folder.ReadUncommitted
 }
 
-// loadOnce loads what an earlier run saved. A bad file only costs the time to measure again.
-func (p *PositionIndex) loadOnce() {
-	p.buildMu.Lock()
-	defer p.buildMu.Unlock()
-	if p.loaded {
-		return
-	}
-	p.loaded = true
+// load loads what an earlier run saved. A bad file only costs the time to measure again.
+func (p *PositionIndex) load() {
+	_ = p.building.Acquire(context.Background(), 1) // it fails only with its context
+	defer p.building.Release(1)
 	s := p.segment
 	if !p.isSaved() {
 		return
@@ -137,10 +137,10 @@ func (p *PositionIndex) save(durable int64) error {
 	if !p.isSaved() {
 		return nil
 	}
-	if !p.buildMu.TryLock() {
+	if !p.building.TryAcquire(1) {
 		return nil // it is still growing, and a later call will find it
 	}
-	defer p.buildMu.Unlock()
+	defer p.building.Release(1)
 	s := p.segment
 	s.mu.Lock()
 	pending, end, closed := p.built.index, p.end, s.closed != nil

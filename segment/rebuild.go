@@ -32,27 +32,10 @@ func (s *Segment) rebuild(bad *index, cause error) error {
 		return err
 	}
 
-	known := s.Summary()
-	fresh, err := s.derive(known, 0)
-	if missing := known.LineBytes - fresh.end.bytes; err == nil && missing != 0 {
-		// Damage hides some text. Count the same bytes for it, so that positions in open files do not move.
-		fresh, err = s.derive(known, missing)
-	}
+	fresh, err := s.deriveLike(s.Summary())
 	if err != nil {
 		return err
 	}
-	if s.mode.gaps { // compaction may have left a hole at the end
-		fresh.end.offset = max(fresh.end.offset, known.Next)
-	}
-	if got := fresh.summary(); got.Next != known.Next || got.LineBytes != known.LineBytes {
-		return fault.Damaged.Errorf("%s no longer holds what it did, offsets %d-%d", s.Path(), known.Base, known.Next-1).
-			Remedy("%s", s.mode.remedy)
-	}
-	fresh.indexTime()
-	// Retention must still know the timestamps of what is damaged.
-	fresh.maxTimestamp = max(fresh.maxTimestamp, known.MaxTimestamp)
-	fresh.indexedTimestamp = fresh.maxTimestamp
-
 	s.mu.Lock()
 	s.content.unmap()
 	s.content = fresh
@@ -68,6 +51,30 @@ func (s *Segment) rebuild(bad *index, cause error) error {
 		s.folder.Rebuilt()
 	}
 	return nil
+}
+
+// deriveLike reads the whole log, and fails unless that is as a summary says.
+func (s *Segment) deriveLike(known Summary) (content, error) {
+	fresh, err := s.derive(known, 0)
+	if missing := known.LineBytes - fresh.end.bytes; err == nil && missing != 0 {
+		// Damage hides some text. Count the same bytes for it, so that positions in open files do not move.
+		fresh, err = s.derive(known, missing)
+	}
+	if err != nil {
+		return fresh, err
+	}
+	if s.mode.gaps { // compaction may have left a hole at the end
+		fresh.end.offset = max(fresh.end.offset, known.Next)
+	}
+	if got := fresh.summary(); got.Next != known.Next || got.LineBytes != known.LineBytes {
+		return fresh, fault.Damaged.Errorf("%s no longer holds what it did, offsets %d-%d", s.Path(), known.Base, known.Next-1).
+			Remedy("%s", s.mode.remedy)
+	}
+	fresh.indexTime()
+	// Retention must still know the timestamps of what is damaged.
+	fresh.maxTimestamp = max(fresh.maxTimestamp, known.MaxTimestamp)
+	fresh.indexedTimestamp = fresh.maxTimestamp
+	return fresh, nil
 }
 
 // derive reads the whole log. Each damaged stretch counts as one byte of text, and

@@ -23,7 +23,9 @@ func (s *Segment) Recover() error {
 	defer s.writeMu.Unlock()
 	checked := s.end()
 	size, committed, err := s.committedSize(checked.position)
-	if err != nil {
+	if errors.Is(err, errArchived) {
+		return nil // a follower has fallen behind, and learns the rest from the manifest
+	} else if err != nil {
 		return err
 	}
 	defer func() { s.heldBack.Store(s.end().offset >= committed && s.end().position < size) }()

@@ -30,7 +30,7 @@ type Scanner struct {
 
 // Scan returns a scanner whose first batch is the one that covers from.
 func (s *Segment) Scan(from int64) *Scanner {
-	return &Scanner{window: window{segment: s}, from: from, limit: followEnd}
+	return &Scanner{window: window{segment: s, ctx: context.Background()}, from: from, limit: followEnd}
 }
 
 // scanAt returns a scanner that starts at a boundary, and needs no index.
@@ -51,6 +51,13 @@ func (sc *Scanner) place() error {
 		return nil
 	}
 	entry, err := sc.segment.entryAtOrBefore(sc.from)
+	if errors.Is(err, errArchived) {
+		var start boundary
+		if start, _, err = sc.segment.blockAround(sc.ctx, func(m boundary) bool { return m.offset > sc.from }); err == nil {
+			sc.moveTo(start)
+		}
+		return err
+	}
 	if err != nil {
 		return err
 	}
@@ -81,7 +88,8 @@ func (sc *Scanner) Offset() int64 { return max(sc.from, sc.offset) }
 
 // Next returns the next batch, if it holds offsets below end, and otherwise io.EOF.
 // The batch lasts until the next call. After an error the scanner has not moved.
-func (sc *Scanner) Next(end int64) (batch.Batch, error) {
+func (sc *Scanner) Next(ctx context.Context, end int64) (batch.Batch, error) {
+	sc.ctx = ctx
 	for sc.Offset() < end {
 		if !sc.placed {
 			if err := sc.place(); err != nil {
@@ -117,7 +125,7 @@ func (sc *Scanner) All(ctx context.Context, end int64) iter.Seq2[batch.Batch, er
 	return func(yield func(batch.Batch, error) bool) {
 		defer sc.Close()
 		for ctx.Err() == nil {
-			b, err := sc.Next(end)
+			b, err := sc.Next(ctx, end)
 			d := asDamage(err)
 			if d != nil {
 				sc.moveTo(d.resume)

@@ -37,6 +37,9 @@ type Folder struct {
 	// Committed, unless nil, calls a function that finds the size of a file which another topicfs
 	// may be writing. It returns the offset from which on the batches in those bytes may yet be undone.
 	Committed func(measure func() error) (int64, error)
+	// Archived, unless nil, returns a segment's copy in the archive, without looking whether that is there. It returns nil
+	// for as long as the folder has no archive.
+	Archived func(Identity) Archived
 	// Following returns the segment after one of a broker's, or nil.
 	Following func(*Segment) *Segment
 	// Aborted, unless nil, picks the aborted batches of a broker's log. The segments of other logs are told with AddAborted.
@@ -110,6 +113,7 @@ type Segment struct {
 	nextBase   atomic.Int64 // of the broker's following segment, once there is one
 	lastOldRun atomic.Pointer[oldRun]
 	heldBack   atomic.Bool
+	archived   atomic.Pointer[Archived] // nil while it is read from the disk; set under mu
 
 	// writeMu is held while the content changes, and flushMu while index files are
 	// written or any file is renamed. flushMu comes first. Readers take neither.

@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"context"
 	"math"
 	"slices"
 	"strings"
@@ -23,17 +24,17 @@ func (f *fixture) checkLookups() {
 
 		timestamp := f.records[i].Timestamp
 		first := slices.IndexFunc(f.records, func(rec batch.Record) bool { return rec.Timestamp >= timestamp })
-		offset, found, err := f.OffsetForTime(testBase, end, timestamp, false)
+		offset, found, err := f.OffsetForTime(context.Background(), testBase, end, timestamp, false)
 		require.NoError(t, err)
 		require.True(t, found)
 		require.Equal(t, f.records[first].Offset, offset, "timestamp %d", timestamp)
 	}
-	_, found, err := f.OffsetForTime(testBase, end, f.Summary().MaxTimestamp+1, false)
+	_, found, err := f.OffsetForTime(context.Background(), testBase, end, f.Summary().MaxTimestamp+1, false)
 	require.NoError(t, err)
 	require.False(t, found)
 
 	for _, measure := range []batch.Measure{batch.Lines(), doubled(new(int))} {
-		index, err := f.PositionIndex(measure, testBase)
+		index, err := f.PositionIndex(context.Background(), measure, testBase)
 		require.NoError(t, err)
 		var position int64
 		for i, rec := range f.records {
@@ -42,7 +43,7 @@ func (f *fixture) checkLookups() {
 				before, err := index.BytesBefore(t.Context(), rec.Offset+1)
 				require.NoError(t, err)
 				require.Equal(t, position+size, before, "%s of offset %d", measure.Name, rec.Offset)
-				offset, start, err := index.RecordAt(position + size - 1)
+				offset, start, err := index.RecordAt(context.Background(), position+size-1)
 				require.NoError(t, err)
 				require.Equal(t, [2]int64{rec.Offset, position}, [2]int64{offset, start})
 			}
@@ -205,7 +206,7 @@ func TestAPositionIndexIsMeasuredOnceUnlessItsFileGoesBad(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, 100)
 	measure := func() (size int64, calls int) {
-		index, err := f.PositionIndex(doubled(&calls), testBase)
+		index, err := f.PositionIndex(context.Background(), doubled(&calls), testBase)
 		require.NoError(t, err)
 		size, err = index.BytesBefore(t.Context(), f.Summary().Next)
 		require.NoError(t, err)
@@ -258,7 +259,7 @@ func TestAnExtentHoldsWholeBatchesUpToItsLimit(t *testing.T) {
 	f := newFixture(t, 60)
 	from := f.records[10*recordsPerBatch+1].Offset
 	for maxBytes, endBatch := range map[int64]int{1: 11, f.starts[50] - f.starts[10]: 50, f.starts[50] - f.starts[10] - 1: 49} {
-		extent, err := f.Extent(from, math.MaxInt64, maxBytes)
+		extent, err := f.Extent(context.Background(), from, math.MaxInt64, maxBytes)
 		require.NoError(t, err)
 		require.Len(t, extent.Pieces, 1)
 		assert.Equal(t, f.starts[10], extent.Pieces[0].Position)

@@ -3,6 +3,7 @@ package segment
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"math"
 	"slices"
@@ -67,6 +68,9 @@ func (s *Segment) AppendSpans(ctx context.Context, spans []batch.Span, from, to 
 		return batch.AppendSpan(spans, batch.Span{From: from, To: to}), nil
 	}
 	blocks, err := s.blocksBefore(ctx, window.To)
+	if errors.Is(err, errArchived) {
+		blocks, err = s.archivedTimeBlocks(ctx)
+	}
 	start := s.base
 	for _, b := range blocks {
 		span := batch.Span{From: max(start, from), To: min(b.next, to), Whole: window.From <= b.earliest && b.latest < window.To}
@@ -85,6 +89,9 @@ func (s *Segment) AppendSpans(ctx context.Context, spans []batch.Span, from, to 
 func (s *Segment) blocksBefore(ctx context.Context, timestamp int64) ([]timeBlock, error) {
 	s.blocksMu.Lock()
 	defer s.blocksMu.Unlock()
+	if s.IsArchived() {
+		return nil, errArchived
+	}
 	held := s.heldBlocks()
 	if held.isKnown && min(held.earliest, earliestOf(held.list)) >= timestamp {
 		return nil, nil
@@ -93,6 +100,9 @@ func (s *Segment) blocksBefore(ctx context.Context, timestamp int64) ([]timeBloc
 	if earliestOf(older) != unread {
 		s.changeBlocks(held.from, func(b *timeBlocks) { b.earliest, b.isKnown = earliestOf(older), true })
 		return append(older, held.list...), nil
+	}
+	if s.findArchived() {
+		return nil, errArchived
 	}
 	older, err := s.readUnread(ctx, older)
 	if err != nil {

@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"context"
 	"errors"
 	"io"
 	"math"
@@ -71,7 +72,7 @@ func (s *Segment) CheckKeptIn(now *Segment) error {
 	}
 	scanner := now.Scan(max(last.next-1, now.base))
 	defer scanner.Close()
-	b, err := scanner.Next(math.MaxInt64)
+	b, err := scanner.Next(context.Background(), math.MaxInt64)
 	switch {
 	case errors.Is(err, io.EOF), IsDamage(err):
 		return nil

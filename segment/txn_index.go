@@ -50,7 +50,7 @@ func (s *Segment) SaveTxnIndex(txns []batch.AbortedTxn) (err error) {
 	defer s.flushMu.Unlock()
 	fsys, path, content := s.folder.Pool.disk, s.path(txnIndexExt), encodeTxnIndex(txns)
 	sum := checksum{Bytes: uint32(len(content)), CRC: crc32.Checksum(content, castagnoli)}
-	if sum == s.txnIndex || s.folder.shortOfRoom() {
+	if sum == s.txnIndex || s.IsArchived() || s.folder.shortOfRoom() {
 		return nil
 	}
 	if len(content) == 0 {
@@ -66,6 +66,9 @@ func (s *Segment) SaveTxnIndex(txns []batch.AbortedTxn) (err error) {
 
 // CheckTxnIndex fails if the .txnindex lacks any of these transactions.
 func (s *Segment) CheckTxnIndex(txns []batch.AbortedTxn) error {
+	if s.findArchived() {
+		return nil
+	}
 	path := s.pathWith(txnIndexExt, "")
 	content, err := disk.ReadFile(s.folder.Pool.disk, path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

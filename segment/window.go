@@ -22,6 +22,7 @@ const (
 // window is a buffered stretch of a .log file.
 type window struct {
 	segment *Segment
+	ctx     context.Context // of the call that is under way, for a read from the archive
 	buffer  *[]byte
 	data    []byte // the part of buffer that was read
 	start   int64  // where data lies in the file
@@ -82,7 +83,7 @@ func (w *window) bytesAt(position int64, size int, limit int64) ([]byte, error) 
 		return nil, err
 	}
 	w.reads++
-	n, err := w.segment.mode.read(w.segment, (*w.buffer)[:want], position)
+	n, err := w.segment.read(w.ctx, (*w.buffer)[:want], position, size)
 	w.start, w.data = position, (*w.buffer)[:n]
 	if n < size && err != nil && !errors.Is(err, io.EOF) {
 		return nil, err

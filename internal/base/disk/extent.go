@@ -1,5 +1,7 @@
 package disk
 
+import "io"
+
 // Extent is whole batches of one segment, as they are to be sent.
 type Extent struct {
 	Pieces        []Piece
@@ -7,7 +9,7 @@ type Extent struct {
 	// Next is the offset that follows the last batch, and any offsets without records after it.
 	Next int64
 	// WithFile keeps the file open while use runs. It fails once the segment has been unlinked.
-	WithFile func(use func(File) error) error
+	WithFile func(use func(io.ReaderAt) error) error
 }
 
 // Piece is some bytes in memory, if any, followed by a stretch of the file.

@@ -3,6 +3,7 @@ package metrics
 
 import (
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -25,6 +26,9 @@ type Metrics struct {
 	dropped, truncated, missed                       *prometheus.CounterVec
 	refusals                                         *prometheus.CounterVec
 	appendTime, syncTime                             prometheus.Histogram
+
+	archiveOnce sync.Once
+	archive     *Archive
 }
 
 // New returns metrics at zero, with those of the process itself.

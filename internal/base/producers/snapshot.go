@@ -102,3 +102,21 @@ func (s *Snapshot) Trim(end int64, lookup Lookup) (changed bool, err error) {
 	}
 	return changed, nil
 }
+
+// Len counts the producers.
+func (s *Snapshot) Len() int { return len(s.producers) }
+
+// Since returns the producers that have written at or after an offset.
+func (s *Snapshot) Since(offset int64) Snapshot {
+	return Snapshot{s.Offset, slices.DeleteFunc(slices.Clone(s.producers), func(p producer) bool { return p.newest().Offset < offset })}
+}
+
+// With returns a snapshot that has the producers of both, as the later one has them.
+func (s *Snapshot) With(later Snapshot) Snapshot {
+	replaced := map[int64]bool{}
+	for i := range later.producers {
+		replaced[later.producers[i].ID] = true
+	}
+	kept := slices.DeleteFunc(slices.Clone(s.producers), func(p producer) bool { return replaced[p.ID] })
+	return Snapshot{later.Offset, append(kept, later.producers...)}
+}

@@ -31,6 +31,12 @@ type Mount struct {
 
 	TransactionMaxTimeoutMs, TransactionalIDExpirationMs int64
 
+	ArchiveSync                         bool // the default of its topics
+	ArchiveIntervalMs, ArchiveTimeoutMs int64
+	// ArchiveHistoryMs is negative for no limit. Unless it is set, an archive keeps the one that it has.
+	ArchiveHistoryMs  int64
+	ArchiveHistorySet bool
+
 	GroupInitialRebalanceDelayMs, GroupMinSessionTimeoutMs, GroupMaxSessionTimeoutMs int64
 
 	// Client holds the keys for a cluster's client as they were given, secrets too.
@@ -78,6 +84,12 @@ func newMount(given values, client map[string]string) *Mount {
 		Client:                   client,
 		given:                    given,
 
+		ArchiveSync:       given.text("archive.sync") == "true",
+		ArchiveIntervalMs: given.number("archive.interval.ms"),
+		ArchiveTimeoutMs:  given.number("archive.timeout.ms"),
+		ArchiveHistoryMs:  given.number("archive.history.ms"),
+		ArchiveHistorySet: given["archive.history.ms"] != "",
+
 		TransactionMaxTimeoutMs:     given.number("transaction.max.timeout.ms"),
 		TransactionalIDExpirationMs: given.number("transactional.id.expiration.ms"),
 
@@ -99,8 +111,8 @@ func (m *Mount) Topic(overrides map[string]string) (*Topic, error) {
 		v[key] = value
 	}
 	if v.text("remote.storage.enable") == "true" {
-		return nil, fault.Invalid.Errorf("remote.storage.enable cannot be true, since topicfs has no tiered storage").
-			Remedy("leave it false; to keep records elsewhere too, use topicfs copy")
+		return nil, fault.Invalid.Errorf("remote.storage.enable cannot be true, since topicfs has no tiered storage for single topics").
+			Remedy("leave it false, and mount with --archive; local.retention.ms and local.retention.bytes then work")
 	}
 	dirtyRatio, _ := strconv.ParseFloat(v.text("min.cleanable.dirty.ratio"), 64) // normalized, so it parses
 	t := &Topic{
@@ -113,6 +125,9 @@ func (m *Mount) Topic(overrides map[string]string) (*Topic, error) {
 		IndexIntervalBytes:     v.number("index.interval.bytes"),
 		RetentionMs:            v.number("retention.ms"),
 		RetentionBytes:         v.number("retention.bytes"),
+		LocalRetentionMs:       v.number("local.retention.ms"),
+		LocalRetentionBytes:    v.number("local.retention.bytes"),
+		ArchiveSync:            v.text("archive.sync") == "true",
 		FileDeleteDelayMs:      v.number("file.delete.delay.ms"),
 		DeleteRetentionMs:      v.number("delete.retention.ms"),
 		MinCleanableDirtyRatio: dirtyRatio,
@@ -161,7 +176,7 @@ func (m *Mount) BrokerEntries() (entries []Entry) {
 	for _, s := range allSettings {
 		key := s.key
 		switch {
-		case IsTopicKey(key) && len(s.synonyms) == 0, key == "isolation.level", key == "open.transactions":
+		case IsTopicKey(key) && len(s.synonyms) == 0, key == "isolation.level", key == "open.transactions", strings.HasPrefix(key, "archive."):
 			continue
 		case IsTopicKey(key):
 			key = s.synonyms[0].key

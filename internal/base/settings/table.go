@@ -63,6 +63,7 @@ func also(keys ...string) []synonym {
 // topicSettings are those that each topic may set for itself, sorted by key. They include all of
 // Kafka's, since tools give up on a topic's settings if one is refused. The first synonym is a broker's name.
 var topicSettings = []setting{
+	{"archive.sync", Boolean, "false", boolean, nil},
 	{"cleanup.policy", List, "delete", policies, also("log.cleanup.policy")},
 	{"compression.gzip.level", Int, "-1", gzipLevel, also("compression.gzip.level")},
 	{"compression.lz4.level", Int, "9", count(1, 17), also("compression.lz4.level")},
@@ -115,13 +116,16 @@ var topicSettings = []setting{
 }
 
 // IsWriterKey says whether a topic's setting is one that Kafka does not have, since it
-// governs how writes become records. A cluster has nowhere to keep those.
+// governs how writes become records, or when they count as stored. A cluster has nowhere to keep those.
 func IsWriterKey(key string) bool {
-	return key == "partitioner" || key == "oversize.line.policy" || key == "unfinished.line.policy"
+	return key == "archive.sync" || key == "partitioner" || key == "oversize.line.policy" || key == "unfinished.line.policy"
 }
 
 // mountSettings hold for a whole mount.
 var mountSettings = []setting{
+	{"archive.history.ms", Long, "604800000", millis(-1), nil},
+	{"archive.interval.ms", Long, "1000", number(ParseMillis, 1, hour), nil},
+	{"archive.timeout.ms", Long, "30000", number(ParseMillis, 1, 24*hour), nil},
 	{"auto.create.topics.enable", Boolean, "true", boolean, nil},
 	{"default.replication.factor", Int, "1", count(1, math.MaxInt16), also("replication.factor")},
 	{"delete.topic.enable", Boolean, "true", boolean, nil},

@@ -19,6 +19,10 @@ type Topic struct {
 	RetentionBytes    int64 // negative for no limit
 	FileDeleteDelayMs int64
 
+	// These act only in a data folder with an archive. The first two are negative for no limit of their own.
+	LocalRetentionMs, LocalRetentionBytes int64
+	ArchiveSync                           bool
+
 	DeleteRetentionMs      int64
 	MinCleanableDirtyRatio float64
 	MinCompactionLagMs     int64

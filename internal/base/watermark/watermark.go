@@ -53,14 +53,18 @@ type Table struct {
 
 // In returns a folder's table, and touches nothing yet.
 func In(fsys disk.FS, dir string) *Table {
+	return &Table{disk: fsys, path: filepath.Join(dir, fileName), scope: Scope(fsys, dir)}
+}
+
+// Scope differs for each copy of a folder, and after each boot.
+func Scope(fsys disk.FS, dir string) string {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // without it, the folder alone must do
-	t := &Table{disk: fsys, path: filepath.Join(dir, fileName), scope: string(boot)}
 	if info, err := fsys.Stat(dir); err == nil {
 		if stat, ok := info.Sys().(*syscall.Stat_t); ok {
-			t.scope += fmt.Sprint(stat.Dev, stat.Ino)
+			return string(boot) + fmt.Sprint(stat.Dev, stat.Ino)
 		}
 	}
-	return t
+	return string(boot)
 }
 
 // Mark is one partition's watermark. A writer may use a nil one, which notes nothing.

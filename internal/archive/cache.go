@@ -1,0 +1,107 @@
+package archive
+
+import (
+	"cmp"
+	"container/list"
+	"maps"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"topicfs/segment"
+)
+
+const (
+	defaultCacheBytes = 64 << 20
+	// entryBytes is about what an entry takes besides its content.
+	entryBytes = 256
+	// A segment counts as being read for streamTime after it last was.
+	streamTime = 2 * time.Second
+	// Each request takes a share of fetchingBytes, and a larger one if it is for a large batch.
+	fetchingBytes = 64 << 20
+)
+
+// cache holds what was fetched last, or is being fetched. It is in memory, so that
+// it needs no room on a disk that may be full, and leaves no copy of a record behind.
+type cache struct {
+	limit    int64
+	fetching *semaphore.Weighted
+
+	mu       sync.Mutex
+	entries  map[cacheKey]*entry
+	recent   list.List // of entries, the last used first
+	bytes    int64
+	streams  map[int64]time.Time // when each segment was last read in order
+	prunedAt time.Time
+}
+
+// cacheKey names the bytes [from, to) of a segment or, if both are 0, its list of blocks.
+type cacheKey struct{ id, from, to int64 }
+
+type entry struct {
+	key     cacheKey
+	bytes   int64
+	element *list.Element
+	// streak counts the blocks that were read in a row up to this one. It is 0 until this one is read.
+	streak int
+
+	done   chan struct{} // closed once the rest is set
+	data   []byte
+	blocks blockList
+	err    error
+}
+
+func newCache(limit int64) *cache {
+	return &cache{
+		limit: cmp.Or(limit, defaultCacheBytes), fetching: semaphore.NewWeighted(fetchingBytes),
+		entries: map[cacheKey]*entry{}, streams: map[int64]time.Time{},
+	}
+}
+
+// use returns an entry, and reports whether it is new, so that the caller must have it filled. It needs mu.
+func (c *cache) use(key cacheKey, bytes int64) (e *entry, isNew bool) {
+	if e = c.entries[key]; e != nil {
+		c.recent.MoveToFront(e.element)
+		return e, false
+	}
+	e = &entry{key: key, bytes: bytes + entryBytes, done: make(chan struct{})}
+	for c.bytes += e.bytes; c.bytes > c.limit && c.recent.Len() > 0; {
+		c.drop(c.recent.Back().Value.(*entry))
+	}
+	c.entries[key], e.element = e, c.recent.PushFront(e)
+	return e, true
+}
+
+func (c *cache) drop(e *entry) {
+	if c.entries[e.key] == e {
+		delete(c.entries, e.key)
+		c.recent.Remove(e.element)
+		c.bytes -= e.bytes
+	}
+}
+
+// finish wakes those who wait for an entry. One that has failed is forgotten, so that the next reader tries again.
+func (c *cache) finish(e *entry, err error) {
+	if e.err = err; err != nil {
+		c.mu.Lock()
+		c.drop(e)
+		c.mu.Unlock()
+	}
+	close(e.done)
+}
+
+// readAhead returns how many blocks to fetch ahead of a reader. That doubles with each block that it reads
+// in a row, from the third on, and the segments that are being read share half of the cache. It needs mu.
+func (c *cache) readAhead(id int64, streak int) int {
+	const minStreak, maxShift = 3, 7
+	if streak < minStreak {
+		return 0
+	}
+	now := time.Now()
+	if c.streams[id] = now; now.Sub(c.prunedAt) > streamTime {
+		maps.DeleteFunc(c.streams, func(_ int64, at time.Time) bool { return now.Sub(at) > streamTime })
+		c.prunedAt = now
+	}
+	return min(1<<min(streak, maxShift), int(c.limit/2/segment.BlockBytes)/len(c.streams))
+}
