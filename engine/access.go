@@ -16,7 +16,7 @@ import (
 // The engine only keeps them. It is for a front end to refuse those whom they do not allow.
 func (t *Topic) AccessOf(path string) Access {
 	access := t.Info().Access
-	if stored, ok := t.source.(source.StoreTopic); ok && path != "" {
+	if stored, ok := t.source.(source.OwnedTopic); ok && path != "" {
 		return stored.Permissions(path).Over(access)
 	}
 	return access

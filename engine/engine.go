@@ -1,5 +1,5 @@
 // Package engine gives topics, routing, consumer groups and keys over any source:
-// a data folder, a broker's folder or a cluster.
+// a data folder, its archive, a broker's folder or a cluster.
 //
 // Start with [Open], [Engine.Topic], [Topic.Append] and [Topic.Records]. The packages
 // segment, partition and retention are plumbing, as is what is marked here as being for topicfs's own front ends.

@@ -12,6 +12,7 @@ import (
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/objects"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source"
 	"topicfs/internal/source/broker"
@@ -41,7 +42,11 @@ type Options struct {
 	NoCleaning bool
 	// AllowDelete permits deleting topics, groups and records on a cluster.
 	AllowDelete bool
-	// CacheDir and CacheBytes place and bound what is kept of a cluster's records.
+	// Archive gives a data folder an archive, at s3://BUCKET/PREFIX or in a folder. The data folder remembers it.
+	Archive string
+	// AsOf, unless zero, opens an archive as it stood at that time.
+	AsOf time.Time
+	// CacheDir and CacheBytes place and bound what is kept of a cluster's records. CacheBytes also bounds the memory for an archive's.
 	CacheDir   string
 	CacheBytes int64
 	// ConnectLater opens a cluster without asking whether it answers.
@@ -77,6 +82,11 @@ func (o *Options) fillDefaults(source string) (err error) {
 	if o.Now == nil {
 		o.Now = time.Now
 	}
+	if o.Archive != "" {
+		if o.Archive, err = objects.Normalize(o.Archive); err != nil {
+			return err
+		}
+	}
 	if o.Settings != nil {
 		return nil
 	}
@@ -100,7 +110,13 @@ func (o *Options) fillDefaults(source string) (err error) {
 
 func openSource(ctx context.Context, source string, opts Options) (source.Source, error) {
 	scheme, rest, isURL := strings.Cut(source, "://")
+	if objects.IsBucket(source) {
+		return openArchive(ctx, source, opts)
+	}
 	if isCluster(source) {
+		if err := opts.checkArchiveOptions(folders.Broker); err != nil {
+			return nil, err
+		}
 		if strings.EqualFold(strings.TrimSpace(scheme), "kafka") {
 			source = rest
 		}
@@ -113,7 +129,7 @@ func openSource(ctx context.Context, source string, opts Options) (source.Source
 	if isURL {
 		scheme = scheme[strings.LastIndexByte(scheme, '@')+1:]
 		return nil, fault.Invalid.Errorf("a source of the kind %s:// cannot be opened", scheme).
-			Remedy("give a data folder's path, or kafka://HOST:PORT")
+			Remedy("give a data folder's path, kafka://HOST:PORT or s3://BUCKET/PREFIX")
 	}
 	if source == "" {
 		return nil, fault.Invalid.Errorf("the source's name is empty")
@@ -136,11 +152,21 @@ func openFolder(ctx context.Context, source string, opts Options) (source.Source
 	if err != nil {
 		return nil, err
 	}
+	if kind == folders.Archive {
+		return openArchive(ctx, dirs[0], opts)
+	}
+	if err := opts.checkArchiveOptions(kind); err != nil {
+		return nil, err
+	}
 	if kind == folders.Broker {
 		return broker.Open(ctx, dirs, broker.Options{Settings: opts.Settings, Log: opts.Log, Now: opts.Now, CacheDir: opts.CacheDir})
 	}
-	return local.Open(ctx, dirs[0], local.Options{
-		Settings: opts.Settings, Log: opts.Log, Metrics: opts.Metrics, Disk: opts.Disk, Now: opts.Now,
-		ReadOnly: opts.ReadOnly, NoCleaning: opts.NoCleaning,
-	})
+	return local.Open(ctx, dirs[0], opts.forFolder())
+}
+
+func (o *Options) forFolder() local.Options {
+	return local.Options{
+		Settings: o.Settings, Log: o.Log, Metrics: o.Metrics, Disk: o.Disk, Now: o.Now,
+		ReadOnly: o.ReadOnly, NoCleaning: o.NoCleaning, Archive: o.Archive, CacheBytes: o.CacheBytes,
+	}
 }

@@ -140,6 +140,9 @@ func (t *Topic) Configure(ctx context.Context, key, value string) error {
 // Sync makes the acknowledged records of one partition, or of all, durable.
 func (t *Topic) Sync(ctx context.Context, partition int) error {
 	defer func(began time.Time) { t.engine.opts.Metrics.Synced(time.Since(began)) }(time.Now())
+	if t.Info().Settings.ArchiveSync {
+		ctx = source.AsOfNow(ctx) // or each partition would wait for a point of its own
+	}
 	return t.control(partition, func(p source.Partition) error { return p.Sync(ctx) })
 }
 

@@ -35,9 +35,10 @@ var layers = [][]string{
 	{"internal/keys"},
 	{"internal/produce"},
 	{"internal/groups", "internal/source/folders"},
+	{"internal/source/archived"},
 	{"internal/source/local", "internal/source/broker", "internal/source/cluster"},
 	{"internal/source"},
-	{"retention"},
+	{"retention", "internal/archive"},
 	{"partition"},
 	{"segment"},
 	{"internal/base"},
@@ -46,6 +47,7 @@ var layers = [][]string{
 // confined maps a library to the one package that may know of it.
 var confined = map[string]string{
 	"github.com/hanwen/go-fuse": "fusefs",
+	"github.com/aws":            "internal/base/objects",
 	// franz-go's codecs are for all; its client is not.
 	"github.com/twmb/franz-go/pkg/kgo":  "internal/source/cluster",
 	"github.com/twmb/franz-go/pkg/kadm": "internal/source/cluster",

@@ -63,7 +63,7 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 		return &fetchResponse{FetchResponse: kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}}
 	}
 	response := c.findPartitions(ctx, request)
-	if c.findRecords(request, response) || request.MaxWaitMillis <= 0 || !c.charge.park(c.charge.bytes) {
+	if c.findRecords(ctx, request, response) || request.MaxWaitMillis <= 0 || !c.charge.park(c.charge.bytes) {
 		return response
 	}
 	wake := make(chan struct{}, 1)
@@ -75,7 +75,7 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 	}
 	timeout := time.After(min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFetchWait))
 	// It looks again before the first wait, since records may have come before the watch began.
-	for waiting := true; !c.findRecords(request, response) && waiting; {
+	for waiting := true; !c.findRecords(ctx, request, response) && waiting; {
 		select {
 		case <-wake:
 		case <-timeout:
@@ -107,7 +107,9 @@ func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *
 }
 
 // findRecords fills in what each partition has now, and reports whether that is reason to answer.
-func (c *conn) findRecords(request *kmsg.FetchRequest, response *fetchResponse) (ready bool) {
+func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, response *fetchResponse) (ready bool) {
+	wait := &archiveWait{Context: ctx}
+	defer wait.stop()
 	room, total := min(int64(request.MaxBytes), maxFetchBytes), int64(0)
 	for _, topic := range response.topics {
 		for i := range topic.partitions {
@@ -116,7 +118,9 @@ func (c *conn) findRecords(request *kmsg.FetchRequest, response *fetchResponse) 
 				ready = true
 				continue
 			}
-			switch err := p.findRecords(min(int64(p.asked.PartitionMaxBytes), room-total), total == 0); {
+			switch err := p.findRecords(wait, min(int64(p.asked.PartitionMaxBytes), room-total), total == 0); {
+			case errors.Is(err, context.DeadlineExceeded):
+				ready = true // its download goes on, and the client asks again
 			case err != nil:
 				p.errorCode, _ = c.refuse(partitionPath(topic.name, p.asked.Partition), err)
 			case p.errorCode == 0 && p.records.Size == 0 && p.records.Next > p.asked.FetchOffset:
@@ -134,7 +138,7 @@ func (c *conn) findRecords(request *kmsg.FetchRequest, response *fetchResponse) 
 }
 
 // findRecords exceeds maxBytes only for a response's first batch. A consumer could otherwise never get past a large one.
-func (p *fetchedPartition) findRecords(maxBytes int64, first bool) (err error) {
+func (p *fetchedPartition) findRecords(ctx context.Context, maxBytes int64, first bool) (err error) {
 	p.records, p.aborted = disk.Extent{}, nil
 	if p.start, p.stable, p.end, err = p.log.Offsets(); err != nil {
 		return err
@@ -147,15 +151,13 @@ func (p *fetchedPartition) findRecords(maxBytes int64, first bool) (err error) {
 	if from >= p.limit() || maxBytes <= 0 && !first {
 		return nil
 	}
-	records, aborted, err := p.log.Extent(from, p.limit(), maxBytes)
+	records, aborted, err := p.log.Extent(ctx, from, p.limit(), maxBytes, p.readCommitted)
 	if errors.Is(err, fault.Damaged) {
 		// Clients take a storage error to be temporary, and would silently try again for ever.
 		return withCode(kerr.CorruptMessage, err)
 	}
 	if err == nil && (first || records.Size <= maxBytes) {
-		if p.records = records; p.readCommitted {
-			p.aborted = aborted
-		}
+		p.records, p.aborted = records, aborted
 	}
 	return err
 }

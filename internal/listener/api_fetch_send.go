@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"golang.org/x/sys/unix"
 
-	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 )
 
@@ -21,7 +20,7 @@ const maxCopiedBytes, maxCopiedInAll = 16 << 10, 256 << 10
 type splice struct {
 	at             int
 	position, size int64
-	withFile       func(func(disk.File) error) error
+	withFile       func(func(io.ReaderAt) error) error
 }
 
 // spliceBytes is the memory that a splice takes, with the disk.Piece that it is made from.
@@ -40,7 +39,7 @@ func (c *conn) sendSpliced(splices []splice) error {
 				return err
 			}
 		}
-		if err := s.withFile(func(file disk.File) error { return c.sendFile(file, s.position, s.size) }); err != nil {
+		if err := s.withFile(func(file io.ReaderAt) error { return c.sendFile(file, s.position, s.size) }); err != nil {
 			return err
 		}
 		sent = s.at
@@ -132,7 +131,7 @@ func (c *conn) encodeFetched(response *fetchResponse) (splices []splice, err err
 
 func (s splice) appendTo(out []byte) ([]byte, error) {
 	out = slices.Grow(out, int(s.size))[:s.at+int(s.size)]
-	return out, s.withFile(func(file disk.File) error {
+	return out, s.withFile(func(file io.ReaderAt) error {
 		if _, err := file.ReadAt(out[s.at:], s.position); err != nil {
 			return fault.Damaged.Errorf("records cannot be sent: %w", err)
 		}
@@ -148,7 +147,7 @@ func (c *conn) cork(on int) {
 
 // sendFile goes from the page cache to the socket, unless TLS must see the bytes. io.Copy would
 // use sendfile only from the file's own position, which all readers share.
-func (c *conn) sendFile(file disk.File, position, size int64) error {
+func (c *conn) sendFile(file io.ReaderAt, position, size int64) error {
 	source, isReal := file.(interface{ Fd() uintptr })
 	if !isReal || c.server.opts.TLS != nil {
 		_, err := io.CopyN(c.stream, io.NewSectionReader(file, position, size), size)

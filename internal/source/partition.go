@@ -20,7 +20,7 @@ type Partition interface {
 
 	// Writable reports whether an append stands a chance. It is cheap.
 	Writable() bool
-	// Sync makes all acknowledged records durable.
+	// Sync makes the records durable that were acknowledged by RequestStart. With archive.sync it waits for the archive too.
 	Sync(ctx context.Context) error
 	Roll(ctx context.Context) error
 	// Clean runs retention and compaction now, whatever the dirty ratio, and rewrites a segment that still holds deleted records.
@@ -104,12 +104,17 @@ type Status struct {
 	FirstTimestamp, LastTimestamp int64
 	// Transactions is the open ones of a data folder's Kafka clients, oldest first.
 	Transactions []OpenTransaction
+	// Archive is nil unless in a data folder that has one, and is open for writing.
+	Archive *ArchivedPart
 	// Replication is nil unless on a cluster.
 	Replication *Replication
 	// HighWatermark is nil unless in a broker's folder, where it is what the broker
 	// last checkpointed, or -1 if it has not.
 	HighWatermark *int64
 }
+
+// ArchivedPart says how far an archive has a partition, and how much of that is on the disk.
+type ArchivedPart struct{ EndOffset, LocalBytes int64 }
 
 // Replication says which brokers hold a partition.
 type Replication struct {

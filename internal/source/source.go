@@ -17,6 +17,7 @@ import (
 	"io/fs"
 	"time"
 
+	"topicfs/internal/archive"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/producers"
@@ -28,7 +29,7 @@ import (
 // AllPartitions stands for a partition's number where the whole topic is meant.
 const AllPartitions = -1
 
-// Source is a data folder, a broker's folder or a cluster.
+// Source is a data folder, its archive, a broker's folder or a cluster.
 type Source interface {
 	Coordinator
 	Traits() Traits
@@ -49,6 +50,20 @@ type Source interface {
 	Close() error
 }
 
+// Archived is a Source that may have an archive, or be one.
+type Archived interface {
+	// ArchiveStatus reports false if there is none.
+	ArchiveStatus() (archive.Status, bool)
+}
+
+// ArchiveStatus is Archived.ArchiveStatus for any source.
+func ArchiveStatus(s Source) (archive.Status, bool) {
+	if archived, ok := s.(Archived); ok {
+		return archived.ArchiveStatus()
+	}
+	return archive.Status{}, false
+}
+
 // Bounds is what Reader.Bounds returns.
 type Bounds struct {
 	Start, End int64
@@ -63,7 +78,7 @@ type Traits struct {
 	// CostlySizes says that opening a Range may scan or download, so that stat by
 	// path makes do with Partition.EstimateBytes.
 	CostlySizes bool
-	// SegmentFiles says that partitions have files on this machine.
+	// SegmentFiles says that partitions have segments that are known, and mostly files on this machine.
 	SegmentFiles bool
 	// UnknownPolicy says that topics' settings are not known, so any may be compacted.
 	UnknownPolicy bool
@@ -192,6 +207,16 @@ func RequestStart(ctx context.Context) time.Time {
 	}
 	return time.Now()
 }
+
+type withoutTimestampsKey struct{}
+
+// WithoutTimestamps lets Status leave FirstTimestamp out, for which it may have to ask an archive.
+func WithoutTimestamps(ctx context.Context) context.Context {
+	return context.WithValue(ctx, withoutTimestampsKey{}, true)
+}
+
+// WantsTimestamps is false after WithoutTimestamps.
+func WantsTimestamps(ctx context.Context) bool { return ctx.Value(withoutTimestampsKey{}) == nil }
 
 // EachTopic visits the named topics, or all if names is nil. It goes on after an error,
 // and passes over what is deleted meanwhile.

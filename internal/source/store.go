@@ -44,11 +44,21 @@ type Store interface {
 	SaveMembers(name string, record []byte) error
 	// SavedMembers returns all those records. Beside an error, it returns those that it could read.
 	SavedMembers() ([][]byte, error)
+
+	// HandOver says that another process is about to open the folder, so that Close need not wait for the archive.
+	HandOver()
+}
+
+// OwnedTopic is a topic of a Store or of its archive, which alone have owners and modes of their own.
+type OwnedTopic interface {
+	Topic
+	// Permissions returns what has been set on a path in the topic. A group's are deleted with the group.
+	Permissions(path string) Permissions
 }
 
 // StoreTopic is a topic of a Store.
 type StoreTopic interface {
-	Topic
+	OwnedTopic
 
 	// NewRoom is for one partition, or for AllPartitions.
 	NewRoom(partition int) Room
@@ -58,8 +68,6 @@ type StoreTopic interface {
 	// GroupCommits returns a group's commits with their metadata, by rising partition. It also
 	// returns those of the given partitions for which an open transaction holds an offset.
 	GroupCommits(ctx context.Context, name string, partitions []int32) (commits []Commit, pending []int32, err error)
-	// Permissions returns what has been set on a path in the topic. A group's are deleted with the group.
-	Permissions(path string) Permissions
 	// SetPermissions durably sets the fields that are not nil.
 	SetPermissions(ctx context.Context, path string, change Permissions) error
 
@@ -79,8 +87,8 @@ type StorePartition interface {
 	// Offsets returns the first retained offset, the stable offset and the log's end, whatever Reader shows.
 	Offsets() (start, stable, end int64, err error)
 	// Extent finds sound batches that hold records or markers of the offsets [from, to), as far as maxBytes or the end of their segment,
-	// and the aborted transactions among them. It includes the first whatever its size. One whose leader epoch is above the store's gets a Head.
-	Extent(from, to, maxBytes int64) (disk.Extent, []batch.AbortedTxn, error)
+	// and, if asked for, the aborted transactions among them. It includes the first whatever its size. One whose leader epoch is above the store's gets a Head.
+	Extent(ctx context.Context, from, to, maxBytes int64, withAborted bool) (disk.Extent, []batch.AbortedTxn, error)
 	// CheckEnd returns the error that a Write with this ExpectedEnd would get now.
 	CheckEnd(expected int64) error
 	// RecordForTime is Kafka's lookup: it returns the offset and timestamp of the first record or marker below
@@ -97,7 +105,7 @@ type StorePartition interface {
 	LastHeldBack(ctx context.Context, key []byte) (last *batch.Record, undecided bool, err error)
 	// EndOfEpoch returns the first offset that was stored after a leader epoch, or else the log's end.
 	EndOfEpoch(epoch int32) (int64, error)
-	// SyncTo makes the offsets below end durable.
+	// SyncTo makes the offsets below end durable, as Sync does.
 	SyncTo(end int64) error
 	// CheckGroups lowers the commits that a power cut has left past the log's end, and reports whether
 	// this call did the check. It happens once, and at the latest before the first append.

@@ -20,12 +20,12 @@ func checkCommand() command {
 	return command{
 		name:    "check",
 		args:    "DATA",
-		summary: "verify every checksum and index in a folder",
-		details: `Reads all of a data folder or a broker's folder, prints a line for each problem,
-and exits 1 if there is any. Without --repair it changes nothing, and is safe beside
+		summary: "verify every checksum and index in a folder or an archive",
+		details: `Reads all of a data folder, an archive or a broker's folder, prints a line for each
+problem, and exits 1 if there is any. Without --repair it changes nothing, and is safe beside
 a live mount. With it, damaged bytes move to TOPIC-N/topicfs/*.torn and their
 offsets stay as a gap; nothing is destroyed.`,
-		example: "topicfs check data\ntopicfs umount mnt && topicfs check --repair data",
+		example: "topicfs check data\ntopicfs check s3://bucket/prefix\ntopicfs umount mnt && topicfs check --repair data",
 		flags:   []cli.Flag{switchFlag("repair", "rebuild indexes and set damaged bytes aside, in topicfs's own folders only")},
 		run:     runCheck,
 	}

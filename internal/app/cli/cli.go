@@ -20,7 +20,8 @@ var version string
 const (
 	summary     = "Kafka's topics as files"
 	description = `A topic is a folder, and a record is a line. SOURCE is a data folder of topicfs's
-own, a Kafka broker's data folder (read-only), or kafka://HOST:PORT[,HOST:PORT...].
+own, its archive or a Kafka broker's data folder (both read-only), or
+kafka://HOST:PORT[,HOST:PORT...]. An archive is s3://BUCKET/PREFIX or a folder.
 Flags may stand before or after a command's arguments.`
 	example = `topicfs mount --daemon data mnt
 mkdir mnt/orders
@@ -41,6 +42,7 @@ func commands() []command {
 		appendCommand(),
 		consumeCommand(),
 		copyCommand(),
+		restoreCommand(),
 		checkCommand(),
 		dumpCommand(),
 		planCommand(),

@@ -19,6 +19,7 @@ import (
 	"topicfs/internal/app/daemon"
 	"topicfs/internal/app/transfer"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/objects"
 	"topicfs/internal/base/retry"
 )
 
@@ -36,7 +37,7 @@ a kill, it copies only what is new. It refuses a topic that holds other records,
 exits 3 if retention or damage took records before they were copied, or if deleted
 keys may live on. A data folder does not clean a copy until its ctl is told promote.`,
 		example: "topicfs copy data backup\ntopicfs copy --follow data kafka://broker:9092 orders:edge1.orders",
-		flags: append(sourceFlags(),
+		flags: append(readingFlags(),
 			&cli.StringSliceFlag{Name: "dest-config", KeepSpace: true,
 				Usage: "read DEST's client settings, and settings for its topics, from `FILE`"},
 			switchFlag("groups", "carry each consumer group over, with the same records pending; the default to a data folder"),
@@ -72,6 +73,9 @@ func readTopicNames(args []string) (names []topicName, err error) {
 func readDest(c *cli.Context) (dest daemon.Source, stateDir string, err error) {
 	// Each topic is then grown to its source's size, which may be below a cluster's default.
 	dest = daemon.Source{Name: c.Args().Get(1), ConfigFiles: c.StringSlice("dest-config"), Overrides: []string{"num.partitions=1"}}
+	if objects.IsBucket(dest.Name) {
+		return dest, "", usageErrorf("DEST cannot be an archive: mount the data folder with --archive instead")
+	}
 	if dest.IsFolder() {
 		return dest, "", checkFolderName("DEST", dest.Name)
 	}
@@ -157,8 +161,8 @@ func openSide(ctx context.Context, side daemon.Source, log *slog.Logger, follow 
 		e, err := engine.Open(ctx, side.Name, opts)
 		switch {
 		case err == nil && !side.ReadOnly && e.Source().Traits().ReadOnly:
-			return nil, errors.Join(fault.ReadOnly.Errorf("%s is a broker's folder, which topicfs never changes", side.Name).
-				Remedy("give the broker's address, as kafka://HOST:PORT"), e.Close())
+			return nil, errors.Join(fault.ReadOnly.Errorf("%s is an archive or a broker's folder, which a copy never changes", side.Name).
+				Remedy("give a data folder, or the broker's address as kafka://HOST:PORT"), e.Close())
 		case errors.Is(err, fault.Busy) && side.IsFolder():
 			return nil, fault.Busy.Errorf("%w", err).Remedy("stop that, or copy to its listener as kafka://HOST:PORT")
 		case !follow || !errors.Is(err, fault.Timeout):

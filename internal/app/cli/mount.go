@@ -20,9 +20,11 @@ wakes blocked readers, flushes and exits. After a crash, run the same command ag
 		example: `topicfs mount --daemon data mnt
 topicfs mount data mnt -X retention.ms=30d -X num.partitions=4
 topicfs mount --listen 9092 data mnt
+topicfs mount --archive s3://bucket/prefix data mnt
 topicfs mount /var/lib/kafka/data mnt
 topicfs mount kafka://localhost:9092 mnt -F client.properties`,
-		flags: slices.Concat(sourceFlags(), []cli.Flag{
+		flags: slices.Concat(readingFlags(), []cli.Flag{
+			archiveFlag(),
 			switchFlag("daemon", "serve in the background, and return once the mount is usable"),
 			switchFlag("read-only", "take no writes, and clean nothing"),
 			switchFlag("allow-other", "let other users in, as far as each topic's owner and mode allow"),
@@ -72,7 +74,8 @@ func umountCommand() command {
 		args:    "MNT",
 		summary: "unmount, and wait until all is flushed",
 		details: `Asks the daemon on MNT to stop, even if the mount is busy, and returns when all is
-flushed and the daemon has gone. It also clears the mount of a daemon that has died.`,
+flushed and the daemon has gone. It waits up to archive.timeout.ms for an archive, and
+fails if that is still behind. It also clears the mount of a daemon that has died.`,
 		example: "topicfs umount mnt",
 		run:     func(c *cli.Context) error { return daemon.Stop(c.Args().First()) },
 	}

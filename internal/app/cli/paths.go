@@ -30,7 +30,7 @@ func catCommand() command {
 		details: `Prints each PATH as a mount of SOURCE would give it. It needs no FUSE and changes
 nothing, so it is safe beside a live mount.`,
 		example: "topicfs cat data orders/0/offset/-10\ntopicfs cat kafka://localhost:9092 orders/time/-15m.jsonl",
-		flags:   sourceFlags(),
+		flags:   readingFlags(),
 		run: func(c *cli.Context) error {
 			return withTree(c, forReading, func(t *tree.Tree) (failed error) {
 				// As with cat(1), a bad path does not keep the others from being printed.
@@ -52,7 +52,7 @@ func lsCommand() command {
 		summary: "list a folder of the tree, with no mount",
 		details: "Lists the names in PATH, or the topics, one a line. It needs no FUSE and changes nothing.",
 		example: "topicfs ls data\ntopicfs ls /var/lib/kafka/data orders/0/segments",
-		flags:   sourceFlags(),
+		flags:   readingFlags(),
 		run: func(c *cli.Context) error {
 			return withTree(c, forReading, func(t *tree.Tree) error {
 				folder := c.Args().Get(1)

@@ -24,6 +24,7 @@ serves until a signal. To have the files too, use topicfs mount --listen.`,
 		example: `topicfs serve --listen 9092 data
 topicfs serve --listen 0.0.0.0:9092 --no-auth --advertise kafka:9092 data`,
 		flags: slices.Concat(listenFlags(), settingsFlags(), []cli.Flag{
+			archiveFlag(), cacheBytesFlag(),
 			switchFlag("daemon", "serve in the background, and return once clients can connect"),
 			switchFlag("allow-other", "let other users in, as far as each topic's owner and mode allow"),
 		}, daemonFlags()),

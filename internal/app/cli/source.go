@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"topicfs/internal/app/daemon"
+	"topicfs/internal/base/objects"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source/folders"
 )
@@ -19,12 +20,19 @@ func settingsFlags() []cli.Flag {
 	}
 }
 
+// readingFlags are those of a command that can read an archive.
+func readingFlags() []cli.Flag { return append(sourceFlags(), asOfFlag()) }
+
 // sourceFlags are those of every command that opens a SOURCE.
 func sourceFlags() []cli.Flag {
 	return append(settingsFlags(),
 		&cli.StringFlag{Name: "cache-dir", Usage: "keep what is derived from a broker's folder, or fetched from a cluster, in `DIR`"},
-		&cli.StringFlag{Name: "cache-bytes", Usage: "let the cache grow to `SIZE`, such as 10GiB"},
+		cacheBytesFlag(),
 	)
+}
+
+func cacheBytesFlag() cli.Flag {
+	return &cli.StringFlag{Name: "cache-bytes", Usage: "let the cache grow to `SIZE`, such as 10GiB; an archive's is in memory"}
 }
 
 func switchFlag(name, usage string) cli.Flag {
@@ -44,8 +52,8 @@ func checkFolderName(role, name string) error {
 		return usageErrorf("%s cannot be standard input or output: give a data folder or kafka://HOST:PORT", role)
 	case first == "~":
 		return errTilde(name)
-	case strings.Contains(first, ":") || strings.HasPrefix(name, "kafka//"):
-		return usageErrorf("%s looks like an address: write kafka://HOST:PORT for a cluster, mount another machine's folder first, "+
+	case strings.Contains(first, ":") || strings.HasPrefix(name, "kafka//") || strings.HasPrefix(name, "s3//"):
+		return usageErrorf("%s looks like an address: write kafka://HOST:PORT for a cluster or s3://BUCKET/PREFIX for an archive, mount another machine's folder first, "+
 			"or put ./ before a local folder's name", role)
 	}
 	return nil
@@ -58,6 +66,19 @@ func readNamedSource(c *cli.Context, name string) (s daemon.Source, err error) {
 	s = daemon.Source{
 		Name: name, ConfigFiles: c.StringSlice("config"), Overrides: c.StringSlice("X"),
 		ReadOnly: c.Bool("read-only"), AllowDelete: c.Bool("allow-delete"),
+	}
+	if s.AsOf, err = readAsOf(c); err != nil {
+		return s, err
+	}
+	if c.IsSet("archive") {
+		if s.Archive, err = readArchive("--archive", c.String("archive")); err != nil {
+			return s, err
+		}
+	}
+	if objects.IsBucket(name) {
+		if s.Name, err = readArchive("SOURCE", name); err != nil {
+			return s, err
+		}
 	}
 	if c.IsSet("cache-bytes") {
 		if s.CacheBytes, err = positiveFlag(c, "cache-bytes", settings.ParseBytes); err != nil {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"time"
 
 	"topicfs/engine"
 	"topicfs/internal/base/settings"
@@ -38,6 +39,9 @@ type Source struct {
 	CacheDir               string
 	CacheBytes             int64
 	ReadOnly, AllowDelete  bool
+	// Archive is a normalized location. AsOf is fixed once, so that a later server shows the same.
+	Archive string
+	AsOf    time.Time
 }
 
 func (s Source) IsFolder() bool { return !strings.Contains(s.Name, "://") }
@@ -70,5 +74,6 @@ func (s Source) optionsFrom(files []settings.File, log *slog.Logger) (engine.Opt
 	}
 	return engine.Options{
 		Settings: parsed, Log: log, ReadOnly: s.ReadOnly, AllowDelete: s.AllowDelete, CacheDir: s.CacheDir, CacheBytes: s.CacheBytes,
+		Archive: s.Archive, AsOf: s.AsOf,
 	}, err
 }

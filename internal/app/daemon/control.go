@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -47,12 +48,22 @@ func Stop(mountpoint string) error {
 	if unknown == nil {
 		defer outcome.Close()
 	}
+	failure, unexplained := ipc.OpenMemoryFile(pid, failureName, os.O_RDONLY)
+	if unexplained == nil {
+		defer failure.Close()
+	}
 	if err := stopAndWait(pidfd); err != nil {
 		return fmt.Errorf("stopping the daemon on %s: %w", mountpoint, err)
 	}
 	// An error here would be about the next daemon, if one has started already.
 	cleared, _ = fusefs.ClearDead(mountpoint)
+	var said []byte
+	if unexplained == nil {
+		said, _ = io.ReadAll(failure) // without it, the log has the error
+	}
 	switch {
+	case len(said) > 0:
+		return fault.Damaged.Errorf("the daemon on %s ended with an error: %s", mountpoint, said)
 	case cleared || unknown == nil && !endedWell(outcome):
 		return fault.Damaged.Errorf("the daemon on %s ended with an error, so not all may be flushed", mountpoint).Remedy("see its log")
 	case unknown != nil:
@@ -100,16 +111,21 @@ func stopAndWait(pidfd int) error {
 // Before Linux 6.15 only its parent can count on learning a process's exit status. So a
 // daemon keeps an empty file in memory, and gives it a size once it has ended well. umount
 // opens the file through /proc beforehand, and so still has it when the daemon is gone.
-const outcomeName = "topicfs-outcome"
+// After a failure, a second file has the error.
+const outcomeName, failureName = "topicfs-outcome", "topicfs-failure"
 
-// offerOutcome returns what the daemon calls last, if all went well. Where there can be
-// no such file the mount works all the same, and umount says that it cannot tell.
-func offerOutcome() (noteGoodEnd func()) {
-	fd, err := unix.MemfdCreate(outcomeName, unix.MFD_CLOEXEC)
-	if err != nil {
-		return func() {}
+// offerOutcome returns what the daemon calls last. Where there can be no such
+// files the mount works all the same, and umount says that it cannot tell.
+func offerOutcome() (noteEnd func(error)) {
+	outcome, _ := unix.MemfdCreate(outcomeName, unix.MFD_CLOEXEC)
+	failure, _ := unix.MemfdCreate(failureName, unix.MFD_CLOEXEC)
+	return func(err error) { // a failure here errs on the safe side
+		if err == nil {
+			_ = unix.Ftruncate(outcome, 1)
+		} else {
+			_, _ = unix.Write(failure, []byte(fault.Explain(err)))
+		}
 	}
-	return func() { _ = unix.Ftruncate(fd, 1) } // a failure errs on the safe side
 }
 
 func endedWell(outcome *os.File) bool {

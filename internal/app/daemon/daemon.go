@@ -60,14 +60,14 @@ func (d *daemon) run(ctx context.Context, console io.Writer) error {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	d.output = &logOutput{console: console}
 	d.log = slog.New(logHandler{out: d.output})
-	noteGoodEnd := offerOutcome()
-	if err := d.keep(ctx); err != nil {
+	noteEnd := offerOutcome()
+	err := d.keep(ctx)
+	if err != nil {
 		d.output.detach()
 		d.output.print(time.Now(), fault.Explain(err))
-		return err
 	}
-	noteGoodEnd()
-	return nil
+	noteEnd(err)
+	return err
 }
 
 func (d *daemon) keep(ctx context.Context) error {
@@ -112,7 +112,7 @@ func (d *daemon) checkPlaces() error {
 		return err
 	}
 	for _, own := range []struct{ flag, path string }{
-		{"--cache-dir", d.Source.CacheDir}, {"--log-file", d.LogFile}, {"--pid-file", d.PIDFile},
+		{"--archive", d.Source.Archive}, {"--cache-dir", d.Source.CacheDir}, {"--log-file", d.LogFile}, {"--pid-file", d.PIDFile},
 	} {
 		if own.path != "" && mountdir.Within(own.path, d.Mountpoint) {
 			return fault.Invalid.Errorf("%s %s lies in the mount point", own.flag, own.path).Remedy("put it elsewhere")

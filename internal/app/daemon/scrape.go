@@ -27,11 +27,14 @@ func Scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.
 		defer cancel()
 		s := gauges{metrics.NewScrape()}
 		if e.Source().Traits().SegmentFiles {
-			s.addStatuses(ctx, e)
+			s.addStatuses(source.WithoutTimestamps(ctx), e)
 		} else { // a cluster's status takes several requests for each partition
 			s.addBounds(ctx, e)
 		}
 		s.addGroups(ctx, e)
+		if status, hasArchive := source.ArchiveStatus(e.Source()); hasArchive {
+			s.Archive(string(status.State), status.Lag)
+		}
 		return m.Write(w, s.Scrape)
 	}
 }

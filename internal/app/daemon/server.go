@@ -25,6 +25,7 @@ import (
 	"topicfs/internal/base/ipc"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/keeper"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs/tree"
 	"topicfs/internal/vfs/tree/selfdir"
 )
@@ -196,6 +197,9 @@ func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Option
 	const spareProcessors = 4
 	runtime.GOMAXPROCS(cores.Count + spareProcessors)
 	if s.session.Cause != keeper.Crash {
+		if status, hasArchive := source.ArchiveStatus(e.Source()); hasArchive && !e.Source().Traits().ReadOnly {
+			s.log.Info("archive: " + status.Location)
+		}
 		for _, line := range retentionInForce(ctx, e, opts.Settings) {
 			s.log.Info(line)
 		}
@@ -215,6 +219,9 @@ func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Option
 				syncAll(ctx, e)
 			}
 			if s.session.Leave() {
+				if store, ok := e.Source().(source.Store); ok {
+					store.HandOver()
+				}
 				return nil
 			}
 		}
@@ -267,7 +274,7 @@ func (s *server) mount(e *engine.Engine, opts engine.Options, scrape func(io.Wri
 func syncAll(ctx context.Context, e *engine.Engine) {
 	names, _ := e.Topics(ctx)
 	for _, name := range names {
-		if topic, err := e.Topic(ctx, name); err == nil {
+		if topic, err := e.Topic(ctx, name); err == nil && !topic.Info().Settings.ArchiveSync { // which would wait for the store
 			_ = topic.Sync(ctx, engine.AllPartitions)
 		}
 	}

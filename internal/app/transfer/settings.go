@@ -73,7 +73,8 @@ func (t *topicCopy) wantedSettings(ctx context.Context) (wanted map[string]strin
 		}
 	}
 	for _, e := range t.DestSettings.Entries() {
-		if e.Set && settings.IsTopicKey(e.Key) && (!t.toCluster() || !settings.IsWriterKey(e.Key)) {
+		// Whether syncs wait for an archive is for the destination to say, which may have none.
+		if e.Set && settings.IsTopicKey(e.Key) && e.Key != "archive.sync" && (!t.toCluster() || !settings.IsWriterKey(e.Key)) {
 			wanted[e.Key] = e.Value
 		}
 	}
@@ -138,9 +139,9 @@ func (t *topicCopy) carrySetting(ctx context.Context, key, wanted, own string) e
 	return nil
 }
 
-// accessFor keeps a data folder's owners and modes. No other source has any of its own.
+// accessFor keeps the owners and modes of a data folder or its archive. No other source has any of its own.
 func (t *topicCopy) accessFor(from source.Topic) source.Access {
-	if _, keeps := from.(source.StoreTopic); keeps {
+	if _, keeps := from.(source.OwnedTopic); keeps {
 		return from.Info().Access
 	}
 	return source.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o755}
@@ -148,7 +149,7 @@ func (t *topicCopy) accessFor(from source.Topic) source.Access {
 
 // carryPermissions keeps a backup from being more open than its source.
 func (t *topicCopy) carryPermissions(ctx context.Context) error {
-	from, fromFolder := t.source.(source.StoreTopic)
+	from, fromFolder := t.source.(source.OwnedTopic)
 	to, toFolder := t.dest.(source.StoreTopic)
 	if !fromFolder || !toFolder {
 		return nil

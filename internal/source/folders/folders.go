@@ -1,17 +1,20 @@
-// Package folders tells a data folder from a broker's folders, and checks either.
+// Package folders tells a data folder from an archive and from a broker's folders, and checks each.
 package folders
 
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"topicfs/internal/archive"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/objects"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/source/broker"
 	"topicfs/internal/source/local"
@@ -48,6 +51,7 @@ const (
 	New Kind = iota // missing or empty
 	Data
 	Broker
+	Archive
 )
 
 // Recognize says what the folders are. Only a broker has several, of which some may still be empty.
@@ -70,8 +74,8 @@ func Recognize(fsys disk.FS, dirs []string) (kind Kind, err error) {
 		if err != nil {
 			return 0, err
 		}
-		if own == Data {
-			return 0, fault.Invalid.Errorf("%s is a topicfs data folder, and only a broker's folders can be listed with commas", dir)
+		if own == Data || own == Archive {
+			return 0, fault.Invalid.Errorf("%s is a topicfs data folder or archive, and only a broker's folders can be listed with commas", dir)
 		}
 		kind = max(kind, own)
 	}
@@ -88,6 +92,8 @@ func recognizeOne(fsys disk.FS, dir string) (Kind, error) {
 		return Data, refusal
 	case !errors.Is(refusal, fault.Invalid):
 		return New, refusal
+	case isArchive(dir):
+		return Archive, nil
 	case broker.HoldsSegments(dir):
 		return 0, fault.Invalid.Errorf("%s is one partition's folder", dir).Remedy("give the folder that holds it")
 	case isBrokers(dir):
@@ -97,6 +103,11 @@ func recognizeOne(fsys disk.FS, dir string) (Kind, error) {
 		return 0, fault.Invalid.Errorf("%s is not a broker's folder, but holds one", dir).Remedy("give %s", strings.Join(children, ","))
 	}
 	return 0, refusal
+}
+
+func isArchive(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, archive.MarkerName))
+	return err == nil
 }
 
 // isBrokers is false for a folder that has files of topicfs's. A data folder that has lost its
@@ -130,18 +141,32 @@ type CheckOptions struct {
 	Problem, Repaired func(error)
 }
 
-// Check verifies every checksum and index in a data folder or a broker's folders.
+// Check verifies every checksum and index in a data folder, an archive or a broker's folders.
 // An error means that it could not finish.
 func Check(ctx context.Context, dir string, check CheckOptions) error {
 	const openFiles = 16
-	dirs := Split(dir)
-	kind, err := Recognize(disk.OS{}, dirs)
+	mount, _, err := settings.ParseForFolder(nil, nil)
 	if err != nil {
 		return err
 	}
+	dirs, kind := Split(dir), Archive
+	if !objects.IsBucket(dir) {
+		if kind, err = Recognize(disk.OS{}, dirs); err != nil {
+			return err
+		}
+	}
 	pool := segment.NewPool(disk.OS{}, openFiles)
 	checker := segment.Checker{Progress: check.Progress, Problem: check.Problem}
+	archived := archive.Options{Settings: mount, Log: slog.New(slog.DiscardHandler), Now: time.Now}
 	switch {
+	case kind == Archive && check.Repair:
+		return fault.ReadOnly.Errorf("only its writer changes an archive").Remedy("leave --repair out; a mount of its data folder uploads again what is missing")
+	case kind == Archive:
+		location, err := objects.Normalize(dir)
+		if err != nil {
+			return err
+		}
+		return archive.Check(ctx, location, archived, checker)
 	case kind == Broker && check.Repair:
 		return fault.ReadOnly.Errorf("%s is a broker's folder, which topicfs never changes", dir).
 			Remedy("leave --repair out, and copy what can be read with topicfs cat")
@@ -150,17 +175,13 @@ func Check(ctx context.Context, dir string, check CheckOptions) error {
 	case kind == New:
 		return fault.NotFound.Errorf("%s is missing or empty", dir)
 	}
-	mount, _, err := settings.ParseForFolder(nil, nil)
-	if err != nil {
-		return err
-	}
 	defaults, err := mount.Topic(nil)
 	if err != nil {
 		return err
 	}
 	logs := partition.Options{Pool: pool, Settings: defaults, Now: time.Now, Warn: check.Repaired}
 	if check.Repair {
-		return local.Repair(ctx, dir, logs, checker)
+		return local.Repair(ctx, dir, logs, archived, checker)
 	}
-	return local.Check(ctx, dir, logs, checker)
+	return local.Check(ctx, dir, logs, archived, checker)
 }

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -118,7 +119,7 @@ func (t *topic) tryAppend(writes []source.Write, opts source.AppendOptions, open
 	shares := make([]partition.Write, 0, 1)
 	for _, w := range writes {
 		log, err := open(parts[w.Partition])
-		if err != nil {
+		if err = cmp.Or(err, t.store.archive.fenced()); err != nil {
 			for i := range writes {
 				writes[i].Err = err
 			}

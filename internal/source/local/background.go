@@ -24,7 +24,7 @@ const (
 // jobs is the store's background work. Each job has its own goroutine while it
 // runs, so that a long compaction holds up nothing else.
 type jobs struct {
-	checkpoint, checkpointRolled, retention, cleaner, packer, purge, makeRoom, transactions, compactState job
+	checkpoint, checkpointRolled, retention, evict, cleaner, packer, purge, makeRoom, transactions, compactState job
 
 	// cleans says whether retention, compaction and packing run unasked.
 	cleans bool
@@ -34,6 +34,7 @@ func (s *Store) defineJobs() {
 	s.jobs.checkpoint.work = s.checkpointAll
 	s.jobs.checkpointRolled.work = s.checkpointRolled
 	s.jobs.retention.work = s.runRetention
+	s.jobs.evict.work = s.runEviction
 	s.jobs.cleaner.work = s.runCleaner
 	s.jobs.packer.work = s.runPacker
 	s.jobs.purge.work = s.purge
@@ -45,7 +46,7 @@ func (s *Store) defineJobs() {
 func (s *Store) stopJobs() {
 	j := &s.jobs
 	for _, each := range []*job{
-		&j.cleaner, &j.packer, &j.retention, &j.makeRoom, &j.checkpoint, &j.checkpointRolled, &j.purge, &j.transactions, &j.compactState,
+		&j.cleaner, &j.packer, &j.retention, &j.evict, &j.makeRoom, &j.checkpoint, &j.checkpointRolled, &j.purge, &j.transactions, &j.compactState,
 	} {
 		each.stop()
 	}
@@ -84,6 +85,7 @@ func (s *Store) retentionInterval() time.Duration {
 func (s *Store) runRetention() {
 	s.maintain(s.allParts(), (*part).expireUnlessBusy)
 	_ = s.restoreReserve() // if it stays short, the next append tries again
+	s.wakeEviction()
 	s.jobs.retention.within(s.retentionInterval())
 }
 
@@ -92,6 +94,7 @@ func (s *Store) makeRoom() {
 	if s.jobs.cleans {
 		s.maintain(s.allParts(), (*part).expireUnlessBusy)
 	}
+	s.wakeEviction()
 	s.freeRoom()
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"topicfs/internal/archive"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
@@ -21,10 +22,10 @@ import (
 )
 
 // Check verifies a whole data folder and changes nothing. It works while the folder is mounted.
-func Check(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
+func Check(ctx context.Context, dir string, opts partition.Options, archived archive.Options, checker segment.Checker) error {
 	mounted := hasWriter(opts.Pool.Disk(), dir)
 	opts.ReadOnly, opts.Warn = true, checker.Problem
-	return checkAll(ctx, dir, opts, checker.Problem, func(folder string) error {
+	return checkAll(ctx, dir, opts, archived, checker.Problem, func(folder string, opts partition.Options) error {
 		log, err := partition.Open(folder, opts)
 		if err != nil {
 			return err
@@ -35,7 +36,7 @@ func Check(ctx context.Context, dir string, opts partition.Options, checker segm
 
 // Repair repairs a data folder, destroying nothing. It tells opts.Warn what it did,
 // and checker of what it could not repair.
-func Repair(ctx context.Context, dir string, opts partition.Options, checker segment.Checker) error {
+func Repair(ctx context.Context, dir string, opts partition.Options, archived archive.Options, checker segment.Checker) error {
 	fsys := opts.Pool.Disk()
 	lock, err := lockFolder(ctx, fsys, dir)
 	if err != nil {
@@ -44,7 +45,7 @@ func Repair(ctx context.Context, dir string, opts partition.Options, checker seg
 	// A repair may shorten a log, so the next start must raise the leader epoch.
 	err = errors.Join(disk.RemoveIfPresent(fsys, filepath.Join(dir, cleanName)), fsys.SyncDir(dir))
 	if err == nil {
-		err = checkAll(ctx, dir, opts, checker.Problem, func(folder string) error {
+		err = checkAll(ctx, dir, opts, archived, checker.Problem, func(folder string, opts partition.Options) error {
 			return partition.Repair(ctx, folder, opts, checker.Progress)
 		})
 	}
@@ -53,20 +54,37 @@ func Repair(ctx context.Context, dir string, opts partition.Options, checker seg
 
 // checkAll inspects a data folder, repairing it unless opts is read-only, and then visits each partition's folder.
 // It goes on after a partition that fails, so that one cannot hide the others.
-func checkAll(ctx context.Context, dir string, opts partition.Options, problem func(error), visit func(folder string) error) error {
-	if err := inspect(opts.Pool.Disk(), dir, !opts.ReadOnly, opts.Warn); err != nil {
+func checkAll(ctx context.Context, dir string, opts partition.Options, archived archive.Options, problem func(error),
+	visit func(folder string, opts partition.Options) error,
+) error {
+	fsys := opts.Pool.Disk()
+	link, hasArchive, err := readLink(fsys, dir)
+	if err != nil {
 		return err
 	}
-	entries, err := opts.Pool.Disk().ReadDir(dir)
+	var linked *archive.Linked
+	if hasArchive {
+		linked = openLinked(fsys, dir, link, archived)
+		defer linked.Close()
+	}
+	if err := inspect(inspection{disk: fsys, dir: dir, repair: !opts.ReadOnly, hasArchive: hasArchive, report: opts.Warn}); err != nil {
+		return err
+	}
+	entries, err := fsys.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	folders := partitionFolders(entries)
-	if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == state.FolderName }) {
+	if holds(entries, state.FolderName) {
 		folders = append(folders, state.FolderName)
 	}
 	for _, folder := range folders {
-		err := visit(filepath.Join(dir, folder))
+		opts.Archived = nil
+		if topic, _, _ := partition.ParseFolderName(folder); hasArchive && folder != state.FolderName {
+			meta, _ := readMetadata(fsys, filepath.Join(dir, topic+liveSuffix)) // inspect has said what is wrong with it
+			opts.Archived = linked.Segments(archive.NewLogID(folder, meta.ID))
+		}
+		err := visit(filepath.Join(dir, folder), opts)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -97,7 +115,8 @@ func partitionFolders(entries []fs.DirEntry) (names []string) {
 // inspect verifies all in a data folder but its partitions' logs, and tells report
 // of each problem. With repair, for which the caller holds the lock, it repairs them,
 // destroying nothing, and tells what it did. An error means that it could not finish.
-func inspect(fsys disk.FS, dir string, repair bool, report func(error)) error {
+func inspect(i inspection) error {
+	fsys, dir := i.disk, i.dir
 	entries, err := fsys.ReadDir(dir)
 	if err != nil {
 		return err
@@ -115,7 +134,7 @@ func inspect(fsys disk.FS, dir string, repair bool, report func(error)) error {
 			needed[name] = max(needed[name], number+1)
 		}
 	}
-	i := inspection{disk: fsys, dir: dir, repair: repair, report: report}
+
 	if i.format, err = readFormat(fsys, dir); err == nil && i.format > 1 {
 		err = i.folder(state.FolderName, "made an empty state log, so there are no groups")
 	}
@@ -136,6 +155,7 @@ type inspection struct {
 	dir, topic string
 	format     int
 	repair     bool
+	hasArchive bool
 	report     func(error)
 }
 
@@ -150,6 +170,14 @@ func (i *inspection) found(problem error, action string, repair func() error) er
 	}
 	i.report(fmt.Errorf("%s: %v", action, problem))
 	return nil
+}
+
+// foundLost is found for something that a repair can only make anew. An archive still has the real thing, and would lose it to that.
+func (i *inspection) foundLost(problem error, action string, repair func() error) error {
+	if i.hasArchive && i.repair {
+		return fault.Damaged.Errorf("%w", problem).Remedy("the folder's archive has it: run topicfs restore into a new folder")
+	}
+	return i.found(problem, action, repair)
 }
 
 func (i *inspection) run(needed int) error {
@@ -172,7 +200,7 @@ func (i *inspection) folder(name, action string) error {
 	if _, err := i.disk.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return i.found(fault.Damaged.Errorf("%s is missing", path), action, func() error {
+	return i.foundLost(fault.Damaged.Errorf("%s is missing", path), action, func() error {
 		return errors.Join(i.disk.Mkdir(path), i.disk.SyncDir(i.dir))
 	})
 }
@@ -188,7 +216,7 @@ func (i *inspection) metadata(needed int) (partitions int, err error) {
 		// The real settings are lost, so use ones that delete nothing.
 		meta = newMetadata(needed, source.Access{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Mode: 0o700}, time.Now())
 		meta.Config = map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-		return needed, i.found(err, "made the topic anew, keeping its records for ever; set its config and owner again", func() error {
+		return needed, i.foundLost(err, "made the topic anew, keeping its records for ever; set its config and owner again", func() error {
 			if err := i.setAside(path); err != nil {
 				return err
 			}

@@ -24,7 +24,7 @@ func TestInspectFindsAndRepairsWithoutDestroying(t *testing.T) {
 	require.NoError(t, r.Close())
 
 	inspect := func(fsys disk.FS, repair bool) (problems []error) {
-		require.NoError(t, inspect(fsys, dataDir, repair, func(err error) { problems = append(problems, err) }))
+		require.NoError(t, inspect(inspection{disk: fsys, dir: dataDir, repair: repair, report: func(err error) { problems = append(problems, err) }}))
 		return problems
 	}
 	require.Empty(t, inspect(valid, false))

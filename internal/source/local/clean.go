@@ -31,6 +31,10 @@ func (p *part) cleaning(ctx context.Context, work func(*partition.Log) error) er
 }
 
 func (p *part) DeleteBefore(ctx context.Context, offset int64) error {
+	if err := p.store.archive.fenced(); err != nil {
+		return err
+	}
+	_ = p.store.archive.catchUp(ctx, p) // history then lacks the last records, which the user has asked to delete
 	return p.cleaning(ctx, func(log *partition.Log) error {
 		return p.store.withRoom(func() error {
 			defer p.purgeLater(log)
@@ -39,16 +43,25 @@ func (p *part) DeleteBefore(ctx context.Context, offset int64) error {
 	})
 }
 
-func (p *part) Clean(ctx context.Context) error {
+// Clean does what it can while the archive is behind, and then says so.
+func (p *part) Clean(ctx context.Context) (err error) {
 	if may, err := p.topic.mayClean(); !may {
 		return cmp.Or[error](err, fault.NotPermitted.Errorf("%s is a copy, which is not cleaned", p.topic.name).
 			Remedy("write promote to %s/ctl first", p.topic.name))
 	}
+	s := p.store
+	if err := s.archive.fenced(); err != nil {
+		return err
+	}
+	_ = s.archive.catchUp(ctx, p) // the second try gives the error
 	if err := p.cleaning(ctx, p.expire); err != nil {
 		return err
 	}
-	s := p.store
 	closedEnd, err := p.rollToClean(ctx)
+	if behind := s.archive.catchUp(ctx, p); behind != nil {
+		defer func() { err = cmp.Or(err, fmt.Errorf("clean has left what is not archived: %w", behind)) }()
+	}
+	defer s.wakeEviction()
 	if err == nil {
 		err = p.compactAll(ctx, closedEnd)
 	}
@@ -248,6 +261,7 @@ func (p *part) account(log *partition.Log, kind metrics.Cleaning, began time.Tim
 	if result.Retired == 0 && err == nil {
 		return
 	}
+	p.store.archive.changed()
 	p.store.metrics.Cleaned(p.topic.name, kind, result.FreedBytes, time.Since(began), err)
 	if disk.IsFull(err) {
 		p.store.noteFull()

@@ -63,8 +63,8 @@ func (p *part) packNew(log *partition.Log) error {
 	if from > log.End() {
 		from = 0 // the log was put back to an earlier state
 	}
-	if log.Stable() < log.SegmentAt(math.MaxInt64).Base() {
-		defer p.wakePacker() // for the closed segments that an open transaction holds back
+	if log.Cleanable() < log.SegmentAt(math.MaxInt64).Base() {
+		defer p.wakePacker() // for the closed segments that an open transaction or the archive holds back
 	}
 	next, err := p.pack(p.store.life, from)
 	if next == from {

@@ -15,11 +15,14 @@ func (t *topic) Config(context.Context) ([]settings.Entry, error) {
 	if err := cmp.Or(t.store.refresh(), t.alive()); err != nil {
 		return nil, err
 	}
-	meta := t.state.Load().meta
+	return t.state.Load().meta.entries(t.store.settings), nil
+}
+
+func (m *metadata) entries(mount *settings.Mount) []settings.Entry {
 	return append([]settings.Entry{
-		{Key: "partitions", Value: strconv.Itoa(meta.Partitions), Set: true},
+		{Key: "partitions", Value: strconv.Itoa(m.Partitions), Set: true},
 		{Key: replicationKey, Value: "1"},
-	}, t.store.settings.TopicEntries(meta.Config)...), nil
+	}, mount.TopicEntries(m.Config)...)
 }
 
 func (t *topic) Configure(_ context.Context, key, value string) error {

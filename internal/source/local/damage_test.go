@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"topicfs/internal/archive"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/disk/disktest"
@@ -254,6 +255,6 @@ func TestALostCommitIsAnErrorUntilARepairAndHoldsNoTopicUp(t *testing.T) {
 
 	opts := partition.Options{Pool: r.pool, Settings: r.topic("t").Info().Settings, Now: r.now, Warn: func(error) {}}
 	checker := segment.Checker{Progress: func(int64) {}, Problem: func(err error) { t.Error(err) }}
-	require.NoError(t, Repair(t.Context(), dataDir, opts, checker))
+	require.NoError(t, Repair(t.Context(), dataDir, opts, archive.Options{}, checker))
 	require.Equal(t, []int64{1}, newFixture(t, fsys).commits("t", "g"))
 }

@@ -37,7 +37,9 @@ func Recognize(fsys disk.FS, dir string) (marked bool, err error) {
 		return false, fault.Invalid.Errorf("%s is not a folder", dir)
 	case err != nil:
 		return false, err
-	case slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == markerName }):
+	case holds(entries, restoringName):
+		return true, fault.Invalid.Errorf("the restore into %s has not finished", dir).Remedy("wait for it, or run it again")
+	case holds(entries, markerName):
 		_, err := readFormat(fsys, dir)
 		return true, err
 	}
@@ -48,6 +50,10 @@ func Recognize(fsys disk.FS, dir string) (marked bool, err error) {
 		}
 	}
 	return false, nil
+}
+
+func holds(entries []fs.DirEntry, name string) bool {
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == name })
 }
 
 // comesWithVolume reports whether a filesystem or a file server shows this name on a

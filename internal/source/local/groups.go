@@ -67,12 +67,7 @@ func (t *topic) hasGroup(name string) (exists bool, err error) {
 }
 
 func (t *topic) GroupOffsets(_ context.Context, name string) (offsets []int64, err error) {
-	err = t.viewGroup(name, func(tables *state.Tables) {
-		offsets = make([]int64, t.Info().Partitions)
-		for number := range offsets {
-			offsets[number] = tables.Offset(name, state.Partition{Topic: t.name, Number: number})
-		}
-	})
+	err = t.viewGroup(name, func(tables *state.Tables) { offsets = tables.Offsets(name, t.name, t.Info().Partitions) })
 	return offsets, err
 }
 
@@ -83,12 +78,8 @@ func (t *topic) GroupOffset(_ context.Context, name string, number int) (offset 
 	return offset, err
 }
 
-// commits leaves out what only says that the group exists.
 func (t *topic) commits(tables *state.Tables, name string) []source.Commit {
-	partitions := t.Info().Partitions
-	return slices.DeleteFunc(tables.Commits(name, t.name), func(c source.Commit) bool {
-		return c.Offset == source.NoCommit || c.Partition >= partitions
-	})
+	return tables.RealCommits(name, t.name, t.Info().Partitions)
 }
 
 func (t *topic) GroupCommits(_ context.Context, name string, partitions []int32) (commits []source.Commit, pending []int32, err error) {
@@ -179,18 +170,21 @@ func (t *topic) syncCommits() error {
 	return t.store.state.Sync()
 }
 
-func (t *topic) SyncGroup(_ context.Context, name string) error {
+func (t *topic) SyncGroup(ctx context.Context, name string) error {
 	if err := t.viewGroup(name, func(*state.Tables) {}); err != nil {
 		return err
 	}
-	return t.syncCommits()
+	if err := t.syncCommits(); err != nil {
+		return err
+	}
+	return t.awaitArchive(ctx, source.RequestStart(ctx))
 }
 
 // lowerTo durably brings back every commit that lies past a partition's end, which power loss can leave. It must succeed
 // before the partition takes writes, or the group would skip them. Groups that cannot be read do not keep it from that.
 func (t *topic) lowerTo(p *part, end int64) error {
 	s := t.store
-	if s.state.View(func(*state.Tables) error { return nil }) != nil {
+	if s.state.ReadError() != nil {
 		return nil
 	}
 	var lowered []source.Commit
@@ -221,7 +215,7 @@ func (t *topic) lowerTo(p *part, end int64) error {
 // forgetTopic durably deletes the offsets and the outcomes under a name that no topic has.
 func (s *Store) forgetTopic(name string) error {
 	s.txns.ForgetTopic(name)
-	if s.state.View(func(*state.Tables) error { return nil }) != nil {
+	if s.state.ReadError() != nil {
 		return nil // topics work without the state log
 	}
 	for done := false; !done; {

@@ -36,6 +36,7 @@ func (s *Store) ClusterID() (string, error) {
 	_, _ = rand.Read(random[:]) // it never fails
 	random[0] &= 0x7f           // or the id could start with a dash, and pass for a flag
 	id := base64.RawURLEncoding.EncodeToString(random[:])
+	defer s.archive.changed()
 	return id, s.withRoom(func() error { return disk.WriteMirrored(s.disk, path, []byte(id)) })
 }
 
@@ -77,6 +78,7 @@ func (s *Store) reserveProducerIDs(minID int64) (first int64, err error) {
 	}
 	stored, _ := strconv.ParseInt(string(text), 10, 64) // 0 without a file
 	first = max(minID, stored, s.now().UnixMicro())
+	defer s.archive.changed()
 	return first, s.withRoom(func() error {
 		return disk.WriteMirrored(s.disk, path, strconv.AppendInt(nil, first+producerIDBlock, 10))
 	})

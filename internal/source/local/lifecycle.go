@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,11 @@ func (s *Store) CreateTopic(ctx context.Context, name string, access source.Acce
 }
 
 func (s *Store) CreateConfigured(name string, access source.Access, partitions int, config map[string]string) (id [16]byte, err error) {
-	if _, err := s.settings.Topic(config); err != nil {
+	effective, err := s.settings.Topic(config)
+	if err == nil {
+		err = s.archive.checkSyncable(effective.ArchiveSync)
+	}
+	if err != nil {
 		return id, err
 	}
 	meta := newMetadata(partitions, access, s.now())
@@ -33,7 +38,7 @@ func (s *Store) CreateConfigured(name string, access source.Access, partitions i
 func (s *Store) create(ctx context.Context, name string, meta metadata) error {
 	s.changeMu.Lock()
 	defer s.changeMu.Unlock()
-	if err := s.checkOpen(); err != nil {
+	if err := cmp.Or(s.checkOpen(), s.archive.fenced()); err != nil {
 		return err
 	}
 	// The engine has checked the name too, but only under the lock can no colliding one be made meanwhile.
@@ -137,9 +142,12 @@ func (s *Store) deleteTopic(name string, check func(*topic) error) error {
 		return fault.NotPermitted.Errorf("topics cannot be deleted, since delete.topic.enable is false").
 			Remedy("mount with -X delete.topic.enable=true")
 	}
+	if t, err := s.find(name); err == nil {
+		_ = s.archive.catchUp(s.life, t.parts()...) // history then lacks the last records, which the user has asked to delete
+	}
 	s.changeMu.Lock()
 	defer s.changeMu.Unlock()
-	if err := s.checkOpen(); err != nil {
+	if err := cmp.Or(s.checkOpen(), s.archive.fenced()); err != nil {
 		return err
 	}
 	t, err := s.find(name)

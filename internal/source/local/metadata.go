@@ -81,8 +81,16 @@ func readJSON[T any](fsys disk.FS, path string, into *T) error {
 }
 
 func readMetadata(fsys disk.FS, path string) (m metadata, err error) {
-	if err := readJSON(fsys, path, &m); err != nil {
+	payload, err := disk.ReadMirrored(fsys, path)
+	if err != nil {
 		return m, err
+	}
+	return decodeMetadata(payload, path)
+}
+
+func decodeMetadata(payload []byte, path string) (m metadata, err error) {
+	if err := json.Unmarshal(payload, &m); err != nil {
+		return m, fault.Damaged.Errorf("%s: %w", path, err)
 	}
 	if !isID(m.ID) || m.Partitions < 1 || m.Partitions > maxPartitions {
 		return m, fault.Damaged.Errorf("%s has no valid id or number of partitions", path)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -103,6 +104,7 @@ func (p *part) tryOpen() (*partition.Log, error) {
 		Watermark:       mark, Committed: func(measure func() error) (int64, error) { return p.committed(mark, measure) },
 		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly, Producers: s.producers,
 		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load, Owned: p.topic.checkOwned, LeaderEpoch: s.LeaderEpoch,
+		Archived: s.archive.segments(p.archiveID()), ArchivedTo: s.archive.archivedTo(p.archiveID()),
 	}
 	if s.readOnly {
 		opts.Outcome = p.outcome
@@ -118,6 +120,7 @@ func (p *part) tryOpen() (*partition.Log, error) {
 	}
 
 	p.log.Store(log)
+	s.archive.watch(log)
 	if log.Dirty() && !s.readOnly {
 		p.dirtied(true) // so that the next start need not check the same bytes again
 	}
@@ -168,10 +171,17 @@ func (p *part) CheckGroups() bool {
 
 func (p *part) Writable() bool {
 	log := p.log.Load()
-	return !p.failed.Load() && (log == nil || log.WriteError() == nil)
+	return !p.failed.Load() && p.store.archive.fenced() == nil && (log == nil || log.WriteError() == nil)
 }
 
-func (p *part) Sync(context.Context) error {
+func (p *part) Sync(ctx context.Context) error {
+	if err := p.syncToDisk(); err != nil || !p.topic.Info().Settings.ArchiveSync {
+		return err
+	}
+	return p.topic.awaitArchive(ctx, source.RequestStart(ctx))
+}
+
+func (p *part) syncToDisk() error {
 	// A new partition has nothing to sync. An old one is opened, since a killed process may have left records unsynced.
 	if p.log.Load() == nil && !p.failed.Load() && (p.writable.Load() || p.store.readOnly) {
 		return p.topic.alive()
@@ -188,7 +198,13 @@ func (p *part) SyncTo(end int64) error {
 	if err != nil {
 		return err
 	}
-	return p.store.explainFull(log.SyncTo(end))
+	if err := log.SyncTo(end); err != nil || !p.topic.Info().Settings.ArchiveSync {
+		return p.store.explainFull(err)
+	}
+	if w := p.store.archive.writer; w != nil && w.Log(p.archiveID()).End() >= end {
+		return w.Fenced()
+	}
+	return p.topic.awaitArchive(p.store.life, time.Now())
 }
 
 func (p *part) Roll(context.Context) error {
@@ -211,6 +227,7 @@ func (p *part) configure(effective *settings.Topic) {
 func (p *part) dirtied(rolled bool) {
 	p.store.jobs.checkpoint.within(checkpointInterval)
 	if rolled {
+		p.store.archive.changed()
 		p.rolled.Store(true)
 		p.wakePacker()
 		p.store.jobs.checkpointRolled.within(rolledCheckpointDelay)
@@ -287,7 +304,7 @@ func (p *part) RecordForTime(ctx context.Context, since, end int64) (offset, tim
 	return log.RecordForTime(ctx, since, end)
 }
 
-func (p *part) Extent(from, to, maxBytes int64) (disk.Extent, []batch.AbortedTxn, error) {
+func (p *part) Extent(ctx context.Context, from, to, maxBytes int64, withAborted bool) (disk.Extent, []batch.AbortedTxn, error) {
 	log, err := p.open()
 	if err != nil {
 		return disk.Extent{}, nil, err
@@ -297,9 +314,11 @@ func (p *part) Extent(from, to, maxBytes int64) (disk.Extent, []batch.AbortedTxn
 		if from < s.Base() { // retention has just overtaken the reader, who learns so from the bounds
 			return disk.Extent{}, nil, nil
 		}
-		extent, err := s.Extent(from, to, maxBytes)
-		if err != nil || extent.Size > 0 || extent.Next == from {
+		extent, err := s.Extent(ctx, from, to, maxBytes)
+		if isFound := err != nil || extent.Size > 0 || extent.Next == from; isFound && withAborted {
 			return extent, s.Aborted(from, extent.Next), err
+		} else if isFound {
+			return extent, nil, err
 		}
 		from = extent.Next
 	}

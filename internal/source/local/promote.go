@@ -30,10 +30,15 @@ func (t *topic) Promote() error {
 	if awaits, err := t.AwaitsPromotion(); !awaits {
 		return err
 	}
+	defer s.archive.changed()
 	return s.withRoom(func() error { return disk.WriteAtomic(s.disk, filepath.Join(t.dir, promotedName), nil) })
 }
 
 func (t *topic) Demote() error {
+	t.store.changeMu.Lock()
+	defer t.store.changeMu.Unlock()
+	t.isNoCopy, t.isDemoted = false, true
+	defer t.store.archive.changed()
 	if promoted, err := t.hasFile(promotedName); !promoted {
 		return err
 	}

@@ -52,8 +52,8 @@ func (s *Store) recover(ctx context.Context) error {
 		}
 	}
 	s.txns = s.newCoordinator()
-	// Cleaning needs every log. A command that does none opens only those that it uses.
-	if s.jobs.cleans {
+	// Cleaning and archiving need every log. A command that does neither opens only those that it uses.
+	if s.jobs.cleans || s.archive.writer != nil {
 		if err := s.openLogs(ctx); err != nil {
 			return err
 		}

@@ -63,6 +63,9 @@ func (r *room) Hold(size int) error {
 
 // checkWritable fails for a partition that takes no writes, if it is known which one the record is for.
 func (r *room) checkWritable() error {
+	if err := r.topic.store.archive.fenced(); err != nil {
+		return err
+	}
 	parts := r.topic.parts()
 	if r.partition < 0 && len(parts) > 1 {
 		return nil

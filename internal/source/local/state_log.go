@@ -79,6 +79,7 @@ func (l *stateLog) openLog() error {
 	log, err := state.Open(l.store.path(state.FolderName), l.options())
 	if err == nil {
 		l.log = log
+		l.store.archive.watch(log.Partition())
 		size, _ := log.Sizes()
 		l.unborrowed.Store(size)
 	}
@@ -107,6 +108,9 @@ func (l *stateLog) View(read func(*state.Tables) error) error {
 	return err
 }
 
+// ReadError returns why the log cannot be read, or nil.
+func (l *stateLog) ReadError() error { return l.View(func(*state.Tables) error { return nil }) }
+
 // Update may use the reserve. It does not empty the trash, for which it would need locks that its callers hold.
 func (l *stateLog) Update(build func(*state.Tables, *state.Change) error) error {
 	if l.lost != nil {
@@ -134,6 +138,9 @@ func (l *stateLog) Update(build func(*state.Tables, *state.Change) error) error 
 
 // commit is Update for a change that can be refused without keeping anybody from freeing a full disk.
 func (l *stateLog) commit(build func(*state.Tables, *state.Change) error) error {
+	if err := l.store.archive.fenced(); err != nil {
+		return err
+	}
 	hasBorrowedTooMuch := func() bool {
 		size, _ := l.log.Sizes()
 		return size-l.unborrowed.Load() > maxBorrowed && l.store.restoreReserve() != nil

@@ -19,9 +19,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"topicfs/internal/archive"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
+	"topicfs/internal/base/objects"
 	"topicfs/internal/base/producers"
 	"topicfs/internal/base/settings"
 	"topicfs/internal/base/watermark"
@@ -37,7 +39,7 @@ import (
 // folders of a topic with the longest name within NAME_MAX.
 const maxPartitions = 100_000
 
-// Options says how a folder is opened. Only Metrics may be nil.
+// Options says how a folder is opened. Only Metrics and ArchiveStore may be nil.
 type Options struct {
 	Settings *settings.Mount
 	Log      *slog.Logger
@@ -49,13 +51,24 @@ type Options struct {
 	// NoCleaning keeps retention, compaction and packing from running unasked. Each log is then
 	// opened, and recovered, at its first use.
 	NoCleaning bool
+	// Archive, unless empty, is the normalized location of the archive that a writer is to have. The folder remembers it.
+	Archive string
+	// CacheBytes and ArchiveStore are as in archive.Options.
+	CacheBytes   int64
+	ArchiveStore objects.Store
 }
 
 var (
 	_ source.Store          = (*Store)(nil)
 	_ source.StoreTopic     = (*topic)(nil)
 	_ source.StorePartition = (*part)(nil)
+	_ source.Archived       = (*Store)(nil)
 )
+
+// ForArchive returns the options of the folder's archive.
+func (o *Options) ForArchive() archive.Options {
+	return archive.Options{Settings: o.Settings, Log: o.Log, Metrics: o.Metrics, Now: o.Now, CacheBytes: o.CacheBytes, Store: o.ArchiveStore}
+}
 
 // Store is an open data folder.
 type Store struct {
@@ -86,6 +99,7 @@ type Store struct {
 	topics map[string]*topic
 	broken map[string]error // topics whose metadata cannot be used
 
+	archive       archiving
 	state         stateLog
 	txns          *txn.Coordinator                    // nil in a read-only store
 	started       atomic.Bool                         // whether txns has seen the logs that were open at the start
@@ -110,6 +124,35 @@ type Store struct {
 
 // Open opens a data folder. Unless it is read-only, it makes a missing one and recovers from a crash.
 func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
+	s, err := newStore(dir, opts)
+	if err != nil {
+		return nil, err
+	}
+	if s.readOnly {
+		err = s.follow()
+	} else if s.lock, err = claim(ctx, s.disk, dir); err == nil {
+		err = s.startWriting(ctx, opts.Archive)
+	}
+	if err != nil {
+		return nil, errors.Join(s.explainFull(err), s.Close())
+	}
+	return s, nil
+}
+
+// startWriting needs the folder's lock.
+func (s *Store) startWriting(ctx context.Context, archive string) error {
+	s.watermarks = watermark.In(s.disk, s.dir)
+	err := s.archive.open(ctx, archive)
+	if err == nil {
+		err = s.recover(ctx)
+	}
+	if err == nil {
+		s.archive.start()
+	}
+	return err
+}
+
+func newStore(dir string, opts Options) (*Store, error) {
 	files, err := disk.OpenFileLimit()
 	if err != nil {
 		return nil, err
@@ -133,17 +176,8 @@ func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 	s.held.disk, s.held.path = s.disk, s.path(heldName)
 	s.jobs.cleans = !opts.ReadOnly && !opts.NoCleaning
 	s.state.store = s
+	s.archive.store, s.archive.opts = s, opts.ForArchive()
 	s.defineJobs()
-
-	if s.readOnly {
-		err = s.follow()
-	} else if s.lock, err = claim(ctx, s.disk, dir); err == nil {
-		s.watermarks = watermark.In(s.disk, dir)
-		err = s.recover(ctx)
-	}
-	if err != nil {
-		return nil, errors.Join(s.explainFull(err), s.Close())
-	}
 	return s, nil
 }
 
@@ -226,8 +260,10 @@ func (s *Store) eachPart(parts []*part, work func(*part) error) error {
 }
 
 func (s *Store) Close() error {
+	var unarchived error
 	if s.started.Load() && s.life.Err() == nil {
 		s.txns.Settle() // so that the next start need not open these logs
+		unarchived = s.archive.finish()
 	}
 	s.changeMu.Lock()
 	closed := s.life.Err() != nil
@@ -237,6 +273,7 @@ func (s *Store) Close() error {
 		return nil
 	}
 	s.stopJobs()
+	s.archive.close()
 	// It may be long until the folder is opened again, and deleted records must not stay on the disk until then.
 	s.emptyTrash()
 	err := s.eachPart(s.allParts(), (*part).close)
@@ -250,5 +287,5 @@ func (s *Store) Close() error {
 		}
 		err = errors.Join(err, s.watermarks.Remove(), s.held.close(), s.lock.Close())
 	}
-	return errors.Join(err, s.watcher.Close())
+	return errors.Join(err, s.watcher.Close(), unarchived)
 }

@@ -1,7 +1,9 @@
 package local
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"math"
 	"slices"
 	"sync"
@@ -19,6 +21,8 @@ type topic struct {
 	dir   string // the first partition's extras folder, for what belongs to the whole topic
 	state atomic.Pointer[topicState]
 
+	isNoCopy, isDemoted bool // see copyFiles; under the store's changeMu
+
 	appending  sync.RWMutex // read-locked through each append, so that a deletion can keep them out
 	appendedAt atomic.Int64 // see Store.lastAppend
 
@@ -29,9 +33,10 @@ type topic struct {
 
 // topicState is replaced whole, under the store's changeMu, so that appends need not take that.
 type topicState struct {
-	meta  metadata
-	info  source.Info
-	parts []*part
+	meta    metadata
+	payload string // meta as it is stored
+	info    source.Info
+	parts   []*part
 	// cleaning ends when compaction must stop: the topic is deleted, or its settings change.
 	cleaning     context.Context
 	stopCleaning context.CancelFunc
@@ -39,7 +44,8 @@ type topicState struct {
 
 // publish puts metadata that is already durable into force.
 func (t *topic) publish(meta metadata, effective *settings.Topic) {
-	next := &topicState{meta: meta, info: meta.info(t.name)}
+	payload, _ := json.Marshal(meta) // such a struct always encodes
+	next := &topicState{meta: meta, payload: string(payload), info: meta.info(t.name)}
 	next.info.Settings = effective
 	last := t.state.Load()
 	if last != nil {
@@ -54,6 +60,7 @@ func (t *topic) publish(meta metadata, effective *settings.Topic) {
 		t.store.partitions++
 	}
 	t.state.Store(next)
+	t.store.archive.changed()
 
 	if changed {
 		last.stopCleaning()
@@ -62,6 +69,7 @@ func (t *topic) publish(meta metadata, effective *settings.Topic) {
 		}
 		t.unflushed.Store(false)
 		t.noteUnflushed()
+		t.store.wakeEviction()
 	}
 	if last != nil && len(next.parts) > len(last.parts) {
 		// Whoever follows the whole topic watches its first partition, and must learn of the new ones.
@@ -98,7 +106,7 @@ func (t *topic) noteUnflushed() {
 func (t *topic) flushNow() {
 	t.unflushed.Store(false)
 	unsynced := slices.DeleteFunc(slices.Clone(t.parts()), (*part).isSynced)
-	t.store.maintain(unsynced, func(p *part) error { return p.Sync(context.Background()) })
+	t.store.maintain(unsynced, (*part).syncToDisk)
 	if t.unsyncedCommits.Load() > 0 {
 		if err := t.syncCommits(); err != nil {
 			t.store.report(t.name, err)
@@ -111,7 +119,7 @@ func (t *topic) change(alter func(*metadata) error) error {
 	s := t.store
 	s.changeMu.Lock()
 	defer s.changeMu.Unlock()
-	if err := t.alive(); err != nil {
+	if err := cmp.Or(t.alive(), s.archive.fenced()); err != nil {
 		return err
 	}
 	meta := t.state.Load().meta.clone()
@@ -119,6 +127,9 @@ func (t *topic) change(alter func(*metadata) error) error {
 		return s.explainFull(err)
 	}
 	effective, err := s.settings.Topic(meta.Config)
+	if err == nil && !t.Info().Settings.ArchiveSync {
+		err = s.archive.checkSyncable(effective.ArchiveSync)
+	}
 	if err != nil {
 		return err
 	}
@@ -152,6 +163,7 @@ func (t *topic) discard() {
 	gone := *t.state.Load()
 	gone.info.Deleted = true
 	t.state.Store(&gone)
+	t.store.archive.changed()
 	gone.stopCleaning()
 	t.flush.stop()
 	for _, p := range gone.parts {

@@ -3,8 +3,10 @@ package local
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
@@ -52,16 +54,55 @@ func (s *Store) startTransactions(wasClean bool) {
 	s.txns.Start(logs, !wasClean && (len(logs) < s.partitions || len(s.broken) > 0))
 }
 
-func (s *Store) Transactions() source.TxnCoordinator { return s.txns }
+func (s *Store) Transactions() source.TxnCoordinator { return clientTxns{s.txns, s} }
+
+// clientTxns has a commit wait for the archive, where archive.sync asks for that.
+type clientTxns struct {
+	*txn.Coordinator
+	store *Store
+}
+
+func (c clientTxns) End(caller source.TxnCaller, commit bool) (source.Producer, error) {
+	if c.store.archive.writer == nil || !commit {
+		return c.Coordinator.End(caller, commit)
+	}
+	// A request that is sent again no longer tells which topics were written to.
+	topics := c.store.allTopics()
+	if was, _ := c.Describe(caller.TransactionalID); was.State == source.TxnOngoing {
+		topics = slices.DeleteFunc(topics, func(t *topic) bool { return was.Partitions[t.name] == nil })
+	}
+	next, err := c.Coordinator.End(caller, commit)
+	if err != nil {
+		return next, err
+	}
+	return next, c.store.awaitArchiveOf(topics)
+}
+
+func (s *Store) awaitArchiveOf(topics []*topic) error {
+	for _, t := range topics {
+		if t.Info().Settings.ArchiveSync {
+			return t.awaitArchive(s.life, time.Now())
+		}
+	}
+	return nil
+}
 
 func (s *Store) Transact(_ context.Context, all []source.TopicWrites, commit *source.GroupCommit) error {
+	if err := s.archive.fenced(); err != nil {
+		return err
+	}
 	files, err := s.txns.Begin()
 	if err != nil {
 		return err
 	}
 	var parts []*part
 	var ids []state.Partition
+	var topics []*topic
+	if commit != nil {
+		topics = append(topics, commit.Topic.(*topic))
+	}
 	for _, each := range all {
+		topics = append(topics, each.Topic.(*topic))
 		for _, w := range each.Writes {
 			if p := each.Topic.(*topic).parts()[w.Partition]; p.committing.add(&files) {
 				parts, ids = append(parts, p), append(ids, p.id())
@@ -93,7 +134,10 @@ func (s *Store) Transact(_ context.Context, all []source.TopicWrites, commit *so
 		p.committing.remove(&files)
 	}
 	awaitAll(earlier)
-	return err
+	if err != nil {
+		return err
+	}
+	return s.awaitArchiveOf(topics)
 }
 
 // committing is the files' transactions that are under way in a partition. They hold its readers back until their

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"topicfs/internal/archive"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/disk/disktest"
@@ -150,12 +152,12 @@ func (m *txnModel) fetchAll() map[int64]string {
 	from, stable, _, _ := m.part().Offsets()
 	records := map[int64]string{}
 	for from < stable {
-		extent, listed, err := m.part().Extent(from, stable, int64(m.random.IntN(20_000)))
+		extent, listed, err := m.part().Extent(m.Context(), from, stable, int64(m.random.IntN(20_000)), true)
 		require.NoError(m, err)
 		var set batch.Set
 		for _, piece := range extent.Pieces {
 			data := make([]byte, piece.Size)
-			require.NoError(m, extent.WithFile(func(file disk.File) error { return second(file.ReadAt(data, piece.Position)) }))
+			require.NoError(m, extent.WithFile(func(file io.ReaderAt) error { return second(file.ReadAt(data, piece.Position)) }))
 			set.Data = append(append(set.Data, piece.Head...), data...)
 		}
 		aborting := map[int64]bool{}
@@ -210,7 +212,7 @@ func (m *txnModel) checkCleaned() {
 	require.Equal(m, strings.Count(fmt.Sprint(shown), "txn"), kept)
 
 	opts := partition.Options{Pool: m.r.pool, Settings: m.r.topic("t").Info().Settings, Now: m.r.now}
-	require.NoError(m, Check(m.Context(), dataDir, opts, segment.Checker{Progress: func(int64) {}, Problem: func(err error) { m.Error(err) }}))
+	require.NoError(m, Check(m.Context(), dataDir, opts, archive.Options{}, segment.Checker{Progress: func(int64) {}, Problem: func(err error) { m.Error(err) }}))
 }
 
 func TestInterleavedTransactionsAgreeWithAModel(t *testing.T) {

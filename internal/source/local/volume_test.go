@@ -3,6 +3,7 @@ package local
 import (
 	"bytes"
 	"compress/flate"
+	"context"
 	"io"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"topicfs/internal/archive"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/fault"
@@ -88,7 +90,7 @@ func TestWithoutFallocateTheReserveCannotBeCompressed(t *testing.T) {
 func problemsOf(t *testing.T, fsys disk.FS) (problems []error) {
 	defaults, err := mountSettings(t).Topic(nil)
 	require.NoError(t, err)
-	require.NoError(t, Check(t.Context(), dataDir, partition.Options{Pool: segment.NewPool(fsys, 16), Settings: defaults, Now: time.Now},
+	require.NoError(t, Check(t.Context(), dataDir, partition.Options{Pool: segment.NewPool(fsys, 16), Settings: defaults, Now: time.Now}, archive.Options{},
 		segment.Checker{Progress: func(int64) {}, Problem: func(err error) { problems = append(problems, err) }}))
 	return problems
 }
@@ -120,7 +122,7 @@ func TestARebuiltIndexReachesTheManifest(t *testing.T) {
 
 	r = newFixture(t, fsys)
 	require.NotEmpty(t, problemsOf(t, fsys), "damage shows beside a live mount")
-	_, _, err := r.topic("orders").parts()[0].log.Load().OffsetForTime(epochMs)
+	_, _, err := r.topic("orders").parts()[0].log.Load().OffsetForTime(context.Background(), epochMs)
 	require.NoError(t, err)
 	r.checkpointAll()
 	require.Empty(t, problemsOf(t, fsys.Killed()))

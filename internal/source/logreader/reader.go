@@ -58,25 +58,38 @@ func (r *Reader) Status(ctx context.Context) (source.Status, error) {
 	if start == end {
 		status.LastTimestamp = batch.NoTimestamp
 	}
-	for rec, err := range batch.Scan(ctx, log.Stream(start), start, end) {
-		if err == nil {
-			status.FirstTimestamp = rec.Timestamp
-			break
-		}
-		// Status is what people look at when a log is damaged, so it answers then too.
-		if !errors.Is(err, fault.Damaged) && !errors.Is(err, fault.Stale) {
-			return status, err
-		}
+	if source.WantsTimestamps(ctx) {
+		status.FirstTimestamp, err = firstTimestamp(ctx, log, start, end)
 	}
-	return status, nil
+	return status, err
 }
 
-func (r *Reader) OffsetForTime(_ context.Context, timestamp int64) (offset int64, found bool, err error) {
+// firstTimestamp answers even if the log is damaged or its archive is away, since that is when people look at a status.
+func firstTimestamp(ctx context.Context, log *partition.Log, start, end int64) (int64, error) {
+	const patience = time.Second
+	reading, first := ctx, log.SegmentAt(start)
+	if first.IsArchived() {
+		var cancel context.CancelFunc
+		reading, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
+	for rec, err := range batch.Scan(reading, log.Stream(start), start, end) {
+		if err == nil {
+			return rec.Timestamp, nil
+		}
+		if ctx.Err() != nil || !first.IsArchived() && !errors.Is(err, fault.Damaged) && !errors.Is(err, fault.Stale) {
+			return batch.NoTimestamp, err
+		}
+	}
+	return batch.NoTimestamp, nil
+}
+
+func (r *Reader) OffsetForTime(ctx context.Context, timestamp int64) (offset int64, found bool, err error) {
 	log, err := r.Log()
 	if err != nil {
 		return 0, false, err
 	}
-	return log.OffsetForTime(timestamp)
+	return log.OffsetForTime(ctx, timestamp)
 }
 
 func (r *Reader) Spans(ctx context.Context, from, to int64, window batch.Window) ([]batch.Span, error) {

@@ -14,7 +14,6 @@ import (
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/partition"
-	"topicfs/segment"
 )
 
 // FolderName is named like a partition's folder, as a broker demands, but after no topic that can exist.
@@ -33,13 +32,11 @@ type Log struct {
 
 	compacting sync.Mutex // taken before mu
 
-	mu     sync.Mutex
-	log    *partition.Log
-	tables *Tables
-	replay replay
+	mu  sync.Mutex
+	log *partition.Log
+	Reader
 	change Change
-	// bytes is the size of all that follows the last snapshot, that included.
-	bytes int64
+
 	// decidedTo is the offset after the last change that ended a transaction with offsets.
 	decidedTo int64
 }
@@ -70,13 +67,13 @@ func (l *Log) catchUp() (err error) {
 	const tries = 10
 	for range tries {
 		if l.log == nil {
-			l.tables, l.replay, l.bytes = NewTables(), replay{}, 0
+			l.Reader = NewReader()
 			l.log, err = partition.Open(l.dir, l.opts)
 		} else {
 			err = l.log.CatchUp()
 		}
 		if err == nil {
-			err = l.readOn()
+			err = l.ReadOn(context.Background(), l.log)
 		}
 		if !errors.Is(err, fault.Stale) || l.log == nil {
 			break
@@ -85,47 +82,6 @@ func (l *Log) catchUp() (err error) {
 		l.log = nil
 	}
 	return err
-}
-
-func (l *Log) readOn() error {
-	r := &l.replay
-	start, end := l.log.Bounds()
-	if r.next > 0 && r.next < start {
-		return fault.Stale.Errorf("%s was compacted while it was being read", l.dir)
-	}
-	for r.next = max(r.next, start); r.next < end; {
-		if err := l.readSegment(l.log.SegmentAt(r.next), end); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l *Log) readSegment(s *segment.Segment, end int64) error {
-	r := &l.replay
-	scanner := s.Scan(r.next)
-	for b, err := range scanner.All(context.Background(), end) {
-		switch {
-		case errors.Is(err, fault.Damaged):
-			if !segment.IsDamage(err) { // the rest of the file is missing
-				r.passDamage(s.Summary().Next, err)
-				return nil
-			}
-			r.passDamage(scanner.Offset(), err)
-		case err != nil:
-			return err
-		default:
-			l.bytes += int64(len(b))
-			if r.take(b) {
-				err = l.tables.apply(b)
-			}
-			if err != nil {
-				return err
-			}
-		}
-	}
-	r.next = max(r.next, min(s.Summary().Next, end))
-	return nil
 }
 
 // View runs read on the tables, which it may not keep. A follower first catches up with the writer.
@@ -178,6 +134,18 @@ func (l *Log) append(c *Change) (batch.Batch, error) {
 	l.bytes += int64(len(set.Data))
 	return set.Data[:len(set.Data)/copies], nil
 }
+
+// Freeze runs capture while no change can be stored, so that no transaction ends either. Until release, the log keeps its segments.
+func (l *Log) Freeze(capture func(*partition.Log, *Tables)) (release func()) {
+	l.compacting.Lock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	capture(l.log, l.tables)
+	return l.compacting.Unlock
+}
+
+// Partition returns a writer's log itself.
+func (l *Log) Partition() *partition.Log { return l.log }
 
 // WriteError returns why the log takes no changes, or nil.
 func (l *Log) WriteError() error { return l.View(func(*Tables) error { return l.log.WriteError() }) }

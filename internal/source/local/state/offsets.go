@@ -96,6 +96,20 @@ func (t *Tables) Commits(group, topic string) []source.Commit {
 	return commits
 }
 
+// RealCommits is Commits for a topic of so many partitions, without what only says that the group exists.
+func (t *Tables) RealCommits(group, topic string, partitions int) []source.Commit {
+	return slices.DeleteFunc(t.Commits(group, topic), func(c source.Commit) bool { return c.Offset == source.NoCommit || c.Partition >= partitions })
+}
+
+// Offsets is Offset for each partition of a topic.
+func (t *Tables) Offsets(group, topic string, partitions int) []int64 {
+	offsets := make([]int64, partitions)
+	for number := range offsets {
+		offsets[number] = t.Offset(group, Partition{topic, number})
+	}
+	return offsets
+}
+
 // SetOffset changes the tables alone. In those of a log, only Change.SetOffset may bring that about.
 func (t *Tables) SetOffset(c source.Commit) {
 	t.setOffset(c)

@@ -133,8 +133,7 @@ func (c *Coordinator) with(caller source.TxnCaller, request func(*entry) error) 
 	e := c.lock(caller.TransactionalID)
 	if e == nil {
 		// An id that the state log has lost is no reason for a client to give up.
-		unreadable := c.opts.State.View(func(*state.Tables) error { return nil })
-		return cmp.Or[error](unreadable, fault.Invalid.Errorf("%w: %.200q is not known", source.ErrUnknownProducer, caller.TransactionalID))
+		return cmp.Or[error](c.opts.State.ReadError(), fault.Invalid.Errorf("%w: %.200q is not known", source.ErrUnknownProducer, caller.TransactionalID))
 	}
 	defer c.unlock(e)
 	if err := e.checkUser(caller); err != nil {
@@ -196,13 +195,21 @@ func (c *Coordinator) extend(e *entry, partitions []state.Partition, offsets boo
 	if err := c.checkRoom(next.Bytes() - e.Bytes()); err != nil {
 		return err
 	}
+	err := c.store(e, next)
+	if err == nil {
+		c.opts.Wake(timeoutOf(&next))
+	}
+	return err
+}
+
+// store puts an entry in its next state, without a sync.
+func (c *Coordinator) store(e *entry, next state.Transaction) error {
 	err := c.opts.State.Update(func(_ *state.Tables, change *state.Change) error {
 		change.SetTransaction(next)
 		return nil
 	})
 	if err == nil {
 		c.publish(e, next)
-		c.opts.Wake(timeoutOf(&next))
 	}
 	return err
 }

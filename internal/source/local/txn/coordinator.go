@@ -19,6 +19,7 @@ type State interface {
 	View(func(*state.Tables) error) error
 	Update(func(*state.Tables, *state.Change) error) error
 	Sync() error
+	ReadError() error
 	WriteError() error
 }
 

@@ -66,7 +66,7 @@ func (c *Coordinator) resume(e *entry, found []state.Partition, unsure bool) {
 // Recover comes before anybody uses a log that has just been opened. It writes the markers that a
 // crash has cost, and aborts the transactions that nobody is left to end.
 func (c *Coordinator) Recover(p state.Partition, log *partition.Log) {
-	if c.opts.State.View(func(*state.Tables) error { return nil }) != nil {
+	if c.opts.State.ReadError() != nil {
 		return // any of them may have been committed
 	}
 	for _, open := range log.OpenTransactions() {
@@ -118,4 +118,37 @@ func (c *Coordinator) expire(e *entry) {
 	}
 	c.opts.Report(fault.Timeout.Errorf("the transaction of %.200q was aborted, since it was open for over %v", e.ID, timeout).
 		Remedy("if its producer is still running, raise its transaction.timeout.ms"))
+}
+
+// ReplaceProducers comes after a restore, before any request. It aborts the open transactions, and gives every id a new producer.
+// A client may have had records acknowledged that the archive lacks, and must not commit the rest. A higher epoch would not
+// stop it, since its own may have risen as far.
+func (c *Coordinator) ReplaceProducers() error {
+	c.mu.Lock()
+	entries := slices.Collect(maps.Values(c.byID))
+	c.mu.Unlock()
+	for _, e := range entries {
+		if err := c.replaceProducer(e); err != nil {
+			return err
+		}
+	}
+	return c.opts.State.Sync()
+}
+
+func (c *Coordinator) replaceProducer(e *entry) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.State == source.TxnOngoing {
+		if err := c.fence(e); err != nil {
+			return err
+		}
+	}
+	id, err := c.opts.NewProducerID()
+	if err != nil {
+		return err
+	}
+	next := state.Transaction{
+		ID: e.ID, UID: e.UID, Producer: source.Producer{ID: id}, State: source.TxnEmpty, TimeoutMs: e.TimeoutMs, SinceMs: e.SinceMs,
+	}
+	return c.store(e, next)
 }

@@ -10,8 +10,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/tree/groupdir"
 	"topicfs/internal/vfs/tree/node"
@@ -35,7 +37,11 @@ type Folder struct {
 }
 
 func (f *Folder) List(context.Context) ([]vfs.Entry, error) {
-	return append(node.Files("config", errorsName, "help", "metrics", "notices"), node.Folders("groups")...), nil
+	names := []string{"config", errorsName, "help", "metrics", "notices"}
+	if _, hasArchive := source.ArchiveStatus(f.Env.Engine.Source()); hasArchive {
+		names = slices.Insert(names, 0, archiveName)
+	}
+	return append(node.Files(names...), node.Folders("groups")...), nil
 }
 
 func (f *Folder) Lookup(_ context.Context, name string) (vfs.Node, error) {
@@ -49,6 +55,10 @@ func (f *Folder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 		return &node.Generated{Base: public, Render: node.Constant(fmt.Sprintln(os.Getpid()))}, nil
 	case "config":
 		return &node.Generated{Base: private, Render: f.renderConfig}, nil
+	case archiveName:
+		if _, hasArchive := source.ArchiveStatus(f.Env.Engine.Source()); hasArchive {
+			return &node.Generated{Base: private, Render: f.renderArchive}, nil
+		}
 	case "groups":
 		return groupdir.All(&f.Base), nil
 	case "metrics":

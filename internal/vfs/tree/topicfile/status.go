@@ -50,6 +50,12 @@ func status(ctx context.Context, b *node.Base) (table.Table, error) {
 	for i, row := range t.Rows {
 		t.Rows[i] = append(row, slices.Repeat([]table.Cell{table.Unknown()}, len(t.Columns)-len(row))...)
 	}
+	if slices.ContainsFunc(reports, func(r partitionStatus) bool { return r.Archive != nil }) {
+		t.Columns = append(t.Columns, "archived_offset", "local_bytes")
+		for i, r := range reports {
+			t.Rows[i] = append(t.Rows[i], archiveCells(r.Archive)...)
+		}
+	}
 	if slices.ContainsFunc(reports, func(r partitionStatus) bool { return len(r.Transactions) > 0 }) {
 		t.Columns = append(t.Columns, "transaction", "transaction_age_ms")
 		for i, r := range reports {
@@ -109,6 +115,13 @@ func statusCells(s source.Status) []table.Cell {
 		cells = append(cells, table.Number(*s.HighWatermark))
 	}
 	return cells
+}
+
+func archiveCells(a *source.ArchivedPart) []table.Cell {
+	if a == nil {
+		return []table.Cell{table.Unknown(), table.Unknown()}
+	}
+	return []table.Cell{table.Number(a.EndOffset), table.Number(a.LocalBytes)}
 }
 
 // transactionCells describes the oldest, which is the one that holds readers back.

@@ -57,7 +57,7 @@ func parseTimes(stem string, now time.Time) (selection, error) {
 	var start, end int64
 	var ok bool
 	if left != "" || !ranged {
-		if start, ok = parseTime(left, now); !ok {
+		if start, ok = ParseTime(left, now); !ok {
 			return selection{}, errNotTime(left)
 		}
 		records.from = atTime(start)
@@ -66,7 +66,7 @@ func parseTimes(stem string, now time.Time) (selection, error) {
 	case right == "":
 		return records, nil
 	case left == "":
-		end, ok = parseTime(right, now)
+		end, ok = ParseTime(right, now)
 	default:
 		end, ok = parseEnd(right, start, now)
 	}
@@ -107,7 +107,7 @@ func parseEnd(text string, start int64, now time.Time) (int64, bool) {
 	if ofDay, ok := parseTimeOfDay(text); ok {
 		return start + withinDay(ofDay-start), true
 	}
-	return parseTime(text, now)
+	return ParseTime(text, now)
 }
 
 const dayMillis = 24 * 60 * 60 * 1000
@@ -133,8 +133,8 @@ var (
 		`^(\d{4}-\d\d-\d\d)(?:[Tt ](\d\d)(?::(\d\d)(?::(\d\d(?:[.,]\d{1,9})?))?)?)? ?(?:[Zz]|([+-]\d\d)(?::?(\d\d))?)?$`)
 )
 
-// parseTime returns Unix milliseconds, never below 0. A time of day is its latest occurrence.
-func parseTime(text string, now time.Time) (int64, bool) {
+// ParseTime returns Unix milliseconds, never below 0. A time of day is its latest occurrence.
+func ParseTime(text string, now time.Time) (int64, bool) {
 	if n, ok := node.ParseCount(text); ok {
 		if len(text) == 10 {
 			return n * 1000, true

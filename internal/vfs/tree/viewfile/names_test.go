@@ -36,7 +36,7 @@ func TestParseTime(t *testing.T) {
 		"1960-01-01":                  noon.Sub(time.Unix(0, 0)),
 		"2026-12-25T12:00:00.000000Z": 0,
 	} {
-		got, ok := parseTime(text, noon)
+		got, ok := ParseTime(text, noon)
 		assert.True(t, ok, text)
 		assert.Equal(t, noon.Add(-before).UnixMilli(), got, text)
 	}
@@ -44,7 +44,7 @@ func TestParseTime(t *testing.T) {
 		"", "15", "-15", "+15m", "15x", "m", "179820000", "17982000000", "2026", "2026-13-01", "2026-02-30", "2026-12-25T",
 		"2026-12-25T25", "2026-12-25T10:3", "12/25/2026", "24:00", "10:60", "10:3", "010:30", "now", "99999999999999999999d",
 	} {
-		_, ok := parseTime(text, noon)
+		_, ok := ParseTime(text, noon)
 		assert.False(t, ok, text)
 	}
 }

@@ -51,7 +51,7 @@ func atEnd(ctx context.Context, p source.Reader) (int64, error) {
 // for each partition that a node covers. It reports false for any other text.
 func FindPosition(ctx context.Context, at *node.Base, text string) (parts []view.Part, ok bool, err error) {
 	var records selection
-	switch millis, isTime := parseTime(text, at.Env.Now()); {
+	switch millis, isTime := ParseTime(text, at.Env.Now()); {
 	case isTime:
 		records.from = atTime(millis)
 	case strings.EqualFold(text, "earliest"):

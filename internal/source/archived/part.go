@@ -1,0 +1,121 @@
+package archived
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"topicfs/internal/archive"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/source/logreader"
+	"topicfs/partition"
+	"topicfs/segment"
+)
+
+// part implements source.Partition.
+type part struct {
+	logreader.Reader
+	log imageLog
+}
+
+func newPart(s *Source, id archive.LogID) *part {
+	p := &part{log: imageLog{source: s, id: id}}
+	p.Reader = logreader.Reader{Log: p.log.open, Dir: id.Folder(), ReadUncommitted: !s.opts.Settings.ReadCommitted}
+	return p
+}
+
+func (p *part) LastAppend() time.Time {
+	log, err := p.log.open()
+	if err != nil || log.End() == 0 {
+		return time.Time{}
+	}
+	at, _ := log.SegmentAt(log.End() - 1).Modified() // an empty segment has no date
+	return at
+}
+
+func (p *part) SegmentFiles(context.Context) ([]fs.FileInfo, error) { return nil, nil }
+
+func (p *part) OpenSegmentFile(context.Context, string) (*os.File, error) {
+	return nil, fault.NotFound.Errorf("an archive's segments are objects in its store, and no files here")
+}
+
+func (p *part) Writable() bool                            { return false }
+func (p *part) Sync(context.Context) error                { return errReadOnly() }
+func (p *part) Roll(context.Context) error                { return errReadOnly() }
+func (p *part) Clean(context.Context) error               { return errReadOnly() }
+func (p *part) DeleteBefore(context.Context, int64) error { return errReadOnly() }
+
+// imageLog is a log of the source's image. It is opened at its first use, and follows the image from then on.
+type imageLog struct {
+	source *Source
+	id     archive.LogID
+
+	mu    sync.Mutex
+	shown *archive.Log // nil for a log that was never written to
+	log   *partition.Log
+	ended error
+}
+
+func (l *imageLog) image() *partition.Image {
+	if l.shown == nil {
+		return &partition.Image{Segments: []partition.SegmentImage{{Summary: segment.Empty(0, 0)}}}
+	}
+	return l.shown.Image()
+}
+
+func (l *imageLog) open() (_ *partition.Log, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.log != nil || l.ended != nil {
+		return l.log, l.ended
+	}
+	s := l.source
+	// The log calls the first two functions only while it takes an image, and so under mu.
+	l.log, err = partition.OpenImage(l.id.Folder(), partition.Options{
+		Archived: func(id segment.Identity) segment.Archived { return s.archive.Segment(l.id, l.shown, id) },
+		Outcome: func(open partition.OpenTxn) (committed, known bool) {
+			committed = l.shown.IsCommitted(open)
+			return committed, committed || s.isPast
+		},
+		Pool: s.pool, ReadUncommitted: !s.opts.Settings.ReadCommitted, Warn: func(err error) { fault.Report(s.opts.Log, l.id.Folder(), err) },
+	}, l.image())
+	return l.log, err
+}
+
+func (l *imageLog) show(next *archive.Log, wasRewound bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if next == l.shown && !wasRewound {
+		return
+	}
+	if l.shown = next; l.log == nil {
+		return
+	}
+	var err error = fault.Stale.Errorf("a restore has put the archive back to an earlier state").Remedy("open the file again")
+	if !wasRewound {
+		err = l.log.Follow(l.image())
+	}
+	if err != nil {
+		l.log.Discard(err)
+		l.log = nil
+	}
+}
+
+func (l *imageLog) wake() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.log != nil {
+		l.log.Wake()
+	}
+}
+
+func (l *imageLog) end(cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.log != nil {
+		l.log.Discard(cause)
+	}
+	l.log, l.ended = nil, cause
+}

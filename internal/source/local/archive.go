@@ -1,0 +1,244 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"topicfs/internal/archive"
+	"topicfs/internal/base/disk"
+	"topicfs/internal/base/fault"
+	"topicfs/internal/base/mountdir"
+	"topicfs/internal/base/watermark"
+	"topicfs/partition"
+	"topicfs/segment"
+)
+
+const (
+	// linkName is a mirrored file, which says where the folder's archive is.
+	linkName = "topicfs.archive"
+	// catalogName is a copy of the archive's catalog, which only spares a start some requests.
+	catalogName = "topicfs.catalog"
+)
+
+// archiving is a store's archive. Its methods do nothing for a store without one.
+type archiving struct {
+	store *Store
+	opts  archive.Options
+	// writer is nil unless the store writes to an archive. It is set before anything else uses the store.
+	writer     *archive.Writer
+	started    bool
+	handedOver atomic.Bool
+
+	mu     sync.Mutex
+	linked *archive.Linked
+}
+
+func readLink(fsys disk.FS, dir string) (link archive.Link, found bool, err error) {
+	err = readJSON(fsys, filepath.Join(dir, linkName), &link)
+	if errors.Is(err, fault.Damaged) {
+		err = fault.Damaged.Errorf("the folder's archive is not known: %v", err).Remedy("run topicfs restore into a new folder")
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return link, false, nil
+	}
+	return link, err == nil, err
+}
+
+func openLinked(fsys disk.FS, dir string, link archive.Link, opts archive.Options) *archive.Linked {
+	saved, _ := disk.ReadFile(fsys, filepath.Join(dir, catalogName)) // without it, the store is asked
+	return archive.OpenLinked(link, saved, opts)
+}
+
+// writerName tells a folder from every copy of it. A disk's image has the same inode, so the name also changes with each boot.
+func writerName(fsys disk.FS, dir string) string {
+	host, _ := os.Hostname() // it is only for people
+	sum := sha256.Sum256([]byte(watermark.Scope(fsys, dir)))
+	return fmt.Sprintf("%s:%s (%x)", host, dir, sum[:8])
+}
+
+// open comes before any log is opened for writing. location is empty unless the user has named the archive.
+func (a *archiving) open(ctx context.Context, location string) error {
+	s := a.store
+	link, isKnown, err := readLink(s.disk, s.dir)
+	isMade := len(link.Writers) > 0
+	switch {
+	case err != nil:
+		return err
+	case !isKnown && location == "":
+		return a.checkSyncable(s.settings.ArchiveSync)
+	case mountdir.Within(location, s.dir) && location != "":
+		return fault.Invalid.Errorf("the archive %s lies in the data folder", location).Remedy("put it on another disk")
+	case !isKnown || !isMade && location != "" && location != link.Location:
+		link = archive.NewLink(location)
+	}
+	was := link.Location
+	link.Location = cmp.Or(location, was)
+	a.linked = openLinked(s.disk, s.dir, link, a.opts)
+	a.writer = archive.NewWriter(a.linked, link, writerName(s.disk, s.dir), a)
+	if isMade && link.Location != was {
+		if err := a.linked.Verify(ctx); err != nil {
+			return fault.Invalid.Errorf("the folder's archive is %s, and cannot be found at the new place: %v", was, err).
+				Remedy("leave --archive out, or copy the archive there first")
+		}
+		return a.Remember(link)
+	} else if isMade || location == "" {
+		return nil
+	}
+	// After any other error the archive may have been made, and the next try needs the link to know it for its own.
+	if err = a.writer.Connect(ctx); errors.Is(err, fault.Invalid) || errors.Is(err, fault.Exists) || errors.Is(err, fault.Denied) {
+		return errors.Join(err, disk.RemoveIfPresent(s.disk, s.path(linkName)))
+	}
+	return err
+}
+
+// start comes once the logs are open.
+func (a *archiving) start() {
+	if a.writer != nil {
+		a.started = true
+
+		a.writer.Start()
+	}
+}
+
+// finish waits for the archive, while the store is still open.
+func (a *archiving) finish() error {
+	if !a.started {
+		return nil
+	} else if a.handedOver.Load() {
+		a.writer.Stop()
+		return nil
+	}
+
+	if err := a.writer.Finish(); errors.Is(err, fault.Timeout) {
+		return fault.Timeout.Errorf("%w", err).Remedy("they go there when the folder is next opened for writing")
+	} else if err != nil {
+		return fmt.Errorf("the last changes are on the disk, but not in the archive: %w", err)
+	}
+	return nil
+}
+
+func (a *archiving) close() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.writer != nil {
+		a.writer.Close()
+	} else if a.linked != nil {
+		a.linked.Close()
+	}
+}
+
+func (s *Store) HandOver() { s.archive.handedOver.Store(true) }
+
+// ArchiveStatus implements source.Archived. Only the folder's writer knows it.
+func (s *Store) ArchiveStatus() (archive.Status, bool) {
+	if s.archive.writer == nil {
+		return archive.Status{}, false
+	}
+	return s.archive.writer.Status(), true
+}
+
+// segments is partition.Options.Archived.
+func (a *archiving) segments(id archive.LogID) func(segment.Identity) segment.Archived {
+	s := a.store
+	if a.writer != nil {
+		return a.writer.Segments(id)
+	} else if !s.readOnly {
+		return nil
+	}
+	// A follower looks only when it misses a file, since its writer may get an archive at any time.
+	return func(identity segment.Identity) segment.Archived {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.linked == nil {
+			link, found, _ := readLink(s.disk, s.dir) // the file then counts as lost
+			if !found {
+				return nil
+			}
+			a.linked = openLinked(s.disk, s.dir, link, a.opts)
+		}
+		return a.linked.Segments(id)(identity)
+	}
+}
+
+// archivedTo is partition.Options.ArchivedTo.
+func (a *archiving) archivedTo(id archive.LogID) func() int64 {
+	if a.writer == nil {
+		return nil
+	}
+	return func() int64 {
+		if a.fenced() != nil {
+			return 0 // the archive's offsets are now another folder's
+		}
+		return a.writer.Log(id).Stable()
+	}
+}
+
+// watch has each append to a log that has just been opened ask for a round.
+func (a *archiving) watch(log *partition.Log) {
+	if a.writer != nil {
+		log.Notify(func() bool { a.writer.Changed(); return false })
+		a.writer.Changed()
+	}
+}
+
+func (a *archiving) changed() {
+	if a.writer != nil {
+		a.writer.Changed()
+	}
+}
+
+// fenced returns why the folder takes no more writes, or nil.
+func (a *archiving) fenced() error {
+	if a.writer == nil {
+		return nil
+	}
+	return a.writer.Fenced()
+}
+
+func (a *archiving) checkSyncable(archiveSync bool) error {
+	if archiveSync && a.writer == nil {
+		return fault.Invalid.Errorf("archive.sync is true, but %s has no archive", a.store.dir).Remedy("mount with --archive, or set it to false")
+	}
+	return nil
+}
+
+// awaitArchive is what archive.sync adds to a sync that began at a time.
+func (t *topic) awaitArchive(ctx context.Context, since time.Time) error {
+	a := &t.store.archive
+	if !t.Info().Settings.ArchiveSync {
+		return nil
+	}
+	if err := a.checkSyncable(true); err != nil {
+		return err
+	}
+	return a.writer.Await(ctx, since)
+}
+
+// catchUp comes before work that a user has asked for, and that takes records away. It does not wait long,
+// nor at all for a store that is known to be away, since that may be when the user must make room.
+func (a *archiving) catchUp(ctx context.Context, parts ...*part) error {
+	const patience = 5 * time.Second
+	for _, p := range parts {
+		log := p.log.Load()
+		if a.writer == nil || log == nil || log.Cleanable() >= log.Stable() {
+			continue
+		}
+		wait := patience
+		if a.writer.Status().State == archive.Failing {
+			wait = 0
+		}
+		ctx, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		return a.writer.Await(ctx, time.Now())
+	}
+	return nil
+}
