@@ -69,14 +69,17 @@ func (s *Segment) Evict() error {
 	defer s.flushMu.Unlock()
 	s.UseArchive()
 	// The log goes first, since a start would take missing indexes beside it for damage.
-	for _, path := range []string{
-		s.path(logExt), s.positionsPath(batch.Lines().Name), s.positionsPath(blocksExt), s.path(txnIndexExt), s.path(timeIndexExt), s.path(indexExt),
-	} {
-		if err := disk.RemoveIfPresent(s.folder.Pool.disk, path); err != nil {
-			return err
+	fsys := s.folder.Pool.disk
+	err := disk.RemoveIfPresent(fsys, s.path(logExt))
+	if err == nil {
+		err = fsys.SyncDir(s.folder.Path)
+	}
+	for _, path := range []string{s.positionsPath(batch.Lines().Name), s.positionsPath(blocksExt), s.path(txnIndexExt), s.path(timeIndexExt), s.path(indexExt)} {
+		if err == nil {
+			err = disk.RemoveIfPresent(fsys, path)
 		}
 	}
-	return nil
+	return err
 }
 
 // archive returns the copy of a segment that has given errArchived.

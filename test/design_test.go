@@ -108,7 +108,7 @@ func TestTheDesignCheckCatchesWrongImports(t *testing.T) {
 func checkImport(from, imported string) error {
 	home, level, _ := rank(from)
 	for library, owner := range confined {
-		if within(imported, library) && home != owner {
+		if within(imported, library) && !within(from, owner) {
 			return fmt.Errorf("only %s may import %s", owner, library)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/retry"
 )
 
 // Every object but a pack and a segment starts with a frame: frameMagic, the size and the CRC of what follows, and JSON in zstd.
@@ -144,10 +145,14 @@ func (a *Archive) get(ctx context.Context, key string, position, size int64) ([]
 
 // create makes an object under a name that nobody else uses. So if it exists, an earlier try has made it.
 func (a *Archive) create(ctx context.Context, key string, body *io.SectionReader) error {
-	if err := a.store.Create(ctx, key, body); !errors.Is(err, fault.Exists) {
-		return err
+	for persists := fewTries(); ; {
+		err := a.store.Create(ctx, key, io.NewSectionReader(body, 0, body.Size()))
+		if err == nil || errors.Is(err, fault.Exists) {
+			return nil
+		} else if !persists(err) || !retry.Sleep(ctx, firstRetryDelay) {
+			return err
+		}
 	}
-	return nil
 }
 
 // joined is two stretches of memory as one.

@@ -3,6 +3,7 @@ package archive
 import (
 	"crypto/rand"
 	"fmt"
+	"hash/crc32"
 	"math"
 	"path"
 	"strconv"
@@ -18,6 +19,11 @@ const formatVersion = 1
 type marker struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
+	CRC    uint32 `json:"crc32c"`
+}
+
+func newMarker(format int, id string) marker {
+	return marker{format, id, crc32.Checksum(fmt.Appendf(nil, "%d %s", format, id), castagnoli)}
 }
 
 // The folders of an archive.

@@ -2,10 +2,12 @@ package archive
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"topicfs/internal/base/fault"
 )
@@ -14,6 +16,7 @@ import (
 
 // connect checks that the archive is still the folder's, or makes it if the folder is new to it. It needs the turn.
 func (w *Writer) connect(ctx context.Context) error {
+	w.connections.Add(1)
 	err := w.load(ctx)
 	if errors.Is(err, errNoMarker) && len(w.link.Writers) == 0 {
 		if err = w.createMarker(ctx); err == nil {
@@ -45,7 +48,7 @@ func (w *Writer) createMarker(ctx context.Context) error {
 		}
 		return fault.Invalid.Errorf("%s is no archive, and holds %q", w.location, object.Key).Remedy("give a new or empty prefix or folder")
 	}
-	content, _ := json.Marshal(marker{formatVersion, w.link.ID}) // such a struct always encodes
+	content, _ := json.Marshal(newMarker(formatVersion, w.link.ID)) // such a struct always encodes
 	if err := w.folder.Remember(w.link); err != nil {
 		return err
 	}
@@ -71,6 +74,20 @@ func (w *Writer) checkOwner() error {
 		return w.fenceAsOlder("topics were made, changed or deleted since")
 	}
 	return w.Fenced()
+}
+
+// WriterName names a folder at a path on a host. scope must differ for each copy of it that may run at the same time.
+func WriterName(host, path, scope string) string {
+	sum := sha256.Sum256([]byte(scope))
+	return fmt.Sprintf("%s:%s (%x)", host, path, sum[:8])
+}
+
+// isElsewhere reports whether the last writer was on another host, or at another path. The folder may then be a
+// copy that someone only looks at, and its upkeep must not take the archive from the original. Only a write does that.
+func (w *Writer) isElsewhere() (elsewhere bool) {
+	placeOf := func(name string) string { return name[:max(strings.LastIndex(name, " ("), 0)] }
+	w.view(func(c *Catalog) { elsewhere = placeOf(c.Writer) != placeOf(w.self) })
+	return elsewhere
 }
 
 // claim makes this writer the last, so that a copy of the folder which still runs elsewhere is fenced.

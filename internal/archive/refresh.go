@@ -52,16 +52,22 @@ func (a *Archive) checkMarker(ctx context.Context) error {
 	if a.marker != nil {
 		return nil
 	}
-	content, err := a.get(ctx, MarkerName, 0, firstReadBytes)
-	if errors.Is(err, fault.NotFound) {
-		return fault.NotFound.Errorf("%w at %s", errNoMarker, a.location).Remedy("check the address or, for a folder, that its disk is mounted")
-	} else if err != nil {
-		return err
-	}
+	var content []byte
 	var found marker
-	switch err := json.Unmarshal(content, &found); {
-	case err != nil || found.Format < 1 || found.ID == "":
-		return a.errDamaged(MarkerName, errors.New("it names no format and id"))
+	var err error
+	for try := 0; try < readTries && (try == 0 || err != nil); try++ {
+		content, err = a.get(ctx, MarkerName, 0, firstReadBytes)
+		if err != nil && !errors.Is(err, errCutOff) {
+			break
+		} else if err == nil && (json.Unmarshal(content, &found) != nil || found != newMarker(found.Format, found.ID)) {
+			err = a.errDamaged(MarkerName, errChecksum)
+		}
+	}
+	switch {
+	case errors.Is(err, fault.NotFound):
+		return fault.NotFound.Errorf("%w at %s", errNoMarker, a.location).Remedy("check the address or, for a folder, that its disk is mounted")
+	case err != nil:
+		return err
 	case found.Format > formatVersion:
 		return fault.Invalid.Errorf("the archive %s has format %d, which is newer than this topicfs's %d", a.location, found.Format, formatVersion).
 			Remedy("use a newer topicfs")

@@ -2,13 +2,11 @@ package archive
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
 
 	"topicfs/partition"
-	"topicfs/segment"
 )
 
 // maxInlineBytes is the most that a point holds itself. It stays in memory until the store has answered.
@@ -34,7 +32,10 @@ type CutLog struct {
 // rounds is what one round leaves to the next.
 type rounds struct {
 	versions map[LogID]partition.Version // of the logs that the archive has as they were
-	compared map[LogID]bool              // the logs whose last archived block has been found to be theirs
+
+	compared map[LogID]bool // the logs whose last archived block has been found to be theirs
+	// connections is the writer's count when both were begun. A later connection may have found points of another copy.
+	connections int64
 }
 
 // plan is what a round is to commit.
@@ -49,6 +50,9 @@ type plan struct {
 // round commits the folder as it is now. It sends nothing if nothing has changed.
 func (w *Writer) round(ctx context.Context) error {
 	w.noteCut()
+	if count := w.connections.Load(); count != w.rounds.connections {
+		w.rounds = rounds{compared: map[LogID]bool{}, connections: count}
+	}
 	var last Image
 	w.view(func(c *Catalog) {
 		last = c.Image.clone()
@@ -177,49 +181,4 @@ func (c *Catalog) originalsOf(id LogID, archived *Log, image *partition.Image) (
 		return nil, 0
 	}
 	return originals, replaced
-}
-
-// compare fences a folder that has been put back to an earlier state, even if it has been written on since.
-func (w *Writer) compare(ctx context.Context, id LogID, archived *Log, image *partition.Image) error {
-	if w.rounds.compared[id] || image.End() == archived.End() {
-		return nil
-	}
-	differs := image.End() < archived.End()
-	for i := 0; i < len(image.Segments) && !differs; i++ {
-		s := &image.Segments[i]
-		var stored *Stored
-		w.view(func(c *Catalog) { stored = c.Stored[c.byName[nameOf(id, s.Identity())]] })
-		if stored == nil || stored.Bytes >= s.Bytes {
-			continue
-		}
-		if differs = stored.Whole; !differs {
-			differs = stored.differsFrom(ctx, s.Segment)
-		}
-	}
-	if differs {
-		return w.inTurn(ctx, func() error {
-			return w.fenceAsOlder(fmt.Sprintf("%s has other records there, up to offset %d", id.Folder(), archived.End()-1))
-		})
-	}
-	if w.rounds.compared == nil {
-		w.rounds.compared = map[LogID]bool{}
-	}
-	w.rounds.compared[id] = true
-	return nil
-}
-
-// differsFrom reports whether a segment has sound batches in the place of the last block, which are not those.
-// Bytes that a disk has damaged are no such difference.
-func (s *Stored) differsFrom(ctx context.Context, local *segment.Segment) bool {
-	last := len(s.Blocks) - 1
-	from, to := s.boundaryAt(s.Blocks.startOf(last)), s.Blocks[last].End
-	if _, matches := readLocal(local, nil, from.Position, s.Blocks[last]); matches {
-		return false
-	}
-	for _, err := range local.Scan(from.Offset).All(ctx, to.Offset) {
-		if err != nil {
-			return false
-		}
-	}
-	return true
 }

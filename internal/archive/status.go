@@ -52,6 +52,8 @@ type progress struct {
 type progressState struct {
 	// cutAt is when the last round began, and archivedAt the last that has succeeded.
 	cutAt, archivedAt time.Time
+	// These count the rounds up to those two, since a clock may not tell them from a call at the same moment.
+	cuts, archivedCuts int64
 	// pendingSince is when the oldest change was made that a round has taken and not committed.
 	pendingSince time.Time
 	trouble      error
@@ -84,14 +86,15 @@ func (w *Writer) noteCut() {
 		if changedAt := w.changedAt.Swap(nil); changedAt != nil && p.pendingSince.IsZero() {
 			p.pendingSince = *changedAt
 		}
-		p.cutAt = time.Now()
+		p.cutAt, p.cuts = time.Now(), p.cuts+1
 	})
 }
 
 func (w *Writer) noteArchived() {
 	p, recovered := &w.progress, false
 	p.note(func() {
-		p.archivedAt, p.pendingSince, p.trouble, recovered = p.cutAt, time.Time{}, nil, p.trouble != nil
+		p.archivedAt, p.archivedCuts, p.pendingSince = p.cutAt, p.cuts, time.Time{}
+		p.trouble, recovered = nil, p.trouble != nil
 	})
 	if recovered {
 		w.opts.Log.Info("the archive has caught up", fault.PathKey, w.location)

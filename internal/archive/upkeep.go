@@ -56,6 +56,9 @@ func (w *Writer) runUpkeep(ctx context.Context) {
 		case <-w.wakeUpkeep:
 		case <-time.After(due):
 		}
+		if due = math.MaxInt64; w.isElsewhere() {
+			continue
+		}
 		err := w.uploadClosed(ctx)
 		if due = w.untilCheckpoint(); due <= 0 {
 			err, due = cmp.Or(w.checkpoint(ctx), err), time.Second

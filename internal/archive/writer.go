@@ -32,11 +32,11 @@ type Folder interface {
 // commits an image. Another uploads closed segments and makes checkpoints, so that no round waits for those.
 type Writer struct {
 	*Linked
-	folder Folder
-	self   string
-	link   Link // under the turn
-	fenced atomic.Pointer[error]
-	lastID atomic.Int64
+	folder              Folder
+	self                string
+	link                Link // under the turn
+	fenced              atomic.Pointer[error]
+	lastID, connections atomic.Int64
 	// neverWrote says that it was fenced before its folder could take a write.
 	neverWrote bool
 
@@ -53,7 +53,7 @@ type Writer struct {
 	uploadingSince atomic.Int64
 }
 
-// NewWriter does nothing until Start. self tells this folder on this machine from any copy of it, and says so to people.
+// NewWriter does nothing until Start. self is from WriterName.
 func NewWriter(linked *Linked, link Link, self string, folder Folder) *Writer {
 	w := &Writer{
 		Linked: linked, folder: folder, self: self, link: link, stop: func() {},
@@ -155,13 +155,13 @@ func send(wake chan<- struct{}) {
 
 // Await returns once the archive has all that the folder held at a time, or after archive.timeout.ms.
 func (w *Writer) Await(ctx context.Context, since time.Time) error {
-	timeout := time.After(w.timeout())
+	timeout, earlierCuts := time.After(w.timeout()), w.progress.get().cuts
 	for {
 		seen := w.progress.get()
-		if err := w.Fenced(); err != nil || !seen.archivedAt.Before(since) {
+		if err := w.Fenced(); err != nil || seen.archivedAt.After(since) || seen.archivedCuts > earlierCuts {
 			return err
 		}
-		if seen.cutAt.Before(since) {
+		if seen.cuts == earlierCuts && !seen.cutAt.After(since) {
 			send(w.hurry)
 		}
 		select {
@@ -194,7 +194,7 @@ func (w *Writer) Finish() error {
 	err := w.Await(ctx, time.Now())
 	w.Stop()
 	// A folder that only short commands write would otherwise never get one.
-	if err == nil && w.hasManyPoints() {
+	if err == nil && w.hasManyPoints() && !w.isElsewhere() {
 		if err := w.checkpoint(ctx); err != nil && ctx.Err() == nil {
 			w.report(err)
 		}

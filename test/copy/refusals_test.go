@@ -81,9 +81,9 @@ func TestWrongArgumentsMakeNothing(t *testing.T) {
 		"data me@host:backup":      "DEST looks like an address",
 		"host:/srv/data new":       "SOURCE looks like an address",
 		"data -":                   "DEST cannot be standard input or output",
-		"data s3://bucket/prefix":  "s3:// cannot be opened",
+		"data s3://bucket/prefix":  "DEST cannot be an archive",
 		"empty new":                "is empty, and no data folder",
-		"data broker":              "is a broker's folder",
+		"data broker":              "is an archive or a broker's folder",
 		"data data orders:bad!one": "cannot name a topic",
 	} {
 		result := tryCopy(box, strings.Fields(args)...)

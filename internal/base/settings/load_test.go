@@ -43,6 +43,7 @@ func mustLoad(t *testing.T, files []string, overrides ...string) (*Mount, *Topic
 func TestDefaultsAreKafkasButKeepRecords(t *testing.T) {
 	m, topic := mustLoad(t, nil)
 	assert.Equal(t, &Topic{
+		LocalRetentionMs: -2, LocalRetentionBytes: -2,
 		Delete: true, SegmentBytes: 1 << 30, SegmentMs: 7 * day, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096,
 		RetentionMs: -1, RetentionBytes: -1, FileDeleteDelayMs: minute,
 		DeleteRetentionMs: day, MinCleanableDirtyRatio: 0.5, MaxCompactionLagMs: math.MaxInt64,

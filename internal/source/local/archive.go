@@ -3,7 +3,6 @@ package local
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -60,9 +59,8 @@ func openLinked(fsys disk.FS, dir string, link archive.Link, opts archive.Option
 
 // writerName tells a folder from every copy of it. A disk's image has the same inode, so the name also changes with each boot.
 func writerName(fsys disk.FS, dir string) string {
-	host, _ := os.Hostname() // it is only for people
-	sum := sha256.Sum256([]byte(watermark.Scope(fsys, dir)))
-	return fmt.Sprintf("%s:%s (%x)", host, dir, sum[:8])
+	host, _ := os.Hostname() // the scope alone will do
+	return archive.WriterName(host, dir, watermark.Scope(fsys, dir))
 }
 
 // open comes before any log is opened for writing. location is empty unless the user has named the archive.

@@ -15,6 +15,8 @@ type job struct {
 	timer   *time.Timer
 	due     time.Time // zero unless a run is asked for
 	stopped bool
+	// isBusy says that a run is under way, and isOverdue that the next has fallen due meanwhile.
+	isBusy, isOverdue bool
 }
 
 // within has a run start no later than delay from now.
@@ -32,6 +34,22 @@ func (j *job) within(delay time.Duration) {
 }
 
 func (j *job) run() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.isOverdue = true; j.isBusy {
+		return
+	}
+	j.isBusy = true
+	for j.isOverdue {
+		j.isOverdue = false
+		j.mu.Unlock()
+		j.runOnce()
+		j.mu.Lock()
+	}
+	j.isBusy = false
+}
+
+func (j *job) runOnce() {
 	j.running.Lock()
 	defer j.running.Unlock()
 	j.mu.Lock()

@@ -14,6 +14,7 @@ import (
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/mountdir"
+	"topicfs/internal/base/watermark"
 	"topicfs/internal/source/local/state"
 	"topicfs/partition"
 	"topicfs/segment"
@@ -102,6 +103,7 @@ func (s *Store) claimEmpty(ctx context.Context) (err error) {
 	if s.lock, err = lockFolder(ctx, s.disk, s.dir); err != nil {
 		return err
 	}
+	s.watermarks = watermark.In(s.disk, s.dir)
 	left, err := check()
 	for _, entry := range left {
 		remove := disk.RemoveIfPresent

@@ -1,0 +1,5 @@
+//go:build !race
+
+package archived
+
+const sweepStride = 1
