@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"topicfs/internal/base/fault"
@@ -61,6 +62,29 @@ func fewTries() func(error) bool {
 	return func(error) bool {
 		tries++
 		return tries < readTries
+	}
+}
+
+// create makes an object under a name that nobody else uses. So if it exists, an earlier try has made it.
+func (a *Archive) create(ctx context.Context, key string, body *io.SectionReader) error {
+	return tryAFewTimes(ctx, func() error {
+		if err := a.store.Create(ctx, key, io.NewSectionReader(body, 0, body.Size())); !errors.Is(err, fault.Exists) {
+			return err
+		}
+		return nil
+	})
+}
+
+func (a *Archive) delete(ctx context.Context, key string) error {
+	return tryAFewTimes(ctx, func() error { return a.store.Delete(ctx, key) })
+}
+
+// tryAFewTimes keeps one failed request from costing all the work that it is part of.
+func tryAFewTimes(ctx context.Context, request func() error) error {
+	for persists := fewTries(); ; {
+		if err := request(); err == nil || !persists(err) || !retry.Sleep(ctx, firstRetryDelay) {
+			return err
+		}
 	}
 }
 

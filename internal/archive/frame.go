@@ -14,7 +14,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/base/retry"
 )
 
 // Every object but a pack and a segment starts with a frame: frameMagic, the size and the CRC of what follows, and JSON in zstd.
@@ -141,18 +140,6 @@ func (a *Archive) get(ctx context.Context, key string, position, size int64) ([]
 		return nil, a.errCutOff(key, err)
 	}
 	return content, nil
-}
-
-// create makes an object under a name that nobody else uses. So if it exists, an earlier try has made it.
-func (a *Archive) create(ctx context.Context, key string, body *io.SectionReader) error {
-	for persists := fewTries(); ; {
-		err := a.store.Create(ctx, key, io.NewSectionReader(body, 0, body.Size()))
-		if err == nil || errors.Is(err, fault.Exists) {
-			return nil
-		} else if !persists(err) || !retry.Sleep(ctx, firstRetryDelay) {
-			return err
-		}
-	}
 }
 
 // joined is two stretches of memory as one.

@@ -61,7 +61,7 @@ func (w *Writer) createMarker(ctx context.Context) error {
 	}
 	if errors.Is(err, errNoConditions) {
 		w.marker = nil
-		return errors.Join(err, w.store.Delete(ctx, MarkerName))
+		return errors.Join(err, w.delete(ctx, MarkerName))
 	}
 	return err
 }
@@ -151,8 +151,12 @@ func (w *Writer) Fenced() error {
 
 // commit lets build fill in the next point, and stores that unless build reports false. It keeps trying until the store answers.
 func (w *Writer) commit(ctx context.Context, data []byte, build func(*Catalog, *Point) bool) error {
+	isQuiet := fewTries()
 	persists := func(err error) bool {
-		w.noteTrouble(err)
+		if !isQuiet(err) {
+			w.noteTrouble(err)
+			send(w.wake) // since only a round says that the trouble is over
+		}
 		return true
 	}
 	return w.inTurn(ctx, func() (err error) {

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"syscall"
 
+	"topicfs/internal/base/objects"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -105,6 +107,9 @@ func leaveCaller(logFile *os.File) error {
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
 			_ = unix.Close(fd)
 		}
+	}
+	if err := objects.AnchorFiles(); err != nil {
+		return err
 	}
 	return os.Chdir("/")
 }

@@ -8,7 +8,9 @@ import (
 	"io"
 	"iter"
 	"net/http"
+	"os"
 	"path"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -146,4 +148,17 @@ func (b *bucket) explain(key string, err error) error {
 		return fault.Denied.Errorf("%s", said).Remedy("check the AWS credentials, which must let it get, put, list and delete objects")
 	}
 	return errors.New(said)
+}
+
+// AnchorFiles makes the paths in AWS's variables absolute, for a process that is about to change its working folder.
+func AnchorFiles() error {
+	for _, name := range []string{"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CA_BUNDLE", "AWS_WEB_IDENTITY_TOKEN_FILE"} {
+		if file := os.Getenv(name); file != "" {
+			file, err := filepath.Abs(file)
+			if err = cmp.Or(err, os.Setenv(name, file)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }

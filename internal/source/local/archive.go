@@ -41,15 +41,15 @@ type archiving struct {
 	linked *archive.Linked
 }
 
-func readLink(fsys disk.FS, dir string) (link archive.Link, found bool, err error) {
-	err = readJSON(fsys, filepath.Join(dir, linkName), &link)
-	if errors.Is(err, fault.Damaged) {
-		err = fault.Damaged.Errorf("the folder's archive is not known: %v", err).Remedy("run topicfs restore into a new folder")
-	}
-	if errors.Is(err, fs.ErrNotExist) {
+// readLink reports whether the folder has an archive. A link without writers is left from a try that has failed, and is only for the next.
+func readLink(fsys disk.FS, dir string) (link archive.Link, hasArchive bool, err error) {
+	switch err = readJSON(fsys, filepath.Join(dir, linkName), &link); {
+	case errors.Is(err, fs.ErrNotExist):
 		return link, false, nil
+	case errors.Is(err, fault.Damaged):
+		return link, false, fault.Damaged.Errorf("the folder's archive is not known: %v", err).Remedy("run topicfs restore into a new folder")
 	}
-	return link, err == nil, err
+	return link, len(link.Writers) > 0, err
 }
 
 func openLinked(fsys disk.FS, dir string, link archive.Link, opts archive.Options) *archive.Linked {
@@ -66,36 +66,31 @@ func writerName(fsys disk.FS, dir string) string {
 // open comes before any log is opened for writing. location is empty unless the user has named the archive.
 func (a *archiving) open(ctx context.Context, location string) error {
 	s := a.store
-	link, isKnown, err := readLink(s.disk, s.dir)
-	isMade := len(link.Writers) > 0
+	link, hasArchive, err := readLink(s.disk, s.dir)
 	switch {
 	case err != nil:
 		return err
-	case !isKnown && location == "":
+	case !hasArchive && location == "":
 		return a.checkSyncable(s.settings.ArchiveSync)
-	case mountdir.Within(location, s.dir) && location != "":
+	case location != "" && mountdir.Within(location, s.dir):
 		return fault.Invalid.Errorf("the archive %s lies in the data folder", location).Remedy("put it on another disk")
-	case !isKnown || !isMade && location != "" && location != link.Location:
+	case !hasArchive && location != link.Location:
 		link = archive.NewLink(location)
 	}
 	was := link.Location
 	link.Location = cmp.Or(location, was)
 	a.linked = openLinked(s.disk, s.dir, link, a.opts)
 	a.writer = archive.NewWriter(a.linked, link, writerName(s.disk, s.dir), a)
-	if isMade && link.Location != was {
-		if err := a.linked.Verify(ctx); err != nil {
-			return fault.Invalid.Errorf("the folder's archive is %s, and cannot be found at the new place: %v", was, err).
-				Remedy("leave --archive out, or copy the archive there first")
-		}
-		return a.Remember(link)
-	} else if isMade || location == "" {
+	if !hasArchive {
+		return a.writer.Connect(ctx)
+	} else if link.Location == was {
 		return nil
 	}
-	// After any other error the archive may have been made, and the next try needs the link to know it for its own.
-	if err = a.writer.Connect(ctx); errors.Is(err, fault.Invalid) || errors.Is(err, fault.Exists) || errors.Is(err, fault.Denied) {
-		return errors.Join(err, disk.RemoveIfPresent(s.disk, s.path(linkName)))
+	if err := a.linked.Verify(ctx); err != nil {
+		return fault.Invalid.Errorf("the folder's archive is %s, and cannot be found at the new place: %v", was, err).
+			Remedy("leave --archive out, or copy the archive there first")
 	}
-	return err
+	return a.Remember(link)
 }
 
 // start comes once the logs are open.

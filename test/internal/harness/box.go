@@ -61,6 +61,9 @@ func NewIn(t testing.TB, dir string) *Box {
 		"PATH="+b.private+":"+os.Getenv("PATH"),
 		"GORACE=atexit_sleep_ms=0 log_path="+filepath.Join(b.private, "race"),
 		"LC_ALL=C", "TZ=UTC",
+		// No command may use the developer's AWS account, or look for the cloud's metadata address.
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=/dev/null", "AWS_SHARED_CREDENTIALS_FILE=/dev/null",
+		"AWS_ACCESS_KEY_ID=none", "AWS_SECRET_ACCESS_KEY=none", "AWS_SESSION_TOKEN=", "AWS_PROFILE=", "AWS_ENDPOINT_URL=http://127.0.0.1:1",
 	)
 	t.Cleanup(b.Close)
 	return b

@@ -65,6 +65,16 @@ func Python(t testing.TB) string {
 	return path
 }
 
+// Tool returns a program that scripts/tools.sh has installed.
+func Tool(t testing.TB, name string) string {
+	t.Helper()
+	path, err := script("tools.sh", "path", name)
+	if err != nil {
+		Missing(t, "%s: %v", name, err)
+	}
+	return path
+}
+
 func find(part string) error {
 	var err error
 	switch part {
