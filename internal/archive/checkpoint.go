@@ -136,7 +136,7 @@ func (w *Writer) checkpoint(ctx context.Context) error {
 	}
 	// The checkpoint's first point goes last, so that a later process can tell by it whether all this was done.
 	if err = w.sweep(ctx, slices.Collect(maps.Keys(listed)), taken); err == nil {
-		err = w.delete(ctx, first)
+		err = w.store.Delete(ctx, first)
 	}
 	w.needsCheckpoint.Store(err != nil)
 	return err
@@ -275,7 +275,7 @@ func (w *Writer) sweep(ctx context.Context, keys []string, snapshot int64) error
 	for _, key := range keys {
 		number, isOurs := numberOf(key)
 		if _, isNeeded := needed[key]; isOurs && !isNeeded && number <= newest {
-			all.Go(func() error { return w.delete(ctx, key) })
+			all.Go(func() error { return w.store.Delete(ctx, key) })
 		}
 	}
 	return all.Wait()

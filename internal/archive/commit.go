@@ -67,25 +67,10 @@ func fewTries() func(error) bool {
 
 // create makes an object under a name that nobody else uses. So if it exists, an earlier try has made it.
 func (a *Archive) create(ctx context.Context, key string, body *io.SectionReader) error {
-	return tryAFewTimes(ctx, func() error {
-		if err := a.store.Create(ctx, key, io.NewSectionReader(body, 0, body.Size())); !errors.Is(err, fault.Exists) {
-			return err
-		}
-		return nil
-	})
-}
-
-func (a *Archive) delete(ctx context.Context, key string) error {
-	return tryAFewTimes(ctx, func() error { return a.store.Delete(ctx, key) })
-}
-
-// tryAFewTimes keeps one failed request from costing all the work that it is part of.
-func tryAFewTimes(ctx context.Context, request func() error) error {
-	for persists := fewTries(); ; {
-		if err := request(); err == nil || !persists(err) || !retry.Sleep(ctx, firstRetryDelay) {
-			return err
-		}
+	if err := a.store.Create(ctx, key, body); !errors.Is(err, fault.Exists) {
+		return err
 	}
+	return nil
 }
 
 // createClaim leaves the catalog as it is. The number may be that of a point which has been deleted, so only a later load can tell whether it counts.

@@ -61,7 +61,7 @@ func (w *Writer) createMarker(ctx context.Context) error {
 	}
 	if errors.Is(err, errNoConditions) {
 		w.marker = nil
-		return errors.Join(err, w.delete(ctx, MarkerName))
+		return errors.Join(err, w.store.Delete(ctx, MarkerName))
 	}
 	return err
 }

@@ -147,7 +147,7 @@ func TestAStoreThatIgnoresConditionsIsRefused(t *testing.T) {
 	box.Sh(`topicfs mount --daemon data mnt; test ! -e mnt/.topicfs/archive; topicfs umount mnt`)
 }
 
-func TestNoSecretReachesTheFolderALogOrPs(t *testing.T) {
+func TestKeysComeFromAWSsFilesAndReachNeitherTheFolderALogNorPs(t *testing.T) {
 	t.Parallel()
 	minio := startMinIO(t)
 	box := boxFor(t, minio.address)
@@ -161,7 +161,10 @@ func TestNoSecretReachesTheFolderALogOrPs(t *testing.T) {
 		unset AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_ENDPOINT_URL
 		export AWS_PROFILE=backup AWS_CONFIG_FILE=config AWS_SHARED_CREDENTIALS_FILE=credentials
 		topicfs mount --daemon --log-file log --archive "$archive" data mnt 2>&1
-		mkdir mnt/t; topicfs reload mnt; echo hi >> mnt/t/append
+		cp credentials renewed; sed -i s/$1/expired/ credentials
+		topicfs reload mnt; mkdir mnt/t; echo hi >> mnt/t/append
+		until grep state=failing mnt/.topicfs/archive; do sleep 0.1; done
+		mv renewed credentials
 		cat /proc/$(cat mnt/.topicfs/pid)/cmdline /proc/$(cat mnt/.topicfs/server.pid)/cmdline mnt/.topicfs/{config,archive,errors}
 		topicfs umount mnt; topicfs cat "$archive" t/log; cat log; find data -type f -exec cat {} +`, secretKey)
 	assert.NotContains(t, printed, secretKey)

@@ -43,6 +43,8 @@ func run(ctx context.Context) error {
 	switch {
 	case len(os.Args) == 3 && os.Args[1] == serveIdleCommand:
 		return serveIdleFUSE(ctx, os.Args[2])
+	case len(os.Args) == 4 && os.Args[1] == serveDelayCommand:
+		return serveDelay(ctx, os.Args[2], os.Args[3])
 	case len(os.Args) == 5 && os.Args[1] == serveNATSCommand:
 		return serveNATS(ctx, os.Args[2], os.Args[3], os.Args[4])
 	}
@@ -138,6 +140,7 @@ func rows() []row {
 		{"compaction", "the cleaner's speed and memory, and appends meanwhile", compactionRow},
 		{"pack", "the disk that lines written singly take, once packed", packRow},
 		{"keys", "keys/K among a million keys", keysRow},
+		{"archive", "an archive in MinIO, 20 ms away: lag, a restore of 10 GiB, and cold reads", archiveRow},
 		{"tail", "tail -n 10 on a 16-partition topic of 5 GiB", topicTailRow},
 		{"memory", "the daemon's memory through 10 GiB", memoryRow},
 		{"lookup", "a record by offset or time, and tail -n 10, in 10 GiB", lookupRow},

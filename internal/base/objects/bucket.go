@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -28,9 +30,15 @@ import (
 
 // bucket is a Store in S3, or in a server that speaks its protocol.
 type bucket struct {
-	client       *s3.Client
-	http         *httpClient
 	name, prefix string // the prefix is empty, or ends in a slash
+	stallTime    time.Duration
+	skew         atomic.Int64
+
+	mu     sync.Mutex
+	s3     *s3.Client
+	madeAt time.Time
+	// isRefused says that the store has refused the client's credentials.
+	isRefused atomic.Bool
 }
 
 var bucketName = regexp.MustCompile(`^[\w][\w.-]*$`)
@@ -50,34 +58,49 @@ func openBucket(ctx context.Context, url string, stallTime time.Duration) (*buck
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(newTransport(stallTime)), config.WithLogger(logging.Nop{}))
+	b := &bucket{name: name, prefix: strings.TrimPrefix(prefix+"/", "/"), stallTime: stallTime}
+	return b, b.makeClient(ctx)
+}
+
+func (b *bucket) makeClient(ctx context.Context) error {
+	b.madeAt = time.Now()
+	loaded, err := config.LoadDefaultConfig(ctx, config.WithHTTPClient(newTransport(b.stallTime)), config.WithLogger(logging.Nop{}))
 	if err != nil {
-		return nil, fault.Invalid.Errorf("AWS's settings cannot be read: %v", err)
+		return fault.Invalid.Errorf("AWS's settings cannot be read: %v", err)
 	}
-	b := &bucket{name: name, prefix: strings.TrimPrefix(prefix+"/", "/"), http: &httpClient{inner: loaded.HTTPClient}}
-	b.client = s3.NewFromConfig(loaded, func(o *s3.Options) {
-		o.Region, o.HTTPClient = cmp.Or(o.Region, "us-east-1"), b.http
+	b.s3 = s3.NewFromConfig(loaded, func(o *s3.Options) {
+		o.Region, o.HTTPClient = cmp.Or(o.Region, "us-east-1"), clockReader{loaded.HTTPClient, &b.skew}
 		// Other servers seldom have a host name for each bucket, and many refuse the SDK's own checksums.
 		o.UsePathStyle = o.BaseEndpoint != nil
 		o.RequestChecksumCalculation, o.ResponseChecksumValidation = aws.RequestChecksumCalculationWhenRequired, aws.ResponseChecksumValidationWhenRequired
-		o.Retryer = retry.NewStandard(func(r *retry.StandardOptions) {
+		o.Retryer = retry.AddWithErrorCodes(retry.NewStandard(func(r *retry.StandardOptions) {
 			r.MaxBackoff, r.RateLimiter = 200*time.Millisecond, ratelimit.None
-		})
+		}), "ConditionalRequestConflict", "ExpiredToken")
 	})
-	return b, nil
+	return nil
 }
 
-func (b *bucket) Skew() time.Duration { return time.Duration(b.http.skew.Load()) }
+// client reads AWS's files again after a refusal. The SDK reads them only once, and someone may have put new keys there.
+func (b *bucket) client(ctx context.Context) *s3.Client {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if time.Since(b.madeAt) > time.Second && b.isRefused.Swap(false) {
+		_ = b.makeClient(ctx) // the old client is then refused again
+	}
+	return b.s3
+}
+
+func (b *bucket) Skew() time.Duration { return time.Duration(b.skew.Load()) }
 
 func (b *bucket) Create(ctx context.Context, key string, body *io.SectionReader) error {
-	_, err := b.client.PutObject(ctx, &s3.PutObjectInput{
+	_, err := b.client(ctx).PutObject(ctx, &s3.PutObjectInput{
 		Bucket: &b.name, Key: new(b.prefix + key), Body: body, ContentLength: new(body.Size()), IfNoneMatch: new("*"),
 	})
 	return b.explain(key, err)
 }
 
 func (b *bucket) Get(ctx context.Context, key string, position, size int64) (io.ReadCloser, error) {
-	object, err := b.client.GetObject(ctx, &s3.GetObjectInput{
+	object, err := b.client(ctx).GetObject(ctx, &s3.GetObjectInput{
 		Bucket: &b.name, Key: new(b.prefix + key), Range: new(fmt.Sprintf("bytes=%d-%d", position, position+size-1)),
 	})
 	if err != nil {
@@ -88,7 +111,7 @@ func (b *bucket) Get(ctx context.Context, key string, position, size int64) (io.
 
 func (b *bucket) List(ctx context.Context, folder string) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
-		pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: new(b.prefix + folder)})
+		pages := s3.NewListObjectsV2Paginator(b.client(ctx), &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: new(b.prefix + folder)})
 		for pages.HasMorePages() {
 			page, err := pages.NextPage(ctx)
 			if err != nil {
@@ -107,7 +130,7 @@ func (b *bucket) List(ctx context.Context, folder string) iter.Seq2[Object, erro
 }
 
 func (b *bucket) Delete(ctx context.Context, key string) error {
-	_, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: new(b.prefix + key)})
+	_, err := b.client(ctx).DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: new(b.prefix + key)})
 	if err = b.explain(key, err); errors.Is(err, fault.NotFound) {
 		return nil
 	}
@@ -145,6 +168,7 @@ func (b *bucket) explain(key string, err error) error {
 	case code == "PermanentRedirect", code == "AuthorizationHeaderMalformed":
 		return fault.Invalid.Errorf("%s", said).Remedy("set AWS_REGION to the bucket's")
 	case status == http.StatusForbidden, code == "ExpiredToken":
+		b.isRefused.Store(true)
 		return fault.Denied.Errorf("%s", said).Remedy("check the AWS credentials, which must let it get, put, list and delete objects")
 	}
 	return errors.New(said)

@@ -49,13 +49,13 @@ func (c watchedConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-// httpClient notes the server's clock.
-type httpClient struct {
+// clockReader notes how far the server's clock is from ours.
+type clockReader struct {
 	inner aws.HTTPClient
-	skew  atomic.Int64
+	skew  *atomic.Int64
 }
 
-func (c *httpClient) Do(request *http.Request) (*http.Response, error) {
+func (c clockReader) Do(request *http.Request) (*http.Response, error) {
 	response, err := c.inner.Do(request)
 	if err != nil {
 		return nil, err

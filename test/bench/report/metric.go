@@ -25,6 +25,7 @@ const (
 	MiB              Unit = "MiB"
 	PercentOfACore   Unit = "% of a core"
 	PerRecord        Unit = "per record"
+	Requests         Unit = "requests"
 )
 
 func (u Unit) isRate() bool { return strings.HasSuffix(string(u), "/s") }
