@@ -49,6 +49,8 @@ func (o *Options) checkArchiveOptions(kind folders.Kind) error {
 	switch {
 	case !o.AsOf.IsZero() && kind != folders.Archive:
 		return fault.Invalid.Errorf("only an archive can be shown as of a time").Remedy("give the archive as the source")
+	case o.Settings.ArchiveSync && kind == folders.Broker && !o.ReadOnly:
+		return fault.Invalid.Errorf("archive.sync is true, but only a data folder can have an archive")
 	case o.Archive != "" && (o.ReadOnly || kind == folders.Archive || kind == folders.Broker):
 		return fault.Invalid.Errorf("only a data folder that is open for writing can be given an archive")
 	}

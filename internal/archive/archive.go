@@ -44,10 +44,11 @@ type Archive struct {
 	end      context.CancelFunc
 
 	// turn is held while the catalog is brought up to date or added to. Its holder may read the catalog without mu.
-	turn       *semaphore.Weighted
-	marker     []byte    // the marker's content, once that has been checked
-	listedAt   time.Time // by the last refresh
-	lastListed int64     // the highest point that it has found
+	turn        *semaphore.Weighted
+	isMarked    bool      // whether the marker has been checked
+	lacksMarker bool      // whether it was missing then
+	listedAt    time.Time // by the last refresh
+	lastListed  int64     // the highest point that it has found
 
 	// needsCheckpoint says that the store has lost an object, or that the last checkpoint was not finished.
 	needsCheckpoint atomic.Bool

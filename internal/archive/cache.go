@@ -5,10 +5,12 @@ import (
 	"container/list"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
+	"topicfs/internal/base/bufpool"
 	"topicfs/segment"
 )
 
@@ -46,10 +48,30 @@ type entry struct {
 	// streak counts the blocks that were read in a row up to this one. It is 0 until this one is read.
 	streak int
 
+	// holders counts the cache, the one who fills it, and its readers. The last gives buffer back, which spares a bulk read the garbage collector.
+	holders atomic.Int32
+
 	done   chan struct{} // closed once the rest is set
+	buffer *[]byte
 	data   []byte
 	blocks blockList
 	err    error
+}
+
+func (e *entry) release() {
+	if e.holders.Add(-1) == 0 && e.buffer != nil {
+		bufpool.Put(e.buffer)
+	}
+}
+
+// allocate makes room for a block. The pool's sizes are powers of two, so it serves only those that nearly fill one.
+func (e *entry) allocate() {
+	if size := int(e.key.to - e.key.from); size > segment.BlockBytes*7/8 && size <= segment.BlockBytes {
+		e.buffer = bufpool.Get(size)
+		e.data = (*e.buffer)[:size]
+	} else {
+		e.data = make([]byte, size)
+	}
 }
 
 func newCache(limit int64) *cache {
@@ -66,6 +88,7 @@ func (c *cache) use(key cacheKey, bytes int64) (e *entry, isNew bool) {
 		return e, false
 	}
 	e = &entry{key: key, bytes: bytes + entryBytes, done: make(chan struct{})}
+	e.holders.Store(2)
 	for c.bytes += e.bytes; c.bytes > c.limit && c.recent.Len() > 0; {
 		c.drop(c.recent.Back().Value.(*entry))
 	}
@@ -78,6 +101,7 @@ func (c *cache) drop(e *entry) {
 		delete(c.entries, e.key)
 		c.recent.Remove(e.element)
 		c.bytes -= e.bytes
+		e.release()
 	}
 }
 
@@ -89,6 +113,7 @@ func (c *cache) finish(e *entry, err error) {
 		c.mu.Unlock()
 	}
 	close(e.done)
+	e.release()
 }
 
 // readAhead returns how many blocks to fetch ahead of a reader. That doubles with each block that it reads

@@ -24,6 +24,9 @@ func Check(ctx context.Context, location string, opts Options, checker segment.C
 	} else if err != nil {
 		return err
 	}
+	if a.lacksMarker {
+		checker.Problem(fault.Damaged.Errorf("%s/%s is missing", location, MarkerName))
+	}
 	var catalog *Catalog
 	a.view(func(c *Catalog) { catalog = c.clone() })
 	turn := make(chan struct{}, 1)

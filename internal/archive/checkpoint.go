@@ -104,7 +104,7 @@ func (w *Writer) checkpoint(ctx context.Context) error {
 		listed[object.Key] = object.Bytes
 	}
 	if _, found := listed[MarkerName]; !found {
-		if err := w.inTurn(ctx, func() error { return w.create(ctx, MarkerName, bodyOf(w.marker, nil)) }); err != nil {
+		if err := w.inTurn(ctx, func() error { return w.createMarker(ctx) }); err != nil && !errors.Is(err, fault.Exists) {
 			return err
 		}
 	}

@@ -81,17 +81,3 @@ func (a *Archive) createClaim(ctx context.Context, number int64, writer string, 
 	}
 	return a.createPoint(ctx, number, frame, nil, persists)
 }
-
-// errNoConditions says that a store makes an object although there is one.
-var errNoConditions = errors.New("ignores If-None-Match, so it could not keep a second writer from damaging the archive")
-
-// checkConditions makes the marker again, which the store must refuse. It needs the turn.
-func (a *Archive) checkConditions(ctx context.Context) error {
-	err := a.store.Create(ctx, MarkerName, bodyOf(a.marker, nil))
-	if err == nil {
-		return fault.Invalid.Errorf("the store of %s %w", a.location, errNoConditions).Remedy("use a server that has conditional writes")
-	} else if errors.Is(err, fault.Exists) {
-		return nil
-	}
-	return err
-}

@@ -12,11 +12,12 @@ import (
 )
 
 // maxRunBytes bounds one request for blocks, so that several are under way for one reader.
-const maxRunBytes = 4 << 20
+const maxRunBytes = 8 << 20
 
 // Fetching goes on in goroutines of its own. So a reader can give up, and others who wait for the same block still get it.
 
 // blockAt returns the entry of a segment's block, and has it fetched if need be, with those that are likely to be next.
+// The caller releases it.
 func (a *Archive) blockAt(id int64, stored *Stored, blocks blockList, i int) *entry {
 	c := a.cache
 	keyOf := func(i int) cacheKey { return cacheKey{id, blocks.startOf(i), blocks[i].End.Position} }
@@ -25,6 +26,7 @@ func (a *Archive) blockAt(id int64, stored *Stored, blocks blockList, i int) *en
 	wanted := c.entries[keyOf(i)]
 	if wanted != nil && wanted.streak > 0 {
 		c.recent.MoveToFront(wanted.element)
+		wanted.holders.Add(1)
 		return wanted
 	}
 	streak := 1
@@ -33,7 +35,8 @@ func (a *Archive) blockAt(id int64, stored *Stored, blocks blockList, i int) *en
 	}
 	ahead := min(c.readAhead(id, streak), len(blocks)-1-i)
 	// A new request waits until it can be a large one, unless the reader is about to need it.
-	if soon := i + max(ahead-maxRunBytes/segment.BlockBytes, (ahead+1)/2); wanted != nil && c.entries[keyOf(soon)] != nil {
+	const runBlocks = maxRunBytes/segment.BlockBytes - 1
+	if soon := i + max(ahead-runBlocks, (ahead+1)/2); wanted != nil && c.entries[keyOf(soon)] != nil {
 		ahead = 0
 	}
 	var run []*entry
@@ -55,6 +58,7 @@ func (a *Archive) blockAt(id int64, stored *Stored, blocks blockList, i int) *en
 		}
 		if end == i {
 			wanted, e.streak = e, streak
+			e.holders.Add(1)
 		}
 	}
 	flush(end)
@@ -84,7 +88,7 @@ func (a *Archive) fetchRun(stored *Stored, blocks blockList, run []*entry) {
 	}
 	for i, e := range run {
 		if err == nil {
-			e.data = make([]byte, e.key.to-e.key.from)
+			e.allocate()
 			if _, err = io.ReadFull(body, e.data); err != nil {
 				err = a.errCutOff(place[0].Object, err)
 			}

@@ -3,28 +3,11 @@ package archive
 import (
 	"crypto/rand"
 	"fmt"
-	"hash/crc32"
 	"math"
 	"path"
 	"strconv"
 	"strings"
 )
-
-// MarkerName is the object that makes a prefix or a folder an archive.
-const MarkerName = "topicfs-archive.json"
-
-const formatVersion = 1
-
-// marker is that object's content.
-type marker struct {
-	Format int    `json:"format"`
-	ID     string `json:"id"`
-	CRC    uint32 `json:"crc32c"`
-}
-
-func newMarker(format int, id string) marker {
-	return marker{format, id, crc32.Checksum(fmt.Appendf(nil, "%d %s", format, id), castagnoli)}
-}
 
 // The folders of an archive.
 const (

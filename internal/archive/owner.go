@@ -3,11 +3,11 @@ package archive
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"topicfs/internal/base/fault"
 )
@@ -19,7 +19,7 @@ func (w *Writer) connect(ctx context.Context) error {
 	w.connections.Add(1)
 	err := w.load(ctx)
 	if errors.Is(err, errNoMarker) && len(w.link.Writers) == 0 {
-		if err = w.createMarker(ctx); err == nil {
+		if err = w.begin(ctx); err == nil {
 			err = w.load(ctx)
 		}
 	}
@@ -41,26 +41,23 @@ func (w *Writer) connect(ctx context.Context) error {
 	return nil
 }
 
-func (w *Writer) createMarker(ctx context.Context) error {
+// begin makes a new archive.
+func (w *Writer) begin(ctx context.Context) error {
 	for object, err := range w.store.List(ctx, "") {
 		if err != nil || object.Key == MarkerName {
 			return err
 		}
 		return fault.Invalid.Errorf("%s is no archive, and holds %q", w.location, object.Key).Remedy("give a new or empty prefix or folder")
 	}
-	content, _ := json.Marshal(newMarker(formatVersion, w.link.ID)) // such a struct always encodes
 	if err := w.folder.Remember(w.link); err != nil {
 		return err
 	}
-	if err := w.create(ctx, MarkerName, bodyOf(append(content, '\n'), nil)); err != nil {
+	if err := w.createMarker(ctx); err != nil && !errors.Is(err, fault.Exists) {
 		return err
 	}
-	err := w.checkMarker(ctx)
-	if err == nil {
-		err = w.checkConditions(ctx)
-	}
+	err := w.checkConditions(ctx)
 	if errors.Is(err, errNoConditions) {
-		w.marker = nil
+		w.isMarked = false
 		return errors.Join(err, w.store.Delete(ctx, MarkerName))
 	}
 	return err
@@ -151,9 +148,9 @@ func (w *Writer) Fenced() error {
 
 // commit lets build fill in the next point, and stores that unless build reports false. It keeps trying until the store answers.
 func (w *Writer) commit(ctx context.Context, data []byte, build func(*Catalog, *Point) bool) error {
-	isQuiet := fewTries()
+	began, isEarly := time.Now(), fewTries()
 	persists := func(err error) bool {
-		if !isQuiet(err) {
+		if !isEarly(err) || time.Since(began) > time.Second {
 			w.noteTrouble(err)
 			send(w.wake) // since only a round says that the trouble is over
 		}

@@ -59,6 +59,7 @@ func (r *reader) Blocks(ctx context.Context, size int64) (found []segment.Block,
 func (r *reader) ReadAt(ctx context.Context, p []byte, position int64) (n int, err error) {
 	err = r.withBlocks(ctx, position+1, func(id int64, stored *Stored, blocks blockList) error {
 		e := r.archive.blockAt(id, stored, blocks, blocks.find(position))
+		defer e.release()
 		err := r.archive.await(ctx, e)
 		if err == nil {
 			n = copy(p, e.data[position-e.key.from:])

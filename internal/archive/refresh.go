@@ -2,7 +2,6 @@ package archive
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
@@ -20,9 +19,6 @@ const (
 	PollInterval = 500 * time.Millisecond
 )
 
-// errNoMarker says that there is no archive at a location.
-var errNoMarker = errors.New("there is no archive")
-
 // gapError says that the catalog stops before a point that is lost or damaged, though later ones exist.
 type gapError struct{ error }
 
@@ -36,8 +32,10 @@ func (a *Archive) refresh(ctx context.Context) error {
 
 // load brings the catalog up to date by listing the store. It needs the turn.
 func (a *Archive) load(ctx context.Context) (err error) {
-	if err := a.checkMarker(ctx); err != nil {
-		return err
+	if !a.isMarked {
+		if err := a.checkMarker(ctx); err != nil {
+			return err
+		}
 	}
 	// A checkpoint may delete what has just been listed, and then has left a newer snapshot.
 	for range readTries {
@@ -46,38 +44,6 @@ func (a *Archive) load(ctx context.Context) (err error) {
 		}
 	}
 	return err
-}
-
-func (a *Archive) checkMarker(ctx context.Context) error {
-	if a.marker != nil {
-		return nil
-	}
-	var content []byte
-	var found marker
-	var err error
-	for try := 0; try < readTries && (try == 0 || err != nil); try++ {
-		content, err = a.get(ctx, MarkerName, 0, firstReadBytes)
-		if err != nil && !errors.Is(err, errCutOff) {
-			break
-		} else if err == nil && (json.Unmarshal(content, &found) != nil || found != newMarker(found.Format, found.ID)) {
-			err = a.errDamaged(MarkerName, errChecksum)
-		}
-	}
-	switch {
-	case errors.Is(err, fault.NotFound):
-		return fault.NotFound.Errorf("%w at %s", errNoMarker, a.location).Remedy("check the address or, for a folder, that its disk is mounted")
-	case err != nil:
-		return err
-	case found.Format > formatVersion:
-		return fault.Invalid.Errorf("the archive %s has format %d, which is newer than this topicfs's %d", a.location, found.Format, formatVersion).
-			Remedy("use a newer topicfs")
-	case a.catalog.ArchiveID != "" && a.catalog.ArchiveID != found.ID:
-		return fault.Exists.Errorf("%s is the archive of another data folder", a.location).
-			Remedy("give a new prefix or folder; to go on with that archive's topics, use topicfs restore")
-	}
-	a.marker = content
-	a.change(func() { a.catalog.ArchiveID = found.ID })
-	return nil
 }
 
 // loadListed lists the points before the snapshots. So a point that it misses for having been deleted is covered by the snapshot that it finds.

@@ -155,11 +155,23 @@ func send(wake chan<- struct{}) {
 
 // Await returns once the archive has all that the folder held at a time, or after archive.timeout.ms.
 func (w *Writer) Await(ctx context.Context, since time.Time) error {
+	return w.await(ctx, since, func(error) bool { return true })
+}
+
+// AwaitUnlessFailing is Await for all that the folder holds now. It gives up as soon as the store is known to fail.
+func (w *Writer) AwaitUnlessFailing(ctx context.Context) error {
+	return w.await(ctx, time.Now(), func(trouble error) bool { return trouble == nil })
+}
+
+func (w *Writer) await(ctx context.Context, since time.Time, persists func(trouble error) bool) error {
 	timeout, earlierCuts := time.After(w.timeout()), w.progress.get().cuts
 	for {
 		seen := w.progress.get()
 		if err := w.Fenced(); err != nil || seen.archivedAt.After(since) || seen.archivedCuts > earlierCuts {
 			return err
+		}
+		if !persists(seen.trouble) {
+			return w.errBehind()
 		}
 		if seen.cuts == earlierCuts && !seen.cutAt.After(since) {
 			send(w.hurry)
@@ -179,19 +191,19 @@ func (w *Writer) Await(ctx context.Context, since time.Time) error {
 func (w *Writer) errBehind() error {
 	status := w.Status()
 	if status.Trouble == nil {
-		status.Trouble = errors.New("the store is slow")
+		status.Trouble = errors.New("the store is slow, or does not answer")
 	}
 	return errAway(fmt.Sprintf("the changes of the last %v are on the disk, but not yet in the archive", status.Lag.Round(time.Millisecond)), status.Trouble)
 }
 
-// Finish waits for the archive as Await does, and stops the writer. Segments can be read until Close.
-func (w *Writer) Finish() error {
+// Finish waits for the archive, and stops the writer. Unless it is patient, it does not wait for a store that fails. Segments can be read until Close.
+func (w *Writer) Finish(isPatient bool) error {
 	if w.neverWrote {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(w.life, w.timeout())
 	defer cancel()
-	err := w.Await(ctx, time.Now())
+	err := w.await(ctx, time.Now(), func(trouble error) bool { return isPatient || trouble == nil })
 	w.Stop()
 	// A folder that only short commands write would otherwise never get one.
 	if err == nil && w.hasManyPoints() && !w.isElsewhere() {

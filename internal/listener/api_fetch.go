@@ -119,7 +119,7 @@ func (c *conn) findRecords(ctx context.Context, request *kmsg.FetchRequest, resp
 				continue
 			}
 			switch err := p.findRecords(wait, min(int64(p.asked.PartitionMaxBytes), room-total), total == 0); {
-			case errors.Is(err, context.DeadlineExceeded):
+			case err != nil && errors.Is(err, wait.Err()):
 				ready = true // its download goes on, and the client asks again
 			case err != nil:
 				p.errorCode, _ = c.refuse(partitionPath(topic.name, p.asked.Partition), err)

@@ -42,6 +42,17 @@ func TestWhileTheStoreIsAwayWorkGoesOnAndNothingUnarchivedIsDropped(t *testing.T
 		assert.ErrorContains(w, table.Partition(0).Clean(w.Context()), "clean has left what is not archived")
 		require.ErrorIs(w, m.Close(), fault.Timeout)
 
+		// A command does not wait for the store, and does not fail for it.
+		opts := m.options()
+		opts.NoCleaning = true
+		command, err := local.Open(w.Context(), m.dir, opts)
+		require.NoError(w, err)
+		require.NoError(w, tryAppend(w.topic(command, "evicts"), 0, "k=command"))
+		began := time.Now()
+		require.NoError(w, command.Close())
+		assert.Less(w, time.Since(began), time.Second)
+		assert.Contains(w, m.log.String(), "not yet in the archive")
+
 		m.open() // still without the store
 		m.append("evicts", 0, "k=more")
 		time.Sleep(time.Minute)
@@ -267,6 +278,18 @@ func TestASegmentStaysOnTheDiskIfTheStoreHasLostIt(t *testing.T) {
 		assert.Contains(w, m.log.String(), "stays on the disk")
 		assert.NotContains(w, m.disk.Files(), m.dir+"/t-0/00000000000000000000.log", "once it has been uploaded again")
 		assert.Equal(w, want["t/0"], w.contentOf(m)["t/0"])
+	})
+}
+
+func TestAnArchiveWithoutItsMarkerIsRestored(t *testing.T) {
+	t.Parallel()
+	inWorld(t, nil, func(w *world) {
+		m := withAllKinds(w)
+		want := w.contentOf(m)
+		m.die(0)
+		w.bucket.remove(archive.MarkerName)
+		assert.Equal(w, want, w.contentOf(w.restore(local.RestoreOptions{})))
+		assert.Empty(w, w.problems())
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk/disktest"
+	"topicfs/internal/base/fault"
 	"topicfs/internal/base/producers"
 	"topicfs/internal/source"
 	"topicfs/internal/source/local"
@@ -223,7 +224,7 @@ func TestAnArchiveShowsAndRestoresWhatItsFolderHasShown(t *testing.T) {
 const lost = 1 << 40
 
 // runStory makes an archive, and takes it through cleaning, eviction, checkpoints, expiry and a restart. A mishap strikes at the nth
-// request, and at so many after it. It returns the folder's states from the last that was acknowledged before that, and whether it came to it.
+// request, and at so many after it. It returns the folder's states from the last that was acknowledged, or none if none was, and whether it came to the mishap.
 func runStory(w *world, n, count int64, m mishap) (folder *machine, states []content, struck bool) {
 	var requests atomic.Int64
 	load := &workload{machine: w.newMachine(disktest.New()), random: rand.New(rand.NewPCG(7, 7))}
@@ -245,12 +246,13 @@ func runStory(w *world, n, count int64, m mishap) (folder *machine, states []con
 		return load.machine, nil, true
 	}
 	load.setUp()
+	isAcknowledged := false
 	for step := 0; step < 40 && !isDead(); step++ {
 		before, err := tryContent(w.Context(), load)
 		if err != nil {
 			require.GreaterOrEqual(w, requests.Load(), n, err)
 		} else if states = append(states, before); step%4 == 0 && w.topic(load, "log").Partition(0).Sync(w.Context()) == nil {
-			states = states[len(states)-1:]
+			states, isAcknowledged = states[len(states)-1:], true
 		}
 		_ = load.step() // one that has waited for the archive in vain is stored all the same
 		switch time.Sleep(300 * time.Millisecond); step {
@@ -261,7 +263,9 @@ func runStory(w *world, n, count int64, m mishap) (folder *machine, states []con
 			open()
 		}
 	}
-	struck = requests.Load() >= n
+	if struck = requests.Load() >= n; !isAcknowledged {
+		return load.machine, nil, struck
+	}
 
 	if last, err := tryContent(w.Context(), load); err == nil {
 		states = append(states, last)
@@ -313,13 +317,12 @@ func TestALossOfTheMachineAtAnyRequestCostsNothingAcknowledged(t *testing.T) {
 	eachRequest(t, storySettings, sweepStride, func(w *world, n int64) bool {
 		_, states, struck := runStory(w, n, lost, refused)
 		m := w.newMachine(disktest.New())
-		if err := m.tryRestore(local.RestoreOptions{}); err != nil {
-			require.Less(w, n, int64(16), "only before the first image may there be nothing to restore: %v", err)
+		if err := m.tryRestore(local.RestoreOptions{}); states != nil {
+			require.NoError(w, err)
+			requireOneOf(w, states, w.contentOf(m.open()))
+		} else if err != nil {
+			require.ErrorIs(w, err, fault.NotFound)
 			return struck
-		}
-		restored := w.contentOf(m.open())
-		if n >= 16 {
-			requireOneOf(w, states, restored)
 		}
 		require.Empty(w, w.problems())
 		return struck

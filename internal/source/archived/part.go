@@ -81,7 +81,21 @@ func (l *imageLog) open() (_ *partition.Log, err error) {
 		},
 		Pool: s.pool, ReadUncommitted: !s.opts.Settings.ReadCommitted, Warn: func(err error) { fault.Report(s.opts.Log, l.id.Folder(), err) },
 	}, l.image())
+	if err == nil {
+		l.warnIfStuck()
+	}
 	return l.log, err
+}
+
+// warnIfStuck tells a reader why the log ends early, if its writer seems to have gone.
+func (l *imageLog) warnIfStuck() {
+	const silence = time.Minute
+	s := l.source
+	if _, shown := l.log.Bounds(); shown < l.log.End() && s.opts.Now().Sub(s.archive.Describe().AsOf) > silence {
+		fault.Report(s.opts.Log, l.id.Folder(), fault.Busy.Errorf(
+			"a transaction that is open since offset %d hides all up to the log's end at %d, committed records too", shown, l.log.End()).
+			Remedy("if its writer is lost, add --as-of 0s, which takes it for aborted"))
+	}
 }
 
 func (l *imageLog) show(next *archive.Log, wasRewound bool) {

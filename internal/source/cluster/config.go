@@ -46,7 +46,7 @@ func (t *topic) askConfig(ctx context.Context, broker kmsg.Requestor) (entries [
 
 // writerSettings returns the topic settings that Kafka does not have, and that the whole mount therefore shares.
 func (s *Source) writerSettings() []settings.Entry {
-	return slices.DeleteFunc(s.opts.Settings.TopicEntries(nil), func(e settings.Entry) bool { return !settings.IsWriterKey(e.Key) })
+	return slices.DeleteFunc(s.opts.Settings.TopicEntries(nil), func(e settings.Entry) bool { return !settings.IsWriterKey(e.Key) || e.Key == "archive.sync" })
 }
 
 // loadConfig asks once, and applies the answer. A user may have the right to read and
@@ -149,6 +149,9 @@ func (t *topic) Configure(ctx context.Context, key, value string) error {
 	}
 	if value, err = normalize(entries, key, value); err != nil {
 		return err
+	}
+	if key == "archive.sync" {
+		return fault.Invalid.Errorf("only a data folder can have an archive").Remedy("on a cluster, acks and min.insync.replicas say when a write is safe")
 	}
 	if settings.IsWriterKey(key) {
 		if value == "" || slices.Contains(t.source.writerSettings(), settings.Entry{Key: key, Value: value}) {

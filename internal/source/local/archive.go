@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -111,12 +112,19 @@ func (a *archiving) finish() error {
 		return nil
 	}
 
-	if err := a.writer.Finish(); errors.Is(err, fault.Timeout) {
-		return fault.Timeout.Errorf("%w", err).Remedy("they go there when the folder is next opened for writing")
+	// A command such as append has done what it was asked for. If it failed now, a script would store its records again.
+	isCommand := !a.store.jobs.cleans
+	err := a.writer.Finish(!isCommand)
+	if errors.Is(err, fault.Timeout) {
+		err = fault.Timeout.Errorf("%w", err).Remedy("they go there when the folder is next opened for writing")
+		if isCommand {
+			a.store.report(a.writer.Location(), err)
+			return nil
+		}
 	} else if err != nil {
-		return fmt.Errorf("the last changes are on the disk, but not in the archive: %w", err)
+		err = fmt.Errorf("the last changes are on the disk, but not in the archive: %w", err)
 	}
-	return nil
+	return err
 }
 
 func (a *archiving) close() {
@@ -219,19 +227,14 @@ func (t *topic) awaitArchive(ctx context.Context, since time.Time) error {
 // catchUp comes before work that a user has asked for, and that takes records away. It does not wait long,
 // nor at all for a store that is known to be away, since that may be when the user must make room.
 func (a *archiving) catchUp(ctx context.Context, parts ...*part) error {
-	const patience = 5 * time.Second
-	for _, p := range parts {
+	isBehind := func(p *part) bool {
 		log := p.log.Load()
-		if a.writer == nil || log == nil || log.Cleanable() >= log.Stable() {
-			continue
-		}
-		wait := patience
-		if a.writer.Status().State == archive.Failing {
-			wait = 0
-		}
-		ctx, cancel := context.WithTimeout(ctx, wait)
-		defer cancel()
-		return a.writer.Await(ctx, time.Now())
+		return log != nil && log.Cleanable() < log.Stable()
 	}
-	return nil
+	if a.writer == nil || !slices.ContainsFunc(parts, isBehind) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	return a.writer.AwaitUnlessFailing(ctx)
 }

@@ -23,10 +23,6 @@ var StateLogID = archive.NewLogID(state.FolderName, "0")
 // rootFiles is the mirrored files that an archive has besides the topics'.
 var rootFiles = []string{clusterIDName, producerIDsName, epochsName}
 
-func (p *part) archiveID() archive.LogID {
-	return archive.NewLogID(filepath.Base(p.dir), p.topic.state.Load().meta.ID)
-}
-
 func (a *archiving) Remember(link archive.Link) error {
 	s := a.store
 	return s.withRoom(func() error { return writeJSON(s.disk, s.path(linkName), link) })
@@ -44,7 +40,7 @@ func (a *archiving) Log(id archive.LogID) *partition.Log {
 		return s.state.log.Partition()
 	}
 	name, number, _ := partition.ParseFolderName(id.Folder())
-	if t, err := s.find(name); err == nil && number >= 0 && number < len(t.parts()) && t.parts()[number].archiveID() == id {
+	if t, err := s.find(name); err == nil && number >= 0 && number < len(t.parts()) && t.parts()[number].archiveID == id {
 		return t.parts()[number].log.Load()
 	}
 	return nil
@@ -68,7 +64,7 @@ func (a *archiving) Cut(last archive.Image, versions map[archive.LogID]partition
 		for !captureLogs(cut, parts, stateLog, versions) {
 		}
 		for _, p := range parts {
-			p.noteCommitted(cut.Logs[p.archiveID()], tables)
+			p.noteCommitted(cut.Logs[p.archiveID], tables)
 		}
 	}
 	if s.state.log == nil {
@@ -90,11 +86,11 @@ func captureLogs(cut *archive.Cut, parts []*part, stateLog *partition.Log, versi
 	}
 	add(StateLogID, stateLog)
 	for _, p := range parts {
-		add(p.archiveID(), p.log.Load())
+		add(p.archiveID, p.log.Load())
 	}
 	partition.CaptureAll(captures)
 	for _, p := range parts {
-		if cut.Logs[p.archiveID()].Log != p.log.Load() {
+		if cut.Logs[p.archiveID].Log != p.log.Load() {
 			return false
 		}
 	}

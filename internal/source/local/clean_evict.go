@@ -42,7 +42,7 @@ func (p *part) evict(log *partition.Log) error {
 		if segment == log.SegmentAt(math.MaxInt64) {
 			unheld = s.withRoom(log.Roll) // its upload brings this job back
 		} else {
-			held, unheld = s.archive.writer.Holds(s.life, p.archiveID(), segment.Summary())
+			held, unheld = s.archive.writer.Holds(s.life, p.archiveID, segment.Summary())
 		}
 		if !held {
 			due = due[:i]

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"topicfs/internal/archive"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
@@ -27,10 +28,11 @@ import (
 // use, and a failure to open it is tried again at each use.
 type part struct {
 	logreader.Reader
-	store  *Store
-	topic  *topic
-	number int
-	dir    string
+	store     *Store
+	topic     *topic
+	number    int
+	dir       string
+	archiveID archive.LogID
 
 	mu         sync.Mutex // held while the log is opened, configured, purged or released
 	lowered    bool       // whether a commit past its end has been lowered; under mu
@@ -52,9 +54,10 @@ type part struct {
 	lastError atomic.Pointer[string]
 }
 
-func newPart(t *topic, number int) *part {
+func newPart(t *topic, topicID string, number int) *part {
 	s := t.store
 	p := &part{store: s, topic: t, number: number, cleanLock: semaphore.NewWeighted(1), dir: s.path(partition.FolderName(t.name, number))}
+	p.archiveID = archive.NewLogID(partition.FolderName(t.name, number), topicID)
 	p.Reader = logreader.Reader{Log: p.open, Opened: p.log.Load, Disk: s.disk, Dir: p.dir, ReadUncommitted: !s.settings.ReadCommitted}
 	// A partition that is made after the start can have lost no records. A commit past its end
 	// is then one that a client has made on purpose, and must not be lowered.
@@ -104,7 +107,7 @@ func (p *part) tryOpen() (*partition.Log, error) {
 		Watermark:       mark, Committed: func(measure func() error) (int64, error) { return p.committed(mark, measure) },
 		Pool: s.pool, Settings: p.topic.Info().Settings, Now: s.now, ReadOnly: s.readOnly, Producers: s.producers,
 		Warn: p.report, Dirtied: p.dirtied, ShortOfRoom: s.reserve.short.Load, Owned: p.topic.checkOwned, LeaderEpoch: s.LeaderEpoch,
-		Archived: s.archive.segments(p.archiveID()), ArchivedTo: s.archive.archivedTo(p.archiveID()),
+		Archived: s.archive.segments(p.archiveID), ArchivedTo: s.archive.archivedTo(p.archiveID),
 	}
 	if s.readOnly {
 		opts.Outcome = p.outcome
@@ -201,7 +204,7 @@ func (p *part) SyncTo(end int64) error {
 	if err := log.SyncTo(end); err != nil || !p.topic.Info().Settings.ArchiveSync {
 		return p.store.explainFull(err)
 	}
-	if w := p.store.archive.writer; w != nil && w.Log(p.archiveID()).End() >= end {
+	if w := p.store.archive.writer; w != nil && w.Log(p.archiveID).End() >= end {
 		return w.Fenced()
 	}
 	return p.topic.awaitArchive(p.store.life, time.Now())

@@ -56,7 +56,7 @@ func (t *topic) publish(meta metadata, effective *settings.Topic) {
 		next.cleaning, next.stopCleaning = context.WithCancel(t.store.life)
 	}
 	for len(next.parts) < meta.Partitions {
-		next.parts = append(next.parts, newPart(t, len(next.parts)))
+		next.parts = append(next.parts, newPart(t, meta.ID, len(next.parts)))
 		t.store.partitions++
 	}
 	t.state.Store(next)
