@@ -20,6 +20,8 @@ const (
 	entryBytes = 256
 	// A segment counts as being read for streamTime after it last was.
 	streamTime = 2 * time.Second
+	// keptBehind is how many blocks a reader in bulk may still want, since several threads render them.
+	keptBehind = 16
 	// Each request takes a share of fetchingBytes, and a larger one if it is for a large batch.
 	fetchingBytes = 64 << 20
 )
@@ -105,6 +107,16 @@ func (c *cache) drop(e *entry) {
 	}
 }
 
+// demote makes a block the next to be dropped. A reader in bulk so pushes out what it has read, and not what it is about to. It needs mu.
+func (c *cache) demote(key cacheKey) {
+	if e := c.entries[key]; e != nil {
+		c.recent.MoveToBack(e.element)
+	}
+}
+
+// aheadBytes is the share of the cache for blocks that nobody has asked for yet. A store's latency is hidden only by what is under way.
+func (c *cache) aheadBytes() int64 { return c.limit / 8 * 7 }
+
 // finish wakes those who wait for an entry. One that has failed is forgotten, so that the next reader tries again.
 func (c *cache) finish(e *entry, err error) {
 	if e.err = err; err != nil {
@@ -117,10 +129,13 @@ func (c *cache) finish(e *entry, err error) {
 }
 
 // readAhead returns how many blocks to fetch ahead of a reader. That doubles with each block that it reads
-// in a row, from the third on, and the segments that are being read share half of the cache. It needs mu.
-func (c *cache) readAhead(id int64, streak int) int {
-	const minStreak, maxShift = 3, 7
-	if streak < minStreak {
+// in a row, from the third on, and the segments that are being read share aheadBytes. It needs mu.
+func (c *cache) readAhead(id int64, streak, left int) int {
+	const minStreak, maxShift = 3, 10
+	if left == 0 {
+		delete(c.streams, id) // or the reader's next segment would get only half of its share
+	}
+	if streak < minStreak || left == 0 {
 		return 0
 	}
 	now := time.Now()
@@ -128,5 +143,5 @@ func (c *cache) readAhead(id int64, streak int) int {
 		maps.DeleteFunc(c.streams, func(_ int64, at time.Time) bool { return now.Sub(at) > streamTime })
 		c.prunedAt = now
 	}
-	return min(1<<min(streak, maxShift), int(c.limit/2/segment.BlockBytes)/len(c.streams))
+	return min(left, 1<<min(streak, maxShift), int(c.aheadBytes()/segment.BlockBytes)/len(c.streams))
 }

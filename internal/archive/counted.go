@@ -41,8 +41,22 @@ func (c *countedStore) Get(ctx context.Context, key string, position, size int64
 	if err == nil {
 		body, err = store.Get(ctx, key, position, size)
 	}
-	c.count("get", size, err)
-	return body, err
+	if c.count("get", 0, err); err != nil {
+		return nil, err
+	}
+	return countedBody{body, c.metrics}, nil
+}
+
+// countedBody counts what arrives, since a frame is asked for without knowing its size.
+type countedBody struct {
+	io.ReadCloser
+	metrics *metrics.Archive
+}
+
+func (c countedBody) Read(p []byte) (int, error) {
+	n, err := c.ReadCloser.Read(p)
+	c.metrics.Received(n)
+	return n, err
 }
 
 func (c *countedStore) List(ctx context.Context, folder string) iter.Seq2[objects.Object, error] {

@@ -12,7 +12,7 @@ import (
 )
 
 // maxRunBytes bounds one request for blocks, so that several are under way for one reader.
-const maxRunBytes = 8 << 20
+const maxRunBytes = 4 << 20
 
 // Fetching goes on in goroutines of its own. So a reader can give up, and others who wait for the same block still get it.
 
@@ -33,7 +33,10 @@ func (a *Archive) blockAt(id int64, stored *Stored, blocks blockList, i int) *en
 	if i > 0 && c.entries[keyOf(i-1)] != nil {
 		streak += c.entries[keyOf(i-1)].streak
 	}
-	ahead := min(c.readAhead(id, streak), len(blocks)-1-i)
+	if streak > keptBehind && i >= keptBehind {
+		c.demote(keyOf(i - keptBehind))
+	}
+	ahead := c.readAhead(id, streak, len(blocks)-1-i)
 	// A new request waits until it can be a large one, unless the reader is about to need it.
 	const runBlocks = maxRunBytes/segment.BlockBytes - 1
 	if soon := i + max(ahead-runBlocks, (ahead+1)/2); wanted != nil && c.entries[keyOf(soon)] != nil {
@@ -47,7 +50,7 @@ func (a *Archive) blockAt(id int64, stored *Stored, blocks blockList, i int) *en
 		run = nil
 	}
 	end := i
-	for budget := c.limit / 2; end <= i+ahead && (end == i || keyOf(end).to-keyOf(i).to <= budget); end++ {
+	for budget := c.aheadBytes(); end <= i+ahead && (end == i || keyOf(end).to-keyOf(i).to <= budget); end++ {
 		key := keyOf(end)
 		e, isNew := c.use(key, key.to-key.from)
 		if len(run) > 0 && (!isNew || key.to-run[0].key.from > maxRunBytes || len(stored.extentsIn(run[0].key.from, key.to)) > 1) {

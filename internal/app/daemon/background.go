@@ -12,9 +12,9 @@ import (
 	"strconv"
 	"syscall"
 
-	"topicfs/internal/base/objects"
-
 	"golang.org/x/sys/unix"
+
+	"topicfs/internal/base/objects"
 )
 
 // Go cannot fork, so --daemon runs the same command line again. The child has a

@@ -28,7 +28,7 @@ func newArchive(registry prometheus.Registerer) *Archive {
 	return &Archive{
 		requests: counter("requests_total", "Requests to the archive's store. A listing counts once, however many pages it has."),
 		failures: counter("failures_total", "Those that failed."),
-		bytes:    counter("bytes_total", "Bytes that those which succeeded have sent or asked for."),
+		bytes:    counter("bytes_total", "Bytes that those which succeeded have sent or received."),
 	}
 }
 
@@ -41,6 +41,9 @@ func (a *Archive) Requested(request string, bytes int64, failed bool) {
 		a.bytes.WithLabelValues(request).Add(float64(bytes))
 	}
 }
+
+// Received counts bytes of the answer to a get.
+func (a *Archive) Received(bytes int) { a.bytes.WithLabelValues("get").Add(float64(bytes)) }
 
 // Archive shows an archive's state, and how far it is behind.
 func (s *Scrape) Archive(state string, lag time.Duration) {

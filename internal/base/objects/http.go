@@ -12,7 +12,6 @@ import (
 )
 
 const (
-
 	// maxIdle covers the requests that an archive has under way at once.
 	maxIdle = 64
 	// minSkew is above what a slow answer and the whole seconds of its date explain.

@@ -62,6 +62,39 @@ func TestABusySecondCostsOnePutAndAnIdleOneNothing(t *testing.T) {
 	})
 }
 
+// docs/archive.md works out a month's cost from these.
+func TestAnHourTakesTheRequestsThatTheManualGives(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		partitions, hours int
+		every             time.Duration
+		puts, lists       int
+	}{
+		"quiet": {1, 24, time.Minute, 64, 2},
+		"busy":  {100, 1, time.Second, 3645, 23},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			inWorld(t, nil, func(w *world) {
+				m := w.start()
+				m.create("t", c.partitions)
+				settle()
+				m.link.taken()
+				for range time.Duration(c.hours) * time.Hour / c.every {
+					for number := range c.partitions {
+						m.append("t", number, "k=v")
+					}
+					time.Sleep(c.every)
+				}
+				counts := m.link.taken()
+				assert.InEpsilon(w, c.puts*c.hours, counts["put"], 0.01)
+				assert.InEpsilon(w, c.lists*c.hours, counts["list"], 0.1)
+				assert.Zero(w, counts["get"])
+			})
+		})
+	}
+}
+
 func TestAClosedSegmentBecomesKafkasFile(t *testing.T) {
 	t.Parallel()
 	inWorld(t, []string{"log.pack.enable=false"}, func(w *world) {

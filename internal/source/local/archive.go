@@ -98,7 +98,6 @@ func (a *archiving) open(ctx context.Context, location string) error {
 func (a *archiving) start() {
 	if a.writer != nil {
 		a.started = true
-
 		a.writer.Start()
 	}
 }
@@ -111,7 +110,6 @@ func (a *archiving) finish() error {
 		a.writer.Stop()
 		return nil
 	}
-
 	// A command such as append has done what it was asked for. If it failed now, a script would store its records again.
 	isCommand := !a.store.jobs.cleans
 	err := a.writer.Finish(!isCommand)
