@@ -8,7 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # With CI=true a test that lacks FUSE or a loop device fails, so that a soak never passes by skipping.
 export TOPICFS_SOAK=1 CI=true
 
-parts=(sweeps kills takeover power transactions model memory copy kafka librdkafka fuzz)
+parts=(sweeps kills takeover power transactions archive model memory copy kafka librdkafka fuzz)
 
 soak() { go test -count=1 -v -timeout="${SOAK_TIMEOUT:-1h}" "$@"; }
 
@@ -28,6 +28,7 @@ run() {
 	takeover) soak ./test -run "Ledger|KilledWritersAndStops" ;;
 	power) soak ./test/durability -run PowerCuts ;;
 	transactions) soak ./internal/source/local ./test/durability ./test/clients -p 1 -run "Interleaved|Bank|ExactlyOnce" ;;
+	archive) scripts/tools.sh install minio && scripts/tools.sh install rclone && soak -p 1 ./internal/source/archived ./test/archive ;;
 	model) soak ./test/model ;;
 	# As in a release, since the stacks of the C library's threads would count against the memory cap.
 	memory) CGO_ENABLED=0 soak ./test/memory ;;

@@ -3,6 +3,7 @@ package durability
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -52,4 +53,35 @@ func TestAStoredCopyKeepsItsPromotionAndItsTimeIndex(t *testing.T) {
 	require.Equal(t, "mnt/waiting/status\n", box.Sh(`grep -l awaits-promote mnt/*/status`))
 	require.Equal(t, "1\n3\n", box.Sh(`cat mnt/promoted/time/1767225601000..1767225603500`))
 	require.Empty(t, box.Sh(`cat mnt/.topicfs/errors`))
+}
+
+// The fixture's data folder was restored from its archive, and so has most of its segments only there.
+func TestAStoredArchiveOpensWhole(t *testing.T) {
+	t.Parallel()
+	testdata, err := filepath.Abs("testdata")
+	require.NoError(t, err)
+	box := harness.New(t)
+	require.NoError(t, os.CopyFS(box.Path("."), os.DirFS(filepath.Join(testdata, "archive-1"))))
+	then := strings.TrimSpace(box.ReadFile("then.txt"))
+	shows := func(described, source string, flags ...string) {
+		t.Helper()
+		m := box.Mount(source, "mnt", flags...)
+		require.Equal(t, box.ReadFile(described), box.Sh(`bash "$1/describe.sh" mnt | cut -c 1-200`, testdata))
+
+		require.Empty(t, box.Sh(`cat mnt/.topicfs/errors`))
+		m.Stop()
+	}
+	box.Sh(`topicfs check archive`)
+	shows("described.txt", "archive")
+	shows("described-then.txt", "archive", "--as-of", then)
+	box.Sh(`diff -r "$1/archive-1/archive" archive`, testdata)
+
+	shows("described.txt", "data", "--archive", "archive")
+	box.Sh(`topicfs check data && echo next | topicfs append data orders/0/append.at-61`)
+	require.Equal(t, "next\n", box.Sh(`topicfs cat archive orders/0/offset/-1`))
+
+	box.Sh(`topicfs restore --all --as-of "$1" archive earlier && topicfs check earlier && topicfs check archive`, then)
+	shows("described-then.txt", "earlier")
+	box.Mount("earlier", "mnt")
+	require.Equal(t, "600\n", box.Sh(`stat -c %a mnt/orders/append`))
 }
