@@ -95,8 +95,10 @@ func (s *Segment) read(ctx context.Context, p []byte, position int64, need int) 
 		return n, err
 	}
 	archived, err := s.archive()
-	for more := 0; n < need && err == nil; n += more {
+	for n < need && err == nil {
+		var more int
 		more, err = archived.ReadAt(ctx, p[n:], position+int64(n))
+		n += more
 	}
 	return n, err
 }

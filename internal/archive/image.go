@@ -165,7 +165,7 @@ func (p producerList) MarshalText() ([]byte, error) {
 
 func (p *producerList) UnmarshalText(text []byte) error {
 	encoded, err := base64.StdEncoding.AppendDecode(nil, text)
-	ok := false
+	var ok bool
 	if p.Snapshot, ok = producers.Decode(encoded); err == nil && !ok {
 		return errors.New("a list of producers makes no sense")
 	}

@@ -56,9 +56,10 @@ func (i *Image) changeTo(next Image) *ImageChange {
 }
 
 func changeBetween(old, next *Log) *logChange {
-	if old == next {
+	switch old {
+	case next:
 		return nil
-	} else if old == nil {
+	case nil:
 		return &logChange{logState: next.logState, Segments: next.Segments, Producers: next.Producers}
 	}
 	c := &logChange{logState: next.logState}

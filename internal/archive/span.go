@@ -56,7 +56,7 @@ func (w *Writer) describe(ctx context.Context, s *span) (err error) {
 	archived := w.archivedCopy(s)
 	_, stored := archived.lookUp()
 	isStored := stored != nil && stored.Bytes >= s.to.Position && s.copyOf == 0
-	if s.local != nil && !(isStored && s.local.IsArchived()) {
+	if s.local != nil && (!isStored || !s.local.IsArchived()) {
 		var damage error
 		if s.blocks, damage, err = s.local.Blocks(ctx, s.from, s.to); err == nil && damage == nil {
 			return nil

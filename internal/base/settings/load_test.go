@@ -53,6 +53,7 @@ func TestDefaultsAreKafkasButKeepRecords(t *testing.T) {
 	assert.Equal(t, &Mount{
 		NumPartitions: 1, ReplicationFactor: 1, DeleteTopicEnable: true, CleanerEnable: true, ReadCommitted: true,
 		RetentionCheckIntervalMs: 5 * minute, CleanerBackoffMs: 15 * second, DedupeBufferBytes: 128 << 20,
+		ArchiveIntervalMs: second, ArchiveTimeoutMs: 30 * second, ArchiveHistoryMs: 7 * day,
 		GroupMinSessionTimeoutMs: 6 * second, GroupMaxSessionTimeoutMs: 30 * minute,
 		AutoCreateTopics: true, PackEnable: true, TransactionMaxTimeoutMs: 15 * minute, TransactionalIDExpirationMs: 7 * day,
 		ProducerIDExpirationMs: day,

@@ -67,7 +67,8 @@ func (w *workload) step() error {
 		start, end, err := log.Partition(1).Bounds(ctx)
 		return errors.Join(err, log.Partition(1).DeleteBefore(ctx, start+(end-start)/2))
 	case choice < 88:
-		_ = []source.Topic{log, out, table}[r.IntN(3)].Partition(r.IntN(1)).Clean(ctx) // which fails while the store is away
+		t := []source.Topic{log, out, table}[r.IntN(3)]
+		_ = t.Partition(r.IntN(t.Info().Partitions)).Clean(ctx) // which fails while the store is away
 		return nil
 	case choice < 91:
 		return out.Configure(ctx, "max.message.bytes", fmt.Sprint(100_000+w.steps))
@@ -75,12 +76,12 @@ func (w *workload) step() error {
 		return log.(source.StoreTopic).SetPermissions(ctx, "append", source.Permissions{UID: new(uint32(w.steps))})
 	}
 	extra, err := w.Topic(ctx, "extra")
-	switch {
+	switch choice := r.IntN(5); {
 	case err != nil:
 		return w.CreateTopic(ctx, "extra", source.Access{Mode: 0o755})
-	case r.IntN(4) == 0:
+	case choice == 0:
 		return w.DeleteTopic(ctx, "extra")
-	case r.IntN(4) == 0:
+	case choice == 1:
 		return extra.Grow(ctx, extra.Info().Partitions+1)
 	}
 	return tryAppend(extra, r.IntN(extra.Info().Partitions), w.record())
