@@ -9,6 +9,7 @@ import (
 
 	"topicfs/internal/archive"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 	"topicfs/internal/source/logreader"
 	"topicfs/partition"
 	"topicfs/segment"
@@ -16,12 +17,13 @@ import (
 
 // part implements source.Partition.
 type part struct {
+	source.ReadOnlyPartition
 	logreader.Reader
 	log imageLog
 }
 
 func newPart(s *Source, id archive.LogID) *part {
-	p := &part{log: imageLog{source: s, id: id}}
+	p := &part{ReadOnlyPartition: source.ReadOnlyPartition{Refusal: errReadOnly}, log: imageLog{source: s, id: id}}
 	p.Reader = logreader.Reader{Log: p.log.open, Dir: id.Folder(), ReadUncommitted: !s.opts.Settings.ReadCommitted}
 	return p
 }
@@ -40,12 +42,6 @@ func (p *part) SegmentFiles(context.Context) ([]fs.FileInfo, error) { return nil
 func (p *part) OpenSegmentFile(context.Context, string) (*os.File, error) {
 	return nil, fault.NotFound.Errorf("an archive's segments are objects in its store, and no files here")
 }
-
-func (p *part) Writable() bool                            { return false }
-func (p *part) Sync(context.Context) error                { return errReadOnly() }
-func (p *part) Roll(context.Context) error                { return errReadOnly() }
-func (p *part) Clean(context.Context) error               { return errReadOnly() }
-func (p *part) DeleteBefore(context.Context, int64) error { return errReadOnly() }
 
 // imageLog is a log of the source's image. It is opened at its first use, and follows the image from then on.
 type imageLog struct {

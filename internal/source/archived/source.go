@@ -26,6 +26,7 @@ var (
 
 // Source is an open archive. It holds the image in memory, and asks the store only for records and for new points.
 type Source struct {
+	source.ReadOnlySource
 	archive *archive.Archive
 	opts    archive.Options
 	pool    *segment.Pool
@@ -59,7 +60,8 @@ func Open(ctx context.Context, location string, asOf time.Time, opts archive.Opt
 		}
 	}
 	s := &Source{
-		archive: a, opts: opts, pool: segment.NewPool(disk.OS{}, 1<<20), isPast: !asOf.IsZero(),
+		ReadOnlySource: source.ReadOnlySource{Refusal: errReadOnly},
+		archive:        a, opts: opts, pool: segment.NewPool(disk.OS{}, 1<<20), isPast: !asOf.IsZero(),
 		topics: map[string]*topic{}, rewinds: rewinds, polledAt: began,
 	}
 	s.groups.init(s)
@@ -168,14 +170,9 @@ func (s *Source) ListBounds(ctx context.Context, names []string) (map[string][]s
 	return source.BoundsOfEach(ctx, s, names)
 }
 
-func (s *Source) CreateTopic(context.Context, string, source.Access) error { return errReadOnly() }
-func (s *Source) DeleteTopic(context.Context, string) error                { return errReadOnly() }
-func (s *Source) DeleteEmptyTopic(context.Context, string) error           { return errReadOnly() }
-func (s *Source) Fragments() *fragments.File                               { return nil }
+func (s *Source) Fragments() *fragments.File { return nil }
 
-func errReadOnly() error {
-	return fault.ReadOnly.Errorf("an archive is only ever read").Remedy("to write, run topicfs restore")
-}
+var errReadOnly = fault.ReadOnly.Errorf("an archive is only ever read").Remedy("to write, run topicfs restore")
 
 func (s *Source) Close() error {
 	s.stop()

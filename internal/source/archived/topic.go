@@ -15,6 +15,7 @@ import (
 
 // topic implements source.OwnedTopic.
 type topic struct {
+	source.ReadOnlyTopic
 	source *Source
 	state  atomic.Pointer[topicState]
 }
@@ -40,7 +41,7 @@ func (s *Source) topicFor(name, payload string, known *topic) (*topic, error) {
 	if next.info, err = meta.Info(s.opts.Settings); err != nil {
 		return nil, err
 	}
-	t := &topic{source: s}
+	t := &topic{ReadOnlyTopic: source.ReadOnlyTopic{Refusal: errReadOnly}, source: s}
 	if known != nil && known.Info().ID == next.info.ID && known.Info().Partitions <= next.info.Partitions {
 		t, next.parts = known, slices.Clip(known.state.Load().parts)
 		defer next.parts[0].log.wake() // whoever follows the whole topic watches that one, and must learn of new ones
@@ -85,17 +86,3 @@ func (t *topic) Permissions(path string) source.Permissions {
 func (t *topic) Config(context.Context) ([]settings.Entry, error) {
 	return t.state.Load().meta.Config(t.source.opts.Settings), t.alive()
 }
-
-func (t *topic) Append(_ context.Context, writes []source.Write, _ source.AppendOptions) {
-	for i := range writes {
-		writes[i].Err = errReadOnly()
-	}
-}
-
-func (t *topic) Grow(context.Context, int) error                              { return errReadOnly() }
-func (t *topic) SetAccess(context.Context, source.Access) error               { return errReadOnly() }
-func (t *topic) Configure(context.Context, string, string) error              { return errReadOnly() }
-func (t *topic) CreateGroup(context.Context, string, []int64) error           { return errReadOnly() }
-func (t *topic) DeleteGroup(context.Context, string) error                    { return errReadOnly() }
-func (t *topic) SetGroupOffsets(context.Context, string, map[int]int64) error { return errReadOnly() }
-func (t *topic) SyncGroup(context.Context, string) error                      { return errReadOnly() }

@@ -20,6 +20,7 @@ import (
 // part implements source.Partition. Its log is opened on first use and brought up
 // to date on each. One that the folder does not hold reads as empty.
 type part struct {
+	source.ReadOnlyPartition
 	logreader.Reader
 	topic  *topic
 	number int
@@ -36,7 +37,7 @@ type part struct {
 }
 
 func newPart(t *topic, root *root, number int) *part {
-	p := &part{topic: t, number: number, folder: partition.FolderName(t.name, number)}
+	p := &part{ReadOnlyPartition: source.ReadOnlyPartition{Refusal: errReadOnly}, topic: t, number: number, folder: partition.FolderName(t.name, number)}
 	p.Reader = logreader.Reader{Log: p.refreshed, Disk: disk.OS{}, Dir: root.pathOf(p.folder)}
 	p.Watcher, p.Report = &t.source.watcher, p.report
 	if t.source.cacheDir != "" {
@@ -146,9 +147,3 @@ func (p *part) makeCache() {
 		_ = os.MkdirAll(p.cache, 0o700) // without it, indexes are only not remembered
 	}
 }
-
-func (p *part) Writable() bool                            { return false }
-func (p *part) Sync(context.Context) error                { return errReadOnly() }
-func (p *part) Roll(context.Context) error                { return errReadOnly() }
-func (p *part) Clean(context.Context) error               { return errReadOnly() }
-func (p *part) DeleteBefore(context.Context, int64) error { return errReadOnly() }

@@ -38,6 +38,7 @@ type Options struct {
 
 // Source implements source.Source and source.Coordinator.
 type Source struct {
+	source.ReadOnlySource
 	dirs     []string
 	name     string // the folders, as log.dirs has them
 	cacheDir string // "" if there is none
@@ -65,7 +66,8 @@ func Open(ctx context.Context, dirs []string, opts Options) (*Source, error) {
 		return nil, err
 	}
 	s := &Source{
-		dirs: dirs, name: strings.Join(dirs, ","), opts: opts, defaults: defaults,
+		ReadOnlySource: source.ReadOnlySource{Refusal: errReadOnly},
+		dirs:           dirs, name: strings.Join(dirs, ","), opts: opts, defaults: defaults,
 		pool: segment.NewPool(disk.OS{}, files/2), topics: map[string]*topic{},
 	}
 	s.metadata.replay, s.groups.logs = s.newReplay(metadataFolder), map[int]*offsetsLog{}
@@ -164,14 +166,11 @@ func (s *Source) Topic(ctx context.Context, name string) (source.Topic, error) {
 	return t, nil
 }
 
-func (s *Source) CreateTopic(context.Context, string, source.Access) error { return errReadOnly() }
-func (s *Source) DeleteEmptyTopic(context.Context, string) error           { return errReadOnly() }
-func (s *Source) Fragments() *fragments.File                               { return nil }
-func (s *Source) DeleteTopic(context.Context, string) error                { return errReadOnly() }
+func (s *Source) Fragments() *fragments.File { return nil }
 
 func (s *Source) errClosed() error { return fault.Closed.Errorf("%s has been closed", s.name) }
 
-func errReadOnly() error { return fault.ReadOnly.Errorf("a broker's folder is only ever read") }
+var errReadOnly = fault.ReadOnly.Errorf("a broker's folder is only ever read")
 
 func (s *Source) Close() error {
 	s.mu.Lock()

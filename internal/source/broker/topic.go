@@ -22,6 +22,7 @@ import (
 
 // topic implements source.Topic.
 type topic struct {
+	source.ReadOnlyTopic
 	source *Source
 	name   string
 
@@ -38,7 +39,7 @@ type topicState struct {
 }
 
 func newTopic(s *Source, name string, root *root) (*topic, error) {
-	t := &topic{source: s, name: name}
+	t := &topic{ReadOnlyTopic: source.ReadOnlyTopic{Refusal: errReadOnly}, source: s, name: name}
 	first := root.pathOf(partition.FolderName(name, root.partitions[name][0]))
 	info := source.Info{Name: name, ID: t.idIn(root), Settings: s.defaults}
 	// The mode is what both folders allow. The mounting user, who can read both, owns the topic.
@@ -133,20 +134,6 @@ func (t *topic) Info() source.Info { return t.state.Load().info }
 func (t *topic) LastAppend() time.Time { return source.LastAppendOf(t) }
 
 func (t *topic) Partition(number int) source.Partition { return t.state.Load().parts[number] }
-
-func (t *topic) Append(_ context.Context, writes []source.Write, _ source.AppendOptions) {
-	for i := range writes {
-		writes[i].Err = errReadOnly()
-	}
-}
-
-func (t *topic) Grow(context.Context, int) error                              { return errReadOnly() }
-func (t *topic) SetAccess(context.Context, source.Access) error               { return errReadOnly() }
-func (t *topic) Configure(context.Context, string, string) error              { return errReadOnly() }
-func (t *topic) CreateGroup(context.Context, string, []int64) error           { return errReadOnly() }
-func (t *topic) DeleteGroup(context.Context, string) error                    { return errReadOnly() }
-func (t *topic) SetGroupOffsets(context.Context, string, map[int]int64) error { return errReadOnly() }
-func (t *topic) SyncGroup(context.Context, string) error                      { return errReadOnly() }
 
 func (s *Source) ListBounds(ctx context.Context, names []string) (map[string][]source.Bounds, error) {
 	return source.BoundsOfEach(ctx, s, names)
