@@ -47,6 +47,37 @@ func TestStreamsCountsExactlyOnceThroughKills(t *testing.T) {
 	}
 	b.WriteFile("enough", "")
 	require.Zero(t, writer.Wait().Code, writer.Stderr())
+	b.requireExactCounts(streams)
+}
+
+// The application goes on running. Its input is not synced, so the last words before each loss may be gone, with all that was made of them.
+func TestStreamsCountsExactlyOnceThroughLossesOfTheDisk(t *testing.T) {
+	classpath, losses := kafka.Classpath(t)+":"+installed(t, "streams")+"/*:.", 2
+	if harness.Soak() {
+		losses = 20
+	}
+	flags := strings.Fields("--archive archive -X archive.sync=true -X local.retention.bytes=0 -X num.partitions=2 -X segment.bytes=8KiB -X log.cleaner.backoff.ms=500")
+	b := mount(t, flags...)
+	b.mount.Flags = append(flags, "--listen", b.address)
+	b.Sh(`mkdir mnt/text mnt/counts; javac -cp "$1" -d . "$2"`, classpath, testdata("WordCount.java"))
+	streams := b.Start("exec "+java+" WordCount exactly_once_v2", classpath)
+	for range losses {
+		writer := b.Start(`RANDOM=1; while echo w$((RANDOM % 20)) w$((RANDOM % 20)) >> mnt/text/append; do sleep 0.01; done`)
+		before := len(b.ReadFile("mnt/counts/log"))
+		harness.Eventually(t, "further counts", func() bool {
+			require.True(t, streams.Running(), streams.Stderr())
+			return len(b.ReadFile("mnt/counts/log")) > before+500
+		})
+		b.mount.Kill()
+		writer.Wait()
+		b.Sh(`rm -r data; topicfs restore archive data`)
+		b.mount.Start()
+	}
+	b.requireExactCounts(streams)
+}
+
+func (b *broker) requireExactCounts(streams *harness.Process) {
+	t := b.t
 	harness.Eventually(t, "all of the text to be counted", func() bool {
 		require.True(t, streams.Running(), streams.Stderr())
 		return b.Sh(counts+` | awk -v words="$(wc -w < mnt/text/log)" '{ n += $2 } END { print (n >= words) }'`) == "1\n" &&
