@@ -28,13 +28,23 @@ const (
 	defaultHistory = 7 * 24 * time.Hour
 )
 
-// historyMs is negative for no limit.
 func (c *Catalog) historyMs() int64 {
 	if c.HistoryMs == nil {
 		return defaultHistory.Milliseconds()
 	}
 	return *c.HistoryMs
 }
+
+// newHistoryMs returns the mount's setting if the archive has another, and otherwise nil.
+func (w *Writer) newHistoryMs(c *Catalog) *int64 {
+	if s := w.opts.Settings; s.ArchiveHistorySet && s.ArchiveHistoryMs != c.historyMs() {
+		return &s.ArchiveHistoryMs
+	}
+	return nil
+}
+
+// historyMs does not wait for a round to store a new setting, since a full store takes no round.
+func (w *Writer) historyMs(c *Catalog) int64 { return *cmp.Or(w.newHistoryMs(c), new(c.historyMs())) }
 
 func (w *Writer) hasManyPoints() (many bool) {
 	w.view(func(c *Catalog) { many = c.Point-c.lastSnapshot() >= manyPoints })
@@ -65,7 +75,7 @@ func (w *Writer) untilCheckpoint() time.Duration {
 			wait = c.Journal[0].TimeMs + longestAge.Milliseconds() - now
 		}
 		// What expires within a tenth of the history's length shares one checkpoint.
-		if history := c.historyMs(); history >= 0 && history < neverMs {
+		if history := w.historyMs(c); history >= 0 && history < neverMs {
 			for id, since := range c.Unused {
 				if due := since + history + min(max(history/10, 1000), longestAge.Milliseconds()) - now; due < wait && w.localOf(c, id) == nil {
 					wait = due
@@ -90,7 +100,8 @@ func (w *Writer) localOf(c *Catalog, id int64) *segment.Segment {
 // checkpoint gives up what history no longer needs, moves the points' bytes to packs, stores a snapshot, and deletes what is then left over.
 // It lists the store, and so also finds what a crash has left behind, and uploads again what the store has lost.
 func (w *Writer) checkpoint(ctx context.Context) error {
-	if err := w.expire(ctx); err != nil {
+	hasExpired, err := w.expire(ctx)
+	if err != nil {
 		return err
 	}
 	var listedAfter int64
@@ -111,9 +122,12 @@ func (w *Writer) checkpoint(ctx context.Context) error {
 	var moves []*span
 	var lost error
 	w.view(func(c *Catalog) { moves, lost = w.planMoves(c, listed, expected) })
-	if err := w.upload(ctx, moves); errors.Is(err, fault.Damaged) {
+	// In a full store the bytes stay where they are, and the sweep makes room for another try.
+	err = w.upload(ctx, moves)
+	isFull := errors.Is(err, fault.NoSpace)
+	if errors.Is(err, fault.Damaged) {
 		lost = cmp.Or(lost, err)
-	} else if err != nil && !errors.Is(err, fault.Stale) {
+	} else if err != nil && !isFull && !errors.Is(err, fault.Stale) {
 		return err
 	}
 	if lost != nil {
@@ -138,19 +152,19 @@ func (w *Writer) checkpoint(ctx context.Context) error {
 	if err = w.sweep(ctx, slices.Collect(maps.Keys(listed)), taken); err == nil {
 		err = w.store.Delete(ctx, first)
 	}
-	w.needsCheckpoint.Store(err != nil)
+	w.needsCheckpoint.Store(err != nil || isFull && hasExpired)
 	return err
 }
 
 // expire always commits a point, by which a writer that has been replaced finds out before it does anything else.
-func (w *Writer) expire(ctx context.Context) error {
+func (w *Writer) expire(ctx context.Context) (hasExpired bool, err error) {
 	// The store's answer also tells its time, and this machine's clock may have jumped since the last.
 	if _, err := w.newestSnapshot(ctx); err != nil {
-		return err
+		return false, err
 	}
-	return w.commit(ctx, nil, func(c *Catalog, p *Point) bool {
-		p.Checkpoint = true
-		if history := c.historyMs(); history >= 0 {
+	err = w.commit(ctx, nil, func(c *Catalog, p *Point) bool {
+		p.Checkpoint, p.HistoryMs = true, w.newHistoryMs(c)
+		if history := w.historyMs(c); history >= 0 {
 			p.HistoryFromMs = max(p.TimeMs-history, 0)
 		}
 		for id, since := range c.Unused {
@@ -158,8 +172,10 @@ func (w *Writer) expire(ctx context.Context) error {
 				p.Expired = append(p.Expired, id)
 			}
 		}
+		hasExpired = p.Expired != nil
 		return true
 	})
+	return hasExpired, err
 }
 
 // planMoves returns the bytes that are to go to new objects. listed has the objects' sizes, and expected those that the catalog needed before the listing.

@@ -154,7 +154,7 @@ func (w *Writer) commit(ctx context.Context, data []byte, build func(*Catalog, *
 			w.noteTrouble(err)
 			send(w.wake) // since only a round says that the trouble is over
 		}
-		return true
+		return !errors.Is(err, fault.NoSpace) // only a checkpoint can make room, and it needs the turn
 	}
 	return w.inTurn(ctx, func() (err error) {
 		p := w.nextPoint(w.self)

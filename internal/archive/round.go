@@ -83,9 +83,8 @@ func (w *Writer) round(ctx context.Context) error {
 	p.image.TimeMs = timeMs
 	err = w.commit(ctx, own.data, func(c *Catalog, point *Point) bool {
 		point.Stored, point.Image = own.changes, c.Image.changeTo(p.image)
-		if s := w.opts.Settings; s.ArchiveHistorySet && c.historyMs() != s.ArchiveHistoryMs {
-			point.HistoryMs = &s.ArchiveHistoryMs
-		}
+		point.HistoryMs = w.newHistoryMs(c)
+
 		return point.Stored != nil || point.Image != nil || point.HistoryMs != nil
 	})
 	if err != nil {

@@ -47,7 +47,7 @@ func (u *upkeep) take() []LogID {
 
 func (w *Writer) runUpkeep(ctx context.Context) {
 	const longestPause = time.Minute
-	pauses, due := retry.Backoff(time.Second, longestPause), time.Duration(math.MaxInt64)
+	pauses, due := retry.Backoff(time.Second, longestPause), time.Duration(0)
 	retry.Sleep(ctx, time.Second) // a short command would only begin what it cannot finish
 	for {
 		select {

@@ -167,6 +167,8 @@ func (b *bucket) explain(key string, err error) error {
 		return fault.Invalid.Errorf("%s", said).Remedy("make the bucket first")
 	case code == "PermanentRedirect", code == "AuthorizationHeaderMalformed":
 		return fault.Invalid.Errorf("%s", said).Remedy("set AWS_REGION to the bucket's")
+	case status == http.StatusInsufficientStorage, strings.HasSuffix(code, "QuotaExceeded"):
+		return errFull(said)
 	case status == http.StatusForbidden, code == "ExpiredToken":
 		b.isRefused.Store(true)
 		return fault.Denied.Errorf("%s", said).Remedy("check the AWS credentials, which must let it get, put, list and delete objects")

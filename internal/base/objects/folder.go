@@ -31,6 +31,15 @@ func (f folder) path(key string) string { return filepath.Join(string(f), key) }
 func (f folder) Skew() time.Duration { return 0 }
 
 func (f folder) Create(ctx context.Context, key string, body *io.SectionReader) error {
+	err := f.create(ctx, key, body)
+	if disk.IsFull(err) {
+		return errFull("the disk that holds " + string(f) + " is full")
+	}
+	return err
+}
+
+func (f folder) create(ctx context.Context, key string, body *io.SectionReader) error {
+
 	dir := filepath.Dir(f.path(key))
 	if err := f.makeFolder(dir); err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 
 // Store holds objects that never change. Keys are paths with slashes. It is safe for concurrent use.
 type Store interface {
-	// Create durably makes an object, all at once, or fails with fault.Exists. After any other error it may still appear.
+	// Create durably makes an object, all at once, or fails with fault.Exists or fault.NoSpace. After any other error it may still appear.
 	Create(ctx context.Context, key string, body *io.SectionReader) error
 	// Get reads up to size bytes from a position inside the object, or fails with fault.NotFound.
 	Get(ctx context.Context, key string, position, size int64) (io.ReadCloser, error)
@@ -30,6 +30,10 @@ type Store interface {
 type Object struct {
 	Key   string
 	Bytes int64
+}
+
+func errFull(cause string) error {
+	return fault.NoSpace.Errorf("%s", cause).Remedy("make room in the archive's store, or shorten archive.history.ms")
 }
 
 const scheme = "s3://"

@@ -22,6 +22,17 @@ import (
 type bucket struct {
 	mu      sync.Mutex
 	objects map[string][]byte
+	// capacity, unless 0, is how many bytes it can hold.
+	capacity atomic.Int64
+}
+
+func (b *bucket) bytes() (sum int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, content := range b.objects {
+		sum += int64(len(content))
+	}
+	return sum
 }
 
 func (b *bucket) keys(prefix string) []string {
@@ -113,6 +124,9 @@ func (l *link) Create(ctx context.Context, key string, body *io.SectionReader) e
 	m, err := l.begin(ctx, "put", key)
 	if err != nil {
 		return err
+	}
+	if capacity := l.bucket.capacity.Load(); capacity > 0 && l.bucket.bytes()+body.Size() > capacity {
+		return fault.NoSpace.Errorf("the store is full")
 	}
 	content := make([]byte, body.Size())
 	if _, err := io.ReadFull(body, content); err != nil {

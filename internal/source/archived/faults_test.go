@@ -198,6 +198,45 @@ func TestTheHistorysLengthIsRemembered(t *testing.T) {
 	})
 }
 
+func TestAFullStoreIsFreedAsHistoryExpires(t *testing.T) {
+	t.Parallel()
+	for name, free := range map[string]func(m *machine){
+		"in time": func(*machine) { time.Sleep(time.Hour) },
+		"by a shorter history": func(m *machine) {
+			require.ErrorContains(m.world, m.Close(), "the store is full")
+			m.world.settings = []string{"archive.history.ms=0"}
+			m.open()
+			time.Sleep(time.Minute)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, []string{"archive.history.ms=2h"}, func(w *world) {
+				m := w.start()
+				m.create("old", 1)
+				m.create("t", 1)
+				// These share a point, which can go only once there is room to move what is left of it.
+				m.append("old", 0, "k=secret")
+				m.fill("t", 0, 100)
+				settle()
+
+				m.fill("old", 0, 1000)
+				require.NoError(w, m.DeleteTopic(w.Context(), "old"))
+				settle()
+				w.bucket.capacity.Store(w.bucket.bytes() + 50_000)
+				m.fill("t", 0, 200)
+				time.Sleep(90 * time.Minute)
+				require.ErrorContains(w, m.status().Trouble, "the store is full")
+
+				free(m)
+				assert.Equal(w, archive.Current, m.status().State)
+				assert.Equal(w, w.contentOf(m), w.contentAsOf(time.Time{}))
+				assert.False(w, w.bucket.holds("secret"))
+				assert.Empty(w, w.problems())
+			})
+		})
+	}
+}
+
 // withAllKinds leaves an archive with whole segments, blocks, a pack, snapshots and points.
 func withAllKinds(w *world) *machine {
 	m := w.start()
