@@ -40,7 +40,7 @@ type cache struct {
 	prunedAt time.Time
 }
 
-// cacheKey names the bytes [from, to) of a segment or, if both are 0, its list of blocks.
+// cacheKey names the bytes [from, to) of a segment or, if both are 0, its list of blocks. A negative id is a point's number.
 type cacheKey struct{ id, from, to int64 }
 
 type entry struct {
@@ -91,11 +91,25 @@ func (c *cache) use(key cacheKey, bytes int64) (e *entry, isNew bool) {
 	}
 	e = &entry{key: key, bytes: bytes + entryBytes, done: make(chan struct{})}
 	e.holders.Store(2)
-	for c.bytes += e.bytes; c.bytes > c.limit && c.recent.Len() > 0; {
-		c.drop(c.recent.Back().Value.(*entry))
-	}
+	c.charge(e.bytes)
 	c.entries[key], e.element = e, c.recent.PushFront(e)
 	return e, true
+}
+
+// grow is for an entry whose size was not known before it was fetched.
+func (c *cache) grow(e *entry, bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.entries[e.key] == e {
+		e.bytes += bytes
+		c.charge(bytes)
+	}
+}
+
+func (c *cache) charge(bytes int64) {
+	for c.bytes += bytes; c.bytes > c.limit && c.recent.Len() > 0; {
+		c.drop(c.recent.Back().Value.(*entry))
+	}
 }
 
 func (c *cache) drop(e *entry) {
@@ -114,9 +128,6 @@ func (c *cache) demote(key cacheKey) {
 	}
 }
 
-// aheadBytes is the share of the cache for blocks that nobody has asked for yet. A store's latency is hidden only by what is under way.
-func (c *cache) aheadBytes() int64 { return c.limit / 8 * 7 }
-
 // finish wakes those who wait for an entry. One that has failed is forgotten, so that the next reader tries again.
 func (c *cache) finish(e *entry, err error) {
 	if e.err = err; err != nil {
@@ -128,14 +139,14 @@ func (c *cache) finish(e *entry, err error) {
 	e.release()
 }
 
-// readAhead returns how many blocks to fetch ahead of a reader. That doubles with each block that it reads
-// in a row, from the third on, and the segments that are being read share aheadBytes. It needs mu.
-func (c *cache) readAhead(id int64, streak, left int) int {
+// readAhead returns how many blocks to fetch after the first, which a reader wants now. That doubles with each block that it reads in
+// a row, from the third on. Only what is under way hides a store's latency, so the segments being read share most of the cache. It needs mu.
+func (c *cache) readAhead(id int64, streak int, blocks blockList) int {
 	const minStreak, maxShift = 3, 10
-	if left == 0 {
+	if len(blocks) == 1 {
 		delete(c.streams, id) // or the reader's next segment would get only half of its share
-	}
-	if streak < minStreak || left == 0 {
+		return 0
+	} else if streak < minStreak {
 		return 0
 	}
 	now := time.Now()
@@ -143,5 +154,6 @@ func (c *cache) readAhead(id int64, streak, left int) int {
 		maps.DeleteFunc(c.streams, func(_ int64, at time.Time) bool { return now.Sub(at) > streamTime })
 		c.prunedAt = now
 	}
-	return min(left, 1<<min(streak, maxShift), int(c.aheadBytes()/segment.BlockBytes)/len(c.streams))
+	share := c.limit / 8 * 7 / int64(len(c.streams))
+	return min(1<<min(streak, maxShift), 1<<maxShift/len(c.streams), blocks.find(blocks[0].End.Position+share)-1)
 }

@@ -36,7 +36,7 @@ func (a *Archive) blockAt(id int64, stored *Stored, blocks blockList, i int) *en
 	if streak > keptBehind && i >= keptBehind {
 		c.demote(keyOf(i - keptBehind))
 	}
-	ahead := c.readAhead(id, streak, len(blocks)-1-i)
+	ahead := c.readAhead(id, streak, blocks[i:])
 	// A new request waits until it can be a large one, unless the reader is about to need it.
 	const runBlocks = maxRunBytes/segment.BlockBytes - 1
 	if soon := i + max(ahead-runBlocks, (ahead+1)/2); wanted != nil && c.entries[keyOf(soon)] != nil {
@@ -49,8 +49,7 @@ func (a *Archive) blockAt(id int64, stored *Stored, blocks blockList, i int) *en
 		}
 		run = nil
 	}
-	end := i
-	for budget := c.aheadBytes(); end <= i+ahead && (end == i || keyOf(end).to-keyOf(i).to <= budget); end++ {
+	for end := i; end <= i+ahead; end++ {
 		key := keyOf(end)
 		e, isNew := c.use(key, key.to-key.from)
 		if len(run) > 0 && (!isNew || key.to-run[0].key.from > maxRunBytes || len(stored.extentsIn(run[0].key.from, key.to)) > 1) {
@@ -64,7 +63,7 @@ func (a *Archive) blockAt(id int64, stored *Stored, blocks blockList, i int) *en
 			e.holders.Add(1)
 		}
 	}
-	flush(end)
+	flush(i + ahead + 1)
 	return wanted
 }
 
@@ -84,7 +83,7 @@ func (a *Archive) fetchRun(stored *Stored, blocks blockList, run []*entry) {
 		err = fault.Damaged.Errorf("the catalog of %s has a block that lies in no one object", a.location)
 	}
 	if err == nil {
-		body, err = a.store.Get(a.life, place[0].Object, place[0].Position, place[0].Bytes)
+		body, err = a.openExtent(place[0])
 	}
 	if err == nil {
 		defer body.Close()
@@ -96,11 +95,14 @@ func (a *Archive) fetchRun(stored *Stored, blocks blockList, run []*entry) {
 				err = a.errCutOff(place[0].Object, err)
 			}
 		}
+		failure := err
 		if err == nil && crc32.Checksum(e.data, castagnoli) != blocks[i].CRC {
-			a.cache.finish(e, a.errDamaged(place[0].Object, errChecksum))
-		} else {
-			a.cache.finish(e, err)
+			failure = a.errDamaged(place[0].Object, errChecksum)
 		}
+		if failure != nil && body != nil {
+			a.cache.forgetPage(place[0])
+		}
+		a.cache.finish(e, failure)
 	}
 }
 

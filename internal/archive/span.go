@@ -56,7 +56,8 @@ func (w *Writer) describe(ctx context.Context, s *span) (err error) {
 	archived := w.archivedCopy(s)
 	_, stored := archived.lookUp()
 	isStored := stored != nil && stored.Bytes >= s.to.Position && s.copyOf == 0
-	if s.local != nil && (!isStored || !s.local.IsArchived()) {
+	// Joining those of a restored segment takes one more download, which is worth it only if most are small.
+	if s.local != nil && (!isStored || !s.local.IsArchived() || int64(len(stored.Blocks)) > 1+2*stored.Bytes/segment.BlockBytes) {
 		var damage error
 		if s.blocks, damage, err = s.local.Blocks(ctx, s.from, s.to); err == nil && damage == nil {
 			return nil

@@ -123,6 +123,36 @@ func TestAClosedSegmentBecomesKafkasFile(t *testing.T) {
 	})
 }
 
+func TestAReaderOfManyPartitionsFetchesEachSmallPointOnce(t *testing.T) {
+	t.Parallel()
+	inWorld(t, nil, func(w *world) {
+		const partitions, points = 50, 20
+		m := w.start()
+		m.create("t", partitions)
+		for range points {
+			settle()
+			for number := range partitions {
+				m.append("t", number, "k=v")
+			}
+		}
+		settle()
+		s, link := w.read(time.Now())
+		link.taken()
+		assert.Equal(w, w.contentOf(m), w.contentOf(s))
+		assert.Equal(w, map[string]int{"get": points}, link.taken())
+
+		// A restored folder has none of these bytes on its disk, and must still join their blocks.
+		wanted := w.contentOf(m)
+		w.restore(local.RestoreOptions{})
+		settle()
+		s, link = w.read(time.Now())
+		link.taken()
+		assert.Equal(w, wanted, w.contentOf(s))
+		assert.Equal(w, map[string]int{"get": partitions}, link.taken())
+
+	})
+}
+
 // The bytes lie in a whole segment, in packs or in points, by their age.
 func TestAColdRecordTakesAtMostThreeRequests(t *testing.T) {
 	t.Parallel()
@@ -185,7 +215,7 @@ func seeks(t *testing.T, p source.Partition, from, to time.Time) (answers []stri
 		}
 		note(must(offset, errors.Join(err, spansErr)), inWindow)
 	}
-	status, err := p.Status(ctx)
+	status, err := p.Status(source.WithFirstTimestamp(ctx))
 	require.NoError(t, err)
 	note(status.StartOffset, status.EndOffset, status.Bytes, status.FirstTimestamp, status.LastTimestamp)
 	return answers
@@ -299,7 +329,7 @@ func TestAReadThatWaitsCanBeInterruptedAndHoldsUpNobody(t *testing.T) {
 		m.append("t", 0, "k=new")
 		require.NoError(w, topic.Partition(0).Sync(w.Context()))
 		require.NoError(w, readFrom(w.Context(), 400))
-		_, err := topic.Partition(0).Status(source.WithoutTimestamps(w.Context()))
+		_, err := topic.Partition(0).Status(w.Context())
 		require.NoError(w, err)
 		interrupt()
 		require.ErrorIs(w, <-interrupted, context.Canceled)
