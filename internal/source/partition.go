@@ -100,7 +100,7 @@ type Status struct {
 	Segments int
 	Bytes    int64
 	// FirstTimestamp is the first retained record's, and LastTimestamp the largest.
-	// They are batch.NoTimestamp where there is none.
+	// They are batch.NoTimestamp where there is none. See WithFirstTimestamp.
 	FirstTimestamp, LastTimestamp int64
 	// Transactions is the open ones of a data folder's Kafka clients, oldest first.
 	Transactions []OpenTransaction

@@ -208,15 +208,15 @@ func RequestStart(ctx context.Context) time.Time {
 	return time.Now()
 }
 
-type withoutTimestampsKey struct{}
+type firstTimestampKey struct{}
 
-// WithoutTimestamps lets Status leave FirstTimestamp out, for which it may have to ask an archive.
-func WithoutTimestamps(ctx context.Context) context.Context {
-	return context.WithValue(ctx, withoutTimestampsKey{}, true)
+// WithFirstTimestamp has Status find FirstTimestamp. Otherwise it may leave that out, since it takes a read, perhaps from an archive.
+func WithFirstTimestamp(ctx context.Context) context.Context {
+	return context.WithValue(ctx, firstTimestampKey{}, true)
 }
 
-// WantsTimestamps is false after WithoutTimestamps.
-func WantsTimestamps(ctx context.Context) bool { return ctx.Value(withoutTimestampsKey{}) == nil }
+// WantsFirstTimestamp is true after WithFirstTimestamp.
+func WantsFirstTimestamp(ctx context.Context) bool { return ctx.Value(firstTimestampKey{}) != nil }
 
 // EachTopic visits the named topics, or all if names is nil. It goes on after an error,
 // and passes over what is deleted meanwhile.

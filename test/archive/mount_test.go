@@ -39,6 +39,9 @@ func TestClientsFetchWhatHasLeftTheDisk(t *testing.T) {
 func TestAStalledStoreHoldsUpOnlyThoseWhoNeedIt(t *testing.T) {
 	minio, box, mount := mountTiered(t, "--listen", "0", "-X", "archive.timeout.ms=90s")
 	box.Sh(`mkdir mnt/other`)
+	box.Sh(`gets() { grep 'requests_total{request="get"}' mnt/.topicfs/metrics || :; }; topicfs reload mnt; before=$(gets)
+		ls -l mnt/t/{,0/}log mnt/t/0/parts; tail -n 1 mnt/t/{,0/}log; test "$(gets)" = "$before"`) // none of that needs an old record
+
 	minio.process.Signal(syscall.SIGSTOP)
 	defer minio.process.Signal(syscall.SIGCONT)
 	box.Timeout = 25 * time.Second // well below what a request stalls for

@@ -27,7 +27,7 @@ func Scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.
 		defer cancel()
 		s := gauges{metrics.NewScrape()}
 		if e.Source().Traits().SegmentFiles {
-			s.addStatuses(source.WithoutTimestamps(ctx), e)
+			s.addStatuses(ctx, e)
 		} else { // a cluster's status takes several requests for each partition
 			s.addBounds(ctx, e)
 		}

@@ -58,7 +58,7 @@ func (r *Reader) Status(ctx context.Context) (source.Status, error) {
 	if start == end {
 		status.LastTimestamp = batch.NoTimestamp
 	}
-	if source.WantsTimestamps(ctx) {
+	if source.WantsFirstTimestamp(ctx) {
 		status.FirstTimestamp, err = firstTimestamp(ctx, log, start, end)
 	}
 	return status, err

@@ -88,7 +88,7 @@ func partitionStatuses(ctx context.Context, b *node.Base) ([]partitionStatus, er
 			rows = append(rows, partitionStatus{partition: at})
 		}
 	}
-	all, ctx := errgroup.WithContext(ctx)
+	all, ctx := errgroup.WithContext(source.WithFirstTimestamp(ctx))
 	all.SetLimit(concurrent)
 	for i := range rows {
 		all.Go(func() error {
