@@ -27,8 +27,9 @@ run() {
 	kills) soak ./test/durability -run Kills ;;
 	takeover) soak ./test -run "Ledger|KilledWritersAndStops" ;;
 	power) soak ./test/durability -run PowerCuts ;;
-	transactions) soak ./internal/source/local ./test/durability ./test/clients -p 1 -run "Interleaved|Bank|ExactlyOnce" ;;
-	archive) scripts/tools.sh install minio && scripts/tools.sh install rclone && soak -p 1 ./internal/source/archived ./test/archive ;;
+	transactions) soak ./internal/source/local ./test/durability ./test/clients -p 1 -run "Interleaved|Bank|ExactlyOnceThroughKills|IsExactlyOnce" ;;
+	archive) scripts/tools.sh install minio && scripts/tools.sh install rclone &&
+		soak -p 1 ./internal/source/archived ./test/archive && soak ./test/clients -run LossesOfTheDisk ;;
 	model) soak ./test/model ;;
 	# As in a release, since the stacks of the C library's threads would count against the memory cap.
 	memory) CGO_ENABLED=0 soak ./test/memory ;;
