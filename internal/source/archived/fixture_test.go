@@ -291,7 +291,11 @@ func (c content) addTopic(ctx context.Context, t source.Topic) error {
 	for number := range info.Partitions {
 		path := source.PathOf(info.Name, number)
 		var lines strings.Builder
-		for rec, err := range source.Records(ctx, t.Partition(number), 0, source.NoEnd) {
+		start, _, err := t.Partition(number).Bounds(ctx)
+		if err != nil {
+			return err
+		}
+		for rec, err := range source.Records(ctx, t.Partition(number), start, source.NoEnd) {
 			if err != nil {
 				return err
 			}
