@@ -80,6 +80,8 @@ func TestASyncWaitsForTheArchiveOnlyIfAsked(t *testing.T) {
 		m := w.start()
 		loose, strict := m.create("loose", 1), m.create("strict", 1, "archive.sync=true")
 		require.NoError(w, strict.CreateGroup(w.Context(), "g", []int64{0}))
+		each := m.create("each", 1, "archive.sync=true", "flush.messages=1")
+		require.NoError(w, each.CreateGroup(w.Context(), "g", []int64{0}))
 		caller := source.TxnCaller{TransactionalID: "app", Producer: source.Producer{ID: -1, Epoch: -1}}
 		var err error
 		caller.Producer, err = m.Transactions().InitProducer(caller, 15*time.Minute)
@@ -96,8 +98,10 @@ func TestASyncWaitsForTheArchiveOnlyIfAsked(t *testing.T) {
 			},
 		}
 		onlyStrict := map[string]func(source.Topic) error{
-			"group":  func(t source.Topic) error { return t.SyncGroup(w.Context(), "g") },
-			"commit": func(source.Topic) error { _, err := m.Transactions().End(caller, true); return err },
+			"group":                       func(t source.Topic) error { return t.SyncGroup(w.Context(), "g") },
+			"flush.messages":              func(source.Topic) error { return tryAppend(each, 0, "k=v") },
+			"flush.messages, for a group": func(source.Topic) error { return each.SetGroupOffsets(w.Context(), "g", map[int]int64{0: 0}) },
+			"commit":                      func(source.Topic) error { _, err := m.Transactions().End(caller, true); return err },
 		}
 		for _, all := range []map[string]func(source.Topic) error{syncs, onlyStrict} {
 			for name, sync := range all {

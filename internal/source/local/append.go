@@ -20,6 +20,13 @@ func (t *topic) Append(_ context.Context, writes []source.Write, opts source.App
 			awaitAll(t.parts()[w.Partition].committing.underWay())
 		}
 	}
+	if len(writes) > 0 && writes[0].Err == nil {
+		if err := t.awaitArchiveOfWrite(); err != nil {
+			for i := range writes {
+				writes[i].Err = err
+			}
+		}
+	}
 }
 
 func (t *topic) append(writes []source.Write, opts source.AppendOptions) {

@@ -222,6 +222,14 @@ func (t *topic) awaitArchive(ctx context.Context, since time.Time) error {
 	return a.writer.Await(ctx, since)
 }
 
+// awaitArchiveOfWrite is for a topic whose settings make each write a sync, which is all that a shell's echo can have.
+func (t *topic) awaitArchiveOfWrite() error {
+	if s := t.Info().Settings; !s.ArchiveSync || s.FlushMessages > 1 && s.FlushMs > 0 {
+		return nil
+	}
+	return t.awaitArchive(t.store.life, time.Now())
+}
+
 // catchUp comes before work that a user has asked for, and that takes records away. It does not wait long,
 // nor at all for a store that is known to be away, since that may be when the user must make room.
 func (a *archiving) catchUp(ctx context.Context, parts ...*part) error {

@@ -134,7 +134,6 @@ func inspect(i inspection) error {
 			needed[name] = max(needed[name], number+1)
 		}
 	}
-
 	if i.format, err = readFormat(fsys, dir); err == nil && i.format > 1 {
 		err = i.folder(state.FolderName, "made an empty state log, so there are no groups")
 	}

@@ -159,7 +159,10 @@ func (t *topic) moveGroup(tables *state.Tables, change *state.Change, name strin
 // noteCommit holds commits to the topic's flush.messages and flush.ms.
 func (t *topic) noteCommit() error {
 	if now := t.Info().Settings; t.unsyncedCommits.Add(1) >= now.FlushMessages || now.FlushMs == 0 {
-		return t.syncCommits()
+		if err := t.syncCommits(); err != nil {
+			return err
+		}
+		return t.awaitArchiveOfWrite()
 	}
 	t.noteUnflushed()
 	return nil

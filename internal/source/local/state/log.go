@@ -36,7 +36,6 @@ type Log struct {
 	log *partition.Log
 	Reader
 	change Change
-
 	// decidedTo is the offset after the last change that ended a transaction with offsets.
 	decidedTo int64
 }
