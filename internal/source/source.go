@@ -56,6 +56,12 @@ type Archived interface {
 	ArchiveStatus() (archive.Status, bool)
 }
 
+// Polled is a Source that learns of changes only from time to time.
+type Polled interface {
+	// CatchUp looks for them now.
+	CatchUp(ctx context.Context)
+}
+
 // ArchiveStatus is Archived.ArchiveStatus for any source.
 func ArchiveStatus(s Source) (archive.Status, bool) {
 	if archived, ok := s.(Archived); ok {

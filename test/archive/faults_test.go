@@ -18,6 +18,8 @@ import (
 	signer "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"topicfs/test/internal/harness"
 )
 
 // A fault answers a request in the server's place, and reports whether it has. forward has the server answer.
@@ -183,4 +185,30 @@ func TestEachFaultAtEveryRequestOnlyDelaysTheArchive(t *testing.T) {
 		}
 	}
 	all.Wait()
+}
+
+// A new server reads the archive while the old one still follows it, and so starts out behind.
+func TestAFollowersOpenFileSurvivesAReloadWithASlowStore(t *testing.T) {
+	t.Parallel()
+	slowListing := func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+		if strings.HasSuffix(r.URL.Query().Get("prefix"), "snapshots/") {
+			time.Sleep(700 * time.Millisecond)
+		}
+		return false
+	}
+	box := boxFor(t, startProxy(t, startMinIO(t), slowListing, false, new(atomic.Int64)))
+	box.Mount("data", "mnt", "--archive", place, "-X", "archive.sync=true")
+	box.Sh(`mkdir mnt/t; sync mnt/t/append`)
+	follower := box.Mount(place, "far")
+	tail := box.Start(`exec tail -s 0.01 -n +1 -f far/t/0/log`)
+	writer := box.Start(`for ((i = 1; ; i++)); do echo $i | tee -a mnt/t/append; sync mnt/t/append; test -e stop && break; sleep 0.05; done`)
+	harness.Eventually(t, "the first line", func() bool { return tail.Stdout() != "" })
+	follower.Reload()
+	follower.Reload()
+	box.WriteFile("stop", "")
+	written := writer.Wait().Stdout
+	harness.Eventually(t, "the last line", func() bool {
+		require.Empty(t, tail.Stderr())
+		return tail.Stdout() == written
+	})
 }

@@ -23,7 +23,7 @@ func mountTiered(t *testing.T, flags ...string) (*server, *harness.Box, *harness
 	box := boxFor(t, minio.address)
 	mount := box.Mount("data", "mnt", append(flags, "--archive", place)...)
 	box.Sh(`mkdir mnt/t; printf 'segment.bytes=500000\nlocal.retention.bytes=0\n' > mnt/t/config; seq 200000 | tee want >> mnt/t/append`)
-	harness.Eventually(t, "the segments to leave the disk", func() bool { return box.Sh(`ls data/t-0/*.log | wc -l`) == "1\n" })
+	harness.Eventually(t, "the segments to leave the disk", func() bool { return box.Sh(`echo data/t-0/*.log | wc -w`) == "1\n" })
 	awaitState(t, box, "mnt", "current")
 	return minio, box, mount
 }

@@ -134,7 +134,7 @@ func (s *server) reopenCluster(ctx context.Context, opts engine.Options) (*engin
 	return engine.Open(ctx, s.Source.Name, opts)
 }
 
-// open connects to a cluster while the old server still serves. It opens a folder only once that server has gone.
+// open connects to a cluster or a bucket while the old server still serves. It opens a folder only once that server has gone.
 func (s *server) open(ctx context.Context, opts engine.Options, sameSettings bool) (e *engine.Engine, err error) {
 	open := func() (err error) {
 		e, err = engine.Open(ctx, s.Source.Name, opts)
@@ -163,8 +163,15 @@ func (s *server) open(ctx context.Context, opts engine.Options, sameSettings boo
 	}
 	if e == nil {
 		err = whileBusy(ctx, open)
+		return e, err
 	}
-	return e, err
+	// The old server may since have shown later records, which its open files still need.
+	if polled, ok := e.Source().(source.Polled); ok && s.session.Cause == keeper.Reload {
+		brief, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		polled.CatchUp(brief)
+	}
+	return e, nil
 }
 
 func (s *server) serve(ctx context.Context, e *engine.Engine, opts engine.Options) error {

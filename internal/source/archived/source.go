@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"topicfs/internal/archive"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
@@ -21,6 +23,7 @@ import (
 var (
 	_ source.Source     = (*Source)(nil)
 	_ source.Archived   = (*Source)(nil)
+	_ source.Polled     = (*Source)(nil)
 	_ source.OwnedTopic = (*topic)(nil)
 )
 
@@ -35,6 +38,7 @@ type Source struct {
 	stop     context.CancelFunc
 	followed sync.WaitGroup
 	groups   groups
+	polling  *semaphore.Weighted // keeps the images in order; its holder may read polledAt without mu
 
 	mu       sync.Mutex
 	topics   map[string]*topic
@@ -62,38 +66,46 @@ func Open(ctx context.Context, location string, asOf time.Time, opts archive.Opt
 	s := &Source{
 		ReadOnlySource: source.ReadOnlySource{Refusal: errReadOnly},
 		archive:        a, opts: opts, pool: segment.NewPool(disk.OS{}, 1<<20), isPast: !asOf.IsZero(),
-		topics: map[string]*topic{}, rewinds: rewinds, polledAt: began,
+		topics: map[string]*topic{}, rewinds: rewinds, polledAt: began, polling: semaphore.NewWeighted(1),
 	}
 	s.groups.init(s)
 	s.show(image, rewinds)
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	if !s.isPast {
-		s.followed.Go(func() { s.follow(ctx, began) })
+		s.followed.Go(func() { s.follow(ctx) })
 	}
 	return s, nil
 }
 
-func (s *Source) follow(ctx context.Context, polledAt time.Time) {
+func (s *Source) follow(ctx context.Context) {
 	for retry.Sleep(ctx, archive.PollInterval) {
-		began := time.Now()
-		changed, err := s.archive.Poll(ctx, polledAt)
-		if ctx.Err() != nil {
-			return
-		}
-		// A reader that has missed an object may have brought the catalog up to date too.
-		if changed || !s.archive.Describe().AsOf.Equal(s.shownAt()) {
-			s.show(s.archive.Latest())
-		}
-		if err == nil {
-			polledAt = began
-		}
-		s.mu.Lock()
-		isNew := err != nil && s.trouble == nil
-		s.polledAt, s.trouble = polledAt, err
-		s.mu.Unlock()
-		if isNew {
-			fault.Report(s.opts.Log, s.archive.Location(), err)
-		}
+		s.CatchUp(ctx)
+	}
+}
+
+// CatchUp implements source.Polled. ArchiveStatus has any error.
+func (s *Source) CatchUp(ctx context.Context) {
+	if s.isPast || s.polling.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer s.polling.Release(1)
+	began := time.Now()
+	changed, err := s.archive.Poll(ctx, s.polledAt)
+	if ctx.Err() != nil {
+		return
+	}
+	// A reader that has missed an object may have brought the catalog up to date too.
+	if changed || !s.archive.Describe().AsOf.Equal(s.shownAt()) {
+		s.show(s.archive.Latest())
+	}
+	s.mu.Lock()
+	isNew := err != nil && s.trouble == nil
+	if s.trouble = err; err == nil {
+		s.polledAt = began
+	}
+	s.mu.Unlock()
+	if isNew {
+		fault.Report(s.opts.Log, s.archive.Location(), err)
 	}
 }
 
