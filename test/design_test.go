@@ -38,7 +38,7 @@ var layers = [][]string{
 	{"internal/source/archived"},
 	{"internal/source/local", "internal/source/broker", "internal/source/cluster"},
 	{"internal/source"},
-	{"retention", "internal/archive"},
+	{"retention", "internal/archive", "internal/auth"},
 	{"partition"},
 	{"segment"},
 	{"internal/base"},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io/fs"
 
+	"topicfs/internal/auth"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/producers"
@@ -20,6 +21,9 @@ type Store interface {
 	LeaderEpoch() int32
 	// NewProducerID returns an id that no idempotent producer of this folder has had.
 	NewProducerID() (int64, error)
+
+	// Auth has the SASL users and the ACLs.
+	Auth() *auth.Store
 
 	// CreateConfigured makes a topic with its partitions and its normalized settings in one step.
 	CreateConfigured(name string, access Access, partitions int, config map[string]string) (id [16]byte, err error)

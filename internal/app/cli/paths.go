@@ -62,7 +62,7 @@ func lsCommand() command {
 				}
 				var listing strings.Builder
 				for _, name := range names {
-					if name != ".topicfs" { // hidden, as ls(1) has it
+					if name != selfdir.Name { // hidden, as ls(1) has it
 						listing.WriteString(name + "\n")
 					}
 				}
@@ -110,6 +110,8 @@ func findOrCreateTopic(c *cli.Context, t *tree.Tree, file string) error {
 	topic, _, _ := strings.Cut(path.Clean("/" + file)[1:], "/")
 	_, err := t.Engine.Topic(c.Context, topic)
 	switch {
+	case topic == selfdir.Name:
+		return nil
 	case !errors.Is(err, fault.NotFound):
 		return err
 	case !c.Bool("create"):

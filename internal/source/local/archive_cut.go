@@ -20,8 +20,9 @@ import (
 // StateLogID is the state log's name in an archive.
 var StateLogID = archive.NewLogID(state.FolderName, "0")
 
-// rootFiles is the mirrored files that an archive has besides the topics'.
-var rootFiles = []string{clusterIDName, producerIDsName, epochsName}
+// rootFiles is the mirrored files that an archive has besides the topics'. A restore to an earlier
+// time takes their latest versions all the same, so that no id is given twice, and no removed user or right returns.
+var rootFiles = append([]string{clusterIDName, producerIDsName, epochsName}, authFiles...)
 
 func (a *archiving) Remember(link archive.Link) error {
 	s := a.store

@@ -137,6 +137,11 @@ func inspect(i inspection) error {
 	if i.format, err = readFormat(fsys, dir); err == nil && i.format > 1 {
 		err = i.folder(state.FolderName, "made an empty state log, so there are no groups")
 	}
+	for _, name := range authFiles {
+		if err == nil {
+			err = i.authFile(name)
+		}
+	}
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"topicfs/internal/archive"
+	"topicfs/internal/auth"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
@@ -100,6 +101,7 @@ type Store struct {
 	broken map[string]error // topics whose metadata cannot be used
 
 	archive       archiving
+	auth          *auth.Store
 	state         stateLog
 	txns          *txn.Coordinator                    // nil in a read-only store
 	started       atomic.Bool                         // whether txns has seen the logs that were open at the start
@@ -175,7 +177,7 @@ func newStore(dir string, opts Options) (*Store, error) {
 	s.reserve.disk, s.reserve.path = s.disk, s.path(reserveName)
 	s.held.disk, s.held.path = s.disk, s.path(heldName)
 	s.jobs.cleans = !opts.ReadOnly && !opts.NoCleaning
-	s.state.store = s
+	s.state.store, s.auth = s, auth.NewStore(authFolder{s}, s.log)
 	s.archive.store, s.archive.opts = s, opts.ForArchive()
 	s.defineJobs()
 	return s, nil

@@ -55,7 +55,8 @@ func (t *Tree) List(ctx context.Context, at string) ([]string, error) {
 func (t *Tree) Append(ctx context.Context, at string, in io.Reader, receipts io.Writer) error {
 	folder, name := path.Split(path.Clean("/" + at))
 	node, err := t.Walk(ctx, folder)
-	if keys, ok := node.(vfs.Keys); ok {
+	keys, isKey := node.(vfs.Keys)
+	if isKey {
 		node, err = keys.Create(name)
 	} else if err == nil {
 		node, err = t.Walk(ctx, at)
@@ -64,7 +65,7 @@ func (t *Tree) Append(ctx context.Context, at string, in io.Reader, receipts io.
 		return err
 	}
 	wantsReceipts := receipts != nil && strings.HasSuffix(name, ".receipts")
-	file, err := open(ctx, node, vfs.OpenMode{Read: wantsReceipts, Write: true, Truncate: true, User: t.Owner.UID})
+	file, err := open(ctx, node, vfs.OpenMode{Read: wantsReceipts, Write: true, Append: !isKey, Truncate: isKey, User: t.Owner.UID})
 	if err != nil {
 		return err
 	}

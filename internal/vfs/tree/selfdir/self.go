@@ -41,12 +41,24 @@ func (f *Folder) List(context.Context) ([]vfs.Entry, error) {
 	if _, hasArchive := source.ArchiveStatus(f.Env.Engine.Source()); hasArchive {
 		names = slices.Insert(names, 0, archiveName)
 	}
+	if _, isStore := f.Env.Engine.Source().(source.Store); isStore {
+		names = slices.Concat([]string{aclsName}, names, []string{usersName})
+	}
 	return append(node.Files(names...), node.Folders("groups")...), nil
 }
 
 func (f *Folder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	public, private := f.Child(name, node.ReadMask, vfs.Flags{}), f.Child(name, privateMask, vfs.Flags{})
+	store, isStore := f.Env.Engine.Source().(source.Store)
 	switch name {
+	case usersName:
+		if isStore {
+			return f.usersFile(store), nil
+		}
+	case aclsName:
+		if isStore {
+			return f.aclsFile(store), nil
+		}
 	case "help":
 		return &node.Generated{Base: public, Render: node.Constant(helpText)}, nil
 	case "pid":
