@@ -67,6 +67,10 @@ func (l *loader) load(files []File, overrides []string) (*Mount, []string, error
 		origins = slices.DeleteFunc(origins, func(origin string) bool { return origin == "" })
 		return nil, nil, fmt.Errorf("%s: %w", strings.Join(origins, " and "), err)
 	}
+	if m.GroupConsumerHeartbeatIntervalMs >= m.GroupConsumerSessionTimeoutMs {
+		return nil, nil, fault.Invalid.Errorf("group.consumer.heartbeat.interval.ms (%d) must be below group.consumer.session.timeout.ms (%d)",
+			m.GroupConsumerHeartbeatIntervalMs, m.GroupConsumerSessionTimeoutMs)
+	}
 	if topic.RetentionBytes >= 0 && topic.RetentionBytes < topic.SegmentBytes {
 		l.warnf("%s: retention.bytes (%d) is below segment.bytes (%d), and retention removes only whole segments",
 			l.origins["retention.bytes"], topic.RetentionBytes, topic.SegmentBytes)

@@ -38,6 +38,7 @@ type Mount struct {
 	ArchiveHistorySet bool
 
 	GroupInitialRebalanceDelayMs, GroupMinSessionTimeoutMs, GroupMaxSessionTimeoutMs int64
+	GroupConsumerHeartbeatIntervalMs, GroupConsumerSessionTimeoutMs                  int64
 
 	// Client holds the keys for a cluster's client as they were given, secrets too.
 	Client map[string]string
@@ -96,6 +97,9 @@ func newMount(given values, client map[string]string) *Mount {
 		GroupInitialRebalanceDelayMs: given.number("group.initial.rebalance.delay.ms"),
 		GroupMinSessionTimeoutMs:     given.number("group.min.session.timeout.ms"),
 		GroupMaxSessionTimeoutMs:     given.number("group.max.session.timeout.ms"),
+
+		GroupConsumerHeartbeatIntervalMs: given.number("group.consumer.heartbeat.interval.ms"),
+		GroupConsumerSessionTimeoutMs:    given.number("group.consumer.session.timeout.ms"),
 	}
 }
 

@@ -129,6 +129,8 @@ var mountSettings = []setting{
 	{"auto.create.topics.enable", Boolean, "true", boolean, nil},
 	{"default.replication.factor", Int, "1", count(1, math.MaxInt16), also("replication.factor")},
 	{"delete.topic.enable", Boolean, "true", boolean, nil},
+	{"group.consumer.heartbeat.interval.ms", Int, "1000", count(1, math.MaxInt32), nil},
+	{"group.consumer.session.timeout.ms", Int, "45000", count(1, math.MaxInt32), nil},
 	{"group.initial.rebalance.delay.ms", Int, "0", count(0, math.MaxInt32), nil},
 	{"group.max.session.timeout.ms", Int, "1800000", count(1, math.MaxInt32), nil},
 	{"group.min.session.timeout.ms", Int, "6000", count(1, math.MaxInt32), nil},

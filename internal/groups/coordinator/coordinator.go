@@ -1,6 +1,6 @@
-// Package coordinator keeps the members of groups by Kafka's classic protocol. It chooses a
-// leader and passes on the leader's assignment, so eager and cooperative rebalances differ
-// only in the clients. Offsets are the engine's; this package says who may commit them.
+// Package coordinator keeps the members of groups. By Kafka's classic protocol it chooses a leader and passes
+// on the leader's assignment, and by the consumer protocol of KIP-848 it assigns partitions itself.
+// Offsets are the engine's; this package says who may commit them.
 package coordinator
 
 import (
@@ -12,10 +12,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
-	"topicfs/internal/groups"
 )
 
 // What clients can make a coordinator hold. docs/groups.md states each.
@@ -40,18 +38,24 @@ type Store interface {
 
 // Options is what a Coordinator needs. No field may be nil.
 type Options struct {
-	Store Store
+	Store     Store
+	FindTopic func(name string) (Topic, bool)
 	// Report logs the cause of a failure, since the protocol gives clients only a code.
 	Report func(group string, err error)
 	// These are Kafka's group.initial.rebalance.delay.ms, and group.min. and group.max.session.timeout.ms.
 	InitialDelay, MinSession, MaxSession time.Duration
+	// These are group.consumer.session.timeout.ms and group.consumer.heartbeat.interval.ms.
+	ConsumerSession, ConsumerHeartbeat time.Duration
 }
 
 // Peer is who has sent a request.
 type Peer struct {
-	UID            uint32
-	ClientID, Host string
+	UID uint32
+	// Principal is empty for a Unix user.
+	Principal, ClientID, Host string
 }
+
+func (p Peer) isUser(other Peer) bool { return p.UID == other.UID && p.Principal == other.Principal }
 
 // Coordinator implements source.MemberLister. It is safe for concurrent use.
 type Coordinator struct {
@@ -61,12 +65,12 @@ type Coordinator struct {
 	members atomic.Int64
 
 	mu     sync.Mutex // never held while a group's lock is taken
-	groups map[string]*classicGroup
+	groups map[string]*group
 }
 
 // New returns a coordinator with the members that the last one saved. Their sessions start again from now.
 func New(opts Options) *Coordinator {
-	c := &Coordinator{opts: opts, groups: map[string]*classicGroup{}}
+	c := &Coordinator{opts: opts, groups: map[string]*group{}}
 	c.restore()
 	return c
 }
@@ -89,12 +93,13 @@ func (c *Coordinator) Known() []string {
 }
 
 // lock returns a group, which the caller must unlock. An unknown one is made empty.
-func (c *Coordinator) lock(name string) *classicGroup {
+func (c *Coordinator) lock(name string) *group {
 	for {
 		c.mu.Lock()
 		g := c.groups[name]
 		if g == nil {
-			g = &classicGroup{coordinator: c, name: name, state: empty, members: map[string]*member{}, pending: map[string]time.Time{}}
+			g = &group{coordinator: c, name: name, members: map[string]*member{}, pending: map[string]time.Time{}}
+			g.rebalancer = &classicGroup{group: g, state: empty}
 			g.timer = time.AfterFunc(math.MaxInt64, func() { c.expire(name) }) // until setTimer gives it a time
 			c.groups[name] = g
 		}
@@ -108,7 +113,7 @@ func (c *Coordinator) lock(name string) *classicGroup {
 }
 
 // unlock first finishes any change, and forgets an empty group that need not stay listed.
-func (g *classicGroup) unlock() {
+func (g *group) unlock() {
 	defer g.mu.Unlock()
 	if g.changed {
 		g.finishChange()
@@ -134,47 +139,6 @@ func (c *Coordinator) IfNoMembers(name string, change func() error) error {
 		return fault.Busy.Errorf("the group %s has live members", name).Remedy("stop its consumers first")
 	}
 	return change()
-}
-
-// Commit runs store with the group locked. It tells it why the sender may not commit now, or else nil.
-func (c *Coordinator) Commit(peer Peer, request *kmsg.OffsetCommitRequest, store func(refusal *kerr.Error)) {
-	g := c.lock(request.Group)
-	defer g.unlock()
-	store(g.checkCommit(peer, request))
-}
-
-func (g *classicGroup) checkCommit(peer Peer, request *kmsg.OffsetCommitRequest) *kerr.Error {
-	if groups.CheckName(g.name) != nil {
-		return kerr.InvalidGroupID
-	}
-	if request.Generation < 0 && len(g.members) == 0 { // a client that has not joined may commit while nobody has
-		return nil
-	}
-	m, refusal := g.current(peer, request.MemberID, request.InstanceID, request.Generation)
-	if refusal != nil {
-		return refusal
-	}
-	if g.state == completingRebalance { // the member has the new generation, but does not know its partitions yet
-		return kerr.RebalanceInProgress
-	}
-	m.renewSession()
-	return nil
-}
-
-// CommitInTransaction is Commit for a transaction's offsets. As in Kafka, a rebalance is no reason to refuse
-// them, and a producer that names no member is left to the fencing of its transactional id.
-func (c *Coordinator) CommitInTransaction(peer Peer, request *kmsg.TxnOffsetCommitRequest, store func(refusal *kerr.Error)) {
-	g := c.lock(request.Group)
-	defer g.unlock()
-	var refusal *kerr.Error
-	switch {
-	case groups.CheckName(g.name) != nil:
-		refusal = kerr.InvalidGroupID
-	case request.Generation < 0 && (len(g.members) == 0 || request.MemberID == "" && request.InstanceID == nil):
-	default:
-		_, refusal = g.current(peer, request.MemberID, request.InstanceID, request.Generation)
-	}
-	store(refusal)
 }
 
 // DeleteOffsets runs remove, and tells it which topics the members subscribe to. It refuses

@@ -25,6 +25,9 @@ type fixture struct {
 	records map[string][]byte
 	saveErr error
 	reports []error
+
+	topics     map[string]Topic
+	topicsMade byte
 }
 
 // inBubble runs a test with a new fixture.
@@ -37,10 +40,12 @@ func inBubble(t *testing.T, initialDelay time.Duration, test func(*testing.T, *f
 }
 
 func newFixture(t require.TestingT, initialDelay time.Duration) *fixture {
-	f := &fixture{t: t, records: map[string][]byte{}}
+	f := &fixture{t: t, records: map[string][]byte{}, topics: map[string]Topic{}}
+	f.setTopic("t", 4)
 	f.Coordinator = New(Options{
 		Store: f, Report: func(_ string, err error) { f.reports = append(f.reports, err) },
-		InitialDelay: initialDelay, MinSession: time.Second, MaxSession: time.Hour,
+		InitialDelay: initialDelay, MinSession: time.Second, MaxSession: time.Hour, ConsumerSession: session, ConsumerHeartbeat: time.Second,
+		FindTopic: func(name string) (Topic, bool) { return f.topics[name], f.topics[name] != Topic{} },
 	})
 	return f
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/fault"
@@ -16,44 +17,63 @@ import (
 
 type state string
 
-// A rebalance passes through the last three: the members all join, the leader assigns, and the group is stable.
+// Both protocols have these.
 const (
-	empty               state = source.GroupEmpty
-	preparingRebalance  state = "PreparingRebalance"
-	completingRebalance state = "CompletingRebalance"
-	stable              state = "Stable"
+	empty  state = source.GroupEmpty
+	stable state = "Stable"
 )
 
-// classicGroup is one group. It is used only between Coordinator.lock and unlock.
-type classicGroup struct {
+// group is used only between Coordinator.lock and unlock.
+type group struct {
 	coordinator *Coordinator
 	name        string
 	mu          sync.Mutex
 	forgotten   bool
 
-	state                  state
-	generation             int32
-	protocolType, protocol string
-	leader                 string
-	members                map[string]*member
-	pending                map[string]time.Time // ids that were given out, and until when they may join
+	rebalancer   rebalancer
+	protocolType string
+	members      map[string]*member
+	pending      map[string]time.Time // ids that were given out, and until when they may join
 
-	joinNotBefore time.Time // the end of the initial delay
-	phaseEnd      time.Time // when those who have not joined, or later synced, are removed
-	keepUntil     time.Time // while it is empty
-	timer         *time.Timer
+	keepUntil time.Time // while it is empty
+	timer     *time.Timer
 
 	changed, unsaved             bool // since it was locked
 	countedMembers, chargedBytes int  // its share of the coordinator's totals
 }
 
-func (g *classicGroup) isListed() bool { return len(g.members) > 0 || time.Now().Before(g.keepUntil) }
+// rebalancer is how a group's members come by their partitions: a *classicGroup or a *consumerGroup.
+type rebalancer interface {
+	// These four serve the members that speak the classic protocol, which either kind of group may have.
+	// admit puts m in the place of old, which is nil for a new member.
+	admit(old, m *member, request *kmsg.JoinGroupRequest) *kerr.Error
+	sync(m *member, request *kmsg.SyncGroupRequest, answer chan *kmsg.SyncGroupResponse) *kerr.Error
+	mustRejoin(m *member) bool
+	generationOf(m *member) int32
 
-func (g *classicGroup) sortedMembers() []*member {
+	checkCommit(m *member, asked commit) *kerr.Error
+	removed(m *member)
+	// advance takes whatever steps a request or a timeout has made possible. deadlines says when it must be called by itself.
+	advance()
+	deadlines() []time.Time
+	// size is the memory that it takes beside the members'.
+	size() int
+	saveTo(*savedGroup)
+
+	groupType() string
+	currentState() state
+	assignmentOf(m *member) map[string][]int32
+	// describe gives a member as a classic group would.
+	describe(m *member) (protocol string, subscription, assignment []byte)
+}
+
+func (g *group) isListed() bool { return len(g.members) > 0 || time.Now().Before(g.keepUntil) }
+
+func (g *group) sortedMembers() []*member {
 	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int { return strings.Compare(a.ID, b.ID) })
 }
 
-func (g *classicGroup) static(instanceID string) *member {
+func (g *group) static(instanceID string) *member {
 	if instanceID == "" {
 		return nil
 	}
@@ -65,7 +85,7 @@ func (g *classicGroup) static(instanceID string) *member {
 	return nil
 }
 
-func (g *classicGroup) topics() (topics []string) {
+func (g *group) topics() (topics []string) {
 	for _, m := range g.members {
 		topics = append(topics, m.subscribed...)
 	}
@@ -74,7 +94,7 @@ func (g *classicGroup) topics() (topics []string) {
 }
 
 // find returns the member that a request names.
-func (g *classicGroup) find(id, instanceID string) (*member, *kerr.Error) {
+func (g *group) find(id, instanceID string) (*member, *kerr.Error) {
 	if m := g.members[id]; m != nil && (instanceID == "" || instanceID == m.InstanceID) {
 		return m, nil
 	}
@@ -85,37 +105,41 @@ func (g *classicGroup) find(id, instanceID string) (*member, *kerr.Error) {
 }
 
 // own is find for a request that only the member itself may send. It checks the user, since DescribeGroups tells others the id.
-func (g *classicGroup) own(peer Peer, id, instanceID string) (*member, *kerr.Error) {
+func (g *group) own(peer Peer, id, instanceID string) (*member, *kerr.Error) {
 	m, refusal := g.find(id, instanceID)
-	if refusal == nil && m.UID != peer.UID {
+	if refusal == nil && !peer.isUser(m.peer()) {
 		return nil, kerr.GroupAuthorizationFailed
 	}
 	return m, refusal
 }
 
-// current is own for a request that must also be of this generation.
-func (g *classicGroup) current(peer Peer, id string, instanceID *string, generation int32) (*member, *kerr.Error) {
+// current is own for a classic member's request, which must also be of its generation.
+func (g *group) current(peer Peer, id string, instanceID *string, generation int32) (*member, *kerr.Error) {
 	if g.name == "" {
 		return nil, kerr.InvalidGroupID
 	}
 	m, refusal := g.own(peer, id, textOf(instanceID))
-	if refusal == nil && generation != g.generation {
+	switch {
+	case refusal != nil:
+		return nil, refusal
+	case !m.isClassic():
+		return nil, kerr.UnknownMemberID
+	case generation != g.rebalancer.generationOf(m):
 		return nil, kerr.IllegalGeneration
 	}
-	return m, refusal
+	return m, nil
 }
 
-func (g *classicGroup) remove(m *member) {
+func (g *group) remove(m *member) {
 	m.refuseWaiting(kerr.UnknownMemberID)
 	delete(g.members, m.ID)
 	g.unsaved = true
-	g.prepareRebalance()
+	g.rebalancer.removed(m)
 }
 
-// finishChange takes whatever steps a request or a timeout has made possible.
-func (g *classicGroup) finishChange() {
-	g.completeJoin()
-	members, size := len(g.members)+len(g.pending), len(g.name)+len(g.protocolType)
+func (g *group) finishChange() {
+	g.rebalancer.advance()
+	members, size := len(g.members)+len(g.pending), len(g.name)+len(g.protocolType)+g.rebalancer.size()
 	for _, m := range g.members {
 		size += m.size()
 	}
@@ -130,13 +154,13 @@ func (g *classicGroup) finishChange() {
 	g.changed = false
 }
 
-func (g *classicGroup) charge(bytes int) {
+func (g *group) charge(bytes int) {
 	budget.Members.Force(bytes - g.chargedBytes)
 	g.chargedBytes = bytes
 }
 
 // hasRoom reports whether the group may hold so many more members and bytes.
-func (g *classicGroup) hasRoom(members, bytes int) bool {
+func (g *group) hasRoom(members, bytes int) bool {
 	c := g.coordinator
 	fitsGroup := g.countedMembers+members <= maxGroupMembers && g.chargedBytes+bytes <= maxGroupBytes
 	fitsAll := int(c.members.Load())+members <= maxMembers && bytes <= budget.Members.Room()
@@ -150,27 +174,25 @@ func (g *classicGroup) hasRoom(members, bytes int) bool {
 }
 
 // release gives back the group's memory and stops its timer.
-func (g *classicGroup) release() {
+func (g *group) release() {
 	g.charge(0)
 	g.timer.Stop()
 }
 
 // setTimer keeps the group's one timer at its earliest deadline.
-func (g *classicGroup) setTimer() {
+func (g *group) setTimer() {
 	g.timer.Stop()
-	now, deadlines := time.Now(), slices.Collect(maps.Values(g.pending))
+	now, deadlines := time.Now(), slices.AppendSeq(g.rebalancer.deadlines(), maps.Values(g.pending))
 	for _, m := range g.members {
 		if !m.isWaiting() {
 			deadlines = append(deadlines, m.sessionEnd)
 		}
-		if g.state == preparingRebalance || m.owesSync {
-			deadlines = append(deadlines, g.phaseEnd)
+		if !m.dueBy.IsZero() {
+			deadlines = append(deadlines, m.dueBy)
 		}
 	}
-	for _, later := range []time.Time{g.joinNotBefore, g.keepUntil} {
-		if later.After(now) {
-			deadlines = append(deadlines, later)
-		}
+	if g.keepUntil.After(now) {
+		deadlines = append(deadlines, g.keepUntil)
 	}
 	if len(deadlines) > 0 && !g.coordinator.closed.Load() {
 		g.timer.Reset(slices.MinFunc(deadlines, time.Time.Compare).Sub(now))
@@ -187,9 +209,9 @@ func (c *Coordinator) expire(name string) {
 	now := time.Now()
 	g.changed = true
 	maps.DeleteFunc(g.pending, func(_ string, until time.Time) bool { return !now.Before(until) })
-	// All are found before any is removed, since a removal starts a new phase and so moves phaseEnd.
+	// All are found before any is removed, since a removal starts a new rebalance, which clears what the others owe.
 	late := slices.DeleteFunc(g.sortedMembers(), func(m *member) bool {
-		return (m.isWaiting() || now.Before(m.sessionEnd)) && (!m.owesSync || now.Before(g.phaseEnd))
+		return (m.isWaiting() || now.Before(m.sessionEnd)) && (m.dueBy.IsZero() || now.Before(m.dueBy))
 	})
 	for _, m := range late {
 		g.remove(m)

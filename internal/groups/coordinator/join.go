@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -64,7 +63,7 @@ func (c *Coordinator) Join(peer Peer, request *kmsg.JoinGroupRequest, mayConsume
 }
 
 // join puts m into the group. If the client was a member already, m replaces that one.
-func (g *classicGroup) join(peer Peer, m *member, request *kmsg.JoinGroupRequest) (refusal *kerr.Error) {
+func (g *group) join(peer Peer, m *member, request *kmsg.JoinGroupRequest) (refusal *kerr.Error) {
 	var old *member
 	_, wasPending := g.pending[m.ID]
 	if m.ID == "" {
@@ -73,6 +72,9 @@ func (g *classicGroup) join(peer Peer, m *member, request *kmsg.JoinGroupRequest
 		if old, refusal = g.own(peer, m.ID, m.InstanceID); refusal != nil {
 			return refusal
 		}
+	}
+	if old != nil && m.ID != "" && !old.isClassic() {
+		return kerr.UnknownMemberID
 	}
 	if !g.accepts(request.ProtocolType, m, old) {
 		return kerr.InconsistentGroupProtocol
@@ -90,7 +92,7 @@ func (g *classicGroup) join(peer Peer, m *member, request *kmsg.JoinGroupRequest
 
 	g.changed = true
 	if m.ID == "" {
-		m.ID = strings.ToValidUTF8(fmt.Sprintf("%.200s-%s", cmp.Or(m.InstanceID, m.ClientID), rand.Text()), "")
+		m.ID = newMemberID(cmp.Or(m.InstanceID, m.ClientID))
 		// The client must join again with this id. If it gives up instead, no member is left behind to hold partitions.
 		if m.InstanceID == "" && request.Version >= memberIDRequiredVersion {
 			g.pending[m.ID] = time.Now().Add(m.SessionTimeout)
@@ -100,73 +102,27 @@ func (g *classicGroup) join(peer Peer, m *member, request *kmsg.JoinGroupRequest
 	delete(g.pending, m.ID)
 	m.renewSession()
 	g.protocolType = request.ProtocolType
-	switch {
-	case old == nil:
-		g.add(m)
-	case old.ID == m.ID:
-		g.rejoin(old, m)
-	default:
-		g.replaceStatic(old, m, request.Version)
+	if consumers, ok := g.rebalancer.(*consumerGroup); ok && len(g.members) == 0 {
+		g.rebalancer = &classicGroup{group: g, state: empty, generation: consumers.epoch}
 	}
-	return nil
+	return g.rebalancer.admit(old, m, request)
 }
 
-// accepts reports whether m offers a protocol that all the others do.
-func (g *classicGroup) accepts(protocolType string, m, old *member) bool {
+func newMemberID(prefix string) string {
+	return strings.ToValidUTF8(fmt.Sprintf("%.200s-%s", prefix, rand.Text()), "")
+}
+
+// accepts reports whether m offers a protocol that all the other classic members do.
+func (g *group) accepts(protocolType string, m, old *member) bool {
 	return len(g.members) == 0 || protocolType == g.protocolType &&
 		slices.ContainsFunc(m.Protocols, func(p protocol) bool { return g.allOffer(p.Name, old) })
 }
 
-func (g *classicGroup) allOffer(name string, except *member) bool {
+func (g *group) allOffer(name string, except *member) bool {
 	for _, m := range g.members {
-		if _, offered := m.metadata(name); !offered && m != except {
+		if _, offered := m.metadata(name); !offered && m != except && m.isClassic() {
 			return false
 		}
 	}
 	return true
-}
-
-func (g *classicGroup) add(m *member) {
-	// The initial delay lets the consumers that start together share one rebalance.
-	if now := time.Now(); g.state == empty || now.Before(g.joinNotBefore) {
-		g.joinNotBefore = now.Add(g.coordinator.opts.InitialDelay)
-	}
-	g.members[m.ID] = m
-	g.prepareRebalance()
-}
-
-// rejoin starts no rebalance for a member that has only missed its answer. It does start one
-// for a stable group's leader, which joins again when it sees that the topics have changed.
-func (g *classicGroup) rejoin(old, m *member) {
-	old.refuseWaiting(kerr.RebalanceInProgress)
-	g.members[m.ID], m.owesSync = m, old.owesSync
-	if reflect.DeepEqual(m.Protocols, old.Protocols) && (g.state == completingRebalance || g.state == stable && m.ID != g.leader) {
-		m.answerJoin(g.joined(m))
-		return
-	}
-	g.prepareRebalance()
-}
-
-// replaceStatic gives a static member that has restarted its partitions back without a rebalance.
-func (g *classicGroup) replaceStatic(old, m *member, version int16) {
-	old.refuseWaiting(kerr.FencedInstanceID)
-	delete(g.members, old.ID)
-	g.members[m.ID], g.unsaved = m, true
-	if g.leader == old.ID {
-		g.leader = m.ID
-	}
-	// While a rebalance completes, the leader is assigning to the old id.
-	if g.state != stable || g.chooseProtocol() != g.protocol || !slices.Equal(old.subscribed, m.subscribed) {
-		g.prepareRebalance()
-		return
-	}
-	response := g.joined(m)
-	// A leader must not assign now, since the others would never learn of it. An older client does not
-	// know SkipAssignment, so it is told that its old id leads, which makes it act as a follower.
-	response.SkipAssignment = m.ID == g.leader
-	if response.SkipAssignment && version < skipAssignmentVersion {
-		response.SkipAssignment, response.LeaderID, response.Members = false, old.ID, nil
-	}
-	g.saveIfChanged() // or a crash would bring back the old id, and fence this one
-	m.answerJoin(response)
 }

@@ -2,12 +2,9 @@ package coordinator
 
 import (
 	"bytes"
-	"maps"
-	"slices"
 	"time"
 	"unsafe"
 
-	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -22,14 +19,18 @@ type member struct {
 	ClientID         string        `json:"client_id"`
 	Host             string        `json:"host"`
 	UID              uint32        `json:"uid"`
+	Principal        string        `json:"principal,omitempty"`
 	SessionTimeout   time.Duration `json:"session_timeout_ns"`
 	RebalanceTimeout time.Duration `json:"rebalance_timeout_ns"`
-	Protocols        []protocol    `json:"protocols"` // best first
-	Assignment       []byte        `json:"assignment"`
+	Protocols        []protocol    `json:"protocols"` // best first, and none unless it is classic
+	// A member of a classicGroup has the first of these, and one of a consumerGroup the second.
+	Assignment []byte    `json:"assignment"`
+	Consumer   *consumer `json:"consumer,omitempty"`
 
-	subscribed []string // read from Protocols, and sorted
+	subscribed []string // sorted
 	sessionEnd time.Time
-	owesSync   bool // whether it has yet to ask for this generation's assignment
+	// dueBy, unless zero, is when it is removed for not having done its part in a rebalance.
+	dueBy time.Time
 	// Each is nil unless such a request waits, and has room for the answer.
 	joining chan *kmsg.JoinGroupResponse
 	syncing chan *kmsg.SyncGroupResponse
@@ -60,9 +61,10 @@ func nilIfEmpty(text string) *string {
 // newMember copies what it keeps, since a slice of the request would hold all of it in memory.
 func newMember(peer Peer, request *kmsg.JoinGroupRequest) *member {
 	m := &member{
-		ID: request.MemberID, InstanceID: textOf(request.InstanceID), ClientID: peer.ClientID, Host: peer.Host, UID: peer.UID,
+		ID: request.MemberID, InstanceID: textOf(request.InstanceID),
 		SessionTimeout: millis(request.SessionTimeoutMillis), RebalanceTimeout: millis(request.RebalanceTimeoutMillis),
 	}
+	m.setPeer(peer)
 	if request.Version == 0 || m.RebalanceTimeout <= 0 {
 		m.RebalanceTimeout = m.SessionTimeout
 	}
@@ -73,8 +75,20 @@ func newMember(peer Peer, request *kmsg.JoinGroupRequest) *member {
 	return m
 }
 
+func (m *member) peer() Peer { return Peer{m.UID, m.Principal, m.ClientID, m.Host} }
+
+func (m *member) setPeer(p Peer) {
+	m.UID, m.Principal, m.ClientID, m.Host = p.UID, p.Principal, p.ClientID, p.Host
+}
+
+// isClassic is about the requests that it sends, whatever its group's protocol.
+func (m *member) isClassic() bool { return len(m.Protocols) > 0 }
+
 func (m *member) size() int {
-	size := len(m.ID) + len(m.InstanceID) + len(m.ClientID) + len(m.Assignment)
+	size := len(m.ID) + len(m.InstanceID) + len(m.Principal) + len(m.ClientID) + len(m.Assignment)
+	if c := m.Consumer; c != nil {
+		size += len(c.Rack) + len(c.Pattern) + (len(c.Names)+len(c.Matched))*int(unsafe.Sizeof(""))
+	}
 	for _, p := range m.Protocols {
 		size += len(p.Name) + len(p.Metadata)
 	}
@@ -119,52 +133,4 @@ func (m *member) answerSync(response *kmsg.SyncGroupResponse) {
 func (m *member) refuseWaiting(refusal *kerr.Error) {
 	m.answerJoin(RefusedJoin(m.ID, refusal))
 	m.answerSync(&kmsg.SyncGroupResponse{ErrorCode: refusal.Code})
-}
-
-// subscribedTopics reads only the start of each subscription, so the rest may be of a newer version.
-func subscribedTopics(protocolType string, protocols []protocol) []string {
-	if protocolType != consumerType {
-		return nil
-	}
-	topics := map[string]bool{}
-	for _, p := range protocols {
-		r := kbin.Reader{Src: p.Metadata}
-		r.Int16() // the version
-		for range r.ArrayLen() {
-			if topic := r.String(); r.Ok() {
-				topics[topic] = true
-			}
-		}
-	}
-	return slices.Sorted(maps.Keys(topics))
-}
-
-// SubscriptionEntries is the most topics that a request can subscribe to, found without reading them.
-func SubscriptionEntries(request *kmsg.JoinGroupRequest) (entries int) {
-	for _, p := range request.Protocols {
-		if r := (kbin.Reader{Src: p.Metadata}); request.ProtocolType == consumerType {
-			r.Int16() // the version
-			entries += max(int(r.ArrayLen()), 0)
-		}
-	}
-	return entries
-}
-
-// assignedTopics does without kmsg, which would make a struct for each topic that the bytes claim to have.
-func assignedTopics(protocolType string, assignment []byte) map[string][]int32 {
-	if protocolType != consumerType {
-		return nil
-	}
-	byTopic, r := map[string][]int32{}, kbin.Reader{Src: assignment}
-	r.Int16() // the version
-	for topics := r.ArrayLen(); topics > 0 && r.Ok(); topics-- {
-		topic := r.String()
-		for partitions := r.ArrayLen(); partitions > 0 && r.Ok(); partitions-- {
-			byTopic[topic] = append(byTopic[topic], r.Int32())
-		}
-	}
-	if !r.Ok() {
-		return nil
-	}
-	return byTopic
 }

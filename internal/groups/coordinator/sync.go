@@ -1,8 +1,6 @@
 package coordinator
 
 import (
-	"bytes"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -12,60 +10,18 @@ func (c *Coordinator) Sync(peer Peer, request *kmsg.SyncGroupRequest) <-chan *km
 	answer := make(chan *kmsg.SyncGroupResponse, 1)
 	g := c.lock(request.Group)
 	defer g.unlock()
-	if refusal := g.sync(peer, request, answer); refusal != nil {
-		answer <- &kmsg.SyncGroupResponse{ErrorCode: refusal.Code}
-	}
-	return answer
-}
-
-func (g *classicGroup) sync(peer Peer, request *kmsg.SyncGroupRequest, answer chan *kmsg.SyncGroupResponse) *kerr.Error {
 	m, refusal := g.current(peer, request.MemberID, request.InstanceID, request.Generation)
 	switch {
 	case refusal != nil:
-		return refusal
-	case request.ProtocolType != nil && *request.ProtocolType != g.protocolType, request.Protocol != nil && *request.Protocol != g.protocol:
-		return kerr.InconsistentGroupProtocol
-	case g.state == preparingRebalance:
-		return kerr.RebalanceInProgress
+	case request.ProtocolType != nil && *request.ProtocolType != g.protocolType:
+		refusal = kerr.InconsistentGroupProtocol
+	default:
+		refusal = g.rebalancer.sync(m, request, answer)
 	}
-	if g.state == completingRebalance && m.ID == g.leader {
-		if refusal := g.assign(request.GroupAssignment); refusal != nil {
-			return refusal
-		}
+	if refusal != nil {
+		answer <- &kmsg.SyncGroupResponse{ErrorCode: refusal.Code}
 	}
-	m.refuseWaiting(kerr.RebalanceInProgress) // an earlier try, which the client has given up
-	m.syncing, m.owesSync, g.changed = answer, false, true
-	if g.state != stable {
-		return nil
-	}
-	for _, each := range g.members {
-		if each.syncing != nil {
-			each.answerSync(&kmsg.SyncGroupResponse{
-				ProtocolType: new(g.protocolType), Protocol: new(g.protocol), MemberAssignment: each.Assignment,
-			})
-		}
-	}
-	return nil
-}
-
-// assign takes the leader's assignments, and saves them before any member acts on them.
-func (g *classicGroup) assign(assignments []kmsg.SyncGroupRequestGroupAssignment) *kerr.Error {
-	byMember, growth := map[string][]byte{}, 0
-	for _, a := range assignments {
-		byMember[a.MemberID] = a.MemberAssignment
-	}
-	for id, m := range g.members {
-		growth += len(byMember[id]) - len(m.Assignment)
-	}
-	if !g.hasRoom(0, growth) {
-		return kerr.GroupMaxSizeReached
-	}
-	for id, m := range g.members {
-		m.Assignment = bytes.Clone(byMember[id])
-	}
-	g.state, g.unsaved = stable, true
-	g.saveIfChanged()
-	return nil
+	return answer
 }
 
 // Heartbeat keeps a member's session alive, and tells it of a rebalance.
@@ -77,7 +33,7 @@ func (c *Coordinator) Heartbeat(peer Peer, request *kmsg.HeartbeatRequest) *kerr
 		return refusal
 	}
 	m.renewSession()
-	if g.state == preparingRebalance {
+	if g.rebalancer.mustRejoin(m) {
 		return kerr.RebalanceInProgress
 	}
 	return nil
@@ -102,7 +58,7 @@ func (c *Coordinator) Leave(peer Peer, anyUser bool, name string, leaving []kmsg
 		switch m, refusal := g.find(id, instanceID); {
 		case refusal != nil:
 			refusals[i] = refusal
-		case !anyUser && m.UID != peer.UID:
+		case !anyUser && !peer.isUser(m.peer()):
 			refusals[i] = kerr.GroupAuthorizationFailed
 		default:
 			g.remove(m)

@@ -8,6 +8,53 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// A rebalance passes through these: the members all join, the leader assigns, and the group is then stable.
+const (
+	preparingRebalance  state = "PreparingRebalance"
+	completingRebalance state = "CompletingRebalance"
+)
+
+// classicGroup is the rebalancer of the classic protocol. Eager and cooperative rebalances differ only in the clients.
+type classicGroup struct {
+	*group
+	state            state
+	generation       int32
+	protocol, leader string
+
+	joinNotBefore time.Time // the end of the initial delay
+	phaseEnd      time.Time // when those who have not joined, or later synced, are removed
+}
+
+func (g *classicGroup) groupType() string          { return "classic" }
+func (g *classicGroup) currentState() state        { return g.state }
+func (g *classicGroup) generationOf(*member) int32 { return g.generation }
+func (g *classicGroup) mustRejoin(*member) bool    { return g.state == preparingRebalance }
+func (g *classicGroup) removed(*member)            { g.prepareRebalance() }
+func (g *classicGroup) size() int                  { return 0 }
+
+func (g *classicGroup) deadlines() (deadlines []time.Time) {
+	if g.state == preparingRebalance {
+		deadlines = append(deadlines, g.phaseEnd)
+	}
+	if g.joinNotBefore.After(time.Now()) {
+		deadlines = append(deadlines, g.joinNotBefore)
+	}
+	return deadlines
+}
+
+func (g *classicGroup) checkCommit(m *member, asked commit) *kerr.Error {
+	switch {
+	case asked.generation != g.generation:
+		return kerr.IllegalGeneration
+	case asked.inTransaction:
+	case g.state == completingRebalance: // the member has the new generation, but does not know its partitions yet
+		return kerr.RebalanceInProgress
+	default:
+		m.renewSession()
+	}
+	return nil
+}
+
 // prepareRebalance has every member join again. They learn of it from their next heartbeat.
 func (g *classicGroup) prepareRebalance() {
 	g.changed = true
@@ -17,7 +64,7 @@ func (g *classicGroup) prepareRebalance() {
 	g.state = preparingRebalance
 	g.startPhase()
 	for _, m := range g.members {
-		m.owesSync = false
+		m.dueBy = time.Time{}
 		m.answerSync(&kmsg.SyncGroupResponse{ErrorCode: kerr.RebalanceInProgress.Code})
 	}
 }
@@ -31,8 +78,8 @@ func (g *classicGroup) startPhase() {
 	g.phaseEnd = time.Now().Add(longest)
 }
 
-// completeJoin starts the next generation, once all have joined or their time has run out.
-func (g *classicGroup) completeJoin() {
+// advance starts the next generation, once all have joined or their time has run out.
+func (g *classicGroup) advance() {
 	if g.state != preparingRebalance {
 		return
 	}
@@ -62,7 +109,7 @@ func (g *classicGroup) completeJoin() {
 	g.generation++
 	g.state, g.protocol = completingRebalance, g.chooseProtocol()
 	for _, m := range g.members {
-		m.owesSync = true
+		m.dueBy = g.phaseEnd
 		m.answerJoin(g.joined(m))
 	}
 }
