@@ -34,11 +34,14 @@ func (t *Topic) DeleteBefore(ctx context.Context, partition int, offset int64) e
 // Deleter deletes a topic or its records, and logs which offsets went and who asked.
 type Deleter struct {
 	topic *Topic
-	uid   uint32
+	who   string
 }
 
 // DeleterFor returns a Deleter that acts for a Unix user. It checks no permission: see CheckDeleter.
-func (t *Topic) DeleterFor(uid uint32) Deleter { return Deleter{t, uid} }
+func (t *Topic) DeleterFor(uid uint32) Deleter { return t.DeleterNamed(fmt.Sprint("user ", uid)) }
+
+// DeleterNamed is DeleterFor for someone who need not be a Unix user.
+func (t *Topic) DeleterNamed(who string) Deleter { return Deleter{t, who} }
 
 // CheckDeleter fails with ErrDenied unless rmdir would let a user, who is in these Unix groups,
 // remove the topic's folder from one with root's owner and mode.
@@ -149,7 +152,7 @@ func (d Deleter) Abort(partition int, chosen func(source.OpenTransaction) bool) 
 				continue
 			}
 			aborted++
-			d.topic.engine.opts.Log.Info(fmt.Sprintf("user %d aborted the transaction of %.200q", d.uid, t.ID), fault.PathKey, d.topic.Info().Name)
+			d.topic.engine.opts.Log.Info(fmt.Sprintf("%s aborted the transaction of %.200q", d.who, t.ID), fault.PathKey, d.topic.Info().Name)
 		}
 		return err
 	})
@@ -157,5 +160,5 @@ func (d Deleter) Abort(partition int, chosen func(source.OpenTransaction) bool) 
 }
 
 func (d Deleter) log(path, what string) {
-	d.topic.engine.opts.Log.Info(fmt.Sprintf("user %d deleted %s", d.uid, what), fault.PathKey, path)
+	d.topic.engine.opts.Log.Info(d.who+" deleted "+what, fault.PathKey, path)
 }

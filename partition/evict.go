@@ -56,6 +56,16 @@ func (l *Log) LocalTotals() (sum Totals) {
 	return sum
 }
 
+// LocalStart is the offset from which on all segments are on the disk.
+func (l *Log) LocalStart() (start int64) {
+	for _, s := range l.segmentsFrom(0).segments {
+		if s.IsArchived() {
+			start = s.Summary().Next
+		}
+	}
+	return start
+}
+
 // errArchivedUnlisted keeps a log that has lost its manifest from beginning with its files. The archive would take the segments before those for deleted.
 func errArchivedUnlisted(cause string) error {
 	return fault.Damaged.Errorf("%s, and only it lists the segments that have left the disk", cause).Remedy("run topicfs restore into a new folder")

@@ -2,159 +2,181 @@ package listener
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
-	"path"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/engine"
+	"topicfs/internal/auth"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/source"
 )
 
-// The bits of a mode, for one class of users.
-const (
-	mayEnter fs.FileMode = 1 << iota
-	mayWrite
-	mayRead
-)
-
-// An action is allowed to those who could do the same through the mount, at a path in the topic.
+// An action is something that a request asks for, with what each kind of principal needs for it.
 type action struct {
-	verb, path string
-	needs      fs.FileMode
+	verb string
+	acl  aclNeed
+	unix unixNeed
 }
 
-var (
-	toDescribe       = action{"describe", "", 0}
-	toRead           = action{"read", "", mayRead}
-	toAppend         = action{"append to", "append", mayWrite}
-	toDescribeConfig = action{"read the config of", "config", mayRead}
-	toAlterConfig    = action{"change the config of", "config", mayWrite}
-	toGrow           = action{"add partitions to", "config", mayWrite}
-	toDeleteRecords  = action{"delete records of", "ctl", mayWrite}
-	toAbort          = action{"abort transactions in", "ctl", mayWrite}
-	toDeleteGroups   = action{"delete groups of", "", mayWrite}
+// aclNeed is an operation on the resource, as Kafka demands it. One on the cluster may do instead.
+type aclNeed struct {
+	resourceType         kmsg.ACLResourceType
+	operation, orCluster kmsg.ACLOperation
+}
 
-	// The mount point's owner and mode decide these two.
-	toCreate = action{verb: "make"}
-	toDelete = action{verb: "delete"}
+func onTopic(o kmsg.ACLOperation) aclNeed   { return aclNeed{kmsg.ACLResourceTypeTopic, o, 0} }
+func onGroup(o kmsg.ACLOperation) aclNeed   { return aclNeed{kmsg.ACLResourceTypeGroup, o, 0} }
+func onTxnID(o kmsg.ACLOperation) aclNeed   { return aclNeed{kmsg.ACLResourceTypeTransactionalId, o, 0} }
+func onCluster(o kmsg.ACLOperation) aclNeed { return aclNeed{kmsg.ACLResourceTypeCluster, o, 0} }
+
+func (n aclNeed) orOnCluster(o kmsg.ACLOperation) aclNeed {
+	n.orCluster = o
+	return n
+}
+
+const (
+	opRead            = kmsg.ACLOperationRead
+	opWrite           = kmsg.ACLOperationWrite
+	opCreate          = kmsg.ACLOperationCreate
+	opDelete          = kmsg.ACLOperationDelete
+	opAlter           = kmsg.ACLOperationAlter
+	opDescribe        = kmsg.ACLOperationDescribe
+	opClusterAction   = kmsg.ACLOperationClusterAction
+	opDescribeConfigs = kmsg.ACLOperationDescribeConfigs
+	opAlterConfigs    = kmsg.ACLOperationAlterConfigs
+	opIdempotentWrite = kmsg.ACLOperationIdempotentWrite
 )
 
+var (
+	toDescribe       = action{"describe", onTopic(opDescribe), inTopic("", 0)}
+	toSeeSize        = action{"describe", onTopic(opDescribe).orOnCluster(opDescribe), inTopic("", 0)}
+	toRead           = action{"read", onTopic(opRead), inTopic("", mayRead)}
+	toListOffsets    = action{"read", onTopic(opDescribe), inTopic("", mayRead)}
+	toFindEpoch      = action{"read", onTopic(opDescribe).orOnCluster(opClusterAction), inTopic("", mayRead)}
+	toAppend         = action{"append to", onTopic(opWrite), inTopic("append", mayWrite)}
+	toDescribeConfig = action{"read the config of", onTopic(opDescribeConfigs), inTopic("config", mayRead)}
+	toAlterConfig    = action{"change the config of", onTopic(opAlterConfigs), inTopic("config", mayWrite)}
+	toGrow           = action{"add partitions to", onTopic(opAlter), inTopic("config", mayWrite)}
+	toDeleteRecords  = action{"delete records of", onTopic(opDelete), inTopic("ctl", mayWrite)}
+	toAbort          = action{"abort transactions in", onCluster(opAlter).orOnCluster(opClusterAction), inTopic("ctl", mayWrite)}
+	toDropOffsets    = action{"delete groups of", onTopic(opRead), inTopic("", mayWrite)}
+	toCreate         = action{"make", onTopic(opCreate).orOnCluster(opCreate), unixNeed{rule: asMkdir}}
+	toDelete         = action{"delete", onTopic(opDelete).orOnCluster(opDelete), unixNeed{rule: asRmdir}}
+	// toReadNewConfig is for the answer to a request that makes the topic.
+	toReadNewConfig = action{"read the config of", onTopic(opDescribeConfigs), unixNeed{}}
+
+	toJoin          = action{"use", onGroup(opRead), unixNeed{rule: inGroupsTopics, mode: mayWrite}}
+	toDescribeGroup = action{"describe", onGroup(opDescribe), unixNeed{rule: inGroupsTopics, mode: mayRead}}
+	toListGroup     = action{"describe", onGroup(opDescribe).orOnCluster(opDescribe), toDescribeGroup.unix}
+	toDeleteGroup   = action{"delete", onGroup(opDelete), unixNeed{rule: asRmdirOfGroup, mode: mayWrite}}
+	// With these three, a Unix user is judged by each topic that the request names, or is a member already.
+	toUseGroup      = action{"use", onGroup(opRead), unixNeed{}}
+	toFindGroup     = action{"describe", onGroup(opDescribe), unixNeed{}}
+	toDeleteOffsets = action{"delete offsets of", onGroup(opDelete), unixNeed{}}
+
+	toTransact      = action{"use", onTxnID(opWrite), unixNeed{rule: firstUser}}
+	toDescribeTxnID = action{"describe", onTxnID(opDescribe), unixNeed{rule: firstUser}}
+	toFindTxnID     = action{"describe", onTxnID(opDescribe), unixNeed{}}
+
+	toDescribeCluster     = action{"describe the cluster", onCluster(opDescribe), unixNeed{}}
+	toDescribeBroker      = action{"read the broker's settings", onCluster(opDescribeConfigs), unixNeed{}}
+	toWriteIdempotently   = action{"write idempotently", onCluster(opIdempotentWrite), unixNeed{}}
+	toDescribeUsersOrACLs = action{"list users or ACLs", onCluster(opDescribe), unixNeed{rule: ownerOnly}}
+	toAlterCluster        = action{"change the cluster, its users or its ACLs", onCluster(opAlter), unixNeed{rule: ownerOnly}}
+	toAlterBroker         = action{"change the broker's settings", onCluster(opAlterConfigs), unixNeed{rule: ownerOnly}}
+)
+
+// These three are about a topic.
+
 func toCommit(group string) action {
-	return action{"commit for the group " + group + " in", source.GroupPrefix + group, mayWrite}
+	return action{"commit for the group " + group + " in", onTopic(opRead), inTopic(source.GroupPrefix+group, mayWrite)}
+}
+
+func toSubscribe(group string) action {
+	act := toCommit(group)
+	act.acl = onTopic(opDescribe)
+	return act
 }
 
 func toReadOffsets(group string) action {
-	return action{"read the offsets of the group " + group + " in", source.GroupPrefix + group, mayRead}
+	return action{"read the offsets of the group " + group + " in", onTopic(opDescribe), inTopic(source.GroupPrefix+group, mayRead)}
 }
 
-// authorize returns a fault.Denied unless the client's user may do something with a topic, which is nil
-// for toCreate. It is the only function that judges by owners and modes.
-func (c *conn) authorize(act action, topic *engine.Topic) error {
-	root, u := c.server.opts.Root, c.user
+// resource is what an action is about. ACLs go by its name alone, and the cluster has none.
+type resource struct {
+	name  string
+	topic *engine.Topic // nil unless it is a topic that exists
+	group *group        // nil unless the caller has looked it up already
+}
+
+func named(name string) resource { return resource{name: name} }
+
+var theCluster = resource{}
+
+// authorize decides what a client may do, for every request. Its error is a fault.Denied with Kafka's code.
+func (c *conn) authorize(ctx context.Context, act action, on resource) error {
+	if c.principal.isUnixUser() {
+		return c.checkUnixUser(ctx, act, on)
+	}
+	return c.checkACLs(act.acl, on.name)
+}
+
+var deniedCodes = map[kmsg.ACLResourceType]*kerr.Error{
+	kmsg.ACLResourceTypeTopic: kerr.TopicAuthorizationFailed, kmsg.ACLResourceTypeGroup: kerr.GroupAuthorizationFailed,
+	kmsg.ACLResourceTypeCluster: kerr.ClusterAuthorizationFailed, kmsg.ACLResourceTypeTransactionalId: kerr.TransactionalIDAuthorizationFailed,
+}
+
+func (c *conn) checkACLs(need aclNeed, name string) error {
+	acls, err := c.server.auth.ACLs()
+	if err != nil {
+		c.server.report(aclsPath, err)
+		return withCode(deniedCodes[need.resourceType], fault.Denied.Errorf("the ACLs cannot be read"))
+	}
+	asking := func(resourceType kmsg.ACLResourceType, operation kmsg.ACLOperation) auth.Request {
+		return auth.Request{Principal: c.principal.name, Host: c.remote.Addr(), Type: resourceType, Operation: operation}
+	}
+	if need.resourceType == kmsg.ACLResourceTypeCluster {
+		name = auth.ClusterName
+	}
+	request := asking(need.resourceType, need.operation)
 	switch {
-	case act == toDelete:
-		return topic.CheckDeleter(root, u.uid, u.gids)
-	case act == toCreate && u.may(mayEnter|mayWrite, root):
-		return nil
-	case act == toCreate:
-		return fault.Denied.Errorf("user %d may not make or delete topics", u.uid).Remedy("the mount point's owner and mode decide that")
-	case u.may(mayEnter, root) && topic.Allows(act.path, u.uid, u.gids, act.needs):
-		return nil
-	}
-	name := topic.Info().Name
-	return fault.Denied.Errorf("user %d may not %s %s", u.uid, act.verb, name).
-		Remedy("change the owner or mode of %s", path.Join(name, act.path))
-}
-
-// may is the kernel's check of a folder's owner and mode.
-func (u user) may(wanted fs.FileMode, folder engine.Access) bool {
-	switch {
-	case u.uid == 0:
-		return true
-	case u.uid == folder.UID:
-		wanted <<= 6
-	case slices.Contains(u.gids, folder.GID):
-		wanted <<= 3
-	}
-	return folder.Mode&wanted == wanted
-}
-
-// newTopicAccess is what mkdir would give under the usual umask.
-func (u user) newTopicAccess() engine.Access {
-	return engine.Access{UID: u.uid, GID: u.gids[0], Mode: 0o755}
-}
-
-// authorizeGroup asks authorize about each topic of a group. Kafka's Read is the right to join and commit.
-// It is needed in all the topics, since a member keeps others from committing in any.
-func (c *conn) authorizeGroup(ctx context.Context, operation kmsg.ACLOperation, g group) error {
-	act := toCommit(g.Group)
-	if operation == kmsg.ACLOperationDescribe {
-		act = toReadOffsets(g.Group)
-	}
-	if err := c.authorizeInTopics(ctx, act, distinct(slices.Concat(g.joining, g.committed, g.Topics))); err != nil {
-		return err
-	}
-	// A group without topics, such as Kafka Connect's, is for its members' user.
-	uid := c.user.uid
-	if len(g.Topics) == 0 && len(g.Users) > 0 && !slices.Contains(g.Users, uid) && uid != 0 && int(uid) != os.Geteuid() {
-		return withCode(kerr.GroupAuthorizationFailed, fault.Denied.
-			Errorf("user %d may not use the group %s, whose members are another's", uid, g.Group).Remedy("choose another group.id"))
-	}
-	if operation == kmsg.ACLOperationDelete { // as for rmdir, the group's own owner and mode are not enough
-		return c.authorizeInTopics(ctx, toDeleteGroups, g.committed)
+	case acls.Allows(request, name):
+	case need.orCluster != 0 && acls.Allows(asking(kmsg.ACLResourceTypeCluster, need.orCluster), auth.ClusterName):
+	case need.operation == opIdempotentWrite && acls.AllowsSome(asking(kmsg.ACLResourceTypeTopic, opWrite)):
+	default:
+		return withCode(deniedCodes[need.resourceType], fault.Denied.Errorf("the ACLs do not allow %.1000s", request.Describe(name)).
+			Remedy("the owner can change them in .topicfs/acls"))
 	}
 	return nil
 }
 
-// authorizeInTopics passes over topics that do not exist, since a consumer may subscribe to those.
-func (c *conn) authorizeInTopics(ctx context.Context, act action, topics []string) error {
-	for _, name := range topics {
-		if _, err := c.topic(ctx, name, act); errors.Is(err, fault.Denied) {
-			return withCode(kerr.GroupAuthorizationFailed, err)
+// These are the operations that Kafka reports for each kind of resource.
+var (
+	topicActions = []action{toDescribe, toRead, toAppend, toDescribeConfig, toAlterConfig, toCreate, toGrow, toDelete}
+	groupActions = []action{
+		toJoin, toDescribeGroup, toDeleteGroup,
+		{acl: onGroup(opDescribeConfigs), unix: toDescribeGroup.unix}, {acl: onGroup(opAlterConfigs), unix: toJoin.unix},
+	}
+	clusterActions = []action{
+		toDescribeCluster, toDescribeBroker, toAlterCluster, toAlterBroker, toWriteIdempotently,
+		{acl: onCluster(opCreate), unix: toCreate.unix}, {acl: onCluster(opClusterAction), unix: toAlterCluster.unix},
+	}
+)
+
+// operations gives what the client may do, as a set of bits by Kafka's codes.
+func (c *conn) operations(ctx context.Context, actions []action, on resource) (bits int32) {
+	for _, act := range actions {
+		if act.acl.orCluster = 0; c.authorize(ctx, act, on) == nil { // Kafka too reports only the resource's own ACLs
+			bits |= 1 << act.acl.operation
 		}
 	}
-	return nil
+	return bits
 }
 
-// The functions below give what the client's user may do, as a set of bits by Kafka's ACL operations.
-
-var topicActions = map[kmsg.ACLOperation]action{
-	kmsg.ACLOperationDescribe: toDescribe, kmsg.ACLOperationRead: toRead, kmsg.ACLOperationWrite: toAppend,
-	kmsg.ACLOperationDescribeConfigs: toDescribeConfig, kmsg.ACLOperationAlterConfigs: toAlterConfig,
-	kmsg.ACLOperationCreate: toCreate, kmsg.ACLOperationAlter: toGrow, kmsg.ACLOperationDelete: toDelete,
-}
-
-func (c *conn) topicOperations(topic *engine.Topic) (operations int32) {
-	for operation, act := range topicActions {
-		if c.authorize(act, topic) == nil {
-			operations |= 1 << operation
-		}
+func (c *conn) clusterOperations(ctx context.Context) int32 {
+	if c.authorize(ctx, toDescribeCluster, theCluster) != nil {
+		return 0
 	}
-	return operations
-}
-
-func (c *conn) clusterOperations() int32 {
-	const everyones = 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationIdempotentWrite
-	if c.authorize(toCreate, nil) == nil {
-		return everyones | 1<<kmsg.ACLOperationCreate
-	}
-	return everyones
-}
-
-// groupOperations is for a user who may describe the group.
-func (c *conn) groupOperations(ctx context.Context, g group) int32 {
-	operations := int32(1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDescribeConfigs)
-	if c.authorizeGroup(ctx, kmsg.ACLOperationRead, g) == nil {
-		operations |= 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationAlterConfigs
-	}
-	if c.authorizeGroup(ctx, kmsg.ACLOperationDelete, g) == nil {
-		operations |= 1 << kmsg.ACLOperationDelete
-	}
-	return operations
+	return c.operations(ctx, clusterActions, theCluster)
 }

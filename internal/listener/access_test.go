@@ -69,7 +69,7 @@ func TestAListenerOnThePeersPortIsNotThePeer(t *testing.T) {
 func TestAClientHasTheRightsOfItsUserInTheMount(t *testing.T) {
 	f := newFixture(t)
 	topic, ctx := f.createTopic("t"), f.ctx()
-	c := &conn{server: f.server, user: user{uid: 4001, gids: []uint32{4001, 4002}}}
+	c := f.as(4001, 4002)
 	name := "t"
 	codes := map[string]func() int16{
 		"describe": func() int16 {
@@ -110,7 +110,7 @@ func TestAClientHasTheRightsOfItsUserInTheMount(t *testing.T) {
 	}
 	all := []string{"describe", "fetch", "produce", "configure", "grow", "truncate"}
 	assert.Empty(t, allowed(engine.Access{Mode: 0o776}))
-	assert.Empty(t, c.visibleTopics(ctx))
+	assert.Empty(t, c.visibleTopics(ctx, toDescribe))
 	assert.ElementsMatch(t, all, allowed(engine.Access{UID: 4001, Mode: 0o700}))
 	assert.ElementsMatch(t, all, allowed(engine.Access{GID: 4002, Mode: 0o770}))
 	assert.ElementsMatch(t, all[:2], allowed(engine.Access{Mode: 0o755}))
@@ -119,7 +119,7 @@ func TestAClientHasTheRightsOfItsUserInTheMount(t *testing.T) {
 
 	for mode, want := range map[fs.FileMode][2]bool{0o755: {false, false}, 0o777: {true, true}, 0o1777: {true, false}} {
 		f.server.opts.Root = engine.Access{Mode: mode}
-		assert.Equal(t, want, [2]bool{c.authorize(toCreate, nil) == nil, c.authorize(toDelete, topic) == nil}, "%o", mode)
+		assert.Equal(t, want, [2]bool{c.authorize(ctx, toCreate, named("new")) == nil, c.authorize(ctx, toDelete, resource{topic: topic}) == nil}, "%o", mode)
 	}
 	f.server.opts.Root = engine.Access{Mode: 0o700}
 	assert.Empty(t, allowed(engine.Access{Mode: 0o777}))

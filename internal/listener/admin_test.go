@@ -213,7 +213,7 @@ func TestTheClusterKeepsItsIDAndTellsItsAddress(t *testing.T) {
 	assert.Len(t, first.ClusterID, 22)
 	assert.Equal(t, f.address, Address{first.Brokers[0].Host, uint16(first.Brokers[0].Port)}.String())
 
-	f.opts.Advertise = Address{"kafka", 9092}
+	f.advertise = Address{"kafka", 9092}
 	f.restart()
 	assert.Equal(t, first.ClusterID, describe().ClusterID)
 	assert.Equal(t, []kmsg.DescribeClusterResponseBroker{{NodeID: nodeID, Host: "kafka", Port: 9092}}, describe().Brokers)

@@ -13,7 +13,7 @@ type apiKey = kmsg.ApiVersionsResponseApiKey
 // A nil response sends nothing.
 type handler struct {
 	apiKey
-	layout field
+	layout field // nil for a request whose body is not read
 	serve  func(*conn, context.Context, kmsg.Request) kmsg.Response
 }
 
@@ -25,6 +25,13 @@ func handle[R kmsg.Request](minVersion, maxVersion int16, serve func(*conn, cont
 	}}
 }
 
+// refused is handle for a request that gets the same answer whatever it holds.
+func refused[R kmsg.Request](minVersion, maxVersion int16, serve func(*conn, context.Context, R) kmsg.Response) handler {
+	h := handle(minVersion, maxVersion, serve)
+	h.layout = nil
+	return h
+}
+
 // handlers returns all that is offered, by rising key. The versions stop before Produce and Fetch name topics by id.
 // Each row ends with the request's layout in those versions, which a test compares with what kmsg encodes.
 func handlers() []handler {
@@ -34,7 +41,7 @@ func handlers() []handler {
 		handle(4, 12, (*conn).fetch,
 			i32, i32, i32, i32, i8, i32.from(7), i32.from(7),
 			array(text, array(i32, i32.from(9), i64, i32.from(12), i64.from(5), i32)), array(text, list(i32)).from(7), text.from(11)),
-		handle(1, 7, (*conn).listOffsets, i32, i8.from(2), array(text, array(i32, i32.from(4), i64))),
+		handle(1, 11, (*conn).listOffsets, i32, i8.from(2), array(text, array(i32, i32.from(4), i64)), i32.from(10)),
 		handle(0, 12, (*conn).metadata, array(uuid.from(10), text), i8.from(4), i8.in(8, 10), i8.from(8)),
 		handle(2, 9, (*conn).offsetCommit, text, i32, text, text.from(7), i64.until(4), array(text, array(i32, i64, i32.from(6), text))),
 		handle(1, 9, (*conn).offsetFetch,
@@ -46,6 +53,7 @@ func handlers() []handler {
 		handle(0, 5, (*conn).syncGroup, text, i32, text, text.from(3), text.from(5), text.from(5), array(text, blob)),
 		handle(0, 5, (*conn).describeGroups, list(text), i8.from(3)),
 		handle(0, 5, (*conn).listGroups, list(text).from(4), list(text).from(5)),
+		handle(0, 1, (*conn).saslHandshake, text),
 		handle(0, 5, (*conn).apiVersions, text.from(3), text.from(3), text.from(5), i32.from(5)),
 		handle(2, 7, (*conn).createTopics, array(text, i32, i16, array(i32, list(i32)), array(text, text)), i32, i8),
 		handle(1, 6, (*conn).deleteTopics, list(text).until(5), array(text, uuid).from(6), i32),
@@ -65,16 +73,29 @@ func handlers() []handler {
 		handle(1, 4, (*conn).describeConfigs, array(i8, text, list(text)), i8, i8.from(3)),
 		handle(0, 2, (*conn).alterConfigs, array(i8, text, array(text, text)), i8),
 		handle(1, 4, (*conn).describeLogDirs, array(text, list(i32))),
+		handle(0, 2, (*conn).saslAuthenticate, blob),
 		handle(0, 3, (*conn).createPartitions, array(text, i32, array(list(i32))), i32, i8),
 		handle(0, 2, (*conn).deleteGroups, list(text)),
+		handle(0, 2, (*conn).electLeaders, i8.from(1), array(text, list(i32)), i32),
 		handle(0, 1, (*conn).incrementalAlterConfigs, array(i8, text, array(text, i8, text)), i8),
+		handle(0, 1, (*conn).reassign, i32, i8.from(1), array(text, array(i32, list(i32)))),
+		handle(0, 0, (*conn).listReassignments, i32, array(text, list(i32))),
 		handle(0, 0, (*conn).offsetDelete, text, array(text, array(i32))),
-		handle(0, 1, (*conn).describeCluster, i8, i8.from(1)),
+		handle(0, 1, (*conn).describeQuotas, array(text, i8, text), i8),
+		handle(0, 1, (*conn).alterQuotas, array(array(text, text), array(text, i64, i8)), i8),
+		handle(0, 0, (*conn).describeUsers, array(text)),
+		handle(0, 0, (*conn).alterUsers, array(text, i8), array(text, i8, i32, blob, blob)),
+		handle(0, 2, (*conn).describeQuorum, array(text, array(i32))),
+		handle(0, 2, (*conn).updateFeatures, i32, array(text, i16, i8), i8.from(1)),
+		handle(0, 2, (*conn).describeCluster, i8, i8.from(1), i8.from(2)),
 		handle(0, 0, (*conn).describeProducers, array(text, list(i32))),
 		handle(0, 0, (*conn).describeTransactions, list(text)),
 		handle(0, 2, (*conn).listTransactions, list(text), list(i64), i64.from(1), text.from(2)),
 		handle(0, 1, (*conn).consumerGroupHeartbeat,
 			text, text, i32, text, text, i32, list(text), text.from(1), text, array(uuid, list(i32))),
+		handle(0, 1, (*conn).consumerGroupDescribe, list(text), i8),
+		refused(1, 1, (*conn).shareGroupHeartbeat),
+		refused(0, 0, (*conn).streamsGroupHeartbeat),
 	}
 }
 
@@ -83,11 +104,11 @@ func (c *conn) apiVersions(context.Context, *kmsg.ApiVersionsRequest) kmsg.Respo
 	for _, h := range c.server.handlers {
 		response.ApiKeys = append(response.ApiKeys, h.apiKey)
 	}
-	// This is what makes a client use KIP-890's protocol.
-	const feature, level = "transaction.version", 2
-	response.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: feature, MinVersion: level, MaxVersion: level}}
-	response.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: feature, MinVersionLevel: level, MaxVersionLevel: level}}
-	response.FinalizedFeaturesEpoch = 1
+	for _, f := range features {
+		response.SupportedFeatures = append(response.SupportedFeatures,
+			kmsg.ApiVersionsResponseSupportedFeature{Name: f.Name, MinVersion: f.MinVersionLevel, MaxVersion: f.MaxVersionLevel})
+	}
+	response.FinalizedFeatures, response.FinalizedFeaturesEpoch = features, 1
 	return response
 }
 

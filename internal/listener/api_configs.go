@@ -24,15 +24,17 @@ type (
 // settingAnswerBytes is what a setting adds to an answer, until it has been sent.
 const settingAnswerBytes = 300
 
-// resource is a topic or a broker.
-type resource struct {
+// configResource is a topic or a broker.
+type configResource struct {
 	kind kmsg.ConfigResourceType
 	name string
 }
 
 func (c *conn) describeConfigs(ctx context.Context, request *kmsg.DescribeConfigsRequest) kmsg.Response {
 	response := kmsg.NewPtrDescribeConfigsResponse()
-	keyOf := func(r kmsg.DescribeConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
+	keyOf := func(r kmsg.DescribeConfigsRequestResource) configResource {
+		return configResource{r.ResourceType, r.ResourceName}
+	}
 	for asked := range eachOnce(request.Resources, keyOf) {
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
 		entries, err := c.configsOf(ctx, asked.ResourceType, asked.ResourceName)
@@ -54,6 +56,11 @@ func (c *conn) describeConfigs(ctx context.Context, request *kmsg.DescribeConfig
 }
 
 func (c *conn) configsOf(ctx context.Context, kind kmsg.ConfigResourceType, name string) ([]configEntry, error) {
+	if kind == kmsg.ConfigResourceTypeBroker {
+		if err := c.authorize(ctx, toDescribeBroker, theCluster); err != nil {
+			return nil, err
+		}
+	}
 	switch {
 	case kind == kmsg.ConfigResourceTypeTopic:
 		if err := checkTopicName(name); err != nil {
@@ -132,7 +139,9 @@ func (s *Server) brokerConfigs() (configs []configEntry) {
 // alterConfigs replaces all that a topic has set. It keeps the settings that describeConfigs hides, which a tool could not send back.
 func (c *conn) alterConfigs(ctx context.Context, request *kmsg.AlterConfigsRequest) kmsg.Response {
 	response := kmsg.NewPtrAlterConfigsResponse()
-	keyOf := func(r kmsg.AlterConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
+	keyOf := func(r kmsg.AlterConfigsRequestResource) configResource {
+		return configResource{r.ResourceType, r.ResourceName}
+	}
 	for asked, err := range eachOnce(request.Resources, keyOf) {
 		changes := make([]configChange, len(asked.Configs))
 		for i, entry := range asked.Configs {
@@ -153,8 +162,8 @@ func (c *conn) alterConfigs(ctx context.Context, request *kmsg.AlterConfigsReque
 
 func (c *conn) incrementalAlterConfigs(ctx context.Context, request *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
 	response := kmsg.NewPtrIncrementalAlterConfigsResponse()
-	keyOf := func(r kmsg.IncrementalAlterConfigsRequestResource) resource {
-		return resource{r.ResourceType, r.ResourceName}
+	keyOf := func(r kmsg.IncrementalAlterConfigsRequestResource) configResource {
+		return configResource{r.ResourceType, r.ResourceName}
 	}
 	for asked, err := range eachOnce(request.Resources, keyOf) {
 		if err == nil {
@@ -169,8 +178,11 @@ func (c *conn) incrementalAlterConfigs(ctx context.Context, request *kmsg.Increm
 	return response
 }
 
-func (c *conn) reconfigure(ctx context.Context, r resource, validateOnly bool, alter func(map[string]string) error) error {
+func (c *conn) reconfigure(ctx context.Context, r configResource, validateOnly bool, alter func(map[string]string) error) error {
 	if r.kind != kmsg.ConfigResourceTypeTopic {
+		if err := c.authorize(ctx, toAlterBroker, theCluster); err != nil {
+			return err
+		}
 		return fault.Invalid.Errorf("only a topic's settings can be changed by a client").
 			Remedy("edit the file that topicfs was given with --config, and run topicfs reload")
 	}

@@ -84,7 +84,19 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 			waiting = false
 		}
 	}
+	c.withholdDenied(ctx, response)
 	return response
+}
+
+// withholdDenied is for a right that has ended while the request waited.
+func (c *conn) withholdDenied(ctx context.Context, response *fetchResponse) {
+	for _, t := range response.topics {
+		if code, _ := c.refuse(t.name, c.authorize(ctx, toRead, resource{name: t.name, topic: t.topic})); code != 0 {
+			for i, p := range t.partitions {
+				t.partitions[i] = fetchedPartition{asked: p.asked, errorCode: code, start: -1, stable: -1, end: -1}
+			}
+		}
+	}
 }
 
 func (c *conn) findPartitions(ctx context.Context, request *kmsg.FetchRequest) *fetchResponse {

@@ -13,7 +13,6 @@ import (
 )
 
 func (c *conn) listGroups(ctx context.Context, request *kmsg.ListGroupsRequest) kmsg.Response {
-	const groupType = "classic"
 	passes := func(filter []string, value string) bool {
 		return len(filter) == 0 || slices.ContainsFunc(filter, func(wanted string) bool { return strings.EqualFold(wanted, value) })
 	}
@@ -23,15 +22,15 @@ func (c *conn) listGroups(ctx context.Context, request *kmsg.ListGroupsRequest) 
 	response := kmsg.NewPtrListGroupsResponse()
 	for _, name := range slices.Compact(names) {
 		g := group{Description: c.server.coordinator.Describe(name), committed: committed[name]}
-		wanted := g.exists() && passes(request.TypesFilter, groupType) && passes(request.StatesFilter, g.State)
-		if !wanted || c.authorizeGroup(ctx, kmsg.ACLOperationDescribe, g) != nil {
+		wanted := g.exists() && passes(request.TypesFilter, g.Type) && passes(request.StatesFilter, g.State)
+		if !wanted || c.authorize(ctx, toListGroup, g.asResource()) != nil {
 			continue
 		}
 		if !c.charge.add(ctx, 1, 2*(len(name)+len(g.ProtocolType))) {
 			return nil
 		}
 		response.Groups = append(response.Groups, kmsg.ListGroupsResponseGroup{
-			Group: name, ProtocolType: g.ProtocolType, GroupState: g.State, GroupType: groupType,
+			Group: name, ProtocolType: g.ProtocolType, GroupState: g.State, GroupType: g.Type,
 		})
 	}
 	return response
@@ -45,12 +44,12 @@ func (c *conn) describeGroups(ctx context.Context, request *kmsg.DescribeGroupsR
 		if !g.exists() {
 			described.State = "Dead" // as Kafka says of such a group
 		}
-		if err := c.authorizeGroup(ctx, kmsg.ACLOperationDescribe, g); err != nil {
+		if err := c.authorize(ctx, toDescribeGroup, g.asResource()); err != nil {
 			described = kmsg.NewDescribeGroupsResponseGroup()
 			described.Group = name
 			described.ErrorCode, _ = c.refuse("", err)
 		} else if request.IncludeAuthorizedOperations {
-			described.AuthorizedOperations = c.groupOperations(ctx, g)
+			described.AuthorizedOperations = c.operations(ctx, groupActions, g.asResource())
 		}
 		bytes := 0
 		for _, m := range described.Members {
@@ -74,7 +73,7 @@ func (c *conn) deleteGroups(ctx context.Context, request *kmsg.DeleteGroupsReque
 
 func (c *conn) deleteGroup(ctx context.Context, name string) int16 {
 	g := c.group(ctx, name)
-	if err := c.authorizeGroup(ctx, kmsg.ACLOperationDelete, g); err != nil {
+	if err := c.authorize(ctx, toDeleteGroup, g.asResource()); err != nil {
 		return c.groupCode(name, err)
 	}
 	if !g.exists() {

@@ -15,7 +15,7 @@ func TestDescribeGroupsGivesTheAuthorizedOperations(t *testing.T) {
 	require.NoError(t, topic.CreateGroup(ctx, "g"))
 	require.NoError(t, topic.Chown(ctx, "groups/g", 4001, -1))
 	operations := func(uid uint32, include bool) int32 {
-		c := &conn{server: f.server, user: user{uid: uid, gids: []uint32{uid}}}
+		c := f.as(uid)
 		defer c.charge.release()
 		request := &kmsg.DescribeGroupsRequest{Groups: []string{"g"}, IncludeAuthorizedOperations: include}
 		return c.describeGroups(ctx, request).(*kmsg.DescribeGroupsResponse).Groups[0].AuthorizedOperations
@@ -29,7 +29,7 @@ func TestDescribeGroupsGivesTheAuthorizedOperations(t *testing.T) {
 
 func TestDescribingAGroupCostsNothingForTheOthers(t *testing.T) {
 	f := newFixture(t)
-	c, ctx, made := &conn{server: f.server}, f.ctx(), 0
+	c, ctx, made := f.as(0), f.ctx(), 0
 	cost := func(count int) float64 {
 		for ; made < count; made++ {
 			require.NoError(t, f.createTopic(fmt.Sprint("t", made)).CreateGroup(ctx, fmt.Sprint("g", made)))

@@ -13,7 +13,7 @@ import (
 )
 
 func (c *conn) offsetFetch(ctx context.Context, request *kmsg.OffsetFetchRequest) kmsg.Response {
-	const firstWithGroups = 8
+	const firstWithErrorCode, firstWithGroups = 2, 8
 	response := kmsg.NewPtrOffsetFetchResponse()
 	if request.Version >= firstWithGroups {
 		for asked := range eachOnce(request.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group }) {
@@ -30,6 +30,11 @@ func (c *conn) offsetFetch(ctx context.Context, request *kmsg.OffsetFetchRequest
 	}
 	fetched := c.fetchOffsets(ctx, asked, request.RequireStable)
 	response.ErrorCode = fetched.ErrorCode
+	if fetched.ErrorCode != 0 && request.Version < firstWithErrorCode {
+		for _, t := range asked.Topics {
+			fetched.Topics = append(fetched.Topics, refusedOffsets(t, fetched.ErrorCode))
+		}
+	}
 	for _, t := range fetched.Topics {
 		answered := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
@@ -40,10 +45,27 @@ func (c *conn) offsetFetch(ctx context.Context, request *kmsg.OffsetFetchRequest
 	return response
 }
 
+func refusedOffsets(asked kmsg.OffsetFetchRequestGroupTopic, code int16) kmsg.OffsetFetchResponseGroupTopic {
+	refused := kmsg.OffsetFetchResponseGroupTopic{Topic: asked.Topic}
+	for _, number := range asked.Partitions {
+		refused.Partitions = append(refused.Partitions, noOffset(number, code))
+	}
+	return refused
+}
+
+func noOffset(partition int32, code int16) kmsg.OffsetFetchResponseGroupTopicPartition {
+	return kmsg.OffsetFetchResponseGroupTopicPartition{
+		Partition: partition, Offset: source.NoCommit, LeaderEpoch: noEpoch, Metadata: new(""), ErrorCode: code,
+	}
+}
+
 // fetchOffsets takes no topics to mean all that the user may see. An offset that cannot be read
 // is an error and never "none", on which a consumer would start over or skip to the end.
 func (c *conn) fetchOffsets(ctx context.Context, asked kmsg.OffsetFetchRequestGroup, stable bool) kmsg.OffsetFetchResponseGroup {
-	fetched := kmsg.OffsetFetchResponseGroup{Group: asked.Group}
+	fetched := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: c.groupRefusal(ctx, toFindGroup, asked.Group)}
+	if fetched.ErrorCode != 0 {
+		return fetched
+	}
 	partitions := map[string][]int32{}
 	var topics []string
 	for _, t := range asked.Topics {
@@ -85,9 +107,7 @@ func (c *conn) fetchTopicOffsets(ctx context.Context, name, topic string, partit
 	}
 	fetched, code := kmsg.OffsetFetchResponseGroupTopic{Topic: topic}, c.groupCode(name, err)
 	for _, number := range partitions {
-		p := kmsg.OffsetFetchResponseGroupTopicPartition{
-			Partition: number, Offset: source.NoCommit, LeaderEpoch: noEpoch, Metadata: new(""), ErrorCode: code,
-		}
+		p := noOffset(number, code)
 		if _, isPending := slices.BinarySearch(pending, number); isPending && stable {
 			p.ErrorCode = kerr.UnstableOffsetCommit.Code
 		} else if i, found := slices.BinarySearchFunc(commits, int(number), func(c source.Commit, n int) int { return c.Partition - n }); found {

@@ -23,8 +23,10 @@ func (c *conn) offsetCommit(ctx context.Context, request *kmsg.OffsetCommitReque
 			asked[i].add(p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
 		}
 	}
-	var code int16
-	c.server.coordinator.Commit(c.asPeer(), request, func(refusal *kerr.Error) { code = c.storeCommits(ctx, request.Group, asked, refusal) })
+	code := c.groupRefusal(ctx, toUseGroup, request.Group)
+	if code == 0 {
+		c.server.coordinator.Commit(c.asPeer(), request, func(refusal *kerr.Error) { code = c.storeCommits(ctx, request.Group, asked, refusal) })
+	}
 	response := kmsg.NewPtrOffsetCommitResponse()
 	for _, t := range asked {
 		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.topic, Partitions: t.answers(code)})
@@ -82,7 +84,7 @@ func (c *conn) checkCommits(ctx context.Context, name string, asked []topicCommi
 			topic, err := c.topic(ctx, t.topic, toCommit(name))
 			// Deleting the last offset removes the group, and with it its own owner and mode.
 			if err == nil && slices.ContainsFunc(t.commits, func(commit source.Commit) bool { return commit.Offset == source.NoCommit }) {
-				err = c.authorizeInTopics(ctx, toDeleteGroups, []string{t.topic})
+				err = c.checkInTopics(ctx, toDropOffsets, []string{t.topic})
 			}
 			if code = c.groupCode(name, err); err == nil {
 				partitions = topic.Info().Partitions
@@ -106,6 +108,9 @@ func (c *conn) checkCommits(ctx context.Context, name string, asked []topicCommi
 }
 
 func (c *conn) offsetDelete(ctx context.Context, request *kmsg.OffsetDeleteRequest) kmsg.Response {
+	if code := c.groupRefusal(ctx, toDeleteOffsets, request.Group); code != 0 {
+		return &kmsg.OffsetDeleteResponse{ErrorCode: code}
+	}
 	if request.Group == "" {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: kerr.InvalidGroupID.Code}
 	}

@@ -225,7 +225,7 @@ func TestGroupAdministration(t *testing.T) {
 func TestAGroupNeedsTheRightsOfItsFiles(t *testing.T) {
 	f := newFixture(t)
 	topic, ctx := f.createTopic("t"), f.ctx()
-	guest, stranger := &conn{server: f.server, user: user{uid: 4001, gids: []uint32{4001}}}, &conn{server: f.server, user: user{uid: 4002, gids: []uint32{4002}}}
+	guest, stranger := f.as(4001), f.as(4002)
 	join := func(c *conn, name string, topics ...string) *kmsg.JoinGroupResponse {
 		subscription := kmsg.ConsumerMemberMetadata{Topics: topics}
 		return c.joinGroup(ctx, &kmsg.JoinGroupRequest{

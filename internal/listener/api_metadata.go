@@ -24,7 +24,7 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg
 	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: nodeID, Host: host, Port: port}}
 	response.ClusterID, response.ControllerID = &c.server.clusterID, nodeID
 	if request.IncludeClusterAuthorizedOperations {
-		response.AuthorizedOperations = c.clusterOperations()
+		response.AuthorizedOperations = c.clusterOperations(ctx)
 	}
 	describe := func(topic *engine.Topic) {
 		if !c.charge.add(ctx, 1, partitionAnswerBytes*topic.Info().Partitions) {
@@ -32,12 +32,12 @@ func (c *conn) metadata(ctx context.Context, request *kmsg.MetadataRequest) kmsg
 		}
 		described := c.server.describeTopic(topic)
 		if request.IncludeTopicAuthorizedOperations {
-			described.AuthorizedOperations = c.topicOperations(topic)
+			described.AuthorizedOperations = c.operations(ctx, topicActions, resource{name: topic.Info().Name, topic: topic})
 		}
 		response.Topics = append(response.Topics, described)
 	}
 	if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
-		for _, topic := range c.visibleTopics(ctx) {
+		for _, topic := range c.visibleTopics(ctx, toDescribe) {
 			describe(topic)
 		}
 		return response
@@ -94,16 +94,16 @@ func (c *conn) findOrCreate(ctx context.Context, name string, create bool) (*eng
 	if !create || !errors.Is(err, fault.NotFound) || settings.IsInternalTopic(name) {
 		return topic, err
 	}
-	if err := c.authorize(toCreate, nil); err != nil {
+	if err := c.authorize(ctx, toCreate, named(name)); err != nil {
 		return nil, err
 	}
-	if err := c.server.engine.CreateTopic(ctx, name, c.user.newTopicAccess()); err != nil && !errors.Is(err, fault.Exists) {
+	if err := c.server.engine.CreateTopic(ctx, name, c.principal.newTopicAccess()); err != nil && !errors.Is(err, fault.Exists) {
 		return nil, invalidAs(kerr.InvalidTopicException, err)
 	}
 	return c.topic(ctx, name, toDescribe)
 }
 
-func (c *conn) describeCluster(_ context.Context, request *kmsg.DescribeClusterRequest) kmsg.Response {
+func (c *conn) describeCluster(ctx context.Context, request *kmsg.DescribeClusterRequest) kmsg.Response {
 	const brokerEndpoints, controllerEndpoints = 1, 2
 	response := kmsg.NewPtrDescribeClusterResponse()
 	if request.EndpointType != brokerEndpoints {
@@ -117,13 +117,16 @@ func (c *conn) describeCluster(_ context.Context, request *kmsg.DescribeClusterR
 	response.Brokers = []kmsg.DescribeClusterResponseBroker{{NodeID: nodeID, Host: host, Port: port}}
 	response.ClusterID, response.ControllerID = c.server.clusterID, nodeID
 	if request.IncludeClusterAuthorizedOperations {
-		response.ClusterAuthorizedOperations = c.clusterOperations()
+		response.ClusterAuthorizedOperations = c.clusterOperations(ctx)
 	}
 	return response
 }
 
 // describeLogDirs takes no list of topics to mean all.
 func (c *conn) describeLogDirs(ctx context.Context, request *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	if code, _ := c.refuse("", c.authorize(ctx, toDescribeCluster, theCluster)); code != 0 {
+		return &kmsg.DescribeLogDirsResponse{ErrorCode: code}
+	}
 	dir := kmsg.NewDescribeLogDirsResponseDir()
 	dir.Dir = c.server.store.Traits().Folder
 	var stat unix.Statfs_t
@@ -135,7 +138,7 @@ func (c *conn) describeLogDirs(ctx context.Context, request *kmsg.DescribeLogDir
 	for _, topic := range request.Topics {
 		asked[topic.Topic] = append(asked[topic.Topic], topic.Partitions...)
 	}
-	for _, topic := range c.visibleTopics(ctx) {
+	for _, topic := range c.visibleTopics(ctx, toSeeSize) {
 		sizes := kmsg.DescribeLogDirsResponseDirTopic{Topic: topic.Info().Name}
 		slices.Sort(asked[sizes.Topic])
 		for number := range int32(topic.Info().Partitions) {

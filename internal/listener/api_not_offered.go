@@ -2,7 +2,6 @@ package listener
 
 import (
 	"context"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -11,34 +10,41 @@ import (
 )
 
 func errNotOffered(key, version int16) error {
-	refusal := fault.NotPermitted.Errorf("%s (key %d) is not offered in version %d", kmsg.NameForKey(key), key, version)
-	if key == kmsg.SASLHandshake.Int16() {
-		return refusal.Remedy("set the client's security.protocol to PLAINTEXT, or to SSL if topicfs has --tls-cert")
-	}
-	return refusal
+	return fault.NotPermitted.Errorf("%s (key %d) is not offered in version %d", kmsg.NameForKey(key), key, version)
 }
 
-// consumerGroupHeartbeat is offered only to be refused, as by a broker that has the protocol switched
-// off. Otherwise Java would fail without asking, with the cause in no log of ours, and librdkafka would wait for ever.
-func (c *conn) consumerGroupHeartbeat(context.Context, *kmsg.ConsumerGroupHeartbeatRequest) kmsg.Response {
-	response := kmsg.NewPtrConsumerGroupHeartbeatResponse()
-	response.ErrorCode, response.ErrorMessage = c.refuse("", withCode(kerr.UnsupportedVersion,
-		fault.NotPermitted.Errorf("topicfs does not offer the consumer protocol of KIP-848").Remedy("set group.protocol=classic")))
+// The requests below are offered only to be refused, as by a broker that has the feature switched off.
+// Otherwise some clients would fail without asking, with the cause in no log of ours, and others would wait for ever.
+
+func errLacks(feature, remedy string) error {
+	return withCode(kerr.UnsupportedVersion, fault.NotPermitted.Errorf("topicfs does not offer %s", feature).Remedy("%s", remedy))
+}
+
+func (c *conn) shareGroupHeartbeat(context.Context, *kmsg.ShareGroupHeartbeatRequest) kmsg.Response {
+	response := kmsg.NewPtrShareGroupHeartbeatResponse()
+	response.ErrorCode, response.ErrorMessage = c.refuse("", errLacks("share groups (KIP-932)", "use a consumer group"))
 	return response
 }
 
-const noACLs = "topicfs has no ACLs: a topic's owner and mode decide"
-
-func (c *conn) describeACLs(context.Context, *kmsg.DescribeACLsRequest) kmsg.Response {
-	return &kmsg.DescribeACLsResponse{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(noACLs)}
+func (c *conn) streamsGroupHeartbeat(context.Context, *kmsg.StreamsGroupHeartbeatRequest) kmsg.Response {
+	response := kmsg.NewPtrStreamsGroupHeartbeatResponse()
+	response.ErrorCode, response.ErrorMessage = c.refuse("", errLacks("streams groups (KIP-1071)", "set group.protocol=classic"))
+	return response
 }
 
-func (c *conn) createACLs(_ context.Context, request *kmsg.CreateACLsRequest) kmsg.Response {
-	refused := []kmsg.CreateACLsResponseResult{{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(noACLs)}}
-	return &kmsg.CreateACLsResponse{Results: slices.Repeat(refused, len(request.Creations))}
-}
-
-func (c *conn) deleteACLs(_ context.Context, request *kmsg.DeleteACLsRequest) kmsg.Response {
-	refused := []kmsg.DeleteACLsResponseResult{{ErrorCode: kerr.SecurityDisabled.Code, ErrorMessage: new(noACLs)}}
-	return &kmsg.DeleteACLsResponse{Results: slices.Repeat(refused, len(request.Filters))}
+func (c *conn) alterQuotas(ctx context.Context, request *kmsg.AlterClientQuotasRequest) kmsg.Response {
+	err := c.authorize(ctx, toAlterBroker, theCluster)
+	if err == nil {
+		err = errLacks("quotas", "limit the client's own rate")
+	}
+	code, message := c.refuse("", err)
+	response := kmsg.NewPtrAlterClientQuotasResponse()
+	for _, asked := range request.Entries {
+		answer := kmsg.AlterClientQuotasResponseEntry{ErrorCode: code, ErrorMessage: message}
+		for _, entity := range asked.Entity {
+			answer.Entity = append(answer.Entity, kmsg.AlterClientQuotasResponseEntryEntity(entity))
+		}
+		response.Entries = append(response.Entries, answer)
+	}
+	return response
 }

@@ -16,12 +16,16 @@ const (
 	latestOffset    = -1
 	earliestOffset  = -2
 	offsetOfMaxTime = -3
+	// These three are about tiered storage, which is the archive.
+	earliestLocal   = -4
+	latestTiered    = -5
+	earliestPending = -6
 )
 
 func (c *conn) listOffsets(ctx context.Context, request *kmsg.ListOffsetsRequest) kmsg.Response {
 	response := kmsg.NewPtrListOffsetsResponse()
 	for _, asked := range request.Topics {
-		topic := c.partitionsOf(ctx, asked.Topic, toRead)
+		topic := c.partitionsOf(ctx, asked.Topic, toListOffsets)
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
 			answer := &answers[i]
@@ -55,10 +59,31 @@ func findOffset(ctx context.Context, log source.StorePartition, asked int64, iso
 		return start, -1, nil
 	case asked == offsetOfMaxTime:
 		return newestRecord(ctx, log, end)
+	case earliestPending <= asked && asked <= earliestLocal:
+		offset, err = tieredOffset(ctx, log, asked)
+		return offset, -1, err
 	case asked < 0:
 		return -1, -1, errInvalid(kerr.UnsupportedVersion, "ListOffsets does not take the timestamp %d", asked)
 	}
 	return log.RecordForTime(ctx, asked, end)
+}
+
+// tieredOffset gives -1 for what is in the archive or awaits it, if there is none.
+func tieredOffset(ctx context.Context, log source.StorePartition, asked int64) (int64, error) {
+	switch status, err := log.Status(ctx); {
+	case err != nil:
+		return -1, err
+	case status.Archive == nil && asked == earliestLocal:
+		return status.StartOffset, nil
+	case status.Archive == nil:
+		return -1, nil
+	case asked == earliestLocal:
+		return max(status.StartOffset, status.Archive.LocalStart), nil
+	case asked == latestTiered:
+		return max(status.Archive.EndOffset, 0) - 1, nil
+	default:
+		return max(status.StartOffset, status.Archive.EndOffset), nil
+	}
 }
 
 // newestRecord returns the offset and timestamp of the first record with the largest timestamp, or -1 and -1.
@@ -86,7 +111,7 @@ func newestRecord(ctx context.Context, log source.StorePartition, end int64) (of
 func (c *conn) offsetForLeaderEpoch(ctx context.Context, request *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	for _, asked := range request.Topics {
-		topic := c.partitionsOf(ctx, asked.Topic, toRead)
+		topic := c.partitionsOf(ctx, asked.Topic, toFindEpoch)
 		answers := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
 			answer := &answers[i]
@@ -132,7 +157,7 @@ func (c *conn) deleteBefore(ctx context.Context, topic partitions, number int32,
 		offset = end
 	}
 	if err == nil {
-		err = topic.DeleterFor(c.user.uid).DeleteBefore(ctx, int(number), offset)
+		err = topic.DeleterNamed(c.principal.String()).DeleteBefore(ctx, int(number), offset)
 	}
 	if err != nil {
 		return -1, invalidAs(kerr.OffsetOutOfRange, err)

@@ -23,6 +23,9 @@ type produceAnswer = kmsg.ProduceResponseTopicPartition
 func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.Response {
 	ctx = context.WithoutCancel(ctx) // a request that has been read is stored and answered, even by a server that is ending
 	refusal := checkProduce(request)
+	if refusal == nil && request.TransactionID != nil {
+		refusal = c.authorize(ctx, toTransact, named(*request.TransactionID))
+	}
 	mayList := batch.MaxListed // in the whole response
 	response := &kmsg.ProduceResponse{Topics: make([]kmsg.ProduceResponseTopic, len(request.Topics))}
 	unsynced := unsyncedResponse{ProduceResponse: response}

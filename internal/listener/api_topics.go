@@ -38,7 +38,7 @@ func (c *conn) createTopics(ctx context.Context, request *kmsg.CreateTopicsReque
 }
 
 func (c *conn) createTopic(ctx context.Context, asked newTopic, validateOnly bool, answer *kmsg.CreateTopicsResponseTopic) error {
-	if err := c.authorize(toCreate, nil); err != nil {
+	if err := c.authorize(ctx, toCreate, named(asked.Topic)); err != nil {
 		return err
 	}
 	if settings.IsInternalTopic(asked.Topic) {
@@ -61,10 +61,14 @@ func (c *conn) createTopic(ctx context.Context, asked newTopic, validateOnly boo
 		return withCode(kerr.InvalidConfig, err)
 	}
 	if !validateOnly {
-		answer.TopicID, err = c.server.store.CreateConfigured(asked.Topic, c.user.newTopicAccess(), partitions, config)
+		answer.TopicID, err = c.server.store.CreateConfigured(asked.Topic, c.principal.newTopicAccess(), partitions, config)
 		if err != nil {
 			return invalidAs(kerr.InvalidPartitions, err)
 		}
+	}
+	if denied := c.authorize(ctx, toReadNewConfig, named(asked.Topic)); denied != nil {
+		answer.ConfigErrorCode = codeOf(denied)
+		return nil
 	}
 	answer.NumPartitions, answer.ReplicationFactor = int32(partitions), 1
 	for _, entry := range c.server.topicConfigs(c.server.settings.TopicEntries(config)) {
@@ -120,16 +124,15 @@ func (c *conn) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsReque
 		case hasID == (asked.Topic != nil):
 			err = errInvalid(kerr.InvalidRequest, "a topic is deleted either by its name or by its id")
 		case hasID:
-			topic, err = byID(asked.TopicID)
+			if topic, err = byID(asked.TopicID); err == nil {
+				err = c.authorize(ctx, toDelete, resource{name: topic.Info().Name, topic: topic})
+			}
 		default:
-			topic, err = c.server.engine.Topic(ctx, *asked.Topic)
-		}
-		if err == nil {
-			err = c.authorize(toDelete, topic)
+			topic, err = c.topic(ctx, *asked.Topic, toDelete)
 		}
 		if err == nil {
 			answer.Topic, answer.TopicID = new(topic.Info().Name), topic.Info().ID
-			err = topic.DeleterFor(c.user.uid).Delete(ctx)
+			err = topic.DeleterNamed(c.principal.String()).Delete(ctx)
 		}
 		if errors.Is(err, fault.NotPermitted) {
 			err = withCode(kerr.TopicDeletionDisabled, err)

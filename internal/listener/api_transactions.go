@@ -24,7 +24,7 @@ const initFencedVersion, fencedVersion = 4, 2
 
 func (c *conn) txnCaller(id string, producerID int64, epoch int16, v2 bool) source.TxnCaller {
 	return source.TxnCaller{
-		TransactionalID: id, Producer: source.Producer{ID: producerID, Epoch: epoch}, UID: c.user.uid, Connection: c.number, V2: v2,
+		TransactionalID: id, Producer: source.Producer{ID: producerID, Epoch: epoch}, UID: c.principal.uid, Connection: c.number, V2: v2,
 	}
 }
 
@@ -48,10 +48,15 @@ func (c *conn) txnCode(err error, knowsFenced bool) int16 {
 }
 
 // initProducerID gives a producer without a transactional id a new id even if it asks to keep its own, as Kafka does.
-func (c *conn) initProducerID(_ context.Context, request *kmsg.InitProducerIDRequest) kmsg.Response {
+func (c *conn) initProducerID(ctx context.Context, request *kmsg.InitProducerIDRequest) kmsg.Response {
 	var producer source.Producer
-	var err error
+	act := toTransact
+	if request.TransactionalID == nil {
+		act = toWriteIdempotently
+	}
+	err := c.authorize(ctx, act, named(valueOf(request.TransactionalID)))
 	switch id := request.TransactionalID; {
+	case err != nil:
 	case id == nil:
 		producer.ID, err = c.server.store.NewProducerID()
 	case *id == "" || !utf8.ValidString(*id):
@@ -71,8 +76,10 @@ func (c *conn) initProducerID(_ context.Context, request *kmsg.InitProducerIDReq
 // addPartitionsToTxn adds all of them or none.
 func (c *conn) addPartitionsToTxn(ctx context.Context, request *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
 	response, byTopic, code := kmsg.NewPtrAddPartitionsToTxnResponse(), map[string][]int32{}, int16(0)
+	denied := c.authorize(ctx, toTransact, named(request.TransactionalID))
 	for _, asked := range request.Topics {
 		topic, answered := c.partitionsOf(ctx, asked.Topic, toAppend), kmsg.AddPartitionsToTxnResponseTopic{Topic: asked.Topic}
+		topic.err = cmp.Or(denied, topic.err)
 		for _, number := range asked.Partitions {
 			answer := kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: number}
 			if _, err := topic.log(number, noEpoch); err != nil {
@@ -83,7 +90,7 @@ func (c *conn) addPartitionsToTxn(ctx context.Context, request *kmsg.AddPartitio
 		}
 		response.Topics, byTopic[asked.Topic] = append(response.Topics, answered), append(byTopic[asked.Topic], asked.Partitions...)
 	}
-	if code == 0 {
+	if code == 0 && denied == nil {
 		caller := c.txnCaller(request.TransactionalID, request.ProducerID, request.ProducerEpoch, false)
 		code = c.txnCode(c.server.transactions.AddPartitions(caller, byTopic), request.Version >= fencedVersion)
 	}
@@ -109,14 +116,20 @@ func (c *conn) storeInTransaction(request *kmsg.ProduceRequest, topic string, pa
 	return err
 }
 
-// addOffsetsToTxn leaves it to TxnOffsetCommit to check the user's rights, which depend on the topics.
-func (c *conn) addOffsetsToTxn(_ context.Context, request *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
-	err := c.server.transactions.AddOffsets(c.txnCaller(request.TransactionalID, request.ProducerID, request.ProducerEpoch, false))
+// authorizeTxnOffsets leaves the topics to TxnOffsetCommit, which names them.
+func (c *conn) authorizeTxnOffsets(ctx context.Context, id, group string) error {
+	return cmp.Or(c.authorize(ctx, toTransact, named(id)), c.authorize(ctx, toUseGroup, named(group)))
+}
+
+func (c *conn) addOffsetsToTxn(ctx context.Context, request *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
+	err := c.authorizeTxnOffsets(ctx, request.TransactionalID, request.Group)
+	if err == nil {
+		err = c.server.transactions.AddOffsets(c.txnCaller(request.TransactionalID, request.ProducerID, request.ProducerEpoch, false))
+	}
 	return &kmsg.AddOffsetsToTxnResponse{ErrorCode: c.txnCode(err, request.Version >= fencedVersion)}
 }
 
 func (c *conn) txnOffsetCommit(ctx context.Context, request *kmsg.TxnOffsetCommitRequest) kmsg.Response {
-	const firstAbortableVersion = 4
 	asked := make([]topicCommits, len(request.Topics))
 	for i, t := range request.Topics {
 		asked[i].topic = t.Topic
@@ -124,20 +137,9 @@ func (c *conn) txnOffsetCommit(ctx context.Context, request *kmsg.TxnOffsetCommi
 			asked[i].add(p.Partition, p.Offset, p.LeaderEpoch, p.Metadata)
 		}
 	}
-	caller := c.txnCaller(request.TransactionalID, request.ProducerID, request.ProducerEpoch, request.Version >= txnOffsetCommitV2)
-	var code int16
-	var stored bool
-	c.server.coordinator.CommitInTransaction(c.asPeer(), request, func(refusal *kerr.Error) {
-		if valid := c.checkCommits(ctx, request.Group, asked, refusal); len(valid) > 0 {
-			err := c.server.transactions.CommitOffsets(caller, valid)
-			if errors.Is(err, producers.ErrTxnState) && request.Version >= firstAbortableVersion {
-				err = withCode(kerr.TransactionAbortable, err)
-			}
-			code, stored = c.txnCode(commitError(err), false), err == nil
-		}
-	})
-	if stored { // the group's other members need not wait for this
-		code = c.txnCode(c.server.transactions.SyncOffsets(), false)
+	code := c.txnCode(c.authorizeTxnOffsets(ctx, request.TransactionalID, request.Group), false)
+	if code == 0 {
+		code = c.commitInTransaction(ctx, request, asked)
 	}
 	response := kmsg.NewPtrTxnOffsetCommitResponse()
 	for _, t := range asked {
@@ -150,9 +152,33 @@ func (c *conn) txnOffsetCommit(ctx context.Context, request *kmsg.TxnOffsetCommi
 	return response
 }
 
-func (c *conn) endTxn(_ context.Context, request *kmsg.EndTxnRequest) kmsg.Response {
-	caller := c.txnCaller(request.TransactionalID, request.ProducerID, request.ProducerEpoch, request.Version >= endTxnV2)
-	next, err := c.server.transactions.End(caller, request.Commit)
+// commitInTransaction returns the code for the commits that are not refused by themselves.
+func (c *conn) commitInTransaction(ctx context.Context, request *kmsg.TxnOffsetCommitRequest, asked []topicCommits) (code int16) {
+	const firstAbortableVersion = 4
+	caller := c.txnCaller(request.TransactionalID, request.ProducerID, request.ProducerEpoch, request.Version >= txnOffsetCommitV2)
+	var stored bool
+	c.server.coordinator.CommitInTransaction(c.asPeer(), request, func(refusal *kerr.Error) {
+		if valid := c.checkCommits(ctx, request.Group, asked, refusal); len(valid) > 0 {
+			err := c.server.transactions.CommitOffsets(caller, valid)
+			if errors.Is(err, producers.ErrTxnState) && request.Version >= firstAbortableVersion {
+				err = withCode(kerr.TransactionAbortable, err)
+			}
+			code, stored = c.txnCode(commitError(err), false), err == nil
+		}
+	})
+	if stored { // the group's other members need not wait for this
+		return c.txnCode(c.server.transactions.SyncOffsets(), false)
+	}
+	return code
+}
+
+func (c *conn) endTxn(ctx context.Context, request *kmsg.EndTxnRequest) kmsg.Response {
+	var next source.Producer
+	err := c.authorize(ctx, toTransact, named(request.TransactionalID))
+	if err == nil {
+		caller := c.txnCaller(request.TransactionalID, request.ProducerID, request.ProducerEpoch, request.Version >= endTxnV2)
+		next, err = c.server.transactions.End(caller, request.Commit)
+	}
 	if err != nil {
 		return &kmsg.EndTxnResponse{ErrorCode: c.txnCode(err, request.Version >= fencedVersion), ProducerID: -1, ProducerEpoch: -1}
 	}

@@ -3,8 +3,8 @@ package listener
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -22,17 +22,9 @@ var kafkaTxnStates = []string{
 }
 
 func (c *conn) listTransactions(ctx context.Context, request *kmsg.ListTransactionsRequest) kmsg.Response {
-	const maxPatternBytes = 1024
 	pattern := valueOf(request.TransactionalIDPattern)
-	var matcher *regexp.Regexp
-	var err error
-	if len(pattern) > maxPatternBytes {
-		err = fault.OverLimit.Errorf("it has over %d bytes", maxPatternBytes)
-	} else if _, err = regexp.Compile(pattern); err == nil && pattern != "" {
-		matcher, err = regexp.Compile("^(?:" + pattern + ")$")
-	}
-	if err != nil {
-		code, _ := c.refuse("", errInvalid(kerr.InvalidRegularExpression, "the pattern for transactional ids cannot be used: %v", err))
+	matcher, err := compilePattern(pattern)
+	if code, _ := c.refuse("", err); err != nil {
 		return &kmsg.ListTransactionsResponse{ErrorCode: code}
 	}
 	response, states, now := kmsg.NewPtrListTransactionsResponse(), map[source.TxnState]bool{}, c.server.engine.Options().Now()
@@ -48,8 +40,9 @@ func (c *conn) listTransactions(ctx context.Context, request *kmsg.ListTransacti
 		_, isNamed := slices.BinarySearch(request.ProducerIDFilters, t.Producer.ID)
 		isLong := t.State == source.TxnOngoing && now.Sub(t.Began).Milliseconds() > request.DurationFilterMillis
 		switch {
-		case !source.MayUseTransaction(c.user.uid, t.UID), len(states) > 0 && !states[t.State], len(request.ProducerIDFilters) > 0 && !isNamed:
-		case request.DurationFilterMillis >= 0 && !isLong, matcher != nil && !matcher.MatchString(t.ID):
+		case len(states) > 0 && !states[t.State], len(request.ProducerIDFilters) > 0 && !isNamed:
+		case request.DurationFilterMillis >= 0 && !isLong, pattern != "" && !matcher.MatchString(t.ID):
+		case c.authorize(ctx, toDescribeTxnID, named(t.ID)) != nil:
 		case !c.charge.add(ctx, 1, 2*len(t.ID)):
 			return nil
 		default:
@@ -66,10 +59,10 @@ func (c *conn) describeTransactions(ctx context.Context, request *kmsg.DescribeT
 	for _, id := range distinct(request.TransactionalIDs) {
 		described := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id}
 		switch t, known := c.server.transactions.Describe(id); {
+		case c.authorize(ctx, toDescribeTxnID, named(id)) != nil:
+			described.ErrorCode = kerr.TransactionalIDAuthorizationFailed.Code
 		case !known:
 			described.ErrorCode = kerr.TransactionalIDNotFound.Code
-		case !source.MayUseTransaction(c.user.uid, t.UID):
-			described.ErrorCode = kerr.TransactionalIDAuthorizationFailed.Code
 		default:
 			described.State, described.TimeoutMillis, described.StartTimestamp = string(t.State), int32(t.Timeout.Milliseconds()), -1
 			described.ProducerID, described.ProducerEpoch = t.Producer.ID, t.Producer.Epoch
@@ -77,6 +70,9 @@ func (c *conn) describeTransactions(ctx context.Context, request *kmsg.DescribeT
 				described.StartTimestamp = t.Began.UnixMilli()
 			}
 			for _, topic := range slices.Sorted(maps.Keys(t.Partitions)) {
+				if _, err := c.topic(ctx, topic, toDescribe); errors.Is(err, fault.Denied) {
+					continue
+				}
 				if !c.charge.add(ctx, 1, 2*4*len(t.Partitions[topic])) {
 					return nil
 				}
@@ -162,7 +158,7 @@ func (c *conn) abort(topic partitions, number int32, marker *kmsg.WriteTxnMarker
 		return errInvalid(kerr.ClusterAuthorizationFailed, "only a transaction's own producer can commit it")
 	}
 	var fenced error
-	_, err := topic.DeleterFor(c.user.uid).Abort(int(number), func(t source.OpenTransaction) bool {
+	_, err := topic.DeleterNamed(c.principal.String()).Abort(int(number), func(t source.OpenTransaction) bool {
 		if t.Producer.ID == marker.ProducerID && t.Producer.Epoch != marker.ProducerEpoch {
 			fenced = fault.Invalid.Errorf("%w: its open transaction has the epoch %d", producers.ErrFenced, t.Producer.Epoch)
 		}

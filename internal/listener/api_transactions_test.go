@@ -14,7 +14,7 @@ import (
 func TestATransactionKeepsToItsUsersRights(t *testing.T) {
 	f := newFixture(t)
 	topic, ctx, id := f.createTopic("t"), f.ctx(), "teller"
-	owner, other := &conn{server: f.server, user: user{uid: 4001}}, &conn{server: f.server, user: user{uid: 4002}}
+	owner, other := f.as(4001), f.as(4002)
 	initialize := func(c *conn) *kmsg.InitProducerIDResponse {
 		request := &kmsg.InitProducerIDRequest{TransactionalID: &id, TransactionTimeoutMillis: 600_000, ProducerID: -1, ProducerEpoch: -1}
 		return c.initProducerID(ctx, request).(*kmsg.InitProducerIDResponse)

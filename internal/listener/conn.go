@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sys/unix"
 
 	"topicfs/internal/base/budget"
 	"topicfs/internal/base/bufpool"
@@ -22,9 +22,16 @@ import (
 
 // conn is one client's connection. Its own goroutine uses it, and so does its acker's, but only to send.
 type conn struct {
-	server *Server
-	number uint64 // in the order of their arrival
-	user   user
+	server   *Server
+	endpoint *Endpoint
+	number   uint64 // in the order of their arrival
+	// life ends with the server's, or at drop.
+	life context.Context
+	end  context.CancelCauseFunc
+
+	principal principal
+	origin    *origin // nil unless it is among the pending logins
+	login     *login  // nil unless it has yet to log in by SASL
 	// clientID is what the request that is being answered calls its sender.
 	clientID      string
 	local, remote netip.AddrPort
@@ -42,32 +49,49 @@ type conn struct {
 	hangUp bool
 }
 
-func (s *Server) serve(socket *net.TCPConn, number uint64) (refused bool) {
-	defer socket.Close()
-	budget.Connections.Force(connectionBytes) // the limit on their number has been checked
-	defer budget.Connections.Give(connectionBytes)
+func (s *Server) newConn(endpoint *Endpoint, socket *net.TCPConn) *conn {
 	c := &conn{
-		server: s, number: number, socket: socket, stream: socket, local: addrPort(socket.LocalAddr()), remote: addrPort(socket.RemoteAddr()),
+		server: s, endpoint: endpoint, number: s.accepted.Add(1), socket: socket, stream: socket,
+		local: addrPort(socket.LocalAddr()), remote: addrPort(socket.RemoteAddr()),
 	}
+	c.life, c.end = context.WithCancelCause(s.life)
 	c.raw, _ = socket.SyscallConn() // it fails only for a nil socket
+	if endpoint.Protocol != Plaintext {
+		s.pending.add(c)
+	}
+	return c
+}
+
+func (c *conn) serve() (refused bool) {
+	s := c.server
+	defer c.socket.Close()
+	defer c.end(nil)
+	defer s.sessions.end(c)
 	defer context.AfterFunc(s.life, func() {
-		_ = socket.SetReadDeadline(time.Now()) // these fail only once the socket is closed
-		_ = socket.SetWriteDeadline(time.Now().Add(closeTimeout))
+		_ = c.socket.SetReadDeadline(time.Now()) // these fail only once the socket is closed
+		_ = c.socket.SetWriteDeadline(time.Now().Add(closeTimeout))
 	})()
-	if s.opts.TLS != nil {
-		c.stream = tls.Server(socket, s.opts.TLS)
-	}
-	err := c.authenticate()
+	err := c.authenticate(c.life)
+	s.pending.remove(c)
 	if err == nil {
-		c.in = bufio.NewReaderSize(c.stream, bufferBytes)
-		err = c.answerAll(s.life)
+		budget.Connections.Force(connectionBytes) // the limit on their number has been checked
+		defer budget.Connections.Give(connectionBytes)
+		err = c.answerAll(c.life)
 	}
+	err = cmp.Or(context.Cause(c.life), err)
 	// Any other error means that the client has gone, which is not worth logging.
 	refused = errors.As(err, new(*fault.Error)) && s.life.Err() == nil
 	if refused {
 		c.report(err)
 	}
 	return refused
+}
+
+// drop ends the connection from another goroutine. Nothing more is sent on it once this returns.
+func (c *conn) drop(cause error) {
+	c.end(cause)
+	// Close would wait for a sendfile that is under way.
+	_ = c.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) }) // either fails only if it has ended already
 }
 
 func addrPort(address net.Addr) netip.AddrPort {
@@ -77,7 +101,7 @@ func addrPort(address net.Addr) netip.AddrPort {
 
 // advertised is the broker's address as this client is to know it.
 func (c *conn) advertised() (host string, port int32) {
-	if given := c.server.opts.Advertise; given != (Address{}) {
+	if given := c.endpoint.Advertise; given != (Address{}) {
 		return given.Host, int32(given.Port)
 	}
 	return cmp.Or(c.serverName, c.local.Addr().String()), int32(c.local.Port())

@@ -1,6 +1,7 @@
 package listener
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -111,6 +112,14 @@ func (c *conn) refuse(path string, err error) (code int16, message *string) {
 		c.server.report(path, err)
 	}
 	return code, new(fmt.Sprintf("%.*s", longest, text))
+}
+
+// refuseChange is refuse for one entry of a request that changes users or ACLs, all of which may have failed together.
+func (c *conn) refuseChange(path string, ofEntry, ofAll error) (code int16, message *string) {
+	if errors.Is(ofAll, fault.OverLimit) { // trying again would not help
+		ofAll = withCode(kerr.PolicyViolation, ofAll)
+	}
+	return c.refuse(path, cmp.Or(ofEntry, ofAll))
 }
 
 func (c *conn) report(err error) { c.server.report("client at "+c.remote.Addr().String(), err) }

@@ -28,15 +28,17 @@ const patience, pollInterval = time.Minute, time.Millisecond
 
 // fixture is a server in this process, on a new data folder.
 type fixture struct {
-	t       testing.TB
-	dir     string
-	config  []string
-	disk    disk.FS // nil for the real one
-	metrics *metrics.Metrics
-	opts    Options
-	engine  *engine.Engine
-	server  *Server
-	address string
+	t         testing.TB
+	dir       string
+	config    []string
+	disk      disk.FS // nil for the real one
+	metrics   *metrics.Metrics
+	opts      Options
+	engine    *engine.Engine
+	server    *Server
+	address   string
+	protocol  Protocol
+	advertise Address
 
 	logMu sync.Mutex
 	log   strings.Builder
@@ -46,7 +48,7 @@ type fixture struct {
 func newFixture(t testing.TB, config ...string) *fixture { return newFixtureOn(t, nil, config...) }
 
 func newFixtureOn(t testing.TB, fsys disk.FS, config ...string) *fixture {
-	f := &fixture{t: t, disk: fsys, dir: t.TempDir(), config: config, address: "127.0.0.1:0"}
+	f := &fixture{t: t, disk: fsys, dir: t.TempDir(), config: config, address: "127.0.0.1:0", protocol: Plaintext}
 	own := ownUser()
 	f.opts = Options{Root: engine.Access{UID: own.uid, GID: own.gids[0], Mode: 0o755}, Log: slog.New(slog.NewTextHandler(f, nil))}
 	f.start()
@@ -60,7 +62,7 @@ func (f *fixture) start() {
 	f.address, f.metrics = socket.Addr().String(), metrics.New()
 	f.engine, err = engine.Open(context.Background(), f.dir, engine.Options{Config: f.config, Log: f.opts.Log, Disk: f.disk, Metrics: f.metrics})
 	require.NoError(f.t, err)
-	f.server, err = Serve(f.engine, socket, f.opts)
+	f.server, err = Serve(f.engine, []Endpoint{{Socket: socket, Protocol: f.protocol, Advertise: f.advertise}}, f.opts)
 	require.NoError(f.t, err)
 }
 
@@ -98,6 +100,12 @@ func (f *fixture) ctx() context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	f.t.Cleanup(cancel)
 	return ctx
+}
+
+// as returns the connection of a Unix user, whose first group is their own. A test calls its handlers itself.
+func (f *fixture) as(uid uint32, groups ...uint32) *conn {
+	u := user{uid: uid, gids: append([]uint32{uid}, groups...)}
+	return &conn{server: f.server, endpoint: &f.server.endpoints[0], principal: principal{user: u}}
 }
 
 func (f *fixture) client(options ...kgo.Opt) *kgo.Client {

@@ -48,7 +48,9 @@ func elements(v reflect.Value) (count int) {
 func handlersByKey() map[int16]handler {
 	byKey := map[int16]handler{}
 	for _, h := range handlers() {
-		byKey[h.ApiKey] = h
+		if h.layout != nil {
+			byKey[h.ApiKey] = h
+		}
 	}
 	return byKey
 }

@@ -10,6 +10,17 @@ const (
 	// maxConnections is lowered to a quarter of the limit on open files.
 	maxConnections = 4096
 
+	// A quarter of those may have yet to finish TLS or SASL. Each has loginTimeout for that, and may send only little.
+	loginTimeout       = 30 * time.Second
+	maxHandshakeBytes  = 32 << 10
+	maxLoginFrameBytes = 2 << 10
+	maxLoginEntries    = 8 // which can only be tagged fields
+	// failedLoginDelay is Kafka's connection.failed.authentication.delay.ms.
+	failedLoginDelay = 100 * time.Millisecond
+
+	// maxPatternBytes bounds a regular expression.
+	maxPatternBytes = 4 << 10
+
 	// maxProduceBytes is Kafka's socket.request.max.bytes. No other request holds records.
 	maxProduceBytes = 100 << 20
 	maxRequestBytes = 4 << 20
@@ -38,7 +49,7 @@ const (
 
 	// idleTimeout is Kafka's connections.max.idle.ms.
 	idleTimeout = 10 * time.Minute
-	// frameTimeout is for a TLS handshake, and for the rest of a request that has begun.
+	// frameTimeout is for the rest of a request that has begun.
 	frameTimeout = 30 * time.Second
 	// A request has stalled if fewer than stallBytes of it arrive within stallTimeout.
 	stallBytes, stallTimeout = 64 << 10, 2 * time.Second

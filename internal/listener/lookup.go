@@ -3,6 +3,7 @@ package listener
 import (
 	"context"
 	"iter"
+	"regexp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,20 +14,20 @@ import (
 	"topicfs/internal/source"
 )
 
-// topic finds a topic with which the client's user may do something.
+// topic finds a topic with which the client may do something. ACLs refuse it by its name, and so do not tell whether it exists.
 func (c *conn) topic(ctx context.Context, name string, act action) (*engine.Topic, error) {
 	topic, err := c.server.engine.Topic(ctx, name)
-	if err == nil {
-		err = c.authorize(act, topic)
+	if denied := c.authorize(ctx, act, resource{name: name, topic: topic}); denied != nil {
+		return nil, denied
 	}
 	return topic, err
 }
 
-// visibleTopics leaves out the topics that are damaged, and those that the client's user may not enter.
-func (c *conn) visibleTopics(ctx context.Context) (topics []*engine.Topic) {
+// visibleTopics leaves out the topics that are damaged, and those with which the client may not do something.
+func (c *conn) visibleTopics(ctx context.Context, act action) (topics []*engine.Topic) {
 	names, _ := c.server.engine.Topics(ctx) // a data folder's writer lists them from memory
 	for _, name := range names {
-		if topic, err := c.topic(ctx, name, toDescribe); err == nil {
+		if topic, err := c.topic(ctx, name, act); err == nil {
 			topics = append(topics, topic)
 		}
 	}
@@ -45,7 +46,7 @@ func (c *conn) topicsByID(ctx context.Context) func(id [16]byte) (*engine.Topic,
 	return func(id [16]byte) (*engine.Topic, error) {
 		if topics == nil {
 			topics = map[[16]byte]*engine.Topic{}
-			for _, topic := range c.visibleTopics(ctx) {
+			for _, topic := range c.visibleTopics(ctx, toDescribe) {
 				topics[topic.Info().ID] = topic
 			}
 		}
@@ -94,10 +95,18 @@ func (t partitions) log(number, epoch int32) (source.StorePartition, error) {
 type group struct {
 	coordinator.Description
 	committed []string // the topics in which it has offsets
-	joining   []string // the topics that a JoinGroup subscribes to
+	joining   []string // the topics that a request subscribes to
 }
 
 func (g group) exists() bool { return g.Listed || g.committed != nil }
+
+func (g group) asResource() resource { return resource{name: g.Group, group: &g} }
+
+func (c *conn) authorizeJoin(ctx context.Context, name string, topics []string) error {
+	g := c.group(ctx, name)
+	g.joining = topics
+	return c.authorize(ctx, toJoin, g.asResource())
+}
 
 func (c *conn) group(ctx context.Context, name string) group {
 	return group{Description: c.server.coordinator.Describe(name), committed: c.committedTopics(ctx, []string{name})[name]}
@@ -156,4 +165,17 @@ func valueOf(text *string) string {
 		return ""
 	}
 	return *text
+}
+
+// compilePattern returns what matches whole names. Go's syntax is that of RE2, which Kafka uses too.
+func compilePattern(pattern string) (matcher *regexp.Regexp, err error) {
+	if len(pattern) > maxPatternBytes {
+		err = fault.OverLimit.Errorf("it has over %d bytes", maxPatternBytes)
+	} else if _, err = regexp.Compile(pattern); err == nil { // by itself, or it could close the bracket around it
+		matcher, err = regexp.Compile("^(?:" + pattern + ")$")
+	}
+	if err != nil {
+		return nil, errInvalid(kerr.InvalidRegularExpression, "the pattern cannot be used: %v", err)
+	}
+	return matcher, nil
 }

@@ -15,9 +15,9 @@ const unpacedControl = "reno"
 //
 // The choice is made on the listening socket, whose connections inherit it, so that BBR never starts on them.
 // If it fails, the same bytes are sent, only at a higher cost.
-func avoidPacing(socket net.Listener) {
-	tcp, isTCP := socket.(*net.TCPListener)
-	if !isTCP || !addrPort(tcp.Addr()).Addr().IsLoopback() {
+func (e *Endpoint) avoidPacing() {
+	tcp, isTCP := e.Socket.(*net.TCPListener)
+	if !isTCP || !e.isLoopback() {
 		return
 	}
 	raw, _ := tcp.SyscallConn() // it fails only for a nil socket

@@ -13,7 +13,7 @@ func TestConnectionsOverLoopbackAreNotPaced(t *testing.T) {
 	socket, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer socket.Close()
-	avoidPacing(socket)
+	(&Endpoint{Socket: socket}).avoidPacing()
 
 	client, err := net.DialTimeout("tcp", socket.Addr().String(), patience)
 	require.NoError(t, err)

@@ -56,7 +56,7 @@ func (c *conn) peerUID() (uint32, error) {
 
 func errUnknownPeer(cause error) error {
 	return fault.Denied.Errorf("the client's user cannot be found: %w", cause).
-		Remedy("for clients in other containers or on other machines, use --tls-client-ca or --no-auth")
+		Remedy("for clients in other containers or on other machines, use a listener with SASL, --tls-client-ca or --no-auth")
 }
 
 func (c *conn) established() (established bool) {

@@ -35,6 +35,9 @@ func (c *conn) readFrame(ctx context.Context) (frame []byte, pooled *[]byte, err
 		return nil, nil, err
 	}
 	size, key, err := checkFrame(head)
+	if err == nil && c.login != nil {
+		err = c.checkFrameBeforeLogin(size, key)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -85,7 +88,7 @@ func checkFrame(head []byte) (size int, key kmsg.Key, err error) {
 	switch {
 	case declared>>16 == tlsHandshake:
 		return 0, 0, fault.Invalid.Errorf("the client speaks TLS, and this listener does not").
-			Remedy("set its security.protocol to PLAINTEXT, or give topicfs --tls-cert")
+			Remedy("set its security.protocol to the listener's, or give topicfs --tls-cert")
 	case declared < minRequestBytes || declared > limit:
 		return 0, 0, fault.Invalid.Errorf("a request's size, %d bytes, is not between %d and %d", declared, minRequestBytes, limit).
 			Remedy("check that it is a Kafka client, and lower its max.request.size")
@@ -121,10 +124,11 @@ func (c *conn) answer(ctx context.Context, frame []byte) (answer, error) {
 	}
 	r.version, r.flexible = version, request.IsFlexible()
 	r.skipTags()
-	body := r.Src
-	h.layout(r)
-	if err := c.decode(ctx, request, body, r); err != nil {
-		return answer{}, err
+	if body := r.Src; h.layout != nil {
+		h.layout(r)
+		if err := c.decode(ctx, request, body, r); err != nil {
+			return answer{}, err
+		}
 	}
 	began := time.Now()
 	response := h.serve(c, ctx, request)
@@ -142,6 +146,9 @@ func (c *conn) decode(ctx context.Context, request kmsg.Request, body []byte, co
 			kmsg.NameForKey(request.Key()), maxEntries).Remedy("ask for fewer at a time")
 	}
 	if !counted.Ok() || counted.longestText > maxTextBytes {
+		return errMalformed(request)
+	}
+	if c.login != nil && counted.entries > maxLoginEntries {
 		return errMalformed(request)
 	}
 	if err := c.charge.raiseTo(ctx, len(body)+counted.entries*entryBytes+counted.textBytes*textCopies); err != nil {

@@ -68,7 +68,6 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 		"Produce request of version 11 is":  resized(whole[: len(whole)-9 : len(whole)-9]),
 		"names more than 250000":            encode(crowded),
 		"Heartbeat request of version 4 is": resized(longName),
-		"SASLHandshake (key 17)":            encode(&kmsg.SASLHandshakeRequest{}),
 		"ShareFetch (key 78)":               encode(&kmsg.ShareFetchRequest{}),
 		"Fetch (key 1) is not offered":      encode(&kmsg.FetchRequest{Version: 13}),
 	} {
@@ -79,7 +78,7 @@ func TestABadRequestClosesOnlyItsConnection(t *testing.T) {
 		f.awaitLog(cause)
 		assert.Zero(t, bystander.produce("t", newBatch(nil, "a")).ErrorCode, cause)
 	}
-	assert.EqualValues(t, 12, bystander.fetch(fetchRequest("t", 1, 0))[0].HighWatermark)
+	assert.EqualValues(t, 11, bystander.fetch(fetchRequest("t", 1, 0))[0].HighWatermark)
 }
 
 func TestConnectionsAreLimited(t *testing.T) {
@@ -150,7 +149,6 @@ func FuzzRequests(f *testing.F) {
 	}}}))
 	// The client may not make topics, or the fuzzer would fill the disk with them.
 	fixture := newFixture(f)
-	client := user{uid: fixture.opts.Root.UID + 1, gids: []uint32{0}}
 	fixture.opts.Root.Mode = 0o777
 	fixture.createTopic("t", "retention.bytes=1MiB", "segment.bytes=1MiB")
 	socket := fixture.dial().Conn.(*net.TCPConn) // only for its deadlines
@@ -158,7 +156,8 @@ func FuzzRequests(f *testing.F) {
 	end() // so that no request waits
 
 	f.Fuzz(func(t *testing.T, input []byte) {
-		c := &conn{server: fixture.server, user: client, socket: socket, in: bufio.NewReader(bytes.NewReader(input))}
+		c := fixture.as(fixture.opts.Root.UID + 1)
+		c.socket, c.in = socket, bufio.NewReader(bytes.NewReader(input))
 		defer c.charge.release()
 		for {
 			frame, pooled, err := c.readFrame(ended)
@@ -191,7 +190,7 @@ func TestConnectionsAndRequestsAreCounted(t *testing.T) {
 	w, refused := f.dial(), f.dial()
 	w.produce("t", newBatch(nil, "a"))
 	w.produce("missing", newBatch(nil, "a"))
-	refused.send(&kmsg.SASLHandshakeRequest{})
+	refused.send(&kmsg.ShareFetchRequest{})
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		var text strings.Builder
 		require.NoError(t, f.metrics.Write(&text, metrics.NewScrape()))

@@ -114,7 +114,7 @@ type Status struct {
 }
 
 // ArchivedPart says how far an archive has a partition, and how much of that is on the disk.
-type ArchivedPart struct{ EndOffset, LocalBytes int64 }
+type ArchivedPart struct{ EndOffset, LocalStart, LocalBytes int64 }
 
 // Replication says which brokers hold a partition.
 type Replication struct {

@@ -56,7 +56,6 @@ func MayUseTransaction(uid, owner uint32) bool {
 // Transaction describes a transactional id.
 type Transaction struct {
 	ID       string
-	UID      uint32
 	Producer Producer
 	State    TxnState
 	Timeout  time.Duration
@@ -82,6 +81,8 @@ type TxnCoordinator interface {
 	End(caller TxnCaller, commit bool) (Producer, error)
 	// Abort aborts a producer's open transaction in all its partitions, and fences the producer.
 	Abort(producer Producer) error
+	// Owner returns the user who first used an id. InitProducer refuses any other, and the caller must do so for the rest.
+	Owner(id string) (uid uint32, known bool)
 	// Describe reports false for an id that is not known.
 	Describe(id string) (Transaction, bool)
 	// List describes all ids, in no order.

@@ -37,6 +37,7 @@ func commands() []command {
 		serveCommand(),
 		umountCommand(),
 		reloadCommand(),
+		pingCommand(),
 		catCommand(),
 		lsCommand(),
 		appendCommand(),

@@ -17,7 +17,7 @@ import (
 func (p *part) Status(ctx context.Context) (source.Status, error) {
 	status, err := p.Reader.Status(ctx)
 	if w, log := p.store.archive.writer, p.log.Load(); w != nil && log != nil {
-		status.Archive = &source.ArchivedPart{EndOffset: w.Log(p.archiveID).End(), LocalBytes: log.LocalTotals().Bytes}
+		status.Archive = &source.ArchivedPart{EndOffset: w.Log(p.archiveID).End(), LocalStart: log.LocalStart(), LocalBytes: log.LocalTotals().Bytes}
 	}
 	if err != nil || status.StableOffset >= status.EndOffset {
 		return status, err

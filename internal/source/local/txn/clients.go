@@ -29,8 +29,8 @@ func (c *Coordinator) InitProducer(caller source.TxnCaller, timeout time.Duratio
 	defer c.unlock(e)
 	next := state.Transaction{ID: caller.TransactionalID, UID: caller.UID, State: source.TxnEmpty, TimeoutMs: int32(timeout.Milliseconds())}
 	if e.State != "" {
-		if err := e.checkUser(caller); err != nil {
-			return source.Producer{}, err
+		if !source.MayUseTransaction(caller.UID, e.UID) { // two users may have asked for a new id at the same time
+			return source.Producer{}, fault.Denied.Errorf("%w: %.200q", source.ErrOthersTxn, e.ID)
 		}
 		next.UID = e.UID
 	}
@@ -91,13 +91,6 @@ func (c *Coordinator) finish(e *entry, next state.Transaction, bump bool) error 
 
 func (e *entry) isPrevious(p source.Producer) bool { return e.Previous != nil && *e.Previous == p }
 
-func (e *entry) checkUser(caller source.TxnCaller) error {
-	if source.MayUseTransaction(caller.UID, e.UID) {
-		return nil
-	}
-	return fault.Denied.Errorf("%w: user %d may not use %.200q", source.ErrOthersTxn, caller.UID, e.ID).Remedy("choose another transactional.id")
-}
-
 func (e *entry) errFenced(p source.Producer) error {
 	return fault.Invalid.Errorf("%w: %.200q is now producer %d with epoch %d, not %d with epoch %d",
 		producers.ErrFenced, e.ID, e.Producer.ID, e.Producer.Epoch, p.ID, p.Epoch).
@@ -136,9 +129,6 @@ func (c *Coordinator) with(caller source.TxnCaller, request func(*entry) error) 
 		return cmp.Or[error](c.opts.State.ReadError(), fault.Invalid.Errorf("%w: %.200q is not known", source.ErrUnknownProducer, caller.TransactionalID))
 	}
 	defer c.unlock(e)
-	if err := e.checkUser(caller); err != nil {
-		return err
-	}
 	return request(e)
 }
 

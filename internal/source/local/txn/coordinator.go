@@ -99,6 +99,16 @@ func (c *Coordinator) publish(e *entry, next state.Transaction) {
 	}
 }
 
+// Owner implements source.TxnCoordinator.
+func (c *Coordinator) Owner(id string) (uid uint32, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.byID[id]; e != nil && e.State != "" {
+		return e.UID, true
+	}
+	return 0, false
+}
+
 // Describe implements source.TxnCoordinator.
 func (c *Coordinator) Describe(id string) (source.Transaction, bool) {
 	c.mu.Lock()
@@ -122,7 +132,7 @@ func (c *Coordinator) List() (all []source.Transaction) {
 }
 
 func describe(t state.Transaction) source.Transaction {
-	described := source.Transaction{ID: t.ID, UID: t.UID, Producer: t.Producer, State: t.State, Timeout: timeoutOf(&t)}
+	described := source.Transaction{ID: t.ID, Producer: t.Producer, State: t.State, Timeout: timeoutOf(&t)}
 	if t.State == source.TxnOngoing {
 		described.Began, described.Partitions = time.UnixMilli(t.SinceMs), map[string][]int32{}
 		for _, p := range t.Partitions {
