@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"os"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -62,6 +63,7 @@ func runDaemon(c *cli.Context) error {
 		return err
 	}
 	if c.Bool("daemon") {
+		config.Source.WorkDir, _ = os.Getwd() // if that has been removed, no path in it can be found anyway
 		line := c.Lineage()[1].Args().Slice() // the app's arguments: this command, its flags and its own arguments
 		return daemon.RunInBackground(c.Context, config, line, c.App.ErrWriter)
 	}

@@ -36,9 +36,11 @@ type Source struct {
 	// Name is a folder's absolute path, or an address.
 	Name                   string
 	ConfigFiles, Overrides []string
-	CacheDir               string
-	CacheBytes             int64
-	ReadOnly, AllowDelete  bool
+	// WorkDir is the folder that a daemon in the background has left, from which the settings' paths start.
+	WorkDir               string
+	CacheDir              string
+	CacheBytes            int64
+	ReadOnly, AllowDelete bool
 	// Archive is a normalized location. AsOf is fixed once, so that a later server shows the same.
 	Archive string
 	AsOf    time.Time
@@ -64,11 +66,7 @@ func (s Source) Options(log *slog.Logger) (engine.Options, error) {
 }
 
 func (s Source) optionsFrom(files []settings.File, log *slog.Logger) (engine.Options, error) {
-	parse := settings.Parse
-	if s.IsFolder() {
-		parse = settings.ParseForFolder
-	}
-	parsed, warnings, err := parse(files, s.Overrides)
+	parsed, warnings, err := settings.ParseFrom(s.WorkDir, s.IsFolder(), files, s.Overrides)
 	for _, warning := range warnings {
 		log.Warn(warning)
 	}

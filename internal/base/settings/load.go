@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -28,6 +29,11 @@ func ParseForFolder(files []File, overrides []string) (m *Mount, warnings []stri
 	return (&loader{folder: true}).load(files, overrides)
 }
 
+// ParseFrom is either of those for a process that has left the working folder dir, against which it resolves the settings' paths.
+func ParseFrom(dir string, forFolder bool, files []File, overrides []string) (m *Mount, warnings []string, err error) {
+	return (&loader{dir: dir, folder: forFolder}).load(files, overrides)
+}
+
 // ReadFiles reads properties files, to be parsed later.
 func ReadFiles(names ...string) (files []File, err error) {
 	for _, name := range names {
@@ -41,6 +47,7 @@ func ReadFiles(names ...string) (files []File, err error) {
 }
 
 type loader struct {
+	dir      string // or empty for the working folder
 	folder   bool
 	given    values
 	origins  map[string]string // where each given setting stands
@@ -99,7 +106,7 @@ func (l *loader) loadFile(file string, data []byte) error {
 }
 
 func (l *loader) loadProperty(origin string, p property, file propertyFile) error {
-	value, err := file.expand(p.value)
+	value, err := file.expand(l.dir, p.value)
 	if err == nil {
 		value, err = plainValue(p.key, value)
 	}
@@ -114,6 +121,25 @@ func (l *loader) loadProperty(origin string, p property, file propertyFile) erro
 		value = nearest
 	}
 	return l.set(origin, p.key, value)
+}
+
+// anchored returns a client's setting with any path in it resolved.
+func (l *loader) anchored(key, value string) string {
+	if path, isFile := strings.CutPrefix(value, "file:"); isFile && strings.HasSuffix(key, ".url") {
+		return "file:" + pathFrom(l.dir, path)
+	}
+	// In place of a path, librdkafka takes "probe" for the system's authorities, and some people paste PEM.
+	if strings.HasSuffix(key, ".location") && value != "probe" && !strings.Contains(value, "-----BEGIN") {
+		return pathFrom(l.dir, value)
+	}
+	return value
+}
+
+func pathFrom(dir, path string) string {
+	if dir == "" || path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
 }
 
 func readSmallFile(file string) ([]byte, error) {
@@ -170,7 +196,7 @@ func (l *loader) loadOverrides(overrides []string) error {
 func (l *loader) set(origin, key, value string) (err error) {
 	found, isSetting := names[key]
 	if !isSetting {
-		l.client[key] = value
+		l.client[key] = l.anchored(key, value)
 		if l.folder && !isRegistryKey(key) {
 			l.unused = append(l.unused, key)
 		} else if isCredential(key) && quoted.MatchString(value) {

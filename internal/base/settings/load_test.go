@@ -54,8 +54,9 @@ func TestDefaultsAreKafkasButKeepRecords(t *testing.T) {
 		NumPartitions: 1, ReplicationFactor: 1, DeleteTopicEnable: true, CleanerEnable: true, ReadCommitted: true,
 		RetentionCheckIntervalMs: 5 * minute, CleanerBackoffMs: 15 * second, DedupeBufferBytes: 128 << 20,
 		ArchiveIntervalMs: second, ArchiveTimeoutMs: 30 * second, ArchiveHistoryMs: 7 * day,
-		GroupMinSessionTimeoutMs: 6 * second, GroupMaxSessionTimeoutMs: 30 * minute,
-		AutoCreateTopics: true, PackEnable: true, TransactionMaxTimeoutMs: 15 * minute, TransactionalIDExpirationMs: 7 * day,
+		GroupMinSessionTimeoutMs: 6 * second, GroupConsumerHeartbeatIntervalMs: 1000, GroupConsumerSessionTimeoutMs: 45000,
+		GroupMaxSessionTimeoutMs: 30 * minute,
+		AutoCreateTopics:         true, PackEnable: true, TransactionMaxTimeoutMs: 15 * minute, TransactionalIDExpirationMs: 7 * day,
 		ProducerIDExpirationMs: day,
 		Client:                 map[string]string{}, given: values{},
 	}, m)
@@ -224,4 +225,17 @@ func FuzzLoad(f *testing.F) {
 		again, _ := mustLoad(t, file(t, string(Render(m.Entries()[:len(allSettings)]))))
 		assert.Equal(t, m.given, again.given)
 	})
+}
+
+func TestPathsStartFromTheFolderThatADaemonHasLeft(t *testing.T) {
+	for setting, want := range map[string]string{
+		"ssl.ca.location=ca.pem": "/left/ca.pem", "schema.registry.ssl.key.location=../key": "/key", "ssl.ca.location=/etc/ca.pem": "/etc/ca.pem",
+		"ssl.ca.location=probe": "probe", "sasl.oauthbearer.token.endpoint.url=file:token": "file:/left/token",
+		"sasl.oauthbearer.token.endpoint.url=file:///token": "file:///token", "sasl.password=file:x": "file:x",
+	} {
+		m, _, err := ParseFrom("/left", false, nil, []string{setting})
+		require.NoError(t, err)
+		key, _, _ := strings.Cut(setting, "=")
+		assert.Equal(t, want, m.Client[key], setting)
+	}
 }

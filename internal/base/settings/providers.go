@@ -15,13 +15,13 @@ var variable = regexp.MustCompile(`\$\{([^}:]*):(?:([^}:]*):)?([^}]*)\}`)
 
 // expand fills in variables from the providers that the file declares. Kafka's tools take secrets from other files
 // and from the environment that way. It leaves alone what names no declared provider, since it may be part of a password.
-func (f propertyFile) expand(value string) (expanded string, err error) {
+func (f propertyFile) expand(dir, value string) (expanded string, err error) {
 	declared := strings.Split(strings.Join(strings.Fields(f["config.providers"].value), ""), ",")
 	expanded = variable.ReplaceAllStringFunc(value, func(text string) string {
 		parts := variable.FindStringSubmatch(text)
 		class := f["config.providers."+parts[1]+".class"].value
 		if class != "" && slices.Contains(declared, parts[1]) && err == nil {
-			text, err = provide(ClassName(class), parts[2], parts[3])
+			text, err = provide(ClassName(class), pathFrom(dir, parts[2]), parts[3])
 		}
 		return text
 	})

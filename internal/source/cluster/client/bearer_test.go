@@ -73,8 +73,7 @@ func TestAFIFODoesNotHoldUpALoginForGood(t *testing.T) {
 		return path
 	}
 	login := func(t *testing.T, path string, timeout time.Duration) (value string, err error) {
-		fetch, err := fileSource(path)
-		require.NoError(t, err)
+		fetch := fileSource(path)
 		done := make(chan struct{})
 		go func() {
 			defer close(done)

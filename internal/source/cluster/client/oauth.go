@@ -56,7 +56,7 @@ func (c *Config) readTokenSource(k settings.Keys, login settings.JAAS) (tokenSou
 			return nil, fault.Invalid.Errorf("%s is not the URL of a file on this machine", tokenURL).
 				Remedy("write file:///PATH, with three slashes")
 		}
-		return fileSource(cmp.Or(file.Opaque, file.Path))
+		return fileSource(cmp.Or(file.Opaque, file.Path)), nil
 	}
 	endpoint, err := settings.ParseHTTPURL(tokenURL, address)
 	if err != nil {

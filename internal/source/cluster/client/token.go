@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -77,8 +76,7 @@ func parseToken(text []byte) (token, error) {
 }
 
 // fileSource reads a file that another program keeps up to date.
-func fileSource(path string) (tokenSource, error) {
-	path, err := filepath.Abs(path) // a daemon changes its working folder
+func fileSource(path string) tokenSource {
 	return func(ctx context.Context) (token, error) {
 		found, err := readTokenFile(ctx, path)
 		if err != nil {
@@ -89,7 +87,7 @@ func fileSource(path string) (tokenSource, error) {
 				Remedy("put a new one there")
 		}
 		return found, nil
-	}, err
+	}
 }
 
 // readTokenFile opens the file without blocking, since a FIFO would otherwise hold up every login until a writer came.
