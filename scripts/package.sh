@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a static topicfs for Linux as a tarball and a .deb, and prints their paths.
+# Builds a static topicfs for Linux as a tarball, a .deb and a container image, and prints their paths.
 #
 #   [VERSION=1.2.0] [OUT=dist] scripts/package.sh [amd64] [arm64]
 #
@@ -57,9 +57,10 @@ lay_out_common() { # PREFIX
 	chmod -R u=rwX,go=rX "$1"
 }
 
+archive() { tar --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" "$@"; }
+
 make_tarball() { # PREFIX FILE
-	tar -C "$(dirname "$1")" --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" \
-		-c "$(basename "$1")" | gzip -n >"$2"
+	archive -C "$(dirname "$1")" -c "$(basename "$1")" | gzip -n >"$2"
 }
 
 make_deb() { # PREFIX FILE ARCH
@@ -74,6 +75,47 @@ make_deb() { # PREFIX FILE ARCH
 	dpkg-deb --root-owner-group -Zgzip --build "$root" "$2" >/dev/null
 }
 
+# Moves a file into an image's blobs, and prints the fields that describe it there.
+add_blob() { # LAYOUT FILE MEDIA_TYPE
+	local digest
+	digest=$(sha256sum <"$2" | cut -c1-64)
+	printf '"mediaType": "application/vnd.oci.image.%s", "digest": "sha256:%s", "size": %d' "$3" "$digest" "$(stat -c %s "$2")"
+	mv "$2" "$1/blobs/sha256/$digest"
+}
+
+blob_path() { sed -E 's|.*"sha256:([0-9a-f]+)".*|blobs/sha256/\1|' <<<"$1"; }
+
+# The image has one layer, with no shell and no libraries. Its user owns only /data.
+make_image() { # PREFIX FILE ARCH
+	local root=$work/root-$3 layout=$work/image-$3 user=65532 tag=${version//[+~]/_} content layer config manifest
+	mkdir -p "$root"/{usr/bin,usr/share/doc/topicfs,etc/ssl/certs,tmp,data} "$layout/blobs/sha256"
+	cp "$1/bin/topicfs" "$root/usr/bin/"
+	cp "$1/share/doc/topicfs/copyright" "$root/usr/share/doc/topicfs/"
+	# For an archive over HTTPS. These are Mozilla's alone, without any authority that this machine has added.
+	cat "$authorities"/*.crt >"$root/etc/ssl/certs/ca-certificates.crt"
+	echo "topicfs:x:$user:$user::/data:/nonexistent" >"$root/etc/passwd"
+	echo "topicfs:x:$user:" >"$root/etc/group"
+	chmod 1777 "$root/tmp"
+	chmod 700 "$root/data"
+	archive -C "$root" -cf "$root.tar" etc tmp usr
+	archive -C "$root" --owner=$user --group=$user -rf "$root.tar" data
+	content=$(sha256sum <"$root.tar" | cut -c1-64)
+	gzip -n "$root.tar"
+	layer=$(add_blob "$layout" "$root.tar.gz" layer.v1.tar+gzip)
+	sed "s/@VERSION@/$version/; s/@ARCH@/$3/; s/@USER@/$user/g; s/@LAYER@/$content/; s/@CREATED@/$(date -ud "@$SOURCE_DATE_EPOCH" +%FT%TZ)/" \
+		scripts/packaging/image.json >"$work/config"
+	config=$(add_blob "$layout" "$work/config" config.v1+json)
+	printf '{"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json", "config": {%s}, "layers": [{%s}]}\n' \
+		"$config" "$layer" >"$work/manifest"
+	manifest=$(add_blob "$layout" "$work/manifest" manifest.v1+json)
+	printf '{"schemaVersion": 2, "manifests": [{%s, "annotations": {"%s": "%s", "%s": "%s"}}]}\n' "$manifest" \
+		org.opencontainers.image.ref.name "$tag" io.containerd.image.name "docker.io/library/topicfs:$tag" >"$layout/index.json"
+	echo '{"imageLayoutVersion": "1.0.0"}' >"$layout/oci-layout"
+	# docker load reads this one, unless it keeps its images in containerd.
+	printf '[{"Config": "%s", "RepoTags": ["topicfs:%s"], "Layers": ["%s"]}]\n' "$(blob_path "$config")" "$tag" "$(blob_path "$layer")" >"$layout/manifest.json"
+	archive -C "$layout" -cf "$2" blobs index.json manifest.json oci-layout
+}
+
 checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 out=$(realpath -m "${OUT:-$checkout/dist}")
 cd "$checkout"
@@ -85,6 +127,8 @@ done
 version=${VERSION:-$(version_from_git)}
 [[ $version =~ ^[0-9][A-Za-z0-9.+~]*$ ]] || die "the version $version must start with a digit, and hold only letters, digits and . + ~" 2
 command -v dpkg-deb >/dev/null || die "dpkg-deb is missing: install the package dpkg"
+authorities=/usr/share/ca-certificates/mozilla
+[[ -d $authorities ]] || die "$authorities is missing: install the package ca-certificates"
 
 export CGO_ENABLED=0 GOOS=linux LC_ALL=C
 export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
@@ -95,10 +139,11 @@ mkdir -p "$out"
 lay_out_common "$work/common"
 for arch; do
 	name=topicfs-$version-linux-$arch
-	tarball=$out/$name.tar.gz deb=$out/topicfs_${version}_$arch.deb
+	tarball=$out/$name.tar.gz deb=$out/topicfs_${version}_$arch.deb image=$out/$name.oci.tar
 	cp -a "$work/common" "$work/$name"
 	build "$arch" "$work/$name/bin/topicfs"
 	make_tarball "$work/$name" "$tarball"
 	make_deb "$work/$name" "$deb" "$arch"
-	printf '%s\n' "$tarball" "$deb"
+	make_image "$work/$name" "$image" "$arch"
+	printf '%s\n' "$tarball" "$deb" "$image"
 done

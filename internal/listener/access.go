@@ -19,19 +19,28 @@ type action struct {
 	unix unixNeed
 }
 
-// aclNeed is an operation on the resource, as Kafka demands it. One on the cluster may do instead.
+// aclNeed is an operation on the resource, as Kafka demands it. One on the cluster, or on any topic at all, may do instead.
 type aclNeed struct {
-	resourceType         kmsg.ACLResourceType
-	operation, orCluster kmsg.ACLOperation
+	resourceType                     kmsg.ACLResourceType
+	operation, orCluster, orAnyTopic kmsg.ACLOperation
 }
 
-func onTopic(o kmsg.ACLOperation) aclNeed   { return aclNeed{kmsg.ACLResourceTypeTopic, o, 0} }
-func onGroup(o kmsg.ACLOperation) aclNeed   { return aclNeed{kmsg.ACLResourceTypeGroup, o, 0} }
-func onTxnID(o kmsg.ACLOperation) aclNeed   { return aclNeed{kmsg.ACLResourceTypeTransactionalId, o, 0} }
-func onCluster(o kmsg.ACLOperation) aclNeed { return aclNeed{kmsg.ACLResourceTypeCluster, o, 0} }
+func need(t kmsg.ACLResourceType, o kmsg.ACLOperation) aclNeed {
+	return aclNeed{resourceType: t, operation: o}
+}
+
+func onTopic(o kmsg.ACLOperation) aclNeed   { return need(kmsg.ACLResourceTypeTopic, o) }
+func onGroup(o kmsg.ACLOperation) aclNeed   { return need(kmsg.ACLResourceTypeGroup, o) }
+func onTxnID(o kmsg.ACLOperation) aclNeed   { return need(kmsg.ACLResourceTypeTransactionalId, o) }
+func onCluster(o kmsg.ACLOperation) aclNeed { return need(kmsg.ACLResourceTypeCluster, o) }
 
 func (n aclNeed) orOnCluster(o kmsg.ACLOperation) aclNeed {
 	n.orCluster = o
+	return n
+}
+
+func (n aclNeed) orOnAnyTopic(o kmsg.ACLOperation) aclNeed {
+	n.orAnyTopic = o
 	return n
 }
 
@@ -81,7 +90,7 @@ var (
 
 	toDescribeCluster     = action{"describe the cluster", onCluster(opDescribe), unixNeed{}}
 	toDescribeBroker      = action{"read the broker's settings", onCluster(opDescribeConfigs), unixNeed{}}
-	toWriteIdempotently   = action{"write idempotently", onCluster(opIdempotentWrite), unixNeed{}}
+	toWriteIdempotently   = action{"write idempotently", onCluster(opIdempotentWrite).orOnAnyTopic(opWrite), unixNeed{}}
 	toDescribeUsersOrACLs = action{"list users or ACLs", onCluster(opDescribe), unixNeed{rule: ownerOnly}}
 	toAlterCluster        = action{"change the cluster, its users or its ACLs", onCluster(opAlter), unixNeed{rule: ownerOnly}}
 	toAlterBroker         = action{"change the broker's settings", onCluster(opAlterConfigs), unixNeed{rule: ownerOnly}}
@@ -127,25 +136,25 @@ var deniedCodes = map[kmsg.ACLResourceType]*kerr.Error{
 	kmsg.ACLResourceTypeCluster: kerr.ClusterAuthorizationFailed, kmsg.ACLResourceTypeTransactionalId: kerr.TransactionalIDAuthorizationFailed,
 }
 
-func (c *conn) checkACLs(need aclNeed, name string) error {
+func (c *conn) checkACLs(needed aclNeed, name string) error {
 	acls, err := c.server.auth.ACLs()
 	if err != nil {
 		c.server.report(aclsPath, err)
-		return withCode(deniedCodes[need.resourceType], fault.Denied.Errorf("the ACLs cannot be read"))
+		return withCode(deniedCodes[needed.resourceType], fault.Denied.Errorf("the ACLs cannot be read"))
 	}
 	asking := func(resourceType kmsg.ACLResourceType, operation kmsg.ACLOperation) auth.Request {
 		return auth.Request{Principal: c.principal.name, Host: c.remote.Addr(), Type: resourceType, Operation: operation}
 	}
-	if need.resourceType == kmsg.ACLResourceTypeCluster {
+	if needed.resourceType == kmsg.ACLResourceTypeCluster {
 		name = auth.ClusterName
 	}
-	request := asking(need.resourceType, need.operation)
+	request := asking(needed.resourceType, needed.operation)
 	switch {
 	case acls.Allows(request, name):
-	case need.orCluster != 0 && acls.Allows(asking(kmsg.ACLResourceTypeCluster, need.orCluster), auth.ClusterName):
-	case need.operation == opIdempotentWrite && acls.AllowsSome(asking(kmsg.ACLResourceTypeTopic, opWrite)):
+	case needed.orCluster != 0 && acls.Allows(asking(kmsg.ACLResourceTypeCluster, needed.orCluster), auth.ClusterName):
+	case needed.orAnyTopic != 0 && acls.AllowsSome(asking(kmsg.ACLResourceTypeTopic, needed.orAnyTopic)):
 	default:
-		return withCode(deniedCodes[need.resourceType], fault.Denied.Errorf("the ACLs do not allow %.1000s", request.Describe(name)).
+		return withCode(deniedCodes[needed.resourceType], fault.Denied.Errorf("the ACLs do not allow %.1000s", request.Describe(name)).
 			Remedy("the owner can change them in .topicfs/acls"))
 	}
 	return nil
@@ -167,7 +176,8 @@ var (
 // operations gives what the client may do, as a set of bits by Kafka's codes.
 func (c *conn) operations(ctx context.Context, actions []action, on resource) (bits int32) {
 	for _, act := range actions {
-		if act.acl.orCluster = 0; c.authorize(ctx, act, on) == nil { // Kafka too reports only the resource's own ACLs
+		act.acl = need(act.acl.resourceType, act.acl.operation) // Kafka too reports only the resource's own ACLs
+		if c.authorize(ctx, act, on) == nil {
 			bits |= 1 << act.acl.operation
 		}
 	}

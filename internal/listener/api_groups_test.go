@@ -303,3 +303,18 @@ func TestAStoredFolderKeepsItsEpochsAndWhatClientsSet(t *testing.T) {
 	require.Len(t, configs, 2)
 	assert.Equal(t, []string{"0:1", "2"}, []string{*configs[0].Value, *configs[1].Value})
 }
+
+func TestAPatternMatchesOnlyWhatItsMemberMayDescribe(t *testing.T) {
+	f := newSASLFixture(t, "allow ann read group g", "allow ann read topic log*", "deny ann all topic log-secret")
+	for _, name := range []string{"log-1", "log-secret", "a-log-1"} {
+		f.createTopic(name)
+	}
+	w, shown := f.ann(), f.createTopic("log-2").Info().ID
+	join := &kmsg.ConsumerGroupHeartbeatRequest{
+		Version: 1, Group: "g", MemberID: "m", SubscribedTopicRegex: new("log-([2-9]|s.*)|log"), Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
+	}
+	assert.Equal(t, []kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic{{TopicID: shown, Partitions: []int32{0}}},
+		ask[*kmsg.ConsumerGroupHeartbeatResponse](w, join).Assignment.Topics)
+	join.SubscribedTopicRegex = new("x)|(.*")
+	assert.Equal(t, kerr.InvalidRegularExpression.Code, ask[*kmsg.ConsumerGroupHeartbeatResponse](w, join).ErrorCode)
+}

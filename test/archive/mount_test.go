@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/test/internal/harness"
 )
@@ -34,6 +35,37 @@ func TestClientsFetchWhatHasLeftTheDisk(t *testing.T) {
 	box.Sh(`kcat -b $1 -C -t t -e -q | cmp - want`, mount.ListenAddress())
 	assert.Equal(t, "12346\n", box.Sh(`kcat -b $1 -C -t t -o 12345 -c 1 -q`, mount.ListenAddress()))
 	assert.Equal(t, "t [0] offset 0\n", box.Sh(`kcat -b $1 -Q -t t:0:1000`, mount.ListenAddress()))
+
+	client, err := kgo.NewClient(kgo.SeedBrokers(mount.ListenAddress()))
+	require.NoError(t, err)
+	defer client.Close()
+	const earliestLocal, latestTiered, earliestPending = -4, -5, -6
+	firstFile := box.Sh(`echo -n $((10#$(basename data/t-0/*.log .log)))`)
+	for timestamp, want := range map[int64]string{earliestLocal: firstFile, latestTiered: "199999", earliestPending: "200000"} {
+		request := kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{
+			{Topic: "t", Partitions: []kmsg.ListOffsetsRequestTopicPartition{{CurrentLeaderEpoch: -1, Timestamp: timestamp}}},
+		}}
+		response, err := request.RequestWith(t.Context(), client)
+		require.NoError(t, err)
+		assert.Equal(t, want, fmt.Sprint(response.Topics[0].Partitions[0].Offset), timestamp)
+	}
+}
+
+func TestARestoreHasTheLatestUsersAndACLs(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "kcat")
+	box := boxFor(t, startMinIO(t).address)
+	mount := box.Mount("data", "mnt", "--archive", place, "-X", "archive.sync=true")
+	then := box.Sh(`mkdir mnt/t; printf '%s\n' ann:secret bob:secret >> mnt/.topicfs/users
+		printf 'allow %s read topic t\n' ann bob >> mnt/.topicfs/acls
+		echo kept >> mnt/t/append; sync mnt/t/append; sleep 0.01; date +%FT%T.%3NZ; sleep 0.01`)
+	box.Sh(`echo later >> mnt/t/append; echo remove bob >> mnt/.topicfs/users; echo remove allow bob read topic t >> mnt/.topicfs/acls`)
+	mount.Kill() // at once, since those writes have waited for the archive
+
+	box.Sh(`rm -r data; topicfs restore --as-of $1 $2 data`, strings.TrimSpace(then), place)
+	address := box.Mount("data", "restored", "--listen", "SASL_PLAINTEXT://0").ListenAddress()
+	assert.Equal(t, "ann\nallow User:ann read topic t\n", box.Sh(`cut -d: -f1 restored/.topicfs/users | uniq; cat restored/.topicfs/acls`))
+	assert.Equal(t, "kept\n", box.Sh(`kcat -b $1 -X security.protocol=SASL_PLAINTEXT -X sasl.mechanism=PLAIN -X sasl.username=ann -X sasl.password=secret -C -t t -e -q`, address))
 }
 
 func TestAStalledStoreHoldsUpOnlyThoseWhoNeedIt(t *testing.T) {

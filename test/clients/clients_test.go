@@ -1,7 +1,6 @@
 package clients
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -22,6 +21,12 @@ func TestClientsOnDefaultSettings(t *testing.T) {
 	for name, command := range map[string]func(*testing.T) (script string, args []string){
 		"Java": func(t *testing.T) (string, []string) {
 			return java + ` "$2"`, []string{kafka.Classpath(t), testdata("RoundTrip.java")}
+		},
+		"Java with KIP-848": func(t *testing.T) (string, []string) {
+			return java + ` "$2" consumer`, []string{kafka.Classpath(t), testdata("RoundTrip.java")}
+		},
+		"confluent-kafka with KIP-848": func(t *testing.T) (string, []string) {
+			return `"$@" consumer`, []string{harness.Python(t), testdata("with_confluent_kafka.py")}
 		},
 		"kcat": func(t *testing.T) (string, []string) {
 			harness.Need(t, "kcat")
@@ -59,23 +64,11 @@ func TestClientsOnDefaultSettings(t *testing.T) {
 
 func TestWhatIsNotOfferedFailsAtOnce(t *testing.T) {
 	t.Parallel()
-	for name, command := range map[string]func(*testing.T) (script string, args []string){
-		"Java": func(t *testing.T) (string, []string) {
-			return java + ` "$2"`, []string{kafka.Classpath(t), testdata("NotOffered.java")}
-		},
-		"confluent-kafka": func(t *testing.T) (string, []string) {
-			return `"$@"`, []string{harness.Python(t), testdata("not_offered.py")}
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			script, args := command(t)
-			b := mount(t)
-			// The clients' own timeouts are longer than the test's patience.
-			assert.Equal(t, "no KIP-848\n", b.Sh("mkdir mnt/in; "+script, args...))
-			assert.Contains(t, b.ReadFile("mnt/.topicfs/errors"), "set group.protocol=classic")
-		})
-	}
+	classpath := kafka.Classpath(t) + ":" + installed(t, "streams") + "/*"
+	b := mount(t)
+	// The clients' own timeouts are longer than the test's patience.
+	assert.Regexp(t, "^no share groups\nno streams groups\n.*topicfs does not offer quotas", b.Sh("mkdir mnt/in; "+java+` "$2"`, classpath, testdata("NotOffered.java")))
+	assert.Regexp(t, "(?s)offer share groups.*offer streams groups.*offer quotas", b.ReadFile("mnt/.topicfs/errors"))
 }
 
 func TestAStreamsWordCount(t *testing.T) {
@@ -103,12 +96,7 @@ func TestAStreamsWordCount(t *testing.T) {
 func TestKafkasTools(t *testing.T) {
 	t.Parallel()
 	b := mount(t)
-	tool := func(class, args string) string {
-		t.Helper()
-		result := kafka.Tool(t, "", class, append(strings.Fields(args), "--bootstrap-server", b.address)...)
-		require.Zero(t, result.Code, "%s%s", result.Stdout, result.Stderr)
-		return strings.Join(strings.Fields(result.Stdout), " ")
-	}
+	tool := b.tool
 	tool("TopicCommand", "--create --topic t --partitions 2 --config retention.ms=1000000 --config min.insync.replicas=1")
 	tool("ConfigCommand", "--alter --topic t --add-config segment.ms=5000 --delete-config retention.ms")
 	assert.Equal(t, "segment.ms=5000\n", b.Sh(`grep -E '^(segment|retention).ms=[15]' mnt/t/config`))

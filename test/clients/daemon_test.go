@@ -33,6 +33,16 @@ func TestUnsafeOrSenselessListenersDoNotStart(t *testing.T) {
 		"serve kafka://127.0.0.1:1 --listen 0":         "writable data folder",
 		"serve data --listen 0 --tls-client-ca ca.pem": "both --tls-cert and --tls-key",
 
+		"serve data --listen SASL_SSL://0":                                            "both --tls-cert and --tls-key",
+		"serve data --listen INTERNAL://0":                                            "listeners have no names",
+		"serve data --listen PLAINTEXT://1,SSL://2":                                   "give each address by itself",
+		"serve data --listen SASL_PLAINTEXT://0 --listen 0.0.0.0:9092":                "other machines can reach 0.0.0.0:9092",
+		"serve data --listen SASL_PLAINTEXT://0 --no-auth":                            "--no-auth is ruled out",
+		"serve data --listen 0 --advertise a:1 --advertise b:1":                       "2 of --advertise and 1 of --listen",
+		"serve data --listen 1 --listen 2 --advertise SASL_SSL://b:1":                 "give them in the same order",
+		"serve data --listen PLAINTEXT://0 --tls-cert a --tls-key a":                  "needs a listener with SSL or SASL_SSL",
+		"serve data --listen SASL_SSL://0 --tls-cert a --tls-key a --tls-client-ca a": "needs a listener with SSL,",
+
 		"serve data --listen 0.0.0.0:9092 --tls-cert junk.pem --tls-key junk.pem":                             "--no-auth to let anyone",
 		"serve data --listen 0 --tls-cert junk.pem --tls-key junk.pem":                                        "give PEM files",
 		"serve data --listen 0.0.0.0:9092 --tls-cert empty.pem --tls-key empty.pem --tls-client-ca empty.pem": "give PEM files",
@@ -71,21 +81,19 @@ func TestACertificateNamesTheUser(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "root", "kcat", "openssl")
 	keys := harness.New(t)
-	keys.Sh(`
-		new() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=$2 -keyout $1.key -out $1.crt "${@:3}"; }
-		new ca ca; new forged root
-		leaf=(-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE)
-		new broker broker "${leaf[@]}" -addext subjectAltName=IP:127.0.0.1
-		for user in root nobody no-such-user; do new $user $user "${leaf[@]}"; done`)
-	b := mount(t, "--allow-other", "--tls-cert", keys.Path("broker.crt"), "--tls-key", keys.Path("broker.key"), "--tls-client-ca", keys.Path("ca.crt"))
+	keys.MakeCertificates(map[string]string{"root": "/CN=root", "nobody": "/CN=nobody", "app": "/O=Team/CN=no-such-user"})
+	keys.Sh(`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=root -keyout forged.key -out forged.crt`)
+	b := mount(t, "--allow-other", "--tls-cert", keys.Path("server.crt"), "--tls-key", keys.Path("server.key"), "--tls-client-ca", keys.Path("ca.crt"))
 	as := func(user string) string {
 		return "kcat -b $BROKER -X security.protocol=ssl -X ssl.ca.location=" + keys.Path("ca.crt") +
 			" -X ssl.certificate.location=" + keys.Path(user+".crt") + " -X ssl.key.location=" + keys.Path(user+".key")
 	}
 	b.Sh(`seq 50000 | ` + as("root") + ` -P -t t; ` + as("nobody") + ` -C -t t -e -q | cmp - <(seq 50000)`)
 	assert.Contains(t, b.Try(`echo x | `+as("nobody")+` -P -t t`).Stderr, "authorization failed")
+	assert.Contains(t, b.Try(as("app")+` -C -t t -e`).Stderr, "authorization failed")
+	assert.Equal(t, "1\n", b.Sh(`echo 'allow "CN=no-such-user,O=Team" read topic t' >> mnt/.topicfs/acls; `+as("app")+` -C -t t -c 1 -q`))
 	for client, cause := range map[string]string{
-		as("no-such-user"): "is no user of this machine", as("forged"): "certificate", "kcat -b $BROKER": "does not look like a TLS handshake",
+		as("forged"): "certificate", "kcat -b $BROKER": "does not look like a TLS handshake",
 	} {
 		before := strings.Count(b.mount.Log(), cause)
 		harness.Eventually(t, cause, func() bool {
@@ -95,8 +103,8 @@ func TestACertificateNamesTheUser(t *testing.T) {
 	}
 
 	// A reload reads the files again, and a server that follows a crash has no need to.
-	keys.Sh(`rm broker.key`)
-	assert.Contains(t, b.Try(`topicfs reload mnt`).Stderr, "broker.key: no such file")
+	keys.Sh(`rm server.key`)
+	assert.Contains(t, b.Try(`topicfs reload mnt`).Stderr, "server.key: no such file")
 	b.mount.Crash()
 	b.Sh(`echo more | ` + as("root") + ` -P -t t`)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"topicfs/test/internal/harness"
+	"topicfs/test/internal/kafka"
 )
 
 // broker is a daemon that listens on a free port of loopback.
@@ -50,6 +51,14 @@ func (b *broker) client(options ...kgo.Opt) *kgo.Client {
 	require.NoError(b.t, err)
 	b.t.Cleanup(client.Close)
 	return client
+}
+
+// tool runs one of Kafka's, and returns the words that it has printed.
+func (b *broker) tool(class, args string) string {
+	b.t.Helper()
+	result := kafka.Tool(b.t, "", class, append([]string{"--bootstrap-server", b.address}, strings.Fields(args)...)...)
+	require.Zero(b.t, result.Code, "%s%s", result.Stdout, result.Stderr)
+	return strings.Join(strings.Fields(result.Stdout), " ")
 }
 
 // installed returns the folder of something that scripts/clients.sh installs.

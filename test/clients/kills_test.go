@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,10 +24,11 @@ const partitions = 6
 
 // consumption is what a group's members have been given.
 type consumption struct {
-	mu      sync.Mutex
-	reached [partitions]int64
-	faults  []string
-	count   atomic.Int64
+	mu       sync.Mutex
+	reached  [partitions]int64
+	faults   []string
+	repeated int
+	count    atomic.Int64
 }
 
 // note allows that after a rebalance a member is given again what was not committed, but not that it skips ahead.
@@ -40,20 +42,26 @@ func (c *consumption) note(records []*kgo.Record) {
 		if r.Offset >= c.reached[r.Partition] {
 			c.reached[r.Partition] = r.Offset + 1
 			c.count.Add(1)
+		} else {
+			c.repeated++
 		}
 	}
 }
 
-// TestKillsUnderAProducerAndAGroup sends each partition the numbers from 0 up. So if no record is lost,
-// repeated or reordered, each one's value is its offset.
 func TestKillsUnderAProducerAndAGroup(t *testing.T) {
 	harness.Long(t)
-	const members, kills = 3, 100
-	b := serve(t, "-X", fmt.Sprint("num.partitions=", partitions), "-X", "segment.bytes=256KiB")
-	ctx, cancel := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer cancel()
+	t.Run("classic", func(t *testing.T) { killUnderAGroup(t) })
+	t.Run("consumer", func(t *testing.T) {
+		assert.Zero(t, killUnderAGroup(t, kgo.ServerSideBalancer()), "records that were read twice")
+	})
+}
+
+// killUnderAGroup sends each partition the numbers from 0 up. So if no record is lost,
+// repeated or reordered, each one's value is its offset.
+func killUnderAGroup(t *testing.T, protocol ...kgo.Opt) (repeated int) {
+	const kills = 100
+	b := serve(t, "-X", fmt.Sprint("num.partitions=", partitions), "-X", "segment.bytes=256KiB", "-X", "group.consumer.heartbeat.interval.ms=20")
+	ctx := t.Context()
 	eager := []kgo.Opt{
 		kgo.AllowAutoTopicCreation(), kgo.MetadataMinAge(10 * time.Millisecond), kgo.RequestRetries(1e6),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 5 * time.Millisecond }),
@@ -82,15 +90,8 @@ func TestKillsUnderAProducerAndAGroup(t *testing.T) {
 	})
 
 	var seen consumption
-	for range members {
-		member := b.client(append(eager, kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.FetchMaxWait(100*time.Millisecond),
-			kgo.HeartbeatInterval(100*time.Millisecond), kgo.AutoCommitInterval(100*time.Millisecond))...)
-		running.Go(func() {
-			for ctx.Err() == nil {
-				seen.note(member.PollFetches(ctx).Records())
-			}
-		})
-	}
+	join := func() *careful { return b.startCareful(&seen, slices.Concat(eager, protocol)...) }
+	group := []*careful{join(), join(), join()}
 
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range kills {
@@ -98,6 +99,10 @@ func TestKillsUnderAProducerAndAGroup(t *testing.T) {
 		harness.Eventually(t, "the producer, and now and then the group, to go on", func() bool {
 			return acknowledged.Load() > wasAcknowledged+200 && (i%10 != 0 || seen.count.Load() > wasConsumed+200)
 		})
+		if i%10 == 5 { // so that the next few kills fall into a rebalance
+			group[i%len(group)].stop()
+			group[i%len(group)] = join()
+		}
 		time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
 		b.killServer()
 	}
@@ -108,8 +113,9 @@ func TestKillsUnderAProducerAndAGroup(t *testing.T) {
 		defer seen.mu.Unlock()
 		return producer.BufferedProduceRecords() == 0 && (seen.reached == sent || seen.faults != nil || misplaced.Load() > 0)
 	})
-	cancel()
-	running.Wait()
+	for _, member := range group {
+		member.stop()
+	}
 	assert.Zero(t, misplaced.Load(), "records that failed, or were acknowledged at another offset")
 	assert.Empty(t, seen.faults[:min(len(seen.faults), 10)])
 	assert.Equal(t, kills, strings.Count(b.served.Stderr(), "a new one takes over"))
@@ -117,6 +123,7 @@ func TestKillsUnderAProducerAndAGroup(t *testing.T) {
 		b.Sh(`topicfs cat data t/$1/log | cmp - <(seq 0 $2)`, fmt.Sprint(partition), fmt.Sprint(count-1))
 	}
 	t.Logf("%d records", acknowledged.Load())
+	return seen.repeated
 }
 
 // servers returns the daemon's children.

@@ -95,13 +95,6 @@ func askOfTheCluster(s *session) {
 	s.ask("of no topic", metadata())
 	s.ask("of everything", &kmsg.MetadataRequest{})
 
-	s.askInEveryVersion("of anything", &kmsg.DescribeACLsRequest{ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1})
-	s.askInEveryVersion("for a topic", &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{
-		{ResourceType: 2, ResourceName: "t", ResourcePatternType: 3, Principal: "User:u", Host: "*", Operation: 3, PermissionType: 3},
-	}})
-	s.askInEveryVersion("of anything", &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{
-		{ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1},
-	}})
 }
 
 func askToMakeTopics(s *session) {

@@ -41,11 +41,11 @@ func differences(path string, theirs, ours field) (lines []string) {
 // Each server chooses these for itself, so only whether they are given is compared.
 var ownChoices = []string{
 	"Host", "Port", "ClusterID", "TopicID", "ProducerID", "MemberID", "LeaderID", "ClientHost", "Dir", "TotalBytes", "UsableBytes", "LogAppendTime",
-	"StartTimestamp", "LastTimestamp",
+	"StartTimestamp", "LastTimestamp", "LastFetchTimestamp", "LastCaughtUpTimestamp",
 }
 
 // The first of these that an element of a list has is its name, since Kafka's lists have no order.
-var identities = []string{"ApiKey", "Group", "Key", "Name", "ResourceName", "Topic", "Partition", "RelativeOffset", "TransactionalID"}
+var identities = []string{"ApiKey", "Group", "Key", "Name", "ResourceName", "Topic", "Partition", "RelativeOffset", "TransactionalID", "User", "InstanceID", "Mechanism"}
 
 func normalize(response kmsg.Response) field {
 	if response == nil {

@@ -195,10 +195,6 @@ func askToJoin(s *session) {
 	old.joins("in version 0")
 	s.askIn(0, "in version 0", old.leave())
 
-	s.ask("to join", &kmsg.ConsumerGroupHeartbeatRequest{
-		Group: "modern", MemberID: "m", RebalanceTimeoutMillis: 1000, SubscribedTopicNames: []string{"missing"}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
-	})
-	s.ask("", &kmsg.ConsumerGroupHeartbeatRequest{Group: "modern", MemberID: "m", MemberEpoch: -1, RebalanceTimeoutMillis: -1})
 }
 
 func askToRebalance(s *session) {

@@ -250,7 +250,7 @@ func askToFetch(s *session) {
 
 func askForOffsets(s *session) {
 	s.fill("listed")
-	for _, timestamp := range []int64{-1, -2, -3, -4, -9, 0} {
+	for _, timestamp := range []int64{-1, -2, -3, -4, -5, -6, -9, 0} {
 		s.askInEveryVersion(fmt.Sprint("at ", timestamp), listOffsets("listed", 0, timestamp))
 		s.ask(fmt.Sprintf("at %d in an empty log", timestamp), listOffsets("listed", 2, timestamp))
 	}

@@ -25,7 +25,7 @@ import (
 )
 
 // answerAlike sends the same requests to a broker and to the listener. The answers may differ only as
-// testdata/differences.txt says. The broker must be new, and make topics on first use.
+// testdata/differences.txt says. The broker must be new, have an authorizer, and make topics on first use.
 func answerAlike(t *testing.T, cluster *kafka.Cluster) {
 	address, now := serve(t), time.Now().UnixMilli()
 	offered := ask[*kmsg.ApiVersionsResponse](&session{t: t, address: address}, "", kmsg.NewPtrApiVersionsRequest()).ApiKeys
@@ -36,6 +36,7 @@ func answerAlike(t *testing.T, cluster *kafka.Cluster) {
 			askOfTheCluster, askToMakeTopics, askForMetadata, askToChangeTopics, askOfSettings, askToChangeSettings,
 			askToProduce, askWithSequences, askToFetch, askForOffsets, askToDeleteRecords,
 			askToCommit, askToJoin, askToRebalance, askAsAStaticMember, askInTransactions,
+			askAsConsumers, askAsToolsDo, askOfACLs, askOfUsers,
 		} {
 			requests(s)
 		}
@@ -63,6 +64,12 @@ func answerAlike(t *testing.T, cluster *kafka.Cluster) {
 	if len(unlisted) > 0 {
 		t.Errorf("not listed in differences.txt:\n%s", strings.Join(unlisted, "\n"))
 	}
+}
+
+// withAuthorizer leaves the clients of the plain listener free. It also has the members of KIP-848 get their targets at once, as ours do.
+var withAuthorizer = []string{
+	"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
+	"group.consumer.assignment.interval.ms=0", "group.consumer.assignor.offload.enable=false",
 }
 
 func intendedDifferences(t *testing.T) (lines []string) {

@@ -141,7 +141,7 @@ func TestKafkasDumpToolReadsOurFilesWithoutComplaint(t *testing.T) {
 func TestABrokerTakesOverOurPartitions(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "fuse", "kafka")
-	cluster, box := startBroker(t, "auto.create.topics.enable=true"), harness.New(t)
+	cluster, box := startBroker(t, append([]string{"auto.create.topics.enable=true"}, withAuthorizer...)...), harness.New(t)
 	t.Run("and answers as the listener does", func(t *testing.T) { answerAlike(t, cluster) })
 	mount, topics := writeOurFolder(t, box)
 	writeTransactions(t, box, mount)

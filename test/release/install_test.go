@@ -29,7 +29,8 @@ func TestPackages(t *testing.T) {
 			box := buildersBox(t)
 			tarball, deb := fmt.Sprintf("topicfs-%s-linux-%s.tar.gz", version, arch), fmt.Sprintf("topicfs_%s_%s.deb", version, arch)
 			made := box.Sh(`VERSION=$1 OUT=. "$2/scripts/package.sh" "$3"`, version, harness.Root(), arch)
-			require.Equal(t, []string{box.Path(tarball), box.Path(deb)}, strings.Fields(made))
+			image := strings.Replace(tarball, ".tar.gz", ".oci.tar", 1)
+			require.Equal(t, []string{box.Path(tarball), box.Path(deb), box.Path(image)}, strings.Fields(made))
 
 			box.Sh(`mkdir local; tar -xf "$1" -C local --strip-components=1; dpkg-deb --raw-extract "$2" deb`, tarball, deb)
 			assert.Equal(t, "Version: "+version+"\nArchitecture: "+arch+"\n", box.Sh(`dpkg-deb --field "$1" Version Architecture`, deb))
@@ -47,6 +48,7 @@ func TestPackages(t *testing.T) {
 			}
 			if arch == runtime.GOARCH {
 				t.Run("unit", func(t *testing.T) { checkUnit(t, box.Path("deb/usr")) })
+				t.Run("image", func(t *testing.T) { checkImage(t, box.Path(image)) })
 			}
 		})
 	}

@@ -56,7 +56,7 @@ func (g *consumerGroup) groupType() string { return consumerType }
 
 func (g *consumerGroup) currentState() state {
 	for _, m := range g.members {
-		if !g.isReconciled(m.Consumer) {
+		if m.Consumer.Away || !g.isReconciled(m.Consumer) {
 			return reconciling
 		}
 	}

@@ -27,7 +27,7 @@ func (g *group) upgrade() error {
 				Remedy("stop them first, or set group.protocol=classic")
 		}
 	}
-	consumers := &consumerGroup{group: g, epoch: classic.generation, known: map[string]Topic{}}
+	consumers := &consumerGroup{group: g, epoch: max(classic.generation, 1), known: map[string]Topic{}}
 	if !consumers.refresh(g.topics(), 0, 0) {
 		return fault.OverLimit.Errorf("the group's topics have too many partitions for the consumer protocol")
 	}
@@ -79,25 +79,27 @@ func (g *consumerGroup) downgradeIfAllClassic() {
 	classic.prepareRebalance()
 }
 
-// named leaves out the partitions of a topic that has been deleted.
-func (g *consumerGroup) named(set partitions) map[string][]int32 {
+// named joins some sets, and leaves out the partitions of a topic that has been deleted.
+func (g *consumerGroup) named(sets ...partitions) map[string][]int32 {
 	byTopic := map[string][]int32{}
 	for name, t := range g.known {
-		if set[t.ID] != nil {
-			byTopic[name] = set.numbersIn(t.ID)
+		for _, set := range sets {
+			if set[t.ID] != nil {
+				byTopic[name] = slices.Sorted(slices.Values(append(byTopic[name], set.numbersIn(t.ID)...)))
+			}
 		}
 	}
 	return byTopic
 }
 
 func (g *consumerGroup) assignmentOf(m *member) map[string][]int32 {
-	return g.named(m.Consumer.Assigned)
+	return g.named(m.Consumer.Assigned, m.Consumer.Revoking)
 }
 
 // encodeAssignment gives version 0, which every client reads. The later ones add nothing.
 func (g *consumerGroup) encodeAssignment(m *member) []byte {
 	var assignment kmsg.ConsumerMemberAssignment
-	byTopic := g.assignmentOf(m)
+	byTopic := g.named(m.Consumer.Assigned)
 	for _, name := range slices.Sorted(maps.Keys(byTopic)) {
 		assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: name, Partitions: byTopic[name]})
 	}

@@ -135,7 +135,7 @@ func TestAStaticConsumerGetsItsPartitionsBack(t *testing.T) {
 		assert.Equal(t, kerr.UnreleasedInstanceID, heir.heartbeat())
 		require.NoError(t, a.leave(awayEpoch))
 		f.restart()
-		f.settle(b)
+		require.NoError(t, b.heartbeat())
 		heir.sendAll = true
 		f.settle(heir, b)
 		assert.Equal(t, owned, heir.owned)

@@ -74,7 +74,7 @@ func (c *Coordinator) DescribeConsumerGroup(name string) (kmsg.ConsumerGroupDesc
 		described := kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: m.ID, InstanceID: nilIfEmpty(m.InstanceID), RackID: nilIfEmpty(m.Consumer.Rack), MemberEpoch: m.Consumer.Epoch,
 			ClientID: m.ClientID, ClientHost: m.clientHost(), SubscribedTopics: m.Consumer.Names, SubscribedTopicRegex: new(m.Consumer.Pattern),
-			Assignment: g.describeSet(m.Consumer.Assigned), TargetAssignment: g.describeSet(m.Consumer.Target),
+			Assignment: g.withIDs(g.assignmentOf(m)), TargetAssignment: g.withIDs(g.named(m.Consumer.Target)),
 		}
 		if m.Consumer.Away {
 			described.MemberEpoch = awayEpoch
@@ -87,8 +87,7 @@ func (c *Coordinator) DescribeConsumerGroup(name string) (kmsg.ConsumerGroupDesc
 	return d, true
 }
 
-func (g *consumerGroup) describeSet(set partitions) (described kmsg.Assignment) {
-	byTopic := g.named(set)
+func (g *consumerGroup) withIDs(byTopic map[string][]int32) (described kmsg.Assignment) {
 	for _, name := range slices.Sorted(maps.Keys(byTopic)) {
 		described.TopicPartitions = append(described.TopicPartitions,
 			kmsg.AssignmentTopicPartition{TopicID: g.known[name].ID, Topic: name, Partitions: byTopic[name]})

@@ -1,4 +1,5 @@
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -15,7 +16,10 @@ public class RoundTrip {
                 producer.send(new ProducerRecord<>("out", "k" + i, "v" + i)).get();
             }
         }
-        Map<String, Object> settings = Map.of("bootstrap.servers", broker, "group.id", "g", "auto.offset.reset", "earliest");
+        Map<String, Object> settings = new HashMap<>(Map.of("bootstrap.servers", broker, "group.id", "g", "auto.offset.reset", "earliest"));
+        for (String protocol : args) {
+            settings.put("group.protocol", protocol);
+        }
         try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             consumer.subscribe(List.of("in"));
             for (String value = ""; !value.equals("last"); ) {

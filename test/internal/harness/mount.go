@@ -134,6 +134,9 @@ func (m *Mount) ServerFigure(file, name string) int {
 // ListenAddress returns where a mount with --listen serves Kafka's clients.
 func (m *Mount) ListenAddress() string { return m.daemon.ListenAddress() }
 
+// ListenAddresses is ListenAddress for the first few listeners.
+func (m *Mount) ListenAddresses(count int) []string { return m.daemon.ListenAddresses(count) }
+
 // Reload replaces the server by way of `topicfs reload`.
 func (m *Mount) Reload() {
 	m.box.t.Helper()

@@ -104,11 +104,20 @@ var servedOn = regexp.MustCompile(`clients are served on (\S+)\n`)
 // ListenAddress waits until topicfs has logged where it serves Kafka's clients, and returns that address.
 func (p *Process) ListenAddress() string {
 	p.box.t.Helper()
-	Eventually(p.box.t, "the listener", func() bool {
+	return p.ListenAddresses(1)[0]
+}
+
+// ListenAddresses is ListenAddress for the first few listeners.
+func (p *Process) ListenAddresses(count int) (addresses []string) {
+	p.box.t.Helper()
+	Eventually(p.box.t, "the listeners", func() bool {
 		require.True(p.box.t, p.Running(), p.Stderr())
-		return servedOn.MatchString(p.Stderr())
+		return len(servedOn.FindAllString(p.Stderr(), count)) == count
 	})
-	return servedOn.FindStringSubmatch(p.Stderr())[1]
+	for _, match := range servedOn.FindAllStringSubmatch(p.Stderr(), count) {
+		addresses = append(addresses, match[1])
+	}
+	return addresses
 }
 
 // Running reports whether the process has yet to end.
