@@ -1,9 +1,6 @@
 package auth
 
 import (
-	"cmp"
-	"iter"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -93,101 +90,6 @@ func (a ACL) covers(operation kmsg.ACLOperation) bool {
 		return slices.Contains([]kmsg.ACLOperation{kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationDelete, kmsg.ACLOperationAlter}, a.Operation)
 	}
 	return operation == kmsg.ACLOperationDescribeConfigs && a.Operation == kmsg.ACLOperationAlterConfigs
-}
-
-func compareACLs(a, b ACL) int {
-	return cmp.Or(cmp.Compare(a.Type, b.Type), strings.Compare(a.Name, b.Name), cmp.Compare(a.PatternType, b.PatternType),
-		strings.Compare(a.Principal, b.Principal), cmp.Compare(a.Permission, b.Permission), cmp.Compare(a.Operation, b.Operation),
-		strings.Compare(a.Host, b.Host))
-}
-
-// ACLSet is ACLs that are being changed.
-type ACLSet map[ACL]bool
-
-// ACLs is a set that never changes, and is quick to ask.
-type ACLs struct {
-	sorted []ACL
-	rules  map[ruleKey][]rule
-	// prefixSizes is the sizes of all prefixes, which are the only ones worth looking up.
-	prefixSizes []int
-}
-
-type ruleKey struct {
-	principal string
-	Pattern
-}
-
-type rule struct {
-	*ACL
-	network netip.Prefix // not valid for the wildcard
-}
-
-func newACLs(set ACLSet) *ACLs {
-	s := &ACLs{sorted: slices.SortedFunc(maps.Keys(set), compareACLs), rules: map[ruleKey][]rule{}}
-	for i, a := range s.sorted {
-		network, _ := parseNetwork(a.Host)
-		key := ruleKey{a.Principal, a.Pattern}
-		s.rules[key] = append(s.rules[key], rule{&s.sorted[i], network})
-		if a.isPrefix() {
-			s.prefixSizes = append(s.prefixSizes, len(a.Name))
-		}
-	}
-	slices.Sort(s.prefixSizes)
-	s.prefixSizes = slices.Compact(s.prefixSizes)
-	return s
-}
-
-// All yields them by resource.
-func (s *ACLs) All() iter.Seq[ACL] { return slices.Values(s.sorted) }
-
-// Len is their number.
-func (s *ACLs) Len() int { return len(s.sorted) }
-
-// Request is an operation that a client asks for.
-type Request struct {
-	Principal string
-	Host      netip.Addr
-	Operation kmsg.ACLOperation
-	Type      kmsg.ACLResourceType
-}
-
-// Allows decides as Kafka's StandardAuthorizer does: some ACL must allow the request, and none may deny it.
-func (s *ACLs) Allows(r Request, name string) bool {
-	allowed, denied, host := false, false, r.Host.WithZone("")
-	consult := func(name string, patternType kmsg.ACLResourcePatternType) {
-		for _, principal := range [...]string{r.Principal, everyone} {
-			for _, each := range s.rules[ruleKey{principal, Pattern{r.Type, name, patternType}}] {
-				if each.covers(r.Operation) && (each.Host == Wildcard || each.network.Contains(host)) {
-					allowed, denied = true, denied || each.Permission == kmsg.ACLPermissionTypeDeny
-				}
-			}
-		}
-	}
-	consult(name, kmsg.ACLResourcePatternTypeLiteral)
-	consult(Wildcard, kmsg.ACLResourcePatternTypeLiteral)
-	for _, size := range s.prefixSizes {
-		if size <= len(name) {
-			consult(name[:size], kmsg.ACLResourcePatternTypePrefixed)
-		}
-	}
-	return allowed && !denied
-}
-
-// AllowsSome reports whether there is any name for which Allows is true.
-func (s *ACLs) AllowsSome(r Request) bool {
-	return slices.ContainsFunc(s.sorted, func(a ACL) bool {
-		if a.Type != r.Type || a.Principal != r.Principal && a.Principal != everyone {
-			return false
-		}
-		// A pattern that stands for many names is tried with one that no narrower denial is likely to have.
-		switch {
-		case a.isPrefix():
-			a.Name += "\x00"
-		case a.Name == Wildcard:
-			a.Name = "\x00"
-		}
-		return s.Allows(r, a.Name)
-	})
 }
 
 // Filter chooses ACLs to describe or delete. A field that is nil, or Kafka's ANY, takes all.

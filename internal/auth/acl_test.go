@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -13,13 +14,15 @@ import (
 )
 
 func aclsOf(t require.TestingT, lines ...string) *ACLs {
-	set := ACLSet{}
+	acls := new(ACLs)
 	for _, line := range lines {
 		change, err := ParseACLLine(line)
 		require.NoError(t, err, line)
+		set := acls.edit()
 		require.NoError(t, change(set), line)
+		acls = set.result()
 	}
-	return newACLs(set)
+	return acls
 }
 
 func TestAnACLCanBeTypedInManyWays(t *testing.T) {
@@ -53,9 +56,9 @@ func TestAMistypedACLIsRefusedWithItsCause(t *testing.T) {
 	}
 	change, err := ParseACLLine("remove allow ann read,write topic t")
 	require.NoError(t, err)
-	set := ACLSet{aclsOf(t, "allow ann read topic t").sorted[0]: true}
+	set := aclsOf(t, "allow ann read topic t").edit()
 	assert.ErrorContains(t, change(set), "no ACL to remove: allow User:ann write topic t")
-	assert.Len(t, set, 1)
+	assert.Empty(t, set.edits)
 }
 
 func anyACL(names *rapid.Generator[string]) *rapid.Generator[ACL] {
@@ -83,8 +86,29 @@ func TestEveryACLComesBackFromItsLine(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		for _, a := range rapid.SliceOfN(anyACL(names), 20, 20).Draw(t, "acls") {
 			require.NotContains(t, a.String(), "\n")
-			require.Equal(t, []ACL{a}, aclsOf(t, a.String()).sorted, a.String())
+			require.Equal(t, []ACL{a}, slices.Collect(aclsOf(t, a.String()).All()), a.String())
 			require.Zero(t, aclsOf(t, a.String(), "remove "+a.String()).Len())
+		}
+	})
+}
+
+func TestASetIsWhatItsChangesMake(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pool := rapid.SliceOfN(anyACL(rapid.SampledFrom([]string{"a", "ab"})), 8, 8).Draw(t, "acls")
+		acls, want := new(ACLs), map[ACL]bool{}
+		for range 6 {
+			set := acls.edit()
+			for _, a := range rapid.SliceOf(rapid.SampledFrom(pool)).Draw(t, "edited") {
+				require.Equal(t, want[a], set.has(a))
+				if want[a] = rapid.Bool().Draw(t, "added"); want[a] {
+					set.Add(a)
+				} else {
+					set.Remove(a)
+					delete(want, a)
+				}
+			}
+			acls = set.result()
+			require.Equal(t, slices.SortedFunc(maps.Keys(want), compareACLs), slices.Collect(acls.All()))
 		}
 	})
 }
@@ -122,10 +146,10 @@ func FuzzLines(f *testing.F) {
 	f.Add(`allow "CN=a" read,write group "a b"* from ::1 # why`)
 	f.Add(`"a b":SCRAM-SHA-256$4096:YQ==$YQ==:YQ==`)
 	f.Fuzz(func(t *testing.T, line string) {
-		acls, users := ACLSet{}, UserSet{}
+		acls, users := new(ACLs).edit(), UserSet{}
 		if change, err := ParseACLLine(line); err == nil && change(acls) == nil {
-			again := aclsOf(t, slices.Collect(strings.Lines(string(newACLs(acls).Text())))...)
-			require.Equal(t, newACLs(acls).sorted, again.sorted)
+			again := aclsOf(t, slices.Collect(strings.Lines(string(acls.result().Text())))...)
+			require.Equal(t, acls.result().sorted, again.sorted)
 		}
 		if change, err := ParseUserLine(line); err == nil && change(users) == nil {
 			again := usersOf(t, strings.Split(strings.TrimSpace(string(newUsers(users, "").Text()))+"\n#", "\n")...)

@@ -23,9 +23,10 @@ var (
 	permissionNames = []string{kmsg.ACLPermissionTypeDeny: "deny", "allow"}
 )
 
+var joined = strings.NewReplacer("-", "", "_", "").Replace
+
 // codeOf also takes the spellings of Kafka's tools, such as DescribeConfigs and DESCRIBE_CONFIGS.
 func codeOf(what string, names []string, text string) (int8, error) {
-	joined := strings.NewReplacer("-", "", "_", "").Replace
 	code := slices.IndexFunc(names, func(name string) bool { return name != "" && strings.EqualFold(joined(name), joined(text)) })
 	if code < 0 {
 		return 0, fault.Invalid.Errorf("%.100q is no %s", text, what).Remedy("write one of %s", strings.Trim(strings.Join(names, ", "), ", "))
@@ -71,14 +72,6 @@ func (a ACL) String() string {
 	return line
 }
 
-// Text lists the ACLs, a line each.
-func (s *ACLs) Text() (text []byte) {
-	for _, a := range s.sorted {
-		text = fmt.Appendln(text, a)
-	}
-	return text
-}
-
 var errACLForm = fault.Invalid.Errorf("the line is no ACL").
 	Remedy("write [remove] allow|deny PRINCIPAL OPERATION[,OPERATION] TYPE NAME[*] [from HOST], such as: allow User:ann read topic orders")
 
@@ -95,14 +88,12 @@ func ParseACLLine(line string) (func(ACLSet) error, error) {
 	return func(set ACLSet) error {
 		for _, a := range acls {
 			// After a typing error, the owner would otherwise believe that a right had ended.
-			if removes && !set[a] {
+			if removes && !set.has(a) {
 				return fault.Invalid.Errorf("there is no ACL to remove: %s", a).Remedy("write it as the file lists it")
 			}
 		}
 		for _, a := range acls {
-			if set[a] = true; removes {
-				delete(set, a)
-			}
+			set.set(a, !removes)
 		}
 		return nil
 	}, err

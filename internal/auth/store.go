@@ -107,9 +107,9 @@ func (s *Store) readUsers() (*Users, error) {
 }
 
 func (s *Store) readACLs() (*ACLs, error) {
-	set := ACLSet{}
+	set := new(ACLs).edit()
 	_, err := readLines(s.folder, ACLsFile, ParseACLLine, set)
-	return newACLs(set), err
+	return set.result(), err
 }
 
 // OnUsersChange has changed called before each ChangeUsers returns. It must not use the store.
@@ -159,7 +159,7 @@ func (s *Store) changeUsers(who string, change func(UserSet)) error {
 	return nil
 }
 
-// ChangeACLs durably stores all that change does to the set, or nothing. Its ACLs must have passed their Check.
+// ChangeACLs durably stores all that change does to the set, or nothing.
 func (s *Store) ChangeACLs(who string, change func(ACLSet)) error {
 	if err := s.changeACLs(who, change); err != nil {
 		return err
@@ -174,28 +174,21 @@ func (s *Store) changeACLs(who string, change func(ACLSet)) error {
 	if err != nil {
 		return err
 	}
-	before := ACLSet{}
-	for a := range old.All() {
-		before[a] = true
-	}
-	set := maps.Clone(before)
-	if change(set); maps.Equal(set, before) {
+	set := old.edit()
+	if change(set); len(set.edits) == 0 {
 		return nil
 	}
-	acls := newACLs(set)
+	acls := set.result()
 	if err := s.write(ACLsFile, acls.Text()); err != nil {
 		return err
 	}
 	s.acls.Store(acls)
 	changes := changeLog{log: s.log, path: ".topicfs/acls", who: who}
-	for a := range old.All() {
-		if !set[a] {
-			changes.add("removed the ACL %.500s", a)
-		}
-	}
-	for a := range acls.All() {
-		if !before[a] {
+	for _, a := range set.edited() {
+		if set.edits[a] {
 			changes.add("added the ACL %.500s", a)
+		} else {
+			changes.add("removed the ACL %.500s", a)
 		}
 	}
 	changes.end()

@@ -159,10 +159,10 @@ func TestAChangeTakesEffectOnlyOnceItIsStored(t *testing.T) {
 	assert.Equal(t, []string{"ann"}, names(again))
 	assert.Equal(t, store.users.Load().orDecoy(Login{"eve", SHA256}), again.users.Load().orDecoy(Login{"eve", SHA256}))
 
-	a := aclsOf(t, "allow ann read group g").sorted[0]
+	a := aclsOf(t, "allow ann read group g").sorted[0].ACL
 	assert.ErrorIs(t, store.ChangeACLs("user 7", func(set ACLSet) {
-		for a.Name = strings.Repeat("g", 30_000); len(set) < 200; a.Name += "g" {
-			set[a] = true
+		for a.Name = strings.Repeat("g", 30_000); len(set.edits) < 200; a.Name += "g" {
+			set.Add(a)
 		}
 	}), fault.OverLimit)
 	assert.NotContains(t, folder.files, ACLsFile)

@@ -74,7 +74,7 @@ func (c *conn) createACLs(ctx context.Context, request *kmsg.CreateACLsRequest) 
 	if refusal == nil {
 		refusal = c.server.auth.ChangeACLs(c.principal.String(), func(set auth.ACLSet) {
 			for _, a := range valid {
-				set[a] = true
+				set.Add(a)
 			}
 		})
 	}
@@ -113,7 +113,7 @@ func (c *conn) deleteACLs(ctx context.Context, request *kmsg.DeleteACLsRequest) 
 	if refusal == nil {
 		refusal = c.server.auth.ChangeACLs(c.principal.String(), func(set auth.ACLSet) {
 			for _, a := range slices.Concat(matches...) {
-				delete(set, a)
+				set.Remove(a)
 			}
 		})
 	}

@@ -10,9 +10,9 @@ const (
 	// maxConnections is lowered to a quarter of the limit on open files.
 	maxConnections = 4096
 
-	// A quarter of those may have yet to finish TLS or SASL. Each has loginTimeout for that, and may send only little.
+	// An eighth of those may have yet to finish TLS or SASL. Each has loginTimeout for that, and may send only little.
 	loginTimeout       = 30 * time.Second
-	maxHandshakeBytes  = 32 << 10
+	maxHandshakeBytes  = 16 << 10
 	maxLoginFrameBytes = 2 << 10
 	maxLoginEntries    = 8 // which can only be tagged fields
 	// failedLoginDelay is Kafka's connection.failed.authentication.delay.ms.

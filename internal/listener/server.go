@@ -80,7 +80,7 @@ func Serve(e *engine.Engine, endpoints []Endpoint, opts Options) (*Server, error
 		groups: groups.Of(store), transactions: store.Transactions(), maxConnections: min(maxConnections, files/4),
 	}
 	s.connections = semaphore.NewWeighted(int64(s.maxConnections))
-	s.pending = pendingLogins{limit: max(s.maxConnections/4, 1), origins: map[netip.Prefix]*origin{}}
+	s.pending = pendingLogins{limit: max(s.maxConnections/8, 1), origins: map[netip.Prefix]*origin{}}
 	s.sessions = sessions{auth: s.auth, logins: map[*conn]auth.Login{}}
 	s.auth.OnUsersChange(s.sessions.dropRemoved)
 	if opts.TLS != nil {
