@@ -315,6 +315,8 @@ func TestAPatternMatchesOnlyWhatItsMemberMayDescribe(t *testing.T) {
 	}
 	assert.Equal(t, []kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic{{TopicID: shown, Partitions: []int32{0}}},
 		ask[*kmsg.ConsumerGroupHeartbeatResponse](w, join).Assignment.Topics)
-	join.SubscribedTopicRegex = new("x)|(.*")
-	assert.Equal(t, kerr.InvalidRegularExpression.Code, ask[*kmsg.ConsumerGroupHeartbeatResponse](w, join).ErrorCode)
+	for _, pattern := range []string{"x)|(.*", "(a-long-name){1000}", strings.Repeat("a", maxPatternBytes+1)} {
+		join.SubscribedTopicRegex = &pattern
+		assert.Equal(t, kerr.InvalidRegularExpression.Code, ask[*kmsg.ConsumerGroupHeartbeatResponse](w, join).ErrorCode)
+	}
 }

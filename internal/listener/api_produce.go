@@ -23,7 +23,7 @@ type produceAnswer = kmsg.ProduceResponseTopicPartition
 func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.Response {
 	ctx = context.WithoutCancel(ctx) // a request that has been read is stored and answered, even by a server that is ending
 	refusal := checkProduce(request)
-	if refusal == nil && request.TransactionID != nil {
+	if refusal == nil && request.TransactionID != nil && hasTransactionalBatch(request) {
 		refusal = c.authorize(ctx, toTransact, named(*request.TransactionID))
 	}
 	mayList := batch.MaxListed // in the whole response
@@ -63,6 +63,21 @@ func (c *conn) produce(ctx context.Context, request *kmsg.ProduceRequest) kmsg.R
 		return new(unsynced)
 	}
 	return response
+}
+
+func hasTransactionalBatch(request *kmsg.ProduceRequest) bool {
+	for _, topic := range request.Topics {
+		for _, partition := range topic.Partitions {
+			if isTransactional(partition.Records) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func isTransactional(records []byte) bool {
+	return len(records) >= batch.HeaderBytes && batch.Batch(records).Transactional()
 }
 
 // recordsAtFault lets a client tell a batch's bad records from the good ones that were refused with them (KIP-467).
@@ -107,7 +122,7 @@ func (c *conn) store(
 		appended, receipt, err = topic.Produce().AppendBatch(ctx, int(answer.Partition), records)
 		return err
 	}
-	if hasHeader && header.Transactional() {
+	if isTransactional(records) {
 		err = c.storeInTransaction(request, topic.Info().Name, answer.Partition, header, store)
 	} else {
 		err = store()

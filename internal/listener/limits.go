@@ -12,14 +12,14 @@ const (
 
 	// An eighth of those may have yet to finish TLS or SASL. Each has loginTimeout for that, and may send only little.
 	loginTimeout       = 30 * time.Second
-	maxHandshakeBytes  = 16 << 10
+	maxLoginTLSBytes   = 16 << 10
 	maxLoginFrameBytes = 2 << 10
 	maxLoginEntries    = 8 // which can only be tagged fields
 	// failedLoginDelay is Kafka's connection.failed.authentication.delay.ms.
 	failedLoginDelay = 100 * time.Millisecond
 
-	// maxPatternBytes bounds a regular expression.
-	maxPatternBytes = 4 << 10
+	// These bound a regular expression, as it is sent and as it is compiled.
+	maxPatternBytes, maxPatternSize = 4 << 10, 10_000
 
 	// maxProduceBytes is Kafka's socket.request.max.bytes. No other request holds records.
 	maxProduceBytes = 100 << 20

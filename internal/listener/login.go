@@ -30,11 +30,11 @@ func (c *conn) authenticate(ctx context.Context) (err error) {
 		}).Stop()
 	}
 	if protocol.HasTLS() {
-		limited := &limitedConn{Conn: c.socket, left: maxHandshakeBytes}
+		limited := &limitedConn{Conn: c.socket, left: maxLoginTLSBytes}
+		defer func() { limited.left = unlimited }()
 		if state, err = c.shakeHands(limited); err != nil {
 			return err
 		}
-		limited.left = unlimited
 	}
 	if !protocol.HasSASL() {
 		c.principal, err = c.identify(state)
@@ -75,7 +75,7 @@ func (c *conn) shakeHands(socket net.Conn) (state tls.ConnectionState, err error
 	return state, nil
 }
 
-// limitedConn bounds a TLS handshake, for whose messages Go would keep up to 256 KiB.
+// limitedConn bounds what TLS reads before the login. Go would keep up to 256 KiB for one of its messages.
 type limitedConn struct {
 	net.Conn
 	left int
@@ -88,7 +88,7 @@ func (l *limitedConn) Read(p []byte) (int, error) {
 	case unlimited:
 		return l.Conn.Read(p)
 	case 0:
-		return 0, fmt.Errorf("it is longer than %d KiB", maxHandshakeBytes>>10)
+		return 0, fmt.Errorf("the client has sent over %d KiB", maxLoginTLSBytes>>10)
 	}
 	n, err := l.Conn.Read(p[:min(len(p), l.left)])
 	l.left -= n

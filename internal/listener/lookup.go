@@ -3,7 +3,6 @@ package listener
 import (
 	"context"
 	"iter"
-	"regexp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -165,17 +164,4 @@ func valueOf(text *string) string {
 		return ""
 	}
 	return *text
-}
-
-// compilePattern returns what matches whole names. Go's syntax is that of RE2, which Kafka uses too.
-func compilePattern(pattern string) (matcher *regexp.Regexp, err error) {
-	if len(pattern) > maxPatternBytes {
-		err = fault.OverLimit.Errorf("it has over %d bytes", maxPatternBytes)
-	} else if _, err = regexp.Compile(pattern); err == nil { // by itself, or it could close the bracket around it
-		matcher, err = regexp.Compile("^(?:" + pattern + ")$")
-	}
-	if err != nil {
-		return nil, errInvalid(kerr.InvalidRegularExpression, "the pattern cannot be used: %v", err)
-	}
-	return matcher, nil
 }
