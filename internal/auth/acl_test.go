@@ -149,7 +149,7 @@ func FuzzLines(f *testing.F) {
 		acls, users := new(ACLs).edit(), UserSet{}
 		if change, err := ParseACLLine(line); err == nil && change(acls) == nil {
 			again := aclsOf(t, slices.Collect(strings.Lines(string(acls.result().Text())))...)
-			require.Equal(t, acls.result().sorted, again.sorted)
+			require.Equal(t, slices.Collect(acls.result().All()), slices.Collect(again.All()))
 		}
 		if change, err := ParseUserLine(line); err == nil && change(users) == nil {
 			again := usersOf(t, strings.Split(strings.TrimSpace(string(newUsers(users, "").Text()))+"\n#", "\n")...)

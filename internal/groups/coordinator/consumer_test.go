@@ -285,21 +285,32 @@ func (c *eager) step(bool) {
 	}
 }
 
+// readBy fails if a partition is read twice.
+func readBy(t require.TestingT, actors []actor) (all partitions) {
+	for _, a := range actors {
+		for p := range a.reading().all() {
+			require.False(t, all.has(p), "partition %d is read twice", p.number)
+			all.add(p, 0)
+		}
+	}
+	return all
+}
+
+// disconnect ends the requests that wait, as a restart does.
+func disconnect(actors []actor) {
+	for _, a := range actors {
+		if c, ok := a.(*eager); ok && !c.ready {
+			c.joining, c.syncing, c.request.MemberID = nil, nil, ""
+		}
+	}
+}
+
 // Consumers of both protocols come and go, answers are lost, and the coordinator restarts. No member is ever fenced.
 func TestNoPartitionIsEverReadTwiceAndAllAreReadInTheEnd(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			f, actors := newFixture(t, 0), []actor(nil)
 			defer func() { f.Close() }()
-			read := func() (all partitions) {
-				for _, a := range actors {
-					for p := range a.reading().all() {
-						require.False(t, all.has(p), "partition %d is read twice", p.number)
-						all.add(p, 0)
-					}
-				}
-				return all
-			}
 			f.setTopic("t", rapid.Int32Range(1, 7).Draw(t, "partitions"))
 			for i := range 150 {
 				kind := rapid.IntRange(0, 29).Draw(t, "kind")
@@ -315,25 +326,21 @@ func TestNoPartitionIsEverReadTwiceAndAllAreReadInTheEnd(t *testing.T) {
 					actors = slices.Delete(actors, n, n+1)
 				case kind == 25:
 					f.restart()
-					for _, a := range actors {
-						if c, ok := a.(*eager); ok && !c.ready { // its connection has ended, with the request that waited
-							c.joining, c.syncing, c.request.MemberID = nil, nil, ""
-						}
-					}
+					disconnect(actors)
 				default:
 					actors[n].step(kind >= 21)
 				}
-				read()
+				readBy(t, actors)
 			}
 			for range 20 {
 				for _, a := range actors {
 					a.step(false)
-					read()
+					readBy(t, actors)
 				}
 			}
 			if len(actors) > 0 {
 				require.Equal(t, "Stable", f.state())
-				require.EqualValues(t, f.topics["t"].Partitions, read().count())
+				require.EqualValues(t, f.topics["t"].Partitions, readBy(t, actors).count())
 				isModern := func(a actor) bool { _, is := a.(*modern); return is }
 				require.Equal(t, slices.ContainsFunc(actors, isModern), f.Describe("g").Type == consumerType)
 			}
