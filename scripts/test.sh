@@ -45,7 +45,7 @@ if (($#)); then
 else
 	# These start thousands of processes, or move much data between real brokers and clients,
 	# which the race detector makes three times as slow. The longest come first, so that the others run beside them.
-	plain=(topicfs/test/{cluster,clients,archive,copy,conformance,load,release})
+	plain=(topicfs/test/{cluster,clients,archive,copy,conformance,load,release,manual})
 	mapfile -t raced < <(go list -tags race ./test ./... | grep -vxF "$(printf '%s\n' "${plain[@]}")")
 	go test "${flags[@]}" "${raced[@]}"
 

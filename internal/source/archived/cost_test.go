@@ -21,6 +21,7 @@ import (
 )
 
 func TestABusySecondCostsOnePutAndAnIdleOneNothing(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	inWorld(t, nil, func(w *world) {
 		m := w.start()
@@ -64,10 +65,10 @@ func TestABusySecondCostsOnePutAndAnIdleOneNothing(t *testing.T) {
 
 // docs/archive.md works out a month's cost from these.
 func TestAnHourTakesTheRequestsThatTheManualGives(t *testing.T) {
-	if testing.Short() || sweepStride > 1 {
-		t.Skip("its 360,000 appends are too slow for -short and the race detector")
+	if testing.Short() {
+		t.Skip("its 360,000 appends are too slow for -short")
 	}
-
+	skipUnderRace(t)
 	t.Parallel()
 	for name, c := range map[string]struct {
 		partitions, hours int

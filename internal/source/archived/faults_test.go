@@ -203,6 +203,7 @@ func TestTheHistorysLengthIsRemembered(t *testing.T) {
 }
 
 func TestAFullStoreIsFreedAsHistoryExpires(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	for name, free := range map[string]func(m *machine){
 		"in time": func(*machine) { time.Sleep(time.Hour) },
@@ -264,6 +265,7 @@ func keysOfAllKinds(t *testing.T) (count int) {
 }
 
 func TestCheckFindsAnyLostObjectAndTheWriterUploadsItAgain(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	for i := range keysOfAllKinds(t) {
 		inWorld(t, nil, func(w *world) {
@@ -284,6 +286,7 @@ func TestCheckFindsAnyLostObjectAndTheWriterUploadsItAgain(t *testing.T) {
 }
 
 func TestNoFlippedBitIsReadAsRecords(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	for i := range keysOfAllKinds(t) {
 		inWorld(t, nil, func(w *world) {

@@ -318,3 +318,10 @@ func (c content) addTopic(ctx context.Context, t source.Topic) error {
 	}
 	return err
 }
+
+// skipUnderRace is for a long simulation whose goroutines the other tests race too. scripts/test.sh runs it without the detector.
+func skipUnderRace(t *testing.T) {
+	if sweepStride > 1 {
+		t.Skip("too slow for the race detector")
+	}
+}
