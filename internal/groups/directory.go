@@ -117,7 +117,7 @@ func (d Directory) Store(ctx context.Context, name string, commits []source.Comm
 		return store.StoreCommits(ctx, commits)
 	}
 	for _, topic := range slices.Sorted(maps.Keys(topics)) {
-		if err := topics[topic].SetGroupOffsets(ctx, name, offsets[topic]); err != nil {
+		if err := source.SetNextOffsets(ctx, topics[topic], name, offsets[topic]); err != nil {
 			return err
 		}
 	}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
+	"topicfs/internal/base/progress"
 	"topicfs/internal/source"
 )
 
@@ -23,6 +25,13 @@ type Position struct {
 	Uncommitted bool
 	// Missed counts the offsets before Next that were deleted before the group had committed them.
 	Missed int64
+
+	committed source.GroupOffset
+}
+
+// RunsOf returns what the group has done or attempted past its committed offset.
+func RunsOf(p Position) []progress.Run {
+	return progress.Decode(p.committed.Next, p.committed.Metadata).Runs
 }
 
 // Lag counts the offsets that the group has yet to commit, or is Unknown.
@@ -41,6 +50,9 @@ func newPosition(c source.Commit, b source.Bounds) Position {
 		b = unknownBounds
 	}
 	p := Position{Group: c.Group, Topic: c.Topic, Partition: c.Partition, Next: max(c.Offset, b.Start), End: b.End, Uncommitted: c.Offset < 0}
+	if strings.HasPrefix(c.Metadata, progress.Prefix) {
+		p.committed = source.GroupOffset{Next: c.Offset, Metadata: c.Metadata}
+	}
 	if !p.Uncommitted {
 		p.Missed = p.Next - c.Offset
 	}

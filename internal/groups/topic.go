@@ -56,16 +56,16 @@ func (t *Topic) Delete(ctx context.Context, name string) error {
 }
 
 // storedOffsets returns a group's offset in each of these partitions, which the topic has.
-func storedOffsets(ctx context.Context, topic source.Topic, name string, partitions []int) ([]int64, error) {
+func storedOffsets(ctx context.Context, topic source.Topic, name string, partitions []int) ([]source.GroupOffset, error) {
 	if stored, ok := topic.(source.StoreTopic); ok && len(partitions) == 1 {
 		offset, err := stored.GroupOffset(ctx, name, partitions[0])
-		return []int64{offset}, err
+		return []source.GroupOffset{offset}, err
 	}
 	all, err := topic.GroupOffsets(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	offsets := make([]int64, len(partitions))
+	offsets := make([]source.GroupOffset, len(partitions))
 	for i, number := range partitions {
 		offsets[i] = all[number]
 	}
@@ -74,7 +74,7 @@ func storedOffsets(ctx context.Context, topic source.Topic, name string, partiti
 
 // Positions returns where a group stands in one partition, or in all. It warns if that is outside a log.
 func (t *Topic) Positions(ctx context.Context, name string, partition int) (positions []Position, err error) {
-	var offsets []int64
+	var offsets []source.GroupOffset
 	if partition == source.AllPartitions {
 		offsets, err = t.source.GroupOffsets(ctx, name)
 	} else if err = source.CheckPartition(t.source, partition, fault.NotFound); err == nil {
@@ -93,22 +93,22 @@ func (t *Topic) Positions(ctx context.Context, name string, partition int) (posi
 	return positions, nil
 }
 
-func (t *Topic) position(ctx context.Context, where groupPartition, offset int64) (Position, error) {
-	log := t.source.Partition(where.partition)
+func (t *Topic) position(ctx context.Context, where groupPartition, stored source.GroupOffset) (Position, error) {
+	offset, log := stored.Next, t.source.Partition(where.partition)
 	start, end, err := log.Bounds(ctx)
 	if err != nil {
 		return Position{}, err
 	}
 	logEnd := end // past the stable offset, where a client that reads uncommitted records may stand
-	if stored, ok := log.(source.StorePartition); ok && offset > end {
-		if _, _, logEnd, err = stored.Offsets(); err != nil {
+	if own, ok := log.(source.StorePartition); ok && offset > end {
+		if _, _, logEnd, err = own.Offsets(); err != nil {
 			return Position{}, err
 		}
-		if stored.CheckGroups() {
+		if own.CheckGroups() {
 			offset = min(offset, logEnd)
 		}
 	}
-	commit := source.Commit{Group: where.group, Topic: t.source.Info().Name, Partition: where.partition, Offset: offset}
+	commit := source.Commit{Group: where.group, Topic: t.source.Info().Name, Partition: where.partition, Offset: offset, Metadata: stored.Metadata}
 	p := newPosition(commit, source.Bounds{Start: start, End: end})
 	if p.Missed > 0 {
 		t.noteMissed(where, offset, start)

@@ -1,6 +1,9 @@
 package source
 
-import "context"
+import (
+	"context"
+	"slices"
+)
 
 const (
 	// NoCommit is the offset of a partition in which a group has committed nothing.
@@ -30,11 +33,46 @@ type Groups interface {
 	CreateGroup(ctx context.Context, name string, offsets []int64) error
 	DeleteGroup(ctx context.Context, name string) error
 	// GroupOffsets returns an offset for each partition: NoCommit where none is stored.
-	GroupOffsets(ctx context.Context, name string) ([]int64, error)
+	GroupOffsets(ctx context.Context, name string) ([]GroupOffset, error)
 	// SetGroupOffsets stores offsets by partition, as safely as Append stores records.
-	SetGroupOffsets(ctx context.Context, name string, offsets map[int]int64) error
+	SetGroupOffsets(ctx context.Context, name string, offsets map[int]GroupOffset) error
 	// SyncGroup makes the group's offsets durable.
 	SyncGroup(ctx context.Context, name string) error
+}
+
+// GroupOffset is the next offset that a group is to read in a partition, with the commit's metadata.
+type GroupOffset struct {
+	Next     int64
+	Metadata string
+}
+
+// OffsetsByPartition implements Groups.GroupOffsets from a group's commits in one topic.
+func OffsetsByPartition(commits []Commit, partitions int) []GroupOffset {
+	offsets := slices.Repeat([]GroupOffset{{Next: NoCommit}}, partitions)
+	for _, c := range commits {
+		if c.Partition < partitions {
+			offsets[c.Partition] = GroupOffset{c.Offset, c.Metadata}
+		}
+	}
+	return offsets
+}
+
+// NextOffsets is Groups.GroupOffsets without the metadata.
+func NextOffsets(ctx context.Context, topic Groups, name string) (next []int64, err error) {
+	offsets, err := topic.GroupOffsets(ctx, name)
+	for _, offset := range offsets {
+		next = append(next, offset.Next)
+	}
+	return next, err
+}
+
+// SetNextOffsets is Groups.SetGroupOffsets without metadata.
+func SetNextOffsets(ctx context.Context, topic Groups, name string, next map[int]int64) error {
+	offsets := make(map[int]GroupOffset, len(next))
+	for partition, offset := range next {
+		offsets[partition] = GroupOffset{Next: offset}
+	}
+	return topic.SetGroupOffsets(ctx, name, offsets)
 }
 
 // Commit is the next offset that a group is to read in a partition.
@@ -44,7 +82,7 @@ type Commit struct {
 	// Offset may be below NoCommit: KafkaJS rewinds a group by committing -2. It is kept
 	// for Kafka's clients, and to topicfs's own readers it means the log's start.
 	Offset int64
-	// Metadata is what a Kafka client stored with the offset.
+	// Metadata is what a Kafka client stored with the offset, or else what package progress has encoded.
 	Metadata string
 	// LeaderEpoch is that of the last record read, if a Kafka client gave it.
 	LeaderEpoch *int32
@@ -55,7 +93,7 @@ type GroupCommit struct {
 	Topic Topic
 	Group string
 	// To holds the new offsets, by partition.
-	To map[int]int64
+	To map[int]GroupOffset
 }
 
 // Membership is who is in a group.

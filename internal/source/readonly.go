@@ -27,7 +27,7 @@ func (r ReadOnlyTopic) SetAccess(context.Context, Access) error            { ret
 func (r ReadOnlyTopic) Configure(context.Context, string, string) error    { return r.Refusal }
 func (r ReadOnlyTopic) CreateGroup(context.Context, string, []int64) error { return r.Refusal }
 func (r ReadOnlyTopic) DeleteGroup(context.Context, string) error          { return r.Refusal }
-func (r ReadOnlyTopic) SetGroupOffsets(context.Context, string, map[int]int64) error {
+func (r ReadOnlyTopic) SetGroupOffsets(context.Context, string, map[int]GroupOffset) error {
 	return r.Refusal
 }
 func (r ReadOnlyTopic) SyncGroup(context.Context, string) error { return r.Refusal }

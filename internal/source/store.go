@@ -68,7 +68,7 @@ type StoreTopic interface {
 	NewRoom(partition int) Room
 
 	// GroupOffset is GroupOffsets for one partition, and costs nothing for the others.
-	GroupOffset(ctx context.Context, name string, partition int) (int64, error)
+	GroupOffset(ctx context.Context, name string, partition int) (GroupOffset, error)
 	// GroupCommits returns a group's commits with their metadata, by rising partition. It also
 	// returns those of the given partitions for which an open transaction holds an offset.
 	GroupCommits(ctx context.Context, name string, partitions []int32) (commits []Commit, pending []int32, err error)

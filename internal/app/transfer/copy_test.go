@@ -66,13 +66,13 @@ func TestGapsLeaveAGroupTheSameRecordsPending(t *testing.T) {
 		}
 		assert.Equal(t, wantOffsets, offsets)
 		commit := func() []int64 {
-			offsets, err := to.topic().GroupOffsets(to.ctx, "g")
+			offsets, err := source.NextOffsets(to.ctx, to.topic(), "g")
 			require.NoError(t, err)
 			return offsets
 		}
 		assert.Equal(t, wantCommit, commit())
 
-		require.NoError(t, to.topic().SetGroupOffsets(to.ctx, "g", map[int]int64{0: 4}))
+		require.NoError(t, source.SetNextOffsets(to.ctx, to.topic(), "g", map[int]int64{0: 4}))
 		mustCopy(from, to)
 		assert.Equal(t, []int64{4}, commit(), "a consumer that has gone on in the destination is not put back")
 	})
@@ -193,7 +193,7 @@ func TestACopyResumesAfterAPowerCutAtAnyStep(t *testing.T) {
 			mustCopy(from, to)
 			records, offsets := to.records()
 			require.Equal(t, want, records, "step %d", step)
-			commit, err := to.topic().GroupOffsets(to.ctx, "90")
+			commit, err := source.NextOffsets(to.ctx, to.topic(), "90")
 			require.NoError(t, err)
 			require.Equal(t, [2]int64{90, commit[0]}, [2]int64{sourceOffsets[45], offsets[45]}, "step %d", step)
 

@@ -96,7 +96,7 @@ func (t *topicCopy) carryGroup(ctx context.Context, name string, commits []sourc
 	if t.carried[name] && maps.Equal(offsets, last) {
 		return nil
 	}
-	own, err := t.dest.GroupOffsets(ctx, name)
+	own, err := source.NextOffsets(ctx, t.dest, name)
 	if err != nil && !errors.Is(err, fault.NotFound) {
 		return err
 	}

@@ -204,7 +204,7 @@ func seeks(t *testing.T, p source.Partition, from, to time.Time) (answers []stri
 		since := from.UnixMilli() + random.Int64N(to.Sub(from).Milliseconds())
 		offset, _, err := p.OffsetForTime(ctx, since)
 		window, inWindow := batch.Window{From: since, To: since + 300}, int64(0)
-		spans, spansErr := p.Spans(ctx, start, end, window)
+		spans, spansErr := p.Spans(ctx, start, end, batch.Filter{Window: window})
 		for _, span := range spans {
 			for rec, err := range source.Records(ctx, p, span.From, span.To) {
 				if must(0, err); rec.Timestamp >= window.From && rec.Timestamp < window.To {

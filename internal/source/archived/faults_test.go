@@ -100,7 +100,7 @@ func TestASyncWaitsForTheArchiveOnlyIfAsked(t *testing.T) {
 		onlyStrict := map[string]func(source.Topic) error{
 			"group":                       func(t source.Topic) error { return t.SyncGroup(w.Context(), "g") },
 			"flush.messages":              func(source.Topic) error { return tryAppend(each, 0, "k=v") },
-			"flush.messages, for a group": func(source.Topic) error { return each.SetGroupOffsets(w.Context(), "g", map[int]int64{0: 0}) },
+			"flush.messages, for a group": func(source.Topic) error { return source.SetNextOffsets(w.Context(), each, "g", map[int]int64{0: 0}) },
 			"commit":                      func(source.Topic) error { _, err := m.Transactions().End(caller, true); return err },
 		}
 		for _, all := range []map[string]func(source.Topic) error{syncs, onlyStrict} {

@@ -310,7 +310,7 @@ func (c content) addTopic(ctx context.Context, t source.Topic) error {
 	}
 	groups, err := t.GroupNames(ctx)
 	for _, group := range groups {
-		offsets, err := t.GroupOffsets(ctx, group)
+		offsets, err := source.NextOffsets(ctx, t, group)
 		if err != nil {
 			return err
 		}

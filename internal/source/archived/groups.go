@@ -106,7 +106,7 @@ func (t *topic) GroupNames(ctx context.Context) (names []string, err error) {
 	return names, err
 }
 
-func (t *topic) GroupOffsets(ctx context.Context, name string) (offsets []int64, err error) {
+func (t *topic) GroupOffsets(ctx context.Context, name string) (offsets []source.GroupOffset, err error) {
 	info := t.Info()
 	err = t.source.groups.view(ctx, func(tables *state.Tables) error {
 		if !tables.Has(name, info.Name) {

@@ -60,7 +60,7 @@ func (w *workload) step() error {
 	case choice < 72:
 		_, end, err := log.Partition(0).Bounds(ctx)
 		writes := []source.Write{{Partition: 0, Batches: encode(w.record())}, {Partition: 1, Batches: encode(w.record())}}
-		return errors.Join(err, w.Transact(ctx, []source.TopicWrites{{Topic: out, Writes: writes}}, &source.GroupCommit{Topic: log, Group: "g", To: map[int]int64{0: end}}))
+		return errors.Join(err, w.Transact(ctx, []source.TopicWrites{{Topic: out, Writes: writes}}, &source.GroupCommit{Topic: log, Group: "g", To: map[int]source.GroupOffset{0: {Next: end}}}))
 	case choice < 82:
 		return w.transactAsClient(out, r.IntN(3) > 0)
 	case choice < 85:

@@ -152,7 +152,7 @@ func (t *topic) GroupNames(ctx context.Context) (names []string, err error) {
 	return sortedSet(names), t.source.unlessPartial(len(names), err)
 }
 
-func (t *topic) GroupOffsets(ctx context.Context, name string) ([]int64, error) {
+func (t *topic) GroupOffsets(ctx context.Context, name string) ([]source.GroupOffset, error) {
 	commits, err := t.source.Commits(ctx, []string{name})
 	if err != nil {
 		return nil, err
@@ -161,11 +161,5 @@ func (t *topic) GroupOffsets(ctx context.Context, name string) ([]int64, error) 
 	if len(commits) == 0 {
 		return nil, fault.NotFound.Errorf("%s has no group %q", t.name, name)
 	}
-	offsets := slices.Repeat([]int64{source.NoCommit}, t.Info().Partitions)
-	for _, commit := range commits {
-		if commit.Partition < len(offsets) {
-			offsets[commit.Partition] = commit.Offset
-		}
-	}
-	return offsets, nil
+	return source.OffsetsByPartition(commits, t.Info().Partitions), nil
 }

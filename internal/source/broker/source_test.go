@@ -161,7 +161,7 @@ func TestGroupsAreReplayedFromTheOffsetsLog(t *testing.T) {
 		encode(7, 8, transactional, commitOf("g", 1, 3)))
 	s := f.open()
 	offsets := func() []int64 {
-		found, err := f.topic(s, "t").GroupOffsets(t.Context(), "g")
+		found, err := source.NextOffsets(t.Context(), f.topic(s, "t"), "g")
 		require.NoError(t, err)
 		return found
 	}

@@ -60,8 +60,8 @@ func TestAGroupsLife(t *testing.T) {
 	require.NoError(t, f.topic.CreateGroup(f.ctx, "g", []int64{1, 2}))
 	assert.ErrorIs(t, f.topic.CreateGroup(f.ctx, "g", []int64{0, 0}), fault.Exists)
 	f.RehashCoordinators()
-	require.NoError(t, f.topic.SetGroupOffsets(f.ctx, "g", map[int]int64{1: 5}))
-	offsets, err := f.topic.GroupOffsets(f.ctx, "g")
+	require.NoError(t, source.SetNextOffsets(f.ctx, f.topic, "g", map[int]int64{1: 5}))
+	offsets, err := source.NextOffsets(f.ctx, f.topic, "g")
 	require.NoError(t, err)
 	assert.Equal(t, []int64{1, 5}, offsets)
 	names, err := f.topic.GroupNames(f.ctx)
@@ -72,7 +72,7 @@ func TestAGroupsLife(t *testing.T) {
 	assert.Contains(t, commits, source.Commit{Group: "g", Topic: "t", Partition: 1, Offset: 5, Metadata: retainedMark})
 
 	require.NoError(t, f.topic.DeleteGroup(f.ctx, "g"))
-	_, err = f.topic.GroupOffsets(f.ctx, "g")
+	_, err = source.NextOffsets(f.ctx, f.topic, "g")
 	assert.ErrorIs(t, err, fault.NotFound)
 	names, err = f.source.Groups(f.ctx)
 	require.NoError(t, err)
@@ -89,7 +89,7 @@ func TestAGroupWithMembersIsDescribedAndNotMoved(t *testing.T) {
 	require.Len(t, membership.Members, 1)
 	assert.Equal(t, "app", membership.Members[0].ClientID)
 	assert.ElementsMatch(t, []int32{0, 1}, membership.Members[0].Assignment["t"])
-	assert.ErrorIs(t, f.topic.SetGroupOffsets(f.ctx, "g", map[int]int64{0: 0}), fault.Busy)
+	assert.ErrorIs(t, source.SetNextOffsets(f.ctx, f.topic, "g", map[int]int64{0: 0}), fault.Busy)
 
 	membership, err = f.source.Members(f.ctx, "unknown")
 	require.NoError(t, err)

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/progress"
 	"topicfs/internal/source"
 )
 
@@ -22,7 +24,7 @@ const (
 	// lastCommitWithRetention is the newest OffsetCommit that has that field.
 	lastCommitWithRetention = 4
 	commitRetention         = 100 * 365 * 24 * time.Hour
-	// retainedMark is the metadata of our commits, since OffsetFetch does not tell their retention.
+	// retainedMark is the metadata of our commits that have no other, since OffsetFetch does not tell their retention.
 	retainedMark = "topicfs"
 )
 
@@ -64,7 +66,9 @@ func (s *Source) retain(ctx context.Context, name string) error {
 	rest := freshFor
 	err := s.call(ctx, "keep the offsets of the group "+name+" from expiring", func(ctx context.Context) error {
 		commits, err := s.askCommits(ctx, []string{name}, nil, nil)
-		commits = slices.DeleteFunc(commits, func(c source.Commit) bool { return c.Metadata == retainedMark })
+		commits = slices.DeleteFunc(commits, func(c source.Commit) bool {
+			return c.Metadata == retainedMark || strings.HasPrefix(c.Metadata, progress.Prefix)
+		})
 		if err != nil || len(commits) == 0 {
 			return err
 		}

@@ -47,7 +47,7 @@ func (t *topic) GroupNames(ctx context.Context) (names []string, err error) {
 	return slices.Compact(names), err
 }
 
-func (t *topic) GroupOffsets(ctx context.Context, name string) ([]int64, error) {
+func (t *topic) GroupOffsets(ctx context.Context, name string) ([]source.GroupOffset, error) {
 	var commits []source.Commit
 	err := t.call(ctx, "read the offsets of the group "+name, func(ctx context.Context) (err error) {
 		commits, err = t.commits(ctx, []string{name}, []string{name})
@@ -59,13 +59,7 @@ func (t *topic) GroupOffsets(ctx context.Context, name string) ([]int64, error) 
 	if len(commits) == 0 {
 		return nil, fault.NotFound.Errorf("%s has no group %q", t.name, name)
 	}
-	offsets := slices.Repeat([]int64{source.NoCommit}, t.state.Load().info.Partitions)
-	for _, c := range commits {
-		if c.Partition < len(offsets) {
-			offsets[c.Partition] = c.Offset
-		}
-	}
-	return offsets, nil
+	return source.OffsetsByPartition(commits, t.state.Load().info.Partitions), nil
 }
 
 func (t *topic) CreateGroup(ctx context.Context, name string, offsets []int64) error {
@@ -74,14 +68,14 @@ func (t *topic) CreateGroup(ctx context.Context, name string, offsets []int64) e
 	} else if !errors.Is(err, fault.NotFound) {
 		return err
 	}
-	return t.SetGroupOffsets(ctx, name, maps.Collect(slices.All(offsets)))
+	return source.SetNextOffsets(ctx, t, name, maps.Collect(slices.All(offsets)))
 }
 
 // SetGroupOffsets commits without joining, which Kafka allows only while the group has no members.
-func (t *topic) SetGroupOffsets(ctx context.Context, name string, offsets map[int]int64) error {
+func (t *topic) SetGroupOffsets(ctx context.Context, name string, offsets map[int]source.GroupOffset) error {
 	var commits []source.Commit
 	for number, offset := range offsets {
-		commits = append(commits, source.Commit{Topic: t.name, Partition: number, Offset: offset, Metadata: retainedMark})
+		commits = append(commits, source.Commit{Topic: t.name, Partition: number, Offset: offset.Next, Metadata: cmp.Or(offset.Metadata, retainedMark)})
 	}
 	err := t.change(ctx, "commit for the group "+name, func(ctx context.Context) error {
 		refusals, err := t.source.commit(ctx, name, commits)

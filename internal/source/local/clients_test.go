@@ -147,7 +147,7 @@ func checkResumed(t *testing.T, fsys *disktest.FS, p pipeline) {
 
 func beforePipeline(t *testing.T) (*fixture, *disktest.FS) {
 	r, fsys := beforeTransaction(t)
-	require.NoError(t, r.topic("in").SetGroupOffsets(t.Context(), "g", map[int]int64{0: 0}))
+	require.NoError(t, source.SetNextOffsets(t.Context(), r.topic("in"), "g", map[int]int64{0: 0}))
 	require.NoError(t, errors.Join(r.state.Sync(), second(r.ClusterID())))
 	return r, fsys
 }

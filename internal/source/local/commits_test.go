@@ -87,7 +87,7 @@ func TestACommitAcrossTopicsIsWholeOrAbsentAfterACrashAtEveryStep(t *testing.T) 
 	}
 	require.Len(t, seen, 4)
 
-	require.NoError(t, r.topic("orders").SetGroupOffsets(t.Context(), "g", map[int]int64{0: 3}))
+	require.NoError(t, source.SetNextOffsets(t.Context(), r.topic("orders"), "g", map[int]int64{0: 3}))
 	require.Equal(t, "0:3:", newFixture(t, fsys.Killed()).described("g"), "a commit through a file has no metadata")
 }
 

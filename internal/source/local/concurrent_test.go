@@ -32,7 +32,7 @@ func TestEverythingAtOnceNeitherHangsNorMixesTopicsUp(t *testing.T) {
 		func(t *topic, n int) error { return t.Configure(ctx, "delete.retention.ms", fmt.Sprint(n)) },
 		func(t *topic, n int) error { return t.Grow(ctx, 2+n%3) },
 		func(t *topic, _ int) error { return t.CreateGroup(ctx, "g", []int64{0, 0}) },
-		func(t *topic, n int) error { return t.SetGroupOffsets(ctx, "g", map[int]int64{n % 2: 0}) },
+		func(t *topic, n int) error { return source.SetNextOffsets(ctx, t, "g", map[int]int64{n % 2: 0}) },
 		func(t *topic, n int) error { return checkOwnRecords(t, n%2) },
 		func(t *topic, n int) error {
 			r.checkpointAll()

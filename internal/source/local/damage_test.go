@@ -54,7 +54,7 @@ func interrogate(r *fixture) answers {
 		return fmt.Sprint(info.ID, info.Partitions, info.Access, info.Created, *info.Settings), nil
 	})
 	a.ask("group", func() (string, error) {
-		offsets, err := t.GroupOffsets(ctx, "g")
+		offsets, err := source.NextOffsets(ctx, t, "g")
 		return fmt.Sprint(offsets), err
 	})
 	all := func() (string, error) {
@@ -129,7 +129,7 @@ func furnish(t *testing.T) (*fixture, *disktest.FS) {
 		}
 	}
 	require.NoError(t, topic.CreateGroup(t.Context(), "g", []int64{1}))
-	require.NoError(t, topic.SetGroupOffsets(t.Context(), "g", map[int]int64{0: 9}))
+	require.NoError(t, source.SetNextOffsets(t.Context(), topic, "g", map[int]int64{0: 9}))
 	return r, fsys
 }
 
@@ -227,7 +227,7 @@ func TestZeroPaddedIndexesAreNotTakenForEntries(t *testing.T) {
 func TestLostNewestSegmentIsReportedAndItsOffsetsAreNotReused(t *testing.T) {
 	const newest = dataDir + "/t-0/00000000000000000014.log"
 	r, fsys := furnish(t)
-	require.NoError(t, r.topic("t").SetGroupOffsets(t.Context(), "g", map[int]int64{0: 20}))
+	require.NoError(t, source.SetNextOffsets(t.Context(), r.topic("t"), "g", map[int]int64{0: 20}))
 	require.NoError(t, r.Close())
 	require.NoError(t, fsys.Remove(newest))
 
@@ -247,7 +247,7 @@ func TestALostCommitIsAnErrorUntilARepairAndHoldsNoTopicUp(t *testing.T) {
 
 	r = newFixture(t, fsys)
 	require.Contains(t, r.reports.String(), file)
-	_, err := r.topic("t").GroupOffsets(t.Context(), "g")
+	_, err := source.NextOffsets(t.Context(), r.topic("t"), "g")
 	require.ErrorIs(t, err, fault.Damaged)
 	r.append(r.topic("t"), 0, "a=1")
 	r.create("another")

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/progress"
 	"topicfs/internal/source"
 	"topicfs/internal/source/local/format1"
 	"topicfs/internal/source/local/state"
@@ -39,7 +40,7 @@ func (t *topic) checkGroup(tables *state.Tables, name string) error {
 	switch {
 	case !tables.Has(name, t.name):
 		return t.errNoGroup(name)
-	case tables.Offset(name, state.Partition{Topic: t.name}) == format1.Unreadable:
+	case tables.Offset(name, state.Partition{Topic: t.name}).Next == format1.Unreadable:
 		return fault.Damaged.Errorf("the offsets of the group %q in %s were damaged", name, t.name).Remedy("rmdir the group and make it again")
 	}
 	return nil
@@ -66,12 +67,12 @@ func (t *topic) hasGroup(name string) (exists bool, err error) {
 	return exists, err
 }
 
-func (t *topic) GroupOffsets(_ context.Context, name string) (offsets []int64, err error) {
+func (t *topic) GroupOffsets(_ context.Context, name string) (offsets []source.GroupOffset, err error) {
 	err = t.viewGroup(name, func(tables *state.Tables) { offsets = tables.Offsets(name, t.name, t.Info().Partitions) })
 	return offsets, err
 }
 
-func (t *topic) GroupOffset(_ context.Context, name string, number int) (offset int64, err error) {
+func (t *topic) GroupOffset(_ context.Context, name string, number int) (offset source.GroupOffset, err error) {
 	err = t.viewGroup(name, func(tables *state.Tables) {
 		offset = tables.Offset(name, state.Partition{Topic: t.name, Number: number})
 	})
@@ -139,7 +140,7 @@ func (t *topic) deleteGroup(tables *state.Tables, change *state.Change, name str
 	}
 }
 
-func (t *topic) SetGroupOffsets(_ context.Context, name string, offsets map[int]int64) error {
+func (t *topic) SetGroupOffsets(_ context.Context, name string, offsets map[int]source.GroupOffset) error {
 	err := t.store.state.commit(func(tables *state.Tables, change *state.Change) error {
 		return t.moveGroup(tables, change, name, offsets)
 	})
@@ -149,9 +150,9 @@ func (t *topic) SetGroupOffsets(_ context.Context, name string, offsets map[int]
 	return t.noteCommit()
 }
 
-func (t *topic) moveGroup(tables *state.Tables, change *state.Change, name string, offsets map[int]int64) error {
+func (t *topic) moveGroup(tables *state.Tables, change *state.Change, name string, offsets map[int]source.GroupOffset) error {
 	for _, number := range slices.Sorted(maps.Keys(offsets)) {
-		change.SetOffset(source.Commit{Group: name, Topic: t.name, Partition: number, Offset: offsets[number]})
+		change.SetOffset(source.Commit{Group: name, Topic: t.name, Partition: number, Offset: offsets[number].Next, Metadata: offsets[number].Metadata})
 	}
 	return cmp.Or(t.alive(), t.checkGroup(tables, name))
 }
@@ -183,7 +184,7 @@ func (t *topic) SyncGroup(ctx context.Context, name string) error {
 	return t.awaitArchive(ctx, source.RequestStart(ctx))
 }
 
-// lowerTo durably brings back every commit that lies past a partition's end, which power loss can leave. It must succeed
+// lowerTo durably brings back every commit, also of single records, that lies past a partition's end, which power loss can leave. It must succeed
 // before the partition takes writes, or the group would skip them. Groups that cannot be read do not keep it from that.
 func (t *topic) lowerTo(p *part, end int64) error {
 	s := t.store
@@ -194,9 +195,11 @@ func (t *topic) lowerTo(p *part, end int64) error {
 	err := s.state.Update(func(tables *state.Tables, change *state.Change) error {
 		lowered = nil
 		for name := range tables.GroupsIn(t.name) {
-			if was := tables.Offset(name, p.id()); was > end {
-				lowered = append(lowered, source.Commit{Group: name, Offset: was})
-				change.SetOffset(source.Commit{Group: name, Topic: t.name, Partition: p.number, Offset: end})
+			was := tables.Offset(name, p.id())
+			if now := progress.Decode(was.Next, was.Metadata); now.Truncate(end) {
+				metadata, _ := now.Metadata(len(was.Metadata)) // it has only lost runs
+				lowered = append(lowered, source.Commit{Group: name, Offset: was.Next})
+				change.SetOffset(source.Commit{Group: name, Topic: t.name, Partition: p.number, Offset: now.Next, Metadata: metadata})
 			}
 		}
 		return t.alive()
@@ -204,7 +207,7 @@ func (t *topic) lowerTo(p *part, end int64) error {
 	if err != nil {
 		return err
 	}
-	for _, c := range lowered {
+	for _, c := range slices.DeleteFunc(slices.Clone(lowered), func(c source.Commit) bool { return c.Offset <= end }) {
 		p.report(fault.Stale.Errorf("the group %s stood at %d, past the log's end, and was lowered to %d: "+
 			"records that it had read were lost before they were synced, or a client had committed ahead", c.Group, c.Offset, end).
 			Remedy("sync records before they are consumed, or set flush.messages=1"))

@@ -13,7 +13,7 @@ import (
 
 func (r *fixture) commits(name, group string) []int64 {
 	r.t.Helper()
-	offsets, err := r.topic(name).GroupOffsets(r.t.Context(), group)
+	offsets, err := source.NextOffsets(r.t.Context(), r.topic(name), group)
 	require.NoError(r.t, err)
 	return offsets
 }
@@ -23,7 +23,7 @@ func TestCommitCostsOneWrite(t *testing.T) {
 	r := newFixture(t, fsys, "num.partitions=100")
 	orders := r.create("orders")
 	require.NoError(t, orders.CreateGroup(t.Context(), "g", make([]int64, 100)))
-	require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", map[int]int64{0: 1}))
+	require.NoError(t, source.SetNextOffsets(t.Context(), orders, "g", map[int]int64{0: 1}))
 	var ops []string
 	fsys.Hook(func(op disktest.Op) error {
 		if !strings.HasSuffix(op.Path, "watermarks") { // a real disk maps that file
@@ -31,7 +31,7 @@ func TestCommitCostsOneWrite(t *testing.T) {
 		}
 		return nil
 	})
-	require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", map[int]int64{70: 2, 99: 3}))
+	require.NoError(t, source.SetNextOffsets(t.Context(), orders, "g", map[int]int64{70: 2, 99: 3}))
 	fsys.Hook(nil)
 	require.Equal(t, []string{"write"}, ops)
 }
@@ -50,7 +50,7 @@ func TestCommitsCoverPartitionsAddedLater(t *testing.T) {
 			r.append(orders, number, "a=1")
 			want[number], changes[number] = 1, 1
 		}
-		require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", changes))
+		require.NoError(t, source.SetNextOffsets(t.Context(), orders, "g", changes))
 		require.Equal(t, want, newFixture(t, fsys.Killed()).commits("orders", "g"))
 	}
 }
@@ -62,7 +62,7 @@ func TestFlushMessagesMakesCommitsDurable(t *testing.T) {
 	r.append(orders, 0, "a=1", "b=2")
 	require.NoError(t, orders.CreateGroup(t.Context(), "g", []int64{0}))
 	for next, durable := range []int64{0, 2} {
-		require.NoError(t, orders.SetGroupOffsets(t.Context(), "g", map[int]int64{0: int64(next + 1)}))
+		require.NoError(t, source.SetNextOffsets(t.Context(), orders, "g", map[int]int64{0: int64(next + 1)}))
 		require.Equal(t, []int64{durable}, newFixture(t, fsys.PowerCut(0)).commits("orders", "g"))
 	}
 }

@@ -97,7 +97,7 @@ func (p *promises) audit(t *topic, powerLost bool) error {
 	if err != nil {
 		return err
 	}
-	commits, err := t.GroupOffsets(context.Background(), sweptGroup)
+	commits, err := source.NextOffsets(context.Background(), t, sweptGroup)
 	if err == nil {
 		err = p.group.admits("the group's existence", 1, powerLost)
 	} else if errors.Is(err, fault.NotFound) && (p.group.acknowledged == 0 || p.group.tried == 2) {

@@ -163,7 +163,7 @@ func (s *Store) importCommits(commits []source.Commit) error {
 	const perChange = 500
 	err := s.state.View(func(tables *state.Tables) error {
 		commits = slices.DeleteFunc(commits, func(c source.Commit) bool {
-			return tables.Offset(c.Group, state.Partition{Topic: c.Topic, Number: c.Partition}) != source.NoCommit
+			return tables.Offset(c.Group, state.Partition{Topic: c.Topic, Number: c.Partition}).Next != source.NoCommit
 		})
 		return nil
 	})

@@ -131,7 +131,7 @@ func TestADamagedGroupStaysAnErrorThroughAMigration(t *testing.T) {
 	require.NoError(t, errors.Join(fsys.Flip(file, 9, 1), fsys.Flip(file, 512+9, 1)))
 	r := newFixture(t, fsys)
 	require.Contains(t, r.reports.String(), file)
-	require.ErrorIs(t, second(r.topic("orders").GroupOffsets(t.Context(), "billing")), fault.Damaged)
+	require.ErrorIs(t, second(source.NextOffsets(t.Context(), r.topic("orders"), "billing")), fault.Damaged)
 	require.Contains(t, filesOf(fsys, dataDir), strings.TrimSuffix(file, "group")+"bad")
 	require.Equal(t, []int64{2, 0}, r.commits("orders", "summing"))
 	require.NoError(t, r.topic("orders").DeleteGroup(t.Context(), "billing"))

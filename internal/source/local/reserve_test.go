@@ -13,6 +13,7 @@ import (
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/source"
 )
 
 func largeRecord() string { return "k=" + strings.Repeat("v", 20_000) }
@@ -34,7 +35,7 @@ func fillDisk(t *testing.T, config ...string) (*fixture, *disktest.FS) {
 	require.ErrorIs(t, err, syscall.ENOSPC)
 	fsys.SetCapacity(fsys.UsedBytes())
 	require.Len(t, r.read(hog, 0), stored-1)
-	require.NoError(t, hog.SetGroupOffsets(t.Context(), "g", map[int]int64{0: 1}))
+	require.NoError(t, source.SetNextOffsets(t.Context(), hog, "g", map[int]int64{0: 1}))
 	return r, fsys
 }
 

@@ -108,8 +108,8 @@ func TestAGroupIsFoundWhereverItComesAndGoes(t *testing.T) {
 	expect("a", "b", "c")
 
 	w.append(a, 0, "k=v")
-	require.NoError(t, a.SetGroupOffsets(ctx, "g", map[int]int64{0: 1}))
-	assert.Equal(t, []int64{1}, must(follower.topic("a").GroupOffsets(ctx, "g")))
+	require.NoError(t, source.SetNextOffsets(ctx, a, "g", map[int]int64{0: 1}))
+	assert.Equal(t, []int64{1}, must(source.NextOffsets(ctx, follower.topic("a"), "g")))
 
 	require.NoError(t, a.DeleteGroup(ctx, "g"))
 	require.NoError(t, w.DeleteTopic(ctx, "b"))
@@ -165,6 +165,6 @@ func TestWithoutCleaningOnlyTheLogsInUseAreOpened(t *testing.T) {
 	})
 	r := must(tryRig(t, dataDir, Options{Disk: fsys, Settings: mountSettings(t), NoCleaning: true}))
 	r.append(r.topic("used"), 1, "k=v")
-	assert.Equal(t, []int64{0, 0, 0}, must(r.topic("used").GroupOffsets(t.Context(), "g")), "a commit past the end is lowered before an append")
+	assert.Equal(t, []int64{0, 0, 0}, must(source.NextOffsets(t.Context(), r.topic("used"), "g")), "a commit past the end is lowered before an append")
 	require.NoError(t, r.Close())
 }

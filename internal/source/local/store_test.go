@@ -35,7 +35,7 @@ func TestTopicLastsThroughARestartOnARealDisk(t *testing.T) {
 	require.NoError(t, orders.SetAccess(ctx, source.Access{UID: 7, GID: 8, Mode: 0o750 | fs.ModeSetgid}))
 	r.append(orders, 2, "a=1", "b=2")
 	require.NoError(t, orders.CreateGroup(ctx, "billing", []int64{0, 0, 0}))
-	require.NoError(t, orders.SetGroupOffsets(ctx, "billing", map[int]int64{2: 1}))
+	require.NoError(t, source.SetNextOffsets(ctx, orders, "billing", map[int]int64{2: 1}))
 	before := orders.Info()
 
 	_, err = tryRig(t, dir, opts)
@@ -49,7 +49,7 @@ func TestTopicLastsThroughARestartOnARealDisk(t *testing.T) {
 	orders = r.topic("orders")
 	require.Equal(t, before, orders.Info())
 	require.Equal(t, map[int64]string{0: "a=1", 1: "b=2"}, r.read(orders, 2))
-	offsets, err := orders.GroupOffsets(ctx, "billing")
+	offsets, err := source.NextOffsets(ctx, orders, "billing")
 	require.NoError(t, err)
 	require.Equal(t, []int64{0, 0, 1}, offsets)
 	config, err := orders.Config(ctx)
@@ -116,7 +116,7 @@ func TestAFollowerStoreChangesNothing(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, map[int64]string{0: "a=1"}, r.read(r.topic("orders"), 0))
 	require.Empty(t, r.read(r.topic("orders"), 1))
-	_, err = r.topic("orders").GroupOffsets(t.Context(), "g")
+	_, err = source.NextOffsets(t.Context(), r.topic("orders"), "g")
 	require.NoError(t, err)
 	require.NoError(t, r.Close())
 }
@@ -272,10 +272,10 @@ func TestBackgroundWorkRunsUnaskedAndThenRests(t *testing.T) {
 	for _, each := range []*topic{flushed, aged, compacted} {
 		r.append(each, 0, "a=1", "a=2")
 	}
-	require.NoError(t, flushed.SetGroupOffsets(t.Context(), "g", map[int]int64{0: 2}))
+	require.NoError(t, source.SetNextOffsets(t.Context(), flushed, "g", map[int]int64{0: 2}))
 	eventually(t, "flush.ms makes records and commits durable", func() bool {
 		after := newFixture(t, fsys.PowerCut(0))
-		offsets, err := after.topic("flushed").GroupOffsets(t.Context(), "g")
+		offsets, err := source.NextOffsets(t.Context(), after.topic("flushed"), "g")
 		return err == nil && offsets[0] == 2
 	})
 

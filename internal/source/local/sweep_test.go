@@ -15,6 +15,7 @@ import (
 
 	"topicfs/internal/base/disk/disktest"
 	"topicfs/internal/base/settings"
+	"topicfs/internal/source"
 	"topicfs/internal/source/local/state"
 	"topicfs/partition"
 )
@@ -119,7 +120,7 @@ func checkCarriesOn(t testing.TB, r *fixture, fsys *disktest.FS, mount *settings
 	w := &workload{t: t, disk: fsys, fixture: r, ledger: ledger{}}
 	for _, each := range r.allTopics() {
 		info := each.Info()
-		commits, _ := each.GroupOffsets(ctx, sweptGroup)
+		commits, _ := source.NextOffsets(ctx, each, sweptGroup)
 		w.note(each, func(p *promises) {
 			*p = promises{name: each.name, existence: offsetRange{1, 1, 1}}
 			p.partitions.settle(int64(info.Partitions))

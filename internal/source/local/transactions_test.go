@@ -43,14 +43,14 @@ func (r *fixture) transact() error {
 		records = append(records, fmt.Sprintf("k%d=%s", i, strings.Repeat("v", 600)))
 	}
 	writes := []source.Write{{Partition: 0, Batches: r.encode(out, records)}, {Partition: 1, Batches: r.encode(out, records)}}
-	commit := &source.GroupCommit{Topic: r.topic("in"), Group: "g", To: map[int]int64{0: 3}}
+	commit := &source.GroupCommit{Topic: r.topic("in"), Group: "g", To: map[int]source.GroupOffset{0: {Next: 3}}}
 	return r.Transact(r.t.Context(), []source.TopicWrites{{Topic: out, Writes: writes}}, commit)
 }
 
 // committed fails unless all of the transaction is there, or none.
 func (r *fixture) committed() bool {
 	r.t.Helper()
-	offsets, err := r.topic("in").GroupOffsets(r.t.Context(), "g")
+	offsets, err := source.NextOffsets(r.t.Context(), r.topic("in"), "g")
 	require.NoError(r.t, err)
 	require.Contains(r.t, []int64{1, 3}, offsets[0])
 	want := 1

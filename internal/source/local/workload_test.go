@@ -270,7 +270,7 @@ func (w *workload) sync(name string, number int) {
 func (w *workload) commit(name string, number int, sync bool) {
 	w.atEnd(name, number, func(t *topic, end int64) {
 		w.note(t, func(p *promises) { p.logs[number].commit.try(end) })
-		if !w.succeeded(t.SetGroupOffsets(context.Background(), sweptGroup, map[int]int64{number: end})) {
+		if !w.succeeded(source.SetNextOffsets(context.Background(), t, sweptGroup, map[int]int64{number: end})) {
 			return
 		}
 		w.note(t, func(p *promises) { p.logs[number].commit.acknowledge(end) })

@@ -78,11 +78,11 @@ func (t *Tables) CountGroupsIn(topic string) int { return len(t.byTopic[topic]) 
 func (t *Tables) Has(group, topic string) bool { return t.byTopic[topic][group] != nil }
 
 // Offset returns a group's offset in a partition, or source.NoCommit.
-func (t *Tables) Offset(group string, p Partition) int64 {
+func (t *Tables) Offset(group string, p Partition) source.GroupOffset {
 	if stored, found := t.byTopic[p.Topic][group][p.Number]; found {
-		return stored.next
+		return source.GroupOffset{Next: stored.next, Metadata: stored.metadata}
 	}
-	return source.NoCommit
+	return source.GroupOffset{Next: source.NoCommit}
 }
 
 // Commits returns all of a group's offsets in a topic, by rising partition.
@@ -102,8 +102,8 @@ func (t *Tables) RealCommits(group, topic string, partitions int) []source.Commi
 }
 
 // Offsets is Offset for each partition of a topic.
-func (t *Tables) Offsets(group, topic string, partitions int) []int64 {
-	offsets := make([]int64, partitions)
+func (t *Tables) Offsets(group, topic string, partitions int) []source.GroupOffset {
+	offsets := make([]source.GroupOffset, partitions)
 	for number := range offsets {
 		offsets[number] = t.Offset(group, Partition{topic, number})
 	}

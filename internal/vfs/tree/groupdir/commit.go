@@ -1,14 +1,19 @@
 package groupdir
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/progress"
+	"topicfs/internal/groups"
 	"topicfs/internal/source"
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format"
@@ -53,6 +58,9 @@ func (g *groupSink) Check(ctx context.Context, line []byte) error {
 func (g *groupSink) Flush(ctx context.Context) error { return g.update.Store(ctx) }
 
 func (f *groupFolder) commit(ctx context.Context, update *engine.GroupUpdate, line []byte) (offsetsRow, error) {
+	if words := bytes.Fields(line); len(words) == 2 && bytes.IndexByte(words[1], '-') > 0 && line[0] != '{' {
+		return offsetsRow{}, f.setRun(ctx, update, string(words[0]), string(words[1]), progress.Run{Done: true})
+	}
 	partition, offset, err := format.ParseCommit(line)
 	if err == nil {
 		err = f.checkCovers(partition)
@@ -61,6 +69,37 @@ func (f *groupFolder) commit(ctx context.Context, update *engine.GroupUpdate, li
 		err = update.Commit(ctx, partition, offset)
 	}
 	return offsetsRow{}, err
+}
+
+// setRun takes a partition and FIRST-LAST.
+func (f *groupFolder) setRun(ctx context.Context, update *engine.GroupUpdate, partition, offsets string, run progress.Run) error {
+	number, hasNumber := node.ParseCount(partition)
+	var hasOffsets bool
+	if run.First, run.Last, hasOffsets = parseRange(offsets); !hasNumber || !hasOffsets || number > math.MaxInt32 {
+		return fault.Invalid.Errorf("the line gives no partition and range").Remedy("write PARTITION FIRST-LAST, in digits alone")
+	}
+	if err := f.checkCovers(int(number)); err != nil {
+		return err
+	}
+	return groups.SetRun(ctx, update, int(number), run)
+}
+
+func parseRange(text string) (first, last int64, ok bool) {
+	left, right, _ := strings.Cut(text, "-")
+	first, hasFirst := node.ParseCount(left)
+	last, hasLast := node.ParseCount(right)
+	return first, last, hasFirst && hasLast
+}
+
+// noteAttempts takes a line that consume writes to attempts: PARTITION FIRST-LAST ATTEMPTS FAILURES CRASHES.
+func (f *groupFolder) noteAttempts(ctx context.Context, update *engine.GroupUpdate, line []byte) (offsetsRow, error) {
+	var partition, offsets string
+	var count, failures, crashes uint32
+	if _, err := fmt.Sscanln(string(line), &partition, &offsets, &count, &failures, &crashes); err != nil || crashes > progress.MaxCrashes {
+		return offsetsRow{}, fault.Invalid.Errorf("the line counts no attempts").Remedy("leave this file to topicfs consume")
+	}
+	run := progress.Run{Attempts: progress.Attempts{Count: int(count), Failures: int(failures), Crashes: int(crashes)}}
+	return offsetsRow{}, f.setRun(ctx, update, partition, offsets, run)
 }
 
 // move takes a line written to offsets.

@@ -3,6 +3,7 @@ package groupdir
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -108,13 +109,16 @@ func renderPositions(
 ) func(context.Context) ([]byte, error) {
 	return table.Render(name, func(ctx context.Context) (table.Table, error) {
 		positions, err := find(ctx)
-		t := table.Table{Columns: strings.Fields(offsetsColumns), JSONOnly: []string{"committed", "missed"}}
+		t := table.Table{Columns: strings.Fields(offsetsColumns), JSONOnly: []string{"committed", "missed", "ahead"}}
 		if withTopic {
 			t.Columns = slices.Insert(t.Columns, 0, "topic")
 		}
 		for _, p := range positions {
 			row := []table.Cell{table.Number(p.Partition), table.Number(p.Next), table.Number(p.End), table.Number(p.Lag())}
-			if p.Uncommitted {
+			if runs := groups.RunsOf(p); runs != nil {
+				ahead, _ := json.Marshal(runs) // they are only numbers
+				row = append(row, table.Cell{JSON: "true"}, table.Number(p.Missed), table.Cell{JSON: string(ahead)})
+			} else if p.Uncommitted {
 				// Programs that read the JSON still learn where pending starts.
 				row[1].Text = table.Unknown().Text
 				row = append(row, table.Cell{JSON: "false"})
