@@ -29,6 +29,8 @@ type decoded struct {
 	registry *schema.Registry
 	serial   int64 // keeps its sizes apart from those under another registry
 	topic    string
+	// topicField starts each object, unless it is empty.
+	topicField string
 }
 
 func (decoded) Suffix() string { return ".decoded" }
@@ -50,7 +52,7 @@ func (f decoded) Measure(partition int) batch.Measure {
 		}
 		return int64(len(line)), err
 	}
-	return batch.Measure{Name: fmt.Sprintf("decoded%dw%d", f.serial, digits(int64(partition))), TrySize: size}
+	return batch.Measure{Name: fmt.Sprintf("decoded%dw%d", f.serial, len(f.topicField)+digits(int64(partition))), TrySize: size}
 }
 
 // side is a record's key or its value.
@@ -91,7 +93,7 @@ func (f decoded) Append(ctx context.Context, dst []byte, rec *batch.Record, part
 		return dst, err
 	}
 	defer budget.Schemas.Give(reserved)
-	dst = key.append(append(appendPlace(dst, rec, partition), `"key`...))
+	dst = key.append(append(appendPlace(dst, rec, f.topicField, partition), `"key`...))
 	dst = value.append(append(dst, `,"value`...))
 	return appendOutcome(appendHeaders(dst, rec.Headers), &key, &value), nil
 }
@@ -104,7 +106,7 @@ func (f decoded) pieces(ctx context.Context, rec *batch.Record, partition int) (
 	}
 	defer budget.Schemas.Give(reserved)
 	keyJSON, valueJSON := key.decode(nil), value.decode(nil)
-	return newPieces(rec, partition, keyJSON, valueJSON, appendOutcome(nil, &key, &value)), nil
+	return newPieces(rec, appendPlace(nil, rec, f.topicField, partition), keyJSON, valueJSON, appendOutcome(nil, &key, &value)), nil
 }
 
 // append finishes the field's name and adds its content, as appendField does.

@@ -1,5 +1,5 @@
 // Package format parses, renders and measures records as plain lines, .kv, .jsonl,
-// .raw and .decoded. Only decoding by a schema allocates for each record.
+// .raw, .long and .decoded. Only decoding by a schema allocates for each record.
 package format
 
 import (
@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/vfs/format/internal/jsontext"
 )
 
 // Format is a way to write records as bytes. It is comparable, and safe for concurrent use.
@@ -32,9 +33,22 @@ func (b Bound) Fits(rec *batch.Record, room int) bool {
 // The formats that need nothing but the record, and so never fail.
 var Lines, KV, JSONL, Raw Format = &lines{}, &kv{}, &jsonl{}, &raw{}
 
+// NamingTopic returns the form of f for a view of several topics. Only the JSON formats differ from f.
+func NamingTopic(f Format, topic string) Format {
+	field := string(jsontext.AppendString([]byte(`"topic":`), []byte(topic))) + ","
+	switch f := f.(type) {
+	case *jsonl:
+		return &jsonl{topicField: field}
+	case decoded:
+		f.topicField = field
+		return f
+	}
+	return f
+}
+
 // CutSuffix splits a file's name from its format. A name with no suffix means Lines.
 func CutSuffix(name string) (rest string, f Format) {
-	for _, f := range []Format{KV, JSONL, Raw, Decoded} {
+	for _, f := range []Format{KV, JSONL, Raw, Long, Decoded} {
 		if rest, found := strings.CutSuffix(name, f.Suffix()); found {
 			return rest, f
 		}

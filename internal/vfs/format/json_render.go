@@ -10,32 +10,38 @@ import (
 	"topicfs/internal/vfs/format/internal/jsontext"
 )
 
-type jsonl struct{}
+type jsonl struct {
+	topicField string // starts each object, unless it is empty
+}
 
 func (*jsonl) Suffix() string { return ".jsonl" }
-func (*jsonl) Bound() Bound   { return Bound{PerByte: len(`\u0000`), PerRecord: 160} }
 
-// Measure has the partition's width in its name, so that a folder renamed from 9 to 10 is measured afresh.
-func (*jsonl) Measure(partition int) batch.Measure {
-	width := digits(int64(partition))
+func (f *jsonl) Bound() Bound {
+	return Bound{PerByte: len(`\u0000`), PerRecord: 160 + len(f.topicField)}
+}
+
+// Measure has the width of the topic and the partition in its name, so that a folder renamed from 9 to 10 is measured afresh.
+func (f *jsonl) Measure(partition int) batch.Measure {
+	width := len(f.topicField) + digits(int64(partition))
 	size := func(rec *batch.Record) int64 { return int64(width + jsonBytes(rec)) }
 	return batch.Measure{Name: "jsonl1w" + strconv.Itoa(width), Size: size}
 }
 
-func (*jsonl) Append(_ context.Context, dst []byte, rec *batch.Record, partition int) ([]byte, error) {
-	dst = appendPair(appendPlace(dst, rec, partition), rec.Key, rec.Value)
+func (f *jsonl) Append(_ context.Context, dst []byte, rec *batch.Record, partition int) ([]byte, error) {
+	dst = appendPair(appendPlace(dst, rec, f.topicField, partition), rec.Key, rec.Value)
 	return append(appendHeaders(dst, rec.Headers), "}\n"...), nil
 }
 
-// jsonBytes is the size of what Append renders, less the partition's digits.
+// jsonBytes is the size of what Append renders, less the topic's field and the partition's digits.
 func jsonBytes(rec *batch.Record) int {
 	return len(`{"partition":,"offset":,"timestamp":,}`+"\n") +
 		digits(rec.Offset) + digits(rec.Timestamp) + pairBytes(rec.Key, rec.Value) + headersBytes(rec.Headers)
 }
 
 // appendPlace starts a line, up to its key.
-func appendPlace(dst []byte, rec *batch.Record, partition int) []byte {
-	dst = strconv.AppendInt(append(dst, `{"partition":`...), int64(partition), 10)
+func appendPlace(dst []byte, rec *batch.Record, topicField string, partition int) []byte {
+	dst = append(append(dst, '{'), topicField...)
+	dst = strconv.AppendInt(append(dst, `"partition":`...), int64(partition), 10)
 	dst = strconv.AppendInt(append(dst, `,"offset":`...), rec.Offset, 10)
 	return append(strconv.AppendInt(append(dst, `,"timestamp":`...), rec.Timestamp, 10), ',')
 }

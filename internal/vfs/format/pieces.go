@@ -53,7 +53,9 @@ func InPieces(ctx context.Context, f Format, rec *batch.Record, partition int) (
 	case *raw:
 		return plainPieces(rec.Value), nil
 	case *jsonl:
-		return newPieces(rec, partition, nil, nil, []byte("}\n")), nil
+		return newPieces(rec, appendPlace(nil, rec, f.topicField, partition), nil, nil, []byte("}\n")), nil
+	case long:
+		return f.pieces(rec, partition), nil
 	case decoded:
 		return f.pieces(ctx, rec, partition)
 	}
@@ -72,10 +74,10 @@ func plainPieces(texts ...[]byte) *Pieces {
 	return p
 }
 
-// newPieces takes the JSON of a key and of a value that are decoded, or nil, and what follows the headers.
-func newPieces(rec *batch.Record, partition int, key, value, tail []byte) *Pieces {
+// newPieces takes what comes before the key, the JSON of a key and of a value that are decoded, or nil, and what follows the headers.
+func newPieces(rec *batch.Record, place, key, value, tail []byte) *Pieces {
 	p := &Pieces{headers: rec.Headers, tail: tail, decoded: len(key) + len(value)}
-	p.addText(appendPlace(nil, rec, partition))
+	p.addText(place)
 	p.addField(`"key`, rec.Key, key)
 	p.addField(`,"value`, rec.Value, value)
 	p.left += int64(headersBytes(rec.Headers) + len(tail))
