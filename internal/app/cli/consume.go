@@ -27,6 +27,11 @@ Anything else commits nothing: 75 means later, and 126 and 127 end the worker.
 CMD does not run when nothing is pending. It finds its batch in TOPICFS_TOPIC,
 TOPICFS_GROUP, TOPICFS_OFFSETS and TOPICFS_ATTEMPT and, if that lies in one
 partition, in TOPICFS_PARTITION, TOPICFS_FIRST_OFFSET and TOPICFS_LAST_OFFSET.
+A single record also sets TOPICFS_KEY, TOPICFS_TIMESTAMP, TOPICFS_HEADERS and
+TOPICFS_HEADER_NAME.
+
+With --jobs, several commands run at once, each on one record. Records of one key
+keep their order. The group's file running shows them.
 
 The batch's partitions are locked meanwhile, and those that another consume holds
 are passed over, so several workers can share a group. The batch waits in an
@@ -34,11 +39,13 @@ unnamed file under $TMPDIR, so CMD never sees part of one.`,
 		example: `mkdir mnt/orders/groups/billing
 topicfs consume mnt/orders/groups/billing -- ./bill
 topicfs consume --follow --max-records 1 --retries 3 --dead-letter mnt/dead mnt/orders/groups/billing -- ./bill
+topicfs consume --follow --jobs 8 mnt/orders/groups/billing -- ./bill
 topicfs consume --follow --output mnt/totals/append mnt/orders/groups/billing -- jq .total`,
 		flags: append([]cli.Flag{
 			&cli.StringFlag{Name: "format", Value: "lines",
-				Usage: "`FORMAT` of the input: lines, kv, jsonl, decoded, or raw for one record's exact bytes"},
-			&cli.IntFlag{Name: "max-records", DefaultText: "no limit", Usage: "put at most `COUNT` records in a batch"},
+				Usage: "`FORMAT` of the input: lines, kv, jsonl, long, decoded, or raw for one record's exact bytes"},
+			&cli.IntFlag{Name: "jobs", DefaultText: "one batch at a time", Usage: "run up to `COUNT` commands at once, until all that is pending is done"},
+			&cli.IntFlag{Name: "max-records", DefaultText: "no limit, or 1 with --jobs", Usage: "put at most `COUNT` records in a batch"},
 			switchFlag("follow", "go on with batch after batch, waiting for records, until a signal or a failure"),
 			&cli.StringFlag{Name: "linger", Usage: "wait up to `TIME` for a batch to fill"},
 			&cli.StringFlag{Name: "timeout", Usage: "end CMD after `TIME`, and count that as a failure"},
@@ -69,17 +76,19 @@ func runConsume(c *cli.Context) error {
 func consumeOptions(c *cli.Context) (opts consume.Options, err error) {
 	opts = consume.Options{
 		GroupDir: c.Args().First(), Output: c.String("output"), DeadLetter: c.String("dead-letter"),
-		Command: c.Args().Tail(), MaxRecords: c.Int("max-records"), Retries: c.Int("retries"), Follow: c.Bool("follow"),
+		Command: c.Args().Tail(), Jobs: c.Int("jobs"), MaxRecords: c.Int("max-records"), Retries: c.Int("retries"), Follow: c.Bool("follow"),
 		Stdout: c.App.Writer, Stderr: c.App.ErrWriter,
 		Format: map[string]format.Format{
-			"lines": format.Lines, "kv": format.KV, "jsonl": format.JSONL, "decoded": format.Decoded, "raw": format.Raw,
+			"lines": format.Lines, "kv": format.KV, "jsonl": format.JSONL, "long": format.Long, "decoded": format.Decoded, "raw": format.Raw,
 		}[c.String("format")],
 	}
 	switch {
 	case opts.Format == nil:
-		return opts, usageErrorf("unknown format %q: choose lines, kv, jsonl, decoded or raw", c.String("format"))
+		return opts, usageErrorf("unknown format %q: choose lines, kv, jsonl, long, decoded or raw", c.String("format"))
 	case c.IsSet("max-records") && opts.MaxRecords < 1:
 		return opts, usageErrorf("--max-records must be 1 or more")
+	case c.IsSet("jobs") && (opts.Jobs < 1 || opts.Jobs > consume.MaxJobs):
+		return opts, usageErrorf("--jobs must be from 1 to %d", consume.MaxJobs)
 	case opts.Retries < 0:
 		return opts, usageErrorf("--retries must be 0 or more")
 	case opts.Format == format.Raw && opts.MaxRecords > 1:

@@ -2,11 +2,13 @@ package consume
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"io"
 	"os"
+	"path"
 	"slices"
 
 	"topicfs/internal/base/fault"
@@ -21,6 +23,8 @@ type input struct {
 	offsets ranges // empty if there is no record
 	// startsAsAsked says that each partition's first record was seen to have the first offset asked for.
 	startsAsAsked bool
+	// only is the JSON line of the batch's record, if it has just one offset.
+	only []byte
 }
 
 // batchLimits bounds a batch, which always has room for one record. 0 is no limit.
@@ -39,10 +43,18 @@ type gatherer struct {
 	group  group
 	format format.Format
 	buffer []byte
+	out    *bufio.Writer
 	// fitting is how many offsets of a partition are thought to fit in batchLimits.bytes.
 	fitting int64
 	// heads is what earlier batches found at the start of each partition's range.
 	heads map[int]head
+}
+
+func newGatherer(g group, f format.Format) gatherer {
+	if f == format.Long {
+		f = format.NewLong(path.Base(g.topic))
+	}
+	return gatherer{group: g, format: f, buffer: make([]byte, copyBytes), out: bufio.NewWriterSize(nil, 256<<10), heads: map[int]head{}}
 }
 
 // gather returns the first records of some ranges.
@@ -54,6 +66,9 @@ func (g *gatherer) gather(ctx context.Context, from ranges, limits batchLimits) 
 	in := &input{file: file}
 	err = againIfStale(func() error { return g.fill(ctx, in, from, limits) })
 	if err == nil {
+		err = g.findOnly(in)
+	}
+	if err == nil {
 		in.size, err = file.Seek(0, io.SeekCurrent)
 	}
 	if err == nil {
@@ -64,6 +79,20 @@ func (g *gatherer) gather(ctx context.Context, from ranges, limits batchLimits) 
 		return nil, err
 	}
 	return in, nil
+}
+
+// findOnly reads the record again if the copying has not shown its JSON line.
+func (g *gatherer) findOnly(in *input) error {
+	partition, offsets, _ := in.offsets.only()
+	if in.offsets.count() != 1 {
+		in.only = nil
+	} else if in.only == nil {
+		rec, found, err := g.group.first(partition, offsets)
+		if in.only = rec.jsonl; !found {
+			return cmp.Or(err, in.clear())
+		}
+	}
+	return nil
 }
 
 // fill tries the quick ways that apply, and goes record by record if they find nothing.
@@ -87,7 +116,7 @@ func (g *gatherer) fill(ctx context.Context, in *input, from ranges, limits batc
 }
 
 func (in *input) clear() error {
-	in.offsets, in.startsAsAsked = ranges{}, false
+	in.offsets, in.startsAsAsked, in.only = ranges{}, false, nil
 	if _, err := in.file.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
@@ -176,7 +205,8 @@ func (g *gatherer) copyOldest(ctx context.Context, in *input, from ranges, limit
 
 // copyRecords copies records one by one, so that it can stop at any of the limits.
 func (g *gatherer) copyRecords(ctx context.Context, in *input, from ranges, limits batchLimits) error {
-	out := bufio.NewWriterSize(in.file, 256<<10)
+	out := g.out
+	out.Reset(in.file)
 	records, size := 0, int64(0)
 	for rec, err := range g.group.records(ctx, from, g.format) {
 		if err != nil {
@@ -186,7 +216,9 @@ func (g *gatherer) copyRecords(ctx context.Context, in *input, from ranges, limi
 			return errSpool(err)
 		}
 		in.offsets.extend(rec.partition, rec.offset)
-		records++
+		if records++; records == 1 {
+			in.only = bytes.Clone(rec.jsonl)
+		}
 		size += int64(len(rec.text))
 		if records == limits.records || len(in.offsets) == limits.partitions || limits.bytes > 0 && size >= limits.bytes {
 			break

@@ -36,7 +36,7 @@ func TestSmallBatchesOfManyPartitionsOpenOnlyTheOldest(t *testing.T) {
 		want = append(want, value+"\n"...)
 	}
 	from := &countedFiles{files: &unmounted{ctx: t.Context(), tree: tree.New(f.Engine, tree.Options{})}}
-	g := gatherer{group: group{files: from, topic: enginetest.TopicName}, format: format.Lines, buffer: make([]byte, 1<<10), heads: map[int]head{}}
+	g := newGatherer(group{files: from, topic: enginetest.TopicName}, format.Lines)
 	for len(left) > 0 {
 		in, err := g.gather(t.Context(), left, batchLimits{records: 3})
 		require.NoError(t, err)

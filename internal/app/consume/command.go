@@ -6,17 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path"
-	"slices"
-	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"topicfs/internal/app/consume/supervisor"
+	"topicfs/internal/base/progress"
 )
 
 // failure is a batch's fault, which trying again or setting records aside may mend.
@@ -36,17 +35,89 @@ const (
 	cannotExecStatus = 126
 	notFoundStatus   = 127
 	signaledStatus   = 128
+	killedStatus     = signaledStatus + int(syscall.SIGKILL)
 )
 
 // stopDelay is how long our own signal may lag behind the command's, when both are told to stop.
 const stopDelay = 500 * time.Millisecond
 
+// slot is what one command at a time runs in.
+type slot struct {
+	supervisor supervisor.Supervisor
+	printed    printed
+}
+
+func newSlots(opts Options) []*slot {
+	slots, env := make([]*slot, max(opts.Jobs, 1)), inheritedEnv()
+	for i := range slots {
+		slots[i] = &slot{
+			supervisor: supervisor.Supervisor{Command: opts.Command, Env: env, Stdout: opts.Stdout, Stderr: opts.Stderr},
+			printed:    printed{maxChunks: max(maxPrintedInMemory/copyBytes/len(slots), 1)},
+		}
+	}
+	return slots
+}
+
+// attempt is one run of the command. Until hasEnded, its slot and err belong to the goroutine that waits for it.
+type attempt struct {
+	job    *job
+	slot   *slot
+	in     *input
+	env    []string
+	locks  []*os.File
+	before progress.Attempts // at its records
+	// isSuspect says that its records may have killed earlier workers, so that nothing runs beside it.
+	isSuspect bool
+
+	started  time.Time
+	pid      atomic.Int64
+	hasEnded atomic.Bool
+	err      error
+	// read and records are from gatherer.readWhole.
+	read    ranges
+	records int
+}
+
+func (a *attempt) number() int { return a.before.Count + 1 }
+
+// ifCrashed returns the counts that hold if the worker dies during the attempt.
+func (a *attempt) ifCrashed() progress.Attempts {
+	most := suspectCrashes
+	if a.isSuspect && a.in.offsets.count() == 1 {
+		most = progress.MaxCrashes
+	}
+	return progress.Attempts{Count: a.number(), Failures: a.before.Failures, Crashes: min(a.before.Crashes+1, most)}
+}
+
+// launch wakes the worker when the command has started, and once it has ended.
+func (w *worker) launch(ctx context.Context, a *attempt) {
+	for partition := range partitionsOf(a.job) {
+		a.locks = append(a.locks, w.locks[partition])
+	}
+	a.started = time.Now()
+	go func() {
+		if w.output == nil {
+			a.err = w.runCommand(ctx, a, nil)
+		} else {
+			a.err = w.capture(ctx, a)
+		}
+		if a.err != nil { // this may take seconds, which other jobs need not wait for
+			a.slot.supervisor.EndLeftovers()
+		}
+		a.hasEnded.Store(true)
+		w.watcher.commands.send()
+	}()
+}
+
 // runCommand runs the command on a batch, with our own standard output if stdout is nil.
 // It returns a *failure if the batch may be to blame.
-func (w *worker) runCommand(ctx context.Context, j *job, in *input, stdout *os.File) error {
-	outcome, err := w.supervisor.Run(ctx, supervisor.Job{
-		Stdin: in.file, Stdout: stdout, Env: w.group.variables(in.offsets, j.attempts+1),
-		Locks: slices.Collect(maps.Values(j.locks)), Timeout: w.opts.Timeout,
+func (w *worker) runCommand(ctx context.Context, a *attempt, stdout *os.File) error {
+	outcome, err := a.slot.supervisor.Run(ctx, supervisor.Job{
+		Stdin: a.in.file, Stdout: stdout, Env: a.env, Locks: a.locks, Timeout: w.opts.Timeout,
+		Started: func(pid int) {
+			a.pid.Store(int64(pid))
+			w.watcher.commands.send()
+		},
 	})
 	if err != nil {
 		return err
@@ -92,13 +163,15 @@ func (w *worker) timedOut() *failure {
 // capture runs the command, and keeps what it prints. The command gets a pipe, since
 // opening /dev/stdout would truncate a file. As in the shell's $(...), the output ends only when
 // all who have the pipe have closed it.
-func (w *worker) capture(ctx context.Context, j *job, in *input) error {
+func (w *worker) capture(ctx context.Context, a *attempt) error {
 	pipe, stdout, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer pipe.Close()
-	if raw, err := pipe.SyscallConn(); err == nil { // with the usual 64 KiB, the command would wait while a chunk is staged
+	// Several commands at once would hold too much of the server's memory, and a source is closed while they run.
+	stagesEarly, printed := w.opts.Jobs <= 1 && w.opts.Source == nil, &a.slot.printed
+	if raw, err := pipe.SyscallConn(); err == nil && stagesEarly { // with the usual 64 KiB, the command would wait while a chunk is staged
 		_ = raw.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, copyBytes) })
 	}
 	if w.opts.Timeout > 0 {
@@ -106,9 +179,9 @@ func (w *worker) capture(ctx context.Context, j *job, in *input) error {
 	}
 	copied := make(chan error, 1)
 	go func() {
-		err := w.printed.readFrom(pipe, func() {
-			if w.opts.Source == nil { // a source is closed while the command runs
-				w.printed.stageEarly(w.output, w.group.files)
+		err := printed.readFrom(pipe, func() {
+			if stagesEarly {
+				printed.stageEarly(w.output, w.group.files)
 			}
 		})
 		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -116,7 +189,7 @@ func (w *worker) capture(ctx context.Context, j *job, in *input) error {
 		}
 		copied <- err
 	}()
-	if err := errors.Join(w.runCommand(ctx, j, in, stdout), stdout.Close()); err != nil {
+	if err := errors.Join(w.runCommand(ctx, a, stdout), stdout.Close()); err != nil {
 		_ = pipe.SetReadDeadline(time.Now()) // a child may still have it open
 		<-copied
 		return err
@@ -127,25 +200,6 @@ func (w *worker) capture(ctx context.Context, j *job, in *input) error {
 		return cmp.Or(context.Cause(ctx), error(w.timedOut()))
 	}
 	return err
-}
-
-// variables sets those that do not apply to "", so that none is inherited from an outer consume.
-func (g group) variables(batch ranges, attempt int) []string {
-	// Linux starts no program with a variable of 128 KiB.
-	const maxVariableBytes = 64 << 10
-	all := batch.String()
-	if len(all) > maxVariableBytes {
-		all = ""
-	}
-	var partition, first, last string
-	if number, offsets, alone := batch.only(); alone {
-		partition, first, last = strconv.Itoa(number), strconv.FormatInt(offsets.first, 10), strconv.FormatInt(offsets.last, 10)
-	}
-	return []string{
-		"TOPICFS_TOPIC=" + path.Base(g.topic), "TOPICFS_GROUP=" + g.name,
-		"TOPICFS_OFFSETS=" + all, "TOPICFS_ATTEMPT=" + strconv.Itoa(attempt),
-		"TOPICFS_PARTITION=" + partition, "TOPICFS_FIRST_OFFSET=" + first, "TOPICFS_LAST_OFFSET=" + last,
-	}
 }
 
 // describe names a batch in a message.

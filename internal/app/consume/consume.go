@@ -9,10 +9,10 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
-	"slices"
+	"sync"
 	"time"
 
-	"topicfs/internal/app/consume/supervisor"
+	"topicfs/internal/base/progress"
 	"topicfs/internal/vfs/format"
 )
 
@@ -22,30 +22,38 @@ type Options struct {
 	Source                       *Source
 	GroupDir, Output, DeadLetter string
 
-	Command                  []string
-	Format                   format.Format
-	MaxRecords, Retries      int
-	Backoff, Timeout, Linger time.Duration
-	Follow                   bool
-	Stdout, Stderr           io.Writer
+	Command                   []string
+	Format                    format.Format
+	Jobs, MaxRecords, Retries int
+	Backoff, Timeout, Linger  time.Duration
+	Follow                    bool
+	Stdout, Stderr            io.Writer
 }
 
-// worker is one run of consume. It runs one command at a time.
+// worker is one run of consume. One goroutine does all its work, but for waiting on the commands.
 type worker struct {
 	opts                Options
 	group               group
 	gatherer            gatherer
 	output, deadLetters *destination // nil unless asked for
 	watcher             *watcher
-	supervisor          supervisor.Supervisor
-	printed             printed
 	ahead               ahead
 
-	jobs  []*job
-	queue queue
+	claimer claimer
+	jobs    []*job
+	locks   locks    // of the jobs' partitions
+	topic   identity // of the jobs' topic
+	// nextDue, unless it is zero, is when the first job may start that waits for a retry.
+	nextDue time.Time
+
+	free     []*slot
+	running  []*attempt
+	attempts attempts
+	report   report
+
 	// partitions counts those in the group's folder, as last seen.
 	partitions int
-	// held is the partitions that other workers were found to have since the queue was last filled.
+	// held is the partitions that other workers were found to have at the last look.
 	held []int
 	// told is the deleted offsets that were last reported in each partition.
 	told ranges
@@ -53,7 +61,18 @@ type worker struct {
 	lingerUntil time.Time
 }
 
-// Run handles one batch, or with Follow batch after batch until ctx or the mount ends.
+// claimer turns pending records into jobs: the queue for one batch at a time, or the window for several.
+type claimer interface {
+	// claim adds jobs, unless it has enough. It reports whether another call may find more at once.
+	claim(ctx context.Context) (more bool, err error)
+	// isExhausted reports whether it will never add another.
+	isExhausted() bool
+	// stepped follows each step of a job that is not yet over, and ended its last.
+	stepped(*job)
+	ended(*job)
+}
+
+// Run handles what is pending or, with Follow, all that comes until ctx or the mount ends.
 // Committing comes last, so that a death at any point repeats records and misses none.
 func Run(ctx context.Context, opts Options) (err error) {
 	var from files = mounted{}
@@ -71,12 +90,15 @@ func Run(ctx context.Context, opts Options) (err error) {
 }
 
 func newWorker(from files, opts Options) (w *worker, err error) {
-	w = &worker{opts: opts, told: ranges{}}
-	w.supervisor = supervisor.Supervisor{Command: opts.Command, Stdout: opts.Stdout, Stderr: opts.Stderr}
+	w = &worker{opts: opts, told: ranges{}, locks: locks{}, attempts: attempts{stored: map[int]*progress.Progress{}}}
+	if w.claimer = (&queue{worker: w}); opts.Jobs > 0 {
+		w.opts.MaxRecords, w.claimer = max(opts.MaxRecords, 1), newWindow(w)
+	}
+	w.free = newSlots(opts)
 	if w.group, err = openGroup(from, opts.GroupDir); err != nil {
 		return nil, err
 	}
-	w.gatherer = gatherer{group: w.group, format: opts.Format, buffer: make([]byte, copyBytes), heads: map[int]head{}}
+	w.gatherer = newGatherer(w.group, opts.Format)
 	if _, err := exec.LookPath(opts.Command[0]); err != nil {
 		return nil, err
 	}
@@ -103,38 +125,47 @@ func newWorker(from files, opts Options) (w *worker, err error) {
 
 // close frees the partitions only once no part of a job is left.
 func (w *worker) close() {
-	w.supervisor.End()
-	for _, j := range w.jobs {
-		j.locks.keepOnly()
+	var ending sync.WaitGroup
+	for _, s := range w.free {
+		ending.Go(s.supervisor.End)
 	}
+	ending.Wait()
+	w.locks.keepOnly(nil)
 	w.ahead.drop()
+	w.report.close()
 }
 
-func (w *worker) run(ctx context.Context) error {
-	for mayClaim := true; ; {
-		// Claiming between the steps of a failing job keeps it from holding up other partitions.
-		if mayClaim && !slices.ContainsFunc(w.jobs, (*job).isFresh) {
-			if err := w.claim(); err != nil {
-				return w.unlessStopped(ctx, err)
+// run starts nothing more after an error or a signal, but commits the commands that are running if they succeed.
+func (w *worker) run(ctx context.Context) (failure error) {
+	for {
+		busy := false
+		if failure == nil && ctx.Err() == nil {
+			busy, failure = w.startJobs(ctx)
+		}
+		// If this fails, the attempts only seem to have ended in a crash.
+		_ = w.storeAttempts()
+		if len(w.running) == 0 {
+			switch {
+			case errors.As(failure, new(errBetweenBatches)):
+				return w.unlessStopped(ctx, failure)
+			case failure != nil, len(w.jobs) == 0 && w.claimer.isExhausted():
+				return failure
 			}
-			mayClaim = w.opts.Follow || !w.lingerUntil.IsZero()
 		}
-		busy, err := w.stepNextDue(ctx)
-		switch {
-		case errors.As(err, new(errBetweenBatches)):
-			return w.unlessStopped(ctx, err)
-		case err != nil:
-			return err
-		case !mayClaim && len(w.jobs) == 0:
-			return nil
-		case busy && ctx.Err() == nil:
-			continue
+		if !busy {
+			more, err := w.wait(ctx, failure == nil)
+			if failure = cmp.Or(failure, err); !more {
+				return failure
+			}
 		}
-		if more, err := w.wait(ctx); !more {
-			return err
-		}
+		failure = cmp.Or(failure, w.finishAttempts(ctx))
 	}
 }
+
+// errBetweenBatches is trouble that concerns no command's batch.
+type errBetweenBatches struct{ error }
+
+func (e errBetweenBatches) Unwrap() error { return e.error }
 
 // unlessStopped drops an error between batches that comes only of a signal, an unmount or
 // the topic's deletion, since those are how Follow is meant to end.
@@ -146,21 +177,6 @@ func (w *worker) unlessStopped(ctx context.Context, err error) error {
 		return nil
 	}
 	return w.watcher.unlessEnded(err)
-}
-
-// claim adds a job, if there are records that no worker holds and that need not linger.
-func (w *worker) claim() error {
-	j, err := w.lockBacklog()
-	if err != nil {
-		return err
-	}
-	if behind := j.waiting[0]; w.lingers(behind) || len(behind) == 0 {
-		j.locks.keepOnly()
-		return nil
-	}
-	w.jobs = append(w.jobs, j)
-	j.topic, err = w.group.files.identify(w.group.topic)
-	return err
 }
 
 // lingers reports whether to let a batch fill. The time counts from when its first record was seen.
@@ -175,45 +191,35 @@ func (w *worker) lingers(batch ranges) bool {
 	return !w.lingerUntil.IsZero()
 }
 
-// stepNextDue gives the jobs turns. It reports whether there may be more to do at once.
-func (w *worker) stepNextDue(ctx context.Context) (busy bool, err error) {
-	for {
-		i := slices.IndexFunc(w.jobs, func(j *job) bool { return !time.Now().Before(j.due) })
-		if i < 0 {
-			return false, nil
-		}
-		j := w.jobs[i]
-		// If a fresh claim held no record, claiming again at once would spin. Any other step may have freed a partition with more.
-		claimedJustNow := !j.begun
-		j.begun = true
-		left, handled, err := w.step(ctx, j)
-		if err != nil {
-			return false, err
-		}
-		w.jobs = append(slices.Delete(w.jobs, i, i+1), left...)
-		if handled || !claimedJustNow {
-			return true, nil
-		}
-	}
-}
-
 // wait sleeps until there may be work, and reports whether to go on.
-func (w *worker) wait(ctx context.Context) (more bool, err error) {
-	if err := w.group.files.pause(); err != nil {
-		return false, err
-	}
-	until := w.lingerUntil
-	for _, j := range w.jobs {
-		if until.IsZero() || j.due.Before(until) {
-			until = j.due
-		}
+func (w *worker) wait(ctx context.Context, mayStart bool) (more bool, err error) {
+	until := w.reportRunning()
+	if mayStart && len(w.free) > 0 && ctx.Err() == nil {
+		until = earliest(until, w.lingerUntil, w.nextDue)
 	}
 	if !w.opts.Follow {
 		w.held = nil
+	}
+	err = w.group.files.pause()
+	if len(w.running) > 0 {
+		w.watcher.waitForCommands(w.held, until)
+		return true, err
+	} else if err != nil {
+		return false, err
 	}
 	if more, err = w.watcher.wait(ctx, w.held, until); more || err != nil || w.opts.Follow {
 		return more, err
 	}
 	// Without Follow, exit status 0 says that the batch was handled.
 	return false, fmt.Errorf("%w; records are still pending", cmp.Or(context.Cause(ctx), errors.New("the mount or the topic has gone")))
+}
+
+// earliest leaves out the times that are zero.
+func earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	return first
 }

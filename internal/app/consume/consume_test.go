@@ -194,8 +194,9 @@ func TestARecordThatFailsAloneBecomesADeadLetter(t *testing.T) {
 func TestADeletedRecordIsNotSaidToBeADeadLetter(t *testing.T) {
 	r := newRig(t, 1)
 	r.add(0, "a")
+	hasStarted := false
 	r.beforeOpen = func(path string) error {
-		if strings.HasSuffix(path, "0-0.jsonl") {
+		if hasStarted = hasStarted || strings.HasSuffix(path, "attempts"); hasStarted && strings.HasSuffix(path, "0-0.jsonl") {
 			return r.write("t/0/ctl", "delete-before 1\n")
 		}
 		return nil
@@ -221,7 +222,7 @@ func TestARetryDoesNotShrinkLaterBatchesOfOutput(t *testing.T) {
 	for _, value := range []string{"a", "b", "c"} {
 		r.add(0, value)
 	}
-	g := gatherer{group: group{files: &unmounted{ctx: t.Context(), tree: r.tree}, topic: "t"}, format: format.Lines, buffer: make([]byte, 64)}
+	g := newGatherer(group{files: &unmounted{ctx: t.Context(), tree: r.tree}, topic: "t"}, format.Lines)
 	all := ranges{0: {0, 2}}
 	for _, limits := range []batchLimits{{}, {bytes: outputBatchBytes}} {
 		in, err := g.gather(t.Context(), all, limits)

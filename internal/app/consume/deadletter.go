@@ -26,14 +26,14 @@ func openDeadLetters(g group, dir string) (*destination, error) {
 
 // deadLetter moves a record to the dead-letter topic, and commits it in the same step.
 // It reports false if cleaning has taken the record meanwhile.
-func (w *worker) deadLetter(ctx context.Context, j *job, failed ranges, last *failure) (moved bool, err error) {
+func (w *worker) deadLetter(ctx context.Context, j *job, failed ranges, attempts int, last *failure) (moved bool, err error) {
 	partition, offsets, _ := failed.only()
 	original, found, err := w.group.first(partition, offsets)
 	if !found {
 		return false, err
 	}
 	record := new(batch.Record)
-	if _, err := new(format.Decoder).Parse(original.text, record); err != nil {
+	if _, err := new(format.Decoder).Parse(original.jsonl, record); err != nil {
 		return false, err
 	}
 	for _, header := range [][2]string{
@@ -42,7 +42,7 @@ func (w *worker) deadLetter(ctx context.Context, j *job, failed ranges, last *fa
 		{"topicfs.offset", strconv.FormatInt(record.Offset, 10)},
 		{"topicfs.timestamp", strconv.FormatInt(record.Timestamp, 10)},
 		{"topicfs.group", w.group.name},
-		{"topicfs.attempts", strconv.Itoa(j.attempts)},
+		{"topicfs.attempts", strconv.Itoa(attempts)},
 		{"topicfs.exit-status", strconv.Itoa(last.status)},
 		{"topicfs.error", last.Error()},
 	} {
@@ -52,11 +52,11 @@ func (w *worker) deadLetter(ctx context.Context, j *job, failed ranges, last *fa
 	record.Timestamp = time.Now().UnixMilli()
 	line, err := format.JSONL.Append(ctx, nil, record, partition)
 	if err == nil {
-		err = w.storeAndCommit(j, w.deadLetters, func() *stage {
+		err = w.storeAndCommit(w.deadLetters, func(separator string) []byte { return j.commits(failed, separator) }, func() []*stage {
 			staged := w.deadLetters.stage(w.group.files)
 			staged.write(bytes.NewReader(line), nil)
-			return staged
-		}, failed)
+			return []*stage{staged}
+		})
 	}
 	if isRefusedText(err) {
 		return false, fault.Invalid.Errorf("%s refuses the dead letter: %w", w.deadLetters.topic, err).

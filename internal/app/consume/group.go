@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"slices"
 	"strconv"
 	"syscall"
 
 	"topicfs/internal/base/fault"
+	"topicfs/internal/base/progress"
 )
 
 // group is a group's folder, under a topic or under one of its partitions.
@@ -65,8 +65,9 @@ func (g group) lock(partition int, wait bool) (*os.File, error) {
 }
 
 // readOffsets adds the offsets that the group has not committed under a topic's or a partition's
-// folder, and those before them that have been deleted. It counts the partitions there.
-func (g group) readOffsets(scope string, behind, missed ranges) (partitions int, err error) {
+// folder, and those before them that have been deleted. It also notes what
+// has been done and attempted among them, and counts the partitions there.
+func (g group) readOffsets(scope string, behind, missed ranges, ahead map[int]*progress.Progress) (partitions int, err error) {
 	file, err := g.files.open(path.Join(scope, "groups", g.name, "offsets.jsonl"), os.O_RDONLY)
 	if err != nil {
 		return 0, err
@@ -74,15 +75,19 @@ func (g group) readOffsets(scope string, behind, missed ranges) (partitions int,
 	defer file.Close()
 	for rows := json.NewDecoder(file); ; partitions++ {
 		var row struct {
-			Partition int   `json:"partition"`
-			Next      int64 `json:"next_offset"`
-			Lag       int64 `json:"lag"`
-			Missed    int64 `json:"missed"`
+			Partition int            `json:"partition"`
+			Next      int64          `json:"next_offset"`
+			Lag       int64          `json:"lag"`
+			Missed    int64          `json:"missed"`
+			Ahead     []progress.Run `json:"ahead"`
 		}
 		if err := rows.Decode(&row); errors.Is(err, io.EOF) {
 			return partitions, nil
 		} else if err != nil {
 			return 0, err
+		}
+		if delete(ahead, row.Partition); row.Ahead != nil {
+			ahead[row.Partition] = &progress.Progress{Runs: row.Ahead}
 		}
 		if row.Lag > 0 {
 			behind[row.Partition] = offsetRange{row.Next, row.Next + row.Lag - 1}
@@ -97,20 +102,24 @@ func (g group) readOffsets(scope string, behind, missed ranges) (partitions int,
 func (g group) checkCommits() error {
 	commit, err := g.files.open(g.file("commit.staged"), os.O_WRONLY)
 	if errors.Is(err, syscall.EBUSY) {
-		return fault.Busy.Errorf("the group %s has live members, Kafka clients that get these records too", g.name).
-			Remedy("stop them first, or give consume a group of its own")
+		return g.errHasMembers()
 	} else if err != nil {
 		return err
 	}
 	return commit.Close()
 }
 
+func (g group) errHasMembers() error {
+	return fault.Busy.Errorf("the group %s has live members, Kafka clients that get these records too", g.name).
+		Remedy("stop them first, or give consume a group of its own")
+}
+
 // locks holds the lock of each of some partitions.
 type locks map[int]*os.File
 
-func (l locks) keepOnly(used ...ranges) {
+func (l locks) keepOnly(used ranges) {
 	for partition, lock := range l {
-		if !slices.ContainsFunc(used, func(r ranges) bool { return r.has(partition) }) {
+		if !used.has(partition) {
 			_ = lock.Close()
 			delete(l, partition)
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"slices"
 	"syscall"
 )
 
@@ -14,13 +13,16 @@ func (w *worker) readOffsets(partitions []int) (behind, missed ranges, err error
 	// A partition's own file costs about as much as this many rows of the topic's.
 	const rowsPerFile = 32
 	behind, missed = ranges{}, ranges{}
+	if err := w.storeAttempts(); err != nil { // or reading would undo them
+		return nil, nil, err
+	}
 	if partitions != nil && len(partitions)*rowsPerFile < w.partitions {
 		for i := 0; i < len(partitions) && err == nil; i++ {
-			_, err = w.group.readOffsets(w.group.partitionDir(partitions[i]), behind, missed)
+			_, err = w.group.readOffsets(w.group.partitionDir(partitions[i]), behind, missed, w.attempts.stored)
 		}
 		return behind, missed, err
 	}
-	w.partitions, err = w.group.readOffsets(w.group.scope, behind, missed)
+	w.partitions, err = w.group.readOffsets(w.group.scope, behind, missed, w.attempts.stored)
 	if partitions != nil {
 		behind, missed = behind.of(partitions), missed.of(partitions)
 	}
@@ -35,13 +37,31 @@ func (w *worker) backlog(partitions []int) (ranges, error) {
 		return nil, err
 	}
 	for _, partition := range missed.partitions() {
-		if slices.ContainsFunc(w.jobs, func(j *job) bool { return j.locks[partition] != nil }) {
-			w.tellMissed(partition, missed[partition])
-		} else if err := w.skipMissed(partition, missed[partition]); err != nil {
+		if w.locks[partition] == nil {
+			err = w.skipMissed(partition, missed[partition])
+		} else {
+			err = w.skipUnclaimed(partition, missed[partition])
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
 	return behind, nil
+}
+
+// skipUnclaimed is skipMissed for a partition that this worker has locked. It leaves the offsets that its jobs are yet to commit.
+func (w *worker) skipUnclaimed(partition int, offsets offsetRange) error {
+	w.tellMissed(partition, offsets)
+	if w.opts.Jobs == 0 { // the next commit covers them
+		return nil
+	}
+	if claimed, has := partitionsOf(w.jobs...)[partition]; has {
+		offsets.first = max(offsets.first, claimed.last+1)
+	}
+	if w.attempts.undone(partition, offsets) == nil {
+		return nil
+	}
+	return w.commitTo("commit", ranges{partition: offsets}.commitsAlone("\n"))
 }
 
 // skipMissed commits past deleted offsets, so that the next run does not tell of them again.
@@ -70,7 +90,9 @@ func (w *worker) tellMissed(partition int, offsets offsetRange) {
 	} else {
 		w.told[partition] = offsets
 	}
-	lost := ranges{partition: offsets}
-	fmt.Fprintf(w.opts.Stderr, "topicfs: the group %s missed %d offsets (%s, offsets %s), which were deleted before it had handled them; "+
-		"consume more often, or raise the topic's retention\n", w.group.name, lost.count(), path.Base(w.group.topic), lost)
+	for _, undone := range w.attempts.undone(partition, offsets) {
+		lost := ranges{partition: undone}
+		fmt.Fprintf(w.opts.Stderr, "topicfs: the group %s missed %d offsets (%s, offsets %s), which were deleted before it had handled them; "+
+			"consume more often, or raise the topic's retention\n", w.group.name, lost.count(), path.Base(w.group.topic), lost)
+	}
 }

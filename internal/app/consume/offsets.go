@@ -87,3 +87,11 @@ func (r ranges) commits(separator string) (text []byte) {
 	}
 	return text
 }
+
+// commitsAlone gives "PARTITION FIRST-LAST", which commits no earlier offset.
+func (r ranges) commitsAlone(separator string) (text []byte) {
+	for partition, offsets := range r {
+		text = fmt.Appendf(text, "%d %d-%d%s", partition, offsets.first, offsets.last, separator)
+	}
+	return text
+}

@@ -93,12 +93,12 @@ func (s *stage) close() {
 	}
 }
 
-// storeAndCommit stores the records that fill stages, and commits a batch, or does neither.
-func (w *worker) storeAndCommit(j *job, to *destination, fill func() *stage, batch ranges) error {
+// storeAndCommit stores the records that fill stages, and makes some commits, or does neither.
+func (w *worker) storeAndCommit(to *destination, commits func(separator string) []byte, fill func() []*stage) error {
 	tries := 0
 	err := againIfStale(func() error {
 		tries++
-		return w.tryStoreAndCommit(j, to, fill(), batch)
+		return w.tryStoreAndCommit(to, commits, fill())
 	})
 	if tries > 1 && errors.Is(err, syscall.EEXIST) {
 		return nil // the server had done it all, and crashed before it could say so
@@ -106,27 +106,40 @@ func (w *worker) storeAndCommit(j *job, to *destination, fill func() *stage, bat
 	return err
 }
 
-func (w *worker) tryStoreAndCommit(j *job, to *destination, staged *stage, batch ranges) error {
-	defer staged.close()
-	if staged.err != nil {
-		return staged.err
+func (w *worker) tryStoreAndCommit(to *destination, commits func(separator string) []byte, stages []*stage) (err error) {
+	var tokens []string
+	for _, staged := range stages {
+		defer staged.close()
+		tokens, err = append(tokens, staged.token), cmp.Or(err, staged.err)
 	}
-	if !to.apart {
-		return w.commitTo(j, "commit.staged", fmt.Appendf(nil, "%s %s\n", staged.token, batch.commits(" ")))
+	if err == nil && !to.apart {
+		return w.commitTo("commit.staged", fmt.Appendln(nil, strings.Join(tokens, " "), string(commits(" "))))
 	}
-	if err := staged.file.Sync(); err != nil {
+	for i := 0; i < len(stages) && err == nil; i++ {
+		err = stages[i].file.Sync()
+	}
+	if err != nil {
 		return err
 	}
-	return w.commitTo(j, "commit", batch.commits("\n"))
+	return w.commitTo("commit", commits("\n"))
 }
 
-func (w *worker) commitTo(j *job, name string, lines []byte) error {
+// noteTopic comes before a claim. Jobs that are left keep the topic that they were claimed in.
+func (w *worker) noteTopic() (err error) {
+	if len(w.jobs) == 0 {
+		w.topic, err = w.group.files.identify(w.group.topic)
+	}
+	return err
+}
+
+// commitTo writes to one of the group's files.
+func (w *worker) commitTo(name string, lines []byte) error {
 	commit, err := w.group.files.open(w.group.file(name), os.O_WRONLY)
 	if err != nil {
 		return err
 	}
 	topic, err := w.group.files.identify(w.group.topic)
-	if err == nil && topic != j.topic {
+	if err == nil && topic != w.topic {
 		err = fmt.Errorf("%s was deleted and made again", w.group.topic)
 	}
 	if err != nil {

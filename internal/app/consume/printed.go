@@ -9,14 +9,16 @@ import (
 	"slices"
 )
 
-// maxPrintedInMemory holds what a usual command makes of a full batch. The rest goes to a file.
+// maxPrintedInMemory holds what a usual command makes of a full batch. Those that run at once share it, and the rest goes to a file.
 const maxPrintedInMemory = 2 * outputBatchBytes
 
 // printed is what a command has written to its standard output. It is kept until
 // its commit, since a server that is replaced meanwhile forgets what was staged.
 type printed struct {
-	chunks [][]byte // all full but the last
-	rest   *os.File // nil unless there is more
+	maxChunks int
+	size      int
+	chunks    [][]byte // all full but the last
+	rest      *os.File // nil unless there is more
 	// early, unless nil, has been given the first so many chunks.
 	early  *stage
 	staged int
@@ -30,17 +32,17 @@ func (p *printed) reset() {
 	if p.early != nil {
 		p.early.close()
 	}
-	*p = printed{chunks: p.chunks[:0]}
+	*p = printed{maxChunks: p.maxChunks, chunks: p.chunks[:0]}
 }
 
 // readFrom reads to the end. It calls full after each chunk that it has filled.
 func (p *printed) readFrom(pipe io.Reader, full func()) (err error) {
-	for len(p.chunks) < maxPrintedInMemory/copyBytes {
+	for len(p.chunks) < p.maxChunks {
 		p.chunks = slices.Grow(p.chunks, 1)[:len(p.chunks)+1]
 		chunk := &p.chunks[len(p.chunks)-1]
 		*chunk = slices.Grow((*chunk)[:0], copyBytes)
 		n, err := io.ReadFull(pipe, (*chunk)[:copyBytes])
-		if *chunk = (*chunk)[:n]; err == io.EOF || err == io.ErrUnexpectedEOF {
+		if *chunk, p.size = (*chunk)[:n], p.size+n; err == io.EOF || err == io.ErrUnexpectedEOF {
 			return nil
 		} else if err != nil {
 			return err
@@ -50,7 +52,8 @@ func (p *printed) readFrom(pipe io.Reader, full func()) (err error) {
 	if p.rest, err = unnamedFile(); err != nil {
 		return err
 	}
-	if _, err = io.Copy(p.rest, pipe); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+	more, err := io.Copy(p.rest, pipe)
+	if p.size += int(more); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 		return errSpool(err)
 	}
 	return err

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/bufpool"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs/format"
 )
@@ -24,6 +25,11 @@ func (g group) openView(from ranges, f format.Format) (file, error) {
 		name := fmt.Sprintf("%d-%d%s", offsets.first, offsets.last, f.Suffix())
 		return g.files.open(path.Join(g.partitionDir(partition), "offset", name), os.O_RDONLY)
 	}
+	return g.openRanges(from, f)
+}
+
+// openRanges opens a view without a size, so that the server reads no more of it than its reader does.
+func (g group) openRanges(from ranges, f format.Format) (file, error) {
 	view, err := g.files.open(path.Join(g.topic, "offset", "ranges"+f.Suffix()), os.O_RDWR)
 	if err != nil {
 		return nil, err
@@ -43,31 +49,45 @@ func (g group) openView(from ranges, f format.Format) (file, error) {
 type record struct {
 	partition         int
 	offset, timestamp int64
-	text              []byte // lasts until the next record
+	// Both last until the next record. jsonl is nil in the format decoded.
+	text, jsonl []byte
 }
 
 // records yields what openView shows, record by record. An error is the last thing yielded.
 // Only JSON lines say where a record lies, so for any other format it reads those and renders them again.
 func (g group) records(ctx context.Context, from ranges, f format.Format) iter.Seq2[record, error] {
+	return readRecords(ctx, g.openView, from, f)
+}
+
+// stream is records in JSON lines, for one who may want only the start of a long backlog.
+func (g group) stream(ctx context.Context, from ranges) iter.Seq2[record, error] {
+	return readRecords(ctx, g.openRanges, from, format.JSONL)
+}
+
+func readRecords(ctx context.Context, open func(ranges, format.Format) (file, error), from ranges, f format.Format) iter.Seq2[record, error] {
 	return func(yield func(record, error) bool) {
 		read := format.JSONL
 		if f == format.Decoded {
 			read = f
 		}
-		view, err := g.openView(from, read)
+		view, err := open(from, read)
 		if err != nil {
 			yield(record{}, err)
 			return
 		}
 		defer view.Close()
-		lines := bufio.NewScanner(view)
-		lines.Buffer(make([]byte, 128<<10), math.MaxInt)
+		lines, buffer := bufio.NewScanner(view), bufpool.Get(128<<10)
+		defer bufpool.Put(buffer)
+		lines.Buffer(*buffer, math.MaxInt)
 		lines.Split(wholeLines)
 		var decoder format.Decoder
 		var rec batch.Record
 		var rendered []byte
 		for lines.Scan() {
-			text := lines.Bytes()
+			text, jsonl := lines.Bytes(), lines.Bytes()
+			if read != format.JSONL {
+				jsonl = nil
+			}
 			partition, err := decoder.DecodePlace(text, &rec)
 			if err == nil && f != read {
 				if _, err = decoder.Parse(text, &rec); err == nil {
@@ -76,7 +96,7 @@ func (g group) records(ctx context.Context, from ranges, f format.Format) iter.S
 				text = rendered
 			}
 			err = cmp.Or(err, context.Cause(ctx))
-			if !yield(record{partition, rec.Offset, rec.Timestamp, text}, err) || err != nil {
+			if !yield(record{partition, rec.Offset, rec.Timestamp, text, jsonl}, err) || err != nil {
 				return
 			}
 		}
@@ -94,12 +114,12 @@ func wholeLines(data []byte, _ bool) (int, []byte, error) {
 	return 0, nil, nil
 }
 
-// first returns the first record among some offsets, as a JSON line.
+// first returns the first record among some offsets, with only its JSON line.
 // It finds none if they hold only transactions' markers, or cleaning has taken them.
 func (g group) first(partition int, offsets offsetRange) (first record, found bool, err error) {
 	err = againIfStale(func() error {
 		for rec, err := range g.records(context.Background(), ranges{partition: offsets}, format.JSONL) {
-			first, found = rec, err == nil
+			first, found = record{rec.partition, rec.offset, rec.timestamp, nil, bytes.Clone(rec.jsonl)}, err == nil
 			return err
 		}
 		return nil

@@ -11,30 +11,34 @@ import (
 // fresh look at every partition.
 const maxLockWaits = 256
 
-// watcher sleeps in the kernel until there may be work: a record has arrived, or
-// another worker has let go of a partition. Neither wait can be called off, so its
+// watcher sleeps in the kernel until there may be work: a record has arrived, a command has ended, or
+// another worker has let go of a partition. No wait in the kernel can be called off, so its
 // goroutines last until they are answered or the process ends.
 type watcher struct {
-	group   group
-	arrived signal
-	ended   chan error // nil unless arrivals are watched
-	freed   chan int
-	awaited map[int]bool
+	group             group
+	arrived, commands signal
+	ended             chan error // nil unless arrivals are watched
+	freed             chan int
+	awaited           map[int]bool
 }
 
 // signal is a writer that discards its input, and makes the channel ready.
 type signal chan struct{}
 
 func (s signal) Write(p []byte) (int, error) {
+	s.send()
+	return len(p), nil
+}
+
+func (s signal) send() {
 	select {
 	case s <- struct{}{}:
 	default:
 	}
-	return len(p), nil
 }
 
 func newWatcher(g group) *watcher {
-	return &watcher{group: g, arrived: make(signal, 1), freed: make(chan int, maxLockWaits), awaited: map[int]bool{}}
+	return &watcher{group: g, arrived: make(signal, 1), commands: make(signal, 1), freed: make(chan int, maxLockWaits), awaited: map[int]bool{}}
 }
 
 func (w *watcher) watchArrivals() error {
@@ -62,7 +66,7 @@ func (w *watcher) listen(arrivals io.ReadCloser) error {
 		if arrivals, err = w.openArrivals(); err != nil {
 			return err
 		}
-		_, _ = w.arrived.Write(nil)
+		w.arrived.send()
 	}
 }
 
@@ -81,6 +85,16 @@ func (w *watcher) unlessEnded(err error) error {
 // wait reports whether to look again. It does not after a signal, an unmount or the topic's deletion.
 // Unless until is zero, it waits no longer than that.
 func (w *watcher) wait(ctx context.Context, held []int, until time.Time) (more bool, err error) {
+	hasEnded, err := w.sleep(held, until, ctx.Done(), w.ended)
+	return !hasEnded && ctx.Err() == nil, err
+}
+
+// waitForCommands is wait while commands run, which must end before the worker can.
+func (w *watcher) waitForCommands(held []int, until time.Time) {
+	_, _ = w.sleep(held, until, w.commands, nil)
+}
+
+func (w *watcher) sleep(held []int, until time.Time, woken <-chan struct{}, ended <-chan error) (hasEnded bool, err error) {
 	var due <-chan time.Time
 	if !until.IsZero() {
 		due = time.After(time.Until(until))
@@ -92,15 +106,15 @@ func (w *watcher) wait(ctx context.Context, held []int, until time.Time) (more b
 		}
 	}
 	select {
-	case <-ctx.Done():
-	case err := <-w.ended:
-		return false, err
+	case <-woken:
+	case err := <-ended:
+		return true, err
 	case <-due:
 	case <-w.arrived:
 	case partition := <-w.freed:
 		delete(w.awaited, partition)
 	}
-	return ctx.Err() == nil, nil
+	return false, nil
 }
 
 func (w *watcher) awaitLock(partition int) {

@@ -83,7 +83,7 @@ func (f *topicFolder) subfolder(name string) vfs.Folder {
 	case name == "offset":
 		return f.tree.views.OffsetFolder(at)
 	case name == "groups":
-		return groupdir.OfTopic(at, f.tree.views, &f.tree.appends)
+		return groupdir.OfTopic(at, f.tree.views, &f.tree.appends, &f.tree.workers)
 	case name == "segments" && !f.whole() && f.Env.Traits.SegmentFiles:
 		return &segmentdir.Folder{Base: at}
 	case name == "parts" && !f.whole() && f.Env.Traits.SegmentFiles:

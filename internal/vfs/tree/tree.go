@@ -26,6 +26,7 @@ import (
 	"topicfs/internal/vfs"
 	"topicfs/internal/vfs/format/schema"
 	"topicfs/internal/vfs/tree/appendfile"
+	"topicfs/internal/vfs/tree/groupdir"
 	"topicfs/internal/vfs/tree/keydir"
 	"topicfs/internal/vfs/tree/node"
 	"topicfs/internal/vfs/tree/selfdir"
@@ -55,6 +56,7 @@ type Tree struct {
 	views   *viewfile.Files
 	appends appendfile.Files
 	drafts  keydir.Drafts
+	workers groupdir.Workers
 }
 
 // New returns the tree of an open source.

@@ -14,14 +14,15 @@ import (
 type request struct {
 	// Start carries the job's standard input, and its standard output if it has one.
 	Start   bool
-	Env     []string
+	Env     [][]byte // which JSON, unlike strings, passes on unchanged
 	Timeout time.Duration
 	// Terminate asks for SIGTERM to the command.
 	Terminate bool
 }
 
-// report answers a Start.
+// report answers a Start: first with the PID alone, unless the command cannot be started, and then with its end.
 type report struct {
+	PID int
 	Outcome
 	StartError string
 	// Leftovers says that descendants still run, for whom the locks stay held.
@@ -33,7 +34,7 @@ type message interface{ isMessage() }
 func (request) isMessage() {}
 func (report) isMessage()  {}
 
-// maxMessageBytes has room for the longest TOPICFS_OFFSETS.
+// maxMessageBytes has room for the longest Job.Env.
 const maxMessageBytes = 128 << 10
 
 // link is one end of the socket between a worker and its supervisor.
@@ -49,7 +50,11 @@ func (l link) sendJob(job Job) error {
 	if job.Stdout != nil {
 		files = append(files, job.Stdout)
 	}
-	return l.send(request{Start: true, Env: job.Env, Timeout: job.Timeout}, files...)
+	start := request{Start: true, Timeout: job.Timeout}
+	for _, variable := range job.Env {
+		start.Env = append(start.Env, []byte(variable))
+	}
+	return l.send(start, files...)
 }
 
 func (l link) send(m message, files ...*os.File) error {

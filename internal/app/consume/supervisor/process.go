@@ -77,7 +77,7 @@ func serve(command []string) error {
 			p.locks = append(p.locks, r.files...)
 			continue
 		}
-		outcome := p.run(r)
+		outcome := p.run(r, worker)
 		outcome.Leftovers = p.reap()
 		if !outcome.Leftovers {
 			closeAll(p.locks)
@@ -109,10 +109,11 @@ func (p *process) forwardStops() {
 	}
 }
 
-func (p *process) run(r received) report {
+func (p *process) run(r received, worker link) report {
 	if err := p.start(r); err != nil {
 		return report{StartError: err.Error()}
 	}
+	_ = worker.send(report{PID: p.running}) // if the worker has gone, its requests end too
 	var timeout <-chan time.Time
 	if r.Timeout > 0 {
 		timeout = time.After(r.Timeout)
@@ -151,7 +152,10 @@ func (p *process) start(r received) error {
 	if len(r.files) > 1 {
 		cmd.Stdout = r.files[1]
 	}
-	cmd.Env = append(os.Environ(), r.Env...)
+	cmd.Env = os.Environ()
+	for _, variable := range r.Env {
+		cmd.Env = append(cmd.Env, string(variable))
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true, Pgid: group}
 	if err := cmd.Start(); err != nil {
 		return err

@@ -23,6 +23,7 @@ import (
 // first run, and serves later ones too, so that a run costs no more than the command does.
 type Supervisor struct {
 	Command        []string
+	Env            []string // of every run
 	Stdout, Stderr io.Writer
 
 	process *exec.Cmd // nil unless it runs
@@ -36,12 +37,14 @@ type Job struct {
 	Stdin *os.File
 	// Stdout is nil for the Supervisor's.
 	Stdout *os.File
-	// Env is added to the environment.
+	// Env is added to the Supervisor's. It may take up to 90 KiB.
 	Env []string
 	// Locks stay open for as long as any part of the job lives.
 	Locks []*os.File
 	// Timeout is 0 for none.
 	Timeout time.Duration
+	// Started is told the command's process id.
+	Started func(pid int)
 }
 
 // Outcome is how the command has ended.
@@ -49,6 +52,9 @@ type Outcome struct {
 	Status   syscall.WaitStatus
 	TimedOut bool
 }
+
+// ErrGone says that the supervisor was killed, as by a command that kills its parent.
+var ErrGone = errors.New("its supervisor has gone")
 
 // Run waits for the command, which gets SIGTERM when ctx ends. What it leaves running stays
 // supervised until Release, EndLeftovers or End, one of which must come before the next Run.
@@ -61,7 +67,7 @@ func (s *Supervisor) Run(ctx context.Context, job Job) (Outcome, error) {
 	report, err := s.request(ctx, job)
 	if err != nil {
 		s.End()
-		return Outcome{}, fmt.Errorf("its supervisor has gone: %w", err)
+		return Outcome{}, fmt.Errorf("%w: %w", ErrGone, err)
 	}
 	s.leftovers = report.Leftovers
 	if report.StartError != "" {
@@ -79,7 +85,10 @@ func (s *Supervisor) request(ctx context.Context, job Job) (r report, err error)
 		_ = s.link.send(request{Terminate: true}) // the report's absence tells of any trouble
 		close(told)
 	})
-	_, err = s.link.receive(&r)
+	if _, err = s.link.receive(&r); err == nil && r.PID != 0 {
+		job.Started(r.PID)
+		_, err = s.link.receive(&r)
+	}
 	if !stop() {
 		<-told
 	}
@@ -93,7 +102,7 @@ func (s *Supervisor) start() error {
 	}
 	defer theirs.Close()
 	process := exec.Command("/proc/self/exe", append([]string{flag}, s.Command...)...)
-	process.Args[0] = "topicfs"
+	process.Args[0], process.Env = "topicfs", s.Env
 	// The link is its standard input, so that any further descriptors that we inherited reach the command.
 	process.Stdin, process.Stdout, process.Stderr = theirs, s.Stdout, s.Stderr
 	// In a process group of its own, it outlives a signal to the worker's.

@@ -21,11 +21,12 @@ type groupsFolder struct {
 	node.Base
 	views   *viewfile.Files
 	appends *appendfile.Files
+	workers *Workers
 }
 
-// OfTopic returns the groups/ of a topic or a partition. It needs views for pending, and appends for commit.staged.
-func OfTopic(at node.Base, views *viewfile.Files, appends *appendfile.Files) vfs.Folder {
-	return &groupsFolder{at, views, appends}
+// OfTopic returns the groups/ of a topic or a partition. It needs views for pending, appends for commit.staged, and workers for running.
+func OfTopic(at node.Base, views *viewfile.Files, appends *appendfile.Files, workers *Workers) vfs.Folder {
+	return &groupsFolder{at, views, appends, workers}
 }
 
 func (f *groupsFolder) List(ctx context.Context) ([]vfs.Entry, error) {
@@ -78,7 +79,7 @@ type groupFolder struct {
 }
 
 func (f *groupFolder) List(context.Context) ([]vfs.Entry, error) {
-	return node.Files("commit", "offsets", "pending"), nil
+	return node.Files("commit", "offsets", "pending", "running"), nil
 }
 
 func (f *groupFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
@@ -88,6 +89,12 @@ func (f *groupFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 		return node.ControlFile(writable, f.newStagedCommit), nil
 	case "commit":
 		return node.ControlFile(writable, f.sinkFor(f.commit)), nil
+	case "attempts":
+		return node.ControlFile(writable, f.sinkFor(f.noteAttempts)), nil
+	case "running", "running.jsonl":
+		return &node.Generated{Base: f.Child(name, node.ReadMask, vfs.Flags{}), Render: table.Render(name, f.running)}, nil
+	case "worker":
+		return f.workerFile(), nil
 	case "offsets", "offsets.jsonl":
 		return &node.Generated{Base: writable, Render: renderPositions(name, false, f.positions), Sink: f.sinkFor(f.move)}, nil
 	}
