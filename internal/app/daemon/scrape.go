@@ -22,6 +22,7 @@ const scrapeTimeout = 8 * time.Second
 
 // Scraper returns a function that writes all metrics as they stand.
 func Scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.Writer) error {
+	ages := new(pendingAges)
 	return func(w io.Writer) error {
 		ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 		defer cancel()
@@ -31,7 +32,7 @@ func Scraper(ctx context.Context, e *engine.Engine, m *metrics.Metrics) func(io.
 		} else { // a cluster's status takes several requests for each partition
 			s.addBounds(ctx, e)
 		}
-		s.addGroups(ctx, e)
+		ages.add(ctx, e, s.Scrape, s.addGroups(ctx, e))
 		if status, hasArchive := source.ArchiveStatus(e.Source()); hasArchive {
 			s.Archive(string(status.State), status.Lag)
 		}
@@ -85,7 +86,7 @@ func (s *gauges) addBounds(ctx context.Context, e *engine.Engine) {
 	}
 }
 
-func (s *gauges) addGroups(ctx context.Context, e *engine.Engine) {
+func (s *gauges) addGroups(ctx context.Context, e *engine.Engine) []groups.Position {
 	commits, err := groups.Of(e.Source()).Commits(ctx, nil)
 	s.succeeded(err)
 	positions, err := groups.Of(e.Source()).Positions(ctx, commits)
@@ -98,6 +99,7 @@ func (s *gauges) addGroups(ctx context.Context, e *engine.Engine) {
 			s.Lag(p.Topic, p.Group, p.Partition, p.Lag())
 		}
 	}
+	return positions
 }
 
 // countMissed asks the topic for the group's position, since that is where records that a group has missed are counted.

@@ -16,9 +16,9 @@ const ContentType = "text/plain; version=0.0.4; charset=utf-8"
 // Scrape is how a source stands at one moment. Its gauges are made afresh each time, so that
 // what is deleted leaves nothing behind.
 type Scrape struct {
-	registry                                     *prometheus.Registry
-	start, end, segments, size, lag, transaction *prometheus.GaugeVec
-	unreadable                                   prometheus.Gauge
+	registry                                              *prometheus.Registry
+	start, end, segments, size, lag, pending, transaction *prometheus.GaugeVec
+	unreadable                                            prometheus.Gauge
 }
 
 // NewScrape returns one that shows no partition and no group yet.
@@ -34,6 +34,7 @@ func NewScrape() *Scrape {
 		segments: gauge("partition_segments", "Segments in the log.", "topic", "partition"),
 		size:     gauge("partition_bytes", "Bytes in the log's segments.", "topic", "partition"),
 		lag:      gauge("group_lag", "Offsets that a group has yet to commit.", "topic", "group", "partition"),
+		pending:  gauge("group_pending_age_seconds", "The age of the first record that a group has yet to commit, or 0.", "topic", "group", "partition"),
 		transaction: gauge("transaction_age_seconds", "How long the transaction has been open that holds back a partition's readers.",
 			"topic", "partition", "transactional_id"),
 		unreadable: gauge("scrape_errors", "Listings, partitions and groups that this scrape could not read.").WithLabelValues(),
@@ -60,6 +61,11 @@ func (s *Scrape) Transaction(topic string, partition int, id string, age time.Du
 // Lag shows how far a group is behind in a partition.
 func (s *Scrape) Lag(topic, group string, partition int, lag int64) {
 	s.lag.WithLabelValues(topic, groupLabel(group), strconv.Itoa(partition)).Set(float64(lag))
+}
+
+// PendingAge shows how old the first record is that a group has yet to commit in a partition.
+func (s *Scrape) PendingAge(topic, group string, partition int, age time.Duration) {
+	s.pending.WithLabelValues(topic, groupLabel(group), strconv.Itoa(partition)).Set(max(age, 0).Seconds())
 }
 
 // Unreadable counts a listing, a partition or a group that could not be asked.
