@@ -32,6 +32,14 @@ func TestParseTime(t *testing.T) {
 		"-15m":                        15 * time.Minute,
 		"2h30m":                       150 * time.Minute,
 		"1.5h":                        90 * time.Minute,
+		"now":                         -time.Millisecond,
+		"today":                       12 * time.Hour,
+		"Yesterday":                   36 * time.Hour,
+		"yesterday 9:30":              26*time.Hour + 30*time.Minute,
+		"todayT14":                    -2 * time.Hour,
+		"today+14":                    2 * time.Hour,
+		"today 04:00 -0800":           0,
+		"yesterday 23:00-13":          24 * time.Hour,
 		"7d":                          7 * 24 * time.Hour,
 		"1960-01-01":                  noon.Sub(time.Unix(0, 0)),
 		"2026-12-25T12:00:00.000000Z": 0,
@@ -42,7 +50,8 @@ func TestParseTime(t *testing.T) {
 	}
 	for _, text := range []string{
 		"", "15", "-15", "+15m", "15x", "m", "179820000", "17982000000", "2026", "2026-13-01", "2026-02-30", "2026-12-25T",
-		"2026-12-25T25", "2026-12-25T10:3", "12/25/2026", "24:00", "10:60", "10:3", "010:30", "now", "99999999999999999999d",
+		"2026-12-25T25", "2026-12-25T10:3", "12/25/2026", "24:00", "10:60", "10:3", "010:30", "now+1", "tomorrow", "today 24:00",
+		"today 9:3", "todayT", "99999999999999999999d",
 	} {
 		_, ok := ParseTime(text, noon)
 		assert.False(t, ok, text)
