@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -109,10 +110,14 @@ func (b *closeBarrier) wait(ctx context.Context, at vfs.Node) error {
 	if b.count.Load() == 0 || at.Path() == "" {
 		return nil
 	}
-	deadlines, doubtful := b.toWaitFor(at.Topic())
+	topics := at.Merged()
+	if topics == nil && at.Topic() != nil {
+		topics = []*engine.Topic{at.Topic()}
+	}
+	deadlines, doubtful := b.toWaitFor(topics)
 	if doubtful {
 		b.awaitReleases()
-		deadlines, _ = b.toWaitFor(at.Topic())
+		deadlines, _ = b.toWaitFor(topics)
 	}
 	for c, deadline := range deadlines {
 		if err := b.await(ctx, c, deadline); err != nil {
@@ -122,14 +127,14 @@ func (b *closeBarrier) wait(ctx context.Context, at vfs.Node) error {
 	return nil
 }
 
-// toWaitFor returns the pending closes of a topic, or of all if it is nil. It leaves out those of handles
+// toWaitFor returns the pending closes of some topics, or with nil of all. It leaves out those of handles
 // that were once waited for in vain, unless their RELEASE has come. doubtful says that it has left some out.
-func (b *closeBarrier) toWaitFor(only *engine.Topic) (deadlines map[*pendingClose]time.Time, doubtful bool) {
+func (b *closeBarrier) toWaitFor(only []*engine.Topic) (deadlines map[*pendingClose]time.Time, doubtful bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	deadlines = map[*pendingClose]time.Time{}
 	for topic, pending := range b.byTopic {
-		if only != nil && only != topic {
+		if only != nil && !slices.Contains(only, topic) {
 			continue
 		}
 		for c := range pending {

@@ -16,8 +16,9 @@ type placeInTopic struct {
 	topic *engine.Topic
 }
 
-func (p placeInTopic) Topic() *engine.Topic { return p.topic }
-func (p placeInTopic) Path() string         { return "t/append" }
+func (p placeInTopic) Topic() *engine.Topic    { return p.topic }
+func (p placeInTopic) Merged() []*engine.Topic { return nil }
+func (p placeInTopic) Path() string            { return "t/append" }
 
 // A copy of a descriptor, such as a child's, may be closed at any time, and each close is a FLUSH.
 func TestAReaderWaitsForTheLastCloseOrItsOwnDeadline(t *testing.T) {

@@ -18,7 +18,11 @@ func (f *filesystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenO
 	if n == nil {
 		return staleNode
 	}
-	id, err := f.handles.reserve(n)
+	var id uint64
+	err := checkMerged(n.Node, &in.InHeader)
+	if err == nil {
+		id, err = f.handles.reserve(n)
+	}
 	if err != nil {
 		f.nodes.done(n)
 		return f.refuse(in.Uid, n.Path(), err)

@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"syscall"
 
@@ -18,7 +19,7 @@ func (f *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name stri
 	status := f.inFolder(in.NodeId, func(parent *node, folder vfs.Folder) fuse.Status {
 		name := selfdir.NameFor(in.Uid, folder, name)
 		ctx, err := f.afterCloses(cancel, parent)
-		if err != nil {
+		if err = cmp.Or(err, checkMerged(parent.Node, in)); err != nil {
 			return f.miss(in.Uid, parent, name, err)
 		}
 		if ctx.Done() == nil {

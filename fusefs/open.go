@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"syscall"
@@ -19,7 +20,7 @@ func (f *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Ope
 	if n == nil {
 		return f.staleOpens.ask(in.Pid)
 	}
-	if err := checkKeys(n.Node, &in.InHeader, wantedBy(in.Flags)&vfs.MayWrite); err != nil {
+	if err := cmp.Or(checkKeys(n.Node, &in.InHeader, wantedBy(in.Flags)&vfs.MayWrite), checkMerged(n.Node, &in.InHeader)); err != nil {
 		f.nodes.done(n)
 		return f.refuse(in.Uid, n.Path(), err)
 	}

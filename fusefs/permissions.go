@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"io/fs"
+	"slices"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"topicfs/engine"
 	"topicfs/fusefs/internal/caller"
+	"topicfs/internal/base/fault"
 	"topicfs/internal/vfs"
 )
 
@@ -41,7 +43,7 @@ func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn)
 	err := n.SetAccess(ctx, current, change)
 	if f.accessOf(n) != current {
 		for _, other := range f.nodes.all() {
-			if other.Topic() == n.Topic() {
+			if other.Topic() == n.Topic() || slices.Contains(other.Merged(), n.Topic()) {
 				f.conn.DropAttributes(other.id)
 			}
 		}
@@ -51,15 +53,26 @@ func (f *filesystem) setAccess(ctx context.Context, n *node, in *fuse.SetAttrIn)
 
 // checkKeys is Node.CheckAccess for the caller of a request.
 func checkKeys(at vfs.Node, in *fuse.InHeader, want fs.FileMode) error {
-	return at.CheckAccess(want, func(path string, want fs.FileMode) bool {
-		topic := at.Topic()
-		if groups, known := caller.Groups(in.Pid); known {
-			return topic.Allows(path, in.Uid, append(groups, in.Gid), want)
+	return at.CheckAccess(want, func(path string, want fs.FileMode) bool { return allows(at.Topic(), path, in, want) })
+}
+
+// checkMerged fails unless the caller may read each of the topics that a node merges.
+func checkMerged(at vfs.Node, in *fuse.InHeader) error {
+	for _, topic := range at.Merged() {
+		if !allows(topic, "", in, vfs.MayRead) {
+			return fault.Denied.Errorf("user %d may not read %s", in.Uid, topic.Info().Name).Remedy("leave that topic out of the folder's name")
 		}
-		// The caller's groups are unknown, so it must be allowed both in and out of the groups that matter.
-		all := []uint32{in.Gid, topic.AccessOf("").GID, topic.AccessOf(path).GID}
-		return topic.Allows(path, in.Uid, all[:1], want) && topic.Allows(path, in.Uid, all, want)
-	})
+	}
+	return nil
+}
+
+func allows(topic *engine.Topic, path string, in *fuse.InHeader, want fs.FileMode) bool {
+	if groups, known := caller.Groups(in.Pid); known {
+		return topic.Allows(path, in.Uid, append(groups, in.Gid), want)
+	}
+	// The caller's groups are unknown, so it must be allowed both in and out of the groups that matter.
+	all := []uint32{in.Gid, topic.AccessOf("").GID, topic.AccessOf(path).GID}
+	return topic.Allows(path, in.Uid, all[:1], want) && topic.Allows(path, in.Uid, all, want)
 }
 
 // checkDeleter returns why one who opens a ctl may not delete its topic, by the rule that the kernel has for rmdir.

@@ -6,7 +6,6 @@ package partition
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sort"
 	"sync"
@@ -124,6 +123,9 @@ func (l *Log) Bounds() (start, end int64) {
 	return l.start, l.shownEnd()
 }
 
+// Cleanings counts the times that records have left the log.
+func (l *Log) Cleanings() uint64 { return l.cleanings.Load() }
+
 // Segments describes the segments, oldest first. The last is the active one.
 func (l *Log) Segments() []segment.Summary {
 	segments := l.segmentsFrom(0).segments
@@ -171,26 +173,6 @@ func (l *Log) offsetForTime(ctx context.Context, timestamp, end int64, evenHidde
 		}
 	}
 	return max(end, list.from), false, nil
-}
-
-// Spans returns, in order, the stretches of [from, to) that may hold a record which is stamped in a window.
-func (l *Log) Spans(ctx context.Context, from, to int64, window batch.Window) (spans []batch.Span, err error) {
-	for {
-		if err := l.closedError(); err != nil {
-			return nil, err
-		}
-		to = min(to, l.shownEnd())
-		list := l.segmentsFrom(from)
-		spans = nil
-		for i := 0; i < len(list.segments) && err == nil; i++ {
-			spans, err = list.segments[i].AppendSpans(ctx, spans, list.from, to, window)
-		}
-		// Cleaning may have unlinked a segment meanwhile, and the log then lists others.
-		if !errors.Is(err, fault.Stale) || slices.Equal(list.segments, l.segmentsFrom(from).segments) {
-			return spans, err
-		}
-		err = nil
-	}
 }
 
 // segmentList is the segments that hold the offsets from some point on.

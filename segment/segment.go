@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
 )
@@ -120,6 +122,8 @@ type Segment struct {
 	flushMu, writeMu sync.Mutex
 	// blocksMu is held while time blocks move between memory and their file. It comes before both.
 	blocksMu sync.Mutex
+	// keysLock is held while the key index is read or added to, which may take long.
+	keysLock *semaphore.Weighted
 
 	// txnIndex is what this process has found or put in the .txnindex file; under flushMu.
 	txnIndex checksum
@@ -143,7 +147,9 @@ type Segment struct {
 // Open returns the segment that a summary describes. It touches no file.
 func Open(folder *Folder, summary Summary) *Segment {
 	m := folder.mode()
-	return &Segment{folder: folder, mode: m, base: summary.Base, generation: summary.Generation, content: contentOf(summary, m)}
+	return &Segment{
+		folder: folder, mode: m, base: summary.Base, generation: summary.Generation, content: contentOf(summary, m), keysLock: semaphore.NewWeighted(1),
+	}
 }
 
 // Base is the first offset that the segment covers.

@@ -41,9 +41,9 @@ type Reader interface {
 	// OffsetForTime returns the offset of the first retained record with a timestamp
 	// at or after the given one. If there is none, it returns the stable offset and false.
 	OffsetForTime(ctx context.Context, timestamp int64) (offset int64, found bool, err error)
-	// Spans returns, in order, the stretches of [from, to) that may hold a record which is stamped in
-	// a window. Only a data folder knows which do not. The others read nothing to find out.
-	Spans(ctx context.Context, from, to int64, window batch.Window) ([]batch.Span, error)
+	// Spans returns, in order, the stretches of [from, to) that may hold a record which a filter
+	// picks. Only a data folder knows which do not. The others read nothing to find out.
+	Spans(ctx context.Context, from, to int64, filter batch.Filter) ([]batch.Span, error)
 
 	// OpenRange pins the offsets [from, to), clipped to what is retained, as measured
 	// text. It or a later call may fail with fault.Unseekable; Stream still works then.

@@ -16,8 +16,10 @@ import (
 type Node interface {
 	// Path is the path as typed, from the root.
 	Path() string
-	// Topic is nil outside the topics.
+	// Topic is nil outside the topics. In a folder that merges several, it is the first.
 	Topic() *engine.Topic
+	// Merged is nil unless the node merges several topics. No one mode can say who may read them all, so whoever serves it must check each.
+	Merged() []*engine.Topic
 	// Inode follows from the path and the topic's id, so a new topic of an old name differs.
 	Inode() uint64
 	// Access is the owner, group and permission bits, which follow the topic's unless they were set.

@@ -114,6 +114,6 @@ func (p *partition) OffsetForTime(ctx context.Context, timestamp int64) (offset 
 }
 
 // Spans cannot leave anything out, since Kafka indexes only the largest timestamps.
-func (p *partition) Spans(_ context.Context, from, to int64, _ batch.Window) ([]batch.Span, error) {
+func (p *partition) Spans(_ context.Context, from, to int64, _ batch.Filter) ([]batch.Span, error) {
 	return batch.AppendSpan(nil, batch.Span{From: from, To: to}), nil
 }

@@ -92,12 +92,12 @@ func (r *Reader) OffsetForTime(ctx context.Context, timestamp int64) (offset int
 	return log.OffsetForTime(ctx, timestamp)
 }
 
-func (r *Reader) Spans(ctx context.Context, from, to int64, window batch.Window) ([]batch.Span, error) {
+func (r *Reader) Spans(ctx context.Context, from, to int64, filter batch.Filter) ([]batch.Span, error) {
 	log, err := r.Log()
 	if err != nil {
 		return nil, err
 	}
-	return log.Spans(ctx, from, to, window)
+	return log.Spans(ctx, from, to, filter)
 }
 
 func (r *Reader) OpenRange(_ context.Context, from, to int64, measure batch.Measure) (source.Range, error) {

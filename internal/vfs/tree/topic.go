@@ -30,7 +30,7 @@ func (f *topicFolder) List(context.Context) ([]vfs.Entry, error) {
 		return nil, err
 	}
 	entries := node.Files("append", "append.jsonl", "append.kv", "append.raw", "ctl", "log", "status")
-	subfolders := []string{"groups", "time"}
+	subfolders := []string{"groups", "history", "time"}
 	if f.whole() {
 		info := f.Topic().Info()
 		entries = append(entries, vfs.Entry{Name: "config"})
@@ -77,11 +77,10 @@ func (f *topicFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 
 func (f *topicFolder) subfolder(name string) vfs.Folder {
 	at := f.Child(name, node.FolderMask, vfs.Flags{Cacheable: true})
+	if views := f.tree.views.Folder(at, name); views != nil {
+		return views
+	}
 	switch {
-	case name == "time":
-		return f.tree.views.TimeFolder(at)
-	case name == "offset":
-		return f.tree.views.OffsetFolder(at)
 	case name == "groups":
 		return groupdir.OfTopic(at, f.tree.views, &f.tree.appends, &f.tree.workers)
 	case name == "segments" && !f.whole() && f.Env.Traits.SegmentFiles:
@@ -145,7 +144,7 @@ func (f *topicFolder) errNoSuchName(name string) error {
 	case stem == "append":
 		return absent.Remedy("use append[.at-OFFSET][.kv|.jsonl|.raw][.receipts], with the suffixes in that order")
 	case stem == "log" || stem == "follow":
-		return absent.Remedy("use log[.kv|.jsonl|.decoded][.follow] or follow[.kv|.jsonl|.decoded], with the suffixes in that order")
+		return absent.Remedy("use log[.FORMAT][.follow] or follow[.FORMAT], where FORMAT is kv, jsonl, long or decoded, with the suffixes in that order")
 	case stem == "status":
 		return absent.Remedy("use status or status.jsonl")
 	case name == "offsets":

@@ -1,9 +1,9 @@
 // Package tree says what each path means. It knows nothing of FUSE, so that the
 // mount and the commands that need no mount give the same answers.
 //
-// This package has the root, and the folders of topics and partitions. What lies in those is in its subpackages:
+// This package has the root, and the folders of topics, of partitions and of merged topics. What lies in those is in its subpackages:
 //
-//	viewfile    log, follow, pending, offset/, time/ and parts/
+//	viewfile    log, follow, pending, offset/, time/, history/ and parts/
 //	appendfile  append, with its suffixes
 //	topicfile   config, ctl and status
 //	groupdir    groups/ and .topicfs/groups/
@@ -102,11 +102,14 @@ func (r *root) Lookup(ctx context.Context, name string) (vfs.Node, error) {
 		opts := r.tree.opts
 		return &selfdir.Folder{Base: at, Errors: opts.Errors, Settings: opts.Settings, Metrics: opts.Metrics, DaemonPID: opts.DaemonPID}, nil
 	}
+	if isMerged(name) {
+		return r.merged(ctx, name)
+	}
 	topic, err := r.Env.Engine.Topic(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	at.SetTopic(topic)
+	at.SetTopics(topic)
 	return &topicFolder{at, r.tree}, nil
 }
 
@@ -125,7 +128,7 @@ func (r *root) Mkdir(ctx context.Context, name string, access engine.Access) err
 
 // Rmdir keeps a topic that holds records, since many programs remove any folder that lets them.
 func (r *root) Rmdir(ctx context.Context, name string, user uint32) error {
-	if name == selfdir.Name {
+	if name == selfdir.Name || isMerged(name) {
 		return node.ErrFixed("removed")
 	}
 	topic, err := r.Env.Engine.Topic(ctx, name)

@@ -35,7 +35,7 @@ func TestScarceBuffersChangeNoByte(t *testing.T) {
 		limit := rapid.SampledFrom([]int{0, 2 << 10, 20 << 10, 400 << 10, 1 << 20}).Draw(t, "limit")
 		limits := Limits{Buffers: NewBuffers(limit)}
 		spec := wholeTopic(fixture, rapid.SampledFrom([]format.Format{format.Lines, format.JSONL}).Draw(t, "format"))
-		want, chunk := merged(fixture, spec.Parts, spec.Format), rapid.IntRange(50, 5000).Draw(t, "chunk")
+		want, chunk := merged(fixture, spec.Parts, spec.Topics[0].Format), rapid.IntRange(50, 5000).Draw(t, "chunk")
 
 		stream := openLimitedStream(t, spec, limits)
 		file, _ := openFile(t, spec)
@@ -79,7 +79,7 @@ func TestAStalledStreamGivesItsBuffersToThoseWhoRead(t *testing.T) {
 		return err == nil && active.merger.quota.held >= windowBytes
 	}, time.Minute, 10*time.Millisecond)
 	rest, err := drain(stalled, 4096)
-	sameAs(t, merged(fixture, spec.Parts, spec.Format))(append(first, rest...), err)
+	sameAs(t, merged(fixture, spec.Parts, spec.Topics[0].Format))(append(first, rest...), err)
 }
 
 func TestTheRestOfARecordCountsAgainstItsReader(t *testing.T) {

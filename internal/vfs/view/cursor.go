@@ -38,7 +38,7 @@ type Cursor struct {
 // NewCursor returns a cursor, which holds no buffers until it reads.
 func (f *File) NewCursor(limits Limits) *Cursor {
 	c := &Cursor{file: f, readers: map[*pinnedPart]*partReader{}, position: nowhere}
-	c.merger = newMerger(f.spec.Format, limits, func() {}) // an idle cursor gives up its buffers unasked
+	c.merger = newMerger(f.spec.Topics, limits, func() {}) // an idle cursor gives up its buffers unasked
 	c.merger.canRenderAgain = true
 	return c
 }
@@ -66,7 +66,7 @@ func (c *Cursor) ReadAt(ctx context.Context, p []byte, position int64) (int, err
 	if c.merger.unread() > aheadAfter {
 		c.file.hasLargeRecords.Store(true)
 	}
-	c.merger.countRead(&c.file.spec, n)
+	c.merger.countRead(n)
 	if c.position == size {
 		// Offsets without records are passed now, while their files are still there.
 		// Any trouble is met again by the read that goes on from here.

@@ -5,6 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/errgroup"
+
+	"topicfs/internal/base/cores"
 	"topicfs/internal/source"
 )
 
@@ -13,8 +16,9 @@ type File struct {
 	spec Spec
 
 	growing sync.Mutex // held through a Size, which may wait for a disk or a broker
+	grown   Spec       // spec with the partitions that were added since, in the order of their ranks
 	ends    []partEnd  // in step with parts
-	history *history   // nil unless the layout is being saved
+	growth  *growth    // nil unless the layout is being saved
 
 	footprint atomic.Int64
 
@@ -29,7 +33,7 @@ type File struct {
 // pinnedPart is one part's records.
 type pinnedPart struct {
 	source.Range
-	rank, number int
+	rank, topic, number int
 }
 
 // partEnd is where the records that the file includes of a part end.
@@ -40,7 +44,7 @@ type partEnd struct {
 
 // Open pins a view's records, and measures those that are there.
 func Open(ctx context.Context, spec Spec) (*File, error) {
-	f := &File{spec: spec}
+	f := &File{spec: spec, grown: spec}
 	if _, err := f.Size(ctx); err != nil {
 		f.Close()
 		return nil, err
@@ -78,7 +82,7 @@ func (f *File) Size(ctx context.Context) (int64, error) {
 		for _, s := range arrived {
 			f.ends[s.part.rank] = partEnd{location: s.to, latest: s.part.TimestampBound()}
 		}
-		f.history.add(f.layout.size, arrived, inOrder, f.ends)
+		f.growth.add(f.layout.size, arrived, inOrder, f.ends)
 		f.mu.Lock()
 		f.layout.add(arrived, inOrder)
 		f.mu.Unlock()
@@ -87,17 +91,52 @@ func (f *File) Size(ctx context.Context) (int64, error) {
 }
 
 func (f *File) pinNewParts(ctx context.Context) error {
-	for _, part := range f.spec.partsAfter(len(f.parts)) {
-		r, err := part.Records().OpenRange(ctx, part.From, part.To, f.spec.Format.Measure(part.Number))
-		if err != nil {
-			return err
-		}
+	if parts := f.grown.withAdded(); len(parts) > len(f.grown.Parts) {
+		f.grown.Parts = parts
+		f.growth.replaceSpec(f.grown)
+	}
+	parts := f.grown.Parts[len(f.parts):]
+	if len(parts) == 0 {
+		return nil
+	}
+	ranges, err := f.spec.openRanges(ctx, parts)
+	for i, r := range ranges {
 		f.ends = append(f.ends, partEnd{location: location{offset: r.Start()}})
 		f.mu.Lock()
-		f.parts = append(f.parts, &pinnedPart{Range: r, rank: len(f.parts), number: part.Number})
+		f.parts = append(f.parts, &pinnedPart{Range: r, rank: len(f.parts), topic: parts[i].Topic, number: parts[i].Number})
 		f.mu.Unlock()
 	}
-	return nil
+	return err
+}
+
+// openRanges opens all or none. A search for a key reads much, so it takes several parts at a time.
+func (s *Spec) openRanges(ctx context.Context, parts []Part) (ranges []source.Range, err error) {
+	ranges = make([]source.Range, len(parts))
+	open := func(i int) (err error) {
+		ranges[i], err = parts[i].Records().OpenRange(ctx, parts[i].From, parts[i].To, s.Measure(parts[i]))
+		return err
+	}
+	if s.Key == "" {
+		for i := 0; i < len(parts) && err == nil; i++ {
+			err = open(i)
+		}
+	} else {
+		var all errgroup.Group
+		all.SetLimit(cores.Count)
+		for i := range parts {
+			all.Go(func() error { return open(i) })
+		}
+		err = all.Wait()
+	}
+	if err == nil {
+		return ranges, nil
+	}
+	for _, r := range ranges {
+		if r != nil {
+			r.Close()
+		}
+	}
+	return nil, err
 }
 
 // followsInOrder reports whether a merge of everything would also put the new records
@@ -165,7 +204,7 @@ func (f *File) runAt(position int64) (mergeRun, error) {
 }
 
 func (p *pinnedPart) newReader() *partReader {
-	return &partReader{rank: p.rank, number: p.number, scan: scanRange(p.Range)}
+	return &partReader{rank: p.rank, topic: p.topic, number: p.number, scan: scanRange(p.Range)}
 }
 
 // timestampAt returns the timestamp of the first record in [from, to).
@@ -183,7 +222,7 @@ const (
 	PartBytes = 512
 	// segmentBytes is for each segment that a File pins.
 	segmentBytes = 128
-	// markBytes is for each mark and each span of a part with a window.
+	// markBytes is for each mark and each span of a part with a filter.
 	markBytes = 24
 )
 
@@ -191,8 +230,9 @@ const (
 func (f *File) Footprint() int { return int(f.footprint.Load()) }
 
 func footprintOf(r source.Range) int {
-	if filtered, ok := r.(*windowRange); ok {
-		return footprintOf(filtered.Range) + markBytes*(len(filtered.marks)+len(filtered.spans))
+	if filtered, ok := r.(*filteredRange); ok {
+		found := filtered.found.Load()
+		return footprintOf(filtered.Range) + markBytes*(len(found.marks)+len(found.spans))
 	}
 	if pinning, ok := r.(interface{ Segments() int }); ok {
 		return PartBytes + segmentBytes*pinning.Segments()

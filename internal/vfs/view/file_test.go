@@ -173,7 +173,7 @@ func TestReadingBackwardsSeldomSeeks(t *testing.T) {
 	fixture := enginetest.InMemory(t, 4)
 	interleave(fixture, 10_000)
 	spec := wholeTopic(fixture, format.Lines)
-	want := merged(fixture, spec.Parts, spec.Format)
+	want := merged(fixture, spec.Parts, spec.Topics[0].Format)
 	_, c := openFile(t, spec)
 	got, reads := make([]byte, len(want)), countReads(fixture)
 	for position := len(want) - block; position >= 0; position -= block {
@@ -189,7 +189,7 @@ func TestOnlySomeOfManyPartitionsHoldBuffers(t *testing.T) {
 	fixture := enginetest.InMemory(t, maxBuffered+30)
 	interleave(fixture, 5)
 	spec := wholeTopic(fixture, format.JSONL)
-	want := merged(fixture, spec.Parts, spec.Format)
+	want := merged(fixture, spec.Parts, spec.Topics[0].Format)
 	stream, first := openStream(t, spec), make([]byte, len(want)/2)
 	_, err := stream.Read(t.Context(), first)
 	require.NoError(t, err)

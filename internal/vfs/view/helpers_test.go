@@ -15,7 +15,7 @@ import (
 
 // wholeTopic is the spec of a topic's log.
 func wholeTopic(fixture *enginetest.Fixture, f format.Format) Spec {
-	spec := Spec{Topic: fixture.Topic, Format: f, AllPartitions: true}
+	spec := Spec{Topics: []Topic{{fixture.Topic, f}}, AllPartitions: true}
 	for number := range fixture.Topic.Info().Partitions {
 		spec.Parts = append(spec.Parts, Part{Number: number, Partition: fixture.Partition(number), To: source.NoEnd})
 	}

@@ -12,12 +12,10 @@ import (
 
 // merger renders the records of some readers in the view's order.
 type merger struct {
-	format  format.Format
-	bound   format.Bound
+	topics  []mergedTopic
 	lines   bool          // the format is Lines, which a batch renders without decoding each record
 	ready   queue         // readers whose next timestamp is known
 	waiting []*partReader // readers that may have a next record
-	records int           // rendered since countRead
 
 	spill *[]byte // for text that may not fit in the caller's buffer
 	text  []byte  // rendered and not yet read
@@ -25,8 +23,18 @@ type merger struct {
 	memory
 }
 
-func newMerger(f format.Format, limits Limits, releaseIfIdle func()) merger {
-	m := merger{format: f, bound: f.Bound(), lines: f == format.Lines}
+// mergedTopic is one of the view's topics.
+type mergedTopic struct {
+	Topic
+	bound   format.Bound
+	records int // rendered since countRead
+}
+
+func newMerger(topics []Topic, limits Limits, releaseIfIdle func()) merger {
+	m := merger{lines: topics[0].Format == format.Lines}
+	for _, topic := range topics {
+		m.topics = append(m.topics, mergedTopic{Topic: topic, bound: topic.Format.Bound()})
+	}
 	m.quota = quota{shared: limits.Buffers, releaseIfIdle: releaseIfIdle}
 	m.textClaim.Account = limits.Account
 	return m
@@ -73,16 +81,16 @@ func (m *merger) render(ctx context.Context, dst []byte) (int, error) {
 	if m.mayRenderLines(s, rival, cap(dst)) {
 		return m.renderLines(s, dst)
 	}
-	for {
+	for topic := &m.topics[s.topic]; ; {
 		// After an error the record stays loaded, so the next read tries it again.
-		if room := cap(dst) - len(dst); !m.bound.Fits(&s.rec, room) {
+		if room := cap(dst) - len(dst); !topic.bound.Fits(&s.rec, room) {
 			return len(dst), m.renderText(ctx, s, room)
 		}
-		out, err := m.format.Append(ctx, dst, &s.rec, s.number)
+		out, err := topic.Format.Append(ctx, dst, &s.rec, s.number)
 		if err != nil {
 			return len(dst), err
 		}
-		m.records++
+		topic.records++
 		dst = out
 		if !s.take() || s.rec.Offset >= s.end || !s.precedes(s.rec.Timestamp, rival) {
 			return len(dst), nil
@@ -106,14 +114,15 @@ func (m *merger) renderText(ctx context.Context, s *partReader, room int) error 
 		}
 		return err
 	}
+	topic := &m.topics[s.topic]
 	if batch.CopyBytes(&s.rec) > maxSpilledLines/2 {
-		slots := renderSlots(m.format)
+		slots := renderSlots(topic.Format)
 		if err := slots.Acquire(ctx, 1); err != nil {
 			return err
 		}
 		defer slots.Release(1)
 	}
-	text, err := m.format.Append(ctx, m.spare(), &s.rec, s.number)
+	text, err := topic.Format.Append(ctx, m.spare(), &s.rec, s.number)
 	if err == nil {
 		err = m.claimText(len(text), room)
 	}
@@ -123,7 +132,7 @@ func (m *merger) renderText(ctx context.Context, s *partReader, room int) error 
 		m.releaseText() // so that the next reader need not grow a buffer of its own
 		return err
 	}
-	m.records++
+	topic.records++
 	s.take()
 	return nil
 }
@@ -148,7 +157,7 @@ func (m *merger) renderLines(s *partReader, dst []byte) (int, error) {
 		s.release()
 		return 0, err
 	}
-	m.records += 1 + s.unread
+	m.topics[s.topic].records += 1 + s.unread
 	s.next, s.unread, s.loaded = s.batch.NextOffset(), 0, false
 	if direct {
 		return len(dst), nil
@@ -196,10 +205,18 @@ func (m *merger) enqueue(ctx context.Context, s *partReader) {
 	heap.Push(&m.ready, s)
 }
 
-// countRead adds a read of n bytes to the topic's metrics.
-func (m *merger) countRead(spec *Spec, n int) {
-	if n > 0 {
-		spec.Topic.Metrics().Read(spec.Topic.Info().Name, m.records, n)
-		m.records = 0
+// countRead adds a read of n bytes to the topics' metrics. Several topics share the bytes as they do the records.
+func (m *merger) countRead(n int) {
+	records := 0
+	for i := range m.topics {
+		records += m.topics[i].records
+	}
+	for i := 0; i < len(m.topics) && n > 0; i++ {
+		topic, share := &m.topics[i], n
+		if records > 0 {
+			share = n * topic.records / records
+		}
+		topic.Metrics().Read(topic.Info().Name, topic.records, share)
+		n, records, topic.records = n-share, records-topic.records, 0
 	}
 }

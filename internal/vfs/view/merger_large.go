@@ -17,7 +17,7 @@ type largeLine struct {
 
 // openLarge returns the line of a reader's record, without pieces unless it is a large one.
 func (m *merger) openLarge(ctx context.Context, s *partReader) (largeLine, error) {
-	pieces, err := format.InPieces(ctx, m.format, &s.rec, s.number)
+	pieces, err := format.InPieces(ctx, m.topics[s.topic].Format, &s.rec, s.number)
 	return largeLine{pieces: pieces, rank: s.rank, offset: s.rec.Offset, size: pieces.Len()}, err
 }
 
@@ -27,7 +27,7 @@ func (m *merger) startLarge(s *partReader, line largeLine) {
 		line.pieces.Detach()
 	}
 	m.large = line
-	m.records++
+	m.topics[s.topic].records++
 	s.take()
 	m.pass(0)
 }

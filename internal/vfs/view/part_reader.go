@@ -17,6 +17,7 @@ import (
 // at any time and still knows its place.
 type partReader struct {
 	rank      int // its place among the parts, which breaks ties
+	topic     int // its place among the view's topics
 	number    int
 	next, end int64
 	timestamp int64 // of the record that load last found
@@ -154,6 +155,10 @@ func (s *partReader) nextBatch(ctx context.Context) (err error) {
 	}
 	b, err := s.scanner.Next(ctx, s.end)
 	if err != nil {
+		// Otherwise a follower of a rare key would stand at its last record, until retention overtook it.
+		if filter, ok := s.scanner.(*filterScanner); ok && isEOF(err) {
+			s.next = max(s.next, min(filter.next, s.end))
+		}
 		s.dropDecoder()
 		return err
 	}
@@ -229,7 +234,7 @@ func fetchedBytes(scanner batch.Scanner) int {
 
 // holdsLargeBatch reports whether the reader keeps memory for which others may have to wait.
 func (s *partReader) holdsLargeBatch() bool {
-	if w, ok := s.scanner.(*windowScanner); ok && isLarge(w.rest, &w.records) {
+	if w, ok := s.scanner.(*filterScanner); ok && isLarge(w.rest, &w.records) {
 		return s.decoder != nil
 	}
 	return s.decoder != nil && isLarge(s.batch, &s.reader)

@@ -104,9 +104,8 @@ type arrivals struct {
 }
 
 func (a *arrivals) next(t *rapid.T) []byte {
-	added := a.spec.partsAfter(len(a.parts))
-	a.parts = append(a.parts, added...)
-	text := merged(a.Fixture, a.parts, a.spec.Format)
+	a.parts = append(a.parts, a.spec.withAdded()[len(a.parts):]...)
+	text := merged(a.Fixture, a.parts, a.spec.Topics[0].Format)
 	for i, part := range a.parts {
 		_, end, err := part.Partition.Bounds(context.Background())
 		require.NoError(t, err)
@@ -138,7 +137,7 @@ func TestViewsMatchASortedModel(t *testing.T) {
 			sameAs(t, arrived)(drain(stream, drawChunk(t)))
 			want = append(want, arrived...)
 			if file.Current() {
-				sameAs(t, merged(w.Fixture, wholeParts(spec, model.parts), spec.Format))(want, nil)
+				sameAs(t, merged(w.Fixture, wholeParts(spec, model.parts), spec.Topics[0].Format))(want, nil)
 			}
 
 			w.clean(t)

@@ -14,7 +14,7 @@ import (
 // Stream is a view that is read once, in order, and needs no sizes. It merges the
 // records that are there at the open, and then follows. It is safe for concurrent use.
 type Stream struct {
-	spec Spec
+	spec Spec // its Parts grow under mu
 	wake chan struct{}
 	done chan struct{} // closed when it ends, to stop a Wait
 
@@ -37,7 +37,7 @@ type streamPart struct {
 // OpenStream starts a stream.
 func OpenStream(ctx context.Context, spec Spec, limits Limits) (*Stream, error) {
 	s := &Stream{spec: spec, wake: make(chan struct{}, 1), done: make(chan struct{})}
-	s.merger = newMerger(spec.Format, limits, s.releaseIfIdle)
+	s.merger = newMerger(spec.Topics, limits, s.releaseIfIdle)
 	if err := s.addParts(ctx); err != nil {
 		s.Close()
 		return nil, err
@@ -62,13 +62,14 @@ func (s *Stream) addParts(ctx context.Context) error {
 	if s.spec.EndAtOpen {
 		wake = nil
 	}
-	for _, part := range s.spec.partsAfter(len(s.parts)) {
+	s.spec.Parts = s.spec.withAdded()
+	for _, part := range s.spec.Parts[len(s.parts):] {
 		start, stable, err := part.Partition.Bounds(ctx)
 		if err != nil {
 			return err
 		}
 		f := &streamPart{part: part, partReader: partReader{
-			rank: len(s.parts), number: part.Number,
+			rank: len(s.parts), topic: part.Topic, number: part.Number,
 			next: max(part.From, start), end: min(part.To, stable),
 			scan: scanExactly(part.Records(), wake),
 		}}
@@ -95,7 +96,7 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 		return s.merger.give(p), nil
 	}
 	n, err := s.read(ctx, p)
-	s.merger.countRead(&s.spec, n)
+	s.merger.countRead(n)
 	s.caughtUp, s.readAt = isEOF(err), time.Now()
 	s.merger.settle()
 	switch {
@@ -104,7 +105,7 @@ func (s *Stream) Read(ctx context.Context, p []byte) (int, error) {
 		if s.spec.EndAtOpen {
 			s.end()
 		}
-	case err != nil && n == 0 && !s.spec.EndAtOpen && (errors.Is(err, fault.Closed) || s.spec.Topic.Info().Deleted):
+	case err != nil && n == 0 && !s.spec.EndAtOpen && (errors.Is(err, fault.Closed) || s.spec.anyDeleted()):
 		s.end()
 		return 0, io.EOF
 	}
@@ -149,12 +150,12 @@ func (s *Stream) lookForMore(ctx context.Context) error {
 }
 
 // Wait returns when a Read may have more. It returns io.EOF if none ever will: the
-// stream has reached its end or was closed, its topic is deleted or its engine closed.
+// stream has reached its end or was closed, a topic of it is deleted or its engine closed.
 func (s *Stream) Wait(ctx context.Context) error {
 	s.mu.Lock()
 	caughtUp, ended := s.caughtUp, s.ended
 	s.mu.Unlock()
-	if ended || s.spec.Topic.Info().Deleted {
+	if ended || s.spec.anyDeleted() {
 		return io.EOF
 	}
 	if !caughtUp {
@@ -227,7 +228,8 @@ func (s *Stream) Save(record *savestate.Record, fields *savestate.Encoder, text 
 	saved := savedStream{spec: s.spec, large: large, largeLeft: large.pieces.Len()}
 	saved.spec.Parts = make([]Part, len(s.parts))
 	for i, p := range s.parts {
-		part := Part{Number: p.number, From: p.next, To: p.part.To, Window: p.part.Window}
+		part := p.part
+		part.From = p.next
 		if s.spec.EndAtOpen {
 			part.To = p.end
 		}
@@ -240,7 +242,7 @@ func (s *Stream) Save(record *savestate.Record, fields *savestate.Encoder, text 
 	record.Save(text, s.merger.text)
 }
 
-// RestoreStream goes on after all that a saved stream had rendered. spec gives the topic and the format.
+// RestoreStream goes on after all that a saved stream had rendered. spec gives the topics and the key.
 func RestoreStream(ctx context.Context, spec Spec, limits Limits, fields *savestate.Decoder) (*Stream, error) {
 	saved := savedStream{spec: spec}
 	saved.fields(fields.Codec())

@@ -21,7 +21,7 @@ func (s *Stream) OnWake(wake func() bool) (stop func(), ok bool) {
 	}
 	unwatch, ok := s.notifyAll(wake)
 	// What happened before the partitions had the function has left a wake in the channel.
-	if !ok || len(s.wake) > 0 || s.spec.Topic.Info().Deleted {
+	if !ok || len(s.wake) > 0 || s.spec.anyDeleted() {
 		unwatch()
 		return nil, false
 	}

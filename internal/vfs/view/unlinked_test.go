@@ -27,7 +27,7 @@ func TestBytesAfterAnUnlinkedHeadCanBeSought(t *testing.T) {
 			fixture.Append(number, numbered("new", 5, fixture.Now().UnixMilli(), 1)...)
 		}
 		sizeNow(t, file)
-		want := merged(fixture, spec.Parts, spec.Format)
+		want := merged(fixture, spec.Parts, spec.Topics[0].Format)
 		for _, into := range []int{0, 150} {
 			sameAs(t, want[into:])(readOn(c, gone+into, 4096))
 		}
@@ -71,7 +71,7 @@ func TestWhateverIsUnlinkedAReadIsRightOrStale(t *testing.T) {
 		w.grow(t)
 		spec := w.drawSpec(t)
 		file, c := openFile(t, spec)
-		want := merged(w.Fixture, spec.Parts, spec.Format)
+		want := merged(w.Fixture, spec.Parts, spec.Topics[0].Format)
 		for range 3 {
 			w.clean(t)
 			position := rapid.IntRange(0, len(want)).Draw(t, "position")

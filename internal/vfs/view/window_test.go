@@ -28,7 +28,7 @@ func windowSpec(t enginetest.T, fixture *enginetest.Fixture, f format.Format, wi
 		var err error
 		_, part.To, err = part.Partition.Bounds(context.Background())
 		require.NoError(t, err)
-		if part.Window = window; narrow {
+		if part.Filter.Window = window; narrow {
 			*part, err = Narrow(context.Background(), *part)
 			require.NoError(t, err)
 		}
@@ -105,7 +105,7 @@ func TestAWindowReadsOnlyWhatMayHoldItsRecords(t *testing.T) {
 		sameAs(t, want)(readOn(cursor, 0, 50_000))
 		return count.Load()
 	}
-	require.Zero(t, windowSpec(t, fixture, format.Lines, window, true).Parts[0].Window, "records in order need no filter")
+	require.Zero(t, windowSpec(t, fixture, format.Lines, window, true).Parts[0].Filter, "records in order need no filter")
 
 	fixture.Append(0, numbered("late", 1, window.From, 0)...)
 	want := stampedIn(fixture, format.JSONL, window)

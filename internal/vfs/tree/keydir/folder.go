@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net/url"
 	"strings"
 	"syscall"
 
@@ -67,9 +66,9 @@ func parseKeyName(name string) (string, error) {
 		return "", fault.NotPermitted.Errorf("a dot file cannot be a key").
 			Remedy("write a key's leading dot as %%2E; keep temporary files elsewhere")
 	}
-	key, err := url.PathUnescape(name)
+	key, err := node.UnescapeName(name, fault.Invalid)
 	if err != nil {
-		return "", fault.Invalid.Errorf("a %% in a key's name needs two hex digits after it").Remedy("write a literal %% as %%25")
+		return "", err
 	}
 	if len(node.EscapeName(key)) > node.MaxNameBytes {
 		return "", fault.Invalid.Errorf("the key takes over %d bytes as a name: %w", node.MaxNameBytes, syscall.ENAMETOOLONG).

@@ -17,6 +17,7 @@ import (
 // The permission bits that each kind of node takes from its topic.
 const (
 	FolderMask    fs.FileMode = 0o777
+	ViewsMask     fs.FileMode = 0o555
 	ReadMask      fs.FileMode = 0o444
 	ReadWriteMask fs.FileMode = 0o666
 )
@@ -29,10 +30,11 @@ type Base struct {
 	Group     string // or ""
 	Mask      fs.FileMode
 
-	topic *engine.Topic
-	path  string
-	inode uint64
-	flags vfs.Flags
+	topic  *engine.Topic
+	topics []*engine.Topic // topic, and any that are merged with it
+	path   string
+	inode  uint64
+	flags  vfs.Flags
 	// permissionsPath is the path in the topic whose owner and mode govern the node, or "" for the topic's.
 	permissionsPath string
 	// ownsPermissions says that chown and chmod on this very node change those.
@@ -52,11 +54,23 @@ func (b *Base) Child(name string, mask fs.FileMode, flags vfs.Flags) Base {
 	return c
 }
 
-// SetTopic makes the node a topic's folder.
-func (b *Base) SetTopic(topic *engine.Topic) {
-	id := topic.Info().ID
-	b.topic = topic
-	b.SetVersion(string(id[:]))
+// SetTopics makes the node a topic's folder, or one that merges several.
+func (b *Base) SetTopics(topics ...*engine.Topic) {
+	b.topic, b.topics = topics[0], topics
+	for _, topic := range topics {
+		id := topic.Info().ID
+		b.SetVersion(string(id[:]))
+	}
+}
+
+// Topics returns the node's topic, or all that it merges.
+func (b *Base) Topics() []*engine.Topic { return b.topics }
+
+func (b *Base) Merged() []*engine.Topic {
+	if len(b.topics) > 1 {
+		return b.topics
+	}
+	return nil
 }
 
 // SetVersion gives the node an inode that differs from those of other things that have had its path.
@@ -78,19 +92,22 @@ func (b *Base) Created() time.Time {
 
 // Modified is called after each write in the topic, commits too, so for a whole topic it must not visit every partition.
 func (b *Base) Modified() time.Time {
-	var appended time.Time
-	if b.Partition != engine.AllPartitions {
-		appended = b.Reader().LastAppend()
-	} else if b.topic != nil {
-		appended = b.topic.LastAppend()
+	modified := b.Created()
+	for _, topic := range b.topics {
+		var appended time.Time
+		if b.Partition == engine.AllPartitions {
+			appended = topic.LastAppend()
+		} else {
+			appended = b.Reader().LastAppend()
+		}
+		if appended.After(modified) {
+			modified = appended
+		}
 	}
-	if created := b.Created(); created.After(appended) {
-		return created
-	}
-	return appended
+	return modified
 }
 
-func (b *Base) Sync(ctx context.Context) error {
+func (b *Base) Sync(ctx context.Context) (err error) {
 	switch {
 	case b.Env.Traits.ReadOnly, b.topic == nil && b.Group == "":
 		return nil
@@ -101,7 +118,10 @@ func (b *Base) Sync(ctx context.Context) error {
 	case b.Group != "":
 		return b.topic.SyncGroup(ctx, b.Group)
 	}
-	return b.topic.Sync(ctx, b.Partition)
+	for _, topic := range b.topics {
+		err = cmp.Or(err, topic.Sync(ctx, b.Partition))
+	}
+	return err
 }
 
 func (b *Base) syncGroupInAllTopics(ctx context.Context) error {
@@ -119,17 +139,19 @@ func (b *Base) syncGroupInAllTopics(ctx context.Context) error {
 // Reader returns the partition that the node lies in.
 func (b *Base) Reader() source.Reader { return b.topic.Reader(b.Partition) }
 
-// Partitions returns the numbers [first, end) of the partitions that the node covers.
-func (b *Base) Partitions() (first, end int) {
+// Partitions returns the numbers [first, end) of the partitions that the node covers in one of its topics.
+func (b *Base) Partitions(topic *engine.Topic) (first, end int) {
 	if b.Partition == engine.AllPartitions {
-		return 0, b.topic.Info().Partitions
+		return 0, topic.Info().Partitions
 	}
 	return b.Partition, b.Partition + 1
 }
 
 func (b *Base) CheckAlive() error {
-	if info := b.topic.Info(); info.Deleted {
-		return fault.TopicDeleted(info.Name)
+	for _, topic := range b.topics {
+		if info := topic.Info(); info.Deleted {
+			return fault.TopicDeleted(info.Name)
+		}
 	}
 	return nil
 }
@@ -179,6 +201,9 @@ func (b *Base) Access() engine.Access {
 	access := b.Env.Owner
 	if b.topic != nil {
 		access = b.topic.AccessOf(b.permissionsPath)
+	}
+	if merged := b.Merged(); slices.ContainsFunc(merged, func(t *engine.Topic) bool { return t.Info().Access != access }) {
+		access = b.Env.Owner // which lets everybody past the kernel
 	}
 	access.Mode &= b.Mask
 	return access

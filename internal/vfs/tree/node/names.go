@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 	"math"
+	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -31,6 +32,15 @@ func EscapeName(key string) string {
 		at += size
 	}
 	return name.String()
+}
+
+// UnescapeName returns the key that a name stands for, or an error of the given kind.
+func UnescapeName(name string, kind fault.Kind) (string, error) {
+	key, err := url.PathUnescape(name)
+	if err != nil {
+		return "", kind.Errorf("a %% in a key's name needs two hex digits after it").Remedy("write a literal %% as %%25")
+	}
+	return key, nil
 }
 
 // IsProbe reports whether a name is one that shells, editors and file managers look for by

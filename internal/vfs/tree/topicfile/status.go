@@ -83,7 +83,7 @@ func partitionStatuses(ctx context.Context, b *node.Base) ([]partitionStatus, er
 	const concurrent = 16
 	var rows []partitionStatus
 	absent := b.Topic().Info().Absent
-	for at, end := b.Partitions(); at < end; at++ {
+	for at, end := b.Partitions(b.Topic()); at < end; at++ {
 		if !absent[at] {
 			rows = append(rows, partitionStatus{partition: at})
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"topicfs/internal/base/fault"
@@ -34,7 +35,7 @@ type measurement struct {
 // rest returns how many bytes of a view the measurement still accounts for, and the offsets that it does not. m may be nil.
 func (m *measurement) rest(now *measurement) (size int64, rest []view.Part) {
 	grown := func(then, now view.Part) bool {
-		return then.From == now.From && then.To <= now.To && then.Window == now.Window
+		return then.From == now.From && then.To <= now.To && then.Filter == now.Filter
 	}
 	if m == nil || m.truncations != now.truncations || !slices.EqualFunc(m.parts, now.parts, grown) {
 		return 0, now.parts
@@ -123,7 +124,7 @@ func (s *estimated) estimate(ctx context.Context, size int64, rest []view.Part) 
 }
 
 func (s *estimated) count(ctx context.Context, part view.Part) (int64, error) {
-	found, err := readSizes(ctx, part, s.spec.Format.Measure(part.Number), math.MaxInt64)
+	found, err := readSizes(ctx, part, s.spec.Measure(part), math.MaxInt64)
 	return found.text, err
 }
 
@@ -162,7 +163,7 @@ func (s *estimated) openFrontToBack(ctx context.Context, mode vfs.OpenMode, caus
 }
 
 func (s *estimated) frontToBackHandle(reader *streamReader, cause error) vfs.Handle {
-	narrower := s.file.Topic().Info().Name + "/time/-15m"
+	narrower := strings.SplitN(s.file.Path(), "/", 2)[0] + "/time/-15m"
 	if len(s.spec.Parts) == 1 {
 		narrower = s.file.PartitionPath(s.spec.Parts[0].Number) + "/offset/-1000"
 	}

@@ -31,7 +31,7 @@ func newCluster(t *testing.T) *cluster {
 	env := node.NewEnv(fixture.Engine, slog.New(slog.DiscardHandler), fixture.Now)
 	env.Traits.CostlySizes, env.Traits.Remote = true, true
 	c := &cluster{t: t, fixture: fixture, files: New(new(schema.Registry), false), at: node.Root(env)}
-	c.at.SetTopic(fixture.Topic)
+	c.at.SetTopics(fixture.Topic)
 	c.at.Partition = 0
 	return c
 }
@@ -51,7 +51,7 @@ func (c *cluster) file(name string) *viewFile {
 	if log, ok := found.(logFile); ok {
 		return log.viewFile
 	}
-	found, err = c.files.OffsetFolder(c.at).Lookup(c.t.Context(), name)
+	found, err = c.files.Folder(c.at, "offset").Lookup(c.t.Context(), name)
 	require.NoError(c.t, err)
 	return found.(*viewFile)
 }

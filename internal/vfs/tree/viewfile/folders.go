@@ -16,11 +16,21 @@ type folder struct {
 	files *Files
 }
 
+// Folder returns offset/, time/ or history/, or nil for any other name.
+func (all *Files) Folder(at node.Base, name string) vfs.Folder {
+	switch name {
+	case "offset":
+		return &offsetFolder{folder{at, all}}
+	case "time":
+		return &timeFolder{folder{at, all}}
+	case "history":
+		return &historyFolder{folder{at, all}}
+	}
+	return nil
+}
+
 // offsetFolder holds a partition's views by offset, or a whole topic's last records.
 type offsetFolder struct{ folder }
-
-// OffsetFolder returns offset/.
-func (all *Files) OffsetFolder(at node.Base) vfs.Folder { return &offsetFolder{folder{at, all}} }
 
 // List gives one example of a name, chosen so that ls -l need fetch nothing from a cluster.
 func (f *offsetFolder) List(context.Context) ([]vfs.Entry, error) {
@@ -34,7 +44,7 @@ func (f *offsetFolder) Lookup(_ context.Context, name string) (vfs.Node, error) 
 	if f.Partition != engine.AllPartitions {
 		return f.namedView(name, parseOffsets)
 	}
-	if parsed := parseViewName(name); parsed.stem == "ranges" {
+	if parsed := parseViewName(name); parsed.stem == "ranges" && f.Merged() == nil {
 		return f.newRangesFile(name, parsed)
 	}
 	return f.namedView(name, func(stem string) (selection, error) {
@@ -51,19 +61,36 @@ func (f *offsetFolder) Lookup(_ context.Context, name string) (vfs.Node, error) 
 // timeFolder holds views by timestamp.
 type timeFolder struct{ folder }
 
-// TimeFolder returns time/.
-func (all *Files) TimeFolder(at node.Base) vfs.Folder { return &timeFolder{folder{at, all}} }
-
 func (f *timeFolder) List(context.Context) ([]vfs.Entry, error) { return node.Files("15m"), nil }
 
 func (f *timeFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
 	return f.namedView(name, func(stem string) (selection, error) { return parseTimes(stem, f.Env.Now()) })
 }
 
+// historyFolder holds a view for each key. It lists none, since that would take reading every record.
+type historyFolder struct{ folder }
+
+func (f *historyFolder) List(context.Context) ([]vfs.Entry, error) { return nil, nil }
+
+// Lookup takes a name such as a.lock for a key, though programs also look for those by themselves.
+func (f *historyFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {
+	if strings.HasPrefix(name, ".") {
+		return nil, node.ErrAbsent()
+	}
+	return f.view(name, func(stem string) (selection, error) {
+		key, err := node.UnescapeName(stem, fault.NotFound)
+		return selection{from: atOffset(0), key: key}, err
+	})
+}
+
 func (f *folder) namedView(name string, parse func(stem string) (selection, error)) (vfs.Node, error) {
 	if node.IsProbe(name) {
 		return nil, node.ErrAbsent()
 	}
+	return f.view(name, parse)
+}
+
+func (f *folder) view(name string, parse func(stem string) (selection, error)) (vfs.Node, error) {
 	if err := f.CheckAlive(); err != nil {
 		return nil, err
 	}

@@ -16,7 +16,9 @@ import (
 
 const partDigits = 20
 
-var partFormats = map[string]format.Format{".txt": format.Lines, ".kv": format.KV, ".jsonl": format.JSONL, ".decoded": format.Decoded}
+var partFormats = map[string]format.Format{
+	".txt": format.Lines, ".kv": format.KV, ".jsonl": format.JSONL, ".long": format.Long, ".decoded": format.Decoded,
+}
 
 // partsFolder shows a partition as rotated text files, one for each segment, for
 // programs that resume by inode and position.

@@ -100,7 +100,7 @@ func (r *rangesReader) add(ctx context.Context, line string) error {
 		return fault.Invalid.Errorf("partition %d is out of order", partition).Remedy("give each partition once, in ascending order")
 	}
 	records.single = false
-	part, err := records.in(ctx, r.spec.Topic, int(partition))
+	part, err := records.in(ctx, r.spec.Topics[0].Topic, int(partition))
 	if err == nil {
 		err = r.claim.Set((len(r.spec.Parts) + 1) * view.PartBytes)
 	}

@@ -11,14 +11,16 @@ import (
 	"topicfs/internal/vfs/view"
 )
 
-// selection says which records a view holds. It is all that sets log, offset/, time/
-// and pending apart.
+// selection says which records a view holds. It is all that sets log, offset/, time/,
+// history/ and pending apart.
 type selection struct {
 	from   offsetResolver // nil for where the node's group has committed
 	to     offsetResolver // nil if the view grows
 	single bool           // whether the view is absent without its one record
 	// window, unless nil, leaves out the records that are stamped outside it.
 	window *batch.Window
+	// key, unless it is empty, leaves out the records of all others.
+	key string
 	// last moves the start back by so many records of the merged partitions.
 	last int64
 }
@@ -61,44 +63,57 @@ func FindPosition(ctx context.Context, at *node.Base, text string) (parts []view
 	default:
 		return nil, false, nil
 	}
-	spec, err := (&viewFile{Base: *at, records: records}).resolve(ctx)
-	return spec.Parts, true, err
+	parts, err = records.partsOf(ctx, at, at.Topic())
+	return parts, true, err
 }
 
 // resolve finds the view's offsets, as of now, in each partition that it covers.
 func (v *viewFile) resolve(ctx context.Context) (view.Spec, error) {
-	spec, records := v.unresolved(), v.records
-	spec.AllPartitions = v.Partition == engine.AllPartitions && records.to == nil
-	first, end := v.Partitions()
-	var positions []engine.Position
-	if records.from == nil {
-		var err error
-		if positions, err = v.Topic().Positions(ctx, v.Group, v.Partition); err != nil {
+	spec := v.unresolved()
+	spec.AllPartitions = v.Partition == engine.AllPartitions && v.records.to == nil
+	for i, topic := range v.Topics() {
+		parts, err := v.records.partsOf(ctx, &v.Base, topic)
+		if err != nil {
 			return spec, err
+		}
+		for n := range parts {
+			parts[n].Topic = i
+		}
+		spec.Parts = append(spec.Parts, parts...)
+	}
+	return spec, view.MoveBack(ctx, spec.Parts, v.records.last)
+}
+
+// partsOf returns a part for each partition that a node covers in one of its topics.
+func (s selection) partsOf(ctx context.Context, at *node.Base, topic *engine.Topic) (parts []view.Part, err error) {
+	first, end := at.Partitions(topic)
+	var positions []engine.Position
+	if s.from == nil {
+		if positions, err = topic.Positions(ctx, at.Group, at.Partition); err != nil {
+			return nil, err
 		}
 		end = first + len(positions)
 	}
-	spec.Parts = make([]view.Part, end-first)
-	for i := range spec.Parts {
+	parts = make([]view.Part, end-first)
+	for i := range parts {
 		if positions != nil {
-			records.from = atOffset(positions[i].Next)
+			s.from = atOffset(positions[i].Next)
 		}
-		var err error
-		if spec.Parts[i], err = records.in(ctx, v.Topic(), first+i); err != nil {
-			return spec, err
+		if parts[i], err = s.in(ctx, topic, first+i); err != nil {
+			return nil, err
 		}
 		// Narrowing reads some records, which a lookup must not do where that is costly.
-		if records.window != nil && !v.Env.Traits.CostlySizes {
-			if spec.Parts[i], err = view.Narrow(ctx, spec.Parts[i]); err != nil {
-				return spec, err
+		if s.window != nil && !at.Env.Traits.CostlySizes {
+			if parts[i], err = view.Narrow(ctx, parts[i]); err != nil {
+				return nil, err
 			}
 		}
 	}
-	return spec, view.MoveBack(ctx, spec.Parts, records.last)
+	return parts, nil
 }
 
 func (s selection) in(ctx context.Context, topic *engine.Topic, number int) (part view.Part, err error) {
-	part = view.Part{Number: number, To: source.NoEnd}
+	part = view.Part{Number: number, To: source.NoEnd, Filter: batch.Filter{Key: s.key}}
 	if part.Partition, err = topic.Partition(number); err != nil {
 		return part, err
 	}
@@ -110,7 +125,7 @@ func (s selection) in(ctx context.Context, topic *engine.Topic, number int) (par
 	}
 	part.To = max(part.To, part.From)
 	if s.window != nil {
-		part.Window = *s.window
+		part.Filter.Window = *s.window
 		if s.window.From == s.window.To {
 			part.To = part.From
 		}
@@ -149,5 +164,5 @@ func asOfNow(ctx context.Context, spec view.Spec) (view.Spec, error) {
 }
 
 func sameOffsets(a, b view.Part) bool {
-	return a.From == b.From && a.To == b.To && a.Window == b.Window
+	return a.Topic == b.Topic && a.From == b.From && a.To == b.To && a.Filter == b.Filter
 }

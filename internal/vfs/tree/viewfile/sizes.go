@@ -81,7 +81,8 @@ func sampleExpansion(ctx context.Context, spec view.Spec) (int64, error) {
 			continue
 		}
 		sampled++
-		sample, err := readSizes(ctx, part, spec.Format.Measure(part.Number), sampleBytes)
+		part.Filter.Key = "" // or the sample would be a search of the whole partition
+		sample, err := readSizes(ctx, part, spec.Measure(part), sampleBytes)
 		if err != nil {
 			return 0, err
 		}

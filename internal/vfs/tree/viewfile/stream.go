@@ -255,9 +255,12 @@ func (r *streamReader) followerHandle(mode vfs.OpenMode) vfs.Handle {
 	return handle
 }
 
-func (b *blocking) Footprint() int {
-	first, end := b.file.Partitions()
-	return (end - first) * view.PartBytes
+func (b *blocking) Footprint() (size int) {
+	for _, topic := range b.file.Topics() {
+		first, end := b.file.Partitions(topic)
+		size += (end - first) * view.PartBytes
+	}
+	return size
 }
 
 func (b *blocking) Close() {}

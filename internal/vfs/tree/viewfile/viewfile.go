@@ -1,4 +1,4 @@
-// Package viewfile has the files that show records: log, follow, pending, and those in offset/, time/ and parts/.
+// Package viewfile has the files that show records: log, follow, pending, and those in offset/, time/, history/ and parts/.
 // It finds the offsets that a name means, and package view renders them.
 package viewfile
 
@@ -64,7 +64,7 @@ type viewFile struct {
 	node.Base
 	files   *Files
 	records selection
-	format  format.Format
+	topics  []view.Topic
 }
 
 func (all *Files) newFile(folder *node.Base, name string, parsed viewName, records selection) (*viewFile, error) {
@@ -75,12 +75,26 @@ func (all *Files) newFile(folder *node.Base, name string, parsed viewName, recor
 	case parsed.follow && records.to != nil:
 		return nil, fault.NotFound.Errorf("a view with an end cannot be followed").Remedy("leave out the end, or .follow")
 	}
-	form, decodes := parsed.format, parsed.format == format.Decoded
-	if decodes {
-		form = all.decoded(folder.Topic().Info().Name)
+	flags := vfs.Flags{Follows: parsed.follow, Remote: parsed.format == format.Decoded || folder.Env.Traits.Remote}
+	file := &viewFile{Base: folder.Child(name, node.ReadMask, flags), files: all, records: records}
+	for _, topic := range folder.Topics() {
+		file.topics = append(file.topics, view.Topic{Topic: topic, Format: all.formatOf(parsed.format, topic.Info().Name, folder.Merged() != nil)})
 	}
-	flags := vfs.Flags{Follows: parsed.follow, Remote: decodes || folder.Env.Traits.Remote}
-	return &viewFile{Base: folder.Child(name, node.ReadMask, flags), files: all, records: records, format: form}, nil
+	return file, nil
+}
+
+// formatOf returns what a suffix means for one topic's records.
+func (all *Files) formatOf(form format.Format, topic string, isMerged bool) format.Format {
+	switch form {
+	case format.Decoded:
+		form = all.decoded(topic)
+	case format.Long:
+		form = format.NewLong(topic)
+	}
+	if isMerged {
+		return format.NamingTopic(form, topic)
+	}
+	return form
 }
 
 // limits bounds what a user's reader keeps between its reads.
@@ -111,7 +125,7 @@ func (v *viewFile) Load(ctx context.Context, previous vfs.Content) (vfs.Content,
 }
 
 // unresolved is the view's Spec without its parts, which saved state supplies.
-func (v *viewFile) unresolved() view.Spec { return view.Spec{Topic: v.Topic(), Format: v.format} }
+func (v *viewFile) unresolved() view.Spec { return view.Spec{Topics: v.topics, Key: v.records.key} }
 
 // Restore finds nothing saved for a view that was only being streamed: each of its handles has saved its own place.
 func (v *viewFile) Restore(ctx context.Context, record *savestate.Record) (vfs.Content, error) {

@@ -7,13 +7,13 @@ import (
 	"topicfs/internal/base/savestate"
 )
 
-// recentBytes is how much of a history's end is kept step by step, and not summarized. If cleaning has
+// recentBytes is how much of a growth's end is kept step by step, and not summarized. If cleaning has
 // changed older records, a successor can still serve the bytes after any step that it finds intact.
 const recentBytes = 32 << 10
 
-// history is how a file has grown, saved so that a successor can give the same bytes at the
-// same positions. It is the Spec's offsets, a summary, and then one step for each growth.
-type history struct {
+// growth is how a file has grown, saved so that a successor can give the same bytes at the
+// same positions. It is the Spec's offsets, a summary, and then one step for each time that it grew.
+type growth struct {
 	record    *savestate.Record
 	log       savestate.Encoder
 	specBytes int
@@ -56,75 +56,87 @@ func (f *File) SaveTo(record *savestate.Record) {
 	defer f.growing.Unlock()
 	switch {
 	case record == nil:
-		f.history = nil
-	case f.history != nil:
+		f.growth = nil
+	case f.growth != nil:
 	default:
-		h, spec := &history{record: record}, f.spec
-		spec.fields(h.log.Codec())
-		h.specBytes = len(h.log)
-		h.summarize(f.layout, f.ends)
-		h.saveAll()
-		f.history = h
+		g, spec := &growth{record: record}, f.grown
+		spec.fields(g.log.Codec())
+		g.specBytes = len(g.log)
+		g.summarize(f.layout, f.ends)
+		g.saveAll()
+		f.growth = g
 	}
 }
 
-func (h *history) saveAll() {
-	h.compactAt = 2*len(h.log) + 2*recentBytes
-	h.record.Fields()
-	h.record.Save(h.log)
-}
-
-// add saves a growth. It must be called before anyone is told the new size, or a successor might not honour that.
-func (h *history) add(start int64, arrived []extent, inOrder bool, ends []partEnd) {
-	if h == nil {
+// replaceSpec saves partitions that were added. Among several topics, a successor could not tell their ranks by itself.
+func (g *growth) replaceSpec(spec Spec) {
+	if g == nil {
 		return
 	}
-	saved := len(h.log)
-	h.encode(start, inOrder, arrived, ends)
-	if len(h.log) > h.compactAt {
-		h.compact()
-		return
-	}
-	h.record.Fields()
-	h.record.Extend(0, saved, h.log)
+	steps := g.log[g.specBytes:]
+	g.log = nil
+	spec.fields(g.log.Codec())
+	g.specBytes, g.log = len(g.log), append(g.log, steps...)
+	g.saveAll()
 }
 
-func (h *history) encode(start int64, inOrder bool, extents []extent, ends []partEnd) {
-	h.scratch = step{start, inOrder, h.scratch.extents[:0]}
+func (g *growth) saveAll() {
+	g.compactAt = 2*len(g.log) + 2*recentBytes
+	g.record.Fields()
+	g.record.Save(g.log)
+}
+
+// add saves a step. It must be called before anyone is told the new size, or a successor might not honour that.
+func (g *growth) add(start int64, arrived []extent, inOrder bool, ends []partEnd) {
+	if g == nil {
+		return
+	}
+	saved := len(g.log)
+	g.encode(start, inOrder, arrived, ends)
+	if len(g.log) > g.compactAt {
+		g.compact()
+		return
+	}
+	g.record.Fields()
+	g.record.Extend(0, saved, g.log)
+}
+
+func (g *growth) encode(start int64, inOrder bool, extents []extent, ends []partEnd) {
+	g.scratch = step{start, inOrder, g.scratch.extents[:0]}
 	for _, e := range extents {
-		h.scratch.extents = append(h.scratch.extents, stepExtent{e.part.rank, e.from, partEnd{e.to, ends[e.part.rank].latest}})
+		g.scratch.extents = append(g.scratch.extents, stepExtent{e.part.rank, e.from, partEnd{e.to, ends[e.part.rank].latest}})
 	}
-	h.scratch.fields(h.log.Codec())
+	g.scratch.fields(g.log.Codec())
 }
 
 // summarize adds one step for each merge run, and one for the ends.
-func (h *history) summarize(runs layout, ends []partEnd) {
+func (g *growth) summarize(runs layout, ends []partEnd) {
 	for _, run := range runs.list {
-		h.encode(run.start, false, run.extents, ends)
+		g.encode(run.start, false, run.extents, ends)
 	}
 	all := make([]extent, len(ends))
 	for rank, end := range ends {
 		all[rank] = extent{part: &pinnedPart{rank: rank}, from: end.location, to: end.location}
 	}
-	h.encode(noPosition, false, all, ends)
+	g.encode(noPosition, false, all, ends)
 }
 
 // compact replaces the older steps by their outcome.
-func (h *history) compact() {
-	steps := savestate.Decoder(h.log[h.specBytes:])
+func (g *growth) compact() {
+	steps := savestate.Decoder(g.log[g.specBytes:])
 	var older replay
 	for len(steps) > recentBytes {
-		h.scratch.fields(steps.Codec())
-		older.apply(h.scratch)
+		g.scratch.fields(steps.Codec())
+		older.apply(g.scratch)
 	}
-	h.log = append(savestate.Encoder{}, h.log[:h.specBytes]...)
-	h.summarize(older.layout, older.ends)
-	h.log = append(h.log, steps...)
-	h.saveAll()
+	g.log = append(savestate.Encoder{}, g.log[:g.specBytes]...)
+	g.summarize(older.layout, older.ends)
+	g.log = append(g.log, steps...)
+	g.saveAll()
 }
 
 // Restore opens a file with the layout that a predecessor saved in a record, and goes on saving
-// there. spec gives the topic and the format. Bytes that cleaning has changed read as fault.Stale.
+// there. spec gives the topics and the key. Bytes that cleaning has changed read as fault.Stale.
 func Restore(ctx context.Context, spec Spec, record *savestate.Record) (*File, error) {
 	_, log := record.Load()
 	steps := savestate.Decoder(log)
@@ -133,8 +145,8 @@ func Restore(ctx context.Context, spec Spec, record *savestate.Record) (*File, e
 	if err := spec.findPartitions(known); err != nil {
 		return nil, err
 	}
-	f := &File{spec: spec}
-	f.history = &history{record: record, log: log, specBytes: len(log) - len(steps), compactAt: len(log) + 2*recentBytes}
+	f := &File{spec: spec, grown: spec}
+	f.growth = &growth{record: record, log: log, specBytes: len(log) - len(steps), compactAt: len(log) + 2*recentBytes}
 	var saved replay
 	anchors := map[int][]partEnd{}
 	for len(steps) > 0 {
@@ -148,17 +160,17 @@ func Restore(ctx context.Context, spec Spec, record *savestate.Record) (*File, e
 			anchors[e.rank] = append(anchors[e.rank], e.to)
 		}
 	}
-	parts := spec.partsAfter(0)
+	parts := spec.withAdded()
 	if len(parts) < len(saved.parts) {
 		return nil, errChanged()
 	}
 	for rank, part := range saved.parts {
-		r, err := reopen(ctx, parts[rank], spec.Format.Measure(parts[rank].Number), anchors[rank])
+		r, err := reopen(ctx, parts[rank], spec.Measure(parts[rank]), anchors[rank])
 		if err != nil {
 			f.Close()
 			return nil, err
 		}
-		part.Range, part.number = r, parts[rank].Number
+		part.Range, part.topic, part.number = r, parts[rank].Topic, parts[rank].Number
 		f.parts = append(f.parts, part)
 	}
 	f.layout, f.ends = saved.layout, saved.ends
