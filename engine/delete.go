@@ -119,8 +119,7 @@ func (t *Topic) heldOffsets(ctx context.Context) (held []string) {
 func (d Deleter) DeleteBefore(ctx context.Context, partition int, offset int64) error {
 	name := d.topic.Info().Name
 	if partition == AllPartitions {
-		return fault.Invalid.Errorf("delete-before needs a partition, since each has its own offsets").
-			Remedy("write it to a partition's ctl, such as %s/0/ctl", name)
+		return d.errNeedsPartition("delete-before")
 	}
 	return d.topic.control(partition, func(p source.Partition) error {
 		start, _, err := p.Bounds(ctx)
@@ -132,6 +131,11 @@ func (d Deleter) DeleteBefore(ctx context.Context, partition int, offset int64) 
 		}
 		return err
 	})
+}
+
+func (d Deleter) errNeedsPartition(command string) error {
+	return fault.Invalid.Errorf("%s needs a partition, since each has its own offsets", command).
+		Remedy("write it to a partition's ctl, such as %s/0/ctl", d.topic.Info().Name)
 }
 
 // Abort is for topicfs's own front ends. It aborts the chosen ones of the Kafka clients' transactions

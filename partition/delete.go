@@ -77,14 +77,26 @@ func (l *Log) OldestRetired() (time.Time, bool) {
 	return l.retired[0].since, true
 }
 
+// PurgeAll durably unlinks every retired segment.
+func (l *Log) PurgeAll() error {
+	if err := l.purge(func(retiredSegment) bool { return true }); err != nil {
+		return err
+	}
+	return l.syncFolder()
+}
+
 // Purge unlinks the segments that were retired at or before the given time.
 // What it fails to unlink, the next Open removes.
 func (l *Log) Purge(retiredBy time.Time) error {
+	return l.purge(func(r retiredSegment) bool { return !r.since.After(retiredBy) })
+}
+
+func (l *Log) purge(isDue func(retiredSegment) bool) error {
 	l.manifestMu.Lock()
 	defer l.manifestMu.Unlock()
 	l.mu.Lock()
 	count := 0
-	for count < len(l.retired) && !l.retired[count].since.After(retiredBy) {
+	for count < len(l.retired) && isDue(l.retired[count]) {
 		count++
 	}
 	due := l.retired[:count]

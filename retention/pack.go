@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"topicfs/internal/base/batch"
+	"topicfs/internal/base/erasure"
 	"topicfs/internal/base/fault"
 	"topicfs/internal/base/settings"
 	"topicfs/partition"
@@ -51,12 +52,14 @@ func Pack(ctx context.Context, log *partition.Log, policy *settings.Topic, from,
 	return result, next, err
 }
 
-// packing is one call of Pack or Trim.
+// packing is one call of Pack, or the rewrite of one segment.
 type packing struct {
 	log     *partition.Log
 	policy  *settings.Topic
 	room    int64
-	start   int64 // the records below it are dropped
+	start   int64           // the records below it are dropped
+	erasure erasure.Erasure // and so are those that it picks
+	erased  int64           // counts the latter
 	commits commits
 
 	out    packer
@@ -159,11 +162,13 @@ func (k *packing) passOver(b batch.Batch) error {
 
 func (k *packing) add(b batch.Batch, whole bool) error {
 	var rec batch.Record
-	plainBytes, digest := 0, batch.EmptyDigest()
+	plainBytes, digest, erasedBefore := 0, batch.EmptyDigest(), k.erased
 	k.reader.Reset(b)
 	again := k.reader // decoding twice keeps no records, of which a batch may hold millions
 	for k.reader.Next(&rec) {
-		if rec.Offset >= k.start {
+		if k.erasure.Picks(&rec) {
+			k.erased++
+		} else if rec.Offset >= k.start {
 			digest.Add(&rec)
 			plainBytes += len(rec.Key) + len(rec.Value)
 		}
@@ -180,13 +185,13 @@ func (k *packing) add(b batch.Batch, whole bool) error {
 	k.out.reach(b)
 	full := max(plainBytes, len(b)) >= batch.ShapeFor(k.codec.String(), k.policy.MaxMessageBytes, k.policy.SegmentBytes).TargetBytes/2
 	// An empty batch may still carry a timestamp.
-	if b.BaseOffset() >= k.start && (whole || full || b.Count() == 0) {
+	if b.BaseOffset() >= k.start && k.erased == erasedBefore && (whole || full || b.Count() == 0) {
 		k.out.addBatch(b, digest)
 		return k.out.writeIfFull()
 	}
 	logStart, _ := k.log.Bounds()
 	for again.Next(&rec) {
-		if rec.Offset < k.start {
+		if rec.Offset < k.start || k.erasure.Picks(&rec) {
 			continue
 		}
 		// A fetch sends whole batches, so deleted records must not share one with those that are left.

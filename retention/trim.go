@@ -24,7 +24,7 @@ func Trim(ctx context.Context, log *partition.Log, policy *settings.Topic) (resu
 			return result, err
 		}
 	}
-	return rewriteAlone(ctx, log, policy, log.SegmentAt(start).Summary(), start)
+	return (&packing{log: log, policy: policy, start: start}).rewriteAlone(ctx, log.SegmentAt(start).Summary())
 }
 
 // DropAborted rewrites each closed segment that holds aborted records, which readers do not notice.
@@ -34,7 +34,7 @@ func DropAborted(ctx context.Context, log *partition.Log, policy *settings.Topic
 		if log.SegmentAt(s.Base).AbortedCount() == 0 {
 			continue
 		}
-		dropped, err := rewriteAlone(ctx, log, policy, s, 0)
+		dropped, err := (&packing{log: log, policy: policy}).rewriteAlone(ctx, s)
 		if dropped.Retired > 0 {
 			result.add(dropped)
 		}
@@ -45,13 +45,14 @@ func DropAborted(ctx context.Context, log *partition.Log, policy *settings.Topic
 	return result, nil
 }
 
-// rewriteAlone rewrites one closed segment, without its aborted records and those below start.
-func rewriteAlone(ctx context.Context, log *partition.Log, policy *settings.Topic, s segment.Summary, start int64) (result Result, err error) {
+// rewriteAlone rewrites one closed segment, without its aborted records and those that the packing drops.
+func (k *packing) rewriteAlone(ctx context.Context, s segment.Summary) (result Result, err error) {
+	log := k.log
 	if err := log.CheckDecided(s.Next); err != nil {
 		return result, err
 	}
 	var target *partition.Rewrite
-	if start == 0 && s.Generation == 0 {
+	if k.start == 0 && !k.erasure.Reaches(s.Base, s.Next) && s.Generation == 0 {
 		target, err = log.Repack(ctx, s.Base)
 	} else {
 		target, err = log.Rewrite(s.Base, s.Next)
@@ -59,7 +60,7 @@ func rewriteAlone(ctx context.Context, log *partition.Log, policy *settings.Topi
 	if err != nil {
 		return result, err
 	}
-	k := packing{log: log, policy: policy, start: start, commits: commits{log: log, result: &result}}
+	k.commits = commits{log: log, result: &result}
 	if _, err := k.copy(ctx, target.Append, s.Base, math.MaxInt64); err != nil {
 		return result, errors.Join(err, target.Abort())
 	}

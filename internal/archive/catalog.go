@@ -21,6 +21,7 @@ type Point struct {
 	Restored bool `json:"restored,omitzero"`
 	Rewound  bool `json:"rewound,omitzero"`
 	// Checkpoint marks the point with which one begins. It gives up the Expired segments, and the images before HistoryFromMs.
+	// An erasure gives up a segment too.
 	Checkpoint    bool    `json:"checkpoint,omitzero"`
 	Expired       []int64 `json:"expired,omitempty"`
 	HistoryFromMs int64   `json:"history_from_ms,omitzero"`
@@ -105,7 +106,7 @@ func (c *Catalog) adopt(archiveID string) error {
 func (c *Catalog) index() {
 	c.byName = make(map[Name]int64, len(c.Stored))
 	for id, s := range c.Stored {
-		if _, unused := c.Unused[id]; !unused || id > c.RestoredID {
+		if _, unused := c.Unused[id]; !unused || id > c.RestoredID && s.Replaces == nil {
 			c.byName[s.Name] = max(c.byName[s.Name], id)
 		}
 	}
@@ -166,10 +167,14 @@ func (c *Catalog) prepare(p *Point, frameBytes int64) (install func(), err error
 
 func (c *Catalog) installStored(p *Point, stored map[int64]*Stored) {
 	for id, s := range stored {
-		if c.Stored[id] == nil {
-			c.Unused[id], c.byName[s.Name], c.LastID = p.TimeMs, max(c.byName[s.Name], id), max(c.LastID, id)
+		switch {
+		case c.Stored[id] != nil:
+		case s.Replaces != nil: // it expires when the other would have
+			c.Unused[id] = cmp.Or(c.Unused[s.Replaces.last()], p.TimeMs)
+		default:
+			c.Unused[id], c.byName[s.Name] = p.TimeMs, max(c.byName[s.Name], id)
 		}
-		c.Stored[id] = s
+		c.Stored[id], c.LastID = s, max(c.LastID, id)
 	}
 	for _, change := range p.Stored {
 		if key := change.Extent.Object; strings.HasPrefix(key, packsFolder) {

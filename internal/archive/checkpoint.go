@@ -100,9 +100,15 @@ func (w *Writer) localOf(c *Catalog, id int64) *segment.Segment {
 // checkpoint gives up what history no longer needs, moves the points' bytes to packs, stores a snapshot, and deletes what is then left over.
 // It lists the store, and so also finds what a crash has left behind, and uploads again what the store has lost.
 func (w *Writer) checkpoint(ctx context.Context) error {
+	_, err := w.checkpointLeaving(ctx, 0.5)
+	return err
+}
+
+// checkpointLeaving leaves only the packs of which at most a share is unused. isTidy says that it has deleted all that it meant to.
+func (w *Writer) checkpointLeaving(ctx context.Context, unusedShare float64) (isTidy bool, err error) {
 	hasExpired, err := w.expire(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	var listedAfter int64
 	var expected map[string]int64
@@ -110,32 +116,32 @@ func (w *Writer) checkpoint(ctx context.Context) error {
 	listed := map[string]int64{}
 	for object, err := range w.store.List(ctx, "") {
 		if err != nil {
-			return err
+			return false, err
 		}
 		listed[object.Key] = object.Bytes
 	}
 	if _, found := listed[MarkerName]; !found {
 		if err := w.inTurn(ctx, func() error { return w.createMarker(ctx) }); err != nil && !errors.Is(err, fault.Exists) {
-			return err
+			return false, err
 		}
 	}
 	var moves []*span
 	var lost error
-	w.view(func(c *Catalog) { moves, lost = w.planMoves(c, listed, expected) })
+	w.view(func(c *Catalog) { moves, lost = w.planMoves(c, listed, expected, unusedShare) })
 	// In a full store the bytes stay where they are, and the sweep makes room for another try.
 	err = w.upload(ctx, moves)
-	isFull := errors.Is(err, fault.NoSpace)
+	isFull, hasMoved := errors.Is(err, fault.NoSpace), err == nil
 	if errors.Is(err, fault.Damaged) {
 		lost = cmp.Or(lost, err)
 	} else if err != nil && !isFull && !errors.Is(err, fault.Stale) {
-		return err
+		return false, err
 	}
 	if lost != nil {
 		w.report(lost)
 	}
 	taken, err := w.snapshot(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	w.needsCheckpoint.Store(true) // until the sweep is done
 	w.saveCatalog()
@@ -146,14 +152,15 @@ func (w *Writer) checkpoint(ctx context.Context) error {
 	w.view(func(c *Catalog) { first = pointKey(c.CheckpointBegun) })
 	delete(listed, first)
 	if !retry.Sleep(ctx, w.upkeep.deleteDelay) {
-		return ctx.Err()
+		return false, ctx.Err()
 	}
+	isTidy = hasMoved && w.uploadingSince.Load() >= listedAfter
 	// The checkpoint's first point goes last, so that a later process can tell by it whether all this was done.
 	if err = w.sweep(ctx, slices.Collect(maps.Keys(listed)), taken); err == nil {
 		err = w.store.Delete(ctx, first)
 	}
 	w.needsCheckpoint.Store(err != nil || isFull && hasExpired)
-	return err
+	return isTidy && err == nil, err
 }
 
 // expire always commits a point, by which a writer that has been replaced finds out before it does anything else.
@@ -179,7 +186,7 @@ func (w *Writer) expire(ctx context.Context) (hasExpired bool, err error) {
 }
 
 // planMoves returns the bytes that are to go to new objects. listed has the objects' sizes, and expected those that the catalog needed before the listing.
-func (w *Writer) planMoves(c *Catalog, listed, expected map[string]int64) (moves []*span, lost error) {
+func (w *Writer) planMoves(c *Catalog, listed, expected map[string]int64, unusedShare float64) (moves []*span, lost error) {
 	used := c.usedBytes()
 	isLost := func(e extent) bool {
 		size, found := listed[e.Object]
@@ -188,7 +195,7 @@ func (w *Writer) planMoves(c *Catalog, listed, expected map[string]int64) (moves
 	}
 	mustMove := func(e extent) bool {
 		hasExpired := slices.ContainsFunc(c.Packs[e.Object], func(id int64) bool { return c.Stored[id] == nil })
-		return isLost(e) || strings.HasPrefix(e.Object, pointsFolder) || hasExpired || used[e.Object] < listed[e.Object]/2
+		return isLost(e) || strings.HasPrefix(e.Object, pointsFolder) || hasExpired || float64(listed[e.Object]-used[e.Object]) > unusedShare*float64(listed[e.Object])
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.Stored)) {
 		stored, local := c.Stored[id], w.localOf(c, id)

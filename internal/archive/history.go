@@ -47,7 +47,7 @@ func (a *Archive) AsOf(ctx context.Context, at time.Time) (Image, error) {
 		}
 		image.install(change, logs)
 	}
-	return image, nil
+	return image, a.useReplacements(ctx, head, image)
 }
 
 func (a *Archive) errNoHistory(fromMs int64) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"topicfs/internal/base/fault"
@@ -67,6 +68,24 @@ func (r *reader) ReadAt(ctx context.Context, p []byte, position int64) (n int, e
 		return err
 	})
 	return n, err
+}
+
+// readBlock reads one of some blocks into buffer.
+func (r *reader) readBlock(ctx context.Context, blocks blockList, i int, buffer []byte) ([]byte, error) {
+	size := int(blocks[i].End.Position - blocks.startOf(i))
+	buffer = slices.Grow(buffer[:0], size)[:size]
+	return buffer, r.readFull(ctx, buffer, blocks.startOf(i))
+}
+
+func (r *reader) readFull(ctx context.Context, p []byte, position int64) error {
+	for done := 0; done < len(p); {
+		n, err := r.ReadAt(ctx, p[done:], position+int64(done))
+		if err != nil {
+			return err
+		}
+		done += n
+	}
+	return nil
 }
 
 // errUnlisted says that the catalog lacks a segment, or some of it.

@@ -99,12 +99,8 @@ func (w *Writer) readBlock(ctx context.Context, s *span, i int, buffer []byte) (
 	if _, stored := archived.lookUp(); stored == nil || stored.Bytes < s.blocks[i].End.Position {
 		return nil, fault.Stale.Errorf("the records of %s from offset %d on have gone from the disk", s.name.Log.Folder(), s.from.Offset)
 	}
-	for done := 0; done < len(data); {
-		n, err := archived.ReadAt(ctx, data[done:], from+int64(done))
-		if err != nil {
-			return nil, err
-		}
-		done += n
+	if err := archived.readFull(ctx, data, from); err != nil {
+		return nil, err
 	}
 	if crc32.Checksum(data, castagnoli) != s.blocks[i].CRC {
 		return nil, fault.Damaged.Errorf("the disk and the archive differ in %s from offset %d on", s.name.Log.Folder(), s.from.Offset)
@@ -158,11 +154,11 @@ type placedBlock struct {
 	position int64 // in the object
 }
 
-// createFrom makes an object of some spans.
-func (w *Writer) createFrom(ctx context.Context, key string, spans []*span) error {
-	body := &spansBody{held: -1, read: func(s *span, i int, buffer []byte) ([]byte, error) { return w.readBlock(ctx, s, i, buffer) }}
+// createFrom stores an object under a key.
+func (w *Writer) createFrom(ctx context.Context, key string, o *object) error {
+	body := &spansBody{held: -1, read: func(s *span, i int, buffer []byte) ([]byte, error) { return o.read(ctx, s, i, buffer) }}
 	var size int64
-	for _, s := range spans {
+	for _, s := range o.spans {
 		for i := range s.blocks {
 			body.blocks = append(body.blocks, placedBlock{s, i, size + max(s.blocks.startOf(i)-s.from.Position, 0)})
 		}

@@ -26,7 +26,9 @@ type Status struct {
 	Lag time.Duration
 	// AsOf is when the image was taken, and HistoryFrom how far back --as-of may go. Each is zero if there is none, or no limit yet.
 	AsOf, HistoryFrom time.Time
-	Trouble           error
+	// Erasures counts those that the archive is yet to follow. Only its writer knows them.
+	Erasures int
+	Trouble  error
 }
 
 // Describe fills in all but the state, the lag and the trouble.
@@ -122,6 +124,9 @@ func (w *Writer) Status() Status {
 	}
 	if status.State = Current; !oldest.IsZero() {
 		status.State, status.Lag = Behind, time.Since(oldest)
+	}
+	if status.Erasures = w.folder.CountErasures(); status.Erasures > 0 {
+		status.State = Behind
 	}
 	if upkeep := w.upkeep.trouble.Load(); status.Trouble == nil && upkeep != nil {
 		status.Trouble = *upkeep

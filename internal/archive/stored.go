@@ -29,6 +29,8 @@ type Stored struct {
 	// Whole says that its one extent is a Kafka file. If it then has no Blocks, they are in an object beside that.
 	Whole  bool      `json:"whole,omitzero"`
 	Blocks blockList `json:"blocks,omitzero"`
+	// Replaces is set if an erasure has made it of another.
+	Replaces *replacement `json:"replaces,omitempty"`
 }
 
 // extent is whole blocks of a segment, which lie in an object from a position on.
@@ -49,6 +51,8 @@ type storedChange struct {
 	Extent     extent    `json:"extent"`
 	Whole      bool      `json:"whole,omitzero"`
 	Blocks     blockList `json:"blocks,omitzero"`
+	// Replaces is needed only in the first change of an id.
+	Replaces *replacement `json:"replaces,omitempty"`
 }
 
 var errMisfit = errors.New("it places bytes that do not fit their segment")
@@ -56,10 +60,10 @@ var errMisfit = errors.New("it places bytes that do not fit their segment")
 // appliedTo returns the segment after the change. old is nil for a new one.
 func (c *storedChange) appliedTo(old *Stored) (*Stored, error) {
 	if old == nil {
-		old = &Stored{Name: c.Name}
+		old = &Stored{Name: c.Name, Replaces: c.Replaces}
 	}
 	from, to := c.From, c.From+c.Extent.Bytes
-	next := &Stored{Name: old.Name, Bytes: max(old.Bytes, to), ModifiedMs: max(old.ModifiedMs, c.ModifiedMs), Whole: c.Whole}
+	next := &Stored{Name: old.Name, Bytes: max(old.Bytes, to), ModifiedMs: max(old.ModifiedMs, c.ModifiedMs), Whole: c.Whole, Replaces: old.Replaces}
 	before, after := old.Blocks.countTo(from), old.Blocks.countTo(min(to, old.Bytes))
 	switch {
 	case old.Log == "" || from < 0 || to <= from || (!c.Whole || c.Blocks != nil) && !c.Blocks.covers(from, to):

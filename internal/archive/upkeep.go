@@ -24,6 +24,7 @@ type upkeep struct {
 	deleteDelay time.Duration
 	trouble     atomic.Pointer[error]
 	savedPoint  atomic.Int64 // of the catalog that the folder has
+	erasing     erasing
 }
 
 func (u *upkeep) add(logs []LogID) {
@@ -60,6 +61,9 @@ func (w *Writer) runUpkeep(ctx context.Context) {
 			continue
 		}
 		err := w.uploadClosed(ctx)
+		if err == nil || errors.Is(err, fault.Damaged) {
+			err = cmp.Or(w.followErasures(ctx), err)
+		}
 		if due = w.untilCheckpoint(); due <= 0 {
 			err, due = cmp.Or(w.checkpoint(ctx), err), time.Second
 		}

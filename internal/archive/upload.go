@@ -58,7 +58,7 @@ func (w *Writer) uploadBatch(ctx context.Context, spans []*span) error {
 	}
 	var number int64
 	w.view(func(c *Catalog) { number = c.Point + 1 })
-	uploaded, err := each(ctx, group(described), func(ctx context.Context, o *object) error { return w.createObject(ctx, o, number) })
+	uploaded, err := each(ctx, w.group(described), func(ctx context.Context, o *object) error { return w.createObject(ctx, o, number) })
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -120,23 +120,24 @@ func (w *Writer) prepareSpan(ctx context.Context, s *span) error {
 // object is a pack or a whole segment that is to be made.
 type object struct {
 	spans   []*span
+	read    func(ctx context.Context, s *span, block int, buffer []byte) ([]byte, error)
 	changes []storedChange
 }
 
-func group(spans []*span) (all []*object) {
+func (w *Writer) group(spans []*span) (all []*object) {
 	var shared *object
 	var sharedBytes int64
 	for _, s := range spans {
 		switch {
 		case s.whole:
-			all = append(all, &object{spans: []*span{s}})
+			all = append(all, &object{spans: []*span{s}, read: w.readBlock})
 		case s.bytes() >= ownObjectBytes:
 			for _, part := range s.split() {
-				all = append(all, &object{spans: []*span{part}})
+				all = append(all, &object{spans: []*span{part}, read: w.readBlock})
 			}
 		default:
 			if shared == nil || sharedBytes >= packBytes {
-				shared, sharedBytes = &object{}, 0
+				shared, sharedBytes = &object{read: w.readBlock}, 0
 				all = append(all, shared)
 			}
 			shared.spans, sharedBytes = append(shared.spans, s), sharedBytes+s.bytes()
@@ -181,5 +182,5 @@ func (w *Writer) createObject(ctx context.Context, o *object, number int64) erro
 		}
 		o.changes[0].Blocks = nil
 	}
-	return w.createFrom(ctx, key, o.spans)
+	return w.createFrom(ctx, key, o)
 }

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,12 @@ type Folder interface {
 	SaveCatalog([]byte)
 	// Uploaded says that the archive holds more closed segments whole. It must not block.
 	Uploaded()
+
+	// Erasures returns those that the archive is yet to follow, oldest first, once none of their records is on the disk.
+	Erasures(context.Context) ([]Erasure, error)
+	CountErasures() int
+	// Erased durably forgets the oldest so many.
+	Erased(count int) error
 }
 
 // Writer keeps an archive up to date with its data folder. One goroutine runs the rounds, each of which
@@ -201,10 +208,17 @@ func (w *Writer) Finish(isPatient bool) error {
 	if w.neverWrote {
 		return nil
 	}
+	if !isPatient {
+		w.awaitErasures(w.life) // a folder that only short commands write would otherwise never finish a long one
+	}
 	ctx, cancel := context.WithTimeout(w.life, w.timeout())
 	defer cancel()
+	w.awaitErasures(ctx)
 	err := w.await(ctx, time.Now(), func(trouble error) bool { return isPatient || trouble == nil })
 	w.Stop()
+	if count := w.folder.CountErasures(); count > 0 && w.Fenced() == nil {
+		err = errAway(fmt.Sprintf("the archive is yet to follow %d of the erasures", count), cmp.Or(w.Status().Trouble, errors.New("that takes long")))
+	}
 	// A folder that only short commands write would otherwise never get one.
 	if err == nil && w.hasManyPoints() && !w.isElsewhere() {
 		if err := w.checkpoint(ctx); err != nil && ctx.Err() == nil {

@@ -18,7 +18,7 @@ const listTimeout = time.Minute
 type keyList struct {
 	names   [][]byte // by partition. They are the index's own, to which it only appends.
 	keys    []listedKey
-	offsets []int64 // where each partition started and ended
+	offsets []int64 // where each partition started and ended, and its losses
 	expiry  *time.Timer
 }
 
@@ -69,7 +69,7 @@ func (k *Topic) listNow(ctx context.Context) (*keyList, error) {
 	last, list := k.latestList.Load(), &keyList{}
 	err := k.withIndex(ctx, func() error {
 		for _, part := range k.parts {
-			list.offsets = append(list.offsets, part.start, part.next)
+			list.offsets = append(list.offsets, part.start, part.next, part.losses)
 		}
 		// With retention, a value can expire while no offset moves: see outlived.
 		expires := k.source.Info().Settings.Delete && len(k.parts) > 1

@@ -16,8 +16,8 @@ type partitionIndex struct {
 	start  int64 // keys below it have expired
 	next   int64 // the first offset that is not yet indexed
 	built  int   // how many entries there were after reading the log from its start
-	// truncations is a cluster's count of them when the index was begun.
-	truncations int64
+	// losses counts a cluster's truncations, or else the erasures, as of when the index was begun.
+	losses int64
 
 	// Compaction keeps a tombstone for delete.retention.ms. If the last catch-up is longer
 	// ago than that, a tombstone may have come and gone unseen, and the index is rebuilt.
@@ -38,16 +38,19 @@ func (p *partitionIndex) catchUp(ctx context.Context, now, deleteRetentionMs int
 	if err != nil {
 		return err
 	}
-	truncations := p.truncations
-	if replicated, ok := p.log.(source.Replicated); ok {
-		if truncations, err = replicated.Truncations(ctx); err != nil {
+	var losses int64
+	switch log := p.log.(type) {
+	case source.Replicated:
+		if losses, err = log.Truncations(ctx); err != nil {
 			return err
 		}
+	case source.Erasable:
+		losses = log.Erasures()
 	}
-	if truncations != p.truncations || stable < p.next || (p.next > 0 && start >= p.next) || p.mostlyDead(start) {
+	if losses != p.losses || stable < p.next || (p.next > 0 && start >= p.next) || p.mostlyDead(start) {
 		p.reset()
 	}
-	p.truncations = truncations
+	p.losses = losses
 	fresh := p.next == 0
 	p.start, p.next = start, max(p.next, start)
 	if err := p.readTo(ctx, stable); err != nil {

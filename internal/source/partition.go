@@ -80,6 +80,12 @@ type Replicated interface {
 	Truncations(ctx context.Context) (int64, error)
 }
 
+// Erasable is a partition of a data folder or of its archive, which may lose any record.
+type Erasable interface {
+	// Erasures grows whenever records may have been erased. It is as new as the last call of Bounds.
+	Erasures() int64
+}
+
 // Part is the retained records of one segment.
 type Part struct {
 	// Version tells apart the parts that have started at the same offset. While it is

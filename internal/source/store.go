@@ -7,6 +7,7 @@ import (
 	"topicfs/internal/auth"
 	"topicfs/internal/base/batch"
 	"topicfs/internal/base/disk"
+	"topicfs/internal/base/erasure"
 	"topicfs/internal/base/producers"
 )
 
@@ -74,6 +75,9 @@ type StoreTopic interface {
 	GroupCommits(ctx context.Context, name string, partitions []int32) (commits []Commit, pending []int32, err error)
 	// SetPermissions durably sets the fields that are not nil.
 	SetPermissions(ctx context.Context, path string, change Permissions) error
+
+	// Erase takes records off the disk, in one partition or in all, and has the archive follow. It counts them, also beside an error.
+	Erase(ctx context.Context, partition int, e erasure.Erasure) (erased int64, err error)
 
 	// AwaitsPromotion reports whether a copy has filled the topic since it was last promoted. Such a
 	// topic is not cleaned, since it may hold the only records that its source has lost.

@@ -59,10 +59,10 @@ func New() *Metrics {
 		bytesIn:          counter("bytes_in_total", "Bytes of record batches stored.", "topic"),
 		recordsOut:       counter("records_out_total", "Records rendered for readers, or fetched by Kafka's clients.", "topic"),
 		bytesOut:         counter("bytes_out_total", "Bytes of text given to readers, and of batches fetched by Kafka's clients.", "topic"),
-		cleanings:        counter("cleanings_total", "Runs of retention, compaction or packing that had work to do.", "topic", "kind"),
-		cleaningFailures: counter("cleaning_failures_total", "Runs of retention, compaction or packing that failed.", "topic", "kind"),
-		cleaningTime:     counter("cleaning_seconds_total", "Time spent on retention, compaction or packing.", "topic", "kind"),
-		freed:            counter("cleaned_bytes_total", "Bytes that retention, compaction or packing took out of the log.", "topic", "kind"),
+		cleanings:        counter("cleanings_total", "Runs of retention, compaction, packing or erasing that had work to do.", "topic", "kind"),
+		cleaningFailures: counter("cleaning_failures_total", "Runs of retention, compaction, packing or erasing that failed.", "topic", "kind"),
+		cleaningTime:     counter("cleaning_seconds_total", "Time spent on retention, compaction, packing or erasing.", "topic", "kind"),
+		freed:            counter("cleaned_bytes_total", "Bytes that retention, compaction, packing or erasing took out of the log.", "topic", "kind"),
 		dropped:          counter("fragments_dropped_total", "Refused or unfinished lines and values that were set aside.", "topic"),
 		truncated:        counter("lines_truncated_total", "Lines that were cut to fit max.message.bytes.", "topic"),
 		missed:           counter("group_missed_total", "Offsets that were deleted before a group had committed them.", "topic", "group"),
@@ -114,6 +114,7 @@ const (
 	Retention  Cleaning = "retention"
 	Compaction Cleaning = "compaction"
 	Packing    Cleaning = "packing"
+	Erasure    Cleaning = "erasure"
 )
 
 // Cleaned counts one run over one partition.

@@ -37,6 +37,14 @@ func (p *part) LastAppend() time.Time {
 	return at
 }
 
+// Erasures cannot tell one from any other cleaning.
+func (p *part) Erasures() int64 {
+	if log, err := p.log.open(); err == nil {
+		return int64(log.Cleanings())
+	}
+	return 0
+}
+
 func (p *part) SegmentFiles(context.Context) ([]fs.FileInfo, error) { return nil, nil }
 
 func (p *part) OpenSegmentFile(context.Context, string) (*os.File, error) {

@@ -37,6 +37,7 @@ type archiving struct {
 	writer     *archive.Writer
 	started    bool
 	handedOver atomic.Bool
+	erasures   erasures
 
 	mu     sync.Mutex
 	linked *archive.Linked
@@ -77,6 +78,9 @@ func (a *archiving) open(ctx context.Context, location string) error {
 		return fault.Invalid.Errorf("the archive %s lies in the data folder", location).Remedy("put it on another disk")
 	case !hasArchive && location != link.Location:
 		link = archive.NewLink(location)
+	}
+	if err := a.readErasures(); err != nil {
+		return err
 	}
 	was := link.Location
 	link.Location = cmp.Or(location, was)

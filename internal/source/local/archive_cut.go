@@ -21,8 +21,8 @@ import (
 var StateLogID = archive.NewLogID(state.FolderName, "0")
 
 // rootFiles is the mirrored files that an archive has besides the topics'. A restore to an earlier
-// time takes their latest versions all the same, so that no id is given twice, and no removed user or right returns.
-var rootFiles = append([]string{clusterIDName, producerIDsName, epochsName}, authFiles...)
+// time takes their latest versions all the same, so that no id is given twice, and no removed user, right or record returns.
+var rootFiles = append([]string{clusterIDName, producerIDsName, epochsName, erasuresName}, authFiles...)
 
 func (a *archiving) Remember(link archive.Link) error {
 	s := a.store
@@ -40,9 +40,8 @@ func (a *archiving) Log(id archive.LogID) *partition.Log {
 	if id == StateLogID && s.state.log != nil {
 		return s.state.log.Partition()
 	}
-	name, number, _ := partition.ParseFolderName(id.Folder())
-	if t, err := s.find(name); err == nil && number >= 0 && number < len(t.parts()) && t.parts()[number].archiveID == id {
-		return t.parts()[number].log.Load()
+	if p := a.part(id); p != nil {
+		return p.log.Load()
 	}
 	return nil
 }

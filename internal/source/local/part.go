@@ -48,6 +48,7 @@ type part struct {
 
 	cleanLock *semaphore.Weighted // held through retention, compaction and packing; taken before mu
 	strays    strays
+	erasures  atomic.Int64 // counts the segments that erasures have replaced
 	restUntil atomic.Int64 // the cleaner leaves it alone until then, in Unix milliseconds
 	rolled    atomic.Bool  // since the last checkpoint
 	unpacked  atomic.Bool  // whether the packer has yet to look at it

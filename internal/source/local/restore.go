@@ -68,6 +68,7 @@ func Restore(ctx context.Context, dir string, opts Options, r RestoreOptions) (r
 		s.archive.SaveCatalog(saved)
 	}
 	for _, step := range []func() error{
+		func() error { return s.archive.lowerErasures(image) },
 		func() error { return s.archive.Remember(link) },
 		func() error { return writeMarker(s.disk, dir) },
 		func() error { return s.startWriting(ctx, "") },

@@ -26,6 +26,7 @@ func (f *Folder) renderArchive(context.Context) (text []byte, err error) {
 	add("lag_ms", fmt.Sprint(status.Lag.Milliseconds()))
 	add("as_of", timeText(status.AsOf))
 	add("history_from", timeText(status.HistoryFrom))
+	add("erasures", fmt.Sprint(status.Erasures))
 	if status.Trouble == nil {
 		add("trouble", "")
 	} else {

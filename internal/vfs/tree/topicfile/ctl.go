@@ -3,6 +3,7 @@ package topicfile
 import (
 	"context"
 	"strings"
+	"unicode"
 
 	"topicfs/engine"
 	"topicfs/internal/base/fault"
@@ -42,16 +43,23 @@ func parseCtl(b *node.Base, line string, mode vfs.OpenMode) (func(context.Contex
 	case "delete":
 		return deleter.Delete, mode.DeleteRefusal
 	}
-	if words := strings.Fields(line); len(words) > 0 && words[0] == "abort" {
-		return func(context.Context) error {
-			return abort(deleter, b.Partition, strings.TrimSpace(line[len("abort"):]))
-		}, nil
+	command, argument := line, ""
+	if gap := strings.IndexFunc(line, unicode.IsSpace); gap > 0 {
+		command, argument = line[:gap], strings.TrimSpace(line[gap:])
 	}
-	if words := strings.Fields(line); len(words) > 1 && words[0] == "delete-before" {
-		offset, err := node.ParseDigits("offset", strings.Join(words[1:], " "))
-		return func(ctx context.Context) error { return deleter.DeleteBefore(ctx, b.Partition, offset) }, err
+	switch {
+	case command == "abort":
+		return func(context.Context) error { return abort(deleter, b.Partition, argument) }, nil
+	case argument == "":
+	case command == "delete-before":
+		return parseDeleteBefore(b, deleter, argument)
+	case command == "erase":
+		return parseErase(b, deleter, argument)
+	case command == "erase-key":
+		return parseEraseKey(b, deleter, argument)
 	}
-	return nil, fault.Invalid.Errorf("this is not a command").Remedy("write roll, flush, clean, promote, abort [ID], delete or delete-before OFFSET")
+	return nil, fault.Invalid.Errorf("this is not a command").
+		Remedy("write roll, flush, clean, promote, abort [ID], delete, delete-before OFFSET|TIME, erase OFFSET[-LAST] or erase-key KEY")
 }
 
 // abort takes a transactional id as it is or as status shows it. Without one it aborts all.
