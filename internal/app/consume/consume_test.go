@@ -45,10 +45,14 @@ type rig struct {
 func newRig(t *testing.T, partitions int) *rig {
 	t.Parallel()
 	r := &rig{Fixture: enginetest.InMemory(t, partitions), t: t, dir: t.TempDir()}
-	r.tree = tree.New(r.Engine, tree.Options{Log: slog.New(slog.DiscardHandler)})
+	r.openTree()
 	require.NoError(t, r.Topic.CreateGroup(t.Context(), "g"))
 	require.NoError(t, r.Engine.CreateTopic(t.Context(), "out", engine.Access{Mode: 0o755}))
 	return r
+}
+
+func (r *rig) openTree() {
+	r.tree = tree.New(r.Engine, tree.Options{Log: slog.New(slog.DiscardHandler)})
 }
 
 // add appends a record that is newer than all before it.

@@ -52,7 +52,7 @@ func TestRendering(t *testing.T) {
 }
 
 func TestSuffixesPickFormats(t *testing.T) {
-	for _, f := range []Format{Lines, KV, JSONL, Raw} {
+	for _, f := range []Format{Lines, KV, JSONL, Raw, Long} {
 		rest, found := CutSuffix("log" + f.Suffix())
 		assert.Equal(t, "log", rest)
 		assert.Equal(t, f, found)
@@ -65,7 +65,7 @@ func TestEveryRecordIsMeasuredExactlyAndSurvivesJSON(t *testing.T) {
 		rec.Offset = rapid.Int64Range(0, math.MaxInt64).Draw(t, "offset")
 		rec.Timestamp = rapid.Int64().Draw(t, "timestamp")
 		partition := rapid.IntRange(0, 20_000).Draw(t, "partition")
-		for _, f := range []Format{Lines, KV, JSONL, Raw} {
+		for _, f := range []Format{Lines, KV, JSONL, Raw, NewLong("web"), NamingTopic(JSONL, strings.Repeat("t", 249))} {
 			require.Len(t, render(f)(nil, &rec, partition), int(f.Measure(partition).Size(&rec)))
 			require.False(t, f.Bound().Fits(&rec, int(f.Measure(partition).Size(&rec))-1), "the bound of %q is too low", f.Suffix())
 		}

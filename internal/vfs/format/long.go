@@ -44,7 +44,11 @@ func (f long) appendPlace(dst []byte, rec *batch.Record, partition int) []byte {
 	return append(strconv.AppendInt(append(dst, '\t'), rec.Offset, 10), '\t')
 }
 
+// pieces returns nil if only the headers are large, which the format leaves out.
 func (f long) pieces(rec *batch.Record, partition int) *Pieces {
+	if len(rec.Key)+len(rec.Value) < largeBytes {
+		return nil
+	}
 	p := new(Pieces)
 	p.addText(f.appendPlace(nil, rec, partition))
 	p.addShown(rec.Key)

@@ -29,7 +29,7 @@ func TestPiecesAddUpToTheLine(t *testing.T) {
 			return withHeaders(batch.Record{}, slices.Repeat([][]byte{make([]byte, 500), nil}, 5000)...)
 		},
 	} {
-		for _, f := range []Format{Lines, KV, Raw, JSONL, NewDecoded(registry)("t")} {
+		for _, f := range []Format{Lines, KV, Raw, JSONL, NewLong("t"), NamingTopic(JSONL, "t"), NamingTopic(NewDecoded(registry)("t"), "t")} {
 			rec, measure := newRecord(), f.Measure(12)
 			want := render(f)(nil, &rec, 12)
 			size, err := measure.Of(t.Context(), &rec)
