@@ -117,6 +117,10 @@ func (g *gatherer) fill(ctx context.Context, in *input, from ranges, limits batc
 
 func (in *input) clear() error {
 	in.offsets, in.startsAsAsked, in.only = ranges{}, false, nil
+	// Once a file has been truncated, ext4 writes it to the disk when it is closed.
+	if size, err := in.file.Seek(0, io.SeekEnd); err != nil || size == 0 {
+		return err
+	}
 	if _, err := in.file.Seek(0, io.SeekStart); err != nil {
 		return err
 	}

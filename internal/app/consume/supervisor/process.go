@@ -53,8 +53,8 @@ type received struct {
 }
 
 func serve(command []string) error {
-	// The parent-death signal goes by the thread that has started the command.
-	runtime.LockOSThread()
+	// It mostly waits, and waking a second thread would cost more than all its work.
+	runtime.GOMAXPROCS(1)
 	socket, err := ipc.OpenLink(os.Stdin)
 	if err != nil {
 		return err
@@ -156,6 +156,7 @@ func (p *process) start(r received) error {
 	for _, variable := range r.Env {
 		cmd.Env = append(cmd.Env, string(variable))
 	}
+	// The parent-death signal goes by the thread. Go ends one only with a goroutine that is locked to it, and none here is.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true, Pgid: group}
 	if err := cmd.Start(); err != nil {
 		return err
