@@ -25,7 +25,7 @@ func HoldsErased(ctx context.Context, s *segment.Segment, e erasure.Erasure) (ho
 	summary := s.Summary()
 	spans := batch.AppendSpan(nil, batch.Span{From: max(e.From, summary.Base), To: min(e.To, summary.Next)})
 	if e.Key() != "" {
-		if spans, err = s.KeySpans(ctx, e.From, e.To, e.To, e.Key()); err != nil {
+		if spans, err = s.AppendKeySpans(ctx, nil, e.From, e.To, e.To, e.Key()); err != nil {
 			return false, err
 		}
 	}

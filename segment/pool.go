@@ -8,6 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
+	"topicfs/internal/base/cores"
 	"topicfs/internal/base/disk"
 	"topicfs/internal/base/fault"
 )
@@ -17,6 +20,8 @@ import (
 type Pool struct {
 	disk    disk.FS
 	maxOpen int
+	// indexing has a unit for each core, so that many searches for keys at once hold no more memory than one.
+	indexing *semaphore.Weighted
 
 	mu    sync.Mutex
 	queue []*Segment  // oldest first; a recently used one gets a second turn
@@ -31,7 +36,7 @@ const idleTime = 5 * time.Second
 func NewPool(fsys disk.FS, maxOpenFiles int) *Pool {
 	// Each segment may have five mappings, and Linux allows 65,530 in all.
 	const maxMapped = 8192
-	return &Pool{disk: fsys, maxOpen: min(max(maxOpenFiles, 1), maxMapped)}
+	return &Pool{disk: fsys, maxOpen: min(max(maxOpenFiles, 1), maxMapped), indexing: semaphore.NewWeighted(int64(cores.Count))}
 }
 
 // Disk is the filesystem that the segments lie on.

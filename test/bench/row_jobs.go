@@ -11,7 +11,7 @@ import (
 // jobsRow weighs a queue of jobs against starting them with no record of which are done.
 func jobsRow(l *lab) error {
 	const xargs, job = "`xargs -P 64`", `sleep 0.1; echo $1`
-	in, err := l.dataset(shape{count: max(l.scaled(64*50), 64), valueBytes: serialDigits})
+	in, err := l.dataset(shape{count: max(l.scaled(64*100), 64), valueBytes: serialDigits})
 	if err != nil {
 		return err
 	}
