@@ -90,7 +90,7 @@ func (w *worker) prepare(ctx context.Context, j *job) (hadRecords bool, err erro
 
 // retire gives back what an attempt has held.
 func (w *worker) retire(a *attempt) {
-	go a.in.file.Close() // freeing the pages of a full batch takes milliseconds
+	go func() { _ = a.in.file.Close() }() // freeing the pages of a full batch takes milliseconds
 	a.slot.printed.reset()
 	w.running = slices.DeleteFunc(w.running, func(other *attempt) bool { return other == a })
 	w.free, a.job.isRunning = append(w.free, a.slot), false

@@ -149,8 +149,8 @@ func TestErasingOneRecordRewritesOnlyItsSegment(t *testing.T) {
 	r, fsys, _ := beforeErasure(t)
 	var opened []string
 	fsys.Hook(func(op disktest.Op) error {
-		if (op.Name == "read" || op.Name == "write") && strings.Contains(op.Path, ".log") {
-			opened = append(opened, op.Path[:strings.Index(op.Path, ".log")])
+		if base, _, isLog := strings.Cut(op.Path, ".log"); isLog && (op.Name == "read" || op.Name == "write") {
+			opened = append(opened, base)
 		}
 		return nil
 	})

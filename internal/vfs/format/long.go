@@ -63,7 +63,7 @@ func (p *Pieces) addShown(text []byte) {
 	p.left += int64(shownBytes(text))
 	for len(text) > pieceBytes {
 		cut := pieceBytes
-		for back := 0; back < utf8.UTFMax; back++ {
+		for back := range utf8.UTFMax {
 			if utf8.RuneStart(text[pieceBytes-back]) {
 				cut -= back
 				break
