@@ -240,6 +240,17 @@ func (l *Log) restoreIndexes(found *listing) {
 	}
 }
 
+// TornFiles returns the paths of the bytes that recovery or a repair has set aside.
+func (l *Log) TornFiles() (paths []string, err error) {
+	entries, err := l.disk.ReadDir(l.folder.ExtrasPath)
+	for _, entry := range entries {
+		if segment.IsTornName(entry.Name()) {
+			paths = append(paths, filepath.Join(l.folder.ExtrasPath, entry.Name()))
+		}
+	}
+	return paths, err
+}
+
 // removeExtras unlinks the indexes in the extras folder of the segments that obsolete picks.
 func (l *Log) removeExtras(obsolete func(segment.Identity) bool) error {
 	entries, err := l.disk.ReadDir(l.folder.ExtrasPath)

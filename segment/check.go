@@ -133,8 +133,11 @@ func (s *Segment) ExcessBytes() int64 {
 
 // CheckExtra verifies a file of time blocks, or a position index that was built on demand.
 func CheckExtra(fsys disk.FS, path string) error {
-	if filepath.Ext(path) == "."+batch.Lines().Name {
+	switch filepath.Ext(path) {
+	case "." + batch.Lines().Name:
 		return nil // Check covers it
+	case "." + keysExt:
+		return nil // it is never synced, so a bad entry is no fault; a search makes that one again
 	}
 	content, err := disk.ReadFile(fsys, path)
 	if err != nil {

@@ -67,10 +67,13 @@ type Identity struct {
 // Identity returns the segment's identity.
 func (s *Segment) Identity() Identity { return Identity{s.base, s.generation} }
 
+// IsTornName reports whether a file in the extras folder holds bytes that were set aside.
+func IsTornName(file string) bool { return strings.HasSuffix(file, asideExt) }
+
 // ParseExtraName says which segment an index in the extras folder belongs to.
 func ParseExtraName(file string) (Identity, bool) {
 	parts := strings.Split(file, ".")
-	if len(parts) != 3 || len(parts[0]) != baseDigits || strings.HasSuffix(file, asideExt) {
+	if len(parts) != 3 || len(parts[0]) != baseDigits || IsTornName(file) {
 		return Identity{}, false
 	}
 	base, baseErr := strconv.ParseInt(parts[0], 10, 64)

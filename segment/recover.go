@@ -51,6 +51,10 @@ func (s *Segment) Recover() error {
 	if err := s.writeAgain(checked.position, s.end().position); err != nil || tear == nil {
 		return err
 	}
+	// The tear may be a synced batch that has rotted, and its offsets now go to other keys.
+	if err := disk.RemoveIfPresent(s.folder.Pool.disk, s.positionsPath(keysExt)); err != nil {
+		return err
+	}
 	aside, err := s.copyAside(tear.start.position, size)
 	if err != nil {
 		return err

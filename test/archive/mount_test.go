@@ -51,6 +51,16 @@ func TestClientsFetchWhatHasLeftTheDisk(t *testing.T) {
 	}
 }
 
+func TestAnErasureReachesCompressedRecordsThatHaveLeftTheDiskAndTheirHistory(t *testing.T) {
+	harness.Need(t, "resend")
+	_, box, mount := mountTiered(t, "-X", "compression.type=zstd")
+	box.Sh(`test ! -e data/t-0/00000000000000000000.log; date +%s%3N > then; topicfs cat --as-of $(cat then) $archive t/log | cmp - want; echo 'erase 12345' > mnt/t/0/ctl`)
+	mount.Crash()
+	awaitState(t, box, "mnt", "current")
+	box.Sh(`sed -i 12346d want; cmp mnt/t/log want; topicfs cat --as-of $(cat then) $archive t/log | cmp - want; topicfs check $archive`)
+	assert.Empty(t, box.Sh(`grep -v 'server' mnt/.topicfs/errors || true`))
+}
+
 func TestARestoreHasTheLatestUsersAndACLs(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "kcat")

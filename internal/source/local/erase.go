@@ -8,6 +8,7 @@ import (
 
 	"topicfs/internal/archive"
 	"topicfs/internal/base/erasure"
+	"topicfs/internal/base/fault"
 	"topicfs/internal/base/metrics"
 	"topicfs/internal/source"
 	"topicfs/partition"
@@ -26,10 +27,24 @@ func (t *topic) Erase(ctx context.Context, number int, e erasure.Erasure) (erase
 	for _, p := range parts {
 		count, end, failure := p.erase(ctx, e)
 		if erased, err = erased+count, cmp.Or(err, failure); failure == nil {
-			ends[p.archiveID] = end
+			ends[p.archiveID], err = end, cmp.Or(err, p.checkNothingTorn())
 		}
 	}
 	return erased, cmp.Or(err, a.followErasure(e, ends))
+}
+
+// checkNothingTorn keeps an erasure from claiming more than it has done. Damaged bytes cannot be searched, and may be all that is left of other records.
+func (p *part) checkNothingTorn() error {
+	log, err := p.open()
+	if err != nil {
+		return err
+	}
+	paths, err := log.TornFiles()
+	if len(paths) == 0 {
+		return err
+	}
+	return fault.Damaged.Errorf("the records have left the log, but %s was set aside as damaged, and may hold them too", paths[0]).
+		Remedy("save what you need from each .torn file there, and delete it")
 }
 
 // erase returns where the log ended. It leaves the records that come after that.

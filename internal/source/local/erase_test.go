@@ -193,3 +193,27 @@ func TestAnErasureOnAFullDiskLosesNothing(t *testing.T) {
 	maps.DeleteFunc(want, func(offset int64, _ string) bool { return 3 <= offset && offset < 12 })
 	require.Equal(t, want, r.read(r.topic("hog"), 0))
 }
+
+func TestAnErasureFindsAKeyAtOffsetsThatWereTornAndNamesTheTornFile(t *testing.T) {
+	t.Parallel()
+	fsys := disktest.New()
+	r := newFixture(t, fsys)
+	many := slices.Repeat([]string{"a=" + strings.Repeat("v", 40)}, 300)
+	r.append(r.create("t"), 0, many...)
+	require.NoError(t, r.Close()) // a start drops the indexes of a segment that no checkpoint has
+	r = newFixture(t, fsys)
+	r.append(r.topic("t"), 0, many...)
+	require.Zero(t, r.erase(r.topic("t"), erasure.OfKey(secret)))
+	require.NotEmpty(t, fsys.Files()[dataDir+"/t-0/topicfs/00000000000000000000.0.keys1"])
+
+	const log = dataDir + "/t-0/00000000000000000000.log"
+	fsys = fsys.Killed()
+	require.NoError(t, fsys.Flip(log, len(fsys.Files()[log])-10, 1))
+	r = newFixture(t, fsys)
+	r.append(r.topic("t"), 0, secret+"=1")
+	r.append(r.topic("t"), 0, many...)
+	erased, err := r.topic("t").Erase(t.Context(), 0, erasure.OfKey(secret))
+	require.ErrorContains(t, err, ".torn was set aside")
+	require.EqualValues(t, 1, erased)
+	require.Empty(t, filesWith(fsys, secret))
+}

@@ -2,7 +2,6 @@ package view
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -113,8 +112,7 @@ func TestAHistoryReadsOnlyWhatMayHoldItsKey(t *testing.T) {
 	fixture.Restart()
 	require.Less(t, reads(), int64(fewReads), "what was read once is kept")
 
-	paths := slices.Sorted(maps.Keys(fixture.Memory.Files()))
-	for _, path := range paths {
+	for path := range fixture.Memory.Files() {
 		if strings.HasSuffix(path, ".keys1") {
 			require.NoError(t, fixture.Memory.Flip(path, 13, 0xff))
 		}
