@@ -85,3 +85,24 @@ func TestAStoredArchiveOpensWhole(t *testing.T) {
 	box.Mount("earlier", "mnt")
 	require.Equal(t, "600\n", box.Sh(`stat -c %a mnt/orders/append`))
 }
+
+// The fixture's archive has followed one erasure, and is yet to follow another.
+func TestStoredErasuresKeyIndexesAndAttemptsHold(t *testing.T) {
+	t.Parallel()
+	box := harness.New(t)
+	require.NoError(t, os.CopyFS(box.Path("."), os.DirFS("testdata/erasure-1")))
+	const then = `topicfs cat --as-of $(cat then.txt) archive logins/log.kv`
+	require.Equal(t, "ann\t1\nbob\t2\npending\tsecret\n", box.Sh(`topicfs check archive > /dev/null; `+then))
+
+	box.Mount("data", "mnt", "--archive", "archive")
+	harness.Eventually(t, "the archive to follow", func() bool { return box.Try(`grep -qx erasures=0 mnt/.topicfs/archive`).Code == 0 })
+	require.Equal(t, "ann\t1\nbob\t2\n", box.Sh(`grep -rl secret archive data || `+then))
+	require.Equal(t, "0\n2\n4\n", box.Sh(`cut -f 4 mnt/logins/log.long`))
+
+	index := box.ReadFile("data/keyed-0/topicfs/00000000000000000000.0.keys1")
+	require.Equal(t, "7 407 807\n", box.Sh(`sed 's/^0*//' mnt/keyed/history/k7 | xargs`))
+	require.Equal(t, index, box.ReadFile("data/keyed-0/topicfs/00000000000000000000.0.keys1"))
+
+	require.Equal(t, "1:3 2:1 4:1\n", box.Sh(`topicfs consume --jobs 1 mnt/jobs/groups/g -- sh -c 'echo $(cat):$TOPICFS_ATTEMPT' | xargs`))
+	require.Empty(t, box.Sh(`cat mnt/.topicfs/errors`))
+}
