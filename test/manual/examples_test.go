@@ -31,7 +31,7 @@ func TestExamples(t *testing.T) {
 	var pagesRun []string
 	for _, page := range markdown.Manual(t) {
 		pageName := strings.TrimSuffix(filepath.Base(page.Path), ".md")
-		for _, example := range examplesOf(page) {
+		for _, example := range page.Examples() {
 			name := strings.TrimSuffix(pageName+"_"+example.Anchor, "_")
 			frame, path := findFrame(t, name, pageName)
 			unused = slices.DeleteFunc(unused, func(other string) bool { return other == path })
@@ -42,21 +42,6 @@ func TestExamples(t *testing.T) {
 	assert.Empty(t, unused, "these frames match no example")
 	assert.Subset(t, pagesRun, []string{"README", "groups", "languages", "operating", "recipes"})
 	transcript.Run(t, transcript.Local(), filepath.Join(scripts, "*.txtar"))
-}
-
-func examplesOf(page markdown.Page) []markdown.Section {
-	var examples []markdown.Section
-	for _, section := range page.Sections {
-		if section.Transcript != "" {
-			section.Transcript = page.Intro.Transcript + section.Transcript
-			section.Files = slices.Concat(page.Intro.Files, section.Files)
-			examples = append(examples, section)
-		}
-	}
-	if examples == nil && page.Intro.Transcript != "" {
-		return []markdown.Section{page.Intro}
-	}
-	return examples
 }
 
 const exampleLine = "% example\n"
@@ -77,7 +62,7 @@ func findFrame(t *testing.T, names ...string) (frame *txtar.Archive, path string
 }
 
 var (
-	outsidePrograms = regexp.MustCompile(`\b(cc|java|jq|node|python3)\b`)
+	outsidePrograms = regexp.MustCompile(`\b(cc|java|jq|lnav|node|python3)\b`)
 	commandLines    = regexp.MustCompile(`(?m)^\$ (.*)$`)
 )
 

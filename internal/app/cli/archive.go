@@ -51,7 +51,7 @@ func readAsOf(c *cli.Context) (time.Time, error) {
 	ms, ok := viewfile.ParseTime(strings.TrimSpace(c.String("as-of")), now)
 	if !ok {
 		return time.Time{}, usageErrorf("--as-of: %q is no time such as 14:05, 2h or 2026-03-01T14:05+01:00", c.String("as-of"))
-	} else if ms > now.UnixMilli() {
+	} else if viewfile.IsYetToCome(ms, now) {
 		return time.Time{}, usageErrorf("--as-of: %s is yet to come; times are in UTC unless they name a zone", c.String("as-of"))
 	}
 	return time.UnixMilli(ms), nil

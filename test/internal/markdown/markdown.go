@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,6 +87,21 @@ func Read(t testing.TB, path string) Page {
 		return blackfriday.GoToNext
 	})
 	return page
+}
+
+// Examples returns each section that has a transcript, after the introduction; or else the introduction alone, if that has one.
+func (p Page) Examples() (examples []Section) {
+	for _, section := range p.Sections {
+		if section.Transcript != "" {
+			section.Transcript = p.Intro.Transcript + section.Transcript
+			section.Files = slices.Concat(p.Intro.Files, section.Files)
+			examples = append(examples, section)
+		}
+	}
+	if examples == nil && p.Intro.Transcript != "" {
+		return []Section{p.Intro}
+	}
+	return examples
 }
 
 func (s *Section) add(block *blackfriday.Node) {

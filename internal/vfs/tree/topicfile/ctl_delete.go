@@ -26,7 +26,7 @@ func parseDeleteBefore(b *node.Base, deleter engine.Deleter, text string) (func(
 	case !isTime:
 		return nil, fault.Invalid.Errorf("%.40q is neither an offset nor a time", text).
 			Remedy("write an offset in digits alone, or a time such as 2026-12-25T10:30, yesterday or 7d")
-	case before > now.UnixMilli()+1:
+	case viewfile.IsYetToCome(before, now):
 		return nil, fault.Invalid.Errorf("%.40q is yet to come, so every record would go", text).Remedy("times are UTC unless they have a zone; to delete all, write now")
 	}
 	return func(ctx context.Context) (err error) {

@@ -110,7 +110,7 @@ func ParseTime(text string, now time.Time) (int64, bool) {
 		return n, len(text) == 13
 	}
 	if strings.EqualFold(text, "now") {
-		return now.UnixMilli() + 1, true // a record of this very millisecond was written before now
+		return endOfNow(now), true
 	}
 	if m := dayPattern.FindStringSubmatch(text); m != nil {
 		return parseDay(m[1], m[2], m[3], now)
@@ -124,6 +124,12 @@ func ParseTime(text string, now time.Time) (int64, bool) {
 	}
 	return parseDate(text)
 }
+
+// endOfNow is what the word now means, since a record of this very millisecond was written before it was said.
+func endOfNow(now time.Time) int64 { return now.UnixMilli() + 1 }
+
+// IsYetToCome reports whether a time from ParseTime lies in the future.
+func IsYetToCome(millis int64, now time.Time) bool { return millis > endOfNow(now) }
 
 // parseDay reads today or yesterday, which are the days of the zone. The time of day and the zone may be empty.
 func parseDay(day, clock, zone string, now time.Time) (int64, bool) {
