@@ -56,16 +56,18 @@ func (t *Topic) Delete(ctx context.Context, name string) error {
 }
 
 // storedOffsets returns a group's offset in each of these partitions, which the topic has.
-func storedOffsets(ctx context.Context, topic source.Topic, name string, partitions []int) ([]source.GroupOffset, error) {
-	if stored, ok := topic.(source.StoreTopic); ok && len(partitions) == 1 {
-		offset, err := stored.GroupOffset(ctx, name, partitions[0])
-		return []source.GroupOffset{offset}, err
+func storedOffsets(ctx context.Context, topic source.Topic, name string, partitions []int) (offsets []source.GroupOffset, err error) {
+	offsets = make([]source.GroupOffset, len(partitions))
+	if stored, ok := topic.(source.StoreTopic); ok { // which need not go through all of a wide topic's
+		for i := 0; i < len(partitions) && err == nil; i++ {
+			offsets[i], err = stored.GroupOffset(ctx, name, partitions[i])
+		}
+		return offsets, err
 	}
 	all, err := topic.GroupOffsets(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	offsets := make([]source.GroupOffset, len(partitions))
 	for i, number := range partitions {
 		offsets[i] = all[number]
 	}

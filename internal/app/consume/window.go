@@ -82,11 +82,13 @@ func (w *window) claim(ctx context.Context) (more bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if lingers := w.lingers(unclaimed); lingers || len(unclaimed) == 0 {
-		w.isDry = !lingers
+	if w.isDry = false; w.lingers(unclaimed) {
 		return false, nil
+	} else if len(unclaimed) == 0 {
+		w.isDry = len(w.locks) < windowJobs // otherwise there may be partitions that it has not looked into
+		return !w.isDry, nil
 	}
-	if w.isDry = false; w.ends == nil && !w.opts.Follow {
+	if w.ends == nil && !w.opts.Follow {
 		w.ends = behind
 	}
 	var recordless ranges
@@ -100,7 +102,8 @@ func (w *window) claim(ctx context.Context) (more bool, err error) {
 	return true, w.commitTo("commit", recordless.commitsAlone("\n")) // which no job ever would
 }
 
-// lockUnclaimed locks the partitions that are free. Beside all that is pending, it returns the first offsets in each that are neither done nor in a job.
+// lockUnclaimed locks free partitions, but no more than could get a job, since each lock is an open file.
+// Beside all that is pending, it returns the first offsets in each that are neither done nor in a job.
 func (w *window) lockUnclaimed() (behind, unclaimed ranges, err error) {
 	if behind, err = w.backlog(nil); err != nil {
 		return nil, nil, err
@@ -108,7 +111,7 @@ func (w *window) lockUnclaimed() (behind, unclaimed ranges, err error) {
 	claimed, hasLocked := partitionsOf(w.jobs...), false
 	w.held = nil
 	for partition := range w.unclaimed(behind, claimed) {
-		if w.locks[partition] != nil {
+		if w.locks[partition] != nil || len(w.locks) >= windowJobs {
 			continue
 		}
 		switch lock, err := w.group.lock(partition, false); {

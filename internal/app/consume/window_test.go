@@ -117,3 +117,10 @@ func TestARecordsVariablesAreItsOwnAndNeverStopItsJob(t *testing.T) {
 	assert.Equal(t, "[\xff\n] [] [c] [unset]\n[unset] [AA==] [] [unset]\n[unset] [] [] [unset]\n", r.stdout)
 	assert.Contains(t, r.stderr, "left out of the environment (t, offsets 0:2-2")
 }
+
+func TestJobsReachMorePartitionsThanAWindowHolds(t *testing.T) {
+	r := newRig(t, windowJobs+10)
+	r.addKeyed(windowJobs+10, 0)
+	require.NoError(t, r.run(Options{Jobs: 4}, `:`))
+	assert.Empty(t, r.pending())
+}
