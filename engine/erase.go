@@ -69,12 +69,18 @@ func (d Deleter) erasable(partition int) (source.StoreTopic, error) {
 // erase logs nothing of the records' content, of which their key is a part.
 func (d Deleter) erase(ctx context.Context, stored source.StoreTopic, partition int, e erasure.Erasure, what string) error {
 	count, err := stored.Erase(ctx, partition, e)
+	log, path := d.topic.engine.opts.Log, source.PathOf(d.topic.Info().Name, partition)
 	if err == nil || count > 0 {
 		message := fmt.Sprintf("%s erased %s, with %d of the log's records", d.who, what, count)
 		if err != nil {
 			message += ", but did not finish"
 		}
-		d.topic.engine.opts.Log.Info(message, fault.PathKey, source.PathOf(d.topic.Info().Name, partition))
+		log.Info(message, fault.PathKey, path)
+	}
+	// That is no error, since an erasure may be repeated, or be meant for the archive's history.
+	if err == nil && count == 0 {
+		fault.Report(log, path, fault.NotFound.Errorf("erasing %s found no record in the log", what).
+			Remedy("if there should be some, look for them in history/KEY or log.long; a key takes no quotes"))
 	}
 	return err
 }
