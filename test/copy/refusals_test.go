@@ -58,6 +58,19 @@ func refuseOthersRecords(t *testing.T, dest string) {
 	assert.Equal(t, "1 2 3 4 5 6 7 10 11 12\n", holds("t"))
 	mustCopy(t, box, "restored", dest, "t")
 
+	// An erasure of the last record that was copied is no truncation, and hides none.
+	const erase = `echo erase $2 | topicfs append "$1" secrets/0/ctl 2> /dev/null`
+	box.Sh(add, "data", "secrets", "2")
+	box.Sh(`cp -a data fork`)
+	box.Sh(add, "data", "secrets", "3 200")
+	mustCopy(t, box, "data", dest, "secrets")
+	box.Sh(add, "fork", "secrets", "1003 1200")
+	box.Sh(erase, "fork", "100-199")
+	assertRefused(t, tryCopy(box, "fork", dest, "secrets"), "the source was truncated: its offset 99 no longer holds")
+	box.Sh(erase, "data", "100-199")
+	box.Sh(add, "data", "secrets", "201 201")
+	assert.Contains(t, mustCopy(t, box, "data", dest, "secrets").Stdout, "copied 1 record ")
+
 	box.Sh(`echo '{"timestamp":1500000000000,"value":"old"}' | topicfs append --create data old/append.jsonl`)
 	assert.Empty(t, mustCopy(t, box, "data", dest, "old").Stderr)
 	box.Sh(`echo retention.ms=7d | topicfs append data old/config 2> /dev/null`)

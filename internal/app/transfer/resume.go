@@ -126,11 +126,66 @@ func (p *partitionCopy) checkSource(ctx context.Context, at position, source bou
 		return false, err
 	}
 	defer last.stop()
-	found := last.current != nil
-	if found && last.current.Fingerprint() != at.Fingerprint || !found && !p.mayLack(last, at.Last) {
-		return false, p.errTruncated("its offset %d no longer holds the record that was copied", at.Last)
+	switch found := last.current != nil; {
+	case found && last.current.Fingerprint() == at.Fingerprint, !found && p.mayLack(last, at.Last):
+		return found, nil
+	case !found && p.mayBeErased():
+		return p.checkEarlier(ctx, at, source.start)
 	}
-	return found, nil
+	return false, p.errReplaced(at.Last)
+}
+
+func (p *partitionCopy) mayBeErased() bool {
+	_, isErasable := p.source.(source.Erasable)
+	return isErasable
+}
+
+// checkEarlier goes by the record before the last that was copied. That one may have been erased, but a truncation could also have given its offset to a marker.
+func (p *partitionCopy) checkEarlier(ctx context.Context, at position, start int64) (matched bool, err error) {
+	offset, err := lastRecordIn(ctx, p.source, start, at.Last)
+	if err != nil || offset == noRecord {
+		return false, err
+	}
+	offsets, err := p.target.offsets()
+	if err != nil {
+		return false, err
+	}
+	defer offsets.close()
+	from, err := openCursor(ctx, p.source, offset, offset+1)
+	if err != nil {
+		return false, err
+	}
+	defer from.stop()
+	copiedTo := offsets.toDest(offset, at)
+	to, err := openCursor(ctx, p.dest, copiedTo, copiedTo+1)
+	if err != nil {
+		return false, err
+	}
+	defer to.stop()
+	if copiedTo < to.start || from.current == nil { // retention has taken one of the two
+		return false, nil
+	} else if to.current == nil || !from.current.SameContent(to.current) {
+		return false, p.errReplaced(offset)
+	}
+	return true, nil
+}
+
+// lastRecordIn returns the offset of the last record in [from, to), or noRecord. It reads backwards, in ever larger steps.
+func lastRecordIn(ctx context.Context, partition source.Reader, from, to int64) (last int64, err error) {
+	last = noRecord
+	for step := int64(64); last == noRecord && to > from; to, step = to-step, 2*step {
+		for rec, err := range source.Records(ctx, partition, max(to-step, from), to) {
+			if err != nil {
+				return noRecord, err
+			}
+			last = rec.Offset
+		}
+	}
+	return last, nil
+}
+
+func (p *partitionCopy) errReplaced(offset int64) error {
+	return p.errTruncated("its offset %d no longer holds the record that was copied", offset)
 }
 
 // mayLack reports whether cleaning or damage can explain that the source has no record at an offset.
@@ -185,7 +240,7 @@ func (p *partitionCopy) compare(ctx context.Context, at *position, dest bounds) 
 			matched = true
 			at.noteLast(own, to)
 			err = cmp.Or(from.advance(), to.advance())
-		case (from.current == nil || from.current.Offset > own) && p.mayLack(from, own):
+		case (from.current == nil || from.current.Offset > own) && (p.mayLack(from, own) || p.mayBeErased()):
 			at.noteLast(own, to)
 			err = to.advance()
 		default:
