@@ -49,6 +49,10 @@ type slot struct {
 
 func newSlots(opts Options) []*slot {
 	slots, env := make([]*slot, max(opts.Jobs, 1)), inheritedEnv()
+	if len(slots) > 1 {
+		appendTo(opts.Stdout)
+		appendTo(opts.Stderr)
+	}
 	for i := range slots {
 		slots[i] = &slot{
 			supervisor: supervisor.Supervisor{Command: opts.Command, Env: env, Stdout: opts.Stdout, Stderr: opts.Stderr},
@@ -56,6 +60,22 @@ func newSlots(opts Options) []*slot {
 		}
 	}
 	return slots
+}
+
+// appendTo keeps commands from writing over each other in a file that they share, as make does.
+// copy_file_range, which cat uses, does not lock the file's position.
+func appendTo(output io.Writer) {
+	file, isFile := output.(*os.File)
+	if !isFile {
+		return
+	}
+	if raw, err := file.SyscallConn(); err == nil { // otherwise the commands cannot write to it either
+		_ = raw.Control(func(fd uintptr) {
+			if flags, err := unix.FcntlInt(fd, unix.F_GETFL, 0); err == nil {
+				_, _ = unix.FcntlInt(fd, unix.F_SETFL, flags|unix.O_APPEND)
+			}
+		})
+	}
 }
 
 // attempt is one run of the command. Until hasEnded, its slot and err belong to the goroutine that waits for it.

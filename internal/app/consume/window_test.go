@@ -124,3 +124,10 @@ func TestJobsReachMorePartitionsThanAWindowHolds(t *testing.T) {
 	require.NoError(t, r.run(Options{Jobs: 4}, `:`))
 	assert.Empty(t, r.pending())
 }
+
+func TestJobsCannotWriteOverEachOthersOutput(t *testing.T) {
+	r := newRig(t, 1)
+	r.addKeyed(2, 0)
+	require.NoError(t, r.run(Options{Jobs: 2}, `cat; flags=$(sed -n 's/^flags:.//p' /proc/$$/fdinfo/1); echo $((flags & 02000))`))
+	assert.ElementsMatch(t, []string{"0", "1", "1024", "1024"}, strings.Fields(r.stdout))
+}

@@ -184,3 +184,32 @@ func TestAFolderThatIsClosedAtOnceFinishesItsErasures(t *testing.T) {
 		require.False(w, w.bucket.holds("secret"))
 	})
 }
+
+func TestAnErasureWhileTheStoreIsAwayCostsTheArchiveNoOtherRecord(t *testing.T) {
+	t.Parallel()
+	for _, restarts := range []bool{false, true} {
+		inWorld(t, modelSettings, func(w *world) {
+			m := w.start()
+			m.create("t", 1)
+			m.append("t", 0, "a=1", "secret=1")
+			settle()
+			m.link.always(refused)
+			m.append("t", 0, "b=1", "secret=2")
+			m.fill("t", 0, 20)
+			m.append("t", 0, "secret=3", "c=1")
+			m.erase("t", 0, erasure.OfKey("secret"))
+			m.append("t", 0, "d=1")
+			want := w.contentOf(m)
+			if time.Sleep(time.Minute); restarts {
+				m = m.die(0).open()
+				want = w.contentOf(m)
+			}
+			m.link.always(none)
+			time.Sleep(time.Minute)
+			m.requireNowhere("secret")
+			require.Contains(w, want["t/0"], "c=1")
+			require.Equal(w, want, w.contentAsOf(time.Time{}))
+			require.Empty(w, w.problems())
+		})
+	}
+}
