@@ -63,6 +63,7 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 		return &fetchResponse{FetchResponse: kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code}}
 	}
 	response := c.findPartitions(ctx, request)
+	defer c.withholdDenied(ctx, response)
 	if c.findRecords(ctx, request, response) || request.MaxWaitMillis <= 0 || !c.charge.park(c.charge.bytes) {
 		return response
 	}
@@ -84,13 +85,15 @@ func (c *conn) fetch(ctx context.Context, request *kmsg.FetchRequest) kmsg.Respo
 			waiting = false
 		}
 	}
-	c.withholdDenied(ctx, response)
 	return response
 }
 
-// withholdDenied is for a right that has ended while the request waited.
+// withholdDenied is for a right that has ended since the request came, so that no later record gets out.
 func (c *conn) withholdDenied(ctx context.Context, response *fetchResponse) {
 	for _, t := range response.topics {
+		if !slices.ContainsFunc(t.partitions, func(p fetchedPartition) bool { return p.errorCode == 0 }) {
+			continue
+		}
 		if code, _ := c.refuse(t.name, c.authorize(ctx, toRead, resource{name: t.name, topic: t.topic})); code != 0 {
 			for i, p := range t.partitions {
 				t.partitions[i] = fetchedPartition{asked: p.asked, errorCode: code, start: -1, stable: -1, end: -1}

@@ -163,6 +163,9 @@ func (c *conn) linger() {
 
 // send charges the answer's bytes, which stay in memory for as long as the client does not read.
 func (c *conn) send(a answer) (err error) {
+	if c.life.Err() != nil && c.server.life.Err() == nil {
+		return context.Cause(c.life) // drop has ended this request's wait, and is about to shut the socket
+	}
 	defer func() {
 		if cap(c.out) > bufferBytes {
 			c.out = nil
