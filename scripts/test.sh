@@ -46,6 +46,8 @@ else
 	# These start thousands of processes, or move much data between real brokers and clients,
 	# which the race detector makes three times as slow. The longest come first, so that the others run beside them.
 	plain=(topicfs/test/{cluster,clients,archive,copy,conformance,load,release,manual})
+	# These go over many bytes, twenty times as slowly under the detector. Their callers' tests race them.
+	plain+=(topicfs/internal/base/batch topicfs/internal/vfs/format)
 	mapfile -t raced < <(go list -tags race ./test ./... | grep -vxF "$(printf '%s\n' "${plain[@]}")")
 	go test "${flags[@]}" "${raced[@]}"
 

@@ -219,10 +219,14 @@ func TestTheLastPageOfAFastLogHoldsNoPadding(t *testing.T) {
 		}
 		return nil
 	}
+	turns := 300 * rounds()
+	if harness.Race() {
+		turns /= 2 // the log grows for as long as the turns take, and each reads all of it
+	}
 	var readers sync.WaitGroup
 	for _, w := range ways() {
 		readers.Go(func() {
-			for turn := 0; turn < 300*rounds() && assert.NoError(t, w.check(target{b.mount.Path("fast/0/log"), onlyLines})); turn++ {
+			for turn := 0; turn < turns && assert.NoError(t, w.check(target{b.mount.Path("fast/0/log"), onlyLines})); turn++ {
 			}
 		})
 	}
