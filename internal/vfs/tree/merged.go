@@ -41,7 +41,7 @@ func (r *root) merged(ctx context.Context, name string) (vfs.Node, error) {
 }
 
 func (f *mergedFolder) List(context.Context) ([]vfs.Entry, error) {
-	return append(node.Files("log"), node.Folders("history", "time")...), f.CheckAlive()
+	return append(node.Files("log"), node.Folders("time")...), f.CheckAlive()
 }
 
 func (f *mergedFolder) Lookup(_ context.Context, name string) (vfs.Node, error) {

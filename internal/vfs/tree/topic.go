@@ -30,7 +30,8 @@ func (f *topicFolder) List(context.Context) ([]vfs.Entry, error) {
 		return nil, err
 	}
 	entries := node.Files("append", "append.jsonl", "append.kv", "append.raw", "ctl", "log", "status")
-	subfolders := []string{"groups", "history", "time"}
+	// history/ is left out. Any name in it is a key, so it would match a pattern for partitions, such as */log.
+	subfolders := []string{"groups", "time"}
 	if f.whole() {
 		info := f.Topic().Info()
 		entries = append(entries, vfs.Entry{Name: "config"})
