@@ -8,7 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # With CI=true a test that lacks FUSE or a loop device fails, so that a soak never passes by skipping.
 export TOPICFS_SOAK=1 CI=true
 
-parts=(sweeps kills takeover power transactions archive model memory copy kafka librdkafka fuzz)
+parts=(sweeps kills takeover power transactions archive model memory copy kafka librdkafka release fuzz)
 
 soak() { go test -count=1 -v -timeout="${SOAK_TIMEOUT:-1h}" "$@"; }
 
@@ -36,6 +36,7 @@ run() {
 	copy) soak ./test/copy && soak ./test/durability -run Backup ;;
 	kafka) scripts/kafka.sh --version 3.7 fetch && soak ./test/cluster -run "Tiered|GroupInUse|OneBroker" ;;
 	librdkafka) scripts/clients.sh install librdkafka && soak ./test/clients -run Librdkafka ;;
+	release) soak ./test/release ;;
 	fuzz) fuzz ;;
 	esac
 }

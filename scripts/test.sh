@@ -16,7 +16,9 @@ go_without() {
 scripts/kafka.sh fetch || go_without "Kafka"
 scripts/kafka.sh --version 2.8 fetch || go_without "Kafka 2.8"
 
-flags=(-count=1 -timeout=30m)
+# lint.sh runs go vet, which go test would run again on every dependency.
+common=(-count=1 -timeout=30m -vet=off)
+flags=("${common[@]}")
 if [[ $(go env CGO_ENABLED) == 1 ]]; then
 	flags+=(-race)
 else
@@ -56,6 +58,6 @@ else
 	# With the flags of package.sh, so that the two share Go's cache.
 	GOFLAGS="$(go env GOFLAGS) -trimpath"
 	export GOFLAGS CGO_ENABLED=0
-	go test -count=1 -timeout=30m "${plain[@]}" "${tagged[@]}"
-	go test -C test/bench -count=1 ./... # a module of its own
+	go test "${common[@]}" "${plain[@]}" "${tagged[@]}"
+	go test -C test/bench "${common[@]}" ./... # a module of its own
 fi

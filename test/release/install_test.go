@@ -26,6 +26,9 @@ func TestPackages(t *testing.T) {
 	harness.Need(t, "dpkg-deb")
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		t.Run(arch, func(t *testing.T) {
+			if arch != runtime.GOARCH && !harness.Soak() {
+				t.Skip("only a soak compiles everything again, for another processor")
+			}
 			box := buildersBox(t)
 			tarball, deb := fmt.Sprintf("topicfs-%s-linux-%s.tar.gz", version, arch), fmt.Sprintf("topicfs_%s_%s.deb", version, arch)
 			made := box.Sh(`VERSION=$1 OUT=. "$2/scripts/package.sh" "$3"`, version, harness.Root(), arch)

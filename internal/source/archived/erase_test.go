@@ -103,11 +103,7 @@ func (m *model) disturb(history time.Duration) {
 
 func TestAnErasedRecordLeavesEveryObjectAndEveryMomentOfHistory(t *testing.T) {
 	t.Parallel()
-	seeds := uint64(6)
-	if isSoak() {
-		seeds = 300
-	}
-	for seed := range seeds {
+	for seed := range seeds(9, 300) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			const history = 24 * time.Hour

@@ -24,6 +24,17 @@ import (
 
 func isSoak() bool { return os.Getenv("TOPICFS_SOAK") == "1" }
 
+// seeds gives a third as many under the race detector. scripts/test.sh runs them all without it.
+func seeds(quick, soak uint64) uint64 {
+	switch {
+	case isSoak():
+		return soak
+	case sweepStride > 1:
+		return quick / 3
+	}
+	return quick
+}
+
 // workload changes a folder in steps, each of which shows all at once.
 type workload struct {
 	*machine
@@ -193,11 +204,7 @@ func (m *model) event(history time.Duration) {
 
 func TestAnArchiveShowsAndRestoresWhatItsFolderHasShown(t *testing.T) {
 	t.Parallel()
-	seeds := uint64(12)
-	if isSoak() {
-		seeds = 400
-	}
-	for seed := range seeds {
+	for seed := range seeds(12, 400) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			history := []time.Duration{5 * time.Minute, 3 * time.Hour}[seed%2]
