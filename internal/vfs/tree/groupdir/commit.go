@@ -58,8 +58,10 @@ func (g *groupSink) Check(ctx context.Context, line []byte) error {
 func (g *groupSink) Flush(ctx context.Context) error { return g.update.Store(ctx) }
 
 func (f *groupFolder) commit(ctx context.Context, update *engine.GroupUpdate, line []byte) (offsetsRow, error) {
-	if words := bytes.Fields(line); len(words) == 2 && bytes.IndexByte(words[1], '-') > 0 && line[0] != '{' {
-		return offsetsRow{}, f.setRun(ctx, update, string(words[0]), string(words[1]), progress.Run{Done: true})
+	if !bytes.HasPrefix(line, []byte("{")) { // JSON lines come by the million, and need not be split
+		if words := bytes.Fields(line); len(words) == 2 && bytes.IndexByte(words[1], '-') > 0 {
+			return offsetsRow{}, f.setRun(ctx, update, string(words[0]), string(words[1]), progress.Run{Done: true})
+		}
 	}
 	partition, offset, err := format.ParseCommit(line)
 	if err == nil {
@@ -75,20 +77,13 @@ func (f *groupFolder) commit(ctx context.Context, update *engine.GroupUpdate, li
 func (f *groupFolder) setRun(ctx context.Context, update *engine.GroupUpdate, partition, offsets string, run progress.Run) error {
 	number, hasNumber := node.ParseCount(partition)
 	var hasOffsets bool
-	if run.First, run.Last, hasOffsets = parseRange(offsets); !hasNumber || !hasOffsets || number > math.MaxInt32 {
+	if run.First, run.Last, hasOffsets = node.ParseRange(offsets); !hasNumber || !hasOffsets || number > math.MaxInt32 {
 		return fault.Invalid.Errorf("the line gives no partition and range").Remedy("write PARTITION FIRST-LAST, in digits alone")
 	}
 	if err := f.checkCovers(int(number)); err != nil {
 		return err
 	}
 	return groups.SetRun(ctx, update, int(number), run)
-}
-
-func parseRange(text string) (first, last int64, ok bool) {
-	left, right, _ := strings.Cut(text, "-")
-	first, hasFirst := node.ParseCount(left)
-	last, hasLast := node.ParseCount(right)
-	return first, last, hasFirst && hasLast
 }
 
 // noteAttempts takes a line that consume writes to attempts: PARTITION FIRST-LAST ATTEMPTS FAILURES CRASHES.

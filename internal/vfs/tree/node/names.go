@@ -43,6 +43,14 @@ func UnescapeName(name string, kind fault.Kind) (string, error) {
 	return key, nil
 }
 
+// ParseRange reads FIRST-LAST, each in digits alone.
+func ParseRange(text string) (first, last int64, ok bool) {
+	left, right, _ := strings.Cut(text, "-")
+	first, hasFirst := ParseCount(left)
+	last, hasLast := ParseCount(right)
+	return first, last, hasFirst && hasLast
+}
+
 // IsProbe reports whether a name is one that shells, editors and file managers look for by
 // themselves: a dot file, a backup, a lock, or a sign of a Git repository.
 func IsProbe(name string) bool {

@@ -43,13 +43,11 @@ func parseDeleteBefore(b *node.Base, deleter engine.Deleter, text string) (func(
 
 // parseErase repeats nothing of a bad argument in its error, which may be the very text that is to go.
 func parseErase(b *node.Base, deleter engine.Deleter, text string) (func(context.Context) error, error) {
-	left, right, isRange := strings.Cut(text, "-")
-	if !isRange {
-		right = left
+	if !strings.Contains(text, "-") {
+		text += "-" + text
 	}
-	first, hasFirst := node.ParseCount(left)
-	last, hasLast := node.ParseCount(right)
-	if !hasFirst || !hasLast {
+	first, last, ok := node.ParseRange(text)
+	if !ok {
 		return nil, fault.Invalid.Errorf("erase takes one offset or one range, in digits alone").Remedy("write erase 17, erase 17-20 or erase-key KEY")
 	}
 	return func(ctx context.Context) error { return deleter.Erase(ctx, b.Partition, first, last) }, nil
