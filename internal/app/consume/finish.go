@@ -99,12 +99,13 @@ func (w *worker) settle(ctx context.Context, a *attempt) error {
 	a.slot.supervisor.EndLeftovers()
 	tried := a.before
 	tried.Count++
+	if failed, isFailure := errors.AsType[*failure](a.err); isFailure {
+		return w.afterFailure(ctx, j, batch, tried, failed)
+	}
 	if !errors.Is(a.err, supervisor.ErrGone) {
 		w.attempts.set(batch, tried)
 	}
-	switch failed, isFailure := errors.AsType[*failure](a.err); {
-	case isFailure:
-		return w.afterFailure(ctx, j, batch, tried, failed)
+	switch {
 	case errors.Is(a.err, errBatchChanged):
 		return nil
 	case errors.As(a.err, new(errMaybeCommitted)):
