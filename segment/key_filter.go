@@ -34,9 +34,7 @@ func (f keyFilter) folded() keyFilter {
 		for i, word := range lower {
 			set += bits.OnesCount64(word | upper[i])
 		}
-		if set == 0 {
-			return nil
-		} else if 3*set > 64*len(lower) {
+		if 3*set > 64*len(lower) {
 			break
 		}
 		for i, word := range upper {

@@ -207,7 +207,10 @@ func (t *topic) lowerTo(p *part, end int64) error {
 	if err != nil {
 		return err
 	}
-	for _, c := range slices.DeleteFunc(slices.Clone(lowered), func(c source.Commit) bool { return c.Offset <= end }) {
+	for _, c := range lowered {
+		if c.Offset <= end {
+			continue // it has lost only what it had done ahead
+		}
 		p.report(fault.Stale.Errorf("the group %s stood at %d, past the log's end, and was lowered to %d: "+
 			"records that it had read were lost before they were synced, or a client had committed ahead", c.Group, c.Offset, end).
 			Remedy("sync records before they are consumed, or set flush.messages=1"))
